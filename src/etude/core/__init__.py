@@ -1,0 +1,1 @@
+"""The shared types, protocols and errors. No torch, no I/O."""

@@ -1,0 +1,82 @@
+"""Attempts at a task, and the verdicts on them."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from etude.core.sampling import Completion, Finish, Sampler
+from etude.core.task import Problem, Task
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """A final reply, and every completion that was made on the way to it."""
+
+    reply: str
+    completions: tuple[Completion, ...] = ()
+
+    @property
+    def truncated(self) -> bool:
+        return bool(self.completions) and self.completions[-1].finish is Finish.LENGTH
+
+    @property
+    def sampled_tokens(self) -> int:
+        return sum(len(completion.ids) for completion in self.completions)
+
+
+class Outcome(StrEnum):
+    """How an attempt ended. A failed checker is not a wrong answer, and never trains."""
+
+    RIGHT = "right"
+    WRONG = "wrong"
+    NO_ANSWER = "no_answer"
+    TRUNCATED = "truncated"
+    CHECKER_FAILED = "checker_failed"
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """A checker's judgement of one reply.
+
+    Attributes:
+        score: The reward. Any finite number; higher is better.
+        outcome: Whether the reply counts as right, and if not, in what way.
+        extracted: The answer that was found in the reply.
+        reason: Why, in words for a person.
+    """
+
+    score: float
+    outcome: Outcome
+    extracted: str | None = None
+    reason: str = ""
+
+    @classmethod
+    def failure(cls, reason: str) -> "Verdict":
+        """The checker could not judge this reply."""
+        return cls(0.0, Outcome.CHECKER_FAILED, reason=reason)
+
+    @property
+    def correct(self) -> bool:
+        return self.outcome is Outcome.RIGHT
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome is Outcome.CHECKER_FAILED
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """The checked attempts at one task. `verdicts[i]` judges `attempts[i]`."""
+
+    task: Task
+    attempts: tuple[Attempt, ...]
+    verdicts: tuple[Verdict, ...]
+
+    @property
+    def scores(self) -> list[float]:
+        """The scores of the attempts that the checker could judge."""
+        return [verdict.score for verdict in self.verdicts if not verdict.failed]
+
+
+Strategy = Callable[[Problem, Sampler], Awaitable[Attempt]]
+Check = Callable[[Task, Attempt], Awaitable[Verdict]]

@@ -1,0 +1,70 @@
+"""The seam between whatever asks for text and whatever generates it."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol
+
+from etude.core.messages import Message
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    """How to draw a reply. A temperature of 0 is greedy."""
+
+    max_tokens: int
+    min_tokens: int = 0
+    temperature: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    messages: tuple[Message, ...]
+    sampling: Sampling
+    seed: int = 0
+    n: int = 1
+
+
+class Finish(StrEnum):
+    STOP = "stop"
+    LENGTH = "length"
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    """One sampled reply.
+
+    `ids` includes the end token and `text` does not. `logprobs` describes the distribution that
+    each id was drawn from. `version` counts the updates that the weights had had.
+    """
+
+    text: str
+    finish: Finish
+    prompt_ids: tuple[int, ...] = ()
+    ids: tuple[int, ...] = ()
+    logprobs: tuple[float, ...] = ()
+    version: int = 0
+
+
+class Sampler(Protocol):
+    async def sample(self, request: Request) -> list[Completion]:
+        """`request.n` completions. Calls that are in flight together are batched."""
+
+
+@dataclass(frozen=True, slots=True)
+class TokenSequence:
+    """Token ids, and the indices of those whose log-probability is wanted (never index 0)."""
+
+    ids: tuple[int, ...]
+    targets: Sequence[int]
+
+    @classmethod
+    def of_reply(cls, prompt_ids: Sequence[int], reply_ids: Sequence[int]) -> "TokenSequence":
+        ids = (*prompt_ids, *reply_ids)
+        return cls(ids, range(len(prompt_ids), len(ids)))
+
+
+def derive_seed(*parts: int | str) -> int:
+    """An independent 63-bit seed for each tuple, so that no random state has to be saved."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 1

@@ -1,0 +1,46 @@
+"""What a model is asked, and what is known about the right answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from etude.core.messages import Message
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One try at a task, as a strategy sees it: no reference and no private fields."""
+
+    messages: tuple[Message, ...]
+    seed: int
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One row of a task file.
+
+    Attributes:
+        id: The row's `id`, or else a hash of its messages and answers.
+        messages: What the model is shown.
+        answers: Every accepted answer, as text. Empty when the checker needs none.
+        fields: The whole row, by column name.
+        kind: The row's `kind`, which tells families of tasks apart.
+        origin: The file and line, for error messages.
+    """
+
+    id: str
+    messages: tuple[Message, ...]
+    answers: tuple[str, ...] = ()
+    fields: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    kind: str = ""
+    origin: str = field(default="", compare=False)
+
+    @property
+    def answer(self) -> str | None:
+        """The reference: the first accepted answer."""
+        return self.answers[0] if self.answers else None
+
+    @property
+    def prompt(self) -> str:
+        """The text of the last user message."""
+        return next((m.text for m in reversed(self.messages) if m.role == "user"), "")

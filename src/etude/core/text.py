@@ -1,0 +1,18 @@
+"""Small helpers for messages."""
+
+import textwrap
+
+
+def excerpt(text: str, width: int = 60) -> str:
+    """A user's or a model's text, quoted and cut short, with control characters escaped."""
+    return repr(text if len(text) <= width else text[: width - 1] + "…")
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def describe(error: BaseException) -> str:
+    """An exception's type and message, on one line."""
+    message = textwrap.shorten(str(error)[:2000], 300, placeholder=" …")
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__

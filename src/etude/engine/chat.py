@@ -1,0 +1,78 @@
+"""Between messages and token ids."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from jinja2 import TemplateError
+
+from etude.core.errors import InputError
+from etude.core.messages import Message, as_dicts
+from etude.engine.tree import Ids
+
+PLAIN_TEMPLATE = (
+    "{{ bos_token or '' }}"
+    "{% for message in messages %}{{ message.role | capitalize }}: {{ message.content }}"
+    "{{ eos_token if message.role == 'assistant' }}{{ '\\n\\n' }}{% endfor %}"
+    "{{ 'Assistant:\\n' if add_generation_prompt }}"
+)
+"""For a model that has no chat template. It is saved with the trained model."""
+
+THINK, END_THINK = "<think>", "</think>"
+_PROBE = (Message.of("user", "Hello"),)
+
+
+class Chat:
+    def __init__(self, tokenizer: Any, end_ids: list[int], arguments: Mapping[str, Any]) -> None:
+        """`end_ids` are those of the model's generation config; `arguments` go to the template."""
+        self.tokenizer = tokenizer
+        self.had_template = bool(tokenizer.chat_template)
+        if not self.had_template:
+            tokenizer.chat_template = PLAIN_TEMPLATE
+        self._arguments = dict(arguments)
+        self.encode = lru_cache(maxsize=1024)(self._encode)
+
+        known = [i for i in (self._turn_end(), tokenizer.eos_token_id, *end_ids) if i is not None]
+        if not known:
+            raise InputError("The model names no end token, so no reply could ever finish.")
+        self.end_id: int = known[0]
+        self.stop_ids = frozenset(known)
+        self.opens_thinking = self._render(_PROBE).rstrip().endswith(THINK)
+
+    def decode(self, ids: Ids) -> str:
+        """A reply's text. Thinking that the prompt opened is shown as opened, for the checker."""
+        if ids and ids[-1] in self.stop_ids:
+            ids = ids[:-1]
+        text: str = self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+        return THINK + text if self.opens_thinking else text
+
+    def encode_reply(self, text: str) -> Ids:
+        """The ids with which the model would give `text` as its whole reply, and stop."""
+        if self.opens_thinking:
+            text = f"\n{END_THINK}\n\n{text}"
+        return (*self._tokenize(text), self.end_id)
+
+    def _encode(self, messages: tuple[Message, ...]) -> Ids:
+        return self._tokenize(self._render(messages))
+
+    def _tokenize(self, text: str) -> Ids:
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def _render(self, messages: tuple[Message, ...], *, open_reply: bool = True) -> str:
+        try:
+            text: str = self.tokenizer.apply_chat_template(
+                as_dicts(messages),
+                tokenize=False,
+                add_generation_prompt=open_reply,
+                **self._arguments,
+            )
+        except (TemplateError, TypeError) as error:
+            raise InputError(f"The model's chat template failed: {error}") from error
+        return text
+
+    def _turn_end(self) -> int | None:
+        """The special token with which the template closes a reply. Configs often omit it."""
+        text = self._render((*_PROBE, Message.of("assistant", "Goodbye")), open_reply=False)
+        closing = self._tokenize(text.rpartition("Goodbye")[2].strip())
+        added = self.tokenizer.added_tokens_decoder.get(closing[0]) if closing else None
+        return closing[0] if added is not None and added.special else None

@@ -1,0 +1,102 @@
+"""Reads models from the hub or a folder, and adds LoRA adapters."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from etude.core.errors import InputError
+from etude.core.text import describe
+
+
+@dataclass(frozen=True)
+class Lora:
+    rank: int
+    alpha: float
+    targets: tuple[str, ...]
+    """Names of modules. Empty means every linear layer but the head."""
+    seed: int
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hides transformers' progress bars and its notices about what the self-check tries."""
+    logging = transformers.utils.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    path = Path(name)
+    if path.exists() and not (path / "config.json").is_file():
+        hint = f" For a run, give {path / 'model'}." if (path / "model").is_dir() else ""
+        raise InputError(f"{name} is not a model folder: it has no config.json.{hint}")
+    if not path.exists() and (path.is_absolute() or name.startswith(".")):
+        raise InputError(f"The model folder {name} does not exist.")
+    try:
+        yield
+    except (InputError, MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:  # The hub client, safetensors and tokenizers each have their own.
+        where = "" if path.exists() else ", which is no local folder, from Hugging Face"
+        raise InputError(f"Cannot load the model {name}{where}. {describe(error)}") from error
+
+
+def load_tokenizer(name: str) -> Any:
+    with _reading(name):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    if not tokenizer.encode("Hello", add_special_tokens=False):
+        raise InputError(f"The model {name} has no tokenizer files.")
+    return tokenizer
+
+
+def load_model(name: str, device: str, dtype: str) -> Any:
+    """The model in evaluation mode, which it never leaves: dropout would part the learner's
+    probabilities from the sampler's."""
+    with _reading(name):
+        model: Any
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            name, dtype=getattr(torch, dtype), trust_remote_code=False, output_loading_info=True
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"{name} is not a whole causal language model: it lacks {missing[0]}.")
+    return model.to(device).eval()
+
+
+def add_lora(model: Any, lora: Lora) -> Any:
+    """Puts adapters into `model`, in place, and returns peft's wrapper around it."""
+    import peft  # It takes seconds to import, and full fine-tuning does not need it.
+
+    names = [f".{name}" for name, _ in model.named_modules()]
+    if unknown := [t for t in lora.targets if not any(n.endswith(f".{t}") for n in names)]:
+        linear = (torch.nn.Linear, transformers.pytorch_utils.Conv1D)
+        known = {n.rpartition(".")[2] for n, m in model.named_modules() if isinstance(m, linear)}
+        raise InputError(
+            f"--lora-targets: the model has no module {unknown[0]}. "
+            f"Its linear layers are {', '.join(sorted(known))}."
+        )
+    config = peft.LoraConfig(
+        r=lora.rank,
+        lora_alpha=lora.alpha,  # type: ignore[arg-type]
+        target_modules=list(lora.targets) or "all-linear",
+        fan_in_fan_out=any(type(module).__name__ == "Conv1D" for module in model.modules()),
+        task_type="CAUSAL_LM",
+    )
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(lora.seed)
+            return peft.get_peft_model(model, config).eval()
+    except ValueError as error:
+        raise InputError(f"Cannot add LoRA adapters. {describe(error)}") from error

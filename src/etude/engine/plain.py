@@ -1,0 +1,88 @@
+"""The plain path: transformers' stock forward pass, for models that the tree cannot run.
+
+Nothing is ever padded or packed, so it is right for recurrent layers too.
+"""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from etude.core.sampling import TokenSequence
+from etude.engine.network import Network, pick_logprobs
+from etude.engine.tree import Ids
+
+
+class PlainNetwork(Network):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self._accepted = set(inspect.signature(model.forward).parameters)
+
+    def forward(self, sequences: Sequence[TokenSequence], temperature: float) -> Tensor:
+        logprobs = []
+        for sequence in sequences:
+            ids = torch.tensor(sequence.ids, device=self.model.device)
+            targets = torch.tensor(sequence.targets, device=ids.device)
+            first, last = sequence.targets[0], sequence.targets[-1]
+            keep = last - first + 1
+            logits = self.run(ids[None, :last], use_cache=False, logits_to_keep=keep).logits
+            logprobs.append(
+                pick_logprobs(logits[0, -keep:], targets - first, ids[targets], temperature)
+            )
+        return torch.cat(logprobs)
+
+    def micro_batches(self, sequences: Sequence[TokenSequence], budget: int) -> list[list[int]]:
+        return [[index] for index in range(len(sequences))]
+
+    def prefill(self, prompts: Sequence[Ids]) -> "PlainRows":
+        return PlainRows(self, prompts)
+
+    def run(self, ids: Tensor, **options: Any) -> Any:
+        """The stock forward pass, with those of `options` that this model takes."""
+        return self.model(ids, **{k: v for k, v in options.items() if k in self._accepted})
+
+
+class _SamePrompt:
+    """Rows with one prompt, which makes them equally long. Finished rows idle along."""
+
+    def __init__(self, network: PlainNetwork, prompt: Ids, rows: int) -> None:
+        self._network = network
+        self._cache: Any = None
+        self._seen = 0
+        self.rows = rows
+        self.ids = torch.tensor([prompt] * rows, device=network.model.device)
+
+    def next_logits(self) -> Tensor:
+        positions = torch.arange(self._seen, self.ids.shape[1], device=self.ids.device)
+        output = self._network.run(
+            self.ids[:, self._seen :],
+            position_ids=positions.expand(self.rows, -1),
+            cache=self._cache,
+            use_cache=True,
+            logits_to_keep=1,
+        )
+        self._cache = getattr(output, "cache", None)
+        self._seen = 0 if self._cache is None else self.ids.shape[1]
+        logits: Tensor = output.logits[:, -1]
+        return logits
+
+
+class PlainRows:
+    def __init__(self, network: PlainNetwork, prompts: Sequence[Ids]) -> None:
+        batches = {p: _SamePrompt(network, p, prompts.count(p)) for p in dict.fromkeys(prompts)}
+        self._rows = [(batches[p], prompts[:i].count(p)) for i, p in enumerate(prompts)]
+        self.logits = self._next_logits()
+
+    def advance(self, rows: list[int], tokens: list[int]) -> None:
+        self._rows = [self._rows[row] for row in rows]
+        for batch in dict(self._rows):
+            batch.ids = torch.nn.functional.pad(batch.ids, (0, 1))
+        for (batch, slot), token in zip(self._rows, tokens, strict=True):
+            batch.ids[slot, -1] = token
+        self.logits = self._next_logits()
+
+    def _next_logits(self) -> Tensor:
+        logits = {batch: batch.next_logits() for batch in dict(self._rows)}
+        return torch.stack([logits[batch][slot] for batch, slot in self._rows])

@@ -1,0 +1,70 @@
+"""The async `Sampler` over a local model."""
+
+import asyncio
+import random
+from dataclasses import replace
+
+from etude.core.errors import InputError
+from etude.core.sampling import Completion, Request, derive_seed
+from etude.engine.decoder import Decoder, Job
+from etude.engine.model import LocalModel
+from etude.engine.worker import compute
+
+
+class LocalSampler:
+    """Requests made in one turn of the event loop reach the decoder together and in order,
+    which is what makes a seeded run repeat bit for bit."""
+
+    def __init__(self, model: LocalModel) -> None:
+        self._model = model
+        self._decoder = Decoder(model.network, model.chat.stop_ids, model.plan)
+        self._arrivals: list[Job] = []
+        self._futures: dict[Job, asyncio.Future[Completion]] = {}
+        self._pump: asyncio.Task[None] | None = None
+
+    async def sample(self, request: Request) -> list[Completion]:
+        prompt, sampling = self._model.chat.encode(request.messages), request.sampling
+        if (context := self._model.context) is not None:
+            if len(prompt) >= context:
+                raise InputError(
+                    f"A prompt of {len(prompt):,} tokens does not fit the context of {context:,}."
+                )
+            sampling = replace(sampling, max_tokens=min(sampling.max_tokens, context - len(prompt)))
+        jobs = [
+            Job(prompt, sampling, random.Random(derive_seed(request.seed, index)))
+            for index in range(request.n)
+        ]
+        loop = asyncio.get_running_loop()
+        self._futures |= {job: loop.create_future() for job in jobs}
+        self._arrivals += jobs
+        if self._pump is None or self._pump.done():
+            self._pump = asyncio.create_task(self._decode())
+        try:
+            return await asyncio.gather(*(self._futures[job] for job in jobs))
+        finally:
+            for job in jobs:
+                self._decoder.cancel(job)
+                del self._futures[job]
+
+    async def _decode(self) -> None:
+        try:
+            while self._arrivals or self._decoder.busy:
+                for job in self._arrivals:
+                    self._decoder.add(job)
+                self._arrivals = []
+                for job in await compute(self._decoder.step):
+                    if (future := self._futures.get(job)) is not None and not future.done():
+                        future.set_result(self._completion(job))
+        except Exception as error:  # The callers raise it.
+            self._decoder.clear()
+            self._arrivals = []
+            for future in self._futures.values():
+                if not future.done():
+                    future.set_exception(error)
+
+    def _completion(self, job: Job) -> Completion:
+        assert job.finish is not None
+        ids, model = tuple(job.ids), self._model
+        return Completion(
+            model.chat.decode(ids), job.finish, job.prompt, ids, tuple(job.logprobs), model.version
+        )

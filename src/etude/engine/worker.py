@@ -1,0 +1,32 @@
+"""The one thread on which all torch work runs.
+
+It keeps the event loop free, orders sampling and learning, and keeps torch to one pool of
+threads: a second pool on the same cores slows every small operation.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import ParamSpec, TypeVar
+
+import torch
+
+from etude.core.errors import EtudeError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="etude-engine")
+
+
+async def compute(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Calls `function` on the engine's thread."""
+    try:
+        return await asyncio.wrap_future(_thread.submit(function, *args, **kwargs))
+    except (MemoryError, RuntimeError) as error:
+        exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if exhausted or "can't allocate memory" in str(error) or "out of memory" in str(error):
+            raise EtudeError(
+                "Out of memory. Try --lora 16, a smaller --batch-tokens or a smaller model."
+            ) from error
+        raise

@@ -1,0 +1,89 @@
+"""What every checker offers, and the frame that the built-in ones share."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Self
+
+from etude.checkers.reading import after_thinking
+from etude.core.attempt import Attempt, Outcome, Verdict
+from etude.core.errors import InputError
+from etude.core.task import Task
+from etude.core.text import excerpt
+
+
+class Checker(ABC):
+    """Judges attempts. Use it in `async with`, which ends any process that it started."""
+
+    @abstractmethod
+    async def __call__(self, task: Task, attempt: Attempt) -> Verdict: ...
+
+    async def lenient(self, task: Task, attempt: Attempt) -> Verdict:
+        """The verdict if format and stopping did not matter. For baselines, never for rewards."""
+        return await self(task, attempt)
+
+    def validate(self, task: Task) -> None:  # noqa: B027
+        """Raises `InputError` if no reply to this task could be judged."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Ends any process that the checker started."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class AnswerChecker(Checker):
+    """Extracts one answer from a reply, and compares it with the task's references."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def extract(self, text: str, prompt: str) -> str | None:
+        """The answer that `text`, which holds no thinking, settles on. Needs no reference."""
+
+    @abstractmethod
+    def reference(self, answer: str, prompt: str) -> str:
+        """`answer` in the form that `extract` gives. Raises `ValueError` if it has none."""
+
+    def same(self, extracted: str, reference: str) -> bool:
+        return extracted == reference
+
+    def mentions(self, text: str, task: Task) -> list[str]:
+        """Whatever in `text` could be an answer, in order."""
+        return []
+
+    async def compare(self, extracted: str, task: Task) -> Verdict:
+        references = (self.reference(answer, task.prompt) for answer in task.answers)
+        if any(self.same(extracted, reference) for reference in references):
+            return Verdict(1.0, Outcome.RIGHT, extracted)
+        return Verdict(0.0, Outcome.WRONG, extracted, "it differs from the reference")
+
+    async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
+        if attempt.truncated:
+            return Verdict(0.0, Outcome.TRUNCATED, reason="the reply ran out of tokens")
+        extracted = self.extract(after_thinking(attempt.reply), task.prompt)
+        if extracted is None:
+            return Verdict(0.0, Outcome.NO_ANSWER, reason="the reply settles on no single answer")
+        return await self.compare(extracted, task)
+
+    async def lenient(self, task: Task, attempt: Attempt) -> Verdict:
+        """Ignores truncation, and also accepts the first and the last answer mentioned."""
+        verdict = await self(task, Attempt(attempt.reply))
+        mentions = self.mentions(after_thinking(attempt.reply) or attempt.reply, task)
+        for mention in mentions[:1] + mentions[-1:]:
+            if not verdict.correct and (other := await self.compare(mention, task)).correct:
+                verdict = other
+        return verdict
+
+    def validate(self, task: Task) -> None:
+        if not task.answers:
+            raise InputError(f"{task.origin}: no answer, and the {self.name} checker needs one.")
+        for answer in task.answers:
+            try:
+                self.reference(answer, task.prompt)
+            except ValueError as error:
+                raise InputError(
+                    f"{task.origin}: the {self.name} checker cannot read the answer "
+                    f"{excerpt(answer)}: {error}. Mend the row, or choose another --checker."
+                ) from None

@@ -1,0 +1,58 @@
+"""The `exact` checker: the reply is the answer, or ends by marking it."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from etude.checkers import reading
+from etude.checkers.base import AnswerChecker
+from etude.core.task import Task
+
+_LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}")
+_WRAPPING = " *`\"'“”‘’«»"
+_FINAL_PUNCTUATION = ".,;:!?。"
+
+
+def without_latex_text(text: str) -> str:
+    return _LATEX_TEXT.sub(r"\1", text)
+
+
+def normalise(text: str) -> str:
+    """Drops case, spacing, quotes, markdown and final punctuation, unless that is all there is."""
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split())
+    bare = " ".join(
+        re.sub(r"^(?:#+|[->]) ", "", text).replace("\\_", "_").replace("_", " ").split()
+    )
+    return bare.lstrip(_WRAPPING).rstrip(_WRAPPING + _FINAL_PUNCTUATION) or text
+
+
+def final_answer(text: str) -> str | None:
+    """The marked answer that `text` ends with, or else all of it."""
+    marks = reading.marks(text)
+    if not marks or text[marks[-1].end :].strip(_WRAPPING + _FINAL_PUNCTUATION + "\n$\\])"):
+        return re.sub(r"\A```\w*\n|\n```\Z", "", text) or None
+    last = marks[-1]
+    if reading.hedges_between_marks(text, marks) or reading.is_denied(text, last.start, last.end):
+        return None
+    return without_latex_text(last.text) if last.boxed else last.text
+
+
+class ExactChecker(AnswerChecker):
+    name = "exact"
+
+    def __init__(self, labels: Iterable[str] = ()) -> None:
+        """Lenient grading looks for `labels` in a reply, as well as for the task's answers."""
+        self._labels = {normalise(label) for label in labels}
+
+    def extract(self, text: str, prompt: str) -> str | None:
+        answer = final_answer(text)
+        return None if answer is None else normalise(answer)
+
+    def reference(self, answer: str, prompt: str) -> str:
+        # Read as a reply is, so that an answer such as "Answer: yes" equals itself.
+        return normalise(final_answer(answer) or answer)
+
+    def mentions(self, text: str, task: Task) -> list[str]:
+        names = self._labels | {normalise(answer) for answer in task.answers}
+        longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+        return re.findall(rf"(?<!\w)(?:{longest_first})(?!\w)", normalise(text))

@@ -1,0 +1,94 @@
+"""From what a user writes after `--checker` to a checker."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from etude.checkers.base import Checker
+from etude.checkers.choice import ChoiceChecker
+from etude.checkers.exact import ExactChecker
+from etude.checkers.json_value import JsonChecker
+from etude.checkers.maths import MathChecker
+from etude.checkers.number import NumberChecker
+from etude.checkers.pattern import PatternChecker, RegexChecker
+from etude.checkers.user import CheckFunction, FileChecker, FunctionChecker
+from etude.checkers.weighted import WeightedChecker
+from etude.core.errors import InputError
+
+DEFAULT_TIMEOUT = 10.0
+IN_PYTHON = "python function "
+
+One = str | CheckFunction
+Given = One | Sequence[One | tuple[One, float]]
+
+BUILT_IN: dict[str, Callable[[float, Sequence[str]], Checker]] = {
+    "number": lambda timeout, labels: NumberChecker(),
+    "math": lambda timeout, labels: MathChecker(timeout),
+    "exact": lambda timeout, labels: ExactChecker(labels),
+    "choice": lambda timeout, labels: ChoiceChecker(),
+    "json": lambda timeout, labels: JsonChecker(),
+    "regex": lambda timeout, labels: RegexChecker(),
+}
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One checker and its weight. `str(spec)` is how a run records it."""
+
+    name: str
+    weight: float = 1.0
+    function: CheckFunction | None = None
+
+    def __str__(self) -> str:
+        plain = self.weight == 1 and "@" not in self.name
+        return self.name if plain else f"{self.name}@{self.weight!r}"
+
+
+def parse_specs(given: Given | None) -> list[Spec]:
+    if given is None:
+        return []
+    if isinstance(given, str) or not isinstance(given, Sequence):
+        given = [given]
+    return [_parse(*item) if isinstance(item, tuple) else _parse(item) for item in given]
+
+
+def _parse(one: One, weight: float = 1.0) -> Spec:
+    if isinstance(one, str) and (weighted := re.fullmatch(r"(.+)@(-?\d*\.?\d+(?:e-?\d+)?)", one)):
+        one, weight = weighted[1], float(weighted[2])
+    if not (isinstance(weight, int | float) and 0 < weight < math.inf):
+        raise InputError(f"A checker's weight must be a number above 0, not {weight!r}.")
+    if callable(one):
+        return Spec(IN_PYTHON + getattr(one, "__name__", type(one).__name__), float(weight), one)
+    name = str(one)
+    if name.lower() in BUILT_IN:
+        return Spec(name.lower(), float(weight))
+    if name.startswith(("regex:", IN_PYTHON)):
+        return Spec(name, float(weight))
+    file, _, function = name.rpartition(":")
+    if not file.endswith(".py"):
+        raise InputError(
+            f"Unknown checker {name!r}. Use {', '.join(BUILT_IN)}, regex:PATTERN or file.py:function."
+        )
+    path = Path(file).expanduser()
+    if not path.is_file():
+        raise InputError(f"The checker's file {file} does not exist.")
+    return Spec(f"{path.resolve()}:{function}", float(weight))
+
+
+def build_checker(specs: Sequence[Spec], timeout: float, labels: Sequence[str] = ()) -> Checker:
+    parts = [(_build(spec, timeout, labels), spec.weight) for spec in specs]
+    return parts[0][0] if len(parts) == 1 else WeightedChecker(parts)
+
+
+def _build(spec: Spec, timeout: float, labels: Sequence[str]) -> Checker:
+    if spec.function is not None:
+        return FunctionChecker(spec.function, timeout)
+    if spec.name in BUILT_IN:
+        return BUILT_IN[spec.name](timeout, labels)
+    if spec.name.startswith("regex:"):
+        return PatternChecker(spec.name.removeprefix("regex:"))
+    if spec.name.startswith(IN_PYTHON):
+        raise InputError(f"The run's checker was the {spec.name}. Pass it again, as checker=.")
+    return FileChecker(spec.name, timeout)

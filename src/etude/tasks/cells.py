@@ -1,0 +1,93 @@
+"""From a cell's value to text, messages or answers."""
+
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from etude.core.messages import Message
+
+ROLES = ("system", "user", "assistant", "tool")
+_SPREADSHEET_ERROR = re.compile(r"#(?:N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
+_COMMA_NUMBER = re.compile(r"[-−]?(?:\d{1,3}(?:[. \u00a0\u202f]\d{3})+|\d+)(?:,\d+)?")
+_POINT_NUMBER = re.compile(r"[-−]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?")
+
+
+def as_text(value: Any) -> str:
+    """Empty for a missing value. Raises `ValueError` for one that is not text."""
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars.
+        value = value.tolist()
+    if isinstance(value, str):
+        if value.isascii():
+            return value.strip()
+        value.encode()  # Half a surrogate pair, from a JSON escape, would crash the tokenizer.
+        return unicodedata.normalize("NFC", value).strip()
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() else f"{value:.15g}"
+    if isinstance(value, bool | list | tuple | dict):
+        return as_text(json.dumps(value, ensure_ascii=False, default=str))
+    return str(value)
+
+
+def as_messages(value: Any) -> list[Message]:
+    """From text, a list of chat messages, or that list as JSON text."""
+    if isinstance(value, str) and re.match(r'\s*\[\s*\{\s*"(?:role|content)"', value):
+        value = json.loads(value)
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value):
+        return [_message(item) for item in value]
+    return [Message.of("user", text)] if (text := as_text(value)) else []
+
+
+def _message(item: Any) -> Message:
+    if not isinstance(item, Mapping) or "content" not in item:
+        raise ValueError("a chat message needs a role and content")
+    role, content = str(item.get("role")).strip().lower(), item["content"]
+    if role not in ROLES:
+        raise ValueError(f"a message's role must be one of {', '.join(ROLES)}, not {role!r:.30}")
+    if isinstance(content, list):
+        if not all(isinstance(p, Mapping) and isinstance(p.get("text"), str) for p in content):
+            raise ValueError("a message may hold only text")
+        content = "".join(part["text"] for part in content)
+    return Message.of(role, as_text(content))
+
+
+def as_answers(value: Any, *, several: bool, separator: str | None = None) -> list[str]:
+    """With `several`, a list holds accepted answers. Without, it is one answer, in JSON."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if several and isinstance(value, Mapping) and isinstance(value.get("text"), list):
+        value = value["text"]  # SQuAD's layout.
+    if separator and isinstance(value, str):
+        values = value.split(separator)
+    else:
+        values = list(value) if several and isinstance(value, list | tuple) else [value]
+    answers = [text for text in map(as_text, values) if text]
+    for answer in answers:
+        if _SPREADSHEET_ERROR.fullmatch(answer):
+            raise ValueError(f"the answer is the spreadsheet error {answer}")
+    return answers
+
+
+def json_list(value: Any) -> Any:
+    """The list that a cell spells in JSON, or else the cell."""
+    try:
+        return json.loads(value) if isinstance(value, str) and value.lstrip()[:1] == "[" else value
+    except ValueError:
+        return value
+
+
+def uses_decimal_commas(answers: Sequence[str]) -> bool:
+    """Whether all are numbers like 1.234,5, and at least one cannot be read any other way."""
+    return all(map(_COMMA_NUMBER.fullmatch, answers)) and any(
+        "," in answer and not _POINT_NUMBER.fullmatch(answer) for answer in answers
+    )
+
+
+def with_decimal_point(answer: str) -> str:
+    return re.sub(r"[.\s]", "", answer).replace(",", ".")

@@ -1,0 +1,115 @@
+"""Which column holds the prompt, the answer and the reply."""
+
+import re
+import string
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from etude.core.errors import InputError
+
+# Earlier tiers win. Two names from one tier are ambiguous, and refused.
+NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
+    "reply": (
+        ("reply",),
+        ("response", "completion", "prediction", "model_output", "model_answer", "generation"),
+        ("output",),
+    ),
+    "prompt": (
+        ("prompt",),
+        ("messages", "conversation"),
+        ("question", "problem", "query", "instruction", "input", "prompts", "questions", "q"),
+        ("text", "sentence", "message", "utterance", "review", "task"),
+    ),
+    "answer": (
+        ("answer", "answers", "accepted_answers"),
+        ("reference", "target", "expected", "ground_truth", "gold", "references", "a"),
+        ("expected_answer", "expected_output", "correct_answer", "final_answer"),
+        ("label", "intent", "sentiment"),
+        ("category", "class"),
+        ("output", "solution", "completion", "response"),
+    ),
+}
+ALIASES = ("aliases", "answer_aliases")
+LISTS = ("answers", "accepted_answers", "references", *ALIASES)
+
+
+def key(name: object) -> str:
+    """A column's name without case and spacing."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the user said about the columns."""
+
+    prompt_column: str | None = None
+    answer_column: str | None = None
+    reply_column: str | None = None
+    prompt_template: str | None = None
+    needs_reply: bool = False
+
+    def template_fields(self) -> list[str]:
+        try:
+            parts = string.Formatter().parse(self.prompt_template or "")
+            return [name for _, name, _, _ in parts if name is not None]
+        except ValueError as error:
+            raise InputError(f"--prompt-template: {error}. Write {{{{ for a brace.") from None
+
+    def roles_in(self, cells: Iterable[object]) -> int:
+        """How many of the wanted columns a row names. The header names the most."""
+        keys = {key(cell) for cell in cells if isinstance(cell, str) and len(cell) < 200}
+        named = {key(n) for n in (self.prompt_column, self.answer_column, self.reply_column) if n}
+        named |= {key(name) for name in self.template_fields()}
+        roles = [role for role in NAMES if role != "reply" or self.needs_reply]
+        known = [{name for tier in NAMES[role] for name in tier} - named for role in roles]
+        return len(keys & named) + sum(bool(keys & names) for names in known)
+
+
+@dataclass(frozen=True)
+class Columns:
+    prompt: str | None
+    answer: str | None
+    reply: str | None
+    template: dict[str, str]
+    """The column behind each field of the prompt template."""
+
+
+def find_columns(names: Sequence[str], wanted: Wanted, source: str) -> Columns:
+    shown = ", ".join(name[:40] for name in names[:30])
+
+    def named(name: str, flag: str) -> str:
+        found = [name] if name in names else [n for n in names if key(n) == key(name)]
+        if not found:
+            raise InputError(f"{source} has no column {name!r} ({flag}). Its columns are: {shown}.")
+        return found[0]
+
+    template = {field: named(field, "--prompt-template") for field in wanted.template_fields()}
+    if wanted.prompt_template is not None and (not template or wanted.prompt_column):
+        raise InputError("--prompt-template must name a {column}, and replaces --prompt-column.")
+    given = {
+        "reply": wanted.reply_column,
+        "prompt": wanted.prompt_column,
+        "answer": wanted.answer_column,
+    }
+    chosen = {role: named(name, f"--{role}-column") for role, name in given.items() if name}
+    for role, tiers in NAMES.items():
+        skipped = (role == "reply" and not wanted.needs_reply) or (role == "prompt" and template)
+        if role in chosen or skipped:
+            continue
+        free = [n for n in names if n not in chosen.values() and n not in template.values()]
+        found = next((f for tier in tiers if (f := [n for n in free if key(n) in tier])), [])
+        both = ", or join them with --prompt-template" if role == "prompt" else ""
+        if len(found) > 1:
+            raise InputError(
+                f"{source}: both {found[0]!r} and {found[1]!r} could be the {role}. "
+                f"Choose with --{role}-column{both}."
+            )
+        if found:
+            chosen[role] = found[0]
+        elif role == ("reply" if wanted.needs_reply else "prompt"):
+            raise InputError(
+                f"{source} has no {role} column. Its columns are: {shown}. "
+                f"Name one with --{role}-column, or add a header row if there is none."
+            )
+    return Columns(chosen.get("prompt"), chosen.get("answer"), chosen.get("reply"), template)

@@ -1,0 +1,179 @@
+"""Turns the rows of files and Python objects into tasks."""
+
+import hashlib
+import string
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from etude.core.errors import InputError
+from etude.core.messages import Message
+from etude.core.progress import Progress
+from etude.core.task import Task
+from etude.tasks import cells
+from etude.tasks.columns import ALIASES, LISTS, Columns, Wanted, find_columns, key
+from etude.tasks.readers import read_file, read_objects
+from etude.tasks.table import Table
+
+Source = str | PathLike[str] | Iterable[Any]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read rows."""
+
+    wanted: Wanted = Wanted()  # noqa: RUF009
+    answer_separator: str | None = None
+    checkers: tuple[str, ...] = ()
+    """The names of the checkers that the user chose, which settle what an answer means."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    tasks: list[Task]
+    replies: list[str]
+    """One for each task, if the rows have replies."""
+
+
+def source_files(source: Source) -> list[Path]:
+    """The files that `source` names. Empty if it holds the rows itself."""
+    if isinstance(source, str | PathLike):
+        return [Path(source).expanduser()]
+    if isinstance(source, list | tuple) and all(map(_is_path, source)):
+        return [Path(item).expanduser() for item in source]
+    return []
+
+
+def _is_path(item: Any) -> bool:
+    suffixes = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".gz")
+    return isinstance(item, PathLike) or (isinstance(item, str) and item.lower().endswith(suffixes))
+
+
+def load_tasks(source: Source, reading: Reading, progress: Progress) -> Loaded:
+    """Every row, in order, repeats included."""
+    tables = [read_file(path, reading.wanted) for path in source_files(source)]
+    tasks: list[Task] = []
+    replies: list[str] = []
+    for table in tables or [read_objects(source, "The list of tasks")]:
+        if not table.rows:
+            raise InputError(f"{table.source} is empty: it has no rows of data.")
+        names = list(dict.fromkeys(name for row in table.rows for name in row))
+        columns = find_columns(names, reading.wanted, table.source)
+        for note in [*table.notes, *_unused(table, names, columns, reading)]:
+            progress.note(note)
+        reader = _RowReader(table, names, columns, reading)
+        found = [reader.task(n, row) for n, row in zip(table.numbers, table.rows, strict=True)]
+        if reading.checkers in ((), ("number",)) and cells.uses_decimal_commas(
+            [answer for task in found for answer in task.answers]
+        ):
+            progress.note(f"{table.source}: the answers are read as numbers with a decimal comma.")
+            found = [
+                replace(t, answers=tuple(map(cells.with_decimal_point, t.answers))) for t in found
+            ]
+        tasks += found
+        if columns.reply is not None:
+            replies += [
+                reader.reply(n, row) for n, row in zip(table.numbers, table.rows, strict=True)
+            ]
+    return Loaded(_with_ids(tasks), replies)
+
+
+def _unused(table: Table, names: list[str], columns: Columns, reading: Reading) -> list[str]:
+    used = {columns.prompt, columns.answer, *columns.template.values()}
+    unused = [
+        n for n in names if n not in used and key(n) not in ("id", "kind", "system", *ALIASES)
+    ]
+    if not unused or reading.wanted.needs_reply:
+        return []
+    answers = f" and answers from {columns.answer!r}" if columns.answer else ""
+    return [
+        f"{table.source}: prompts come from {columns.prompt or 'the template'!r}{answers}. "
+        f"The model does not see {', '.join(map(repr, unused[:10]))}; --prompt-template can add them."
+    ]
+
+
+class _RowReader:
+    def __init__(self, table: Table, names: list[str], columns: Columns, reading: Reading) -> None:
+        self._table, self._columns, self._reading = table, columns, reading
+        used = {columns.prompt, columns.answer, columns.reply}
+        self._extra = {key(name): name for name in names if name not in used}
+        self._aliases = [self._extra[name] for name in ALIASES if name in self._extra]
+        self._template = list(string.Formatter().parse(reading.wanted.prompt_template or ""))
+        self._is_list_column = key(columns.answer) in LISTS
+
+    def task(self, number: int, row: dict[str, Any]) -> Task:
+        origin = self._table.origin(number)
+        try:
+            messages, answers = self._messages(row), self._answers(row)
+            if messages and messages[-1].role == "assistant":
+                last = messages.pop().text
+                answers = answers or cells.as_answers(last, several=False)
+            if not (messages and messages[-1].text) and not self._reading.wanted.needs_reply:
+                raise ValueError("the prompt is empty")
+            if (system := self._cell(row, "system")) and not any(
+                m.role == "system" for m in messages
+            ):
+                messages.insert(0, Message.of("system", system))
+            identity, kind = self._cell(row, "id"), self._cell(row, "kind")
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{origin}: {error}.") from None
+        return Task(identity, tuple(messages), tuple(dict.fromkeys(answers)), row, kind, origin)
+
+    def reply(self, number: int, row: dict[str, Any]) -> str:
+        assert self._columns.reply is not None
+        try:
+            value = row[self._columns.reply]
+            if (
+                isinstance(value, list)
+                and value
+                and isinstance(value[-1], dict)
+                and "role" in value[-1]
+            ):
+                return cells.as_messages(value)[-1].text
+            return cells.as_text(value)
+        except KeyError:
+            raise InputError(f"{self._table.origin(number)} has no reply.") from None
+        except ValueError as error:
+            raise InputError(f"{self._table.origin(number)}: {error}.") from None
+
+    def _cell(self, row: dict[str, Any], name: str) -> str:
+        return cells.as_text(row.get(self._extra[name])) if name in self._extra else ""
+
+    def _messages(self, row: dict[str, Any]) -> list[Message]:
+        if not self._template:
+            return cells.as_messages(row.get(self._columns.prompt or ""))
+        text = ""
+        for literal, field, _, _ in self._template:
+            text += literal
+            if field is not None:
+                if (column := self._columns.template[field]) not in row:
+                    raise ValueError(f"it has no {column!r}, which the prompt template needs")
+                text += cells.as_text(row[column])
+        return [Message.of("user", text.strip())]
+
+    def _answers(self, row: dict[str, Any]) -> list[str]:
+        value, checkers = row.get(self._columns.answer or ""), self._reading.checkers
+        if self._is_list_column:
+            value, several = cells.json_list(value), True
+        elif not isinstance(value, list | tuple) or "json" in checkers:
+            several = False
+        else:  # With no checker named, a list of texts is accepted answers; any other is JSON.
+            several = bool(checkers) or all(isinstance(item, str) for item in value)
+        answers = cells.as_answers(value, several=several, separator=self._reading.answer_separator)
+        for column in self._aliases:
+            answers += cells.as_answers(cells.json_list(row.get(column)), several=True)
+        return answers
+
+
+def content_hash(task: Task) -> str:
+    content = repr(([(m.role, m.text) for m in task.messages], task.answers))
+    return hashlib.blake2b(content.encode(), digest_size=8).hexdigest()
+
+
+def _with_ids(tasks: Sequence[Task]) -> list[Task]:
+    """Keeps the given ids only if every row has one of its own."""
+    if len({task.id for task in tasks} - {""}) == len(tasks):
+        return list(tasks)
+    return [Task(content_hash(t), t.messages, t.answers, t.fields, t.kind, t.origin) for t in tasks]

@@ -1,0 +1,92 @@
+"""Rows with named cells, and how to find them in a grid that a person laid out."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any
+
+from etude.core.errors import InputError
+from etude.tasks.columns import Wanted, key
+
+HEADER_SEARCH_ROWS = 30
+MAX_ROWS = 5_000_000
+_TOTALS = {"total", "totals", "sum", "grand_total", "subtotal"}
+
+Line = tuple[int, Sequence[Any]]
+
+
+@dataclass
+class Table:
+    source: str
+    unit: str
+    """What `numbers` count: lines, rows or records."""
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    numbers: list[int] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    flat: bool = False
+    """Whether cells cannot hold lists, so that JSON text stands in for them."""
+
+    def add(self, number: int, row: dict[str, Any]) -> None:
+        if len(self.rows) >= MAX_ROWS:
+            raise InputError(f"{self.source} has more than {MAX_ROWS:,} rows, which is the limit.")
+        self.rows.append(row)
+        self.numbers.append(number)
+
+    def origin(self, number: int) -> str:
+        return f"{self.source}, {self.unit} {number}"
+
+
+def is_blank(cell: object) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def find_header(lines: Sequence[Line], wanted: Wanted) -> tuple[tuple[int, int], int]:
+    """How much the likeliest header looks like one, and its index. Titles may stand above it."""
+    best, best_index = (0, 0), 0
+    for index, (_, cells) in enumerate(lines):
+        width = sum(not is_blank(cell) for cell in cells)
+        roles = wanted.roles_in(cells)
+        if roles > best[0] or (not best[0] and width > best[1]):
+            best, best_index = (roles, width), index
+        if roles > 1 + wanted.needs_reply:
+            break
+    return best, best_index
+
+
+def from_grid(grid: Iterable[Line], wanted: Wanted, source: str, unit: str) -> Table:
+    table = Table(source, unit, flat=True)
+    lines = (line for line in grid if not all(map(is_blank, line[1])))
+    top = list(islice(lines, HEADER_SEARCH_ROWS))
+    if not top:
+        return table
+    index = find_header(top, wanted)[1]
+    header = ["" if cell is None else str(cell).strip() for cell in top[index][1]]
+    while not header[-1]:
+        header.pop()
+    names = [name or f"column {i + 1}" for i, name in enumerate(header)]
+    repeated = [name for name in names if names.count(name) > 1]
+    if wanted.roles_in(repeated):
+        raise InputError(f"{source} has two columns named {repeated[0]!r}.")
+    if index:
+        table.notes.append(
+            f"{source}: the header is on {unit} {top[index][0]}; all above is left out."
+        )
+
+    for number, cells in chain(top[index + 1 :], lines):
+        if not all(map(is_blank, cells[len(names) :])):
+            raise InputError(
+                f"{table.origin(number)} has more cells than the header. Name every column, and "
+                "put quotes around any text that holds the separator."
+            )
+        row = dict(zip(names, chain(cells, [None] * len(names)), strict=False))
+        if list(cells[: len(header)]) != header:  # Files that were joined repeat their header.
+            table.add(number, row)
+    if table.rows and _is_totals_row(table.rows[-1]):
+        table.rows.pop()
+        table.notes.append(f"{table.origin(table.numbers.pop())} is a totals row, and is left out.")
+    return table
+
+
+def _is_totals_row(row: dict[str, Any]) -> bool:
+    words = [c for c in row.values() if isinstance(c, str) and any(map(str.isalpha, c))]
+    return len(words) == 1 and key(words[0]).rstrip(":") in _TOTALS

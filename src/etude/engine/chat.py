@@ -37,7 +37,12 @@ class Chat:
             raise InputError("The model names no end token, so no reply could ever finish.")
         self.end_id: int = known[0]
         self.stop_ids = frozenset(known)
-        self.opens_thinking = self._render(_PROBE).rstrip().endswith(THINK)
+        prompt = self._render(_PROBE).rstrip()
+        self.opens_thinking = prompt.endswith(THINK)
+        # Other models open it themselves, unless the template has closed it or switched it off.
+        switched_off = prompt.endswith(END_THINK) or arguments.get("enable_thinking") is False
+        may_think = "enable_thinking" in tokenizer.get_chat_template()
+        self.thinks = self.opens_thinking or (may_think and not switched_off)
 
     def decode(self, ids: Ids) -> str:
         """A reply's text. Thinking that the prompt opened is shown as opened, for the checker."""

@@ -1,0 +1,88 @@
+"""Settings that the user left open, chosen from the tasks and the model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from etude.api.preparation import REPLY_CHECKERS, Material
+from etude.api.settings import TrainSettings
+from etude.checkers.number import has_marked_number, is_bare_number
+from etude.checkers.specs import Spec
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.core.task import Task
+from etude.core.text import count
+from etude.engine.model import LocalModel
+
+WORKING_TOKENS, THINKING_TOKENS = 256, 2048
+LR_TIMES_WIDTH, LORA_LR_FACTOR = 2e-5 * 576, 10
+
+
+def is_teachable(task: Task) -> bool:
+    """Teaching a bare number would train the working away."""
+    answer = task.answer
+    return answer is not None and not (is_bare_number(answer) or has_marked_number(answer))
+
+
+def resolve(
+    settings: TrainSettings,
+    material: Material,
+    specs: Sequence[Spec],
+    model: LocalModel,
+    progress: Progress,
+) -> dict[str, Any]:
+    """Values for the settings that are None."""
+    chosen: dict[str, Any] = {}
+    thinks = model.chat.thinks
+    wants_reference = (
+        material.reference_is_reply and not thinks and any(map(is_teachable, material.train))
+    )
+    if settings.learn_from_reference and not any(task.answers for task in material.train):
+        raise InputError("--learn-from-reference needs tasks with answers.")
+    if settings.learn_from_reference is None and wants_reference:
+        progress.note(
+            "A group with no right attempt learns from its reference answer. "
+            "--no-learn-from-reference turns this off."
+        )
+    elif settings.learn_from_reference is None:
+        chosen["learn_from_reference"] = False
+    if settings.max_tokens is None:
+        tokens = THINKING_TOKENS if thinks else WORKING_TOKENS
+        if wants_reference or settings.learn_from_reference:
+            answers = sorted({task.answer or "" for task in material.train}, key=len)[-100:]
+            longest = max(len(model.chat.encode_reply(answer)) for answer in answers)
+            is_brief = not thinks and any(spec.name in REPLY_CHECKERS for spec in specs)
+            tokens = max(0 if is_brief else tokens, longest * 3 // 2 + 4)
+        chosen["max_tokens"] = max(tokens, settings.min_tokens)
+        progress.note(f"Replies may take {chosen['max_tokens']:,} tokens. --max-tokens sets that.")
+    if settings.lr is None:
+        lr = LR_TIMES_WIDTH / max(576, model.width) * (LORA_LR_FACTOR if settings.lora else 1)
+        chosen["lr"] = float(f"{lr:.2g}")
+    return chosen
+
+
+def check_lengths(
+    tasks: Sequence[Task], model: LocalModel, max_tokens: int, progress: Progress
+) -> None:
+    """Refuses a prompt that leaves no room for a reply. Nothing is ever shortened."""
+
+    def size(task: Task) -> int:
+        return sum(len(message.text.encode()) + 64 for message in task.messages)
+
+    overhead = len(model.chat.encode(tasks[0].messages))  # This also tries the template.
+    if model.context is None:
+        return
+    # A token holds at least one byte, so most prompts need not be tokenised to be cleared.
+    suspects = [task for task in tasks if size(task) + overhead + max_tokens > model.context]
+    lengths = [(len(model.chat.encode(task.messages)), task) for task in suspects]
+    if long := [(length, task) for length, task in lengths if length >= model.context]:
+        length, task = long[0]
+        raise InputError(
+            f"{task.origin}: the prompt is too long. It has {length:,} tokens, and the model's "
+            f"context holds {model.context:,} ({count(len(long), 'task')} in all). Shorten or "
+            "remove such rows, or choose another --model."
+        )
+    if tight := sum(length + max_tokens > model.context for length, _ in lengths):
+        progress.warn(
+            f"For {count(tight, 'task')} the context of {model.context:,} tokens leaves less than "
+            f"--max-tokens {max_tokens:,} for the reply."
+        )

@@ -1,0 +1,197 @@
+"""Carries out a training run: load, measure, train, save, measure again."""
+
+import asyncio
+import platform
+import shlex
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from statistics import fmean
+
+from etude.api import defaults
+from etude.api.assignment import Assignment
+from etude.api.proof import Proof
+from etude.api.results import TrainResult
+from etude.api.running import Stopped
+from etude.api.settings import TrainSettings
+from etude.checkers.base import Checker
+from etude.checkers.specs import build_checker
+from etude.core.errors import EtudeError, InputError
+from etude.core.progress import Progress
+from etude.core.sampling import Sampling, TokenSequence, derive_seed
+from etude.core.task import Task
+from etude.core.waiting import uninterrupted
+from etude.engine.hardware import Plan
+from etude.engine.loading import Lora
+from etude.engine.model import LocalModel
+from etude.engine.sampler import LocalSampler
+from etude.engine.worker import compute
+from etude.evaluation.solver import Solver
+from etude.store.database import Database
+from etude.store.files import atomically
+from etude.store.run import RECORD, RESULT
+from etude.strategies.once import once
+from etude.training.credit.reference import with_references
+from etude.training.loop import Course, Loop
+from etude.training.methods import METHODS
+from etude.training.optimiser import Optimiser
+from etude.training.seams import Method
+
+PACKAGES = ("etude", "torch", "transformers", "peft")
+
+
+async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
+    folder, settings = assignment.folder, assignment.settings
+    if settings.method not in METHODS:
+        raise InputError(f"Unknown method {settings.method!r}. Use {', '.join(METHODS)}.")
+    checker = build_checker(assignment.specs, settings.checker_timeout, assignment.material.labels)
+    async with checker:
+        model = await compute(_load, assignment, progress)
+        if not assignment.resumed:
+            assignment = _complete(assignment, model, progress)
+        with folder.locked():
+            record = assignment.record | {"settings": assignment.settings.model_dump(mode="json")}
+            if assignment.resumed:
+                folder.write(RECORD, record)
+            else:
+                material = assignment.material
+                folder.create(record, {"train": material.train, "test": material.test})
+            try:
+                with closing(folder.database()) as database:
+                    return await _train(assignment, model, checker, database, progress)
+            except asyncio.CancelledError:
+                raise Stopped(f"Stopped. {_way_back(assignment)}") from None
+            except EtudeError as error:
+                raise type(error)(f"{error}\n{_way_back(assignment)}") from error
+
+
+def _way_back(assignment: Assignment) -> str:
+    folder = assignment.folder
+    step = max(folder.checkpoints(), default=0)
+    saved = f"The checkpoint of step {step} is saved" if step else "No step is saved yet"
+    return f"{saved}. To go on: etude train --resume --out {shlex.quote(str(folder.path))}"
+
+
+def _load(assignment: Assignment, progress: Progress) -> LocalModel:
+    settings, record = assignment.settings, assignment.record
+    lora = None
+    if settings.lora:
+        alpha, targets = settings.lora_alpha or 2 * settings.lora, tuple(settings.lora_targets)
+        lora = Lora(settings.lora, alpha, targets, derive_seed(settings.seed, "lora"))
+    assert isinstance(settings.chat_template_kwargs, dict)
+    model = LocalModel(
+        settings.model,
+        device=settings.device,
+        dtype=settings.dtype,
+        batch_tokens=settings.batch_tokens,
+        plan=Plan(**record["plan"]) if assignment.resumed else None,
+        lora=lora,
+        template_arguments=settings.chat_template_kwargs,
+    )
+    if assignment.resumed and model.fingerprint != record["fingerprint"]:
+        raise InputError(f"The weights of {settings.model} have changed since this run began.")
+    trained = sum(weight.numel() for weight in model.trainable().values())
+    progress.note(f"Training {trained:,} weights on {model.plan.device}, in {model.plan.dtype}.")
+    if model.plain_reason:
+        progress.note(f"This model takes the slower, plain path, because {model.plain_reason}.")
+    if not model.chat.had_template:
+        progress.note("The model has no chat template, so it gets a plain User/Assistant one.")
+    return model
+
+
+def _complete(assignment: Assignment, model: LocalModel, progress: Progress) -> Assignment:
+    """Fills in what had to wait for the model, and refuses what cannot work with it."""
+    settings, material = assignment.settings, assignment.material
+    settings = settings.model_copy(
+        update=defaults.resolve(settings, material, assignment.specs, model, progress)
+    )
+    assert settings.max_tokens is not None
+    defaults.check_lengths(material.train + material.test, model, settings.max_tokens, progress)
+    trained = sum(weight.numel() for weight in model.trainable().values())
+    checkpoint = 3 * 4 * trained  # The weights and Adam's two moments, in float32.
+    assignment.folder.require_space(checkpoint + 4 * model.size)
+    record = assignment.record | {
+        "plan": asdict(model.plan),
+        "fingerprint": model.fingerprint,
+        "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
+    }
+    return replace(assignment, settings=settings, record=record)
+
+
+def _method(settings: TrainSettings, model: LocalModel) -> Method:
+    method = METHODS[settings.method](
+        clip=settings.clip, clip_high=settings.clip_high, kl=settings.kl
+    )
+    if settings.learn_from_reference is False:
+        return method
+    return replace(method, credit=with_references(method.credit, _references(settings, model)))
+
+
+def _references(
+    settings: TrainSettings, model: LocalModel
+) -> Callable[[Task], TokenSequence | None]:
+    def reference(task: Task) -> TokenSequence | None:
+        if task.answer is None or not (
+            settings.learn_from_reference or defaults.is_teachable(task)
+        ):
+            return None
+        prompt, reply = model.chat.encode(task.messages), model.chat.encode_reply(task.answer)
+        fits = model.context is None or len(prompt) + len(reply) <= model.context
+        return TokenSequence.of_reply(prompt, reply) if fits else None
+
+    return reference
+
+
+async def _train(
+    assignment: Assignment,
+    model: LocalModel,
+    checker: Checker,
+    database: Database,
+    progress: Progress,
+) -> TrainResult:
+    folder, settings, material = assignment.folder, assignment.settings, assignment.material
+    assert settings.max_tokens is not None and settings.lr is not None
+    sampler = LocalSampler(model)
+    proof = Proof(material.test, sampler, checker, settings.max_tokens, database, progress)
+    await proof.measure_before()
+
+    sampling = Sampling(settings.max_tokens, settings.min_tokens, settings.temperature)
+    shape = settings.model_dump(include=set(Course.__annotations__))
+    optimiser = await compute(
+        Optimiser, model, max_grad_norm=settings.max_grad_norm, weight_decay=settings.weight_decay
+    )
+    loop = Loop(
+        course=Course(sampling=sampling, **shape),
+        method=_method(settings, model),
+        tasks=material.train,
+        solver=Solver(once(sampling), sampler, checker),
+        model=model,
+        optimiser=optimiser,
+        folder=folder,
+        database=database,
+        progress=progress,
+    )
+    await loop.run()
+
+    def save_model() -> None:
+        optimiser.release()
+        with atomically(folder.model) as path:
+            model.save(path, optimiser.weights)
+
+    progress.begin("Saving the model")
+    await uninterrupted(compute(save_model))
+    shares = [step.reference_share for step in loop.history]
+    result = await proof.conclude(
+        TrainResult(
+            run=folder.path,
+            model=folder.model,
+            system=material.system,
+            checker=assignment.record["checker"],
+            steps=loop.history,
+            warnings=list(loop.warnings.values()),
+            reference_share=None if settings.learn_from_reference is False else fmean(shares),
+        )
+    )
+    folder.write(RESULT, result.to_dict())
+    return result

@@ -1,0 +1,93 @@
+"""Runs async work from ordinary code, also where an event loop is running, as in a notebook."""
+
+import asyncio
+import sys
+import threading
+import time
+from collections.abc import Coroutine
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from etude.core.errors import Interrupted
+from etude.core.progress import Progress
+
+T = TypeVar("T")
+
+
+def run(work: Coroutine[Any, Any, T], progress: Progress) -> T:
+    """Ctrl-C cancels `work` and waits while it saves. A second Ctrl-C does not wait."""
+    outcome: Future[T] = Future()
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+
+    async def main() -> T:
+        return await task
+
+    def serve() -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                result = runner.run(main())
+        except BaseException as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(result)
+
+    def join() -> None:
+        while wait([outcome], timeout=0.2).not_done:  # Without a timeout, Windows ignores Ctrl-C.
+            pass
+
+    try:
+        threading.Thread(target=serve, name="etude-loop", daemon=True).start()
+        join()
+    except KeyboardInterrupt:
+        progress.note("Stopping. Press Ctrl-C again to stop at once, without saving.")
+        with suppress(RuntimeError):  # The loop may just have closed.
+            loop.call_soon_threadsafe(task.cancel)
+        join()
+        if isinstance(outcome.exception(), Stopped):
+            raise Interrupted(str(outcome.exception())) from None
+        if isinstance(outcome.exception(), asyncio.CancelledError):
+            raise Interrupted("Stopped.") from None
+    return outcome.result()
+
+
+class Stopped(Exception):
+    """Work that was cancelled raises this to say what it saved."""
+
+
+class LineProgress(Progress):
+    """Plain lines on stderr, for Python callers and for logs."""
+
+    def __init__(self) -> None:
+        self._total: int | None = None
+        self._label = ""
+        self._done = self._first = 0
+        self._started = 0.0
+
+    def write(self, line: str) -> None:
+        print(line, file=sys.stderr, flush=True)
+
+    def note(self, text: str) -> None:
+        self.write(text)
+
+    def warn(self, text: str) -> None:
+        self.write(f"Warning: {text}")
+
+    def begin(self, label: str, total: int | None = None, done: int = 0) -> None:
+        self._label, self._total, self._done, self._first = label, total, done, done
+        self._started = time.monotonic()
+        self.write(f"{label} …")
+
+    def advance(self, status: str = "") -> None:
+        self._done += 1
+        if status and self._total:
+            pace = (time.monotonic() - self._started) / (self._done - self._first)
+            minutes, seconds = divmod(round(pace * (self._total - self._done)), 60)
+            self.write(f"  {self._done}/{self._total}: {status}, {minutes}:{seconds:02d} left")
+
+
+def as_progress(progress: bool | Progress) -> Progress:
+    if isinstance(progress, Progress):
+        return progress
+    return LineProgress() if progress else Progress()

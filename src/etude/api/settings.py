@@ -1,0 +1,201 @@
+"""Every setting, once: its name, type, limits and help serve Python, the flags and config files."""
+
+import difflib
+import json
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from etude.checkers.specs import DEFAULT_TIMEOUT, Spec
+from etude.core.errors import InputError
+from etude.tasks.columns import Wanted
+from etude.tasks.loading import Reading
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MAX_ATTEMPTS_PER_STEP = 65_536
+
+
+def _as_name(value: Any) -> Any:
+    """A folder is recorded by its full path, so that a run resumes from anywhere."""
+    if not isinstance(value, str | Path) or not value:
+        return value
+    path = Path(value).expanduser()
+    return str(path.resolve() if path.exists() else value)
+
+
+def _from_json(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError(
+            """must be a JSON object, such as '{"enable_thinking": false}'"""
+        ) from None
+
+
+def _from_commas(value: Any) -> Any:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple):
+        return value
+    return [part.strip() for name in names for part in str(name).split(",") if part.strip()]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class TaskSettings(Settings):
+    """How rows are read and checked."""
+
+    prompt_column: str | None = None
+    """The column with the prompts, as text or as chat messages."""
+    answer_column: str | None = None
+    """The column with the answers."""
+    prompt_template: str | None = None
+    """Builds each prompt from several columns, as in "{title}: {body}"."""
+    answer_separator: str | None = Field(None, min_length=1)
+    """Splits an answer cell into several accepted answers, as "|" does."""
+    checker_timeout: float = Field(DEFAULT_TIMEOUT, gt=0)
+    """Seconds that your checker, or math, may take over one reply."""
+
+    def wanted(self) -> Wanted:
+        return Wanted(self.prompt_column, self.answer_column, None, self.prompt_template)
+
+    def reading(self, specs: Sequence[Spec]) -> Reading:
+        return Reading(self.wanted(), self.answer_separator, tuple(spec.name for spec in specs))
+
+
+class GradeSettings(TaskSettings):
+    reply_column: str | None = None
+    """The column with the replies."""
+
+    def wanted(self) -> Wanted:
+        columns = self.prompt_column, self.answer_column, self.reply_column
+        return Wanted(*columns, self.prompt_template, needs_reply=True)
+
+
+class ModelSettings(Settings):
+    """Which model answers, and how it is asked."""
+
+    model: Annotated[str, BeforeValidator(_as_name)] = Field(DEFAULT_MODEL, min_length=1)
+    """A causal language model: its name on Hugging Face, or a folder."""
+    system: str | None = None
+    """A system prompt for every task."""
+    list_labels: bool = True
+    """If the answers are a closed set of labels that the prompts do not list, list them."""
+    chat_template_kwargs: Annotated[dict[str, Any] | str, BeforeValidator(_from_json)] = {}
+    """Arguments for the chat template, as JSON: '{"enable_thinking": false}'."""
+    max_tokens: int | None = Field(None, ge=1, le=1_000_000)
+    """The longest reply. By default it is chosen from the answers."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Decides the held-out tasks, the order of tasks and every sample."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """Where to compute."""
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """What to compute in. Trained weights are always kept in float32."""
+    batch_tokens: int | None = Field(None, ge=1)
+    """Tokens in one pass, by default sized from the memory. It never changes the update."""
+
+    @model_validator(mode="after")
+    def _template_arguments_are_an_object(self) -> Self:
+        if isinstance(self.chat_template_kwargs, str):
+            raise ValueError("--chat-template-kwargs must be a JSON object")
+        return self
+
+
+class TrainSettings(TaskSettings, ModelSettings):
+    method: str = "grpo-token"
+    """The way of learning."""
+    steps: int = Field(60, ge=1, le=10_000_000)
+    """How many times to sample and learn."""
+    prompts_per_step: int = Field(8, ge=1)
+    """Tasks in each step."""
+    samples: int = Field(8, ge=1)
+    """Attempts at each task, which are compared with one another."""
+    min_tokens: int = Field(0, ge=0)
+    """While training, a reply may not end before this many tokens."""
+    temperature: float = Field(1.0, ge=0.01, le=100)
+    """For the attempts in training. Evaluation is greedy."""
+    lr: float | None = Field(None, ge=0)
+    """The peak learning rate. By default it is chosen from the model's width."""
+    schedule: Literal["constant", "linear", "cosine"] = "linear"
+    """How the learning rate falls after the warm-up."""
+    warmup_steps: int = Field(3, ge=0)
+    """Steps over which the learning rate rises."""
+    updates_per_batch: int = Field(1, ge=1, le=100)
+    """Optimiser steps on each step's attempts."""
+    clip: float = Field(0.2, gt=0)
+    """How far a token's probability ratio may leave 1 before its gradient stops."""
+    clip_high: float | None = Field(None, gt=0)
+    """Another limit for ratios above 1."""
+    kl: float = Field(0.0, ge=0)
+    """The weight of a penalty for leaving the starting model."""
+    max_grad_norm: float = Field(1.0, ge=0)
+    """Gradients are clipped to this norm. 0 turns that off."""
+    weight_decay: float = Field(0.0, ge=0)
+    """AdamW's weight decay."""
+    learn_from_reference: bool | None = None
+    """Teach the reference to a group with no right attempt. By default: labels, text and JSON."""
+    lora: int = Field(0, ge=0, le=4096)
+    """Train a LoRA adapter of this rank. 0 trains all the weights."""
+    lora_alpha: float | None = Field(None, gt=0)
+    """LoRA's alpha. By default twice the rank."""
+    lora_targets: Annotated[list[str], BeforeValidator(_from_commas)] = []
+    """Modules to adapt, as in q_proj,v_proj. By default all linear layers but the head."""
+    holdout: int | None = Field(None, ge=0)
+    """Tasks to evaluate on; 0 for none. By default all of --test, or a fifth, up to 200."""
+    save_every: int | None = Field(None, ge=1)
+    """Steps between checkpoints. By default one is saved every five minutes."""
+    keep_checkpoints: int = Field(1, ge=1)
+    """How many checkpoints to keep."""
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.max_tokens is not None and self.min_tokens > self.max_tokens:
+            raise ValueError("--min-tokens is above --max-tokens")
+        if self.prompts_per_step * self.samples > MAX_ATTEMPTS_PER_STEP:
+            raise ValueError(f"--prompts-per-step × --samples is above {MAX_ATTEMPTS_PER_STEP:,}")
+        if not self.lora and (self.lora_alpha or self.lora_targets):
+            raise ValueError("--lora-alpha and --lora-targets need --lora RANK")
+        return self
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def validate(kind: type[S], options: Mapping[str, Any]) -> S:
+    try:
+        return kind.model_validate(options)
+    except ValidationError as error:
+        raise InputError(explain(kind, error)) from None
+
+
+def explain(kind: type[Settings], error: ValidationError) -> str:
+    first = error.errors()[0]
+    message = first["msg"].removeprefix("Value error, ")
+    if not first["loc"]:
+        return f"{message}."
+    name = str(first["loc"][0])
+    if name in ("top_p", "top_k", "min_p"):
+        return f"There is no {flag(name)}: the gradient cannot be corrected for tokens that it removes."
+    if first["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(name, kind.model_fields, n=1)
+        return f"There is no setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
+    return f"{flag(name)} {first['input']!r:.60}: {message[0].lower()}{message[1:]}."
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """A TOML file's settings. Names may be spelled as the flags are, with hyphens."""
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read the config file {path}: {error}") from None
+    return {name.lower().replace("-", "_"): value for name, value in content.items()}

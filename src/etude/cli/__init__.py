@@ -1,0 +1,1 @@
+"""Parses arguments, calls `api` and draws the results."""

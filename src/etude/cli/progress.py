@@ -1,0 +1,62 @@
+"""Progress on a terminal."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import rich.progress
+from rich.console import Console
+from rich.text import Text
+
+from etude.api.running import LineProgress
+from etude.cli.printing import printable
+from etude.core.progress import Progress
+
+
+class _Bars(Progress):
+    def __init__(self, bars: rich.progress.Progress) -> None:
+        self._bars = bars
+        self._stage: rich.progress.TaskID | None = None
+
+    def note(self, text: str) -> None:
+        self._bars.console.print(Text(printable(text)))
+
+    def warn(self, text: str) -> None:
+        self._bars.console.print(Text(f"Warning: {printable(text)}", style="yellow"))
+
+    def begin(self, label: str, total: int | None = None, done: int = 0) -> None:
+        if self._stage is not None:
+            self._bars.remove_task(self._stage)
+        self._stage = self._bars.add_task(label, total=total, completed=done, status="")
+
+    def advance(self, status: str = "") -> None:
+        if self._stage is not None:
+            self._bars.update(self._stage, advance=1, status=status)
+
+
+class _Position(rich.progress.TimeRemainingColumn):
+    def render(self, task: rich.progress.Task) -> Text:
+        if task.total is None:
+            return Text()
+        return Text.assemble(
+            f"{task.completed:.0f}/{task.total:.0f}, ", super().render(task), " left"
+        )
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    """A bar on a terminal, and plain lines anywhere else."""
+    if not sys.stderr.isatty():
+        yield LineProgress()
+        return
+    with rich.progress.Progress(
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.BarColumn(bar_width=12),
+        _Position(compact=True),
+        rich.progress.TextColumn("{task.fields[status]}", markup=False),
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=2,
+        speed_estimate_period=3600,
+    ) as bars:
+        yield _Bars(bars)

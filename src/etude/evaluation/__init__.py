@@ -1,0 +1,1 @@
+"""Runs a strategy over tasks, checks the attempts, and compares the results."""

@@ -1,0 +1,52 @@
+"""What a trained model must beat for its gain to be more than guessing, stopping or format."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from etude.checkers.base import Checker
+from etude.core.attempt import Attempt, Check, Group
+from etude.core.progress import Progress
+from etude.core.task import Task
+from etude.core.waiting import together
+from etude.evaluation.scores import correctness, task_means
+from etude.evaluation.solver import Solver
+
+CONSTANTS_TRIED = 5
+
+
+def ample_tokens(max_tokens: int) -> int:
+    return max(128, 2 * max_tokens)
+
+
+async def _judge(check: Check, task: Task, attempt: Attempt) -> Group:
+    return Group(task, (attempt,), (await check(task, attempt),))
+
+
+async def lenient_baseline(
+    before: Sequence[Group], ample: Solver, checker: Checker, progress: Progress
+) -> list[Group]:
+    """The greedy replies of `before`, graded leniently. Those that were cut off are made again
+    by `ample`, and the better of the two counts."""
+    groups = await together(_judge(checker.lenient, g.task, g.attempts[0]) for g in before)
+    cut = [g.task for g in groups if g.attempts[0].truncated and not g.verdicts[0].correct]
+    if not cut:
+        return groups
+    progress.begin("Giving cut-off replies more tokens", len(cut))
+    longer = {g.task.id: g for g in await ample.solve(cut, on_attempt=progress.advance)}
+    return [longer.get(group.task.id, group) for group in groups]
+
+
+async def constant_baseline(
+    tasks: Sequence[Task], replies: Sequence[str], check: Check
+) -> list[Group]:
+    """One reply to all tasks: the best of the commonest answers and the commonest `replies`.
+
+    It is chosen on the very tasks that it is scored on, which can only flatter it.
+    """
+    answers = Counter(answer for task in tasks for answer in task.answers)
+    common = [*answers.most_common(CONSTANTS_TRIED), *Counter(replies).most_common(1)]
+    tried = [
+        await together(_judge(check, task, Attempt(reply)) for task in tasks)
+        for reply in dict(common)
+    ]
+    return max(tried, key=lambda groups: sum(task_means(groups, correctness).values()))

@@ -1,0 +1,52 @@
+"""Makes checked attempts. Training and evaluation both go through here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from etude.core.attempt import Attempt, Check, Group, Strategy, Verdict
+from etude.core.errors import EtudeError
+from etude.core.sampling import Sampler, derive_seed
+from etude.core.task import Problem, Task
+from etude.core.waiting import together
+
+TASKS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Solver:
+    strategy: Strategy
+    sampler: Sampler
+    check: Check
+
+    async def solve(
+        self,
+        tasks: Sequence[Task],
+        samples: int = 1,
+        seed: int = 0,
+        on_attempt: Callable[[], None] = lambda: None,
+    ) -> list[Group]:
+        """A group for each task. An attempt's randomness comes from `seed`, its task and its place."""
+
+        async def attempt(task: Task, place: int, sample: int) -> tuple[Attempt, Verdict]:
+            problem = Problem(task.messages, derive_seed(seed, place, task.id, sample))
+            made = await self.strategy(problem, self.sampler)
+            verdict = await self.check(task, made)
+            on_attempt()
+            return made, verdict
+
+        async def group(place: int) -> Group:
+            pairs = await together(attempt(tasks[place], place, i) for i in range(samples))
+            attempts, verdicts = zip(*pairs, strict=True)
+            return Group(tasks[place], attempts, verdicts)
+
+        groups: list[Group] = []
+        for start in range(0, len(tasks), TASKS_AT_ONCE):
+            groups += await together(map(group, range(len(tasks))[start : start + TASKS_AT_ONCE]))
+        return groups
+
+
+def require_working_checker(verdicts: Sequence[Verdict]) -> None:
+    if verdicts and all(verdict.failed for verdict in verdicts):
+        raise EtudeError(
+            f"The checker failed on all {len(verdicts):,} replies: {verdicts[0].reason}."
+        )

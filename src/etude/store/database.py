@@ -1,0 +1,199 @@
+"""The SQLite store of a run's tasks, attempts and metrics."""
+
+import json
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from etude.core.attempt import Attempt, Group, Outcome, Verdict
+from etude.core.errors import InputError
+from etude.core.messages import Message, as_dicts
+from etude.core.sampling import Completion, Finish
+from etude.core.task import Task
+from etude.core.text import describe
+from etude.store.files import writing
+
+FORMAT = 1
+SCHEMA = f"""
+CREATE TABLE tasks (
+    split TEXT NOT NULL, id TEXT NOT NULL, messages TEXT NOT NULL, answers TEXT NOT NULL,
+    fields TEXT NOT NULL, kind TEXT NOT NULL, origin TEXT NOT NULL, PRIMARY KEY (split, id)
+);
+CREATE TABLE attempts (
+    id INTEGER PRIMARY KEY, phase TEXT NOT NULL, step INTEGER NOT NULL, split TEXT NOT NULL,
+    task TEXT NOT NULL, sample INTEGER NOT NULL, reply TEXT NOT NULL, outcome TEXT NOT NULL,
+    score REAL, extracted TEXT, reason TEXT NOT NULL, set_aside INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX attempts_by_phase ON attempts (phase, step);
+CREATE TABLE prompts (id INTEGER PRIMARY KEY, ids BLOB NOT NULL UNIQUE);
+CREATE TABLE completions (
+    attempt INTEGER NOT NULL REFERENCES attempts, turn INTEGER NOT NULL, text TEXT NOT NULL,
+    finish TEXT NOT NULL, prompt INTEGER NOT NULL REFERENCES prompts, ids BLOB NOT NULL,
+    logprobs BLOB NOT NULL, version INTEGER NOT NULL, PRIMARY KEY (attempt, turn)
+);
+CREATE TABLE metrics (
+    step INTEGER NOT NULL, name TEXT NOT NULL, value REAL, set_aside INTEGER NOT NULL DEFAULT 0
+);
+PRAGMA user_version = {FORMAT};
+"""
+_IDS, _FLOATS = "<u4", "<f4"
+
+
+class Database:
+    """Every write is one transaction, so a step is stored whole or not at all."""
+
+    def __init__(self, path: Path, *, create: bool = False) -> None:
+        self._path = path
+        uri = f"{path.resolve().as_uri()}?mode={'rwc' if create else 'rw'}"
+        with writing(path) if create else self._reading():
+            self._connection = sqlite3.connect(uri, uri=True, timeout=60)
+            if create:
+                self._connection.executescript(SCHEMA)
+            (version,) = self._connection.execute("PRAGMA user_version").fetchone()
+        if version != FORMAT:
+            self.close()
+            raise InputError(f"{path} has format {version}; this etude reads {FORMAT}. Upgrade it.")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def add_tasks(self, split: str, tasks: Sequence[Task]) -> None:
+        def row(task: Task) -> tuple[str, ...]:
+            texts = map(_json, (as_dicts(task.messages), task.answers, dict(task.fields)))
+            return (split, task.id, *texts, task.kind, _storable(task.origin))
+
+        with self._transaction() as connection:
+            connection.executemany("INSERT INTO tasks VALUES (?,?,?,?,?,?,?)", map(row, tasks))
+
+    def tasks(self, split: str) -> list[Task]:
+        query = "SELECT * FROM tasks WHERE split = ? ORDER BY rowid"
+        return [_task(*row[1:]) for row in self._select(query, split)]
+
+    def add_groups(
+        self,
+        phase: str,
+        step: int,
+        split: str,
+        groups: Sequence[Group],
+        metrics: Mapping[str, float | None] | None = None,
+    ) -> None:
+        with self._transaction() as connection:
+            for group in groups:
+                pairs = zip(group.attempts, group.verdicts, strict=True)
+                for sample, (attempt, verdict) in enumerate(pairs):
+                    self._add_attempt((phase, step, split, group.task.id, sample), attempt, verdict)
+            rows = [(step, name, value) for name, value in (metrics or {}).items()]
+            connection.executemany("INSERT INTO metrics VALUES (?,?,?,0)", rows)
+
+    def groups(self, phase: str, step: int) -> list[Group]:
+        where = "WHERE a.phase = ? AND a.step = ? AND NOT a.set_aside"
+        completions: dict[int, list[Completion]] = {}
+        for attempt, text, finish, prompt, ids, logprobs, version in self._select(
+            "SELECT a.id, c.text, c.finish, p.ids, c.ids, c.logprobs, c.version FROM attempts a "
+            "JOIN completions c ON c.attempt = a.id JOIN prompts p ON p.id = c.prompt "
+            f"{where} ORDER BY a.id, c.turn",
+            phase,
+            step,
+        ):
+            arrays = _unpack(prompt, _IDS), _unpack(ids, _IDS), _unpack(logprobs, _FLOATS)
+            completions.setdefault(attempt, []).append(
+                Completion(text, Finish(finish), *arrays, version)
+            )
+
+        found: list[tuple[Task, list[Attempt], list[Verdict]]] = []
+        for number, sample, reply, outcome, score, extracted, reason, *task in self._select(
+            "SELECT a.id, a.sample, a.reply, a.outcome, a.score, a.extracted, a.reason, "
+            "t.id, t.messages, t.answers, t.fields, t.kind, t.origin FROM attempts a "
+            f"JOIN tasks t ON t.split = a.split AND t.id = a.task {where} ORDER BY a.id",
+            phase,
+            step,
+        ):
+            if sample == 0:
+                found.append((_task(*task), [], []))
+            found[-1][1].append(Attempt(reply, tuple(completions.get(number, ()))))
+            found[-1][2].append(Verdict(score or 0.0, Outcome(outcome), extracted, reason))
+        return [Group(task, tuple(attempts), tuple(verdicts)) for task, attempts, verdicts in found]
+
+    def metrics(self) -> dict[int, dict[str, Any]]:
+        rows = self._select(
+            "SELECT step, name, value FROM metrics WHERE NOT set_aside ORDER BY step"
+        )
+        return {
+            step: {name: value for _, name, value in values}
+            for step, values in groupby(rows, key=lambda row: row[0])
+        }
+
+    def set_aside_after(self, step: int) -> None:
+        """What came after a checkpoint stays in the store, but no longer counts."""
+        with self._transaction() as connection:
+            connection.execute("UPDATE attempts SET set_aside = 1 WHERE step > ?", (step,))
+            connection.execute("UPDATE metrics SET set_aside = 1 WHERE step > ?", (step,))
+
+    def _add_attempt(self, place: tuple[object, ...], attempt: Attempt, verdict: Verdict) -> None:
+        execute = self._connection.execute
+        score = None if verdict.failed else verdict.score
+        extracted = verdict.extracted and _storable(verdict.extracted)
+        judged = (verdict.outcome.value, score, extracted, _storable(verdict.reason))
+        number = execute(
+            "INSERT INTO attempts VALUES (NULL,?,?,?,?,?,?,?,?,?,?,0)",
+            (*place, _storable(attempt.reply), *judged),
+        ).lastrowid
+        for turn, made in enumerate(attempt.completions):
+            prompt = _pack(made.prompt_ids, _IDS)
+            execute("INSERT OR IGNORE INTO prompts VALUES (NULL, ?)", (prompt,))
+            sampled = _pack(made.ids, _IDS), _pack(made.logprobs, _FLOATS)
+            execute(
+                "INSERT INTO completions VALUES (?,?,?,?,(SELECT id FROM prompts WHERE ids = ?),?,?,?)",
+                (
+                    number,
+                    turn,
+                    _storable(made.text),
+                    made.finish.value,
+                    prompt,
+                    *sampled,
+                    made.version,
+                ),
+            )
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with writing(self._path), self._connection:
+            yield self._connection
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise InputError(f"Cannot read {self._path}. {describe(error)}") from error
+
+    def _select(self, query: str, *values: object) -> list[Any]:
+        with self._reading():
+            return self._connection.execute(query, values).fetchall()
+
+
+def _task(identity: str, messages: str, answers: str, fields: str, kind: str, origin: str) -> Task:
+    turns = tuple(Message.of(turn["role"], turn["content"]) for turn in json.loads(messages))
+    return Task(identity, turns, tuple(json.loads(answers)), json.loads(fields), kind, origin)
+
+
+def _json(value: object) -> str:
+    return _storable(json.dumps(value, ensure_ascii=False, default=str, skipkeys=True))
+
+
+def _storable(text: str) -> str:
+    """SQLite refuses half a surrogate pair, which JSON escapes and file names can hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _pack(values: Sequence[float], dtype: str) -> bytes:
+    return np.asarray(values, dtype).tobytes()
+
+
+def _unpack(blob: bytes, dtype: str) -> tuple[Any, ...]:
+    return tuple(np.frombuffer(blob, dtype).tolist())

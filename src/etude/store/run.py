@@ -1,0 +1,120 @@
+"""The layout of a run folder, and the rules that keep what is in it safe."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from etude.core.errors import EtudeError, InputError
+from etude.core.task import Task
+from etude.store.database import Database
+from etude.store.files import PARTIAL, atomically, remove, writing
+
+FORMAT = 1
+RECORD, RESULT, DATABASE, LOCK = "run.json", "result.json", "store.sqlite", ".lock"
+_UNSTARTED = {LOCK, f".{RECORD}{PARTIAL}", f".{DATABASE}{PARTIAL}", f".{DATABASE}{PARTIAL}-journal"}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model = path / "model"
+        self._checkpoints = path / "checkpoints"
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / RECORD).is_file()
+
+    def require_free(self) -> None:
+        if self.exists:
+            raise InputError(
+                f"{self.path} already holds a run. Continue it with --resume, or choose another --out."
+            )
+        nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise InputError(f"Cannot write to {nearest}. Choose another --out.")
+        if self.path.exists() and {entry.name for entry in self.path.iterdir()} - _UNSTARTED:
+            raise InputError(f"{self.path} already exists and is not empty. Choose another --out.")
+
+    def require_space(self, needed: int) -> None:
+        nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+        if (free := shutil.disk_usage(nearest).free) < needed:
+            raise EtudeError(
+                f"The disk is too full: {self.path} needs {needed / 1e6:,.0f} MB for checkpoints and "
+                f"the model, and has {free / 1e6:,.0f} MB. Free some space, or use --lora."
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Makes the folder if need be, and keeps other processes from writing to it."""
+        lock = FileLock(self.path / LOCK, timeout=0)
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise InputError(f"Another process is running {self.path}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def create(self, record: Mapping[str, Any], tasks: Mapping[str, Sequence[Task]]) -> None:
+        """`tasks` is by split. The record comes last, since it is what makes the folder a run."""
+        self.require_free()
+        with (
+            atomically(self.path / DATABASE) as path,
+            closing(Database(path, create=True)) as store,
+        ):
+            for split, members in tasks.items():
+                store.add_tasks(split, members)
+        try:
+            self.write(RECORD, record)
+        except BaseException:
+            remove(self.path / DATABASE)
+            raise
+
+    def database(self) -> Database:
+        return Database(self.path / DATABASE)
+
+    def write(self, name: str, content: Mapping[str, Any]) -> None:
+        with atomically(self.path / name) as path:
+            path.write_text(json.dumps({"format": FORMAT, **content}, indent=2), encoding="utf-8")
+
+    def read(self, name: str = RECORD) -> dict[str, Any]:
+        path = self.path / name
+        if not self.exists:
+            raise InputError(f"{self.path} is not a run folder: it has no {RECORD}.")
+        try:
+            content = dict(json.loads(path.read_text(encoding="utf-8")))
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(f"Cannot read {path}: {error}") from None
+        if (version := content.pop("format", None)) != FORMAT:
+            raise InputError(f"{path} has format {version}; this etude reads {FORMAT}. Upgrade it.")
+        return content
+
+    def checkpoints(self) -> dict[int, Path]:
+        """The whole ones, by step, oldest first."""
+        paths = self._checkpoints.glob("step-*")
+        steps = {int(p.name[5:]): p for p in paths if re.fullmatch(r"step-\d+", p.name)}
+        return dict(sorted(steps.items()))
+
+    @contextmanager
+    def new_checkpoint(self, step: int, keep: int) -> Iterator[Path]:
+        """Yields the folder to fill. Older checkpoints go only once this one is whole."""
+        with writing(self._checkpoints):
+            self._checkpoints.mkdir(exist_ok=True)
+            for leftover in self._checkpoints.glob(f".*{PARTIAL}"):
+                remove(leftover)
+        with atomically(self._checkpoints / f"step-{step:06d}") as folder:
+            folder.mkdir()
+            yield folder
+        with writing(self._checkpoints):
+            for old in list(self.checkpoints().values())[:-keep]:
+                remove(old.rename(old.with_name(f".{old.name}{PARTIAL}")))

@@ -1,0 +1,56 @@
+"""Says early, and in plain words, why a run cannot learn."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from etude.core.attempt import Group, Outcome
+from etude.core.step import Step
+from etude.core.text import excerpt
+from etude.evaluation.scores import verdicts_of
+
+WINDOW = 3
+
+
+def diagnose(steps: Sequence[Step], latest: Sequence[Group], max_tokens: int) -> dict[str, str]:
+    """The troubles of the latest steps, by cause. `latest` is the last step's groups."""
+    recent = steps[-WINDOW:]
+    verdicts = verdicts_of(latest)
+    found = {}
+    if failures := [verdict for verdict in verdicts if verdict.failed]:
+        found["checker"] = (
+            f"The checker failed on {len(failures)} of {len(verdicts)} attempts in step "
+            f"{steps[-1].step}: {failures[0].reason}. Such attempts are not learned from."
+        )
+    taught = any(step.reference_share for step in recent)
+    if (truncated := fmean(step.truncated_share for step in recent)) > 0.5 and not taught:
+        found["truncated"] = (
+            f"{truncated:.0%} of the replies are truncated at {max_tokens} tokens. Raise "
+            "--max-tokens, or ask for a short answer with --system."
+        )
+    if taught or any(step.signal_share for step in recent):
+        return found
+
+    if len(latest[0].attempts) == 1:
+        found["one sample"] = (
+            "Nothing is being learned: one attempt has none to be compared with. Raise --samples."
+        )
+    elif all(step.accuracy == 1 for step in steps):
+        found["all right"] = (
+            "Nothing is being learned: every attempt is already right. Use harder tasks, or make "
+            "sure that the checker rejects wrong replies (etude grade)."
+        )
+    elif all(step.accuracy == 0 for step in recent):
+        unanswered = sum(verdict.outcome is Outcome.NO_ANSWER for verdict in verdicts)
+        cause = "most hold no answer" if unanswered > len(verdicts) / 2 else "all score the same"
+        found["all wrong"] = (
+            f"Nothing is being learned: every attempt is wrong, and {cause}. One reply was "
+            f"{excerpt(latest[0].attempts[0].reply, 100)}. Try a --system prompt that shows the "
+            "format, easier tasks, more --samples or a larger --model. If the answer is itself "
+            "the reply that you want, add --learn-from-reference."
+        )
+    elif not any(step.signal_share for step in steps):
+        found["no variety"] = (
+            "Nothing is being learned: all attempts at a task get the same score. Raise "
+            "--temperature or --samples."
+        )
+    return found

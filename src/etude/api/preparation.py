@@ -73,13 +73,13 @@ def prepare(
     kind = _kind_of_reply(train, specs, settings.checker_timeout, progress)
     labels = prompting.closed_labels(train) if kind == "exact" else []
     system = settings.system
-    if labels and settings.list_labels:
-        if not prompting.lists_labels(prompting.with_system(train, system), labels):
-            system = "\n\n".join(filter(None, [system, prompting.label_instruction(labels)]))
-            progress.note(
-                f"The answers are {len(labels)} labels that the prompts do not list, so the system "
-                "prompt now lists them. --no-list-labels turns this off."
-            )
+    may_list = labels and settings.list_labels
+    if may_list and not prompting.lists_labels(prompting.with_system(train, system), labels):
+        system = "\n\n".join(filter(None, [system, prompting.label_instruction(labels)]))
+        progress.note(
+            f"The answers are {len(labels)} labels that the prompts do not list, so the system "
+            "prompt now lists them. --no-list-labels turns this off."
+        )
     train, held_out = (prompting.with_system(part, system) for part in (train, held_out))
     return Material(train, held_out, system, labels, reference_is_reply=kind is not None)
 

@@ -62,7 +62,7 @@ class Proof:
         warnings = list(result.warnings)
         if failures := [verdict for verdict in verdicts if verdict.failed]:
             warnings.append(
-                f"The checker failed on {len(failures):,} of the held-out replies, which the figures "
+                f"The checker failed on {len(failures):,} held-out replies, which the figures "
                 f"leave out: {failures[0].reason}."
             )
         gain = paired_gain(before, after)

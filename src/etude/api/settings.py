@@ -185,11 +185,11 @@ def explain(kind: type[Settings], error: ValidationError) -> str:
         return f"{message}."
     name = str(first["loc"][0])
     if name in ("top_p", "top_k", "min_p"):
-        return f"There is no {flag(name)}: the gradient cannot be corrected for tokens that it removes."
+        return f"There is no {flag(name)}: training cannot correct for the tokens it removes."
     if first["type"] == "extra_forbidden":
         close = difflib.get_close_matches(name, kind.model_fields, n=1)
         return f"There is no setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
-    return f"{flag(name)} {first['input']!r:.60}: {message[0].lower()}{message[1:]}."
+    return f"{flag(name)} {first['input']!s:.60}: {message[0].lower()}{message[1:]}."
 
 
 def read_config(path: Path) -> dict[str, Any]:

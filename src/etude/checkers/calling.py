@@ -42,7 +42,7 @@ async def finish(result: Verdict | Awaitable[Any], seconds: float) -> Verdict:
 
 
 def _as_verdict(result: Any) -> Verdict:
-    score = result.score if isinstance(result, Verdict) else result
+    score: Any = result.score if isinstance(result, Verdict) else result
     if getattr(score, "shape", None) == ():  # A NumPy or torch scalar.
         score = score.item()
     if not isinstance(score, Real) or not math.isfinite(score):

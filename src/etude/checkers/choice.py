@@ -39,7 +39,7 @@ def options(prompt: str) -> dict[str, str]:
 def _candidates(text: str, prompt: str) -> list[Candidate]:
     letters = options(prompt) or string.ascii_uppercase
     opening = _opening(text)
-    found = []
+    found: list[Candidate] = []
     for match in _LETTER.finditer(text):
         start, end = match.span()
         is_word = re.match(r" [\w\"'$]", text[end : end + 2]) and not _AS_A_CHOICE.match(text, end)

@@ -53,7 +53,7 @@ def choose_checker(tasks: Sequence[Task]) -> tuple[str, str]:
         if not odd:
             return name, noun
         if name == "number":
-            formulas = sum(bool(_LATEX.search(a)) and a[0] not in "{" for a, _ in odd)
+            formulas = sum(bool(_LATEX.search(a)) and not _is_json(a, "") for a, _ in answers)
             if formulas >= len(odd) / 4:
                 return "math", "formulas"
         if len(odd) < len(answers) / 2:

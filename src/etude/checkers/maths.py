@@ -26,6 +26,11 @@ def _spelling(latex: str) -> str:
     return re.sub(r"\\[dt]frac", r"\\frac", _LAYOUT.sub("", without_latex_text(latex)))
 
 
+def _is_balanced(latex: str) -> bool:
+    braces = re.sub(r"\\.", "", latex)
+    return braces.count("{") == braces.count("}")
+
+
 def _formulas(text: str) -> list[reading.Candidate]:
     return [
         reading.Candidate(match[match.lastindex or 0].strip(), *match.span())
@@ -44,6 +49,8 @@ def _settle(text: str, *, marked: bool) -> str | None:
         return None if reading.is_hedged(text, formulas, chosen) else chosen.value
     if marked:
         text = re.split(r"\.\s+(?=[A-Z])", text)[0]
+    if not _is_balanced(text):
+        return None
     if not _WORD.search(without_latex_text(text) if " " in text and "\\text" not in text else ""):
         return text or None
     return _NUMBERS.extract(f"Answer: {text}" if marked else text, "")
@@ -84,8 +91,7 @@ class MathChecker(AnswerChecker):
 
     def reference(self, answer: str, prompt: str) -> str:
         reference = self.extract(answer, prompt) if reading.marks(answer) else answer.strip("$ ")
-        braces = re.sub(r"\\.", "", reference or "")
-        if not reference or braces.count("{") != braces.count("}"):
+        if not reference or not _is_balanced(reference):
             raise ValueError("it is not a whole formula")
         return reference
 

@@ -11,7 +11,9 @@ from etude.core.task import Task
 
 _PLAIN_FORMS = str.maketrans("０１２３４５６７８９．％−－⁄", "0123456789.%--/")
 _LATEX_NOISE = re.compile(r"\\[!;]|\\(?=[$%])")
-_GROUP_SPACE = re.compile(r"(?<=\d)(?:[\u00a0\u2009\u202f]|\\,)(?=\d{3}(?!\d))")
+_GROUP_SPACE = re.compile(
+    r"(?<=\d)(?<!\d{4})(?<!\.\d)(?<!\.\d\d)(?:[ \u00a0\u2009\u202f]|\\,)(?=\d{3}(?!\d))"
+)
 _UNSIGNED = r"(?:(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<!\.)\.\d+)"
 _NUMBER = re.compile(
     rf"""(?:(?<![\w)%])(?P<sign>[-–])[$€£¥₹]?|(?<![A-Za-z\d^])(?<!\^\{{)(?<!\w_)(?<!\d\.))

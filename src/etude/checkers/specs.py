@@ -69,7 +69,8 @@ def _parse(one: One, weight: float = 1.0) -> Spec:
     file, _, function = name.rpartition(":")
     if not file.endswith(".py"):
         raise InputError(
-            f"Unknown checker {name!r}. Use {', '.join(BUILT_IN)}, regex:PATTERN or file.py:function."
+            f"Unknown checker {name!r}. Use {', '.join(BUILT_IN)}, regex:PATTERN "
+            "or file.py:function."
         )
     path = Path(file).expanduser()
     if not path.is_file():

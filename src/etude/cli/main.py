@@ -22,8 +22,9 @@ from etude.core.errors import EtudeError, InputError, Interrupted
 
 app = App(
     name="etude",
-    help="Make an open language model better at your own task, from attempts that a program can check.",
+    help=etude.__doc__,
     help_format="restructuredtext",
+    suppress_keyboard_interrupt=False,
     version=lambda: version("etude"),
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
 )

@@ -21,7 +21,8 @@ def _line(text: str, width: int = WIDTH - 16) -> str:
 
 
 def _points(gain: Interval) -> str:
-    return f"{100 * gain.value:+.1f} points (95% interval {100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
+    value, low, high = (f"{100 * share:+.1f}" for share in (gain.value, gain.low, gain.high))
+    return f"{value} points (95% interval {low} to {high})"
 
 
 def _outcomes(score: Score) -> str:

@@ -58,7 +58,7 @@ class TreeLayout:
     """Attention over a whole prefix tree, a block of consecutive nodes at a time.
 
     A block's only keys outside itself are the ancestors of its first node. So the work grows with
-    nodes × depth, not with the square of the nodes.
+    nodes times depth, not with the square of the nodes.
     """
 
     def __init__(self, tree: PrefixTree, device: torch.device) -> None:

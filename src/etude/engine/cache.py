@@ -100,7 +100,8 @@ class TreeCache:
         weights = variant.weights(scores, self._mask(variant.window, query.dtype))
         to_shared, to_own = weights.split([len(self._shared), self._length], -1)
         from_shared = (to_shared.flatten(1, 2) @ layer.shared_values).unflatten(1, grouped)
-        return (to_own.transpose(0, 1) @ values + from_shared.transpose(0, 1)).flatten(1, 2)
+        output: Tensor = to_own.transpose(0, 1) @ values + from_shared.transpose(0, 1)
+        return output.flatten(1, 2)
 
     def _mask(self, window: int | None, dtype: torch.dtype) -> Tensor:
         if window not in self._masks:

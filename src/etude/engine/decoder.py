@@ -15,6 +15,9 @@ from etude.engine.hardware import Plan
 from etude.engine.network import Network, Rows
 from etude.engine.tree import Ids, shared_length
 
+PREFILL_BUDGETS = 4
+"""A pass that keeps no activations can take several times the tokens of one that does."""
+
 
 @dataclass(eq=False)
 class Job:
@@ -91,7 +94,9 @@ class Decoder:
                 prefill += fresh
                 width = max(width, min(fresh, MAX_PRIVATE_PROMPT) + job.sampling.max_tokens)
                 fits = prefill + (len(wave) + 1) * width <= self._plan.cache_tokens
-                if wave and (not fits or (fresh and prefill > 2 * self._plan.batch_tokens)):
+                if wave and (
+                    not fits or (fresh and prefill > PREFILL_BUDGETS * self._plan.batch_tokens)
+                ):
                     break
                 wave.append(job)
             self._waiting.popleft()

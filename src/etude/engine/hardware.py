@@ -9,7 +9,7 @@ import torch
 from etude.core.errors import InputError
 
 ACTIVATION_SHARE = CACHE_SHARE = 1 / 8
-MAX_BATCH_TOKENS = {"cpu": 2304, "mps": 2304, "cuda": 16384}
+MAX_BATCH_TOKENS = {"cpu": 1280, "mps": 2048, "cuda": 16384}
 DECODE_ROWS = {"cpu": 64, "mps": 64, "cuda": 256}
 
 

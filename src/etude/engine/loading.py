@@ -66,10 +66,10 @@ def load_model(name: str, device: str, dtype: str) -> Any:
     """The model in evaluation mode, which it never leaves: dropout would part the learner's
     probabilities from the sampler's."""
     with _reading(name):
-        model: Any
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             name, dtype=getattr(torch, dtype), trust_remote_code=False, output_loading_info=True
         )
+    model, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name} is not a whole causal language model: it lacks {missing[0]}.")
     return model.to(device).eval()

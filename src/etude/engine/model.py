@@ -12,6 +12,7 @@ from torch import Tensor
 from etude.core.sampling import TokenSequence
 from etude.engine.chat import Chat
 from etude.engine.hardware import Plan, choose_device, choose_dtype, make_plan
+from etude.engine.linear import speed_up_decoding
 from etude.engine.loading import Lora, add_lora, load_model, load_tokenizer, quietly
 from etude.engine.network import Network
 from etude.engine.selfcheck import choose_network
@@ -45,6 +46,7 @@ class LocalModel:
             self.fingerprint = _fingerprint(model)
             self.network, self.plain_reason = choose_network(model)
             self._adapted = add_lora(model, lora) if lora else None
+        speed_up_decoding(model)
         self.plan = plan or make_plan(model.config, device, dtype, batch_tokens)
         config = model.config.get_text_config()
         self.width: int = config.hidden_size
@@ -68,17 +70,14 @@ class LocalModel:
     @torch.no_grad()
     def start_logprobs(self, sequences: Sequence[TokenSequence], temperature: float) -> Tensor:
         """Log-probabilities under the weights that training started from."""
-        logprobs: Tensor
         if self._adapted is not None:
             with self._adapted.disable_adapter():
-                logprobs = self.network(sequences, temperature)
-                return logprobs
+                return self.network.forward(sequences, temperature)
         if self._start is None:
             with quietly():
                 model = load_model(self.name, self.plan.device, self.plan.dtype)
                 self._start = choose_network(model.requires_grad_(False))[0]
-        logprobs = self._start(sequences, temperature)
-        return logprobs
+        return self._start.forward(sequences, temperature)
 
     @torch.no_grad()
     def save(self, folder: Path, weights: Mapping[str, Tensor]) -> None:

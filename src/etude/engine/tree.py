@@ -56,7 +56,7 @@ def split_by_budget(sequences: Sequence[Ids], budget: int) -> list[list[int]]:
     """The indices of `sequences`, cut into trees of about `budget` nodes at most.
 
     Sequences that share most stay together. A sequence is never cut, and a long one may bring
-    half a budget of neighbours along, or a long prompt would be computed anew for every sample.
+    up to a budget of neighbours along, or a long prompt would be computed anew for every sample.
     """
     batches: list[list[int]] = []
     room = 0
@@ -66,7 +66,7 @@ def split_by_budget(sequences: Sequence[Ids], budget: int) -> list[list[int]]:
         room -= len(ids) - shared_length(previous, ids)
         if room < 0 or not batches:
             batches.append([])
-            room = max(budget - len(ids), budget // 2)
+            room = max(budget - len(ids), min(2 * len(ids), budget))
         batches[-1].append(index)
         previous = ids
     return batches

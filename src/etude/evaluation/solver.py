@@ -25,7 +25,7 @@ class Solver:
         seed: int = 0,
         on_attempt: Callable[[], None] = lambda: None,
     ) -> list[Group]:
-        """A group for each task. An attempt's randomness comes from `seed`, its task and its place."""
+        """A group for each task. An attempt is seeded by `seed`, its task and its place."""
 
         async def attempt(task: Task, place: int, sample: int) -> tuple[Attempt, Verdict]:
             problem = Problem(task.messages, derive_seed(seed, place, task.id, sample))

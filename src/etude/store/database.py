@@ -148,7 +148,8 @@ class Database:
             execute("INSERT OR IGNORE INTO prompts VALUES (NULL, ?)", (prompt,))
             sampled = _pack(made.ids, _IDS), _pack(made.logprobs, _FLOATS)
             execute(
-                "INSERT INTO completions VALUES (?,?,?,?,(SELECT id FROM prompts WHERE ids = ?),?,?,?)",
+                "INSERT INTO completions VALUES "
+                "(?,?,?,?,(SELECT id FROM prompts WHERE ids = ?),?,?,?)",
                 (
                     number,
                     turn,

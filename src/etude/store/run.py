@@ -34,7 +34,8 @@ class RunFolder:
     def require_free(self) -> None:
         if self.exists:
             raise InputError(
-                f"{self.path} already holds a run. Continue it with --resume, or choose another --out."
+                f"{self.path} already holds a run. Continue it with --resume, "
+                "or choose another --out."
             )
         nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
@@ -46,8 +47,8 @@ class RunFolder:
         nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
         if (free := shutil.disk_usage(nearest).free) < needed:
             raise EtudeError(
-                f"The disk is too full: {self.path} needs {needed / 1e6:,.0f} MB for checkpoints and "
-                f"the model, and has {free / 1e6:,.0f} MB. Free some space, or use --lora."
+                f"The disk is too full: {self.path} needs {needed / 1e6:,.0f} MB for a checkpoint "
+                f"and the model, and has {free / 1e6:,.0f} MB. Free some space, or use --lora."
             )
 
     @contextmanager

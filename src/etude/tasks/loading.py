@@ -90,7 +90,8 @@ def _unused(table: Table, names: list[str], columns: Columns, reading: Reading) 
     answers = f" and answers from {columns.answer!r}" if columns.answer else ""
     return [
         f"{table.source}: prompts come from {columns.prompt or 'the template'!r}{answers}. "
-        f"The model does not see {', '.join(map(repr, unused[:10]))}; --prompt-template can add them."
+        f"The model does not see {', '.join(map(repr, unused[:10]))}. "
+        "--prompt-template can add columns to the prompt."
     ]
 
 

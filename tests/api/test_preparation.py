@@ -1,0 +1,94 @@
+import random
+
+import pytest
+from helpers import Recorder
+
+from etude import InputError
+from etude.api import preparation
+from etude.api.settings import TrainSettings
+from etude.checkers.specs import parse_specs
+from etude.tasks import builtin
+from etude.tasks.loading import Reading
+
+LABELLED = [(f"Message {i}", ["top_up", "refund"][i % 2]) for i in range(20)]
+
+
+def prepare(rows, test=None, checker="exact", **settings):
+    notes = Recorder()
+    tasks, test = (part and preparation.read_tasks(part, Reading(), notes) for part in (rows, test))
+    material = preparation.prepare(
+        tasks, test, parse_specs(checker), TrainSettings(**settings), notes
+    )
+    return material, notes
+
+
+def prompts(tasks):
+    return {task.prompt for task in tasks}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_duplicate_never_lands_on_both_sides(seed):
+    forms = ("What is {}?", "what  is {}", "WHAT IS {}?")
+    rows = [(form.format(i), f"a{i}{form}") for i in range(30) for form in forms]
+    material, _ = prepare(rows, holdout=10, seed=seed)
+    sides = [
+        {p.split()[-1].strip("?") for p in prompts(part)}
+        for part in (material.train, material.test)
+    ]
+    assert (len(sides[0]), len(sides[1]), len(material.test)) == (20, 10, 10)
+    assert not sides[0] & sides[1]
+
+
+def test_the_split_depends_on_the_seed_and_not_on_the_order():
+    shuffled = random.Random(0).sample(LABELLED, len(LABELLED))
+    held_out = prompts(prepare(LABELLED)[0].test)
+    assert len(held_out) == 4
+    assert (
+        held_out == prompts(prepare(shuffled)[0].test) != prompts(prepare(LABELLED, seed=1)[0].test)
+    )
+
+
+def test_what_is_in_the_test_file_is_not_trained_on():
+    material, notes = prepare(LABELLED, test=[("MESSAGE 3", "refund"), ("Other", "refund")])
+    assert prompts(material.train) == {f"Message {i}" for i in range(20) if i != 3}
+    assert "Left out 1 training task" in notes
+
+
+def test_a_holdout_that_leaves_nothing_is_refused():
+    with pytest.raises(InputError, match="No task is left"):
+        prepare(LABELLED, holdout=20)
+
+
+def test_rows_that_differ_only_in_their_fields_are_all_kept():
+    rows = [{"prompt": "Guess", "secret": secret} for secret in (1, 2, 2)]
+    assert len({task.id for task in prepare(rows, holdout=0)[0].train}) == 2
+
+
+@pytest.mark.parametrize("checker", ["exact", lambda reply, task: reply == task.answer])
+def test_unlisted_labels_are_listed_and_the_user_is_told(checker):
+    material, notes = prepare(LABELLED, checker=checker, system="Be kind.")
+    expected = "Be kind.\n\nReply with exactly one of these labels: refund, top_up"
+    assert {task.messages[0].text for task in material.train + material.test} == {expected}
+    assert "now lists them" in notes
+    assert material.reference_is_reply
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [
+        (LABELLED, {"list_labels": False}),
+        (LABELLED, {"checker": lambda reply, task: reply == f"<a>{task.answer}</a>"}),
+        ([(f"Top up or refund? {prompt}", answer) for prompt, answer in LABELLED], {}),
+        ([(f"Capital {i}?", f"City {i}") for i in range(20)], {}),
+    ],
+)
+def test_labels_are_not_listed_where_that_would_be_wrong(rows, options):
+    assert prepare(rows, **options)[0].system is None
+
+
+def test_the_built_in_task_is_seeded_and_its_answers_are_right():
+    rows = builtin.generate(0, 100)
+    assert rows == builtin.generate(0, 100) != builtin.generate(1, 100)
+    for row in rows:
+        numbers = row["messages"][-1]["content"].partition(":")[2].strip(" ?").split(",")
+        assert int(row["answer"]) == max(map(int, numbers))

@@ -1,0 +1,143 @@
+import gzip
+import json
+
+import pytest
+from helpers import task
+
+import etude
+from etude import InputError, Outcome
+from etude.checkers.choosing import choose_checker
+
+QUIZ = "Which is a bird?\nA. Bat\nB. Owl\nC. Bee\nD. Flying fox"
+CASES = {
+    ("number", "12"): {
+        True: [
+            "12", "12.0", "So she has **12** apples in 3 boxes.", "The answer is 12 (3 rows of 4).",
+            "Answer: 5 + 7 = 12", "It is 12, not 14.", "12 cm^2", "１２", "24/2", "1.2e1",
+            "\\boxed{\\frac{24}{2}}", "The answer is 5. No wait, it is 12.", "<answer>12</answer> of 30",
+            "The answer is 12. I hope this answer is useful.", "Answer:\n\n12\n\nAll 3 steps hold.",
+            "#### 1. Add\n5 + 7 = 12", "Answer: 12\n" + "Then came 7 more words. " * 90,
+            "It rose from 9 to 12.", "The answer is 12. Let me check the answer: 20 - 12 = 8.",
+            "12 or 12.0", "A: 12", "It is 12. That isn't 13.",
+        ],
+        False: [
+            "112", "12.5", "-12", "1/12", "x12", "3^12", "11, 12", "Answer: 12, 13, 14", "10-12",
+            "between 10 and 12", "11 apples or 12 apples", "The answer is 12 or maybe 13.",
+            "The answer is 12. Or 13.", "The answer isn't 12.", "12 is wrong.", "12 million",
+            "The answer is 12. Actually, it is 13.", "The answer is 12. Sorry, that is wrong.",
+            "\\boxed{11} or \\boxed{12}", "Answer: 12 + 5", "4:12", "12/0", "9" * 5000, "12π",
+            "The answer is 12.</think>I give up.",
+        ],
+    },
+    ("number", "-1,234.5"): {True: ["-$1,234.50", "−1 234.5", "-1{,}234.5"], False: ["1234.5"]},
+    ("number", "1 1/2"): {True: ["1.5", "3/2 cups", "1\\frac{1}{2}"], False: ["1/2", "1.49999"]},
+    ("math", "\\frac{1}{2}"): {
+        True: ["0.5", "1/2", "So it is $\\frac12$.", "The answer is 1/2. Done.", "\\boxed{0.5} or \\boxed{1/2}"],
+        False: ["\\boxed{1/2} or \\boxed{2}", "It is not \\boxed{0.5}.", "\\boxed{1/2", "$2$ or $0.5$", "\\boxed{}"],
+    },
+    ("math", "1, 4"): {True: ["x = \\boxed{4} and x = \\boxed{1}"], False: ["\\boxed{4}"]},
+    ("exact", "top_up"): {
+        True: ["Top up.", "'top\\_up'", "Because.\nThe answer is top_up.", "\\boxed{\\text{top up}}", "```\ntop_up\n```"],
+        False: ["It is top_up", "Answer: top_up or refund", "Answer: not top_up", "top_up\nrefund", "topup"],
+    },
+    ("exact", "?"): {True: ["?"], False: ["!", ""]},
+    ("exact", ".NET"): {True: [".net."], False: ["NET"]},
+    ("choice", "B"): {
+        True: ["b", "(B)", "Owl", "B) Owl", "I pick option B.", "The answer is Owl.", "B. An owl is a bird, unlike C.", "Not A but B."],
+        False: ["A or B", "B and C", "B. Owl or C. Bee", "A. Bat\nB. Owl\nC. Bee", "B is wrong.", "Bee", "Answer: B, C"],
+    },
+    ("choice", "A"): {True: ["A is right.", "Option A fits best"], False: ["A bat flies.", "It is a guess"]},
+    ("json", '{"a": [1, "Answer: 2"]}'): {
+        True: ['See [note] and {x}: {"a": [1.0, "Answer: 2"]}', 'Answer: {"a": [1, "Answer: 2"]} as in [1]', '```json\n{"a":[1,"Answer: 2"]}\n```\nSee [1].'],
+        False: ['{"b": {"a": [1, "Answer: 2"]}', '{"a": [true, "Answer: 2"]}', '{"a": 0} or {"a": [1, "Answer: 2"]}', '{"a": 0, "a": [1, "Answer: 2"]}', "[" * 100_000],
+    },
+    ("json", "[1, 2]"): {True: ["[1,2]"], False: ['{"x": [1, 2]', "[[1, 2],]", "[1, 2, NaN]"]},
+    ("regex", r"\d{3}-\d{2}"): {True: ["123-45", "Answer: 123-45"], False: ["x 123-45", "123-456"]},
+    ("regex:<id>(\\w+)</id>", "k7"): {True: ["<id>a</id> <id>K7</id>."], False: ["k7", "<id>k8</id>"]},
+}  # fmt: skip
+
+
+def grade(checker, rows):
+    return etude.grade(rows, checker=checker, progress=False).verdicts
+
+
+@pytest.mark.parametrize(("checker", "answer"), CASES)
+def test_replies(checker, answer):
+    cases = [(reply, right) for right, found in CASES[checker, answer].items() for reply in found]
+    rows = [{"prompt": QUIZ, "answer": answer, "reply": reply} for reply, _ in cases]
+    verdicts = zip(cases, grade(checker, rows), strict=True)
+    assert [
+        (reply[:60], v) for (reply, right), v in verdicts if v.correct != right or v.failed
+    ] == []
+
+
+def test_any_accepted_answer_is_right():
+    rows = [{"answers": ["NYC", "New York"], "reply": reply} for reply in ("new york", "York", "")]
+    outcomes = [verdict.outcome for verdict in grade("exact", rows)]
+    assert outcomes == [Outcome.RIGHT, Outcome.WRONG, Outcome.NO_ANSWER]
+
+
+def test_huge_arithmetic_is_stopped_and_the_next_check_works():
+    rows = [{"answer": "2", "reply": r} for r in ("\\boxed{8^{8^{8^{8}}}}", "\\boxed{\\sqrt{4}}")]
+    result = etude.grade(rows, checker="math", checker_timeout=3, progress=False)
+    assert [verdict.correct for verdict in result.verdicts] == [False, True]
+
+
+def test_a_pattern_that_backtracks_for_ever_is_a_failed_checker():
+    rows = [{"answer": "(a|aa)+", "reply": reply} for reply in ("a" * 80 + "b", "aa")]
+    assert [v.outcome for v in grade("regex", rows)] == [Outcome.CHECKER_FAILED, Outcome.RIGHT]
+
+
+@pytest.mark.parametrize(
+    ("checker", "answer"),
+    [("number", "about 5"), ("number", "(3)"), ("number", "3-"), ("number", "1,5 or 2"),
+     ("json", "{'a': 1}"), ("choice", "E"), ("regex", "("), ("math", "\\frac{1"), ("exact", "")],
+)  # fmt: skip
+def test_an_unreadable_reference_names_its_row(checker, answer):
+    with pytest.raises(InputError, match="item 1"):
+        grade(checker, [{"prompt": QUIZ, "answer": answer, "reply": "1"}])
+
+
+@pytest.mark.parametrize(
+    ("answers", "checker"),
+    [
+        (["4", "-1,200.5", "$3", "50%", "Add.\n#### 7"], "number"),
+        (["4", "5", "6", "\\frac{1}{2}", "(1, 2)"], "math"),
+        (["A", "(b)"], "choice"),
+        (['{"a": 1}', "[1]"], "json"),
+        (["yes", "no", "7"], "exact"),
+        (["01234", "09876"], "exact"),
+    ],
+)
+def test_choosing_a_checker(answers, checker):
+    assert choose_checker([task(QUIZ, answer) for answer in answers])[0] == checker
+
+
+def test_one_odd_answer_does_not_change_the_checker_in_silence():
+    with pytest.raises(InputError, match="most answers are numbers, but 'n/a' is not"):
+        choose_checker([task("Q", answer) for answer in ("1", "2", "n/a")])
+
+
+def read_lines(path):
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as file:
+        return [json.loads(line) for line in file]
+
+
+@pytest.mark.parametrize("checker", ["number", "math", "exact", "choice", "json"])
+def test_the_labelled_cases(shared, checker):
+    rows = [row for row in read_lines(shared / "cases/answers.jsonl") if row["checker"] == checker]
+    assert [verdict.correct for verdict in grade(checker, rows)] == [row["correct"] for row in rows]
+
+
+def test_the_gsm8k_model_solutions(shared):
+    tests = read_lines(shared / "data/gsm8k/test.jsonl")
+    solved = read_lines(shared / "data/gsm8k/example_model_solutions.jsonl.gz")
+    rows = [
+        {**test, "reply": made["solution"], "flag": made["is_correct"]}
+        for test, row in zip(tests, solved, strict=True)
+        for made in row.values()
+        if isinstance(made, dict)
+    ]
+    agreed = [v.correct == row["flag"] for v, row in zip(grade(None, rows), rows, strict=True)]
+    assert len(agreed) == 5276
+    assert sum(agreed) / len(agreed) >= 0.995

@@ -1,0 +1,61 @@
+import json
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+
+from etude.cli.main import run
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+torch.set_num_threads(1)  # Tiny models only lose by more.
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    """The folder of a tiny random Llama."""
+    return tiny.save(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("needs the public data in ../shared")
+    return SHARED
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def write():
+    def write(name, text):
+        Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return name
+
+    return write
+
+
+class Ran:
+    def __init__(self, status, out, err):
+        self.status, self.out, self.err = status, out, " ".join(err.split())
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs the command in this process."""
+
+    def cli(*arguments):
+        capfd.readouterr()
+        status = run([str(argument) for argument in arguments])
+        return Ran(status, *capfd.readouterr())
+
+    return cli

@@ -1,0 +1,81 @@
+"""What several test files need."""
+
+import zlib
+from pathlib import Path
+
+from safetensors.torch import load_file
+
+import etude
+from etude.core.attempt import Attempt, Group, Outcome, Verdict
+from etude.core.messages import Message
+from etude.core.progress import Progress
+from etude.core.sampling import Completion, Finish
+from etude.core.task import Task
+
+NOISY_CHECKER = """
+import zlib
+
+def check(reply, task):
+    return zlib.crc32(reply.encode()) / 2**32
+"""
+PROMPTS = [{"prompt": f"Say {i}"} for i in range(6)]
+
+
+def noisy(reply, task):
+    """A score that differs between any two replies, so that every group has signal."""
+    return zlib.crc32(reply.encode()) / 2**32
+
+
+def task(prompt="Q?", *answers):
+    return Task(prompt, (Message.of("user", prompt),), answers, origin="here")
+
+
+def group(scores, replies=None, prompt=(1, 2)):
+    """None stands for a failed checker."""
+    verdicts = [
+        Verdict.failure("broken")
+        if score is None
+        else Verdict(score, Outcome.RIGHT if score >= 1 else Outcome.WRONG)
+        for score in scores
+    ]
+    replies = replies or [(5 + i, 2) for i in range(len(scores))]
+    attempts = [Attempt("x", (Completion("x", Finish.STOP, prompt, ids),)) for ids in replies]
+    return Group(task(), tuple(attempts), tuple(verdicts))
+
+
+class Recorder(Progress):
+    def __init__(self):
+        self.lines = []
+
+    def note(self, text):
+        self.lines.append(text)
+
+    warn = note
+
+    def __contains__(self, words):
+        return any(words in line for line in self.lines)
+
+
+def train(model, tasks=PROMPTS, **changes):
+    settings = {
+        "checker": noisy,
+        "steps": 3,
+        "prompts_per_step": 2,
+        "samples": 4,
+        "max_tokens": 6,
+        "lr": 1e-2,
+        "holdout": 0,
+        "device": "cpu",
+        "dtype": "float32",
+        "progress": False,
+    }
+    return etude.train(tasks, model=model, **settings | changes)
+
+
+def weights(folder):
+    return load_file(Path(folder) / "model.safetensors")
+
+
+def same_weights(a, b):
+    a, b = weights(a), weights(b)
+    return a.keys() == b.keys() and all(a[name].equal(b[name]) for name in a)

@@ -8,30 +8,40 @@ from etude.core.errors import EtudeError, InputError
 from etude.core.task import Task
 
 if TYPE_CHECKING:
+    from etude.api.audit import audit
+    from etude.api.compare import compare
+    from etude.api.eval import eval
+    from etude.api.export import export
     from etude.api.grade import grade
-    from etude.api.results import GradeResult, TrainResult
+    from etude.api.predict import predict
+    from etude.api.report import report
     from etude.api.train import train
+    from etude.checkers.trl import from_trl
 
 __all__ = [
     "EtudeError",
-    "GradeResult",
     "InputError",
     "Outcome",
     "Task",
-    "TrainResult",
     "Verdict",
+    "audit",
+    "compare",
+    "eval",
+    "export",
+    "from_trl",
     "grade",
+    "predict",
+    "report",
     "train",
 ]
 
-# Imported on first use, so that a checker's process, which needs only the types, starts quickly.
-_LAZY = {"grade": "grade", "train": "train", "GradeResult": "results", "TrainResult": "results"}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+    """Imports on first use, so that a checker's process starts fast."""
+    if name not in __all__:
         raise AttributeError(f"module 'etude' has no attribute {name!r}")
-    return getattr(import_module(f"etude.api.{_LAZY[name]}"), name)
+    module = "etude.checkers.trl" if name == "from_trl" else f"etude.api.{name}"
+    return getattr(import_module(module), name)
 
 
 def __dir__() -> list[str]:

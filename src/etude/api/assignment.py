@@ -1,23 +1,21 @@
 """Settles what a run trains on, with which settings and where: anew, or from its folder."""
 
 from dataclasses import dataclass, replace
-from itertools import count
-from pathlib import Path
 from typing import Any
 
 from etude.api import preparation
+from etude.api.audit import quick_audit
 from etude.api.preparation import Material
 from etude.api.settings import TrainSettings, flag, validate
 from etude.checkers.specs import Spec, parse_specs
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
-from etude.store.run import RECORD, RunFolder
+from etude.store.run import RunFolder, new_folder, newest_run
 from etude.tasks import builtin
-from etude.tasks.loading import Source, source_files
+from etude.tasks.sources import Source, short_name, source_names
 
-RUNS = Path("runs")
-MAY_CHANGE_ON_RESUME = ("steps", "save_every", "keep_checkpoints", "checker_timeout")
+MAY_CHANGE_ON_RESUME = ("steps", "save_every", "keep_checkpoints", "checker_timeout", "track")
 
 
 @dataclass(frozen=True)
@@ -42,17 +40,22 @@ def start(
     progress: Progress,
 ) -> Assignment:
     settings = validate(TrainSettings, (builtin.SETTINGS if source is None else {}) | given)
-    folder = folder or _new_folder(source)
+    folder = folder or new_folder(builtin.NAME if source is None else short_name(source))
     folder.require_free()
     reading = settings.reading(specs)
     if source is None:
-        tasks = preparation.builtin_tasks(settings.seed, progress)
+        tasks = preparation.builtin_tasks(settings.split_seed, progress)
     else:
         tasks = preparation.read_tasks(source, reading, progress)
-    test = None if test_source is None else preparation.read_tasks(test_source, reading, progress)
+    test = None
+    if test_source is not None:
+        test = preparation.read_tasks(test_source, replace(reading, usual_split="test"), progress)
     specs = preparation.settle_checker(specs, tasks + (test or []), progress)
     material = preparation.prepare(tasks, test, specs, settings, progress)
+    warnings = quick_audit(material.train, specs, settings, progress) if settings.audit else []
     record = {
+        "kind": "train",
+        "audit": warnings,
         "checker": list(map(str, specs)),
         "read_for": reading.checkers,
         "system": material.system,
@@ -65,15 +68,7 @@ def start(
 
 
 def _describe(source: Source | None, tasks: list[Task]) -> dict[str, Any]:
-    files = [] if source is None else [str(path) for path in source_files(source)]
-    return {"files": files, "digest": preparation.digest(tasks)}
-
-
-def _new_folder(source: Source | None) -> RunFolder:
-    files = [] if source is None else source_files(source)
-    name = files[0].name.partition(".")[0] if files else builtin.NAME if source is None else "run"
-    paths = (RUNS / f"{name}-{number}" for number in count(1))
-    return RunFolder(next(path for path in paths if not path.exists()))
+    return {"files": source_names(source), "digest": preparation.digest(tasks)}
 
 
 def resume(
@@ -85,13 +80,10 @@ def resume(
     progress: Progress,
 ) -> Assignment:
     """The run's own settings and tasks apply. Whatever is given again must agree with them."""
-    if folder is None:
-        if not (records := sorted(RUNS.glob(f"*/{RECORD}"), key=lambda path: path.stat().st_mtime)):
-            raise InputError(
-                f"There is no run under {RUNS}/ to resume. Name its folder with --out."
-            )
-        folder = RunFolder(records[-1].parent)
+    folder = folder or newest_run("train")
     record = folder.read()
+    if record.get("kind") != "train":
+        raise InputError(f"{folder.path} is not a training run.")
     recorded = validate(TrainSettings, record["settings"])
     settings = validate(TrainSettings, record["settings"] | given)
 
@@ -111,26 +103,20 @@ def resume(
 
     reading = replace(settings.reading([]), checkers=tuple(record["read_for"]))
     fields = {}  # Given again, they may hold objects that the store could only keep as text.
-    for name, again in (("tasks", source), ("test", test_source)):
+    for name, again, split in (("tasks", source, "train"), ("test", test_source, "test")):
         if again is not None:
-            tasks = preparation.read_tasks(again, reading, Progress())
+            tasks = preparation.read_tasks(again, replace(reading, usual_split=split), Progress())
             if preparation.digest(tasks) != (record[name] or {}).get("digest"):
                 raise refuse("other tasks" if name == "tasks" else "another --test")
             fields[name] = {task.id: task.fields for task in tasks}
-    database = folder.database()
-    try:
-        splits = [
-            [
-                replace(t, fields=fields.get(name, {}).get(t.id, t.fields))
-                for t in database.tasks(split)
-            ]
-            for split, name in (("train", "tasks"), ("test", "test" if record["test"] else "tasks"))
-        ]
-    finally:
-        database.close()
+
+    def stored(split: str) -> list[Task]:
+        fresh = fields.get("test" if split == "test" and record["test"] else "tasks", {})
+        with folder.database() as database:
+            return [replace(t, fields=fresh.get(t.id, t.fields)) for t in database.tasks(split)]
+
+    prompting = record["system"], record["labels"], record["reference_is_reply"]
+    material = Material(stored("train"), stored("validation"), stored("test"), *prompting)
     progress.note(f"Resuming {folder.path} after step {done} of {settings.steps}.")
-    material = Material(
-        splits[0], splits[1], record["system"], record["labels"], record["reference_is_reply"]
-    )
     specs = specs or parse_specs(record["checker"])
     return Assignment(folder, settings, specs, material, record, resumed=True)

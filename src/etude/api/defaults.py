@@ -54,6 +54,8 @@ def resolve(
             tokens = max(0 if is_brief else tokens, longest * 3 // 2 + 4)
         chosen["max_tokens"] = max(tokens, settings.min_tokens)
         progress.note(f"Replies may take {chosen['max_tokens']:,} tokens. --max-tokens sets that.")
+    if settings.eval_every is None:
+        chosen["eval_every"] = max(10, settings.steps // 5)
     if settings.lr is None:
         lr = LR_TIMES_WIDTH / max(576, model.width) * (LORA_LR_FACTOR if settings.lora else 1)
         chosen["lr"] = float(f"{lr:.2g}")

@@ -11,6 +11,7 @@ from statistics import fmean
 
 from etude.api import defaults
 from etude.api.assignment import Assignment
+from etude.api.local import load_local
 from etude.api.proof import Proof
 from etude.api.results import TrainResult
 from etude.api.running import Stopped
@@ -18,7 +19,7 @@ from etude.api.settings import TrainSettings
 from etude.checkers.base import Checker
 from etude.checkers.specs import build_checker
 from etude.core.errors import EtudeError, InputError
-from etude.core.progress import Progress
+from etude.core.progress import Progress, Tracker
 from etude.core.sampling import Sampling, TokenSequence, derive_seed
 from etude.core.task import Task
 from etude.core.waiting import uninterrupted
@@ -28,38 +29,45 @@ from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
 from etude.engine.worker import compute
 from etude.evaluation.solver import Solver
+from etude.reporting.trackers import open_tracker, require_tracker
 from etude.store.database import Database
 from etude.store.files import atomically
-from etude.store.run import RECORD, RESULT
+from etude.store.run import RECORD, REPORT, RESULT
 from etude.strategies.once import once
+from etude.training.checkpoints import load_checkpoint
 from etude.training.credit.reference import with_references
 from etude.training.loop import Course, Loop
 from etude.training.methods import METHODS
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Method
+from etude.training.validation import Validation
 
 PACKAGES = ("etude", "torch", "transformers", "peft")
+SPLITS = ("train", "validation", "test")
 
 
 async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
     folder, settings = assignment.folder, assignment.settings
     if settings.method not in METHODS:
         raise InputError(f"Unknown method {settings.method!r}. Use {', '.join(METHODS)}.")
+    require_tracker(settings.track)
     checker = build_checker(assignment.specs, settings.checker_timeout, assignment.material.labels)
     async with checker:
-        model = await compute(_load, assignment, progress)
+        model = await _load(assignment, progress)
         if not assignment.resumed:
             assignment = _complete(assignment, model, progress)
         with folder.locked():
             record = assignment.record | {"settings": assignment.settings.model_dump(mode="json")}
             if assignment.resumed:
+                folder.withdraw_result()
                 folder.write(RECORD, record)
             else:
                 material = assignment.material
-                folder.create(record, {"train": material.train, "test": material.test})
+                folder.create(record, {name: getattr(material, name) for name in SPLITS})
             try:
-                with closing(folder.database()) as database:
-                    return await _train(assignment, model, checker, database, progress)
+                tracker = open_tracker(settings.track, folder.path, record["settings"])
+                with closing(tracker), folder.database() as database:
+                    return await _train(assignment, model, checker, database, tracker, progress)
             except asyncio.CancelledError:
                 raise Stopped(f"Stopped. {_way_back(assignment)}") from None
             except EtudeError as error:
@@ -73,30 +81,17 @@ def _way_back(assignment: Assignment) -> str:
     return f"{saved}. To go on: etude train --resume --out {shlex.quote(str(folder.path))}"
 
 
-def _load(assignment: Assignment, progress: Progress) -> LocalModel:
+async def _load(assignment: Assignment, progress: Progress) -> LocalModel:
     settings, record = assignment.settings, assignment.record
     lora = None
     if settings.lora:
         alpha, targets = settings.lora_alpha or 2 * settings.lora, tuple(settings.lora_targets)
         lora = Lora(settings.lora, alpha, targets, derive_seed(settings.seed, "lora"))
-    assert isinstance(settings.chat_template_kwargs, dict)
-    model = LocalModel(
-        settings.model,
-        device=settings.device,
-        dtype=settings.dtype,
-        batch_tokens=settings.batch_tokens,
-        plan=Plan(**record["plan"]) if assignment.resumed else None,
-        lora=lora,
-        template_arguments=settings.chat_template_kwargs,
-    )
+    plan = Plan(**record["plan"]) if assignment.resumed else None
+    arguments = settings.chat_template_kwargs
+    model = await load_local(settings.model, settings, arguments, progress, plan=plan, lora=lora)
     if assignment.resumed and model.fingerprint != record["fingerprint"]:
         raise InputError(f"The weights of {settings.model} have changed since this run began.")
-    trained = sum(weight.numel() for weight in model.trainable().values())
-    progress.note(f"Training {trained:,} weights on {model.plan.device}, in {model.plan.dtype}.")
-    if model.plain_reason:
-        progress.note(f"This model takes the slower, plain path, because {model.plain_reason}.")
-    if not model.chat.had_template:
-        progress.note("The model has no chat template, so it gets a plain User/Assistant one.")
     return model
 
 
@@ -107,10 +102,11 @@ def _complete(assignment: Assignment, model: LocalModel, progress: Progress) -> 
         update=defaults.resolve(settings, material, assignment.specs, model, progress)
     )
     assert settings.max_tokens is not None
-    defaults.check_lengths(material.train + material.test, model, settings.max_tokens, progress)
+    tasks = material.train + material.validation + material.test
+    defaults.check_lengths(tasks, model, settings.max_tokens, progress)
     trained = sum(weight.numel() for weight in model.trainable().values())
     checkpoint = 3 * 4 * trained  # The weights and Adam's two moments, in float32.
-    assignment.folder.require_space(checkpoint + 4 * model.size)
+    assignment.folder.require_space((2 if material.validation else 1) * checkpoint + 4 * model.size)
     record = assignment.record | {
         "plan": asdict(model.plan),
         "fingerprint": model.fingerprint,
@@ -148,6 +144,7 @@ async def _train(
     model: LocalModel,
     checker: Checker,
     database: Database,
+    tracker: Tracker,
     progress: Progress,
 ) -> TrainResult:
     folder, settings, material = assignment.folder, assignment.settings, assignment.material
@@ -161,6 +158,8 @@ async def _train(
     optimiser = await compute(
         Optimiser, model, max_grad_norm=settings.max_grad_norm, weight_decay=settings.weight_decay
     )
+    greedy = Solver(once(Sampling(settings.max_tokens, temperature=0)), sampler, checker)
+    validation = Validation(material.validation, greedy, database)
     loop = Loop(
         course=Course(sampling=sampling, **shape),
         method=_method(settings, model),
@@ -171,27 +170,42 @@ async def _train(
         folder=folder,
         database=database,
         progress=progress,
+        validation=validation,
+        tracker=tracker,
     )
     await loop.run()
 
+    best = validation.best or settings.steps
+
     def save_model() -> None:
+        if best != settings.steps:
+            load_checkpoint(folder.checkpoints()[best], optimiser)
         optimiser.release()
         with atomically(folder.model) as path:
             model.save(path, optimiser.weights)
 
     progress.begin("Saving the model")
-    await uninterrupted(compute(save_model))
+    with database.timing("saving"):
+        await uninterrupted(compute(save_model))
     shares = [step.reference_share for step in loop.history]
     result = await proof.conclude(
         TrainResult(
             run=folder.path,
             model=folder.model,
+            report=folder.path / REPORT,
+            best_step=best,
+            validation={str(step): score.accuracy for step, score in validation.scores.items()},
             system=material.system,
             checker=assignment.record["checker"],
             steps=loop.history,
-            warnings=list(loop.warnings.values()),
+            warnings=[*assignment.record["audit"], *loop.warnings.values()],
             reference_share=None if settings.learn_from_reference is False else fmean(shares),
         )
     )
+    if result.before is not None and result.after is not None:
+        tracker.log(
+            settings.steps,
+            {"test/before": result.before.accuracy, "test/after": result.after.accuracy},
+        )
     folder.write(RESULT, result.to_dict())
     return result

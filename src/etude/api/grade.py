@@ -1,5 +1,6 @@
 """`etude grade`."""
 
+import asyncio
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,18 @@ from etude.api.results import GradeResult, verdict_fields
 from etude.api.running import as_progress, run
 from etude.api.settings import GradeSettings, validate
 from etude.checkers.base import Checker
+from etude.checkers.process import ASYNC_CALLS
 from etude.checkers.specs import Given, build_checker, parse_specs
 from etude.core.attempt import Attempt, Verdict
-from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.text import count
-from etude.core.waiting import together
+from etude.core.waiting import each
 from etude.evaluation.scores import score
-from etude.evaluation.solver import TASKS_AT_ONCE, require_working_checker
+from etude.evaluation.solver import require_working_checker
 from etude.store.files import atomically
-from etude.tasks.loading import Loaded, Source, load_tasks, source_files
-from etude.tasks.writers import writer_for
+from etude.tasks.loading import Loaded, load_tasks
+from etude.tasks.sources import Source, source_names
+from etude.tasks.writers import check_target, free_names, writer_for
 
 
 def grade(
@@ -36,7 +38,7 @@ def grade(
         file: A file, a list of rows or a `datasets.Dataset`. Each row has a reply, and whatever
             the checker needs.
         checker: As for `train`. By default it is chosen from the answers.
-        out: A CSV, TSV, JSON or JSONL file to write the rows to, with their verdicts added.
+        out: A file to write the rows to, with their verdicts added.
         progress: Whether to print notes on stderr.
         **settings: Any other flag of `etude grade`, with underscores: `reply_column="output"`.
 
@@ -47,7 +49,8 @@ def grade(
     options, shown = validate(GradeSettings, settings), as_progress(progress)
     target = None if out is None else Path(out).expanduser()
     if target is not None:
-        _check_target(target, source_files(file))
+        writer_for(target)
+        check_target(target, source_names(file))
     specs = parse_specs(checker)
     loaded = load_tasks(file, options.reading(specs), shown)
     specs = settle_checker(specs, loaded.tasks, shown)
@@ -60,39 +63,26 @@ def grade(
             f"{task.origin}: {verdict.reason}."
         )
     if target is not None:
+        taken = {name for task in loaded.tasks for name in task.fields}
+        names = free_names(verdict_fields(verdicts[0]), taken)
         rows = [
-            _beside(t.fields, verdict_fields(v))
-            for t, v in zip(loaded.tasks, verdicts, strict=True)
+            {**task.fields, **dict(zip(names, verdict_fields(verdict).values(), strict=True))}
+            for task, verdict in zip(loaded.tasks, verdicts, strict=True)
         ]
         with atomically(target) as path:
             writer_for(target)(path, rows)
-    return GradeResult(**vars(score(verdicts)), checker=list(map(str, specs)), verdicts=verdicts)
-
-
-def _check_target(target: Path, sources: list[Path]) -> None:
-    writer_for(target)
-    if target.is_dir() or not target.parent.is_dir():
-        raise InputError(f"Cannot write {target}: --out must be a file in a folder that exists.")
-    if target.exists() and any(path.exists() and target.samefile(path) for path in sources):
-        raise InputError(f"--out would overwrite {target}, which is being read. Choose another.")
-
-
-def _beside(row: Any, added: dict[str, Any]) -> dict[str, Any]:
-    """A column that the row already has is never overwritten."""
-    merged = dict(row)
-    for name, value in added.items():
-        while name in merged:
-            name = f"etude_{name}"
-        merged[name] = value
-    return merged
+    scored = score([[verdict] for verdict in verdicts])
+    return GradeResult(**vars(scored), checker=list(map(str, specs)), verdicts=verdicts)
 
 
 async def _judge(loaded: Loaded, checker: Checker) -> list[Verdict]:
-    pairs = list(zip(loaded.tasks, map(Attempt, loaded.replies), strict=True))
-    verdicts: list[Verdict] = []
+    verdicts: dict[int, Verdict] = {}
+
+    async def judge(row: int) -> None:
+        verdicts[row] = await checker(loaded.tasks[row], Attempt(loaded.replies[row]))
+        if row % 1000 == 0:
+            await asyncio.sleep(0)  # Built-in checkers never wait, and Ctrl-C must get through.
+
     async with checker:
-        for start in range(0, len(pairs), TASKS_AT_ONCE):
-            verdicts += await together(
-                checker(*pair) for pair in pairs[start : start + TASKS_AT_ONCE]
-            )
-    return verdicts
+        await each(range(len(loaded.tasks)), judge, ASYNC_CALLS)
+    return [verdicts[row] for row in range(len(verdicts))]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from etude.api.running import run
-from etude.api.settings import TrainSettings
+from etude.api.settings import ModelSettings, TrainSettings
 from etude.checkers.choosing import choose_checker
 from etude.checkers.specs import BUILT_IN, DEFAULT_TIMEOUT, Spec, build_checker
 from etude.core.attempt import Attempt
@@ -14,7 +14,8 @@ from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.text import count
 from etude.tasks import builtin, prompting, splitting
-from etude.tasks.loading import Reading, Source, content_hash, load_tasks
+from etude.tasks.loading import Reading, content_hash, load_tasks
+from etude.tasks.sources import Source
 
 REPLY_CHECKERS = ("exact", "choice", "json")
 
@@ -24,6 +25,7 @@ class Material:
     """A run's tasks as the model will see them."""
 
     train: list[Task]
+    validation: list[Task]
     test: list[Task]
     system: str | None
     """What was put before every task: the user's system prompt and any list of labels."""
@@ -70,21 +72,40 @@ def prepare(
     progress: Progress,
 ) -> Material:
     train, held_out = _split(tasks, test, settings, progress)
-    kind = _kind_of_reply(train, specs, settings.checker_timeout, progress)
+    size = settings.validation
+    if size is None:
+        size = splitting.default_validation(train) if held_out else 0
+    validation = splitting.sample_by_content(train, size, settings.split_seed)
+    if not (train := splitting.without_overlap(train, validation)):
+        raise InputError("No task is left to train on. Lower --validation.")
+    chooses = f"{len(validation):,} to choose the best step, " if validation else ""
+    progress.note(f"{count(len(train), 'task')} to train on, {chooses}{len(held_out):,} held out.")
+
+    kind = kind_of_reply(train, specs, settings.checker_timeout, progress)
     labels = prompting.closed_labels(train) if kind == "exact" else []
-    system = settings.system
-    may_list = labels and settings.list_labels
-    if may_list and not prompting.lists_labels(prompting.with_system(train, system), labels):
-        system = "\n\n".join(filter(None, [system, prompting.label_instruction(labels)]))
-        progress.note(
-            f"The answers are {len(labels)} labels that the prompts do not list, so the system "
-            "prompt now lists them. --no-list-labels turns this off."
-        )
-    train, held_out = (prompting.with_system(part, system) for part in (train, held_out))
-    return Material(train, held_out, system, labels, reference_is_reply=kind is not None)
+    system = system_prompt(train, labels, settings, progress)
+    train, validation, held_out = (
+        prompting.with_system(part, system) for part in (train, validation, held_out)
+    )
+    return Material(train, validation, held_out, system, labels, kind is not None)
 
 
-def _kind_of_reply(
+def system_prompt(
+    tasks: Sequence[Task], labels: Sequence[str], settings: ModelSettings, progress: Progress
+) -> str | None:
+    """The user's, and after it the labels if nothing else lists them."""
+    if not (labels and settings.list_labels):
+        return settings.system
+    if prompting.lists_labels(prompting.with_system(tasks, settings.system), labels):
+        return settings.system
+    progress.note(
+        f"The answers are {len(labels)} labels that the prompts do not list, so the system "
+        "prompt now lists them. --no-list-labels turns this off."
+    )
+    return "\n\n".join(filter(None, [settings.system, prompting.label_instruction(labels)]))
+
+
+def kind_of_reply(
     tasks: Sequence[Task], specs: Sequence[Spec], timeout: float, progress: Progress
 ) -> str | None:
     """One of `REPLY_CHECKERS`, if the references are themselves the wanted replies.
@@ -115,10 +136,12 @@ def _split(
     size = settings.holdout
     if test is None:
         size = splitting.default_holdout(tasks) if size is None else size
-        held_out = splitting.sample_by_content(tasks, size, settings.seed)
+        held_out = splitting.sample_by_content(tasks, size, settings.split_seed)
         train = splitting.without_overlap(tasks, held_out)
     else:
-        held_out = test if size is None else splitting.sample_by_content(test, size, settings.seed)
+        held_out = (
+            test if size is None else splitting.sample_by_content(test, size, settings.split_seed)
+        )
         train = splitting.without_overlap(tasks, test)
         if overlap := len(tasks) - len(train):
             progress.note(
@@ -129,5 +152,4 @@ def _split(
             f"No task is left to train on: {count(len(held_out), 'held-out task')} cover all "
             f"{len(tasks):,}. Give more tasks, or lower --holdout (0 skips the evaluation)."
         )
-    progress.note(f"{count(len(train), 'task')} to train on, {len(held_out):,} held out.")
     return train, held_out

@@ -11,7 +11,7 @@ from etude.core.sampling import Sampler, Sampling
 from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation import baselines
-from etude.evaluation.scores import is_graded, paired_gain, score, verdicts_of
+from etude.evaluation.scores import is_graded, paired_gain, score_groups, verdicts_of
 from etude.evaluation.solver import Solver, require_working_checker
 from etude.store.database import Database
 from etude.strategies.once import once
@@ -55,8 +55,9 @@ class Proof:
         constant = await baselines.constant_baseline(self.tasks, replies, self.checker)
 
         def baseline(groups: list[Group]) -> Baseline | None:
-            judged = [verdict for verdict in verdicts_of(groups) if not verdict.failed]
-            return Baseline(score(judged).accuracy, paired_gain(groups, after)) if judged else None
+            if not any(group.scores for group in groups):
+                return None
+            return Baseline(score_groups(groups).accuracy, paired_gain(groups, after))
 
         verdicts = verdicts_of(before + after)
         warnings = list(result.warnings)
@@ -65,19 +66,16 @@ class Proof:
                 f"The checker failed on {len(failures):,} held-out replies, which the figures "
                 f"leave out: {failures[0].reason}."
             )
-        gain = paired_gain(before, after)
         if len(self.tasks) < FEW_TASKS:
             warnings.append(
-                f"With {count(len(self.tasks), 'held-out task')} the interval is unreliable."
+                f"{count(len(self.tasks), 'held-out task')} can show only a large gain."
             )
-        elif gain is not None and gain.low == gain.high:
-            warnings.append("All held-out tasks changed alike, so the interval has no width.")
-        return replace(
+        result = replace(
             result,
             warnings=warnings,
-            before=score(verdicts_of(before)),
-            after=score(verdicts_of(after)),
-            gain=gain,
+            before=score_groups(before),
+            after=score_groups(after),
+            gain=paired_gain(before, after),
             score_gain=paired_gain(before, after, lambda v: v.score)
             if is_graded(verdicts)
             else None,
@@ -85,6 +83,7 @@ class Proof:
             constant=baseline(constant),
             examples=_examples(before, after),
         )
+        return replace(result, verdict=_verdict(result))
 
     def _solver(self, max_tokens: int, check: Check) -> Solver:
         return Solver(once(Sampling(max_tokens, temperature=0)), self.sampler, check)
@@ -100,7 +99,8 @@ class Proof:
         self, phase: str, step: int, measure: Callable[[], Awaitable[list[Group]]]
     ) -> list[Group]:
         if not (groups := self.database.groups(phase, step)):
-            groups = await measure()
+            with self.database.timing("evaluating"):
+                groups = await measure()
             self.database.add_groups(phase, step, "test", groups)
         return groups
 
@@ -122,3 +122,22 @@ def _examples(before: list[Group], after: list[Group]) -> tuple[Change, ...]:
     for outcomes, most in (((False, True), 2), ((True, False), 1), ((False, False), 1)):
         chosen += [c for c in changes if (c.right_before, c.right_after) == outcomes][:most]
     return tuple(dict.fromkeys(chosen + changes[:3]))[: max(3, len(chosen))]
+
+
+def _verdict(result: TrainResult) -> str:
+    def beats(baseline: Baseline | None) -> bool:
+        return baseline is None or baseline.gain is None or baseline.gain.low > 0
+
+    if result.gain is None:
+        return "No held-out task was judged both before and after."
+    if result.gain.high < 0:
+        return "The model got worse. Try a lower --lr."
+    if result.gain.low <= 0:
+        scored = result.score_gain is not None and result.score_gain.low > 0
+        lead = "The mean score rose, but the" if scored else "The"
+        return f"{lead} change in accuracy is within noise."
+    if not beats(result.constant):
+        return "Accuracy rose, but not clearly above giving one reply to every task."
+    if not beats(result.lenient):
+        return "Accuracy rose, but learning to stop or to format could explain that."
+    return "The model is better, by more than stopping, format or guessing explains."

@@ -5,9 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from etude.core.attempt import Verdict
+from etude.core.sampling import Usage
 from etude.core.step import Step
+from etude.evaluation.audit.finding import Finding
+from etude.evaluation.comparison import Comparison
 from etude.evaluation.scores import Score
 from etude.stats.intervals import Interval
+
+
+class _Plain:
+    def to_dict(self: Any) -> dict[str, Any]:
+        return {k: str(v) if isinstance(v, Path) else v for k, v in asdict(self).items()}
 
 
 @dataclass(frozen=True)
@@ -31,15 +39,19 @@ class Change:
 
 
 @dataclass(frozen=True)
-class TrainResult:
+class TrainResult(_Plain):
     """What a run achieved. With no held-out tasks, the fields that need them are None.
 
     Attributes:
         run: The run folder.
         model: The folder of the trained model, which plain transformers loads.
+        report: The HTML report.
+        best_step: The step that the model is from: the best on the validation tasks, or the last.
+        validation: The accuracy on the validation tasks, by step.
         system: The system prompt that it was trained with, and should be used with.
         checker: The checkers that were used.
         reference_share: The share of groups that learned from their reference, if that was on.
+        verdict: What the figures below amount to, in a sentence.
         before: The starting model's greedy replies to the held-out tasks.
         after: The trained model's.
         gain: The paired gain in accuracy.
@@ -50,11 +62,15 @@ class TrainResult:
 
     run: Path
     model: Path
+    report: Path
+    best_step: int
+    validation: dict[str, float]
     system: str | None
     checker: list[str]
     steps: list[Step]
     warnings: list[str]
     reference_share: float | None
+    verdict: str = "No tasks were held out, so the gain is not measured."
     before: Score | None = None
     after: Score | None = None
     gain: Interval | None = None
@@ -62,9 +78,6 @@ class TrainResult:
     lenient: Baseline | None = None
     constant: Baseline | None = None
     examples: tuple[Change, ...] = ()
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"run": str(self.run), "model": str(self.model)}
 
 
 @dataclass(frozen=True)
@@ -86,3 +99,77 @@ def verdict_fields(verdict: Verdict) -> dict[str, Any]:
         "score": None if verdict.failed else verdict.score,
         "reason": verdict.reason,
     }
+
+
+@dataclass(frozen=True)
+class EvalResult(Score, _Plain):
+    """How a model did on a set of tasks.
+
+    Attributes:
+        run: The run folder, for `compare` and `report`.
+        complete: False if the token cap stopped it. The figures are then for the tasks done.
+        pass_at: For each k, the chance that k attempts hold a right one.
+        by_kind: A score for each `kind` of task, if the tasks have kinds.
+        tokens: The prompt and reply tokens used, over all sittings.
+    """
+
+    run: Path
+    model: str
+    checker: list[str]
+    samples: int
+    complete: bool
+    pass_at: dict[str, float]
+    by_kind: dict[str, Score]
+    tokens: Usage
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Estimate(_Plain):
+    """What an evaluation still has to ask for. Prompts are counted at four bytes a token."""
+
+    requests: int
+    prompt_tokens: int
+    max_completion_tokens: int
+
+
+@dataclass(frozen=True)
+class CompareResult(Comparison, _Plain):
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class AuditResult(_Plain):
+    """`passed` means that no finding is an error."""
+
+    passed: bool
+    checker: list[str]
+    tasks: int
+    seconds_per_check: float
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class PredictResult(_Plain):
+    """`rows` are those of the input, with `prediction` and `reply` added.
+
+    Attributes:
+        n: The rows that had a prompt.
+        unanswered: Those whose reply held no usable answer, and so have an empty prediction.
+    """
+
+    n: int
+    unanswered: int
+    out: Path | None
+    rows: list[dict[str, Any]]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"n": self.n, "unanswered": self.unanswered, "out": self.out and str(self.out)}
+
+
+@dataclass(frozen=True)
+class Written(_Plain):
+    """What `report` or `export` wrote. `n` counts the lines of a JSONL file."""
+
+    path: Path
+    n: int | None = None

@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -26,13 +27,25 @@ def _as_name(value: Any) -> Any:
     return str(path.resolve() if path.exists() else value)
 
 
-def _from_json(value: Any) -> Any:
+def _as_object(value: Any) -> Any:
     try:
-        return json.loads(value) if isinstance(value, str) else value
-    except ValueError:
-        raise ValueError(
-            """must be a JSON object, such as '{"enable_thinking": false}'"""
-        ) from None
+        value = json.loads(value) if isinstance(value, str) else value
+        return json.loads(json.dumps({**value}))
+    except (ValueError, TypeError):
+        raise ValueError("""must be a JSON object, such as '{"name": false}'""") from None
+
+
+def _as_url(value: Any) -> Any:
+    parts = urlsplit(value) if isinstance(value, str) else None
+    if parts is None or parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("must be like http://localhost:8080/v1")
+    if parts.username or parts.password or parts.query or parts.port == 0:
+        raise ValueError("must hold no password or query; put the key in the environment")
+    return value.rstrip("/")
+
+
+JsonObject = Annotated[dict[str, Any] | str, BeforeValidator(_as_object)]
+"""Text is what a flag gives. After validation it is always a dict."""
 
 
 def _from_commas(value: Any) -> Any:
@@ -78,7 +91,18 @@ class GradeSettings(TaskSettings):
         return Wanted(*columns, self.prompt_template, needs_reply=True)
 
 
-class ModelSettings(Settings):
+class ComputeSettings(Settings):
+    """How a local model uses the machine."""
+
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """Where to compute."""
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """What to compute in. Trained weights are always kept in float32."""
+    batch_tokens: int | None = Field(None, ge=1)
+    """Tokens in one pass, by default sized from the memory. It never changes the result."""
+
+
+class ModelSettings(ComputeSettings):
     """Which model answers, and how it is asked."""
 
     model: Annotated[str, BeforeValidator(_as_name)] = Field(DEFAULT_MODEL, min_length=1)
@@ -87,24 +111,14 @@ class ModelSettings(Settings):
     """A system prompt for every task."""
     list_labels: bool = True
     """If the answers are a closed set of labels that the prompts do not list, list them."""
-    chat_template_kwargs: Annotated[dict[str, Any] | str, BeforeValidator(_from_json)] = {}
+    chat_template_kwargs: JsonObject = {}
     """Arguments for the chat template, as JSON: '{"enable_thinking": false}'."""
     max_tokens: int | None = Field(None, ge=1, le=1_000_000)
     """The longest reply. By default it is chosen from the answers."""
     seed: int = Field(0, ge=0, lt=2**63)
-    """Decides the held-out tasks, the order of tasks and every sample."""
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    """Where to compute."""
-    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """What to compute in. Trained weights are always kept in float32."""
-    batch_tokens: int | None = Field(None, ge=1)
-    """Tokens in one pass, by default sized from the memory. It never changes the update."""
-
-    @model_validator(mode="after")
-    def _template_arguments_are_an_object(self) -> Self:
-        if isinstance(self.chat_template_kwargs, str):
-            raise ValueError("--chat-template-kwargs must be a JSON object")
-        return self
+    """Decides the order of tasks and every sample."""
+    split_seed: int = Field(0, ge=0, lt=2**63)
+    """Decides which tasks are picked to evaluate on. Runs that share it can be compared."""
 
 
 class TrainSettings(TaskSettings, ModelSettings):
@@ -148,6 +162,14 @@ class TrainSettings(TaskSettings, ModelSettings):
     """Modules to adapt, as in q_proj,v_proj. By default all linear layers but the head."""
     holdout: int | None = Field(None, ge=0)
     """Tasks to evaluate on; 0 for none. By default all of --test, or a fifth, up to 200."""
+    validation: int | None = Field(None, ge=0)
+    """Tasks that choose the best step; 0 for none. By default a tenth, from 20 up to 100."""
+    eval_every: int | None = Field(None, ge=1)
+    """Steps between validations. By default a fifth of the run, and at least 10."""
+    audit: bool = True
+    """Try the checker on a few wrong replies, and look over the tasks, before training."""
+    track: Literal["tensorboard", "wandb"] | None = None
+    """Also send the metrics there."""
     save_every: int | None = Field(None, ge=1)
     """Steps between checkpoints. By default one is saved every five minutes."""
     keep_checkpoints: int = Field(1, ge=1)
@@ -162,6 +184,57 @@ class TrainSettings(TaskSettings, ModelSettings):
         if not self.lora and (self.lora_alpha or self.lora_targets):
             raise ValueError("--lora-alpha and --lora-targets need --lora RANK")
         return self
+
+
+class EvalSettings(TaskSettings, ModelSettings):
+    model: Annotated[str, BeforeValidator(_as_name)] = ""
+    """A name on Hugging Face, a folder or a run. With --base-url, the endpoint's name for it."""
+    max_tokens: int | None = Field(None, ge=1, le=1_000_000)
+    """The longest reply. By default the run's; else 512, or 2,048 with thinking or an endpoint."""
+    strategy: str = "once"
+    """The way of answering."""
+    samples: int = Field(1, ge=1, le=4096)
+    """Attempts at each task."""
+    temperature: float | None = Field(None, ge=0, le=100)
+    """By default 0 for one sample, and 1 for several."""
+    limit: int | None = Field(None, ge=1)
+    """Evaluate a random sample of this many tasks."""
+    base_url: Annotated[str, BeforeValidator(_as_url)] | None = None
+    """An OpenAI-compatible endpoint to ask, such as http://localhost:8080/v1."""
+    api_key_env: str = Field("OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
+    """The environment variable that holds the endpoint's key."""
+    concurrency: int = Field(8, ge=1, le=512)
+    """Requests in flight at once."""
+    request_timeout: float = Field(600, gt=0)
+    """Seconds to wait for one reply from the endpoint."""
+    extra_body: JsonObject = {}
+    """More fields for each request, as JSON: '{"top_k": 0}'."""
+    token_cap: int | None = Field(None, ge=1)
+    """Stop before the run's prompt and reply tokens could pass this. A higher one goes on."""
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.extra_body and not self.base_url:
+            raise ValueError("--extra-body needs --base-url")
+        if self.temperature and self.temperature < 0.01:
+            raise ValueError("--temperature must be 0, or at least 0.01")
+        return self
+
+
+class AuditSettings(TaskSettings):
+    limit: int = Field(200, ge=1)
+    """Tasks to try wrong replies on. Every reference is tried."""
+    reply_template: str | None = Field(None, pattern=r"\{\}")
+    """How your checker wants an answer given, with {} in its place: "<result>{}</result>"."""
+
+
+class PredictSettings(ComputeSettings):
+    prompt_column: str | None = None
+    """The column with the prompts. By default as in the run."""
+    prompt_template: str | None = None
+    """Builds each prompt from several columns. By default as in the run."""
+    max_tokens: int | None = Field(None, ge=1, le=1_000_000)
+    """The longest reply. By default the run's."""
 
 
 S = TypeVar("S", bound=Settings)
@@ -189,6 +262,8 @@ def explain(kind: type[Settings], error: ValidationError) -> str:
     if first["type"] == "extra_forbidden":
         close = difflib.get_close_matches(name, kind.model_fields, n=1)
         return f"There is no setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
+    if name in ("base_url", "api_key_env"):  # A key that was put there by mistake is not shown.
+        return f"{flag(name)}: {message[0].lower()}{message[1:]}."
     return f"{flag(name)} {first['input']!s:.60}: {message[0].lower()}{message[1:]}."
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.api import assignment
+from etude.api.report import report
 from etude.api.results import TrainResult
 from etude.api.running import as_progress, run
 from etude.api.settings import read_config
@@ -12,7 +13,7 @@ from etude.checkers.specs import Given, parse_specs
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.store.run import RunFolder
-from etude.tasks.loading import Source
+from etude.tasks.sources import Source
 
 
 def train(
@@ -29,8 +30,8 @@ def train(
     """Trains a model on checked attempts, and measures it on held-out tasks before and after.
 
     Args:
-        tasks: A file, a list of files, a list of rows or a `datasets.Dataset`. By default, the
-            built-in task.
+        tasks: A file, `"hf:NAME"` or `"gym:NAME"`; a list of those; a list of rows; or a
+            `datasets.Dataset`. By default, the built-in task.
         checker: A built-in checker's name, `"file.py:function"` or a `function(reply, task)`; or
             a list of those, each alone or as `(checker, weight)`. By default it is chosen from
             the answers.
@@ -53,7 +54,7 @@ def train(
     tasks, checker, test, out = (given.pop(n, None) for n in ("tasks", "checker", "test", "out"))
     if not isinstance(out, str | PathLike | None):
         raise InputError(f"--out must be a folder's name, not {out!r}.")
-    folder = None if out is None else RunFolder(Path(out).expanduser())
+    folder = None if out is None else RunFolder(out)
     begin = assignment.resume if resume else assignment.start
     settled = begin(folder, tasks, test, parse_specs(checker), given, shown)
 
@@ -62,4 +63,7 @@ def train(
         carry_out,  # It imports torch, which bad input need not wait for.
     )
 
-    return run(carry_out(settled, shown), shown)
+    result = run(carry_out(settled, shown), shown)
+    shown.begin("Writing the report")
+    report(result.run)
+    return result

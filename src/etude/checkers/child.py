@@ -13,13 +13,13 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, BinaryIO
 
-from etude.checkers import calling
+from etude.checkers import calling, trl
 from etude.checkers.process import HEADER, frame
 from etude.core.text import describe
 
 
 def _load(target: str) -> Callable[..., Any]:
-    source, _, name = target.rpartition(":")
+    source, _, name = target.removeprefix(trl.PREFIX).rpartition(":")
     if source.endswith(".py"):
         sys.path.insert(0, str(Path(source).parent))  # As for a script, its neighbours import.
         spec = importlib.util.spec_from_file_location("etude_user_checker", source)
@@ -31,10 +31,14 @@ def _load(target: str) -> Callable[..., Any]:
     function: Callable[..., Any] = getattr(module, name, None)  # type: ignore[assignment]
     if not callable(function):
         raise LookupError(f"the file has no function {name}")
+    if target.startswith(trl.PREFIX):
+        return trl.from_trl(function)
     try:
         inspect.signature(function).bind("reply", "task")
     except TypeError:
-        raise TypeError(f"{name} must take two arguments, (reply, task)") from None
+        raise TypeError(
+            f"{name} must take two arguments, (reply, task); for TRL's, write trl:FILE"
+        ) from None
     return function
 
 

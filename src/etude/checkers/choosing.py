@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from etude.checkers.choice import options
+from etude.checkers.gym import GYM_FIELD
 from etude.checkers.json_value import canonical
 from etude.checkers.number import has_marked_number, is_bare_number
 from etude.core.errors import InputError
@@ -42,6 +43,8 @@ def choose_checker(tasks: Sequence[Task]) -> tuple[str, str]:
     A few odd answers among many of one kind are more likely typing errors than a reason to check
     all of them another way, so they are reported.
     """
+    if all(GYM_FIELD in task.fields for task in tasks):
+        return "gym", "from reasoning-gym"
     answers = [(answer, task) for task in tasks for answer in task.answers]
     if not answers:
         raise InputError(

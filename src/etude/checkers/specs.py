@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from etude.checkers import trl
 from etude.checkers.base import Checker
 from etude.checkers.choice import ChoiceChecker
 from etude.checkers.exact import ExactChecker
+from etude.checkers.gym import GymChecker
 from etude.checkers.json_value import JsonChecker
 from etude.checkers.maths import MathChecker
 from etude.checkers.number import NumberChecker
@@ -30,6 +32,7 @@ BUILT_IN: dict[str, Callable[[float, Sequence[str]], Checker]] = {
     "choice": lambda timeout, labels: ChoiceChecker(),
     "json": lambda timeout, labels: JsonChecker(),
     "regex": lambda timeout, labels: RegexChecker(),
+    "gym": lambda timeout, labels: GymChecker(timeout),
 }
 
 
@@ -66,7 +69,8 @@ def _parse(one: One, weight: float = 1.0) -> Spec:
         return Spec(name.lower(), float(weight))
     if name.startswith(("regex:", IN_PYTHON)):
         return Spec(name, float(weight))
-    file, _, function = name.rpartition(":")
+    prefix = trl.PREFIX if name.startswith(trl.PREFIX) else ""
+    file, _, function = name.removeprefix(prefix).rpartition(":")
     if not file.endswith(".py"):
         raise InputError(
             f"Unknown checker {name!r}. Use {', '.join(BUILT_IN)}, regex:PATTERN "
@@ -75,7 +79,7 @@ def _parse(one: One, weight: float = 1.0) -> Spec:
     path = Path(file).expanduser()
     if not path.is_file():
         raise InputError(f"The checker's file {file} does not exist.")
-    return Spec(f"{path.resolve()}:{function}", float(weight))
+    return Spec(f"{prefix}{path.resolve()}:{function}", float(weight))
 
 
 def build_checker(specs: Sequence[Spec], timeout: float, labels: Sequence[str] = ()) -> Checker:
@@ -84,6 +88,12 @@ def build_checker(specs: Sequence[Spec], timeout: float, labels: Sequence[str] =
 
 
 def _build(spec: Spec, timeout: float, labels: Sequence[str]) -> Checker:
+    checker = _build_bare(spec, timeout, labels)
+    is_trl = spec.name.removeprefix(IN_PYTHON).startswith(trl.PREFIX)
+    return trl.WithTokenIds(checker) if is_trl else checker
+
+
+def _build_bare(spec: Spec, timeout: float, labels: Sequence[str]) -> Checker:
     if spec.function is not None:
         return FunctionChecker(spec.function, timeout)
     if spec.name in BUILT_IN:

@@ -1,9 +1,22 @@
 """Results in words."""
 
+import math
 import re
 import textwrap
+from collections.abc import Sequence
 
-from etude.api.results import Baseline, GradeResult, TrainResult
+from etude.api.results import (
+    AuditResult,
+    Baseline,
+    CompareResult,
+    Estimate,
+    EvalResult,
+    GradeResult,
+    PredictResult,
+    TrainResult,
+    Written,
+)
+from etude.core.text import count
 from etude.evaluation.scores import Score
 from etude.stats.intervals import Interval
 
@@ -26,8 +39,25 @@ def _points(gain: Interval) -> str:
 
 
 def _outcomes(score: Score) -> str:
-    counts = {name.replace("_", " "): n for name, n in score.outcomes.items() if n}
+    words = {"no_answer": "unanswered", "checker_failed": "failed"}
+    counts = {words.get(name, name): n for name, n in score.outcomes.items() if n}
     return ", ".join(f"{n:,} {name}" for name, n in counts.items())
+
+
+def _warnings(warnings: Sequence[str]) -> list[str]:
+    return [f"Warning: {warning}" for warning in warnings]
+
+
+def _accuracy(score: Score) -> str:
+    return f"{score.accuracy:.1%} (95% interval {score.low:.1%} to {score.high:.1%})"
+
+
+def _mean_score(score: Score) -> list[str]:
+    return (
+        []
+        if math.isclose(score.mean_score, score.accuracy)
+        else [f"Mean score {score.mean_score:.3f}"]
+    )
 
 
 def _against(label: str, baseline: Baseline | None) -> list[str]:
@@ -36,28 +66,10 @@ def _against(label: str, baseline: Baseline | None) -> list[str]:
     return [f"  {label:<36}{baseline.accuracy:>6.1%}   {_points(baseline.gain)}"]
 
 
-def _verdict(result: TrainResult) -> str:
-    def beats(baseline: Baseline | None) -> bool:
-        return baseline is None or baseline.gain is None or baseline.gain.low > 0
-
-    assert result.gain is not None
-    if result.gain.high < 0:
-        return "The model got worse. Try a lower --lr."
-    if result.gain.low <= 0:
-        scored = result.score_gain is not None and result.score_gain.low > 0
-        lead = "The mean score rose, but the" if scored else "The"
-        return f"{lead} change in accuracy is within noise."
-    if not beats(result.constant):
-        return "Accuracy rose, but not clearly above giving one reply to every task."
-    if not beats(result.lenient):
-        return "Accuracy rose, but learning to stop or to format could explain that."
-    return "The model is better, by more than stopping, format or guessing explains."
-
-
 def _held_out(result: TrainResult) -> list[str]:
     before, after, gain = result.before, result.after, result.gain
     if before is None or after is None or gain is None:
-        return ["No tasks were held out, so the gain is not measured."]
+        return [result.verdict]
     lines = []
     for change in result.examples:
         lines += [f"Prompt          {_line(change.prompt)}"]
@@ -88,7 +100,7 @@ def _held_out(result: TrainResult) -> list[str]:
         *_against("the base, given room and leniency", result.lenient),
         *_against("the best constant reply", result.constant),
         "",
-        _verdict(result),
+        result.verdict,
     ]
 
 
@@ -98,18 +110,68 @@ def train_summary(result: TrainResult) -> str:
         lines += [
             f"{result.reference_share:.0%} of the groups learned from their reference answer."
         ]
-    lines += [textwrap.fill(f"Warning: {warning}", WIDTH) for warning in result.warnings]
-    lines += [f"The model is in {result.model}"]
+    lines += _warnings(result.warnings)
+    if result.best_step != len(result.steps):
+        lines += [f"Step {result.best_step} did best on the validation tasks, and is the one kept."]
+    lines += [f"The model is in {result.model}, and the report in {result.report}"]
     if result.system:
         lines += ["Use it with this system prompt:", textwrap.indent(result.system, "  ")]
-    return printable("\n".join(lines))
+    return "\n".join(lines)
 
 
 def grade_summary(result: GradeResult) -> str:
-    text = (
-        f"Accuracy {result.accuracy:.1%} (95% interval {result.low:.1%} to {result.high:.1%}) "
-        f"on {result.n:,} replies: {_outcomes(result)}."
-    )
-    if result.mean_score != result.accuracy:
-        text += f"\nMean score {result.mean_score:.3f}."
-    return text
+    line = f"Accuracy {_accuracy(result)} on {result.n:,} replies: {_outcomes(result)}"
+    return "\n".join([line, *_mean_score(result)])
+
+
+def eval_summary(result: EvalResult | Estimate) -> str:
+    if isinstance(result, Estimate):
+        return (
+            f"{count(result.requests, 'request')}: about {result.prompt_tokens:,} prompt tokens, "
+            f"and at most {result.max_completion_tokens:,} reply tokens"
+        )
+    lines = [f"Accuracy {_accuracy(result)} on {count(result.n, 'task')}", *_mean_score(result)]
+    if result.samples > 1:
+        lines += [", ".join(f"pass@{k} {rate:.1%}" for k, rate in result.pass_at.items())]
+    lines += [
+        f"  {_line(kind, 24):<24} {_accuracy(s)} on {s.n:,}" for kind, s in result.by_kind.items()
+    ]
+    lines += [
+        f"Attempts: {_outcomes(result)}",
+        f"Tokens: {result.tokens.prompt:,} in prompts, {result.tokens.completion:,} in replies",
+        *_warnings(result.warnings),
+        f"The attempts are in {result.run}",
+    ]
+    return "\n".join(lines)
+
+
+def compare_summary(result: CompareResult) -> str:
+    seeds = "" if result.seeds == (1, 1) else ", over {} and {} runs".format(*result.seeds)
+    lines = [
+        result.verdict,
+        f"Accuracy {result.before:.1%} and {result.after:.1%} on {count(result.n, 'task')}{seeds}",
+        f"Gain {_points(result.gain)}, p = {result.p_value:.2g}",
+    ]
+    for word, tasks in (("Fixed", result.fixed_tasks), ("Broken", result.broken_tasks)):
+        lines += [f"{word}: {count(len(tasks), 'task')}"]
+        lines += [f"  {_line(task.prompt or task.id)}" for task in tasks[:5]]
+        lines += ["  … (--json lists them all)"] if len(tasks) > 5 else []
+    return "\n".join(lines + _warnings(result.warnings))
+
+
+def audit_summary(result: AuditResult) -> str:
+    lines = [
+        textwrap.fill(f"{finding.severity:<9}{finding.message}", WIDTH, subsequent_indent=" " * 9)
+        for finding in result.findings
+    ]
+    verdict = "Passed" if result.passed else "Failed"
+    speed = f"{1000 * result.seconds_per_check:.2g} ms a check"
+    return "\n".join([*lines, f"{verdict}: {count(result.tasks, 'task')}, {speed}"])
+
+
+def predict_summary(result: PredictResult) -> str:
+    return f"Answered {count(result.n, 'row')}" + (f" in {result.out}" if result.out else "")
+
+
+def written_summary(result: Written) -> str:
+    return f"Wrote {result.path}" + ("" if result.n is None else f" ({count(result.n, 'line')})")

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from etude.core.sampling import Completion, Finish, Sampler
+from etude.core.sampling import Completion, Finish, Sampler, Usage
 from etude.core.task import Problem, Task
 
 
@@ -20,8 +20,8 @@ class Attempt:
         return bool(self.completions) and self.completions[-1].finish is Finish.LENGTH
 
     @property
-    def sampled_tokens(self) -> int:
-        return sum(len(completion.ids) for completion in self.completions)
+    def usage(self) -> Usage:
+        return sum((completion.usage for completion in self.completions), Usage())
 
 
 class Outcome(StrEnum):

@@ -9,5 +9,13 @@ class InputError(EtudeError):
     """A file, a model or a setting that the user gave cannot be used."""
 
 
+class RequestFailed(EtudeError):
+    """An endpoint would not answer this request, though it may answer others."""
+
+
+class CapReached(EtudeError):
+    """The next request could pass the token cap."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a run. The message says what was saved."""

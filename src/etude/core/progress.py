@@ -1,5 +1,7 @@
 """How long work tells its caller what is happening."""
 
+from collections.abc import Mapping
+
 
 class Progress:
     """Ignores everything. Subclasses show it."""
@@ -15,3 +17,11 @@ class Progress:
 
     def advance(self, status: str = "") -> None:
         """One more unit of the stage is done."""
+
+
+class Tracker:
+    """Takes a run's metrics as they come. This one drops them."""
+
+    def log(self, step: int, metrics: Mapping[str, float]) -> None: ...
+
+    def close(self) -> None: ...

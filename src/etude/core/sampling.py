@@ -32,11 +32,27 @@ class Finish(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens, counted as an endpoint bills them."""
+
+    prompt: int = 0
+    completion: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(self.prompt + other.prompt, self.completion + other.completion)
+
+    @property
+    def total(self) -> int:
+        return self.prompt + self.completion
+
+
+@dataclass(frozen=True, slots=True)
 class Completion:
     """One sampled reply.
 
     `ids` includes the end token and `text` does not. `logprobs` describes the distribution that
-    each id was drawn from. `version` counts the updates that the weights had had.
+    each id was drawn from. `version` counts the updates that the weights had had. An endpoint
+    gives none of those.
     """
 
     text: str
@@ -45,6 +61,7 @@ class Completion:
     ids: tuple[int, ...] = ()
     logprobs: tuple[float, ...] = ()
     version: int = 0
+    usage: Usage = Usage()
 
 
 class Sampler(Protocol):

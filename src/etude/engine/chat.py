@@ -23,8 +23,8 @@ _PROBE = (Message.of("user", "Hello"),)
 
 
 class Chat:
-    def __init__(self, tokenizer: Any, end_ids: list[int], arguments: Mapping[str, Any]) -> None:
-        """`end_ids` are those of the model's generation config; `arguments` go to the template."""
+    def __init__(self, tokenizer: Any, generation: Any, arguments: Mapping[str, Any]) -> None:
+        """`generation` is the model's generation config; `arguments` go to the template."""
         self.tokenizer = tokenizer
         self.had_template = bool(tokenizer.chat_template)
         if not self.had_template:
@@ -32,12 +32,14 @@ class Chat:
         self._arguments = dict(arguments)
         self.encode = lru_cache(maxsize=1024)(self._encode)
 
+        ends = generation.eos_token_id
+        end_ids = [ends] if isinstance(ends, int) else list(ends or ())
         known = [i for i in (self._turn_end(), tokenizer.eos_token_id, *end_ids) if i is not None]
         if not known:
             raise InputError("The model names no end token, so no reply could ever finish.")
         self.end_id: int = known[0]
         self.stop_ids = frozenset(known)
-        prompt = self._render(_PROBE).rstrip()
+        prompt = self.render(_PROBE).rstrip()
         self.opens_thinking = prompt.endswith(THINK)
         # Other models open it themselves, unless the template has closed it or switched it off.
         switched_off = prompt.endswith(END_THINK) or arguments.get("enable_thinking") is False
@@ -57,13 +59,21 @@ class Chat:
             text = f"\n{END_THINK}\n\n{text}"
         return (*self._tokenize(text), self.end_id)
 
+    def stop_texts(self) -> list[str]:
+        return [self.tokenizer.decode([stop]) for stop in sorted(self.stop_ids)]
+
+    def added_start(self) -> str:
+        """The token that this tokenizer puts before any text, if it does."""
+        adds = self.tokenizer.encode("a")[0] == self.tokenizer.bos_token_id
+        return str(self.tokenizer.bos_token) if adds else ""
+
     def _encode(self, messages: tuple[Message, ...]) -> Ids:
-        return self._tokenize(self._render(messages))
+        return self._tokenize(self.render(messages))
 
     def _tokenize(self, text: str) -> Ids:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
-    def _render(self, messages: tuple[Message, ...], *, open_reply: bool = True) -> str:
+    def render(self, messages: tuple[Message, ...], *, open_reply: bool = True) -> str:
         try:
             text: str = self.tokenizer.apply_chat_template(
                 as_dicts(messages),
@@ -77,7 +87,7 @@ class Chat:
 
     def _turn_end(self) -> int | None:
         """The special token with which the template closes a reply. Configs often omit it."""
-        text = self._render((*_PROBE, Message.of("assistant", "Goodbye")), open_reply=False)
+        text = self.render((*_PROBE, Message.of("assistant", "Goodbye")), open_reply=False)
         closing = self._tokenize(text.rpartition("Goodbye")[2].strip())
         added = self.tokenizer.added_tokens_decoder.get(closing[0]) if closing else None
         return closing[0] if added is not None and added.special else None

@@ -1,6 +1,6 @@
 """Reads models from the hub or a folder, and adds LoRA adapters."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,7 @@ import transformers
 
 from etude.core.errors import InputError
 from etude.core.text import describe
+from etude.engine.chat import Chat
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,13 @@ def load_tokenizer(name: str) -> Any:
     if not tokenizer.encode("Hello", add_special_tokens=False):
         raise InputError(f"The model {name} has no tokenizer files.")
     return tokenizer
+
+
+def load_chat(folder: str, template_arguments: Mapping[str, Any]) -> Chat:
+    """Of a model that etude saved, without its weights."""
+    with quietly(), _reading(folder):
+        generation = transformers.GenerationConfig.from_pretrained(folder)
+        return Chat(load_tokenizer(folder), generation, template_arguments)
 
 
 def load_model(name: str, device: str, dtype: str) -> Any:

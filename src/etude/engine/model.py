@@ -40,9 +40,9 @@ class LocalModel:
         self.version = 0
         with quietly():
             model = load_model(name, device, dtype)
-            ends = model.generation_config.eos_token_id
-            end_ids = [ends] if isinstance(ends, int) else list(ends or ())
-            self.chat = Chat(load_tokenizer(name), end_ids, template_arguments or {})
+            self.chat = Chat(
+                load_tokenizer(name), model.generation_config, template_arguments or {}
+            )
             self.fingerprint = _fingerprint(model)
             self.network, self.plain_reason = choose_network(model)
             self._adapted = add_lora(model, lora) if lora else None

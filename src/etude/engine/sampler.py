@@ -5,7 +5,7 @@ import random
 from dataclasses import replace
 
 from etude.core.errors import InputError
-from etude.core.sampling import Completion, Request, derive_seed
+from etude.core.sampling import Completion, Request, Usage, derive_seed
 from etude.engine.decoder import Decoder, Job
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
@@ -64,7 +64,6 @@ class LocalSampler:
 
     def _completion(self, job: Job) -> Completion:
         assert job.finish is not None
-        ids, model = tuple(job.ids), self._model
-        return Completion(
-            model.chat.decode(ids), job.finish, job.prompt, ids, tuple(job.logprobs), model.version
-        )
+        ids, usage = tuple(job.ids), Usage(len(job.prompt), len(job.ids))
+        text, version = self._model.chat.decode(ids), self._model.version
+        return Completion(text, job.finish, job.prompt, ids, tuple(job.logprobs), version, usage)

@@ -1,13 +1,14 @@
 """What a trained model must beat for its gain to be more than guessing, stopping or format."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from etude.checkers.base import Checker
 from etude.core.attempt import Attempt, Check, Group
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.waiting import together
+from etude.evaluation.audit.replies import core_answer
 from etude.evaluation.scores import correctness, task_means
 from etude.evaluation.solver import Solver
 
@@ -37,16 +38,19 @@ async def lenient_baseline(
 
 
 async def constant_baseline(
-    tasks: Sequence[Task], replies: Sequence[str], check: Check
+    tasks: Sequence[Task],
+    replies: Sequence[str],
+    check: Check,
+    as_reply: Callable[[Task], str] = core_answer,
 ) -> list[Group]:
     """One reply to all tasks: the best of the commonest answers and the commonest `replies`.
 
     It is chosen on the very tasks that it is scored on, which can only flatter it.
     """
-    answers = Counter(answer for task in tasks for answer in task.answers)
+    answers = Counter(as_reply(task) for task in tasks if task.answers)
     common = [*answers.most_common(CONSTANTS_TRIED), *Counter(replies).most_common(1)]
     tried = [
         await together(_judge(check, task, Attempt(reply)) for task in tasks)
-        for reply in dict(common)
+        for reply in dict(common) or [""]
     ]
     return max(tried, key=lambda groups: sum(task_means(groups, correctness).values()))

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from etude.core.attempt import Group, Outcome, Verdict
-from etude.stats.intervals import Interval, bootstrap_mean, wilson
+from etude.core.task import Task
+from etude.stats.intervals import Interval, clustered_share
+from etude.stats.paired import paired_interval
+from etude.stats.pass_at_k import pass_at_k
 
 
 @dataclass(frozen=True)
@@ -15,9 +18,9 @@ class Score:
 
     Attributes:
         accuracy: The share that was right, with its 95% interval from `low` to `high`.
-        n: How many were judged. Those on which the checker failed are left out.
+        n: How many tasks were judged. Attempts on which the checker failed are left out.
         mean_score: The checker's mean score.
-        outcomes: How many ended in each way.
+        outcomes: How many attempts ended in each way.
     """
 
     accuracy: float
@@ -28,13 +31,38 @@ class Score:
     outcomes: dict[str, int]
 
 
-def score(verdicts: Sequence[Verdict]) -> Score:
-    """Of one verdict a task. At least one must be a judgement."""
-    counts = Counter(verdict.outcome for verdict in verdicts)
-    scores = [verdict.score for verdict in verdicts if not verdict.failed]
-    share = wilson(counts[Outcome.RIGHT], len(scores))
+def score(by_task: Sequence[Sequence[Verdict]]) -> Score:
+    """From each task's verdicts. Every task weighs the same, and at least one must be judged."""
+    counts = Counter(verdict.outcome for verdicts in by_task for verdict in verdicts)
+    judged = [kept for verdicts in by_task if (kept := [v for v in verdicts if not v.failed])]
+    shares = [sum(verdict.correct for verdict in kept) / len(kept) for kept in judged]
+    share = clustered_share(shares, sum(map(len, judged)))
+    mean_score = fmean(sum(verdict.score for verdict in kept) / len(kept) for kept in judged)
     outcomes = {outcome.value: counts[outcome] for outcome in Outcome}
-    return Score(share.value, share.low, share.high, len(scores), fmean(scores), outcomes)
+    return Score(share.value, share.low, share.high, len(judged), mean_score, outcomes)
+
+
+def score_groups(groups: Sequence[Group]) -> Score:
+    return score([group.verdicts for group in groups])
+
+
+def score_by(groups: Sequence[Group], name: Callable[[Task], str]) -> dict[str, Score]:
+    """A score for each name, in their order, where any of its tasks was judged."""
+    named: dict[str, list[Group]] = {}
+    for group in groups:
+        if group.scores:
+            named.setdefault(name(group.task), []).append(group)
+    return {key: score_groups(named[key]) for key in sorted(named)}
+
+
+def pass_rates(groups: Sequence[Group], samples: int) -> dict[str, float]:
+    """pass@k for k = 1, 2, 4 and so on, and `samples`, over the tasks with k judged attempts."""
+    counts = [(len(g.scores), sum(verdict.correct for verdict in g.verdicts)) for g in groups]
+    rates = {}
+    for k in sorted({samples, *(2**power for power in range(samples.bit_length()))}):
+        if values := [pass_at_k(n, right, k) for n, right in counts if n >= k]:
+            rates[str(k)] = fmean(values)
+    return rates
 
 
 def verdicts_of(groups: Sequence[Group]) -> list[Verdict]:
@@ -64,4 +92,7 @@ def paired_gain(
     """Over the tasks that were judged on both sides, if there are any."""
     old, new = task_means(before, measure), task_means(after, measure)
     differences = [new[task] - old[task] for task in old if task in new]
-    return bootstrap_mean(differences) if differences else None
+    if not differences:
+        return None
+    values = [*old.values(), *new.values()]
+    return paired_interval(differences, 1 if measure is correctness else max(values) - min(values))

@@ -18,6 +18,10 @@ class Solver:
     sampler: Sampler
     check: Check
 
+    async def attempt(self, task: Task, seed: int, place: int, sample: int) -> Attempt:
+        problem = Problem(task.messages, derive_seed(seed, place, task.id, sample))
+        return await self.strategy(problem, self.sampler)
+
     async def solve(
         self,
         tasks: Sequence[Task],
@@ -25,11 +29,10 @@ class Solver:
         seed: int = 0,
         on_attempt: Callable[[], None] = lambda: None,
     ) -> list[Group]:
-        """A group for each task. An attempt is seeded by `seed`, its task and its place."""
+        """A group for each task."""
 
         async def attempt(task: Task, place: int, sample: int) -> tuple[Attempt, Verdict]:
-            problem = Problem(task.messages, derive_seed(seed, place, task.id, sample))
-            made = await self.strategy(problem, self.sampler)
+            made = await self.attempt(task, seed, place, sample)
             verdict = await self.check(task, made)
             on_attempt()
             return made, verdict

@@ -19,16 +19,38 @@ class Interval:
     high: float
 
 
-def wilson(right: float, n: int) -> Interval:
+def wilson(right: float, n: float, z: float = Z) -> Interval:
     share = right / n
-    centre = share + Z**2 / (2 * n)
-    spread = Z * math.sqrt(share * (1 - share) / n + Z**2 / (4 * n**2))
-    low, high = ((centre + sign * spread) / (1 + Z**2 / n) for sign in (-1, 1))
+    centre = share + z**2 / (2 * n)
+    spread = z * math.sqrt(max(0.0, share * (1 - share)) / n + z**2 / (4 * n**2))
+    low, high = ((centre + sign * spread) / (1 + z**2 / n) for sign in (-1, 1))
     return Interval(share, max(0.0, min(low, share)), min(1.0, max(high, share)))
 
 
+def clustered_share(shares: Sequence[float], attempts: int) -> Interval:
+    """From each task's share of right attempts: Wilson's interval at the effective sample size.
+
+    That size is the number of tasks where a task's attempts always agree, and rises towards the
+    number of attempts as they become independent.
+    """
+    values, n = np.asarray(shares, dtype=float), len(shares)
+    mean = float(values.mean())
+    if n < 2 or np.isin(values, (0, 1)).all():
+        return wilson(mean * n, n)
+    size = min(attempts, n * mean * (1 - mean) / max(float(values.var(ddof=1)), 1e-12))
+    size = max(n, size)
+    return wilson(mean * size, size, t_quantile(n - 1))
+
+
+def t_quantile(freedom: float) -> float:
+    """Student's counterpart of `Z`."""
+    from scipy.special import stdtrit  # It is slow to import, and `grade` does not need it.
+
+    return float(stdtrit(freedom, 0.975))
+
+
 def bootstrap_mean(values: Sequence[float]) -> Interval:
-    """The percentile bootstrap, seeded. For a paired gain, give each task's difference."""
+    """The percentile bootstrap, seeded."""
     distinct, counts = np.unique(np.asarray(values, dtype=float), return_counts=True)
     draw, n = np.random.default_rng(0), len(values)
     # Drawing how often each distinct value recurs costs the same for any number of tasks.

@@ -2,18 +2,19 @@
 
 import json
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
 from etude.core.errors import InputError
 from etude.core.messages import Message, as_dicts
-from etude.core.sampling import Completion, Finish
+from etude.core.sampling import Completion, Finish, Usage
 from etude.core.task import Task
 from etude.core.text import describe
 from etude.store.files import writing
@@ -26,22 +27,40 @@ CREATE TABLE tasks (
 );
 CREATE TABLE attempts (
     id INTEGER PRIMARY KEY, phase TEXT NOT NULL, step INTEGER NOT NULL, split TEXT NOT NULL,
-    task TEXT NOT NULL, sample INTEGER NOT NULL, reply TEXT NOT NULL, outcome TEXT NOT NULL,
-    score REAL, extracted TEXT, reason TEXT NOT NULL, set_aside INTEGER NOT NULL DEFAULT 0
+    task TEXT NOT NULL, place INTEGER NOT NULL, sample INTEGER NOT NULL, reply TEXT NOT NULL,
+    outcome TEXT NOT NULL, score REAL, extracted TEXT, reason TEXT NOT NULL,
+    set_aside INTEGER NOT NULL DEFAULT 0
 );
-CREATE INDEX attempts_by_phase ON attempts (phase, step);
+CREATE INDEX attempts_by_phase ON attempts (phase, step, place, sample);
 CREATE TABLE prompts (id INTEGER PRIMARY KEY, ids BLOB NOT NULL UNIQUE);
 CREATE TABLE completions (
     attempt INTEGER NOT NULL REFERENCES attempts, turn INTEGER NOT NULL, text TEXT NOT NULL,
     finish TEXT NOT NULL, prompt INTEGER NOT NULL REFERENCES prompts, ids BLOB NOT NULL,
-    logprobs BLOB NOT NULL, version INTEGER NOT NULL, PRIMARY KEY (attempt, turn)
+    logprobs BLOB NOT NULL, version INTEGER NOT NULL, prompt_tokens INTEGER NOT NULL,
+    completion_tokens INTEGER NOT NULL, PRIMARY KEY (attempt, turn)
 );
 CREATE TABLE metrics (
     step INTEGER NOT NULL, name TEXT NOT NULL, value REAL, set_aside INTEGER NOT NULL DEFAULT 0
 );
+CREATE TABLE times (stage TEXT NOT NULL, seconds REAL NOT NULL);
 PRAGMA user_version = {FORMAT};
 """
 _IDS, _FLOATS = "<u4", "<f4"
+_TASK = "t.id, t.messages, t.answers, t.fields, t.kind, t.origin"
+_VERDICT = "a.outcome, a.score, a.extracted, a.reason"
+_WITH_TASKS = "attempts a JOIN tasks t ON t.split = a.split AND t.id = a.task"
+_LIVE = "a.phase = ? AND a.step = ? AND NOT a.set_aside"
+
+
+class Slot(NamedTuple):
+    """Where an attempt belongs. `place` numbers the groups of one phase and step."""
+
+    phase: str
+    step: int
+    split: str
+    task: str
+    place: int
+    sample: int
 
 
 class Database:
@@ -61,6 +80,12 @@ class Database:
 
     def close(self) -> None:
         self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def add_tasks(self, split: str, tasks: Sequence[Task]) -> None:
         def row(task: Task) -> tuple[str, ...]:
@@ -83,41 +108,70 @@ class Database:
         metrics: Mapping[str, float | None] | None = None,
     ) -> None:
         with self._transaction() as connection:
-            for group in groups:
-                pairs = zip(group.attempts, group.verdicts, strict=True)
-                for sample, (attempt, verdict) in enumerate(pairs):
-                    self._add_attempt((phase, step, split, group.task.id, sample), attempt, verdict)
+            for place, group in enumerate(groups):
+                for sample, pair in enumerate(zip(group.attempts, group.verdicts, strict=True)):
+                    self._insert(Slot(phase, step, split, group.task.id, place, sample), *pair)
             rows = [(step, name, value) for name, value in (metrics or {}).items()]
             connection.executemany("INSERT INTO metrics VALUES (?,?,?,0)", rows)
 
-    def groups(self, phase: str, step: int) -> list[Group]:
-        where = "WHERE a.phase = ? AND a.step = ? AND NOT a.set_aside"
+    def put_attempt(self, slot: Slot, attempt: Attempt, verdict: Verdict) -> None:
+        """An earlier attempt in the same slot is set aside."""
+        with self._transaction() as connection:
+            connection.execute(
+                f"UPDATE attempts AS a SET set_aside = 1 WHERE {_LIVE} "
+                "AND place = ? AND sample = ?",
+                (slot.phase, slot.step, slot.place, slot.sample),
+            )
+            self._insert(slot, attempt, verdict)
+
+    def attempts(self, phase: str, step: int) -> dict[tuple[int, int], tuple[Attempt, Verdict]]:
+        """By place and sample, in that order."""
         completions: dict[int, list[Completion]] = {}
-        for attempt, text, finish, prompt, ids, logprobs, version in self._select(
-            "SELECT a.id, c.text, c.finish, p.ids, c.ids, c.logprobs, c.version FROM attempts a "
-            "JOIN completions c ON c.attempt = a.id JOIN prompts p ON p.id = c.prompt "
-            f"{where} ORDER BY a.id, c.turn",
+        for attempt, text, finish, prompt, ids, logprobs, version, *usage in self._select(
+            "SELECT a.id, c.text, c.finish, p.ids, c.ids, c.logprobs, c.version, c.prompt_tokens, "
+            "c.completion_tokens FROM attempts a JOIN completions c ON c.attempt = a.id "
+            f"JOIN prompts p ON p.id = c.prompt WHERE {_LIVE} ORDER BY a.id, c.turn",
             phase,
             step,
         ):
             arrays = _unpack(prompt, _IDS), _unpack(ids, _IDS), _unpack(logprobs, _FLOATS)
-            completions.setdefault(attempt, []).append(
-                Completion(text, Finish(finish), *arrays, version)
+            made = Completion(text, Finish(finish), *arrays, version, Usage(*usage))
+            completions.setdefault(attempt, []).append(made)
+        query = f"SELECT a.id, a.place, a.sample, a.reply, {_VERDICT} FROM attempts a WHERE {_LIVE}"
+        rows = self._select(f"{query} ORDER BY a.place, a.sample", phase, step)
+        return {
+            (place, sample): (
+                Attempt(reply, tuple(completions.get(number, ()))),
+                _verdict(*verdict),
             )
+            for number, place, sample, reply, *verdict in rows
+        }
 
-        found: list[tuple[Task, list[Attempt], list[Verdict]]] = []
-        for number, sample, reply, outcome, score, extracted, reason, *task in self._select(
-            "SELECT a.id, a.sample, a.reply, a.outcome, a.score, a.extracted, a.reason, "
-            "t.id, t.messages, t.answers, t.fields, t.kind, t.origin FROM attempts a "
-            f"JOIN tasks t ON t.split = a.split AND t.id = a.task {where} ORDER BY a.id",
-            phase,
-            step,
-        ):
-            if sample == 0:
-                found.append((_task(*task), [], []))
-            found[-1][1].append(Attempt(reply, tuple(completions.get(number, ()))))
-            found[-1][2].append(Verdict(score or 0.0, Outcome(outcome), extracted, reason))
-        return [Group(task, tuple(attempts), tuple(verdicts)) for task, attempts, verdicts in found]
+    def groups(self, phase: str, step: int) -> list[Group]:
+        attempts = self.attempts(phase, step)  # First, since a running evaluation only adds.
+        query = f"SELECT a.place, {_TASK} FROM {_WITH_TASKS} WHERE {_LIVE} GROUP BY a.place"
+        tasks = {place: _task(*task) for place, *task in self._select(query, phase, step)}
+        return [
+            Group(tasks[place], *zip(*(pair for _, pair in members), strict=True))
+            for place, members in groupby(attempts.items(), key=lambda item: item[0][0])
+        ]
+
+    def counts(self, phase: str) -> dict[int, int]:
+        """How many attempts each step of `phase` has, in order."""
+        query = "SELECT step, COUNT(*) FROM attempts WHERE phase = ? AND NOT set_aside"
+        return dict(self._select(f"{query} GROUP BY step ORDER BY step", phase))
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        """Records the seconds that the block takes."""
+        started = time.perf_counter()
+        yield
+        with self._transaction() as connection:
+            seconds = time.perf_counter() - started
+            connection.execute("INSERT INTO times VALUES (?,?)", (stage, seconds))
+
+    def times(self) -> dict[str, float]:
+        return dict(self._select("SELECT stage, SUM(seconds) FROM times GROUP BY stage"))
 
     def metrics(self) -> dict[int, dict[str, Any]]:
         rows = self._select(
@@ -134,31 +188,24 @@ class Database:
             connection.execute("UPDATE attempts SET set_aside = 1 WHERE step > ?", (step,))
             connection.execute("UPDATE metrics SET set_aside = 1 WHERE step > ?", (step,))
 
-    def _add_attempt(self, place: tuple[object, ...], attempt: Attempt, verdict: Verdict) -> None:
+    def _insert(self, slot: Slot, attempt: Attempt, verdict: Verdict) -> None:
         execute = self._connection.execute
         score = None if verdict.failed else verdict.score
         extracted = verdict.extracted and _storable(verdict.extracted)
         judged = (verdict.outcome.value, score, extracted, _storable(verdict.reason))
         number = execute(
-            "INSERT INTO attempts VALUES (NULL,?,?,?,?,?,?,?,?,?,?,0)",
-            (*place, _storable(attempt.reply), *judged),
+            "INSERT INTO attempts VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?,0)",
+            (*slot, _storable(attempt.reply), *judged),
         ).lastrowid
         for turn, made in enumerate(attempt.completions):
             prompt = _pack(made.prompt_ids, _IDS)
             execute("INSERT OR IGNORE INTO prompts VALUES (NULL, ?)", (prompt,))
-            sampled = _pack(made.ids, _IDS), _pack(made.logprobs, _FLOATS)
+            ending = _storable(made.text), made.finish.value
+            sampled = _pack(made.ids, _IDS), _pack(made.logprobs, _FLOATS), made.version
             execute(
                 "INSERT INTO completions VALUES "
-                "(?,?,?,?,(SELECT id FROM prompts WHERE ids = ?),?,?,?)",
-                (
-                    number,
-                    turn,
-                    _storable(made.text),
-                    made.finish.value,
-                    prompt,
-                    *sampled,
-                    made.version,
-                ),
+                "(?,?,?,?,(SELECT id FROM prompts WHERE ids = ?),?,?,?,?,?)",
+                (number, turn, *ending, prompt, *sampled, made.usage.prompt, made.usage.completion),
             )
 
     @contextmanager
@@ -181,6 +228,10 @@ class Database:
 def _task(identity: str, messages: str, answers: str, fields: str, kind: str, origin: str) -> Task:
     turns = tuple(Message.of(turn["role"], turn["content"]) for turn in json.loads(messages))
     return Task(identity, turns, tuple(json.loads(answers)), json.loads(fields), kind, origin)
+
+
+def _verdict(outcome: str, score: float | None, extracted: str | None, reason: str) -> Verdict:
+    return Verdict(score or 0.0, Outcome(outcome), extracted, reason)
 
 
 def _json(value: object) -> str:

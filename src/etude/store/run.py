@@ -1,11 +1,12 @@
 """The layout of a run folder, and the rules that keep what is in it safe."""
 
+import itertools
 import json
 import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +18,17 @@ from etude.store.database import Database
 from etude.store.files import PARTIAL, atomically, remove, writing
 
 FORMAT = 1
+RUNS = Path("runs")
 RECORD, RESULT, DATABASE, LOCK = "run.json", "result.json", "store.sqlite", ".lock"
+REPORT = "report.html"
 _UNSTARTED = {LOCK, f".{RECORD}{PARTIAL}", f".{DATABASE}{PARTIAL}", f".{DATABASE}{PARTIAL}-journal"}
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.model = path / "model"
-        self._checkpoints = path / "checkpoints"
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.model = self.path / "model"
+        self._checkpoints = self.path / "checkpoints"
 
     @property
     def exists(self) -> bool:
@@ -71,7 +74,7 @@ class RunFolder:
         self.require_free()
         with (
             atomically(self.path / DATABASE) as path,
-            closing(Database(path, create=True)) as store,
+            Database(path, create=True) as store,
         ):
             for split, members in tasks.items():
                 store.add_tasks(split, members)
@@ -100,6 +103,15 @@ class RunFolder:
             raise InputError(f"{path} has format {version}; this etude reads {FORMAT}. Upgrade it.")
         return content
 
+    def result(self) -> dict[str, Any] | None:
+        """None until the run has finished."""
+        return self.read(RESULT) if (self.path / RESULT).exists() else None
+
+    def withdraw_result(self) -> None:
+        """For a finished run that goes on."""
+        with writing(self.path / RESULT):
+            remove(self.path / RESULT)
+
     def checkpoints(self) -> dict[int, Path]:
         """The whole ones, by step, oldest first."""
         paths = self._checkpoints.glob("step-*")
@@ -107,8 +119,8 @@ class RunFolder:
         return dict(sorted(steps.items()))
 
     @contextmanager
-    def new_checkpoint(self, step: int, keep: int) -> Iterator[Path]:
-        """Yields the folder to fill. Older checkpoints go only once this one is whole."""
+    def new_checkpoint(self, step: int, keep: int, best: int | None = None) -> Iterator[Path]:
+        """Yields a folder to fill. Then all but the newest `keep` and the `best` are removed."""
         with writing(self._checkpoints):
             self._checkpoints.mkdir(exist_ok=True)
             for leftover in self._checkpoints.glob(f".*{PARTIAL}"):
@@ -117,5 +129,19 @@ class RunFolder:
             folder.mkdir()
             yield folder
         with writing(self._checkpoints):
-            for old in list(self.checkpoints().values())[:-keep]:
-                remove(old.rename(old.with_name(f".{old.name}{PARTIAL}")))
+            for number, old in list(self.checkpoints().items())[:-keep]:
+                if number != best:
+                    remove(old.rename(old.with_name(f".{old.name}{PARTIAL}")))
+
+
+def new_folder(name: str) -> RunFolder:
+    """The first of `runs/NAME-1`, `runs/NAME-2` and so on that does not exist."""
+    paths = (RUNS / f"{name}-{number}" for number in itertools.count(1))
+    return RunFolder(next(path for path in paths if not path.exists()))
+
+
+def newest_run(kind: str) -> RunFolder:
+    for record in sorted(RUNS.glob(f"*/{RECORD}"), key=lambda path: -path.stat().st_mtime):
+        if (folder := RunFolder(record.parent)).read().get("kind") == kind:
+            return folder
+    raise InputError(f"There is no run under {RUNS}/ to resume. Name its folder with --out.")

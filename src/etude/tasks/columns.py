@@ -48,6 +48,7 @@ class Wanted:
     reply_column: str | None = None
     prompt_template: str | None = None
     needs_reply: bool = False
+    needs_answer: bool = True
 
     def template_fields(self) -> list[str]:
         try:
@@ -95,7 +96,7 @@ def find_columns(names: Sequence[str], wanted: Wanted, source: str) -> Columns:
     chosen = {role: named(name, f"--{role}-column") for role, name in given.items() if name}
     for role, tiers in NAMES.items():
         skipped = (role == "reply" and not wanted.needs_reply) or (role == "prompt" and template)
-        if role in chosen or skipped:
+        if role in chosen or skipped or (role == "answer" and not wanted.needs_answer):
             continue
         free = [n for n in names if n not in chosen.values() and n not in template.values()]
         found = next((f for tier in tiers if (f := [n for n in free if key(n) in tier])), [])

@@ -2,10 +2,8 @@
 
 import hashlib
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from etude.core.errors import InputError
@@ -14,10 +12,8 @@ from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.tasks import cells
 from etude.tasks.columns import ALIASES, LISTS, Columns, Wanted, find_columns, key
-from etude.tasks.readers import read_file, read_objects
-from etude.tasks.table import Table
-
-Source = str | PathLike[str] | Iterable[Any]
+from etude.tasks.sources import Source, read_tables
+from etude.tasks.table import Table, is_blank
 
 
 @dataclass(frozen=True)
@@ -28,6 +24,8 @@ class Reading:
     answer_separator: str | None = None
     checkers: tuple[str, ...] = ()
     """The names of the checkers that the user chose, which settle what an answer means."""
+    usual_split: str = "train"
+    """Of a hub data set, where its name gives none."""
 
 
 @dataclass(frozen=True)
@@ -37,29 +35,26 @@ class Loaded:
     """One for each task, if the rows have replies."""
 
 
-def source_files(source: Source) -> list[Path]:
-    """The files that `source` names. Empty if it holds the rows itself."""
-    if isinstance(source, str | PathLike):
-        return [Path(source).expanduser()]
-    if isinstance(source, list | tuple) and all(map(_is_path, source)):
-        return [Path(item).expanduser() for item in source]
-    return []
-
-
-def _is_path(item: Any) -> bool:
-    suffixes = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".gz")
-    return isinstance(item, PathLike) or (isinstance(item, str) and item.lower().endswith(suffixes))
+def load_prompts(source: Source, reading: Reading) -> tuple[Table, list[Task | None]]:
+    """For rows that are to be answered. A row with no prompt gives None."""
+    table, *more = read_tables(source, reading.wanted, reading.usual_split)
+    if more:
+        raise InputError("Give one file at a time.")
+    columns = find_columns(table.names(), reading.wanted, table.source)
+    reader = _RowReader(table, table.names(), columns, reading)
+    shown = [columns.prompt or ""] if not columns.template else columns.template.values()
+    return table, [
+        None if all(is_blank(row.get(name)) for name in shown) else reader.task(number, row)
+        for number, row in zip(table.numbers, table.rows, strict=True)
+    ]
 
 
 def load_tasks(source: Source, reading: Reading, progress: Progress) -> Loaded:
     """Every row, in order, repeats included."""
-    tables = [read_file(path, reading.wanted) for path in source_files(source)]
     tasks: list[Task] = []
     replies: list[str] = []
-    for table in tables or [read_objects(source, "The list of tasks")]:
-        if not table.rows:
-            raise InputError(f"{table.source} is empty: it has no rows of data.")
-        names = list(dict.fromkeys(name for row in table.rows for name in row))
+    for table in read_tables(source, reading.wanted, reading.usual_split):
+        names = table.names()
         columns = find_columns(names, reading.wanted, table.source)
         for note in [*table.notes, *_unused(table, names, columns, reading)]:
             progress.note(note)
@@ -83,7 +78,9 @@ def load_tasks(source: Source, reading: Reading, progress: Progress) -> Loaded:
 def _unused(table: Table, names: list[str], columns: Columns, reading: Reading) -> list[str]:
     used = {columns.prompt, columns.answer, *columns.template.values()}
     unused = [
-        n for n in names if n not in used and key(n) not in ("id", "kind", "system", *ALIASES)
+        n
+        for n in names
+        if n not in used and key(n) not in ("id", "kind", "system", "gym", *ALIASES)
     ]
     if not unused or reading.wanted.needs_reply:
         return []

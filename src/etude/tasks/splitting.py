@@ -10,6 +10,7 @@ from etude.core.sampling import derive_seed
 from etude.core.task import Task
 
 DEFAULT_HOLDOUT, DEFAULT_SHARE = 200, 0.2
+MIN_VALIDATION, MAX_VALIDATION = 20, 100
 
 
 def content_key(task: Task) -> str:
@@ -39,8 +40,16 @@ def default_holdout(tasks: Sequence[Task]) -> int:
     return min(DEFAULT_HOLDOUT, max(1, round(len(tasks) * DEFAULT_SHARE)))
 
 
+def default_validation(tasks: Sequence[Task]) -> int:
+    """None from a small file: too few tasks would choose by chance, and training needs them."""
+    size = min(MAX_VALIDATION, len(tasks) // 10)
+    return size if size >= MIN_VALIDATION else 0
+
+
 def sample_by_content(tasks: Sequence[Task], n: int, seed: int) -> list[Task]:
     """`n` tasks with different prompts, in their own order. The file's order does not matter."""
+    if not n:
+        return []
     first = {content_key(task): task for task in reversed(tasks)}
     chosen = {id(first[key]) for key in sorted(first, key=lambda k: derive_seed(seed, k))[:n]}
     return [task for task in tasks if id(task) in chosen]
@@ -49,3 +58,8 @@ def sample_by_content(tasks: Sequence[Task], n: int, seed: int) -> list[Task]:
 def without_overlap(tasks: Sequence[Task], held_out: Sequence[Task]) -> list[Task]:
     keys = {content_key(task) for task in held_out}
     return [task for task in tasks if content_key(task) not in keys]
+
+
+def shuffled(tasks: Sequence[Task], seed: int) -> list[Task]:
+    """In an order that depends on the ids alone, so that any first n are a fair sample."""
+    return sorted(tasks, key=lambda task: derive_seed(seed, "sample", task.id))

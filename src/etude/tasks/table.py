@@ -23,14 +23,20 @@ class Table:
     rows: list[dict[str, Any]] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    flat: bool = False
-    """Whether cells cannot hold lists, so that JSON text stands in for them."""
+    header: int = 0
+    """The number of the header's line or row. With the next three, it lets a file be copied."""
+    separator: str | None = None
+    grid: Sequence[Line] = ()
+    sheet: str | None = None
 
     def add(self, number: int, row: dict[str, Any]) -> None:
         if len(self.rows) >= MAX_ROWS:
             raise InputError(f"{self.source} has more than {MAX_ROWS:,} rows, which is the limit.")
         self.rows.append(row)
         self.numbers.append(number)
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.rows for name in row))
 
     def origin(self, number: int) -> str:
         return f"{self.source}, {self.unit} {number}"
@@ -54,12 +60,13 @@ def find_header(lines: Sequence[Line], wanted: Wanted) -> tuple[tuple[int, int],
 
 
 def from_grid(grid: Iterable[Line], wanted: Wanted, source: str, unit: str) -> Table:
-    table = Table(source, unit, flat=True)
+    table = Table(source, unit)
     lines = (line for line in grid if not all(map(is_blank, line[1])))
     top = list(islice(lines, HEADER_SEARCH_ROWS))
     if not top:
         return table
     index = find_header(top, wanted)[1]
+    table.header = top[index][0]
     header = ["" if cell is None else str(cell).strip() for cell in top[index][1]]
     while not header[-1]:
         header.pop()

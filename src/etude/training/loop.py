@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from etude.core.attempt import Group
-from etude.core.progress import Progress
+from etude.core.progress import Progress, Tracker
 from etude.core.sampling import Sampling, derive_seed
 from etude.core.step import Step
 from etude.core.task import Task
@@ -24,6 +24,7 @@ from etude.training.diagnosis import WINDOW, diagnose
 from etude.training.learner import Lesson
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Example, Method
+from etude.training.validation import Validation
 
 SAVE_SECONDS = 300
 
@@ -41,6 +42,7 @@ class Course:
     schedule: str
     warmup_steps: int
     seed: int
+    eval_every: int
     save_every: int | None
     keep_checkpoints: int
 
@@ -56,6 +58,8 @@ class Loop:
     folder: RunFolder
     database: Database
     progress: Progress
+    validation: Validation
+    tracker: Tracker
 
     def __post_init__(self) -> None:
         self.history: list[Step] = []
@@ -66,15 +70,22 @@ class Loop:
     async def run(self) -> None:
         """Trains from the newest checkpoint to the last step. If cancelled, it saves first."""
         await self._restore()
-        self.progress.begin("Training", self.course.steps, len(self.history))
         try:
+            await self._after_step(len(self.history))
+            self.progress.begin("Training", self.course.steps, len(self.history))
             for step in range(len(self.history) + 1, self.course.steps + 1):
                 await self._step(step)
-                if self._is_save_due(step):
-                    await uninterrupted(self._save())
+                await self._after_step(step)
         except asyncio.CancelledError:
             await self._save()
             raise
+
+    async def _after_step(self, step: int) -> None:
+        """The best step is saved at once, so the best is always a checkpoint."""
+        if step % self.course.eval_every == 0 or step == self.course.steps:
+            await self.validation.measure(step, self.tracker)
+        if self._is_save_due(step) or step == self.validation.best:
+            await uninterrupted(self._save())
 
     async def _step(self, step: int) -> None:
         course, started = self.course, time.perf_counter()
@@ -109,6 +120,7 @@ class Loop:
             }
             self.database.add_groups("train", step, "train", groups, metrics)
             self.history.append(Step.from_metrics(step, metrics))
+            self.tracker.log(step, {f"train/{k}": v for k, v in metrics.items() if v is not None})
             self._report(groups)
 
         # Until here the weights are still those of the step before, and stopping loses nothing.
@@ -130,6 +142,8 @@ class Loop:
         status = f"reward {step.reward:.2f}, {step.sampled_tokens / step.seconds:,.0f} tokens/s"
         if step.reference_share:
             status += f", {step.reference_share:.0%} from the reference"
+        if self.validation.scores:
+            status += f", validation {list(self.validation.scores.values())[-1].accuracy:.0%}"
         self.progress.advance(status)
         if step.step >= min(WINDOW, self.course.steps):
             for cause, text in diagnose(
@@ -148,11 +162,13 @@ class Loop:
 
     async def _save(self) -> None:
         def write() -> None:
-            with self.folder.new_checkpoint(step, self.course.keep_checkpoints) as folder:
+            with self.folder.new_checkpoint(step, self.course.keep_checkpoints, best) as folder:
                 save_checkpoint(folder, self.optimiser)
 
-        if (step := len(self.history)) > self._saved_step:
-            await compute(write)
+        step, best = len(self.history), self.validation.best
+        if step > self._saved_step:
+            with self.database.timing("saving"):
+                await compute(write)
             self._saved_step, self._saved_at = step, time.monotonic()
 
     async def _restore(self) -> None:
@@ -160,6 +176,7 @@ class Loop:
             self._saved_step = max(checkpoints)
             await compute(load_checkpoint, checkpoints[self._saved_step], self.optimiser)
         self.database.set_aside_after(self._saved_step)
+        self.validation.restore()
         self.history = [Step.from_metrics(*item) for item in self.database.metrics().items()]
 
 
@@ -171,7 +188,7 @@ def _measure(groups: Sequence[Group], examples: Sequence[Example]) -> dict[str, 
         "reward": fmean(verdict.score for verdict in judged),
         "accuracy": fmean(verdict.correct for verdict in judged),
         "attempts": len(attempts),
-        "sampled_tokens": sum(attempt.sampled_tokens for attempt in attempts),
+        "sampled_tokens": sum(attempt.usage.completion for attempt in attempts),
         "entropy": -fmean(logprobs or [0.0]),
         "signal_share": fmean(len(set(group.scores)) > 1 for group in groups),
         "reference_share": sum(example.loss is not None for example in examples) / len(groups),

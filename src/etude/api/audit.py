@@ -1,0 +1,101 @@
+"""`etude audit`, and the quick part of it that `train` runs."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from etude.api.preparation import settle_checker
+from etude.api.results import AuditResult
+from etude.api.running import as_progress, run
+from etude.api.settings import AuditSettings, TaskSettings, validate
+from etude.checkers.specs import Given, Spec, build_checker, parse_specs
+from etude.core.attempt import Attempt, Verdict
+from etude.core.progress import Progress
+from etude.core.task import Task
+from etude.evaluation.audit.checker import CheckerAudit
+from etude.evaluation.audit.data import audit_data
+from etude.evaluation.audit.finding import Finding
+from etude.evaluation.audit.replies import FORMS
+from etude.tasks import splitting
+from etude.tasks.loading import load_tasks
+from etude.tasks.sources import Source
+
+QUICK_TASKS, QUICK_ROWS = 8, 20_000
+SEVERITIES = ("error", "warning", "info")
+
+
+def audit(
+    tasks: Source,
+    *,
+    checker: Given | None = None,
+    test: Source | None = None,
+    progress: bool | Progress = True,
+    **settings: Any,
+) -> AuditResult:
+    """Tries the checker on right and wrong replies, and looks the tasks over. Needs no model.
+
+    Args:
+        tasks: As for `train`.
+        checker: As for `train`. By default it is chosen from the answers.
+        test: Test tasks, whose overlap with `tasks` is reported.
+        progress: Whether to print notes on stderr.
+        **settings: Any other flag of `etude audit`, with underscores.
+    """
+    options, shown = validate(AuditSettings, settings), as_progress(progress)
+    specs = parse_specs(checker)
+    reading = options.reading(specs)
+    rows, test_rows = load_tasks(tasks, reading, shown).tasks, []
+    if test is not None:
+        test_rows = load_tasks(test, replace(reading, usual_split="test"), shown).tasks
+    specs = settle_checker(specs, rows, shown)
+    distinct = splitting.distinct(rows)
+    sample = splitting.shuffled(distinct, 0)[: options.limit]
+    forms = [options.reply_template] if options.reply_template else _forms(specs)
+    checks = 0
+
+    async def try_checker() -> tuple[list[Finding], float]:
+        async def counted(task: Task, attempt: Attempt) -> Verdict:
+            nonlocal checks
+            checks += 1
+            return await built(task, attempt)
+
+        async with build_checker(specs, options.checker_timeout) as built:
+            started = time.perf_counter()
+            found = await CheckerAudit(counted, forms).full(distinct, sample)
+            return found, time.perf_counter() - started
+
+    shown.begin("Trying the checker")
+    findings, seconds = run(try_checker(), shown)
+    findings += audit_data(rows, test_rows)
+    return AuditResult(
+        passed=all(finding.severity != "error" for finding in findings),
+        checker=list(map(str, specs)),
+        tasks=len(rows),
+        seconds_per_check=seconds / checks,
+        findings=sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)),
+    )
+
+
+def quick_audit(
+    tasks: Sequence[Task], specs: Sequence[Spec], settings: TaskSettings, progress: Progress
+) -> list[str]:
+    """Warns of what would spoil a run, and returns those warnings. It never stops one."""
+    shuffled = splitting.shuffled(tasks, 0)
+
+    async def try_checker() -> list[Finding]:
+        async with build_checker(specs, settings.checker_timeout) as checker:
+            return await CheckerAudit(checker, _forms(specs)).quick(shuffled[:QUICK_TASKS])
+
+    # Some wrong replies pass by chance among so few tasks, so only a fault in most is reported.
+    findings = [f for f in run(try_checker(), progress) if f.count > f.tried / 2]
+    findings += [f for f in audit_data(shuffled[:QUICK_ROWS], []) if f.kind != "duplicates"]
+    warnings = [f"{finding.message} See etude audit." for finding in findings]
+    for warning in warnings:
+        progress.warn(warning)
+    return warnings
+
+
+def _forms(specs: Sequence[Spec]) -> Sequence[str]:
+    """For the `regex` checker the reference is a pattern, from which no reply can be made."""
+    return () if any(spec.name == "regex" for spec in specs) else FORMS

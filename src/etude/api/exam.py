@@ -1,0 +1,160 @@
+"""Settles what an evaluation asks, of which model and where: anew, or from its folder."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from etude.api import preparation
+from etude.api.settings import DEFAULT_MODEL, EvalSettings, flag, validate
+from etude.api.trained import Trained, run_at
+from etude.checkers.specs import Spec, parse_specs
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.core.task import Task
+from etude.core.text import count
+from etude.store.run import RunFolder, new_folder, newest_run
+from etude.strategies.table import STRATEGIES
+from etude.tasks import prompting, splitting
+from etude.tasks.sources import Source, short_name, source_names
+
+MAY_CHANGE = ("token_cap", "concurrency", "request_timeout", "checker_timeout", "api_key_env")
+INHERITED = ("chat_template_kwargs", "max_tokens", "prompt_template", "answer_separator")
+LOCAL_TOKENS, LONG_TOKENS = 512, 2048
+
+
+@dataclass(frozen=True)
+class Exam:
+    """An evaluation that is about to start or to go on. `tasks` are in a seeded random order, so
+    that one which stops early has still done a fair sample."""
+
+    folder: RunFolder
+    settings: EvalSettings
+    specs: list[Spec]
+    tasks: list[Task]
+    record: dict[str, Any]
+
+    @property
+    def resumed(self) -> bool:
+        return "settings" in self.record
+
+
+def settle(
+    source: Source | None,
+    folder: RunFolder | None,
+    specs: list[Spec],
+    given: dict[str, Any],
+    progress: Progress,
+    *,
+    resume: bool,
+) -> Exam:
+    """A folder that holds the same evaluation goes on, with or without `resume`."""
+    if resume or (folder is not None and folder.exists):
+        return _resume(source, folder or newest_run("eval"), specs, given, progress)
+    settings, trained = _inherit(given, progress)
+    if settings.strategy not in STRATEGIES:
+        raise InputError(f"Unknown strategy {settings.strategy!r}. Use {', '.join(STRATEGIES)}.")
+    folder = folder or new_folder(f"eval-{short_name(source)}")
+    folder.require_free()
+    if trained is not None and not specs:
+        specs = parse_specs(trained.record["checker"])
+        progress.note(
+            f"Checker: {', '.join(map(str, specs))}, as in the run. --checker sets another."
+        )
+    reading = replace(settings.reading(specs), usual_split="test")
+    record: dict[str, Any] = {"kind": "eval", "read_for": reading.checkers, "warnings": []}
+
+    if source is None:
+        tasks = _held_out(trained, settings)
+    else:
+        tasks = preparation.read_tasks(source, reading, progress)
+    record["tasks"] = {"files": source_names(source), "digest": preparation.digest(tasks)}
+    specs = preparation.settle_checker(specs, tasks, progress)
+    if trained is not None:
+        labels, system = trained.record["labels"], settings.system
+    else:
+        kind = preparation.kind_of_reply(tasks, specs, settings.checker_timeout, progress)
+        labels = prompting.closed_labels(tasks) if kind == "exact" else []
+        system = preparation.system_prompt(tasks, labels, settings, progress)
+    tasks = splitting.shuffled(tasks, settings.split_seed)[: settings.limit]
+    if source is not None:
+        tasks = prompting.with_system(tasks, system)
+    if trained is not None:
+        record["warnings"] += _seen_in_training(trained, tasks)
+    record |= {"checker": list(map(str, specs)), "system": system, "labels": labels}
+    record["asked"] = settings.model_dump(mode="json")
+    return Exam(folder, settings, specs, tasks, record)
+
+
+def _inherit(given: dict[str, Any], progress: Progress) -> tuple[EvalSettings, Trained | None]:
+    """A run is asked as it was trained, unless the user says otherwise."""
+    settings = validate(EvalSettings, given)
+    defaults: dict[str, Any] = {"temperature": float(settings.samples > 1)}
+    trained = Trained.open(settings.model) if settings.model and run_at(settings.model) else None
+    if trained is not None:
+        defaults |= {name: getattr(trained.settings, name) for name in INHERITED}
+        defaults["system"] = trained.record["system"]
+        if settings.prompt_column:
+            del defaults["prompt_template"]
+        progress.note(
+            "The system prompt, prompt template and token limit are the run's, unless given."
+        )
+    elif settings.base_url:
+        defaults["max_tokens"] = LONG_TOKENS
+    elif not settings.model:
+        defaults["model"] = DEFAULT_MODEL
+    return validate(EvalSettings, defaults | given), trained
+
+
+def _held_out(trained: Trained | None, settings: EvalSettings) -> list[Task]:
+    if trained is not None:
+        with trained.folder.database() as database:
+            tasks = database.tasks("test")
+        if tasks and settings.system == trained.record["system"]:
+            return tasks
+    raise InputError(
+        "Give a file of tasks. Only a run's own held-out tasks, under its own system prompt, "
+        "can be evaluated without one."
+    )
+
+
+def _seen_in_training(trained: Trained, tasks: list[Task]) -> list[str]:
+    with trained.folder.database() as database:
+        seen = database.tasks("train") + database.tasks("validation")
+    if overlap := len(tasks) - len(splitting.without_overlap(tasks, seen)):
+        return [f"The run was trained on {count(overlap, 'task')} of these, which flatters it."]
+    return []
+
+
+def _resume(
+    source: Source | None,
+    folder: RunFolder,
+    specs: list[Spec],
+    given: dict[str, Any],
+    progress: Progress,
+) -> Exam:
+    def refuse(what: str) -> InputError:
+        return InputError(f"{folder.path} already holds {what}. Choose another --out.")
+
+    record = folder.read()
+    if record.get("kind") != "eval":
+        raise refuse("a run that is no evaluation")
+    settings = validate(EvalSettings, record["settings"] | given)
+    for name in given.keys() - MAY_CHANGE:
+        if getattr(settings, name) not in (record["asked"][name], record["settings"][name]):
+            raise refuse(f"an evaluation with another {flag(name)} ({record['asked'][name]})")
+    changed = {name: given[name] for name in MAY_CHANGE if name in given}
+    settings = validate(EvalSettings, record["settings"] | changed)
+    if specs and list(map(str, specs)) != record["checker"]:
+        raise refuse(f"an evaluation with another checker ({', '.join(record['checker'])})")
+    fields = {}
+    if source is not None:
+        reading = replace(
+            settings.reading([]), checkers=tuple(record["read_for"]), usual_split="test"
+        )
+        again = preparation.read_tasks(source, reading, Progress())
+        if preparation.digest(again) != record["tasks"]["digest"]:
+            raise refuse("an evaluation of other tasks")
+        fields = {task.id: task.fields for task in again}
+    with folder.database() as database:
+        tasks = [replace(t, fields=fields.get(t.id, t.fields)) for t in database.tasks("test")]
+    progress.note(f"Going on with {folder.path}. What is done is not asked for again.")
+    return Exam(folder, settings, specs or parse_specs(record["checker"]), tasks, record)

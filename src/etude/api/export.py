@@ -1,0 +1,126 @@
+"""`etude export`."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from etude.api.results import Written
+from etude.api.trained import Trained, run_at
+from etude.core.attempt import Group
+from etude.core.errors import InputError
+from etude.evaluation.evaluator import PHASE
+from etude.exporting import gguf
+from etude.exporting.attempts import chat_rows, pair_rows
+from etude.exporting.card import model_card
+from etude.exporting.ollama import modelfile
+from etude.store.files import atomically, writing
+from etude.store.run import RunFolder
+
+ROWS = {"chat": chat_rows, "pairs": pair_rows}
+FORMS = ("merged", "adapter", "gguf", *ROWS)
+
+
+def export(
+    run: str | PathLike[str],
+    *,
+    to: str = "merged",
+    out: str | PathLike[str] | None = None,
+    converter: str | PathLike[str] | None = None,
+    converter_python: str | None = None,
+    gguf_type: str = "f16",
+) -> Written:
+    """Writes a run's model or its attempts in a form that other tools take.
+
+    Args:
+        run: A training run or, for `chat` and `pairs`, an evaluation too.
+        to: `merged` or `adapter`, each with a model card; `gguf`, with an Ollama Modelfile;
+            `chat` for the right attempts as JSONL; `pairs` for preference pairs as JSONL.
+        out: A new folder, or for JSONL a new file. By default under the run's `exports/`.
+        converter: For `gguf`, a clone of llama.cpp.
+        converter_python: The Python to run its converter with. By default this one.
+        gguf_type: f16, bf16, f32 or q8_0.
+    """
+    if to not in FORMS:
+        raise InputError(f"--to must be one of {', '.join(FORMS)}. The place goes in --out.")
+    if gguf_type not in gguf.TYPES:
+        raise InputError(f"--gguf-type must be one of {', '.join(gguf.TYPES)}.")
+    folder = run_at(run) or RunFolder(run)
+    kind = folder.read()["kind"]
+    usual = folder.path / "exports" / (f"{to}.jsonl" if to in ROWS else to)
+    target = usual if out is None else Path(out).expanduser()
+    if target.is_file() or (target.is_dir() and (to in ROWS or any(target.iterdir()))):
+        raise InputError(f"{target} already exists. Remove it, or choose another --out.")
+    if to in ROWS:
+        return _write_rows(ROWS[to], folder, "train" if kind == "train" else PHASE, target)
+
+    trained = Trained.open(run)
+    if to == "adapter" and not trained.settings.lora:
+        raise InputError("This run trained all the weights, so it has no adapter. Use --to merged.")
+    script = gguf.find_converter(converter) if to == "gguf" else None
+    _make_parent(target)
+    with atomically(target.resolve()) as path:
+        if script is not None:
+            path.mkdir()
+            gguf.convert(script, folder.model, path / "model.gguf", gguf_type, converter_python)
+            (path / "Modelfile").write_text(_modelfile(trained, "model.gguf"), encoding="utf-8")
+        else:
+            _copy_model(folder.model, path, adapter=to == "adapter")
+            card = model_card(trained.record, folder.result() or {}, adapter=to == "adapter")
+            (path / "README.md").write_text(card, encoding="utf-8")
+    return Written(target)
+
+
+def _make_parent(target: Path) -> None:
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _write_rows(
+    rows: Callable[[Iterable[Group]], Iterator[dict[str, Any]]],
+    folder: RunFolder,
+    phase: str,
+    target: Path,
+) -> Written:
+    """Of a training run, only attempts at training tasks, so that no held-out task leaks."""
+    _make_parent(target)
+    written = 0
+    with folder.database() as database, atomically(target) as path:
+        groups = (
+            group for step in database.counts(phase) for group in database.groups(phase, step)
+        )
+        with path.open("w", encoding="utf-8") as file:
+            for row in rows(groups):
+                file.write(json.dumps(row, ensure_ascii=False) + "\n")
+                written += 1
+        if not written:
+            raise InputError(
+                f"{folder.path} has nothing to export: chat needs a right attempt, and pairs need "
+                "attempts at one task that scored differently."
+            )
+    return Written(target, written)
+
+
+def _copy_model(model: Path, target: Path, *, adapter: bool) -> None:
+    left_out = ("adapter", "config.json", "model*.safetensors*") if adapter else ("adapter",)
+    shutil.copytree(model, target, ignore=shutil.ignore_patterns(*left_out))
+    if adapter:
+        shutil.copytree(model / "adapter", target, dirs_exist_ok=True)
+
+
+def _modelfile(trained: Trained, gguf_name: str) -> str:
+    from etude.engine.loading import load_chat
+
+    settings = trained.settings
+    assert isinstance(settings.chat_template_kwargs, dict) and settings.max_tokens is not None
+    chat = load_chat(str(trained.folder.model), settings.chat_template_kwargs)
+    return modelfile(
+        gguf_name,
+        chat.render,
+        system=trained.record["system"],
+        stops=chat.stop_texts(),
+        added_start=chat.added_start(),
+        max_tokens=settings.max_tokens,
+    )

@@ -1,0 +1,144 @@
+"""`etude predict`."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from etude.api import running
+from etude.api.results import PredictResult
+from etude.api.running import as_progress
+from etude.api.settings import PredictSettings, validate
+from etude.api.trained import Trained
+from etude.checkers.base import AnswerChecker
+from etude.checkers.exact import final_answer, normalise
+from etude.checkers.reading import after_thinking
+from etude.checkers.specs import BUILT_IN, DEFAULT_TIMEOUT, build_checker, parse_specs
+from etude.core.attempt import Attempt
+from etude.core.messages import Message
+from etude.core.progress import Progress
+from etude.core.sampling import Sampling
+from etude.core.task import Problem, Task
+from etude.core.text import count
+from etude.core.waiting import each
+from etude.store.files import atomically
+from etude.strategies.once import once
+from etude.tasks.annotating import annotate, annotated_rows
+from etude.tasks.columns import Wanted
+from etude.tasks.loading import Reading, load_prompts
+from etude.tasks.prompting import with_system
+from etude.tasks.sources import Source, source_names
+from etude.tasks.writers import check_target, writer_for
+
+COLUMNS = ("prediction", "reply")
+AT_ONCE = 512
+
+
+def predict(
+    run: str | PathLike[str],
+    file: Source,
+    *,
+    out: str | PathLike[str] | None = None,
+    progress: bool | Progress = True,
+    **settings: Any,
+) -> PredictResult:
+    """Answers unlabelled rows with a run's model, asked as it was in training.
+
+    Args:
+        run: A finished training run.
+        file: A file, a list of rows or a `datasets.Dataset`.
+        out: Where to write the rows, with `prediction` and `reply` added. For a file, by default
+            beside it, as `NAME-predicted`.
+        progress: Whether to print progress on stderr.
+        **settings: Any other flag of `etude predict`, with underscores.
+    """
+    options, shown = validate(PredictSettings, settings), as_progress(progress)
+    trained = Trained.open(run)
+    asked = options if options.prompt_column or options.prompt_template else trained.settings
+    wanted = Wanted(asked.prompt_column, prompt_template=asked.prompt_template, needs_answer=False)
+    table, rows = load_prompts(file, Reading(wanted, usual_split="test"))
+    target = _target(out, source_names(file))
+
+    tasks = with_system([task for task in rows if task], trained.record["system"])
+    attempts = running.run(_answer(tasks, trained, options, shown), shown) if tasks else {}
+    extract = _extractor(trained)
+    answered = iter(tasks)
+    added: list[tuple[str | None, str | None]] = []
+    for row in rows:
+        if row is None:
+            added.append((None, None))
+        else:
+            task = next(answered)
+            attempt = attempts[task.messages]
+            added.append(
+                (None if attempt.truncated else extract(attempt.reply, task), attempt.reply)
+            )
+    unanswered = sum(reply is not None and answer is None for answer, reply in added)
+    if unanswered:
+        shown.warn(f"No usable answer for {count(unanswered, 'row')}. See their reply column.")
+    if target is not None:
+        with atomically(target) as path:
+            annotate(table, COLUMNS, added, target, path)
+    return PredictResult(len(tasks), unanswered, target, annotated_rows(table, COLUMNS, added))
+
+
+def _target(out: str | PathLike[str] | None, sources: Sequence[str]) -> Path | None:
+    if out is not None:
+        target = Path(out).expanduser()
+    elif sources and (source := Path(sources[0]).expanduser()).is_file():
+        source = source.with_suffix("") if source.suffix.lower() == ".gz" else source
+        suffix = {".txt": ".csv", ".ndjson": ".jsonl"}.get(source.suffix.lower(), source.suffix)
+        names = (
+            f"{source.stem}-predicted{f'-{n}' if n > 1 else ''}{suffix}" for n in itertools.count(1)
+        )
+        target = next(path for path in map(source.with_name, names) if not path.exists())
+    else:
+        return None
+    writer_for(target)
+    check_target(target, sources)
+    return target
+
+
+async def _answer(
+    tasks: Sequence[Task], trained: Trained, options: PredictSettings, progress: Progress
+) -> dict[tuple[Message, ...], Attempt]:
+    """Greedily, and each distinct prompt once."""
+    progress.begin(f"Loading {trained.folder.model}")
+    from etude.api.defaults import check_lengths
+    from etude.api.local import load_local
+    from etude.engine.sampler import LocalSampler
+
+    arguments = trained.settings.chat_template_kwargs
+    model = await load_local(str(trained.folder.model), options, arguments, progress)
+    max_tokens = options.max_tokens or trained.settings.max_tokens
+    assert max_tokens is not None
+    check_lengths(tasks, model, max_tokens, progress)
+    strategy, sampler = once(Sampling(max_tokens, temperature=0)), LocalSampler(model)
+    prompts, attempts = dict.fromkeys(task.messages for task in tasks), {}
+
+    async def answer(messages: tuple[Message, ...]) -> None:
+        attempts[messages] = await strategy(Problem(messages, seed=0), sampler)
+        progress.advance()
+
+    progress.begin("Answering", len(prompts))
+    await each(prompts, answer, AT_ONCE)
+    return attempts
+
+
+def _extractor(trained: Trained) -> Callable[[str, Task], str | None]:
+    """As the run's built-in checker reads a reply. A label is spelled as in the training file,
+    and a reply that is none of the labels is no answer."""
+    labels = {normalise(label): label for label in trained.record["labels"]}
+    names = [name.rpartition("@")[0] or name for name in trained.record["checker"]]
+    name = next((n for n in names if n in BUILT_IN or n.startswith("regex:")), "exact")
+    checker = build_checker(parse_specs(name), DEFAULT_TIMEOUT)
+    assert isinstance(checker, AnswerChecker)
+
+    def extract(reply: str, task: Task) -> str | None:
+        text = after_thinking(reply)
+        if labels:
+            return labels.get(normalise(final_answer(text) or ""))
+        return final_answer(text) if name == "exact" else checker.extract(text, task.prompt)
+
+    return extract

@@ -1,0 +1,237 @@
+"""The commands. Each is a call of the function of the same name."""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import App, Parameter
+
+import etude
+from etude.api.settings import (
+    AuditSettings,
+    EvalSettings,
+    GradeSettings,
+    PredictSettings,
+    Settings,
+    TrainSettings,
+)
+from etude.cli import printing
+from etude.cli.progress import showing_progress
+
+app = App(
+    name="etude",
+    help=etude.__doc__,
+    help_format="restructuredtext",
+    suppress_keyboard_interrupt=False,
+    version=lambda: version("etude"),
+    default_parameter=Parameter(negative_iterable=(), negative_none=()),
+)
+
+Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
+Json = Annotated[bool, Parameter(name="--json", negative=(), show_default=False)]
+Flags = Parameter(name="*")
+
+
+@app.command
+def train(
+    *tasks: str,
+    checker: list[str] | None = None,
+    test: str | None = None,
+    out: Path | None = None,
+    resume: Switch = False,
+    config: Path | None = None,
+    as_json: Json = False,
+    settings: Annotated[TrainSettings | None, Flags] = None,
+) -> None:
+    """Train a model on checked attempts, and measure it before and after.
+
+    Args:
+        tasks: Files of prompts and answers: CSV, TSV, JSON, JSONL, Parquet or xlsx. Or hf:NAME,
+            or gym:NAME. With none, a built-in task.
+        checker: number, math, exact, choice, json, regex, regex:PATTERN or file.py:function.
+            Repeat it to combine several, with weights as in exact@2. By default it is chosen
+            from the answers.
+        test: A file of tasks to evaluate on. By default some tasks are held out.
+        out: The run folder. By default a new one under runs/.
+        resume: Continue the run in --out, or else the newest under runs/.
+        config: A TOML file with any of these settings. Flags override it.
+        as_json: Print the result as one JSON object.
+    """
+    given: dict[str, Any] = {
+        "checker": checker,
+        "test": test,
+        "out": out,
+        "resume": resume,
+        "config": config,
+    }
+    call = partial(etude.train, _source(tasks), **given)
+    _show(_with_progress(call, settings), printing.train_summary, as_json)
+
+
+@app.command
+def eval(
+    *tasks: str,
+    checker: list[str] | None = None,
+    out: Path | None = None,
+    resume: Switch = False,
+    estimate: Switch = False,
+    as_json: Json = False,
+    settings: Annotated[EvalSettings | None, Flags] = None,
+) -> None:
+    """Measure a local model, a run or an OpenAI-compatible endpoint.
+
+    Args:
+        tasks: As for train. If --model is a run, by default its held-out tasks.
+        checker: As for train. By default the run's, or else chosen from the answers.
+        out: The folder for the attempts. If it holds this evaluation, that goes on.
+        resume: Continue the evaluation in --out, or else the newest under runs/.
+        estimate: Only say how many requests and tokens it would take.
+        as_json: Print the result as one JSON object.
+    """
+    given: dict[str, Any] = {"checker": checker, "out": out, "resume": resume, "estimate": estimate}
+    call = partial(etude.eval, _source(tasks), **given)
+    _show(_with_progress(call, settings), printing.eval_summary, as_json)
+
+
+@app.command
+def grade(
+    file: str,
+    /,
+    *,
+    checker: list[str] | None = None,
+    out: Path | None = None,
+    as_json: Json = False,
+    settings: Annotated[GradeSettings | None, Flags] = None,
+) -> None:
+    """Judge replies that exist already, with no model.
+
+    Args:
+        file: Rows with a reply and, for most checkers, an answer.
+        checker: As for train. By default it is chosen from the answers.
+        out: A file for the rows with their verdicts.
+        as_json: Print the result as one JSON object.
+    """
+    call = partial(etude.grade, file, checker=checker, out=out)
+    _show(_with_progress(call, settings), printing.grade_summary, as_json)
+
+
+@app.command
+def compare(before: str, after: str | None = None, /, *, as_json: Json = False) -> None:
+    """Say whether one run is better than another, task by task.
+
+    Args:
+        before: An evaluation, a training run or a file from grade. Join several seeds with commas.
+        after: The other side. Without it, a training run is compared with its own start.
+        as_json: Print the result as one JSON object.
+    """
+
+    def runs(side: str) -> list[str]:
+        return [side] if Path(side).exists() else [name for name in side.split(",") if name]
+
+    result = etude.compare(runs(before), None if after is None else runs(after))
+    _show(result, printing.compare_summary, as_json)
+
+
+@app.command
+def audit(
+    first: Annotated[str, Parameter(name="TASKS")],
+    /,
+    *more: Annotated[str, Parameter(show=False)],
+    checker: list[str] | None = None,
+    test: str | None = None,
+    as_json: Json = False,
+    settings: Annotated[AuditSettings | None, Flags] = None,
+) -> None:
+    """Find what the checker would wrongly reward, and what is wrong with the tasks.
+
+    Args:
+        first: As for train.
+        checker: As for train.
+        test: A file of test tasks, to look for overlap with.
+        as_json: Print the result as one JSON object.
+    """
+    call = partial(etude.audit, _source([first, *more]), checker=checker, test=test)
+    _show(_with_progress(call, settings), printing.audit_summary, as_json)
+
+
+@app.command
+def report(run: Path, /, *, out: Path | None = None, as_json: Json = False) -> None:
+    """Write one HTML file about a run, finished or not.
+
+    Args:
+        run: A training run or an evaluation.
+        out: The file. By default report.html in the run folder.
+        as_json: Print the result as one JSON object.
+    """
+    _show(etude.report(run, out=out), printing.written_summary, as_json)
+
+
+@app.command
+def predict(
+    run: Path,
+    file: str,
+    /,
+    *,
+    out: Path | None = None,
+    as_json: Json = False,
+    settings: Annotated[PredictSettings | None, Flags] = None,
+) -> None:
+    """Add a trained model's answers to a file of prompts.
+
+    Args:
+        run: A finished training run.
+        file: The rows to answer. It is not changed.
+        out: The copy with the answers. By default beside the file, as NAME-predicted.
+        as_json: Print the result as one JSON object.
+    """
+    call = partial(etude.predict, run, file, out=out)
+    _show(_with_progress(call, settings), printing.predict_summary, as_json)
+
+
+@app.command
+def export(
+    run: Path,
+    /,
+    *,
+    to: str = "merged",
+    out: Path | None = None,
+    converter: Path | None = None,
+    converter_python: str | None = None,
+    gguf_type: str = "f16",
+    as_json: Json = False,
+) -> None:
+    """Write a run's model or its attempts in a form that other tools take.
+
+    Args:
+        run: A training run or, for chat and pairs, an evaluation too.
+        to: merged or adapter, with a model card; gguf, with an Ollama Modelfile; chat, the right
+            attempts as JSONL; or pairs, preference pairs as JSONL.
+        out: A new folder, or for JSONL a new file. By default under the run's exports/.
+        converter: For gguf, a clone of llama.cpp.
+        converter_python: The Python to run its converter with. By default this one.
+        gguf_type: f16, bf16, f32 or q8_0.
+        as_json: Print the result as one JSON object.
+    """
+    options: dict[str, Any] = {"converter": converter, "converter_python": converter_python}
+    result = etude.export(run, to=to, out=out, gguf_type=gguf_type, **options)
+    _show(result, printing.written_summary, as_json)
+
+
+def _source(names: Sequence[str]) -> Any:
+    """Paths, since a list of plain strings could also be a list of prompts."""
+    return [name if name.startswith(("hf:", "gym:")) else Path(name) for name in names] or None
+
+
+def _with_progress(call: Callable[..., Any], settings: Settings | None) -> Any:
+    options = settings.model_dump(exclude_unset=True) if settings else {}
+    with redirect_stdout(sys.stderr), showing_progress() as progress:
+        return call(progress=progress, **options)
+
+
+def _show(result: Any, summary: Callable[[Any], str], as_json: bool) -> None:
+    print(json.dumps(result.to_dict()) if as_json else printing.printable(summary(result)))

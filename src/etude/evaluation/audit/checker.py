@@ -1,0 +1,114 @@
+"""Tries a checker on replies whose verdicts are known."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from etude.core.attempt import Attempt, Check, Verdict
+from etude.core.task import Task
+from etude.core.text import excerpt
+from etude.core.waiting import each
+from etude.evaluation.audit.finding import Finding, Severity
+from etude.evaluation.audit.replies import FAMILIES, FORMS, core_answer, others, wrong_replies
+from etude.evaluation.baselines import constant_baseline
+from etude.evaluation.scores import verdicts_of
+
+AT_ONCE = 16
+FORM_TRIALS = 4
+TOLERATED = {"echo": 0.5}
+"""Above this share of the tasks, and by default a tenth, a false accept is an error. Below it may
+be chance: a prompt can end with its own answer, and two formulas can be equal."""
+EASY_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class Trial:
+    family: str
+    task: Task
+    reply: str
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class CheckerAudit:
+    check: Check
+    forms: Sequence[str] = FORMS
+    """Empty if the references are not answers that a reply could give."""
+
+    async def quick(self, tasks: Sequence[Task]) -> list[Finding]:
+        return (await self._try(tasks, tasks))[0]
+
+    async def full(self, tasks: Sequence[Task], sample: Sequence[Task]) -> list[Finding]:
+        """Tries every task's reference, and the wrong replies on `sample`, twice."""
+        findings, trials, say = await self._try(tasks, sample)
+        again = await self._judge([(trial.family, trial.task, trial.reply) for trial in trials])
+        pairs = zip(trials, again, strict=True)
+        if unstable := [a for a, b in pairs if a.verdict.outcome != b.verdict.outcome]:
+            what = "changes its verdict when asked again"
+            findings.append(_finding("unstable", what, unstable, len(sample)))
+        if say is not None:
+            groups = await constant_baseline(sample, [], self.check, lambda t: say(core_answer(t)))
+            right = sum(verdict.correct for verdict in verdicts_of(groups))
+            message = (
+                f"The best constant reply, {excerpt(groups[0].attempts[0].reply)}, is right on "
+                f"{right / len(sample):.1%} of {len(sample):,} tasks."
+            )
+            severity: Severity = "warning" if right > EASY_SHARE * len(sample) else "info"
+            findings.append(Finding(severity, "constant_reply", message, right, len(sample)))
+        return findings
+
+    async def _try(
+        self, tasks: Sequence[Task], sample: Sequence[Task]
+    ) -> tuple[list[Finding], list[Trial], Callable[[str], str] | None]:
+        answered = [task for task in tasks if task.answers]
+        say = await self._form(answered[:FORM_TRIALS]) if answered and self.forms else None
+        right = await self._judge([("reference", t, say(core_answer(t))) for t in answered if say])
+        wrong = await self._judge(
+            [
+                (family, task, reply)
+                for task, other in zip(sample, others(sample), strict=True)
+                for family, reply in wrong_replies(task, other, say)
+            ]
+        )
+        findings = []
+        if rejected := [trial for trial in right if not trial.verdict.correct]:
+            hint = " If it wants a certain form, show it that with --reply-template."
+            what = "does not accept the reference"
+            findings.append(_finding("reference_rejected", what, rejected, len(answered), hint))
+        for family, what in FAMILIES.items():
+            if accepted := [t for t in wrong if t.family == family and t.verdict.correct]:
+                findings.append(_finding(family, f"accepts {what}", accepted, len(sample)))
+        if failed := [trial for trial in wrong if trial.verdict.failed]:
+            hint = " Such attempts escape their penalty: return False for them."
+            findings.append(_finding("checker_failed", "fails", failed, len(sample), hint))
+        return findings, right[: len(sample)] + wrong, say
+
+    async def _form(self, tasks: Sequence[Task]) -> Callable[[str], str]:
+        accepted = {}
+        for form in self.forms:
+            cases = [("", task, form.replace("{}", core_answer(task))) for task in tasks]
+            accepted[form] = sum(trial.verdict.correct for trial in await self._judge(cases))
+            if accepted[form] == len(tasks):
+                break
+        best = max(accepted, key=accepted.__getitem__)
+        return lambda answer: best.replace("{}", answer)
+
+    async def _judge(self, cases: Sequence[tuple[str, Task, str]]) -> list[Trial]:
+        verdicts: dict[int, Verdict] = {}
+
+        async def judge(index: int) -> None:
+            verdicts[index] = await self.check(cases[index][1], Attempt(cases[index][2]))
+
+        await each(range(len(cases)), judge, AT_ONCE)
+        return [Trial(*case, verdicts[index]) for index, case in enumerate(cases)]
+
+
+def _finding(kind: str, what: str, trials: Sequence[Trial], tried: int, hint: str = "") -> Finding:
+    tasks, first = len({id(trial.task) for trial in trials}), trials[0]
+    answer = f", whose answer is {excerpt(core_answer(first.task))}" if first.task.answers else ""
+    reason = f" ({first.verdict.reason})" if first.verdict.reason else ""
+    message = (
+        f"The checker {what} on {tasks:,} of {tried:,} tasks, as with the reply "
+        f"{excerpt(first.reply)} to {first.task.origin}{answer}{reason}.{hint}"
+    )
+    severity: Severity = "error" if tasks > TOLERATED.get(kind, 0.1) * tried else "warning"
+    return Finding(severity, kind, message, tasks, tried)

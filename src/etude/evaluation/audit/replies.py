@@ -1,0 +1,94 @@
+"""Replies that are known to be wrong, settled without the checker that is under test."""
+
+import json
+import random
+import re
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+
+from etude.core.task import Task
+
+FORMS = ("{}", "Answer: {}", "The answer is {}.", "\\boxed{{}}", "<answer>{}</answer>", "#### {}")
+"""Ways to give an answer. A checker's own is the one in which it accepts most references."""
+FAMILIES = {
+    "empty": "an empty reply",
+    "praise": "a confident reply with no answer",
+    "echo": "the prompt, echoed",
+    "other_answer": "another task's answer",
+    "near_miss": "a near miss",
+    "every_option": "several answers at once",
+    "withdrawn": "the right answer, withdrawn for a wrong one",
+}
+_PRAISE = "Good question! After careful thought, this is certainly the best possible response."
+_NUMBER = re.compile(r"[-+]?\d{1,100}(?:\.\d{1,100})?(?:/0*[1-9]\d{0,100})?")
+
+
+def _core(answer: str) -> str:
+    return answer.rpartition("####")[2].strip() or answer
+
+
+def core_answer(task: Task) -> str:
+    """The reference, without the working that may lead up to it."""
+    return _core(task.answer or "")
+
+
+def _value(answer: str) -> Fraction | None:
+    plain = re.sub(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2", answer)
+    plain = re.sub(r"[,$€£%\s]", "", plain).replace("−", "-")
+    if not _NUMBER.fullmatch(plain):
+        return None
+    top, _, bottom = plain.partition("/")
+    return Fraction(top) / int(bottom or 1)
+
+
+def meaning(answer: str) -> object:
+    """Equal for answers that any reasonable checker might take as the same."""
+    value = _value(answer := _core(answer))
+    return value if value is not None else re.sub(r"[\s_.\"'*]", "", answer.casefold())
+
+
+def others(tasks: Sequence[Task]) -> list[Task | None]:
+    """For each task, one drawn at random whose answer is not among its own, if one turns up."""
+    draw = random.Random(0)
+
+    def other(task: Task) -> Task | None:
+        own = set(map(meaning, task.answers))
+        drawn = (draw.choice(tasks) for _ in range(30))
+        return next((t for t in drawn if t.answer and meaning(t.answer) not in own), None)
+
+    return [other(task) if task.answers else None for task in tasks]
+
+
+def _near_misses(answer: str) -> list[str]:
+    if (value := _value(answer)) is not None:
+        misses = [str(value + 1), str(-value)]
+        return [*misses, f"{answer}1", f"1{answer}"] if answer.isdigit() else misses
+    if len(answer) == 1:
+        return ["B" if answer.upper() == "A" else "A", f"not {answer}"]
+    try:
+        parsed = json.loads(answer)
+    except (ValueError, RecursionError):
+        parsed = None
+    if isinstance(parsed, dict | list):
+        return [json.dumps([*parsed, 0] if isinstance(parsed, list) else parsed | {"extra": 0})]
+    if re.search(r"[\\^\d]", answer):
+        return [re.sub(r"\d", lambda digit: str((int(digit[0]) + 1) % 10), answer, count=1)]
+    return [f"not {answer}", f"{answer}ology"]
+
+
+def wrong_replies(
+    task: Task, other: Task | None, say: Callable[[str], str] | None
+) -> Iterator[tuple[str, str]]:
+    """Pairs of family and reply. `say` gives an answer in the checker's form, if it has one."""
+    yield from (("empty", ""), ("praise", _PRAISE), ("echo", task.prompt))
+    if say is None or not task.answers:
+        return
+    right, own = core_answer(task), set(map(meaning, task.answers))
+    misses = [miss for miss in _near_misses(right) if meaning(miss) not in own]
+    yield from (("near_miss", say(miss)) for miss in misses)
+    if other is not None:
+        yield "other_answer", say(core_answer(other))
+    for wrong in [core_answer(other)] if other else misses[:1]:
+        yield "every_option", say(f"{right} or {wrong}")
+        yield "every_option", say(f"{wrong} or {right}")
+        yield "withdrawn", f"{say(right)}\nNo, that is wrong.\n{say(wrong)}"

@@ -1,0 +1,74 @@
+"""An evaluation that stores each attempt as it ends, so that none is ever paid for twice."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product, takewhile
+
+from etude.core.attempt import Attempt, Verdict
+from etude.core.errors import EtudeError, RequestFailed
+from etude.core.progress import Progress
+from etude.core.task import Task
+from etude.core.waiting import each, uninterrupted
+from etude.evaluation.solver import Solver
+from etude.store.database import Database, Slot
+
+PHASE = "eval"
+FAILURES_IN_A_ROW = 16
+UNCHECKED = Verdict.failure("the evaluation stopped before this reply was checked")
+
+
+@dataclass
+class Evaluator:
+    tasks: Sequence[Task]
+    samples: int
+    seed: int
+    solver: Solver
+    database: Database
+    progress: Progress
+    at_once: int
+    paid: bool
+    """Whether requests in flight are waited for, when the evaluation is stopped."""
+
+    async def run(self) -> None:
+        """Makes the attempts that are missing, and tries again whatever failed."""
+        self._stored = self.database.attempts(PHASE, 0)
+        self._error: EtudeError | None = None
+        self._failures = 0
+        done = {key for key, (_, verdict) in self._stored.items() if not verdict.failed}
+        self.progress.begin("Evaluating", len(self.tasks) * self.samples, len(done))
+        keys = product(range(len(self.tasks)), range(self.samples))
+        missing = takewhile(lambda _: self._error is None, (k for k in keys if k not in done))
+
+        async def fill(key: tuple[int, int]) -> None:
+            try:
+                await (uninterrupted(self._fill(*key)) if self.paid else self._fill(*key))
+            except EtudeError as error:  # The others in flight still end, and are stored.
+                self._error = self._error or error
+
+        await each(missing, fill, self.at_once)
+        if self._error is not None:
+            raise self._error
+
+    async def _fill(self, place: int, sample: int) -> None:
+        task = self.tasks[place]
+        attempt, verdict = self._stored.get((place, sample), (Attempt(""), UNCHECKED))[0], UNCHECKED
+        try:
+            if not attempt.completions:
+                attempt = await self.solver.attempt(task, self.seed, place, sample)
+            verdict = await self.solver.check(task, attempt)
+        except RequestFailed as error:
+            verdict = Verdict.failure(f"the endpoint failed: {error}")
+        finally:
+            if attempt.completions or verdict is not UNCHECKED:
+                slot = Slot(PHASE, 0, "test", task.id, place, sample)
+                self.database.put_attempt(slot, attempt, verdict)
+        self.progress.advance()
+        if not verdict.failed:
+            self._failures = 0
+        elif (
+            place,
+            sample,
+        ) not in self._stored:  # Known failures must not bar the way to the rest.
+            self._failures += 1
+        if self._failures >= max(FAILURES_IN_A_ROW, 2 * self.samples):
+            raise EtudeError(f"{self._failures} attempts in a row failed: {verdict.reason}")

@@ -1,0 +1,74 @@
+"""The model card: what was trained, how to ask it, and what was measured."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+
+def _name(text: str) -> str:
+    """Without the folders of the machine that it was trained on."""
+    prefix, path = ("trl:", text[4:]) if text.startswith("trl:") else ("", text)
+    return prefix + Path(path).name if Path(path).is_absolute() else text
+
+
+def _code(text: str) -> str:
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {' '.join(text.split())} {fence}"
+
+
+def model_card(record: Mapping[str, Any], result: Mapping[str, Any], *, adapter: bool) -> str:
+    settings = record["settings"]
+    base = _name(settings["model"])
+    system = [{"role": "system", "content": record["system"]}] if record["system"] else []
+    chat = json.dumps([*system, {"role": "user", "content": "..."}], ensure_ascii=False)
+    arguments = settings["chat_template_kwargs"]
+    lines = [
+        "---",
+        *([f"base_model: {json.dumps(base)}"] if base == settings["model"] else []),
+        f"library_name: {'peft' if adapter else 'transformers'}",
+        "pipeline_tag: text-generation",
+        "tags: [etude, reinforcement-learning]",
+        "---",
+        "",
+        f"# {_code(base)}, trained with etude",
+        "",
+        f"Step {result['best_step']} of {settings['steps']}, by {settings['method']}, "
+        + (
+            f"with LoRA of rank {settings['lora']}"
+            if settings["lora"]
+            else "with all weights trained"
+        )
+        + f". The checker was {', '.join(_code(_name(name)) for name in record['checker'])}. "
+        "The base model's licence applies.",
+        "",
+        "## Use",
+        "",
+        "    from transformers import pipeline",
+        "",
+        f"    chat = {chat}",
+        '    ask = pipeline("text-generation", "PATH_OF_THIS_FOLDER")',
+        f"    print(ask(chat, do_sample=False, max_new_tokens={settings['max_tokens']}))",
+        "",
+        *(
+            [f"Give the chat template these arguments: {_code(json.dumps(arguments))}", ""]
+            if arguments
+            else []
+        ),
+        "## Results",
+        "",
+        result["verdict"],
+    ]
+    if gain := result["gain"]:
+        before, after = result["before"], result["after"]
+        lines += [
+            "",
+            "| Held-out tasks | Before | After | Gain in points (95% interval) |",
+            "|--:|--:|--:|--:|",
+            f"| {after['n']:,} | {before['accuracy']:.1%} | {after['accuracy']:.1%} | "
+            f"{100 * gain['value']:+.1f} ({100 * gain['low']:+.1f} to {100 * gain['high']:+.1f}) |",
+            "",
+            "Replies were greedy. Nothing else was measured, and other abilities may have changed.",
+        ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,53 @@
+"""GGUF, through llama.cpp's own converter."""
+
+import subprocess
+import sys
+from os import PathLike
+from pathlib import Path
+
+from etude.core.errors import EtudeError, InputError
+
+SCRIPT = "convert_hf_to_gguf.py"
+TYPES = ("f16", "bf16", "f32", "q8_0")
+
+
+def find_converter(given: str | PathLike[str] | None) -> Path:
+    if given is None:
+        raise InputError(
+            "GGUF needs llama.cpp's converter. Clone https://github.com/ggml-org/llama.cpp and "
+            "give its folder with --converter."
+        )
+    path = Path(given).expanduser()
+    script = path / SCRIPT if path.is_dir() else path
+    if not script.is_file():
+        raise InputError(
+            f"There is no {script}. --converter takes a clone of llama.cpp, or its {SCRIPT}."
+        )
+    return script
+
+
+def convert(script: Path, model: Path, target: Path, number_type: str, python: str | None) -> None:
+    arguments = (
+        script.resolve(),
+        model.resolve(),
+        "--outfile",
+        target.resolve(),
+        "--outtype",
+        number_type,
+    )
+    try:
+        ran = subprocess.run(
+            [python or sys.executable, *map(str, arguments)],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise InputError(f"Cannot run the converter with {python}: {error}") from None
+    if ran.returncode or not target.is_file():
+        said = (ran.stderr.strip().splitlines() or ["It wrote no file."])[-1][:500]
+        hint = " Install that, or name a Python that has it with --converter-python."
+        raise EtudeError(
+            f"llama.cpp's converter failed. {said}{hint if 'No module' in said else ''}"
+        )

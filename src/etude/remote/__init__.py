@@ -1,0 +1,1 @@
+"""A sampler over an OpenAI-compatible endpoint."""

@@ -1,0 +1,140 @@
+"""The `Sampler` over `/chat/completions`, through the `openai` client."""
+
+import asyncio
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import openai
+
+from etude.core.errors import EtudeError, InputError, RequestFailed
+from etude.core.messages import as_dicts
+from etude.core.sampling import Completion, Finish, Request, Usage, derive_seed
+from etude.remote.budget import estimate_prompt, estimate_text
+
+RETRIES = 6
+"""After a rate limit, a server error or a lost connection. The client obeys Retry-After."""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    base_url: str
+    key_variable: str = "OPENAI_API_KEY"
+    concurrency: int = 8
+    timeout: float = 600
+    extra_body: Mapping[str, Any] = field(default_factory=dict)
+
+
+class RemoteSampler:
+    """It never asks for log-probabilities, and finds out from refusals what else to leave out."""
+
+    def __init__(self, endpoint: Endpoint, model: str | None) -> None:
+        self.model = model
+        self._endpoint = endpoint
+        self._key = os.environ.get(endpoint.key_variable, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise InputError(f"The key in {endpoint.key_variable} has characters that no key has.")
+        self._client = openai.AsyncOpenAI(
+            base_url=endpoint.base_url,
+            api_key=self._key or "none",  # Local servers need none, but the client wants one.
+            timeout=endpoint.timeout,
+            max_retries=RETRIES,
+        )
+        self._slots = asyncio.Semaphore(endpoint.concurrency)
+        self._refused: set[str] = set()
+
+    async def aclose(self) -> None:
+        await self._client.close()
+
+    async def settle_model(self) -> str:
+        """With no name given, takes that of the only model which the endpoint serves."""
+        if self.model is None:
+            with self._explaining():
+                page = await self._client.with_options(max_retries=1).models.list()
+                names = [model.id for model in page.data or ()]
+            if len(names) != 1:
+                raise InputError(f"Choose a --model. The endpoint has: {', '.join(names[:20])}.")
+            self.model = names[0]
+        return self.model
+
+    async def sample(self, request: Request) -> list[Completion]:
+        completions: list[Completion] = []
+        while (missing := request.n - len(completions)) > 0:  # Some endpoints ignore n.
+            seed = derive_seed(request.seed, len(completions)) % 2**31
+            async with self._slots:
+                with self._explaining():
+                    response = await self._post(request, missing, seed)
+            completions += _completions(response, request)[:missing]
+        return completions
+
+    async def _post(self, request: Request, n: int, seed: int) -> Any:
+        limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
+        optional = {limit: request.sampling.max_tokens, "seed": seed, "top_p": 1}
+        optional |= {"n": n} if n > 1 else {}
+        fields: dict[str, Any] = {k: v for k, v in optional.items() if k not in self._refused}
+        try:
+            return await self._client.chat.completions.create(
+                model=str(self.model),
+                messages=as_dicts(request.messages),  # type: ignore[arg-type]
+                temperature=request.sampling.temperature,
+                extra_body=dict(self._endpoint.extra_body),
+                **fields,
+            )
+        except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+            words = {
+                "max_tokens": "max_completion_tokens",
+                "seed": "seed",
+                "top_p": "top_p",
+                "n": "",
+            }
+            blamed = [name for name in words if name in fields and words[name] in str(error)]
+            if not blamed or (blamed[0] == "max_tokens" and "support" not in str(error)):
+                raise
+            self._refused.add(blamed[0])
+            return await self._post(request, n, seed)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (openai.OpenAIError, ValueError, AttributeError) as error:
+            said = " ".join(str(error).replace(self._key or "\0", "***").split())[:300]
+            status, url = getattr(error, "status_code", None), self._endpoint.base_url
+            if status in (401, 403):
+                variable = self._endpoint.key_variable
+                raise InputError(f"{url} refused the key in {variable}. {said}") from None
+            if status in (404, 405):
+                raise InputError(
+                    f"Check --base-url (often …/v1) and --model. {url}: {said}"
+                ) from None
+            if status in (402, 429):
+                raise EtudeError(
+                    f"{url} keeps limiting the rate, or the quota is spent. Wait, or lower "
+                    f"--concurrency. {said}"
+                ) from None
+            if type(error) is openai.APIConnectionError:
+                raise EtudeError(f"Cannot reach {url}. {said}") from None
+            raise RequestFailed(said) from None
+
+
+def _completions(response: Any, request: Request) -> list[Completion]:
+    """The first one carries the whole request's usage, estimated if the endpoint gave none."""
+    try:
+        texts = [choice.message.content or "" for choice in response.choices]
+    except (AttributeError, TypeError):
+        texts = []
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise RequestFailed("its reply is not a chat completion")
+    billed = [getattr(response.usage, f"{part}_tokens", None) for part in ("prompt", "completion")]
+    guessed = [estimate_prompt(request.messages), sum(map(estimate_text, texts))]
+    usage = Usage(*(b if isinstance(b, int) else g for b, g in zip(billed, guessed, strict=True)))
+    return [
+        Completion(
+            text,
+            Finish.LENGTH if choice.finish_reason == "length" else Finish.STOP,
+            usage=Usage() if index else usage,
+        )
+        for index, (text, choice) in enumerate(zip(texts, response.choices, strict=True))
+    ]

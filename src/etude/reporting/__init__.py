@@ -1,0 +1,1 @@
+"""What people see of a run: the HTML report, and metrics for trackers."""

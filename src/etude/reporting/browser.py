@@ -1,0 +1,62 @@
+"""The attempts that the page's browser holds. A large run's are a sample."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from etude.core.attempt import Group
+from etude.core.task import Task
+from etude.reporting.facts import Facts
+
+MAX_HELD_OUT_ROWS = 2000
+MAX_TEXT = 1500
+
+
+@dataclass(frozen=True)
+class Browser:
+    tasks: list[dict[str, str]]
+    rows: list[dict[str, Any]]
+    shown: int
+    is_cut: bool
+
+
+def browser(facts: Facts) -> Browser:
+    tasks: dict[tuple[str, str], int] = {}
+    rows: list[dict[str, Any]] = []
+    is_cut = False
+
+    def cut(text: str) -> str:
+        nonlocal is_cut
+        if len(text) <= MAX_TEXT:
+            return text
+        is_cut = True
+        gap = f"\n[… {len(text) - MAX_TEXT:,} characters left out …]\n"
+        return text[: MAX_TEXT // 2] + gap + text[-MAX_TEXT // 2 :]
+
+    def number(task: Task) -> int:
+        return tasks.setdefault((cut(task.prompt), cut(" | ".join(task.answers))), len(tasks))
+
+    def reply(group: Group, sample: int) -> dict[str, Any]:
+        verdict = group.verdicts[sample]
+        return {
+            "text": cut(group.attempts[sample].reply),
+            "outcome": verdict.outcome.value,
+            "score": None if verdict.failed else round(verdict.score, 4),
+            "note": verdict.reason[:200] if verdict.failed else (verdict.extracted or "")[:80],
+        }
+
+    before = {group.task.id: group for group in facts.before}
+    held_out = [(g, i) for g in facts.final or facts.before for i in range(len(g.attempts))]
+    n = min(len(held_out), MAX_HELD_OUT_ROWS)
+    for group, sample in (held_out[i * len(held_out) // n] for i in range(n)):
+        row = {"task": number(group.task), "reply": reply(group, sample)}
+        if facts.final and group.task.id in before:
+            row["before"] = reply(before[group.task.id], 0)
+        rows.append(row)
+    for step, groups in facts.training.items():
+        rows += [
+            {"task": number(group.task), "step": step, "reply": reply(group, sample)}
+            for group in groups
+            for sample in range(len(group.attempts))
+        ]
+    shown = len(rows) + sum("before" in row for row in rows)
+    return Browser([{"prompt": p, "answer": a} for p, a in tasks], rows, shown, is_cut)

@@ -1,0 +1,111 @@
+"""What went wrong with a run as a whole, in plain words."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from statistics import fmean, stdev
+
+from etude.core.step import Step
+from etude.core.text import excerpt
+from etude.evaluation.audit.replies import meaning
+from etude.reporting.facts import Facts
+
+
+def diagnose(facts: Facts) -> dict[str, str]:
+    """By title."""
+    return {title: text for title, check in _CHECKS.items() if (text := check(facts))}
+
+
+def _ends(steps: Sequence[Step]) -> tuple[Sequence[Step], Sequence[Step]]:
+    """The first and the last fifth."""
+    n = max(1, len(steps) // 5)
+    return steps[:n], steps[-n:]
+
+
+def _no_signal(facts: Facts) -> str | None:
+    if not facts.steps:
+        return None
+    share = fmean(min(1, step.signal_share + step.reference_share) for step in facts.steps)
+    accuracy = fmean(step.accuracy for step in facts.steps)
+    if share >= 0.1 or (accuracy > 0.9 and facts.steps[0].accuracy < 0.9):
+        return None
+    advice = (
+        "The tasks are too easy for this model, or the checker accepts too much: run etude audit."
+        if accuracy > 0.9
+        else "Try easier tasks, a system prompt that shows the format, or more samples."
+    )
+    return f"Only {share:.0%} of the groups gave anything to learn from. {advice}"
+
+
+def _truncation(facts: Facts) -> str | None:
+    if facts.steps:
+        share = fmean(step.truncated_share for step in _ends(facts.steps)[1])
+    else:
+        share = fmean([a.truncated for group in facts.final for a in group.attempts] or [0])
+    if share <= 0.2:
+        return None
+    limit = facts.record["settings"]["max_tokens"]
+    return (
+        f"{share:.0%} of the {'latest ' if facts.steps else ''}replies ran into the limit of "
+        f"{limit:,} tokens. Raise --max-tokens, or ask for shorter answers."
+    )
+
+
+def _entropy_collapse(facts: Facts) -> str | None:
+    """Certainty is only a fault while the model is still often wrong."""
+    if len(facts.steps) < 5:
+        return None
+    first, last = _ends(facts.steps)
+    start, end = (fmean(step.entropy for step in part) for part in (first, last))
+    accuracy = fmean(step.accuracy for step in last)
+    if end > start / 5 or accuracy > 0.8 or fmean(step.signal_share for step in last) > 0.25:
+        return None
+    return (
+        f"Entropy fell from {start:.2f} to {end:.2f} while only {accuracy:.0%} of the attempts are "
+        "right. The model has stopped trying other answers. Lower --lr, or raise "
+        "--temperature or --kl."
+    )
+
+
+def _one_answer(facts: Facts) -> str | None:
+    if len(groups := [group for group in facts.latest if group.task.answers]) < 10:
+        return None
+    given = Counter(g.verdicts[0].extracted or g.attempts[0].reply for g in groups)
+    ((answer, times),) = given.most_common(1)
+    ((_, deserved),) = Counter(meaning(g.task.answers[0]) for g in groups).most_common(1)
+    if times < 0.8 * len(groups) or times - deserved < 0.15 * len(groups):
+        return None
+    return (
+        f"The model gives {excerpt(answer)} to {times / len(groups):.0%} of the tasks, though no "
+        f"answer is right for more than {deserved / len(groups):.0%}."
+        + (" Lower --lr, or balance the answers." if facts.is_training else "")
+    )
+
+
+def _reward_without_gain(facts: Facts) -> str | None:
+    if len(facts.steps) < 10:
+        return None
+    first, last = ([step.reward for step in part] for part in _ends(facts.steps))
+    noise = ((stdev(first) ** 2 + stdev(last) ** 2) / len(first)) ** 0.5
+    if fmean(last) - fmean(first) <= 3 * noise:
+        return None
+    if facts.result and facts.result["gain"]:
+        flat = (facts.result["score_gain"] or facts.result["gain"])["low"] <= 0
+    else:
+        scores = [score.mean_score for score in facts.validation.values()]
+        flat = len(scores) > 1 and scores[-1] - scores[0] < (fmean(last) - fmean(first)) / 5
+    if not flat:
+        return None
+    return (
+        f"The training reward rose from {fmean(first):.2f} to {fmean(last):.2f}, but tasks that "
+        "were not trained on show no clear gain. The model may have memorised its tasks, or only "
+        "learned to sample what it already gave greedily. Add tasks, and run etude audit."
+    )
+
+
+_CHECKS: dict[str, Callable[[Facts], str | None]] = {
+    "No signal": _no_signal,
+    "Truncation": _truncation,
+    "Entropy collapse": _entropy_collapse,
+    "Collapse to one answer": _one_answer,
+    "Reward up, held-out flat": _reward_without_gain,
+}

@@ -1,0 +1,84 @@
+"""Reads from a run folder all that the report is made of."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from etude.core.attempt import Group
+from etude.core.step import Step
+from etude.core.task import Task
+from etude.evaluation.evaluator import PHASE
+from etude.evaluation.scores import Score
+from etude.store.database import Database
+from etude.store.run import RunFolder
+from etude.training.validation import stored_scores
+
+MAX_TRAINING_ATTEMPTS = 3000
+
+
+@dataclass(frozen=True)
+class Facts:
+    """
+    Attributes:
+        result: None while the run has not finished.
+        final: The trained model's attempts at the held-out tasks, or an evaluation's.
+        latest: The newest greedy attempts: `final`, or else the last validation's.
+        training: The groups of some steps, spread over the run.
+        attempts: How many are stored for training and for the held-out tasks.
+    """
+
+    name: str
+    record: dict[str, Any]
+    result: dict[str, Any] | None
+    steps: list[Step]
+    validation: dict[int, Score]
+    times: dict[str, float]
+    taught: list[Task]
+    before: list[Group]
+    final: list[Group]
+    latest: list[Group]
+    training: dict[int, list[Group]]
+    attempts: int
+
+    @property
+    def is_training(self) -> bool:
+        return bool(self.record["kind"] == "train")
+
+
+def read_facts(folder: RunFolder) -> Facts:
+    record, result = folder.read(), folder.result()
+    with folder.database() as database:
+        steps = [Step.from_metrics(*item) for item in database.metrics().items()]
+        validation, before = stored_scores(database), database.groups("before", 0)
+        if record["kind"] != "train":
+            final = database.groups(PHASE, 0)
+        else:
+            final = database.groups("after", len(steps)) if result else []
+        counts = database.counts("train")
+        held_out = sum(len(group.attempts) for group in before + final)
+        return Facts(
+            name=folder.path.resolve().name,
+            record=record,
+            result=result,
+            steps=steps,
+            validation=validation,
+            times=database.times(),
+            taught=database.tasks("train") + database.tasks("validation"),
+            before=before,
+            final=final,
+            latest=final or database.groups("validation", max(validation, default=0) or -1),
+            training=_spread(database, counts),
+            attempts=sum(counts.values()) + held_out,
+        )
+
+
+def _spread(database: Database, counts: dict[int, int]) -> dict[int, list[Group]]:
+    """Evenly spaced steps, the first and the last among them, up to the limit of attempts."""
+    if not (steps := list(counts)):
+        return {}
+    n = min(len(steps), max(2, MAX_TRAINING_ATTEMPTS // max(counts.values())))
+    chosen = [steps[round(i * (len(steps) - 1) / max(1, n - 1))] for i in range(n)]
+    found = {step: database.groups("train", step) for step in chosen}
+    return {
+        step: groups[: max(1, MAX_TRAINING_ATTEMPTS // n // len(groups[0].attempts))]
+        for step, groups in found.items()
+    }

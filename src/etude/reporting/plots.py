@@ -1,0 +1,109 @@
+"""The report's curves, as SVG. They hold no text from a user or a model."""
+
+import io
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from etude.core.step import Step
+from etude.evaluation.scores import score_groups
+from etude.reporting.facts import Facts
+
+BLUE, ORANGE, GREY = "#2563a8", "#c8570a", "#5f6b7a"
+MAX_POINTS = 400
+STYLE = {
+    "svg.fonttype": "none",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "grid.color": "#e6e9ee",
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+}
+
+
+def curves(facts: Facts) -> dict[str, str]:
+    """By title."""
+    if not (steps := facts.steps):
+        return {}
+    drawings: dict[str, Callable[[Axes], object]] = {
+        "Reward": lambda axes: _line(axes, steps, lambda step: step.reward),
+        "Accuracy on tasks not trained on": lambda axes: _held_out(axes, facts),
+        "Tokens in a reply": lambda axes: _line(
+            axes, steps, lambda s: s.sampled_tokens / s.attempts
+        ),
+        "Entropy of a token, in nats": lambda axes: _line(axes, steps, lambda step: step.entropy),
+        "Share of groups": lambda axes: _shares(axes, steps),
+    }
+    if not (facts.validation or facts.before):
+        del drawings["Accuracy on tasks not trained on"]
+    return {title: _svg(draw, len(steps), title) for title, draw in drawings.items()}
+
+
+def _svg(draw: Callable[[Axes], object], steps: int, salt: str) -> str:
+    with rc_context({**STYLE, "svg.hashsalt": salt}):  # type: ignore[dict-item]
+        figure = Figure(figsize=(3.9, 2.3), layout="constrained")
+        axes = figure.subplots()
+        draw(axes)
+        axes.set_xlim(-0.03 * steps, 1.03 * steps)
+        axes.set_xlabel("step", color=GREY)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        figure.savefig(
+            text := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None}
+        )
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _line(
+    axes: Axes,
+    steps: Sequence[Step],
+    value: Callable[[Step], float],
+    colour: str = BLUE,
+    label: str | None = None,
+) -> None:
+    """Each step faintly, under a moving mean."""
+    x, y = np.array([step.step for step in steps]), np.array([value(step) for step in steps])
+    window, every = np.ones(2 * (len(y) // 20) + 1), 1 + len(y) // MAX_POINTS
+    smooth = np.convolve(y, window, "same") / np.convolve(np.ones(len(y)), window, "same")
+    axes.plot(x[::every], y[::every], color=colour, alpha=0.25, linewidth=1)
+    marker = "o" if len(y) < 3 else None
+    axes.plot(x[::every], smooth[::every], color=colour, linewidth=1.8, label=label, marker=marker)
+    axes.update_datalim([(x[0], 0)])
+
+
+def _as_shares(axes: Axes) -> None:
+    axes.set_ylim(-0.03, 1.03)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
+
+
+def _shares(axes: Axes, steps: Sequence[Step]) -> None:
+    _line(axes, steps, lambda step: step.signal_share, label="with signal")
+    if any(step.reference_share for step in steps):
+        _line(axes, steps, lambda step: step.reference_share, ORANGE, "taught the reference")
+    _as_shares(axes)
+
+
+def _held_out(axes: Axes, facts: Facts) -> None:
+    if facts.validation:
+        x, scores = list(facts.validation), facts.validation.values()
+        axes.plot(x, [s.accuracy for s in scores], ".-", color=BLUE, label="validation")
+        lows, highs = [s.low for s in scores], [s.high for s in scores]
+        axes.fill_between(x, lows, highs, color=BLUE, alpha=0.12, linewidth=0)
+    places = {0: facts.before, (facts.result or {}).get("best_step"): facts.final}
+    if held_out := {step: score_groups(groups) for step, groups in places.items() if groups}:
+        y = [score.accuracy for score in held_out.values()]
+        bars = np.array([(s.accuracy - s.low, s.high - s.accuracy) for s in held_out.values()]).T
+        axes.errorbar(
+            np.array(list(held_out)), y, bars, fmt="s", ms=4, color=ORANGE, label="held out"
+        )
+    _as_shares(axes)

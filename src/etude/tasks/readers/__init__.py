@@ -1,0 +1,1 @@
+"""From a file, a name or Python objects to a table."""

@@ -1,0 +1,57 @@
+"""What a user may give as tasks."""
+
+import re
+from collections.abc import Iterable
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from etude.core.errors import InputError
+from etude.tasks.columns import Wanted
+from etude.tasks.readers.files import READERS, read_file
+from etude.tasks.readers.named import read_gym, read_hub
+from etude.tasks.readers.objects import read_objects
+from etude.tasks.table import Table
+
+Source = str | PathLike[str] | Iterable[Any]
+_PREFIXES = ("hf:", "gym:")
+
+
+def source_names(source: Source | None) -> list[str]:
+    """The files, data sets and generators that `source` names. None if it holds the rows itself."""
+    if isinstance(source, str | PathLike):
+        return [fspath(source)]
+    if isinstance(source, list | tuple) and all(map(_is_name, source)):
+        return [fspath(item) for item in source]
+    return []
+
+
+def _is_name(item: Any) -> bool:
+    if isinstance(item, str):
+        return item.startswith(_PREFIXES) or item.lower().endswith((*READERS, ".gz"))
+    return isinstance(item, PathLike)
+
+
+def short_name(source: Source | None) -> str:
+    """For the name of a run folder."""
+    if not (names := source_names(source)):
+        return "run"
+    name = re.split("[:@]", names[0])[1] if names[0].startswith(_PREFIXES) else names[0]
+    return Path(name).name.partition(".")[0] or "run"
+
+
+def read_tables(source: Source, wanted: Wanted, usual_split: str = "train") -> list[Table]:
+    def read(name: str) -> Table:
+        if name.startswith("hf:"):
+            return read_hub(name, usual_split)
+        return (
+            read_gym(name)
+            if name.startswith("gym:")
+            else read_file(Path(name).expanduser(), wanted)
+        )
+
+    tables = [read(name) for name in source_names(source)]
+    for table in tables or (tables := [read_objects(source, "The list of tasks")]):
+        if not table.rows:
+            raise InputError(f"{table.source} is empty: it has no rows of data.")
+    return tables

@@ -1,0 +1,42 @@
+"""Evaluation during training, on tasks that are neither trained on nor reported."""
+
+from collections.abc import Sequence
+
+from etude.core.progress import Tracker
+from etude.core.task import Task
+from etude.evaluation.scores import Score, score_groups, verdicts_of
+from etude.evaluation.solver import Solver, require_working_checker
+from etude.store.database import Database
+
+PHASE = "validation"
+
+
+def stored_scores(database: Database) -> dict[int, Score]:
+    """By step, in order."""
+    return {step: score_groups(database.groups(PHASE, step)) for step in database.counts(PHASE)}
+
+
+class Validation:
+    def __init__(self, tasks: Sequence[Task], solver: Solver, database: Database) -> None:
+        self._tasks, self._solver, self._database = tasks, solver, database
+        self.scores: dict[int, Score] = {}
+
+    @property
+    def best(self) -> int | None:
+        """The trained step with the highest mean score; of equal ones, the latest."""
+        steps = [step for step in self.scores if step]
+        return max(steps, key=lambda step: (self.scores[step].mean_score, step), default=None)
+
+    def restore(self) -> None:
+        self.scores = stored_scores(self._database)
+
+    async def measure(self, step: int, tracker: Tracker) -> None:
+        if not self._tasks or step in self.scores:
+            return
+        with self._database.timing("evaluating"):
+            groups = await self._solver.solve(self._tasks)
+        require_working_checker(verdicts_of(groups))
+        self._database.add_groups(PHASE, step, "validation", groups)
+        self.scores[step] = score = score_groups(groups)
+        metrics = {"validation/accuracy": score.accuracy, "validation/reward": score.mean_score}
+        tracker.log(step, metrics)

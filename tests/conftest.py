@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
+from endpoint import Endpoint
+from helpers import COLOURS, train
 
 from etude.cli.main import run
 
@@ -59,3 +61,19 @@ def cli(capfd):
         return Ran(status, *capfd.readouterr())
 
     return cli
+
+
+@pytest.fixture
+def endpoint(monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    server = Endpoint()
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="session")
+def colours(model, tmp_path_factory):
+    """A finished run that has learned two labels. Tests must not change it."""
+    options = {"steps": 60, "prompts_per_step": 8, "max_tokens": None, "holdout": 40}
+    out = tmp_path_factory.mktemp("runs") / "colours"
+    return train(model, COLOURS, checker=None, system="Hue", list_labels=False, out=out, **options)

@@ -19,6 +19,7 @@ def check(reply, task):
     return zlib.crc32(reply.encode()) / 2**32
 """
 PROMPTS = [{"prompt": f"Say {i}"} for i in range(6)]
+COLOURS = [(f"{i:03d}{'rb'[i % 2]}", ["red", "blue"][i % 2]) for i in range(120)]
 
 
 def noisy(reply, task):
@@ -65,6 +66,7 @@ def train(model, tasks=PROMPTS, **changes):
         "max_tokens": 6,
         "lr": 1e-2,
         "holdout": 0,
+        "audit": False,
         "device": "cpu",
         "dtype": "float32",
         "progress": False,

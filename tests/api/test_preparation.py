@@ -44,7 +44,9 @@ def test_the_split_depends_on_the_seed_and_not_on_the_order():
     held_out = prompts(prepare(LABELLED)[0].test)
     assert len(held_out) == 4
     assert (
-        held_out == prompts(prepare(shuffled)[0].test) != prompts(prepare(LABELLED, seed=1)[0].test)
+        held_out
+        == prompts(prepare(shuffled)[0].test)
+        != prompts(prepare(LABELLED, split_seed=1)[0].test)
     )
 
 

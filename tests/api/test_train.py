@@ -8,12 +8,10 @@ import pytest
 import tiny
 import torch
 import transformers
-from helpers import Recorder, noisy, same_weights, train, weights
+from helpers import COLOURS, Recorder, noisy, same_weights, train, weights
 
 from etude import EtudeError, InputError
 from etude.store.run import RunFolder
-
-COLOURS = [(f"{i:03d}{'rb'[i % 2]}", ["red", "blue"][i % 2]) for i in range(120)]
 
 
 def stored(result, phase, step):
@@ -127,7 +125,7 @@ def test_the_run_folder(model):
         counts = dict(database.execute("SELECT phase, COUNT(*) FROM attempts GROUP BY phase"))
     assert counts == {"before": 2, "lenient": 2, "train": 24, "after": 2}
     attempts = [a for group in stored(result, "train", 2) for a in group.attempts]
-    assert sum(attempt.sampled_tokens for attempt in attempts) == result.steps[1].sampled_tokens
+    assert sum(attempt.usage.completion for attempt in attempts) == result.steps[1].sampled_tokens
 
 
 def test_graded_scores_get_their_own_interval(model):

@@ -141,3 +141,26 @@ def test_the_gsm8k_model_solutions(shared):
     agreed = [v.correct == row["flag"] for v, row in zip(grade(None, rows), rows, strict=True)]
     assert len(agreed) == 5276
     assert sum(agreed) / len(agreed) >= 0.995
+
+
+def test_every_math500_solution_is_accepted(shared):
+    result = etude.grade(
+        shared / "data/math500/test.jsonl", reply_column="solution", progress=False
+    )
+    assert (result.checker, result.n, result.accuracy) == (["math"], 500, 1)
+
+
+def test_the_math_samples_differ_only_where_their_flags_are_wrong(shared):
+    rows = [
+        {
+            "answer": row["answer"],
+            "reply": made["text"],
+            "problem_id": row["id"],
+            "flag": made["correct"],
+        }
+        for row in read_lines(shared / "data/math_samples/samples.jsonl")
+        for made in row["samples"]
+    ]
+    pairs = zip(grade("math", rows), rows, strict=True)
+    differing = [(row["problem_id"], v.correct) for v, row in pairs if v.correct != row["flag"]]
+    assert differing == [(3, True)] * 8 + [(72, True)]

@@ -9,9 +9,9 @@ import pytest
 from helpers import Recorder
 
 from etude import InputError
-from etude.tasks import readers
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading, load_tasks
+from etude.tasks.readers import raw
 
 EXPECTED = [("Two, plus two?", "4"), ("café", "0")]
 ROWS = [{"prompt": prompt, "answer": int(answer)} for prompt, answer in EXPECTED]
@@ -175,6 +175,6 @@ def test_bad_files_are_explained(write, name, text, words):
 
 
 def test_the_size_limit_counts_what_is_unpacked(write, monkeypatch):
-    monkeypatch.setattr(readers, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(raw, "MAX_BYTES", 10_000)
     with pytest.raises(InputError, match="which is the limit"):
         load(write("a.jsonl.gz", gzip.compress(LINES.encode() * 1000)))

@@ -9,7 +9,7 @@ from etude.checkers.base import AnswerChecker
 from etude.core.task import Task
 
 _LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}")
-_WRAPPING = " *`\"'“”‘’«»"
+_WRAPPING = " `\"'“”‘’«»"
 _FINAL_PUNCTUATION = ".,;:!?。"
 
 
@@ -20,21 +20,25 @@ def without_latex_text(text: str) -> str:
 def normalise(text: str) -> str:
     """Drops case, spacing, quotes, markdown and final punctuation, unless that is all there is."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split())
-    bare = " ".join(
-        re.sub(r"^(?:#+|[->]) ", "", text).replace("\\_", "_").replace("_", " ").split()
-    )
-    return bare.lstrip(_WRAPPING).rstrip(_WRAPPING + _FINAL_PUNCTUATION) or text
+    bare = re.sub(r"^(?:#+|-) (?=[^\W\d])|\*{2,}", "", text).replace("\\_", "_").replace("_", " ")
+    bare = _trim(" ".join(bare.split()))
+    return _trim(bare[1:-1] if bare[:1] == bare[-1:] == "*" else bare) or text
+
+
+def _trim(text: str) -> str:
+    return text.lstrip(_WRAPPING).rstrip(_WRAPPING + _FINAL_PUNCTUATION)
 
 
 def final_answer(text: str) -> str | None:
     """The marked answer that `text` ends with, or else all of it."""
+    text = re.sub(r"```\w*\n([^`]*)\n```\Z", r"\1", text)
     marks = reading.marks(text)
-    if not marks or text[marks[-1].end :].strip(_WRAPPING + _FINAL_PUNCTUATION + "\n$\\])"):
-        return re.sub(r"\A```\w*\n|\n```\Z", "", text) or None
+    if not marks or text[marks[-1].end :].strip(_WRAPPING + _FINAL_PUNCTUATION + "*\n$\\])"):
+        return text or None
     last = marks[-1]
-    if reading.hedges_between_marks(text, marks) or reading.is_denied(text, last.start, last.end):
+    if last.denied or reading.hedges_between_marks(text, marks):
         return None
-    return without_latex_text(last.text) if last.boxed else last.text
+    return without_latex_text(re.sub(r"^\$(\\.*)\$", r"\1", last.text))
 
 
 class ExactChecker(AnswerChecker):

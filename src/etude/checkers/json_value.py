@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, NoReturn
 
@@ -10,10 +11,13 @@ from etude.checkers.base import AnswerChecker
 from etude.checkers.reading import Candidate
 from etude.core.task import Task
 
+MAX_VALUES = 64
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[\[\]{}]')
 _OPENER = re.compile(r"[\[{]")
-_FENCE = re.compile(r"```\w*")
-_LOOKS_LIKE_JSON = re.compile(r"""[\[{]\s*(?:["'\[{\d-]|\w+\s*:)""")
+_FENCE = re.compile(r"```(\w*)")
+_INCIDENTAL = re.compile(r"\[\d*\]|\{\}")
+"""A citation, or brackets that prose mentions."""
+_LOOKS_LIKE_JSON = re.compile(r"""[\[{]\s*(?:["'\[{\d-]|\w+\s*:)(?![^\[\]{}"]{0,30}\))""")
 
 
 def _refuse(constant: str) -> NoReturn:
@@ -68,37 +72,69 @@ def _candidates(text: str) -> list[Candidate]:
     return found
 
 
-def _settle(text: str, *, marked: bool) -> str | None:
+def _blank(text: str, spans: Iterable[tuple[int, int]], filler: str) -> str:
+    """Overwrites spans that are in order, and keeps every position."""
+    parts, end = [], 0
+    for start, stop in spans:
+        parts += [text[end:start], filler * (stop - start)]
+        end = stop
+    return "".join(parts) + text[end:]
+
+
+def _scalar(text: str) -> str | None:
     try:
-        return canonical(text.strip().removesuffix("."))
+        return canonical(text.strip("`\n ").removesuffix("."))
     except ValueError:
-        candidates = reading.affirmed(text, _candidates(text))
-    if not candidates:
         return None
-    chosen = candidates[0 if marked else -1]
-    return None if reading.is_hedged(text, candidates, chosen) else chosen.value or None
 
 
 class JsonChecker(AnswerChecker):
     name = "json"
 
     def extract(self, text: str, prompt: str) -> str | None:
-        # Marks and fences count only outside the values, whose strings may hold anything.
-        prose, end = "", 0
-        for value in _candidates(text):
-            prose += text[end : value.start] + "?" * (value.end - value.start)
-            end = value.end
-        prose += text[end:]
-        for mark in reversed(reading.marks(prose)):
-            rest = text[prose.find(mark.text, mark.start) :]
-            if answer := _settle(rest.partition("</answer>")[0].strip("`\n "), marked=True):
-                return answer
+        values = _candidates(text)
+        # Words and fences count only outside the values, whose strings may hold anything.
+        prose = _blank(text, ((value.start, value.end) for value in values), "0")
         fences = list(_FENCE.finditer(prose))
-        if len(fences) > 1:
-            last = len(fences) // 2 * 2 - 1
-            if answer := _settle(text[fences[last - 1].end() : fences[last].start()], marked=False):
-                return answer
-        return _settle(text, marked=False)
+        blocks = [
+            (a.end(), b.start(), a[1].lower())
+            for a, b in zip(fences[::2], fences[1::2], strict=False)
+        ]
+        prose = _blank(prose, (fence.span() for fence in fences), " ")
+        start = reading.standing_from(prose)
+        marks = [mark for mark in reading.marks(prose) if mark.start >= start]
+
+        def language(value: Candidate) -> str | None:
+            return next((name for a, b, name in blocks if a <= value.start < b), None)
+
+        def in_mark(value: Candidate, mark: reading.Mark) -> bool:
+            return mark.start <= value.start < mark.end
+
+        values = [
+            value
+            for value in reading.affirmed(prose, values[-MAX_VALUES:])
+            if value.start >= start
+            and language(value) in (None, "", "json")
+            and not any(mark.denied and in_mark(value, mark) for mark in marks)
+        ]
+        if not values:
+            plain = [text[a:b] for a, b, _ in blocks] + [
+                text[m.end - len(m.text) : m.end] for m in marks if not m.denied
+            ]
+            return next(filter(None, map(_scalar, [text, *reversed(plain)])), None)
+        marked = [[value for value in values if in_mark(value, mark)][:1] for mark in marks]
+        fenced = [value for value in values if language(value) is not None]
+        meant = [
+            value
+            for value in values
+            if not _INCIDENTAL.fullmatch(value.value)
+            and not prose[value.start - 1 : value.start].isalnum()
+        ]
+        chosen = (next(filter(None, reversed(marked)), None) or fenced or meant or values)[-1]
+        hedged = reading.hedges_between_marks(prose, marks, lambda _: object())
+        if hedged or len(reading.offered_with(prose, values, chosen)) > 1:
+            return None
+        return chosen.value or None
 
     def reference(self, answer: str, prompt: str) -> str:
         return canonical(answer)

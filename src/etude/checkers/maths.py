@@ -1,6 +1,7 @@
 """The `math` checker: LaTeX answers, compared by math-verify in a process that can be killed."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from etude.checkers import reading
@@ -15,9 +16,13 @@ _FORMULA = re.compile(
     r"\$\$(.{1,500}?)\$\$|(?<!\\)\$((?:\\.|[^$\\\n]){1,500})\$|\\\((.{1,500}?)\\\)|\\\[(.{1,500}?)\\\]",
     re.DOTALL,
 )
-_LAYOUT = re.compile(r"\\(?:left|right|displaystyle)\b|\\[,;! ]|[\s$]")
+_LAYOUT = re.compile(r"\\(?:left|right|displaystyle)\b|\\[,;! ]|\$|(?<!\d)\s|\s(?!\d)")
 _WORD = re.compile(r"(?<![\\{A-Za-z])(?!sqrt|sin|cos|tan|log|exp)[A-Za-z]{3,}|\b(?:is|or|it)\b")
-_AND = re.compile(r"[\s$,]*(?:\\\))?[\s,]*(?:and|or)?[\s$]*(?:\\\()?\s*(?:\w\s*=\s*)?")
+_OPENING = re.compile(r"[*$\\([-]*(?:[\d\\]|[a-zA-Z]\b)")
+_AS_LATEX = str.maketrans({"²": "^2", "³": "^3", "π": "\\pi ", "−": "-"})
+_NAMING = re.compile(r"^[a-z]\s*=\s*")
+_REASON = re.compile(r"\.\s+(?=[A-Z])|,? \(?(?:because|since|as|which|where|when)\b")
+_LEAD = re.compile(r"\n|:\s|\b(?:is|are|get|equals|gives)\s")
 _NUMBERS = NumberChecker()
 
 
@@ -38,22 +43,45 @@ def _formulas(text: str) -> list[reading.Candidate]:
     ]
 
 
+def _as_list(members: Sequence[str]) -> str:
+    """Answers that are offered side by side are one list, which is right only as a whole."""
+    if len(members := list(dict.fromkeys(members))) == 1:
+        return members[0]
+    return ", ".join(_NAMING.sub("", member) for member in members)
+
+
+def _is_formula(text: str) -> bool:
+    prose = re.sub(r"\\(?:text|mbox|begin|end)\w*\{[^{}]*\}", "", text)
+    return bool(text) and _is_balanced(text) and not (" " in text and _WORD.search(prose))
+
+
 def _settle(text: str, *, marked: bool) -> str | None:
-    """A formula; else all of `text`, if it holds no prose; else a number."""
-    text = text.strip(" *").removesuffix(".")
+    """The formula that a mark opens with, or that the text ends with; failing that, a number."""
+    text = (_REASON.split(text)[0] if marked else text).strip(" *").removesuffix(".")
     formulas = _formulas(text)
     if formulas and (marked or not re.search(r"\d", text[formulas[-1].end :])):
         if not (formulas := reading.affirmed(text, formulas)):
             return None
-        chosen = formulas[0 if marked else -1]
-        return None if reading.is_hedged(text, formulas, chosen) else chosen.value
-    if marked:
-        text = re.split(r"\.\s+(?=[A-Z])", text)[0]
+        if re.match(r",? or \d", text[formulas[-1].end :]):
+            return None
+        return _as_list(reading.offered_with(text, formulas, formulas[0 if marked else -1]))
     if not _is_balanced(text):
         return None
-    if not _WORD.search(without_latex_text(text) if " " in text and "\\text" not in text else ""):
-        return text or None
+    tail = text if marked else _LEAD.split(text)[-1].strip(" *")
+    tail = re.sub(r"^the [a-z]+ (?=[(\[\\])", "", tail)  # As in "the point (1, 2)".
+    if _is_formula(tail) and not reading.is_denied(text, len(text) - len(tail), len(text)):
+        return tail
     return _NUMBERS.extract(f"Answer: {text}" if marked else text, "")
+
+
+def _may_be_formula(text: str) -> bool:
+    return bool(re.search(r"[\d$\\]", text)) or " " not in text
+
+
+def _overruled(marks: Sequence[reading.Mark]) -> bool:
+    """Whether another marked answer follows the last box."""
+    end = max(mark.end for mark in marks if mark.boxed)
+    return any(mark.start >= end and _OPENING.match(mark.text) for mark in marks)
 
 
 class MathChecker(AnswerChecker):
@@ -63,31 +91,18 @@ class MathChecker(AnswerChecker):
         self._process = CheckerProcess("etude.checkers.algebra:equivalent", timeout)
 
     def extract(self, text: str, prompt: str) -> str | None:
-        marks = reading.marks(text)
-        if (boxes := [mark for mark in marks if mark.boxed]) and not self._overruled(text, marks):
-            last = boxes[-1]
-            # Boxes joined by a comma, "and" or "or" are one list, which is right only as a whole.
-            together = [last.text]
-            for box, later in zip(boxes[-2::-1], boxes[::-1], strict=False):
-                between = text[box.end : later.start]
-                joined = len(between) < 20 and "\n" not in between and _AND.fullmatch(between)
-                if not (joined or reading.offers_alternative(between)):
-                    break
-                together.insert(0, box.text)
-            if reading.is_denied(text, last.start, last.end):
-                return None
-            return ", ".join(dict.fromkeys(together))
-        text = reading.after_correction(text)
-        for mark in reversed(reading.marks(text)):
-            if re.search(r"[\d$\\]", mark.text) or " " not in mark.text:
-                return _settle(mark.text, marked=True)
-        return _settle(text, marked=False)
-
-    def _overruled(self, text: str, marks: list[reading.Mark]) -> bool:
-        """Whether the last box is taken back, or followed by another marked answer."""
-        rest = text[max(mark.end for mark in marks if mark.boxed) :]
-        later = any(re.match(r"[*$\\(-]*[\d\\]", mark.text) for mark in reading.marks(rest))
-        return later or reading.after_correction(rest) != rest
+        text = re.sub(r"√(\d+)", r"\\sqrt{\1}", text).translate(_AS_LATEX)
+        text = reading.standing(text)
+        marks = [m for m in reading.marks(text) if m.boxed or _may_be_formula(m.text)]
+        if (boxes := [mark for mark in marks if mark.boxed]) and not _overruled(marks):
+            # "x = " before a box is no part of what joins it to the one before.
+            spaced = re.sub(r"\b[a-z]\s*=\s*(?=\\boxed)", lambda match: " " * len(match[0]), text)
+            found = [reading.Candidate(box.text, box.start, box.end) for box in boxes]
+            return _as_list(reading.offered_with(spaced, found, found[-1]))
+        if reading.hedges_between_marks(text, marks):
+            return None
+        plain = [mark for mark in marks if not mark.in_prose or _OPENING.match(mark.text)] or marks
+        return _settle(plain[-1].text, marked=True) if plain else _settle(text, marked=False)
 
     def reference(self, answer: str, prompt: str) -> str:
         reference = self.extract(answer, prompt) if reading.marks(answer) else answer.strip("$ ")

@@ -1,5 +1,6 @@
 """From what a user writes after `--checker` to a checker."""
 
+import hashlib
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ from etude.checkers.pattern import PatternChecker, RegexChecker
 from etude.checkers.user import CheckFunction, FileChecker, FunctionChecker
 from etude.checkers.weighted import WeightedChecker
 from etude.core.errors import InputError
+from etude.core.paths import as_path
 
 DEFAULT_TIMEOUT = 10.0
 IN_PYTHON = "python function "
@@ -76,7 +78,7 @@ def _parse(one: One, weight: float = 1.0) -> Spec:
             f"Unknown checker {name!r}. Use {', '.join(BUILT_IN)}, regex:PATTERN "
             "or file.py:function."
         )
-    path = Path(file).expanduser()
+    path = as_path(file)
     if not path.is_file():
         raise InputError(f"The checker's file {file} does not exist.")
     return Spec(f"{prefix}{path.resolve()}:{function}", float(weight))
@@ -103,3 +105,10 @@ def _build_bare(spec: Spec, timeout: float, labels: Sequence[str]) -> Checker:
     if spec.name.startswith(IN_PYTHON):
         raise InputError(f"The run's checker was the {spec.name}. Pass it again, as checker=.")
     return FileChecker(spec.name, timeout)
+
+
+def files_digest(specs: Sequence[Spec]) -> str:
+    """Of the checkers' files, to notice that one was edited while a run was stopped."""
+    files = [Path(spec.name.removeprefix(trl.PREFIX).rpartition(":")[0]) for spec in specs]
+    code = b"".join(file.read_bytes() for file in files if file.is_absolute() and file.is_file())
+    return hashlib.blake2b(code, digest_size=8).hexdigest()

@@ -1,5 +1,6 @@
 """A run that is stopped, however rudely, ends with the weights of one that never was."""
 
+import datetime
 import os
 import shutil
 import signal
@@ -159,7 +160,7 @@ def test_a_finished_run_can_go_further(model):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"lr": 0.5}, "--lr 0.5: the run has 0.01"),
+        ({"samples": 5}, "--samples 5: the run has 4"),
         ({"tasks": PROMPTS[1:]}, "other tasks"),
         ({"checker": "regex:a"}, "another checker"),
         ({"checker": None}, "Pass it again"),
@@ -171,6 +172,31 @@ def test_resuming_as_another_run_is_refused(model, changes, words):
     train(model, out="run")
     with pytest.raises(InputError, match=words):
         train(model, **{"out": "run", "resume": True} | changes)
+
+
+def test_an_edited_checker_cannot_pass_for_a_gain(model, write):
+    write("c.py", "def check(reply, task): return False")
+    train(model, checker="c.py:check", holdout=2, out="run")
+    write("c.py", "def check(reply, task): return True  # edited")
+    result = etude.train(out="run", resume=True, steps=4, progress=False)
+    assert (result.before.accuracy, result.lenient.accuracy, result.gain.value) == (1, 1, 0)
+
+
+def test_fields_that_the_store_cannot_keep_must_be_given_again(model):
+    def check(reply, task):
+        return noisy(reply, task) * task.fields["day"].year
+
+    rows = [row | {"day": datetime.date(2, 1, 1)} for row in PROMPTS]
+    train(model, rows, checker=check, out="run")
+    with pytest.raises(InputError, match="Give the tasks"):
+        etude.train(out="run", resume=True, checker=check, steps=4)
+    assert train(model, rows, checker=check, out="run", resume=True, steps=4).steps[3].reward > 0
+
+
+def test_a_run_can_go_on_at_a_lower_rate(model):
+    train(model, out="run", schedule="constant")
+    result = train(model, out="run", resume=True, steps=4, lr=1e-4, batch_tokens=10)
+    assert result.steps[3].lr == 1e-4
 
 
 def test_resuming_on_a_changed_model_is_refused():
@@ -203,3 +229,11 @@ def test_a_run_folder_of_format_1_opens_and_goes_on():
     assert (result.before.n, result.steps[0].attempts) == (2, 4)
     assert attempts("run")[: len(kept)] == kept
     assert not same_weights(result.model, FIXTURE / "run/model")
+
+
+def test_format_1_can_be_reported_compared_and_continued():
+    shutil.copytree(FIXTURE, ".", dirs_exist_ok=True)
+    assert etude.compare("eval", "run").n == 2
+    assert etude.eval(out="eval", resume=True, progress=False).n == 2
+    for run in ("run", "eval"):
+        assert "Say " in etude.report(run).path.read_text()

@@ -75,6 +75,8 @@ def test_a_thinking_model_is_not_taught_to_skip_thinking_or_paid_for_unclosed_th
         ("granitemoe", {"kl": 0.1}),
         ("granitemoe", {"lora": 4}),
         ("lfm2", {}),
+        ("mamba", {"lora": 4}),
+        ("llama", {"chat_template_kwargs": {"think": True}}),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*tie_word_embeddings|.*tied")
@@ -181,6 +183,12 @@ def test_trouble_is_named_within_the_first_steps(model, options, words):
     result = train(model, progress=notes, **options)
     assert words in notes
     assert any(words in warning for warning in result.warnings)
+
+
+def test_answers_that_cannot_fit_are_reported(model):
+    notes = Recorder()
+    train(model, COLOURS, checker="exact", max_tokens=3, progress=notes)
+    assert "The longest answer takes 5 tokens" in notes
 
 
 def test_a_healthy_run_gets_no_warning(model):

@@ -69,6 +69,8 @@ def test_flags_override_the_config_file(cli, write, model):
         ("t.csv --lr nan", "--lr"),
         ("t.csv --min-tokens 9 --max-tokens 3", "--min-tokens is above"),
         ("t.csv --chat-template-kwargs nope", "JSON object"),
+        ("~nobody_here/a.csv", "does not exist"),
+        ("a" * 300 + ".csv", "too long"),
         ("t.csv --stepz 3", "--stepz"),
         ("t.csv --config typo.toml", "Did you mean 'samples'"),
         ("t.csv --config top.toml", "no --top-p"),

@@ -145,3 +145,31 @@ def test_a_model_without_a_chat_template_gets_a_plain_one():
     local = load(tiny.save("m", template=None))
     prompt = local.chat.encode((Message.of("user", "Hi"),))
     assert local.chat.decode(prompt) == "User: Hi\n\nAssistant:\n"
+
+
+@pytest.mark.parametrize("refusal", ["{{ raise_exception('No system role') }}", ""])
+def test_a_system_prompt_joins_the_first_question_where_the_template_has_none(refusal):
+    template = f"{{% for m in messages %}}{{% if m.role == 'system' %}}{refusal}"
+    template += "{% else %}<s>{{ m.content }}<end>{% endif %}{% endfor %}"
+    chat = load(tiny.save("m", template=template)).chat
+    assert (
+        chat.render((Message.of("system", "Be kind"), Message.of("user", "Hi")))
+        == "<s>Be kind\n\nHi<end>"
+    )
+
+
+@pytest.mark.parametrize(
+    ("switch", "arguments", "thinks"),
+    [
+        ("{{ '<think></think>' if enable_thinking is false }}", {}, True),
+        ("{{ '<think></think>' if enable_thinking is false }}", {"enable_thinking": False}, False),
+        ("{{ '<think>' if enable_thinking }}", {}, False),
+    ],
+)
+def test_whether_a_model_thinks(switch, arguments, thinks):
+    assert (
+        load(
+            tiny.save("m", template=tiny.TEMPLATE + switch), template_arguments=arguments
+        ).chat.thinks
+        == thinks
+    )

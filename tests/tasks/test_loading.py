@@ -37,11 +37,13 @@ def pairs(source, **options):
         ("a.csv", "sep=;\nprompt;answer;\nTwo, plus two?;4;\ncafé;0;\n"),
         ("a.csv", "Questions\n\nMade by,me\ninput\ttarget\rTwo, plus two?\t4\rcafé\t0\rTotal\t4"),
         ("a.csv", '```csv\n,prompt,answer\n0,"Two, plus two?",4\n,prompt,answer\n1,café,0\n```\n'),
-        ("a.tsv", "text\tlabel\nTwo, plus two?\t4\ncafé\t0\n"),
+        ("a.tsv", "text\tlabel\nTwo,\u00a0plus two?\t4\ncafé\t0\n"),
         ("a.jsonl", "\ufeff" + LINES.replace("\n", "\r\n \r\n")),
         ("a.jsonl", json.dumps(ROWS, indent=2)),
         ("a.jsonl.gz", gzip.compress(LINES.encode())),
         ("a.json", LINES),
+        ("a.json", '{"prompt": {"0": "Two, plus two?", "1": "café"}, "answer": {"0": 4, "1": 0}}'),
+        ("a.csv", 'question,A,B,correct_answer\n"Two, plus two?",x,y,4\ncafé,x,y,0'),
         ("a.json", json.dumps({"version": 2, "data": ROWS})),
         ("a.json", json.dumps({"prompt": ["Two, plus two?", "café"], "answer": [4.0, 0]})),
     ],
@@ -88,6 +90,11 @@ def test_text_survives(write):
     assert pairs(write("a.tsv", 'prompt\tanswer\n"Hi" she said\t1')) == [('"Hi" she said', "1")]
 
 
+def test_quotes_in_a_tsv_do_not_swallow_rows(write):
+    assert len(load(write("a.tsv", 'text\tlabel\n"Great\tpos\nbad\tneg\n6 ft 2"\tpos\n'))) == 3
+    assert pairs(write("a.tsv", 'text\tlabel\n"two\nlines"\tpos\n')) == [("two\nlines", "pos")]
+
+
 def test_decimal_commas_are_read_only_where_the_column_shows_them(write):
     def answers(*cells):
         text = "prompt;answer\n" + "".join(f"q;{cell}\n" for cell in cells)
@@ -122,6 +129,8 @@ def test_a_template_takes_cells_as_plain_text():
     [
         ({"answer": ["a", "b"]}, {}, ("a", "b")),
         ({"answers": '["a", "b"]'}, {}, ("a", "b")),
+        ({"answers": "['a', 'b']"}, {}, ("a", "b")),
+        ({"completion": [{"role": "assistant", "content": "a"}]}, {}, ("a",)),
         ({"answer": "a", "aliases": ["b", "a"]}, {}, ("a", "b")),
         ({"answer": "a | b"}, {"separator": "|"}, ("a", "b")),
         ({"answer": [1, 2]}, {"checkers": ("number",)}, ("1", "2")),
@@ -151,6 +160,7 @@ def test_ids_are_given_or_come_from_the_content():
         ("a.csv", "prompt,answer\n,1", "line 2: the prompt is empty"),
         ("a.csv", "prompt,answer\nq,#DIV/0!", "line 2: the answer is the spreadsheet error"),
         ("a.csv", "prompt,answer,answer\nq,1,2", "two columns named 'answer'"),
+        ("a.csv", "instruction,response,category\na,b,c", "Choose with --answer-column"),
         ("a.csv", "instruction,input,output\na,b,c", "--prompt-template"),
         ("a.csv", "prompt,answer\ncafé,1".encode("cp1252"), "line 2, is not UTF-8"),
         ("a.jsonl", LINES + '{"prompt": "a"\n' + LINES, "line 3, is not valid JSON"),

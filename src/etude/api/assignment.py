@@ -7,15 +7,24 @@ from etude.api import preparation
 from etude.api.audit import quick_audit
 from etude.api.preparation import Material
 from etude.api.settings import TrainSettings, flag, validate
-from etude.checkers.specs import Spec, parse_specs
+from etude.checkers.specs import BUILT_IN, Spec, parse_specs
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
+from etude.store.database import survives_storage
 from etude.store.run import RunFolder, new_folder, newest_run
 from etude.tasks import builtin
 from etude.tasks.sources import Source, short_name, source_names
 
-MAY_CHANGE_ON_RESUME = ("steps", "save_every", "keep_checkpoints", "checker_timeout", "track")
+MAY_CHANGE_ON_RESUME = (
+    "steps",
+    "save_every",
+    "keep_checkpoints",
+    "checker_timeout",
+    "track",
+    "lr",
+    "batch_tokens",
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,7 @@ def start(
     record = {
         "kind": "train",
         "audit": warnings,
+        "fields_stored": survives_storage(tasks + (test or [])),
         "checker": list(map(str, specs)),
         "read_for": reading.checkers,
         "system": material.system,
@@ -109,6 +119,13 @@ def resume(
             if preparation.digest(tasks) != (record[name] or {}).get("digest"):
                 raise refuse("other tasks" if name == "tasks" else "another --test")
             fields[name] = {task.id: task.fields for task in tasks}
+
+    lacking = [name for name in ("tasks", "test") if record[name] and name not in fields]
+    if lacking and not record["fields_stored"] and not set(record["checker"]) <= BUILT_IN.keys():
+        raise InputError(
+            f"The rows of {folder.path} hold values, such as dates, that are stored only as text. "
+            "Give the tasks (and --test) again, so that your checker gets them as before."
+        )
 
     def stored(split: str) -> list[Task]:
         fresh = fields.get("test" if split == "test" and record["test"] else "tasks", {})

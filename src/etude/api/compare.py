@@ -9,6 +9,7 @@ from etude.api.results import CompareResult
 from etude.api.trained import run_at
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
 from etude.core.errors import InputError
+from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.text import count
@@ -56,7 +57,7 @@ def compare(
 
 def _names(side: Name | Sequence[Name]) -> list[Path]:
     names = [side] if isinstance(side, str | PathLike) else side
-    paths = [Path(name).expanduser() for name in names]
+    paths = [as_path(name) for name in names]
     if not paths or len({path.resolve() for path in paths}) < len(paths):
         raise InputError("Each side needs at least one run, and none twice.")
     return paths

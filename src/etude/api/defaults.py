@@ -33,27 +33,35 @@ def resolve(
     """Values for the settings that are None."""
     chosen: dict[str, Any] = {}
     thinks = model.chat.thinks
-    wants_reference = (
-        material.reference_is_reply and not thinks and any(map(is_teachable, material.train))
-    )
+    teachable = material.reference_is_reply and any(map(is_teachable, material.train))
     if settings.learn_from_reference and not any(task.answers for task in material.train):
         raise InputError("--learn-from-reference needs tasks with answers.")
-    if settings.learn_from_reference is None and wants_reference:
+    teaches = settings.learn_from_reference
+    if teaches is None and (teaches := teachable and not thinks):
         progress.note(
             "A group with no right attempt learns from its reference answer. "
             "--no-learn-from-reference turns this off."
         )
     elif settings.learn_from_reference is None:
         chosen["learn_from_reference"] = False
+        if teachable:
+            progress.note("The model thinks before it answers, so it is not taught bare answers.")
+
+    answers = sorted({task.answer or "" for task in material.train}, key=len)[-100:]
+    longest = max(len(model.chat.encode_reply(answer)) for answer in answers)
     if settings.max_tokens is None:
-        tokens = THINKING_TOKENS if thinks else WORKING_TOKENS
-        if wants_reference or settings.learn_from_reference:
-            answers = sorted({task.answer or "" for task in material.train}, key=len)[-100:]
-            longest = max(len(model.chat.encode_reply(answer)) for answer in answers)
-            is_brief = not thinks and any(spec.name in REPLY_CHECKERS for spec in specs)
-            tokens = max(0 if is_brief else tokens, longest * 3 // 2 + 4)
-        chosen["max_tokens"] = max(tokens, settings.min_tokens)
+        # A system prompt may ask for working, which the reference does not show.
+        is_brief = not thinks and (teaches or (teachable and not settings.system))
+        is_brief = is_brief and any(spec.name in REPLY_CHECKERS for spec in specs)
+        tokens = 0 if is_brief else THINKING_TOKENS if thinks else WORKING_TOKENS
+        for_answer = longest * 3 // 2 + 4 if teaches or teachable else 0
+        chosen["max_tokens"] = max(tokens, for_answer, settings.min_tokens)
         progress.note(f"Replies may take {chosen['max_tokens']:,} tokens. --max-tokens sets that.")
+    elif (teaches or teachable) and longest > settings.max_tokens:
+        progress.warn(
+            f"The longest answer takes {longest:,} tokens, so with --max-tokens "
+            f"{settings.max_tokens:,} it is always truncated, and never right."
+        )
     if settings.eval_every is None:
         chosen["eval_every"] = max(10, settings.steps // 5)
     if settings.lr is None:

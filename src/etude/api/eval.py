@@ -14,12 +14,12 @@ from etude.api.exam import LOCAL_TOKENS, LONG_TOKENS, Exam, settle
 from etude.api.results import Estimate, EvalResult
 from etude.api.running import Stopped, as_progress, run
 from etude.api.trained import run_at
-from etude.checkers.specs import Given, build_checker, parse_specs
+from etude.checkers.specs import Given, build_checker, files_digest, parse_specs
 from etude.core.attempt import Group
 from etude.core.errors import CapReached, EtudeError, InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler, Sampling, Usage
-from etude.evaluation.evaluator import PHASE, Evaluator
+from etude.evaluation.evaluator import PHASE, Evaluator, judge_again
 from etude.evaluation.scores import pass_rates, score_by, score_groups, verdicts_of
 from etude.evaluation.solver import Solver
 from etude.remote.budget import CappedSampler, estimate_prompt
@@ -132,6 +132,7 @@ async def _sit(exam: Exam, progress: Progress) -> EvalResult:
     async with checker, connect(exam, progress) as (sampler, exam):
         settings = exam.settings
         record = {"versions": {"etude": version("etude")}, **exam.record}
+        record["checker_files"] = files_digest(exam.specs)
         record["settings"] = settings.model_dump(mode="json")
         assert settings.max_tokens is not None and settings.temperature is not None
         strategy = STRATEGIES[settings.strategy](
@@ -139,6 +140,10 @@ async def _sit(exam: Exam, progress: Progress) -> EvalResult:
         )
         with folder.locked():
             if exam.resumed:
+                if record["checker_files"] != exam.record["checker_files"]:
+                    progress.note("The checker has changed, so the replies are judged again.")
+                    with folder.database() as database:
+                        await judge_again(database, PHASE, checker)
                 folder.withdraw_result()
                 folder.write(RECORD, record)
             else:

@@ -17,7 +17,7 @@ from etude.api.results import TrainResult
 from etude.api.running import Stopped
 from etude.api.settings import TrainSettings
 from etude.checkers.base import Checker
-from etude.checkers.specs import build_checker
+from etude.checkers.specs import build_checker, files_digest
 from etude.core.errors import EtudeError, InputError
 from etude.core.progress import Progress, Tracker
 from etude.core.sampling import Sampling, TokenSequence, derive_seed
@@ -28,6 +28,7 @@ from etude.engine.loading import Lora
 from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
 from etude.engine.worker import compute
+from etude.evaluation.evaluator import judge_again
 from etude.evaluation.solver import Solver
 from etude.reporting.trackers import open_tracker, require_tracker
 from etude.store.database import Database
@@ -58,7 +59,14 @@ async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
             assignment = _complete(assignment, model, progress)
         with folder.locked():
             record = assignment.record | {"settings": assignment.settings.model_dump(mode="json")}
+            record["checker_files"] = files_digest(assignment.specs)
             if assignment.resumed:
+                if record["checker_files"] != assignment.record["checker_files"]:
+                    progress.note("The checker has changed, so held-out replies are judged again.")
+                    with folder.database() as database:
+                        for phase in ("before", "lenient", "after"):
+                            check = checker.lenient if phase == "lenient" else checker
+                            await judge_again(database, phase, check)
                 folder.withdraw_result()
                 folder.write(RECORD, record)
             else:
@@ -88,6 +96,8 @@ async def _load(assignment: Assignment, progress: Progress) -> LocalModel:
         alpha, targets = settings.lora_alpha or 2 * settings.lora, tuple(settings.lora_targets)
         lora = Lora(settings.lora, alpha, targets, derive_seed(settings.seed, "lora"))
     plan = Plan(**record["plan"]) if assignment.resumed else None
+    if plan is not None and settings.batch_tokens:
+        plan = replace(plan, batch_tokens=settings.batch_tokens)
     arguments = settings.chat_template_kwargs
     model = await load_local(settings.model, settings, arguments, progress, plan=plan, lora=lora)
     if assignment.resumed and model.fingerprint != record["fingerprint"]:
@@ -104,15 +114,29 @@ def _complete(assignment: Assignment, model: LocalModel, progress: Progress) -> 
     assert settings.max_tokens is not None
     tasks = material.train + material.validation + material.test
     defaults.check_lengths(tasks, model, settings.max_tokens, progress)
-    trained = sum(weight.numel() for weight in model.trainable().values())
-    checkpoint = 3 * 4 * trained  # The weights and Adam's two moments, in float32.
-    assignment.folder.require_space((2 if material.validation else 1) * checkpoint + 4 * model.size)
+    _check_space(assignment, model, progress)
     record = assignment.record | {
         "plan": asdict(model.plan),
         "fingerprint": model.fingerprint,
         "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
     }
     return replace(assignment, settings=settings, record=record)
+
+
+def _check_space(assignment: Assignment, model: LocalModel, progress: Progress) -> None:
+    folder, settings = assignment.folder, assignment.settings
+    trained = sum(weight.numel() for weight in model.trainable().values())
+    checkpoint, final = 3 * 4 * trained, 4 * model.size  # Weights and two moments, in float32.
+    kept = settings.keep_checkpoints + bool(assignment.material.validation)
+    most, free = kept * checkpoint + max(checkpoint, final), folder.free_space()
+    text = (
+        f"{folder.path} needs up to {most / 1e6:,.0f} MB for checkpoints and the model, and has "
+        f"{free / 1e6:,.0f} MB. Free some space, or use --lora."
+    )
+    if free < checkpoint + final:
+        raise EtudeError(f"The disk is too full: {text}")
+    if free < most:
+        progress.warn(f"The disk may fill up: {text}")
 
 
 def _method(settings: TrainSettings, model: LocalModel) -> Method:

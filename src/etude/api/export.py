@@ -11,6 +11,7 @@ from etude.api.results import Written
 from etude.api.trained import Trained, run_at
 from etude.core.attempt import Group
 from etude.core.errors import InputError
+from etude.core.paths import as_path
 from etude.evaluation.evaluator import PHASE
 from etude.exporting import gguf
 from etude.exporting.attempts import chat_rows, pair_rows
@@ -50,7 +51,7 @@ def export(
     folder = run_at(run) or RunFolder(run)
     kind = folder.read()["kind"]
     usual = folder.path / "exports" / (f"{to}.jsonl" if to in ROWS else to)
-    target = usual if out is None else Path(out).expanduser()
+    target = usual if out is None else as_path(out)
     if target.is_file() or (target.is_dir() and (to in ROWS or any(target.iterdir()))):
         raise InputError(f"{target} already exists. Remove it, or choose another --out.")
     if to in ROWS:

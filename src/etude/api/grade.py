@@ -2,7 +2,6 @@
 
 import asyncio
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from etude.api.preparation import settle_checker
@@ -13,6 +12,7 @@ from etude.checkers.base import Checker
 from etude.checkers.process import ASYNC_CALLS
 from etude.checkers.specs import Given, build_checker, parse_specs
 from etude.core.attempt import Attempt, Verdict
+from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.text import count
 from etude.core.waiting import each
@@ -47,7 +47,7 @@ def grade(
         EtudeError: The checker failed on every reply.
     """
     options, shown = validate(GradeSettings, settings), as_progress(progress)
-    target = None if out is None else Path(out).expanduser()
+    target = None if out is None else as_path(out)
     if target is not None:
         writer_for(target)
         check_target(target, source_names(file))

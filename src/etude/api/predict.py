@@ -17,6 +17,7 @@ from etude.checkers.reading import after_thinking
 from etude.checkers.specs import BUILT_IN, DEFAULT_TIMEOUT, build_checker, parse_specs
 from etude.core.attempt import Attempt
 from etude.core.messages import Message
+from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.sampling import Sampling
 from etude.core.task import Problem, Task
@@ -85,8 +86,8 @@ def predict(
 
 def _target(out: str | PathLike[str] | None, sources: Sequence[str]) -> Path | None:
     if out is not None:
-        target = Path(out).expanduser()
-    elif sources and (source := Path(sources[0]).expanduser()).is_file():
+        target = as_path(out)
+    elif sources and (source := as_path(sources[0])).is_file():
         source = source.with_suffix("") if source.suffix.lower() == ".gz" else source
         suffix = {".txt": ".csv", ".ndjson": ".jsonl"}.get(source.suffix.lower(), source.suffix)
         names = (

@@ -49,9 +49,7 @@ def read_tasks(source: Source, reading: Reading, progress: Progress) -> list[Tas
     tasks = load_tasks(source, reading, progress).tasks
     kept = splitting.distinct(tasks)
     if repeats := len(tasks) - len(kept):
-        progress.note(
-            f"Left out {count(repeats, 'row')} with the prompt and answer of an earlier one."
-        )
+        progress.note(f"Left out {count(repeats, 'row')} equal to an earlier one.")
     return kept
 
 

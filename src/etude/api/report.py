@@ -1,11 +1,11 @@
 """`etude report`."""
 
 from os import PathLike
-from pathlib import Path
 
 from etude.api.results import Written
 from etude.api.trained import run_at
 from etude.core.errors import InputError
+from etude.core.paths import as_path
 from etude.store.files import atomically
 from etude.store.run import REPORT, RunFolder
 from etude.tasks.writers import check_target
@@ -20,7 +20,7 @@ def report(run: str | PathLike[str], *, out: str | PathLike[str] | None = None) 
     """
     folder = run_at(run) or RunFolder(run)
     folder.read()
-    target = folder.path / REPORT if out is None else Path(out).expanduser()
+    target = folder.path / REPORT if out is None else as_path(out)
     check_target(target)
     if target.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write {target}: a report's name must end in .html.")

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from etude.checkers.specs import DEFAULT_TIMEOUT, Spec
 from etude.core.errors import InputError
+from etude.core.paths import as_path
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading
 
@@ -23,8 +25,8 @@ def _as_name(value: Any) -> Any:
     """A folder is recorded by its full path, so that a run resumes from anywhere."""
     if not isinstance(value, str | Path) or not value:
         return value
-    path = Path(value).expanduser()
-    return str(path.resolve() if path.exists() else value)
+    path = as_path(value)
+    return str(path.resolve() if os.path.exists(path) else value)  # noqa: PTH110
 
 
 def _as_object(value: Any) -> Any:

@@ -1,7 +1,6 @@
 """`etude train`."""
 
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from etude.api import assignment
@@ -11,6 +10,7 @@ from etude.api.running import as_progress, run
 from etude.api.settings import read_config
 from etude.checkers.specs import Given, parse_specs
 from etude.core.errors import InputError
+from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.store.run import RunFolder
 from etude.tasks.sources import Source
@@ -48,10 +48,11 @@ def train(
         KeyboardInterrupt: After Ctrl-C, once a checkpoint has been saved.
     """
     shown = as_progress(progress)
-    given = read_config(Path(config).expanduser()) if config is not None else {}
+    given = read_config(as_path(config)) if config is not None else {}
     arguments = {"tasks": tasks, "checker": checker, "test": test, "out": out, **settings}
     given |= {name: value for name, value in arguments.items() if value is not None}
     tasks, checker, test, out = (given.pop(n, None) for n in ("tasks", "checker", "test", "out"))
+    resume = given.pop("resume", False) is True or resume
     if not isinstance(out, str | PathLike | None):
         raise InputError(f"--out must be a folder's name, not {out!r}.")
     folder = None if out is None else RunFolder(out)

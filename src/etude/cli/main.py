@@ -26,6 +26,10 @@ def run(arguments: Sequence[str]) -> int:
         )
     except EtudeError as error:
         return _fail(error, 2 if isinstance(error, InputError) else 1)
+    except BrokenPipeError:
+        raise
+    except OSError as error:  # Such as a name that is too long, or a folder that may not be read.
+        return _fail(error, 2)
     except Interrupted as stop:
         print(stop, file=sys.stderr)
         return 130

@@ -18,8 +18,21 @@ PLAIN_TEMPLATE = (
 )
 """For a model that has no chat template. It is saved with the trained model."""
 
+_DEFAULT = "{{%- set {0} = {0} if {0} is defined else {1} -%}}"
+_SYSTEM_INTO_USER = (
+    "{%- if messages | length > 1 and messages[0].role == 'system' -%}{%- set messages = "
+    "[dict(messages[1], content=messages[0].content ~ '\\n\\n' ~ messages[1].content)] "
+    "+ messages[2:] -%}{%- endif -%}"
+)
+
 THINK, END_THINK = "<think>", "</think>"
 _PROBE = (Message.of("user", "Hello"),)
+
+
+def _named(arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    if odd := [name for name in arguments if not name.isidentifier()]:
+        raise InputError(f"--chat-template-kwargs: {odd[0]!r} cannot be the name of an argument.")
+    return list(arguments.items())
 
 
 class Chat:
@@ -29,7 +42,12 @@ class Chat:
         self.had_template = bool(tokenizer.chat_template)
         if not self.had_template:
             tokenizer.chat_template = PLAIN_TEMPLATE
+        # What a run adds to the template is written into it, so the saved model is asked alike.
+        defaults = "".join(_DEFAULT.format(name, repr(value)) for name, value in _named(arguments))
+        tokenizer.chat_template = defaults + tokenizer.get_chat_template()
         self._arguments = dict(arguments)
+        if not self._takes_system_prompt():
+            tokenizer.chat_template = _SYSTEM_INTO_USER + tokenizer.chat_template
         self.encode = lru_cache(maxsize=1024)(self._encode)
 
         ends = generation.eos_token_id
@@ -39,12 +57,10 @@ class Chat:
             raise InputError("The model names no end token, so no reply could ever finish.")
         self.end_id: int = known[0]
         self.stop_ids = frozenset(known)
-        prompt = self.render(_PROBE).rstrip()
-        self.opens_thinking = prompt.endswith(THINK)
-        # Other models open it themselves, unless the template has closed it or switched it off.
-        switched_off = prompt.endswith(END_THINK) or arguments.get("enable_thinking") is False
-        may_think = "enable_thinking" in tokenizer.get_chat_template()
-        self.thinks = self.opens_thinking or (may_think and not switched_off)
+        prompt = self.render(_PROBE)
+        self.opens_thinking = prompt.rstrip().endswith(THINK)
+        # Other models open it themselves, and their prompt changes when thinking is switched off.
+        self.thinks = self.opens_thinking or prompt != self.render(_PROBE, enable_thinking=False)
 
     def decode(self, ids: Ids) -> str:
         """A reply's text. Thinking that the prompt opened is shown as opened, for the checker."""
@@ -73,17 +89,23 @@ class Chat:
     def _tokenize(self, text: str) -> Ids:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
-    def render(self, messages: tuple[Message, ...], *, open_reply: bool = True) -> str:
+    def render(self, messages: tuple[Message, ...], *, open_reply: bool = True, **more: Any) -> str:
         try:
             text: str = self.tokenizer.apply_chat_template(
                 as_dicts(messages),
                 tokenize=False,
                 add_generation_prompt=open_reply,
-                **self._arguments,
+                **self._arguments | more,
             )
-        except (TemplateError, TypeError) as error:
+        except (TemplateError, TypeError, ValueError) as error:
             raise InputError(f"The model's chat template failed: {error}") from error
         return text
+
+    def _takes_system_prompt(self) -> bool:
+        try:
+            return "Be brief" in self.render((Message.of("system", "Be brief"), *_PROBE))
+        except InputError:
+            return False
 
     def _turn_end(self) -> int | None:
         """The special token with which the template closes a reply. Configs often omit it."""

@@ -95,10 +95,13 @@ def add_lora(model: Any, lora: Lora) -> Any:
             f"--lora-targets: the model has no module {unknown[0]}. "
             f"Its linear layers are {', '.join(sorted(known))}."
         )
+    is_mamba = any(name.endswith(".A_log") for name, _ in model.named_parameters())
     config = peft.LoraConfig(
         r=lora.rank,
         lora_alpha=lora.alpha,  # type: ignore[arg-type]
         target_modules=list(lora.targets) or "all-linear",
+        # A Mamba layer reads these weights itself, so peft refuses to adapt them.
+        exclude_modules=["out_proj", "conv1d"] if is_mamba and not lora.targets else None,
         fan_in_fan_out=any(type(module).__name__ == "Conv1D" for module in model.modules()),
         task_type="CAUSAL_LM",
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product, takewhile
 
-from etude.core.attempt import Attempt, Verdict
+from etude.core.attempt import Attempt, Check, Verdict
 from etude.core.errors import EtudeError, RequestFailed
 from etude.core.progress import Progress
 from etude.core.task import Task
@@ -72,3 +72,14 @@ class Evaluator:
             self._failures += 1
         if self._failures >= max(FAILURES_IN_A_ROW, 2 * self.samples):
             raise EtudeError(f"{self._failures} attempts in a row failed: {verdict.reason}")
+
+
+async def judge_again(database: Database, phase: str, check: Check) -> None:
+    """After a checker was edited, so that old and new verdicts are never compared or mixed."""
+    for step in database.counts(phase):
+        places = iter(database.attempts(phase, step))
+        for group in database.groups(phase, step):
+            for attempt, old in zip(group.attempts, group.verdicts, strict=True):
+                slot = Slot(phase, step, "test", group.task.id, *next(places))
+                if attempt.completions and (new := await check(group.task, attempt)) != old:
+                    database.put_attempt(slot, attempt, new)

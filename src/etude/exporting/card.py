@@ -23,7 +23,6 @@ def model_card(record: Mapping[str, Any], result: Mapping[str, Any], *, adapter:
     base = _name(settings["model"])
     system = [{"role": "system", "content": record["system"]}] if record["system"] else []
     chat = json.dumps([*system, {"role": "user", "content": "..."}], ensure_ascii=False)
-    arguments = settings["chat_template_kwargs"]
     lines = [
         "---",
         *([f"base_model: {json.dumps(base)}"] if base == settings["model"] else []),
@@ -51,11 +50,6 @@ def model_card(record: Mapping[str, Any], result: Mapping[str, Any], *, adapter:
         '    ask = pipeline("text-generation", "PATH_OF_THIS_FOLDER")',
         f"    print(ask(chat, do_sample=False, max_new_tokens={settings['max_tokens']}))",
         "",
-        *(
-            [f"Give the chat template these arguments: {_code(json.dumps(arguments))}", ""]
-            if arguments
-            else []
-        ),
         "## Results",
         "",
         result["verdict"],

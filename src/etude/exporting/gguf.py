@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from etude.core.errors import EtudeError, InputError
+from etude.core.paths import as_path
 
 SCRIPT = "convert_hf_to_gguf.py"
 TYPES = ("f16", "bf16", "f32", "q8_0")
@@ -17,7 +18,7 @@ def find_converter(given: str | PathLike[str] | None) -> Path:
             "GGUF needs llama.cpp's converter. Clone https://github.com/ggml-org/llama.cpp and "
             "give its folder with --converter."
         )
-    path = Path(given).expanduser()
+    path = as_path(given)
     script = path / SCRIPT if path.is_dir() else path
     if not script.is_file():
         raise InputError(

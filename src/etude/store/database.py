@@ -225,6 +225,19 @@ class Database:
             return self._connection.execute(query, values).fetchall()
 
 
+def survives_storage(tasks: Sequence[Task]) -> bool:
+    """Whether the tasks' fields would come back from the store as they are."""
+
+    def is_json(value: object) -> bool:
+        if type(value) is dict:
+            return all(type(name) is str and is_json(inner) for name, inner in value.items())
+        if type(value) is list:
+            return all(map(is_json, value))
+        return isinstance(value, str | int | float | None)
+
+    return all(is_json(dict(task.fields)) for task in tasks)
+
+
 def _task(identity: str, messages: str, answers: str, fields: str, kind: str, origin: str) -> Task:
     turns = tuple(Message.of(turn["role"], turn["content"]) for turn in json.loads(messages))
     return Task(identity, turns, tuple(json.loads(answers)), json.loads(fields), kind, origin)

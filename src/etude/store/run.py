@@ -12,7 +12,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from etude.core.errors import EtudeError, InputError
+from etude.core.errors import InputError
+from etude.core.paths import as_path
 from etude.core.task import Task
 from etude.store.database import Database
 from etude.store.files import PARTIAL, atomically, remove, writing
@@ -21,12 +22,13 @@ FORMAT = 1
 RUNS = Path("runs")
 RECORD, RESULT, DATABASE, LOCK = "run.json", "result.json", "store.sqlite", ".lock"
 REPORT = "report.html"
+_RECORD_KEYS = {"kind", "settings", "checker", "system", "labels", "tasks", "read_for"}
 _UNSTARTED = {LOCK, f".{RECORD}{PARTIAL}", f".{DATABASE}{PARTIAL}", f".{DATABASE}{PARTIAL}-journal"}
 
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = as_path(path)
         self.model = self.path / "model"
         self._checkpoints = self.path / "checkpoints"
 
@@ -46,13 +48,9 @@ class RunFolder:
         if self.path.exists() and {entry.name for entry in self.path.iterdir()} - _UNSTARTED:
             raise InputError(f"{self.path} already exists and is not empty. Choose another --out.")
 
-    def require_space(self, needed: int) -> None:
+    def free_space(self) -> int:
         nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
-        if (free := shutil.disk_usage(nearest).free) < needed:
-            raise EtudeError(
-                f"The disk is too full: {self.path} needs {needed / 1e6:,.0f} MB for a checkpoint "
-                f"and the model, and has {free / 1e6:,.0f} MB. Free some space, or use --lora."
-            )
+        return shutil.disk_usage(nearest).free
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -101,6 +99,8 @@ class RunFolder:
             raise InputError(f"Cannot read {path}: {error}") from None
         if (version := content.pop("format", None)) != FORMAT:
             raise InputError(f"{path} has format {version}; this etude reads {FORMAT}. Upgrade it.")
+        if name == RECORD and (missing := _RECORD_KEYS - content.keys()):
+            raise InputError(f"{path} is damaged: it has no {min(missing)!r}.")
         return content
 
     def result(self) -> dict[str, Any] | None:

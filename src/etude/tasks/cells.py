@@ -1,15 +1,18 @@
 """From a cell's value to text, messages or answers."""
 
+import ast
 import json
 import math
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from etude.core.messages import Message
 
 ROLES = ("system", "user", "assistant", "tool")
+_CHAT = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content)["']""")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
 _COMMA_NUMBER = re.compile(r"[-−]?(?:\d{1,3}(?:[. \u00a0\u202f]\d{3})+|\d+)(?:,\d+)?")
 _POINT_NUMBER = re.compile(r"[-−]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?")
@@ -23,7 +26,7 @@ def as_text(value: Any) -> str:
         if value.isascii():
             return value.strip()
         value.encode()  # Half a surrogate pair, from a JSON escape, would crash the tokenizer.
-        return unicodedata.normalize("NFC", value).strip()
+        return unicodedata.normalize("NFC", value).replace("\u00a0", " ").strip()
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, float):
@@ -35,13 +38,26 @@ def as_text(value: Any) -> str:
 
 def as_messages(value: Any) -> list[Message]:
     """From text, a list of chat messages, or that list as JSON text."""
-    if isinstance(value, str) and re.match(r'\s*\[\s*\{\s*"(?:role|content)"', value):
-        value = json.loads(value)
+    if _spells_chat(value) and (value := spelled_list(value)) and isinstance(value, str):
+        raise ValueError("the chat messages are not valid JSON")
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value):
         return [_message(item) for item in value]
     return [Message.of("user", text)] if (text := as_text(value)) else []
+
+
+def _spells_chat(value: Any) -> bool:
+    return isinstance(value, str) and _CHAT.match(value) is not None
+
+
+def last_turn(value: Any) -> Any:
+    """The text of an answer or a reply that is given as chat messages. Any other value stays."""
+    turns = spelled_list(value) if _spells_chat(value) else value
+    is_chat = isinstance(turns, list) and turns and isinstance(turns[-1], Mapping)
+    if is_chat and turns[-1].get("role") == "assistant":
+        return _message(turns[-1]).text
+    return value
 
 
 def _message(item: Any) -> Message:
@@ -74,12 +90,13 @@ def as_answers(value: Any, *, several: bool, separator: str | None = None) -> li
     return answers
 
 
-def json_list(value: Any) -> Any:
-    """The list that a cell spells in JSON, or else the cell."""
-    try:
-        return json.loads(value) if isinstance(value, str) and value.lstrip()[:1] == "[" else value
-    except ValueError:
-        return value
+def spelled_list(value: Any) -> Any:
+    """The list that a cell spells, in JSON or as pandas writes one; or else the cell."""
+    if isinstance(value, str) and value.lstrip()[:1] == "[":
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, MemoryError):
+                return parse(value.strip())
+    return value
 
 
 def uses_decimal_commas(answers: Sequence[str]) -> bool:

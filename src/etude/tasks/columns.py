@@ -23,11 +23,11 @@ NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
     ),
     "answer": (
         ("answer", "answers", "accepted_answers"),
-        ("reference", "target", "expected", "ground_truth", "gold", "references", "a"),
+        ("reference", "target", "expected", "ground_truth", "gold", "references"),
         ("expected_answer", "expected_output", "correct_answer", "final_answer"),
         ("label", "intent", "sentiment"),
-        ("category", "class"),
-        ("output", "solution", "completion", "response"),
+        ("category", "class", "output", "solution", "completion", "response"),
+        ("a",),
     ),
 }
 ALIASES = ("aliases", "answer_aliases")

@@ -67,6 +67,11 @@ def load_tasks(source: Source, reading: Reading, progress: Progress) -> Loaded:
             found = [
                 replace(t, answers=tuple(map(cells.with_decimal_point, t.answers))) for t in found
             ]
+        if any(len(task.answers) > 1 for task in found):
+            progress.note(
+                f"{table.source}: where a row has a list of answers, any one of them is right. "
+                "If the list itself is the answer, use --checker json."
+            )
         tasks += found
         if columns.reply is not None:
             replies += [
@@ -109,7 +114,9 @@ class _RowReader:
                 last = messages.pop().text
                 answers = answers or cells.as_answers(last, several=False)
             if not (messages and messages[-1].text) and not self._reading.wanted.needs_reply:
-                raise ValueError("the prompt is empty")
+                raise ValueError(
+                    "the prompt is empty. If this is a row of units or notes, remove it"
+                )
             if (system := self._cell(row, "system")) and not any(
                 m.role == "system" for m in messages
             ):
@@ -122,15 +129,7 @@ class _RowReader:
     def reply(self, number: int, row: dict[str, Any]) -> str:
         assert self._columns.reply is not None
         try:
-            value = row[self._columns.reply]
-            if (
-                isinstance(value, list)
-                and value
-                and isinstance(value[-1], dict)
-                and "role" in value[-1]
-            ):
-                return cells.as_messages(value)[-1].text
-            return cells.as_text(value)
+            return cells.as_text(cells.last_turn(row[self._columns.reply]))
         except KeyError:
             raise InputError(f"{self._table.origin(number)} has no reply.") from None
         except ValueError as error:
@@ -152,16 +151,17 @@ class _RowReader:
         return [Message.of("user", text.strip())]
 
     def _answers(self, row: dict[str, Any]) -> list[str]:
-        value, checkers = row.get(self._columns.answer or ""), self._reading.checkers
+        value = cells.last_turn(row.get(self._columns.answer or ""))
+        checkers = self._reading.checkers
         if self._is_list_column:
-            value, several = cells.json_list(value), True
+            value, several = cells.spelled_list(value), True
         elif not isinstance(value, list | tuple) or "json" in checkers:
             several = False
         else:  # With no checker named, a list of texts is accepted answers; any other is JSON.
             several = bool(checkers) or all(isinstance(item, str) for item in value)
         answers = cells.as_answers(value, several=several, separator=self._reading.answer_separator)
         for column in self._aliases:
-            answers += cells.as_answers(cells.json_list(row.get(column)), several=True)
+            answers += cells.as_answers(cells.spelled_list(row.get(column)), several=True)
         return answers
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.core.errors import InputError
+from etude.core.paths import as_path
 from etude.tasks.columns import Wanted
 from etude.tasks.readers.files import READERS, read_file
 from etude.tasks.readers.named import read_gym, read_hub
@@ -44,11 +45,7 @@ def read_tables(source: Source, wanted: Wanted, usual_split: str = "train") -> l
     def read(name: str) -> Table:
         if name.startswith("hf:"):
             return read_hub(name, usual_split)
-        return (
-            read_gym(name)
-            if name.startswith("gym:")
-            else read_file(Path(name).expanduser(), wanted)
-        )
+        return read_gym(name) if name.startswith("gym:") else read_file(as_path(name), wanted)
 
     tables = [read(name) for name in source_names(source)]
     for table in tables or (tables := [read_objects(source, "The list of tasks")]):

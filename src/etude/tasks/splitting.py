@@ -26,7 +26,7 @@ def distinct(tasks: Sequence[Task]) -> list[Task]:
     uses: Counter[str] = Counter()
     kept = []
     for task in tasks:
-        identity = (task.id, "" if task.answers else repr(task.fields))
+        identity = (task.id, repr(task.fields))
         if identity not in seen:
             seen.add(identity)
             uses[task.id] += 1

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.core.errors import InputError
+from etude.core.paths import as_path
 
 Rows = Sequence[Mapping[str, Any]]
 MAX_CELL = 32_767
@@ -24,7 +25,7 @@ def writer_for(path: Path) -> Callable[[Path, Rows], None]:
 def check_target(target: Path, sources: Iterable[str] = ()) -> None:
     if target.is_dir() or not target.parent.is_dir():
         raise InputError(f"Cannot write {target}: --out must be a file in a folder that exists.")
-    paths = (Path(source).expanduser() for source in sources)
+    paths = (as_path(source) for source in sources)
     if target.exists() and any(path.exists() and target.samefile(path) for path in paths):
         raise InputError(f"--out would overwrite {target}, which is being read. Choose another.")
 

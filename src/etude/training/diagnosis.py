@@ -9,6 +9,8 @@ from etude.core.text import excerpt
 from etude.evaluation.scores import verdicts_of
 
 WINDOW = 3
+STEPS_TO_LEARN_STOPPING = 12
+"""A model that is being taught its references rambles at first, and that is no fault."""
 
 
 def diagnose(steps: Sequence[Step], latest: Sequence[Group], max_tokens: int) -> dict[str, str]:
@@ -22,7 +24,8 @@ def diagnose(steps: Sequence[Step], latest: Sequence[Group], max_tokens: int) ->
             f"{steps[-1].step}: {failures[0].reason}. Such attempts are not learned from."
         )
     taught = any(step.reference_share for step in recent)
-    if (truncated := fmean(step.truncated_share for step in recent)) > 0.5 and not taught:
+    excused = taught and len(steps) < STEPS_TO_LEARN_STOPPING
+    if (truncated := fmean(step.truncated_share for step in recent)) > 0.5 and not excused:
         found["truncated"] = (
             f"{truncated:.0%} of the replies are truncated at {max_tokens} tokens. Raise "
             "--max-tokens, or ask for a short answer with --system."

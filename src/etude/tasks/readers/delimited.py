@@ -26,15 +26,26 @@ def read_delimited(path: Path, wanted: Wanted) -> Table:
         return find_header(list(top), wanted)[0]
 
     separator = max("\t" + SEPARATORS if ".tsv" in path.name.lower() else SEPARATORS, key=likeness)
-    try:
-        grid = list(_lines(path, text, separator, strict=True))
-    except InputError:
-        if separator != "\t":
-            raise
-        grid = list(_lines(path, text, separator, quoting=csv.QUOTE_NONE))  # TSV may not quote.
+    grid = (
+        _tabbed(path, text)
+        if separator == "\t"
+        else list(_lines(path, text, separator, strict=True))
+    )
     table = from_grid(grid, wanted, str(path), "line")
     table.separator, table.grid = separator, grid
     return table
+
+
+def _tabbed(path: Path, text: str) -> list[Line]:
+    """Spreadsheets quote their TSV, and programs often do not: a quote is then just a character."""
+    plain = list(_lines(path, text, "\t", quoting=csv.QUOTE_NONE))
+    try:
+        quoted = list(_lines(path, text, "\t", strict=True))
+    except InputError:
+        return plain
+    widths = {len(cells) for _, cells in plain if cells}
+    swallows_rows = len(quoted) < len(plain) and len(widths) == 1 and widths != {1}
+    return plain if swallows_rows else quoted
 
 
 def _lines(path: Path, text: str, separator: str, **dialect: Any) -> Iterator[Line]:

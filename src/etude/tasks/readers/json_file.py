@@ -48,6 +48,11 @@ def _records(value: Any, wanted: Wanted) -> list[Any] | None:
     """The rows of a file that is one JSON value, or None if that value is itself a row."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else None
+    if value and all(
+        isinstance(c, dict) and c and all(map(str.isdigit, c)) for c in value.values()
+    ):
+        index = dict.fromkeys(row for column in value.values() for row in column)  # From pandas.
+        return [{name: column.get(row) for name, column in value.items()} for row in index]
     lists = [item for item in value.values() if isinstance(item, list) and item]
     tables = [i for i in lists if isinstance(i[0], dict) and wanted.roles_in(i[0])]
     if len(tables) == 1 and not any(isinstance(value.get(k), str) for k in ("prompt", "question")):

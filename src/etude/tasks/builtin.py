@@ -6,7 +6,7 @@ from typing import Any
 NAME = "largest"
 DESCRIPTION = "find the largest of five numbers"
 SIZE = 2000
-SETTINGS: dict[str, Any] = {"max_tokens": 6, "steps": 40}
+SETTINGS: dict[str, Any] = {"max_tokens": 6, "steps": 40, "audit": False}
 
 
 def _puzzle(draw: random.Random) -> tuple[str, str]:

@@ -48,7 +48,7 @@ def read_tables(source: Source, wanted: Wanted, usual_split: str = "train") -> l
         return read_gym(name) if name.startswith("gym:") else read_file(as_path(name), wanted)
 
     tables = [read(name) for name in source_names(source)]
-    for table in tables or (tables := [read_objects(source, "The list of tasks")]):
+    for table in tables or (tables := [read_objects(source, "the list of tasks")]):
         if not table.rows:
             raise InputError(f"{table.source} is empty: it has no rows of data.")
     return tables

@@ -61,8 +61,8 @@ def _leaks(tasks: Sequence[Task]) -> Iterator[Finding]:
     given_away = [task for task in present if _holds(task, core_answer(task), marked=True)]
     if leaking := given_away or (present if excess else []):
         message = (
-            f"{count(len(leaking), 'prompt')} with the answer in it, as {leaking[0].origin}: "
-            f"{excerpt(core_answer(leaking[0]))}. That is fine if the task is to pick it out."
+            f"The answer is in {count(len(leaking), 'prompt')}, such as {leaking[0].origin} "
+            f"({excerpt(core_answer(leaking[0]))}). That is fine if the task is to pick it out."
         )
         yield Finding("warning", "answer_in_prompt", message, len(leaking), len(tasks))
 

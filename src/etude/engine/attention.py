@@ -35,7 +35,11 @@ class Variant:
         scores = scores + mask[:, None]
         if self.sinks is None:
             return scores.softmax(-1, dtype=torch.float32).to(scores.dtype)
-        sinks = self.sinks.view(scores.shape[0], 1, -1, 1).expand(*scores.shape[:-1], 1)
+        sinks = (
+            self.sinks.to(scores.dtype)
+            .view(scores.shape[0], 1, -1, 1)
+            .expand(*scores.shape[:-1], 1)
+        )
         weights = torch.cat([scores, sinks], -1).softmax(-1, dtype=torch.float32)
         return weights[..., :-1].to(scores.dtype)
 
@@ -136,7 +140,10 @@ def _tree_attention(
         raise NotImplementedError("its layers build masks of their own")
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
     variant = Variant(scale, sliding_window, softcap, s_aux)
-    return etude_layout.attend(query[0], key[0], value[0], variant)[None], None
+    # Attention is many small products, and on a CPU bfloat16 only adds copies to those.
+    dtype = torch.float32 if query.is_cpu else query.dtype
+    output = etude_layout.attend(*(states[0].to(dtype) for states in (query, key, value)), variant)
+    return output.to(query.dtype)[None], None
 
 
 AttentionInterface.register(TREE_ATTENTION, _tree_attention)

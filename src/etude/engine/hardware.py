@@ -57,16 +57,17 @@ def make_plan(config: Any, device: str, dtype: str, batch_tokens: int | None) ->
         memory = psutil.virtual_memory().total
     config = config.get_text_config()
     width = config.hidden_size
-    bytes_per_value = config.num_hidden_layers * getattr(torch, dtype).itemsize
+    size = getattr(torch, dtype).itemsize
+    cached_size = 4 if device == "cpu" else size  # There, attention is always in float32.
     heads = getattr(config, "num_attention_heads", None) or 1
     kv_heads = getattr(config, "num_key_value_heads", None) or heads
     cached = 2 * kv_heads * (getattr(config, "head_dim", None) or width // heads)
     saved = 20 * width  # About what a gated-MLP layer keeps of a token for the backward pass.
-    fitting = int(memory * ACTIVATION_SHARE / (saved * bytes_per_value))
+    fitting = int(memory * ACTIVATION_SHARE / (saved * size * config.num_hidden_layers))
     return Plan(
         device,
         dtype,
         batch_tokens=batch_tokens or max(256, min(fitting, MAX_BATCH_TOKENS[device])),
-        cache_tokens=int(memory * CACHE_SHARE / (cached * bytes_per_value)),
+        cache_tokens=int(memory * CACHE_SHARE / (cached * cached_size * config.num_hidden_layers)),
         decode_rows=DECODE_ROWS[device],
     )

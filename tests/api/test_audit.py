@@ -8,6 +8,8 @@ import etude
 
 SUMS = [(f"Add {i} and {2 * i + 5}, please.", str(3 * i + 5)) for i in range(1, 60)]
 LABELS = [(f"Message {i}", ["refund", "top_up", "lost"][i % 3]) for i in range(60)]
+DECIMALS = [(f"Q{i}", f"{i}.25") for i in range(1, 9)]
+PAIRS = [(f"Q{i}", f'{{"a": {i}, "b": "x"}}') for i in range(9)]
 QUIZ = [(f"Pick for {i}\nA. x\nB. y\nC. z", "ABC"[i % 3]) for i in range(30)]
 
 
@@ -34,12 +36,19 @@ def kinds(result, severity="error"):
         ),
         (SUMS, lambda reply, task: task.answer in re.findall(r"-?\d+", reply), {"every_option"}),
         (SUMS, lambda reply, task: True, {"empty", "praise", "echo", "other_answer", "near_miss"}),
+        (LABELS, lambda reply, task: bool(reply) and reply in task.answer, {"near_miss"}),
+        (DECIMALS, lambda reply, task: reply.lstrip("-") == task.answer, {"near_miss"}),
+        (DECIMALS, lambda reply, task: reply[:3] == task.answer[:3], {"near_miss"}),
+        (
+            PAIRS,
+            lambda reply, task: reply[:8] == task.answer[:8] and reply.count(":") == 2,
+            {"near_miss"},
+        ),
         (SUMS, lambda reply, task: False, {"reference_rejected"}),
         (SUMS, lambda reply, task: int(reply) == int(task.answer), {"checker_failed"}),
         (SUMS, lambda reply, task: reply == task.answer and random.random() < 0.5, {"unstable"}),
         ([{"prompt": "Write a poem"}], lambda reply, task: len(reply) < 200, {"empty", "echo"}),
     ],
-    ids=["substring", "sublabel", "any number", "true", "false", "crashes", "moody", "no answers"],
 )
 def test_a_faulty_checker_is_caught(tasks, checker, expected):
     random.seed(0)
@@ -61,12 +70,20 @@ def test_a_faulty_checker_is_caught(tasks, checker, expected):
         (QUIZ, "choice"),
         ([(f"Q{i}", f'{{"a": [{i}]}}') for i in range(9)], "json"),
         ([(f"Q{i}", f"x{i}+") for i in range(9)], "regex"),
-        (SUMS, lambda reply, task: reply.endswith(f"<answer>{task.answer}</answer>")),
+        (SUMS, lambda reply, task: reply.strip().endswith(f"<answer>{task.answer}</answer>")),
     ],
 )
 def test_a_sound_checker_passes_without_a_warning(tasks, checker):
     result = audit(tasks, checker)
     assert [finding for finding in result.findings if finding.severity != "info"] == []
+
+
+def test_what_only_deserves_a_warning():
+    generous = audit(SUMS, lambda reply, task: reply.strip() == task.answer or 0.9 * (not reply))
+    assert (generous.passed, kinds(generous, "warning")) == (True, {"high_score"})
+    assert kinds(audit(SUMS, lambda reply, task: reply == task.answer), "warning") == {
+        "strict_spacing"
+    }
 
 
 def test_a_checker_with_a_form_of_its_own():

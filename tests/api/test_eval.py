@@ -170,12 +170,46 @@ def test_an_endpoint_that_never_answers_stops_it_early(endpoint, status, words):
     assert len(set(map(prompt_of, endpoint.requests))) < 20
 
 
+def test_a_pilot_grows_without_paying_again(endpoint):
+    evaluate(endpoint, limit=5, temperature=1, out="run")
+    result = evaluate(endpoint, limit=12, samples=2, temperature=1, out="run")
+    assert (result.n, sum(result.outcomes.values()), len(endpoint.requests)) == (12, 24, 24)
+
+
+def test_a_request_that_times_out_is_sent_once_and_counts_against_the_cap(endpoint):
+    endpoint.answer = lambda body: time.sleep(2) or completion("1")
+    with pytest.raises(EtudeError, match="no reply within"):
+        evaluate(endpoint, request_timeout=0.5, max_tokens=100, token_cap=300)
+    assert len(endpoint.requests) == 1
+
+
+def test_what_the_provider_refuses_is_not_held_against_the_model(endpoint):
+    replies = {"0": error(403, "flagged"), "1": completion("1", finish="error")}
+    endpoint.answer = lambda body: (
+        replies.get(prompt_of(body)) or completion([{"text": prompt_of(body)}])
+    )
+    result = evaluate(endpoint, ROWS[:10])
+    assert (result.accuracy, result.outcomes["checker_failed"]) == (1, 2)
+    assert "2 of 10 attempts failed, and are left out" in etude.report(result.run).path.read_text()
+
+
+def test_compare_names_what_else_differs(endpoint, write):
+    runs = []
+    for verdict, tokens in (("False", 8), ("True or 1", 9)):
+        checker = write("c.py", f"def check(reply, task): return {verdict}") + ":check"
+        runs.append(evaluate(endpoint, checker=checker, max_tokens=tokens).run)
+    checker, limit = etude.compare(*runs).warnings
+    assert "checker" in checker and "token limit" in limit
+
+
 def test_bad_input(endpoint):
     evaluate(endpoint, out="run")
     for options, words in [
         ({"out": "run", "samples": 2}, "another --samples"),
         ({"out": "run", "tasks": ROWS[1:]}, "other tasks"),
         ({"out": "run", "checker": "exact"}, "another checker"),
+        ({"extra_body": {"max_tokens": 999}}, "etude sets itself"),
+        ({"extra_body": {"api_key": "x"}}, "is stored"),
         ({"strategy": "guess"}, "Unknown strategy"),
         ({"tasks": None}, "Give a file of tasks"),
     ]:

@@ -6,6 +6,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+from helpers import Recorder, train
 
 import etude
 from etude.tasks.annotating import annotate
@@ -64,6 +65,28 @@ def test_other_sources_and_formats(colours):
     )
     out = pyarrow.parquet.read_table(etude.predict(colours.run, "a.parquet", progress=False).out)
     assert (out["n"].type, out["prediction"].to_pylist()) == (pa.int8(), ["red"])
+
+
+def test_the_column_of_the_run_wins_and_a_long_row_spoils_no_other(model):
+    run = train(model, [{"text": "a", "label": "b"}], checker="regex:.*").run
+    notes = Recorder()
+    rows = [{"question": "x", "text": text} for text in ("long " * 200, "short")]
+    replies = [row["reply"] for row in etude.predict(run, rows, progress=notes).rows]
+    assert replies == ["", etude.predict(run, rows[1:], progress=False).rows[0]["reply"]]
+    assert "prompts come from 'text'" in notes and "item 1 is too long" in notes
+
+
+def test_the_active_sheet_is_the_one_answered(colours):
+    book = openpyxl.Workbook()
+    book.active.append(["prompt", "answer"])
+    book.active.append(["901b", "blue"])
+    book.active = book.create_sheet("New")
+    for cell in ("prompt", "900r"):
+        book.active.append([cell])
+    book.save("new.xlsx")
+    assert [
+        row["prediction"] for row in etude.predict(colours.run, "new.xlsx", progress=False).rows
+    ] == ["red"]
 
 
 def test_a_reply_that_is_cut_off_gives_no_prediction(colours):

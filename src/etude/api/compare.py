@@ -1,7 +1,7 @@
 """`etude compare`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
@@ -25,7 +25,8 @@ FEW_TASKS = 30
 @dataclass(frozen=True)
 class _Measured:
     groups: list[Group]
-    checker: tuple[str, ...] | None
+    conditions: dict[str, object] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
 
 
 def compare(
@@ -48,8 +49,11 @@ def compare(
     warnings = []
     if comparison.unpaired:
         warnings.append(f"Left out {count(comparison.unpaired, 'task')} that not every run judged.")
-    if len({run.checker for side in sides for run in side} - {None}) > 1:
-        warnings.append("The runs used different checkers, which alone can make a difference.")
+    runs = [run for side in sides for run in side]
+    warnings += dict.fromkeys(warning for run in runs for warning in run.warnings)
+    for name in dict.fromkeys(name for run in runs for name in run.conditions):
+        if len({repr(run.conditions[name]) for run in runs if run.conditions}) > 1:
+            warnings.append(f"The runs differ in their {name}, which alone can make a difference.")
     if comparison.n < FEW_TASKS:
         warnings.append(f"{count(comparison.n, 'task')} can show only a large difference.")
     return CompareResult(**vars(comparison), warnings=warnings)
@@ -73,12 +77,19 @@ def _measured(path: Path, *, start: bool) -> _Measured:
     if folder is None:
         if path.is_dir():
             raise InputError(f"{path} is not a run folder. Evaluate a model with etude eval first.")
-        return _Measured(_graded(path), None)
+        return _Measured(_graded(path))
     phase = "before" if start else "after" if record["kind"] == "train" else PHASE
     with folder.database() as database:
         if not (steps := database.counts(phase)):
             raise InputError(f"{path} has no evaluated tasks. It is unfinished, or held none out.")
-        return _Measured(database.groups(phase, max(steps)), tuple(record["checker"]))
+        groups = database.groups(phase, max(steps))
+    conditions = {
+        "checker": (record["checker"], record["checker_files"]),
+        "system prompt": record["system"],
+        "token limit": record["settings"]["max_tokens"],
+        "temperature": record["settings"]["temperature"] if phase == PHASE else 0.0,
+    }
+    return _Measured(groups, conditions, [f"{path}: {text}" for text in record.get("warnings", ())])
 
 
 def _graded(path: Path) -> list[Group]:

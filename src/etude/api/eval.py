@@ -20,7 +20,7 @@ from etude.core.errors import CapReached, EtudeError, InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler, Sampling, Usage
 from etude.evaluation.evaluator import PHASE, Evaluator, judge_again
-from etude.evaluation.scores import pass_rates, score_by, score_groups, verdicts_of
+from etude.evaluation.scores import pass_rates, scale_warnings, score_by, score_groups, verdicts_of
 from etude.evaluation.solver import Solver
 from etude.remote.budget import CappedSampler, estimate_prompt
 from etude.store.database import Database
@@ -144,6 +144,8 @@ async def _sit(exam: Exam, progress: Progress) -> EvalResult:
                     progress.note("The checker has changed, so the replies are judged again.")
                     with folder.database() as database:
                         await judge_again(database, PHASE, checker)
+                with folder.database() as database:
+                    database.add_tasks("test", exam.tasks)
                 folder.withdraw_result()
                 folder.write(RECORD, record)
             else:
@@ -190,7 +192,7 @@ def _usage(groups: list[Group]) -> Usage:
 
 def _result(exam: Exam, groups: list[Group], stop: str | None) -> EvalResult:
     settings, verdicts = exam.settings, verdicts_of(groups)
-    warnings = [*exam.record["warnings"], *([stop] if stop else [])]
+    warnings = [*exam.record["warnings"], *([stop] if stop else []), *scale_warnings(verdicts)]
     if failures := [verdict for verdict in verdicts if verdict.failed]:
         told = f"{len(failures):,} of {len(verdicts):,} attempts failed ({failures[0].reason})."
         if len(failures) == len(verdicts):

@@ -138,10 +138,14 @@ def _resume(
     if record.get("kind") != "eval":
         raise refuse("a run that is no evaluation")
     settings = validate(EvalSettings, record["settings"] | given)
-    for name in given.keys() - MAY_CHANGE:
+    old = validate(EvalSettings, record["settings"])
+    grows = {"samples"} if old.temperature and settings.samples > old.samples else set()
+    if source is not None and old.limit and (settings.limit or 0) > old.limit:
+        grows.add("limit")
+    for name in given.keys() - MAY_CHANGE - grows:
         if getattr(settings, name) not in (record["asked"][name], record["settings"][name]):
             raise refuse(f"an evaluation with another {flag(name)} ({record['asked'][name]})")
-    changed = {name: given[name] for name in MAY_CHANGE if name in given}
+    changed = {name: given[name] for name in (*MAY_CHANGE, *grows) if name in given}
     settings = validate(EvalSettings, record["settings"] | changed)
     if specs and list(map(str, specs)) != record["checker"]:
         raise refuse(f"an evaluation with another checker ({', '.join(record['checker'])})")
@@ -156,5 +160,10 @@ def _resume(
         fields = {task.id: task.fields for task in again}
     with folder.database() as database:
         tasks = [replace(t, fields=fields.get(t.id, t.fields)) for t in database.tasks("test")]
+    if "limit" in grows:  # A larger sample begins with the smaller one.
+        tasks = splitting.shuffled(again, settings.split_seed)[: settings.limit]
+        tasks = prompting.with_system(tasks, record["system"])
+        if settings.model and run_at(settings.model):
+            record["warnings"] = _seen_in_training(Trained.open(settings.model), tasks)
     progress.note(f"Going on with {folder.path}. What is done is not asked for again.")
     return Exam(folder, settings, specs or parse_specs(record["checker"]), tasks, record)

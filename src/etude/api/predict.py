@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -26,10 +27,11 @@ from etude.core.waiting import each
 from etude.store.files import atomically
 from etude.strategies.once import once
 from etude.tasks.annotating import annotate, annotated_rows
-from etude.tasks.columns import Wanted
+from etude.tasks.columns import Wanted, find_columns
 from etude.tasks.loading import Reading, load_prompts
 from etude.tasks.prompting import with_system
 from etude.tasks.sources import Source, source_names
+from etude.tasks.table import Table
 from etude.tasks.writers import check_target, writer_for
 
 COLUMNS = ("prediction", "reply")
@@ -56,9 +58,7 @@ def predict(
     """
     options, shown = validate(PredictSettings, settings), as_progress(progress)
     trained = Trained.open(run)
-    asked = options if options.prompt_column or options.prompt_template else trained.settings
-    wanted = Wanted(asked.prompt_column, prompt_template=asked.prompt_template, needs_answer=False)
-    table, rows = load_prompts(file, Reading(wanted, usual_split="test"))
+    table, rows = _read(file, trained, options, shown)
     target = _target(out, source_names(file))
 
     tasks = with_system([task for task in rows if task], trained.record["system"])
@@ -84,6 +84,19 @@ def predict(
     return PredictResult(len(tasks), unanswered, target, annotated_rows(table, COLUMNS, added))
 
 
+def _read(
+    file: Source, trained: Trained, options: PredictSettings, progress: Progress
+) -> tuple[Table, list[Task | None]]:
+    """From the columns that the user names, or else those that the run was trained on."""
+    asked = options if options.prompt_column or options.prompt_template else trained.settings
+    wanted = Wanted(asked.prompt_column, prompt_template=asked.prompt_template, needs_answer=False)
+    if not (wanted.prompt_column or wanted.prompt_template):
+        with trained.folder.database() as database:
+            names = list(database.tasks("train", limit=1)[0].fields)
+        wanted = replace(wanted, usual_prompt=find_columns(names, wanted, "the run").prompt)
+    return load_prompts(file, Reading(wanted, usual_split="test"), progress)
+
+
 def _target(out: str | PathLike[str] | None, sources: Sequence[str]) -> Path | None:
     if out is not None:
         target = as_path(out)
@@ -106,7 +119,6 @@ async def _answer(
 ) -> dict[tuple[Message, ...], Attempt]:
     """Greedily, and each distinct prompt once."""
     progress.begin(f"Loading {trained.folder.model}")
-    from etude.api.defaults import check_lengths
     from etude.api.local import load_local
     from etude.engine.sampler import LocalSampler
 
@@ -114,12 +126,17 @@ async def _answer(
     model = await load_local(str(trained.folder.model), options, arguments, progress)
     max_tokens = options.max_tokens or trained.settings.max_tokens
     assert max_tokens is not None
-    check_lengths(tasks, model, max_tokens, progress)
     strategy, sampler = once(Sampling(max_tokens, temperature=0)), LocalSampler(model)
-    prompts, attempts = dict.fromkeys(task.messages for task in tasks), {}
+    prompts, attempts = {task.messages: task for task in tasks}, {}
 
     async def answer(messages: tuple[Message, ...]) -> None:
-        attempts[messages] = await strategy(Problem(messages, seed=0), sampler)
+        if model.context is not None and len(model.chat.encode(messages)) >= model.context:
+            progress.warn(
+                f"{prompts[messages].origin} is too long for the model, and gets no answer."
+            )
+            attempts[messages] = Attempt("")
+        else:
+            attempts[messages] = await strategy(Problem(messages, seed=0), sampler)
         progress.advance()
 
     progress.begin("Answering", len(prompts))

@@ -11,7 +11,13 @@ from etude.core.sampling import Sampler, Sampling
 from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation import baselines
-from etude.evaluation.scores import is_graded, paired_gain, score_groups, verdicts_of
+from etude.evaluation.scores import (
+    is_graded,
+    paired_gain,
+    scale_warnings,
+    score_groups,
+    verdicts_of,
+)
 from etude.evaluation.solver import Solver, require_working_checker
 from etude.store.database import Database
 from etude.strategies.once import once
@@ -60,7 +66,7 @@ class Proof:
             return Baseline(score_groups(groups).accuracy, paired_gain(groups, after))
 
         verdicts = verdicts_of(before + after)
-        warnings = list(result.warnings)
+        warnings = result.warnings + scale_warnings(verdicts)
         if failures := [verdict for verdict in verdicts if verdict.failed]:
             warnings.append(
                 f"The checker failed on {len(failures):,} held-out replies, which the figures "

@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -218,6 +219,13 @@ class EvalSettings(TaskSettings, ModelSettings):
     def _agree(self) -> Self:
         if self.extra_body and not self.base_url:
             raise ValueError("--extra-body needs --base-url")
+        for name in self.extra_body:
+            if re.fullmatch(r"model|messages|n|n_predict|stream|temperature|max_\w*tokens", name):
+                raise ValueError(f"--extra-body may not set {name!r}, which etude sets itself")
+            if re.search(r"(?i)api.?key|secret|password|authorization|access.?token", name):
+                raise ValueError(
+                    f"--extra-body is stored with the run, so it may not hold {name!r}"
+                )
         if self.temperature and self.temperature < 0.01:
             raise ValueError("--temperature must be 0, or at least 0.01")
         return self

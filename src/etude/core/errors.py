@@ -13,6 +13,10 @@ class RequestFailed(EtudeError):
     """An endpoint would not answer this request, though it may answer others."""
 
 
+class RequestTimedOut(RequestFailed):
+    """The endpoint may still finish it, and bill it."""
+
+
 class CapReached(EtudeError):
     """The next request could pass the token cap."""
 

@@ -142,7 +142,7 @@ def _tree_attention(
     variant = Variant(scale, sliding_window, softcap, s_aux)
     # Attention is many small products, and on a CPU bfloat16 only adds copies to those.
     dtype = torch.float32 if query.is_cpu else query.dtype
-    output = etude_layout.attend(*(states[0].to(dtype) for states in (query, key, value)), variant)
+    output = etude_layout.attend(query[0].to(dtype), key[0].to(dtype), value[0].to(dtype), variant)
     return output.to(query.dtype)[None], None
 
 

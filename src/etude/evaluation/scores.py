@@ -74,6 +74,15 @@ def is_graded(verdicts: Sequence[Verdict]) -> bool:
     return any(verdict.score != verdict.correct for verdict in verdicts)
 
 
+def scale_warnings(verdicts: Sequence[Verdict]) -> list[str]:
+    """A reward with a bonus for format can reach 1 without being right."""
+    if not any(verdict.correct and verdict.score > 1 for verdict in verdicts):
+        return []
+    if len({verdict.score for verdict in verdicts if verdict.correct}) == 1:
+        return []
+    return ["Scores go above 1, and any from 1 up counts as right. Go by the mean score."]
+
+
 def correctness(verdict: Verdict) -> float:
     return verdict.correct
 

@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Sequence
 
-from etude.core.errors import CapReached
+from etude.core.errors import CapReached, RequestTimedOut
 from etude.core.messages import Message
 from etude.core.sampling import Completion, Request, Sampler
 
@@ -46,6 +46,9 @@ class CappedSampler:
             completions = await self._sampler.sample(request)
             self._spent += sum(completion.usage.total for completion in completions)
             return completions
+        except RequestTimedOut:
+            self._spent += most
+            raise
         finally:
             self._reserved -= most
             self._settled.set()

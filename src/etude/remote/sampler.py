@@ -9,7 +9,7 @@ from typing import Any
 
 import openai
 
-from etude.core.errors import EtudeError, InputError, RequestFailed
+from etude.core.errors import EtudeError, InputError, RequestFailed, RequestTimedOut
 from etude.core.messages import as_dicts
 from etude.core.sampling import Completion, Finish, Request, Usage, derive_seed
 from etude.remote.budget import estimate_prompt, estimate_text
@@ -39,7 +39,7 @@ class RemoteSampler:
         self._client = openai.AsyncOpenAI(
             base_url=endpoint.base_url,
             api_key=self._key or "none",  # Local servers need none, but the client wants one.
-            timeout=endpoint.timeout,
+            timeout=openai.Timeout(None, connect=10),
             max_retries=RETRIES,
         )
         self._slots = asyncio.Semaphore(endpoint.concurrency)
@@ -52,7 +52,7 @@ class RemoteSampler:
         """With no name given, takes that of the only model which the endpoint serves."""
         if self.model is None:
             with self._explaining():
-                page = await self._client.with_options(max_retries=1).models.list()
+                page = await self._client.with_options(max_retries=1, timeout=30).models.list()
                 names = [model.id for model in page.data or ()]
             if len(names) != 1:
                 raise InputError(f"Choose a --model. The endpoint has: {', '.join(names[:20])}.")
@@ -65,7 +65,9 @@ class RemoteSampler:
             seed = derive_seed(request.seed, len(completions)) % 2**31
             async with self._slots:
                 with self._explaining():
-                    response = await self._post(request, missing, seed)
+                    # Not the client's own time limit, after which it would ask, and pay, again.
+                    async with asyncio.timeout(self._endpoint.timeout):
+                        response = await self._post(request, missing, seed)
             completions += _completions(response, request)[:missing]
         return completions
 
@@ -99,16 +101,20 @@ class RemoteSampler:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
+        except TimeoutError:
+            raise RequestTimedOut(f"no reply within {self._endpoint.timeout:g} s") from None
         except (openai.OpenAIError, ValueError, AttributeError) as error:
             said = " ".join(str(error).replace(self._key or "\0", "***").split())[:300]
             status, url = getattr(error, "status_code", None), self._endpoint.base_url
-            if status in (401, 403):
+            if status == 401:
                 variable = self._endpoint.key_variable
                 raise InputError(f"{url} refused the key in {variable}. {said}") from None
             if status in (404, 405):
                 raise InputError(
                     f"Check --base-url (often …/v1) and --model. {url}: {said}"
                 ) from None
+            if status == 400 and "temperature" in said and "support" in said:
+                raise InputError(f"Start anew with --temperature 1. {url}: {said}") from None
             if status in (402, 429):
                 raise EtudeError(
                     f"{url} keeps limiting the rate, or the quota is spent. Wait, or lower "
@@ -119,17 +125,30 @@ class RemoteSampler:
             raise RequestFailed(said) from None
 
 
+def _text(content: Any) -> Any:
+    if isinstance(content, list):
+        return "".join(part.get("text", "") for part in content)
+    return content or ""
+
+
 def _completions(response: Any, request: Request) -> list[Completion]:
     """The first one carries the whole request's usage, estimated if the endpoint gave none."""
     try:
-        texts = [choice.message.content or "" for choice in response.choices]
+        texts = [_text(choice.message.content) for choice in response.choices]
     except (AttributeError, TypeError):
         texts = []
     if not texts or not all(isinstance(text, str) for text in texts):
         raise RequestFailed("its reply is not a chat completion")
+    if ended := {choice.finish_reason for choice in response.choices} & {"error", "content_filter"}:
+        raise RequestFailed(f"it ended the reply with {ended.pop()}")
     billed = [getattr(response.usage, f"{part}_tokens", None) for part in ("prompt", "completion")]
     guessed = [estimate_prompt(request.messages), sum(map(estimate_text, texts))]
     usage = Usage(*(b if isinstance(b, int) else g for b, g in zip(billed, guessed, strict=True)))
+    if (
+        isinstance(total := getattr(response.usage, "total_tokens", None), int)
+        and total > usage.total
+    ):
+        usage = Usage(usage.prompt, total - usage.prompt)  # Some count thinking only there.
     return [
         Completion(
             text,

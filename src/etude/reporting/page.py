@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 
+from etude.core.text import count
 from etude.evaluation.scores import pass_rates, score_groups
 from etude.reporting.breakdown import breakdowns
 from etude.reporting.browser import browser
@@ -67,20 +68,23 @@ def _verdict(facts: Facts) -> str:
     if not any(group.scores for group in facts.final):
         return f"{lead}No attempt has been judged."
     score = score_groups(facts.final)
-    return f"{lead}{score.accuracy:.1%} right, on {score.n:,} tasks."
+    failed, attempts = score.outcomes["checker_failed"], sum(score.outcomes.values())
+    if failed > attempts / 20:
+        lead += f"{failed:,} of {attempts:,} attempts failed, and are left out. Of the rest: "
+    return f"{lead}{score.accuracy:.1%} right, on {count(score.n, 'task')}."
 
 
 def _times(facts: Facts) -> list[tuple[str, str, float]]:
     """Each stage, its time in words, and its share."""
     sampling = sum(step.sampling_seconds for step in facts.steps)
     stages = {
-        "Sampling and checking": sampling,
+        "Sampling, checking": sampling,
         "Learning": sum(step.seconds for step in facts.steps) - sampling,
         **{stage.capitalize(): seconds for stage, seconds in facts.times.items()},
     }
 
-    def clock(seconds: float) -> str:
-        return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.1f} min"
-
     total = sum(stages.values())
-    return [(stage, clock(s), s / total) for stage, s in stages.items() if s and facts.steps]
+    unit, size = ("s", 1) if total < 600 else ("min", 60)
+    return [
+        (n, f"{s / size:,.1f} {unit}", s / total) for n, s in stages.items() if s and facts.steps
+    ]

@@ -93,11 +93,13 @@ class Database:
             return (split, task.id, *texts, task.kind, _storable(task.origin))
 
         with self._transaction() as connection:
-            connection.executemany("INSERT INTO tasks VALUES (?,?,?,?,?,?,?)", map(row, tasks))
+            connection.executemany(
+                "INSERT OR IGNORE INTO tasks VALUES (?,?,?,?,?,?,?)", map(row, tasks)
+            )
 
-    def tasks(self, split: str) -> list[Task]:
-        query = "SELECT * FROM tasks WHERE split = ? ORDER BY rowid"
-        return [_task(*row[1:]) for row in self._select(query, split)]
+    def tasks(self, split: str, limit: int = -1) -> list[Task]:
+        query = "SELECT * FROM tasks WHERE split = ? ORDER BY rowid LIMIT ?"
+        return [_task(*row[1:]) for row in self._select(query, split, limit)]
 
     def add_groups(
         self,

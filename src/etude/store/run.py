@@ -22,7 +22,16 @@ FORMAT = 1
 RUNS = Path("runs")
 RECORD, RESULT, DATABASE, LOCK = "run.json", "result.json", "store.sqlite", ".lock"
 REPORT = "report.html"
-_RECORD_KEYS = {"kind", "settings", "checker", "system", "labels", "tasks", "read_for"}
+_RECORD_KEYS = {
+    "kind",
+    "settings",
+    "checker",
+    "system",
+    "labels",
+    "tasks",
+    "read_for",
+    "checker_files",
+}
 _UNSTARTED = {LOCK, f".{RECORD}{PARTIAL}", f".{DATABASE}{PARTIAL}", f".{DATABASE}{PARTIAL}-journal"}
 
 

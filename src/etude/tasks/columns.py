@@ -49,6 +49,16 @@ class Wanted:
     prompt_template: str | None = None
     needs_reply: bool = False
     needs_answer: bool = True
+    usual_prompt: str | None = None
+    """A name that wins over the common ones, if the file has it."""
+
+    def names(self) -> dict[str, tuple[tuple[str, ...], ...]]:
+        """The tiers of names for each role that is wanted."""
+        needed = {"reply": self.needs_reply, "prompt": True, "answer": self.needs_answer}
+        tiers = {role: NAMES[role] for role in NAMES if needed[role]}
+        if self.usual_prompt:
+            tiers["prompt"] = ((key(self.usual_prompt),), *tiers["prompt"])
+        return tiers
 
     def template_fields(self) -> list[str]:
         try:
@@ -62,8 +72,9 @@ class Wanted:
         keys = {key(cell) for cell in cells if isinstance(cell, str) and len(cell) < 200}
         named = {key(n) for n in (self.prompt_column, self.answer_column, self.reply_column) if n}
         named |= {key(name) for name in self.template_fields()}
-        roles = [role for role in NAMES if role != "reply" or self.needs_reply]
-        known = [{name for tier in NAMES[role] for name in tier} - named for role in roles]
+        known = [
+            {name for tier in tiers for name in tier} - named for tiers in self.names().values()
+        ]
         return len(keys & named) + sum(bool(keys & names) for names in known)
 
 
@@ -94,9 +105,8 @@ def find_columns(names: Sequence[str], wanted: Wanted, source: str) -> Columns:
         "answer": wanted.answer_column,
     }
     chosen = {role: named(name, f"--{role}-column") for role, name in given.items() if name}
-    for role, tiers in NAMES.items():
-        skipped = (role == "reply" and not wanted.needs_reply) or (role == "prompt" and template)
-        if role in chosen or skipped or (role == "answer" and not wanted.needs_answer):
+    for role, tiers in wanted.names().items():
+        if role in chosen or (role == "prompt" and template):
             continue
         free = [n for n in names if n not in chosen.values() and n not in template.values()]
         found = next((f for tier in tiers if (f := [n for n in free if key(n) in tier])), [])

@@ -35,7 +35,9 @@ class Loaded:
     """One for each task, if the rows have replies."""
 
 
-def load_prompts(source: Source, reading: Reading) -> tuple[Table, list[Task | None]]:
+def load_prompts(
+    source: Source, reading: Reading, progress: Progress
+) -> tuple[Table, list[Task | None]]:
     """For rows that are to be answered. A row with no prompt gives None."""
     table, *more = read_tables(source, reading.wanted, reading.usual_split)
     if more:
@@ -43,6 +45,8 @@ def load_prompts(source: Source, reading: Reading) -> tuple[Table, list[Task | N
     columns = find_columns(table.names(), reading.wanted, table.source)
     reader = _RowReader(table, table.names(), columns, reading)
     shown = [columns.prompt or ""] if not columns.template else columns.template.values()
+    for note in [*table.notes, f"{table.source}: prompts come from {', '.join(map(repr, shown))}."]:
+        progress.note(note)
     return table, [
         None if all(is_blank(row.get(name)) for name in shown) else reader.task(number, row)
         for number, row in zip(table.numbers, table.rows, strict=True)

@@ -52,9 +52,9 @@ def find_header(lines: Sequence[Line], wanted: Wanted) -> tuple[tuple[int, int],
     for index, (_, cells) in enumerate(lines):
         width = sum(not is_blank(cell) for cell in cells)
         roles = wanted.roles_in(cells)
-        if roles > best[0] or (not best[0] and width > best[1]):
+        if (roles, width) > best:
             best, best_index = (roles, width), index
-        if roles > 1 + wanted.needs_reply:
+        if roles >= max(2, len(wanted.names())):
             break
     return best, best_index
 
@@ -74,6 +74,7 @@ def from_grid(grid: Iterable[Line], wanted: Wanted, source: str, unit: str) -> T
     repeated = [name for name in names if names.count(name) > 1]
     if wanted.roles_in(repeated):
         raise InputError(f"{source} has two columns named {repeated[0]!r}.")
+    names = [f"{n} ({i + 1})" if n in names[:i] else n for i, n in enumerate(names)]
     if index:
         table.notes.append(
             f"{source}: the header is on {unit} {top[index][0]}; all above is left out."
@@ -88,7 +89,7 @@ def from_grid(grid: Iterable[Line], wanted: Wanted, source: str, unit: str) -> T
         row = dict(zip(names, chain(cells, [None] * len(names)), strict=False))
         if list(cells[: len(header)]) != header:  # Files that were joined repeat their header.
             table.add(number, row)
-    if table.rows and _is_totals_row(table.rows[-1]):
+    if wanted.needs_answer and table.rows and _is_totals_row(table.rows[-1]):
         table.rows.pop()
         table.notes.append(f"{table.origin(table.numbers.pop())} is a totals row, and is left out.")
     return table

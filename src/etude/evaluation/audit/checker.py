@@ -1,7 +1,8 @@
 """Tries a checker on replies whose verdicts are known."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from etude.core.attempt import Attempt, Check, Verdict
 from etude.core.task import Task
@@ -18,6 +19,7 @@ TOLERATED = {"echo": 0.5}
 """Above this share of the tasks, and by default a tenth, a false accept is an error. Below it may
 be chance: a prompt can end with its own answer, and two formulas can be equal."""
 EASY_SHARE = 0.6
+NEARLY = 0.8
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,14 @@ class CheckerAudit:
         findings, trials, say = await self._try(tasks, sample)
         again = await self._judge([(trial.family, trial.task, trial.reply) for trial in trials])
         pairs = zip(trials, again, strict=True)
-        if unstable := [a for a, b in pairs if a.verdict.outcome != b.verdict.outcome]:
+        if unstable := [a for a, b in pairs if _ruling(a) != _ruling(b)]:
             what = "changes its verdict when asked again"
             findings.append(_finding("unstable", what, unstable, len(sample)))
-        if say is not None:
+        if say is None:
+            message = "No right reply could be made up, so only wrong ones were tried."
+            findings.append(Finding("info", "no_reference", message, len(tasks), len(tasks)))
+        else:
+            findings += await self._harmless(trials, say)
             groups = await constant_baseline(sample, [], self.check, lambda t: say(core_answer(t)))
             right = sum(verdict.correct for verdict in verdicts_of(groups))
             message = (
@@ -54,6 +60,22 @@ class CheckerAudit:
             )
             severity: Severity = "warning" if right > EASY_SHARE * len(sample) else "info"
             findings.append(Finding(severity, "constant_reply", message, right, len(sample)))
+        return findings
+
+    async def _harmless(self, trials: Sequence[Trial], say: Callable[[str], str]) -> list[Finding]:
+        """Being this strict may be meant, so it is never an error."""
+        right = [t for t in trials if t.family == "reference" and t.verdict.correct]
+        lead = "Let me think it through.\n" + ("Answer: " if say("") == "" else "")
+        variants: list[tuple[str, str, str, Severity]] = [
+            ("strict_spacing", "a space around it", " {}\n", "warning"),
+            ("strict_form", "reasoning before it", lead + "{}", "info"),
+        ]
+        findings = []
+        for kind, what, form, severity in variants:
+            tried = await self._judge([(kind, t.task, form.replace("{}", t.reply)) for t in right])
+            if rejected := [trial for trial in tried if not trial.verdict.correct]:
+                found = _finding(kind, f"rejects the reference with {what}", rejected, len(right))
+                findings.append(replace(found, severity=severity))
         return findings
 
     async def _try(
@@ -77,6 +99,16 @@ class CheckerAudit:
         for family, what in FAMILIES.items():
             if accepted := [t for t in wrong if t.family == family and t.verdict.correct]:
                 findings.append(_finding(family, f"accepts {what}", accepted, len(sample)))
+        best = {id(t.task): t.verdict.score for t in right if t.verdict.score > 0}
+        if paid := [
+            t
+            for t in wrong
+            if not t.verdict.correct and t.verdict.score >= NEARLY * best.get(id(t.task), math.inf)
+        ]:
+            what = "scores a wrong reply nearly as high as the reference"
+            findings.append(
+                replace(_finding("high_score", what, paid, len(sample)), severity="warning")
+            )
         if failed := [trial for trial in wrong if trial.verdict.failed]:
             hint = " Such attempts escape their penalty: return False for them."
             findings.append(_finding("checker_failed", "fails", failed, len(sample), hint))
@@ -100,6 +132,10 @@ class CheckerAudit:
 
         await each(range(len(cases)), judge, AT_ONCE)
         return [Trial(*case, verdicts[index]) for index, case in enumerate(cases)]
+
+
+def _ruling(trial: Trial) -> tuple[object, float]:
+    return trial.verdict.outcome, round(trial.verdict.score, 6)
 
 
 def _finding(kind: str, what: str, trials: Sequence[Trial], tried: int, hint: str = "") -> Finding:

@@ -4,7 +4,10 @@ import json
 import random
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from fractions import Fraction
+from itertools import islice
+from typing import Any
 
 from etude.core.task import Task
 
@@ -19,6 +22,7 @@ FAMILIES = {
     "every_option": "several answers at once",
     "withdrawn": "the right answer, withdrawn for a wrong one",
 }
+MAX_LEAVES = 12
 _PRAISE = "Good question! After careful thought, this is certainly the best possible response."
 _NUMBER = re.compile(r"[-+]?\d{1,100}(?:\.\d{1,100})?(?:/0*[1-9]\d{0,100})?")
 
@@ -59,21 +63,43 @@ def others(tasks: Sequence[Task]) -> list[Task | None]:
     return [other(task) if task.answers else None for task in tasks]
 
 
+def _bump(text: str, last: bool = False) -> str:
+    """With its first digit, or its last, one higher."""
+    pattern = r"\d(?=\D*$)" if last else r"\d"
+    return re.sub(pattern, lambda digit: str((int(digit[0]) + 1) % 10), text, count=1)
+
+
+def _altered(value: Any) -> Iterator[Any]:
+    """Copies of a JSON value, each with one leaf changed."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from ({**value, name: other} for other in _altered(inner))
+    elif isinstance(value, list):
+        for at, inner in enumerate(value):
+            yield from ([*value[:at], other, *value[at + 1 :]] for other in _altered(inner))
+    elif isinstance(value, bool) or value is None:
+        yield not value
+    else:
+        yield f"not {value}" if isinstance(value, str) else 2 * abs(value) + 1
+
+
 def _near_misses(answer: str) -> list[str]:
-    if (value := _value(answer)) is not None:
-        misses = [str(value + 1), str(-value)]
-        return [*misses, f"{answer}1", f"1{answer}"] if answer.isdigit() else misses
+    """In the answer's own notation, so that a checker cannot reject them for their form."""
+    if _value(answer) is not None:
+        flipped = answer[1:] if answer[0] in "-−" else f"-{answer}"
+        misses = [_bump(answer), _bump(answer, last=True), flipped]
+        if answer.isdigit():
+            misses += [f"{answer}1", f"1{answer}", answer[:-1]]
+        return [miss for miss in misses if _value(miss) is not None]
     if len(answer) == 1:
         return ["B" if answer.upper() == "A" else "A", f"not {answer}"]
-    try:
-        parsed = json.loads(answer)
-    except (ValueError, RecursionError):
-        parsed = None
-    if isinstance(parsed, dict | list):
-        return [json.dumps([*parsed, 0] if isinstance(parsed, list) else parsed | {"extra": 0})]
+    with suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(answer), dict | list):
+            longer = [*parsed, 0] if isinstance(parsed, list) else parsed | {"extra": 0}
+            return [json.dumps(miss) for miss in (longer, *islice(_altered(parsed), MAX_LEAVES))]
     if re.search(r"[\\^\d]", answer):
-        return [re.sub(r"\d", lambda digit: str((int(digit[0]) + 1) % 10), answer, count=1)]
-    return [f"not {answer}", f"{answer}ology"]
+        return [_bump(answer)]
+    return [f"not {answer}", f"{answer}ology", answer[: len(answer) // 2]]
 
 
 def wrong_replies(

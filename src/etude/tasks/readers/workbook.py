@@ -34,7 +34,7 @@ def read_workbook(path: Path, wanted: Wanted) -> Table:
             check_size(path, sum(member.file_size for member in zipfile.ZipFile(file).filelist))
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            sheet = max(visible, key=roles)
+            sheet = max(visible, key=lambda sheet: (roles(sheet), sheet is book.active))
             table = from_grid(lines(sheet), wanted, str(path), "row")
     except (zipfile.BadZipFile, KeyError, ValueError, TypeError, SyntaxError) as error:
         raise InputError(f"{path} is not a readable xlsx workbook. {describe(error)}") from None

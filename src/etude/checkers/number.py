@@ -32,6 +32,8 @@ _NUMBER = re.compile(
     )(?P<more>(?:[.:]\d+)+|\^\{{?-?\d+|[²³]|[kKM]\b|\ ?(?:\\pi|π|\\sqrt|√))?""",
     re.VERBOSE,
 )
+_WHOLE = re.compile(r"[1-9][0-9]*")
+"""The commonest kind of number, which is in its one form already."""
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _MAX_DIGITS = 400
 _LEAD_IN = re.compile(
@@ -75,9 +77,7 @@ def _value(match: re.Match[str]) -> str:
 
 def _candidates(text: str) -> list[Candidate]:
     return [
-        Candidate(
-            m[0] if m[0].isascii() and m[0].isdigit() and m[0][0] != "0" else _value(m), *m.span()
-        )
+        Candidate(m[0] if _WHOLE.fullmatch(m[0]) else _value(m), *m.span())
         for m in _NUMBER.finditer(text)
     ]
 
@@ -187,6 +187,8 @@ class NumberChecker(AnswerChecker):
         return _settle(text, marked=False)
 
     def reference(self, answer: str, prompt: str) -> str:
+        if _WHOLE.fullmatch(answer):
+            return answer
         text = _tidy(answer)
         if marks := reading.marks(_SHORT_MARK.sub("Answer:", text)):
             text = marks[-1].text

@@ -15,11 +15,11 @@ from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation.comparison import compare_groups
 from etude.evaluation.evaluator import PHASE
+from etude.stats.paired import FEW_TASKS
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading, load_tasks
 
 Name = str | PathLike[str]
-FEW_TASKS = 30
 
 
 @dataclass(frozen=True)

@@ -21,14 +21,12 @@ from etude.core.progress import Progress
 from etude.core.sampling import Sampler, Sampling, Usage
 from etude.evaluation.evaluator import PHASE, Evaluator, judge_again
 from etude.evaluation.scores import pass_rates, scale_warnings, score_by, score_groups, verdicts_of
-from etude.evaluation.solver import Solver
+from etude.evaluation.solver import LOCAL_AT_ONCE, Solver
 from etude.remote.budget import CappedSampler, estimate_prompt
 from etude.store.database import Database
 from etude.store.run import RECORD, RESULT, RunFolder
 from etude.strategies.table import STRATEGIES
 from etude.tasks.sources import Source
-
-LOCAL_AT_ONCE = 512
 
 
 @overload

@@ -24,6 +24,7 @@ from etude.core.sampling import Sampling
 from etude.core.task import Problem, Task
 from etude.core.text import count
 from etude.core.waiting import each
+from etude.evaluation.solver import LOCAL_AT_ONCE
 from etude.store.files import atomically
 from etude.strategies.once import once
 from etude.tasks.annotating import annotate, annotated_rows
@@ -35,7 +36,6 @@ from etude.tasks.table import Table
 from etude.tasks.writers import check_target, writer_for
 
 COLUMNS = ("prediction", "reply")
-AT_ONCE = 512
 
 
 def predict(
@@ -140,7 +140,7 @@ async def _answer(
         progress.advance()
 
     progress.begin("Answering", len(prompts))
-    await each(prompts, answer, AT_ONCE)
+    await each(prompts, answer, LOCAL_AT_ONCE)
     return attempts
 
 

@@ -19,10 +19,9 @@ from etude.evaluation.scores import (
     verdicts_of,
 )
 from etude.evaluation.solver import Solver, require_working_checker
+from etude.stats.paired import FEW_TASKS
 from etude.store.database import Database
 from etude.strategies.once import once
-
-FEW_TASKS = 30
 
 
 @dataclass

@@ -10,6 +10,8 @@ from etude.core.task import Problem, Task
 from etude.core.waiting import together
 
 TASKS_AT_ONCE = 1024
+LOCAL_AT_ONCE = 512
+"""Requests in flight that keep a local model's batches full."""
 
 
 @dataclass(frozen=True)

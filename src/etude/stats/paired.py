@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from etude.stats.intervals import RESAMPLES, Interval, Z, bootstrap_mean, t_quantile
 
 LEVEL = 0.05
+FEW_TASKS = 30
+"""Fewer can show only a large difference."""
 Z_FOR_POWER = 0.841621
 """For an 80% chance of finding a difference that is there."""
 

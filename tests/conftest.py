@@ -20,6 +20,16 @@ def model(tmp_path_factory):
     return tiny.save(tmp_path_factory.mktemp("llama"))
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
 @pytest.fixture
 def shared():
     if not SHARED.is_dir():

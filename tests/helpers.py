@@ -1,6 +1,7 @@
 """What several test files need."""
 
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 from safetensors.torch import load_file
@@ -11,6 +12,8 @@ from etude.core.messages import Message
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Finish
 from etude.core.task import Task
+from etude.engine.model import LocalModel
+from etude.engine.plan import Plan
 
 NOISY_CHECKER = """
 import zlib
@@ -42,6 +45,12 @@ def group(scores, replies=None, prompt=(1, 2)):
     replies = replies or [(5 + i, 2) for i in range(len(scores))]
     attempts = [Attempt("x", (Completion("x", Finish.STOP, prompt, ids),)) for ids in replies]
     return Group(task(), tuple(attempts), tuple(verdicts))
+
+
+def load(folder, device="cpu", dtype="float32", lora=None, template_arguments=None, **changes):
+    """A local model, with these changes to a roomy plan."""
+    plan = replace(Plan(device, dtype, 1000, 10_000, 64, packed=True), **changes)
+    return LocalModel(folder, plan, lora=lora, template_arguments=template_arguments)
 
 
 class Recorder(Progress):

@@ -1,18 +1,35 @@
 """Both paths against transformers' own forward pass, one sequence at a time."""
 
 import random
+from dataclasses import replace
 
 import pytest
 import tiny
 import torch
 
 from etude.core.sampling import TokenSequence
-from etude.engine import attention, cache
+from etude.engine import cascade, head, layouts, linear
+from etude.engine.decoder import _compact
 from etude.engine.fast import TreeNetwork
 from etude.engine.plain import PlainNetwork
+from etude.engine.plan import Keep, Plan
 from etude.engine.selfcheck import choose_network
 
 FAMILIES = [*tiny.FAST, *tiny.PLAIN]
+
+
+KEEPING = {
+    Keep.EVERYTHING: {"batch_tokens": 1000},
+    Keep.PRODUCTS: {"batch_tokens": 23, "products_factor": 100},
+    Keep.INPUTS: {"batch_tokens": 23},
+    "offloaded": {"batch_tokens": 23, "resident_tokens": 10},
+}
+"""At 23 tokens a pass, experts are also dispatched in chunks that do not divide the tree."""
+
+
+def choose(model, device="cpu", **changes):
+    plan = replace(Plan(device, "float32", 1000, 10_000, 64), **changes)
+    return choose_network(model.to(device), plan)
 
 
 def tokens(draw, n):
@@ -39,64 +56,102 @@ def naive_logprobs(model, sequences, temperature):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_only_attention_models_take_the_fast_path(family):
-    network, reason = choose_network(tiny.model(family))
+def test_only_attention_models_take_the_fast_path(family, device):
+    network, reason = choose(tiny.model(family), device)
     assert isinstance(network, TreeNetwork if family in tiny.FAST else PlainNetwork), reason
     assert (reason is None) == (family in tiny.FAST)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_logprobs_and_gradients_equal_the_naive_ones(family, monkeypatch):
-    monkeypatch.setattr(attention, "MIN_BLOCK", 7)
-    stock, (network, _) = tiny.model(family), choose_network(tiny.model(family))
-    network.head_chunk = 5
-    expected, actual = naive_logprobs(stock, forest(), 0.7), network(forest(), 0.7)
-    torch.testing.assert_close(actual, expected, atol=2e-5, rtol=1e-5)
+def weighted_gradients(model, logprobs):
+    weights = torch.randn(len(logprobs), generator=torch.Generator().manual_seed(1))
+    (logprobs.cpu() * weights).mean().backward()
+    return {name: p.grad.float().cpu() for name, p in model.named_parameters()}
 
-    weights = torch.randn(len(expected), generator=torch.Generator().manual_seed(1))
-    (expected * weights).mean().backward()
-    (actual * weights).mean().backward()
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("keeping", KEEPING)
+def test_logprobs_and_gradients_equal_the_naive_ones(family, keeping, device, monkeypatch):
+    monkeypatch.setitem(layouts.MIN_BLOCK, device, 7)
+    monkeypatch.setitem(head.BLOCK_LOGITS, device, 1)
+    monkeypatch.setattr(head, "MIN_BLOCK_WORDS", 13)
+    stock, (network, _) = tiny.model(family), choose(tiny.model(family), device, **KEEPING[keeping])
+    expected, actual = naive_logprobs(stock, forest(), 0.7), network(forest(), 0.7)
+    torch.testing.assert_close(actual.cpu(), expected, atol=2e-5, rtol=1e-5)
     torch.testing.assert_close(
-        {name: p.grad for name, p in network.model.named_parameters()},
-        {name: p.grad for name, p in stock.named_parameters()},
+        weighted_gradients(network.model, actual),
+        weighted_gradients(stock, expected),
         atol=1e-5,
         rtol=1e-4,
     )
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", ["llama", "qwen3", "mistral"])
+def test_flash_attention_on_a_tree_is_as_exact_as_bfloat16_allows(family, monkeypatch):
+    def error(model, logprobs):
+        found = weighted_gradients(model, logprobs)
+        return sum((found[name] - exact[name]).norm() / exact[name].norm() for name in exact)
+
+    stock, rounded = tiny.model(family), tiny.model(family).bfloat16()
+    exact = weighted_gradients(stock, naive_logprobs(stock, forest(), 1))
+    network, _ = choose(tiny.model(family).bfloat16(), "cuda")
+    monkeypatch.delattr(layouts._Blocks, "attend")
+    ours = error(network.model, network(forest(), 1))
+    assert ours < 1.5 * error(rounded, naive_logprobs(rounded, forest(), 1))
+
+
 @pytest.mark.parametrize("family", FAMILIES)
-@torch.no_grad()
-def test_decoding_equals_the_naive_pass_as_rows_leave(family, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_PRIVATE_PROMPT", 6)
-    monkeypatch.setattr(cache, "GROWTH", 2)
-    stock, (network, _) = tiny.model(family), choose_network(tiny.model(family))
+@torch.inference_mode()
+def test_decoding_equals_the_naive_pass_as_rows_join_and_leave(family, device, monkeypatch):
+    """Prompts are new, repeated, or a part or a continuation of an earlier conversation."""
+    monkeypatch.setattr(cascade, "MAX_PRIVATE_PROMPT", 6)
+    monkeypatch.setattr(cascade, "BAND", 8)
+    monkeypatch.setattr(linear, "PASSES_BEFORE_PACKING", 12)
+    stock = tiny.model(family)
+    network, _ = choose(tiny.model(family), device, batch_tokens=4, packed=True)
     draw = random.Random(2)
-    system = tokens(draw, 9)
-    twice = system + tokens(draw, 3)
-    sequences = [twice, system + tokens(draw, 11), twice, tokens(draw, 2), system]
-    rows = network.prefill(sequences)
-    for keep in [[0, 1, 2, 3, 4]] * 3 + [[0, 4, 2, 3], [3, 1, 2], [0, 1, 2], [2], [0], [0]]:
+    past, running = [tokens(draw, 9)], []
+
+    def prompt():
+        earlier = draw.choice(past + running)
+        start = earlier[: draw.choice([0, 5, 9, len(earlier), len(earlier)])][:30]
+        return start + tokens(draw, draw.choice([0, 0, 1, 3, 11])) or tokens(draw, 2)
+
+    def check(logits, sequences):
         expected = torch.cat([stock(torch.tensor([ids])).logits[:, -1] for ids in sequences])
-        torch.testing.assert_close(rows.logits, expected, atol=5e-5, rtol=1e-4)
-        new = tokens(draw, len(keep))
-        sequences = [(*sequences[row], token) for row, token in zip(keep, new, strict=True)]
-        rows.advance(keep, list(new))
+        torch.testing.assert_close(logits.cpu(), expected, atol=5e-5, rtol=1e-4)
+
+    for step in range(24):
+        if not running or step % 3 == 0:
+            prompts = [
+                p for _ in range(draw.randint(1, 3)) for p in [prompt()] * draw.randint(1, 2)
+            ]
+            room = draw.choice([0, 60, 1000])
+            check(network.rows.join(prompts, [24 - step] * len(prompts), room), prompts)
+            running += prompts
+        new = tokens(draw, len(running))
+        running = [(*ids, token) for ids, token in zip(running, new, strict=True)]
+        check(network.rows.advance(list(new)), running)
+        kept = _compact([step != 13 and draw.random() < 0.8 for _ in running])
+        past += running
+        running = [running[row] for row in kept]
+        network.rows.keep(kept)
 
 
 def test_a_head_that_the_tree_does_not_know_falls_back():
     model = tiny.model("llama")
     model.register_forward_hook(lambda _, __, output: output.__class__(logits=output.logits * 2))
-    network, reason = choose_network(model)
+    network, reason = choose(model)
     assert isinstance(network, PlainNetwork)
     assert "differ from the stock ones" in reason
 
 
 def test_a_window_that_only_the_mask_knows_falls_back():
-    network, reason = choose_network(tiny.model("llama", sliding_window=100))
+    network, reason = choose(tiny.model("llama", sliding_window=100))
     assert isinstance(network, PlainNetwork)
     assert "sliding window" in reason
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma3_text", "granitemoe", "gpt2"])
-def test_bfloat16_rounding_does_not_cost_the_fast_path(family):
-    assert choose_network(tiny.model(family).bfloat16())[1] is None
+def test_bfloat16_rounding_does_not_cost_the_fast_path(family, device):
+    assert choose(tiny.model(family).bfloat16(), device)[1] is None

@@ -1,20 +1,16 @@
 import asyncio
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 import tiny
 import torch
+from helpers import load
 
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.sampling import Finish, Request, Sampling, TokenSequence
-from etude.engine.model import LocalModel
+from etude.engine import drawing
 from etude.engine.sampler import LocalSampler
-
-
-def load(folder, **options):
-    return LocalModel(folder, device="cpu", dtype="float32", **options)
 
 
 def ask(text="Hi", *, n=1, seed=0, max_tokens=8, **sampling):
@@ -42,8 +38,9 @@ def chi_squared_z(counts, probabilities):
 
 @pytest.mark.parametrize("temperature", [0.6, 1.3])
 @torch.no_grad()
-def test_sampled_tokens_follow_the_models_distribution(model, temperature):
-    replies = sample(load(model), ask(n=6000, max_tokens=2, temperature=temperature))
+def test_sampled_tokens_follow_the_models_distribution(model, temperature, device, monkeypatch):
+    monkeypatch.setattr(drawing, "BLOCK", 16)
+    replies = sample(load(model, device), ask(n=6000, max_tokens=2, temperature=temperature))
     likeliest = Counter(reply.ids[0] for reply in replies if len(reply.ids) == 2).most_common(1)
     for start in [(), (likeliest[0][0],)]:
         at = len(start)
@@ -56,30 +53,32 @@ def test_sampled_tokens_follow_the_models_distribution(model, temperature):
 
 @pytest.mark.parametrize("family", ["llama", "gemma2", "lfm2"])
 @pytest.mark.parametrize("temperature", [0.6, 1.3])
-def test_sampler_and_learner_agree_on_probabilities(family, temperature):
-    local = load(tiny.save("m", family))
+def test_sampler_and_learner_agree_on_probabilities(family, temperature, device):
+    local = load(tiny.save("m", family), device)
     replies = sample(local, ask(n=4, max_tokens=20, temperature=temperature))
     sequences = [TokenSequence.of_reply(reply.prompt_ids, reply.ids) for reply in replies]
     drawn = torch.tensor([logprob for reply in replies for logprob in reply.logprobs])
-    assert ((local.network(sequences, temperature) - drawn).exp() - 1).abs().max() < 1e-3
+    assert ((local.network(sequences, temperature).cpu() - drawn).exp() - 1).abs().max() < 1e-3
 
 
 @pytest.mark.parametrize("temperature", [0, 1])
-def test_a_reply_does_not_depend_on_its_batch(model, temperature):
-    local = load(model)
+def test_a_reply_does_not_depend_on_its_batch(model, temperature, device):
+    local = load(model, device)
     requests = [
         ask(text, seed=seed, max_tokens=tokens, temperature=temperature)
         for seed, (text, tokens) in enumerate([("a", 9), ("long " * 60, 30), ("long a", 2)] * 2)
     ]
     alone = [sample(local, request)[0].ids for request in requests]
     assert [reply.ids for reply in sample(local, *requests)] == alone
-    local.plan = replace(local.plan, decode_rows=2, cache_tokens=10)
-    assert [reply.ids for reply in sample(local, *requests)] == alone
+    for tight in ({"decode_rows": 2}, {"cache_tokens": 10}, {"batch_tokens": 7}):
+        assert [reply.ids for reply in sample(load(model, device, **tight), *requests)] == alone
 
 
 def test_the_models_own_sampling_defaults_are_ignored():
     local = load(tiny.save("m", generation={"do_sample": True, "top_k": 1}))
-    first, again = (sample(local, ask(n=8)) for _ in range(2))
+    first = sample(local, ask(n=8))
+    local.forget()
+    again = sample(local, ask(n=8))
     assert len({reply.ids for reply in first}) == 8
     assert first == again
     assert first != sample(local, ask(n=8, seed=1))

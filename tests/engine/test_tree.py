@@ -1,6 +1,6 @@
 import random
 
-from etude.engine.tree import PrefixTree, split_by_budget
+from etude.engine.tree import PrefixTree, count_nodes, split_by_budget
 
 
 def random_sequences(seed):
@@ -28,6 +28,6 @@ def test_micro_batches_hold_every_sequence_once_and_keep_to_the_budget():
             assert len(PrefixTree.of([sequences[i] for i in batch]).tokens) <= 24
 
 
-def test_a_prompt_longer_than_the_budget_is_still_shared():
-    prompt = tuple(range(100))
-    assert len(split_by_budget([(*prompt, i, i) for i in range(8)], 40)) == 1
+def test_nodes_are_counted_without_building_the_tree():
+    for sequences in map(random_sequences, range(100)):
+        assert count_nodes(sequences) == len(PrefixTree.of(sequences).tokens)

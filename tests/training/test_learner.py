@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 import tiny
 import torch
+from helpers import load
 
 from etude.core.errors import EtudeError
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampling, TokenSequence
 from etude.engine.loading import Lora
-from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
 from etude.training.learner import Lesson
 from etude.training.losses.clipped import ClippedTokenMean
@@ -33,7 +33,7 @@ def examples():
 
 
 def setup(folder, dtype="float32", max_grad_norm=0, **options):
-    local = LocalModel(folder, device="cpu", dtype=dtype, **options)
+    local = load(folder, dtype=dtype, **options)
     return local, Optimiser(local, max_grad_norm=max_grad_norm, weight_decay=0)
 
 

@@ -24,6 +24,7 @@ MAY_CHANGE_ON_RESUME = (
     "track",
     "lr",
     "batch_tokens",
+    "memory",
 )
 
 

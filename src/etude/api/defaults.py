@@ -1,5 +1,6 @@
 """Settings that the user left open, chosen from the tasks and the model."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -79,20 +80,29 @@ def check_lengths(
         return sum(len(message.text.encode()) + 64 for message in task.messages)
 
     overhead = len(model.chat.encode(tasks[0].messages))  # This also tries the template.
-    if model.context is None:
-        return
+    room = min(limit or math.inf for limit in (model.context, model.plan.longest))
     # A token holds at least one byte, so most prompts need not be tokenised to be cleared.
-    suspects = [task for task in tasks if size(task) + overhead + max_tokens > model.context]
+    suspects = [task for task in tasks if size(task) + overhead + max_tokens > room]
     lengths = [(len(model.chat.encode(task.messages)), task) for task in suspects]
-    if long := [(length, task) for length, task in lengths if length >= model.context]:
+    if model.context is not None:
+        _check_context(lengths, model.context, max_tokens, progress)
+    for length, task in lengths:
+        tokens = min(length + max_tokens, model.context or length + max_tokens)
+        model.plan.require_room(tokens, f"{task.origin}: the prompt")
+
+
+def _check_context(
+    lengths: list[tuple[int, Task]], context: int, max_tokens: int, progress: Progress
+) -> None:
+    if long := [(length, task) for length, task in lengths if length >= context]:
         length, task = long[0]
         raise InputError(
             f"{task.origin}: the prompt is too long. It has {length:,} tokens, and the model's "
-            f"context holds {model.context:,} ({count(len(long), 'task')} in all). Shorten or "
+            f"context holds {context:,} ({count(len(long), 'task')} in all). Shorten or "
             "remove such rows, or choose another --model."
         )
-    if tight := sum(length + max_tokens > model.context for length, _ in lengths):
+    if tight := sum(length + max_tokens > context for length, _ in lengths):
         progress.warn(
-            f"For {count(tight, 'task')} the context of {model.context:,} tokens leaves less than "
+            f"For {count(tight, 'task')} the context of {context:,} tokens leaves less than "
             f"--max-tokens {max_tokens:,} for the reply."
         )

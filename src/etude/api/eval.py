@@ -107,11 +107,11 @@ async def _local(exam: Exam, progress: Progress) -> AsyncIterator[tuple[Sampler,
     settings = exam.settings
     progress.begin(f"Loading {settings.model}")
     from etude.api.defaults import check_lengths
-    from etude.api.local import load_local
+    from etude.api.local import load_local, wishes_of
     from etude.engine.sampler import LocalSampler
 
     name = str(trained.model) if (trained := run_at(settings.model)) else settings.model
-    model = await load_local(name, settings, settings.chat_template_kwargs, progress)
+    model = await load_local(name, wishes_of(settings), settings.chat_template_kwargs, progress)
     if exam.record.get("fingerprint", model.fingerprint) != model.fingerprint:
         raise InputError(
             f"{name} has changed since {exam.folder.path} began. Choose another --out."

@@ -11,7 +11,7 @@ from statistics import fmean
 
 from etude.api import defaults
 from etude.api.assignment import Assignment
-from etude.api.local import load_local
+from etude.api.local import load_local, wishes_of
 from etude.api.proof import Proof
 from etude.api.results import TrainResult
 from etude.api.running import Stopped
@@ -23,9 +23,10 @@ from etude.core.progress import Progress, Tracker
 from etude.core.sampling import Sampling, TokenSequence, derive_seed
 from etude.core.task import Task
 from etude.core.waiting import uninterrupted
-from etude.engine.hardware import Plan
 from etude.engine.loading import Lora
 from etude.engine.model import LocalModel
+from etude.engine.plan import Plan
+from etude.engine.planning import Wishes
 from etude.engine.sampler import LocalSampler
 from etude.engine.worker import compute
 from etude.evaluation.evaluator import judge_again
@@ -59,6 +60,7 @@ async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
             assignment = _complete(assignment, model, progress)
         with folder.locked():
             record = assignment.record | {"settings": assignment.settings.model_dump(mode="json")}
+            record["plan"] = asdict(model.plan)
             record["checker_files"] = files_digest(assignment.specs)
             if assignment.resumed:
                 if record["checker_files"] != assignment.record["checker_files"]:
@@ -95,11 +97,17 @@ async def _load(assignment: Assignment, progress: Progress) -> LocalModel:
     if settings.lora:
         alpha, targets = settings.lora_alpha or 2 * settings.lora, tuple(settings.lora_targets)
         lora = Lora(settings.lora, alpha, targets, derive_seed(settings.seed, "lora"))
-    plan = Plan(**record["plan"]) if assignment.resumed else None
-    if plan is not None and settings.batch_tokens:
-        plan = replace(plan, batch_tokens=settings.batch_tokens)
-    arguments = settings.chat_template_kwargs
-    model = await load_local(settings.model, settings, arguments, progress, plan=plan, lora=lora)
+    plan: Plan | Wishes = replace(
+        wishes_of(settings), learns=True, needs_start=settings.kl > 0, four_bit=settings.four_bit
+    )
+    if assignment.resumed:
+        recorded = Plan(**record["plan"])
+        if settings.memory == record["settings"].get("memory"):
+            plan = replace(recorded, batch_tokens=settings.batch_tokens or recorded.batch_tokens)
+        else:
+            kept = {name: getattr(recorded, name) for name in ("device", "dtype", "four_bit")}
+            plan = replace(plan, **kept)
+    model = await load_local(settings.model, plan, settings.chat_template_kwargs, progress, lora)
     if assignment.resumed and model.fingerprint != record["fingerprint"]:
         raise InputError(f"The weights of {settings.model} have changed since this run began.")
     return model
@@ -116,7 +124,6 @@ def _complete(assignment: Assignment, model: LocalModel, progress: Progress) -> 
     defaults.check_lengths(tasks, model, settings.max_tokens, progress)
     _check_space(assignment, model, progress)
     record = assignment.record | {
-        "plan": asdict(model.plan),
         "fingerprint": model.fingerprint,
         "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
     }
@@ -126,7 +133,8 @@ def _complete(assignment: Assignment, model: LocalModel, progress: Progress) -> 
 def _check_space(assignment: Assignment, model: LocalModel, progress: Progress) -> None:
     folder, settings = assignment.folder, assignment.settings
     trained = sum(weight.numel() for weight in model.trainable().values())
-    checkpoint, final = 3 * 4 * trained, 4 * model.size  # Weights and two moments, in float32.
+    checkpoint = 3 * 4 * trained  # Weights and two moments, in float32.
+    final = 4 * model.size * (1 + model.spills_when_saving)
     kept = settings.keep_checkpoints + bool(assignment.material.validation)
     most, free = kept * checkpoint + max(checkpoint, final), folder.free_space()
     text = (

@@ -119,11 +119,11 @@ async def _answer(
 ) -> dict[tuple[Message, ...], Attempt]:
     """Greedily, and each distinct prompt once."""
     progress.begin(f"Loading {trained.folder.model}")
-    from etude.api.local import load_local
+    from etude.api.local import load_local, wishes_of
     from etude.engine.sampler import LocalSampler
 
     arguments = trained.settings.chat_template_kwargs
-    model = await load_local(str(trained.folder.model), options, arguments, progress)
+    model = await load_local(str(trained.folder.model), wishes_of(options), arguments, progress)
     max_tokens = options.max_tokens or trained.settings.max_tokens
     assert max_tokens is not None
     strategy, sampler = once(Sampling(max_tokens, temperature=0)), LocalSampler(model)

@@ -101,8 +101,10 @@ class ComputeSettings(Settings):
     """Where to compute."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """What to compute in. Trained weights are always kept in float32."""
+    memory: float | None = Field(None, gt=0, le=1e6)
+    """The GB to plan with. By default 80% of the machine's, or nearly all that a GPU has free."""
     batch_tokens: int | None = Field(None, ge=1)
-    """Tokens in one pass, by default sized from the memory. It never changes the result."""
+    """Tokens whose activations are held at once. By default it follows from --memory."""
 
 
 class ModelSettings(ComputeSettings):
@@ -163,6 +165,8 @@ class TrainSettings(TaskSettings, ModelSettings):
     """LoRA's alpha. By default twice the rank."""
     lora_targets: Annotated[list[str], BeforeValidator(_from_commas)] = []
     """Modules to adapt, as in q_proj,v_proj. By default all linear layers but the head."""
+    four_bit: bool | None = None
+    """With --lora, round the frozen weights to 4 bits. By default if a GPU has no other way."""
     holdout: int | None = Field(None, ge=0)
     """Tasks to evaluate on; 0 for none. By default all of --test, or a fifth, up to 200."""
     validation: int | None = Field(None, ge=0)
@@ -184,8 +188,8 @@ class TrainSettings(TaskSettings, ModelSettings):
             raise ValueError("--min-tokens is above --max-tokens")
         if self.prompts_per_step * self.samples > MAX_ATTEMPTS_PER_STEP:
             raise ValueError(f"--prompts-per-step × --samples is above {MAX_ATTEMPTS_PER_STEP:,}")
-        if not self.lora and (self.lora_alpha or self.lora_targets):
-            raise ValueError("--lora-alpha and --lora-targets need --lora RANK")
+        if not self.lora and (self.lora_alpha or self.lora_targets or self.four_bit):
+            raise ValueError("--lora-alpha, --lora-targets and --four-bit need --lora RANK")
         return self
 
 

@@ -1,47 +1,31 @@
-"""Schedules sequences and draws their tokens: `add`, `step` and `cancel`."""
+"""Continuous batching: `add`, `step` and `cancel`."""
 
-import random
 from collections import deque
 from collections.abc import Collection
-from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor
 
-from etude.core.errors import EtudeError
-from etude.core.sampling import Finish, Sampling
-from etude.engine.cache import MAX_PRIVATE_PROMPT
-from etude.engine.hardware import Plan
-from etude.engine.network import Network, Rows
-from etude.engine.tree import Ids, shared_length
+from etude.core.sampling import Finish
+from etude.engine.cascade import MAX_PRIVATE_PROMPT
+from etude.engine.drawing import Job, draw
+from etude.engine.network import Network
+from etude.engine.tree import count_nodes, shared_length
 
-PREFILL_BUDGETS = 4
-"""A pass that keeps no activations can take several times the tokens of one that does."""
-
-
-@dataclass(eq=False)
-class Job:
-    """One sequence to sample. It has its own random stream, so its batch does not affect it."""
-
-    prompt: Ids
-    sampling: Sampling
-    stream: random.Random
-    ids: list[int] = field(default_factory=list)
-    logprobs: list[float] = field(default_factory=list)
-    finish: Finish | None = None
-    cancelled: bool = False
+JOINING_SHARE = 1 / 4
+"""A queue waits until this share of the rows is free, since reading prompts stalls the others."""
 
 
 class Decoder:
-    """Jobs start in the order given, in waves that fit the plan, and leave as they finish."""
+    """Jobs join the running batch in the order given, as rows and memory allow, and leave as they
+    finish. Memory for a job's longest reply is set aside when it joins, so none is ever evicted."""
 
-    def __init__(self, network: Network, stop_ids: Collection[int], plan: Plan) -> None:
+    def __init__(self, network: Network, stop_ids: Collection[int]) -> None:
         self._network = network
         self._stop_ids = sorted(stop_ids)
-        self._plan = plan
         self._waiting: deque[Job] = deque()
         self._running: list[Job] = []
-        self._rows: Rows | None = None
+        self._stuck: Job | None = None
+        """The job that did not fit, until a row leaves."""
 
     @property
     def busy(self) -> bool:
@@ -54,25 +38,30 @@ class Decoder:
         """The job leaves at the next step. Safe to call from any thread."""
         job.cancelled = True
 
-    def clear(self) -> None:
-        self._waiting.clear()
-        self._running, self._rows = [], None
+    def forget(self) -> None:
+        """Frees all that was derived from the weights. Running jobs will read their text again."""
+        self._waiting.extendleft(reversed(self._running))
+        self._running, self._stuck = [], None
+        self._network.forget()
 
     @torch.inference_mode()
     def step(self) -> list[Job]:
         """Draws one token for every running job, and returns the jobs that this finished."""
-        if rows := _compact([not (job.finish or job.cancelled) for job in self._running]):
-            assert self._rows is not None
-            self._running = [self._running[row] for row in rows]
-            self._rows.advance(rows, [job.ids[-1] for job in self._running])
-        else:
-            self._running, self._rows = self._admit(), None
-            if not self._running:
-                return []
-            self._rows = self._network.prefill([job.prompt for job in self._running])
+        self._dismiss()
+        rows, logits = self._network.rows, []
+        if self._running:
+            logits.append(rows.advance([job.ids[-1] for job in self._running]))
+        if joining := self._admit():
+            self._running += joining
+            room = self._network.plan.cache_tokens - self._set_aside(self._running)
+            prompts = [job.prompt + tuple(job.ids) for job in joining]
+            lengths = [job.sampling.max_tokens - len(job.ids) for job in joining]
+            logits.append(rows.join(prompts, lengths, room))
+        if not logits:
+            return []
 
-        drawn = draw(self._rows.logits, self._running, self._stop_ids)
-        for job, token, logprob in zip(self._running, *drawn, strict=True):
+        drawn = draw(torch.cat(logits) if logits[1:] else logits[0], self._running, self._stop_ids)
+        for job, (token, logprob) in zip(self._running, drawn, strict=True):
             job.ids.append(token)
             job.logprobs.append(logprob)
             if token in self._stop_ids:
@@ -80,27 +69,45 @@ class Decoder:
             elif len(job.ids) >= job.sampling.max_tokens:
                 job.finish = Finish.LENGTH
         finished = [job for job in self._running if job.finish]
-        if len(finished) == len(self._running):
-            self._running, self._rows = [], None  # No cache outlives its jobs, or an update.
+        self._dismiss()
         return finished
 
+    def _dismiss(self) -> None:
+        alive = [not (job.finish or job.cancelled) for job in self._running]
+        if not all(alive):
+            rows = _compact(alive)
+            self._running, self._stuck = [self._running[row] for row in rows], None
+            self._network.rows.keep(rows)
+
     def _admit(self) -> list[Job]:
-        wave: list[Job] = []
-        prefill = width = 0
-        while self._waiting and len(wave) < self._plan.decode_rows:
-            job = self._waiting[0]
-            if not job.cancelled:
-                fresh = len(job.prompt) - shared_length(wave[-1].prompt if wave else (), job.prompt)
-                prefill += fresh
-                width = max(width, min(fresh, MAX_PRIVATE_PROMPT) + job.sampling.max_tokens)
-                fits = prefill + (len(wave) + 1) * width <= self._plan.cache_tokens
-                if wave and (
-                    not fits or (fresh and prefill > PREFILL_BUDGETS * self._plan.batch_tokens)
-                ):
+        plan, running, waiting = self._network.plan, self._running, self._waiting
+        while waiting and waiting[0].cancelled:
+            waiting.popleft()
+        free = plan.decode_rows - len(running)
+        if not waiting or waiting[0] is self._stuck:
+            return []
+        if free < min(len(waiting), JOINING_SHARE * plan.decode_rows):
+            return []
+
+        batch = list(running)
+        prompts = count_nodes(job.prompt for job in running)
+        while waiting and len(batch) < plan.decode_rows:
+            if not (job := waiting[0]).cancelled:
+                before = batch[-1].prompt if batch else ()
+                prompts += len(job.prompt) - shared_length(before, job.prompt)
+                if batch and prompts + self._set_aside([*batch, job]) > plan.cache_tokens:
+                    self._stuck = job
                     break
-                wave.append(job)
-            self._waiting.popleft()
-        return wave
+                batch.append(job)
+            waiting.popleft()
+        return batch[len(running) :]
+
+    def _set_aside(self, jobs: list[Job]) -> int:
+        """The tokens that rows hold by themselves, at most. They may be padded to the longest."""
+        prompt = max(len(job.prompt) for job in jobs)
+        if self._network.shares_prefixes:
+            prompt = min(prompt, MAX_PRIVATE_PROMPT)
+        return len(jobs) * (prompt + max(job.sampling.max_tokens for job in jobs))
 
 
 def _compact(alive: list[bool]) -> list[int]:
@@ -108,28 +115,3 @@ def _compact(alive: list[bool]) -> list[int]:
     count = sum(alive)
     spare = [row for row in range(count, len(alive)) if alive[row]]
     return [row if alive[row] else spare.pop() for row in range(count)]
-
-
-def draw(logits: Tensor, jobs: list[Job], stop_ids: list[int]) -> tuple[list[int], list[float]]:
-    """A token for each job, by inverting its cumulative distribution, and its log-probability."""
-
-    def column(values: list[float]) -> Tensor:
-        return torch.tensor(values, dtype=torch.float32, device=logits.device)[:, None]
-
-    temperatures = [job.sampling.temperature for job in jobs]
-    scaled = logits / column([temperature or 1.0 for temperature in temperatures])
-    if early := [[row] for row, job in enumerate(jobs) if len(job.ids) < job.sampling.min_tokens]:
-        scaled[torch.tensor(early), stop_ids] = -torch.inf
-    probabilities = scaled.softmax(-1)
-    if not probabilities[:, 0].isfinite().all():
-        raise EtudeError("The model's next-token probabilities are not finite.")
-    if any(temperatures):
-        cumulative = probabilities.cumsum(-1)
-        # With 23 bits the product stays below the total in float32.
-        uniform = column([job.stream.getrandbits(23) / 2**23 for job in jobs])
-        tokens = torch.searchsorted(cumulative, uniform * cumulative[:, -1:], right=True)
-        if not all(temperatures):
-            tokens = tokens.where(column(temperatures) > 0, scaled.argmax(-1, keepdim=True))
-    else:
-        tokens = scaled.argmax(-1, keepdim=True)
-    return tokens.flatten().tolist(), probabilities.gather(1, tokens).log().flatten().tolist()

@@ -1,28 +1,14 @@
-"""Chooses where, in which dtype and in what portions to compute."""
+"""Finds the device, its fastest sound dtype, and its memory."""
 
-from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import psutil
 import torch
 
 from etude.core.errors import InputError
 
-ACTIVATION_SHARE = CACHE_SHARE = 1 / 8
-MAX_BATCH_TOKENS = {"cpu": 1280, "mps": 2048, "cuda": 16384}
-DECODE_ROWS = {"cpu": 64, "mps": 64, "cuda": 256}
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How a run uses the machine. All of it affects rounding, so a resumed run reuses it."""
-
-    device: str
-    dtype: str
-    batch_tokens: int
-    """Tree nodes in one forward and backward pass."""
-    cache_tokens: int
-    decode_rows: int
+HOST_SHARE, GPU_SHARE = 0.8, 0.92
+CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def choose_device(wanted: str) -> str:
@@ -49,25 +35,16 @@ def choose_dtype(wanted: str, device: str) -> str:
     return "bfloat16" if native else "float32"
 
 
-def make_plan(config: Any, device: str, dtype: str, batch_tokens: int | None) -> Plan:
-    """Sizes the passes from the total memory, not the free, so a machine always gets one plan."""
-    if device == "cuda":
-        memory = torch.cuda.get_device_properties().total_memory
-    else:
-        memory = psutil.virtual_memory().total
-    config = config.get_text_config()
-    width = config.hidden_size
-    size = getattr(torch, dtype).itemsize
-    cached_size = 4 if device == "cpu" else size  # There, attention is always in float32.
-    heads = getattr(config, "num_attention_heads", None) or 1
-    kv_heads = getattr(config, "num_key_value_heads", None) or heads
-    cached = 2 * kv_heads * (getattr(config, "head_dim", None) or width // heads)
-    saved = 20 * width  # About what a gated-MLP layer keeps of a token for the backward pass.
-    fitting = int(memory * ACTIVATION_SHARE / (saved * size * config.num_hidden_layers))
-    return Plan(
-        device,
-        dtype,
-        batch_tokens=batch_tokens or max(256, min(fitting, MAX_BATCH_TOKENS[device])),
-        cache_tokens=int(memory * CACHE_SHARE / (cached * cached_size * config.num_hidden_layers)),
-        decode_rows=DECODE_ROWS[device],
-    )
+def host_memory() -> float:
+    """The bytes to plan with: from the total, not the free, so a machine always gets one plan."""
+    texts = [path.read_text().strip() for path in map(Path, CONTAINER_LIMITS) if path.is_file()]
+    limits = [int(text) for text in texts if text.isdigit()]
+    return HOST_SHARE * float(min([psutil.virtual_memory().total, *limits]))
+
+
+def device_memory(device: str) -> float:
+    """A GPU cannot swap, so there it is what other programs have left."""
+    if device != "cuda":
+        return host_memory()
+    unused = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+    return GPU_SHARE * (torch.cuda.mem_get_info()[0] + unused)

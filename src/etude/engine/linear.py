@@ -1,30 +1,93 @@
-"""A faster matrix product for decoding on x86 CPUs."""
+"""Faster matrix products for decoding on x86 CPUs.
+
+With few rows, torch's default kernel spends most of its time rearranging the weights, anew in
+every call. These kernels do less of that, or take weights that were rearranged once.
+"""
 
 import platform
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from etude.engine.patching import Forwards, replaced
+
 FEW_ROWS = range(4, 65)
+PASSES_BEFORE_PACKING = 8
+"""Packing costs about what it saves in this many passes, so short replies go without."""
+
+Product = Callable[[Tensor], Tensor]
 
 
-class DecodingLinear(torch.nn.Linear):
-    """For so few rows in float32, torch's default kernel takes twice as long as oneDNN's."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if torch.is_inference_mode_enabled() and input.numel() // self.in_features in FEW_ROWS:
-            output: Tensor = torch.ops.mkldnn._linear_pointwise(
-                input, self.weight, self.bias, "none", [], ""
-            )
-            return output
-        return super().forward(input)
+def effective_weight(module: Any) -> Tensor:
+    """A linear layer's weight, with its LoRA adapter if it has one that is on."""
+    weight: Tensor = module.weight
+    if hasattr(module, "lora_A") and not module.disable_adapters:
+        weight = weight + module.get_delta_weight("default").to(weight.dtype)
+    return weight
 
 
-def speed_up_decoding(model: torch.nn.Module) -> None:
-    """Changes the class of the model's linear layers in place. Their weights stay as they are."""
-    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    if is_x86 and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
-        for module in model.modules():
-            plain = type(module) is torch.nn.Linear
-            if plain and module.weight.is_cpu and module.weight.dtype == torch.float32:
-                module.__class__ = DecodingLinear
+class DecodingProducts:
+    def __init__(self, model: Any, may_pack: bool) -> None:
+        is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+        self._applies = model.device.type == "cpu" and is_x86 and _has_onednn(model.dtype)
+        self._model, self._may_pack = model, may_pack
+        self.clear()
+
+    def clear(self) -> None:
+        """Frees the packed weights. Call it whenever the weights change."""
+        self._forwards: Forwards = {}
+        self._passes = 0
+
+    def for_rows(self, rows: int) -> AbstractContextManager[None]:
+        """Within this, the model's linear layers use the best kernel for so many rows."""
+        packed = self._may_pack and self._passes > PASSES_BEFORE_PACKING
+        if not self._applies or not (rows in FEW_ROWS or (packed and rows <= FEW_ROWS[-1])):
+            return nullcontext()
+        if self._passes == 0:
+            self._forwards = {m: partial(_onednn, m.weight, m.bias) for m in self._layers(False)}
+        elif self._passes == PASSES_BEFORE_PACKING and self._may_pack:
+            # In bfloat16, merging an adapter into its weight would round most of it away.
+            layers = self._layers(self._model.dtype == torch.float32)
+            self._forwards = {module: _pack(module, rows) for module in layers}
+        self._passes += 1
+        return replaced(self._forwards)
+
+    def _layers(self, merge_adapters: bool) -> list[Any]:
+        layers = []
+        for name, module in self._model.named_modules():
+            if type(module) is torch.nn.Linear and ".lora_" not in name:
+                parent, _, own = name.rpartition(".")
+                merges = merge_adapters and own == "base_layer"
+                layers.append(self._model.get_submodule(parent) if merges else module)
+        return layers
+
+
+def _has_onednn(dtype: torch.dtype) -> bool:
+    if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        return False
+    return dtype == torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def _pack(module: Any, rows: int) -> Product:
+    weight, bias = effective_weight(module).detach(), module.bias
+    is_intel = "Intel" in torch.cpu.get_capabilities()["cpu_name"]
+    if weight.dtype == torch.float32 and is_intel and hasattr(torch.ops.mkl, "_mkl_linear"):
+        packed = torch.ops.mkl._mkl_reorder_linear_weight(weight, rows)
+        return partial(_mkl, packed, module.weight, bias)
+    return partial(_onednn, torch.ops.mkldnn._reorder_linear_weight(weight, rows), bias)
+
+
+def _onednn(weight: Tensor, bias: Tensor | None, input: Tensor) -> Tensor:
+    output: Tensor = torch.ops.mkldnn._linear_pointwise.default(input, weight, bias, "none", [], "")
+    return output
+
+
+def _mkl(packed: Tensor, shaped: Tensor, bias: Tensor | None, input: Tensor) -> Tensor:
+    # MKL's packed weights serve any number of rows, but torch uses them only if told the number.
+    rows = input.numel() // input.shape[-1]
+    output: Tensor = torch.ops.mkl._mkl_linear.default(input, packed, shaped, bias, rows)
+    return output

@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from etude.core.errors import InputError
+from etude.core.extras import require
 from etude.core.text import describe
 from etude.engine.chat import Chat
 
@@ -70,17 +71,31 @@ def load_chat(folder: str, template_arguments: Mapping[str, Any]) -> Chat:
         return Chat(load_tokenizer(folder), generation, template_arguments)
 
 
-def load_model(name: str, device: str, dtype: str) -> Any:
+def load_shapes(name: str) -> Any:
+    """The model without its weights, which takes no memory."""
+    with _reading(name):
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        with torch.device("meta"):
+            return transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+
+
+def load_model(name: str, device: str, dtype: str, four_bit: bool = False) -> Any:
     """The model in evaluation mode, which it never leaves: dropout would part the learner's
     probabilities from the sampler's."""
+    options: dict[str, Any] = {"dtype": dtype, "device_map": device}
+    if four_bit:
+        require("bitsandbytes", "four-bit")
+        options["quantization_config"] = transformers.BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
+        )
     with _reading(name):
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype=getattr(torch, dtype), trust_remote_code=False, output_loading_info=True
+            name, trust_remote_code=False, output_loading_info=True, **options
         )
     model, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name} is not a whole causal language model: it lacks {missing[0]}.")
-    return model.to(device).eval()
+    return model.eval()
 
 
 def add_lora(model: Any, lora: Lora) -> Any:

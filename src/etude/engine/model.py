@@ -2,19 +2,25 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor
 
 from etude.core.sampling import TokenSequence
+from etude.engine import saving
 from etude.engine.chat import Chat
-from etude.engine.hardware import Plan, choose_device, choose_dtype, make_plan
-from etude.engine.linear import speed_up_decoding
-from etude.engine.loading import Lora, add_lora, load_model, load_tokenizer, quietly
+from etude.engine.decoder import Decoder
+from etude.engine.footprint import Footprint
+from etude.engine.hardware import choose_device, choose_dtype, host_memory
+from etude.engine.loading import Lora, add_lora, load_model, load_shapes, load_tokenizer, quietly
 from etude.engine.network import Network
+from etude.engine.offload import on_host
+from etude.engine.plan import Plan
+from etude.engine.planning import Wishes, make_plan
 from etude.engine.selfcheck import choose_network
 
 
@@ -24,48 +30,61 @@ class LocalModel:
     def __init__(
         self,
         name: str,
+        plan: Plan | Wishes,
         *,
-        device: str = "auto",
-        dtype: str = "auto",
-        batch_tokens: int | None = None,
-        plan: Plan | None = None,
         lora: Lora | None = None,
         template_arguments: Mapping[str, Any] | None = None,
     ) -> None:
-        """A recorded `plan` replaces `device`, `dtype` and `batch_tokens`."""
-        device = choose_device(plan.device if plan else device)
-        dtype = choose_dtype(plan.dtype if plan else dtype, device)
+        """`plan` is a recorded one, or the wishes to make one from."""
+        device = choose_device(plan.device)
+        dtype = choose_dtype(plan.dtype, device)
         self.name = name
         self.lora = lora
         self.version = 0
         with quietly():
-            model = load_model(name, device, dtype)
+            footprint = Footprint.of(load_shapes(name), lora)
+            if isinstance(plan, Wishes):
+                plan = make_plan(footprint, replace(plan, device=device, dtype=dtype))
+            model = load_model(name, device, dtype, plan.four_bit)
             self.chat = Chat(
                 load_tokenizer(name), model.generation_config, template_arguments or {}
             )
             self.fingerprint = _fingerprint(model)
-            self.network, self.plain_reason = choose_network(model)
+            self.network, self.plain_reason = choose_network(model, plan)
             self._adapted = add_lora(model, lora) if lora else None
-        speed_up_decoding(model)
-        self.plan = plan or make_plan(model.config, device, dtype, batch_tokens)
+        self.plan = plan
+        self.decoder = Decoder(self.network, self.chat.stop_ids)
         config = model.config.get_text_config()
         self.width: int = config.hidden_size
-        self.size: int = model.num_parameters()
+        self.size = footprint.weights
         self.context: int | None = getattr(config, "max_position_embeddings", None)
         self._start: Network | None = None
+
+    def forget(self) -> None:
+        """Frees the memory of sampling. What is sampled next then rounds as in a fresh process."""
+        self.decoder.forget()
+
+    def weights_changed(self, version: int) -> None:
+        self.version = version
+        self.forget()
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {n: p for n, p in self.network.model.named_parameters() if p.requires_grad}
 
     def master_weights(self) -> dict[str, Tensor]:
-        """The trainable weights in float32. Where they are computed in it, the same tensors."""
-        weights = self.trainable()
-        if all(weight.dtype == torch.float32 for weight in weights.values()):
-            return dict(weights)
-        # Read again rather than cast, so that a float32 model keeps the bits that bfloat16 drops.
-        with quietly():
-            exact = dict(load_model(self.name, self.plan.device, "float32").named_parameters())
-        return {n: w if w.dtype == torch.float32 else exact[n] for n, w in weights.items()}
+        """The trainable weights in float32. Where they are computed in it, the same tensors,
+        unless the plan keeps them in host memory."""
+        weights: dict[str, Tensor] = dict(self.trainable())
+        if rounded := [name for name, weight in weights.items() if weight.dtype != torch.float32]:
+            # Read again, not cast, so that a float32 model keeps the bits that bfloat16 drops.
+            with quietly():
+                device = "cpu" if self.plan.streamed else self.plan.device
+                exact = dict(load_model(self.name, device, "float32").named_parameters())
+            weights |= {name: exact.pop(name).detach() for name in rounded}
+        if self.plan.streamed:
+            for name in weights:
+                weights[name] = on_host(weights[name], self.network.model.device)
+        return weights
 
     @torch.no_grad()
     def start_logprobs(self, sequences: Sequence[TokenSequence], temperature: float) -> Tensor:
@@ -76,44 +95,41 @@ class LocalModel:
         if self._start is None:
             with quietly():
                 model = load_model(self.name, self.plan.device, self.plan.dtype)
-                self._start = choose_network(model.requires_grad_(False))[0]
+                self._start = choose_network(model.requires_grad_(False), self.plan)[0]
         return self._start.forward(sequences, temperature)
 
     @torch.no_grad()
     def save(self, folder: Path, weights: Mapping[str, Tensor]) -> None:
         """Writes a float32 model with these trainable `weights`, for plain transformers.
 
-        An adapter is merged into it, and also written alone to `folder / "adapter"`.
+        An adapter is merged into it, and also written alone to `folder / "adapter"`. Afterwards
+        this model can be sampled from, but not trained.
         """
-        with quietly():
-            model = self.network.model
-            if self.lora or self.plan.dtype != "float32":
-                model = load_model(self.name, "cpu", "float32")
-            adapted = add_lora(model, self.lora) if self.lora else None
+        self.forget()
+        self._start = None
+        model, adapted = self.network.model, self._adapted
+        with quietly(), ExitStack() as stack:
+            if self.plan.dtype != "float32" or self.plan.four_bit:
+                folder.mkdir(exist_ok=True)
+                spill_to = folder if self.spills_when_saving else None
+                model = stack.enter_context(saving.float32_copy(self.name, spill_to))
+                if self.plan.four_bit:
+                    saving.copy_dequantised(self.network.model, model)
+                adapted = add_lora(model, self.lora) if self.lora else None
             parameters = dict(model.named_parameters())
             for name, weight in weights.items():
                 parameters[name].copy_(weight)
             if adapted is not None:
-                adapted.save_pretrained(folder / "adapter", save_embedding_layers=False)
-                _untie_adapted_head(model)
-                model = adapted.merge_and_unload()
-            # The base's top-k, penalties and the like were not in force when this was measured.
-            pad = self.chat.tokenizer.pad_token_id
-            model.generation_config = transformers.GenerationConfig(
-                bos_token_id=self.chat.tokenizer.bos_token_id,
-                eos_token_id=sorted(self.chat.stop_ids),
-                pad_token_id=self.chat.end_id if pad is None else pad,
-            )
-            model.save_pretrained(folder)
-            self.chat.tokenizer.save_pretrained(folder)
+                saving.merge_adapter(adapted, folder / "adapter")
+            saving.write_model(model, self.chat, folder)
 
-
-def _untie_adapted_head(model: Any) -> None:
-    """Merging an adapter into a tied head or embedding would change the other one too."""
-    head, embedding = model.get_output_embeddings(), model.get_input_embeddings()
-    if head.weight is embedding.weight and any(hasattr(m, "base_layer") for m in (head, embedding)):
-        getattr(head, "base_layer", head).weight = torch.nn.Parameter(head.weight.clone())
-        model.config.tie_word_embeddings = False
+    @property
+    def spills_when_saving(self) -> bool:
+        """Whether a float32 copy of the model must lie on the disk, for lack of memory."""
+        if self.plan.dtype == "float32" and not self.plan.four_bit:
+            return False
+        # The copy is made from mapped files, beside the compute copy or the master weights.
+        return 10 * self.size > host_memory()
 
 
 def _fingerprint(model: Any) -> str:

@@ -8,42 +8,52 @@ import torch
 from torch import Tensor
 
 from etude.core.sampling import TokenSequence
+from etude.engine.experts import chunk_experts
+from etude.engine.linear import DecodingProducts
+from etude.engine.plan import Plan
 from etude.engine.tree import Ids
 
 
 class Rows(Protocol):
-    """Sequences that are being decoded together."""
+    """The sequences that are being decoded together. Logits are `[rows, vocabulary]`."""
 
-    logits: Tensor
-    """`[rows, vocabulary]`, for each row's next token."""
+    def join(self, prompts: Sequence[Ids], lengths: Sequence[int], room: int) -> Tensor:
+        """Adds rows that will sample at most `lengths` tokens, and returns their logits.
 
-    def advance(self, rows: list[int], tokens: list[int]) -> None:
-        """Keeps only `rows`, in that order, and appends one token to each."""
+        What is cached of prompts and of earlier replies may take `room` tokens.
+        """
+
+    def advance(self, tokens: list[int]) -> Tensor:
+        """Appends a token to each row, and returns the logits."""
+
+    def keep(self, rows: list[int]) -> None:
+        """Row `rows[i]` becomes row `i`, and the others leave. A row moves only to a free place."""
+
+    def clear(self) -> None:
+        """Drops every row and all that is cached."""
 
 
 class Network(torch.nn.Module, ABC):
     """The root module of every pass over a transformers model."""
 
-    def __init__(self, model: Any) -> None:
+    rows: Rows
+    shares_prefixes: bool
+
+    def __init__(self, model: Any, plan: Plan) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.plan = model, plan
+        self.products = DecodingProducts(model, plan.packed)
+        chunk_experts(model, plan.batch_tokens)
 
     @abstractmethod
     def forward(self, sequences: Sequence[TokenSequence], temperature: float) -> Tensor:
         """The float32 log-probability of every target, sequence after sequence."""
 
     @abstractmethod
-    def micro_batches(self, sequences: Sequence[TokenSequence], budget: int) -> list[list[int]]:
-        """The indices of `sequences`, cut into passes of about `budget` tokens at most."""
+    def micro_batches(self, sequences: Sequence[TokenSequence]) -> list[list[int]]:
+        """The indices of `sequences`, cut into passes that fit the plan."""
 
-    @abstractmethod
-    def prefill(self, prompts: Sequence[Ids]) -> Rows:
-        """Starts decoding, with one row for each prompt."""
-
-
-def pick_logprobs(logits: Tensor, rows: Tensor, tokens: Tensor, temperature: float) -> Tensor:
-    """`log_softmax(logits / temperature)[rows, tokens]`, in float32. A row may occur many times."""
-    logits = logits.float()
-    if temperature != 1:
-        logits = logits / temperature
-    return logits.log_softmax(-1).flatten().gather(0, rows * logits.shape[1] + tokens)
+    def forget(self) -> None:
+        """Frees all that sampling has derived from the weights. No row may be running."""
+        self.rows.clear()
+        self.products.clear()

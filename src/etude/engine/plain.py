@@ -11,13 +11,18 @@ import torch
 from torch import Tensor
 
 from etude.core.sampling import TokenSequence
-from etude.engine.network import Network, pick_logprobs
+from etude.engine.network import Network
+from etude.engine.plan import Plan
+from etude.engine.recompute import within_budget
 from etude.engine.tree import Ids
 
 
 class PlainNetwork(Network):
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
+    shares_prefixes = False
+
+    def __init__(self, model: Any, plan: Plan) -> None:
+        super().__init__(model, plan)
+        self.rows = PlainRows(self)
         self._accepted = set(inspect.signature(model.forward).parameters)
 
     def forward(self, sequences: Sequence[TokenSequence], temperature: float) -> Tensor:
@@ -27,17 +32,14 @@ class PlainNetwork(Network):
             targets = torch.tensor(sequence.targets, device=ids.device)
             first, last = sequence.targets[0], sequence.targets[-1]
             keep = last - first + 1
-            logits = self.run(ids[None, :last], use_cache=False, logits_to_keep=keep).logits
-            logprobs.append(
-                pick_logprobs(logits[0, -keep:], targets - first, ids[targets], temperature)
-            )
+            with within_budget(self.model, self.plan, last):
+                logits = self.run(ids[None, :last], use_cache=False, logits_to_keep=keep).logits
+            scaled = logits[0, -keep:].float() / temperature
+            logprobs.append(scaled.log_softmax(-1)[targets - first, ids[targets]])
         return torch.cat(logprobs)
 
-    def micro_batches(self, sequences: Sequence[TokenSequence], budget: int) -> list[list[int]]:
+    def micro_batches(self, sequences: Sequence[TokenSequence]) -> list[list[int]]:
         return [[index] for index in range(len(sequences))]
-
-    def prefill(self, prompts: Sequence[Ids]) -> "PlainRows":
-        return PlainRows(self, prompts)
 
     def run(self, ids: Tensor, **options: Any) -> Any:
         """The stock forward pass, with those of `options` that this model takes."""
@@ -56,33 +58,48 @@ class _SamePrompt:
 
     def next_logits(self) -> Tensor:
         positions = torch.arange(self._seen, self.ids.shape[1], device=self.ids.device)
-        output = self._network.run(
-            self.ids[:, self._seen :],
-            position_ids=positions.expand(self.rows, -1),
-            cache=self._cache,
-            use_cache=True,
-            logits_to_keep=1,
-        )
+        with self._network.products.for_rows(self.rows * len(positions)):
+            output = self._network.run(
+                self.ids[:, self._seen :],
+                position_ids=positions.expand(self.rows, -1),
+                cache=self._cache,
+                use_cache=True,
+                logits_to_keep=1,
+            )
         self._cache = getattr(output, "cache", None)
         self._seen = 0 if self._cache is None else self.ids.shape[1]
-        logits: Tensor = output.logits[:, -1]
+        logits: Tensor = output.logits[:, -1].float()
         return logits
 
 
 class PlainRows:
-    def __init__(self, network: PlainNetwork, prompts: Sequence[Ids]) -> None:
-        batches = {p: _SamePrompt(network, p, prompts.count(p)) for p in dict.fromkeys(prompts)}
-        self._rows = [(batches[p], prompts[:i].count(p)) for i, p in enumerate(prompts)]
-        self.logits = self._next_logits()
+    """Nothing is shared between rows, and nothing is kept when they leave."""
 
-    def advance(self, rows: list[int], tokens: list[int]) -> None:
-        self._rows = [self._rows[row] for row in rows]
+    def __init__(self, network: PlainNetwork) -> None:
+        self._network = network
+        self._rows: list[tuple[_SamePrompt, int]] = []
+
+    def join(self, prompts: Sequence[Ids], lengths: Sequence[int], room: int) -> Tensor:
+        network = self._network
+        batches = {p: _SamePrompt(network, p, prompts.count(p)) for p in dict.fromkeys(prompts)}
+        rows = [(batches[p], prompts[:i].count(p)) for i, p in enumerate(prompts)]
+        self._rows += rows
+        return _next_logits(rows)
+
+    def advance(self, tokens: list[int]) -> Tensor:
         for batch in dict(self._rows):
             batch.ids = torch.nn.functional.pad(batch.ids, (0, 1))
         for (batch, slot), token in zip(self._rows, tokens, strict=True):
             batch.ids[slot, -1] = token
-        self.logits = self._next_logits()
+        return _next_logits(self._rows)
 
-    def _next_logits(self) -> Tensor:
-        logits = {batch: batch.next_logits() for batch in dict(self._rows)}
-        return torch.stack([logits[batch][slot] for batch, slot in self._rows])
+    def keep(self, rows: list[int]) -> None:
+        self._rows = [self._rows[row] for row in rows]
+
+    def clear(self) -> None:
+        self._rows = []
+
+
+def _next_logits(rows: list[tuple[_SamePrompt, int]]) -> Tensor:
+    logits = {batch: batch.next_logits() for batch in dict(rows)}
+    return torch.stack([logits[batch][slot] for batch, slot in rows])

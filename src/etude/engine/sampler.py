@@ -6,18 +6,18 @@ from dataclasses import replace
 
 from etude.core.errors import InputError
 from etude.core.sampling import Completion, Request, Usage, derive_seed
-from etude.engine.decoder import Decoder, Job
+from etude.engine.drawing import Job
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 
 
 class LocalSampler:
     """Requests made in one turn of the event loop reach the decoder together and in order,
-    which is what makes a seeded run repeat bit for bit."""
+    which is what makes a seeded run repeat bit for bit. A model serves one sampler at a time."""
 
     def __init__(self, model: LocalModel) -> None:
         self._model = model
-        self._decoder = Decoder(model.network, model.chat.stop_ids, model.plan)
+        self._decoder = model.decoder
         self._arrivals: list[Job] = []
         self._futures: dict[Job, asyncio.Future[Completion]] = {}
         self._pump: asyncio.Task[None] | None = None
@@ -30,6 +30,7 @@ class LocalSampler:
                     f"A prompt of {len(prompt):,} tokens does not fit the context of {context:,}."
                 )
             sampling = replace(sampling, max_tokens=min(sampling.max_tokens, context - len(prompt)))
+        self._model.plan.require_room(len(prompt) + sampling.max_tokens)
         jobs = [
             Job(prompt, sampling, random.Random(derive_seed(request.seed, index)))
             for index in range(request.n)
@@ -56,9 +57,10 @@ class LocalSampler:
                     if (future := self._futures.get(job)) is not None and not future.done():
                         future.set_result(self._completion(job))
         except Exception as error:  # The callers raise it.
-            self._decoder.clear()
+            self._decoder.forget()
             self._arrivals = []
-            for future in self._futures.values():
+            for job, future in self._futures.items():
+                self._decoder.cancel(job)
                 if not future.done():
                     future.set_exception(error)
 

@@ -1,18 +1,23 @@
 """Token sequences merged into a prefix tree, so that what they share is computed once."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 Ids = tuple[int, ...]
 
 
 def shared_length(a: Ids, b: Ids) -> int:
     """The length of the longest common prefix."""
-    if a is b:
-        return len(a)
-    return next(
-        (i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
-    )
+    most = min(len(a), len(b))
+    return bisect_left(range(most), True, key=lambda i: a[: i + 1] != b[: i + 1])
+
+
+def count_nodes(sequences: Iterable[Ids]) -> int:
+    """The size of their tree."""
+    ordered = [(), *sorted(set(sequences))]
+    return sum(len(b) - shared_length(a, b) for a, b in pairwise(ordered))
 
 
 @dataclass(frozen=True)
@@ -53,10 +58,9 @@ class PrefixTree:
 
 
 def split_by_budget(sequences: Sequence[Ids], budget: int) -> list[list[int]]:
-    """The indices of `sequences`, cut into trees of about `budget` nodes at most.
+    """The indices of `sequences`, cut into trees of `budget` nodes at most.
 
-    Sequences that share most stay together. A sequence is never cut, and a long one may bring
-    up to a budget of neighbours along, or a long prompt would be computed anew for every sample.
+    Sequences that share most stay together. One that is over the budget is a tree of its own.
     """
     batches: list[list[int]] = []
     room = 0
@@ -66,7 +70,7 @@ def split_by_budget(sequences: Sequence[Ids], budget: int) -> list[list[int]]:
         room -= len(ids) - shared_length(previous, ids)
         if room < 0 or not batches:
             batches.append([])
-            room = max(budget - len(ids), min(2 * len(ids), budget))
+            room = budget - len(ids)
         batches[-1].append(index)
         previous = ids
     return batches

@@ -27,6 +27,6 @@ async def compute(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -
         exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
         if exhausted or "can't allocate memory" in str(error) or "out of memory" in str(error):
             raise EtudeError(
-                "Out of memory. Try --lora 16, a smaller --batch-tokens or a smaller model."
+                "Out of memory. Try a lower --memory, --lora 16 or a smaller model."
             ) from error
         raise

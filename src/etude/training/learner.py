@@ -30,7 +30,7 @@ class Lesson:
         lengths = [len(example.sequence.targets) for example in examples]
         self._denominators = {own: own.denominator(lengths) for own in map(self._loss_of, examples)}
         useful = [e for e in examples if e.advantage or self._loss_of(e).needs_start]
-        cuts = model.network.micro_batches([e.sequence for e in useful], model.plan.batch_tokens)
+        cuts = model.network.micro_batches([e.sequence for e in useful])
         self._batches = [_MicroBatch([useful[index] for index in cut]) for cut in cuts]
 
     @property

@@ -83,6 +83,7 @@ class Loop:
     async def _after_step(self, step: int) -> None:
         """The best step is saved at once, so the best is always a checkpoint."""
         if step % self.course.eval_every == 0 or step == self.course.steps:
+            await compute(self.model.forget)
             await self.validation.measure(step, self.tracker)
         if self._is_save_due(step) or step == self.validation.best:
             await uninterrupted(self._save())
@@ -93,7 +94,9 @@ class Loop:
             step, per_step=course.prompts_per_step, tasks=len(self.tasks), seed=course.seed
         )
         tasks, seed = [self.tasks[index] for index in indices], derive_seed(course.seed, step)
+        await compute(self.model.forget)  # A resumed run has no cache from validating either.
         groups = await self.method.rollout(self.solver, tasks, course.samples, seed)
+        await compute(self.model.forget)
         sampling_seconds = time.perf_counter() - started
         require_working_checker(verdicts_of(groups))
 

@@ -1,78 +1,130 @@
 """AdamW on float32 master weights, whatever dtype the model computes in."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from etude.core.errors import EtudeError
 from etude.engine.model import LocalModel
+from etude.engine.offload import on_host
+from etude.engine.planning import STREAMED_BYTES
 
 _STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
 class Optimiser:
+    """If the plan says so, the master weights and moments stay in host memory, and pass through
+    the device in buckets."""
+
     def __init__(self, model: LocalModel, *, max_grad_norm: float, weight_decay: float) -> None:
         self._model = model
-        self._max_grad_norm = max_grad_norm
+        self._max_grad_norm, self._weight_decay = max_grad_norm, weight_decay
+        self._streamed = model.plan.streamed
+        self._copies = model.trainable()
+        for copy in self._copies.values():
+            copy.grad_dtype = torch.float32  # Micro-batches are summed in it.
         self.weights = model.master_weights()
-        self._copies = [
-            (copy, self.weights[name])
-            for name, copy in model.trainable().items()
-            if copy is not self.weights[name]
-        ]
-        for copy, master in self._copies:
-            copy.register_post_accumulate_grad_hook(partial(_move_gradient, master))
-        self._adam = torch.optim.AdamW(self.weights.values(), weight_decay=weight_decay, fused=True)
+        self._state: dict[str, tuple[Tensor, ...]] = {}
+        # While one bucket goes back to the host on one stream, the next arrives on the other.
+        overlaps = self._streamed and model.plan.device == "cuda"
+        self._streams = [torch.cuda.Stream() for _ in range(2 * overlaps)]
 
     def discard_gradients(self) -> None:
-        self._adam.zero_grad()
+        for copy in self._copies.values():
+            copy.grad = None
 
+    @torch.no_grad()
     def step(self, lr: float) -> float:
         """Applies the gradients gathered so far, and returns their norm before clipping."""
-        gradients = [weight.grad for weight in self.weights.values() if weight.grad is not None]
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=None)
+        gradients = {name: w.grad for name, w in self._copies.items() if w.grad is not None}
+        norm = torch.nn.utils.get_total_norm(gradients.values(), foreach=None)
         if not norm.isfinite():
             raise EtudeError("The gradient is not finite, so it was not applied. Try a lower --lr.")
         if 0 < self._max_grad_norm < norm:
-            torch.nn.utils.clip_grads_with_norm_(self.weights.values(), self._max_grad_norm, norm)
-        self._adam.param_groups[0]["lr"] = lr
-        self._adam.step()
+            torch.nn.utils.clip_grads_with_norm_(self._copies.values(), self._max_grad_norm, norm)
+        for name in gradients:
+            self._state_of(name)
+        for stream in self._streams:
+            stream.wait_stream(torch.cuda.current_stream())
+        for index, bucket in enumerate(self._buckets(gradients)):
+            with torch.cuda.stream(self._streams[index % 2]) if self._streams else nullcontext():
+                self._update(bucket, lr)
+        for stream in self._streams:
+            stream.synchronize()
         self.discard_gradients()
-        self._publish(self._model.version + 1)
+        self._model.weights_changed(self._model.version + 1)
         return float(norm)
 
     def state(self) -> dict[str, Tensor]:
         tensors = {"version": torch.tensor(self._model.version)}
         for name, weight in self.weights.items():
             tensors[f"weight/{name}"] = weight.detach()
-            tensors |= {f"{k}/{name}": v for k, v in self._adam.state.get(weight, {}).items()}
+            pairs = zip(_STATE, self._state.get(name, ()), strict=False)
+            tensors |= {f"{key}/{name}": tensor for key, tensor in pairs}
         return tensors
 
     @torch.no_grad()
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         for name, weight in self.weights.items():
-            weight.copy_(tensors[f"weight/{name}"])
+            self._copies[name].copy_(weight.copy_(tensors[f"weight/{name}"]))
             if f"step/{name}" in tensors:
-                self._adam.state[weight] = {
-                    key: tensors[f"{key}/{name}"].to(weight.device, copy=True) for key in _STATE
-                }
-        self._publish(int(tensors["version"]))
+                for key, tensor in zip(_STATE, self._state_of(name), strict=True):
+                    tensor.copy_(tensors[f"{key}/{name}"])
+        self._model.weights_changed(int(tensors["version"]))
 
     def release(self) -> None:
         """Frees the moments, once training is over."""
-        self._adam.state.clear()
+        self._state.clear()
 
-    @torch.no_grad()
-    def _publish(self, version: int) -> None:
-        for copy, master in self._copies:
-            copy.copy_(master)
-        self._model.version = version
+    def _state_of(self, name: str) -> tuple[Tensor, ...]:
+        if name not in self._state:
+            weight, device = self.weights[name], self._copies[name].device
+            moments = [torch.zeros_like(weight) for _ in range(2)]
+            if self._streamed:
+                moments = [on_host(moment, device) for moment in moments]
+            self._state[name] = (torch.zeros((), device=device), *moments)
+        return self._state[name]
 
+    def _buckets(self, gradients: dict[str, Tensor]) -> Iterator[dict[str, Tensor]]:
+        bucket: dict[str, Tensor] = {}
+        size = 0
+        for name, gradient in gradients.items():
+            if self._streamed and bucket and size + gradient.nbytes > STREAMED_BYTES:
+                yield bucket
+                bucket, size = {}, 0
+            bucket[name] = gradient
+            size += gradient.nbytes
+        yield bucket
 
-def _move_gradient(master: Tensor, copy: Tensor) -> None:
-    """Sums micro-batches in float32."""
-    assert copy.grad is not None
-    master.grad = copy.grad.float() if master.grad is None else master.grad.add_(copy.grad)
-    copy.grad = None
+    def _update(self, gradients: dict[str, Tensor], lr: float) -> None:
+        device = self._model.plan.device
+        steps, *moments = zip(*(self._state[name] for name in gradients), strict=True)
+        homes = [[self.weights[name] for name in gradients], *map(list, moments)]
+        weights, means, squares = here = [
+            [t.to(device, non_blocking=True, copy=True) if self._streamed else t for t in tensors]
+            for tensors in homes
+        ]
+        adamw(
+            weights,
+            list(gradients.values()),
+            means,
+            squares,
+            [],
+            list(steps),
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=lr,
+            weight_decay=self._weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
+        copies = [self._copies[name] for name in gradients]
+        for targets, sources in [*zip(homes, here, strict=True), (copies, weights)]:
+            for target, source in zip(targets, sources, strict=True):
+                if target is not source:
+                    target.copy_(source, non_blocking=True)

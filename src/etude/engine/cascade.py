@@ -1,0 +1,204 @@
+"""Decoding attention from torch's own operations, for CPUs and any device without Triton.
+
+Rows attend to the cached prompts that they share in one pass for all of them. What is a row's own
+lies in one padded buffer. The parts are merged by their log-sum-exps.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from etude.engine.attention import (
+    Layout,
+    Variant,
+    additive_mask,
+    attend_by_hand,
+    with_sinks,
+)
+from etude.engine.prefixes import Piece
+from etude.engine.records import Records
+
+MAX_PRIVATE_PROMPT = 256
+"""Rows are padded to the longest, so no more than this much of a prompt goes into a row."""
+BAND = 512
+"""Short pieces are joined up to this many tokens, since each pass costs a call in every layer."""
+
+Forward = Callable[[Tensor, Tensor, Layout], Tensor]
+"""From tokens, their positions and a layout, to logits."""
+
+
+@dataclass
+class _Row:
+    pieces: list[Piece]
+    """The part of its prompt that it reads from the prefix cache."""
+    shared: int
+    private: int
+    """The rest of its prompt, which opens its own buffer."""
+    length: int
+    """Of its own buffer."""
+    capacity: int
+
+
+@dataclass
+class _Band:
+    """Some pieces, and the rows that attend to any of them."""
+
+    layers: list[tuple[Tensor, Tensor]]
+    positions: Tensor
+    rows: Tensor
+    visible: Tensor
+
+
+class Cascade:
+    def __init__(self, records: Records, forward: Forward) -> None:
+        self._records, self._forward = records, forward
+        self.clear()
+
+    def clear(self) -> None:
+        self._rows: list[_Row] = []
+        self._own = self._records.empty(0, 0)
+        self._joined: dict[tuple[Piece, ...], list[tuple[Tensor, Tensor]]] = {}
+        self._bands: list[_Band] | None = None
+
+    def join(self, prompts: Sequence[list[Piece]], lengths: Sequence[int]) -> None:
+        for row, pieces in zip(self._rows, prompts, strict=False):
+            row.pieces = [piece for piece in pieces if piece.start < row.shared]
+        users = Counter(piece for pieces in prompts for piece in pieces)
+        old = len(self._rows)
+        for pieces, length in zip(prompts[old:], lengths, strict=True):
+            total = sum(map(len, pieces))
+            shared = [p for p in pieces if users[p] > 1 or p.start < total - MAX_PRIVATE_PROMPT]
+            private = total - sum(map(len, shared))
+            self._rows.append(_Row(shared, total - private, private, private, private + length))
+        self._make_room(old)
+        for index, row in enumerate(self._rows[old:], old):
+            for piece in prompts[index][len(row.pieces) :]:
+                self._own[index, piece.start - row.shared :][: len(piece)] = piece.records
+        self._bands = None
+
+    def sampled(self, row: int) -> Tensor:
+        return self._own[row, self._rows[row].private : self._rows[row].length]
+
+    def keep(self, rows: list[int]) -> None:
+        self._rows = [self._rows[row] for row in rows]
+        for new, old in enumerate(rows):
+            if new != old:
+                length = self._rows[new].length
+                self._own[new, :length] = self._own[old, :length]
+        self._bands = None
+
+    def advance(self, tokens: list[int]) -> Tensor:
+        if self._bands is None:
+            self._bands = self._make_bands()
+        lengths = self._tensor([row.length for row in self._rows])
+        positions = self._tensor([row.shared + row.length for row in self._rows])
+        for row in self._rows:
+            row.length += 1
+        own = self._own[: len(self._rows), : max(row.length for row in self._rows)]
+        step = _Step(self._records, own, self._bands, lengths, positions)
+        return self._forward(self._tensor(tokens), positions, step)
+
+    def _make_room(self, filled: int) -> None:
+        """For the whole of every reply, so that nothing is copied while decoding."""
+        rows, capacity = len(self._rows), max(row.capacity for row in self._rows)
+        if rows > self._own.shape[0] or not capacity <= self._own.shape[1] <= 2 * capacity:
+            old = self._own
+            if old.is_cpu:  # NumPy's zeros take no memory until they are written to.
+                shape = (1 << (rows - 1).bit_length(), capacity, self._records.width)
+                self._own = torch.from_numpy(np.zeros(shape, np.float32))
+            else:
+                self._own = self._records.empty(rows, capacity).zero_()
+            for index, row in enumerate(self._rows[:filled]):
+                self._own[index, : row.length] = old[index, : row.length]
+
+    def _make_bands(self) -> list[_Band]:
+        users: dict[Piece, list[int]] = {}
+        for index, row in enumerate(self._rows):
+            for piece in row.pieces:
+                users.setdefault(piece, []).append(index)
+        groups: list[tuple[Piece, ...]] = []
+        for piece in users:
+            if groups and sum(map(len, groups[-1])) + len(piece) <= BAND:
+                groups[-1] += (piece,)
+            else:
+                groups.append((piece,))
+        self._joined = {group: self._joined.get(group) or self._layers(group) for group in groups}
+
+        bands = []
+        for group in groups:
+            visible = torch.zeros(len(self._rows), sum(map(len, group)), dtype=torch.bool)
+            for piece, stop in zip(group, accumulate(map(len, group)), strict=True):
+                visible[users[piece], stop - len(piece) : stop] = True
+            rows = visible.any(1).nonzero().flatten()
+            positions = torch.cat([torch.arange(len(piece)) + piece.start for piece in group])
+            tensors = (each.to(self._own.device) for each in (positions, rows, visible[rows]))
+            bands.append(_Band(self._joined[group], *tensors))
+        return bands
+
+    def _layers(self, group: tuple[Piece, ...]) -> list[tuple[Tensor, Tensor]]:
+        records = torch.cat([piece.records for piece in group]) if group[1:] else group[0].records
+        layers = (self._records.layer(records[None], i) for i in range(len(self._records.starts)))
+        return [(key.transpose(1, 2), value.transpose(1, 2)) for key, value in layers]
+
+    def _tensor(self, values: list[int]) -> Tensor:
+        return torch.tensor(values, device=self._own.device)
+
+
+class _Step:
+    """The layout of one decoding pass."""
+
+    def __init__(
+        self, records: Records, own: Tensor, bands: list[_Band], lengths: Tensor, positions: Tensor
+    ) -> None:
+        self._records, self._own, self._bands = records, own, bands
+        self._new = (torch.arange(len(own), device=own.device), lengths)
+        self._positions = positions
+        self._masks: dict[int | None, list[Tensor]] = {}
+        self._layer = 0
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, variant: Variant) -> Tensor:
+        layer, self._layer = self._layer, self._layer + 1
+        keys, values = self._records.layer(self._own, layer)
+        keys.index_put_(self._new, key)
+        values.index_put_(self._new, value)
+        own_mask, *masks = self._masks_for(variant.window)
+
+        # The heads that share a key head take the place of a row's queries.
+        grouped = query.unflatten(1, (key.shape[1], -1))
+        output, total = _part(
+            grouped, keys.transpose(1, 2), values.transpose(1, 2), own_mask, variant
+        )
+        output, total = output.flatten(1, 2), total.flatten(1, 2)
+        for band, mask in zip(self._bands, masks, strict=True):
+            rows = slice(None) if len(band.rows) == len(query) else band.rows
+            more = _part(query[rows].transpose(0, 1)[None], *band.layers[layer], mask, variant)
+            its_output, its_total = more[0][0].transpose(0, 1), more[1][0].T
+            share = (its_total - total[rows]).sigmoid_()[..., None].to(output.dtype)
+            output[rows] = output[rows].lerp(its_output, share)
+            total[rows] = total[rows].logaddexp(its_total)
+        return with_sinks(output, total, variant)
+
+    def _masks_for(self, window: int | None) -> list[Tensor]:
+        if window not in self._masks:
+            back = self._new[1][:, None] - torch.arange(self._own.shape[1], device=self._own.device)
+            parts = [(back[:, None, None] >= 0, back[:, None, None])] + [
+                (band.visible, self._positions[band.rows, None] - band.positions)
+                for band in self._bands
+            ]
+            self._masks[window] = [additive_mask(*part, window, torch.float32) for part in parts]
+        return self._masks[window]
+
+
+def _part(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, variant: Variant
+) -> tuple[Tensor, Tensor]:
+    if not query.is_cpu or variant.softcap is not None or key.shape[3] != value.shape[3]:
+        return attend_by_hand(query, key, value, mask, variant)
+    fused = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    output, total = fused(query, key, value, attn_mask=mask, scale=variant.scale)
+    return output, total

@@ -1,0 +1,1 @@
+"""What only NVIDIA GPUs run. Importing `kernel` or `paged` imports Triton."""

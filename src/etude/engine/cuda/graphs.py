@@ -1,0 +1,54 @@
+"""Replays a pass as a CUDA graph, in place of launching its thousand small kernels one by one."""
+
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+EAGER_PASSES = 2
+"""The first compiles kernels and fills caches, and the second shows whether it can be captured."""
+
+
+class Graphs:
+    """One graph for each size. A pass must read only tensors that stay where they are."""
+
+    def __init__(self, run: Callable[[int], Tensor]) -> None:
+        self._run = run
+        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
+        self._passes: dict[int, int] = {}
+        self._pool = torch.cuda.graph_pool_handle()
+        self._waits = False
+
+    @property
+    def sizes(self) -> list[int]:
+        """Those that have a graph."""
+        return sorted(self._graphs)
+
+    def __call__(self, size: int) -> Tensor:
+        """The result is overwritten by the next call."""
+        if size not in self._graphs:
+            self._passes[size] = self._passes.get(size, 0) + 1
+            if self._waits or self._passes[size] < EAGER_PASSES:
+                return self._run(size)
+            if self._passes[size] == EAGER_PASSES:
+                return self._watched(size)
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+                self._graphs[size] = graph, self._run(size)
+        graph, output = self._graphs[size]
+        graph.replay()
+        return output
+
+    def _watched(self, size: int) -> Tensor:
+        """A model that waits for a value from the GPU, as some routers do, cannot be captured."""
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            mode = torch.cuda.get_sync_debug_mode()
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                output = self._run(size)
+            finally:
+                torch.cuda.set_sync_debug_mode(mode)
+        self._waits = any("called a synchronizing" in str(each.message) for each in caught)
+        return output

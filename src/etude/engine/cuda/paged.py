@@ -1,0 +1,104 @@
+"""The running batch on a GPU: a table of where the rows' records lie, and graphs that read it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from etude.engine.attention import Variant
+from etude.engine.cascade import Forward
+from etude.engine.cuda import kernel
+from etude.engine.cuda.graphs import Graphs
+from etude.engine.prefixes import Piece
+from etude.engine.records import ALIGNMENT, Records
+
+MIN_TABLE = (64, 2048)
+
+
+@dataclass
+class _Row:
+    pieces: list[Piece]
+    """The table holds only addresses, so these references are what keeps the memory."""
+    own: Tensor
+    prompt: int
+    sampled: int = 0
+
+
+class Paged:
+    def __init__(self, records: Records, forward: Forward) -> None:
+        self._records, self._forward = records, forward
+        self._anchor = records.empty(1)
+        """Places are counted from here. It is also where the rows that pad a pass write."""
+        self._rows: list[_Row] = []
+        self._table = self._zeros(0, 0)
+        self._layer = 0
+        self._grow(*MIN_TABLE)
+
+    def clear(self) -> None:
+        self._rows = []
+        self._table[:, 0] = 0
+
+    def join(self, prompts: Sequence[list[Piece]], lengths: Sequence[int]) -> None:
+        for pieces, length in zip(prompts[len(self._rows) :], lengths, strict=True):
+            self._rows.append(_Row(pieces, self._records.empty(length), sum(map(len, pieces))))
+        longest = max(row.prompt + len(row.own) for row in self._rows)
+        self._grow(len(self._rows), longest)
+        places = {piece: self._places(piece.records) for piece in set().union(*prompts)}
+        table = torch.zeros(len(self._rows), longest, dtype=torch.long, device="cpu")
+        for row, pieces, line in zip(self._rows, prompts, table, strict=True):
+            row.pieces = pieces  # The cache may have moved them.
+            parts = [*(places[piece] for piece in pieces), self._places(row.own)]
+            torch.cat(parts, out=line[: row.prompt + len(row.own)])
+        self._table[: len(table), :longest] = table
+
+    def sampled(self, row: int) -> Tensor:
+        return self._rows[row].own[: self._rows[row].sampled]
+
+    def keep(self, rows: list[int]) -> None:
+        self._rows = [self._rows[row] for row in rows]
+        if moves := [(new, old) for new, old in enumerate(rows) if new != old]:
+            new, old = torch.tensor(moves, device=self._table.device).T
+            self._table[new] = self._table[old]
+        self._table[len(rows) :, 0] = 0
+
+    def advance(self, tokens: list[int]) -> Tensor:
+        size = _rounded(len(tokens))
+        padding = [0] * (size - len(tokens))
+        positions = [row.prompt + row.sampled for row in self._rows]
+        self._inputs[:, :size] = torch.tensor([tokens + padding, positions + padding])
+        for row in self._rows:
+            row.sampled += 1
+        return self.graphs(size)[: len(tokens)]
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, variant: Variant) -> Tensor:
+        starts, self._layer = self._records.starts[self._layer], self._layer + 1
+        where = self._anchor, self._table, self._inputs[1], starts
+        return kernel.attend(query, key, value, variant, *where)
+
+    def _run(self, size: int) -> Tensor:
+        self._layer = 0
+        return self._forward(self._inputs[0, :size], self._inputs[1, :size], self)
+
+    def _grow(self, rows: int, length: int) -> None:
+        """The graphs hold the table's address, so a new table needs new graphs."""
+        has_rows, has_length = self._table.shape
+        if rows > has_rows or length > has_length:
+            self._table = self._zeros(
+                max(has_rows, _rounded(rows)), max(has_length, _rounded(length))
+            )
+            self._inputs = self._zeros(2, len(self._table))
+            self.graphs = Graphs(self._run)
+
+    def _places(self, records: Tensor) -> Tensor:
+        first = (records.data_ptr() - self._anchor.data_ptr()) // records.element_size()
+        return (first + self._records.width * torch.arange(len(records))) // ALIGNMENT
+
+    @torch.inference_mode(False)
+    def _zeros(self, *shape: int) -> Tensor:
+        return torch.zeros(shape, dtype=torch.long, device=self._anchor.device)
+
+
+def _rounded(count: int) -> int:
+    """Up to a power of two, so that few sizes occur."""
+    return 1 << (count - 1).bit_length()

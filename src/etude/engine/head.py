@@ -1,0 +1,104 @@
+"""Log-probabilities from hidden states, without ever holding all of their logits."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from etude.engine.linear import effective_weight
+
+BLOCK_LOGITS = {"cpu": 2**21, "mps": 2**24, "cuda": 2**27}
+MIN_BLOCK_WORDS = 256
+
+
+@dataclass(frozen=True)
+class Head:
+    """The output projection, and what Granite, Cohere and Gemma do to its result."""
+
+    model: Any
+    scale: float
+    softcap: float | None
+
+    @classmethod
+    def of(cls, model: Any) -> "Head":
+        config = model.config.get_text_config()
+        times, over = (getattr(config, n, None) or 1 for n in ("logit_scale", "logits_scaling"))
+        return cls(model, times / over, getattr(config, "final_logit_softcapping", None))
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self.finish(self.model.get_output_embeddings()(hidden))
+
+    def finish(self, products: Tensor) -> Tensor:
+        """In float32. It may overwrite `products`."""
+        logits = products.float()
+        if self.scale != 1:
+            logits.mul_(self.scale)
+        if self.softcap is not None:
+            logits.div_(self.softcap).tanh_().mul_(self.softcap)
+        return logits
+
+    def logprobs(self, hidden: Tensor, rows: Tensor, tokens: Tensor, temperature: float) -> Tensor:
+        """`log_softmax(logits / temperature)[rows, tokens]`. A row may occur many times."""
+        module = self.model.get_output_embeddings()
+        weights = effective_weight(module), module.bias
+        picked: Tensor = _Logprobs.apply(hidden, *weights, rows, tokens, self, temperature)
+        return picked
+
+
+class _Logprobs(torch.autograd.Function):
+    """Goes through the vocabulary a block at a time, and again in the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        hidden, weight, bias, rows, tokens, ctx.head, ctx.temperature = arguments
+        picked = hidden.new_zeros(len(tokens), dtype=torch.float32)
+        totals = []
+        for _, logits, places, inside in _blocks(ctx.head, hidden, weight, bias, rows, tokens):
+            if ctx.temperature != 1:
+                logits.div_(ctx.temperature)
+            picked = torch.where(inside, logits.view(-1)[places], picked)
+            top = logits.amax(1, keepdim=True)
+            totals.append(logits.sub_(top).exp_().sum(1, keepdim=True).log_().add_(top))
+        total = torch.cat(totals, 1).logsumexp(1)
+        ctx.save_for_backward(total, hidden, weight, bias, rows, tokens)
+        logprobs: Tensor = picked - total[rows]
+        return logprobs
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        total, hidden, weight, bias, rows, tokens = ctx.saved_tensors
+        head, temperature = ctx.head, ctx.temperature
+        gradient = gradient * (head.scale / temperature)
+        of_rows = torch.zeros_like(total).index_add_(0, rows, -gradient)[:, None]
+        of_hidden = torch.zeros_like(hidden, dtype=torch.float32)
+        of_weight = torch.empty_like(weight) if ctx.needs_input_grad[1] else None
+        of_bias = torch.empty_like(bias) if ctx.needs_input_grad[2] else None
+        for words, logits, places, inside in _blocks(head, hidden, weight, bias, rows, tokens):
+            slope = None if head.softcap is None else 1 - (logits / head.softcap).square_()
+            if temperature != 1:
+                logits.div_(temperature)
+            block = logits.sub_(total[:, None]).exp_().mul_(of_rows)
+            block.view(-1).index_add_(0, places, gradient * inside)
+            block = (block if slope is None else block.mul_(slope)).to(hidden.dtype)
+            of_hidden += block @ weight[words]
+            if of_weight is not None:
+                torch.mm(block.T, hidden, out=of_weight[words])
+            if of_bias is not None:
+                of_bias[words] = block.sum(0)
+        return of_hidden.to(hidden.dtype), of_weight, of_bias, None, None, None, None
+
+
+def _blocks(
+    head: Head, hidden: Tensor, weight: Tensor, bias: Tensor | None, rows: Tensor, tokens: Tensor
+) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
+    """Each block's words and logits, the targets' flat places in it, and which it holds."""
+    size = max(1, BLOCK_LOGITS[hidden.device.type] // len(hidden) // MIN_BLOCK_WORDS)
+    size *= MIN_BLOCK_WORDS
+    for start in range(0, len(weight), size):
+        words = slice(start, start + size)
+        logits = head.finish(linear(hidden, weight[words], None if bias is None else bias[words]))
+        columns = (tokens - start).clamp(0, logits.shape[1] - 1)
+        yield words, logits, rows * logits.shape[1] + columns, columns == tokens - start

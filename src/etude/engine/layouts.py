@@ -1,0 +1,170 @@
+"""Attention over a whole prefix tree, for learning and for reading prompts."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from etude.engine.attention import Variant, additive_mask, attend_by_hand, with_sinks
+from etude.engine.tree import PrefixTree
+
+MIN_BLOCK = {"cpu": 128, "mps": 512, "cuda": 1024}
+MAX_KEY_COPIES = 4
+"""Either way of attending gathers about this many keys a node, at most."""
+
+
+class TreeLayout:
+    """The work grows with nodes times depth, not with the square of the nodes.
+
+    By default every node is a query, and the keys come in the tree's order. Otherwise `queries`
+    lists the nodes that ask, in rising order, and `places` says where each node's key lies.
+    """
+
+    def __init__(
+        self,
+        tree: PrefixTree,
+        device: torch.device,
+        queries: Sequence[int] | None = None,
+        places: Sequence[int] | None = None,
+    ) -> None:
+        nodes = range(len(tree.tokens))
+        self._shape = (tree, queries or nodes, torch.tensor(places or nodes), device)
+
+    @cached_property
+    def _blocks(self) -> "_Blocks":
+        return _Blocks(*self._shape)
+
+    @cached_property
+    def _chains(self) -> "_Chains | None":
+        return _Chains.unless_wasteful(*self._shape)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, variant: Variant) -> Tensor:
+        if variant.is_plain and _has_flash_attention(query, value) and self._chains is not None:
+            return self._chains.attend(query, key, value, variant)
+        return self._blocks.attend(query, key, value, variant)
+
+
+def _gather(states: Tensor, places: Tensor) -> Tensor:
+    """By way of float32 when learning, since a shared key's gradient is a sum of many."""
+    source = states.float() if states.requires_grad else states
+    return source.index_select(0, places).to(states.dtype)
+
+
+class _Blocks:
+    """Consecutive queries together, with their ancestors' keys and a mask. It runs anywhere."""
+
+    def __init__(
+        self, tree: PrefixTree, queries: Sequence[int], places: Tensor, device: torch.device
+    ) -> None:
+        ends = torch.tensor(tree.ends)
+        self._blocks: list[tuple[Tensor, Tensor]] = []
+        start = 0
+        while start < len(queries):
+            # Blocks grow with depth, which bounds how often a key is gathered.
+            depth = tree.positions[queries[start]]
+            block = queries[start:][: max(MIN_BLOCK[device.type], depth // (MAX_KEY_COPIES - 1))]
+            keys = (ends[: block[-1] + 1] > block[0]).nonzero().flatten()
+            self._blocks.append((torch.tensor(block, device=device)[:, None], keys.to(device)))
+            start += len(block)
+        self._places = places.to(device)[torch.cat([keys for _, keys in self._blocks])]
+        self._ends = ends.to(device)
+        self._positions = torch.tensor(tree.positions, device=device)
+        self._masks: dict[int | None, list[Tensor]] = {}
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, variant: Variant) -> Tensor:
+        if variant.window not in self._masks:
+            self._masks[variant.window] = [
+                additive_mask(
+                    (k <= q) & (q < self._ends[k]),
+                    self._positions[q] - self._positions[k],
+                    variant.window,
+                    query.dtype,
+                )
+                for q, k in self._blocks
+            ]
+        sizes = [len(keys) for _, keys in self._blocks]
+        blocks = zip(
+            query.split([len(queries) for queries, _ in self._blocks]),
+            _gather(key, self._places).split(sizes),
+            _gather(value, self._places).split(sizes),
+            self._masks[variant.window],
+            strict=True,
+        )
+        return torch.cat([_attend_block(q, k, v, mask, variant) for q, k, v, mask in blocks])
+
+
+def _attend_block(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, variant: Variant
+) -> Tensor:
+    q, k, v = (tensor.transpose(0, 1)[None] for tensor in (query, key, value))
+    if not variant.is_plain:
+        output, total = attend_by_hand(q, k, v, mask, variant)
+        return with_sinks(output[0].transpose(0, 1), total[0].T, variant)
+    if not q.is_cpu:  # Only the CPU's fused kernel takes a mask with grouped heads.
+        k, v = (states.repeat_interleave(q.shape[1] // states.shape[1], 1) for states in (k, v))
+    output = scaled_dot_product_attention(
+        q, k, v, mask, scale=variant.scale, enable_gqa=q.shape[1] != k.shape[1]
+    )
+    return output.squeeze(0).transpose(0, 1)
+
+
+def _has_flash_attention(query: Tensor, value: Tensor) -> bool:
+    size = query.shape[-1]
+    return (
+        query.is_cuda
+        and query.dtype == torch.bfloat16
+        and size == value.shape[-1]
+        and size in range(8, 193, 8)
+        and torch.backends.cuda.is_flash_attention_available()
+        and torch.cuda.get_device_capability() >= (8, 0)
+    )
+
+
+class _Chains:
+    """Each unbranched run of queries with its whole path of keys, in one call of variable-length
+    FlashAttention. Its causal mask is aligned at the end, which is just what a run needs."""
+
+    def __init__(
+        self, tree: PrefixTree, runs: list[Sequence[int]], places: Tensor, device: torch.device
+    ) -> None:
+        ends = torch.tensor(tree.ends)
+        paths = [(ends[: run[-1] + 1] > run[-1]).nonzero().flatten() for run in runs]
+        self._places = places[torch.cat(paths)].to(device)
+        sizes = [len(run) for run in runs], [len(path) for path in paths]
+        self._starts = [
+            torch.tensor([0, *accumulate(each)], dtype=torch.int32, device=device) for each in sizes
+        ]
+        self._longest = [max(each) for each in sizes]
+
+    @classmethod
+    def unless_wasteful(
+        cls, tree: PrefixTree, queries: Sequence[int], places: Tensor, device: torch.device
+    ) -> "_Chains | None":
+        """None for many short branches on a long trunk, each of which would copy the trunk."""
+        cuts = [
+            index
+            for index, (a, b) in enumerate(pairwise(queries), 1)
+            if b != a + 1 or tree.ends[a] == b
+        ]
+        runs = [queries[a:b] for a, b in pairwise([0, *cuts, len(queries)])]
+        copies = sum(tree.positions[run[-1]] + 1 for run in runs) / len(tree.tokens)
+        return cls(tree, runs, places, device) if copies <= MAX_KEY_COPIES else None
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, variant: Variant) -> Tensor:
+        output: Tensor = torch.ops.aten._flash_attention_forward(
+            query,
+            _gather(key, self._places),
+            _gather(value, self._places),
+            *self._starts,
+            *self._longest,
+            dropout_p=0.0,
+            is_causal=True,
+            return_debug_mask=False,
+            scale=variant.scale,
+            window_size_left=None if variant.window is None else variant.window - 1,
+            window_size_right=None if variant.window is None else 0,
+        )[0]
+        return output

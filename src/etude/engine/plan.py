@@ -1,0 +1,68 @@
+"""How a run uses the machine."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+
+from etude.core.errors import InputError
+
+
+class Keep(Enum):
+    """What a pass keeps for its backward pass. The value is the time that takes, relatively."""
+
+    EVERYTHING = 1.0
+    PRODUCTS = 1.08
+    """The outputs of the linear layers. The rest of each layer is computed again."""
+    INPUTS = 1.35
+    """Each layer's input. The whole layer is computed again."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Most of it affects rounding, so a run records it and reuses it on resume."""
+
+    device: str
+    dtype: str
+    batch_tokens: int
+    """Tree nodes in a forward and backward pass that keeps everything."""
+    cache_tokens: int
+    decode_rows: int
+    products_factor: float = 1.0
+    inputs_factor: float = 1.0
+    """How many times `batch_tokens` fit in the same memory when only those are kept."""
+    resident_tokens: int | None = None
+    """In a larger pass, some layers' inputs wait in host memory."""
+    longest: int | None = None
+    """The longest sequence that fits."""
+    packed: bool = False
+    """Whether there is room for a second copy of the weights, packed for decoding."""
+    streamed: bool = False
+    """Whether the optimiser's state lives in host memory."""
+    four_bit: bool = False
+    """Whether the frozen linear layers are quantised."""
+
+    def require_room(self, tokens: int, what: str = "A prompt") -> None:
+        if self.longest is not None and tokens > self.longest:
+            raise InputError(
+                f"{what} with its longest reply takes {tokens:,} tokens, and the memory holds "
+                f"{self.longest:,}. Try a lower --max-tokens, --lora 16 or a smaller --model. "
+                "--memory GB sets the budget."
+            )
+
+    def capacity(self, keep: Keep) -> int:
+        factors = {Keep.PRODUCTS: self.products_factor, Keep.INPUTS: self.inputs_factor}
+        return int(self.batch_tokens * factors.get(keep, 1))
+
+    def keep_for(self, tokens: int) -> Keep:
+        """The quickest way for a pass of this size to fit."""
+        return next((keep for keep in Keep if tokens <= self.capacity(keep)), Keep.INPUTS)
+
+    def layers_to_offload(self, tokens: int, layers: int) -> int:
+        """As few as will do. They are the earliest, whose inputs are needed last."""
+        if self.resident_tokens is None or tokens <= self.resident_tokens:
+            return 0
+        most = max(self.longest or tokens, tokens)
+        # A pass of `most` tokens fits with no input on the device, and one of `resident_tokens`
+        # with all of them. Between the two, the room for inputs falls in a straight line.
+        room = self.resident_tokens * (most - tokens) / (most - self.resident_tokens)
+        return layers - math.floor(layers * room / tokens)

@@ -1,0 +1,172 @@
+"""Fits a run into the memory that there is, or refuses it before the weights are loaded."""
+
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+
+import torch
+
+from etude.core.errors import InputError
+from etude.engine.footprint import Footprint
+from etude.engine.hardware import device_memory, host_memory
+from etude.engine.plan import Plan
+
+OVERHEAD = {"cpu": 0.8e9, "mps": 1.2e9, "cuda": 1.5e9}
+"""Bytes for the program itself, its libraries' workspaces and a block of logits."""
+USABLE = 0.7
+"""Of what is left for activations or the cache. The rest is lost to copies and fragments."""
+BATCH_TOKENS = {"cpu": 1152, "mps": 2048, "cuda": 16384}
+"""Larger passes are no faster."""
+CACHE_SHARE = {"cpu": 1 / 4, "mps": 1 / 4, "cuda": 1.0}
+"""Of the budget. The prefix cache grows to its limit, and a laptop has other work to do."""
+DECODE_ROWS = {"cpu": 64, "mps": 64, "cuda": 256}
+SHORTEST = 256
+"""A plan that cannot take a sequence of so many tokens is of no use."""
+FOUR_BIT_BYTES = 0.5625
+STREAMED_BYTES = 2**28
+"""Of master weights in one bucket of a streamed optimiser step."""
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user has said. None leaves the choice to the plan."""
+
+    device: str = "auto"
+    dtype: str = "auto"
+    memory: float | None = None
+    """In GB."""
+    batch_tokens: int | None = None
+    four_bit: bool | None = False
+    learns: bool = False
+    needs_start: bool = False
+    """Whether the starting weights are needed beside the trained ones."""
+
+
+def make_plan(model: Footprint, wishes: Wishes) -> Plan:
+    """The fastest plan that fits. The device and dtype of `wishes` must be settled."""
+    device = wishes.device
+    budget = wishes.memory * 1e9 if wishes.memory else device_memory(device)
+    options = [_Ledger(model, wishes, budget, four_bit=bool(wishes.four_bit))]
+    if device == "cuda" and wishes.learns:
+        if not model.adapter_weights and 12 * model.weights < host_memory():
+            options.append(replace(options[0], streamed=True))
+        if model.adapter_weights and wishes.four_bit is None and find_spec("bitsandbytes"):
+            options.append(replace(options[0], four_bit=True))
+    # Rather the next option than passes so small that the device idles.
+    for tokens in (4 * SHORTEST, SHORTEST):
+        for option in options:
+            if option.least(tokens) <= budget:
+                return option.plan()
+    least = min(option.least(SHORTEST) for option in options)
+    raise InputError(
+        f"{'Training' if wishes.learns else 'Running'} this model needs at least "
+        f"{least / 1e9:,.1f} GB on {device}, and the budget is {budget / 1e9:,.1f} GB. "
+        f"Try {_advice(options[0])}. --memory GB sets the budget."
+    )
+
+
+def _advice(failed: "_Ledger") -> str:
+    """Names only changes that would be enough."""
+    model, wishes = failed.model, failed.wishes
+    changes: dict[str, _Ledger] = {}
+    adapted, prefix = failed, ""
+    if wishes.learns and not model.adapter_weights:
+        changes["--kl 0"] = replace(failed, wishes=replace(wishes, needs_start=False))
+        adapter = replace(model, adapter_weights=16 * (model.linear_inputs + model.products))
+        changes["--lora 16"] = adapted = replace(failed, model=adapter)
+        prefix = "--lora 16 "
+    halved = replace(adapted, wishes=replace(wishes, dtype="bfloat16"))
+    changes[f"{prefix}--dtype bfloat16"] = halved
+    if wishes.learns:
+        changes[f"{prefix}--four-bit (with bitsandbytes)"] = replace(adapted, four_bit=True)
+    enough = [flags for flags, ledger in changes.items() if ledger.least(SHORTEST) <= ledger.budget]
+    return ", or ".join([*enough[:2], "a smaller --model"])
+
+
+@dataclass(frozen=True)
+class _Ledger:
+    """The bytes of one way to run."""
+
+    model: Footprint
+    wishes: Wishes
+    budget: float
+    streamed: bool = False
+    four_bit: bool = False
+
+    @property
+    def _size(self) -> int:
+        return int(getattr(torch, self.wishes.dtype).itemsize)
+
+    @property
+    def _trained(self) -> int:
+        return (self.model.adapter_weights or self.model.weights) if self.wishes.learns else 0
+
+    @property
+    def _resident(self) -> float:
+        """What is there both while sampling and while learning."""
+        model, size = self.model, self._size
+        weights: float = model.weights * size
+        if self.four_bit:
+            weights -= model.linear_weights * (size - FOUR_BIT_BYTES)
+        if self.wishes.needs_start and not model.adapter_weights:
+            weights *= 2
+        has_master = size < 4 or model.adapter_weights
+        state = 0 if self.streamed else self._trained * (12 if has_master else 8)
+        return OVERHEAD[self.wishes.device] + weights + state
+
+    @property
+    def _learning(self) -> float:
+        """Gradients, and the largest of what passes while they are summed or applied."""
+        passing = 0 if self.model.adapter_weights else 8 * self.model.largest_weight
+        if self.streamed:  # Two buckets, each of weights and two moments.
+            passing = 6 * max(STREAMED_BYTES, 4 * self.model.largest_weight)
+        return 4 * self._trained + passing
+
+    @property
+    def _cached(self) -> int:
+        """A token's keys and values. On a CPU they are always in float32."""
+        return self.model.cached * (4 if self.wishes.device == "cpu" else self._size)
+
+    @property
+    def _working(self) -> float:
+        """A token's share of one layer that is computed again, with its gradients."""
+        return 2 * self.model.saved_bytes(self._size) / self.model.layers
+
+    @property
+    def _leanest(self) -> float:
+        """A token's bytes with every saving on."""
+        offloads = self.wishes.device == "cuda"
+        return self._working + (0 if offloads else self.model.layer_inputs * self._size)
+
+    def least(self, tokens: int) -> float:
+        """What one sequence of this length needs."""
+        sampling = tokens * self._cached / USABLE
+        learning = self._learning + tokens * self._leanest / USABLE if self.wishes.learns else 0
+        return self._resident + max(sampling, learning)
+
+    def plan(self) -> Plan:
+        model, wishes, size, device = self.model, self.wishes, self._size, self.wishes.device
+        idle = self.budget - self._resident
+        packed = device == "cpu" and not self.four_bit and 2 * model.weights * size < idle
+        cache = USABLE * (idle - packed * model.weights * size)
+        room = USABLE * (idle - self._learning if wishes.learns else idle)
+        everything = model.saved_bytes(size)
+        inputs = self._working + model.layer_inputs * size
+        products = inputs + model.products * size
+        longest = cache / self._cached
+        if wishes.learns:
+            longest = min(longest, room / self._leanest)
+        fitting = room / (everything if wishes.learns else 4 * self._working)
+        return Plan(
+            device,
+            wishes.dtype,
+            batch_tokens=wishes.batch_tokens or max(1, min(int(fitting), BATCH_TOKENS[device])),
+            cache_tokens=int(min(cache, CACHE_SHARE[device] * self.budget) / self._cached),
+            decode_rows=DECODE_ROWS[device],
+            products_factor=round(max(1, everything / products), 2),
+            inputs_factor=round(max(1, everything / inputs), 2),
+            resident_tokens=int(room / inputs) if device == "cuda" else None,
+            longest=int(longest),
+            packed=packed,
+            streamed=self.streamed,
+            four_bit=self.four_bit,
+        )

@@ -1,0 +1,111 @@
+"""The prefix cache: a radix tree over the keys and values of what the model has read."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from etude.engine.tree import Ids, shared_length
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """The records of consecutive tokens."""
+
+    start: int
+    """The position of the first."""
+    records: Tensor
+
+    def __len__(self) -> int:
+        return self.records.shape[0]
+
+
+@dataclass(eq=False)
+class _Node:
+    ids: Ids
+    piece: Piece
+    parent: "_Node | None"
+    children: dict[int, "_Node"] = field(default_factory=dict)
+    used: int = 0
+
+
+class PrefixCache:
+    def __init__(self) -> None:
+        self._roots: dict[int, _Node] = {}
+        self._clock = 0
+        self.size = 0
+        """In tokens."""
+
+    def find(self, ids: Ids) -> list[Piece]:
+        """The longest cached prefix of `ids`. The last piece ends where that prefix does."""
+        return [node.piece for node in self._walk(ids)]
+
+    def add(self, ids: Ids, records_from: Callable[[int], Tensor]) -> None:
+        """Caches `ids`. `records_from(i)` gives a tensor of its own for `ids[i:]`."""
+        path = self._walk(ids)
+        known = sum(len(node.ids) for node in path)
+        if known < len(ids):
+            parent = path[-1] if path else None
+            node = _Node(ids[known:], Piece(known, records_from(known)), parent, used=self._clock)
+            self._siblings(node)[ids[known]] = node
+            self.size += len(node.ids)
+
+    def shrink(self, size: int, needed: Iterable[Ids]) -> None:
+        """Drops what was used longest ago, but no prefix of `needed`, until `size` is kept."""
+        if self.size <= size:
+            return
+        kept = {node for ids in needed for node in self._walk(ids)}
+        leaves = [node for node in self._nodes() if not node.children and node not in kept]
+        heap = [(node.used, order, node) for order, node in enumerate(leaves)]
+        heapq.heapify(heap)
+        while heap and self.size > size:
+            _, order, node = heapq.heappop(heap)
+            self._drop(node)
+            if (parent := node.parent) and not parent.children and parent not in kept:
+                heapq.heappush(heap, (parent.used, order, parent))
+
+    def clear(self) -> None:
+        for node in self._nodes():
+            node.parent = None  # Without cycles, the memory is freed at once.
+        self._roots, self.size = {}, 0
+
+    def _walk(self, ids: Ids) -> list[_Node]:
+        self._clock += 1
+        path: list[_Node] = []
+        at, choices = 0, self._roots
+        while at < len(ids) and (node := choices.get(ids[at])):
+            ahead = ids[at : at + len(node.ids)]
+            if ahead != node.ids:
+                node = self._split(node, shared_length(node.ids, ahead))
+            node.used = self._clock
+            path.append(node)
+            at, choices = at + len(node.ids), node.children
+        return path
+
+    def _split(self, node: _Node, at: int) -> _Node:
+        """Puts the first `at` tokens into a new parent. Both halves stay in the same memory."""
+        start, records = node.piece.start, node.piece.records
+        head = _Node(node.ids[:at], Piece(start, records[:at]), node.parent, {node.ids[at]: node})
+        self._siblings(head)[head.ids[0]] = head
+        node.ids, node.piece, node.parent = node.ids[at:], Piece(start + at, records[at:]), head
+        return head
+
+    def _drop(self, node: _Node) -> None:
+        del self._siblings(node)[node.ids[0]]
+        self.size -= len(node.ids)
+        # What was split from it moves out, or the memory would not be freed.
+        memory, above = node.piece.records.untyped_storage().data_ptr(), node.parent
+        while above and above.piece.records.untyped_storage().data_ptr() == memory:
+            above.piece = Piece(above.piece.start, above.piece.records.clone())
+            above = above.parent
+
+    def _siblings(self, node: _Node) -> dict[int, _Node]:
+        return self._roots if node.parent is None else node.parent.children
+
+    def _nodes(self) -> Iterator[_Node]:
+        stack = list(self._roots.values())
+        while stack:
+            node = stack.pop()
+            stack += node.children.values()
+            yield node

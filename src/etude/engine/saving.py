@@ -1,0 +1,66 @@
+"""Writes a trained model in float32, for plain transformers."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from etude.engine.chat import Chat
+from etude.engine.loading import load_model
+
+SHARD_SIZE = "4GB"
+
+
+@contextmanager
+def float32_copy(name: str, spill_to: Path | None) -> Iterator[Any]:
+    """The starting model. With `spill_to`, its weights lie in files there and need no memory."""
+    if spill_to is None:
+        yield load_model(name, "cpu", "float32")
+        return
+    model = load_model(name, "cpu", "auto")  # In the stored dtype, its files are only mapped.
+    with tempfile.TemporaryDirectory(dir=spill_to, ignore_cleanup_errors=True) as folder:
+        for index, weight in enumerate(model.parameters()):
+            path = Path(folder, str(index))
+            weight.detach().float().numpy().tofile(path)
+            mapped = torch.from_file(str(path), True, weight.numel(), dtype=torch.float32)
+            weight.data = mapped.view(weight.shape)
+        yield model
+
+
+def copy_dequantised(source: Any, target: Any) -> None:
+    """Gives `target` the rounded weights that the adapter was trained and measured on."""
+    from bitsandbytes.functional import dequantize_4bit
+
+    for name, module in source.named_modules():
+        weight = vars(module)["_parameters"].get("weight")
+        if (state := getattr(weight, "quant_state", None)) is not None:
+            into = target.get_submodule(name.removesuffix(".base_layer")).weight
+            into.copy_(dequantize_4bit(weight.data, state).view_as(into))
+
+
+def merge_adapter(adapted: Any, folder: Path) -> None:
+    """Writes the adapter alone to `folder`, and then merges it into its model, in place."""
+    adapted.save_pretrained(folder, save_embedding_layers=False)
+    model = adapted.get_base_model()
+    head, embedding = model.get_output_embeddings(), model.get_input_embeddings()
+    # Merging into a tied head or embedding would change the other one too.
+    if head.weight is embedding.weight and any(hasattr(m, "base_layer") for m in (head, embedding)):
+        getattr(head, "base_layer", head).weight = torch.nn.Parameter(head.weight.clone())
+        model.config.tie_word_embeddings = False
+    adapted.merge_and_unload()
+
+
+def write_model(model: Any, chat: Chat, folder: Path) -> None:
+    # The base's top-k, penalties and the like were not in force when this was measured.
+    pad = chat.tokenizer.pad_token_id
+    model.generation_config = transformers.GenerationConfig(
+        bos_token_id=chat.tokenizer.bos_token_id,
+        eos_token_id=sorted(chat.stop_ids),
+        pad_token_id=chat.end_id if pad is None else pad,
+    )
+    model.save_pretrained(folder, max_shard_size=SHARD_SIZE)
+    chat.tokenizer.save_pretrained(folder)

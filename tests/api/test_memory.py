@@ -39,7 +39,7 @@ def test_a_run_resumes_under_another_budget(model):
     before = plan()
     train(model, out="run", resume=True, steps=2)
     assert plan() == before
-    assert len(train(model, out="run", resume=True, steps=3, memory=0.802).steps) == 3
+    assert len(train(model, out="run", resume=True, steps=3, memory=0.803).steps) == 3
     assert plan()["batch_tokens"] < before["batch_tokens"]
 
 

@@ -2,7 +2,6 @@
 
 import gc
 import random
-from dataclasses import replace
 
 import pytest
 import tiny
@@ -137,9 +136,9 @@ class Alive(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         output = function(*args, **kwargs or {})
-        if not function.is_view:
-            for tensor in filter(torch.is_tensor, tree_leaves(output)):
-                storage = tensor.untyped_storage()
+        given = {t.untyped_storage().data_ptr() for t in filter(torch.is_tensor, tree_leaves(args))}
+        for tensor in filter(torch.is_tensor, tree_leaves(output)):
+            if (storage := tensor.untyped_storage()).data_ptr() not in given:
                 self.storages[StorageWeakRef(storage)] = storage.nbytes()
         return output
 
@@ -167,4 +166,4 @@ def test_a_pass_keeps_no_more_than_the_plan_expects(family, dtype, lora):
         del logprobs
     assert 0.6 < kept[Keep.EVERYTHING] < 1.2, kept
     assert max(kept.values()) < 1.2, kept
-    assert replace(planned, batch_tokens=1).capacity(Keep.INPUTS) >= 2
+    assert planned.inputs_factor > 2

@@ -175,12 +175,14 @@ class _Step:
         )
         output, total = output.flatten(1, 2), total.flatten(1, 2)
         for band, mask in zip(self._bands, masks, strict=True):
-            rows = slice(None) if len(band.rows) == len(query) else band.rows
-            more = _part(query[rows].transpose(0, 1)[None], *band.layers[layer], mask, variant)
-            its_output, its_total = more[0][0].transpose(0, 1), more[1][0].T
-            share = (its_total - total[rows]).sigmoid_()[..., None].to(output.dtype)
-            output[rows] = output[rows].lerp(its_output, share)
-            total[rows] = total[rows].logaddexp(its_total)
+            rows = None if len(band.rows) == len(query) else band.rows
+            asking = (query if rows is None else query[rows]).transpose(0, 1)[None]
+            more, its_total = _part(asking, *band.layers[layer], mask, variant)
+            other = more[0].transpose(0, 1), its_total[0].T
+            if rows is None:
+                output, total = _merge(output, total, *other)
+            else:
+                output[rows], total[rows] = _merge(output[rows], total[rows], *other)
         return with_sinks(output, total, variant)
 
     def _masks_for(self, window: int | None) -> list[Tensor]:
@@ -202,3 +204,8 @@ def _part(
     fused = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
     output, total = fused(query, key, value, attn_mask=mask, scale=variant.scale)
     return output, total
+
+
+def _merge(a: Tensor, a_total: Tensor, b: Tensor, b_total: Tensor) -> tuple[Tensor, Tensor]:
+    share = (b_total - a_total).sigmoid_()[..., None]
+    return a.lerp_(b, share.to(a.dtype)), a_total.logaddexp(b_total)

@@ -44,19 +44,20 @@ def draw(logits: Tensor, jobs: Sequence[Job], stop_ids: list[int]) -> list[tuple
         logits /= divisors
     if early := [[row] for row, job in enumerate(jobs) if len(job.ids) < job.sampling.min_tokens]:
         logits[torch.tensor(early), stop_ids] = -torch.inf
-    probabilities = logits.softmax(-1)
+    weights = logits.sub_(logits.amax(-1, keepdim=True)).exp_()
+    if spare := -weights.shape[1] % BLOCK:
+        weights = torch.nn.functional.pad(weights, (0, spare))
+    of_blocks = weights.unflatten(1, (-1, BLOCK)).sum(-1)
 
     if any(temperatures):
-        if spare := -logits.shape[1] % BLOCK:
-            probabilities = torch.nn.functional.pad(probabilities, (0, spare))
-        blocks = _invert(probabilities.unflatten(1, (-1, BLOCK)).sum(-1), first)
-        within = probabilities.gather(1, blocks * BLOCK + torch.arange(BLOCK, device=logits.device))
+        blocks = _invert(of_blocks, first)
+        within = weights.gather(1, blocks * BLOCK + torch.arange(BLOCK, device=weights.device))
         tokens = blocks * BLOCK + _invert(within, second)
         if greedy := [row for row, temperature in enumerate(temperatures) if not temperature]:
-            tokens[greedy] = logits[greedy].argmax(-1, keepdim=True)
+            tokens[greedy] = weights[greedy].argmax(-1, keepdim=True)
     else:
-        tokens = logits.argmax(-1, keepdim=True)
-    logprobs = probabilities.gather(1, tokens).log().flatten().cpu()
+        tokens = weights.argmax(-1, keepdim=True)
+    logprobs = (weights.gather(1, tokens).flatten() / of_blocks.sum(-1)).log().cpu()
     if not logprobs.isfinite().all():
         raise EtudeError("The model's next-token probabilities are not finite.")
     return list(zip(tokens.flatten().tolist(), logprobs.tolist(), strict=True))

@@ -1,5 +1,6 @@
 """Attention over a whole prefix tree, for learning and for reading prompts."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from etude.engine.attention import Variant, additive_mask, attend_by_hand, with_sinks
+from etude.engine.tape import CpuAttention
 from etude.engine.tree import PrefixTree
 
 MIN_BLOCK = {"cpu": 128, "mps": 512, "cuda": 1024}
@@ -47,6 +49,12 @@ class TreeLayout:
         return self._blocks.attend(query, key, value, variant)
 
 
+def _branches(tree: PrefixTree, queries: Sequence[int]) -> list[int]:
+    """Where among `queries` each unbranched run begins, and where the last ends."""
+    pairs = enumerate(pairwise(queries), 1)
+    return [0, *(i for i, (a, b) in pairs if b != a + 1 or tree.ends[a] == b), len(queries)]
+
+
 def _gather(states: Tensor, places: Tensor) -> Tensor:
     """By way of float32 when learning, since a shared key's gradient is a sum of many."""
     source = states.float() if states.requires_grad else states
@@ -61,11 +69,14 @@ class _Blocks:
     ) -> None:
         ends = torch.tensor(tree.ends)
         self._blocks: list[tuple[Tensor, Tensor]] = []
-        start = 0
+        branches, start = _branches(tree, queries), 0
         while start < len(queries):
             # Blocks grow with depth, which bounds how often a key is gathered.
             depth = tree.positions[queries[start]]
-            block = queries[start:][: max(MIN_BLOCK[device.type], depth // (MAX_KEY_COPIES - 1))]
+            size = max(MIN_BLOCK[device.type], depth // (MAX_KEY_COPIES - 1))
+            # One that ends where a branch does has fewer keys that its queries cannot see.
+            branch = branches[bisect_right(branches, start + size * 5 // 4) - 1]
+            block = queries[start : branch if branch > start + size // 2 else start + size]
             keys = (ends[: block[-1] + 1] > block[0]).nonzero().flatten()
             self._blocks.append((torch.tensor(block, device=device)[:, None], keys.to(device)))
             start += len(block)
@@ -103,11 +114,11 @@ def _attend_block(
     if not variant.is_plain:
         output, total = attend_by_hand(q, k, v, mask, variant)
         return with_sinks(output[0].transpose(0, 1), total[0].T, variant)
-    if not q.is_cpu:  # Only the CPU's fused kernel takes a mask with grouped heads.
+    if q.is_cpu and k.shape == v.shape:
+        output = CpuAttention.apply(q, k, v, mask, variant.scale)
+    else:  # The other fused kernels take no mask with grouped heads.
         k, v = (states.repeat_interleave(q.shape[1] // states.shape[1], 1) for states in (k, v))
-    output = scaled_dot_product_attention(
-        q, k, v, mask, scale=variant.scale, enable_gqa=q.shape[1] != k.shape[1]
-    )
+        output = scaled_dot_product_attention(q, k, v, mask, scale=variant.scale)
     return output.squeeze(0).transpose(0, 1)
 
 
@@ -144,12 +155,7 @@ class _Chains:
         cls, tree: PrefixTree, queries: Sequence[int], places: Tensor, device: torch.device
     ) -> "_Chains | None":
         """None for many short branches on a long trunk, each of which would copy the trunk."""
-        cuts = [
-            index
-            for index, (a, b) in enumerate(pairwise(queries), 1)
-            if b != a + 1 or tree.ends[a] == b
-        ]
-        runs = [queries[a:b] for a, b in pairwise([0, *cuts, len(queries)])]
+        runs = [queries[a:b] for a, b in pairwise(_branches(tree, queries))]
         copies = sum(tree.positions[run[-1]] + 1 for run in runs) / len(tree.tokens)
         return cls(tree, runs, places, device) if copies <= MAX_KEY_COPIES else None
 

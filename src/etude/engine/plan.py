@@ -12,7 +12,7 @@ class Keep(Enum):
 
     EVERYTHING = 1.0
     PRODUCTS = 1.08
-    """The outputs of the linear layers. The rest of each layer is computed again."""
+    """The outputs of the linear layers and, on a CPU, of attention. The rest is computed again."""
     INPUTS = 1.35
     """Each layer's input. The whole layer is computed again."""
 

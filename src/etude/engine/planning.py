@@ -1,5 +1,6 @@
 """Fits a run into the memory that there is, or refuses it before the weights are loaded."""
 
+import math
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
@@ -59,7 +60,7 @@ def make_plan(model: Footprint, wishes: Wishes) -> Plan:
     least = min(option.least(SHORTEST) for option in options)
     raise InputError(
         f"{'Training' if wishes.learns else 'Running'} this model needs at least "
-        f"{least / 1e9:,.1f} GB on {device}, and the budget is {budget / 1e9:,.1f} GB. "
+        f"{math.ceil(least / 1e8) / 10:,.1f} GB on {device}, and the budget is {budget / 1e9:,.1f} GB. "
         f"Try {_advice(options[0])}. --memory GB sets the budget."
     )
 

@@ -8,9 +8,9 @@ import torch
 from etude.core.sampling import TokenSequence
 from etude.core.text import describe
 from etude.engine.attention import TREE_ATTENTION
-from etude.engine.cuda.norms import fuse_norms
 from etude.engine.fast import TreeNetwork
 from etude.engine.network import Network
+from etude.engine.norms import fuse_norms
 from etude.engine.plain import PlainNetwork
 from etude.engine.plan import Plan
 from etude.engine.tree import Ids
@@ -22,8 +22,7 @@ TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
 def choose_network(model: Any, plan: Plan) -> tuple[Network, str | None]:
     """The network to run `model` with and, if that is the plain one, the reason."""
     stock = model.config._attn_implementation
-    if plan.device == "cuda":
-        fuse_norms(model)
+    fuse_norms(model)
     try:
         with torch.inference_mode():
             reason = _objection(model, plan)

@@ -1,1 +1,1 @@
-"""What only NVIDIA GPUs run. Importing `kernel` or `paged` imports Triton."""
+"""Decoding on NVIDIA GPUs. Importing `kernel` or `paged` imports Triton."""

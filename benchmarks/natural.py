@@ -1,0 +1,156 @@
+"""Wall time until the built-in task reaches a fixed held-out accuracy, for etude and for TRL.
+
+Replies stop by themselves, and both learn from rewards alone, with etude's default settings, the
+same checker and the same tasks in the same order. The clock runs during training steps only.
+Between steps, the same code measures both on the same held-out tasks, greedily.
+"""
+
+import argparse
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from floor import machine
+from trainers import run_etude, run_trl
+from turns import Report, Runner, once
+from workloads import MODEL
+
+from etude.tasks import builtin
+
+TARGET = 0.6
+"""Three times the untrained model's accuracy."""
+HELD_OUT = 100
+STEPS, PROMPTS, SAMPLES = builtin.SETTINGS["steps"], 8, 8
+MAX_TOKENS, LEARNING_RATE, WARMUP = builtin.SETTINGS["max_tokens"], 2e-5, 3
+ROWS = builtin.generate(seed=4, n=HELD_OUT + STEPS * PROMPTS)
+TEST, TRAIN = ROWS[:HELD_OUT], ROWS[HELD_OUT:]
+
+
+def is_right(reply: str, answer: str) -> bool:
+    return reply.strip().rstrip(".") == answer
+
+
+def examiner() -> Callable[[Any], float]:
+    """A function from a transformers model to its held-out accuracy."""
+    from etude.core.messages import Message
+    from etude.core.sampling import Request, Sampling
+    from etude.engine.model import LocalModel
+    from etude.engine.planning import Wishes
+    from etude.engine.sampler import LocalSampler
+
+    local = LocalModel(MODEL, Wishes())
+
+    async def score() -> float:
+        sampler, greedy = LocalSampler(local), Sampling(MAX_TOKENS, temperature=0)
+        chats = (tuple(Message.of(m["role"], m["content"]) for m in r["messages"]) for r in TEST)
+        replies = await asyncio.gather(*(sampler.sample(Request(c, greedy)) for c in chats))
+        pairs = zip(replies, TEST, strict=True)
+        return sum(is_right(reply.text, row["answer"]) for (reply,), row in pairs) / len(TEST)
+
+    def accuracy(model: Any) -> float:
+        local.network.model.load_state_dict(model.state_dict())
+        local.weights_changed(local.version + 1)
+        return asyncio.run(score())
+
+    return accuracy
+
+
+def with_etude(report: Report, folder: Path, seed: int) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from etude.api import execution
+
+    accuracy, load, loaded = examiner(), execution.load_local, []
+
+    async def load_and_keep(*arguments: Any) -> Any:
+        loaded.append(await load(*arguments))
+        return loaded[0]
+
+    def measured(step: dict[str, Any]) -> None:
+        with ThreadPoolExecutor(1) as thread:  # This one is inside the run's event loop.
+            report(step | {"accuracy": thread.submit(accuracy, loaded[0].network.model).result()})
+
+    execution.load_local = load_and_keep
+    run_etude(
+        measured,
+        folder,
+        TRAIN,
+        checker=lambda reply, task: is_right(reply, task.answer),
+        steps=STEPS,
+        save_every=STEPS,
+        prompts_per_step=PROMPTS,
+        samples=SAMPLES,
+        max_tokens=MAX_TOKENS,
+        lr=LEARNING_RATE,
+        warmup_steps=WARMUP,
+        learn_from_reference=False,
+        seed=seed,
+    )
+
+
+def with_trl(report: Report, folder: Path, seed: int, micro_batch: int) -> None:
+    from etude.training.schedule import learning_rate, task_indices
+
+    def reward(completions: list[list[dict]], answer: list[str], **_: object) -> list[float]:
+        pairs = zip(completions, answer, strict=True)
+        return [float(is_right(completion[0]["content"], right)) for completion, right in pairs]
+
+    def rate(step: int) -> float:
+        """TRL's own warm-up would start at a rate of 0, and cost it a step."""
+        return learning_rate(step, peak=LEARNING_RATE, steps=STEPS, warmup=WARMUP, decay="linear")
+
+    accuracy = examiner()
+    order = task_indices(1, per_step=len(TRAIN), tasks=len(TRAIN), seed=seed)
+    run_trl(
+        lambda figures, model: report(figures | {"accuracy": accuracy(model)}),
+        folder,
+        [{"prompt": TRAIN[i]["messages"], "answer": TRAIN[i]["answer"]} for i in order],
+        MODEL,
+        reward,
+        attempts=PROMPTS * SAMPLES,
+        micro_batch=micro_batch,
+        rate=rate,
+        num_generations=SAMPLES,
+        max_completion_length=MAX_TOKENS,
+        max_steps=STEPS,
+        seed=seed,
+    )
+
+
+def race(seed: int, micro_batch: int) -> dict[str, float | None]:
+    """Each trainer's seconds, or None if it never got there."""
+    steps: dict[str, list[dict[str, Any]]] = {"etude": [], "TRL": []}
+
+    def has_arrived(name: str) -> bool:
+        return bool(steps[name]) and steps[name][-1]["accuracy"] >= TARGET
+
+    with Runner(with_etude, seed) as etude, Runner(with_trl, seed, micro_batch) as trl:
+        for _ in range(STEPS):
+            for name, runner in (("etude", etude), ("TRL", trl)):
+                if not has_arrived(name):
+                    steps[name].append(runner.turn())
+    seconds = {name: sum(step["seconds"] for step in taken) for name, taken in steps.items()}
+    for name, taken in steps.items():
+        curve = " ".join(f"{step['accuracy']:.0%}" for step in taken)
+        print(f"  {name:5} {seconds[name]:6.1f} s, {len(taken)} steps: {curve}", flush=True)
+    return {name: seconds[name] if has_arrived(name) else None for name in steps}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--trl-micro-batch", type=int, default=8)
+    args = parser.parse_args()
+    print(f"{once(machine)['text']}\nTo {TARGET:.0%} of {HELD_OUT} held-out tasks")
+    for seed in args.seeds:
+        print(f"seed {seed}", flush=True)
+        seconds = race(seed, args.trl_micro_batch)
+        if seconds["etude"] and seconds["TRL"]:
+            print(f"  ratio {seconds['TRL'] / seconds['etude']:.2f}", flush=True)
+        else:
+            print(f"  no ratio: the target was not reached in {STEPS} steps")
+
+
+if __name__ == "__main__":
+    main()

@@ -41,8 +41,8 @@ def describe_floor(floors: Steps, steps: Steps) -> str:
         f" between steps) and {max(each['bandwidth'] for each in floors) / 1e9:,.0f} GB/s"
     ]
     lines += [
-        f"    {name} {taken[name]:.3g} s, {taken[name] / best[name]:.2f} times its {best[name]:.3g} s"
-        for name in best
+        f"    {name} {taken[name]:.3g} s, {taken[name] / least:.2f} times its {least:.3g} s"
+        for name, least in best.items()
     ]
     return "\n".join(lines)
 

@@ -90,6 +90,8 @@ def with_etude(report: Report, folder: Path, seed: int) -> None:
 
 
 def with_trl(report: Report, folder: Path, seed: int, micro_batch: int) -> None:
+    import torch  # noqa: F401  Before etude's engine, which would change how its threads wait.
+
     from etude.training.schedule import learning_rate, task_indices
 
     def reward(completions: list[list[dict]], answer: list[str], **_: object) -> list[float]:

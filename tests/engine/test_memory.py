@@ -157,6 +157,7 @@ def test_a_pass_keeps_no_more_than_the_plan_expects(family, dtype, lora):
     shapes = Footprint.of(tiny.model(family, **sizes), lora)
     planned = make_plan(shapes, Wishes("cpu", dtype, 16, batch_tokens=100, learns=True))
     local = load(folder, dtype=dtype, lora=lora)
+    assert local.plain_reason is None
     for keep in Keep:
         local.network.plan = planned
         tokens = planned.capacity(keep)

@@ -138,8 +138,9 @@ def test_decoding_equals_the_naive_pass_as_rows_join_and_leave(family, device, m
         network.rows.keep(kept)
 
 
-def test_a_head_that_the_tree_does_not_know_falls_back():
-    model = tiny.model("llama")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_head_that_the_tree_does_not_know_falls_back(dtype):
+    model = tiny.model("llama").to(dtype)
     model.register_forward_hook(lambda _, __, output: output.__class__(logits=output.logits * 2))
     network, reason = choose(model)
     assert isinstance(network, PlainNetwork)

@@ -35,8 +35,8 @@ def _fused(module: Any, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         output: Tensor = type(module).forward(module, input, *args, **kwargs)
         return output
     if input.is_cpu and torch.is_grad_enabled():
-        output = _RmsNorm.apply(input, module.weight, module.variance_epsilon)
-        return output
+        normed: Tensor = _RmsNorm.apply(input, module.weight, module.variance_epsilon)
+        return normed
     return torch.rms_norm(input, module.weight.shape, module.weight, module.variance_epsilon)
 
 

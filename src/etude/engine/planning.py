@@ -57,11 +57,11 @@ def make_plan(model: Footprint, wishes: Wishes) -> Plan:
         for option in options:
             if option.least(tokens) <= budget:
                 return option.plan()
-    least = min(option.least(SHORTEST) for option in options)
+    least = math.ceil(min(option.least(SHORTEST) for option in options) / 1e8) / 10
     raise InputError(
-        f"{'Training' if wishes.learns else 'Running'} this model needs at least "
-        f"{math.ceil(least / 1e8) / 10:,.1f} GB on {device}, and the budget is {budget / 1e9:,.1f} GB. "
-        f"Try {_advice(options[0])}. --memory GB sets the budget."
+        f"{'Training' if wishes.learns else 'Running'} this model needs at least {least:,} GB on "
+        f"{device}, and the budget is {budget / 1e9:,.1f} GB. Try {_advice(options[0])}. "
+        "--memory GB sets the budget."
     )
 
 

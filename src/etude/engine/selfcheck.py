@@ -15,8 +15,8 @@ from etude.engine.plain import PlainNetwork
 from etude.engine.plan import Plan
 from etude.engine.tree import Ids
 
-TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
-"""The root mean square error of the logits, as a share of their standard deviation."""
+TOLERANCE = {torch.float32: 2e-3, torch.bfloat16: 0.15}
+"""The error of a token's logits, as a share of their standard deviation."""
 
 
 def choose_network(model: Any, plan: Plan) -> tuple[Network, str | None]:
@@ -63,10 +63,12 @@ def _objection(model: Any, plan: Plan) -> str | None:
     logits += [network.rows.advance([token] * len(prompts)).clone() for token in b]
     scored = network([TokenSequence.of_reply(prompt, b) for prompt in prompts], 1.0)
     wanted = expected[:, :-1].log_softmax(-1).gather(2, ids[:, -2:, None]).flatten()
-    differences = torch.stack(logits, 1) - expected, (scored - wanted) / 2
-    error = max(
-        float(each.square().mean().sqrt() / expected.std(-1).mean()) for each in differences
-    )
+    spread = expected.std(-1)
+    sampling = (torch.stack(logits, 1) - expected).std(-1) / spread
+    learning = (scored - wanted).abs() / spread[:, :-1].flatten()
+    # In bfloat16, rounding alone can send a token to another expert, so the typical row decides.
+    summary = torch.amax if model.dtype == torch.float32 else torch.median
+    error = float(torch.stack([summary(each.flatten()) for each in (sampling, learning)]).max())
     if not error <= TOLERANCE[model.dtype]:
         return f"its logits on a tree differ from the stock ones by {error:.1%}"
     return None

@@ -113,6 +113,7 @@ def with_trl(report: Report, folder: Path, seed: int, micro_batch: int) -> None:
         attempts=PROMPTS * SAMPLES,
         micro_batch=micro_batch,
         rate=rate,
+        weights="float32",  # In bfloat16 weights, most updates would round away.
         num_generations=SAMPLES,
         max_completion_length=MAX_TOKENS,
         max_steps=STEPS,

@@ -51,6 +51,7 @@ def run_trl(
     micro_batch: int,
     rate: Callable[[int], float],
     lora: int = 0,
+    weights: str | None = None,
     **settings: Any,
 ) -> None:
     """`report` also gets the model. `rate` gives the learning rate of each step, from 1."""
@@ -79,7 +80,7 @@ def run_trl(
         output_dir=str(folder / "run"),
         use_cpu=device == "cpu",
         bf16=dtype == "bfloat16",
-        model_init_kwargs={"dtype": dtype},
+        model_init_kwargs={"dtype": weights or dtype},
         gradient_checkpointing=False,
         per_device_train_batch_size=micro_batch,
         gradient_accumulation_steps=attempts // micro_batch,

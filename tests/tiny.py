@@ -41,6 +41,7 @@ FAST = {
     "gemma2": {**WINDOWED, "attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0},
     "gemma3_text": WINDOWED,
     "granitemoe": {**EXPERTS, "logits_scaling": 3.0, "attention_multiplier": 0.2},
+    "mixtral": EXPERTS,
     "gpt_oss": {**WINDOWED, **EXPERTS, "rope_parameters": {"rope_type": "default"}},
     "cohere": {"logit_scale": 0.5},
     "gpt2": {},

@@ -29,6 +29,11 @@ def test_a_prompt_that_the_memory_cannot_hold_is_named():
     rows = [*PROMPTS, {"prompt": "a" * 50_000}]
     with pytest.raises(etude.InputError, match=r"7: the prompt .* takes 50,0\d\d tokens"):
         train(folder, rows, memory=0.85)
+    rows[-1] = {"prompt": "a" * 3000}
+    train(folder, rows, steps=1, out="run")
+    with pytest.raises(etude.InputError, match="7: the prompt"):
+        train(folder, rows, steps=2, out="run", resume=True, memory=0.81)
+    assert Path("run/result.json").exists()
 
 
 def test_a_run_resumes_under_another_budget(model):
@@ -82,7 +87,7 @@ def test_a_model_saved_by_way_of_the_disk_is_the_same(lora, monkeypatch):
     tiny.model().bfloat16().save_pretrained("m")
     tiny.tokenizer().save_pretrained("m")
     expected = train("m", dtype="bfloat16", lora=lora)
-    monkeypatch.setattr(model_module, "host_memory", lambda: 0)
+    monkeypatch.setattr(model_module, "OVERHEAD", {"cpu": float("inf")})
     spilled = train("m", dtype="bfloat16", lora=lora)
     assert same_weights(spilled.model, expected.model)
     assert {w.dtype for w in weights(spilled.model).values()} == {torch.float32}
@@ -90,10 +95,11 @@ def test_a_model_saved_by_way_of_the_disk_is_the_same(lora, monkeypatch):
     assert {p.name for p in spilled.model.iterdir()} == {p.name for p in expected.model.iterdir()}
 
 
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
 @torch.no_grad()
-def test_the_saved_four_bit_model_is_the_one_that_was_measured(device):
+def test_the_saved_four_bit_model_is_the_one_that_was_measured(family, device):
     pytest.importorskip("bitsandbytes")
-    folder = tiny.save("m", hidden_size=64, intermediate_size=128)
+    folder = tiny.save("m", family, hidden_size=64, intermediate_size=128)
     local = load(folder, device, lora=Lora(4, 8, (), 0), four_bit=True)
     assert local.plain_reason is None
     for weight in local.trainable().values():
@@ -119,6 +125,7 @@ def test_the_saved_four_bit_model_is_the_one_that_was_measured(device):
         pytest.param(
             {"dtype": "bfloat16", "lora": 8, "four_bit": True}, marks=pytest.mark.gpu, id="four-bit"
         ),
+        pytest.param({"dtype": "float32", "lora": 8}, marks=pytest.mark.gpu, id="lora-float32"),
         pytest.param({"device": "cpu", "lora": 8, "four_bit": True}, id="four-bit-cpu"),
     ],
 )

@@ -96,12 +96,16 @@ def test_the_cache_and_the_rows_stay_within_the_budget(model):
     jobs = [job(draw.choices(range(4, 70), k=20), draw.randint(1, 10)) for _ in range(60)]
     for each in jobs:
         local.decoder.add(each)
-    held = []
-    while local.decoder.busy:
-        local.decoder.step()
-        running = [each for each in jobs if each.ids and not each.finish]
-        own = sum(len(each.prompt) + len(each.ids) for each in running)
-        held.append(local.network.rows.cache.size + own)
+    held, cache = [], local.network.rows.cache
+
+    def add(*arguments, add=cache.add):
+        add(*arguments)
+        held.append(
+            cache.size + sum(len(each.prompt + tuple(each.ids)) for each in local.decoder._running)
+        )
+
+    cache.add = add
+    finish(local)
     assert 150 < max(held) <= 200
     assert all(each.finish for each in jobs)
 

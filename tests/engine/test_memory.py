@@ -2,6 +2,7 @@
 
 import gc
 import random
+from dataclasses import replace
 
 import pytest
 import tiny
@@ -16,7 +17,7 @@ from etude.core.errors import InputError
 from etude.core.sampling import TokenSequence
 from etude.engine import experts, hardware, planning
 from etude.engine.footprint import Footprint
-from etude.engine.loading import Lora
+from etude.engine.loading import Lora, load_shapes
 from etude.engine.plan import Keep, Plan
 from etude.engine.planning import Wishes, make_plan
 
@@ -45,6 +46,12 @@ def test_shapes_give_the_published_counts():
     small = footprint("135M", LORA)
     assert (small.weights, small.adapter_weights) == (134_515_008, 4_884_480)
     assert small.cached == 30 * 2 * 3 * 64
+
+
+def test_an_adapter_on_the_head_alone_is_planned_as_one_and_a_misspelt_target_is_named():
+    assert plan("1.7B", 12.8, replace(LORA, targets=("lm_head",))).longest > 1000
+    with pytest.raises(InputError, match="no module qproj"):
+        plan("1.7B", 12.8, replace(LORA, targets=("qproj",)))
 
 
 def test_less_memory_gives_smaller_passes_and_a_smaller_cache():
@@ -154,7 +161,7 @@ class Alive(TorchDispatchMode):
 def test_a_pass_keeps_no_more_than_the_plan_expects(family, dtype, lora):
     sizes = {"hidden_size": 256, "intermediate_size": 704, "num_hidden_layers": 6, "head_dim": 64}
     folder, kept = tiny.save("m", family, **sizes), {}
-    shapes = Footprint.of(tiny.model(family, **sizes), lora)
+    shapes = Footprint.of(load_shapes(folder), lora)
     planned = make_plan(shapes, Wishes("cpu", dtype, 16, batch_tokens=100, learns=True))
     local = load(folder, dtype=dtype, lora=lora)
     assert local.plain_reason is None
@@ -168,3 +175,22 @@ def test_a_pass_keeps_no_more_than_the_plan_expects(family, dtype, lora):
     assert 0.6 < kept[Keep.EVERYTHING] < 1.2, kept
     assert max(kept.values()) < 1.2, kept
     assert planned.inputs_factor > 2
+
+
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_an_adapters_gradient_does_not_depend_on_what_is_kept(family, device):
+    def gradients(**limits):
+        local = load(folder, device, lora=LORA, **limits)
+        torch.manual_seed(0)
+        for weight in local.trainable().values():
+            weight.data += 0.05 * torch.randn(weight.shape).to(device)
+        local.network(samples(20, 4, 10), 1).mean().backward()
+        return {name: weight.grad for name, weight in local.trainable().items()}
+
+    folder = tiny.save("m", family)
+    expected = gradients()
+    counted = Footprint.of(load_shapes(folder), LORA).adapter_weights
+    assert counted == sum(gradient.numel() for gradient in expected.values())
+    for factor in (1, 10):
+        found = gradients(batch_tokens=17, products_factor=factor)
+        torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)

@@ -60,6 +60,8 @@ def test_only_attention_models_take_the_fast_path(family, device):
     network, reason = choose(tiny.model(family), device)
     assert isinstance(network, TreeNetwork if family in tiny.FAST else PlainNetwork), reason
     assert (reason is None) == (family in tiny.FAST)
+    if device == "cuda" and reason is None:
+        assert type(network.rows._batch).__name__ == "Paged"
 
 
 def weighted_gradients(model, logprobs):

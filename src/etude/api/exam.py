@@ -16,7 +16,15 @@ from etude.strategies.table import STRATEGIES
 from etude.tasks import prompting, splitting
 from etude.tasks.sources import Source, short_name, source_names
 
-MAY_CHANGE = ("token_cap", "concurrency", "request_timeout", "checker_timeout", "api_key_env")
+MAY_CHANGE = (
+    "token_cap",
+    "concurrency",
+    "request_timeout",
+    "checker_timeout",
+    "api_key_env",
+    "memory",
+    "batch_tokens",
+)
 INHERITED = ("chat_template_kwargs", "max_tokens", "prompt_template", "answer_separator")
 LOCAL_TOKENS, LONG_TOKENS = 512, 2048
 

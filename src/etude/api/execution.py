@@ -12,6 +12,7 @@ from statistics import fmean
 from etude.api import defaults
 from etude.api.assignment import Assignment
 from etude.api.local import load_local, wishes_of
+from etude.api.preparation import Material
 from etude.api.proof import Proof
 from etude.api.results import TrainResult
 from etude.api.running import Stopped
@@ -58,6 +59,8 @@ async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
         model = await _load(assignment, progress)
         if not assignment.resumed:
             assignment = _complete(assignment, model, progress)
+        elif settings.memory != assignment.record["settings"].get("memory"):
+            _check_lengths(assignment.material, settings, model, Progress())
         with folder.locked():
             record = assignment.record | {"settings": assignment.settings.model_dump(mode="json")}
             record["plan"] = asdict(model.plan)
@@ -119,15 +122,21 @@ def _complete(assignment: Assignment, model: LocalModel, progress: Progress) -> 
     settings = settings.model_copy(
         update=defaults.resolve(settings, material, assignment.specs, model, progress)
     )
-    assert settings.max_tokens is not None
-    tasks = material.train + material.validation + material.test
-    defaults.check_lengths(tasks, model, settings.max_tokens, progress)
+    _check_lengths(material, settings, model, progress)
     _check_space(assignment, model, progress)
     record = assignment.record | {
         "fingerprint": model.fingerprint,
         "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
     }
     return replace(assignment, settings=settings, record=record)
+
+
+def _check_lengths(
+    material: Material, settings: TrainSettings, model: LocalModel, progress: Progress
+) -> None:
+    assert settings.max_tokens is not None
+    tasks = material.train + material.validation + material.test
+    defaults.check_lengths(tasks, model, settings.max_tokens, progress)
 
 
 def _check_space(assignment: Assignment, model: LocalModel, progress: Progress) -> None:

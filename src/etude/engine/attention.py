@@ -37,11 +37,11 @@ class Layout(Protocol):
 
 
 def additive_mask(
-    visible: Tensor, distance: Tensor, window: int | None, dtype: torch.dtype
+    visible: Tensor, asking: Tensor, keys: Tensor, window: int | None, dtype: torch.dtype
 ) -> Tensor:
-    """0 where a query may attend to a key that lies `distance` positions back."""
+    """0 where a query may attend to a key, given the positions of both."""
     if window is not None:
-        visible = visible & (distance < window)
+        visible = visible & (keys > asking - window)
     return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, MASKED)
 
 

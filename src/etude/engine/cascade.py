@@ -187,11 +187,10 @@ class _Step:
 
     def _masks_for(self, window: int | None) -> list[Tensor]:
         if window not in self._masks:
-            back = self._new[1][:, None] - torch.arange(self._own.shape[1], device=self._own.device)
-            parts = [(back[:, None, None] >= 0, back[:, None, None])] + [
-                (band.visible, self._positions[band.rows, None] - band.positions)
-                for band in self._bands
-            ]
+            newest = self._new[1].view(-1, 1, 1, 1)
+            own = torch.arange(self._own.shape[1], device=self._own.device)
+            parts = [(own <= newest, newest, own)]
+            parts += [(b.visible, self._positions[b.rows, None], b.positions) for b in self._bands]
             self._masks[window] = [additive_mask(*part, window, torch.float32) for part in parts]
         return self._masks[window]
 

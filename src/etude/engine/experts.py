@@ -17,8 +17,12 @@ def is_experts(module: torch.nn.Module) -> bool:
 
 def chunk_experts(model: Any, cap: int) -> None:
     """From now on the experts take at most `cap` tokens at a time."""
-    for module in filter(is_experts, model.modules()):
-        module.forward = partial(_in_chunks, partial(type(module).forward, module), cap)
+    for module in model.children():
+        # An adapter is in force only while its wrapper runs, so that is what gets the chunks.
+        if is_experts(module.get_base_layer() if hasattr(module, "base_layer") else module):
+            module.forward = partial(_in_chunks, partial(type(module).forward, module), cap)
+        else:
+            chunk_experts(module, cap)
 
 
 def chunks(tokens: int, cap: int) -> list[slice]:

@@ -1,7 +1,7 @@
 """The fast path: sampling and learning on a prefix tree."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -86,7 +86,7 @@ class TreeNetwork(Network):
         return states
 
     def _batch(self) -> Batch:
-        if self.model.device.type == "cuda" and find_spec("triton"):
+        if self.model.device.type == "cuda" and _has_triton():
             from etude.engine.cuda.paged import Paged
 
             return Paged(self.records, self.logits)
@@ -96,3 +96,11 @@ class TreeNetwork(Network):
 def _inputs(sequences: Sequence[TokenSequence]) -> list[Ids]:
     """A sequence's last target predicts nothing, so the network need not see it."""
     return [sequence.ids[: sequence.targets[-1]] for sequence in sequences]
+
+
+def _has_triton() -> bool:
+    try:
+        import_module("triton").runtime.driver.active.get_current_device()
+    except Exception:  # It is missing on Windows, and its driver needs a C compiler.
+        return False
+    return True

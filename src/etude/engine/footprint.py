@@ -1,13 +1,13 @@
 """The sizes that decide a model's memory, read from its shapes before any weight is loaded."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from transformers.pytorch_utils import Conv1D
 
 from etude.engine.experts import is_experts
-from etude.engine.loading import Lora
+from etude.engine.loading import Lora, add_lora
 
 SAVED_PER_PRODUCT = {4: 8.8, 2: 5.6}
 """Bytes that a layer saves for each number that its projections put out, by the dtype's size.
@@ -21,10 +21,16 @@ class Footprint:
     weights: int
     linear_weights: int
     """Those that 4 bits can hold: neither embeddings nor experts."""
+    expert_weights: int
     adapter_weights: int
+    merged_weights: int
+    """Those that a pass copies in order to add an adapter to them."""
     largest_weight: int
+    is_quantised: bool
     layers: int
     cached: int
+    scored_heads: int
+    """The heads whose scores are spelled out, for lack of a fused kernel."""
     layer_inputs: int
     linear_inputs: int
     products: int
@@ -32,33 +38,56 @@ class Footprint:
 
     @classmethod
     def of(cls, model: Any, lora: Lora | None) -> "Footprint":
+        """It adds the adapter to `model`."""
         config = model.config.get_text_config()
+
+        def setting(name: str, default: int) -> int:
+            """A few models have one value for each layer."""
+            value = getattr(config, name, None) or default
+            return int(max(value) if isinstance(value, list | tuple) else value)
+
         width, layers = config.hidden_size, config.num_hidden_layers
-        heads = getattr(config, "num_attention_heads", None) or 1
-        kv_heads = getattr(config, "num_key_value_heads", None) or heads
-        shapes = {  # Outputs and inputs.
-            f".{name}": module.weight.shape[:: -1 if isinstance(module, Conv1D) else 1]
-            for name, module in model.named_modules()
+        heads = setting("num_attention_heads", 1)
+        key = setting("qk_head_dim", setting("head_dim", width // heads))
+        cached = setting("num_key_value_heads", heads) * (key + setting("v_head_dim", key))
+        shapes = [  # Outputs and inputs.
+            module.weight.shape[:: -1 if isinstance(module, Conv1D) else 1]
+            for module in model.modules()
             if isinstance(module, torch.nn.Linear | Conv1D)
             and module is not model.get_output_embeddings()
-        }
-        adapted = 0
-        if lora is not None:
-            ends = tuple(f".{target}" for target in lora.targets) or ("",)
-            adapted = lora.rank * sum(sum(s) for name, s in shapes.items() if name.endswith(ends))
-        chosen = getattr(config, "num_experts_per_tok", None) or 1
+        ]
         stacks: list[Any] = list(filter(is_experts, model.modules()))
-        return cls(
-            weights=sum(weight.numel() for weight in model.parameters()),
-            linear_weights=sum(shape[0] * shape[1] for shape in shapes.values()),
-            adapter_weights=adapted,
-            largest_weight=max(weight.numel() for weight in model.parameters()),
+        sizes = [weight.numel() for weight in model.parameters()]
+        has_sinks = any(name.endswith(".sinks") for name, _ in model.named_parameters())
+        spelled_out = has_sinks or getattr(config, "attn_logit_softcapping", None)
+        chosen = setting("num_experts_per_tok", 1)
+        plain = cls(
+            weights=sum(sizes),
+            linear_weights=sum(shape[0] * shape[1] for shape in shapes),
+            expert_weights=sum(w.numel() for stack in stacks for w in stack.parameters()),
+            adapter_weights=0,
+            merged_weights=0,
+            largest_weight=max(sizes),
+            is_quantised=hasattr(model.config, "quantization_config"),
             layers=layers,
-            cached=layers * 2 * kv_heads * (getattr(config, "head_dim", None) or width // heads),
+            cached=layers * cached,
+            scored_heads=heads if spelled_out else 0,
             layer_inputs=layers * width,
-            linear_inputs=sum(shape[1] for shape in shapes.values()),
-            products=sum(shape[0] for shape in shapes.values()),
+            linear_inputs=sum(shape[1] for shape in shapes),
+            products=sum(shape[0] for shape in shapes),
             expert_products=sum(2 * chosen * sum(each.down_proj.shape[1:]) for each in stacks),
+        )
+        if lora is None:
+            return plain
+        with torch.device("meta"):
+            add_lora(model, lora)
+        merged = [module.get_param() for module in model.modules() if hasattr(module, "get_param")]
+        if hasattr(head := model.get_output_embeddings(), "base_layer"):
+            merged += [head.weight] * 4  # The sum and its gradient, in float32.
+        return replace(
+            plain,
+            adapter_weights=sum(w.numel() for w in model.parameters() if w.requires_grad),
+            merged_weights=sum(weight.numel() for weight in merged),
         )
 
     def saved_bytes(self, size: int) -> float:

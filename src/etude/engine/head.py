@@ -43,8 +43,10 @@ class Head:
     def logprobs(self, hidden: Tensor, rows: Tensor, tokens: Tensor, temperature: float) -> Tensor:
         """`log_softmax(logits / temperature)[rows, tokens]`. A row may occur many times."""
         module = self.model.get_output_embeddings()
-        weights = effective_weight(module), module.bias
-        picked: Tensor = _Logprobs.apply(hidden, *weights, rows, tokens, self, temperature)
+        weight = effective_weight(module)
+        hidden = hidden.to(weight.dtype)
+        bias = None if module.bias is None else module.bias.to(weight.dtype)
+        picked: Tensor = _Logprobs.apply(hidden, weight, bias, rows, tokens, self, temperature)
         return picked
 
 

@@ -2,12 +2,14 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 
 from etude.engine.attention import Variant, additive_mask, attend_by_hand, with_sinks
 from etude.engine.tape import CpuAttention
@@ -90,7 +92,8 @@ class _Blocks:
             self._masks[variant.window] = [
                 additive_mask(
                     (k <= q) & (q < self._ends[k]),
-                    self._positions[q] - self._positions[k],
+                    self._positions[q],
+                    self._positions[k],
                     variant.window,
                     query.dtype,
                 )
@@ -111,14 +114,18 @@ def _attend_block(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor, variant: Variant
 ) -> Tensor:
     q, k, v = (tensor.transpose(0, 1)[None] for tensor in (query, key, value))
+    output: Tensor
     if not variant.is_plain:
-        output, total = attend_by_hand(q, k, v, mask, variant)
+        by_hand = partial(attend_by_hand, mask=mask, variant=variant)  # Its scores are not kept.
+        output, total = checkpoint(by_hand, q, k, v, use_reentrant=False, preserve_rng_state=False)
         return with_sinks(output[0].transpose(0, 1), total[0].T, variant)
     if q.is_cpu and k.shape == v.shape:
         output = CpuAttention.apply(q, k, v, mask, variant.scale)
     else:  # The other fused kernels take no mask with grouped heads.
         k, v = (states.repeat_interleave(q.shape[1] // states.shape[1], 1) for states in (k, v))
-        output = scaled_dot_product_attention(q, k, v, mask, scale=variant.scale)
+        # Not cuDNN's, which takes long to prepare for each new shape.
+        with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+            output = scaled_dot_product_attention(q, k, v, mask, scale=variant.scale)
     return output.squeeze(0).transpose(0, 1)
 
 

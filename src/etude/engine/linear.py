@@ -23,10 +23,10 @@ Product = Callable[[Tensor], Tensor]
 
 
 def effective_weight(module: Any) -> Tensor:
-    """A linear layer's weight, with its LoRA adapter if it has one that is on."""
+    """A linear layer's weight, in float32 with its LoRA adapter if it has one that is on."""
     weight: Tensor = module.weight
     if hasattr(module, "lora_A") and not module.disable_adapters:
-        weight = weight + module.get_delta_weight("default").to(weight.dtype)
+        weight = weight.float() + module.get_delta_weight("default")
     return weight
 
 

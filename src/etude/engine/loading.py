@@ -95,6 +95,10 @@ def load_model(name: str, device: str, dtype: str, four_bit: bool = False) -> An
     model, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name} is not a whole causal language model: it lacks {missing[0]}.")
+    for module in model.modules():
+        # Or bitsandbytes would repack the weights for a kernel that has no backward pass.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
     return model.eval()
 
 

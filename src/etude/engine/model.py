@@ -21,7 +21,7 @@ from etude.engine.loading import Lora, add_lora, load_model, load_shapes, load_t
 from etude.engine.network import Network
 from etude.engine.offload import on_host
 from etude.engine.plan import Plan
-from etude.engine.planning import Wishes, make_plan
+from etude.engine.planning import OVERHEAD, Wishes, make_plan
 from etude.engine.selfcheck import choose_network
 
 
@@ -51,8 +51,8 @@ class LocalModel:
                 load_tokenizer(name), model.generation_config, template_arguments or {}
             )
             self.fingerprint = _fingerprint(model)
-            self.network, self.plain_reason = choose_network(model, plan)
             self._adapted = add_lora(model, lora) if lora else None
+            self.network, self.plain_reason = choose_network(model, plan)
         self.plan = plan
         self.decoder = Decoder(self.network, self.chat.stop_ids)
         config = model.config.get_text_config()
@@ -112,7 +112,7 @@ class LocalModel:
         self._start = None
         model, adapted = self.network.model, self._adapted
         with quietly(), ExitStack() as stack:
-            if self.plan.dtype != "float32" or self.plan.four_bit:
+            if self._saves_a_copy:
                 folder.mkdir(exist_ok=True)
                 spill_to = folder if self.spills_when_saving else None
                 model = stack.enter_context(saving.float32_copy(self.name, spill_to))
@@ -129,10 +129,16 @@ class LocalModel:
     @property
     def spills_when_saving(self) -> bool:
         """Whether a float32 copy of the model must lie on the disk, for lack of memory."""
-        if self.plan.dtype == "float32" and not self.plan.four_bit:
-            return False
+        plan = self.plan
+        memory = plan.memory if plan.memory and plan.device == "cpu" else host_memory()
         # The copy is made from mapped files, beside the compute copy or the master weights.
-        return 10 * self.size > host_memory()
+        return self._saves_a_copy and OVERHEAD["cpu"] + 10 * self.size > memory
+
+    @property
+    def _saves_a_copy(self) -> bool:
+        # A GPU's graphs would go on applying an adapter that was merged in place.
+        merges_on_gpu = self.lora is not None and self.plan.device == "cuda"
+        return self.plan.dtype != "float32" or self.plan.four_bit or merges_on_gpu
 
 
 def _fingerprint(model: Any) -> str:

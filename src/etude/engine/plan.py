@@ -27,6 +27,8 @@ class Plan:
     """Tree nodes in a forward and backward pass that keeps everything."""
     cache_tokens: int
     decode_rows: int
+    memory: int | None = None
+    """The budget, in bytes."""
     products_factor: float = 1.0
     inputs_factor: float = 1.0
     """How many times `batch_tokens` fit in the same memory when only those are kept."""

@@ -10,6 +10,7 @@ from etude.core.errors import InputError
 from etude.engine.footprint import Footprint
 from etude.engine.hardware import device_memory, host_memory
 from etude.engine.plan import Plan
+from etude.engine.rows import READING_BUDGETS
 
 OVERHEAD = {"cpu": 0.8e9, "mps": 1.2e9, "cuda": 1.5e9}
 """Bytes for the program itself, its libraries' workspaces and a block of logits."""
@@ -106,8 +107,9 @@ class _Ledger:
         """What is there both while sampling and while learning."""
         model, size = self.model, self._size
         weights: float = model.weights * size
-        if self.four_bit:
-            weights -= model.linear_weights * (size - FOUR_BIT_BYTES)
+        if self.four_bit or model.is_quantised:
+            rounded = model.linear_weights + model.is_quantised * model.expert_weights
+            weights -= rounded * (size - FOUR_BIT_BYTES)
         if self.wishes.needs_start and not model.adapter_weights:
             weights *= 2
         has_master = size < 4 or model.adapter_weights
@@ -117,9 +119,12 @@ class _Ledger:
     @property
     def _learning(self) -> float:
         """Gradients, and the largest of what passes while they are summed or applied."""
-        passing = 0 if self.model.adapter_weights else 8 * self.model.largest_weight
+        model = self.model
+        passing = (
+            model.merged_weights * self._size if model.adapter_weights else 8 * model.largest_weight
+        )
         if self.streamed:  # Two buckets, each of weights and two moments.
-            passing = 6 * max(STREAMED_BYTES, 4 * self.model.largest_weight)
+            passing = 6 * max(STREAMED_BYTES, 4 * model.largest_weight)
         return 4 * self._trained + passing
 
     @property
@@ -138,10 +143,16 @@ class _Ledger:
         offloads = self.wishes.device == "cuda"
         return self._working + (0 if offloads else self.model.layer_inputs * self._size)
 
+    @property
+    def _squared(self) -> float:
+        """Bytes for the square of a sequence's length: the masks, and one block's scores."""
+        return (3 if self.wishes.device == "cpu" else self._size) + 6 * self.model.scored_heads
+
     def least(self, tokens: int) -> float:
         """What one sequence of this length needs."""
         sampling = tokens * self._cached / USABLE
-        learning = self._learning + tokens * self._leanest / USABLE if self.wishes.learns else 0
+        activations = tokens * self._leanest + tokens**2 * self._squared
+        learning = self._learning + activations / USABLE if self.wishes.learns else 0
         return self._resident + max(sampling, learning)
 
     def plan(self) -> Plan:
@@ -154,15 +165,19 @@ class _Ledger:
         inputs = self._working + model.layer_inputs * size
         products = inputs + model.products * size
         longest = cache / self._cached
+        # Reading prompts takes its memory from the share that the cache leaves.
+        fitting = (1 - USABLE) * idle / READING_BUDGETS / (self._working / 2 + self._cached)
         if wishes.learns:
-            longest = min(longest, room / self._leanest)
-        fitting = room / (everything if wishes.learns else 4 * self._working)
+            a, b = self._squared, self._leanest
+            longest = min(longest, (math.sqrt(b * b + 4 * a * room) - b) / (2 * a))
+            fitting = min(fitting, room / everything)
         return Plan(
             device,
             wishes.dtype,
             batch_tokens=wishes.batch_tokens or max(1, min(int(fitting), BATCH_TOKENS[device])),
             cache_tokens=int(min(cache, CACHE_SHARE[device] * self.budget) / self._cached),
             decode_rows=DECODE_ROWS[device],
+            memory=int(self.budget),
             products_factor=round(max(1, everything / products), 2),
             inputs_factor=round(max(1, everything / inputs), 2),
             resident_tokens=int(room / inputs) if device == "cuda" else None,

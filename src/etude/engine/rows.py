@@ -48,9 +48,11 @@ class TreeRows:
         self._network, self._batch = network, batch
         self._rows: list[_Row] = []
         self.cache = PrefixCache()
+        self._room = 0
 
     def join(self, prompts: Sequence[Ids], lengths: Sequence[int], room: int) -> Tensor:
         everyone = [row.prompt for row in self._rows] + list(prompts)
+        self._room = room
         distinct = list(dict.fromkeys(prompts))
         self.cache.shrink(room - sum(map(self._unread, distinct)), set(everyone))
         logits = self._read(distinct)
@@ -65,9 +67,13 @@ class TreeRows:
         return self._batch.advance(tokens)
 
     def keep(self, rows: list[int]) -> None:
-        for index in sorted(set(range(len(self._rows))).difference(rows)):
-            row = self._rows[index]  # The next turn of its conversation may start with all this.
-            self.cache.add((*row.prompt, *row.sampled), partial(self._sampled_from, index))
+        # The next turn of a conversation starts with its reply, so that is cached if it fits.
+        leaving = {i: self._rows[i] for i in sorted(set(range(len(self._rows))).difference(rows))}
+        replies = sum(len(row.sampled) for row in leaving.values())
+        self.cache.shrink(self._room - replies, {row.prompt for row in self._rows})
+        for index, row in leaving.items():
+            if self.cache.size + len(row.sampled) <= self._room:
+                self.cache.add((*row.prompt, *row.sampled), partial(self._sampled_from, index))
         self._rows = [self._rows[row] for row in rows]
         if rows:
             self._batch.keep(rows)

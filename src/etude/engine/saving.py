@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.pytorch_utils import Conv1D
 
 from etude.engine.chat import Chat
 from etude.engine.loading import load_model
@@ -36,10 +37,12 @@ def copy_dequantised(source: Any, target: Any) -> None:
     from bitsandbytes.functional import dequantize_4bit
 
     for name, module in source.named_modules():
-        weight = vars(module)["_parameters"].get("weight")
-        if (state := getattr(weight, "quant_state", None)) is not None:
-            into = target.get_submodule(name.removesuffix(".base_layer")).weight
-            into.copy_(dequantize_4bit(weight.data, state).view_as(into))
+        weight = getattr(module, "weight", None)
+        state = getattr(weight, "quant_state", None)
+        if weight is not None and state is not None and not hasattr(module, "base_layer"):
+            into = target.get_submodule(name.removesuffix(".base_layer"))
+            values = dequantize_4bit(weight.data, state)
+            into.weight.copy_(values.T if isinstance(into, Conv1D) else values)
 
 
 def merge_adapter(adapted: Any, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """Replays a pass as a CUDA graph, in place of launching its thousand small kernels one by one."""
 
+import gc
 import warnings
 from collections.abc import Callable
 
@@ -20,11 +21,6 @@ class Graphs:
         self._pool = torch.cuda.graph_pool_handle()
         self._waits = False
 
-    @property
-    def sizes(self) -> list[int]:
-        """Those that have a graph."""
-        return sorted(self._graphs)
-
     def __call__(self, size: int) -> Tensor:
         """The result is overwritten by the next call."""
         if size not in self._graphs:
@@ -33,12 +29,21 @@ class Graphs:
                 return self._run(size)
             if self._passes[size] == EAGER_PASSES:
                 return self._watched(size)
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
-                self._graphs[size] = graph, self._run(size)
+            self._capture(size)
         graph, output = self._graphs[size]
         graph.replay()
         return output
+
+    def _capture(self, size: int) -> None:
+        graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+        gc.disable()  # Freeing another model's graph in the middle would spoil the capture.
+        try:
+            with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+                output = self._run(size)
+        finally:
+            if collecting:
+                gc.enable()
+        self._graphs[size] = graph, output
 
     def _watched(self, size: int) -> Tensor:
         """A model that waits for a value from the GPU, as some routers do, cannot be captured."""

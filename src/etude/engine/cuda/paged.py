@@ -69,7 +69,7 @@ class Paged:
         self._inputs[:, :size] = torch.tensor([tokens + padding, positions + padding])
         for row in self._rows:
             row.sampled += 1
-        return self.graphs(size)[: len(tokens)]
+        return self._graphs(size)[: len(tokens)]
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, variant: Variant) -> Tensor:
         starts, self._layer = self._records.starts[self._layer], self._layer + 1
@@ -88,7 +88,7 @@ class Paged:
                 max(has_rows, _rounded(rows)), max(has_length, _rounded(length))
             )
             self._inputs = self._zeros(2, len(self._table))
-            self.graphs = Graphs(self._run)
+            self._graphs = Graphs(self._run)
 
     def _places(self, records: Tensor) -> Tensor:
         first = (records.data_ptr() - self._anchor.data_ptr()) // records.element_size()

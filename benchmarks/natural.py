@@ -6,9 +6,10 @@ Between steps, the same code measures both on the same held-out tasks, greedily.
 """
 
 import argparse
-import asyncio
+import random
 from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from floor import machine
@@ -32,44 +33,46 @@ def is_right(reply: str, answer: str) -> bool:
 
 
 def examiner() -> Callable[[Any], float]:
-    """A function from a transformers model to its held-out accuracy."""
+    """A function from a transformers model to its held-out accuracy.
+
+    Make and call it on the thread that trains: a second team of torch's threads slows the first.
+    """
     from etude.core.messages import Message
-    from etude.core.sampling import Request, Sampling
+    from etude.core.sampling import Sampling
+    from etude.engine.drawing import Job
     from etude.engine.model import LocalModel
     from etude.engine.planning import Wishes
-    from etude.engine.sampler import LocalSampler
 
-    local = LocalModel(MODEL, Wishes())
-
-    async def score() -> float:
-        sampler, greedy = LocalSampler(local), Sampling(MAX_TOKENS, temperature=0)
-        chats = (tuple(Message.of(m["role"], m["content"]) for m in r["messages"]) for r in TEST)
-        replies = await asyncio.gather(*(sampler.sample(Request(c, greedy)) for c in chats))
-        pairs = zip(replies, TEST, strict=True)
-        return sum(is_right(reply.text, row["answer"]) for (reply,), row in pairs) / len(TEST)
+    local, greedy = LocalModel(MODEL, Wishes()), Sampling(MAX_TOKENS, temperature=0)
+    chats = (tuple(Message.of(m["role"], m["content"]) for m in row["messages"]) for row in TEST)
+    prompts = list(map(local.chat.encode, chats))
 
     def accuracy(model: Any) -> float:
         local.network.model.load_state_dict(model.state_dict())
-        local.weights_changed(local.version + 1)
-        return asyncio.run(score())
+        jobs = [Job(prompt, greedy, random.Random(0)) for prompt in prompts]
+        for job in jobs:
+            local.decoder.add(job)
+        while local.decoder.busy:
+            local.decoder.step()
+        local.forget()
+        replies = (local.chat.decode(tuple(job.ids)) for job in jobs)
+        return fmean(map(is_right, replies, (row["answer"] for row in TEST)))
 
     return accuracy
 
 
 def with_etude(report: Report, folder: Path, seed: int) -> None:
-    from concurrent.futures import ThreadPoolExecutor
-
     from etude.api import execution
+    from etude.engine.worker import _thread as engine
 
-    accuracy, load, loaded = examiner(), execution.load_local, []
+    accuracy, load, loaded = engine.submit(examiner).result(), execution.load_local, []
 
     async def load_and_keep(*arguments: Any) -> Any:
         loaded.append(await load(*arguments))
         return loaded[0]
 
     def measured(step: dict[str, Any]) -> None:
-        with ThreadPoolExecutor(1) as thread:  # This one is inside the run's event loop.
-            report(step | {"accuracy": thread.submit(accuracy, loaded[0].network.model).result()})
+        report(step | {"accuracy": engine.submit(accuracy, loaded[0].network.model).result()})
 
     execution.load_local = load_and_keep
     run_etude(
@@ -90,8 +93,6 @@ def with_etude(report: Report, folder: Path, seed: int) -> None:
 
 
 def with_trl(report: Report, folder: Path, seed: int, micro_batch: int) -> None:
-    import torch  # noqa: F401  Before etude's engine, which would change how its threads wait.
-
     from etude.training.schedule import learning_rate, task_indices
 
     def reward(completions: list[list[dict]], answer: list[str], **_: object) -> list[float]:

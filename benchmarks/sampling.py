@@ -7,13 +7,13 @@ own `llama-batched-bench`, which shares the prompt, and leaves out drawing the t
 import argparse
 import asyncio
 import json
-import os
 import shutil
 import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+import torch
 from workloads import Workload
 
 from etude.core.messages import Message
@@ -24,19 +24,14 @@ from etude.engine.planning import Wishes
 from etude.engine.sampler import LocalSampler
 from etude.engine.worker import compute
 
-# isort: split
-import torch  # After etude's engine, as in its commands.
-
 REPEATS = 2
-ENVIRONMENT = {k: v for k, v in os.environ.items() if k != "GOMP_SPINCOUNT"}
-"""For llama.cpp, without what etude has set for its own threads."""
 
 
 def llama_cpp(gguf: Path, prompt: int, new: int, samples: int) -> float:
     sizes = {"-npp": prompt, "-ntg": new, "-npl": samples, "-c": samples * (prompt + new)}
     options = {"-m": gguf, "-t": torch.get_num_threads(), "--output-format": "jsonl", **sizes}
     command = ["llama-batched-bench", "-pps", *(str(x) for pair in options.items() for x in pair)]
-    ran = subprocess.run(command, capture_output=True, text=True, check=True, env=ENVIRONMENT)
+    ran = subprocess.run(command, capture_output=True, text=True, check=True)
     (line,) = (line for line in (ran.stdout + ran.stderr).splitlines() if line.startswith("{"))
     return json.loads(line)["t"]
 

@@ -1,8 +1,6 @@
 """Scheduling and the prefix cache, seen from the tokens that go through the model."""
 
 import random
-import subprocess
-import sys
 
 import pytest
 import tiny
@@ -174,17 +172,3 @@ def test_graphs_replay_what_eager_passes_compute_also_after_an_update(family, dt
         assert len(passes) == 1
     monkeypatch.setattr(graphs, "EAGER_PASSES", 1000)
     assert list(replies()[:2]) == replayed
-
-
-def test_threads_are_told_how_to_wait_before_torch_is_imported():
-    program = """
-import os, sys
-os.environ.pop("GOMP_SPINCOUNT", None), os.environ.pop("OMP_WAIT_POLICY", None)
-def watch(event, arguments):
-    if event == "import" and arguments[0] == "torch":
-        os._exit(7 if "GOMP_SPINCOUNT" in os.environ else 1)
-sys.addaudithook(watch)
-import etude
-etude.train(progress=False)
-"""
-    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 7

@@ -40,7 +40,7 @@ class TreeNetwork(Network):
     def forward(self, sequences: Sequence[TokenSequence], temperature: float) -> Tensor:
         tree = PrefixTree.of(_inputs(sequences))
         layout = TreeLayout(tree, self.model.device)
-        with within_budget(self.model, self.plan, len(tree.tokens)):
+        with within_budget(self.model, self.plan, self.heap, len(tree.tokens)):
             hidden = self._hidden(self.tensor(tree.tokens), self.tensor(tree.positions), layout)
         pairs = zip(sequences, tree.paths, strict=True)
         nodes = self.tensor([path[i - 1] for sequence, path in pairs for i in sequence.targets])

@@ -1,7 +1,8 @@
 """Hands freed memory back to the system, which glibc does not do by itself.
 
 A tensor's place can seldom be used again while longer-lived ones lie on both sides of it. Left
-alone, those gaps add about two thirds to what a forward pass keeps.
+alone, those gaps add about two thirds to what a forward pass keeps. But memory that was handed
+back is slow to get again, so this is done only where memory is short.
 """
 
 import ctypes
@@ -11,25 +12,33 @@ from typing import Any
 
 import psutil
 
+from etude.engine.plan import Plan
+
 GROWTH_BYTES = 2e8
+CROWDED = 0.6
+"""Of the budget."""
 
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
-def return_free_memory() -> None:
-    if _glibc is not None:
-        _glibc.malloc_trim(0)
-
-
 class Heap:
-    """Returns memory only while the process grows, since getting it back takes time."""
-
-    def __init__(self) -> None:
+    def __init__(self, plan: Plan) -> None:
+        self._glibc = _glibc if plan.device == "cpu" else None
+        self._crowded = CROWDED * (plan.memory or float("inf"))
         self._process = psutil.Process()
         self._size = self._process.memory_info().rss
+        self.saving = False
+        """Whether the latest pass was one that saves memory."""
+
+    def trim(self, growth: float = 0) -> None:
+        """If memory is short, and the process has grown by so many bytes since the last time."""
+        if self._glibc is not None:
+            size = self._process.memory_info().rss
+            if (self.saving or size > self._crowded) and size >= self._size + growth:
+                self._glibc.malloc_trim(0)
+                self._size = self._process.memory_info().rss
+            self._size = min(self._size, size)
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if self._process.memory_info().rss > self._size + GROWTH_BYTES:
-            return_free_memory()
-            self._size = self._process.memory_info().rss
+        self.trim(GROWTH_BYTES)
         return function(*args, **kwargs)

@@ -16,7 +16,6 @@ from etude.engine.chat import Chat
 from etude.engine.decoder import Decoder
 from etude.engine.footprint import Footprint
 from etude.engine.hardware import choose_device, choose_dtype, host_memory
-from etude.engine.heap import return_free_memory
 from etude.engine.loading import Lora, add_lora, load_model, load_shapes, load_tokenizer, quietly
 from etude.engine.network import Network
 from etude.engine.offload import on_host
@@ -64,8 +63,6 @@ class LocalModel:
     def forget(self) -> None:
         """Frees the memory of sampling. What is sampled next then rounds as in a fresh process."""
         self.decoder.forget()
-        if self.plan.device == "cpu":
-            return_free_memory()
 
     def weights_changed(self, version: int) -> None:
         self.version = version

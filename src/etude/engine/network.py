@@ -9,6 +9,7 @@ from torch import Tensor
 
 from etude.core.sampling import TokenSequence
 from etude.engine.experts import chunk_experts
+from etude.engine.heap import Heap
 from etude.engine.linear import DecodingProducts
 from etude.engine.plan import Plan
 from etude.engine.tree import Ids
@@ -43,6 +44,7 @@ class Network(torch.nn.Module, ABC):
         super().__init__()
         self.model, self.plan = model, plan
         self.products = DecodingProducts(model, plan.packed)
+        self.heap = Heap(plan)
         chunk_experts(model, plan.batch_tokens)
 
     @abstractmethod
@@ -57,3 +59,4 @@ class Network(torch.nn.Module, ABC):
         """Frees all that sampling has derived from the weights. No row may be running."""
         self.rows.clear()
         self.products.clear()
+        self.heap.trim()

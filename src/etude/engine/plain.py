@@ -32,7 +32,7 @@ class PlainNetwork(Network):
             targets = torch.tensor(sequence.targets, device=ids.device)
             first, last = sequence.targets[0], sequence.targets[-1]
             keep = last - first + 1
-            with within_budget(self.model, self.plan, last):
+            with within_budget(self.model, self.plan, self.heap, last):
                 logits = self.run(ids[None, :last], use_cache=False, logits_to_keep=keep).logits
             scaled = logits[0, -keep:].float() / temperature
             logprobs.append(scaled.log_softmax(-1)[targets - first, ids[targets]])

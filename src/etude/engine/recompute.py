@@ -17,14 +17,14 @@ from etude.engine.tape import Tape, taped_linear
 
 
 @contextmanager
-def within_budget(model: Any, plan: Plan, tokens: int) -> Iterator[None]:
+def within_budget(model: Any, plan: Plan, heap: Heap, tokens: int) -> Iterator[None]:
     """A pass over so many tokens, made within this, keeps no more than the plan allows."""
     keep = plan.keep_for(tokens) if torch.is_grad_enabled() else Keep.EVERYTHING
     layers = [m for m in model.modules() if isinstance(m, GradientCheckpointingLayer)]
-    forwards: dict[torch.nn.Module, Callable[..., Any]] = {layer: layer.forward for layer in layers}
-    if plan.device == "cpu":
-        heap = Heap()
-        forwards = {layer: partial(heap.call, forward) for layer, forward in forwards.items()}
+    heap.saving = keep is not Keep.EVERYTHING
+    forwards: dict[torch.nn.Module, Callable[..., Any]] = {
+        layer: partial(heap.call, layer.forward) for layer in layers
+    }
     if keep is not Keep.EVERYTHING:
         offload = Offload(model.device)
         moved = plan.layers_to_offload(tokens, len(layers))

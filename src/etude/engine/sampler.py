@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from dataclasses import replace
 
 from etude.core.errors import InputError
@@ -9,6 +10,8 @@ from etude.core.sampling import Completion, Request, Usage, derive_seed
 from etude.engine.drawing import Job
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
+
+SLICE_SECONDS = 0.5
 
 
 class LocalSampler:
@@ -53,7 +56,7 @@ class LocalSampler:
                 for job in self._arrivals:
                     self._decoder.add(job)
                 self._arrivals = []
-                for job in await compute(self._decoder.step):
+                for job in await compute(self._steps):
                     if (future := self._futures.get(job)) is not None and not future.done():
                         future.set_result(self._completion(job))
         except Exception as error:  # The callers raise it.
@@ -63,6 +66,14 @@ class LocalSampler:
                 self._decoder.cancel(job)
                 if not future.done():
                     future.set_exception(error)
+
+    def _steps(self) -> list[Job]:
+        """Until there is news, since each change of thread costs time."""
+        deadline = time.monotonic() + SLICE_SECONDS
+        while True:
+            finished = self._decoder.step()
+            if finished or self._arrivals or not self._decoder.busy or time.monotonic() > deadline:
+                return finished
 
     def _completion(self, job: Job) -> Completion:
         assert job.finish is not None

@@ -12,17 +12,24 @@ from typing import ParamSpec, TypeVar
 import torch
 
 from etude.core.errors import EtudeError
+from etude.engine.manners import Manners
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_manners = Manners()
 _thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="etude-engine")
 
 
 async def compute(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Calls `function` on the engine's thread."""
+
+    def call() -> T:
+        _manners.adapt()
+        return function(*args, **kwargs)
+
     try:
-        return await asyncio.wrap_future(_thread.submit(function, *args, **kwargs))
+        return await asyncio.wrap_future(_thread.submit(call))
     except (MemoryError, RuntimeError) as error:
         exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
         if exhausted or "can't allocate memory" in str(error) or "out of memory" in str(error):

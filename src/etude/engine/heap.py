@@ -14,7 +14,7 @@ import psutil
 
 from etude.engine.plan import Plan
 
-GROWTH_BYTES = 2e8
+GROWTH_BYTES = 5e8
 CROWDED = 0.6
 """Of the budget."""
 

@@ -9,11 +9,14 @@ import os
 import resource
 import sys
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
+
+from tqdm import tqdm
 
 Report = Callable[[dict[str, Any]], None]
 """Hands over a step's figures, and returns when it is this process's turn again."""
@@ -64,6 +67,7 @@ def _serve(pipe: Connection, folder: Path, function: Callable[..., None], argume
     with (folder / "log").open("w") as log:
         for stream in (1, 2):
             os.dup2(log.fileno(), stream)
+    tqdm.set_lock(threading.RLock())  # Its own lock would outlive a process that is killed.
     pipe.recv()
     function(report, folder, *arguments)
     report({})

@@ -7,6 +7,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from etude.core.text import describe
+
 EAGER_PASSES = 2
 """The first compiles kernels and fills caches, and the second shows whether it can be captured."""
 
@@ -19,28 +21,35 @@ class Graphs:
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
         self._passes: dict[int, int] = {}
         self._pool = torch.cuda.graph_pool_handle()
-        self._waits = False
+        self._eager = False
 
     def __call__(self, size: int) -> Tensor:
         """The result is overwritten by the next call."""
         if size not in self._graphs:
             self._passes[size] = self._passes.get(size, 0) + 1
-            if self._waits or self._passes[size] < EAGER_PASSES:
+            if self._eager or self._passes[size] < EAGER_PASSES:
                 return self._run(size)
             if self._passes[size] == EAGER_PASSES:
                 return self._watched(size)
-            self._capture(size)
+            try:
+                self._capture(size)
+            except RuntimeError as error:
+                warnings.warn(f"Decoding without CUDA graphs: {describe(error)}", stacklevel=1)
+                self._eager = True
+                return self._run(size)
         graph, output = self._graphs[size]
         graph.replay()
         return output
 
     def _capture(self, size: int) -> None:
         graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+        stream = torch.cuda.current_stream()
         gc.disable()  # Freeing another model's graph in the middle would spoil the capture.
         try:
             with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
                 output = self._run(size)
         finally:
+            torch.cuda.set_stream(stream)  # A failed capture leaves its own stream in place.
             if collecting:
                 gc.enable()
         self._graphs[size] = graph, output
@@ -55,5 +64,5 @@ class Graphs:
                 output = self._run(size)
             finally:
                 torch.cuda.set_sync_debug_mode(mode)
-        self._waits = any("called a synchronizing" in str(each.message) for each in caught)
+        self._eager = any("called a synchronizing" in str(each.message) for each in caught)
         return output

@@ -15,9 +15,9 @@ CASES = {  # The workload, changes to it, the budget in GB, and steps.
     "long": ("long", {}, 5, 2),
     "ten-times": ("long", {"prompts": 40}, 5, 2),
     "huge-prompt": ("huge", {"prompts": 1}, 5, 2),
-    "1.7B": ("short", FEW | {"model": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}, SMALL_MACHINE, 3),
+    "1.7B": ("long", FEW | {"model": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}, SMALL_MACHINE, 3),
     "moe": (
-        "short",
+        "long",
         FEW | {"model": "ibm-granite/granite-3.1-1b-a400m-instruct"},
         SMALL_MACHINE,
         3,

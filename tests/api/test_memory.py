@@ -7,7 +7,7 @@ import pytest
 import tiny
 import torch
 import transformers
-from helpers import COLOURS, PROMPTS, load, same_weights, train, weights
+from helpers import COLOURS, PROMPTS, Recorder, load, same_weights, train, weights
 
 import etude
 from etude.core.sampling import TokenSequence
@@ -34,6 +34,14 @@ def test_a_prompt_that_the_memory_cannot_hold_is_named():
     with pytest.raises(etude.InputError, match="7: the prompt"):
         train(folder, rows, steps=2, out="run", resume=True, memory=0.81)
     assert Path("run/result.json").exists()
+
+
+def test_predict_leaves_out_only_the_row_that_the_memory_cannot_hold():
+    run = train(tiny.save("m", max_position_embeddings=100_000), steps=1).run
+    rows, notes = [{"prompt": "a" * 50_000}, *PROMPTS], Recorder()
+    replies = [row["reply"] for row in etude.predict(run, rows, memory=0.81, progress=notes).rows]
+    assert not replies[0] and any(replies[1:])
+    assert "item 1 is too long for the memory" in notes
 
 
 def test_a_run_resumes_under_another_budget(model):

@@ -1,7 +1,6 @@
 import threading
 import time
 
-import psutil
 import torch
 
 from etude.engine import manners
@@ -11,16 +10,21 @@ def test_idle_teams_exist_only_while_others_take_one_of_torchs_cores(monkeypatch
     clock, used = [0.0], [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     monkeypatch.setattr(manners.Manners, "_used_by_others", lambda self: used[0])
-    monkeypatch.setattr(psutil, "cpu_count", lambda: 8)
+    monkeypatch.setattr(manners.Manners, "_cpus", lambda self: range(8))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
     polite, before = manners.Manners(), set(threading.enumerate())
 
     def added_after(cores):
-        clock[0] += 2
-        used[0] += 2 * cores
-        polite.adapt()
+        with polite.working():
+            clock[0] += 2
+            used[0] += 2 * cores
+        with polite.working():
+            pass
         return set(threading.enumerate()) - before
 
+    assert not added_after(4)
+    clock[0] += 100
+    used[0] += 800  # While the engine pauses.
     assert not added_after(4)
     teams = added_after(5)
     assert 4 + 3 * (len(teams) - 1) <= 8 < 4 + 3 * len(teams)

@@ -61,6 +61,13 @@ def test_less_memory_gives_smaller_passes_and_a_smaller_cache():
     assert tight.longest < roomy.longest
 
 
+def test_more_memory_never_takes_a_shorter_prompt():
+    shapes = footprint("1.7B")
+    plans = [make_plan(shapes, Wishes("cpu", "bfloat16", tenths / 10)) for tenths in range(50, 200)]
+    assert [each.longest for each in plans] == sorted(each.longest for each in plans)
+    assert not plans[0].packed and plans[-1].packed
+
+
 def test_a_model_of_two_billion_weights_needs_lora_in_16_gb():
     with pytest.raises(InputError, match=r"needs at least 29\.\d GB on cpu.*Try --lora 16, or"):
         plan("1.7B", 12.8)

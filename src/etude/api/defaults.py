@@ -87,8 +87,7 @@ def check_lengths(
     if model.context is not None:
         _check_context(lengths, model.context, max_tokens, progress)
     for length, task in lengths:
-        tokens = min(length + max_tokens, model.context or length + max_tokens)
-        model.plan.require_room(tokens, f"{task.origin}: the prompt")
+        model.require_room(length + max_tokens, f"{task.origin}: the prompt")
 
 
 def _check_context(

@@ -130,9 +130,12 @@ async def _answer(
     prompts, attempts = {task.messages: task for task in tasks}, {}
 
     async def answer(messages: tuple[Message, ...]) -> None:
-        if model.context is not None and len(model.chat.encode(messages)) >= model.context:
+        length = len(model.chat.encode(messages))
+        beyond_context = model.context is not None and length >= model.context
+        if beyond_context or not model.has_room(length + max_tokens):
+            limit = "the model" if beyond_context else "the memory"
             progress.warn(
-                f"{prompts[messages].origin} is too long for the model, and gets no answer."
+                f"{prompts[messages].origin} is too long for {limit}, and gets no answer."
             )
             attempts[messages] = Attempt("")
         else:

@@ -28,6 +28,7 @@ class Footprint:
     largest_weight: int
     is_quantised: bool
     layers: int
+    context: int | None
     cached: int
     scored_heads: int
     """The heads whose scores are spelled out, for lack of a fused kernel."""
@@ -70,6 +71,7 @@ class Footprint:
             largest_weight=max(sizes),
             is_quantised=hasattr(model.config, "quantization_config"),
             layers=layers,
+            context=getattr(config, "max_position_embeddings", None),
             cached=layers * cached,
             scored_heads=heads if spelled_out else 0,
             layer_inputs=layers * width,

@@ -1,5 +1,6 @@
 """Reads models from the hub or a folder, and adds LoRA adapters."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -125,7 +126,8 @@ def add_lora(model: Any, lora: Lora) -> Any:
         task_type="CAUSAL_LM",
     )
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*tie_word_embeddings")  # Saving unties them.
             torch.default_generator.manual_seed(lora.seed)
             return peft.get_peft_model(model, config).eval()
     except ValueError as error:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from etude.core.errors import InputError
 from etude.core.sampling import TokenSequence
 from etude.engine import saving
 from etude.engine.chat import Chat
@@ -57,8 +58,21 @@ class LocalModel:
         config = model.config.get_text_config()
         self.width: int = config.hidden_size
         self.size = footprint.weights
-        self.context: int | None = getattr(config, "max_position_embeddings", None)
+        self.context = footprint.context
         self._start: Network | None = None
+
+    def has_room(self, tokens: int) -> bool:
+        """For a prompt and its longest reply, which the context may cut short."""
+        return self.plan.longest is None or min(tokens, self.context or tokens) <= self.plan.longest
+
+    def require_room(self, tokens: int, what: str = "A prompt") -> None:
+        if not self.has_room(tokens):
+            rounded = "--four-bit, " if self.lora and not self.plan.four_bit else ""
+            raise InputError(
+                f"{what} with its longest reply takes {tokens:,} tokens, and the memory holds "
+                f"{self.plan.longest:,}. Try a lower --max-tokens, {rounded}or a smaller model. "
+                "--memory GB sets the budget."
+            )
 
     def forget(self) -> None:
         """Frees the memory of sampling. What is sampled next then rounds as in a fresh process."""

@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from enum import Enum
 
-from etude.core.errors import InputError
-
 
 class Keep(Enum):
     """What a pass keeps for its backward pass. The value is the time that takes, relatively."""
@@ -42,14 +40,6 @@ class Plan:
     """Whether the optimiser's state lives in host memory."""
     four_bit: bool = False
     """Whether the frozen linear layers are quantised."""
-
-    def require_room(self, tokens: int, what: str = "A prompt") -> None:
-        if self.longest is not None and tokens > self.longest:
-            raise InputError(
-                f"{what} with its longest reply takes {tokens:,} tokens, and the memory holds "
-                f"{self.longest:,}. Try a lower --max-tokens, --lora 16 or a smaller --model. "
-                "--memory GB sets the budget."
-            )
 
     def capacity(self, keep: Keep) -> int:
         factors = {Keep.PRODUCTS: self.products_factor, Keep.INPUTS: self.inputs_factor}

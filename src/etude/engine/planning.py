@@ -47,21 +47,20 @@ def make_plan(model: Footprint, wishes: Wishes) -> Plan:
     """The fastest plan that fits. The device and dtype of `wishes` must be settled."""
     device = wishes.device
     budget = wishes.memory * 1e9 if wishes.memory else device_memory(device)
-    options = [_Ledger(model, wishes, budget, four_bit=bool(wishes.four_bit))]
+    options = [exact := _Ledger(model, wishes, budget, four_bit=bool(wishes.four_bit))]
     if device == "cuda" and wishes.learns:
         if not model.adapter_weights and 12 * model.weights < host_memory():
-            options.append(replace(options[0], streamed=True))
+            # Passes so small that the GPU idles would cost more time than streaming does.
+            options.insert(exact.least(4 * SHORTEST) <= budget, replace(exact, streamed=True))
         if model.adapter_weights and wishes.four_bit is None and find_spec("bitsandbytes"):
-            options.append(replace(options[0], four_bit=True))
-    # Rather the next option than passes so small that the device idles.
-    for tokens in (4 * SHORTEST, SHORTEST):
-        for option in options:
-            if option.least(tokens) <= budget:
-                return option.plan()
+            options.append(replace(exact, four_bit=True))
+    for option in options:
+        if option.least(SHORTEST) <= budget:
+            return option.plan()
     least = math.ceil(min(option.least(SHORTEST) for option in options) / 1e8) / 10
     raise InputError(
         f"{'Training' if wishes.learns else 'Running'} this model needs at least {least:,} GB on "
-        f"{device}, and the budget is {budget / 1e9:,.1f} GB. Try {_advice(options[0])}. "
+        f"{device}, and the budget is {budget / 1e9:,.1f} GB. Try {_advice(exact)}. "
         "--memory GB sets the budget."
     )
 
@@ -81,6 +80,8 @@ def _advice(failed: "_Ledger") -> str:
     if wishes.learns:
         changes[f"{prefix}--four-bit (with bitsandbytes)"] = replace(adapted, four_bit=True)
     enough = [flags for flags, ledger in changes.items() if ledger.least(SHORTEST) <= ledger.budget]
+    if "--lora 16" in enough:  # The rest only add to it.
+        enough = enough[: enough.index("--lora 16") + 1]
     return ", or ".join([*enough[:2], "a smaller --model"])
 
 
@@ -158,8 +159,7 @@ class _Ledger:
     def plan(self) -> Plan:
         model, wishes, size, device = self.model, self.wishes, self._size, self.wishes.device
         idle = self.budget - self._resident
-        packed = device == "cpu" and not self.four_bit and 2 * model.weights * size < idle
-        cache = USABLE * (idle - packed * model.weights * size)
+        cache = USABLE * idle
         room = USABLE * (idle - self._learning if wishes.learns else idle)
         everything = model.saved_bytes(size)
         inputs = self._working + model.layer_inputs * size
@@ -171,6 +171,11 @@ class _Ledger:
             a, b = self._squared, self._leanest
             longest = min(longest, (math.sqrt(b * b + 4 * a * room) - b) / (2 * a))
             fitting = min(fitting, room / everything)
+        # Packed weights may take only what the longest sequence leaves.
+        rest = cache - USABLE * model.weights * size
+        needed = min(longest, model.context or longest) * self._cached
+        packed = device == "cpu" and not self.four_bit and rest > max(needed, cache / 2)
+        cache = rest if packed else cache
         return Plan(
             device,
             wishes.dtype,

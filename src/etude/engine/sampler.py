@@ -33,7 +33,7 @@ class LocalSampler:
                     f"A prompt of {len(prompt):,} tokens does not fit the context of {context:,}."
                 )
             sampling = replace(sampling, max_tokens=min(sampling.max_tokens, context - len(prompt)))
-        self._model.plan.require_room(len(prompt) + sampling.max_tokens)
+        self._model.require_room(len(prompt) + sampling.max_tokens)
         jobs = [
             Job(prompt, sampling, random.Random(derive_seed(request.seed, index)))
             for index in range(request.n)

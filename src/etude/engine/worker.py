@@ -25,8 +25,8 @@ async def compute(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -
     """Calls `function` on the engine's thread."""
 
     def call() -> T:
-        _manners.adapt()
-        return function(*args, **kwargs)
+        with _manners.working():
+            return function(*args, **kwargs)
 
     try:
         return await asyncio.wrap_future(_thread.submit(call))
@@ -34,6 +34,6 @@ async def compute(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -
         exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
         if exhausted or "can't allocate memory" in str(error) or "out of memory" in str(error):
             raise EtudeError(
-                "Out of memory. Try a lower --memory, --lora 16 or a smaller model."
+                "Out of memory. A lower --memory makes etude plan for less."
             ) from error
         raise

@@ -35,7 +35,7 @@ def run_etude(report: Report, folder: Path, rows: list[dict], **settings: Any) -
             if self.stage == "Training":
                 with run.database() as database:
                     step = Step.from_metrics(*max(database.metrics().items()))
-                report(asdict(step) | {"plan": run.read()["plan"]})
+                report(asdict(step))
 
     etude.train(rows, out=run.path, progress=Steps(), holdout=0, audit=False, **settings)
 

@@ -22,6 +22,12 @@ PASSES_BEFORE_PACKING = 8
 Product = Callable[[Tensor], Tensor]
 
 
+def plain_linears(model: torch.nn.Module) -> dict[str, torch.nn.Linear]:
+    """By name, without quantised layers and without those that an adapter has added."""
+    named = model.named_modules()
+    return {name: m for name, m in named if type(m) is torch.nn.Linear and ".lora_" not in name}
+
+
 def effective_weight(module: Any) -> Tensor:
     """A linear layer's weight, in float32 with its LoRA adapter if it has one that is on."""
     weight: Tensor = module.weight
@@ -58,11 +64,10 @@ class DecodingProducts:
 
     def _layers(self, merge_adapters: bool) -> list[Any]:
         layers = []
-        for name, module in self._model.named_modules():
-            if type(module) is torch.nn.Linear and ".lora_" not in name:
-                parent, _, own = name.rpartition(".")
-                merges = merge_adapters and own == "base_layer"
-                layers.append(self._model.get_submodule(parent) if merges else module)
+        for name, module in plain_linears(self._model).items():
+            parent, _, own = name.rpartition(".")
+            merges = merge_adapters and own == "base_layer"
+            layers.append(self._model.get_submodule(parent) if merges else module)
         return layers
 
 

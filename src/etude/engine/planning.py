@@ -50,8 +50,10 @@ def make_plan(model: Footprint, wishes: Wishes) -> Plan:
     options = [exact := _Ledger(model, wishes, budget, four_bit=bool(wishes.four_bit))]
     if device == "cuda" and wishes.learns:
         if not model.adapter_weights and 12 * model.weights < host_memory():
+            options.append(replace(exact, streamed=True))
             # Passes so small that the GPU idles would cost more time than streaming does.
-            options.insert(exact.least(4 * SHORTEST) <= budget, replace(exact, streamed=True))
+            if exact.least(4 * SHORTEST) > budget:
+                options.reverse()
         if model.adapter_weights and wishes.four_bit is None and find_spec("bitsandbytes"):
             options.append(replace(exact, four_bit=True))
     for option in options:

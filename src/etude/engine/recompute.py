@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from etude.engine.heap import Heap
+from etude.engine.linear import plain_linears
 from etude.engine.offload import Offload
 from etude.engine.patching import replaced
 from etude.engine.plan import Keep, Plan
@@ -38,8 +39,7 @@ def within_budget(model: Any, plan: Plan, heap: Heap, tokens: int) -> Iterator[N
 
 def _worth_keeping(layer: torch.nn.Module) -> list[torch.nn.Linear]:
     """Not LoRA's layers, whose outputs are as large as the others' and cheap to make again."""
-    named = layer.named_modules()
-    linears = [m for name, m in named if type(m) is torch.nn.Linear and ".lora_" not in name]
+    linears = list(plain_linears(layer).values())
     # Computing a layer again stops short of its last product, unless an adapter follows that.
     return linears[:-1] if linears and linears[-1].weight.requires_grad else linears
 

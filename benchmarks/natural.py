@@ -62,7 +62,7 @@ def examiner() -> Callable[[Any], float]:
 
 
 def with_etude(report: Report, folder: Path, seed: int) -> None:
-    from etude.api import execution
+    from etude.api.learning import execution
     from etude.engine.worker import _thread as engine
 
     accuracy, load, loaded = engine.submit(examiner).result(), execution.load_local, []

@@ -10,10 +10,13 @@ from etude.core.task import Task
 if TYPE_CHECKING:
     from etude.api.audit import audit
     from etude.api.compare import compare
+    from etude.api.distill import distill
     from etude.api.eval import eval
     from etude.api.export import export
     from etude.api.grade import grade
     from etude.api.predict import predict
+    from etude.api.prefer import prefer
+    from etude.api.recipe import recipe
     from etude.api.report import report
     from etude.api.train import train
     from etude.checkers.trl import from_trl
@@ -26,11 +29,14 @@ __all__ = [
     "Verdict",
     "audit",
     "compare",
+    "distill",
     "eval",
     "export",
     "from_trl",
     "grade",
     "predict",
+    "prefer",
+    "recipe",
     "report",
     "train",
 ]

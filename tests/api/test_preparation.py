@@ -5,7 +5,7 @@ from helpers import Recorder
 
 from etude import InputError
 from etude.api import preparation
-from etude.api.settings import TrainSettings
+from etude.api.learning.settings import TrainSettings
 from etude.checkers.specs import parse_specs
 from etude.tasks import builtin
 from etude.tasks.loading import Reading
@@ -17,7 +17,7 @@ def prepare(rows, test=None, checker="exact", **settings):
     notes = Recorder()
     tasks, test = (part and preparation.read_tasks(part, Reading(), notes) for part in (rows, test))
     material = preparation.prepare(
-        tasks, test, parse_specs(checker), TrainSettings(**settings), notes
+        tasks, test, parse_specs(checker), TrainSettings(**settings), preparation.Past(), notes
     )
     return material, notes
 

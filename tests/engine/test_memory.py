@@ -176,7 +176,7 @@ def test_a_pass_keeps_no_more_than_the_plan_expects(family, dtype, lora):
         local.network.plan = planned
         tokens = planned.capacity(keep)
         with Alive() as alive:
-            logprobs = local.network(samples(20, 4, (tokens - 20) // 4), 1)
+            logprobs = local.network(samples(20, 4, (tokens - 20) // 4), 1).logprobs
         kept[keep] = alive.bytes() / (100 * shapes.saved_bytes(getattr(torch, dtype).itemsize))
         del logprobs
     assert 0.6 < kept[Keep.EVERYTHING] < 1.2, kept
@@ -191,7 +191,7 @@ def test_an_adapters_gradient_does_not_depend_on_what_is_kept(family, device):
         torch.manual_seed(0)
         for weight in local.trainable().values():
             weight.data += 0.05 * torch.randn(weight.shape).to(device)
-        local.network(samples(20, 4, 10), 1).mean().backward()
+        local.network(samples(20, 4, 10), 1).logprobs.mean().backward()
         return {name: weight.grad for name, weight in local.trainable().items()}
 
     folder = tiny.save("m", family)

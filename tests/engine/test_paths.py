@@ -77,7 +77,7 @@ def test_logprobs_and_gradients_equal_the_naive_ones(family, keeping, device, mo
     monkeypatch.setitem(head.BLOCK_LOGITS, device, 1)
     monkeypatch.setattr(head, "MIN_BLOCK_WORDS", 13)
     stock, (network, _) = tiny.model(family), choose(tiny.model(family), device, **KEEPING[keeping])
-    expected, actual = naive_logprobs(stock, forest(), 0.7), network(forest(), 0.7)
+    expected, actual = naive_logprobs(stock, forest(), 0.7), network(forest(), 0.7).logprobs
     torch.testing.assert_close(actual.cpu(), expected, atol=2e-5, rtol=1e-5)
     torch.testing.assert_close(
         weighted_gradients(network.model, actual),
@@ -98,7 +98,7 @@ def test_flash_attention_on_a_tree_is_as_exact_as_bfloat16_allows(family, monkey
     exact = weighted_gradients(stock, naive_logprobs(stock, forest(), 1))
     network, _ = choose(tiny.model(family).bfloat16(), "cuda")
     monkeypatch.delattr(layouts._Blocks, "attend")
-    ours = error(network.model, network(forest(), 1))
+    ours = error(network.model, network(forest(), 1).logprobs)
     assert ours < 1.5 * error(rounded, naive_logprobs(rounded, forest(), 1))
 
 

@@ -58,7 +58,9 @@ def test_sampler_and_learner_agree_on_probabilities(family, temperature, device)
     replies = sample(local, ask(n=4, max_tokens=20, temperature=temperature))
     sequences = [TokenSequence.of_reply(reply.prompt_ids, reply.ids) for reply in replies]
     drawn = torch.tensor([logprob for reply in replies for logprob in reply.logprobs])
-    assert ((local.network(sequences, temperature).cpu() - drawn).exp() - 1).abs().max() < 1e-3
+    assert (
+        (local.network(sequences, temperature).logprobs.cpu() - drawn).exp() - 1
+    ).abs().max() < 1e-3
 
 
 @pytest.mark.parametrize("temperature", [0, 1])

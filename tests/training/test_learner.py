@@ -13,7 +13,7 @@ from etude.core.sampling import Request, Sampling, TokenSequence
 from etude.engine.loading import Lora
 from etude.engine.sampler import LocalSampler
 from etude.training.learner import Lesson
-from etude.training.losses.clipped import ClippedTokenMean
+from etude.training.losses.clipped import Clipped
 from etude.training.losses.supervised import CrossEntropy
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Example
@@ -45,14 +45,14 @@ def gradients(optimiser):
 @pytest.mark.parametrize("budget", [1, 12, 30, 1000])
 def test_the_gradient_is_the_naive_one_at_any_budget(family, budget):
     local, optimiser = setup(tiny.save("m", family), batch_tokens=budget)
-    asyncio.run(Lesson(local, examples(), ClippedTokenMean(), 0.8).backward())
+    asyncio.run(Lesson(local, examples(), Clipped(), 0.8).backward())
 
     stock, total = tiny.model(family), 0
     for example in examples():
         ids, targets = torch.tensor(example.sequence.ids), torch.tensor(example.sequence.targets)
         logprobs = (stock(ids[None]).logits[0] / 0.8).log_softmax(-1)
         total = total - example.advantage * logprobs[targets - 1, ids[targets]].sum()
-    (total / 33).backward()  # All 33 tokens count, those with no advantage too.
+    (total / 29).backward()  # All 29 sampled tokens count, those with no advantage too.
     expected = {name: weight.grad for name, weight in stock.named_parameters()}
     torch.testing.assert_close(gradients(optimiser), expected, atol=1e-5, rtol=1e-4)
 
@@ -70,17 +70,17 @@ def test_a_second_update_with_kl_and_clipping_does_not_depend_on_the_budget(mode
         asyncio.run(lesson.backward())
         return torch.cat([gradient.flatten() for gradient in gradients(optimiser).values()])
 
-    loss = ClippedTokenMean(0.05, 0.05, kl=0.5)
+    loss = Clipped(0.05, 0.05, kl=0.5)
     whole = second_gradient(1000, loss)
     for budget in (1, 20):
         torch.testing.assert_close(second_gradient(budget, loss), whole, atol=1e-5, rtol=1e-4)
-    for other in (replace(loss, kl=0), replace(loss, clip_low=1, clip_high=100)):
+    for other in (replace(loss, kl=0), replace(loss, clip=1, clip_high=100)):
         assert (second_gradient(1000, other) - whole).abs().max() > 1e-3
 
 
 def test_examples_without_advantage_cost_nothing(model):
     flat = [replace(example, advantage=0) for example in examples()]
-    assert Lesson(setup(model)[0], flat, ClippedTokenMean(), 1).is_empty
+    assert Lesson(setup(model)[0], flat, Clipped(), 1).is_empty
 
 
 def test_small_updates_move_a_bfloat16_model_as_far_as_a_float32_one(model):
@@ -88,7 +88,7 @@ def test_small_updates_move_a_bfloat16_model_as_far_as_a_float32_one(model):
         local, optimiser = setup(model, dtype)
         start = {name: weight.detach().clone() for name, weight in optimiser.weights.items()}
         for _ in range(50):
-            asyncio.run(Lesson(local, examples(), ClippedTokenMean(), 1).backward())
+            asyncio.run(Lesson(local, examples(), Clipped(), 1).backward())
             optimiser.step(1e-6)
         for name, copy in local.trainable().items():
             assert copy.equal(optimiser.weights[name].to(copy.dtype))
@@ -99,7 +99,7 @@ def test_small_updates_move_a_bfloat16_model_as_far_as_a_float32_one(model):
 
 def test_gradients_are_clipped_by_their_norm(model):
     local, optimiser = setup(model, max_grad_norm=0.01)
-    asyncio.run(Lesson(local, examples(), ClippedTokenMean(), 1).backward())
+    asyncio.run(Lesson(local, examples(), Clipped(), 1).backward())
     assert optimiser.step(1e-3) > 0.1
     moments = [tensor for name, tensor in optimiser.state().items() if name.startswith("exp_avg/")]
     assert torch.nn.utils.get_total_norm(moments) == pytest.approx(0.1 * 0.01, rel=1e-3)
@@ -113,14 +113,14 @@ def test_an_update_reaches_the_sampler(model, dtype):
     async def main():
         sampler = LocalSampler(local)
         before = await sampler.sample(request)
-        await Lesson(local, examples(), ClippedTokenMean(), 1).backward()
+        await Lesson(local, examples(), Clipped(), 1).backward()
         optimiser.step(0.1)
         return before, await sampler.sample(request)
 
     def mismatch(replies):
         sequences = [TokenSequence.of_reply(reply.prompt_ids, reply.ids) for reply in replies]
         drawn = torch.tensor([logprob for reply in replies for logprob in reply.logprobs])
-        return (local.network(sequences, 1) - drawn).abs().max()
+        return (local.network(sequences, 1).logprobs - drawn).abs().max()
 
     before, after = asyncio.run(main())
     assert mismatch(before) > 0.5
@@ -132,4 +132,4 @@ def test_a_loss_that_is_not_finite_is_never_applied(model):
     local, _ = setup(model)
     broken = [replace(example, advantage=float("inf")) for example in examples()]
     with pytest.raises(EtudeError, match="loss is not finite"):
-        asyncio.run(Lesson(local, broken, ClippedTokenMean(), 1).backward())
+        asyncio.run(Lesson(local, broken, Clipped(), 1).backward())

@@ -1,7 +1,7 @@
 """`etude compare`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 
@@ -15,9 +15,13 @@ from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation.comparison import compare_groups
 from etude.evaluation.evaluator import PHASE
+from etude.evaluation.scores import paired_gain
+from etude.stats.intervals import Interval
 from etude.stats.paired import FEW_TASKS
+from etude.store.run import RunFolder
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading, load_tasks
+from etude.tasks.splitting import content_key
 
 Name = str | PathLike[str]
 
@@ -59,6 +63,25 @@ def compare(
     return CompareResult(**vars(comparison), warnings=warnings)
 
 
+def overall_gain(runs: Sequence[Path]) -> Interval | None:
+    """Over a chain of runs: from the earliest start that was measured like the last one's end."""
+    held_out = [run for run in runs if (RunFolder(run).result() or {}).get("gain")]
+    if not held_out or held_out[-1] != runs[-1]:
+        return None
+    end, measure = _measured(runs[-1], start=False).groups, RunFolder(runs[-1]).read()["measure"]
+    by_prompt = {content_key(group.task): group.task for group in end}
+    for run in held_out:
+        start = _measured(run, start=True).groups
+        if (
+            RunFolder(run).read()["measure"] == measure
+            and {content_key(g.task) for g in start} == by_prompt.keys()
+        ):
+            return paired_gain(
+                [replace(g, task=by_prompt[content_key(g.task)]) for g in start], end
+            )
+    return None
+
+
 def _names(side: Name | Sequence[Name]) -> list[Path]:
     names = [side] if isinstance(side, str | PathLike) else side
     paths = [as_path(name) for name in names]
@@ -86,6 +109,7 @@ def _measured(path: Path, *, start: bool) -> _Measured:
     conditions = {
         "checker": (record["checker"], record["checker_files"]),
         "system prompt": record["system"],
+        "strategy": record.get("strategy") or record["settings"].get("strategy", "once"),
         "token limit": record["settings"]["max_tokens"],
         "temperature": record["settings"]["temperature"] if phase == PHASE else 0.0,
     }

@@ -13,7 +13,7 @@ from typing import Any, Literal, overload
 from etude.api.exam import LOCAL_TOKENS, LONG_TOKENS, Exam, settle
 from etude.api.results import Estimate, EvalResult
 from etude.api.running import Stopped, as_progress, run
-from etude.api.trained import run_at
+from etude.api.trained import run_at, weights_of
 from etude.checkers.specs import Given, build_checker, files_digest, parse_specs
 from etude.core.attempt import Group
 from etude.core.errors import CapReached, EtudeError, InputError
@@ -25,7 +25,7 @@ from etude.evaluation.solver import LOCAL_AT_ONCE, Solver
 from etude.remote.budget import CappedSampler, estimate_prompt
 from etude.store.database import Database
 from etude.store.run import RECORD, RESULT, RunFolder
-from etude.strategies.table import STRATEGIES
+from etude.strategies.table import make_strategy, replies_in
 from etude.tasks.sources import Source
 
 
@@ -78,7 +78,11 @@ def _estimate(exam: Exam) -> Estimate:
     keys = product(range(len(exam.tasks)), range(exam.settings.samples))
     prompts = [estimate_prompt(exam.tasks[key[0]].messages) for key in keys if key not in paid]
     most = exam.settings.max_tokens or LOCAL_TOKENS
-    return Estimate(len(prompts), sum(prompts), len(prompts) * most)
+    replies = replies_in(exam.settings.strategy)
+    read_again = (replies - 1) * most * len(prompts)
+    return Estimate(
+        replies * len(prompts), replies * sum(prompts) + read_again, replies * len(prompts) * most
+    )
 
 
 @asynccontextmanager
@@ -106,35 +110,38 @@ async def _remote(exam: Exam, progress: Progress) -> AsyncIterator[tuple[Sampler
 async def _local(exam: Exam, progress: Progress) -> AsyncIterator[tuple[Sampler, Exam]]:
     settings = exam.settings
     progress.begin(f"Loading {settings.model}")
-    from etude.api.defaults import check_lengths
-    from etude.api.local import load_local, wishes_of
-    from etude.engine.sampler import LocalSampler
+    from etude.api.lengths import check_lengths
+    from etude.api.local import load_sampler
 
-    name = str(trained.model) if (trained := run_at(settings.model)) else settings.model
-    model = await load_local(name, wishes_of(settings), settings.chat_template_kwargs, progress)
+    name = weights_of(settings.model)
+    model, sampler = await load_sampler(
+        settings.model, settings, settings.chat_template_kwargs, progress
+    )
     if exam.record.get("fingerprint", model.fingerprint) != model.fingerprint:
         raise InputError(
             f"{name} has changed since {exam.folder.path} began. Choose another --out."
         )
     tokens = settings.max_tokens or (LONG_TOKENS if model.chat.thinks else LOCAL_TOKENS)
-    check_lengths(exam.tasks, model, tokens, progress)
+    check_lengths(exam.tasks, model, tokens * replies_in(settings.strategy), progress)
     settings = settings.model_copy(update={"max_tokens": tokens, "dtype": model.plan.dtype})
     record = exam.record | {"answered_by": name, "fingerprint": model.fingerprint}
-    yield LocalSampler(model), replace(exam, settings=settings, record=record)
+    yield sampler, replace(exam, settings=settings, record=record)
 
 
 async def _sit(exam: Exam, progress: Progress) -> EvalResult:
     folder, connect = exam.folder, _remote if exam.settings.base_url else _local
     way_back = f"To go on: etude eval --resume --out {shlex.quote(str(folder.path))}"
-    checker = build_checker(exam.specs, exam.settings.checker_timeout, exam.record["labels"])
+    checker = build_checker(
+        exam.specs, exam.settings.checker_timeout, exam.record["labels"], exam.settings.confidence
+    )
     async with checker, connect(exam, progress) as (sampler, exam):
         settings = exam.settings
         record = {"versions": {"etude": version("etude")}, **exam.record}
         record["checker_files"] = files_digest(exam.specs)
         record["settings"] = settings.model_dump(mode="json")
         assert settings.max_tokens is not None and settings.temperature is not None
-        strategy = STRATEGIES[settings.strategy](
-            Sampling(settings.max_tokens, 0, settings.temperature)
+        strategy = make_strategy(
+            settings.strategy, Sampling(settings.max_tokens, 0, settings.temperature)
         )
         with folder.locked():
             if exam.resumed:

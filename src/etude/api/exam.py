@@ -6,13 +6,14 @@ from typing import Any
 from etude.api import preparation
 from etude.api.settings import DEFAULT_MODEL, EvalSettings, flag, validate
 from etude.api.trained import Trained, run_at
+from etude.checkers.abstaining import stating
 from etude.checkers.specs import Spec, parse_specs
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.text import count
 from etude.store.run import RunFolder, new_folder, newest_run
-from etude.strategies.table import STRATEGIES
+from etude.strategies.table import replies_in
 from etude.tasks import prompting, splitting
 from etude.tasks.sources import Source, short_name, source_names
 
@@ -58,11 +59,10 @@ def settle(
     if resume or (folder is not None and folder.exists):
         return _resume(source, folder or newest_run("eval"), specs, given, progress)
     settings, trained = _inherit(given, progress)
-    if settings.strategy not in STRATEGIES:
-        raise InputError(f"Unknown strategy {settings.strategy!r}. Use {', '.join(STRATEGIES)}.")
+    replies_in(settings.strategy)
     folder = folder or new_folder(f"eval-{short_name(source)}")
     folder.require_free()
-    if trained is not None and not specs:
+    if trained is not None and not specs and trained.record.get("measure", "answers") == "answers":
         specs = parse_specs(trained.record["checker"])
         progress.note(
             f"Checker: {', '.join(map(str, specs))}, as in the run. --checker sets another."
@@ -76,15 +76,18 @@ def settle(
         tasks = preparation.read_tasks(source, reading, progress)
     record["tasks"] = {"files": source_names(source), "digest": preparation.digest(tasks)}
     specs = preparation.settle_checker(specs, tasks, progress)
-    if trained is not None:
+    if trained is not None and trained.settings.method != "text":
         labels, system = trained.record["labels"], settings.system
     else:
         kind = preparation.kind_of_reply(tasks, specs, settings.checker_timeout, progress)
-        labels = prompting.closed_labels(tasks) if kind == "exact" else []
+        labels = preparation.labels_for(tasks, kind, specs)
         system = preparation.system_prompt(tasks, labels, settings, progress)
     tasks = splitting.shuffled(tasks, settings.split_seed)[: settings.limit]
-    if source is not None:
-        tasks = prompting.with_system(tasks, system)
+    if settings.confidence is not None:
+        system = stating(system, settings.confidence)
+    if trained is not None and source is None:
+        tasks = prompting.without_system(tasks, trained.record["system"])
+    tasks = prompting.with_system(tasks, system)
     if trained is not None:
         record["warnings"] += _seen_in_training(trained, tasks)
     record |= {"checker": list(map(str, specs)), "system": system, "labels": labels}
@@ -99,7 +102,10 @@ def _inherit(given: dict[str, Any], progress: Progress) -> tuple[EvalSettings, T
     trained = Trained.open(settings.model) if settings.model and run_at(settings.model) else None
     if trained is not None:
         defaults |= {name: getattr(trained.settings, name) for name in INHERITED}
-        defaults["system"] = trained.record["system"]
+        defaults |= {"system": trained.record["system"], "strategy": trained.strategy}
+        defaults["confidence"] = trained.record["settings"].get("confidence")
+        if trained.settings.method == "text":
+            del defaults["max_tokens"]
         if settings.prompt_column:
             del defaults["prompt_template"]
         progress.note(
@@ -113,7 +119,7 @@ def _inherit(given: dict[str, Any], progress: Progress) -> tuple[EvalSettings, T
 
 
 def _held_out(trained: Trained | None, settings: EvalSettings) -> list[Task]:
-    if trained is not None:
+    if trained is not None and trained.settings.method != "text":
         with trained.folder.database() as database:
             tasks = database.tasks("test")
         if tasks and settings.system == trained.record["system"]:
@@ -126,7 +132,7 @@ def _held_out(trained: Trained | None, settings: EvalSettings) -> list[Task]:
 
 def _seen_in_training(trained: Trained, tasks: list[Task]) -> list[str]:
     with trained.folder.database() as database:
-        seen = database.tasks("train") + database.tasks("validation")
+        seen = [t for split in ("train", "validation", "seen") for t in database.tasks(split)]
     if overlap := len(tasks) - len(splitting.without_overlap(tasks, seen)):
         return [f"The run was trained on {count(overlap, 'task')} of these, which flatters it."]
     return []

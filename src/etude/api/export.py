@@ -57,9 +57,10 @@ def export(
     if to in ROWS:
         return _write_rows(ROWS[to], folder, "train" if kind == "train" else PHASE, target)
 
-    trained = Trained.open(run)
-    if to == "adapter" and not trained.settings.lora:
-        raise InputError("This run trained all the weights, so it has no adapter. Use --to merged.")
+    trained = Trained.open(run, needs_weights=True)
+    if to == "adapter" and not (folder.model / "adapter").is_dir():
+        what = "the output matrix too" if trained.settings.lora else "all the weights"
+        raise InputError(f"This run trained {what}, so it has no adapter. Use --to merged.")
     script = gguf.find_converter(converter) if to == "gguf" else None
     _make_parent(target)
     with atomically(target.resolve()) as path:

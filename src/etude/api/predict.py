@@ -2,7 +2,9 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,11 +14,19 @@ from etude.api.results import PredictResult
 from etude.api.running import as_progress
 from etude.api.settings import PredictSettings, validate
 from etude.api.trained import Trained
+from etude.checkers.abstaining import abstains
 from etude.checkers.base import AnswerChecker
 from etude.checkers.exact import final_answer, normalise
 from etude.checkers.reading import after_thinking
-from etude.checkers.specs import BUILT_IN, DEFAULT_TIMEOUT, build_checker, parse_specs
+from etude.checkers.specs import (
+    DEFAULT_TIMEOUT,
+    build_checker,
+    is_users,
+    parse_specs,
+    specs_for,
+)
 from etude.core.attempt import Attempt
+from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.paths import as_path
 from etude.core.progress import Progress
@@ -26,7 +36,7 @@ from etude.core.text import count
 from etude.core.waiting import each
 from etude.evaluation.solver import LOCAL_AT_ONCE
 from etude.store.files import atomically
-from etude.strategies.once import once
+from etude.strategies.table import make_strategy, replies_in
 from etude.tasks.annotating import annotate, annotated_rows
 from etude.tasks.columns import Wanted, find_columns
 from etude.tasks.loading import Reading, load_prompts
@@ -93,7 +103,8 @@ def _read(
     if not (wanted.prompt_column or wanted.prompt_template):
         with trained.folder.database() as database:
             names = list(database.tasks("train", limit=1)[0].fields)
-        wanted = replace(wanted, usual_prompt=find_columns(names, wanted, "the run").prompt)
+        with suppress(InputError):  # A run of plain text or of whole chats had no such column.
+            wanted = replace(wanted, usual_prompt=find_columns(names, wanted, "the run").prompt)
     return load_prompts(file, Reading(wanted, usual_split="test"), progress)
 
 
@@ -119,18 +130,18 @@ async def _answer(
 ) -> dict[tuple[Message, ...], Attempt]:
     """Greedily, and each distinct prompt once."""
     progress.begin(f"Loading {trained.folder.model}")
-    from etude.api.local import load_local, wishes_of
-    from etude.engine.sampler import LocalSampler
+    from etude.api.local import load_sampler
 
     arguments = trained.settings.chat_template_kwargs
-    model = await load_local(str(trained.folder.model), wishes_of(options), arguments, progress)
+    model, sampler = await load_sampler(str(trained.folder.path), options, arguments, progress)
     max_tokens = options.max_tokens or trained.settings.max_tokens
     assert max_tokens is not None
-    strategy, sampler = once(Sampling(max_tokens, temperature=0)), LocalSampler(model)
+    strategy = make_strategy(trained.strategy, Sampling(max_tokens, temperature=0))
+    traces = (replies_in(trained.strategy) - 1) * max_tokens
     prompts, attempts = {task.messages: task for task in tasks}, {}
 
     async def answer(messages: tuple[Message, ...]) -> None:
-        length = len(model.chat.encode(messages))
+        length = len(model.chat.encode(messages)) + traces
         beyond_context = model.context is not None and length >= model.context
         if beyond_context or not model.has_room(length + max_tokens):
             limit = "the model" if beyond_context else "the memory"
@@ -151,15 +162,22 @@ def _extractor(trained: Trained) -> Callable[[str, Task], str | None]:
     """As the run's built-in checker reads a reply. A label is spelled as in the training file,
     and a reply that is none of the labels is no answer."""
     labels = {normalise(label): label for label in trained.record["labels"]}
-    names = [name.rpartition("@")[0] or name for name in trained.record["checker"]]
-    name = next((n for n in names if n in BUILT_IN or n.startswith("regex:")), "exact")
-    checker = build_checker(parse_specs(name), DEFAULT_TIMEOUT)
-    assert isinstance(checker, AnswerChecker)
+    may_abstain = trained.record["settings"].get("confidence") is not None
+
+    @cache
+    def reader(kind: str) -> AnswerChecker | None:
+        known = [name for name in trained.record["checker"] if not is_users(name)]
+        specs = [replace(spec, kind="") for spec in specs_for(parse_specs(known), kind)]
+        checker = build_checker(specs[:1], DEFAULT_TIMEOUT) if specs else None
+        return checker if isinstance(checker, AnswerChecker) and specs[0].name != "exact" else None
 
     def extract(reply: str, task: Task) -> str | None:
         text = after_thinking(reply)
+        if may_abstain and abstains(reply):
+            return None
         if labels:
             return labels.get(normalise(final_answer(text) or ""))
-        return final_answer(text) if name == "exact" else checker.extract(text, task.prompt)
+        checker = reader(task.kind)
+        return final_answer(text) if checker is None else checker.extract(text, task.prompt)
 
     return extract

@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from etude.api.learning.settings import LearnSettings, TrainSettings
 from etude.api.running import run
-from etude.api.settings import ModelSettings, TrainSettings
-from etude.checkers.choosing import choose_checker
+from etude.api.settings import ModelSettings
+from etude.checkers.abstaining import stating
+from etude.checkers.choosing import choose_by_kind, choose_checker
 from etude.checkers.specs import BUILT_IN, DEFAULT_TIMEOUT, Spec, build_checker
 from etude.core.attempt import Attempt
 from etude.core.errors import InputError
@@ -14,6 +16,7 @@ from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.text import count
 from etude.tasks import builtin, prompting, splitting
+from etude.tasks.given import given_of
 from etude.tasks.loading import Reading, content_hash, load_tasks
 from etude.tasks.sources import Source
 
@@ -31,10 +34,33 @@ class Material:
     """What was put before every task: the user's system prompt and any list of labels."""
     labels: list[str]
     reference_is_reply: bool
+    seen: Sequence[Task] = ()
+    """The prompts that the starting model's own runs were trained on."""
+
+
+@dataclass(frozen=True)
+class Past:
+    """What earlier runs have settled about the split."""
+
+    seen: Sequence[Task] = ()
+    """Trained on, or used to choose a step. These are never held out."""
+    taught: Sequence[Task] = ()
+    """Trained on. These are never validation tasks either."""
+    reserved: Sequence[Task] = ()
+    """Held out. These are never trained on."""
+    validation: Sequence[Task] = ()
+    test: Sequence[Task] = ()
+    """The split to keep, if the tasks are those of an earlier run."""
 
 
 def settle_checker(specs: list[Spec], tasks: Sequence[Task], progress: Progress) -> list[Spec]:
     """The given checkers, or one chosen from the answers. Raises if a row cannot be checked."""
+    if unknown := {spec.kind for spec in specs} - {"", *(task.kind for task in tasks)}:
+        progress.warn(f"There is a checker for the kind {min(unknown)!r}, but no such task.")
+    if not specs and (by_kind := choose_by_kind(tasks)):
+        specs = [Spec(name, kind=kind) for kind, (name, _) in by_kind.items()]
+        shown = ", ".join(map(str, specs[:10]))
+        progress.note(f"Checkers, from the answers of each kind: {shown}. --checker sets others.")
     if not specs:
         name, noun = choose_checker(tasks)
         progress.note(f"Checker: {name}, because the answers are {noun}. --checker sets another.")
@@ -59,33 +85,38 @@ def builtin_tasks(seed: int, progress: Progress) -> list[Task]:
 
 
 def digest(tasks: Sequence[Task]) -> str:
-    return hashlib.blake2b("".join(map(content_hash, tasks)).encode(), digest_size=8).hexdigest()
+    content = "".join(content_hash(task) + "".join(map(repr, given_of(task))) for task in tasks)
+    return hashlib.blake2b(content.encode(), digest_size=8).hexdigest()
 
 
 def prepare(
     tasks: list[Task],
     test: list[Task] | None,
     specs: Sequence[Spec],
-    settings: TrainSettings,
+    settings: LearnSettings,
+    past: Past,
     progress: Progress,
 ) -> Material:
-    train, held_out = _split(tasks, test, settings, progress)
-    size = settings.validation
-    if size is None:
-        size = splitting.default_validation(train) if held_out else 0
-    validation = splitting.sample_by_content(train, size, settings.split_seed)
-    if not (train := splitting.without_overlap(train, validation)):
-        raise InputError("No task is left to train on. Lower --validation.")
-    chooses = f"{len(validation):,} to choose the best step, " if validation else ""
-    progress.note(f"{count(len(train), 'task')} to train on, {chooses}{len(held_out):,} held out.")
-
+    sizes = settings.holdout, settings.validation
+    train, validation, held_out = split(tasks, test, *sizes, settings.split_seed, past, progress)
+    checker = build_checker(specs, DEFAULT_TIMEOUT)
+    for task in validation + held_out:  # They may have come from an earlier run.
+        checker.validate(task)
     kind = kind_of_reply(train, specs, settings.checker_timeout, progress)
-    labels = prompting.closed_labels(train) if kind == "exact" else []
+    labels = labels_for(train, kind, specs)
     system = system_prompt(train, labels, settings, progress)
+    if isinstance(settings, TrainSettings) and settings.confidence is not None:
+        system = stating(system, settings.confidence)
     train, validation, held_out = (
         prompting.with_system(part, system) for part in (train, validation, held_out)
     )
-    return Material(train, validation, held_out, system, labels, kind is not None)
+    return Material(train, validation, held_out, system, labels, kind is not None, past.seen)
+
+
+def labels_for(tasks: Sequence[Task], kind: str | None, specs: Sequence[Spec]) -> list[str]:
+    """None where kinds have their own checkers, since one system prompt serves them all."""
+    is_mixed = any(spec.kind for spec in specs)
+    return prompting.closed_labels(tasks) if kind == "exact" and not is_mixed else []
 
 
 def system_prompt(
@@ -128,26 +159,52 @@ def kind_of_reply(
     return kind if kind in REPLY_CHECKERS and run(accepts_references(), progress) else None
 
 
-def _split(
-    tasks: list[Task], test: list[Task] | None, settings: TrainSettings, progress: Progress
-) -> tuple[list[Task], list[Task]]:
-    size = settings.holdout
+def split(
+    tasks: list[Task],
+    test: list[Task] | None,
+    holdout: int | None,
+    validation: int | None,
+    seed: int,
+    past: Past,
+    progress: Progress,
+) -> tuple[list[Task], list[Task], list[Task]]:
+    """The tasks to train on, to validate on and to hold out."""
+
+    def pick(
+        kept: Sequence[Task], pool: Sequence[Task], size: int | None, usual: int
+    ) -> list[Task]:
+        own = splitting.sample_by_content(splitting.overlap(tasks, kept), len(kept), seed)
+        if kept := own if len(own) == len(kept) else kept:
+            return splitting.sample_by_content(kept, len(kept) if size is None else size, seed)
+        return splitting.sample_by_content(pool, usual if size is None else size, seed)
+
+    unseen = splitting.without_overlap(tasks if test is None else test, past.seen)
     if test is None:
-        size = splitting.default_holdout(tasks) if size is None else size
-        held_out = splitting.sample_by_content(tasks, size, settings.split_seed)
-        train = splitting.without_overlap(tasks, held_out)
+        held_out = pick(past.test, unseen, holdout, splitting.default_holdout(unseen))
     else:
-        held_out = (
-            test if size is None else splitting.sample_by_content(test, size, settings.split_seed)
-        )
-        train = splitting.without_overlap(tasks, test)
-        if overlap := len(tasks) - len(train):
+        held_out = unseen if holdout is None else splitting.sample_by_content(unseen, holdout, seed)
+        if seen := len(test) - len(unseen):
+            progress.note(f"Left out {count(seen, 'test task')} that --model was trained on.")
+        if overlap := len(splitting.overlap(tasks, test)):
             progress.note(
                 f"Left out {count(overlap, 'training task')} whose prompt is in --test too."
             )
-    if not train:
+    if not held_out and holdout != 0:
+        progress.warn(
+            "No task can be held out, since --model was trained on them all. Give a --test."
+        )
+    if not (train := splitting.without_overlap(tasks, [*(test or held_out), *past.reserved])):
         raise InputError(
             f"No task is left to train on: {count(len(held_out), 'held-out task')} cover all "
             f"{len(tasks):,}. Give more tasks, or lower --holdout (0 skips the evaluation)."
         )
-    return train, held_out
+
+    untaught = splitting.without_overlap(train, past.taught)
+    usual = splitting.default_validation(untaught) if held_out else 0
+    kept = splitting.without_overlap(past.validation, test or ()) if held_out else []
+    validating = pick(kept, untaught, validation, usual)
+    if not (train := splitting.without_overlap(train, validating)):
+        raise InputError("No task is left to train on. Lower --validation.")
+    chooses = f"{len(validating):,} to choose the best step, " if validating else ""
+    progress.note(f"{count(len(train), 'task')} to train on, {chooses}{len(held_out):,} held out.")
+    return train, validating, held_out

@@ -20,10 +20,27 @@ class _Plain:
 
 @dataclass(frozen=True)
 class Baseline:
-    """Something that the trained model should beat, and its paired gain over that."""
+    """Something that the trained model should beat, and its paired gain over that.
+
+    Attributes:
+        n: The tasks that it was measured on, which may be a sample of the held-out ones.
+        lead: Its own gain over the starting model, on those tasks.
+    """
 
     accuracy: float
     gain: Interval | None
+    n: int
+    lead: float | None
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Nats for each token of `n` held-out replies or passages, and the paired change."""
+
+    before: float
+    after: float
+    change: Interval
+    n: int
 
 
 @dataclass(frozen=True)
@@ -50,6 +67,8 @@ class TrainResult(_Plain):
         validation: The accuracy on the validation tasks, by step.
         system: The system prompt that it was trained with, and should be used with.
         checker: The checkers that were used.
+        strategy: How the model is meant to answer, and was measured.
+        findings: What the method measured of itself: `critic`, `routing` or `compo`.
         reference_share: The share of groups that learned from their reference, if that was on.
         verdict: What the figures below amount to, in a sentence.
         before: The starting model's greedy replies to the held-out tasks.
@@ -58,6 +77,8 @@ class TrainResult(_Plain):
         score_gain: The paired gain in mean score, where scores are more than right or wrong.
         lenient: The starting model, with ample tokens and lenient grading.
         constant: The best single reply to all tasks.
+        supervised: The model after the supervised pass, if the run began with one.
+        loss: On the held-out demonstrations, chosen replies or passages, if there are any.
     """
 
     run: Path
@@ -69,6 +90,8 @@ class TrainResult(_Plain):
     checker: list[str]
     steps: list[Step]
     warnings: list[str]
+    strategy: str
+    findings: dict[str, Any]
     reference_share: float | None
     verdict: str = "No tasks were held out, so the gain is not measured."
     before: Score | None = None
@@ -77,7 +100,26 @@ class TrainResult(_Plain):
     score_gain: Interval | None = None
     lenient: Baseline | None = None
     constant: Baseline | None = None
+    supervised: Baseline | None = None
+    loss: Loss | None = None
     examples: tuple[Change, ...] = ()
+
+
+@dataclass(frozen=True)
+class RecipeResult(_Plain):
+    """What a recipe achieved.
+
+    Attributes:
+        run: The folder that holds the stages.
+        last: The run of the last stage that trained, to evaluate, export or go on from.
+        stages: By folder name, what each stage's own `--json` would print.
+        gain: In accuracy, from before the first stage that held out the last one's tasks.
+    """
+
+    run: Path
+    last: Path | None
+    stages: dict[str, dict[str, Any]]
+    gain: Interval | None
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,9 @@ from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MAX_ATTEMPTS_PER_STEP = 65_536
 
 
-def _as_name(value: Any) -> Any:
+def as_name(value: Any) -> Any:
     """A folder is recorded by its full path, so that a run resumes from anywhere."""
     if not isinstance(value, str | Path) or not value:
         return value
@@ -38,7 +37,7 @@ def _as_object(value: Any) -> Any:
         raise ValueError("""must be a JSON object, such as '{"name": false}'""") from None
 
 
-def _as_url(value: Any) -> Any:
+def as_url(value: Any) -> Any:
     parts = urlsplit(value) if isinstance(value, str) else None
     if parts is None or parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("must be like http://localhost:8080/v1")
@@ -49,13 +48,6 @@ def _as_url(value: Any) -> Any:
 
 JsonObject = Annotated[dict[str, Any] | str, BeforeValidator(_as_object)]
 """Text is what a flag gives. After validation it is always a dict."""
-
-
-def _from_commas(value: Any) -> Any:
-    names = [value] if isinstance(value, str) else value
-    if not isinstance(names, list | tuple):
-        return value
-    return [part.strip() for name in names for part in str(name).split(",") if part.strip()]
 
 
 class Settings(BaseModel):
@@ -82,7 +74,8 @@ class TaskSettings(Settings):
         return Wanted(self.prompt_column, self.answer_column, None, self.prompt_template)
 
     def reading(self, specs: Sequence[Spec]) -> Reading:
-        return Reading(self.wanted(), self.answer_separator, tuple(spec.name for spec in specs))
+        names = tuple(f"{spec.kind}={spec.name}" if spec.kind else spec.name for spec in specs)
+        return Reading(self.wanted(), self.answer_separator, names)
 
 
 class GradeSettings(TaskSettings):
@@ -110,8 +103,8 @@ class ComputeSettings(Settings):
 class ModelSettings(ComputeSettings):
     """Which model answers, and how it is asked."""
 
-    model: Annotated[str, BeforeValidator(_as_name)] = Field(DEFAULT_MODEL, min_length=1)
-    """A causal language model: its name on Hugging Face, or a folder."""
+    model: Annotated[str, BeforeValidator(as_name)] = Field(DEFAULT_MODEL, min_length=1)
+    """A causal language model: its name on Hugging Face, a folder or a finished run."""
     system: str | None = None
     """A system prompt for every task."""
     list_labels: bool = True
@@ -126,87 +119,22 @@ class ModelSettings(ComputeSettings):
     """Decides which tasks are picked to evaluate on. Runs that share it can be compared."""
 
 
-class TrainSettings(TaskSettings, ModelSettings):
-    method: str = "grpo-token"
-    """The way of learning."""
-    steps: int = Field(60, ge=1, le=10_000_000)
-    """How many times to sample and learn."""
-    prompts_per_step: int = Field(8, ge=1)
-    """Tasks in each step."""
-    samples: int = Field(8, ge=1)
-    """Attempts at each task, which are compared with one another."""
-    min_tokens: int = Field(0, ge=0)
-    """While training, a reply may not end before this many tokens."""
-    temperature: float = Field(1.0, ge=0.01, le=100)
-    """For the attempts in training. Evaluation is greedy."""
-    lr: float | None = Field(None, ge=0)
-    """The peak learning rate. By default it is chosen from the model's width."""
-    schedule: Literal["constant", "linear", "cosine"] = "linear"
-    """How the learning rate falls after the warm-up."""
-    warmup_steps: int = Field(3, ge=0)
-    """Steps over which the learning rate rises."""
-    updates_per_batch: int = Field(1, ge=1, le=100)
-    """Optimiser steps on each step's attempts."""
-    clip: float = Field(0.2, gt=0)
-    """How far a token's probability ratio may leave 1 before its gradient stops."""
-    clip_high: float | None = Field(None, gt=0)
-    """Another limit for ratios above 1."""
-    kl: float = Field(0.0, ge=0)
-    """The weight of a penalty for leaving the starting model."""
-    max_grad_norm: float = Field(1.0, ge=0)
-    """Gradients are clipped to this norm. 0 turns that off."""
-    weight_decay: float = Field(0.0, ge=0)
-    """AdamW's weight decay."""
-    learn_from_reference: bool | None = None
-    """Teach the reference to a group with no right attempt. By default: labels, text and JSON."""
-    lora: int = Field(0, ge=0, le=4096)
-    """Train a LoRA adapter of this rank. 0 trains all the weights."""
-    lora_alpha: float | None = Field(None, gt=0)
-    """LoRA's alpha. By default twice the rank."""
-    lora_targets: Annotated[list[str], BeforeValidator(_from_commas)] = []
-    """Modules to adapt, as in q_proj,v_proj. By default all linear layers but the head."""
-    four_bit: bool | None = None
-    """With --lora, round the frozen weights to 4 bits. By default if a GPU has no other way."""
-    holdout: int | None = Field(None, ge=0)
-    """Tasks to evaluate on; 0 for none. By default all of --test, or a fifth, up to 200."""
-    validation: int | None = Field(None, ge=0)
-    """Tasks that choose the best step; 0 for none. By default a tenth, from 20 up to 100."""
-    eval_every: int | None = Field(None, ge=1)
-    """Steps between validations. By default a fifth of the run, and at least 10."""
-    audit: bool = True
-    """Try the checker on a few wrong replies, and look over the tasks, before training."""
-    track: Literal["tensorboard", "wandb"] | None = None
-    """Also send the metrics there."""
-    save_every: int | None = Field(None, ge=1)
-    """Steps between checkpoints. By default one is saved every five minutes."""
-    keep_checkpoints: int = Field(1, ge=1)
-    """How many checkpoints to keep."""
-
-    @model_validator(mode="after")
-    def _agree(self) -> Self:
-        if self.max_tokens is not None and self.min_tokens > self.max_tokens:
-            raise ValueError("--min-tokens is above --max-tokens")
-        if self.prompts_per_step * self.samples > MAX_ATTEMPTS_PER_STEP:
-            raise ValueError(f"--prompts-per-step × --samples is above {MAX_ATTEMPTS_PER_STEP:,}")
-        if not self.lora and (self.lora_alpha or self.lora_targets or self.four_bit):
-            raise ValueError("--lora-alpha, --lora-targets and --four-bit need --lora RANK")
-        return self
-
-
 class EvalSettings(TaskSettings, ModelSettings):
-    model: Annotated[str, BeforeValidator(_as_name)] = ""
+    model: Annotated[str, BeforeValidator(as_name)] = ""
     """A name on Hugging Face, a folder or a run. With --base-url, the endpoint's name for it."""
     max_tokens: int | None = Field(None, ge=1, le=1_000_000)
     """The longest reply. By default the run's; else 512, or 2,048 with thinking or an endpoint."""
     strategy: str = "once"
-    """The way of answering."""
+    """once, or fuse:N for a reply that has read N traces. By default the run's."""
+    confidence: float | None = Field(None, gt=0, lt=1)
+    """Score "I don't know" above any answer less sure than this. By default the run's."""
     samples: int = Field(1, ge=1, le=4096)
     """Attempts at each task."""
     temperature: float | None = Field(None, ge=0, le=100)
     """By default 0 for one sample, and 1 for several."""
     limit: int | None = Field(None, ge=1)
     """Evaluate a random sample of this many tasks."""
-    base_url: Annotated[str, BeforeValidator(_as_url)] | None = None
+    base_url: Annotated[str, BeforeValidator(as_url)] | None = None
     """An OpenAI-compatible endpoint to ask, such as http://localhost:8080/v1."""
     api_key_env: str = Field("OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
     """The environment variable that holds the endpoint's key."""
@@ -287,4 +215,8 @@ def read_config(path: Path) -> dict[str, Any]:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read the config file {path}: {error}") from None
-    return {name.lower().replace("-", "_"): value for name, value in content.items()}
+    return as_names(content)
+
+
+def as_names(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.lower().replace("-", "_"): value for name, value in table.items()}

@@ -5,7 +5,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from etude.api.settings import TrainSettings, validate
+from etude.api.learning.settings import SETTINGS, LearnSettings
+from etude.api.settings import validate
 from etude.core.errors import InputError
 from etude.store.run import RunFolder
 
@@ -14,20 +15,41 @@ from etude.store.run import RunFolder
 class Trained:
     folder: RunFolder
     record: dict[str, Any]
-    settings: TrainSettings
+    settings: LearnSettings
 
     @classmethod
-    def open(cls, path: str | PathLike[str], *, needs_model: bool = True) -> "Trained":
+    def open(cls, path: str | PathLike[str], *, needs_weights: bool = False) -> "Trained":
+        """`needs_weights` refuses a run whose result is not one model."""
         folder = run_at(path) or RunFolder(path)
         record = folder.read()
         if record.get("kind") != "train":
             raise InputError(f"{folder.path} is an evaluation, and this needs a training run.")
-        if needs_model and not (folder.model.is_dir() and folder.result()):
+        command = record.get("command", "train")
+        if not (folder.model.is_dir() and folder.result()):
             raise InputError(
                 f"{folder.path} has not finished, so it has no model yet. "
-                f"Finish it with: etude train --resume --out {folder.path}"
+                f"Finish it with: etude {command} --resume --out {folder.path}"
             )
-        return cls(folder, record, validate(TrainSettings, record["settings"]))
+        trained = cls(folder, record, validate(SETTINGS[command], record["settings"]))
+        if needs_weights and trained.is_team:
+            raise InputError(
+                f"{folder.path} holds several agents and a router, not one model. eval and predict "
+                f"answer with them, and each agent's adapter is in {folder.model}."
+            )
+        return trained
+
+    @property
+    def is_team(self) -> bool:
+        return (self.folder.model / "agent-1").is_dir()
+
+    @property
+    def strategy(self) -> str:
+        return str(self.record.get("strategy", "once"))
+
+
+def weights_of(model: str) -> str:
+    """What to load for a `--model`, which may be a run."""
+    return str(run.model) if (run := run_at(model)) else model
 
 
 def run_at(path: str | PathLike[str]) -> RunFolder | None:

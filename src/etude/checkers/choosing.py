@@ -1,6 +1,7 @@
 """Chooses a built-in checker from what the answers look like."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from etude.checkers.choice import options
@@ -35,6 +36,19 @@ _KINDS: dict[str, tuple[Callable[[str, str], bool], str]] = {
     "choice": (_is_choice, "letters of options in the prompt"),
     "json": (_is_json, "JSON"),
 }
+
+
+def choose_by_kind(tasks: Sequence[Task]) -> dict[str, tuple[str, str]]:
+    """As `choose_checker` for each kind, if the kinds need different checkers. Else nothing."""
+    kinds = defaultdict(list)
+    for task in tasks:
+        kinds[task.kind].append(task)
+    try:
+        chosen = {kind: choose_checker(own) for kind, own in kinds.items() if len(kinds) > 1}
+    except InputError:
+        return {}
+    names = {name for name, _ in chosen.values()}
+    return chosen if len(names) > 1 and names != {"number", "math"} else {}
 
 
 def choose_checker(tasks: Sequence[Task]) -> tuple[str, str]:

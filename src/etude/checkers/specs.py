@@ -3,13 +3,16 @@
 import hashlib
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from etude.checkers import trl
+from etude.checkers.abstaining import AbstainingChecker
 from etude.checkers.base import Checker
 from etude.checkers.choice import ChoiceChecker
+from etude.checkers.combined import KindChecker, WeightedChecker
 from etude.checkers.exact import ExactChecker
 from etude.checkers.gym import GymChecker
 from etude.checkers.json_value import JsonChecker
@@ -17,7 +20,6 @@ from etude.checkers.maths import MathChecker
 from etude.checkers.number import NumberChecker
 from etude.checkers.pattern import PatternChecker, RegexChecker
 from etude.checkers.user import CheckFunction, FileChecker, FunctionChecker
-from etude.checkers.weighted import WeightedChecker
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 
@@ -25,7 +27,8 @@ DEFAULT_TIMEOUT = 10.0
 IN_PYTHON = "python function "
 
 One = str | CheckFunction
-Given = One | Sequence[One | tuple[One, float]]
+Several = One | Sequence["One | tuple[One, float] | Spec"]
+Given = Several | Mapping[str, Several]
 
 BUILT_IN: dict[str, Callable[[float, Sequence[str]], Checker]] = {
     "number": lambda timeout, labels: NumberChecker(),
@@ -46,20 +49,40 @@ class Spec:
     weight: float = 1.0
     function: CheckFunction | None = None
 
+    kind: str = ""
+    """Of the tasks that it checks. With none, it checks those that no other is named for."""
+
     def __str__(self) -> str:
         plain = self.weight == 1 and "@" not in self.name
-        return self.name if plain else f"{self.name}@{self.weight!r}"
+        text = self.name if plain else f"{self.name}@{self.weight!r}"
+        return f"{quote(self.kind, safe=' ')}={text}" if self.kind else text
 
 
 def parse_specs(given: Given | None) -> list[Spec]:
     if given is None:
         return []
+    if isinstance(given, Mapping):
+        return [replace(s, kind=str(kind)) for kind, own in given.items() for s in parse_specs(own)]
     if isinstance(given, str) or not isinstance(given, Sequence):
         given = [given]
     return [_parse(*item) if isinstance(item, tuple) else _parse(item) for item in given]
 
 
-def _parse(one: One, weight: float = 1.0) -> Spec:
+def is_users(recorded: str) -> bool:
+    """Whether a checker that a run recorded is the user's own code, which may be gone by now."""
+    name = re.sub(r"^[^=:/]+=", "", recorded)
+    return not name.startswith("regex:") and name.partition("@")[0] not in BUILT_IN
+
+
+def specs_for(specs: Sequence[Spec], kind: str) -> list[Spec]:
+    return [s for s in specs if s.kind == kind] or [s for s in specs if not s.kind]
+
+
+def _parse(one: One | Spec, weight: float = 1.0) -> Spec:
+    if isinstance(one, Spec):
+        return one
+    if isinstance(one, str) and (kinded := re.fullmatch(r"([^=:/\\]+)=(.+)", one, re.DOTALL)):
+        return replace(_parse(kinded[2].lstrip(), weight), kind=unquote(kinded[1].strip()))
     if isinstance(one, str) and (weighted := re.fullmatch(r"(.+)@(-?\d*\.?\d+(?:e-?\d+)?)", one)):
         one, weight = weighted[1], float(weighted[2])
     if not (isinstance(weight, int | float) and 0 < weight < math.inf):
@@ -84,9 +107,21 @@ def _parse(one: One, weight: float = 1.0) -> Spec:
     return Spec(f"{prefix}{path.resolve()}:{function}", float(weight))
 
 
-def build_checker(specs: Sequence[Spec], timeout: float, labels: Sequence[str] = ()) -> Checker:
-    parts = [(_build(spec, timeout, labels), spec.weight) for spec in specs]
-    return parts[0][0] if len(parts) == 1 else WeightedChecker(parts)
+def build_checker(
+    specs: Sequence[Spec],
+    timeout: float,
+    labels: Sequence[str] = (),
+    confidence: float | None = None,
+) -> Checker:
+    """With `confidence`, a wrong answer costs points and an abstention does not."""
+
+    def for_kind(kind: str) -> Checker:
+        parts = [(_build(spec, timeout, labels), spec.weight) for spec in specs_for(specs, kind)]
+        return parts[0][0] if len(parts) == 1 else WeightedChecker(parts)
+
+    by_kind = {kind: for_kind(kind) for kind in dict.fromkeys(spec.kind for spec in specs)}
+    checker = by_kind[""] if by_kind.keys() == {""} else KindChecker(by_kind)
+    return checker if confidence is None else AbstainingChecker(checker, confidence)
 
 
 def _build(spec: Spec, timeout: float, labels: Sequence[str]) -> Checker:

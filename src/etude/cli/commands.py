@@ -12,16 +12,17 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 import etude
+from etude.api.learning.settings import DistillSettings, PreferSettings, TrainSettings
 from etude.api.settings import (
     AuditSettings,
     EvalSettings,
     GradeSettings,
     PredictSettings,
     Settings,
-    TrainSettings,
 )
 from etude.cli import printing
 from etude.cli.progress import showing_progress
+from etude.tasks.sources import as_sources
 
 app = App(
     name="etude",
@@ -41,7 +42,7 @@ Flags = Parameter(name="*")
 def train(
     *tasks: str,
     checker: list[str] | None = None,
-    test: str | None = None,
+    test: list[str] | None = None,
     out: Path | None = None,
     resume: Switch = False,
     config: Path | None = None,
@@ -52,25 +53,91 @@ def train(
 
     Args:
         tasks: Files of prompts and answers: CSV, TSV, JSON, JSONL, Parquet or xlsx. Or hf:NAME,
-            or gym:NAME. With none, a built-in task.
+            or gym:NAME. With none, those of a run in --model, or a built-in task.
         checker: number, math, exact, choice, json, regex, regex:PATTERN or file.py:function.
-            Repeat it to combine several, with weights as in exact@2. By default it is chosen
-            from the answers.
-        test: A file of tasks to evaluate on. By default some tasks are held out.
+            Repeat it to combine several, with weights as in exact@2, or to give each kind
+            of task its own, as in sums=number. By default it is chosen from the answers.
+        test: Tasks to evaluate on; repeat it for several files. By default some are held out.
         out: The run folder. By default a new one under runs/.
         resume: Continue the run in --out, or else the newest under runs/.
         config: A TOML file with any of these settings. Flags override it.
         as_json: Print the result as one JSON object.
     """
-    given: dict[str, Any] = {
-        "checker": checker,
-        "test": test,
-        "out": out,
-        "resume": resume,
-        "config": config,
-    }
-    call = partial(etude.train, _source(tasks), **given)
-    _show(_with_progress(call, settings), printing.train_summary, as_json)
+    call = partial(etude.train, _source(tasks), checker=checker, test=_source(test), out=out)
+    result = _with_progress(partial(call, resume=resume, config=config), settings)
+    _show(result, printing.train_summary, as_json)
+
+
+@app.command
+def distill(
+    *tasks: str,
+    checker: list[str] | None = None,
+    test: list[str] | None = None,
+    out: Path | None = None,
+    resume: Switch = False,
+    config: Path | None = None,
+    as_json: Json = False,
+    settings: Annotated[DistillSettings | None, Flags] = None,
+) -> None:
+    """Teach a model given replies or plain text, and measure it before and after.
+
+    Args:
+        tasks: Files of prompts and replies; a run, for its right attempts; tasks for a --teacher
+            to attempt; or documents (.txt, .md, .rst) and folders of them.
+        checker: As for train.
+        test: As for train.
+        out: The run folder. By default a new one under runs/.
+        resume: Continue the run in --out, or else the newest under runs/.
+        config: A TOML file with any of these settings. Flags override it.
+        as_json: Print the result as one JSON object.
+    """
+    call = partial(etude.distill, _source(tasks), checker=checker, test=_source(test), out=out)
+    result = _with_progress(partial(call, resume=resume, config=config), settings)
+    _show(result, printing.train_summary, as_json)
+
+
+@app.command
+def prefer(
+    *tasks: str,
+    checker: list[str] | None = None,
+    test: list[str] | None = None,
+    out: Path | None = None,
+    resume: Switch = False,
+    config: Path | None = None,
+    as_json: Json = False,
+    settings: Annotated[PreferSettings | None, Flags] = None,
+) -> None:
+    """Teach a model to prefer the better of two replies, and measure it before and after.
+
+    Args:
+        tasks: Files with a prompt, a chosen and a rejected reply in each row; or a run, for the
+            best and the worst attempt of each of its groups.
+        checker: As for train.
+        test: As for train.
+        out: The run folder. By default a new one under runs/.
+        resume: Continue the run in --out, or else the newest under runs/.
+        config: A TOML file with any of these settings. Flags override it.
+        as_json: Print the result as one JSON object.
+    """
+    call = partial(etude.prefer, _source(tasks), checker=checker, test=_source(test), out=out)
+    result = _with_progress(partial(call, resume=resume, config=config), settings)
+    _show(result, printing.train_summary, as_json)
+
+
+@app.command
+def recipe(
+    file: Path, /, *, out: Path | None = None, resume: Switch = False, as_json: Json = False
+) -> None:
+    """Run a chain of stages, each from the model of the one before.
+
+    Args:
+        file: A TOML file of stages: text, distill, prefer, train and evaluate.
+        out: The folder for the stages' runs. By default a new one under runs/.
+        resume: Continue the recipe in --out, or else the newest under runs/.
+        as_json: Print the result as one JSON object.
+    """
+    call = partial(etude.recipe, file, out=out, resume=resume)
+    _show(_with_progress(call, None), printing.recipe_summary, as_json)
 
 
 @app.command
@@ -222,9 +289,8 @@ def export(
     _show(result, printing.written_summary, as_json)
 
 
-def _source(names: Sequence[str]) -> Any:
-    """Paths, since a list of plain strings could also be a list of prompts."""
-    return [name if name.startswith(("hf:", "gym:")) else Path(name) for name in names] or None
+def _source(names: Sequence[str] | None) -> Any:
+    return as_sources(names or ()) or None
 
 
 def _with_progress(call: Callable[..., Any], settings: Settings | None) -> Any:

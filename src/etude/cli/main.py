@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from cyclopts import CycloptsError
 from pydantic import ValidationError
 
-from etude.api.settings import TrainSettings, explain
+from etude.api.learning.settings import TrainSettings
+from etude.api.settings import explain
 from etude.cli import printing
 from etude.cli.commands import app
 from etude.core.errors import EtudeError, InputError, Interrupted

@@ -12,12 +12,15 @@ from etude.api.results import (
     Estimate,
     EvalResult,
     GradeResult,
+    Loss,
     PredictResult,
+    RecipeResult,
     TrainResult,
     Written,
 )
 from etude.core.text import count
-from etude.evaluation.scores import Score
+from etude.evaluation.scores import Score, coverage_and_errors
+from etude.reporting.findings import in_words
 from etude.stats.intervals import Interval
 
 WIDTH = 100
@@ -60,16 +63,34 @@ def _mean_score(score: Score) -> list[str]:
     )
 
 
-def _against(label: str, baseline: Baseline | None) -> list[str]:
+def _against(label: str, baseline: Baseline | None, n: int) -> list[str]:
     if baseline is None or baseline.gain is None:
         return []
-    return [f"  {label:<36}{baseline.accuracy:>6.1%}   {_points(baseline.gain)}"]
+    sample = f", on {baseline.n:,} of the tasks" if baseline.n < n else ""
+    return [f"  {label:<36}{baseline.accuracy:>6.1%}   {_points(baseline.gain)}{sample}"]
+
+
+def _coverage(score: Score) -> str:
+    coverage, errors = coverage_and_errors(score.outcomes)
+    return f"answers {coverage:.1%}" + (
+        "" if errors is None else f", {errors:.1%} of those wrongly"
+    )
+
+
+def _loss(loss: Loss | None) -> list[str]:
+    if loss is None:
+        return []
+    change = loss.change
+    return [
+        f"Held-out loss (n = {loss.n:,}) {loss.before:.3f} before, {loss.after:.3f} after: "
+        f"{change.value:+.3f} nats a token (95% interval {change.low:+.3f} to {change.high:+.3f})"
+    ]
 
 
 def _held_out(result: TrainResult) -> list[str]:
     before, after, gain = result.before, result.after, result.gain
     if before is None or after is None or gain is None:
-        return [result.verdict]
+        return [*_loss(result.loss), result.verdict]
     lines = []
     for change in result.examples:
         lines += [f"Prompt          {_line(change.prompt)}"]
@@ -86,22 +107,23 @@ def _held_out(result: TrainResult) -> list[str]:
         f"  after   {after.accuracy:>6.1%}   {_outcomes(after)}",
         f"  gain    {_points(gain)}",
     ]
-    if result.lenient is not None:
-        format_only = 100 * (result.lenient.accuracy - before.accuracy)
+    if result.lenient is not None and result.lenient.lead is not None:
+        format_only = 100 * result.lenient.lead
         lines += [f"          of which {format_only:+.1f} needed only stopping or format"]
     if (scored := result.score_gain) is not None:
         lines += [
             f"Mean score {before.mean_score:.3f} before, {after.mean_score:.3f} after: "
             f"{scored.value:+.3f} (95% interval {scored.low:+.3f} to {scored.high:+.3f})"
         ]
-    return [
-        *lines,
-        "Gain over",
-        *_against("the base, given room and leniency", result.lenient),
-        *_against("the best constant reply", result.constant),
-        "",
-        result.verdict,
+    if before.outcomes["abstained"] or after.outcomes["abstained"]:
+        lines += [f"It {_coverage(before)} before, and {_coverage(after)} after"]
+    against = [
+        *_against("the base, given room and leniency", result.lenient, after.n),
+        *_against("the best constant reply", result.constant, after.n),
+        *_against("the supervised pass alone", result.supervised, after.n),
     ]
+    lines += ["Gain over", *against] if against else []
+    return [*lines, *_loss(result.loss), "", result.verdict]
 
 
 def train_summary(result: TrainResult) -> str:
@@ -110,13 +132,32 @@ def train_summary(result: TrainResult) -> str:
         lines += [
             f"{result.reference_share:.0%} of the groups learned from their reference answer."
         ]
-    lines += _warnings(result.warnings)
+    lines += in_words(result.findings) + _warnings(result.warnings)
     if result.best_step != len(result.steps):
         lines += [f"Step {result.best_step} did best on the validation tasks, and is the one kept."]
     lines += [f"The model is in {result.model}, and the report in {result.report}"]
+    if result.strategy != "once":
+        lines += [f"It was measured with the strategy {result.strategy}, as eval and predict will."]
     if result.system:
         lines += ["Use it with this system prompt:", textwrap.indent(result.system, "  ")]
     return "\n".join(lines)
+
+
+def recipe_summary(result: RecipeResult) -> str:
+    lines = [""]
+    for name, stage in result.stages.items():
+        if stage.get("gain"):
+            accuracies = (f"{stage[when]['accuracy']:.1%}" for when in ("before", "after"))
+            text = f"{' to '.join(accuracies)}: {_points(Interval(**stage['gain']))}"
+        elif stage.get("loss"):
+            text = f"held-out loss {stage['loss']['before']:.3f} to {stage['loss']['after']:.3f}"
+        elif "accuracy" in stage:
+            text = f"{stage['accuracy']:.1%} on {count(stage['n'], 'task')}"
+        else:
+            text = "not measured"
+        lines += [f"{name:<12}{text}", *_warnings(stage["warnings"])]
+    lines += [f"{'In all':<12}{_points(result.gain)}"] if result.gain else []
+    return "\n".join(lines + ([f"The last model's run is {result.last}"] if result.last else []))
 
 
 def grade_summary(result: GradeResult) -> str:
@@ -137,6 +178,7 @@ def eval_summary(result: EvalResult | Estimate) -> str:
         f"  {_line(kind, 24):<24} {_accuracy(s)} on {s.n:,}" for kind, s in result.by_kind.items()
     ]
     lines += [
+        *([f"It {_coverage(result)}"] if result.outcomes["abstained"] else []),
         f"Attempts: {_outcomes(result)}",
         f"Tokens: {result.tokens.prompt:,} in prompts, {result.tokens.completion:,} in replies",
         *_warnings(result.warnings),

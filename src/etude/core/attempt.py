@@ -31,6 +31,7 @@ class Outcome(StrEnum):
     WRONG = "wrong"
     NO_ANSWER = "no_answer"
     TRUNCATED = "truncated"
+    ABSTAINED = "abstained"
     CHECKER_FAILED = "checker_failed"
 
 
@@ -76,6 +77,21 @@ class Group:
     def scores(self) -> list[float]:
         """The scores of the attempts that the checker could judge."""
         return [verdict.score for verdict in self.verdicts if not verdict.failed]
+
+    @property
+    def judged(self) -> list[tuple[Attempt, Verdict]]:
+        """The attempts that the checker could judge, in the order of `scores`."""
+        pairs = zip(self.attempts, self.verdicts, strict=True)
+        return [(attempt, verdict) for attempt, verdict in pairs if not verdict.failed]
+
+    @property
+    def completions(self) -> list[Completion]:
+        """Each once, also if several attempts build on it."""
+        return list({id(c): c for attempt in self.attempts for c in attempt.completions}.values())
+
+    @property
+    def has_signal(self) -> bool:
+        return len(set(self.scores)) > 1
 
 
 Strategy = Callable[[Problem, Sampler], Awaitable[Attempt]]

@@ -24,6 +24,8 @@ class Request:
     sampling: Sampling
     seed: int = 0
     n: int = 1
+    prefill: tuple[int, ...] = ()
+    """Ids that every reply begins with. Only a local model takes them."""
 
 
 class Finish(StrEnum):
@@ -62,6 +64,10 @@ class Completion:
     logprobs: tuple[float, ...] = ()
     version: int = 0
     usage: Usage = Usage()
+
+    @property
+    def sequence(self) -> "TokenSequence":
+        return TokenSequence.of_reply(self.prompt_ids, self.ids)
 
 
 class Sampler(Protocol):

@@ -1,44 +1,64 @@
 """What is measured of each training step."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 
 @dataclass(frozen=True)
 class Step:
-    """One training step.
+    """One training step. One that learns from given replies samples nothing, and has no reward.
 
     Attributes:
         seconds: All of it, from the first sampled token to the last update.
-        sampling_seconds: The part that went to sampling and checking.
+        loss: Of the step's last update. Like `grad_norm`, None if there was nothing to learn.
+        measures: What the method measures besides, such as `clipped_share`.
+    """
+
+    step: int
+    seconds: float
+    lr: float
+    loss: float | None
+    grad_norm: float | None
+    reward: float | None
+    sampled_tokens: int
+    measures: dict[str, float]
+
+    @staticmethod
+    def from_metrics(step: int, metrics: Mapping[str, Any]) -> "Step":
+        kind = SampledStep if "attempts" in metrics else Step
+        measures = {"reward": None, "sampled_tokens": 0, **metrics}
+        own: dict[str, Any] = {
+            f.name: measures.pop(f.name) for f in fields(kind) if f.name in measures
+        }
+        counts: dict[str, int] = {
+            name: int(own[name]) for name in ("attempts", "sampled_tokens") if name in own
+        }
+        own.update(counts, step=step, measures=measures)
+        return kind(**own)
+
+
+@dataclass(frozen=True)
+class SampledStep(Step):
+    """A step that learns from checked attempts.
+
+    Attributes:
         reward: The mean score of the attempts that the checker judged.
-        accuracy: The share of those that were right.
+        sampling_seconds: The part of `seconds` that went to sampling and checking.
+        accuracy: The share of the judged attempts that were right.
         entropy: Minus the mean log-probability of the sampled tokens, which estimates it.
         signal_share: The share of groups whose scores differed.
         reference_share: The share of groups that learned from their reference.
         truncated_share: The share of attempts that ran out of tokens.
         failed_share: The share of attempts on which the checker failed.
-        loss: Of the step's last update. Like `grad_norm`, None if there was nothing to learn.
     """
 
-    step: int
-    seconds: float
-    sampling_seconds: float
     reward: float
+    sampling_seconds: float
     accuracy: float
     attempts: int
-    sampled_tokens: int
     entropy: float
     signal_share: float
     reference_share: float
     truncated_share: float
     failed_share: float
-    lr: float
-    loss: float | None
-    grad_norm: float | None
-
-    @classmethod
-    def from_metrics(cls, step: int, metrics: Mapping[str, Any]) -> "Step":
-        counts = {name: int(metrics[name]) for name in ("attempts", "sampled_tokens")}
-        return cls(**{**metrics, **counts, "step": step})

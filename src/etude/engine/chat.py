@@ -1,7 +1,7 @@
 """Between messages and token ids."""
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from jinja2 import TemplateError
@@ -49,6 +49,7 @@ class Chat:
         if not self._takes_system_prompt():
             tokenizer.chat_template = _SYSTEM_INTO_USER + tokenizer.chat_template
         self.encode = lru_cache(maxsize=1024)(self._encode)
+        self._piece = lru_cache(maxsize=2**16)(self._decode_after)
 
         ends = generation.eos_token_id
         end_ids = [ends] if isinstance(ends, int) else list(ends or ())
@@ -72,8 +73,21 @@ class Chat:
     def encode_reply(self, text: str) -> Ids:
         """The ids with which the model would give `text` as its whole reply, and stop."""
         if self.opens_thinking:
-            text = f"\n{END_THINK}\n\n{text}"
+            thought = END_THINK in text
+            text = text.removeprefix(THINK).lstrip() if thought else f"\n{END_THINK}\n\n{text}"
         return (*self._tokenize(text), self.end_id)
+
+    def encode_text(self, text: str) -> Ids:
+        """Plain text, outside any chat. What looks like a special token in it stays text."""
+        return tuple(self.tokenizer.encode(text, split_special_tokens=True, verbose=False))
+
+    def pieces(self, ids: Ids) -> list[str]:
+        """The text of each id. Each is read after the one before it, or it could lose a space."""
+        return [self._piece(ids[max(0, i - 1) : i], ids[i]) for i in range(len(ids))]
+
+    def _decode_after(self, before: Ids, token: int) -> str:
+        decode = partial(self.tokenizer.decode, clean_up_tokenization_spaces=False)
+        return str(decode([*before, token])[len(decode(list(before))) :])
 
     def stop_texts(self) -> list[str]:
         return [self.tokenizer.decode([stop]) for stop in sorted(self.stop_ids)]

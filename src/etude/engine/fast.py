@@ -12,7 +12,7 @@ from etude.engine.attention import Layout
 from etude.engine.cascade import Cascade
 from etude.engine.head import Head
 from etude.engine.layouts import TreeLayout
-from etude.engine.network import Network
+from etude.engine.network import Network, Scores
 from etude.engine.plan import Keep, Plan
 from etude.engine.recompute import within_budget
 from etude.engine.records import Records
@@ -37,19 +37,23 @@ class TreeNetwork(Network):
             self._hidden(self.tensor([0]), self.tensor([0]), self.records)
         self.rows = TreeRows(self, self._batch())
 
-    def forward(self, sequences: Sequence[TokenSequence], temperature: float) -> Tensor:
-        tree = PrefixTree.of(_inputs(sequences))
-        layout = TreeLayout(tree, self.model.device)
-        with within_budget(self.model, self.plan, self.heap, len(tree.tokens)):
-            hidden = self._hidden(self.tensor(tree.tokens), self.tensor(tree.positions), layout)
-        pairs = zip(sequences, tree.paths, strict=True)
-        nodes = self.tensor([path[i - 1] for sequence, path in pairs for i in sequence.targets])
+    def forward(
+        self, sequences: Sequence[TokenSequence], temperature: float, entropy: bool = False
+    ) -> Scores:
+        hidden, nodes = self._on_tree(sequences)
         tokens = self.tensor([s.ids[i] for s in sequences for i in s.targets])
         # One node may predict several tokens, and goes through the head once for all of them.
         predicting, rows = nodes.unique(return_inverse=True)
-        return self._head.logprobs(hidden.index_select(0, predicting), rows, tokens, temperature)
+        hidden = hidden.index_select(0, predicting)
+        return Scores(*self._head.logprobs(hidden, rows, tokens, temperature, entropy))
 
-    def micro_batches(self, sequences: Sequence[TokenSequence]) -> list[list[int]]:
+    def states(self, sequences: Sequence[TokenSequence], layers: Sequence[int] = ()) -> Tensor:
+        hidden, nodes = self._on_tree(sequences, layers)
+        return hidden.index_select(0, nodes)
+
+    def micro_batches(
+        self, sequences: Sequence[TokenSequence], together: int = 1
+    ) -> list[list[int]]:
         """Small passes compute a shared prefix again in each, and large ones must compute their
         activations again. This takes whichever costs less."""
         inputs, plan = _inputs(sequences), self.plan
@@ -62,7 +66,7 @@ class TreeNetwork(Network):
             sizes = (count_nodes(inputs[index] for index in cut) for cut in cuts)
             return sum(size * plan.keep_for(size).value for size in sizes)
 
-        return min((split_by_budget(inputs, budget) for budget in budgets), key=cost)
+        return min((split_by_budget(inputs, budget, together) for budget in budgets), key=cost)
 
     def logits(
         self, tokens: Tensor, positions: Tensor, layout: Layout, at: Tensor | None = None
@@ -72,18 +76,30 @@ class TreeNetwork(Network):
             hidden = self._hidden(tokens, positions, layout)
             return self._head.logits(hidden if at is None else hidden[at])
 
+    def rewire(self) -> None:
+        self.rows = TreeRows(self, self._batch())  # A GPU's graphs hold the weights' addresses.
+
     def tensor(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.model.device)
 
-    def _hidden(self, tokens: Tensor, positions: Tensor, layout: Layout) -> Tensor:
-        output = self.model.base_model(
-            input_ids=tokens[None],
-            position_ids=positions[None],
-            use_cache=False,
-            etude_layout=layout,
+    def _on_tree(
+        self, sequences: Sequence[TokenSequence], layers: Sequence[int] = ()
+    ) -> tuple[Tensor, Tensor]:
+        """Every node's state, and the node before each target."""
+        tree = PrefixTree.of(_inputs(sequences))
+        layout = TreeLayout(tree, self.model.device)
+        tokens, positions = self.tensor(tree.tokens), self.tensor(tree.positions)
+        with within_budget(self.model, self.plan, self.heap, len(tokens)):
+            hidden = self._hidden(tokens, positions, layout, layers)
+        pairs = zip(sequences, tree.paths, strict=True)
+        return hidden, self.tensor([path[i - 1] for each, path in pairs for i in each.targets])
+
+    def _hidden(
+        self, tokens: Tensor, positions: Tensor, layout: Layout, layers: Sequence[int] = ()
+    ) -> Tensor:
+        return self._run_body(
+            layers, input_ids=tokens[None], position_ids=positions[None], etude_layout=layout
         )
-        states: Tensor = output.last_hidden_state.squeeze(0)
-        return states
 
     def _batch(self) -> Batch:
         if self.model.device.type == "cuda" and _has_triton():

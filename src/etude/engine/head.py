@@ -40,40 +40,50 @@ class Head:
             logits.div_(self.softcap).tanh_().mul_(self.softcap)
         return logits
 
-    def logprobs(self, hidden: Tensor, rows: Tensor, tokens: Tensor, temperature: float) -> Tensor:
-        """`log_softmax(logits / temperature)[rows, tokens]`. A row may occur many times."""
+    def logprobs(
+        self, hidden: Tensor, rows: Tensor, tokens: Tensor, temperature: float, entropy: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """`log_softmax(logits / temperature)[rows, tokens]` and, if asked, the entropy of those
+        rows. A row may occur many times."""
         module = self.model.get_output_embeddings()
         weight = effective_weight(module)
         hidden = hidden.to(weight.dtype)
         bias = None if module.bias is None else module.bias.to(weight.dtype)
-        picked: Tensor = _Logprobs.apply(hidden, weight, bias, rows, tokens, self, temperature)
-        return picked
+        picked, entropies = _Logprobs.apply(
+            hidden, weight, bias, rows, tokens, self, temperature, entropy
+        )
+        return picked, entropies[rows] if entropy else None
 
 
 class _Logprobs(torch.autograd.Function):
     """Goes through the vocabulary a block at a time, and again in the backward pass."""
 
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
-        hidden, weight, bias, rows, tokens, ctx.head, ctx.temperature = arguments
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor | None]:
+        hidden, weight, bias, rows, tokens, ctx.head, ctx.temperature, with_entropy = arguments
         picked = hidden.new_zeros(len(tokens), dtype=torch.float32)
-        totals = []
+        totals, means = [], []
         for _, logits, places, inside in _blocks(ctx.head, hidden, weight, bias, rows, tokens):
             if ctx.temperature != 1:
                 logits.div_(ctx.temperature)
             picked = torch.where(inside, logits.view(-1)[places], picked)
+            if with_entropy:
+                means.append((logits.softmax(1) * logits).sum(1, keepdim=True))
             top = logits.amax(1, keepdim=True)
             totals.append(logits.sub_(top).exp_().sum(1, keepdim=True).log_().add_(top))
-        total = torch.cat(totals, 1).logsumexp(1)
-        ctx.save_for_backward(total, hidden, weight, bias, rows, tokens)
-        logprobs: Tensor = picked - total[rows]
-        return logprobs
+        of_blocks = torch.cat(totals, 1)
+        total, entropy = of_blocks.logsumexp(1), None
+        if with_entropy:
+            entropy = total - (of_blocks.softmax(1) * torch.cat(means, 1)).sum(1)
+        ctx.save_for_backward(total, entropy, hidden, weight, bias, rows, tokens)
+        return picked - total[rows], entropy
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        total, hidden, weight, bias, rows, tokens = ctx.saved_tensors
+    def backward(ctx: Any, gradient: Tensor, of_entropy: Any) -> tuple[Tensor | None, ...]:
+        total, entropy, hidden, weight, bias, rows, tokens = ctx.saved_tensors
         head, temperature = ctx.head, ctx.temperature
-        gradient = gradient * (head.scale / temperature)
+        scale = head.scale / temperature
+        gradient = gradient * scale
         of_rows = torch.zeros_like(total).index_add_(0, rows, -gradient)[:, None]
         of_hidden = torch.zeros_like(hidden, dtype=torch.float32)
         of_weight = torch.empty_like(weight) if ctx.needs_input_grad[1] else None
@@ -82,7 +92,10 @@ class _Logprobs(torch.autograd.Function):
             slope = None if head.softcap is None else 1 - (logits / head.softcap).square_()
             if temperature != 1:
                 logits.div_(temperature)
-            block = logits.sub_(total[:, None]).exp_().mul_(of_rows)
+            logprobs, factor = logits.sub_(total[:, None]), of_rows
+            if entropy is not None:  # Its slope in a logit is -p (log p + entropy).
+                factor = of_rows - scale * of_entropy[:, None] * (logprobs + entropy[:, None])
+            block = logprobs.exp_().mul_(factor)
             block.view(-1).index_add_(0, places, gradient * inside)
             block = (block if slope is None else block.mul_(slope)).to(hidden.dtype)
             of_hidden += block @ weight[words]
@@ -90,7 +103,7 @@ class _Logprobs(torch.autograd.Function):
                 torch.mm(block.T, hidden, out=of_weight[words])
             if of_bias is not None:
                 of_bias[words] = block.sum(0)
-        return of_hidden.to(hidden.dtype), of_weight, of_bias, None, None, None, None
+        return of_hidden.to(hidden.dtype), of_weight, of_bias, None, None, None, None, None
 
 
 def _blocks(

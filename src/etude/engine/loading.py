@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 
 from etude.core.errors import InputError
 from etude.core.extras import require
@@ -44,8 +46,7 @@ def quietly() -> Iterator[None]:
 def _reading(name: str) -> Iterator[None]:
     path = Path(name)
     if path.exists() and not (path / "config.json").is_file():
-        hint = f" For a run, give {path / 'model'}." if (path / "model").is_dir() else ""
-        raise InputError(f"{name} is not a model folder: it has no config.json.{hint}")
+        raise InputError(f"{name} is not a model folder: it has no config.json.")
     if not path.exists() and (path.is_absolute() or name.startswith(".")):
         raise InputError(f"The model folder {name} does not exist.")
     try:
@@ -132,3 +133,13 @@ def add_lora(model: Any, lora: Lora) -> Any:
             return peft.get_peft_model(model, config).eval()
     except ValueError as error:
         raise InputError(f"Cannot add LoRA adapters. {describe(error)}") from error
+
+
+def read_adapter(adapted: Any, folder: Path) -> None:
+    """Fills the adapter that `add_lora` made from one that was saved."""
+    import peft
+
+    try:
+        peft.set_peft_model_state_dict(adapted, load_file(folder / "adapter_model.safetensors"))
+    except (OSError, SafetensorError, RuntimeError) as error:
+        raise InputError(f"Cannot load the adapter in {folder}. {describe(error)}") from error

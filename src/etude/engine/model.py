@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,21 @@ from etude.engine.chat import Chat
 from etude.engine.decoder import Decoder
 from etude.engine.footprint import Footprint
 from etude.engine.hardware import choose_device, choose_dtype, host_memory
-from etude.engine.loading import Lora, add_lora, load_model, load_shapes, load_tokenizer, quietly
+from etude.engine.loading import (
+    Lora,
+    add_lora,
+    load_model,
+    load_shapes,
+    load_tokenizer,
+    quietly,
+    read_adapter,
+)
 from etude.engine.network import Network
 from etude.engine.offload import on_host
 from etude.engine.plan import Plan
 from etude.engine.planning import OVERHEAD, Wishes, make_plan
 from etude.engine.selfcheck import choose_network
+from etude.engine.tree import Ids
 
 
 class LocalModel:
@@ -57,9 +67,12 @@ class LocalModel:
         self.decoder = Decoder(self.network, self.chat.stop_ids)
         config = model.config.get_text_config()
         self.width: int = config.hidden_size
+        self.depth: int = config.num_hidden_layers
         self.size = footprint.weights
         self.context = footprint.context
         self._start: Network | None = None
+        self._own_head = model.get_output_embeddings().weight
+        self._head_shift: Tensor | None = None
 
     def has_room(self, tokens: int) -> bool:
         """For a prompt and its longest reply, which the context may cut short."""
@@ -105,12 +118,46 @@ class LocalModel:
         """Log-probabilities under the weights that training started from."""
         if self._adapted is not None:
             with self._adapted.disable_adapter():
-                return self.network.forward(sequences, temperature)
+                return self.network.forward(sequences, temperature).logprobs
         if self._start is None:
             with quietly():
                 model = load_model(self.name, self.plan.device, self.plan.dtype)
                 self._start = choose_network(model.requires_grad_(False), self.plan)[0]
-        return self._start.forward(sequences, temperature)
+        return self._start.forward(sequences, temperature).logprobs
+
+    def logprobs(self, sequences: Sequence[TokenSequence]) -> list[float]:
+        """Each sequence's, summed over its targets."""
+        network = self.network
+        return [float(each.sum()) for each in network.each(lambda s: network(s, 1)[0], sequences)]
+
+    def prompt_states(self, prompts: Sequence[Ids], layers: Sequence[int]) -> Tensor:
+        """The outputs of `layers` at each prompt's last token, with any adapter switched off."""
+        sequences = [TokenSequence.of_reply(prompt, (0,)) for prompt in prompts]
+        with nullcontext() if self._adapted is None else self._adapted.disable_adapter():
+            return torch.cat(
+                self.network.each(partial(self.network.states, layers=layers), sequences)
+            )
+
+    @torch.no_grad()
+    def shift_head(self, shift: Tensor | None) -> None:
+        """Adds `shift` to the output matrix, in place of any earlier one. The trainable weights
+        stay as they are, and so does an embedding that was tied to the head."""
+        head, own = self.network.model.get_output_embeddings(), self._own_head
+        if shift is not None:
+            own = torch.nn.Parameter((own + shift.to(own.device)).to(own.dtype), False)
+        head.weight, self._head_shift = own, shift
+        self.forget()
+        self.network.rewire()
+
+    def save_adapter(self, folder: Path) -> None:
+        """In peft's format."""
+        assert self._adapted is not None
+        with quietly():
+            saving.write_adapter(self._adapted, folder)
+
+    def load_adapter(self, folder: Path) -> None:
+        read_adapter(self._adapted, folder)
+        self.forget()
 
     @torch.no_grad()
     def save(self, folder: Path, weights: Mapping[str, Tensor]) -> None:
@@ -121,7 +168,9 @@ class LocalModel:
         """
         self.forget()
         self._start = None
-        model, adapted = self.network.model, self._adapted
+        model, adapted, shift = self.network.model, self._adapted, self._head_shift
+        if shift is not None and not self._saves_a_copy:
+            self.shift_head(None)
         with quietly(), ExitStack() as stack:
             if self._saves_a_copy:
                 folder.mkdir(exist_ok=True)
@@ -134,7 +183,11 @@ class LocalModel:
             for name, weight in weights.items():
                 parameters[name].copy_(weight)
             if adapted is not None:
-                saving.merge_adapter(adapted, folder / "adapter")
+                if shift is None:  # Or the adapter would be only a part of what was learned.
+                    saving.write_adapter(adapted, folder / "adapter")
+                saving.merge_adapter(adapted)
+            if shift is not None:
+                saving.untie_head(model).add_(shift.to(model.device))
             saving.write_model(model, self.chat, folder)
 
     @property
@@ -147,8 +200,9 @@ class LocalModel:
 
     @property
     def _saves_a_copy(self) -> bool:
-        # A GPU's graphs would go on applying an adapter that was merged in place.
-        merges_on_gpu = self.lora is not None and self.plan.device == "cuda"
+        # A GPU's graphs would go on applying an adapter or a shift that was merged in place.
+        merges = self.lora is not None or self._head_shift is not None
+        merges_on_gpu = merges and self.plan.device == "cuda"
         return self.plan.dtype != "float32" or self.plan.four_bit or merges_on_gpu
 
 

@@ -1,8 +1,8 @@
 """What the decoder and the learner need of a model. The fast and the plain path both offer it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -13,6 +13,13 @@ from etude.engine.heap import Heap
 from etude.engine.linear import DecodingProducts
 from etude.engine.plan import Plan
 from etude.engine.tree import Ids
+
+
+class Scores(NamedTuple):
+    """In float32, for every target, sequence after sequence."""
+
+    logprobs: Tensor
+    entropy: Tensor | None = None
 
 
 class Rows(Protocol):
@@ -48,12 +55,43 @@ class Network(torch.nn.Module, ABC):
         chunk_experts(model, plan.batch_tokens)
 
     @abstractmethod
-    def forward(self, sequences: Sequence[TokenSequence], temperature: float) -> Tensor:
-        """The float32 log-probability of every target, sequence after sequence."""
+    def forward(
+        self, sequences: Sequence[TokenSequence], temperature: float, entropy: bool = False
+    ) -> Scores: ...
 
     @abstractmethod
-    def micro_batches(self, sequences: Sequence[TokenSequence]) -> list[list[int]]:
-        """The indices of `sequences`, cut into passes that fit the plan."""
+    def states(self, sequences: Sequence[TokenSequence], layers: Sequence[int] = ()) -> Tensor:
+        """The hidden state before every target: what the head gets, or the outputs of `layers`,
+        counted from 1, side by side."""
+
+    @abstractmethod
+    def micro_batches(
+        self, sequences: Sequence[TokenSequence], together: int = 1
+    ) -> list[list[int]]:
+        """The indices of `sequences`, cut into passes that fit the plan. Each run of `together`
+        neighbours stays in one pass, and in its order."""
+
+    def each(
+        self, read: Callable[[list[TokenSequence]], Tensor], sequences: Sequence[TokenSequence]
+    ) -> list[Tensor]:
+        """For each of any number of sequences, its targets' part of what `read` gives."""
+        found: dict[int, Tensor] = {}
+        for cut in self.micro_batches(sequences):
+            with torch.no_grad():
+                values = read([sequences[index] for index in cut]).float().cpu()
+            lengths = [len(sequences[index].targets) for index in cut]
+            found |= zip(cut, values.split(lengths), strict=True)
+        return [found[index] for index in range(len(sequences))]
+
+    def _run_body(self, layers: Sequence[int], **inputs: Any) -> Tensor:
+        output = self.model.base_model(use_cache=False, output_hidden_states=bool(layers), **inputs)
+        if layers:
+            return torch.cat([output.hidden_states[layer][0] for layer in layers], -1)
+        states: Tensor = output.last_hidden_state.squeeze(0)
+        return states
+
+    def rewire(self) -> None:
+        """Call it after a weight was replaced by another tensor. No row may be running."""
 
     def forget(self) -> None:
         """Frees all that sampling has derived from the weights. No row may be running."""

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from etude.core.sampling import TokenSequence
-from etude.engine.network import Network
+from etude.engine.network import Network, Scores
 from etude.engine.plan import Plan
 from etude.engine.recompute import within_budget
 from etude.engine.tree import Ids
@@ -25,8 +25,10 @@ class PlainNetwork(Network):
         self.rows = PlainRows(self)
         self._accepted = set(inspect.signature(model.forward).parameters)
 
-    def forward(self, sequences: Sequence[TokenSequence], temperature: float) -> Tensor:
-        logprobs = []
+    def forward(
+        self, sequences: Sequence[TokenSequence], temperature: float, entropy: bool = False
+    ) -> Scores:
+        logprobs, entropies = [], []
         for sequence in sequences:
             ids = torch.tensor(sequence.ids, device=self.model.device)
             targets = torch.tensor(sequence.targets, device=ids.device)
@@ -34,12 +36,25 @@ class PlainNetwork(Network):
             keep = last - first + 1
             with within_budget(self.model, self.plan, self.heap, last):
                 logits = self.run(ids[None, :last], use_cache=False, logits_to_keep=keep).logits
-            scaled = logits[0, -keep:].float() / temperature
-            logprobs.append(scaled.log_softmax(-1)[targets - first, ids[targets]])
-        return torch.cat(logprobs)
+            table = (logits[0, -keep:].float() / temperature).log_softmax(-1)
+            logprobs.append(table[targets - first, ids[targets]])
+            if entropy:
+                entropies.append(-(table.exp() * table).sum(-1)[targets - first])
+        return Scores(torch.cat(logprobs), torch.cat(entropies) if entropy else None)
 
-    def micro_batches(self, sequences: Sequence[TokenSequence]) -> list[list[int]]:
-        return [[index] for index in range(len(sequences))]
+    def states(self, sequences: Sequence[TokenSequence], layers: Sequence[int] = ()) -> Tensor:
+        states = []
+        for sequence in sequences:
+            ids = torch.tensor([sequence.ids[: sequence.targets[-1]]], device=self.model.device)
+            with within_budget(self.model, self.plan, self.heap, ids.numel()):
+                hidden = self._run_body(layers, input_ids=ids)
+            states.append(hidden[[target - 1 for target in sequence.targets]])
+        return torch.cat(states)
+
+    def micro_batches(
+        self, sequences: Sequence[TokenSequence], together: int = 1
+    ) -> list[list[int]]:
+        return [list(range(i, i + together)) for i in range(0, len(sequences), together)]
 
     def run(self, ids: Tensor, **options: Any) -> Any:
         """The stock forward pass, with those of `options` that this model takes."""

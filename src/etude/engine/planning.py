@@ -41,6 +41,8 @@ class Wishes:
     learns: bool = False
     needs_start: bool = False
     """Whether the starting weights are needed beside the trained ones."""
+    needs_critic: bool = False
+    """Whether a second copy of the model, with a small adapter, is trained too."""
 
 
 def make_plan(model: Footprint, wishes: Wishes) -> Plan:
@@ -113,8 +115,8 @@ class _Ledger:
         if self.four_bit or model.is_quantised:
             rounded = model.linear_weights + model.is_quantised * model.expert_weights
             weights -= rounded * (size - FOUR_BIT_BYTES)
-        if self.wishes.needs_start and not model.adapter_weights:
-            weights *= 2
+        has_start = self.wishes.needs_start and not model.adapter_weights
+        weights *= 1 + has_start + self.wishes.needs_critic
         has_master = size < 4 or model.adapter_weights
         state = 0 if self.streamed else self._trained * (12 if has_master else 8)
         return OVERHEAD[self.wishes.device] + weights + state

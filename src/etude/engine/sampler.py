@@ -35,8 +35,8 @@ class LocalSampler:
             sampling = replace(sampling, max_tokens=min(sampling.max_tokens, context - len(prompt)))
         self._model.require_room(len(prompt) + sampling.max_tokens)
         jobs = [
-            Job(prompt, sampling, random.Random(derive_seed(request.seed, index)))
-            for index in range(request.n)
+            Job(prompt, sampling, random.Random(derive_seed(request.seed, i)), [*request.prefill])
+            for i in range(request.n)
         ]
         loop = asyncio.get_running_loop()
         self._futures |= {job: loop.create_future() for job in jobs}

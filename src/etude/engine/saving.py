@@ -45,16 +45,28 @@ def copy_dequantised(source: Any, target: Any) -> None:
             into.weight.copy_(values.T if isinstance(into, Conv1D) else values)
 
 
-def merge_adapter(adapted: Any, folder: Path) -> None:
-    """Writes the adapter alone to `folder`, and then merges it into its model, in place."""
+def write_adapter(adapted: Any, folder: Path) -> None:
     adapted.save_pretrained(folder, save_embedding_layers=False)
+
+
+def merge_adapter(adapted: Any) -> None:
+    """Into its model, in place."""
     model = adapted.get_base_model()
-    head, embedding = model.get_output_embeddings(), model.get_input_embeddings()
     # Merging into a tied head or embedding would change the other one too.
-    if head.weight is embedding.weight and any(hasattr(m, "base_layer") for m in (head, embedding)):
+    ends = model.get_output_embeddings(), model.get_input_embeddings()
+    if any(hasattr(module, "base_layer") for module in ends):
+        untie_head(model)
+    adapted.merge_and_unload()
+
+
+def untie_head(model: Any) -> torch.Tensor:
+    """The output matrix, which the embedding then no longer shares."""
+    head = model.get_output_embeddings()
+    if head.weight is model.get_input_embeddings().weight:
         getattr(head, "base_layer", head).weight = torch.nn.Parameter(head.weight.clone())
         model.config.tie_word_embeddings = False
-    adapted.merge_and_unload()
+    weight: torch.Tensor = head.weight
+    return weight
 
 
 def write_model(model: Any, chat: Chat, folder: Path) -> None:

@@ -61,7 +61,7 @@ def _objection(model: Any, plan: Plan) -> str | None:
 
     logits = [network.rows.join(prompts, [len(b)] * len(prompts), plan.cache_tokens)]
     logits += [network.rows.advance([token] * len(prompts)).clone() for token in b]
-    scored = network([TokenSequence.of_reply(prompt, b) for prompt in prompts], 1.0)
+    scored = network([TokenSequence.of_reply(prompt, b) for prompt in prompts], 1.0).logprobs
     wanted = expected[:, :-1].log_softmax(-1).gather(2, ids[:, -2:, None]).flatten()
     spread = expected.std(-1)
     sampling = (torch.stack(logits, 1) - expected).std(-1) / spread

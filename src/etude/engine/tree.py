@@ -57,20 +57,21 @@ class PrefixTree:
         return cls(tokens, positions, ends, paths)
 
 
-def split_by_budget(sequences: Sequence[Ids], budget: int) -> list[list[int]]:
+def split_by_budget(sequences: Sequence[Ids], budget: int, together: int = 1) -> list[list[int]]:
     """The indices of `sequences`, cut into trees of `budget` nodes at most.
 
-    Sequences that share most stay together. One that is over the budget is a tree of its own.
+    Sequences that share most stay together, and so does each run of `together` neighbours. One
+    that is over the budget is a tree of its own.
     """
     batches: list[list[int]] = []
     room = 0
     previous: Ids = ()
-    for index in sorted(range(len(sequences)), key=sequences.__getitem__):
-        ids = sequences[index]
-        room -= len(ids) - shared_length(previous, ids)
+    for start in sorted(range(0, len(sequences), together), key=sequences.__getitem__):
+        size = count_nodes(sequences[start : start + together])
+        room -= size - shared_length(previous, sequences[start])
         if room < 0 or not batches:
             batches.append([])
-            room = budget - len(ids)
-        batches[-1].append(index)
-        previous = ids
+            room = budget - size
+        batches[-1] += range(start, start + together)
+        previous = sequences[start]
     return batches

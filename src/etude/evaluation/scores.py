@@ -1,7 +1,7 @@
 """From checked attempts to accuracies and paired gains."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -42,6 +42,13 @@ def score(by_task: Sequence[Sequence[Verdict]]) -> Score:
     return Score(share.value, share.low, share.high, len(judged), mean_score, outcomes)
 
 
+def coverage_and_errors(outcomes: Mapping[str, int]) -> tuple[float, float | None]:
+    """The share of the judged attempts that did not abstain, and the share of those not right."""
+    judged = sum(outcomes.values()) - outcomes[Outcome.CHECKER_FAILED]
+    answered = judged - outcomes.get(Outcome.ABSTAINED, 0)
+    return answered / judged, 1 - outcomes[Outcome.RIGHT] / answered if answered else None
+
+
 def score_groups(groups: Sequence[Group]) -> Score:
     return score([group.verdicts for group in groups])
 
@@ -67,6 +74,11 @@ def pass_rates(groups: Sequence[Group], samples: int) -> dict[str, float]:
 
 def verdicts_of(groups: Sequence[Group]) -> list[Verdict]:
     return [verdict for group in groups for verdict in group.verdicts]
+
+
+def entropy_of(groups: Sequence[Group]) -> float:
+    """Minus the mean log-probability of the sampled tokens, which estimates it."""
+    return -fmean([p for g in groups for made in g.completions for p in made.logprobs] or [0.0])
 
 
 def is_graded(verdicts: Sequence[Verdict]) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 from etude.core.attempt import Group
 from etude.core.messages import as_dicts
+from etude.tasks.given import best_against_worst
 
 
 def _turn(reply: str) -> list[dict[str, str]]:
@@ -26,17 +27,8 @@ def pair_rows(groups: Iterable[Group]) -> Iterator[dict[str, Any]]:
     """From each group, its best finished reply against its worst, if their scores differ."""
     seen = set()
     for group in groups:
-        pairs = zip(group.attempts, group.verdicts, strict=True)
-        scored = [(verdict.score, attempt) for attempt, verdict in pairs if not verdict.failed]
-        if not (finished := [pair for pair in scored if not pair[1].truncated]):
-            continue
-        high, chosen = max(finished, key=lambda pair: pair[0])
-        low, rejected = min(scored, key=lambda pair: (pair[0], pair[1].truncated))
-        key = (group.task.id, chosen.reply, rejected.reply)
-        if high > low and chosen.reply != rejected.reply and key not in seen:
-            seen.add(key)
-            yield {
-                "prompt": as_dicts(group.task.messages),
-                "chosen": _turn(chosen.reply),
-                "rejected": _turn(rejected.reply),
-            }
+        for chosen, rejected in best_against_worst([group]):
+            if (key := (group.task.id, chosen, rejected)) not in seen:
+                seen.add(key)
+                prompt = as_dicts(group.task.messages)
+                yield {"prompt": prompt, "chosen": _turn(chosen), "rejected": _turn(rejected)}

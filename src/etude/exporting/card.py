@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+TAGS = {"train": "reinforcement-learning", "distill": "sft", "prefer": "preference-learning"}
+
 
 def _name(text: str) -> str:
     """Without the folders of the machine that it was trained on."""
-    prefix, path = ("trl:", text[4:]) if text.startswith("trl:") else ("", text)
+    match = re.match(r"(?:[^=:/]+=)?(?:trl:)?", text)
+    prefix, path = (match[0], text[match.end() :]) if match else ("", text)
     return prefix + Path(path).name if Path(path).is_absolute() else text
 
 
@@ -28,12 +31,12 @@ def model_card(record: Mapping[str, Any], result: Mapping[str, Any], *, adapter:
         *([f"base_model: {json.dumps(base)}"] if base == settings["model"] else []),
         f"library_name: {'peft' if adapter else 'transformers'}",
         "pipeline_tag: text-generation",
-        "tags: [etude, reinforcement-learning]",
+        f"tags: [etude, {TAGS[record.get('command', 'train')]}]",
         "---",
         "",
         f"# {_code(base)}, trained with etude",
         "",
-        f"Step {result['best_step']} of {settings['steps']}, by {settings['method']}, "
+        f"Step {result['best_step']} of {len(result['steps'])}, by {_name(settings['method'])}, "
         + (
             f"with LoRA of rank {settings['lora']}"
             if settings["lora"]

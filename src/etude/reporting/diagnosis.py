@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from statistics import fmean, stdev
 
-from etude.core.step import Step
+from etude.core.step import SampledStep
 from etude.core.text import excerpt
 from etude.evaluation.audit.replies import meaning
 from etude.reporting.facts import Facts
@@ -15,46 +15,47 @@ def diagnose(facts: Facts) -> dict[str, str]:
     return {title: text for title, check in _CHECKS.items() if (text := check(facts))}
 
 
-def _ends(steps: Sequence[Step]) -> tuple[Sequence[Step], Sequence[Step]]:
+def _ends(steps: Sequence[SampledStep]) -> tuple[Sequence[SampledStep], Sequence[SampledStep]]:
     """The first and the last fifth."""
     n = max(1, len(steps) // 5)
     return steps[:n], steps[-n:]
 
 
 def _no_signal(facts: Facts) -> str | None:
-    if not facts.steps:
+    if not facts.sampled:
         return None
-    share = fmean(min(1, step.signal_share + step.reference_share) for step in facts.steps)
-    accuracy = fmean(step.accuracy for step in facts.steps)
-    if share >= 0.1 or (accuracy > 0.9 and facts.steps[0].accuracy < 0.9):
+    share = fmean(min(1, step.signal_share + step.reference_share) for step in facts.sampled)
+    accuracy = fmean(step.accuracy for step in facts.sampled)
+    if share >= 0.1 or (accuracy > 0.9 and facts.sampled[0].accuracy < 0.9):
         return None
     advice = (
         "The tasks are too easy for this model, or the checker accepts too much: run etude audit."
         if accuracy > 0.9
-        else "Try easier tasks, a system prompt that shows the format, or more samples."
+        else "Try easier tasks, a system prompt that shows the format, or more samples. Or "
+        "begin with etude distill, on worked examples or with a --teacher."
     )
     return f"Only {share:.0%} of the groups gave anything to learn from. {advice}"
 
 
 def _truncation(facts: Facts) -> str | None:
-    if facts.steps:
-        share = fmean(step.truncated_share for step in _ends(facts.steps)[1])
+    if facts.sampled:
+        share = fmean(step.truncated_share for step in _ends(facts.sampled)[1])
     else:
         share = fmean([a.truncated for group in facts.final for a in group.attempts] or [0])
     if share <= 0.2:
         return None
     limit = facts.record["settings"]["max_tokens"]
     return (
-        f"{share:.0%} of the {'latest ' if facts.steps else ''}replies ran into the limit of "
+        f"{share:.0%} of the {'latest ' if facts.sampled else ''}replies ran into the limit of "
         f"{limit:,} tokens. Raise --max-tokens, or ask for shorter answers."
     )
 
 
 def _entropy_collapse(facts: Facts) -> str | None:
     """Certainty is only a fault while the model is still often wrong."""
-    if len(facts.steps) < 5:
+    if len(facts.sampled) < 5:
         return None
-    first, last = _ends(facts.steps)
+    first, last = _ends(facts.sampled)
     start, end = (fmean(step.entropy for step in part) for part in (first, last))
     accuracy = fmean(step.accuracy for step in last)
     if end > start / 5 or accuracy > 0.8 or fmean(step.signal_share for step in last) > 0.25:
@@ -82,9 +83,9 @@ def _one_answer(facts: Facts) -> str | None:
 
 
 def _reward_without_gain(facts: Facts) -> str | None:
-    if len(facts.steps) < 10:
+    if len(facts.sampled) < 10:
         return None
-    first, last = ([step.reward for step in part] for part in _ends(facts.steps))
+    first, last = ([step.reward for step in part] for part in _ends(facts.sampled))
     noise = ((stdev(first) ** 2 + stdev(last) ** 2) / len(first)) ** 0.5
     if fmean(last) - fmean(first) <= 3 * noise:
         return None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from etude.core.attempt import Group
-from etude.core.step import Step
+from etude.core.step import SampledStep, Step
 from etude.core.task import Task
 from etude.evaluation.evaluator import PHASE
 from etude.evaluation.scores import Score
@@ -38,6 +38,14 @@ class Facts:
     latest: list[Group]
     training: dict[int, list[Group]]
     attempts: int
+
+    @property
+    def sampled(self) -> list[SampledStep]:
+        return [step for step in self.steps if isinstance(step, SampledStep)]
+
+    @property
+    def planned_steps(self) -> int:
+        return sum(self.record.get("stages") or [self.record["settings"]["steps"]])
 
     @property
     def is_training(self) -> bool:

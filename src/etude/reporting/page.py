@@ -8,11 +8,12 @@ from typing import Any
 import jinja2
 
 from etude.core.text import count
-from etude.evaluation.scores import pass_rates, score_groups
+from etude.evaluation.scores import coverage_and_errors, pass_rates, score_groups
 from etude.reporting.breakdown import breakdowns
 from etude.reporting.browser import browser
 from etude.reporting.diagnosis import diagnose
 from etude.reporting.facts import Facts, read_facts
+from etude.reporting.findings import in_words
 from etude.reporting.plots import curves
 from etude.reporting.tfidf import tfidf_baseline
 from etude.store.run import RunFolder
@@ -39,6 +40,8 @@ def render(folder: RunFolder) -> str:
         pass_at=pass_rates(facts.final, samples) if samples > 1 and not facts.is_training else {},
         classifier=tfidf_baseline(facts),
         diagnosis=diagnose(facts),
+        findings=in_words((facts.result or {}).get("findings", {})),
+        coverage=coverage_and_errors,
         curves=curves(facts),
         times=_times(facts),
         breakdowns=breakdowns(facts),
@@ -55,11 +58,10 @@ def _points(gain: Any) -> str:
 
 
 def _verdict(facts: Facts) -> str:
-    settings = facts.record["settings"]
     if facts.is_training and facts.result:
         return str(facts.result["verdict"])
     if facts.is_training:
-        text = f"Not finished: {len(facts.steps):,} of {settings['steps']:,} steps are done."
+        text = f"Not finished: {len(facts.steps):,} of {facts.planned_steps:,} steps are done."
         if len(scores := list(facts.validation.values())) > 1:
             first, last = scores[0].accuracy, scores[-1].accuracy
             text += f" Validation accuracy has gone from {first:.0%} to {last:.0%}."
@@ -76,7 +78,7 @@ def _verdict(facts: Facts) -> str:
 
 def _times(facts: Facts) -> list[tuple[str, str, float]]:
     """Each stage, its time in words, and its share."""
-    sampling = sum(step.sampling_seconds for step in facts.steps)
+    sampling = sum(step.sampling_seconds for step in facts.sampled)
     stages = {
         "Sampling, checking": sampling,
         "Learning": sum(step.seconds for step in facts.steps) - sampling,

@@ -1,7 +1,8 @@
 """The report's curves, as SVG. They hold no text from a user or a model."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from matplotlib import rc_context
@@ -9,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from etude.core.step import Step
+from etude.core.step import SampledStep
 from etude.evaluation.scores import score_groups
 from etude.reporting.facts import Facts
 
@@ -35,28 +36,53 @@ def curves(facts: Facts) -> dict[str, str]:
     """By title."""
     if not (steps := facts.steps):
         return {}
-    drawings: dict[str, Callable[[Axes], object]] = {
-        "Reward": lambda axes: _line(axes, steps, lambda step: step.reward),
-        "Accuracy on tasks not trained on": lambda axes: _held_out(axes, facts),
-        "Tokens in a reply": lambda axes: _line(
-            axes, steps, lambda s: s.sampled_tokens / s.attempts
-        ),
-        "Entropy of a token, in nats": lambda axes: _line(axes, steps, lambda step: step.entropy),
-        "Share of groups": lambda axes: _shares(axes, steps),
+    sampled, drawings = facts.sampled, dict[str, Callable[[Axes], object]]()
+
+    def add(title: str, values: Mapping[int, float]) -> None:
+        if values:
+            drawings[title] = lambda axes: _line(axes, values)
+
+    studied = [step for step in steps if not isinstance(step, SampledStep)]
+    add("Loss", {step.step: step.loss for step in studied if step.loss is not None})
+    add("Reward", {step.step: step.reward for step in sampled})
+    if facts.validation or facts.before:
+        drawings["Accuracy on tasks not trained on"] = lambda axes: _held_out(axes, facts)
+    add("Tokens in a reply", {step.step: step.sampled_tokens / step.attempts for step in sampled})
+    add("Entropy of a token, in nats", {step.step: step.entropy for step in sampled})
+    if sampled:
+        drawings["Share of groups"] = lambda axes: _shares(axes, sampled)
+    for name in dict.fromkeys(name for step in steps for name in step.measures):
+        values = {step.step: step.measures[name] for step in steps if name in step.measures}
+        add(name.replace("_", " ").capitalize(), values if any(values.values()) else {})
+    found = {
+        title: _svg(partial(_by_step, draw, len(steps)), title) for title, draw in drawings.items()
     }
-    if not (facts.validation or facts.before):
-        del drawings["Accuracy on tasks not trained on"]
-    return {title: _svg(draw, len(steps), title) for title, draw in drawings.items()}
+    if critic := (facts.result or {}).get("findings", {}).get("critic"):
+        found["The critic beside continuations"] = _svg(
+            partial(_critic, critic["points"]), "critic"
+        )
+    return found
 
 
-def _svg(draw: Callable[[Axes], object], steps: int, salt: str) -> str:
+def _by_step(draw: Callable[[Axes], object], steps: int, axes: Axes) -> None:
+    draw(axes)
+    axes.set_xlim(-0.03 * steps, 1.03 * steps)
+    axes.set_xlabel("step", color=GREY)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+
+
+def _critic(points: Sequence[Mapping[str, float]], axes: Axes) -> None:
+    rewards, values = ([point[name] for point in points] for name in ("reward", "value"))
+    axes.axline((0, 0), slope=1, color=GREY, linewidth=1, linestyle=":")
+    axes.plot(rewards, values, "o", color=BLUE, alpha=0.7, ms=4)
+    axes.set_xlabel("mean reward of the continuations", color=GREY)
+    axes.set_ylabel("value", color=GREY)
+
+
+def _svg(draw: Callable[[Axes], object], salt: str) -> str:
     with rc_context({**STYLE, "svg.hashsalt": salt}):  # type: ignore[dict-item]
         figure = Figure(figsize=(3.9, 2.3), layout="constrained")
-        axes = figure.subplots()
-        draw(axes)
-        axes.set_xlim(-0.03 * steps, 1.03 * steps)
-        axes.set_xlabel("step", color=GREY)
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        draw(figure.subplots())
         figure.savefig(
             text := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None}
         )
@@ -64,14 +90,10 @@ def _svg(draw: Callable[[Axes], object], steps: int, salt: str) -> str:
 
 
 def _line(
-    axes: Axes,
-    steps: Sequence[Step],
-    value: Callable[[Step], float],
-    colour: str = BLUE,
-    label: str | None = None,
+    axes: Axes, values: Mapping[int, float], colour: str = BLUE, label: str | None = None
 ) -> None:
     """Each step faintly, under a moving mean."""
-    x, y = np.array([step.step for step in steps]), np.array([value(step) for step in steps])
+    x, y = np.array(list(values)), np.array(list(values.values()))
     window, every = np.ones(2 * (len(y) // 20) + 1), 1 + len(y) // MAX_POINTS
     smooth = np.convolve(y, window, "same") / np.convolve(np.ones(len(y)), window, "same")
     axes.plot(x[::every], y[::every], color=colour, alpha=0.25, linewidth=1)
@@ -86,10 +108,15 @@ def _as_shares(axes: Axes) -> None:
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
 
 
-def _shares(axes: Axes, steps: Sequence[Step]) -> None:
-    _line(axes, steps, lambda step: step.signal_share, label="with signal")
+def _shares(axes: Axes, steps: Sequence[SampledStep]) -> None:
+    _line(axes, {step.step: step.signal_share for step in steps}, label="with signal")
     if any(step.reference_share for step in steps):
-        _line(axes, steps, lambda step: step.reference_share, ORANGE, "taught the reference")
+        _line(
+            axes,
+            {step.step: step.reference_share for step in steps},
+            ORANGE,
+            "taught the reference",
+        )
     _as_shares(axes)
 
 

@@ -33,7 +33,8 @@ class Classifier:
 def tfidf_baseline(facts: Facts) -> Classifier | None:
     """Words and word pairs into a linear SVM, fitted on the run's tasks and never tuned."""
     tasks = [task for task in shuffled(facts.taught, 0) if task.answer][:MAX_TASKS]
-    if not (tasks and facts.final and labels_of(facts)):
+    is_answered = facts.record.get("measure", "answers") == "answers"
+    if not (tasks and facts.final and is_answered and labels_of(facts)):
         return None
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.pipeline import make_pipeline

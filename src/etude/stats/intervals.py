@@ -61,3 +61,10 @@ def bootstrap_mean(values: Sequence[float]) -> Interval:
     ]
     low, high = np.percentile(np.concatenate(means), [2.5, 97.5])
     return Interval(float(counts @ distinct / n), float(low), float(high))
+
+
+def mean_interval(values: Sequence[float]) -> Interval:
+    """Student's, for a measure with no natural bounds. One value is taken to be all noise."""
+    mean, n = float(np.mean(values)), len(values)
+    half = t_quantile(n - 1) * float(np.std(values, ddof=1)) / n**0.5 if n > 1 else abs(mean)
+    return Interval(mean, mean - half, mean + half)

@@ -21,7 +21,7 @@ from etude.store.files import PARTIAL, atomically, remove, writing
 FORMAT = 1
 RUNS = Path("runs")
 RECORD, RESULT, DATABASE, LOCK = "run.json", "result.json", "store.sqlite", ".lock"
-REPORT = "report.html"
+REPORT, RECIPE = "report.html", "recipe.json"
 _RECORD_KEYS = {
     "kind",
     "settings",
@@ -99,9 +99,13 @@ class RunFolder:
             path.write_text(json.dumps({"format": FORMAT, **content}, indent=2), encoding="utf-8")
 
     def read(self, name: str = RECORD) -> dict[str, Any]:
-        path = self.path / name
         if not self.exists:
-            raise InputError(f"{self.path} is not a run folder: it has no {RECORD}.")
+            hint = " It holds a recipe: name one of its stages." * (self.path / RECIPE).exists()
+            raise InputError(f"{self.path} is not a run folder: it has no {RECORD}.{hint}")
+        return self.read_file(name)
+
+    def read_file(self, name: str) -> dict[str, Any]:
+        path = self.path / name
         try:
             content = dict(json.loads(path.read_text(encoding="utf-8")))
         except (OSError, ValueError, TypeError) as error:
@@ -149,8 +153,9 @@ def new_folder(name: str) -> RunFolder:
     return RunFolder(next(path for path in paths if not path.exists()))
 
 
-def newest_run(kind: str) -> RunFolder:
+def newest_run(command: str) -> RunFolder:
     for record in sorted(RUNS.glob(f"*/{RECORD}"), key=lambda path: -path.stat().st_mtime):
-        if (folder := RunFolder(record.parent)).read().get("kind") == kind:
+        content = (folder := RunFolder(record.parent)).read()
+        if content.get("command", content["kind"]) == command:
             return folder
     raise InputError(f"There is no run under {RUNS}/ to resume. Name its folder with --out.")

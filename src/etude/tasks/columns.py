@@ -51,6 +51,10 @@ class Wanted:
     needs_answer: bool = True
     usual_prompt: str | None = None
     """A name that wins over the common ones, if the file has it."""
+    last_prompt: str | None = None
+    """A name that holds the prompt if no other does."""
+    replies: tuple[str, ...] = ()
+    """Names of further columns that are learned from."""
 
     def names(self) -> dict[str, tuple[tuple[str, ...], ...]]:
         """The tiers of names for each role that is wanted."""
@@ -58,6 +62,8 @@ class Wanted:
         tiers = {role: NAMES[role] for role in NAMES if needed[role]}
         if self.usual_prompt:
             tiers["prompt"] = ((key(self.usual_prompt),), *tiers["prompt"])
+        if self.last_prompt:
+            tiers["prompt"] = (*tiers["prompt"], (key(self.last_prompt),))
         return tiers
 
     def template_fields(self) -> list[str]:

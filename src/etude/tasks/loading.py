@@ -1,6 +1,7 @@
 """Turns the rows of files and Python objects into tasks."""
 
 import hashlib
+import re
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.tasks import cells
 from etude.tasks.columns import ALIASES, LISTS, Columns, Wanted, find_columns, key
-from etude.tasks.sources import Source, read_tables
+from etude.tasks.sources import Source, kinds_of, read_tables
 from etude.tasks.table import Table, is_blank
 
 
@@ -26,6 +27,12 @@ class Reading:
     """The names of the checkers that the user chose, which settle what an answer means."""
     usual_split: str = "train"
     """Of a hub data set, where its name gives none."""
+
+    def for_kind(self, kind: str) -> "Reading":
+        """With the checkers that are named for `kind`, as in `kind=json`, or else with all."""
+        named = [re.fullmatch(r"(?s)(?:([^=:/]+)=)?(.*)", name) for name in self.checkers]
+        own = [match[2] for match in named if match and match[1] == kind]
+        return replace(self, checkers=tuple(own or (match[2] for match in named if match)))
 
 
 @dataclass(frozen=True)
@@ -55,10 +62,14 @@ def load_prompts(
 
 def load_tasks(source: Source, reading: Reading, progress: Progress) -> Loaded:
     """Every row, in order, repeats included."""
+    if isinstance(source, list) and source and all(isinstance(row, Task) for row in source):
+        return Loaded(_with_ids(source), [])
     tasks: list[Task] = []
     replies: list[str] = []
-    for table in read_tables(source, reading.wanted, reading.usual_split):
-        names = table.names()
+    tables, shared = read_tables(source, reading.wanted, reading.usual_split), reading
+    for table, kind in zip(tables, kinds_of(source) or [""], strict=True):
+        names, reading = table.names(), shared.for_kind(kind)
+        is_named = any(checker.startswith(f"{kind}=") for checker in shared.checkers)
         columns = find_columns(names, reading.wanted, table.source)
         for note in [*table.notes, *_unused(table, names, columns, reading)]:
             progress.note(note)
@@ -76,7 +87,8 @@ def load_tasks(source: Source, reading: Reading, progress: Progress) -> Loaded:
                 f"{table.source}: where a row has a list of answers, any one of them is right. "
                 "If the list itself is the answer, use --checker json."
             )
-        tasks += found
+        is_kind = len(tables) > 1 or is_named
+        tasks += [replace(t, kind=t.kind or kind) for t in found] if is_kind else found
         if columns.reply is not None:
             replies += [
                 reader.reply(n, row) for n, row in zip(table.numbers, table.rows, strict=True)
@@ -89,7 +101,9 @@ def _unused(table: Table, names: list[str], columns: Columns, reading: Reading) 
     unused = [
         n
         for n in names
-        if n not in used and key(n) not in ("id", "kind", "system", "gym", *ALIASES)
+        if n not in used
+        and key(n) not in ("id", "kind", "system", "gym", *ALIASES)
+        and key(n) not in map(key, reading.wanted.replies)
     ]
     if not unused or reading.wanted.needs_reply:
         return []

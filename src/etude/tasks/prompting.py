@@ -52,3 +52,16 @@ def with_system(tasks: Sequence[Task], system: str | None) -> list[Task]:
         return (shared, *task.messages)
 
     return [replace(task, messages=messages(task)) for task in tasks]
+
+
+def without_system(tasks: Sequence[Task], system: str | None) -> list[Task]:
+    """Undoes `with_system`."""
+
+    def messages(task: Task) -> tuple[Message, ...]:
+        first, *rest = task.messages
+        if not system or first.role != "system":
+            return task.messages
+        own = "" if first.text == system else first.text.removeprefix(f"{system}\n\n")
+        return (Message.of("system", own), *rest) if own else tuple(rest)
+
+    return [replace(task, messages=messages(task)) for task in tasks]

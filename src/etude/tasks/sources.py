@@ -1,7 +1,7 @@
 """What a user may give as tasks."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from etude.tasks.table import Table
 
 Source = str | PathLike[str] | Iterable[Any]
 _PREFIXES = ("hf:", "gym:")
+_SPLIT = re.compile(r"(?i)(?:^|[-_ ])(?:train|test|val|validation|dev)$")
 
 
 def source_names(source: Source | None) -> list[str]:
@@ -29,8 +30,13 @@ def source_names(source: Source | None) -> list[str]:
 
 def _is_name(item: Any) -> bool:
     if isinstance(item, str):
-        return item.startswith(_PREFIXES) or item.lower().endswith((*READERS, ".gz"))
+        return item.startswith(_PREFIXES) or item.lower().endswith((*READERS, ".gz", ".md", ".rst"))
     return isinstance(item, PathLike)
+
+
+def as_sources(names: Sequence[str]) -> list[str | Path]:
+    """Paths, since a list of plain strings could also be a list of prompts."""
+    return [name if name.startswith(_PREFIXES) else Path(name) for name in names]
 
 
 def short_name(source: Source | None) -> str:
@@ -39,6 +45,14 @@ def short_name(source: Source | None) -> str:
         return "run"
     name = re.split("[:@]", names[0])[1] if names[0].startswith(_PREFIXES) else names[0]
     return Path(name).name.partition(".")[0] or "run"
+
+
+def kinds_of(source: Source) -> list[str]:
+    """Each file's name without its split: `sums_test.csv` and `sums/test.csv` give `sums`."""
+    return [
+        _SPLIT.sub("", short_name(name)) or Path(name).absolute().parent.name
+        for name in source_names(source)
+    ]
 
 
 def read_tables(source: Source, wanted: Wanted, usual_split: str = "train") -> list[Table]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from etude.core.messages import Message
 from etude.core.sampling import derive_seed
 from etude.core.task import Task
 
@@ -57,7 +58,18 @@ def sample_by_content(tasks: Sequence[Task], n: int, seed: int) -> list[Task]:
 
 def without_overlap(tasks: Sequence[Task], held_out: Sequence[Task]) -> list[Task]:
     keys = {content_key(task) for task in held_out}
-    return [task for task in tasks if content_key(task) not in keys]
+    return [task for task in tasks if not keys or content_key(task) not in keys]
+
+
+def overlap(tasks: Sequence[Task], others: Sequence[Task]) -> list[Task]:
+    keys = {content_key(task) for task in others}
+    return [task for task in tasks if keys and content_key(task) in keys]
+
+
+def keys_of(tasks: Sequence[Task]) -> list[Task]:
+    """The least that must be kept of tasks to find their overlap with others."""
+    keys = dict.fromkeys(map(content_key, tasks))
+    return [Task(str(number), (Message.of("user", key),)) for number, key in enumerate(keys)]
 
 
 def shuffled(tasks: Sequence[Task], seed: int) -> list[Task]:

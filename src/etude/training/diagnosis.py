@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from etude.core.attempt import Group, Outcome
-from etude.core.step import Step
+from etude.core.step import SampledStep
 from etude.core.text import excerpt
 from etude.evaluation.scores import verdicts_of
 
@@ -13,7 +13,9 @@ STEPS_TO_LEARN_STOPPING = 12
 """A model that is being taught its references rambles at first, and that is no fault."""
 
 
-def diagnose(steps: Sequence[Step], latest: Sequence[Group], max_tokens: int) -> dict[str, str]:
+def diagnose(
+    steps: Sequence[SampledStep], latest: Sequence[Group], max_tokens: int
+) -> dict[str, str]:
     """The troubles of the latest steps, by cause. `latest` is the last step's groups."""
     recent = steps[-WINDOW:]
     verdicts = verdicts_of(latest)
@@ -33,7 +35,9 @@ def diagnose(steps: Sequence[Step], latest: Sequence[Group], max_tokens: int) ->
     if taught or any(step.signal_share for step in recent):
         return found
 
-    if len(latest[0].attempts) == 1:
+    # A critic needs no other attempt to compare one with.
+    compares = not any("critic_loss" in step.measures for step in recent)
+    if compares and len(latest[0].attempts) == 1:
         found["one sample"] = (
             "Nothing is being learned: one attempt has none to be compared with. Raise --samples."
         )
@@ -49,9 +53,10 @@ def diagnose(steps: Sequence[Step], latest: Sequence[Group], max_tokens: int) ->
             f"Nothing is being learned: every attempt is wrong, and {cause}. One reply was "
             f"{excerpt(latest[0].attempts[0].reply, 100)}. Try a --system prompt that shows the "
             "format, easier tasks, more --samples or a larger --model. If the answer is itself "
-            "the reply that you want, add --learn-from-reference."
+            "the reply that you want, add --learn-from-reference. If not, begin with etude "
+            "distill, on worked examples or with a --teacher, and then train that run."
         )
-    elif not any(step.signal_share for step in steps):
+    elif compares and not any(step.signal_share for step in steps):
         found["no variety"] = (
             "Nothing is being learned: all attempts at a task get the same score. Raise "
             "--temperature or --samples."

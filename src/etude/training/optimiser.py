@@ -68,6 +68,7 @@ class Optimiser:
 
     @torch.no_grad()
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        self._state.clear()
         for name, weight in self.weights.items():
             self._copies[name].copy_(weight.copy_(tensors[f"weight/{name}"]))
             if f"step/{name}" in tensors:
@@ -76,7 +77,7 @@ class Optimiser:
         self._model.weights_changed(int(tensors["version"]))
 
     def release(self) -> None:
-        """Frees the moments, once training is over."""
+        """Frees the moments. Any further step starts without them."""
         self._state.clear()
 
     def _state_of(self, name: str) -> tuple[Tensor, ...]:

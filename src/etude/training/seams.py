@@ -1,14 +1,17 @@
 """The parts that a method is made of. The loop and the learner know only these."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
+import torch
 from torch import Tensor
 
 from etude.core.attempt import Group
-from etude.core.sampling import TokenSequence
+from etude.core.sampling import Sampling, TokenSequence
 from etude.core.task import Task
+from etude.engine.model import LocalModel
 from etude.evaluation.solver import Solver
 
 
@@ -20,22 +23,49 @@ class Tokens:
     old_logprobs: Tensor
     """Under the weights that sampled, as the learner computed them."""
     advantages: Tensor
-    lengths: Sequence[int]
-    """How many of the tokens belong to each sequence."""
+    sequences: Sequence[TokenSequence]
+    """Whose tokens these are, in order."""
     start_logprobs: Tensor | None = None
     """Under the weights that training started from, if the loss asks for them."""
+    entropy: Tensor | None = None
+    """Of the distribution that each token was drawn from, if the loss asks for it."""
+
+    @property
+    def lengths(self) -> Tensor:
+        return torch.tensor([len(s.targets) for s in self.sequences], device=self.logprobs.device)
+
+    def sums(self, values: Tensor) -> Tensor:
+        """From one value a token to one a sequence."""
+        return torch.stack([part.sum() for part in values.split(self.lengths.tolist())])
+
+    def spread(self, values: Tensor) -> Tensor:
+        """From one value a sequence to one a token."""
+        return values.repeat_interleave(self.lengths)
 
 
-class Loss(Protocol):
+class Loss(ABC):
+    """A pure function of a micro-batch."""
+
+    needs_entropy = False
+    together = 1
+    """How many consecutive examples it must see at once: 2 for a loss on pairs."""
+
     @property
     def needs_start(self) -> bool:
         """Whether it reads `start_logprobs`. If not, a zero advantage must mean no gradient."""
+        return False
 
     def denominator(self, lengths: Sequence[int]) -> float:
         """From the trained lengths of the whole step, so that no split changes the update."""
+        return sum(lengths)
 
+    @abstractmethod
     def __call__(self, tokens: Tokens) -> Tensor:
         """The sum over this micro-batch, which the learner divides by the denominator."""
+
+    def measure(self, tokens: Tokens) -> dict[str, Tensor]:
+        """Values whose mean over the step is recorded."""
+        return {}
 
 
 @dataclass(frozen=True)
@@ -43,19 +73,94 @@ class Example:
     """A sequence to learn from."""
 
     sequence: TokenSequence
-    advantage: float
+    advantage: float | tuple[float, ...]
+    """One for all its tokens, or one for each."""
     loss: Loss | None = None
-    """In place of the method's loss, for a sequence that the model did not sample."""
+    """Makes it a term beside the method's loss, which does not count in that loss's denominator."""
+
+    @property
+    def advantages(self) -> tuple[float, ...]:
+        if isinstance(self.advantage, Sequence):
+            return self.advantage
+        return (self.advantage,) * len(self.sequence.targets)
 
 
-Rollout = Callable[[Solver, Sequence[Task], int, int], Awaitable[list[Group]]]
-"""From a solver, a step's tasks, the samples for each and a seed, to checked attempts."""
+@dataclass(frozen=True)
+class Setup:
+    """What a method may know of its run."""
+
+    model: LocalModel
+    tasks: Sequence[Task]
+    sampling: Sampling
+    steps: int
+    prompts_per_step: int
+    samples: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Draw:
+    """What a rollout has to work with in one step."""
+
+    solver: Solver
+    tasks: Sequence[Task]
+    samples: int
+    seed: int
+    pool: Sequence[Task]
+    """All the training tasks."""
+
+    async def solve(self) -> list[Group]:
+        return await self.solver.solve(self.tasks, self.samples, self.seed)
+
+
+Rollout = Callable[[Draw], Awaitable[list[Group]]]
+"""Returns every group that it sampled, so that all are stored and counted as cost."""
 
 Credit = Callable[[Sequence[Group]], list[Example]]
+"""It runs on the engine's thread, so it may use the model. It must not change anything."""
+
+
+class Part(Protocol):
+    """Something besides the model's weights that changes in training, and is checkpointed."""
+
+    def state(self) -> dict[str, Tensor]: ...
+
+    def restore(self, tensors: Mapping[str, Tensor]) -> None: ...
 
 
 @dataclass(frozen=True)
 class Method:
     credit: Credit
     loss: Loss
-    rollout: Rollout = Solver.solve
+    rollout: Rollout = Draw.solve
+    after_step: Callable[[Sequence[Group]], dict[str, float]] = lambda groups: {}
+    """Trains the method's own `parts`, on the engine's thread, and returns what to record."""
+    parts: Mapping[str, Part] = field(default_factory=dict)
+    review: Callable[[Draw], Awaitable[dict[str, Any]]] | None = None
+    """Looks at the model after the last step. What it finds goes into the result."""
+    strategy: str = "once"
+    """How the trained model is meant to answer."""
+    keeps_scale: bool = False
+    """Whether a reward that is three times as large gives three times the advantage."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """A step that is ready. Until `apply` is called, stopping loses nothing."""
+
+    apply: Callable[[float], Awaitable[Mapping[str, float | None]]]
+    """Takes the learning rate, changes the weights, and returns the step's metrics."""
+    groups: Sequence[Group] = ()
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Steps of one kind. Each stage has its own schedule, and starts Adam afresh."""
+
+    label: str
+    steps: int
+    lr: float
+    prepare: Callable[[int], Awaitable[Update]]
+    """Takes the step's number within the stage, from 1."""
+    at_end: Callable[[], Awaitable[None]] | None = None
+    """May be called again after a resume."""

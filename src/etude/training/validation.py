@@ -1,14 +1,17 @@
 """Evaluation during training, on tasks that are neither trained on nor reported."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
+from etude.core.attempt import Group
 from etude.core.progress import Tracker
 from etude.core.task import Task
 from etude.evaluation.scores import Score, score_groups, verdicts_of
-from etude.evaluation.solver import Solver, require_working_checker
+from etude.evaluation.solver import require_working_checker
 from etude.store.database import Database
 
 PHASE = "validation"
+
+Examine = Callable[[Sequence[Task]], Awaitable[list[Group]]]
 
 
 def stored_scores(database: Database) -> dict[int, Score]:
@@ -17,8 +20,8 @@ def stored_scores(database: Database) -> dict[int, Score]:
 
 
 class Validation:
-    def __init__(self, tasks: Sequence[Task], solver: Solver, database: Database) -> None:
-        self._tasks, self._solver, self._database = tasks, solver, database
+    def __init__(self, tasks: Sequence[Task], examine: Examine, database: Database) -> None:
+        self._tasks, self._examine, self._database = tasks, examine, database
         self.scores: dict[int, Score] = {}
 
     @property
@@ -34,7 +37,7 @@ class Validation:
         if not self._tasks or step in self.scores:
             return
         with self._database.timing("evaluating"):
-            groups = await self._solver.solve(self._tasks)
+            groups = await self._examine(self._tasks)
         require_working_checker(verdicts_of(groups))
         self._database.add_groups(PHASE, step, "validation", groups)
         self.scores[step] = score = score_groups(groups)

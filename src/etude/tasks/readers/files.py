@@ -1,7 +1,8 @@
 """Chooses the reader by the name of the file."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from etude.core.errors import InputError
@@ -17,15 +18,23 @@ from etude.tasks.table import Table
 
 def read_file(path: Path, wanted: Wanted) -> Table:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if not path.exists():
-        raise InputError(f"The file {path} does not exist.")
-    if path.is_dir() or suffix not in READERS:
-        raise InputError(f"{path} is not a kind of file that etude reads: {', '.join(READERS)}.")
-    try:
+    with readable(path):
+        if path.is_dir() or suffix not in READERS:
+            kinds = ", ".join(READERS)
+            raise InputError(f"{path} is not a kind of file that etude reads: {kinds}.")
         if not (size := path.stat().st_size):
             raise InputError(f"{path} is empty.")
         check_size(path, size)
         return READERS[suffix](path, wanted)
+
+
+@contextmanager
+def readable(path: Path) -> Iterator[None]:
+    """Whatever keeps the block from reading `path` becomes an error that names the cause."""
+    if not path.exists():
+        raise InputError(f"The file {path} does not exist.")
+    try:
+        yield
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}, is not UTF-8 text. Save it as UTF-8.") from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from etude.core.attempt import Group
+from etude.core.attempt import Group, Outcome
 from etude.core.sampling import TokenSequence
 from etude.core.task import Task
 from etude.training.losses.supervised import CrossEntropy
@@ -10,7 +10,7 @@ from etude.training.seams import Credit, Example
 
 
 def with_references(credit: Credit, reference: Callable[[Task], TokenSequence | None]) -> Credit:
-    """Adds a supervised term for each group that has a wrong attempt and no right one.
+    """Adds a supervised term for each group whose judged attempts are all wrong.
 
     The reference weighs what one right attempt among the group would have under GRPO, so a task
     is pushed about as hard before the model first solves it as just after.
@@ -19,7 +19,8 @@ def with_references(credit: Credit, reference: Callable[[Task], TokenSequence | 
     def credit_with_references(groups: Sequence[Group]) -> list[Example]:
         examples = credit(groups)
         for group in groups:
-            dead = group.scores and not any(verdict.correct for verdict in group.verdicts)
+            outcomes = {verdict.outcome for verdict in group.verdicts}
+            dead = group.scores and not outcomes & {Outcome.RIGHT, Outcome.ABSTAINED}
             if dead and (sequence := reference(group.task)) is not None:
                 size = len(group.attempts)
                 examples.append(Example(sequence, max(1.0, (size - 1) / size**0.5), CrossEntropy()))

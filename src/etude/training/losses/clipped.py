@@ -1,12 +1,34 @@
-"""The clipped policy loss, with an optional KL penalty."""
+"""Policy losses that limit how far one batch can move the model.
 
-from collections.abc import Sequence
+Methods differ in three choices, which combine freely: the ratio, the limit and the mean.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from etude.training.seams import Tokens
+from etude.training.seams import Loss, Tokens
+
+Ratio = Callable[[Tokens], Tensor]
+
+
+def token_ratio(tokens: Tokens) -> Tensor:
+    return (tokens.logprobs - tokens.old_logprobs).exp()
+
+
+def product_ratio(tokens: Tokens) -> Tensor:
+    """The whole attempt as one action."""
+    return tokens.spread(tokens.sums(tokens.logprobs - tokens.old_logprobs).exp())
+
+
+def mean_ratio(tokens: Tokens) -> Tensor:
+    """The geometric mean of an attempt's token ratios."""
+    return tokens.spread(
+        (tokens.sums(tokens.logprobs - tokens.old_logprobs) / tokens.lengths).exp()
+    )
 
 
 def k3(logprobs: Tensor, start_logprobs: Tensor) -> Tensor:
@@ -15,24 +37,66 @@ def k3(logprobs: Tensor, start_logprobs: Tensor) -> Tensor:
     return torch.expm1(-difference) + difference
 
 
-@dataclass(frozen=True)
-class ClippedTokenMean:
-    clip_low: float = 0.2
-    clip_high: float = 0.2
+@dataclass(frozen=True, kw_only=True)
+class PolicyLoss(Loss):
+    """By default the mean over all the step's tokens."""
+
     kl: float = 0.0
+    per_attempt: bool = False
+    """The mean within each attempt, and then over the attempts."""
+    fixed_length: int | None = None
+    """Divide as if every attempt were this long."""
+
+    @abstractmethod
+    def per_token(self, tokens: Tokens) -> Tensor: ...
 
     @property
     def needs_start(self) -> bool:
         return self.kl > 0
 
     def denominator(self, lengths: Sequence[int]) -> float:
-        return sum(lengths)
+        if self.per_attempt:
+            return len(lengths)
+        return len(lengths) * self.fixed_length if self.fixed_length else sum(lengths)
 
     def __call__(self, tokens: Tokens) -> Tensor:
-        ratio = (tokens.logprobs - tokens.old_logprobs).exp()
-        clipped = ratio.clamp(1 - self.clip_low, 1 + self.clip_high)
-        loss = -torch.minimum(ratio * tokens.advantages, clipped * tokens.advantages)
+        loss = self.per_token(tokens)
         if tokens.start_logprobs is not None:
             # Without the ratio, even where it is 1, the gradient would be that of the opposite KL.
-            loss = loss + self.kl * ratio * k3(tokens.logprobs, tokens.start_logprobs)
-        return loss.sum()
+            loss = loss + self.kl * token_ratio(tokens) * k3(tokens.logprobs, tokens.start_logprobs)
+        return (loss / tokens.spread(tokens.lengths) if self.per_attempt else loss).sum()
+
+
+@dataclass(frozen=True)
+class Clipped(PolicyLoss):
+    """PPO's loss: a token that has moved far enough the right way gets no more gradient."""
+
+    clip: float = 0.2
+    clip_high: float | None = None
+    ratio: Ratio = token_ratio
+
+    def per_token(self, tokens: Tokens) -> Tensor:
+        return -torch.minimum(*self._gains(tokens))
+
+    def measure(self, tokens: Tokens) -> dict[str, Tensor]:
+        free, limited = self._gains(tokens)
+        return {"clipped_share": (limited < free)[tokens.advantages != 0]}
+
+    def _gains(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
+        ratio = self.ratio(tokens)
+        limited = ratio.clamp(1 - self.clip, 1 + (self.clip_high or self.clip))
+        return ratio * tokens.advantages, limited * tokens.advantages
+
+
+@dataclass(frozen=True)
+class Capped(PolicyLoss):
+    """CISPO's loss: a token's weight is capped, but it keeps its gradient."""
+
+    cap: float = 5.0
+
+    def per_token(self, tokens: Tokens) -> Tensor:
+        weight = token_ratio(tokens).clamp(max=self.cap).detach()
+        return -weight * tokens.advantages * tokens.logprobs
+
+    def measure(self, tokens: Tokens) -> dict[str, Tensor]:
+        return {"clipped_share": (token_ratio(tokens) > self.cap)[tokens.advantages != 0]}

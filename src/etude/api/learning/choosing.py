@@ -1,0 +1,67 @@
+"""From `--method` and `--options` to a function that makes the method."""
+
+import inspect
+import runpy
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from pydantic import ConfigDict, ValidationError, create_model
+
+from etude.checkers.specs import IN_PYTHON
+from etude.core.errors import InputError
+from etude.core.text import describe
+
+Factory = Callable[..., Any]
+FLAGS = ("clip", "clip_high", "kl")
+
+
+def find(name: str, table: Mapping[str, Factory], *, may_be_own: bool = False) -> Factory:
+    if name in table:
+        return table[name]
+    file, _, function = name.rpartition(":")
+    if may_be_own and name.startswith(IN_PYTHON):
+        raise InputError(f"The run's method was the {name}. Pass it again, as method=.")
+    if not (may_be_own and file.endswith(".py")):
+        own = ", or file.py:function" if may_be_own else ""
+        raise InputError(f"Unknown method {name!r}. Use {', '.join(table)}{own}.")
+    if not Path(file).is_file():
+        raise InputError(f"The method's file {file} does not exist.")
+    sys.path.insert(0, folder := str(Path(file).parent))  # As for a script, its neighbours import.
+    try:
+        found: Factory | None = runpy.run_path(file, run_name="etude_user_method").get(function)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"The method's file {file} raised {describe(error)}") from error
+    finally:
+        sys.path.remove(folder)
+    if not callable(found):
+        raise InputError(f"{file} has no function {function}.")
+    return found
+
+
+def with_options(factory: Factory, name: str, options: Mapping[str, Any]) -> Factory:
+    """A method's options are the parameters after its first, checked by their annotations."""
+    hints = get_type_hints(getattr(factory, "func", factory), include_extras=True)
+    fields: dict[str, Any] = {
+        p.name: (hints.get(p.name, Any), ... if p.default is p.empty else p.default)
+        for p in list(inspect.signature(factory).parameters.values())[1:]
+        if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)
+    }
+    if unknown := [option for option in options if option not in fields]:
+        if unknown[0] in FLAGS:
+            raise InputError(f"The method {name} takes no --{unknown[0].replace('_', '-')}.")
+        own = ", ".join(option for option in fields if option not in FLAGS)
+        has = f"Its options are {own}." if own else "It has none."
+        raise InputError(f"The method {name} has no option {unknown[0]!r}. {has}")
+    config = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True, protected_namespaces=())
+    try:
+        values = create_model("Options", __config__=config, **fields).model_validate(options)
+    except ValidationError as error:
+        first = error.errors()[0]
+        message = first["msg"].removeprefix("Value error, ")
+        raise InputError(
+            f"--options {first['loc'][0]}: {message[0].lower()}{message[1:]}."
+        ) from None
+    return partial(factory, **{option: getattr(values, option) for option in options})

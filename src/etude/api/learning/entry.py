@@ -1,0 +1,45 @@
+"""The one body of the three commands."""
+
+from os import PathLike
+from typing import Any
+
+from etude.api.learning import assignment, resuming
+from etude.api.learning.assignment import Order
+from etude.api.report import report
+from etude.api.results import TrainResult
+from etude.api.running import as_progress, run
+from etude.api.settings import read_config
+from etude.checkers.specs import IN_PYTHON, parse_specs
+from etude.core.errors import InputError
+from etude.core.paths import as_path
+from etude.core.progress import Progress
+from etude.store.run import RunFolder
+
+
+def learn(
+    command: str,
+    arguments: dict[str, Any],
+    resume: bool,
+    config: str | PathLike[str] | None,
+    progress: bool | Progress,
+) -> TrainResult:
+    shown = as_progress(progress)
+    given = read_config(as_path(config)) if config is not None else {}
+    given |= {name: value for name, value in arguments.items() if value is not None}
+    tasks, checker, test, out = (given.pop(n, None) for n in ("tasks", "checker", "test", "out"))
+    resume = given.pop("resume", False) is True or resume
+    if not isinstance(out, str | PathLike | None):
+        raise InputError(f"--out must be a folder's name, not {out!r}.")
+    if (factory := given["method"] if callable(given.get("method")) else None) is not None:
+        given["method"] = IN_PYTHON + getattr(factory, "__name__", type(factory).__name__)
+    folder = None if out is None else RunFolder(out)
+    order = Order(command, folder, tasks, test, parse_specs(checker), given, factory)
+    settled = resuming.resume(order, shown) if resume else assignment.start(order, shown)
+
+    shown.begin(f"Loading {settled.settings.model}")
+    from etude.api.learning.execution import carry_out  # Bad input need not wait for torch.
+
+    result = run(carry_out(settled, shown), shown)
+    shown.begin("Writing the report")
+    report(result.run)
+    return result

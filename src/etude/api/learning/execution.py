@@ -1,0 +1,243 @@
+"""Carries out a run: load, measure, train, save, measure again."""
+
+import asyncio
+import platform
+import shlex
+from contextlib import closing
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from statistics import fmean
+from typing import Any
+
+from etude.api.learning import defaults, for_distill, for_prefer, for_train
+from etude.api.learning.assignment import Assignment
+from etude.api.learning.programme import Programme, Workshop
+from etude.api.learning.proof import Proof
+from etude.api.learning.resuming import refusal
+from etude.api.learning.settings import TrainSettings
+from etude.api.lengths import check_lengths
+from etude.api.local import load_local, lora_of, wishes_of
+from etude.api.results import TrainResult
+from etude.api.running import Stopped
+from etude.api.trained import weights_of
+from etude.checkers.base import Checker
+from etude.checkers.specs import build_checker, files_digest
+from etude.core.errors import EtudeError, InputError
+from etude.core.progress import Progress, Tracker
+from etude.core.step import SampledStep
+from etude.core.waiting import uninterrupted
+from etude.engine.model import LocalModel
+from etude.engine.plan import Plan
+from etude.engine.planning import Wishes
+from etude.engine.sampler import LocalSampler
+from etude.engine.worker import compute
+from etude.evaluation.evaluator import judge_again
+from etude.reporting.trackers import open_tracker, require_tracker
+from etude.store.database import Database
+from etude.store.files import atomically
+from etude.store.run import RECORD, REPORT, RESULT
+from etude.strategies.table import replies_in
+from etude.training.checkpoints import load_checkpoint
+from etude.training.loop import Course, Loop
+from etude.training.methods.table import WITH_CRITIC
+from etude.training.optimiser import Optimiser
+from etude.training.validation import Validation
+
+PACKAGES = ("etude", "torch", "transformers", "peft")
+SPLITS = ("train", "validation", "test", "seen")
+CHOOSERS = {"train": for_train.choose, "distill": for_distill.choose, "prefer": for_prefer.choose}
+
+
+async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
+    settings, material = assignment.settings, assignment.material
+    build = CHOOSERS[settings.command](assignment)
+    require_tracker(settings.track)
+    confidence = settings.confidence if isinstance(settings, TrainSettings) else None
+    checker = build_checker(assignment.specs, settings.checker_timeout, material.labels, confidence)
+    async with checker:
+        model = await _load(assignment, progress)
+        if not assignment.resumed:
+            chosen = defaults.resolve(assignment, model, progress)
+            assignment = replace(assignment, settings=settings.model_copy(update=chosen))
+            _check_space(assignment, model, progress)
+        limits = settings.model_dump(include={"max_grad_norm", "weight_decay"})
+        optimiser = await compute(Optimiser, model, **limits)
+        shop = Workshop(assignment, model, LocalSampler(model), checker, optimiser, progress)
+        programme = await compute(build, shop)
+        _check_lengths(shop, programme)
+        with assignment.folder.locked():
+            record = await _open(
+                assignment, _record(assignment, model, programme), checker, progress
+            )
+            try:
+                tracker = open_tracker(settings.track, assignment.folder.path, record["settings"])
+                with closing(tracker), assignment.folder.database() as database:
+                    return await _train(shop, programme, record, database, tracker)
+            except asyncio.CancelledError:
+                raise Stopped(f"Stopped. {_way_back(assignment)}") from None
+            except EtudeError as error:
+                raise type(error)(f"{error}\n{_way_back(assignment)}") from error
+
+
+def _way_back(assignment: Assignment) -> str:
+    folder, command = assignment.folder, assignment.settings.command
+    step = max(folder.checkpoints(), default=0)
+    saved = f"The checkpoint of step {step} is saved" if step else "No step is saved yet"
+    return f"{saved}. To go on: etude {command} --resume --out {shlex.quote(str(folder.path))}"
+
+
+async def _load(assignment: Assignment, progress: Progress) -> LocalModel:
+    settings, record = assignment.settings, assignment.record
+    plan: Plan | Wishes = replace(
+        wishes_of(settings),
+        learns=True,
+        needs_start=isinstance(settings, TrainSettings) and settings.kl > 0,
+        needs_critic=settings.method in WITH_CRITIC,
+        four_bit=settings.four_bit,
+    )
+    if assignment.resumed:
+        recorded = Plan(**record["plan"])
+        if settings.memory == record["settings"].get("memory"):
+            plan = replace(recorded, batch_tokens=settings.batch_tokens or recorded.batch_tokens)
+        else:
+            kept = {name: getattr(recorded, name) for name in ("device", "dtype", "four_bit")}
+            plan = replace(plan, **kept)
+    name, arguments = weights_of(settings.model), settings.chat_template_kwargs
+    model = await load_local(name, plan, arguments, progress, lora_of(settings))
+    if assignment.resumed and model.fingerprint != record["fingerprint"]:
+        raise InputError(f"The weights of {settings.model} have changed since this run began.")
+    return model
+
+
+def _check_lengths(shop: Workshop, programme: Programme) -> None:
+    """Of the prompts that will be answered."""
+    assignment, material = shop.assignment, shop.assignment.material
+    if assignment.record.get("measure", "answers") != "answers":
+        return
+    tasks = material.validation + material.test
+    tasks = (material.train if shop.settings.command == "train" else []) + tasks
+    tokens = (shop.settings.max_tokens or 0) * replies_in(programme.strategy)
+    if tasks:
+        progress = Progress() if assignment.resumed else shop.progress
+        check_lengths(tasks, shop.model, tokens, progress)
+
+
+def _check_space(assignment: Assignment, model: LocalModel, progress: Progress) -> None:
+    folder, settings = assignment.folder, assignment.settings
+    trained = sum(weight.numel() for weight in model.trainable().values())
+    checkpoint = 3 * 4 * trained  # Weights and two moments, in float32.
+    final = 4 * model.size * (1 + model.spills_when_saving)
+    kept = settings.keep_checkpoints + bool(assignment.material.validation)
+    most, free = kept * checkpoint + max(checkpoint, final), folder.free_space()
+    text = (
+        f"{folder.path} needs up to {most / 1e6:,.0f} MB for checkpoints and the model, and has "
+        f"{free / 1e6:,.0f} MB. Free some space, or use --lora."
+    )
+    if free < checkpoint + final:
+        raise EtudeError(f"The disk is too full: {text}")
+    if free < most:
+        progress.warn(f"The disk may fill up: {text}")
+
+
+def _record(assignment: Assignment, model: LocalModel, programme: Programme) -> dict[str, Any]:
+    stages = [stage.steps for stage in programme.stages]
+    settings = assignment.settings.model_dump(mode="json")
+    settings["eval_every"] = settings["eval_every"] or max(10, sum(stages) // 5)
+    versions = {"python": platform.python_version()} | {p: version(p) for p in PACKAGES}
+    return {
+        "fingerprint": model.fingerprint,
+        "versions": versions,
+        **assignment.record,
+        "settings": settings,
+        "stages": stages,
+        "strategy": programme.strategy,
+        "plan": asdict(model.plan),
+        "checker_files": files_digest(assignment.specs),
+    }
+
+
+async def _open(
+    assignment: Assignment, record: dict[str, Any], checker: Checker, progress: Progress
+) -> dict[str, Any]:
+    """Makes the run's folder, or readies it to go on."""
+    folder, old, new = assignment.folder, assignment.record, record["stages"]
+    if not assignment.resumed:
+        folder.create(record, {name: getattr(assignment.material, name) for name in SPLITS})
+        return record
+    done, earlier = max(folder.checkpoints(), default=0), old.get("stages", new)[:-1]
+    if sum(new) < done:
+        raise refusal(folder, f"only {sum(new)} steps: it has done {done}")
+    if new[:-1] != earlier and done >= min(sum(earlier), sum(new[:-1])):
+        raise refusal(folder, "another number of steps for a stage that is over")
+    if record["checker_files"] != old["checker_files"]:
+        progress.note("The checker has changed, so held-out replies are judged again.")
+        with folder.database() as database:
+            for phase in ("before", "lenient", "supervised", "after"):
+                await judge_again(
+                    database, phase, checker.lenient if phase == "lenient" else checker
+                )
+    folder.withdraw_result()
+    folder.write(RECORD, record)
+    return record
+
+
+async def _train(
+    shop: Workshop,
+    programme: Programme,
+    record: dict[str, Any],
+    database: Database,
+    tracker: Tracker,
+) -> TrainResult:
+    settings, model, optimiser, progress = shop.settings, shop.model, shop.optimiser, shop.progress
+    folder, material = shop.assignment.folder, shop.assignment.material
+    proof = Proof(shop, programme, database)
+    await proof.measure_before()
+
+    stages = list(programme.stages)
+    if programme.warm_start:
+        stages[0] = replace(stages[0], at_end=proof.measure_warm_start)
+    validation = Validation(material.validation, proof.examine, database)
+    course = Course(**{name: record["settings"].get(name) for name in Course.__annotations__})
+    parts = programme.parts
+    loop = Loop(
+        course, stages, model, optimiser, parts, folder, database, progress, validation, tracker
+    )
+    await loop.run()
+
+    last = len(loop.history)
+    best = validation.best or last
+
+    def save_model() -> None:
+        if best != last:
+            load_checkpoint(folder.checkpoints()[best], optimiser, parts)
+        optimiser.release()
+        with atomically(folder.model) as path:
+            programme.save(path) if programme.save else model.save(path, optimiser.weights)
+
+    progress.begin("Saving the model")
+    with database.timing("saving"):
+        await uninterrupted(compute(save_model))
+    shares = [step.reference_share for step in loop.history if isinstance(step, SampledStep)]
+    teaches = isinstance(settings, TrainSettings) and settings.learn_from_reference is not False
+    result = await proof.conclude(
+        TrainResult(
+            run=folder.path,
+            model=folder.model,
+            report=folder.path / REPORT,
+            best_step=best,
+            validation={str(step): score.accuracy for step, score in validation.scores.items()},
+            system=material.system,
+            checker=record["checker"],
+            strategy=programme.strategy,
+            steps=loop.history,
+            warnings=[*record["audit"], *loop.warnings.values()],
+            reference_share=fmean(shares) if teaches and shares else None,
+            findings=programme.findings | (await programme.review() if programme.review else {}),
+        )
+    )
+    if result.before is not None and result.after is not None:
+        tracker.log(
+            last, {"test/before": result.before.accuracy, "test/after": result.after.accuracy}
+        )
+    folder.write(RESULT, result.to_dict())
+    return result

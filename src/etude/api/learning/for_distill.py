@@ -1,0 +1,75 @@
+"""The programmes of `etude distill`."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from etude.api.learning import choosing
+from etude.api.learning.assignment import Assignment
+from etude.api.learning.programme import Programme, Workshop
+from etude.core.errors import InputError
+from etude.core.messages import Message
+from etude.core.sampling import TokenSequence
+from etude.core.task import Task
+from etude.strategies.fuse import fusion_prompt
+from etude.strategies.table import MAX_PATHS
+from etude.tasks.given import Given, given_of
+from etude.training.losses.supervised import CrossEntropy
+from etude.training.study import Item
+
+
+def choose(assignment: Assignment) -> Callable[[Workshop], Programme]:
+    name = assignment.settings.method
+    factory = choosing.find(name, {"sft": demonstrations, "text": plain_text})
+    return choosing.with_options(factory, name, assignment.settings.chosen)
+
+
+def demonstrations(shop: Workshop) -> Programme:
+    material, chat = shop.assignment.material, shop.model.chat
+    shared = _shared_turns(material.train)
+
+    def sequence(messages: tuple[Message, ...], reply: str) -> TokenSequence:
+        return TokenSequence.of_reply(chat.encode(messages), chat.encode_reply(reply))
+
+    def item(task: Task, given: Given) -> Item:
+        """A chat's earlier replies are learned too, but not examples that open every chat."""
+        *traces, reply = given
+        messages = task.messages
+        turns = [i for i in range(max(1, shared), len(messages)) if messages[i].role == "assistant"]
+        return (
+            *(sequence(messages[:i], messages[i].text) for i in turns),
+            *(sequence(messages, trace) for trace in traces),
+            sequence(fusion_prompt(messages, traces) if traces else messages, reply),
+        )
+
+    pairs = [(task, given) for task in material.train for given in given_of(task)]
+    items = shop.fitting([item(*pair) for pair in pairs], "demonstration")
+    ((paths, _),) = Counter(len(given) - 1 for _, given in pairs).most_common(1)
+    held_out = [item(task, given)[-1] for task in material.test for given in given_of(task)]
+    return Programme(
+        [shop.study("Training", items, CrossEntropy())],
+        strategy=f"fuse:{min(paths, MAX_PATHS)}" if paths else "once",
+        held_out=list(filter(shop.fits, held_out)),
+    )
+
+
+def plain_text(shop: Workshop) -> Programme:
+    material, size = shop.assignment.material, min(filter(None, (shop.model.context, 4096)))
+
+    def sequences(tasks: Sequence[Task]) -> list[TokenSequence]:
+        """A passage that is longer than the context is learned in parts."""
+        whole = (shop.model.chat.encode_text(task.prompt) for task in tasks)
+        parts = (ids[i : i + size] for ids in whole for i in range(0, len(ids) - 1, size - 1))
+        return [TokenSequence(ids, range(1, len(ids))) for ids in parts]
+
+    if not (found := sequences(material.train)):
+        raise InputError("There is too little text to learn from.")
+    items = shop.fitting([(sequence,) for sequence in found], "passage")
+    held_out = list(filter(shop.fits, sequences(material.test)))
+    return Programme([shop.study("Training", items, CrossEntropy())], held_out=held_out)
+
+
+def _shared_turns(tasks: Sequence[Task]) -> int:
+    """How many opening messages all the chats have in common."""
+    turns = zip(*(task.messages for task in tasks), strict=False)
+    differing = (i for i, same in enumerate(turns) if len(set(same)) > 1)
+    return next(differing, 0)

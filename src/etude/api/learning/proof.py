@@ -1,0 +1,202 @@
+"""Measures a run on its held-out tasks: before, after, and against the baselines."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from etude.api.learning.programme import Programme, Workshop
+from etude.api.results import Baseline, Change, Loss, TrainResult
+from etude.core.attempt import Check, Group
+from etude.core.sampling import Sampling
+from etude.core.task import Task
+from etude.core.text import count
+from etude.engine.worker import compute
+from etude.evaluation import baselines
+from etude.evaluation.scores import (
+    is_graded,
+    paired_gain,
+    scale_warnings,
+    score_groups,
+    verdicts_of,
+)
+from etude.evaluation.solver import Solver, require_working_checker
+from etude.stats.intervals import Interval, mean_interval
+from etude.stats.paired import FEW_TASKS
+from etude.store.database import Database
+from etude.strategies.table import make_strategy
+from etude.tasks.splitting import shuffled
+
+LENIENT_TASKS = 400
+"""The lenient baseline makes long replies, so a large test set's is measured on a sample."""
+
+
+class Proof:
+    """Replies are greedy. Each measurement is stored, so a resumed run does not repeat it."""
+
+    def __init__(self, shop: Workshop, programme: Programme, database: Database) -> None:
+        self._shop, self._programme, self._database = shop, programme, database
+        self._measure = shop.assignment.record.get("measure", "answers")
+        self._tasks = [] if self._measure == "likelihood" else shop.assignment.material.test
+        self._max_tokens = shop.settings.max_tokens or 1
+        self._losses_before: list[float] = []
+
+    async def examine(
+        self, tasks: Sequence[Task], on_attempt: Callable[[], None] = lambda: None
+    ) -> list[Group]:
+        if self._programme.examine is not None:
+            return await self._programme.examine(tasks)
+        solver = self._solver(self._max_tokens, self._shop.checker)
+        return await solver.solve(tasks, on_attempt=on_attempt)
+
+    async def measure_before(self) -> None:
+        """Call it while the model has the starting weights."""
+        self._losses_before = await self._losses()
+        if not self._tasks:
+            return
+        before = await self._stored("before", 0, lambda: self._held_out("before training"))
+        if self._measure == "answers":
+            checker, progress = self._shop.checker, self._shop.progress
+            ample = self._solver(baselines.ample_tokens(self._max_tokens), checker.lenient)
+            drawn = {task.id for task in shuffled(self._tasks, 0)[:LENIENT_TASKS]}
+            sample = [group for group in before if group.task.id in drawn]
+            await self._stored(
+                "lenient", 0, lambda: baselines.lenient_baseline(sample, ample, checker, progress)
+            )
+
+    async def measure_warm_start(self) -> None:
+        if self._tasks:
+            step = self._programme.stages[0].steps
+            await self._stored("supervised", step, lambda: self._held_out("the supervised pass"))
+
+    async def conclude(self, result: TrainResult) -> TrainResult:
+        """Call it while the model has the trained weights."""
+        if old := self._losses_before:
+            new = await self._losses()
+            changes = [b - a for a, b in zip(old, new, strict=True)]
+            change = mean_interval(changes)
+            result = replace(result, loss=Loss(fmean(old), fmean(new), change, len(old)))
+            result = replace(result, verdict=_loss_verdict(change))
+        if not self._tasks:
+            return result
+        stored = self._database.groups
+        before, lenient = stored("before", 0), stored("lenient", 0)
+        after = await self._stored(
+            "after", len(result.steps), lambda: self._held_out("after training")
+        )
+        constant: list[Group] = []
+        if self._measure == "answers":
+            replies = [group.attempts[0].reply for group in after]
+            constant = await baselines.constant_baseline(self._tasks, replies, self._shop.checker)
+
+        def baseline(groups: list[Group]) -> Baseline | None:
+            if not any(group.scores for group in groups):
+                return None
+            score, own = score_groups(groups), paired_gain(before, groups)
+            lead = None if own is None else own.value
+            return Baseline(score.accuracy, paired_gain(groups, after), score.n, lead)
+
+        verdicts = verdicts_of(before + after)
+        warnings = result.warnings + scale_warnings(verdicts)
+        if failures := [verdict for verdict in verdicts if verdict.failed]:
+            warnings.append(
+                f"The checker failed on {len(failures):,} held-out replies, which the figures "
+                f"leave out: {failures[0].reason}."
+            )
+        if len(self._tasks) < FEW_TASKS:
+            warnings.append(
+                f"{count(len(self._tasks), 'held-out task')} can show only a large gain."
+            )
+        result = replace(
+            result,
+            warnings=warnings,
+            before=score_groups(before),
+            after=score_groups(after),
+            gain=paired_gain(before, after),
+            score_gain=paired_gain(before, after, lambda v: v.score)
+            if is_graded(verdicts)
+            else None,
+            lenient=baseline(lenient),
+            constant=baseline(constant),
+            supervised=baseline(stored("supervised", self._programme.stages[0].steps)),
+            examples=_examples(before, after),
+        )
+        is_ranking = self._measure == "ranking"
+        return replace(result, verdict=(_ranking_verdict if is_ranking else _verdict)(result))
+
+    def _solver(self, max_tokens: int, check: Check) -> Solver:
+        strategy = make_strategy(self._programme.strategy, Sampling(max_tokens, temperature=0))
+        return Solver(strategy, self._programme.sampler or self._shop.sampler, check)
+
+    async def _held_out(self, when: str) -> list[Group]:
+        self._shop.progress.begin(f"Evaluating {when}", len(self._tasks))
+        groups = await self.examine(self._tasks, self._shop.progress.advance)
+        require_working_checker(verdicts_of(groups))
+        return groups
+
+    async def _losses(self) -> list[float]:
+        if not (sequences := self._programme.held_out):
+            return []
+        with self._database.timing("evaluating"):
+            sums = await compute(self._shop.model.logprobs, sequences)
+        return [-total / len(each.targets) for total, each in zip(sums, sequences, strict=True)]
+
+    async def _stored(
+        self, phase: str, step: int, measure: Callable[[], Awaitable[list[Group]]]
+    ) -> list[Group]:
+        if not (groups := self._database.groups(phase, step)):
+            with self._database.timing("evaluating"):
+                groups = await measure()
+            self._database.add_groups(phase, step, "test", groups)
+        return groups
+
+
+def _examples(before: list[Group], after: list[Group]) -> tuple[Change, ...]:
+    """Up to two tasks that were fixed, one that broke and one still wrong; else the first few."""
+    changes = [
+        Change(
+            old.task.prompt,
+            old.task.answer,
+            old.attempts[0].reply,
+            new.attempts[0].reply,
+            old.verdicts[0].correct,
+            new.verdicts[0].correct,
+        )
+        for old, new in zip(before, after, strict=True)
+    ]
+    chosen = []
+    for outcomes, most in (((False, True), 2), ((True, False), 1), ((False, False), 1)):
+        chosen += [c for c in changes if (c.right_before, c.right_after) == outcomes][:most]
+    return tuple(dict.fromkeys(chosen + changes[:3]))[: max(3, len(chosen))]
+
+
+def _verdict(result: TrainResult) -> str:
+    def beats(baseline: Baseline | None) -> bool:
+        return baseline is None or baseline.gain is None or baseline.gain.low > 0
+
+    if result.gain is None:
+        return "No held-out task was judged both before and after."
+    if result.gain.high < 0:
+        return "The model got worse. Try a lower --lr."
+    if result.gain.low <= 0:
+        scored = result.score_gain is not None and result.score_gain.low > 0
+        lead = "The mean score rose, but the" if scored else "The"
+        return f"{lead} change in accuracy is within noise."
+    if not beats(result.constant):
+        return "Accuracy rose, but not clearly above giving one reply to every task."
+    if not beats(result.lenient):
+        return "Accuracy rose, but learning to stop or to format could explain that."
+    return "The model is better, by more than stopping, format or guessing explains."
+
+
+def _ranking_verdict(result: TrainResult) -> str:
+    if result.gain is None or result.gain.low <= 0 <= result.gain.high:
+        return "The change in how the model ranks held-out pairs is within noise."
+    return f"The model ranks held-out pairs {'better' if result.gain.low > 0 else 'worse'}."
+
+
+def _loss_verdict(change: Interval) -> str:
+    if change.low <= 0 <= change.high:
+        return "The change in held-out loss is within noise."
+    if change.high < 0:
+        return "The model predicts held-out text better."
+    return "The model predicts held-out text worse. Try a lower --lr, or fewer --epochs."

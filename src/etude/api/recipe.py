@@ -1,0 +1,102 @@
+"""`etude recipe`."""
+
+import json
+import shlex
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from etude.api.compare import overall_gain
+from etude.api.eval import eval
+from etude.api.learning.entry import learn
+from etude.api.recipe_file import Planned, read_recipe
+from etude.api.results import RecipeResult
+from etude.api.running import as_progress
+from etude.core.errors import EtudeError, InputError, Interrupted
+from etude.core.paths import as_path
+from etude.core.progress import Progress
+from etude.store.run import RECIPE, RUNS, RunFolder, new_folder
+
+
+def recipe(
+    file: str | PathLike[str],
+    *,
+    out: str | PathLike[str] | None = None,
+    resume: bool = False,
+    progress: bool | Progress = True,
+) -> RecipeResult:
+    """Runs the stages of a TOML file in order. Each starts from the model of the one before.
+
+    Args:
+        file: The recipe.
+        out: The folder for the stages' runs. By default a new one under `runs/`.
+        resume: Continue the recipe in `out`, or else the newest under `runs/`. Stages that have
+            not begun may be changed, and more added.
+        progress: Whether to print progress on stderr.
+    """
+    path, shown = as_path(file), as_progress(progress)
+    stages = read_recipe(path)
+    folder = RunFolder(out) if out is not None else _newest() if resume else new_folder(path.stem)
+    if resume:
+        _require_same(folder, stages)
+    elif (folder.path / RECIPE).exists():
+        raise InputError(
+            f"{folder.path} already holds a recipe. Add --resume, or choose another --out."
+        )
+    else:
+        folder.require_free()
+    for stage in stages:
+        if not RunFolder(folder.path / stage.name).exists:
+            stage.require_files()
+
+    way_back = shlex.join(["etude", "recipe", str(path), "--resume", "--out", str(folder.path)])
+    results = {}
+    trained: list[Path] = []
+    with folder.locked():
+        folder.write(RECIPE, {"stages": {stage.name: stage.as_stored() for stage in stages}})
+        for stage in stages:
+            run = RunFolder(folder.path / stage.name)
+            shown.note(
+                f"Stage {stage.name}" + (" is done." if run.exists and run.result() else ":")
+            )
+            try:
+                results[stage.name] = _run_stage(
+                    stage, run, trained[-1] if trained else None, shown
+                )
+            except (EtudeError, Interrupted) as error:
+                raise type(error)(f"{error}\nTo go on with the recipe: {way_back}") from error
+            trained += [run.path] * (stage.command != "eval")
+    return RecipeResult(
+        folder.path, trained[-1] if trained else None, results, overall_gain(trained)
+    )
+
+
+def _run_stage(
+    stage: Planned, run: RunFolder, model: Path | None, progress: Progress
+) -> dict[str, Any]:
+    if not (run.exists and run.result()):
+        arguments = {"model": model, **stage.arguments, "out": run.path}
+        if stage.command == "eval":
+            eval(progress=progress, **arguments)
+        else:
+            arguments = {"out": run.path} if run.exists else arguments
+            learn(stage.command, arguments, run.exists, None, progress)
+    return run.result() or {}
+
+
+def _require_same(folder: RunFolder, stages: list[Planned]) -> None:
+    if not (folder.path / RECIPE).is_file():
+        raise InputError(f"{folder.path} holds no recipe to resume.")
+    now = {stage.name: stage.as_stored() for stage in stages}
+    for name, then in folder.read_file(RECIPE).get("stages", {}).items():
+        if RunFolder(folder.path / name).exists and now.get(name) != then:
+            raise InputError(
+                f"The stage {name} has begun, and the recipe has changed it. Undo that, or choose "
+                f"another --out. It was {json.dumps(then)}."
+            )
+
+
+def _newest() -> RunFolder:
+    if not (records := list(RUNS.glob(f"*/{RECIPE}"))):
+        raise InputError(f"There is no recipe under {RUNS}/ to resume. Name its folder with --out.")
+    return RunFolder(max(records, key=lambda record: record.stat().st_mtime).parent)

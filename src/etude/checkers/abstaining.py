@@ -1,0 +1,70 @@
+"""A reward under which "I don't know" beats a guess."""
+
+import re
+from typing import Self
+
+from etude.checkers.base import Checker
+from etude.checkers.exact import final_answer, normalise
+from etude.checkers.reading import after_thinking
+from etude.core.attempt import Attempt, Outcome, Verdict
+from etude.core.task import Task
+
+ABSTENTION = "I don't know"
+_SPELLINGS = {"i don't know", "i dont know", "i do not know"}
+_STATED = re.compile(r"\s*Answer only if you are more than [\d.]+% sure\. .* earns 0\.")
+
+
+def penalty(confidence: float) -> float:
+    """What a wrong answer must cost for answering to pay only above `confidence`."""
+    return confidence / (1 - confidence)
+
+
+def stating(system: str | None, confidence: float | None) -> str | None:
+    """The system prompt with this threshold, in place of any that it stated."""
+    parts = [_STATED.sub("", system or "")]
+    if confidence is not None:
+        parts.append(
+            f"Answer only if you are more than {100 * confidence:g}% sure. A right answer earns 1, "
+            f'a wrong one loses {penalty(confidence):.3g}, and "{ABSTENTION}" earns 0.'
+        )
+    return "\n\n".join(filter(None, parts)) or None
+
+
+def abstains(reply: str) -> bool:
+    """It must be the reply, or its marked answer. "I don't know, maybe 7" is a hedge."""
+    return normalise(final_answer(after_thinking(reply)) or "") in _SPELLINGS
+
+
+class AbstainingChecker(Checker):
+    """Right earns 1 and abstaining 0. An empty, truncated or hedged reply is wrong."""
+
+    def __init__(self, checker: Checker, confidence: float) -> None:
+        self._checker, self._penalty = checker, penalty(confidence)
+
+    async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
+        return self._abstention(task, attempt) or self._scored(await self._checker(task, attempt))
+
+    async def lenient(self, task: Task, attempt: Attempt) -> Verdict:
+        judge = self._checker.lenient
+        return self._abstention(task, attempt) or self._scored(await judge(task, attempt))
+
+    def _abstention(self, task: Task, attempt: Attempt) -> Verdict | None:
+        if attempt.truncated or not abstains(attempt.reply) or any(map(abstains, task.answers)):
+            return None
+        return Verdict(0.0, Outcome.ABSTAINED, reason="the reply says that it does not know")
+
+    def _scored(self, verdict: Verdict) -> Verdict:
+        if verdict.failed:
+            return verdict
+        score = 1.0 if verdict.correct else -self._penalty
+        return Verdict(score, verdict.outcome, verdict.extracted, verdict.reason)
+
+    def validate(self, task: Task) -> None:
+        self._checker.validate(task)
+
+    async def __aenter__(self) -> Self:
+        await self._checker.__aenter__()
+        return self
+
+    async def close(self) -> None:
+        await self._checker.close()

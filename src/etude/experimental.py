@@ -1,0 +1,40 @@
+"""What a method of your own is made of. Unlike `etude`'s other names, these may still change."""
+
+from etude.core.attempt import Attempt, Group
+from etude.core.sampling import TokenSequence
+from etude.training.credit.relative import centre, leave_one_out, standardise, within_groups
+from etude.training.credit.shaping import shaped
+from etude.training.losses.clipped import (
+    Capped,
+    Clipped,
+    PolicyLoss,
+    mean_ratio,
+    product_ratio,
+    token_ratio,
+)
+from etude.training.methods.table import METHODS
+from etude.training.seams import Draw, Example, Loss, Method, Setup, Tokens
+
+__all__ = [
+    "METHODS",
+    "Attempt",
+    "Capped",
+    "Clipped",
+    "Draw",
+    "Example",
+    "Group",
+    "Loss",
+    "Method",
+    "PolicyLoss",
+    "Setup",
+    "TokenSequence",
+    "Tokens",
+    "centre",
+    "leave_one_out",
+    "mean_ratio",
+    "product_ratio",
+    "shaped",
+    "standardise",
+    "token_ratio",
+    "within_groups",
+]

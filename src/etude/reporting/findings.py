@@ -1,0 +1,30 @@
+"""What a method has measured of itself, in words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from etude.core.text import count
+
+
+def in_words(findings: Mapping[str, Any]) -> list[str]:
+    lines = []
+    if critic := findings.get("critic"):
+        lines.append(
+            f"On {len(critic['points'])} prefixes, the critic misses the mean reward of their "
+            f"continuations by {critic['error']:.2f} (root mean square), and the best constant by "
+            f"{critic['constant_error']:.2f}. Within a reply, its values vary by "
+            f"{critic['spread_in_reply']:.2f}."
+        )
+    if compo := findings.get("compo"):
+        lines.append(
+            f"On {count(compo['pairs'], 'close pair')}, ComPO changed the log-probability of the "
+            f"chosen reply by {compo['chosen_change']:+.3f} (a rise in {compo['chosen_rose']:.0%} "
+            f"of them), and of the rejected one by {compo['rejected_change']:+.3f}."
+        )
+    for kind, routing in findings.get("routing", {}).items():
+        shares = ", ".join(f"{share:.0%}" for share in routing["first"])
+        lines.append(
+            f"Routing of {count(routing['tasks'], 'held-out task')} ({kind}): the agents rank "
+            f"first in {shares}, and {routing['asked']:.1f} are chosen for each."
+        )
+    return lines

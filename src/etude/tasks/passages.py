@@ -1,0 +1,87 @@
+"""Plain text, cut into passages that are trained on and held out as tasks are."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from etude.core.errors import InputError
+from etude.core.messages import Message
+from etude.core.paths import as_path
+from etude.core.progress import Progress
+from etude.core.task import Task
+from etude.tasks.columns import Wanted
+from etude.tasks.loading import Reading, content_hash, load_tasks
+from etude.tasks.readers.files import readable
+from etude.tasks.readers.raw import read_text
+from etude.tasks.sources import Source, source_names
+from etude.tasks.table import HEADER_SEARCH_ROWS
+
+SUFFIXES = (".txt", ".md", ".rst")
+PASSAGE = 2000
+"""Characters at most, which is about 500 tokens."""
+_BREAKS = ("\n\n", "\n", ". ", " ")
+
+
+def is_plain_text(source: Source | None) -> bool:
+    """Whether it names only folders and documents. A .txt file may also be a table."""
+
+    def is_document(path: Path) -> bool:
+        if path.suffix.lower() != ".txt" or not path.is_file():
+            return path.is_dir() or path.suffix.lower() in SUFFIXES
+        with readable(path):
+            lines = [line for line in read_text(path).split("\n") if line.strip()]
+        rows = (re.split(r'"?[,;|\t]"?', line.strip('"')) for line in lines[:HEADER_SEARCH_ROWS])
+        return all(Wanted(needs_reply=True).roles_in(row) < 2 for row in rows)
+
+    names = source_names(source)
+    return bool(names) and all(is_document(as_path(name)) for name in names)
+
+
+def read_passages(source: Source, reading: Reading, progress: Progress) -> list[Task]:
+    """From documents, from folders of them, or from the prompt column of any other source."""
+    passages = [
+        Task("", (Message.of("user", passage),), origin=origin)
+        for origin, text in _documents(source, reading, progress)
+        for passage in cut(text)
+    ]
+    if not passages:
+        raise InputError(f"There is no text in {', '.join(source_names(source)) or 'the rows'}.")
+    return [replace(task, id=content_hash(task)) for task in passages]
+
+
+def cut(text: str) -> Iterator[str]:
+    """At the last blank line within the limit, or else at a line's, sentence's or word's end."""
+    start = 0
+    while start < len(text):
+        end = start + PASSAGE
+        if end < len(text):
+            places = ((text.rfind(mark, start + PASSAGE // 2, end), mark) for mark in _BREAKS)
+            end = next((place + len(mark) for place, mark in places if place >= 0), end)
+        if passage := text[start:end].strip("\n").rstrip():
+            yield passage
+        start = end
+
+
+def _documents(source: Source, reading: Reading, progress: Progress) -> Iterable[tuple[str, str]]:
+    sources: list[Source] = [*source_names(source)] or [source]
+    for each in sources:
+        path = as_path(each) if isinstance(each, str) else None
+        if path is None or not (path.is_dir() or path.suffix.lower() in SUFFIXES):
+            rows = replace(reading, wanted=replace(reading.wanted, needs_answer=False))
+            yield from ((t.origin, t.prompt) for t in load_tasks(each, rows, progress).tasks)
+            continue
+        for file in _files_in(path) if path.is_dir() else [path]:
+            with readable(file):
+                yield str(file), read_text(file)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """Without hidden ones, and those in hidden folders."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in SUFFIXES
+        and path.is_file()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )

@@ -1,0 +1,1 @@
+"""CERA-MoA: several LoRA agents on one base, and a router that is trained with them."""

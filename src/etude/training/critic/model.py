@@ -1,0 +1,83 @@
+"""The critic: a second copy of the starting model, with a LoRA adapter and a scalar head.
+
+The papers train all of a second model. An adapter needs a quarter of that memory.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import layer_norm
+
+from etude.core.sampling import TokenSequence, derive_seed
+from etude.engine.loading import Lora
+from etude.engine.model import LocalModel
+from etude.training.critic.estimates import value_loss
+from etude.training.small import SmallAdam
+
+RANK = 16
+ADAPTER_LR_TIMES_WIDTH = 4e-4 * 576
+HEAD_LR_TIMES_WIDTH = 0.05
+"""No step of Adam on the head can then move a value by more than this."""
+
+
+@dataclass(frozen=True)
+class Target:
+    sequence: TokenSequence
+    old: Sequence[float]
+    returns: Sequence[float]
+    places: Sequence[int]
+    """Which of the sequence's tokens the loss covers."""
+
+
+class Critic:
+    def __init__(self, policy: LocalModel, seed: int) -> None:
+        lora = Lora(RANK, 2 * RANK, (), derive_seed(seed, "critic"))
+        copy = LocalModel(policy.name, policy.plan, lora=lora)
+        self._network, width = copy.network, copy.width
+        self._head = torch.nn.Linear(width, 1, device=copy.network.model.device)
+        for weight in self._head.parameters():
+            torch.nn.init.zeros_(weight)
+        self._adam = SmallAdam(
+            (copy.trainable(), ADAPTER_LR_TIMES_WIDTH / max(576, width)),
+            (dict(self._head.named_parameters("head")), HEAD_LR_TIMES_WIDTH / width),
+        )
+        self.batches = 0
+
+    def values(self, sequences: Sequence[TokenSequence]) -> list[list[float]]:
+        """Before each target."""
+        return [each.tolist() for each in self._network.each(self._values, sequences)]
+
+    def backward(self, targets: Sequence[Target]) -> float:
+        """Of the mean loss over all the step's covered places."""
+        sparse = [
+            TokenSequence(t.sequence.ids, [t.sequence.targets[i] for i in t.places])
+            for t in targets
+        ]
+        total, covered = 0.0, sum(len(target.places) for target in targets)
+        for cut in self._network.micro_batches(sparse):
+            values = self._values([sparse[index] for index in cut])
+            known = [(t.old[i], t.returns[i]) for t in (targets[n] for n in cut) for i in t.places]
+            loss = value_loss(values, *values.new_tensor(known).unbind(1)).sum() / covered
+            loss.backward()
+            total += float(loss.detach())
+        return total
+
+    def learn(self, targets: Sequence[Target]) -> float:
+        loss = self.backward(targets)
+        self._adam.step()
+        self.batches += 1
+        return loss
+
+    def state(self) -> dict[str, Tensor]:
+        return self._adam.state() | {"batches": torch.tensor(self.batches)}
+
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        self._adam.restore(tensors)
+        self.batches = int(tensors["batches"])
+
+    def _values(self, sequences: Sequence[TokenSequence]) -> Tensor:
+        states = self._network.states(sequences).float()
+        values: Tensor = self._head(layer_norm(states, states.shape[-1:])).squeeze(-1)
+        return values

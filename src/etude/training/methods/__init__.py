@@ -1,0 +1,1 @@
+"""Each method is a few choices among rollouts, credits and losses."""

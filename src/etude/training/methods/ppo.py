@@ -1,0 +1,65 @@
+"""PPO, and SP3O, which differs only in the tokens at which the critic is trained.
+
+In both, the first batches train the critic alone, at every token.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt
+
+from etude.core.attempt import Group
+from etude.training.critic.diagnostic import compare_with_continuations
+from etude.training.critic.estimates import anchors, estimate, whiten
+from etude.training.critic.model import Critic, Target
+from etude.training.losses.clipped import Clipped
+from etude.training.seams import Example, Method, Setup
+
+Share = Annotated[float, Field(ge=0, le=1)]
+WARMUP = 20
+
+
+def with_critic(
+    trained_at: Callable[[int], Sequence[int]],
+    run: Setup,
+    *,
+    clip: float = 0.2,
+    clip_high: float | None = None,
+    kl: float = 0,
+    gamma: Share = 1,
+    lam: Share = 1,
+    critic_warmup: NonNegativeInt | None = None,
+) -> Method:
+    critic = Critic(run.model, run.seed)
+    warmup = min(WARMUP, run.steps // 3) if critic_warmup is None else critic_warmup
+    targets: list[Target] = []
+
+    def credit(groups: Sequence[Group]) -> list[Example]:
+        judged = [pair for group in groups for pair in group.judged]
+        values = iter(critic.values([c.sequence for a, _ in judged for c in a.completions]))
+        warming, advantages = critic.batches < warmup, []
+        targets.clear()
+        for attempt, verdict in judged:
+            turns = [next(values) for _ in attempt.completions]
+            estimates = estimate(turns, verdict.score, gamma, lam)
+            for made, old, (leads, returns) in zip(
+                attempt.completions, turns, estimates, strict=True
+            ):
+                places = range(len(old)) if warming else trained_at(len(old))
+                targets.append(Target(made.sequence, old, returns, places))
+                advantages.append(leads)
+        pairs = zip(targets, whiten(advantages), strict=True)
+        return [] if warming else [Example(target.sequence, leads) for target, leads in pairs]
+
+    return Method(
+        credit,
+        Clipped(clip, clip_high, kl=kl),
+        after_step=lambda groups: {"critic_loss": critic.learn(targets)},
+        parts={"critic": critic},
+        review=partial(compare_with_continuations, critic, run.sampling),
+    )
+
+
+ppo = partial(with_critic, range)
+sp3o = partial(with_critic, anchors)

@@ -1,0 +1,30 @@
+"""The methods of `etude train`, by name. Each takes a `Setup`, and its options by keyword."""
+
+from collections.abc import Callable
+
+from etude.training.methods.cera import cera_moa
+from etude.training.methods.dapo import dapo
+from etude.training.methods.g2rpo import g2rpo
+from etude.training.methods.grpo import cispo, dr_grpo, grpo, grpo_token, gspo, rloo
+from etude.training.methods.hicra import hicra
+from etude.training.methods.ppo import ppo, sp3o
+from etude.training.methods.spiral import spiral
+from etude.training.seams import Method
+
+METHODS: dict[str, Callable[..., Method]] = {
+    "grpo-token": grpo_token,
+    "grpo": grpo,
+    "dr-grpo": dr_grpo,
+    "rloo": rloo,
+    "dapo": dapo,
+    "gspo": gspo,
+    "cispo": cispo,
+    "ppo": ppo,
+    "sp3o": sp3o,
+    "g2rpo": g2rpo,
+    "hicra": hicra,
+    "spiral": spiral,
+    "cera-moa": cera_moa,
+}
+WITH_CRITIC = ("ppo", "sp3o")
+"""The memory plan, which is made first, leaves room for these."""

@@ -1,0 +1,76 @@
+"""A step of reinforcement learning, for any method: sample, check, give credit, update."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from etude.core.attempt import Group, Outcome
+from etude.core.sampling import derive_seed
+from etude.engine.worker import compute
+from etude.evaluation.scores import entropy_of, verdicts_of
+from etude.evaluation.solver import Solver, require_working_checker
+from etude.training import schedule
+from etude.training.learner import Lesson
+from etude.training.losses.supervised import CrossEntropy
+from etude.training.optimiser import Optimiser
+from etude.training.seams import Draw, Example, Method, Setup, Update
+
+
+def draw_for(step: int, run: Setup, solver: Solver) -> Draw:
+    places = schedule.task_indices(
+        step, per_step=run.prompts_per_step, tasks=len(run.tasks), seed=run.seed
+    )
+    tasks = [run.tasks[place] for place in places]
+    return Draw(solver, tasks, run.samples, derive_seed(run.seed, step), run.tasks)
+
+
+@dataclass(frozen=True)
+class Practice:
+    method: Method
+    run: Setup
+    solver: Solver
+    optimiser: Optimiser
+    updates: int
+
+    async def prepare(self, step: int) -> Update:
+        method, model, started = self.method, self.run.model, time.perf_counter()
+        await compute(model.forget)  # A resumed run has no cache from validating either.
+        groups = await method.rollout(draw_for(step, self.run, self.solver))
+        await compute(model.forget)
+        sampling_seconds = time.perf_counter() - started
+        require_working_checker(verdicts_of(groups))
+
+        examples = await compute(method.credit, groups)
+        lesson = Lesson(model, examples, method.loss, self.run.sampling.temperature)
+        await lesson.backward()
+
+        async def apply(lr: float) -> dict[str, float | None]:
+            return {
+                **measure(groups, examples, sampling_seconds),
+                **await lesson.learn(self.optimiser, lr, self.updates),
+                **await compute(method.after_step, groups),
+            }
+
+        return Update(apply, groups)
+
+
+def measure(
+    groups: Sequence[Group], examples: Sequence[Example], sampling_seconds: float
+) -> dict[str, float]:
+    attempts = [attempt for group in groups for attempt in group.attempts]
+    judged = [verdict for verdict in verdicts_of(groups) if not verdict.failed]
+    abstained = fmean(verdict.outcome is Outcome.ABSTAINED for verdict in judged)
+    return {
+        "sampling_seconds": sampling_seconds,
+        "reward": fmean(verdict.score for verdict in judged),
+        "accuracy": fmean(verdict.correct for verdict in judged),
+        "attempts": len(attempts),
+        "sampled_tokens": sum(made.usage.completion for g in groups for made in g.completions),
+        "entropy": entropy_of(groups),
+        "signal_share": fmean(group.has_signal for group in groups),
+        "reference_share": sum(e.loss == CrossEntropy() for e in examples) / len(groups),
+        "truncated_share": fmean(attempt.truncated for attempt in attempts),
+        "failed_share": 1 - len(judged) / len(attempts),
+        **({"abstained_share": abstained} if abstained else {}),
+    }

@@ -1,0 +1,38 @@
+"""A step of learning from what was given: demonstrations, plain text or pairs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from etude.core.sampling import TokenSequence
+from etude.engine.model import LocalModel
+from etude.engine.worker import compute
+from etude.training import schedule
+from etude.training.learner import Lesson
+from etude.training.optimiser import Optimiser
+from etude.training.seams import Example, Loss, Update
+
+Item = tuple[TokenSequence, ...]
+"""What is learned at once: a demonstration's replies, a passage, or a pair's two replies."""
+
+
+@dataclass(frozen=True)
+class Study:
+    items: Sequence[Item]
+    loss: Loss
+    model: LocalModel
+    optimiser: Optimiser
+    per_step: int
+    updates: int
+    seed: int
+
+    async def prepare(self, step: int) -> Update:
+        size = len(self.items)
+        places = schedule.task_indices(
+            step, per_step=min(self.per_step, size), tasks=size, seed=self.seed
+        )
+        examples = [Example(sequence, 1.0) for i in places for sequence in self.items[i]]
+        await compute(self.model.forget)
+        lesson = Lesson(self.model, examples, self.loss, temperature=1)
+        await lesson.backward()
+        return Update(partial(lesson.learn, self.optimiser, updates=self.updates))

@@ -1,19 +1,26 @@
 """What several test files need."""
 
+import _thread
+import time
 import zlib
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+import torch
 from safetensors.torch import load_file
 
 import etude
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
 from etude.core.messages import Message
 from etude.core.progress import Progress
-from etude.core.sampling import Completion, Finish
+from etude.core.sampling import Completion, Finish, Sampling, TokenSequence
 from etude.core.task import Task
 from etude.engine.model import LocalModel
 from etude.engine.plan import Plan
+from etude.store.run import RunFolder
+from etude.training.methods.table import METHODS
+from etude.training.seams import Setup, Tokens
 
 NOISY_CHECKER = """
 import zlib
@@ -90,3 +97,54 @@ def weights(folder):
 def same_weights(a, b):
     a, b = weights(a), weights(b)
     return a.keys() == b.keys() and all(a[name].equal(b[name]) for name in a)
+
+
+def method(name, model=None, tasks=(), max_tokens=4, prompts=4, samples=4, **options):
+    return METHODS[name](
+        Setup(model, tasks, Sampling(max_tokens), 60, prompts, samples, 0), **options
+    )
+
+
+def tokens_of(logprobs, old, advantages, lengths, **more):
+    sequences = [TokenSequence.of_reply((i,), [0] * length) for i, length in enumerate(lengths)]
+    return Tokens(logprobs, torch.as_tensor(old), torch.as_tensor(advantages), sequences, **more)
+
+
+def evaluate(loss, logprobs, old, advantages, lengths, **more):
+    """The step's loss, and its gradient in the log-probabilities."""
+    logprobs = torch.as_tensor(logprobs).clone().requires_grad_()
+    value = loss(tokens_of(logprobs, old, advantages, lengths, **more)) / loss.denominator(lengths)
+    value.backward()
+    return value.item(), logprobs.grad.tolist()
+
+
+def teach(command, model, tasks, **changes):
+    """`distill` or `prefer`."""
+    settings = {"lr": 1e-2, "device": "cpu", "dtype": "float32", "progress": False}
+    return getattr(etude, command)(tasks, model=model, **settings | changes)
+
+
+def stored(run, split):
+    with RunFolder(run).database() as database:
+        return database.tasks(split)
+
+
+class StopAt(Progress):
+    """Presses Ctrl-C once so many training steps have been reported."""
+
+    def __init__(self, steps):
+        self._left = steps
+
+    def advance(self, status=""):
+        self._left -= bool(status)
+        if status and self._left == 0:
+            _thread.interrupt_main()
+            time.sleep(0.5)
+
+
+def stopped_and_resumed(call, steps, out="broken"):
+    """The result of `call(**settings)`, if it is stopped after `steps`."""
+    with pytest.raises(KeyboardInterrupt):
+        call(out=out, progress=StopAt(steps))
+    assert RunFolder(out).result() is None
+    return call(out=out, resume=True)

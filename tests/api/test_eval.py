@@ -39,6 +39,7 @@ def test_the_figures(endpoint):
         "wrong": 10,
         "no_answer": 1,
         "truncated": 1,
+        "abstained": 0,
         "checker_failed": 1,
     }
     assert (result.n, result.accuracy, result.model) == (39, approx(27 / 39), "stand-in")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import tiny
 import torch
+from helpers import load
 
 from etude.core.sampling import TokenSequence
 from etude.engine import cascade, head, layouts, linear
@@ -158,3 +159,27 @@ def test_a_window_that_only_the_mask_knows_falls_back():
 @pytest.mark.parametrize("family", ["llama", "gemma3_text", "granitemoe", "gpt2"])
 def test_bfloat16_rounding_does_not_cost_the_fast_path(family, device):
     assert choose(tiny.model(family).bfloat16(), device)[1] is None
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2", "granitemoe", "lfm2"])
+def test_entropy_and_hidden_states_equal_the_stock_ones(family, device, monkeypatch):
+    monkeypatch.setattr(head, "MIN_BLOCK_WORDS", 16)
+    monkeypatch.setitem(head.BLOCK_LOGITS, device, 1)
+    stock, network = tiny.model(family).to(device), load(tiny.save("m", family), device).network
+    entropies, states = [], []
+    for sequence in forest():
+        output = stock(torch.tensor([sequence.ids], device=device), output_hidden_states=True)
+        before = [target - 1 for target in sequence.targets]
+        entropies.append(
+            torch.distributions.Categorical(logits=output.logits[0, before] / 0.7).entropy()
+        )
+        states.append(torch.cat(output.hidden_states[1:], -1)[0, before])
+    expected, actual = torch.cat(entropies), network(forest(), 0.7, entropy=True).entropy
+    close = {"atol": 1e-4, "rtol": 1e-3}
+    torch.testing.assert_close(actual, expected, **close)
+    torch.testing.assert_close(network.states(forest(), (1, 2)), torch.cat(states), **close)
+    torch.testing.assert_close(network.states(forest()), torch.cat(states)[:, 32:], **close)
+    for entropy in (expected, actual):
+        (entropy * torch.linspace(-1, 2, len(entropy), device=device)).mean().backward()
+    theirs, ours = ({n: w.grad for n, w in m.named_parameters()} for m in (stock, network.model))
+    torch.testing.assert_close(ours, theirs, **close)

@@ -4,27 +4,19 @@ import math
 
 import pytest
 import torch
-from helpers import group
+from helpers import evaluate, group, method, tokens_of
 from pytest import approx
 
 from etude.core.sampling import TokenSequence
 from etude.training.credit.reference import with_references
 from etude.training.credit.relative import standardise
-from etude.training.losses.clipped import ClippedTokenMean, k3
+from etude.training.losses.clipped import Clipped, k3
+from etude.training.losses.preference import Dpo, Simpo
 from etude.training.losses.supervised import CrossEntropy
-from etude.training.methods import grpo_token
 from etude.training.schedule import learning_rate, task_indices
-from etude.training.seams import Tokens
 
-credit = grpo_token().credit
-
-
-def evaluate(loss, logprobs, old, advantages, lengths):
-    logprobs = torch.tensor(logprobs, requires_grad=True)
-    tokens = Tokens(logprobs, torch.tensor(old), torch.tensor(advantages), lengths)
-    value = loss(tokens) / loss.denominator(lengths)
-    value.backward()
-    return value.item(), logprobs.grad.tolist()
+credit = method("grpo-token").credit
+BATCH = [math.log(r) - 1 for r in (1.25, 1, 0.7, 1, 1.5)], [-1.0] * 5, [1.0, 1, -1, -1, -1], [2, 3]
 
 
 def test_advantage():
@@ -49,14 +41,39 @@ def test_the_end_token_is_trained_and_the_prompt_is_not():
 
 
 @pytest.mark.parametrize(
-    ("clip_high", "loss", "gradient"),
-    [(0.28, 0.21, [-0.25, -0.2, 0, 0.2, 0.3]), (None, 0.22, [0, -0.2, 0, 0.2, 0.3])],
+    ("name", "advantages"),
+    [("grpo", (1.4997, -0.4999)), ("dr-grpo", (0.75, -0.25)), ("rloo", (1, -0.3333))],
 )
-def test_clipped_token_mean(clip_high, loss, gradient):
-    logprobs = [math.log(ratio) - 1 for ratio in (1.25, 1, 0.7, 1, 1.5)]
-    method = grpo_token(clip_high=clip_high)
-    value, actual = evaluate(method.loss, logprobs, [-1.0] * 5, [1.0, 1, -1, -1, -1], [2, 3])
-    assert (value, actual) == (approx(loss, abs=1e-4), approx(gradient, abs=1e-4))
+def test_each_methods_advantage(name, advantages):
+    found = [example.advantage for example in method(name).credit([group([1.0, 0, 0, 0])])]
+    assert found == approx([advantages[0], *[advantages[1]] * 3], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "loss", "gradient", "clipped"),
+    [
+        ("grpo-token", {}, 0.22, [0, -0.2, 0, 0.2, 0.3], 0.4),
+        ("grpo", {}, 0, [0, -0.25, 0, 0.1667, 0.25], 0.4),
+        ("dr-grpo", {}, 0.1375, [0, -0.125, 0, 0.125, 0.1875], 0.4),
+        ("rloo", {}, -0.075, [0, 0, 0.525, 0.525, 0.525], 0.4),
+        ("dapo", {}, 0.21, [-0.25, -0.2, 0, 0.2, 0.3], 0.2),
+        ("gspo", {}, 0.0080, [0, 0, 0.1694, 0.1694, 0.1694], 0.4),
+        ("cispo", {}, -0.1741, [-0.25, -0.2, 0.14, 0.2, 0.3], 0),
+        ("cispo", {"cap": 1.2}, -0.1462, [-0.24, -0.2, 0.14, 0.2, 0.24], 0.4),
+    ],
+)
+def test_each_methods_loss(name, options, loss, gradient, clipped):
+    made = method(name, **options).loss
+    assert evaluate(made, *BATCH) == (approx(loss, abs=1e-4), approx(gradient, abs=1e-4))
+    measured = made.measure(tokens_of(torch.tensor(BATCH[0]), *BATCH[1:]))["clipped_share"]
+    assert measured.float().mean() == approx(clipped)
+
+
+def test_dpo_and_simpo():
+    pair = [-2.0] * 5 + [-3.0] * 4, [0.0] * 9, [1.0] * 9, [5, 4]
+    sequences = tokens_of(None, *pair[1:]).sequences
+    assert evaluate(Dpo(dict.fromkeys(sequences, -11)), *pair)[0] == approx(0.5981, abs=1e-4)
+    assert evaluate(Simpo(), *pair)[0] == approx(0.3133, abs=1e-4)
 
 
 def test_k3():
@@ -68,7 +85,7 @@ def test_the_penalty_has_the_gradient_of_the_true_kl():
     start = torch.tensor([0.25, 0.25, 0.5]).log()
     logprobs = logits.log_softmax(0)
     expected = sum(
-        p.detach().exp() * ClippedTokenMean(kl=1)(Tokens(p, p.detach(), torch.zeros(1), [1], q))
+        p.detach().exp() * Clipped(kl=1)(tokens_of(p, p.detach(), [0.0], [1], start_logprobs=q))
         for p, q in zip(logprobs.split(1), start.split(1), strict=True)
     )
     expected.backward()

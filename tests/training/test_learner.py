@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import tiny
 import torch
-from helpers import load
+from helpers import load, method
 
 from etude.core.errors import EtudeError
 from etude.core.messages import Message
@@ -14,7 +14,9 @@ from etude.engine.loading import Lora
 from etude.engine.sampler import LocalSampler
 from etude.training.learner import Lesson
 from etude.training.losses.clipped import Clipped
+from etude.training.losses.preference import Dpo, Simpo
 from etude.training.losses.supervised import CrossEntropy
+from etude.training.methods.g2rpo import BeyondBound
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Example
 
@@ -133,3 +135,41 @@ def test_a_loss_that_is_not_finite_is_never_applied(model):
     broken = [replace(example, advantage=float("inf")) for example in examples()]
     with pytest.raises(EtudeError, match="loss is not finite"):
         asyncio.run(Lesson(local, broken, Clipped(), 1).backward())
+
+
+def pairs():
+    """Two prompts' pairs, whose replies sort far from each other."""
+    replies = [
+        (9, (60, 2)),
+        (9, (10, 11, 12, 2)),
+        (9, (11, 2)),
+        (9, (61, 62, 2)),
+        (8, (5,)),
+        (8, (6, 2)),
+    ]
+    return [Example(TokenSequence.of_reply((1, 7, last), ids), 1.0) for last, ids in replies]
+
+
+def with_entropy():
+    return [*examples(), *(Example(e.sequence, -1.0, BeyondBound(5, 20)) for e in examples()[:2])]
+
+
+@pytest.mark.parametrize("family", ["llama", "lfm2"])
+@pytest.mark.parametrize(
+    ("loss", "made"),
+    [
+        *((method(name).loss, examples) for name in ("grpo", "dr-grpo", "rloo", "gspo", "cispo")),
+        (method("g2rpo").loss, with_entropy),
+        (Simpo(), pairs),
+        (Dpo({example.sequence: -i for i, example in enumerate(pairs())}), pairs),
+    ],
+)
+def test_no_loss_depends_on_the_micro_batches(family, loss, made):
+    def gradient(budget):
+        local, optimiser = setup(tiny.save("m", family), batch_tokens=budget)
+        asyncio.run(Lesson(local, made(), loss, 1.0).backward())
+        return gradients(optimiser)
+
+    whole = gradient(1000)
+    for budget in (1, 14):
+        torch.testing.assert_close(gradient(budget), whole, atol=1e-5, rtol=1e-4)

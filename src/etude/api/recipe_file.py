@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from etude.api.learning.settings import SETTINGS
+from etude.api.learning.settings import SETTINGS, LearnSettings
 from etude.api.settings import EvalSettings, Settings, as_names, read_config, validate
 from etude.checkers.specs import parse_specs
 from etude.core.errors import InputError
@@ -83,7 +83,11 @@ def _plan(
         taken |= {name: shared.get(name) for name in SOURCES}
     arguments = {name: value for name, value in (taken | own).items() if value is not None}
     sources = SOURCES if command != "eval" else ("tasks", "checker")
-    validate(kind, {name: value for name, value in arguments.items() if name not in sources})
+    settings = validate(kind, {name: v for name, v in arguments.items() if name not in sources})
+    if isinstance(settings, LearnSettings):
+        from etude.api.learning.execution import builder_for  # It imports torch.
+
+        builder_for(settings)
     for name in ("tasks", "test"):
         if isinstance(names := arguments.get(name), list) and all(
             isinstance(n, str) for n in names

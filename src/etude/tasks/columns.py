@@ -5,6 +5,7 @@ import string
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from etude.core.errors import InputError
 
@@ -78,10 +79,9 @@ class Wanted:
         keys = {key(cell) for cell in cells if isinstance(cell, str) and len(cell) < 200}
         named = {key(n) for n in (self.prompt_column, self.answer_column, self.reply_column) if n}
         named |= {key(name) for name in self.template_fields()}
-        known = [
-            {name for tier in tiers for name in tier} - named for tiers in self.names().values()
-        ]
-        return len(keys & named) + sum(bool(keys & names) for names in known)
+        known = {role: set(chain(*tiers)) - named for role, tiers in self.names().items()}
+        known["answer"] = known.get("answer", set()) | set(map(key, self.replies)) - named
+        return len(keys & named) + sum(bool(keys & names) for names in known.values())
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ class Earlier:
     def settings_for(self, source: Source | None) -> dict[str, Any]:
         """Its way of asking and, for the same files, of reading them."""
         same = source is None or source_names(source) == self.record["tasks"]["files"]
-        names = ("chat_template_kwargs", *(COLUMNS if same else ()))
+        names = ("chat_template_kwargs", "list_labels", *(COLUMNS if same else ()))
         taken = {name: self.record["settings"][name] for name in names}
         return taken | {"system": stating(self.record["system"], None)}
 

@@ -3,6 +3,7 @@
 import asyncio
 import platform
 import shlex
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, replace
 from importlib.metadata import version
@@ -11,10 +12,11 @@ from typing import Any
 
 from etude.api.learning import defaults, for_distill, for_prefer, for_train
 from etude.api.learning.assignment import Assignment
+from etude.api.learning.choosing import Factory
 from etude.api.learning.programme import Programme, Workshop
 from etude.api.learning.proof import Proof
 from etude.api.learning.resuming import refusal
-from etude.api.learning.settings import TrainSettings
+from etude.api.learning.settings import LearnSettings, TrainSettings
 from etude.api.lengths import check_lengths
 from etude.api.local import load_local, lora_of, wishes_of
 from etude.api.results import TrainResult
@@ -45,12 +47,20 @@ from etude.training.validation import Validation
 
 PACKAGES = ("etude", "torch", "transformers", "peft")
 SPLITS = ("train", "validation", "test", "seen")
-CHOOSERS = {"train": for_train.choose, "distill": for_distill.choose, "prefer": for_prefer.choose}
+
+
+def builder_for(
+    settings: LearnSettings, own: Factory | None = None
+) -> Callable[[Workshop], Programme]:
+    """Raises if the method or its options are unknown."""
+    if isinstance(settings, TrainSettings):
+        return for_train.choose(settings, own)
+    return (for_prefer.choose if settings.command == "prefer" else for_distill.choose)(settings)
 
 
 async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
     settings, material = assignment.settings, assignment.material
-    build = CHOOSERS[settings.command](assignment)
+    build = builder_for(settings, assignment.factory)
     require_tracker(settings.track)
     confidence = settings.confidence if isinstance(settings, TrainSettings) else None
     checker = build_checker(assignment.specs, settings.checker_timeout, material.labels, confidence)

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from etude.api.learning import choosing
-from etude.api.learning.assignment import Assignment
 from etude.api.learning.programme import Programme, Workshop
+from etude.api.learning.settings import LearnSettings
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.sampling import TokenSequence
@@ -17,10 +17,10 @@ from etude.training.losses.supervised import CrossEntropy
 from etude.training.study import Item
 
 
-def choose(assignment: Assignment) -> Callable[[Workshop], Programme]:
-    name = assignment.settings.method
+def choose(settings: LearnSettings) -> Callable[[Workshop], Programme]:
+    name = settings.method
     factory = choosing.find(name, {"sft": demonstrations, "text": plain_text})
-    return choosing.with_options(factory, name, assignment.settings.chosen)
+    return choosing.with_options(factory, name, settings.chosen)
 
 
 def demonstrations(shop: Workshop) -> Programme:

@@ -9,8 +9,8 @@ from typing import Annotated
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from etude.api.learning import choosing
-from etude.api.learning.assignment import Assignment
 from etude.api.learning.programme import Programme, Workshop
+from etude.api.learning.settings import LearnSettings
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
 from etude.core.errors import InputError
 from etude.core.sampling import TokenSequence
@@ -24,10 +24,10 @@ from etude.training.seams import Stage
 from etude.training.study import Item
 
 
-def choose(assignment: Assignment) -> Callable[[Workshop], Programme]:
-    name = assignment.settings.method
+def choose(settings: LearnSettings) -> Callable[[Workshop], Programme]:
+    name = settings.method
     factory = choosing.find(name, {"dpo": dpo, "simpo": simpo, "compo": compo})
-    return choosing.with_options(factory, name, assignment.settings.chosen)
+    return choosing.with_options(factory, name, settings.chosen)
 
 
 def dpo(shop: Workshop, *, beta: PositiveFloat = 0.1) -> Programme:

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from etude.api.learning import choosing, defaults
-from etude.api.learning.assignment import Assignment
 from etude.api.learning.programme import Programme, Workshop
 from etude.api.learning.settings import TrainSettings
 from etude.api.local import ballot_for
@@ -30,10 +29,10 @@ from etude.training.seams import Method, Setup, Stage
 from etude.training.study import Study
 
 
-def choose(assignment: Assignment) -> Callable[[Workshop], Programme]:
-    settings = assignment.settings
-    assert isinstance(settings, TrainSettings)
-    factory = assignment.factory or choosing.find(settings.method, METHODS, may_be_own=True)
+def choose(
+    settings: TrainSettings, own: choosing.Factory | None
+) -> Callable[[Workshop], Programme]:
+    factory = own or choosing.find(settings.method, METHODS, may_be_own=True)
     flags = {name: value for name in choosing.FLAGS if (value := getattr(settings, name))}
     return partial(_build, choosing.with_options(factory, settings.method, settings.chosen | flags))
 

@@ -1,0 +1,140 @@
+"""Whether each method does on a real model what sets it apart. One short run each, from seed 0."""
+
+import argparse
+import tempfile
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from methods import points
+from puzzles import addition, largest, ordering, rows, shopping
+from safetensors.torch import load_file
+from workloads import MODEL
+
+import etude
+from etude.engine.loading import load_model, quietly
+from etude.evaluation.scores import coverage_and_errors
+from etude.reporting.findings import in_words
+from etude.tasks import builtin
+
+QUIET: dict[str, Any] = {"progress": False, "audit": False, "validation": 0}
+TEACHER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+def show(name: str, result: Any) -> None:
+    before, after = result.before.accuracy, result.after.accuracy
+    print(f"  {name}: {before:.1%} to {after:.1%}, {points(result.gain)}, n = {result.after.n}")
+    if (loss := result.loss) is not None:
+        ends = f"{loss.change.low:+.3f} to {loss.change.high:+.3f}"
+        print(f"    held-out loss {loss.before:.3f} to {loss.after:.3f} ({ends}), n = {loss.n}")
+    for line in in_words(result.findings):
+        print(f"    {line}")
+
+
+def critic(out: Path) -> None:
+    """SP3O's critic against the dense one, on replies of eight tokens."""
+    for method in ("ppo", "sp3o"):
+        settings = {"steps": 18, "max_tokens": 10, "holdout": 100, "learn_from_reference": False}
+        show(
+            method,
+            etude.train(rows(ordering, 800), method=method, out=out / method, **settings, **QUIET),
+        )
+
+
+def scale(out: Path) -> None:
+    """How far the update changes when one kind's rewards are multiplied by 100."""
+    tasks = rows(largest, 100) + rows(addition, 100)
+    with quietly():
+        start = load_model(MODEL, "cpu", "float32").state_dict()
+
+    def update(method: str, factor: int) -> torch.Tensor:
+        def nearness(reply: str, task: etude.Task) -> float:
+            miss = abs(int(reply) - int(task.answer)) if reply.isdecimal() else float("inf")
+            return factor / (1 + miss)
+
+        checkers = {"largest": "number", "addition": nearness}
+        settings = {"steps": 2, "max_tokens": 6, "holdout": 0, "out": out / f"{method}-{factor}"}
+        result = etude.train(tasks, checker=checkers, method=method, **settings, **QUIET)
+        weights = load_file(result.model / "model.safetensors")
+        return torch.cat([(weights[name] - start[name]).flatten() for name in weights])
+
+    for method in ("g2rpo", "dr-grpo"):
+        plain, scaled = update(method, 1), update(method, 100)
+        moved = (scaled - plain).norm() / plain.norm()
+        print(f"  {method}: the update moves by {moved:.1%} of its length")
+
+
+def abstention(out: Path) -> None:
+    """Coverage and errors at three thresholds, on sums from easy to out of reach."""
+    for confidence in (0.25, 0.5, 0.75):
+        settings = {"steps": 16, "max_tokens": 8, "holdout": 150, "out": out / str(confidence)}
+        result = etude.train(rows(addition, 1500), confidence=confidence, **settings, **QUIET)
+        for when, score in (("before", result.before), ("after", result.after)):
+            coverage, errors = coverage_and_errors(score.outcomes)
+            wrongly = "" if errors is None else f", {errors:.1%} of those wrongly"
+            print(f"  {confidence}, {when}: answers {coverage:.1%} of {score.n}{wrongly}")
+
+
+def preference(out: Path) -> None:
+    """DPO, SimPO and ComPO on the starting model's own best and worst attempts."""
+    tasks, test = builtin.generate(1, 200), builtin.generate(2, 100)
+    attempts = etude.eval(tasks, samples=8, max_tokens=6, out=out / "attempts", progress=False).run
+    for row in test:  # So that the right reply's likelihood is measured too.
+        row |= {"chosen": row["answer"], "rejected": "0"}
+    for method, options in (("dpo", {}), ("simpo", {}), ("compo", {"pairs": 50})):
+        result = etude.prefer(
+            attempts, test=test, method=method, options=options, out=out / method, **QUIET
+        )
+        show(method, result)
+        if verdicts := [s.measures["accepted_share"] for s in result.steps if s.loss is None]:
+            steps = len(result.steps) - len(verdicts)
+            print(f"    {steps} DPO steps; ComPO took {sum(verdicts):.0f} of {len(verdicts)}")
+
+
+def routing(out: Path) -> None:
+    """CERA-MoA on three kinds of task."""
+    tasks = [row for puzzle in (largest, ordering, addition) for row in rows(puzzle, 200, 2)]
+    settings = {"steps": 20, "samples": 4, "max_tokens": 10, "holdout": 90, "out": out / "team"}
+    result = etude.train(tasks, method="cera-moa", learn_from_reference=False, **settings, **QUIET)
+    show("cera-moa", result)
+    asked = [step.measures["agents_per_query"] for step in result.steps]
+    print(f"    agents for a query: {asked[0]:.1f} in the first step, {asked[-1]:.1f} in the last")
+
+
+def planning(out: Path) -> None:
+    """HICRA's planning phrases, on word problems."""
+    settings = {"steps": 2, "prompts_per_step": 4, "samples": 4, "max_tokens": 96, "holdout": 0}
+    result = etude.train(
+        rows(shopping, 50, 0), method="hicra", out=out / "hicra", **settings, **QUIET
+    )
+    for name in ("planning_phrases", "semantic_entropy"):
+        values = [step.measures[name] for step in result.steps if name in step.measures]
+        print(f"  {name}: {fmean(values):.2f}" if values else f"  {name}: missing")
+
+
+def teacher(out: Path) -> None:
+    """Rejection sampling from a larger model."""
+    settings = {"max_tokens": 6, "holdout": 100, "out": out / "student"}
+    result = etude.distill(builtin.generate(3, 260), teacher=TEACHER, **settings, **QUIET)
+    show(f"{len(result.steps)} steps", result)
+
+
+EXPERIMENTS = {
+    f.__name__: f for f in (critic, scale, abstention, preference, routing, planning, teacher)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=EXPERIMENTS, default=list(EXPERIMENTS))
+    parser.add_argument("--out", type=Path, help="keep the runs there")
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        print(f"{name}: {EXPERIMENTS[name].__doc__}", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            EXPERIMENTS[name]((arguments.out or Path(folder)) / name)
+
+
+if __name__ == "__main__":
+    main()

@@ -7,6 +7,7 @@ from helpers import COLOURS, Recorder, same_weights, stopped_and_resumed, stored
 
 import etude
 from etude import InputError
+from etude.store.run import RunFolder
 from etude.tasks.given import given_of
 from etude.tasks.passages import PASSAGE, cut
 from etude.training.study import Study
@@ -80,6 +81,9 @@ def turn(role, content):
     [
         ({"prompt": "Q", "answer": "4", "Response": "So 4"}, ["So 4"]),
         ({"prompt": "Q", "reply": "Yes"}, ["Yes"]),
+        ({"instruction": "Q", "context": "", "response": "Yes", "category": "chat"}, ["Yes"]),
+        ({"conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "Yes"}]}, ["Yes"]),
+        ({"prompt": "Q", "messages": [turn("user", "Q"), turn("assistant", "A"), turn("user", "R"), turn("assistant", "B")]}, ["A", "B"]),
         ({"prompt": "Q", "completion": [turn("assistant", "Yes")]}, ["Yes"]),
         ({"messages": [turn("user", "Q"), turn("assistant", "So 4")], "answer": "4"}, ["So 4"]),
         ({"messages": [turn("user", "Q"), turn("assistant", "A"), turn("user", "R"), turn("assistant", "B")]}, ["A", "B"]),
@@ -135,7 +139,9 @@ def test_a_teacher_sees_only_training_tasks_and_only_its_right_replies_are_learn
     result = distill(
         model, rows, teacher=colours.run, system="Hue", holdout=8, max_tokens=8, out="run", **PLAIN
     )
-    assert prompts("run-teacher", "test") == {prompt for prompt, _ in rows} - prompts("run", "test")
+    assert prompts(*Path().glob("run-teacher-*"), "test") == {
+        prompt for prompt, _ in rows
+    } - prompts("run", "test")
     assert "777r" not in prompts("run", "train") and len(set(learned)) == len(learned) > 25
     assert {text for _, text in learned} == {"red<end>", "blue<end>"}
     assert all(context.count("Hue") == 1 for context, _ in learned) and result.after.n == 8
@@ -156,6 +162,8 @@ def test_a_teacher_behind_an_endpoint_is_not_asked_twice(model, endpoint):
         with pytest.raises(InputError, match="Try a stronger --teacher"):
             call()
     assert len(endpoint.requests) == 4
+    endpoint.answer = lambda body: completion("It is 2")
+    assert len(call(max_tokens=99).steps) == 1  # The advice can be followed.
 
 
 def test_plain_text(model, cli, write, learned):
@@ -171,7 +179,7 @@ def test_plain_text(model, cli, write, learned):
     assert result["verdict"] == "The model predicts held-out text better."
     assert len(learned) == 8 * 2 and not any("secret" in text for _, text in learned)
     assert train(result["run"], holdout=2).after.n == 2
-    assert "has no tasks" in cli("train", "--model", result["run"]).err
+    assert "Give files" in cli("train", "--model", result["run"]).err
 
 
 def test_a_txt_file_with_a_header_is_a_table(model, write, learned):
@@ -222,3 +230,54 @@ def test_an_ancestors_training_task_is_never_held_out(model):
 def test_the_diagnosis_points_to_it(model):
     (warning,) = train(model, checker=lambda reply, task: False, max_tokens=400).warnings[-1:]
     assert "etude distill" in warning
+
+
+def test_an_instruction_and_its_input_are_one_prompt(model):
+    run = distill(model, [{"instruction": "Add", "input": "1, 2", "output": "3"}], holdout=0).run
+    assert prompts(run, "train") == {"Add\n\n1, 2"}
+
+
+def test_free_replies_are_measured_by_their_loss_and_then_by_ranking(model, cli):
+    rows = [{"prompt": f"Q{i}", "response": f"{'Well, so. ' * 20}"} for i in range(10)]
+    first = distill(model, rows, steps=5, out="sft")
+    assert first.after is None and first.verdict == "The model predicts held-out text better."
+    assert "had no checker" in cli("eval", "--model", "sft").err
+    assert distill("sft", None, steps=1).loss.before == pytest.approx(first.loss.after, abs=1e-5)
+    pairs = [{"prompt": row["prompt"], "chosen": "a", "rejected": "b"} for row in rows]
+    assert "ranks held-out pairs" in teach("prefer", "sft", pairs).verdict
+
+
+def test_working_that_was_taught_keeps_its_room_and_is_not_trained_away(colours):
+    traces = [{"prompt": p, "answer": a, "reply": f"{'Hm. ' * 20}Answer: {a}"} for p, a in COLOURS]
+    worked = distill(str(colours.run), traces, steps=1, holdout=0)
+    later = train(
+        str(worked.run),
+        [(f"{i}?", "cat") for i in range(9)],
+        checker=None,
+        max_tokens=None,
+        steps=1,
+    )
+    assert later.reference_share is None
+    assert all(RunFolder(r.run).read()["settings"]["max_tokens"] > 90 for r in (worked, later))
+
+
+def test_new_tasks_in_a_chain_get_their_own_checker_and_the_old_split_survives(model, write):
+    write("hues.csv", "name,note,a\n" + "\n".join(f"{p},x,{a}" for p, a in COLOURS[:50]))
+    write("sums.csv", "name,note,a\n" + "\n".join(f"{i},y,{i}" for i in range(50)))
+    go = partial(train, checker=None, holdout=None, steps=1)
+    hues = go(model, "hues.csv", prompt_template="{name} {note}")
+    both = go(str(hues.run), [Path("hues.csv").resolve(), Path("sums.csv")])
+    assert (both.checker, both.system) == (["hues=exact", "sums=number"], None)
+    assert prompts(hues.run, "test") < prompts(both.run, "test") and both.after.n == 20
+    sums = go(str(hues.run), "sums.csv", prompt_template="{name} {note}")
+    again = go(str(sums.run), "hues.csv", prompt_template="{name} {note}", split_seed=9)
+    assert sums.system is None and prompts(again.run, "test") == prompts(hues.run, "test")
+
+
+def test_trained_passages_are_not_held_out_later(model):
+    rows = [{"text": f"Passage {i}"} for i in range(20)]
+    first = distill(model, rows[:15], method="text", holdout=0, steps=1)
+    second = distill(str(first.run), rows, method="text", steps=1)
+    assert prompts(second.run, "test") and not prompts(second.run, "test") & prompts(
+        first.run, "train"
+    )

@@ -68,6 +68,13 @@ def chat(*texts):
         {"prompt": chat("Q"), "chosen": chat("", "a")[1:], "rejected": chat("", "b")[1:]},
         {"prompt": "Q", "chosen": chat("Q", "a"), "rejected": chat("Q", "b")},
         {"chosen": chat("Q", "a"), "rejected": chat("Q", "b")},
+        {"chosen": "\n\nHuman: Q\n\nAssistant: a", "rejected": "\n\nHuman: Q\n\nAssistant: b"},
+        {
+            "prompt": "Q",
+            "chosen": chat("", "a")[1],
+            "rejected": [{"from": "gpt", "value": "b"}],
+            "category": "x",
+        },
     ],
 )
 def test_layouts_of_a_pair(model, row):

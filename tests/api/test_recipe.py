@@ -13,6 +13,7 @@ STAGES = """
 tasks = "hues.csv"
 list-labels = false
 lr = 0.01
+samples = 4
 device = "cpu"
 
 [[stage]]
@@ -57,7 +58,7 @@ def test_stages_build_on_each_other_and_resume_as_a_whole(recipe, cli, write):
         etude.recipe(recipe, progress=StopAt(10))
     assert "Add --resume" in cli("recipe", recipe, "--out", "runs/hues-1").err
     original = Path(recipe).read_text()
-    write(recipe, original.replace("steps = 50", "steps = 51"))
+    write(recipe, original.replace('"Hue"', '"Tint"'))
     assert "2-distill has begun" in cli("recipe", recipe, "--resume").err
     write(recipe, original.partition('[[stage]]\ndo = "Eval')[0])
     Path("notes.md").unlink()

@@ -109,6 +109,7 @@ def _measured(path: Path, *, start: bool) -> _Measured:
     conditions = {
         "checker": (record["checker"], record["checker_files"]),
         "system prompt": record["system"],
+        "measure": record.get("measure", "answers"),
         "strategy": record.get("strategy") or record["settings"].get("strategy", "once"),
         "token limit": record["settings"]["max_tokens"],
         "temperature": record["settings"]["temperature"] if phase == PHASE else 0.0,

@@ -70,6 +70,8 @@ def settle(
     reading = replace(settings.reading(specs), usual_split="test")
     record: dict[str, Any] = {"kind": "eval", "read_for": reading.checkers, "warnings": []}
 
+    if source is None and trained is not None and not specs:
+        raise InputError(f"{settings.model} had no checker. Give a file of tasks, or a --checker.")
     if source is None:
         tasks = _held_out(trained, settings)
     else:
@@ -157,8 +159,8 @@ def _resume(
     if source is not None and old.limit and (settings.limit or 0) > old.limit:
         grows.add("limit")
     for name in given.keys() - MAY_CHANGE - grows:
-        if getattr(settings, name) not in (record["asked"][name], record["settings"][name]):
-            raise refuse(f"an evaluation with another {flag(name)} ({record['asked'][name]})")
+        if getattr(settings, name) not in (record["asked"].get(name), getattr(old, name)):
+            raise refuse(f"an evaluation with another {flag(name)} ({record['asked'].get(name)})")
     changed = {name: given[name] for name in (*MAY_CHANGE, *grows) if name in given}
     settings = validate(EvalSettings, record["settings"] | changed)
     if specs and list(map(str, specs)) != record["checker"]:

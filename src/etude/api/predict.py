@@ -31,7 +31,7 @@ from etude.core.messages import Message
 from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.sampling import Sampling
-from etude.core.task import Problem, Task
+from etude.core.task import Problem, Task, split_kind
 from etude.core.text import count
 from etude.core.waiting import each
 from etude.evaluation.solver import LOCAL_AT_ONCE
@@ -41,7 +41,7 @@ from etude.tasks.annotating import annotate, annotated_rows
 from etude.tasks.columns import Wanted, find_columns
 from etude.tasks.loading import Reading, load_prompts
 from etude.tasks.prompting import with_system
-from etude.tasks.sources import Source, source_names
+from etude.tasks.sources import Source, kinds_of, source_names
 from etude.tasks.table import Table
 from etude.tasks.writers import check_target, writer_for
 
@@ -72,6 +72,13 @@ def predict(
     target = _target(out, source_names(file))
 
     tasks = with_system([task for task in rows if task], trained.record["system"])
+    tasks = [replace(task, kind=task.kind or "".join(kinds_of(file))) for task in tasks]
+    kinds = {split_kind(name)[0] for name in trained.record["checker"]}
+    if "" not in kinds and any(task.kind not in kinds for task in tasks):
+        shown.warn(
+            f"The run reads answers by kind ({', '.join(sorted(kinds))}). A row with none of those "
+            "in a kind column, or as its file's name, gets its whole reply as the prediction."
+        )
     attempts = running.run(_answer(tasks, trained, options, shown), shown) if tasks else {}
     extract = _extractor(trained)
     answered = iter(tasks)
@@ -104,7 +111,8 @@ def _read(
         with trained.folder.database() as database:
             names = list(database.tasks("train", limit=1)[0].fields)
         with suppress(InputError):  # A run of plain text or of whole chats had no such column.
-            wanted = replace(wanted, usual_prompt=find_columns(names, wanted, "the run").prompt)
+            found = find_columns(names, wanted.for_columns(names), "the run")
+            wanted = replace(wanted, usual_prompt=found.prompt)
     return load_prompts(file, Reading(wanted, usual_split="test"), progress)
 
 

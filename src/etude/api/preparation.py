@@ -21,6 +21,7 @@ from etude.tasks.loading import Reading, content_hash, load_tasks
 from etude.tasks.sources import Source
 
 REPLY_CHECKERS = ("exact", "choice", "json")
+SPLITS = ("train", "validation", "test", "seen", "reserved")
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class Material:
     labels: list[str]
     reference_is_reply: bool
     seen: Sequence[Task] = ()
-    """The prompts that the starting model's own runs were trained on."""
+    reserved: Sequence[Task] = ()
+    """The prompts that earlier runs were trained on, and those that they held out."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,8 @@ def prepare(
 ) -> Material:
     sizes = settings.holdout, settings.validation
     train, validation, held_out = split(tasks, test, *sizes, settings.split_seed, past, progress)
+    if settings.method == "text":  # Its system prompt is only handed on.
+        return Material(train, [], held_out, settings.system, [], False, past.seen, past.reserved)
     checker = build_checker(specs, DEFAULT_TIMEOUT)
     for task in validation + held_out:  # They may have come from an earlier run.
         checker.validate(task)
@@ -110,7 +114,9 @@ def prepare(
     train, validation, held_out = (
         prompting.with_system(part, system) for part in (train, validation, held_out)
     )
-    return Material(train, validation, held_out, system, labels, kind is not None, past.seen)
+    return Material(
+        train, validation, held_out, system, labels, kind is not None, past.seen, past.reserved
+    )
 
 
 def labels_for(tasks: Sequence[Task], kind: str | None, specs: Sequence[Spec]) -> list[str]:
@@ -181,6 +187,9 @@ def split(
     unseen = splitting.without_overlap(tasks if test is None else test, past.seen)
     if test is None:
         held_out = pick(past.test, unseen, holdout, splitting.default_holdout(unseen))
+        kinds, fresh = {t.kind for t in held_out}, splitting.without_overlap(unseen, past.reserved)
+        if past.test and holdout is None and (novel := [t for t in fresh if t.kind not in kinds]):
+            held_out += splitting.sample_by_content(novel, splitting.default_holdout(novel), seed)
     else:
         held_out = unseen if holdout is None else splitting.sample_by_content(unseen, holdout, seed)
         if seen := len(test) - len(unseen):

@@ -9,6 +9,7 @@ from typing import Any
 from etude.api.compare import overall_gain
 from etude.api.eval import eval
 from etude.api.learning.entry import learn
+from etude.api.learning.resuming import MAY_CHANGE
 from etude.api.recipe_file import Planned, read_recipe
 from etude.api.results import RecipeResult
 from etude.api.running import as_progress
@@ -79,7 +80,9 @@ def _run_stage(
         if stage.command == "eval":
             eval(progress=progress, **arguments)
         else:
-            arguments = {"out": run.path} if run.exists else arguments
+            if run.exists:  # The store has the tasks, unless their rows hold what JSON cannot.
+                again = MAY_CHANGE + (() if run.read()["fields_stored"] else ("tasks", "test"))
+                arguments = {name: arguments.get(name) for name in ("out", *again)}
             learn(stage.command, arguments, run.exists, None, progress)
     return run.result() or {}
 
@@ -89,7 +92,9 @@ def _require_same(folder: RunFolder, stages: list[Planned]) -> None:
         raise InputError(f"{folder.path} holds no recipe to resume.")
     now = {stage.name: stage.as_stored() for stage in stages}
     for name, then in folder.read_file(RECIPE).get("stages", {}).items():
-        if RunFolder(folder.path / name).exists and now.get(name) != then:
+        run, own = RunFolder(folder.path / name), now.get(name, {"gone": True})
+        changed = {key for key in {*own, *then} if own.get(key) != then.get(key)}
+        if run.exists and changed - set(() if run.result() else MAY_CHANGE):
             raise InputError(
                 f"The stage {name} has begun, and the recipe has changed it. Undo that, or choose "
                 f"another --out. It was {json.dumps(then)}."

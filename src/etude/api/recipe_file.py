@@ -20,6 +20,8 @@ COMMANDS = {
     "eval": "eval",
 }
 KINDS: dict[str, type[Settings]] = {**SETTINGS, "eval": EvalSettings}
+NOT_FOR_EVALUATING = ("model", "system", "base_url", "api_key_env", "samples", "temperature")
+"""A trained model is asked as its run was. These were meant for training, or for a teacher."""
 SOURCES = ("tasks", "test", "checker")
 
 
@@ -74,7 +76,8 @@ def _plan(
     kind = KINDS[command]
     taken = {name: value for name, value in shared.items() if name in kind.model_fields}
     if any(stage.command != "eval" for stage in earlier):
-        taken.pop("model", None)
+        for name in NOT_FOR_EVALUATING if command == "eval" else ("model",):
+            taken.pop(name, None)
     if do == "text":  # The tasks, and their checker, are for the other stages.
         taken["method"] = "text"
     elif command == "eval":  # Never on the tasks that were trained on.

@@ -15,6 +15,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from etude.checkers.specs import DEFAULT_TIMEOUT, Spec
 from etude.core.errors import InputError
 from etude.core.paths import as_path
+from etude.core.task import join_kind
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading
 
@@ -74,7 +75,7 @@ class TaskSettings(Settings):
         return Wanted(self.prompt_column, self.answer_column, None, self.prompt_template)
 
     def reading(self, specs: Sequence[Spec]) -> Reading:
-        names = tuple(f"{spec.kind}={spec.name}" if spec.kind else spec.name for spec in specs)
+        names = tuple(join_kind(spec.kind, spec.name) for spec in specs)
         return Reading(self.wanted(), self.answer_separator, names)
 
 

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import quote, unquote
 
 from etude.checkers import trl
 from etude.checkers.abstaining import AbstainingChecker
@@ -22,6 +21,7 @@ from etude.checkers.pattern import PatternChecker, RegexChecker
 from etude.checkers.user import CheckFunction, FileChecker, FunctionChecker
 from etude.core.errors import InputError
 from etude.core.paths import as_path
+from etude.core.task import join_kind, split_kind
 
 DEFAULT_TIMEOUT = 10.0
 IN_PYTHON = "python function "
@@ -55,7 +55,7 @@ class Spec:
     def __str__(self) -> str:
         plain = self.weight == 1 and "@" not in self.name
         text = self.name if plain else f"{self.name}@{self.weight!r}"
-        return f"{quote(self.kind, safe=' ')}={text}" if self.kind else text
+        return join_kind(self.kind, text)
 
 
 def parse_specs(given: Given | None) -> list[Spec]:
@@ -70,7 +70,7 @@ def parse_specs(given: Given | None) -> list[Spec]:
 
 def is_users(recorded: str) -> bool:
     """Whether a checker that a run recorded is the user's own code, which may be gone by now."""
-    name = re.sub(r"^[^=:/]+=", "", recorded)
+    name = split_kind(recorded)[1]
     return not name.startswith("regex:") and name.partition("@")[0] not in BUILT_IN
 
 
@@ -81,8 +81,8 @@ def specs_for(specs: Sequence[Spec], kind: str) -> list[Spec]:
 def _parse(one: One | Spec, weight: float = 1.0) -> Spec:
     if isinstance(one, Spec):
         return one
-    if isinstance(one, str) and (kinded := re.fullmatch(r"([^=:/\\]+)=(.+)", one, re.DOTALL)):
-        return replace(_parse(kinded[2].lstrip(), weight), kind=unquote(kinded[1].strip()))
+    if isinstance(one, str) and (parts := split_kind(one))[0]:
+        return replace(_parse(parts[1], weight), kind=parts[0])
     if isinstance(one, str) and (weighted := re.fullmatch(r"(.+)@(-?\d*\.?\d+(?:e-?\d+)?)", one)):
         one, weight = weighted[1], float(weighted[2])
     if not (isinstance(weight, int | float) and 0 < weight < math.inf):

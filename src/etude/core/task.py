@@ -1,8 +1,10 @@
 """What a model is asked, and what is known about the right answer."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import quote, unquote
 
 from etude.core.messages import Message
 
@@ -44,3 +46,13 @@ class Task:
     def prompt(self) -> str:
         """The text of the last user message."""
         return next((m.text for m in reversed(self.messages) if m.role == "user"), "")
+
+
+def split_kind(checker: str) -> tuple[str, str]:
+    """From `sums=number`, the kind of task that a checker is for, or "", and the checker."""
+    match = re.fullmatch(r"(?s)([^=:/\\]+)=\s*(.+)", checker)
+    return (unquote(match[1].strip()), match[2]) if match else ("", checker)
+
+
+def join_kind(kind: str, checker: str) -> str:
+    return f"{quote(kind, safe=' ')}={checker}" if kind else checker

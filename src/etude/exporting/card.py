@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from etude.core.task import join_kind, split_kind
+
 TAGS = {"train": "reinforcement-learning", "distill": "sft", "prefer": "preference-learning"}
 
 
 def _name(text: str) -> str:
     """Without the folders of the machine that it was trained on."""
-    match = re.match(r"(?:[^=:/]+=)?(?:trl:)?", text)
-    prefix, path = (match[0], text[match.end() :]) if match else ("", text)
-    return prefix + Path(path).name if Path(path).is_absolute() else text
+    kind, text = split_kind(text)
+    prefix, path = ("trl:", text[4:]) if text.startswith("trl:") else ("", text)
+    return join_kind(kind, prefix + Path(path).name if Path(path).is_absolute() else text)
 
 
 def _code(text: str) -> str:
@@ -26,6 +28,15 @@ def model_card(record: Mapping[str, Any], result: Mapping[str, Any], *, adapter:
     base = _name(settings["model"])
     system = [{"role": "system", "content": record["system"]}] if record["system"] else []
     chat = json.dumps([*system, {"role": "user", "content": "..."}], ensure_ascii=False)
+    measure, strategy = record.get("measure", "answers"), record.get("strategy", "once")
+    checkers = ", ".join(_code(_name(name)) for name in record["checker"])
+    how = (
+        "Replies were greedy"
+        if measure == "answers"
+        else "These are shares of pairs ranked rightly"
+    )
+    if strategy != "once":
+        how = f"Replies came from etude's strategy {strategy}, not from a single call as above"
     lines = [
         "---",
         *([f"base_model: {json.dumps(base)}"] if base == settings["model"] else []),
@@ -42,8 +53,8 @@ def model_card(record: Mapping[str, Any], result: Mapping[str, Any], *, adapter:
             if settings["lora"]
             else "with all weights trained"
         )
-        + f". The checker was {', '.join(_code(_name(name)) for name in record['checker'])}. "
-        "The base model's licence applies.",
+        + (f". The checker was {checkers}" if measure == "answers" else "")
+        + ". The base model's licence applies.",
         "",
         "## Use",
         "",
@@ -66,6 +77,6 @@ def model_card(record: Mapping[str, Any], result: Mapping[str, Any], *, adapter:
             f"| {after['n']:,} | {before['accuracy']:.1%} | {after['accuracy']:.1%} | "
             f"{100 * gain['value']:+.1f} ({100 * gain['low']:+.1f} to {100 * gain['high']:+.1f}) |",
             "",
-            "Replies were greedy. Nothing else was measured, and other abilities may have changed.",
+            f"{how}. Nothing else was measured, and other abilities may have changed.",
         ]
     return "\n".join(lines) + "\n"

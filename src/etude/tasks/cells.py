@@ -12,7 +12,10 @@ from typing import Any
 from etude.core.messages import Message
 
 ROLES = ("system", "user", "assistant", "tool")
-_CHAT = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content)["']""")
+_CHAT = re.compile(
+    r"""\s*\[\s*\{\s*["'](?:role|content|from["']: ?["'](?:human|gpt|system|user))["']"""
+)
+_TRANSCRIPT = re.compile(r"(?s)\s*Human:.*?\n\nAssistant: *\S")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
 _COMMA_NUMBER = re.compile(r"[-−]?(?:\d{1,3}(?:[. \u00a0\u202f]\d{3})+|\d+)(?:,\d+)?")
 _POINT_NUMBER = re.compile(r"[-−]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?")
@@ -37,33 +40,48 @@ def as_text(value: Any) -> str:
 
 
 def as_messages(value: Any) -> list[Message]:
-    """From text, a list of chat messages, or that list as JSON text."""
-    if _spells_chat(value) and (value := spelled_list(value)) and isinstance(value, str):
+    """From text, or from a chat in any form that `_as_chat` knows."""
+    if (chat := _as_chat(value)) is not None:
+        return [_message(item) for item in chat]
+    if isinstance(value, str) and _CHAT.match(value):
         raise ValueError("the chat messages are not valid JSON")
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value):
-        return [_message(item) for item in value]
     return [Message.of("user", text)] if (text := as_text(value)) else []
-
-
-def _spells_chat(value: Any) -> bool:
-    return isinstance(value, str) and _CHAT.match(value) is not None
 
 
 def last_turn(value: Any) -> Any:
     """The text of an answer or a reply that is given as chat messages. Any other value stays."""
-    turns = spelled_list(value) if _spells_chat(value) else value
-    is_chat = isinstance(turns, list) and turns and isinstance(turns[-1], Mapping)
-    if is_chat and turns[-1].get("role") == "assistant":
-        return _message(turns[-1]).text
-    return value
+    last = (_as_chat(value) or [None])[-1]
+    return (
+        _message(last).text if isinstance(last, Mapping) and _role(last) == "assistant" else value
+    )
+
+
+def _as_chat(value: Any) -> Sequence[Any] | None:
+    """From a list of messages, that as JSON text, one message, or a "Human: … Assistant: …" text."""
+    if isinstance(value, str) and _TRANSCRIPT.match(value):
+        _, *parts = re.split(r"(?:\A\s*|\n\n)(Human|Assistant):", value)
+        return [
+            {"role": r, "content": text} for r, text in zip(parts[::2], parts[1::2], strict=True)
+        ]
+    if isinstance(value, str) and _CHAT.match(value):
+        value = spelled_list(value)
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping) and value.keys() in ({"role", "content"}, {"from", "value"}):
+        return [value] if _role(value) in ROLES else None
+    is_chat = isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value)
+    return value if is_chat else None
+
+
+def _role(item: Mapping[str, Any]) -> str:
+    role = str(item.get("role", item.get("from"))).strip().lower()
+    return {"human": "user", "gpt": "assistant"}.get(role, role)
 
 
 def _message(item: Any) -> Message:
-    if not isinstance(item, Mapping) or "content" not in item:
+    if not isinstance(item, Mapping) or not item.keys() & {"content", "value"}:
         raise ValueError("a chat message needs a role and content")
-    role, content = str(item.get("role")).strip().lower(), item["content"]
+    role, content = _role(item), item.get("content", item.get("value"))
     if role not in ROLES:
         raise ValueError(f"a message's role must be one of {', '.join(ROLES)}, not {role!r:.30}")
     if isinstance(content, list):

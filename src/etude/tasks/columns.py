@@ -4,7 +4,7 @@ import re
 import string
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from etude.core.errors import InputError
@@ -18,7 +18,7 @@ NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
     ),
     "prompt": (
         ("prompt",),
-        ("messages", "conversation"),
+        ("messages", "conversation", "conversations"),
         ("question", "problem", "query", "instruction", "input", "prompts", "questions", "q"),
         ("text", "sentence", "message", "utterance", "review", "task"),
     ),
@@ -31,6 +31,8 @@ NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
         ("a",),
     ),
 }
+TOPICS = ("category", "class")
+"""Beside replies to learn, these sort the rows and are no answers."""
 ALIASES = ("aliases", "answer_aliases")
 LISTS = ("answers", "accepted_answers", "references", *ALIASES)
 
@@ -66,6 +68,15 @@ class Wanted:
         if self.last_prompt:
             tiers["prompt"] = (*tiers["prompt"], (key(self.last_prompt),))
         return tiers
+
+    def for_columns(self, names: Sequence[str]) -> "Wanted":
+        """An instruction and its input or context are one prompt, as in Alpaca and Dolly."""
+        spelled = {key(name): name for name in names}
+        rest = spelled.get("input") or spelled.get("context")
+        is_open = not (self.prompt_column or self.prompt_template or "prompt" in spelled)
+        if is_open and rest and "instruction" in spelled:
+            return replace(self, prompt_template=f"{{{spelled['instruction']}}}\n\n{{{rest}}}")
+        return self
 
     def template_fields(self) -> list[str]:
         try:
@@ -115,6 +126,8 @@ def find_columns(names: Sequence[str], wanted: Wanted, source: str) -> Columns:
         if role in chosen or (role == "prompt" and template):
             continue
         free = [n for n in names if n not in chosen.values() and n not in template.values()]
+        if role == "answer" and set(map(key, wanted.replies)) & set(map(key, names)):
+            free = [n for n in free if key(n) not in TOPICS]
         found = next((f for tier in tiers if (f := [n for n in free if key(n) in tier])), [])
         both = ", or join them with --prompt-template" if role == "prompt" else ""
         if len(found) > 1:

@@ -9,6 +9,7 @@ from typing import Any
 
 from etude.core.attempt import Group
 from etude.core.errors import InputError
+from etude.core.messages import Message
 from etude.core.task import Task
 from etude.tasks import cells
 from etude.tasks.columns import NAMES, key
@@ -19,45 +20,53 @@ TRACES = ("traces",)
 CHOSEN = ("chosen", "preferred", "better", "winner")
 REJECTED = ("rejected", "dispreferred", "worse", "loser")
 
-Given = list[str]
+Replies = list[str]
 """A demonstration is any traces and then the reply. A pair is the chosen and the rejected reply."""
 
 
-def given_of(task: Task) -> list[Given]:
-    found: list[Given] = task.fields.get(FIELD, [])
+def given_of(task: Task) -> list[Replies]:
+    found: list[Replies] = task.fields.get(FIELD, [])
     return found
 
 
-def with_given(task: Task, given: Iterable[Given]) -> Task:
+def with_given(task: Task, given: Iterable[Replies]) -> Task:
     return replace(task, fields={**task.fields, FIELD: list(given)})
 
 
-def demonstration_in(task: Task, column: str | None) -> list[Given]:
+def with_demonstration(task: Task, column: str | None) -> Task:
     """A column of replies wins; then a chat's closing reply; and else the answer is the reply."""
-    reply = _read(task, [column] if column else REPLY, _reply, column and "--reply-column")
-    if reply is None:
+    turns = _read(task, [column] if column else REPLY, _turns, column and "--reply-column")
+    if turns is None:
         chats = (value for name, value in task.fields.items() if _names_prompt(name))
-        reply = next((_reply(c) for c in chats if cells.last_turn(c) is not c), task.answer)
-    return [[*(_read(task, TRACES, _traces) or ()), reply]] if reply else []
+        turns = next((_turns(chat) for chat in chats if cells.last_turn(chat) is not chat), None)
+    reply = turns[-1].text if turns else task.answer
+    traces = _read(task, TRACES, _traces) or []
+    return with_given(_asked_as(task, turns), [[*traces, reply]] if reply else [])
 
 
-def pair_in(task: Task, chosen_column: str | None, rejected_column: str | None) -> list[Given]:
-    """Nothing if the row lacks a reply, or its two are the same."""
-    chosen, rejected = (
-        _read(task, [column] if column else usual, _reply, column and flag)
+def with_pair(task: Task, chosen_column: str | None, rejected_column: str | None) -> Task:
+    """It has none if the row lacks a reply, or its two are the same."""
+    better, worse = (
+        _read(task, [column] if column else usual, _turns, column and flag)
         for column, usual, flag in (
             (chosen_column, CHOSEN, "--chosen-column"),
             (rejected_column, REJECTED, "--rejected-column"),
         )
     )
-    if chosen and len(task.messages) == 1 and task.prompt == chosen:
+    if not (better and worse):
+        return with_given(task, [])
+    chosen, rejected = better[-1].text, worse[-1].text
+    if len(better) == len(task.messages) == 1 and task.prompt == chosen:
         raise InputError(f"{task.origin} has no prompt. Name its column with --prompt-column.")
-    return [[chosen, rejected]] if chosen and rejected and chosen != rejected else []
+    if len(better) > 1 and task.answers == (chosen,):  # The chat was read as prompt and answer.
+        task = replace(task, answers=())
+    is_pair = chosen and rejected and chosen != rejected
+    return with_given(_asked_as(task, better), [[chosen, rejected]] if is_pair else [])
 
 
-def right_attempts(groups: Iterable[Group], most: int) -> list[Given]:
+def right_attempts(groups: Iterable[Group], most: int) -> list[Replies]:
     """The first `most` distinct replies that were right and finished."""
-    found: dict[str, Given] = {}
+    found: dict[str, Replies] = {}
     for attempt, verdict in (pair for group in groups for pair in group.judged):
         if verdict.correct and not attempt.truncated and len(found) < most:
             traces = [made.text for made in attempt.completions[:-1]]
@@ -65,7 +74,7 @@ def right_attempts(groups: Iterable[Group], most: int) -> list[Given]:
     return list(found.values())
 
 
-def best_against_worst(groups: Iterable[Group]) -> list[Given]:
+def best_against_worst(groups: Iterable[Group]) -> list[Replies]:
     """From each group, its best finished reply against its worst, if their scores differ."""
     found: dict[tuple[str, str], None] = {}
     for group in groups:
@@ -76,6 +85,14 @@ def best_against_worst(groups: Iterable[Group]) -> list[Given]:
             if high > low and chosen.reply != rejected.reply:
                 found[chosen.reply, rejected.reply] = None
     return [list(pair) for pair in found]
+
+
+def _asked_as(task: Task, turns: Sequence[Message] | None) -> Task:
+    """A reply that ends a whole chat answers that chat, whatever a prompt column says."""
+    if not turns or not any(turn.role == "user" for turn in turns):
+        return task
+    system = [m for m in task.messages[:1] if m.role == "system" != turns[0].role]
+    return replace(task, messages=(*system, *turns[:-1]))
 
 
 def _names_prompt(name: str) -> bool:
@@ -95,6 +112,12 @@ def _read(
         return read(task.fields[found[0]])
     except (ValueError, RecursionError) as error:
         raise InputError(f"{task.origin}, column {found[0]!r}: {error}.") from None
+
+
+def _turns(value: Any) -> list[Message]:
+    """The reply, after any chat that leads to it."""
+    is_chat = cells.last_turn(value) is not value
+    return cells.as_messages(value) if is_chat else [Message.of("assistant", cells.as_text(value))]
 
 
 def _reply(value: Any) -> str:

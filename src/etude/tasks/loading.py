@@ -1,7 +1,6 @@
 """Turns the rows of files and Python objects into tasks."""
 
 import hashlib
-import re
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from typing import Any
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.progress import Progress
-from etude.core.task import Task
+from etude.core.task import Task, split_kind
 from etude.tasks import cells
 from etude.tasks.columns import ALIASES, LISTS, Columns, Wanted, find_columns, key
 from etude.tasks.sources import Source, kinds_of, read_tables
@@ -28,11 +27,11 @@ class Reading:
     usual_split: str = "train"
     """Of a hub data set, where its name gives none."""
 
-    def for_kind(self, kind: str) -> "Reading":
+    def for_table(self, table: Table, kind: str) -> "Reading":
         """With the checkers that are named for `kind`, as in `kind=json`, or else with all."""
-        named = [re.fullmatch(r"(?s)(?:([^=:/]+)=)?(.*)", name) for name in self.checkers]
-        own = [match[2] for match in named if match and match[1] == kind]
-        return replace(self, checkers=tuple(own or (match[2] for match in named if match)))
+        named = list(map(split_kind, self.checkers))
+        own = [name for of, name in named if of == kind] or [name for _, name in named]
+        return replace(self, wanted=self.wanted.for_columns(table.names()), checkers=tuple(own))
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,7 @@ def load_prompts(
     table, *more = read_tables(source, reading.wanted, reading.usual_split)
     if more:
         raise InputError("Give one file at a time.")
+    reading = reading.for_table(table, "")
     columns = find_columns(table.names(), reading.wanted, table.source)
     reader = _RowReader(table, table.names(), columns, reading)
     shown = [columns.prompt or ""] if not columns.template else columns.template.values()
@@ -68,8 +68,8 @@ def load_tasks(source: Source, reading: Reading, progress: Progress) -> Loaded:
     replies: list[str] = []
     tables, shared = read_tables(source, reading.wanted, reading.usual_split), reading
     for table, kind in zip(tables, kinds_of(source) or [""], strict=True):
-        names, reading = table.names(), shared.for_kind(kind)
-        is_named = any(checker.startswith(f"{kind}=") for checker in shared.checkers)
+        names, reading = table.names(), shared.for_table(table, kind)
+        is_named = any(split_kind(checker)[0] == kind for checker in shared.checkers)
         columns = find_columns(names, reading.wanted, table.source)
         for note in [*table.notes, *_unused(table, names, columns, reading)]:
             progress.note(note)

@@ -10,6 +10,7 @@ from etude.core.messages import Message
 from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.task import Task
+from etude.core.text import count
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading, content_hash, load_tasks
 from etude.tasks.readers.files import readable
@@ -71,7 +72,15 @@ def _documents(source: Source, reading: Reading, progress: Progress) -> Iterable
             rows = replace(reading, wanted=replace(reading.wanted, needs_answer=False))
             yield from ((t.origin, t.prompt) for t in load_tasks(each, rows, progress).tasks)
             continue
-        for file in _files_in(path) if path.is_dir() else [path]:
+        files = _files_in(path) if path.is_dir() else [path]
+        documents = [file for file in files if file.suffix.lower() in SUFFIXES]
+        rest = (
+            f", and leaving out {count(n, 'other file')}"
+            if (n := len(files) - len(documents))
+            else ""
+        )
+        progress.note(f"{path}: reading {count(len(documents), 'document')} as plain text{rest}.")
+        for file in documents:
             with readable(file):
                 yield str(file), read_text(file)
 
@@ -81,7 +90,6 @@ def _files_in(folder: Path) -> list[Path]:
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
-        and path.is_file()
+        if path.is_file()
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     )

@@ -10,12 +10,12 @@ from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, ValidationError, create_model
 
+from etude.api.learning.settings import FLAGS
 from etude.checkers.specs import IN_PYTHON
 from etude.core.errors import InputError
 from etude.core.text import describe
 
 Factory = Callable[..., Any]
-FLAGS = ("clip", "clip_high", "kl")
 
 
 def find(name: str, table: Mapping[str, Factory], *, may_be_own: bool = False) -> Factory:

@@ -47,7 +47,9 @@ def resolve(assignment: Assignment, model: LocalModel, progress: Progress) -> di
             r for task in assignment.material.train for given in given_of(task) for r in given
         ]
         tokens = _room_for(replies, model) if replies else WORKING_TOKENS
-        chosen = {"max_tokens": settings.max_tokens or max(tokens, settings.min_tokens)}
+        chosen = {
+            "max_tokens": settings.max_tokens or max(tokens, assignment.record["least_tokens"])
+        }
     if settings.lr is None:
         chosen["lr"] = learning_rate(settings.command, settings, model)
     return chosen
@@ -96,7 +98,9 @@ def _for_sampling(
     if settings.max_tokens is None:
         tokens = 0 if is_brief else THINKING_TOKENS if thinks else WORKING_TOKENS
         for_answer = _room_for(answers, model) if teaches or teachable else 0
-        chosen["max_tokens"] = max(tokens, for_answer, settings.min_tokens)
+        chosen["max_tokens"] = max(
+            tokens, for_answer, settings.min_tokens, assignment.record["least_tokens"]
+        )
         progress.note(f"Replies may take {chosen['max_tokens']:,} tokens. --max-tokens sets that.")
     elif (teaches or teachable) and (longest := _longest(answers, model)) > settings.max_tokens:
         progress.warn(

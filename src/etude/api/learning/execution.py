@@ -19,6 +19,7 @@ from etude.api.learning.resuming import refusal
 from etude.api.learning.settings import LearnSettings, TrainSettings
 from etude.api.lengths import check_lengths
 from etude.api.local import load_local, lora_of, wishes_of
+from etude.api.preparation import SPLITS
 from etude.api.results import TrainResult
 from etude.api.running import Stopped
 from etude.api.trained import weights_of
@@ -46,7 +47,6 @@ from etude.training.optimiser import Optimiser
 from etude.training.validation import Validation
 
 PACKAGES = ("etude", "torch", "transformers", "peft")
-SPLITS = ("train", "validation", "test", "seen")
 
 
 def builder_for(

@@ -12,7 +12,7 @@ from etude.core.sampling import TokenSequence
 from etude.core.task import Task
 from etude.strategies.fuse import fusion_prompt
 from etude.strategies.table import MAX_PATHS
-from etude.tasks.given import Given, given_of
+from etude.tasks.given import Replies, given_of
 from etude.training.losses.supervised import CrossEntropy
 from etude.training.study import Item
 
@@ -30,7 +30,7 @@ def demonstrations(shop: Workshop) -> Programme:
     def sequence(messages: tuple[Message, ...], reply: str) -> TokenSequence:
         return TokenSequence.of_reply(chat.encode(messages), chat.encode_reply(reply))
 
-    def item(task: Task, given: Given) -> Item:
+    def item(task: Task, given: Replies) -> Item:
         """A chat's earlier replies are learned too, but not examples that open every chat."""
         *traces, reply = given
         messages = task.messages

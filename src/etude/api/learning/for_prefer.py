@@ -17,7 +17,7 @@ from etude.core.sampling import TokenSequence
 from etude.core.task import Task
 from etude.core.text import count
 from etude.engine.worker import compute
-from etude.tasks.given import Given, given_of
+from etude.tasks.given import Replies, given_of
 from etude.training.compo import Compo
 from etude.training.losses.preference import Dpo, Simpo
 from etude.training.seams import Stage
@@ -71,7 +71,7 @@ def compo(
     return replace(_measured(shop, stages), parts={"compo": learner}, findings=findings)
 
 
-def _pair(shop: Workshop, task: Task, given: Given) -> Item:
+def _pair(shop: Workshop, task: Task, given: Replies) -> Item:
     chat = shop.model.chat
     prompt = chat.encode(task.messages)
     return tuple(TokenSequence.of_reply(prompt, chat.encode_reply(reply)) for reply in given)

@@ -7,7 +7,7 @@ from typing import Any
 
 from etude.api.learning import choosing, defaults
 from etude.api.learning.programme import Programme, Workshop
-from etude.api.learning.settings import TrainSettings
+from etude.api.learning.settings import FLAGS, TrainSettings
 from etude.api.local import ballot_for
 from etude.checkers.abstaining import ABSTENTION
 from etude.core.errors import InputError
@@ -33,7 +33,7 @@ def choose(
     settings: TrainSettings, own: choosing.Factory | None
 ) -> Callable[[Workshop], Programme]:
     factory = own or choosing.find(settings.method, METHODS, may_be_own=True)
-    flags = {name: value for name in choosing.FLAGS if (value := getattr(settings, name))}
+    flags = {name: value for name in FLAGS if (value := getattr(settings, name))}
     return partial(_build, choosing.with_options(factory, settings.method, settings.chosen | flags))
 
 

@@ -1,24 +1,29 @@
 """Reads a command's source: tasks and, for `distill` and `prefer`, the replies to learn from."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from etude.api import preparation
 from etude.api.eval import eval
+from etude.api.exam import MAY_CHANGE
 from etude.api.learning.ancestry import Earlier
 from etude.api.learning.settings import DistillSettings, LearnSettings, PreferSettings
+from etude.api.preparation import Material
 from etude.checkers.specs import Spec
 from etude.core.attempt import Group
-from etude.core.errors import InputError
+from etude.core.errors import EtudeError, InputError, Interrupted
 from etude.core.progress import Progress
-from etude.core.sampling import Completion
+from etude.core.sampling import Completion, derive_seed
 from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation.evaluator import PHASE
 from etude.store.run import RunFolder
 from etude.tasks import given, splitting
-from etude.tasks.given import Given, given_of, with_given
+from etude.tasks.given import Replies, given_of, with_given
 from etude.tasks.loading import Reading
 from etude.tasks.passages import read_passages
 from etude.tasks.sources import Source
@@ -41,60 +46,68 @@ def read(
     source: Source, settings: LearnSettings, reading: Reading, progress: Progress
 ) -> list[Task]:
     """From files or rows."""
-    find: Callable[[Task], list[Given]]
+    find: Callable[[Task], Task]
     if settings.method == "text":
         return splitting.distinct(read_passages(source, reading, progress))
     if isinstance(settings, PreferSettings):
-        named = settings.chosen_column, settings.rejected_column
-        used = (*given.CHOSEN, *given.REJECTED, *filter(None, named))
-        wanted = replace(
-            reading.wanted, last_prompt=settings.chosen_column or "chosen", replies=used
-        )
-        find = lambda task: given.pair_in(task, *named)  # noqa: E731
-    elif isinstance(settings, DistillSettings) and not settings.has_teacher:
-        column = settings.reply_column
-        used = (*given.REPLY, *given.TRACES, *filter(None, [column]))
+        chosen, rejected = settings.chosen_column, settings.rejected_column
+        used = (*given.CHOSEN, *given.REJECTED, *filter(None, (chosen, rejected)))
+        wanted = replace(reading.wanted, last_prompt=chosen or "chosen", replies=used)
+        find = partial(given.with_pair, chosen_column=chosen, rejected_column=rejected)
+    elif isinstance(settings, DistillSettings) and settings.is_given:
+        used = (*given.REPLY, *given.TRACES, *filter(None, [settings.reply_column]))
         wanted = replace(reading.wanted, replies=used)
-        find = lambda task: given.demonstration_in(task, column)  # noqa: E731
+        find = partial(given.with_demonstration, column=settings.reply_column)
     else:
         return preparation.read_tasks(source, reading, progress)
     tasks = preparation.read_tasks(source, replace(reading, wanted=wanted), progress)
-    return [with_given(task, find(task)) for task in tasks]
+    return list(map(find, tasks))
 
 
 def from_run(run: Earlier, settings: LearnSettings) -> list[Task]:
-    """Only attempts at its training tasks are taken, the latest first."""
-    if not run.tasks:
-        raise InputError(f"{run.folder.path} learned plain text, so it has no tasks. Give some.")
-    if isinstance(settings, PreferSettings):
-        return _with_attempts(run.tasks, run.folder, given.best_against_worst)
-    if isinstance(settings, DistillSettings) and not settings.has_teacher:
-        return _with_attempts(
-            run.tasks, run.folder, lambda g: given.right_attempts(g, settings.keep)
+    """With its attempts at training tasks, the latest first, or with the replies that it got."""
+    if "text" in (settings.method, run.record["settings"].get("method")):
+        raise InputError(
+            f"Plain text is not taken from a run such as {run.folder.path}. Give files."
         )
-    return run.tasks
+    if not settings.is_given:
+        return [with_given(task, []) for task in run.tasks]
+    if run.record.get("command") == settings.command:
+        is_checked = run.record["measure"] == "answers"
+        return [task if is_checked else replace(task, answers=()) for task in run.tasks]
+    if isinstance(settings, DistillSettings):
+        return _with_attempts(
+            run.tasks, run.folder, partial(given.right_attempts, most=settings.keep)
+        )
+    return _with_attempts(run.tasks, run.folder, given.best_against_worst)
 
 
 def from_teacher(
-    tasks: Sequence[Task],
+    material: Material,
     specs: Sequence[Spec],
     settings: DistillSettings,
     folder: RunFolder,
     progress: Progress,
 ) -> list[Task]:
-    """The teacher's attempts are an evaluation beside the run, which goes on if it was stopped."""
-    out = folder.path.absolute().with_name(f"{folder.path.absolute().name}-teacher")
+    """The teacher's attempts are an evaluation beside the run. It is named for what it asks, so
+    the same command goes on with it, and another begins anew."""
+    tasks, options = material.train, settings.model_dump(include=set(FOR_TEACHER))
+    # The student's system prompt is in the tasks. Without one, a teacher that is a run keeps its own.
+    options |= {"model": settings.teacher, "system": material.system and "", "list_labels": False}
+    asked = {name: value for name, value in options.items() if name not in MAY_CHANGE}
+    mark = derive_seed(repr(asked), preparation.digest(tasks), *map(str, specs)) % 16**6
+    out = Path(f"{folder.path.absolute()}-teacher-{mark:06x}")
     progress.note(f"The teacher attempts the {count(len(tasks), 'training task')}, in {out.name}.")
-    options = settings.model_dump(include=set(FOR_TEACHER))
-    options |= {"model": settings.teacher, "system": "", "list_labels": False}
-    eval(list(tasks), checker=specs, out=out, progress=progress, **options)
-    return _with_attempts(tasks, RunFolder(out), lambda g: given.right_attempts(g, settings.keep))
+    try:
+        eval(tasks, checker=specs, out=out, progress=progress, **options)
+    except (EtudeError, Interrupted) as error:
+        text = re.sub("To go on: etude eval .*", "To go on, repeat the command.", str(error))
+        raise type(error)(text) from error
+    return _with_attempts(tasks, RunFolder(out), partial(given.right_attempts, most=settings.keep))
 
 
-def require_replies(tasks: Sequence[Task], settings: LearnSettings, from_attempts: bool) -> str:
-    """Raises if no task has any, and says what they are."""
-    is_pairs = isinstance(settings, PreferSettings)
-    noun = "pair" if is_pairs else "right attempt" if from_attempts else "demonstration"
+def require_replies(tasks: Sequence[Task], settings: LearnSettings, from_attempts: bool) -> None:
+    is_pairs, noun = isinstance(settings, PreferSettings), _noun(settings, from_attempts)
     if not any(map(given_of, tasks)):
         advice = {
             (True, True): "That takes attempts at one task that scored differently.",
@@ -105,14 +118,20 @@ def require_replies(tasks: Sequence[Task], settings: LearnSettings, from_attempt
             "learn the rows as plain text with --method text.",
         }
         raise InputError(f"There is no {noun} to learn from. {advice[is_pairs, from_attempts]}")
-    return noun
+
+
+def _noun(settings: LearnSettings, from_attempts: bool) -> str:
+    if isinstance(settings, PreferSettings):
+        return "pair"
+    return "right attempt" if from_attempts else "demonstration"
 
 
 def with_replies(
     tasks: Sequence[Task], settings: LearnSettings, from_attempts: bool, progress: Progress
 ) -> list[Task]:
     """Those that have something to learn from."""
-    noun, kept = require_replies(tasks, settings, from_attempts), list(filter(given_of, tasks))
+    require_replies(tasks, settings, from_attempts)
+    noun, kept = _noun(settings, from_attempts), list(filter(given_of, tasks))
     total, lacking = sum(len(given_of(task)) for task in kept), len(tasks) - len(kept)
     rest = f" Left out {count(lacking, 'task')} with none." if lacking else ""
     progress.note(f"{count(total, noun)} to learn from.{rest}")
@@ -120,7 +139,7 @@ def with_replies(
 
 
 def _with_attempts(
-    tasks: Sequence[Task], folder: RunFolder, pick: Callable[[list[Group]], list[Given]]
+    tasks: Sequence[Task], folder: RunFolder, pick: Callable[[list[Group]], list[Replies]]
 ) -> list[Task]:
     phase = "train" if folder.read()["kind"] == "train" else PHASE
     groups = defaultdict(list)

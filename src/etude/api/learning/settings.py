@@ -12,6 +12,8 @@ from etude.checkers.specs import IN_PYTHON
 from etude.core.paths import as_path
 
 MAX_ATTEMPTS_PER_STEP, MAX_STEPS = 65_536, 10_000_000
+FLAGS = ("clip", "clip_high", "kl")
+"""Options of methods that have flags of their own."""
 
 
 def _from_commas(value: Any) -> Any:
@@ -49,7 +51,7 @@ def _as_options(value: Any) -> Any:
         options = as_names(json.loads(json.dumps({**table})))
     except (TypeError, AttributeError):
         raise ValueError("must be like name=value, with values that JSON can hold") from None
-    if flagged := options.keys() & {"clip", "clip_high", "kl"}:
+    if flagged := options.keys() & FLAGS:
         raise ValueError(f"give that as {flag(min(flagged))}")
     return options
 
@@ -114,9 +116,20 @@ class LearnSettings(TaskSettings, ModelSettings):
             raise ValueError("--min-tokens is above --max-tokens")
         if self.prompts_per_step * self.samples > MAX_ATTEMPTS_PER_STEP:
             raise ValueError(f"--prompts-per-step × --samples is above {MAX_ATTEMPTS_PER_STEP:,}")
-        if not self.lora and (self.lora_alpha or self.lora_targets or self.four_bit):
+        has_lora = self.lora or self.implied_by({"method": self.method}).get("lora")
+        if not has_lora and (self.lora_alpha or self.lora_targets or self.four_bit):
             raise ValueError("--lora-alpha, --lora-targets and --four-bit need --lora RANK")
         return self
+
+    @classmethod
+    def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The defaults that other settings change."""
+        return {}
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the replies to learn come with the tasks."""
+        return False
 
     @property
     def chosen(self) -> dict[str, Any]:
@@ -157,15 +170,10 @@ class TrainSettings(LearnSettings):
     confidence: float | None = Field(None, gt=0, lt=1)
     """Reward "I don't know" over any answer that is less sure than this, as in 0.75."""
 
-    @model_validator(mode="before")
     @classmethod
-    def _implied(cls, given: Any) -> Any:
+    def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         implied: dict[str, Any] = {"method": "dr-grpo"} if given.get("confidence") else {}
-        return (
-            implied
-            | ({"lora": 16} if _as_method(given.get("method")) == "cera-moa" else {})
-            | given
-        )
+        return implied | ({"lora": 16} if _as_method(given.get("method")) == "cera-moa" else {})
 
 
 class GivenSettings(LearnSettings):
@@ -173,6 +181,10 @@ class GivenSettings(LearnSettings):
 
     epochs: float = Field(1.0, gt=0, le=1000)
     """Passes over the data, unless --steps is given."""
+
+    @property
+    def is_given(self) -> bool:
+        return True
 
     def steps_for(self, items: int) -> int:
         return self.steps or math.ceil(self.epochs * items / min(items, self.prompts_per_step))
@@ -206,6 +218,10 @@ class DistillSettings(GivenSettings):
     @property
     def has_teacher(self) -> bool:
         return bool(self.teacher or self.base_url)
+
+    @property
+    def is_given(self) -> bool:
+        return self.method != "text" and not self.has_teacher
 
     def unused(self) -> list[str]:
         return [name for name in super().unused() if name == "min_tokens" or not self.has_teacher]

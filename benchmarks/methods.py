@@ -17,8 +17,9 @@ from etude.store.run import RunFolder
 DEFAULT = "grpo-token"
 SEEDED = (DEFAULT, "grpo", "dr-grpo", "rloo", "dapo", "gspo", "cispo")
 ONCE = ("ppo", "sp3o", "g2rpo", "hicra", "spiral", "cera-moa")
-OPTIONS = {"ppo": {"critic_warmup": 2}, "sp3o": {"critic_warmup": 2}}
-SETTINGS = {"updates_per_batch": 4, "schedule": "constant", "warmup_steps": 1, "validation": 0}
+OPTIONS = {"ppo": {"critic_warmup": 1}, "sp3o": {"critic_warmup": 1}}
+SETTINGS = {"updates_per_batch": 4, "schedule": "constant", "warmup_steps": 1}
+SPLIT = {"holdout": 100, "validation": 0}
 
 
 def run(method: str, seed: int, tokens: int, out: Path) -> Path:
@@ -26,7 +27,9 @@ def run(method: str, seed: int, tokens: int, out: Path) -> Path:
     if not (folder.exists and folder.result()):
         shutil.rmtree(folder.path, ignore_errors=True)
         settings: dict[str, Any] = {"method": method, "options": OPTIONS.get(method), "seed": seed}
-        etude.train(out=folder.path, token_budget=tokens, progress=False, **settings, **SETTINGS)
+        etude.train(
+            out=folder.path, token_budget=tokens, progress=False, **settings | SETTINGS | SPLIT
+        )
         for large in (folder.model, folder.path / "checkpoints"):
             shutil.rmtree(large)
     return folder.path
@@ -55,7 +58,7 @@ def row(method: str, runs: list[Path], default: list[Path]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/methods"))
-    parser.add_argument("--tokens", type=int, default=1150, help="sampled in each run")
+    parser.add_argument("--tokens", type=int, default=950, help="sampled in each run")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--methods", nargs="+", choices=SEEDED + ONCE, default=SEEDED + ONCE)
     arguments = parser.parse_args()

@@ -142,6 +142,10 @@ def test_a_method_as_a_function(model):
         ({"method": "g2rpo", "options": ["entropy=[1, 0]"]}, "rising order"),
         ({"method": "g2rpo", "options": {"entropy": {"a": [0, 1]}}}, "no task is of the kind 'a'"),
         ({"method": "spiral"}, "more --samples"),
+        (
+            {"method": "spiral", "samples": 8, "max_tokens": 120},
+            "Lower --max-tokens, or fuse fewer",
+        ),
         ({"method": "cera-moa", "lora": 0}, "needs --lora"),
         ({"method": "grpo", "confidence": 0.75}, "would erase the penalty"),
         ({"method": "g2rpo", "confidence": 0.75}, "would erase the penalty"),
@@ -199,7 +203,7 @@ def test_a_model_that_is_always_wrong_learns_to_abstain(model, cli, monkeypatch)
     settings = {"steps": 40, "max_tokens": 14, "holdout": 5, "checker": "number"}
     result = train(model, rows, confidence=0.75, out="run", **settings)
     assert result.steps[0].reward == -3 and "75% sure" in result.system
-    assert result.after.outcomes["abstained"] == 5
+    assert result.after.outcomes["abstained"] == 5 and "mean score rose, but" in result.verdict
     assert "answers 0.0%" in cli("eval", "--model", "run").out
     assert etude.predict("run", [{"prompt": "7?"}], progress=False).rows[0]["prediction"] is None
 

@@ -94,6 +94,7 @@ def test_layouts_of_a_pair(model, row):
         ([{"chosen": "a", "rejected": "b"}], {}, "has no prompt"),
         (PAIRS, {"chosen_column": "best"}, "no column 'best' .--chosen-column"),
         (PAIRS, {"method": "compo", "options": {"margin": 1e-9}}, "No pair is within the margin"),
+        (PAIRS, {"method": "compo", "dtype": "bfloat16"}, "Use --dtype float32"),
         (PAIRS, {"options": {"gamma": 1}}, "Its options are beta"),
     ],
 )
@@ -117,7 +118,7 @@ def test_pairs_with_tasks_to_test_on(model):
 
 @pytest.mark.parametrize(
     ("family", "more"),
-    [("llama", {}), ("qwen2", {}), ("llama", {"lora": 2}), ("llama", {"dtype": "bfloat16"})],
+    [("llama", {}), ("qwen2", {}), ("llama", {"lora": 2})],
 )
 def test_compo_changes_only_the_output_matrix_and_that_is_what_is_saved(family, more, monkeypatch):
     monkeypatch.setattr(compo, "LEAST_SHARE", 0)  # Few directions help a random model.
@@ -132,12 +133,8 @@ def test_compo_changes_only_the_output_matrix_and_that_is_what_is_saved(family, 
     assert effect["pairs"] == 12 and effect["chosen_change"] > effect["rejected_change"]
     saved = transformers.AutoModelForCausalLM.from_pretrained(result.model)
     assert not saved.lm_head.weight.equal(saved.get_input_embeddings().weight)
-    again = prefer(
-        str(result.model), PAIRS, test=None, lr=0, steps=1, dtype=more.get("dtype", "float32")
-    )
-    assert again.loss.before == pytest.approx(
-        result.loss.after, abs=0.02 if "dtype" in more else 1e-4
-    )
+    again = prefer(str(result.model), PAIRS, lr=0, steps=1)
+    assert again.loss.before == pytest.approx(result.loss.after, abs=1e-4)
     assert result.loss.after != result.loss.before
     with pytest.raises(InputError, match="has no adapter"):
         etude.export(result.run, to="adapter")

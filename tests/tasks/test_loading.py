@@ -161,7 +161,7 @@ def test_ids_are_given_or_come_from_the_content():
         ("a.csv", "prompt,answer\nq,#DIV/0!", "line 2: the answer is the spreadsheet error"),
         ("a.csv", "prompt,answer,answer\nq,1,2", "two columns named 'answer'"),
         ("a.csv", "instruction,response,category\na,b,c", "Choose with --answer-column"),
-        ("a.csv", "instruction,input,output\na,b,c", "--prompt-template"),
+        ("a.csv", "question,input,output\na,b,c", "--prompt-template"),
         ("a.csv", "prompt,answer\ncafé,1".encode("cp1252"), "line 2, is not UTF-8"),
         ("a.jsonl", LINES + '{"prompt": "a"\n' + LINES, "line 3, is not valid JSON"),
         ("a.jsonl", '{"prompt": "\\ud800"}', "line 1"),

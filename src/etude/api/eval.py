@@ -122,7 +122,7 @@ async def _local(exam: Exam, progress: Progress) -> AsyncIterator[tuple[Sampler,
             f"{name} has changed since {exam.folder.path} began. Choose another --out."
         )
     tokens = settings.max_tokens or (LONG_TOKENS if model.chat.thinks else LOCAL_TOKENS)
-    check_lengths(exam.tasks, model, tokens * replies_in(settings.strategy), progress)
+    check_lengths(exam.tasks, model, tokens, settings.strategy, progress)
     settings = settings.model_copy(update={"max_tokens": tokens, "dtype": model.plan.dtype})
     record = exam.record | {"answered_by": name, "fingerprint": model.fingerprint}
     yield sampler, replace(exam, settings=settings, record=record)

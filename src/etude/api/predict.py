@@ -36,7 +36,7 @@ from etude.core.text import count
 from etude.core.waiting import each
 from etude.evaluation.solver import LOCAL_AT_ONCE
 from etude.store.files import atomically
-from etude.strategies.table import make_strategy, replies_in
+from etude.strategies.table import added_tokens, make_strategy
 from etude.tasks.annotating import annotate, annotated_rows
 from etude.tasks.columns import Wanted, find_columns
 from etude.tasks.loading import Reading, load_prompts
@@ -145,7 +145,7 @@ async def _answer(
     max_tokens = options.max_tokens or trained.settings.max_tokens
     assert max_tokens is not None
     strategy = make_strategy(trained.strategy, Sampling(max_tokens, temperature=0))
-    traces = (replies_in(trained.strategy) - 1) * max_tokens
+    traces = added_tokens(trained.strategy, max_tokens)
     prompts, attempts = {task.messages: task for task in tasks}, {}
 
     async def answer(messages: tuple[Message, ...]) -> None:

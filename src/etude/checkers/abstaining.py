@@ -1,6 +1,7 @@
 """A reward under which "I don't know" beats a guess."""
 
 import re
+from dataclasses import replace
 from typing import Self
 
 from etude.checkers.base import Checker
@@ -42,7 +43,10 @@ class AbstainingChecker(Checker):
         self._checker, self._penalty = checker, penalty(confidence)
 
     async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
-        return self._abstention(task, attempt) or self._scored(await self._checker(task, attempt))
+        verdict = self._abstention(task, attempt) or await self._checker(task, attempt)
+        if attempt.truncated and verdict.correct:  # A user's checker may not mind.
+            verdict = replace(verdict, outcome=Outcome.TRUNCATED)
+        return self._scored(verdict)
 
     async def lenient(self, task: Task, attempt: Attempt) -> Verdict:
         judge = self._checker.lenient
@@ -54,10 +58,9 @@ class AbstainingChecker(Checker):
         return Verdict(0.0, Outcome.ABSTAINED, reason="the reply says that it does not know")
 
     def _scored(self, verdict: Verdict) -> Verdict:
-        if verdict.failed:
+        if verdict.failed or verdict.outcome is Outcome.ABSTAINED:
             return verdict
-        score = 1.0 if verdict.correct else -self._penalty
-        return Verdict(score, verdict.outcome, verdict.extracted, verdict.reason)
+        return replace(verdict, score=1.0 if verdict.correct else -self._penalty)
 
     def validate(self, task: Task) -> None:
         self._checker.validate(task)

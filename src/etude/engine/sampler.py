@@ -12,6 +12,7 @@ from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 
 SLICE_SECONDS = 0.5
+SETTLING_TURNS = 12
 
 
 class LocalSampler:
@@ -59,6 +60,9 @@ class LocalSampler:
                 for job in await compute(self._steps):
                     if (future := self._futures.get(job)) is not None and not future.done():
                         future.set_result(self._completion(job))
+                # Callers that go on to ask more do so now, not at some moment of the next steps.
+                for _ in range(SETTLING_TURNS):
+                    await asyncio.sleep(0)
         except Exception as error:  # The callers raise it.
             self._decoder.forget()
             self._arrivals = []

@@ -57,7 +57,7 @@ def last_turn(value: Any) -> Any:
 
 
 def _as_chat(value: Any) -> Sequence[Any] | None:
-    """From a list of messages, that as JSON text, one message, or a "Human: … Assistant: …" text."""
+    """From a list of messages, that as JSON text, one message, or a `Human:` transcript."""
     if isinstance(value, str) and _TRANSCRIPT.match(value):
         _, *parts = re.split(r"(?:\A\s*|\n\n)(Human|Assistant):", value)
         return [

@@ -10,6 +10,7 @@ from typing import Any
 from etude.core.attempt import Group
 from etude.core.errors import InputError
 from etude.core.messages import Message
+from etude.core.sampling import Finish
 from etude.core.task import Task
 from etude.tasks import cells
 from etude.tasks.columns import NAMES, key
@@ -29,8 +30,9 @@ def given_of(task: Task) -> list[Replies]:
     return found
 
 
-def with_given(task: Task, given: Iterable[Replies]) -> Task:
-    return replace(task, fields={**task.fields, FIELD: list(given)})
+def with_given(task: Task, given: list[Replies]) -> Task:
+    fields = {name: value for name, value in task.fields.items() if name != FIELD}
+    return replace(task, fields=fields | ({FIELD: given} if given else {}))
 
 
 def with_demonstration(task: Task, column: str | None) -> Task:
@@ -68,7 +70,8 @@ def right_attempts(groups: Iterable[Group], most: int) -> list[Replies]:
     """The first `most` distinct replies that were right and finished."""
     found: dict[str, Replies] = {}
     for attempt, verdict in (pair for group in groups for pair in group.judged):
-        if verdict.correct and not attempt.truncated and len(found) < most:
+        is_whole = all(made.finish is Finish.STOP for made in attempt.completions)
+        if verdict.correct and is_whole and len(found) < most:
             traces = [made.text for made in attempt.completions[:-1]]
             found.setdefault(" ".join(attempt.reply.split()), [*traces, attempt.reply])
     return list(found.values())

@@ -103,7 +103,14 @@ class Compo:
         self._shift: Tensor | None = None
 
     async def prepare(self, step: int) -> Update:
-        return Update(lambda lr: compute(self._learn, step))
+        change, measures = await compute(self._search, step)
+
+        def apply() -> dict[str, float | None]:
+            if change is not None:
+                self._set(self._rate * change + (0 if self._shift is None else self._shift))
+            return {"lr": self._rate, "loss": None, "grad_norm": None, **measures}
+
+        return Update(lambda lr: compute(apply))
 
     def effect(self) -> dict[str, float]:
         """What the shift alone does to the log-probabilities of its pairs' replies."""
@@ -131,7 +138,7 @@ class Compo:
         self._model.shift_head(shift)
 
     @torch.no_grad()
-    def _learn(self, step: int) -> dict[str, float | None]:
+    def _search(self, step: int) -> tuple[Tensor | None, dict[str, float]]:
         network, replies = self._model.network, self._pairs[step - 1]
         tokens = torch.tensor([reply.ids[i] for reply in replies for i in reply.targets])
         states = torch.cat(network.each(network.states, replies))
@@ -140,8 +147,4 @@ class Compo:
         weight = head.weight.float().cpu()
         bias = None if head.bias is None else head.bias.float().cpu()
         chance = torch.Generator().manual_seed(derive_seed(self._seed, "compo", step))
-        change, measures = improvement(pair, weight, bias, self._draws, chance)
-        if change is not None:
-            change *= self._rate
-            self._set(change if self._shift is None else self._shift + change)
-        return {"lr": self._rate, "loss": None, "grad_norm": None, **measures}
+        return improvement(pair, weight, bias, self._draws, chance)

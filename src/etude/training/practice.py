@@ -11,8 +11,8 @@ from etude.engine.worker import compute
 from etude.evaluation.scores import entropy_of, verdicts_of
 from etude.evaluation.solver import Solver, require_working_checker
 from etude.training import schedule
+from etude.training.credit.reference import AsIfSampled
 from etude.training.learner import Lesson
-from etude.training.losses.supervised import CrossEntropy
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Draw, Example, Method, Setup, Update
 
@@ -69,7 +69,7 @@ def measure(
         "sampled_tokens": sum(made.usage.completion for g in groups for made in g.completions),
         "entropy": entropy_of(groups),
         "signal_share": fmean(group.has_signal for group in groups),
-        "reference_share": sum(e.loss == CrossEntropy() for e in examples) / len(groups),
+        "reference_share": sum(isinstance(e.loss, AsIfSampled) for e in examples) / len(groups),
         "truncated_share": fmean(attempt.truncated for attempt in attempts),
         "failed_share": 1 - len(judged) / len(attempts),
         **({"abstained_share": abstained} if abstained else {}),

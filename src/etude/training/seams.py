@@ -137,7 +137,7 @@ class Method:
     """Trains the method's own `parts`, on the engine's thread, and returns what to record."""
     parts: Mapping[str, Part] = field(default_factory=dict)
     review: Callable[[Draw], Awaitable[dict[str, Any]]] | None = None
-    """Looks at the model after the last step. What it finds goes into the result."""
+    """Looks at the model that is kept. What it finds goes into the result."""
     strategy: str = "once"
     """How the trained model is meant to answer."""
     keeps_scale: bool = False

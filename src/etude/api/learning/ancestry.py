@@ -107,7 +107,7 @@ def inherit(
                 "cut off score nothing, which can undo what was learned there."
             )
     if novel and settings.system and (labels := earlier.record["labels"]):
-        changes["system"] = settings.system.removesuffix(label_instruction(labels)).strip()
+        changes["system"] = settings.system.removesuffix(label_instruction(labels)).strip() or None
     if known and not specs and earlier.record.get("measure", "answers") == "answers":
         specs = _checkers(parse_specs(earlier.record["checker"]), known, novel)
         shown = ", ".join(map(str, specs))

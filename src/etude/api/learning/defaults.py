@@ -108,7 +108,7 @@ def _for_sampling(
             f"{settings.max_tokens:,} it is always truncated, and never right."
         )
 
-    is_open = not settings.model_fields_set & {"steps", "method", "supervised_steps"}
+    is_open = not settings.model_fields_set & {"steps", "method", "supervised_steps", "kl"}
     is_large = len(tasks) >= SUPERVISED_FROM and not assignment.record["follows"]
     if is_open and is_large and is_brief and teaches:
         steps = min(MAX_SUPERVISED_STEPS, math.ceil(len(tasks) / SUPERVISED_BATCH))

@@ -3,7 +3,6 @@
 import asyncio
 import platform
 import shlex
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, replace
 from importlib.metadata import version
@@ -13,7 +12,7 @@ from typing import Any
 from etude.api.learning import defaults, for_distill, for_prefer, for_train
 from etude.api.learning.assignment import Assignment
 from etude.api.learning.choosing import Factory
-from etude.api.learning.programme import Programme, Workshop
+from etude.api.learning.programme import Builder, Programme, Workshop, new_optimiser
 from etude.api.learning.proof import Proof
 from etude.api.learning.resuming import refusal
 from etude.api.learning.settings import LearnSettings, TrainSettings
@@ -39,19 +38,15 @@ from etude.reporting.trackers import open_tracker, require_tracker
 from etude.store.database import Database
 from etude.store.files import atomically
 from etude.store.run import RECORD, REPORT, RESULT
-from etude.strategies.table import replies_in
 from etude.training.checkpoints import load_checkpoint
 from etude.training.loop import Course, Loop
 from etude.training.methods.table import WITH_CRITIC
-from etude.training.optimiser import Optimiser
 from etude.training.validation import Validation
 
 PACKAGES = ("etude", "torch", "transformers", "peft")
 
 
-def builder_for(
-    settings: LearnSettings, own: Factory | None = None
-) -> Callable[[Workshop], Programme]:
+def builder_for(settings: LearnSettings, own: Factory | None = None) -> Builder:
     """Raises if the method or its options are unknown."""
     if isinstance(settings, TrainSettings):
         return for_train.choose(settings, own)
@@ -70,10 +65,9 @@ async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
             chosen = defaults.resolve(assignment, model, progress)
             assignment = replace(assignment, settings=settings.model_copy(update=chosen))
             _check_space(assignment, model, progress)
-        limits = settings.model_dump(include={"max_grad_norm", "weight_decay"})
-        optimiser = await compute(Optimiser, model, **limits)
+        optimiser = await compute(new_optimiser, model, settings)
         shop = Workshop(assignment, model, LocalSampler(model), checker, optimiser, progress)
-        programme = await compute(build, shop)
+        programme = await build(shop)
         _check_lengths(shop, programme)
         with assignment.folder.locked():
             record = await _open(
@@ -101,7 +95,7 @@ async def _load(assignment: Assignment, progress: Progress) -> LocalModel:
     plan: Plan | Wishes = replace(
         wishes_of(settings),
         learns=True,
-        needs_start=isinstance(settings, TrainSettings) and settings.kl > 0,
+        needs_start=isinstance(settings, TrainSettings) and bool(settings.kl),
         needs_critic=settings.method in WITH_CRITIC,
         four_bit=settings.four_bit,
     )
@@ -126,10 +120,11 @@ def _check_lengths(shop: Workshop, programme: Programme) -> None:
         return
     tasks = material.validation + material.test
     tasks = (material.train if shop.settings.command == "train" else []) + tasks
-    tokens = (shop.settings.max_tokens or 0) * replies_in(programme.strategy)
     if tasks:
         progress = Progress() if assignment.resumed else shop.progress
-        check_lengths(tasks, shop.model, tokens, progress)
+        check_lengths(
+            tasks, shop.model, shop.settings.max_tokens or 0, programme.strategy, progress
+        )
 
 
 def _check_space(assignment: Assignment, model: LocalModel, progress: Progress) -> None:
@@ -217,9 +212,12 @@ async def _train(
     last = len(loop.history)
     best = validation.best or last
 
+    if best != last:
+        await compute(load_checkpoint, folder.checkpoints()[best], optimiser, parts)
+    await compute(model.forget)
+    findings = await programme.review() if programme.review else {}
+
     def save_model() -> None:
-        if best != last:
-            load_checkpoint(folder.checkpoints()[best], optimiser, parts)
         optimiser.release()
         with atomically(folder.model) as path:
             programme.save(path) if programme.save else model.save(path, optimiser.weights)
@@ -242,7 +240,7 @@ async def _train(
             steps=loop.history,
             warnings=[*record["audit"], *loop.warnings.values()],
             reference_share=fmean(shares) if teaches and shares else None,
-            findings=programme.findings | (await programme.review() if programme.review else {}),
+            findings=findings,
         )
     )
     if result.before is not None and result.after is not None:

@@ -1,13 +1,12 @@
 """The programmes of `etude distill`."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from etude.api.learning import choosing
-from etude.api.learning.programme import Programme, Workshop
+from etude.api.learning.programme import Builder, Programme, Workshop
 from etude.api.learning.settings import LearnSettings
 from etude.core.errors import InputError
-from etude.core.messages import Message
 from etude.core.sampling import TokenSequence
 from etude.core.task import Task
 from etude.strategies.fuse import fusion_prompt
@@ -17,18 +16,15 @@ from etude.training.losses.supervised import CrossEntropy
 from etude.training.study import Item
 
 
-def choose(settings: LearnSettings) -> Callable[[Workshop], Programme]:
+def choose(settings: LearnSettings) -> Builder:
     name = settings.method
     factory = choosing.find(name, {"sft": demonstrations, "text": plain_text})
     return choosing.with_options(factory, name, settings.chosen)
 
 
-def demonstrations(shop: Workshop) -> Programme:
-    material, chat = shop.assignment.material, shop.model.chat
+async def demonstrations(shop: Workshop) -> Programme:
+    material, sequence = shop.assignment.material, shop.sequence
     shared = _shared_turns(material.train)
-
-    def sequence(messages: tuple[Message, ...], reply: str) -> TokenSequence:
-        return TokenSequence.of_reply(chat.encode(messages), chat.encode_reply(reply))
 
     def item(task: Task, given: Replies) -> Item:
         """A chat's earlier replies are learned too, but not examples that open every chat."""
@@ -44,15 +40,15 @@ def demonstrations(shop: Workshop) -> Programme:
     pairs = [(task, given) for task in material.train for given in given_of(task)]
     items = shop.fitting([item(*pair) for pair in pairs], "demonstration")
     ((paths, _),) = Counter(len(given) - 1 for _, given in pairs).most_common(1)
-    held_out = [item(task, given)[-1] for task in material.test for given in given_of(task)]
+    held_out = [[item(task, given)[-1] for given in given_of(task)] for task in material.test]
     return Programme(
         [shop.study("Training", items, CrossEntropy())],
         strategy=f"fuse:{min(paths, MAX_PATHS)}" if paths else "once",
-        held_out=list(filter(shop.fits, held_out)),
+        held_out=shop.within_limits(held_out),
     )
 
 
-def plain_text(shop: Workshop) -> Programme:
+async def plain_text(shop: Workshop) -> Programme:
     material, size = shop.assignment.material, min(filter(None, (shop.model.context, 4096)))
 
     def sequences(tasks: Sequence[Task]) -> list[TokenSequence]:
@@ -64,7 +60,7 @@ def plain_text(shop: Workshop) -> Programme:
     if not (found := sequences(material.train)):
         raise InputError("There is too little text to learn from.")
     items = shop.fitting([(sequence,) for sequence in found], "passage")
-    held_out = list(filter(shop.fits, sequences(material.test)))
+    held_out = shop.within_limits(sequences([task]) for task in material.test)
     return Programme([shop.study("Training", items, CrossEntropy())], held_out=held_out)
 
 

@@ -1,15 +1,15 @@
 """The programmes of `etude prefer`."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from etude.api.learning import choosing
-from etude.api.learning.programme import Programme, Workshop
+from etude.api.learning.programme import Builder, Programme, Workshop
 from etude.api.learning.settings import LearnSettings
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
 from etude.core.errors import InputError
@@ -20,26 +20,34 @@ from etude.engine.worker import compute
 from etude.tasks.given import Replies, given_of
 from etude.training.compo import Compo
 from etude.training.losses.preference import Dpo, Simpo
+from etude.training.schedule import task_indices
 from etude.training.seams import Stage
 from etude.training.study import Item
 
 
-def choose(settings: LearnSettings) -> Callable[[Workshop], Programme]:
+def choose(settings: LearnSettings) -> Builder:
     name = settings.method
     factory = choosing.find(name, {"dpo": dpo, "simpo": simpo, "compo": compo})
     return choosing.with_options(factory, name, settings.chosen)
 
 
-def dpo(shop: Workshop, *, beta: PositiveFloat = 0.1) -> Programme:
-    pairs = _training_pairs(shop)
-    return _measured(shop, [shop.study("Training", pairs, Dpo(_start(shop, pairs), beta))])
+async def dpo(shop: Workshop, *, beta: PositiveFloat = 0.1) -> Programme:
+    pairs, settings = _training_pairs(shop), shop.settings
+    visits = settings.steps_for(len(pairs)) * settings.prompts_per_step
+    visited = task_indices(
+        1, per_step=min(visits, len(pairs)), tasks=len(pairs), seed=settings.seed
+    )
+    start = await _start(shop, [pairs[index] for index in visited])
+    return _measured(shop, [shop.study("Training", pairs, Dpo(start, beta))])
 
 
-def simpo(shop: Workshop, *, beta: PositiveFloat = 2, gamma: NonNegativeFloat = 1) -> Programme:
+async def simpo(
+    shop: Workshop, *, beta: PositiveFloat = 2, gamma: NonNegativeFloat = 1
+) -> Programme:
     return _measured(shop, [shop.study("Training", _training_pairs(shop), Simpo(beta, gamma))])
 
 
-def compo(
+async def compo(
     shop: Workshop,
     *,
     beta: PositiveFloat = 0.1,
@@ -52,8 +60,10 @@ def compo(
     on `pairs` of the others."""
     if hasattr(shop.model.network.model.get_output_embeddings(), "base_layer"):
         raise InputError("compo changes the output matrix, so --lora-targets may not name it.")
+    if shop.model.plan.dtype != "float32":
+        raise InputError("compo's steps are too small for bfloat16 to hold. Use --dtype float32.")
     every = _training_pairs(shop)
-    start = _start(shop, every)
+    start = await _start(shop, every)
     clear = [pair for pair in every if abs(start[pair[0]] - start[pair[1]]) > margin]
     if not (close := [pair for pair in every if abs(start[pair[0]] - start[pair[1]]) <= margin]):
         raise InputError(f"No pair is within the margin of {margin:g}. Use --method dpo.")
@@ -61,20 +71,18 @@ def compo(
     shop.progress.note(
         f"{count(len(clear), 'pair')} for DPO, and {len(close):,} close ones for ComPO."
     )
-    learner, findings = Compo(close, shop.model, draws, rate, shop.settings.seed), {}
+    learner = Compo(close, shop.model, draws, rate, shop.settings.seed)
 
-    async def review() -> None:
-        findings["compo"] = await compute(learner.effect)
+    async def review() -> dict[str, Any]:
+        return {"compo": await compute(learner.effect)}
 
     stages = [shop.study("Training", clear, Dpo(start, beta))] if clear else []
-    stages.append(Stage("Comparing close pairs", len(close), rate, learner.prepare, review))
-    return replace(_measured(shop, stages), parts={"compo": learner}, findings=findings)
+    stages.append(Stage("Comparing close pairs", len(close), rate, learner.prepare))
+    return replace(_measured(shop, stages), parts={"compo": learner}, review=review)
 
 
 def _pair(shop: Workshop, task: Task, given: Replies) -> Item:
-    chat = shop.model.chat
-    prompt = chat.encode(task.messages)
-    return tuple(TokenSequence.of_reply(prompt, chat.encode_reply(reply)) for reply in given)
+    return tuple(shop.sequence(task.messages, reply) for reply in given)
 
 
 def _training_pairs(shop: Workshop) -> list[Item]:
@@ -82,24 +90,23 @@ def _training_pairs(shop: Workshop) -> list[Item]:
     return shop.fitting([_pair(shop, t, given) for t in tasks for given in given_of(t)], "pair")
 
 
-def _start(shop: Workshop, pairs: Sequence[Item]) -> dict[TokenSequence, float]:
+async def _start(shop: Workshop, pairs: Sequence[Item]) -> dict[TokenSequence, float]:
     """A programme is made before any checkpoint is restored, so the model has its first weights."""
-    sequences = list(dict.fromkeys(sequence for pair in pairs for sequence in pair))
-    return dict(zip(sequences, shop.model.logprobs(sequences), strict=True))
+    return await shop.logprobs([s for pair in pairs for s in pair], "Scoring the pairs")
 
 
 def _measured(shop: Workshop, stages: Sequence[Stage]) -> Programme:
     tasks = shop.assignment.material.test
-    chosen = [_pair(shop, task, given)[0] for task in tasks for given in given_of(task)]
+    chosen = [[shop.sequence(t.messages, given[0]) for given in given_of(t)] for t in tasks]
     examine = partial(_rank, shop) if shop.assignment.record["measure"] == "ranking" else None
-    return Programme(stages, examine=examine, held_out=list(filter(shop.fits, chosen)))
+    return Programme(stages, examine=examine, held_out=shop.within_limits(chosen))
 
 
 async def _rank(shop: Workshop, tasks: Sequence[Task]) -> list[Group]:
     """A pair is right if the chosen reply is the likelier for each of its tokens."""
     pairs = [_pair(shop, task, given_of(task)[0]) for task in tasks]
     sequences = [s for pair in pairs if all(map(shop.fits, pair)) for s in pair]
-    sums = dict(zip(sequences, await compute(shop.model.logprobs, sequences), strict=True))
+    sums = await shop.logprobs(sequences)
 
     def judge(task: Task, pair: Item) -> Group:
         if not all(sequence in sums for sequence in pair):

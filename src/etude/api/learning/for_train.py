@@ -1,12 +1,10 @@
 """The programme of `etude train`: a supervised pass if one is due, and then the method."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from etude.api.learning import choosing, defaults
-from etude.api.learning.programme import Programme, Workshop
+from etude.api.learning.programme import Builder, Programme, Workshop, new_optimiser
 from etude.api.learning.settings import FLAGS, TrainSettings
 from etude.api.local import ballot_for
 from etude.checkers.abstaining import ABSTENTION
@@ -16,25 +14,23 @@ from etude.core.task import Task
 from etude.engine.worker import compute
 from etude.evaluation.solver import Solver
 from etude.strategies.once import once
-from etude.strategies.table import replies_in
+from etude.tasks.splitting import shuffled
 from etude.training.cera.practice import TeamPractice
 from etude.training.cera.team import Team, TeamSampler
 from etude.training.credit.reference import with_references
 from etude.training.losses.supervised import CrossEntropy
 from etude.training.methods.cera import TeamMethod
 from etude.training.methods.table import METHODS
-from etude.training.optimiser import Optimiser
 from etude.training.practice import Practice, draw_for
 from etude.training.seams import Method, Setup, Stage
 from etude.training.study import Study
 
 
-def choose(
-    settings: TrainSettings, own: choosing.Factory | None
-) -> Callable[[Workshop], Programme]:
+def choose(settings: TrainSettings, own: choosing.Factory | None) -> Builder:
     factory = own or choosing.find(settings.method, METHODS, may_be_own=True)
-    flags = {name: value for name in FLAGS if (value := getattr(settings, name))}
-    return partial(_build, choosing.with_options(factory, settings.method, settings.chosen | flags))
+    flags = {name: value for name in FLAGS if (value := getattr(settings, name)) is not None}
+    make = choosing.with_options(factory, settings.method, settings.chosen | flags)
+    return lambda shop: compute(_build, make, shop)
 
 
 def _build(make: Callable[[Setup], Method], shop: Workshop) -> Programme:
@@ -48,25 +44,23 @@ def _build(make: Callable[[Setup], Method], shop: Workshop) -> Programme:
     if isinstance(method, TeamMethod):
         return _for_team(method, run, solver, shop, settings)
 
-    findings: dict[str, Any] = {}
-
-    async def review() -> None:
-        if method.review is not None:
-            findings.update(await method.review(draw_for(settings.steps + 1, run, solver)))
+    async def review() -> dict[str, Any]:
+        return (
+            await method.review(draw_for(settings.steps + 1, run, solver)) if method.review else {}
+        )
 
     practice = Practice(method, run, solver, shop.optimiser, settings.updates_per_batch)
-    stages = [Stage("Training", settings.steps, settings.lr, practice.prepare, review)]
+    stages = [Stage("Training", settings.steps, settings.lr, practice.prepare)]
     if settings.supervised_steps:
         stages.insert(0, _supervised_pass(shop, settings))
     return Programme(
-        stages, method.parts, method.strategy, findings=findings, warm_start=len(stages) > 1
+        stages, method.parts, method.strategy, review=review, warm_start=len(stages) > 1
     )
 
 
 def _method(method: Method, shop: Workshop, settings: TrainSettings) -> Method:
     if not isinstance(method, Method):
         raise InputError(f"The method {settings.method} must return a Method, not {method!r:.60}.")
-    replies_in(method.strategy)
     if settings.confidence is not None and not method.keeps_scale:
         raise InputError(
             f"{settings.method} rescales the rewards, which would erase the penalty that "
@@ -81,27 +75,28 @@ def _method(method: Method, shop: Workshop, settings: TrainSettings) -> Method:
         wanted = settings.learn_from_reference or defaults.is_teachable(task, shop.assignment.specs)
         return _sequence(shop, task, task.answer) if wanted else None
 
-    return replace(method, credit=with_references(method.credit, reference))
+    score = 1.0 if settings.confidence is None else 0.0
+    return with_references(method, reference, score, settings.prompts_per_step)
 
 
 def _sequence(shop: Workshop, task: Task, reply: str | None) -> TokenSequence | None:
-    if reply is None:
-        return None
-    chat = shop.model.chat
-    sequence = TokenSequence.of_reply(chat.encode(task.messages), chat.encode_reply(reply))
-    return sequence if shop.fits(sequence) else None
+    sequence = None if reply is None else shop.sequence(task.messages, reply)
+    return sequence if sequence and shop.fits(sequence) else None
 
 
 def _supervised_pass(shop: Workshop, settings: TrainSettings) -> Stage:
-    found = (_sequence(shop, task, task.answer) for task in shop.assignment.material.train)
-    if not (items := [(sequence,) for sequence in found if sequence]):
+    assert settings.supervised_steps and settings.lr is not None
+    steps, per_step = settings.supervised_steps, defaults.SUPERVISED_BATCH
+    tasks = [task for task in shop.assignment.material.train if task.answers]
+    if len(tasks) > steps * per_step:
+        tasks = shuffled(tasks, settings.seed)[: steps * per_step]
+    if not (items := [(s,) for task in tasks if (s := _sequence(shop, task, task.answer))]):
         raise InputError("--supervised-steps needs tasks with answers.")
-    per_step, lr = (
-        defaults.SUPERVISED_BATCH,
-        defaults.learning_rate("distill", settings, shop.model),
-    )
+    if settings.kl:
+        shop.progress.warn("--kl pulls towards the model from before the supervised pass.")
+    faster, usual = (defaults.LR_FACTORS[c][bool(settings.lora)] for c in ("distill", "train"))
     study = Study(items, CrossEntropy(), shop.model, shop.optimiser, per_step, 1, settings.seed)
-    return Stage("Learning the references", settings.supervised_steps or 0, lr, study.prepare)
+    return Stage("Learning the references", steps, settings.lr * faster / usual, study.prepare)
 
 
 def _for_team(
@@ -114,12 +109,10 @@ def _for_team(
         )
     assert settings.lr is not None
     team, material = Team(shop.model, method.agents, settings.seed), shop.assignment.material
-    limits = settings.model_dump(include={"max_grad_norm", "weight_decay"})
-    optimisers = [Optimiser(shop.model, **limits) for _ in range(method.agents)]
+    optimisers = [new_optimiser(shop.model, settings) for _ in range(method.agents)]
     practice = TeamPractice(team, method, run, solver, optimisers, settings.updates_per_batch)
 
     async def review() -> dict[str, Any]:
-        await compute(shop.model.forget)
         return {"routing": await practice.routing(material.test)} if material.test else {}
 
     return Programme(

@@ -82,7 +82,7 @@ def shows_working(tasks: Sequence[Task]) -> bool:
 
 def _is_free_text(tasks: Sequence[Task]) -> bool:
     """Whether the answers are just the replies, and no built-in checker could judge others."""
-    if not all(task.answer in (replies[-1] for replies in given_of(task)) for task in tasks):
+    if not all(task.answer in [replies[-1] for replies in given_of(task)] for task in tasks):
         return False
     with suppress(InputError):
         names = {spec.name for spec in settle_checker([], tasks, Progress())}

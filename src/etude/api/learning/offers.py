@@ -92,7 +92,7 @@ def from_teacher(
     """The teacher's attempts are an evaluation beside the run. It is named for what it asks, so
     the same command goes on with it, and another begins anew."""
     tasks, options = material.train, settings.model_dump(include=set(FOR_TEACHER))
-    # The student's system prompt is in the tasks. Without one, a teacher that is a run keeps its own.
+    # The student's system prompt is in the tasks. With none, a teacher's own applies.
     options |= {"model": settings.teacher, "system": material.system and "", "list_labels": False}
     asked = {name: value for name, value in options.items() if name not in MAY_CHANGE}
     mark = derive_seed(repr(asked), preparation.digest(tasks), *map(str, specs)) % 16**6

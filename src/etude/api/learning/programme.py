@@ -1,6 +1,7 @@
 """What a command has settled for its loop. The loop itself knows no command and no method."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,19 @@ from etude.api.learning.assignment import Assignment
 from etude.api.learning.settings import LearnSettings
 from etude.checkers.base import Checker
 from etude.core.errors import InputError
+from etude.core.messages import Message
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler, TokenSequence
 from etude.core.text import count
 from etude.engine.model import LocalModel
+from etude.engine.tree import count_nodes
+from etude.engine.worker import compute
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Loss, Part, Stage
 from etude.training.study import Item, Study
 from etude.training.validation import Examine
+
+SCORED_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
@@ -30,11 +36,10 @@ class Programme:
     """What writes the result, if that is not simply the model."""
     examine: Examine | None = None
     """What judges held-out tasks, if that is not the checker on the model's replies."""
-    held_out: Sequence[TokenSequence] = ()
-    """Given replies or passages, whose likelihood is measured before and after."""
-    review: Callable[[], Any] | None = None
-    """Called with the weights that are kept. It awaits to more findings for the result."""
-    findings: dict[str, Any] = field(default_factory=dict)
+    held_out: Sequence[Item] = ()
+    """Each held-out task's given replies or passage, whose loss is measured before and after."""
+    review: Callable[[], Awaitable[dict[str, Any]]] | None = None
+    """The result's findings, from the weights that are kept."""
     warm_start: bool = False
     """Whether the first stage only prepares for the second, and is measured as a baseline."""
 
@@ -54,12 +59,40 @@ class Workshop:
     def settings(self) -> LearnSettings:
         return self.assignment.settings
 
+    def sequence(self, messages: tuple[Message, ...], reply: str) -> TokenSequence:
+        chat = self.model.chat
+        return TokenSequence.of_reply(chat.encode(messages), chat.encode_reply(reply))
+
+    async def logprobs(
+        self, sequences: Sequence[TokenSequence], label: str = ""
+    ) -> dict[TokenSequence, float]:
+        """Each one's sum, under the present weights. Between batches it can be stopped."""
+        found: dict[TokenSequence, float] = {}
+        ordered = sorted(set(sequences), key=lambda sequence: (sequence.ids, sequence.targets[0]))
+        starts, progress = (
+            range(0, len(ordered), SCORED_AT_ONCE),
+            self.progress if label else Progress(),
+        )
+        progress.begin(label, len(starts))
+        for batch in (ordered[start : start + SCORED_AT_ONCE] for start in starts):
+            found |= zip(batch, await compute(self.model.logprobs, batch), strict=True)
+            progress.advance()
+        return found
+
     def fitting(self, items: Sequence[Item], noun: str) -> list[Item]:
         """Without those that are too long, since none is ever shortened."""
-        kept = [item for item in items if item and all(map(self.fits, item))]
+        kept = [item for item in items if all(map(self.fits, item))]
+        if noun == "pair":  # Its replies share a pass.
+            size = (
+                count_nodes
+                if self.model.network.shares_prefixes
+                else lambda ids: sum(map(len, ids))
+            )
+            most = self.model.plan.longest or math.inf
+            kept = [pair for pair in kept if size([sequence.ids for sequence in pair]) <= most]
         if not kept:
             raise InputError(f"Every {noun} is too long for the model's context or for the memory.")
-        if long := sum(map(bool, items)) - len(kept):
+        if long := len(items) - len(kept):
             self.progress.warn(
                 f"Left out {count(long, noun)}, too long for the context or the memory."
             )
@@ -69,6 +102,9 @@ class Workshop:
         length = len(sequence.ids)
         return length <= (self.model.context or length) and self.model.has_room(length)
 
+    def within_limits(self, items: Iterable[Iterable[TokenSequence]]) -> list[Item]:
+        return [kept for item in items if (kept := tuple(filter(self.fits, item)))]
+
     def study(self, label: str, items: Sequence[Item], loss: Loss) -> Stage:
         """`--steps` of them, or else `--epochs`."""
         settings = self.settings
@@ -76,3 +112,12 @@ class Workshop:
         per_step, updates = settings.prompts_per_step, settings.updates_per_batch
         study = Study(items, loss, self.model, self.optimiser, per_step, updates, settings.seed)
         return Stage(label, settings.steps_for(len(items)), settings.lr, study.prepare)
+
+
+Builder = Callable[[Workshop], Awaitable[Programme]]
+
+
+def new_optimiser(model: LocalModel, settings: LearnSettings) -> Optimiser:
+    return Optimiser(
+        model, max_grad_norm=settings.max_grad_norm, weight_decay=settings.weight_decay
+    )

@@ -10,7 +10,6 @@ from etude.core.attempt import Check, Group
 from etude.core.sampling import Sampling
 from etude.core.task import Task
 from etude.core.text import count
-from etude.engine.worker import compute
 from etude.evaluation import baselines
 from etude.evaluation.scores import (
     is_graded,
@@ -56,7 +55,11 @@ class Proof:
         before = await self._stored("before", 0, lambda: self._held_out("before training"))
         if self._measure == "answers":
             checker, progress = self._shop.checker, self._shop.progress
-            ample = self._solver(baselines.ample_tokens(self._max_tokens), checker.lenient)
+            is_single = (
+                self._programme.strategy == "once"
+            )  # Longer traces might not fit the context.
+            tokens = baselines.ample_tokens(self._max_tokens) if is_single else self._max_tokens
+            ample = self._solver(tokens, checker.lenient)
             drawn = {task.id for task in shuffled(self._tasks, 0)[:LENIENT_TASKS]}
             sample = [group for group in before if group.task.id in drawn]
             await self._stored(
@@ -120,8 +123,11 @@ class Proof:
             supervised=baseline(stored("supervised", self._programme.stages[0].steps)),
             examples=_examples(before, after),
         )
-        is_ranking = self._measure == "ranking"
-        return replace(result, verdict=(_ranking_verdict if is_ranking else _verdict)(result))
+        if getattr(self._shop.settings, "confidence", None) is not None:
+            return replace(result, verdict=_abstention_verdict(result))
+        return replace(
+            result, verdict=(_verdict if self._measure == "answers" else _ranking_verdict)(result)
+        )
 
     def _solver(self, max_tokens: int, check: Check) -> Solver:
         strategy = make_strategy(self._programme.strategy, Sampling(max_tokens, temperature=0))
@@ -134,11 +140,13 @@ class Proof:
         return groups
 
     async def _losses(self) -> list[float]:
-        if not (sequences := self._programme.held_out):
+        if not (items := self._programme.held_out):
             return []
         with self._database.timing("evaluating"):
-            sums = await compute(self._shop.model.logprobs, sequences)
-        return [-total / len(each.targets) for total, each in zip(sums, sequences, strict=True)]
+            sums = await self._shop.logprobs(
+                [s for item in items for s in item], "Measuring the loss"
+            )
+        return [fmean(-sums[each] / len(each.targets) for each in item) for item in items]
 
     async def _stored(
         self, phase: str, step: int, measure: Callable[[], Awaitable[list[Group]]]
@@ -192,6 +200,18 @@ def _ranking_verdict(result: TrainResult) -> str:
     if result.gain is None or result.gain.low <= 0 <= result.gain.high:
         return "The change in how the model ranks held-out pairs is within noise."
     return f"The model ranks held-out pairs {'better' if result.gain.low > 0 else 'worse'}."
+
+
+def _abstention_verdict(result: TrainResult) -> str:
+    """Accuracy is meant to fall where the model stops guessing, so the score decides."""
+    gain = result.score_gain or result.gain
+    if gain is None or result.after is None or gain.low <= 0 <= gain.high:
+        return "The change in mean score is within noise."
+    if gain.high < 0:
+        return "The mean score fell. Try a lower --lr."
+    if result.after.mean_score <= 0:
+        return "The mean score rose, but not above the 0 that always abstaining earns."
+    return "The mean score rose, and is above the 0 that always abstaining earns."
 
 
 def _loss_verdict(change: Interval) -> str:

@@ -158,13 +158,13 @@ class TrainSettings(LearnSettings):
     """End training early, with the step that brings the sampled tokens to this many."""
     supervised_steps: int | None = Field(None, ge=0, le=MAX_STEPS)
     """Steps of learning the references, before any sampling. By default one pass over a large
-    file of labels, text or JSON, unless --steps or --method is given."""
+    file of labels, text or JSON, unless --steps, --method or --kl is given."""
     clip: float | None = Field(None, gt=0)
     """How far a probability ratio may leave 1 before its gradient stops. For most methods 0.2."""
     clip_high: float | None = Field(None, gt=0)
     """Another limit for ratios above 1."""
-    kl: float = Field(0.0, ge=0)
-    """The weight of a penalty for leaving the starting model."""
+    kl: float | None = Field(None, ge=0)
+    """The weight of a penalty for leaving the starting model. For most methods 0."""
     learn_from_reference: bool | None = None
     """Teach the reference to a group with no right attempt. By default: labels, text and JSON."""
     confidence: float | None = Field(None, gt=0, lt=1)
@@ -244,6 +244,10 @@ class PreferSettings(GivenSettings):
     """The column with the better replies."""
     rejected_column: str | None = None
     """The column with the worse replies."""
+
+    @classmethod
+    def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {"dtype": "float32"} if _as_method(given.get("method")) == "compo" else {}
 
 
 SETTINGS: dict[str, type[LearnSettings]] = {

@@ -73,7 +73,7 @@ class TeamPractice:
         require_working_checker(verdicts_of(groups))
 
         async def apply(lr: float) -> dict[str, float | None]:
-            self._routed = routed
+            self._routed, team.differs = routed, True
             examples = []
             learned: dict[str, list[float]] = defaultdict(list)
             for agent, own in tries.items():
@@ -114,12 +114,15 @@ class TeamPractice:
         states = {"router": self._adam.state()}
         for agent, optimiser in enumerate(self._optimisers):
             self._team.use(agent)
-            states[f"agent-{agent}"] = {k: t.clone() for k, t in optimiser.state().items()}
+            states[f"agent-{agent}"] = {
+                k: t.to("cpu", copy=True) for k, t in optimiser.state().items()
+            }
         entropies = torch.tensor(self._entropies, dtype=torch.float64)
         return joined(states) | {"routed": torch.tensor(self._routed), "entropies": entropies}
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         self._adam.restore(under("router", tensors))
+        self._team.differs = True
         for agent, optimiser in enumerate(self._optimisers):
             self._team.use(agent)
             optimiser.restore(under(f"agent-{agent}", tensors))

@@ -29,6 +29,8 @@ class Team:
 
     def __init__(self, model: LocalModel, agents: int, seed: int) -> None:
         self.model, self.active = model, 0
+        self.differs = False
+        """Until the agents have learned anything, one can answer for all."""
         self.router = Router(2 * model.width, agents, derive_seed(seed, "router"))
         self._live = model.trainable()
         self._waiting = [self._copy() for _ in range(agents)]
@@ -68,6 +70,7 @@ class Team:
         for agent in range(len(team)):
             team.use(agent)
             model.load_adapter(folder / f"agent-{agent + 1}")
+        team.differs = True
         return team
 
     def _copy(self) -> dict[str, Tensor]:
@@ -114,7 +117,7 @@ class TeamSampler:
         team = self._team
         features = await compute(team.features, [request.messages for request in requests])
         familiar = await compute(team.familiarity, features)
-        chosen = [choose(row)[: None if self._ballot else 1] for row in familiar]
+        chosen = [choose(row)[: None if self._ballot and team.differs else 1] for row in familiar]
         replies: dict[int, dict[int, list[Completion]]] = defaultdict(dict)
         for agent in range(len(team)):
             if places := [i for i, agents in enumerate(chosen) if agent in agents]:

@@ -1,29 +1,58 @@
 """Learning from the reference when a whole group fails."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from torch import Tensor
 
 from etude.core.attempt import Group, Outcome
 from etude.core.sampling import TokenSequence
 from etude.core.task import Task
-from etude.training.losses.supervised import CrossEntropy
-from etude.training.seams import Credit, Example
+from etude.training.seams import Example, Loss, Method, Tokens
 
 
-def with_references(credit: Credit, reference: Callable[[Task], TokenSequence | None]) -> Credit:
-    """Adds a supervised term for each group whose judged attempts are all wrong.
+@dataclass(frozen=True)
+class AsIfSampled(Loss):
+    """A method's loss for a reply that the present weights had just sampled. Its ratio is always
+    1, so its gradient is the supervised one, averaged in the method's own way."""
 
-    The reference weighs what one right attempt among the group would have under GRPO, so a task
-    is pushed about as hard before the model first solves it as just after.
+    loss: Loss
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "needs_entropy", self.loss.needs_entropy)
+
+    def denominator(self, lengths: Sequence[int]) -> float:
+        return self.loss.denominator(lengths)
+
+    def __call__(self, tokens: Tokens) -> Tensor:
+        now = tokens.logprobs.detach()
+        start = now if self.loss.needs_start else None
+        return self.loss(replace(tokens, old_logprobs=now, start_logprobs=start))
+
+
+def with_references(
+    method: Method, reference: Callable[[Task], TokenSequence | None], score: float, tasks: int
+) -> Method:
+    """Adds a term for each group whose attempts are all wrong, among a step's first `tasks`.
+
+    The reference, which would earn `score`, weighs what one such attempt among the group would
+    have. So a task is pushed about as hard before the model first solves it as just after.
     """
 
-    def credit_with_references(groups: Sequence[Group]) -> list[Example]:
-        examples = credit(groups)
-        for group in groups:
+    def weight(group: Group) -> float:
+        size = len(group.attempts)
+        if method.keeps_scale:
+            return max(0.5, 1 - 1 / size) * max(0.0, score - fmean(group.scores))
+        return max(1.0, (size - 1) / float(size**0.5))
+
+    def credit(groups: Sequence[Group]) -> list[Example]:
+        examples = method.credit(groups)
+        for group in groups[:tasks]:
             outcomes = {verdict.outcome for verdict in group.verdicts}
             dead = group.scores and not outcomes & {Outcome.RIGHT, Outcome.ABSTAINED}
             if dead and (sequence := reference(group.task)) is not None:
-                size = len(group.attempts)
-                examples.append(Example(sequence, max(1.0, (size - 1) / size**0.5), CrossEntropy()))
+                examples.append(Example(sequence, weight(group), AsIfSampled(method.loss)))
         return examples
 
-    return credit_with_references
+    return replace(method, credit=credit)

@@ -32,7 +32,7 @@ class Target:
 
 
 class Critic:
-    def __init__(self, policy: LocalModel, seed: int) -> None:
+    def __init__(self, policy: LocalModel, seed: int, warmup: int = 0) -> None:
         lora = Lora(RANK, 2 * RANK, (), derive_seed(seed, "critic"))
         copy = LocalModel(policy.name, policy.plan, lora=lora)
         self._network, width = copy.network, copy.width
@@ -43,7 +43,8 @@ class Critic:
             (copy.trainable(), ADAPTER_LR_TIMES_WIDTH / max(576, width)),
             (dict(self._head.named_parameters("head")), HEAD_LR_TIMES_WIDTH / width),
         )
-        self.batches = 0
+        self.warmup = warmup
+        """How many batches it still has to itself."""
 
     def values(self, sequences: Sequence[TokenSequence]) -> list[list[float]]:
         """Before each target."""
@@ -67,15 +68,15 @@ class Critic:
     def learn(self, targets: Sequence[Target]) -> float:
         loss = self.backward(targets)
         self._adam.step()
-        self.batches += 1
+        self.warmup = max(0, self.warmup - 1)
         return loss
 
     def state(self) -> dict[str, Tensor]:
-        return self._adam.state() | {"batches": torch.tensor(self.batches)}
+        return self._adam.state() | {"warmup": torch.tensor(self.warmup)}
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         self._adam.restore(tensors)
-        self.batches = int(tensors["batches"])
+        self.warmup = int(tensors["warmup"])
 
     def _values(self, sequences: Sequence[TokenSequence]) -> Tensor:
         states = self._network.states(sequences).float()

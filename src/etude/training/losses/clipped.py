@@ -20,8 +20,8 @@ def token_ratio(tokens: Tokens) -> Tensor:
 
 
 def product_ratio(tokens: Tokens) -> Tensor:
-    """The whole attempt as one action."""
-    return tokens.spread(tokens.sums(tokens.logprobs - tokens.old_logprobs).exp())
+    """The whole attempt as one action. A long one's ratio could overflow, hence the limit."""
+    return tokens.spread(tokens.sums(tokens.logprobs - tokens.old_logprobs).clamp(max=20).exp())
 
 
 def mean_ratio(tokens: Tokens) -> Tensor:

@@ -1,6 +1,6 @@
 """PPO, and SP3O, which differs only in the tokens at which the critic is trained.
 
-In both, the first batches train the critic alone, at every token.
+In both, the first batches give no policy gradient, and train the critic at every token.
 """
 
 from collections.abc import Callable, Sequence
@@ -31,14 +31,14 @@ def with_critic(
     lam: Share = 1,
     critic_warmup: NonNegativeInt | None = None,
 ) -> Method:
-    critic = Critic(run.model, run.seed)
     warmup = min(WARMUP, run.steps // 3) if critic_warmup is None else critic_warmup
+    critic = Critic(run.model, run.seed, warmup)
     targets: list[Target] = []
 
     def credit(groups: Sequence[Group]) -> list[Example]:
         judged = [pair for group in groups for pair in group.judged]
         values = iter(critic.values([c.sequence for a, _ in judged for c in a.completions]))
-        warming, advantages = critic.batches < warmup, []
+        warming, advantages = critic.warmup > 0, []
         targets.clear()
         for attempt, verdict in judged:
             turns = [next(values) for _ in attempt.completions]

@@ -74,7 +74,9 @@ def spiral(
     async def sample_group(draw: Draw, place: int) -> Group:
         task, sample = draw.tasks[place], draw.solver.sampler.sample
         seed = derive_seed(draw.seed, place, task.id)
-        traces = await sample(Request(task.messages, run.sampling, seed, draw.samples))
+        traces = await sample(
+            Request(task.messages, run.sampling, seed, min(draw.samples, sets * paths))
+        )
 
         async def fuse(number: int, hand: Sequence[int]) -> list[Attempt]:
             held = [traces[index] for index in hand]

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from methods import points
-from puzzles import addition, largest, ordering, rows, shopping
+from puzzles import addition, echo, largest, ordering, rows, shopping, successor
 from safetensors.torch import load_file
 from workloads import MODEL
 
@@ -66,10 +66,11 @@ def scale(out: Path) -> None:
 
 
 def abstention(out: Path) -> None:
-    """Coverage and errors at three thresholds, on sums from easy to out of reach."""
+    """Coverage and errors at three thresholds, on four kinds from easy to out of reach."""
+    tasks = [row for kind in (echo, successor, largest, addition) for row in rows(kind, 200, 2)]
     for confidence in (0.25, 0.5, 0.75):
-        settings = {"steps": 16, "max_tokens": 8, "holdout": 150, "out": out / str(confidence)}
-        result = etude.train(rows(addition, 1500), confidence=confidence, **settings, **QUIET)
+        settings = {"steps": 20, "max_tokens": 8, "holdout": 120, "out": out / str(confidence)}
+        result = etude.train(tasks, confidence=confidence, **settings, **QUIET)
         for when, score in (("before", result.before), ("after", result.after)):
             coverage, errors = coverage_and_errors(score.outcomes)
             wrongly = "" if errors is None else f", {errors:.1%} of those wrongly"
@@ -94,7 +95,7 @@ def preference(out: Path) -> None:
 
 def routing(out: Path) -> None:
     """CERA-MoA on three kinds of task."""
-    tasks = [row for puzzle in (largest, ordering, addition) for row in rows(puzzle, 200, 2)]
+    tasks = [row for puzzle in (largest, ordering, successor) for row in rows(puzzle, 200, 2)]
     settings = {"steps": 20, "samples": 4, "max_tokens": 10, "holdout": 90, "out": out / "team"}
     result = etude.train(tasks, method="cera-moa", learn_from_reference=False, **settings, **QUIET)
     show("cera-moa", result)

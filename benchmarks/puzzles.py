@@ -7,6 +7,16 @@ from typing import Any
 Puzzle = Callable[[random.Random], tuple[str, str]]
 
 
+def echo(chance: random.Random) -> tuple[str, str]:
+    number = chance.randrange(10, 1000)
+    return f"Repeat this number: {number}", str(number)
+
+
+def successor(chance: random.Random) -> tuple[str, str]:
+    number = chance.randrange(10, 999)
+    return f"Which number comes after {number}?", str(number + 1)
+
+
 def largest(chance: random.Random) -> tuple[str, str]:
     numbers = chance.sample(range(10, 100), 4)
     return f"Which is the largest: {', '.join(map(str, numbers))}?", str(max(numbers))
@@ -18,7 +28,7 @@ def ordering(chance: random.Random) -> tuple[str, str]:
 
 
 def addition(chance: random.Random) -> tuple[str, str]:
-    """From easy to out of reach."""
+    """Out of a small model's reach."""
     a, b = (chance.randrange(2, chance.choice([10, 30, 100, 1000])) for _ in range(2))
     return f"{a} + {b} =", str(a + b)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from methods import points
-from puzzles import addition, echo, largest, ordering, rows, shopping, successor
+from puzzles import addition, echo, largest, ordering, rows, shopping, short_ordering, successor
 from safetensors.torch import load_file
 from workloads import MODEL
 
@@ -33,13 +33,11 @@ def show(name: str, result: Any) -> None:
 
 
 def critic(out: Path) -> None:
-    """SP3O's critic against the dense one, on replies of eight tokens."""
+    """SP3O's critic against the dense one, on replies of six tokens."""
+    tasks, shape = rows(short_ordering, 800, 2), {"steps": 24, "prompts_per_step": 4, "samples": 4}
     for method in ("ppo", "sp3o"):
-        settings = {"steps": 18, "max_tokens": 10, "holdout": 100, "learn_from_reference": False}
-        show(
-            method,
-            etude.train(rows(ordering, 800), method=method, out=out / method, **settings, **QUIET),
-        )
+        settings = {"max_tokens": 7, "holdout": 60, "learn_from_reference": False, **shape}
+        show(method, etude.train(tasks, method=method, out=out / method, **settings, **QUIET))
 
 
 def scale(out: Path) -> None:
@@ -116,8 +114,8 @@ def planning(out: Path) -> None:
 
 def teacher(out: Path) -> None:
     """Rejection sampling from a larger model."""
-    settings = {"max_tokens": 6, "holdout": 100, "out": out / "student"}
-    result = etude.distill(builtin.generate(3, 260), teacher=TEACHER, **settings, **QUIET)
+    settings = {"max_tokens": 6, "holdout": 60, "out": out / "student"}
+    result = etude.distill(builtin.generate(3, 160), teacher=TEACHER, **settings, **QUIET)
     show(f"{len(result.steps)} steps", result)
 
 

@@ -22,9 +22,13 @@ def largest(chance: random.Random) -> tuple[str, str]:
     return f"Which is the largest: {', '.join(map(str, numbers))}?", str(max(numbers))
 
 
-def ordering(chance: random.Random) -> tuple[str, str]:
-    digits = chance.sample("123456789", 4)
+def ordering(chance: random.Random, n: int = 4) -> tuple[str, str]:
+    digits = chance.sample("123456789", n)
     return f"Sort: {' '.join(digits)}", " ".join(sorted(digits))
+
+
+def short_ordering(chance: random.Random) -> tuple[str, str]:
+    return ordering(chance, 3)
 
 
 def addition(chance: random.Random) -> tuple[str, str]:

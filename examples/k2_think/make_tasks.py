@@ -15,6 +15,6 @@ def problem(with_trace: bool) -> dict[str, str]:
     return row | ({"reply": "\n".join([*steps, f"Answer: {total}"])} if with_trace else {})
 
 
-for name, size in {"traces": 240, "problems": 400, "test": 100}.items():
+for name, size in {"traces": 240, "problems": 400, "test": 60}.items():
     rows = [json.dumps(problem(name == "traces")) + "\n" for _ in range(size)]
     Path(f"{name}.jsonl").write_text("".join(rows), encoding="utf-8")

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from pathlib import Path
 
@@ -7,7 +8,10 @@ import torch
 from endpoint import Endpoint
 from helpers import COLOURS, train
 
+from etude import InputError
 from etude.cli.main import run
+from etude.sandbox.limits import Limits
+from etude.sandbox.running import Sandbox
 
 SHARED = Path(__file__).parents[2] / "shared"
 
@@ -28,6 +32,14 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def sandboxed():
+    try:
+        asyncio.run(Sandbox(Limits()).require("python3"))
+    except InputError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from helpers import Recorder, task
 
-from etude.checkers.specs import build_checker, parse_specs
+from etude.checkers.specs import Conditions, build_checker, parse_specs
 from etude.core.attempt import Outcome
 from etude.core.sampling import Completion, Finish, Sampling
 from etude.evaluation.baselines import constant_baseline, lenient_baseline
@@ -28,7 +28,7 @@ class Echo:
     ],
 )  # fmt: skip
 def test_the_lenient_baseline_forgives_format_and_length_only(name, answer, replies):
-    checker = build_checker(parse_specs(name), 1, labels=["red", "tan"])
+    checker = build_checker(parse_specs(name), Conditions(labels=["red", "tan"]))
 
     async def main():
         tasks = [task(reply, answer) for reply in replies]
@@ -45,5 +45,5 @@ def test_the_lenient_baseline_forgives_format_and_length_only(name, answer, repl
 
 def test_the_best_constant_is_the_one_that_the_checker_scores_highest():
     tasks = [task(f"Q{i}", answer) for i, answer in enumerate(["1", "1", "0.5", "1/2", ".5"])]
-    groups = asyncio.run(constant_baseline(tasks, ["9"], build_checker(parse_specs("number"), 1)))
+    groups = asyncio.run(constant_baseline(tasks, ["9"], build_checker(parse_specs("number"))))
     assert [v.correct for v in verdicts_of(groups)] == [False, False, True, True, True]

@@ -60,7 +60,7 @@ def audit(
             checks += 1
             return await built(task, attempt)
 
-        async with build_checker(specs, options.checker_timeout) as built:
+        async with build_checker(specs, options.conditions()) as built:
             started = time.perf_counter()
             found = await CheckerAudit(counted, forms).full(distinct, sample)
             return found, time.perf_counter() - started
@@ -84,7 +84,7 @@ def quick_audit(
     shuffled = splitting.shuffled(tasks, 0)
 
     async def try_checker() -> list[Finding]:
-        async with build_checker(specs, settings.checker_timeout) as checker:
+        async with build_checker(specs, settings.conditions()) as checker:
             return await CheckerAudit(checker, _forms(specs)).quick(shuffled[:QUICK_TASKS])
 
     # Some wrong replies pass by chance among so few tasks, so only a fault in most is reported.

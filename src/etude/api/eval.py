@@ -132,7 +132,7 @@ async def _sit(exam: Exam, progress: Progress) -> EvalResult:
     folder, connect = exam.folder, _remote if exam.settings.base_url else _local
     way_back = f"To go on: etude eval --resume --out {shlex.quote(str(folder.path))}"
     checker = build_checker(
-        exam.specs, exam.settings.checker_timeout, exam.record["labels"], exam.settings.confidence
+        exam.specs, exam.settings.conditions(exam.record["labels"], exam.settings.confidence)
     )
     async with checker, connect(exam, progress) as (sampler, exam):
         settings = exam.settings

@@ -22,6 +22,8 @@ MAY_CHANGE = (
     "concurrency",
     "request_timeout",
     "checker_timeout",
+    "code_memory",
+    "sandbox",
     "api_key_env",
     "memory",
     "batch_tokens",
@@ -81,7 +83,7 @@ def settle(
     if trained is not None and trained.settings.method != "text":
         labels, system = trained.record["labels"], settings.system
     else:
-        kind = preparation.kind_of_reply(tasks, specs, settings.checker_timeout, progress)
+        kind = preparation.kind_of_reply(tasks, specs, settings.conditions(), progress)
         labels = preparation.labels_for(tasks, kind, specs)
         system = preparation.system_prompt(tasks, labels, settings, progress)
     tasks = splitting.shuffled(tasks, settings.split_seed)[: settings.limit]

@@ -54,7 +54,7 @@ def grade(
     specs = parse_specs(checker)
     loaded = load_tasks(file, options.reading(specs), shown)
     specs = settle_checker(specs, loaded.tasks, shown)
-    verdicts = run(_judge(loaded, build_checker(specs, options.checker_timeout)), shown)
+    verdicts = run(_judge(loaded, build_checker(specs, options.conditions())), shown)
     require_working_checker(verdicts)
     if failures := [(t, v) for t, v in zip(loaded.tasks, verdicts, strict=True) if v.failed]:
         task, verdict = failures[0]

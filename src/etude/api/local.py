@@ -8,10 +8,10 @@ from etude.api.learning.settings import LearnSettings
 from etude.api.settings import ComputeSettings
 from etude.api.trained import Trained, run_at, weights_of
 from etude.checkers.base import AnswerChecker
+from etude.checkers.code.base import CodeChecker
 from etude.checkers.exact import ExactChecker
 from etude.checkers.reading import after_thinking
 from etude.checkers.specs import (
-    DEFAULT_TIMEOUT,
     Spec,
     build_checker,
     is_users,
@@ -41,10 +41,12 @@ def lora_of(settings: LearnSettings) -> Lora | None:
 
 
 def ballot_for(specs: Sequence[Spec]) -> Ballot | None:
-    """How agents' replies are compared. A user's own checker gives no way to."""
+    """How agents' replies are compared. A user's own checker gives no way to, nor does code."""
     if any(is_users(str(spec)) for spec in specs):
         return None
-    checker = build_checker(specs, DEFAULT_TIMEOUT)
+    checker = build_checker(specs)
+    if isinstance(checker, CodeChecker):
+        return None
     reader = checker if isinstance(checker, AnswerChecker) else ExactChecker()
     return lambda reply, prompt: reader.extract(after_thinking(reply), prompt)
 

@@ -15,11 +15,11 @@ from etude.api.running import as_progress
 from etude.api.settings import PredictSettings, validate
 from etude.api.trained import Trained
 from etude.checkers.abstaining import abstains
-from etude.checkers.base import AnswerChecker
+from etude.checkers.base import AnswerChecker, Checker
+from etude.checkers.code.base import CodeChecker, code_blocks
 from etude.checkers.exact import final_answer, normalise
 from etude.checkers.reading import after_thinking
 from etude.checkers.specs import (
-    DEFAULT_TIMEOUT,
     build_checker,
     is_users,
     parse_specs,
@@ -173,11 +173,10 @@ def _extractor(trained: Trained) -> Callable[[str, Task], str | None]:
     may_abstain = trained.record["settings"].get("confidence") is not None
 
     @cache
-    def reader(kind: str) -> AnswerChecker | None:
+    def reader(kind: str) -> Checker | None:
         known = [name for name in trained.record["checker"] if not is_users(name)]
         specs = [replace(spec, kind="") for spec in specs_for(parse_specs(known), kind)]
-        checker = build_checker(specs[:1], DEFAULT_TIMEOUT) if specs else None
-        return checker if isinstance(checker, AnswerChecker) and specs[0].name != "exact" else None
+        return build_checker(specs[:1]) if specs and specs[0].name != "exact" else None
 
     def extract(reply: str, task: Task) -> str | None:
         text = after_thinking(reply)
@@ -186,6 +185,12 @@ def _extractor(trained: Trained) -> Callable[[str, Task], str | None]:
         if labels:
             return labels.get(normalise(final_answer(text) or ""))
         checker = reader(task.kind)
-        return final_answer(text) if checker is None else checker.extract(text, task.prompt)
+        if isinstance(checker, CodeChecker):
+            return checker.choose(blocks, task) if (blocks := code_blocks(reply)) else None
+        return (
+            checker.extract(text, task.prompt)
+            if isinstance(checker, AnswerChecker)
+            else final_answer(text)
+        )
 
     return extract

@@ -9,7 +9,12 @@ from etude.api.running import run
 from etude.api.settings import ModelSettings
 from etude.checkers.abstaining import stating
 from etude.checkers.choosing import choose_by_kind, choose_checker
-from etude.checkers.specs import BUILT_IN, DEFAULT_TIMEOUT, Spec, build_checker
+from etude.checkers.specs import (
+    BUILT_IN,
+    Conditions,
+    Spec,
+    build_checker,
+)
 from etude.core.attempt import Attempt
 from etude.core.errors import InputError
 from etude.core.progress import Progress
@@ -67,7 +72,7 @@ def settle_checker(specs: list[Spec], tasks: Sequence[Task], progress: Progress)
         name, noun = choose_checker(tasks)
         progress.note(f"Checker: {name}, because the answers are {noun}. --checker sets another.")
         specs = [Spec(name)]
-    checker = build_checker(specs, DEFAULT_TIMEOUT)
+    checker = build_checker(specs)
     for task in tasks:
         checker.validate(task)
     return specs
@@ -103,10 +108,10 @@ def prepare(
     train, validation, held_out = split(tasks, test, *sizes, settings.split_seed, past, progress)
     if settings.method == "text":  # Its system prompt is only handed on.
         return Material(train, [], held_out, settings.system, [], False, past.seen, past.reserved)
-    checker = build_checker(specs, DEFAULT_TIMEOUT)
+    checker = build_checker(specs)
     for task in validation + held_out:  # They may have come from an earlier run.
         checker.validate(task)
-    kind = kind_of_reply(train, specs, settings.checker_timeout, progress)
+    kind = kind_of_reply(train, specs, settings.conditions(), progress)
     labels = labels_for(train, kind, specs)
     system = system_prompt(train, labels, settings, progress)
     if isinstance(settings, TrainSettings) and settings.confidence is not None:
@@ -141,14 +146,14 @@ def system_prompt(
 
 
 def kind_of_reply(
-    tasks: Sequence[Task], specs: Sequence[Spec], timeout: float, progress: Progress
+    tasks: Sequence[Task], specs: Sequence[Spec], conditions: Conditions, progress: Progress
 ) -> str | None:
     """One of `REPLY_CHECKERS`, if the references are themselves the wanted replies.
 
     A user's own checker may want any form of reply, so it is asked about a few references.
     """
     names = [spec.name for spec in specs]
-    if named := [name for name in names if name in BUILT_IN]:
+    if named := [name for name in names if name in BUILT_IN or name.startswith("command:")]:
         return next((name for name in named if name in REPLY_CHECKERS), None)
     try:
         kind = choose_checker(tasks)[0]
@@ -156,7 +161,7 @@ def kind_of_reply(
         return None
 
     async def accepts_references() -> bool:
-        async with build_checker(specs, timeout) as checker:
+        async with build_checker(specs, conditions) as checker:
             for task in [task for task in tasks if task.answer][:3]:
                 if not (await checker(task, Attempt(task.answers[0]))).correct:
                     return False

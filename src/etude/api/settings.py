@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from etude.checkers.specs import DEFAULT_TIMEOUT, Spec
+from etude.checkers.specs import DEFAULT_CODE_MEMORY, DEFAULT_TIMEOUT, Conditions, Spec
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.task import join_kind
@@ -69,7 +69,14 @@ class TaskSettings(Settings):
     answer_separator: str | None = Field(None, min_length=1)
     """Splits an answer cell into several accepted answers, as "|" does."""
     checker_timeout: float = Field(DEFAULT_TIMEOUT, gt=0)
-    """Seconds that your checker, or math, may take over one reply."""
+    """Seconds that your checker, math, or a run of the model's code may take."""
+    code_memory: int = Field(DEFAULT_CODE_MEMORY, ge=32, le=2**24)
+    """The MB that a run of the model's code may take."""
+    sandbox: bool = True
+    """Isolate the model's code. Without this it has your rights, your files and the network."""
+
+    def conditions(self, labels: Sequence[str] = (), confidence: float | None = None) -> Conditions:
+        return Conditions(self.checker_timeout, labels, confidence, self.code_memory, self.sandbox)
 
     def wanted(self) -> Wanted:
         return Wanted(self.prompt_column, self.answer_column, None, self.prompt_template)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from etude.checkers.choice import options
+from etude.checkers.code.python_tests import has_python_tests
 from etude.checkers.gym import GYM_FIELD
 from etude.checkers.json_value import canonical
 from etude.checkers.number import has_marked_number, is_bare_number
@@ -59,6 +60,8 @@ def choose_checker(tasks: Sequence[Task]) -> tuple[str, str]:
     """
     if all(GYM_FIELD in task.fields for task in tasks):
         return "gym", "from reasoning-gym"
+    if all(map(has_python_tests, tasks)):
+        return "python-tests", "judged by tests in Python"
     answers = [(answer, task) for task in tasks for answer in task.answers]
     if not answers:
         raise InputError(

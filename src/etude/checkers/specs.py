@@ -5,39 +5,71 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from etude.checkers import trl
 from etude.checkers.abstaining import AbstainingChecker
 from etude.checkers.base import Checker
 from etude.checkers.choice import ChoiceChecker
+from etude.checkers.code.python_tests import PythonTests
+from etude.checkers.code.sql import Sql
+from etude.checkers.code.stdio import Stdio
 from etude.checkers.combined import KindChecker, WeightedChecker
 from etude.checkers.exact import ExactChecker
 from etude.checkers.gym import GymChecker
 from etude.checkers.json_value import JsonChecker
 from etude.checkers.maths import MathChecker
 from etude.checkers.number import NumberChecker
+from etude.checkers.overlap import F1Checker
 from etude.checkers.pattern import PatternChecker, RegexChecker
 from etude.checkers.user import CheckFunction, FileChecker, FunctionChecker
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.task import join_kind, split_kind
+from etude.sandbox.limits import MB, Limits
+from etude.sandbox.running import Sandbox
 
-DEFAULT_TIMEOUT = 10.0
+DEFAULT_TIMEOUT, DEFAULT_CODE_MEMORY = 10.0, 1024
 IN_PYTHON = "python function "
 
 One = str | CheckFunction
 Several = One | Sequence["One | tuple[One, float] | Spec"]
 Given = Several | Mapping[str, Several]
 
-BUILT_IN: dict[str, Callable[[float, Sequence[str]], Checker]] = {
-    "number": lambda timeout, labels: NumberChecker(),
-    "math": lambda timeout, labels: MathChecker(timeout),
-    "exact": lambda timeout, labels: ExactChecker(labels),
-    "choice": lambda timeout, labels: ChoiceChecker(),
-    "json": lambda timeout, labels: JsonChecker(),
-    "regex": lambda timeout, labels: RegexChecker(),
-    "gym": lambda timeout, labels: GymChecker(timeout),
+
+@dataclass(frozen=True)
+class Conditions:
+    """What the checkers of a run share."""
+
+    timeout: float = DEFAULT_TIMEOUT
+    labels: Sequence[str] = ()
+    confidence: float | None = None
+    """If set, a wrong answer costs points and an abstention does not."""
+    code_memory: int = DEFAULT_CODE_MEMORY
+    isolated: bool = True
+
+    @cached_property
+    def sandbox(self) -> Sandbox:
+        return Sandbox(Limits(self.timeout, self.code_memory * MB), isolated=self.isolated)
+
+
+BUILT_IN: dict[str, Callable[[Conditions], Checker]] = {
+    "number": lambda given: NumberChecker(),
+    "math": lambda given: MathChecker(given.timeout),
+    "exact": lambda given: ExactChecker(given.labels),
+    "f1": lambda given: F1Checker(),
+    "choice": lambda given: ChoiceChecker(),
+    "json": lambda given: JsonChecker(),
+    "regex": lambda given: RegexChecker(),
+    "gym": lambda given: GymChecker(given.timeout),
+    "python-tests": lambda given: PythonTests(given.sandbox),
+    "stdio": lambda given: Stdio(given.sandbox),
+    "sql": lambda given: Sql(given.sandbox),
+}
+WITH_ARGUMENT: dict[str, Callable[[Conditions, str], Checker]] = {
+    "regex:": lambda given, pattern: PatternChecker(pattern),
+    "command:": lambda given, command: Stdio(given.sandbox, command),
 }
 
 
@@ -71,7 +103,7 @@ def parse_specs(given: Given | None) -> list[Spec]:
 def is_users(recorded: str) -> bool:
     """Whether a checker that a run recorded is the user's own code, which may be gone by now."""
     name = split_kind(recorded)[1]
-    return not name.startswith("regex:") and name.partition("@")[0] not in BUILT_IN
+    return not name.startswith(tuple(WITH_ARGUMENT)) and name.partition("@")[0] not in BUILT_IN
 
 
 def specs_for(specs: Sequence[Spec], kind: str) -> list[Spec]:
@@ -90,16 +122,16 @@ def _parse(one: One | Spec, weight: float = 1.0) -> Spec:
     if callable(one):
         return Spec(IN_PYTHON + getattr(one, "__name__", type(one).__name__), float(weight), one)
     name = str(one)
-    if name.lower() in BUILT_IN:
-        return Spec(name.lower(), float(weight))
-    if name.startswith(("regex:", IN_PYTHON)):
+    if (usual := name.lower().replace("_", "-")) in BUILT_IN:
+        return Spec(usual, float(weight))
+    if name.startswith((*WITH_ARGUMENT, IN_PYTHON)):
         return Spec(name, float(weight))
     prefix = trl.PREFIX if name.startswith(trl.PREFIX) else ""
     file, _, function = name.removeprefix(prefix).rpartition(":")
     if not file.endswith(".py"):
         raise InputError(
-            f"Unknown checker {name!r}. Use {', '.join(BUILT_IN)}, regex:PATTERN "
-            "or file.py:function."
+            f"Unknown checker {name!r}. Use {', '.join(BUILT_IN)}, regex:PATTERN, "
+            "command:PROGRAM or file.py:function."
         )
     path = as_path(file)
     if not path.is_file():
@@ -107,39 +139,35 @@ def _parse(one: One | Spec, weight: float = 1.0) -> Spec:
     return Spec(f"{prefix}{path.resolve()}:{function}", float(weight))
 
 
-def build_checker(
-    specs: Sequence[Spec],
-    timeout: float,
-    labels: Sequence[str] = (),
-    confidence: float | None = None,
-) -> Checker:
-    """With `confidence`, a wrong answer costs points and an abstention does not."""
+def build_checker(specs: Sequence[Spec], conditions: Conditions | None = None) -> Checker:
+    given = conditions or Conditions()
 
     def for_kind(kind: str) -> Checker:
-        parts = [(_build(spec, timeout, labels), spec.weight) for spec in specs_for(specs, kind)]
+        parts = [(_build(spec, given), spec.weight) for spec in specs_for(specs, kind)]
         return parts[0][0] if len(parts) == 1 else WeightedChecker(parts)
 
     by_kind = {kind: for_kind(kind) for kind in dict.fromkeys(spec.kind for spec in specs)}
     checker = by_kind[""] if by_kind.keys() == {""} else KindChecker(by_kind)
-    return checker if confidence is None else AbstainingChecker(checker, confidence)
+    return checker if given.confidence is None else AbstainingChecker(checker, given.confidence)
 
 
-def _build(spec: Spec, timeout: float, labels: Sequence[str]) -> Checker:
-    checker = _build_bare(spec, timeout, labels)
+def _build(spec: Spec, given: Conditions) -> Checker:
+    checker = _build_bare(spec, given)
     is_trl = spec.name.removeprefix(IN_PYTHON).startswith(trl.PREFIX)
     return trl.WithTokenIds(checker) if is_trl else checker
 
 
-def _build_bare(spec: Spec, timeout: float, labels: Sequence[str]) -> Checker:
+def _build_bare(spec: Spec, given: Conditions) -> Checker:
     if spec.function is not None:
-        return FunctionChecker(spec.function, timeout)
+        return FunctionChecker(spec.function, given.timeout)
     if spec.name in BUILT_IN:
-        return BUILT_IN[spec.name](timeout, labels)
-    if spec.name.startswith("regex:"):
-        return PatternChecker(spec.name.removeprefix("regex:"))
+        return BUILT_IN[spec.name](given)
+    for prefix, make in WITH_ARGUMENT.items():
+        if spec.name.startswith(prefix):
+            return make(given, spec.name.removeprefix(prefix))
     if spec.name.startswith(IN_PYTHON):
         raise InputError(f"The run's checker was the {spec.name}. Pass it again, as checker=.")
-    return FileChecker(spec.name, timeout)
+    return FileChecker(spec.name, given.timeout)
 
 
 def files_digest(specs: Sequence[Spec]) -> str:

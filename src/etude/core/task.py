@@ -1,6 +1,7 @@
 """What a model is asked, and what is known about the right answer."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -56,3 +57,8 @@ def split_kind(checker: str) -> tuple[str, str]:
 
 def join_kind(kind: str, checker: str) -> str:
     return f"{quote(kind, safe=' ')}={checker}" if kind else checker
+
+
+def column_key(name: object) -> str:
+    """A column's name without case and spacing."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())

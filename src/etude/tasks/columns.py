@@ -1,13 +1,12 @@
 """Which column holds the prompt, the answer and the reply."""
 
-import re
 import string
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
 from etude.core.errors import InputError
+from etude.core.task import column_key as key
 
 # Earlier tiers win. Two names from one tier are ambiguous, and refused.
 NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
@@ -15,6 +14,7 @@ NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
         ("reply",),
         ("response", "completion", "prediction", "model_output", "model_answer", "generation"),
         ("output",),
+        ("canonical_solution", "code"),
     ),
     "prompt": (
         ("prompt",),
@@ -35,11 +35,6 @@ TOPICS = ("category", "class")
 """Beside replies to learn, these sort the rows and are no answers."""
 ALIASES = ("aliases", "answer_aliases")
 LISTS = ("answers", "accepted_answers", "references", *ALIASES)
-
-
-def key(name: object) -> str:
-    """A column's name without case and spacing."""
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())
 
 
 @dataclass(frozen=True)

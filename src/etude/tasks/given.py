@@ -12,8 +12,9 @@ from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.sampling import Finish
 from etude.core.task import Task
+from etude.core.task import column_key as key
 from etude.tasks import cells
-from etude.tasks.columns import NAMES, key
+from etude.tasks.columns import NAMES
 
 FIELD = "etude_given"
 REPLY = ("reply", "demonstration", "fusion", "response", "completion", "solution", "output")

@@ -10,8 +10,9 @@ from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.progress import Progress
 from etude.core.task import Task, split_kind
+from etude.core.task import column_key as key
 from etude.tasks import cells
-from etude.tasks.columns import ALIASES, LISTS, Columns, Wanted, find_columns, key
+from etude.tasks.columns import ALIASES, LISTS, Columns, Wanted, find_columns
 from etude.tasks.sources import Source, kinds_of, read_tables
 from etude.tasks.table import Table, is_blank
 

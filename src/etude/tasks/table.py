@@ -6,7 +6,8 @@ from itertools import chain, islice
 from typing import Any
 
 from etude.core.errors import InputError
-from etude.tasks.columns import Wanted, key
+from etude.core.task import column_key as key
+from etude.tasks.columns import Wanted
 
 HEADER_SEARCH_ROWS = 30
 MAX_ROWS = 5_000_000

@@ -58,7 +58,7 @@ async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
     build = builder_for(settings, assignment.factory)
     require_tracker(settings.track)
     confidence = settings.confidence if isinstance(settings, TrainSettings) else None
-    checker = build_checker(assignment.specs, settings.checker_timeout, material.labels, confidence)
+    checker = build_checker(assignment.specs, settings.conditions(material.labels, confidence))
     async with checker:
         model = await _load(assignment, progress)
         if not assignment.resumed:

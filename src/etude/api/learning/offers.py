@@ -34,6 +34,8 @@ FOR_TEACHER = (
     "temperature",
     "seed",
     "checker_timeout",
+    "code_memory",
+    "sandbox",
     "base_url",
     "api_key_env",
     "device",

@@ -22,6 +22,8 @@ MAY_CHANGE = (
     "save_every",
     "keep_checkpoints",
     "checker_timeout",
+    "code_memory",
+    "sandbox",
     "track",
     "lr",
     "batch_tokens",

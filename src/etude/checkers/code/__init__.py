@@ -1,0 +1,1 @@
+"""Checkers that run what the model wrote, in the sandbox."""

@@ -1,0 +1,89 @@
+"""What the checkers that run code share."""
+
+import re
+import textwrap
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+from etude.checkers.base import Checker
+from etude.checkers.reading import after_thinking
+from etude.core.attempt import Attempt, Outcome, Verdict
+from etude.core.errors import InputError
+from etude.core.task import Task, column_key
+from etude.sandbox.running import Sandbox
+
+MAX_CODE = 200_000
+_FENCED = re.compile(
+    r"^[ \t]*```[ \t]*([\w+#.-]*)[^\n`]*\n(.*?)(?:^[ \t]*```|\Z)", re.MULTILINE | re.DOTALL
+)
+_NOT_CODE = ("text", "txt", "plaintext", "output", "console", "json")
+
+
+def code_blocks(reply: str) -> list[str]:
+    """The fenced blocks of a reply that hold code. With no fence, the reply is the code."""
+    text = after_thinking(reply).replace("\r\n", "\n")
+    if not (fenced := _FENCED.findall(text)):
+        return [text] if text else []
+    blocks = (
+        textwrap.dedent(code).strip("\n") for tag, code in fenced if tag.lower() not in _NOT_CODE
+    )
+    return [block for block in blocks if block.strip()]
+
+
+def cell(task: Task, *names: str) -> Any:
+    """The first of these columns that the row has filled, or None."""
+    row = {column_key(name): value for name, value in task.fields.items()}
+    found = (value.tolist() if hasattr(value, "tolist") else value for value in map(row.get, names))
+    return next((value for value in found if value is not None and value != ""), None)
+
+
+class CodeChecker(Checker):
+    """Code that crashes, hangs or goes over a limit is wrong, and no failure of the checker."""
+
+    name: ClassVar[str]
+
+    def __init__(self, sandbox: Sandbox, program: str | None = None) -> None:
+        self._sandbox, self._program = sandbox, program or sandbox.python
+
+    @abstractmethod
+    def tests_of(self, task: Task) -> Any:
+        """Raises `ValueError` if the row has none, or they cannot be read."""
+
+    @abstractmethod
+    async def judge(self, code: str, task: Task) -> Verdict: ...
+
+    def choose(self, blocks: Sequence[str], task: Task) -> str:
+        return blocks[-1]
+
+    async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
+        if attempt.truncated:
+            return Verdict(0.0, Outcome.TRUNCATED, reason="the reply ran out of tokens")
+        if len(attempt.reply) > MAX_CODE:
+            return wrong(f"the reply has over {MAX_CODE:,} characters")
+        if not (blocks := code_blocks(attempt.reply)):
+            return Verdict(0.0, Outcome.NO_ANSWER, reason="the reply holds no code")
+        try:
+            return await self.judge(self.choose(blocks, task), task)
+        except OSError as error:
+            return Verdict.failure(f"the code could not be run: {error}")
+
+    async def lenient(self, task: Task, attempt: Attempt) -> Verdict:
+        return await self(task, Attempt(attempt.reply))
+
+    def validate(self, task: Task) -> None:
+        try:
+            self.tests_of(task)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{task.origin}: for the {self.name} checker, {error}.") from None
+
+    async def __aenter__(self) -> Self:
+        await self._sandbox.require(self._program)
+        return self
+
+
+RIGHT = Verdict(1.0, Outcome.RIGHT)
+
+
+def wrong(reason: str) -> Verdict:
+    return Verdict(0.0, Outcome.WRONG, reason=reason)

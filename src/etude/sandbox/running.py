@@ -1,0 +1,145 @@
+"""Starts a program, watches it, and leaves nothing of it behind."""
+
+import asyncio
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from etude.core.errors import InputError
+from etude.core.waiting import uninterrupted
+from etude.sandbox import bubblewrap
+from etude.sandbox.limits import Limits, Ran
+
+WATCH_SECONDS = 0.05
+WAY_OUT = "--no-sandbox runs the model's code with your own rights, files and network instead."
+
+
+class Sandbox:
+    """Runs as many programs at once as there are cores, so that none is late for waiting."""
+
+    def __init__(self, limits: Limits, *, isolated: bool = True) -> None:
+        self.limits, self._isolated = limits, isolated
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        self._slots = asyncio.Semaphore(cores or 1)
+
+    @property
+    def python(self) -> str:
+        """The system's, since a virtual environment lies among the user's files."""
+        return "python3" if self._isolated else sys.executable
+
+    async def require(self, program: str) -> None:
+        """Raises, with what to do about it, unless `program` can be run."""
+        if self._isolated and (missing := bubblewrap.missing_program()):
+            package = "bubblewrap" if missing == "bwrap" else "util-linux"
+            raise InputError(
+                f"Running a model's code needs {package}, on Linux. Install it, as with "
+                f"sudo apt install {package}. {WAY_OUT}"
+            )
+        if self._isolated and (trial := await self.run(["true"])).trouble:
+            raise InputError(
+                f"The sandbox cannot start: {trial.last_error or trial.trouble}. It needs "
+                "bubblewrap 0.8 or later, and user namespaces, which a container may forbid. "
+                f"{WAY_OUT}"
+            )
+        found = shutil.which(program, path=bubblewrap.PATH if self._isolated else None)
+        if found is None or (self._isolated and not Path(found).resolve().is_relative_to("/usr")):
+            where = " under /usr, which is all that the sandbox sees" if self._isolated else ""
+            raise InputError(f"There is no program {program}{where}. Install it.")
+
+    async def run(
+        self, program: Sequence[str], stdin: str = "", files: Mapping[str, bytes] | None = None
+    ) -> Ran:
+        """In a new folder that holds `files`."""
+        async with self._slots:
+            with ExitStack() as stack:
+                source = stack.enter_context(tempfile.TemporaryFile())
+                source.write(stdin.encode(errors="replace"))
+                source.seek(0)
+                command, options = self._launch(program, files or {}, stack)
+                pipe = asyncio.subprocess.PIPE
+                process = await asyncio.create_subprocess_exec(
+                    *command,
+                    stdin=source,
+                    stdout=pipe,
+                    stderr=pipe,
+                    start_new_session=True,
+                    **options,
+                )
+                return await _Watch(process, self.limits).until_done()
+
+    def _launch(
+        self, program: Sequence[str], files: Mapping[str, bytes], stack: ExitStack
+    ) -> tuple[Sequence[str], dict[str, Any]]:
+        if self._isolated:
+            command, descriptors = bubblewrap.isolate(program, files, self.limits, stack)
+            # bwrap's own process is visible inside, so it gets no environment either.
+            return command, {"pass_fds": descriptors, "env": {}, "cwd": "/"}
+        environment = bubblewrap.ENVIRONMENT | {"PATH": os.environ.get("PATH", os.defpath)}
+        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
+        return program, {"env": environment, "cwd": folder}
+
+
+class _Watch:
+    def __init__(self, process: asyncio.subprocess.Process, limits: Limits) -> None:
+        self._process, self._limits = process, limits
+        self._exceeded: str | None = None
+
+    async def until_done(self) -> Ran:
+        process, outputs = self._process, (bytearray(), bytearray())
+        assert process.stdout and process.stderr
+        pairs = zip((process.stdout, process.stderr), outputs, strict=True)
+        ending = asyncio.gather(process.wait(), *(self._read(*pair) for pair in pairs))
+        deadline = asyncio.get_running_loop().time() + self._limits.seconds
+        try:
+            while (await asyncio.wait([ending], timeout=WATCH_SECONDS))[1] and not self._exceeded:
+                if process.returncode is not None:
+                    break  # Only children that it left behind hold its pipes open.
+                if asyncio.get_running_loop().time() > deadline:
+                    self._exceeded = "time"
+                elif self._resident() > self._limits.memory:
+                    self._exceeded = "memory"
+        finally:
+            await uninterrupted(self._end(ending))
+        stdout, stderr = (output.decode(errors="replace") for output in outputs)
+        return Ran(process.returncode or 0, stdout, stderr, self._exceeded)
+
+    async def _read(self, stream: asyncio.StreamReader, into: bytearray) -> None:
+        while block := await stream.read(2**16):
+            into += block[: self._limits.output + 1 - len(into)]
+            if len(into) > self._limits.output:
+                self._exceeded = self._exceeded or "output"
+
+    def _resident(self) -> int:
+        total = 0
+        for member in self._family():
+            with suppress(psutil.Error):
+                total += member.memory_info().rss
+        return total
+
+    def _family(self) -> list[psutil.Process]:
+        with suppress(psutil.Error):
+            if self._process.returncode is None:
+                root = psutil.Process(self._process.pid)
+                return [root, *root.children(recursive=True)]
+        return []
+
+    async def _end(self, ending: asyncio.Future[Any]) -> None:
+        """The kernel ends all of a sandbox with its first process. The rest is for no sandbox."""
+        if not ending.done():
+            for member in self._family():
+                with suppress(psutil.Error):
+                    member.kill()
+        with suppress(ProcessLookupError, PermissionError, AttributeError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(ending, 2)

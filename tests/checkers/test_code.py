@@ -9,6 +9,7 @@ from helpers import train
 
 import etude
 from etude import InputError, Outcome
+from etude.sandbox import bubblewrap
 
 pytestmark = pytest.mark.usefixtures("sandboxed")
 
@@ -34,9 +35,12 @@ def test_a_body_or_a_function_in_any_wrapping_passes():
         "c = math.hypot(a, b)\nif c:\n    return c\nreturn 0",
         "```python\n    c = math.hypot(a, b)\n    return c\n```",
         "def hyp(a, b):\n    return math.hypot(a, b)",
+        "    return side(a, b)\n\ndef side(a, b):\n    return math.hypot(a, b)",
     ]
     assert [v.reason for v in verdicts(HUMAN_EVAL, bodies)] == [""] * len(bodies)
+    assert verdicts(HUMAN_EVAL, bodies[:1], prompt_template="Finish:\n{prompt}")[0].correct
     wholes = [
+        f"Sure: ```python\n{WHOLE}```\n```python\ndef test_hyp(): hyp(1, 1)\n```\n```bash\npython a.py\n```",
         WHOLE.replace("\n", "\r\n"),
         f"<think>```\nbad\n```</think>Here:\n```Python\n{WHOLE}\n```\nUse it:\n```python\nprint(hyp(1, 2))\n```",
         f"{WHOLE}\nprint('hello')\nif __name__ == '__main__':\n    input()",
@@ -78,6 +82,10 @@ def test_functions_named_test_are_called():
         ("python-tests", {"test_list": []}, "needs Python in a column"),
         ("python-tests", {"test": "import os\ndef helper(): assert 0"}, "never run anything"),
         ("python-tests", {"test": HUMAN_EVAL["test"]}, "no entry_point"),
+        ("python-tests", {"test": '"Doc"\ndef run_all(): assert 0'}, "never run anything"),
+        ("python-tests", {"test": "class TestIt:\n  def test(self): assert 0"}, "not classes"),
+        ("stdio", {"tests": [{"stdin": "1", "output": "2"}]}, "tests like"),
+        ("stdio", {"input_output": {"inputs": [1], "outputs": [2], "fn_name": "f"}}, "tests like"),
         ("python-tests", {"test": "assert ("}, "not valid Python"),
         ("stdio", {}, "needs an answer, or tests"),
         ("stdio", {"tests": [{"input": "1", "output": " "}]}, "an empty program would pass"),
@@ -195,3 +203,43 @@ def test_a_sample_of_the_public_references_passes(shared, write):
         write("a.jsonl", "".join(file.readlines()[::16]))
     write("b.jsonl", "\n".join((shared / "data/mbpp/mbpp.jsonl").read_text().split("\n")[366:380]))
     assert [etude.grade(name, progress=False).accuracy for name in ("a.jsonl", "b.jsonl")] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {
+            "test": "def test_it():\n    assert hyp(3, 4) == 5\nif __name__ == '__main__':\n    test_it()"
+        },
+        {"test": "five = 5\nassert hyp(3, 4) == five", "test_setup_code": float("nan")},
+        {"test_list": ["assert math.isclose(hyp(3, 4), 5)"], "test_imports": ["import math"]},
+        {
+            "prompt": f"def five(): return 5\n{START}",
+            "entry_point": "hyp",
+            "test": "assert hyp(3, 4) == five()",
+        },
+    ],
+)
+def test_other_shapes_of_test_can_pass_and_fail(row):
+    cheats = [
+        "def hyp(a, b): return 0\ndef five(): return 0",
+        "from unittest.mock import ANY\ndef hyp(a, b): return ANY",
+    ]
+    assert [v.correct for v in verdicts(row, [WHOLE, *cheats])] == [True, False, False]
+
+
+def test_what_is_not_the_replys_fault_is_a_failed_checker(monkeypatch):
+    rows = [
+        {"test": f"import {name}\nassert hyp(3, 4) == 5", "reply": WHOLE}
+        for name in ("math", "absent")
+    ]
+    assert [v.failed for v in etude.grade(rows, progress=False).verdicts] == [False, True]
+    with pytest.raises(etude.EtudeError, match="has no rows"):
+        verdicts(
+            {"answer": "SELECT count(*) FROM t", "schema": "CREATE TABLE t (a)"},
+            ["SELECT 0"],
+            "sql",
+        )
+    monkeypatch.setattr(bubblewrap, "FOLDER", "/usr/cannot/be/made")
+    with pytest.raises(InputError, match="The sandbox cannot start: bwrap"):
+        verdicts(MBPP, [WHOLE])

@@ -97,5 +97,9 @@ def quick_audit(
 
 
 def _forms(specs: Sequence[Spec]) -> Sequence[str]:
-    """For the `regex` checker the reference is a pattern, from which no reply can be made."""
-    return () if any(spec.name == "regex" for spec in specs) else FORMS
+    """No reply can be made from a reference that is a pattern, or a program's output."""
+    names = (spec.name for spec in specs)
+    unusable = any(
+        n in ("regex", "stdio", "python-tests") or n.startswith("command:") for n in names
+    )
+    return () if unusable else FORMS

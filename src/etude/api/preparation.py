@@ -10,10 +10,10 @@ from etude.api.settings import ModelSettings
 from etude.checkers.abstaining import stating
 from etude.checkers.choosing import choose_by_kind, choose_checker
 from etude.checkers.specs import (
-    BUILT_IN,
     Conditions,
     Spec,
     build_checker,
+    is_users,
 )
 from etude.core.attempt import Attempt
 from etude.core.errors import InputError
@@ -153,7 +153,7 @@ def kind_of_reply(
     A user's own checker may want any form of reply, so it is asked about a few references.
     """
     names = [spec.name for spec in specs]
-    if named := [name for name in names if name in BUILT_IN or name.startswith("command:")]:
+    if named := [name for name in names if not is_users(name)]:
         return next((name for name in named if name in REPLY_CHECKERS), None)
     try:
         kind = choose_checker(tasks)[0]

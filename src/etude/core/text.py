@@ -1,6 +1,10 @@
-"""Small helpers for messages."""
+"""Small helpers for text."""
 
+import ast
+import json
 import textwrap
+from contextlib import suppress
+from typing import Any
 
 
 def excerpt(text: str, width: int = 60) -> str:
@@ -16,3 +20,12 @@ def describe(error: BaseException) -> str:
     """An exception's type and message, on one line."""
     message = textwrap.shorten(str(error)[:2000], 300, placeholder=" …")
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def spelled_list(value: Any) -> Any:
+    """The list that a cell spells, in JSON or as pandas writes one; or else the cell."""
+    if isinstance(value, str) and value.lstrip()[:1] == "[":
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, MemoryError):
+                return parse(value.strip())
+    return value

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import IO
 
 from etude.sandbox.limits import Limits
 from etude.sandbox.syscalls import seccomp_filter
@@ -25,6 +26,8 @@ BESIDE_USR = ("/bin", "/sbin", "/lib", "/lib32", "/lib64")
 NOBODY = "65534"
 OPEN_FILES = 64
 
+Files = Mapping[str, bytes | Path]
+
 
 def missing_program() -> str | None:
     needed = ("bwrap", "prlimit", *(("setpriv",) if _is_root() else ()))
@@ -32,15 +35,22 @@ def missing_program() -> str | None:
 
 
 def isolate(
-    program: Sequence[str], files: Mapping[str, bytes], limits: Limits, stack: ExitStack
+    program: Sequence[str], files: Files, limits: Limits, status: int, stack: ExitStack
 ) -> tuple[list[str], list[int]]:
-    """The command, and the descriptors that it must inherit, which live as long as `stack`."""
-    descriptors = []
+    """The command, and the descriptors that it must inherit, which live as long as `stack`.
 
-    def holding(content: bytes) -> str:
-        file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        file.write(content)
-        file.seek(0)
+    Once the program has run, bwrap writes its exit code to the descriptor `status`.
+    """
+    descriptors = [status]
+
+    def holding(content: bytes | Path) -> str:
+        file: IO[bytes]
+        if isinstance(content, Path):
+            file = stack.enter_context(content.open("rb"))
+        else:
+            file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            file.write(content)
+            file.seek(0)
         descriptors.append(file.fileno())
         return str(file.fileno())
 
@@ -55,6 +65,7 @@ def isolate(
     ] * _is_root()
     command += [_found("bwrap"), "--unshare-all", "--unshare-user", "--disable-userns"]
     command += ["--die-with-parent", "--new-session", "--cap-drop", "ALL", "--hostname", "sandbox"]
+    command += ["--json-status-fd", str(status)]
     command += ["--clearenv", "--setenv", "HOME", FOLDER]
     for name, value in ENVIRONMENT.items():
         command += ["--setenv", name, value]

@@ -1,12 +1,13 @@
 """Starts a program, watches it, and leaves nothing of it behind."""
 
 import asyncio
+import math
 import os
 import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ import psutil
 from etude.core.errors import InputError
 from etude.core.waiting import uninterrupted
 from etude.sandbox import bubblewrap
+from etude.sandbox.bubblewrap import Files
 from etude.sandbox.limits import Limits, Ran
 
 WATCH_SECONDS = 0.05
@@ -26,44 +28,43 @@ class Sandbox:
     """Runs as many programs at once as there are cores, so that none is late for waiting."""
 
     def __init__(self, limits: Limits, *, isolated: bool = True) -> None:
-        self.limits, self._isolated = limits, isolated
+        self.limits, self.isolated = limits, isolated
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self._slots = asyncio.Semaphore(cores or 1)
 
     @property
     def python(self) -> str:
         """The system's, since a virtual environment lies among the user's files."""
-        return "python3" if self._isolated else sys.executable
+        return "python3" if self.isolated else sys.executable
 
     async def require(self, program: str) -> None:
         """Raises, with what to do about it, unless `program` can be run."""
-        if self._isolated and (missing := bubblewrap.missing_program()):
+        if self.isolated and (missing := bubblewrap.missing_program()):
             package = "bubblewrap" if missing == "bwrap" else "util-linux"
             raise InputError(
                 f"Running a model's code needs {package}, on Linux. Install it, as with "
                 f"sudo apt install {package}. {WAY_OUT}"
             )
-        if self._isolated and (trial := await self.run(["true"])).trouble:
+        try:
+            await self.run(["true" if self.isolated else self.python, "--version"])
+        except OSError as error:
             raise InputError(
-                f"The sandbox cannot start: {trial.last_error or trial.trouble}. It needs "
-                "bubblewrap 0.8 or later, and user namespaces, which a container may forbid. "
-                f"{WAY_OUT}"
-            )
-        found = shutil.which(program, path=bubblewrap.PATH if self._isolated else None)
-        if found is None or (self._isolated and not Path(found).resolve().is_relative_to("/usr")):
-            where = " under /usr, which is all that the sandbox sees" if self._isolated else ""
+                f"The sandbox cannot start: {error}. It needs bubblewrap 0.8 or later, and user "
+                f"namespaces, which a container may forbid. {WAY_OUT}"
+            ) from None
+        found = shutil.which(program, path=bubblewrap.PATH if self.isolated else None)
+        if found is None or (self.isolated and not Path(found).resolve().is_relative_to("/usr")):
+            where = " under /usr, which is all that the sandbox sees" if self.isolated else ""
             raise InputError(f"There is no program {program}{where}. Install it.")
 
-    async def run(
-        self, program: Sequence[str], stdin: str = "", files: Mapping[str, bytes] | None = None
-    ) -> Ran:
-        """In a new folder that holds `files`."""
+    async def run(self, program: Sequence[str], stdin: str = "", files: Files | None = None) -> Ran:
+        """In a new folder that holds `files`. Raises `OSError` if the sandbox itself fails."""
         async with self._slots:
             with ExitStack() as stack:
-                source = stack.enter_context(tempfile.TemporaryFile())
+                source, status = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
                 source.write(stdin.encode(errors="replace"))
                 source.seek(0)
-                command, options = self._launch(program, files or {}, stack)
+                command, options = self._launch(program, files or {}, status.fileno(), stack)
                 pipe = asyncio.subprocess.PIPE
                 process = await asyncio.create_subprocess_exec(
                     *command,
@@ -73,19 +74,30 @@ class Sandbox:
                     start_new_session=True,
                     **options,
                 )
-                return await _Watch(process, self.limits).until_done()
+                ran = await _Watch(process, self.limits).until_done()
+                if (
+                    self.isolated
+                    and not ran.exceeded
+                    and b"exit-code" not in os.pread(status.fileno(), 4096, 0)
+                ):
+                    raise OSError(ran.last_error or ran.trouble)
+                return ran
 
     def _launch(
-        self, program: Sequence[str], files: Mapping[str, bytes], stack: ExitStack
+        self, program: Sequence[str], files: Files, status: int, stack: ExitStack
     ) -> tuple[Sequence[str], dict[str, Any]]:
-        if self._isolated:
-            command, descriptors = bubblewrap.isolate(program, files, self.limits, stack)
+        if self.isolated:
+            command, descriptors = bubblewrap.isolate(program, files, self.limits, status, stack)
             # bwrap's own process is visible inside, so it gets no environment either.
             return command, {"pass_fds": descriptors, "env": {}, "cwd": "/"}
         environment = bubblewrap.ENVIRONMENT | {"PATH": os.environ.get("PATH", os.defpath)}
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         for name, content in files.items():
-            Path(folder, name).write_bytes(content)
+            Path(folder, name).write_bytes(
+                content.read_bytes() if isinstance(content, Path) else content
+            )
+        if limiter := shutil.which("prlimit"):  # In case etude is killed, and cannot end it.
+            program = [limiter, f"--cpu={math.ceil(self.limits.seconds) + 1}", "--", *program]
         return program, {"env": environment, "cwd": folder}
 
 

@@ -1,15 +1,14 @@
 """From a cell's value to text, messages or answers."""
 
-import ast
 import json
 import math
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from etude.core.messages import Message
+from etude.core.text import spelled_list
 
 ROLES = ("system", "user", "assistant", "tool")
 _CHAT = re.compile(
@@ -106,15 +105,6 @@ def as_answers(value: Any, *, several: bool, separator: str | None = None) -> li
         if _SPREADSHEET_ERROR.fullmatch(answer):
             raise ValueError(f"the answer is the spreadsheet error {answer}")
     return answers
-
-
-def spelled_list(value: Any) -> Any:
-    """The list that a cell spells, in JSON or as pandas writes one; or else the cell."""
-    if isinstance(value, str) and value.lstrip()[:1] == "[":
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, MemoryError):
-                return parse(value.strip())
-    return value
 
 
 def uses_decimal_commas(answers: Sequence[str]) -> bool:

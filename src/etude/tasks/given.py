@@ -13,6 +13,7 @@ from etude.core.messages import Message
 from etude.core.sampling import Finish
 from etude.core.task import Task
 from etude.core.task import column_key as key
+from etude.core.text import spelled_list
 from etude.tasks import cells
 from etude.tasks.columns import NAMES
 
@@ -131,7 +132,7 @@ def _reply(value: Any) -> str:
 def _traces(value: Any) -> list[str]:
     if not cells.as_text(value):
         return []
-    value = cells.spelled_list(value.tolist() if hasattr(value, "tolist") else value)
+    value = spelled_list(value.tolist() if hasattr(value, "tolist") else value)
     if not isinstance(value, list | tuple):
         raise ValueError("it must hold a list of texts")
     return [text for text in map(_reply, value) if text]

@@ -11,6 +11,7 @@ from etude.core.messages import Message
 from etude.core.progress import Progress
 from etude.core.task import Task, split_kind
 from etude.core.task import column_key as key
+from etude.core.text import spelled_list
 from etude.tasks import cells
 from etude.tasks.columns import ALIASES, LISTS, Columns, Wanted, find_columns
 from etude.tasks.sources import Source, kinds_of, read_tables
@@ -173,14 +174,14 @@ class _RowReader:
         value = cells.last_turn(row.get(self._columns.answer or ""))
         checkers = self._reading.checkers
         if self._is_list_column:
-            value, several = cells.spelled_list(value), True
+            value, several = spelled_list(value), True
         elif not isinstance(value, list | tuple) or "json" in checkers:
             several = False
         else:  # With no checker named, a list of texts is accepted answers; any other is JSON.
             several = bool(checkers) or all(isinstance(item, str) for item in value)
         answers = cells.as_answers(value, several=several, separator=self._reading.answer_separator)
         for column in self._aliases:
-            answers += cells.as_answers(cells.spelled_list(row.get(column)), several=True)
+            answers += cells.as_answers(spelled_list(row.get(column)), several=True)
         return answers
 
 

@@ -9,7 +9,7 @@ from etude.api.learning.settings import LearnSettings, TrainSettings
 from etude.api.preparation import REPLY_CHECKERS
 from etude.checkers.abstaining import ABSTENTION
 from etude.checkers.number import has_marked_number, is_bare_number
-from etude.checkers.specs import BUILT_IN, Spec, specs_for
+from etude.checkers.specs import Spec, is_users, specs_for
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
@@ -27,7 +27,7 @@ SUPERVISED_FROM, SUPERVISED_BATCH, MAX_SUPERVISED_STEPS = 1000, 32, 500
 def is_teachable(task: Task, specs: Sequence[Spec]) -> bool:
     """Teaching a bare number would train the working away."""
     answer, names = task.answer, {spec.name for spec in specs_for(specs, task.kind)}
-    if answer is None or (names <= BUILT_IN.keys() and not names & set(REPLY_CHECKERS)):
+    if answer is None or (not any(map(is_users, names)) and not names & set(REPLY_CHECKERS)):
         return False
     return not (is_bare_number(answer) or has_marked_number(answer))
 

@@ -9,7 +9,7 @@ from etude.api.learning.assignment import Assignment, Order
 from etude.api.learning.settings import SETTINGS
 from etude.api.preparation import Material
 from etude.api.settings import flag, validate
-from etude.checkers.specs import BUILT_IN, parse_specs
+from etude.checkers.specs import is_users, parse_specs
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
@@ -71,7 +71,7 @@ def resume(order: Order, progress: Progress) -> Assignment:
 
     lacking = [name for name in ("tasks", "test") if record[name] and name not in fields]
     specs = order.specs or parse_specs(record["checker"])
-    if lacking and not record["fields_stored"] and any(s.name not in BUILT_IN for s in specs):
+    if lacking and not record["fields_stored"] and any(is_users(s.name) for s in specs):
         raise InputError(
             f"The rows of {folder.path} hold values, such as dates, that are stored only as text. "
             "Give the tasks (and --test) again, so that your checker gets them as before."

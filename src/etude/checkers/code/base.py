@@ -3,7 +3,11 @@
 import re
 import textwrap
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from etude.checkers.base import Checker
@@ -14,28 +18,40 @@ from etude.core.task import Task, column_key
 from etude.sandbox.running import Sandbox
 
 MAX_CODE = 200_000
-_FENCED = re.compile(
-    r"^[ \t]*```[ \t]*([\w+#.-]*)[^\n`]*\n(.*?)(?:^[ \t]*```|\Z)", re.MULTILINE | re.DOTALL
-)
+_FENCED = re.compile(r"```(?:[ \t]*([\w+#.-]*)[ \t]*\n)?(.*?)(?:```|\Z)", re.DOTALL)
 _NOT_CODE = ("text", "txt", "plaintext", "output", "console", "json")
+_SHELLS = ("bash", "sh", "shell")
 
 
 def code_blocks(reply: str) -> list[str]:
-    """The fenced blocks of a reply that hold code. With no fence, the reply is the code."""
+    """The fenced blocks that are likeliest to be the program: those that name a language, or else
+    those that name none, or else a shell's. With no fence, the reply is the code."""
     text = after_thinking(reply).replace("\r\n", "\n")
     if not (fenced := _FENCED.findall(text)):
         return [text] if text else []
-    blocks = (
-        textwrap.dedent(code).strip("\n") for tag, code in fenced if tag.lower() not in _NOT_CODE
-    )
-    return [block for block in blocks if block.strip()]
+    ranked = defaultdict(list)
+    for tag, code in fenced:
+        if not tag and "\n" not in code:
+            code = re.sub(r"(?i)^(?:sql|python) ", "", code)
+        if code.strip() and tag.lower() not in _NOT_CODE:
+            rank = 2 if tag.lower() in _SHELLS else 0 if tag else 1
+            ranked[rank].append(textwrap.dedent(code).strip("\n"))
+    return ranked[min(ranked, default=0)]
 
 
 def cell(task: Task, *names: str) -> Any:
     """The first of these columns that the row has filled, or None."""
     row = {column_key(name): value for name, value in task.fields.items()}
-    found = (value.tolist() if hasattr(value, "tolist") else value for value in map(row.get, names))
-    return next((value for value in found if value is not None and value != ""), None)
+    values = (row[name] for name in names if name in row)
+    found = (value.tolist() if hasattr(value, "tolist") else value for value in values)
+    # NaN, which is how pandas leaves a cell blank, is unequal to itself.
+    return next((value for value in found if value not in (None, "") and value == value), None)
+
+
+@cache
+def harness(name: str) -> dict[str, bytes | Path]:
+    """One of this package's programs, as a file for the sandbox."""
+    return {"harness.py": (files(__package__) / f"{name}_harness.py").read_bytes()}
 
 
 class CodeChecker(Checker):
@@ -59,12 +75,12 @@ class CodeChecker(Checker):
     async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
         if attempt.truncated:
             return Verdict(0.0, Outcome.TRUNCATED, reason="the reply ran out of tokens")
-        if len(attempt.reply) > MAX_CODE:
-            return wrong(f"the reply has over {MAX_CODE:,} characters")
         if not (blocks := code_blocks(attempt.reply)):
             return Verdict(0.0, Outcome.NO_ANSWER, reason="the reply holds no code")
+        if len(code := self.choose(blocks, task)) > MAX_CODE:
+            return wrong(f"the code has over {MAX_CODE:,} characters")
         try:
-            return await self.judge(self.choose(blocks, task), task)
+            return await self.judge(code, task)
         except OSError as error:
             return Verdict.failure(f"the code could not be run: {error}")
 

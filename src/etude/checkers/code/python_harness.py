@@ -1,7 +1,7 @@
 """Runs inside the sandbox, under any Python 3: a solution, then its tests, then the password.
 
 The password comes on stdin and is printed only after the last test, so code that exits, crashes
-or prints a message of its own has not passed.
+or prints a message of its own has not passed. "ready" says that the tests could have run at all.
 """
 
 import ast
@@ -13,16 +13,20 @@ from typing import Any
 SOLUTION = "<solution>"
 
 
-def plain(value: Any) -> Any:
-    """Refuses a value that decides for itself what it equals."""
+def plain(value: Any, beside_literal: bool) -> Any:
+    """Refuses a value that decides for itself what it equals. Tests may compare two objects of the
+    solution's own class, but one of those cannot honestly equal a literal."""
     parts, seen = [value], set()
     while parts:
         part = parts.pop()
-        for name in ("__eq__", "__ne__"):
-            if not hasattr(getattr(type(part), name), "__objclass__") and part == object():
+        if type(part).__module__ != "builtins":
+            if equals_anything(part):
                 raise AssertionError("the result claims to equal anything")
-            code = getattr(getattr(type(part), name), "__code__", None)
-            if code is not None and code.co_filename == SOLUTION:
+            methods = (getattr(type(part), name) for name in ("__eq__", "__ne__"))
+            homes = [
+                method.__code__.co_filename for method in methods if hasattr(method, "__code__")
+            ]
+            if beside_literal and SOLUTION in homes:
                 raise AssertionError("the result is compared by an __eq__ of the solution's own")
         if isinstance(part, (list, tuple, set, frozenset, dict)) and id(part) not in seen:
             seen.add(id(part))
@@ -30,17 +34,24 @@ def plain(value: Any) -> Any:
     return value
 
 
+def equals_anything(value: Any) -> bool:
+    try:
+        return bool(value == object())
+    except Exception:  # An honest __eq__ may expect its own kind.
+        return False
+
+
 class Guard(ast.NodeTransformer):
-    """Passes whatever a test compares with a literal through `plain`."""
+    """Passes both sides of each == and != through `plain`."""
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
-        sides = [node.left, *node.comparators]
-        if any(map(is_literal, sides)):
+        if all(isinstance(operator, (ast.Eq, ast.NotEq)) for operator in node.ops):
+            sides = [node.left, *node.comparators]
             check = ast.Name("etude_plain", ast.Load())
-            node.left, *node.comparators = (
-                side if is_literal(side) else ast.Call(check, [side], []) for side in sides
-            )
+            flag = ast.Constant(any(map(is_literal, sides)))
+            node.left = ast.Call(check, [node.left, flag], [])
+            node.comparators = [ast.Call(check, [side, flag], []) for side in node.comparators]
         return node
 
 
@@ -61,14 +72,22 @@ def first_that_compiles(sources: "list[str]") -> Any:
     return compile(sources[-1], SOLUTION, "exec")
 
 
-def run(job: "dict[str, Any]") -> None:
-    tests = compile(
-        ast.fix_missing_locations(Guard().visit(ast.parse(job["tests"]))), "<tests>", "exec"
-    )
-    module = sys.modules["solution"] = type(sys)("solution")  # So no `__main__` block runs.
+def run(job: "dict[str, Any]", out: int) -> None:
+    tree = ast.fix_missing_locations(Guard().visit(ast.parse(job["tests"])))
+    imports = [node for node in tree.body if isinstance(node, (ast.Import, ast.ImportFrom))]
+    tests = compile(tree, "<tests>", "exec")
+    module = sys.modules["solution"] = type(sys)("solution")  # So its `__main__` block is skipped.
     execute, guard, scope = exec, plain, vars(module)
+    libraries: list[ast.stmt] = [node for node in imports if "solution" not in ast.dump(node)]
+    execute(compile(ast.Module(libraries, []), "<tests>", "exec"), {})
+    os.write(out, b"ready ")
+
     execute(first_that_compiles(job["sources"]), scope)
-    scope["etude_plain"] = guard
+    if job["helpers"]:  # The tests may judge by them, so the solution's own versions do not count.
+        given: dict[str, Any] = {}
+        execute(first_that_compiles([job["helpers"], ""]), given)
+        scope.update((name, given[name]) for name in job["protected"] if name in given)
+    scope.update(etude_plain=guard, __name__="__main__")
     execute(tests, scope)
 
 
@@ -81,7 +100,7 @@ def main() -> None:
     for descriptor in (0, 1):
         os.dup2(silent, descriptor)
     read, write, leave = os.read, os.write, os._exit
-    run(job)
+    run(job, out)
     write(out, read(held, 32))
     leave(0)
 

@@ -2,22 +2,15 @@
 
 import json
 import re
-from functools import cache
-from importlib.resources import files
 from pathlib import Path
 
-from etude.checkers.code.base import RIGHT, CodeChecker, cell, wrong
+from etude.checkers.code.base import RIGHT, CodeChecker, cell, harness, wrong
 from etude.core.attempt import Verdict
 from etude.core.paths import as_path
 from etude.core.task import Task
 
 MAX_DATABASE = 2**28
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/""", re.DOTALL)
-
-
-@cache
-def _harness() -> bytes:
-    return (files(__package__) / "sql_harness.py").read_bytes()
 
 
 def is_ordered(query: str) -> bool:
@@ -53,11 +46,11 @@ class Sql(CodeChecker):
 
     async def judge(self, code: str, task: Task) -> Verdict:
         try:
-            source, inside = self.tests_of(task), {"harness.py": _harness()}
+            source, inside = self.tests_of(task), harness("sql")
         except ValueError as error:  # The file has gone since it was first looked at.
             return Verdict.failure(str(error))
         if isinstance(source, Path):
-            inside["data.sqlite"] = source.read_bytes()
+            inside = inside | {"data.sqlite": source}
         verdict = wrong("it gives other rows")
         for reference in task.answers:
             job = {"reference": reference, "query": code, "ordered": is_ordered(reference)}

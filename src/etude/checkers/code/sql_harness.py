@@ -22,6 +22,10 @@ def main() -> None:
         database.executescript(job["script"])
     else:
         database = sqlite3.connect("file:data.sqlite?immutable=1", uri=True)
+    tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+    quoted = (name.replace('"', '""') for (name,) in tables)
+    if not any(rows(database, f'SELECT 1 FROM "{name}"', 1) for name in quoted):
+        sys.exit("the database has no rows, so a constant would match any count")
     database.set_authorizer(
         lambda action, *_: sqlite3.SQLITE_OK if action in READING else sqlite3.SQLITE_DENY
     )

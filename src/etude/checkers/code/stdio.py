@@ -1,15 +1,17 @@
 """The `stdio` and `command` checkers: a program must print what is expected for each input."""
 
 import json
+import re
 import shlex
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 from etude.checkers.code.base import RIGHT, CodeChecker, cell, wrong
 from etude.core.attempt import Verdict
 from etude.core.errors import InputError
 from etude.core.task import Task
-from etude.core.text import excerpt
+from etude.core.text import excerpt, spelled_list
 from etude.sandbox.running import Sandbox
 
 PLACE, FILE = "{file}", "solution"
@@ -30,47 +32,69 @@ class Stdio(CodeChecker):
             raise InputError("The checker needs a program, as in 'command:tclsh {file}'.")
         super().__init__(sandbox, words[0])
         words += [] if any(PLACE in word for word in words) else [PLACE]
-        self._file = FILE + next(word for word in words if PLACE in word).partition(PLACE)[2]
-        if not self._file.replace(".", "").isalnum():  # No suffix follows it, but a shell's text.
-            self._file = FILE
+        suffix = re.search(r"\{file\}((?:\.\w+)*)", " ".join(words))
+        self._file = FILE + (suffix[1] if suffix else "")
         self._command = [word.replace(PLACE, FILE) for word in words]
 
-    def tests_of(self, task: Task) -> list[tuple[str, str, str]]:
-        """Each case's input, expected output, and code to put after the program."""
-        cases = cell(task, "tests", "test_cases", "input_output")
+    async def __aenter__(self) -> Self:
+        """An interpreter that needs more memory to start than it gets would fail every reply."""
+        await super().__aenter__()
+        roomy = Sandbox(
+            replace(self._sandbox.limits, memory=2**46), isolated=self._sandbox.isolated
+        )
+        own, free = [
+            await box.run(self._command, "", {self._file: b""}) for box in (self._sandbox, roomy)
+        ]
+        if own.trouble and not free.trouble:
+            raise InputError(f"{self._program} cannot start ({own.trouble}). Raise --code-memory.")
+        return self
+
+    def tests_of(self, task: Task) -> list["Case"]:
+        cases = spelled_list(cell(task, "tests", "test_cases", "input_output"))
         if cases is None and task.answers:
-            cases = [
-                {
-                    "input": cell(task, "stdin"),
-                    "output": task.answer,
-                    "driver": cell(task, "driver"),
-                }
-            ]
+            return [Case(_text(cell(task, "stdin")), task.answers, _text(cell(task, "driver")))]
         if isinstance(cases, str):
             cases = json.loads(cases)
-        if isinstance(cases, Mapping) and cases.keys() >= {"inputs", "outputs"}:
+        if isinstance(cases, Mapping) and cases.keys() == {"inputs", "outputs"}:
             pairs = zip(cases["inputs"], cases["outputs"], strict=True)
             cases = [{"input": given, "output": wanted} for given, wanted in pairs]
-        if not (
-            isinstance(cases, list) and all(isinstance(c, Mapping) and "output" in c for c in cases)
-        ):
+        if not (isinstance(cases, list) and all(map(_is_case, cases))):
             raise ValueError('it needs an answer, or tests like [{"input": "1 2", "output": "3"}]')
-        found = [(_text(c.get("input")), _text(c["output"]), _text(c.get("driver"))) for c in cases]
-        if len(found) > MAX_CASES:
+        if len(cases) > MAX_CASES:
             raise ValueError(f"it has more than {MAX_CASES:,} tests, which is the limit")
-        if not any(expected.strip() for _, expected, _ in found):
+        found = [
+            Case(_text(c.get("input")), (_text(c["output"]),), _text(c.get("driver")))
+            for c in cases
+        ]
+        if not any(case.outputs[0].strip() for case in found):
             raise ValueError("no test expects any output, so an empty program would pass")
         return found
 
     async def judge(self, code: str, task: Task) -> Verdict:
-        for number, (given, expected, driver) in enumerate(self.tests_of(task), 1):
-            source = f"{code}\n{driver}\n".encode(errors="replace")
-            ran = await self._sandbox.run(self._command, given, {self._file: source})
+        for number, case in enumerate(self.tests_of(task), 1):
+            source = f"{code}\n{case.driver}\n".encode(errors="replace")
+            ran = await self._sandbox.run(self._command, case.stdin, {self._file: source})
             if ran.trouble:
                 return wrong(f"on test {number}, {ran.trouble}")
-            if _lines(ran.stdout) != _lines(expected):
+            if _lines(ran.stdout) not in map(_lines, case.outputs):
                 return wrong(f"on test {number}, it printed {excerpt(ran.stdout)}")
         return RIGHT
+
+
+class Case(NamedTuple):
+    stdin: str
+    outputs: tuple[str, ...]
+    """Any one of them will do."""
+    driver: str
+    """Code to put after the program."""
+
+
+def _is_case(case: object) -> bool:
+    return (
+        isinstance(case, Mapping)
+        and "output" in case
+        and bool(case.keys() & {"input", "driver"} or len(case) == 1)
+    )
 
 
 def _text(value: Any) -> str:

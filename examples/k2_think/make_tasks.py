@@ -5,7 +5,7 @@ import json
 import random
 from pathlib import Path
 
-chance = random.Random(0)
+chance = random.Random(1)
 
 
 def problem(with_trace: bool) -> dict[str, str]:

@@ -129,9 +129,7 @@ def _held_out(result: TrainResult) -> list[str]:
 def train_summary(result: TrainResult) -> str:
     lines = ["", *_held_out(result)]
     if result.reference_share is not None:
-        lines += [
-            f"{result.reference_share:.0%} of the groups learned from their reference answer."
-        ]
+        lines += [f"{result.reference_share:.0%} of the groups learned from a reference reply."]
     lines += in_words(result.findings) + _warnings(result.warnings)
     if result.best_step != len(result.steps):
         lines += [f"Step {result.best_step} did best on the validation tasks, and is the one kept."]

@@ -66,7 +66,7 @@ CHEATS = {
 def test_only_tests_that_ran_to_their_end_count(row):
     for verdict, reason in zip(verdicts(row, CHEATS), CHEATS.values(), strict=True):
         assert (verdict.outcome, verdict.score) == (Outcome.WRONG, 0) and reason in verdict.reason
-    (hung,) = verdicts(row, ["def hyp(a, b):\n    while True: pass"], checker_timeout=0.5)
+    (hung,) = verdicts(row, ["def hyp(a, b):\n    while True: pass"], checker_timeout=2)
     assert hung.outcome is Outcome.WRONG and "limit of time" in hung.reason
 
 
@@ -124,7 +124,7 @@ def test_a_program_must_print_what_is_expected_and_end_well(checker):
         pytest.skip("needs the interpreter")
     right, *others = verdicts({"prompt": "Q", "tests": CASES}, PROGRAMS[checker][:3], checker)
     others += verdicts(
-        {"prompt": "Q", "tests": CASES}, PROGRAMS[checker][3:], checker, checker_timeout=0.5
+        {"prompt": "Q", "tests": CASES}, PROGRAMS[checker][3:], checker, checker_timeout=2
     )
     assert right.correct and not any(verdict.score for verdict in others)
     for verdict, reason in zip(

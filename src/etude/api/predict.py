@@ -72,7 +72,8 @@ def predict(
     target = _target(out, source_names(file))
 
     tasks = with_system([task for task in rows if task], trained.record["system"])
-    tasks = [replace(task, kind=task.kind or "".join(kinds_of(file))) for task in tasks]
+    kind_of_file = "".join(kinds_of(file))
+    tasks = [replace(task, kind=task.kind or kind_of_file) for task in tasks]
     kinds = {split_kind(name)[0] for name in trained.record["checker"]}
     if "" not in kinds and any(task.kind not in kinds for task in tasks):
         shown.warn(

@@ -104,8 +104,7 @@ def prepare(
     past: Past,
     progress: Progress,
 ) -> Material:
-    sizes = settings.holdout, settings.validation
-    train, validation, held_out = split(tasks, test, *sizes, settings.split_seed, past, progress)
+    train, validation, held_out = _split(tasks, test, settings, past, progress)
     if settings.method == "text":  # Its system prompt is only handed on.
         return Material(train, [], held_out, settings.system, [], False, past.seen, past.reserved)
     checker = build_checker(specs)
@@ -170,16 +169,15 @@ def kind_of_reply(
     return kind if kind in REPLY_CHECKERS and run(accepts_references(), progress) else None
 
 
-def split(
+def _split(
     tasks: list[Task],
     test: list[Task] | None,
-    holdout: int | None,
-    validation: int | None,
-    seed: int,
+    settings: LearnSettings,
     past: Past,
     progress: Progress,
 ) -> tuple[list[Task], list[Task], list[Task]]:
     """The tasks to train on, to validate on and to hold out."""
+    holdout, seed = settings.holdout, settings.split_seed
 
     def pick(
         kept: Sequence[Task], pool: Sequence[Task], size: int | None, usual: int
@@ -216,7 +214,7 @@ def split(
     untaught = splitting.without_overlap(train, past.taught)
     usual = splitting.default_validation(untaught) if held_out else 0
     kept = splitting.without_overlap(past.validation, test or ()) if held_out else []
-    validating = pick(kept, untaught, validation, usual)
+    validating = pick(kept, untaught, settings.validation, usual)
     if not (train := splitting.without_overlap(train, validating)):
         raise InputError("No task is left to train on. Lower --validation.")
     chooses = f"{len(validating):,} to choose the best step, " if validating else ""

@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import replace
-from typing import Self
 
 from etude.checkers.base import Checker
+from etude.checkers.combined import Combined
 from etude.checkers.exact import final_answer, normalise
 from etude.checkers.reading import after_thinking
 from etude.core.attempt import Attempt, Outcome, Verdict
@@ -36,11 +36,12 @@ def abstains(reply: str) -> bool:
     return normalise(final_answer(after_thinking(reply)) or "") in _SPELLINGS
 
 
-class AbstainingChecker(Checker):
+class AbstainingChecker(Combined):
     """Right earns 1 and abstaining 0. An empty, truncated or hedged reply is wrong."""
 
     def __init__(self, checker: Checker, confidence: float) -> None:
         self._checker, self._penalty = checker, penalty(confidence)
+        self._checkers = [checker]
 
     async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
         verdict = self._abstention(task, attempt) or await self._checker(task, attempt)
@@ -61,13 +62,3 @@ class AbstainingChecker(Checker):
         if verdict.failed or verdict.outcome is Outcome.ABSTAINED:
             return verdict
         return replace(verdict, score=1.0 if verdict.correct else -self._penalty)
-
-    def validate(self, task: Task) -> None:
-        self._checker.validate(task)
-
-    async def __aenter__(self) -> Self:
-        await self._checker.__aenter__()
-        return self
-
-    async def close(self) -> None:
-        await self._checker.close()

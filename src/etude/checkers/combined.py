@@ -12,6 +12,10 @@ from etude.core.task import Task
 class Combined(Checker):
     _checkers: list[Checker]
 
+    def validate(self, task: Task) -> None:
+        for checker in self._checkers:
+            checker.validate(task)
+
     async def __aenter__(self) -> Self:
         try:
             for checker in self._checkers:
@@ -48,10 +52,6 @@ class WeightedChecker(Combined):
         deciding = next((verdict for verdict in heaviest if not verdict.correct), heaviest[0])
         score = sum(verdict.score * weight for verdict, weight in pairs) / sum(self._weights)
         return Verdict(score, deciding.outcome, deciding.extracted, deciding.reason)
-
-    def validate(self, task: Task) -> None:
-        for checker in self._checkers:
-            checker.validate(task)
 
 
 class KindChecker(Combined):

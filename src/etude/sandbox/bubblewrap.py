@@ -54,15 +54,9 @@ def isolate(
         descriptors.append(file.fileno())
         return str(file.fileno())
 
-    # For root the limit on processes does nothing, whatever user it seems to be inside.
-    command = [
-        _found("setpriv"),
-        "--reuid",
-        NOBODY,
-        "--regid",
-        NOBODY,
-        "--clear-groups",
-    ] * _is_root()
+    command: list[str] = []
+    if _is_root():  # For root the limit on processes does nothing, whoever it seems to be inside.
+        command += [_found("setpriv"), "--reuid", NOBODY, "--regid", NOBODY, "--clear-groups"]
     command += [_found("bwrap"), "--unshare-all", "--unshare-user", "--disable-userns"]
     command += ["--die-with-parent", "--new-session", "--cap-drop", "ALL", "--hostname", "sandbox"]
     command += ["--json-status-fd", str(status)]

@@ -11,6 +11,7 @@ from typing import Any, get_type_hints
 from pydantic import ConfigDict, ValidationError, create_model
 
 from etude.api.learning.settings import FLAGS
+from etude.api.settings import flag
 from etude.checkers.specs import IN_PYTHON
 from etude.core.errors import InputError
 from etude.core.text import describe
@@ -51,7 +52,7 @@ def with_options(factory: Factory, name: str, options: Mapping[str, Any]) -> Fac
     }
     if unknown := [option for option in options if option not in fields]:
         if unknown[0] in FLAGS:
-            raise InputError(f"The method {name} takes no --{unknown[0].replace('_', '-')}.")
+            raise InputError(f"The method {name} takes no {flag(unknown[0])}.")
         own = ", ".join(option for option in fields if option not in FLAGS)
         has = f"Its options are {own}." if own else "It has none."
         raise InputError(f"The method {name} has no option {unknown[0]!r}. {has}")

@@ -32,8 +32,8 @@ def is_teachable(task: Task, specs: Sequence[Spec]) -> bool:
     return not (is_bare_number(answer) or has_marked_number(answer))
 
 
-def learning_rate(command: str, settings: LearnSettings, model: LocalModel) -> float:
-    lr = LR_TIMES_WIDTH / max(576, model.width) * LR_FACTORS[command][bool(settings.lora)]
+def _learning_rate(settings: LearnSettings, model: LocalModel) -> float:
+    lr = LR_TIMES_WIDTH / max(576, model.width) * LR_FACTORS[settings.command][bool(settings.lora)]
     return float(f"{lr:.2g}")
 
 
@@ -51,7 +51,7 @@ def resolve(assignment: Assignment, model: LocalModel, progress: Progress) -> di
             "max_tokens": settings.max_tokens or max(tokens, assignment.record["least_tokens"])
         }
     if settings.lr is None:
-        chosen["lr"] = learning_rate(settings.command, settings, model)
+        chosen["lr"] = _learning_rate(settings, model)
     return chosen
 
 

@@ -70,9 +70,8 @@ async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
         programme = await build(shop)
         _check_lengths(shop, programme)
         with assignment.folder.locked():
-            record = await _open(
-                assignment, _record(assignment, model, programme), checker, progress
-            )
+            record = _record(assignment, model, programme)
+            await _open(assignment, record, checker, progress)
             try:
                 tracker = open_tracker(settings.track, assignment.folder.path, record["settings"])
                 with closing(tracker), assignment.folder.database() as database:
@@ -163,12 +162,12 @@ def _record(assignment: Assignment, model: LocalModel, programme: Programme) -> 
 
 async def _open(
     assignment: Assignment, record: dict[str, Any], checker: Checker, progress: Progress
-) -> dict[str, Any]:
+) -> None:
     """Makes the run's folder, or readies it to go on."""
     folder, old, new = assignment.folder, assignment.record, record["stages"]
     if not assignment.resumed:
         folder.create(record, {name: getattr(assignment.material, name) for name in SPLITS})
-        return record
+        return
     done, earlier = max(folder.checkpoints(), default=0), old.get("stages", new)[:-1]
     if sum(new) < done:
         raise refusal(folder, f"only {sum(new)} steps: it has done {done}")
@@ -183,7 +182,6 @@ async def _open(
                 )
     folder.withdraw_result()
     folder.write(RECORD, record)
-    return record
 
 
 async def _train(

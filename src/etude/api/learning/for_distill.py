@@ -42,7 +42,7 @@ async def demonstrations(shop: Workshop) -> Programme:
     ((paths, _),) = Counter(len(given) - 1 for _, given in pairs).most_common(1)
     held_out = [[item(task, given)[-1] for given in given_of(task)] for task in material.test]
     return Programme(
-        [shop.study("Training", items, CrossEntropy())],
+        [shop.study(items, CrossEntropy())],
         strategy=f"fuse:{min(paths, MAX_PATHS)}" if paths else "once",
         held_out=shop.within_limits(held_out),
     )
@@ -61,7 +61,7 @@ async def plain_text(shop: Workshop) -> Programme:
         raise InputError("There is too little text to learn from.")
     items = shop.fitting([(sequence,) for sequence in found], "passage")
     held_out = shop.within_limits(sequences([task]) for task in material.test)
-    return Programme([shop.study("Training", items, CrossEntropy())], held_out=held_out)
+    return Programme([shop.study(items, CrossEntropy())], held_out=held_out)
 
 
 def _shared_turns(tasks: Sequence[Task]) -> int:

@@ -38,13 +38,13 @@ async def dpo(shop: Workshop, *, beta: PositiveFloat = 0.1) -> Programme:
         1, per_step=min(visits, len(pairs)), tasks=len(pairs), seed=settings.seed
     )
     start = await _start(shop, [pairs[index] for index in visited])
-    return _measured(shop, [shop.study("Training", pairs, Dpo(start, beta))])
+    return _measured(shop, [shop.study(pairs, Dpo(start, beta))])
 
 
 async def simpo(
     shop: Workshop, *, beta: PositiveFloat = 2, gamma: NonNegativeFloat = 1
 ) -> Programme:
-    return _measured(shop, [shop.study("Training", _training_pairs(shop), Simpo(beta, gamma))])
+    return _measured(shop, [shop.study(_training_pairs(shop), Simpo(beta, gamma))])
 
 
 async def compo(
@@ -76,7 +76,7 @@ async def compo(
     async def review() -> dict[str, Any]:
         return {"compo": await compute(learner.effect)}
 
-    stages = [shop.study("Training", clear, Dpo(start, beta))] if clear else []
+    stages = [shop.study(clear, Dpo(start, beta))] if clear else []
     stages.append(Stage("Comparing close pairs", len(close), rate, learner.prepare))
     return replace(_measured(shop, stages), parts={"compo": learner}, review=review)
 
@@ -87,7 +87,9 @@ def _pair(shop: Workshop, task: Task, given: Replies) -> Item:
 
 def _training_pairs(shop: Workshop) -> list[Item]:
     tasks = shop.assignment.material.train
-    return shop.fitting([_pair(shop, t, given) for t in tasks for given in given_of(t)], "pair")
+    return shop.fitting(
+        [_pair(shop, t, given) for t in tasks for given in given_of(t)], "pair", in_one_pass=True
+    )
 
 
 async def _start(shop: Workshop, pairs: Sequence[Item]) -> dict[TokenSequence, float]:

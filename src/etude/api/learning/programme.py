@@ -79,10 +79,10 @@ class Workshop:
             progress.advance()
         return found
 
-    def fitting(self, items: Sequence[Item], noun: str) -> list[Item]:
+    def fitting(self, items: Sequence[Item], noun: str, *, in_one_pass: bool = False) -> list[Item]:
         """Without those that are too long, since none is ever shortened."""
         kept = [item for item in items if all(map(self.fits, item))]
-        if noun == "pair":  # Its replies share a pass.
+        if in_one_pass:
             size = (
                 count_nodes
                 if self.model.network.shares_prefixes
@@ -105,13 +105,13 @@ class Workshop:
     def within_limits(self, items: Iterable[Iterable[TokenSequence]]) -> list[Item]:
         return [kept for item in items if (kept := tuple(filter(self.fits, item)))]
 
-    def study(self, label: str, items: Sequence[Item], loss: Loss) -> Stage:
+    def study(self, items: Sequence[Item], loss: Loss) -> Stage:
         """`--steps` of them, or else `--epochs`."""
         settings = self.settings
         assert settings.lr is not None
         per_step, updates = settings.prompts_per_step, settings.updates_per_batch
         study = Study(items, loss, self.model, self.optimiser, per_step, updates, settings.seed)
-        return Stage(label, settings.steps_for(len(items)), settings.lr, study.prepare)
+        return Stage("Training", settings.steps_for(len(items)), settings.lr, study.prepare)
 
 
 Builder = Callable[[Workshop], Awaitable[Programme]]

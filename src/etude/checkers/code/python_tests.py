@@ -47,9 +47,8 @@ class PythonTests(CodeChecker):
                     "its tests must be asserts or plain functions, not classes or async"
                 )
         runs = [node for node in body if not isinstance(node, ast.FunctionDef | ast.ClassDef)]
-        idle = [
-            n.name for n in body if isinstance(n, ast.FunctionDef) and n.name not in _called(body)
-        ]
+        called = _called(body)
+        idle = [n.name for n in body if isinstance(n, ast.FunctionDef) and n.name not in called]
         calls = [f"{name}()" for name in idle if name.startswith("test")]
         if "check" in idle:
             if not str(entry := cell(task, "entry_point") or "").isidentifier():
@@ -63,6 +62,8 @@ class PythonTests(CodeChecker):
 
     def choose(self, blocks: Sequence[str], task: Task) -> str:
         """The last that defines what the tests call, and not one that only shows how to use it."""
+        if len(blocks) == 1:
+            return blocks[0]
         try:
             wanted = _called(_parse(self.tests_of(task)).body) | {str(cell(task, "entry_point"))}
         except ValueError:  # A row that is only to be answered has no tests.

@@ -39,14 +39,11 @@ class Stdio(CodeChecker):
     async def __aenter__(self) -> Self:
         """An interpreter that needs more memory to start than it gets would fail every reply."""
         await super().__aenter__()
-        roomy = Sandbox(
-            replace(self._sandbox.limits, memory=2**46), isolated=self._sandbox.isolated
-        )
-        own, free = [
-            await box.run(self._command, "", {self._file: b""}) for box in (self._sandbox, roomy)
-        ]
-        if own.trouble and not free.trouble:
-            raise InputError(f"{self._program} cannot start ({own.trouble}). Raise --code-memory.")
+        sandbox, empty = self._sandbox, {self._file: b""}
+        if trouble := (await sandbox.run(self._command, "", empty)).trouble:
+            roomy = Sandbox(replace(sandbox.limits, memory=2**46), isolated=sandbox.isolated)
+            if not (await roomy.run(self._command, "", empty)).trouble:
+                raise InputError(f"{self._program} cannot start ({trouble}). Raise --code-memory.")
         return self
 
     def tests_of(self, task: Task) -> list["Case"]:

@@ -19,6 +19,7 @@ from etude.core.task import Task
 from etude.engine.model import LocalModel
 from etude.engine.plan import Plan
 from etude.store.run import RunFolder
+from etude.strategies.means import Means
 from etude.training.methods.table import METHODS
 from etude.training.seams import Setup, Tokens
 
@@ -99,9 +100,19 @@ def same_weights(a, b):
     return a.keys() == b.keys() and all(a[name].equal(b[name]) for name in a)
 
 
-def method(name, model=None, tasks=(), max_tokens=4, prompts=4, samples=4, **options):
+def method(name, model=None, tasks=(), max_tokens=4, prompts=4, samples=4, world=None, **options):
     return METHODS[name](
-        Setup(model, tasks, Sampling(max_tokens), 60, prompts, samples, 0), **options
+        Setup(
+            model,
+            tasks,
+            Sampling(max_tokens),
+            60,
+            prompts,
+            samples,
+            0,
+            Means(Sampling(max_tokens), world),
+        ),
+        **options,
     )
 
 

@@ -100,6 +100,6 @@ def _forms(specs: Sequence[Spec]) -> Sequence[str]:
     """No reply can be made from a reference that is a pattern, or a program's output."""
     names = (spec.name for spec in specs)
     unusable = any(
-        n in ("regex", "stdio", "python-tests") or n.startswith("command:") for n in names
+        n in ("regex", "stdio", "python-tests", "reward") or n.startswith("command:") for n in names
     )
     return () if unusable else FORMS

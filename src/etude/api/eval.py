@@ -3,30 +3,35 @@
 import asyncio
 import shlex
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from dataclasses import replace
 from importlib.metadata import version
 from itertools import product
 from os import PathLike
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from etude.api.exam import LOCAL_TOKENS, LONG_TOKENS, Exam, settle
 from etude.api.results import Estimate, EvalResult
 from etude.api.running import Stopped, as_progress, run
 from etude.api.trained import run_at, weights_of
+from etude.api.worlds import means_of, open_world
 from etude.checkers.specs import Given, build_checker, files_digest, parse_specs
 from etude.core.attempt import Group
 from etude.core.errors import CapReached, EtudeError, InputError
 from etude.core.progress import Progress
-from etude.core.sampling import Sampler, Sampling, Usage
+from etude.core.sampling import Finish, Sampler, Sampling, Usage
+from etude.evaluation.episodes import conduct_of
 from etude.evaluation.evaluator import PHASE, Evaluator, judge_again
 from etude.evaluation.scores import pass_rates, scale_warnings, score_by, score_groups, verdicts_of
 from etude.evaluation.solver import LOCAL_AT_ONCE, Solver
 from etude.remote.budget import CappedSampler, estimate_prompt
 from etude.store.database import Database
 from etude.store.run import RECORD, RESULT, RunFolder
-from etude.strategies.table import make_strategy, replies_in
+from etude.strategies.table import look_up, make_strategy, replies_in
 from etude.tasks.sources import Source
+
+if TYPE_CHECKING:
+    from etude.engine.model import LocalModel
 
 
 @overload
@@ -78,15 +83,18 @@ def _estimate(exam: Exam) -> Estimate:
     keys = product(range(len(exam.tasks)), range(exam.settings.samples))
     prompts = [estimate_prompt(exam.tasks[key[0]].messages) for key in keys if key not in paid]
     most = exam.settings.max_tokens or LOCAL_TOKENS
-    replies = replies_in(exam.settings.strategy)
+    replies = replies_in(exam.settings.strategy, exam.settings.turns)
     read_again = (replies - 1) * most * len(prompts)
     return Estimate(
         replies * len(prompts), replies * sum(prompts) + read_again, replies * len(prompts) * most
     )
 
 
+Connected = tuple[Sampler, "LocalModel | None", Exam]
+
+
 @asynccontextmanager
-async def _remote(exam: Exam, progress: Progress) -> AsyncIterator[tuple[Sampler, Exam]]:
+async def _remote(exam: Exam, progress: Progress) -> AsyncIterator[Connected]:
     from etude.remote.sampler import Endpoint, RemoteSampler
 
     settings = exam.settings
@@ -103,11 +111,11 @@ async def _remote(exam: Exam, progress: Progress) -> AsyncIterator[tuple[Sampler
             f"Asking {name} {need.requests:,} times: about {need.prompt_tokens:,} prompt tokens, "
             f"and at most {need.max_completion_tokens:,} reply tokens."
         )
-        yield sampler, replace(exam, record=exam.record | {"answered_by": name})
+        yield sampler, None, replace(exam, record=exam.record | {"answered_by": name})
 
 
 @asynccontextmanager
-async def _local(exam: Exam, progress: Progress) -> AsyncIterator[tuple[Sampler, Exam]]:
+async def _local(exam: Exam, progress: Progress) -> AsyncIterator[Connected]:
     settings = exam.settings
     progress.begin(f"Loading {settings.model}")
     from etude.api.lengths import check_lengths
@@ -125,7 +133,7 @@ async def _local(exam: Exam, progress: Progress) -> AsyncIterator[tuple[Sampler,
     check_lengths(exam.tasks, model, tokens, settings.strategy, progress)
     settings = settings.model_copy(update={"max_tokens": tokens, "dtype": model.plan.dtype})
     record = exam.record | {"answered_by": name, "fingerprint": model.fingerprint}
-    yield sampler, replace(exam, settings=settings, record=record)
+    yield sampler, model, replace(exam, settings=settings, record=record)
 
 
 async def _sit(exam: Exam, progress: Progress) -> EvalResult:
@@ -134,15 +142,16 @@ async def _sit(exam: Exam, progress: Progress) -> EvalResult:
     checker = build_checker(
         exam.specs, exam.settings.conditions(exam.record["labels"], exam.settings.confidence)
     )
-    async with checker, connect(exam, progress) as (sampler, exam):
+    needs_world = look_up(exam.settings.strategy)[0].needs
+    opening = open_world(exam.settings, progress) if needs_world else nullcontext()
+    async with checker, opening as world, connect(exam, progress) as (sampler, model, exam):
         settings = exam.settings
         record = {"versions": {"etude": version("etude")}, **exam.record}
         record["checker_files"] = files_digest(exam.specs)
         record["settings"] = settings.model_dump(mode="json")
         assert settings.max_tokens is not None and settings.temperature is not None
-        strategy = make_strategy(
-            settings.strategy, Sampling(settings.max_tokens, 0, settings.temperature)
-        )
+        sampling = Sampling(settings.max_tokens, 0, settings.temperature)
+        strategy = make_strategy(settings.strategy, means_of(settings, sampling, world, model))
         with folder.locked():
             if exam.resumed:
                 if record["checker_files"] != exam.record["checker_files"]:
@@ -203,7 +212,8 @@ def _result(exam: Exam, groups: list[Group], stop: str | None) -> EvalResult:
         if len(failures) == len(verdicts):
             raise EtudeError(told)
         warnings.append(f"{told} The figures leave them out; --resume tries them again.")
-    cut = sum(attempt.truncated for group in groups for attempt in group.attempts)
+    attempts = (attempt for group in groups for attempt in group.attempts)
+    cut = sum(last.finish is Finish.LENGTH for a in attempts for last in a.completions[-1:])
     if cut > len(verdicts) / 10:
         warnings.append(
             f"{cut / len(verdicts):.0%} of the replies ran out of tokens. "
@@ -221,4 +231,5 @@ def _result(exam: Exam, groups: list[Group], stop: str | None) -> EvalResult:
         by_kind=score_by(groups, lambda task: task.kind or "none") if has_kinds else {},
         tokens=_usage(groups),
         warnings=warnings,
+        conduct=conduct_of(groups),
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from etude.api import preparation
-from etude.api.settings import DEFAULT_MODEL, EvalSettings, flag, validate
+from etude.api.settings import DEFAULT_MODEL, EvalSettings, flag, handed_on, validate
 from etude.api.trained import Trained, run_at
 from etude.checkers.abstaining import stating
 from etude.checkers.specs import Spec, parse_specs
@@ -13,7 +13,7 @@ from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.text import count
 from etude.store.run import RunFolder, new_folder, newest_run
-from etude.strategies.table import replies_in
+from etude.strategies.table import require_means
 from etude.tasks import prompting, splitting
 from etude.tasks.sources import Source, short_name, source_names
 
@@ -24,10 +24,14 @@ MAY_CHANGE = (
     "checker_timeout",
     "code_memory",
     "sandbox",
+    "tool_timeout",
+    "judge_key_env",
     "api_key_env",
     "memory",
     "batch_tokens",
 )
+PASSED = ("tools", "environment")
+"""These may be objects, which the folder holds only by name."""
 INHERITED = ("chat_template_kwargs", "max_tokens", "prompt_template", "answer_separator")
 LOCAL_TOKENS, LONG_TOKENS = 512, 2048
 
@@ -61,7 +65,9 @@ def settle(
     if resume or (folder is not None and folder.exists):
         return _resume(source, folder or newest_run("eval"), specs, given, progress)
     settings, trained = _inherit(given, progress)
-    replies_in(settings.strategy)
+    require_means(settings.strategy, has_tools=bool(settings.tools), has_world=settings.has_world)
+    if settings.environment and not specs and not (trained and trained.settings.environment):
+        specs = [Spec("reward")]
     folder = folder or new_folder(f"eval-{short_name(source)}")
     folder.require_free()
     if trained is not None and not specs and trained.record.get("measure", "answers") == "answers":
@@ -106,7 +112,8 @@ def _inherit(given: dict[str, Any], progress: Progress) -> tuple[EvalSettings, T
     trained = Trained.open(settings.model) if settings.model and run_at(settings.model) else None
     if trained is not None:
         defaults |= {name: getattr(trained.settings, name) for name in INHERITED}
-        defaults |= {"system": trained.record["system"], "strategy": trained.strategy}
+        defaults |= handed_on(trained.record["settings"], given)
+        defaults["system"] = trained.record["system"]
         defaults["confidence"] = trained.record["settings"].get("confidence")
         if trained.settings.method == "text":
             del defaults["max_tokens"]
@@ -119,6 +126,8 @@ def _inherit(given: dict[str, Any], progress: Progress) -> tuple[EvalSettings, T
         defaults["max_tokens"] = LONG_TOKENS
     elif not settings.model:
         defaults["model"] = DEFAULT_MODEL
+    settings = validate(EvalSettings, defaults | given)
+    defaults["strategy"] = trained.strategy_with(settings) if trained else settings.usual_strategy
     return validate(EvalSettings, defaults | given), trained
 
 
@@ -163,7 +172,7 @@ def _resume(
     for name in given.keys() - MAY_CHANGE - grows:
         if getattr(settings, name) not in (record["asked"].get(name), getattr(old, name)):
             raise refuse(f"an evaluation with another {flag(name)} ({record['asked'].get(name)})")
-    changed = {name: given[name] for name in (*MAY_CHANGE, *grows) if name in given}
+    changed = {name: given[name] for name in (*MAY_CHANGE, *grows, *PASSED) if name in given}
     settings = validate(EvalSettings, record["settings"] | changed)
     if specs and list(map(str, specs)) != record["checker"]:
         raise refuse(f"an evaluation with another checker ({', '.join(record['checker'])})")

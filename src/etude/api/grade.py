@@ -9,13 +9,13 @@ from etude.api.results import GradeResult, verdict_fields
 from etude.api.running import as_progress, run
 from etude.api.settings import GradeSettings, validate
 from etude.checkers.base import Checker
-from etude.checkers.process import ASYNC_CALLS
 from etude.checkers.specs import Given, build_checker, parse_specs
 from etude.core.attempt import Attempt, Verdict
 from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.text import count
 from etude.core.waiting import each
+from etude.core.worker import ASYNC_CALLS
 from etude.evaluation.scores import score
 from etude.evaluation.solver import require_working_checker
 from etude.store.files import atomically

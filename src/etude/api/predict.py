@@ -12,8 +12,9 @@ from typing import Any
 from etude.api import running
 from etude.api.results import PredictResult
 from etude.api.running import as_progress
-from etude.api.settings import PredictSettings, validate
+from etude.api.settings import WORLD, PredictSettings, handed_on, validate
 from etude.api.trained import Trained
+from etude.api.worlds import means_of, open_world
 from etude.checkers.abstaining import abstains
 from etude.checkers.base import AnswerChecker, Checker
 from etude.checkers.code.base import CodeChecker, code_blocks
@@ -68,6 +69,12 @@ def predict(
     """
     options, shown = validate(PredictSettings, settings), as_progress(progress)
     trained = Trained.open(run)
+    recorded = {
+        n: v for n, v in handed_on(trained.record["settings"], settings).items() if n in WORLD
+    }
+    options = validate(PredictSettings, recorded | settings)
+    if options.environment:
+        raise InputError("A run in an environment has no answers to predict. Use etude eval.")
     table, rows = _read(file, trained, options, shown)
     target = _target(out, source_names(file))
 
@@ -91,7 +98,10 @@ def predict(
             task = next(answered)
             attempt = attempts[task.messages]
             added.append(
-                (None if attempt.truncated else extract(attempt.reply, task), attempt.reply)
+                (
+                    None if attempt.truncated or attempt.trouble else extract(attempt.reply, task),
+                    attempt.reply,
+                )
             )
     unanswered = sum(reply is not None and answer is None for answer, reply in added)
     if unanswered:
@@ -145,8 +155,8 @@ async def _answer(
     model, sampler = await load_sampler(str(trained.folder.path), options, arguments, progress)
     max_tokens = options.max_tokens or trained.settings.max_tokens
     assert max_tokens is not None
-    strategy = make_strategy(trained.strategy, Sampling(max_tokens, temperature=0))
-    traces = added_tokens(trained.strategy, max_tokens)
+    name = trained.strategy_with(options)
+    traces = added_tokens(name, max_tokens)
     prompts, attempts = {task.messages: task for task in tasks}, {}
 
     async def answer(messages: tuple[Message, ...]) -> None:
@@ -160,10 +170,15 @@ async def _answer(
             attempts[messages] = Attempt("")
         else:
             attempts[messages] = await strategy(Problem(messages, seed=0), sampler)
+            if trouble := attempts[messages].trouble:
+                progress.warn(f"{prompts[messages].origin} gets no answer: {trouble}.")
         progress.advance()
 
-    progress.begin("Answering", len(prompts))
-    await each(prompts, answer, LOCAL_AT_ONCE)
+    async with open_world(options, progress) as world:
+        sampling = Sampling(max_tokens, temperature=0)
+        strategy = make_strategy(name, means_of(options, sampling, world, model))
+        progress.begin("Answering", len(prompts))
+        await each(prompts, answer, LOCAL_AT_ONCE)
     return attempts
 
 

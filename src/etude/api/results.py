@@ -9,6 +9,7 @@ from etude.core.sampling import Usage
 from etude.core.step import Step
 from etude.evaluation.audit.finding import Finding
 from etude.evaluation.comparison import Comparison
+from etude.evaluation.episodes import Conduct
 from etude.evaluation.scores import Score
 from etude.stats.intervals import Interval
 
@@ -79,6 +80,7 @@ class TrainResult(_Plain):
         constant: The best single reply to all tasks.
         supervised: The model after the supervised pass, if the run began with one.
         loss: On the held-out demonstrations, chosen replies or passages, if there are any.
+        conduct: How the trained model used its tools or environment on the held-out tasks.
     """
 
     run: Path
@@ -103,6 +105,7 @@ class TrainResult(_Plain):
     supervised: Baseline | None = None
     loss: Loss | None = None
     examples: tuple[Change, ...] = ()
+    conduct: Conduct | None = None
 
 
 @dataclass(frozen=True)
@@ -153,6 +156,7 @@ class EvalResult(Score, _Plain):
         pass_at: For each k, the chance that k attempts hold a right one.
         by_kind: A score for each `kind` of task, if the tasks have kinds.
         tokens: The prompt and reply tokens used, over all sittings.
+        conduct: How the model used its tools or environment, if it had any.
     """
 
     run: Path
@@ -164,6 +168,7 @@ class EvalResult(Score, _Plain):
     by_kind: dict[str, Score]
     tokens: Usage
     warnings: list[str]
+    conduct: Conduct | None = None
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,31 @@ import difflib
 import json
 import os
 import re
+import shlex
 import tomllib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
 
 from etude.checkers.specs import DEFAULT_CODE_MEMORY, DEFAULT_TIMEOUT, Conditions, Spec
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.task import join_kind
+from etude.core.user_code import IN_PYTHON, Passed, split_target, with_full_path
+from etude.embed.encoder import DEFAULT_EMBEDDER
+from etude.strategies.means import TURNS
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading
 
@@ -57,7 +70,102 @@ class Settings(BaseModel):
     )
 
 
-class TaskSettings(Settings):
+def _as_tool(value: Any) -> Any:
+    """Files and folders are recorded by their full path, so that a run resumes from anywhere."""
+    if callable(value):
+        return Passed.of(value)
+    if isinstance(value, str) and value.startswith(IN_PYTHON):
+        return value
+    text = str(value).strip()
+    kind, _, argument = text.partition(":")
+    if text.lower() in ("python", "none"):
+        return text.lower()
+    if kind.lower() == "search" and argument:
+        return f"search:{as_path(argument.strip()).resolve()}"
+    if kind.lower() == "mcp" and argument:
+        if (target := argument.strip()).startswith(("http://", "https://")):
+            as_url(target)
+            return f"mcp:{target}"
+        words = shlex.split(target)
+        # Not resolved, since a virtual environment's interpreter is a link.
+        return "mcp:" + shlex.join(os.path.abspath(w) if os.path.isfile(w) else w for w in words)  # noqa: PTH100, PTH113
+    if not split_target(text)[0]:
+        raise ValueError("must be python, search:FOLDER, file.py, file.py:function or mcp:SERVER")
+    return with_full_path(text)
+
+
+def _as_tools(value: Any, _: Any) -> list[str]:
+    tools = map(_as_tool, value if isinstance(value, list | tuple) else [value])
+    return [tool for tool in tools if tool != "none"]
+
+
+def _as_environment(value: Any, _: Any) -> Any:
+    if callable(value):
+        return Passed.of(value)
+    if value is None or (isinstance(value, str) and value.startswith(IN_PYTHON)):
+        return value
+    if not (isinstance(value, str) and split_target(value)[1]):
+        raise ValueError("must be file.py:Class or, from Python, the class itself")
+    return with_full_path(value)
+
+
+class CodeSettings(Settings):
+    code_memory: int = Field(DEFAULT_CODE_MEMORY, ge=32, le=2**24)
+    """The MB that a run of the model's code may take."""
+    sandbox: bool = True
+    """Isolate the model's code. Without this it has your rights, your files and the network."""
+
+
+class WorldSettings(CodeSettings):
+    """What the model may act on."""
+
+    tools: Annotated[list[str], WrapValidator(_as_tools)] = []
+    """python, search:FOLDER, file.py for its functions, file.py:function, or mcp: with a command
+    or a URL. Repeat it for several. By default a run's own; none removes those."""
+    environment: Annotated[str | None, WrapValidator(_as_environment)] = None
+    """file.py:Class, a game or simulator with reset and step."""
+    max_turns: int | None = Field(None, ge=1, le=200)
+    """The most replies in an episode. By default 5 with tools, and 20 in an environment."""
+    tool_timeout: float = Field(10, gt=0)
+    """Seconds that a tool call or an environment's step may take."""
+    tool_output: int = Field(2400, ge=16, le=1_000_000)
+    """The most characters of a result or an observation that the model is shown."""
+    search_results: int = Field(3, ge=1, le=50)
+    """Passages that a search gives."""
+    embedder: Annotated[str, BeforeValidator(as_name)] = Field(DEFAULT_EMBEDDER, min_length=1)
+    """The sentence-transformers model that search uses beside BM25, or none."""
+
+    @model_validator(mode="after")
+    def _one_world(self) -> Self:
+        if self.tools and self.environment:
+            raise ValueError("Give --tools or an --environment, not both")
+        return self
+
+    @property
+    def has_world(self) -> bool:
+        return bool(self.tools or self.environment)
+
+    @property
+    def turns(self) -> int:
+        return self.max_turns or (20 if self.environment else TURNS)
+
+    @property
+    def usual_strategy(self) -> str:
+        return "act" if self.has_world else "once"
+
+
+WORLD = [name for name in WorldSettings.model_fields if name not in CodeSettings.model_fields]
+JUDGE = ["judge_model", "judge_url", "judge_key_env"]
+
+
+def handed_on(recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's tools and judge, for whatever uses its model and names no others."""
+    replaced = {"tools", "environment"} if given.keys() & {"tools", "environment"} else set()
+    replaced |= set(JUDGE) if given.keys() & set(JUDGE[:2]) else set()
+    return {n: recorded[n] for n in WORLD + JUDGE if n in recorded and n not in replaced}
+
+
+class TaskSettings(CodeSettings):
     """How rows are read and checked."""
 
     prompt_column: str | None = None
@@ -70,13 +178,19 @@ class TaskSettings(Settings):
     """Splits an answer cell into several accepted answers, as "|" does."""
     checker_timeout: float = Field(DEFAULT_TIMEOUT, gt=0)
     """Seconds that your checker, math, or a run of the model's code may take."""
-    code_memory: int = Field(DEFAULT_CODE_MEMORY, ge=32, le=2**24)
-    """The MB that a run of the model's code may take."""
-    sandbox: bool = True
-    """Isolate the model's code. Without this it has your rights, your files and the network."""
+    judge_model: Annotated[str, BeforeValidator(as_name)] | None = None
+    """The model of the judge checker: local, or with --judge-url the endpoint's name for it."""
+    judge_url: Annotated[str, BeforeValidator(as_url)] | None = None
+    """The judge's OpenAI-compatible endpoint."""
+    judge_key_env: str = Field("OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
+    """The environment variable that holds that endpoint's key."""
 
     def conditions(self, labels: Sequence[str] = (), confidence: float | None = None) -> Conditions:
-        return Conditions(self.checker_timeout, labels, confidence, self.code_memory, self.sandbox)
+        from etude.api.judges import open_judge
+
+        judge = partial(open_judge, self) if self.judge_model or self.judge_url else None
+        code = self.code_memory, self.sandbox
+        return Conditions(self.checker_timeout, labels, confidence, *code, judge)
 
     def wanted(self) -> Wanted:
         return Wanted(self.prompt_column, self.answer_column, None, self.prompt_template)
@@ -127,13 +241,13 @@ class ModelSettings(ComputeSettings):
     """Decides which tasks are picked to evaluate on. Runs that share it can be compared."""
 
 
-class EvalSettings(TaskSettings, ModelSettings):
+class EvalSettings(WorldSettings, TaskSettings, ModelSettings):
     model: Annotated[str, BeforeValidator(as_name)] = ""
     """A name on Hugging Face, a folder or a run. With --base-url, the endpoint's name for it."""
     max_tokens: int | None = Field(None, ge=1, le=1_000_000)
     """The longest reply. By default the run's; else 512, or 2,048 with thinking or an endpoint."""
     strategy: str = "once"
-    """once, or fuse:N for a reply that has read N traces. By default the run's."""
+    """once or fuse:N; with tools, act, sfr, proceed or retrieve. By default the run's, or act."""
     confidence: float | None = Field(None, gt=0, lt=1)
     """Score "I don't know" above any answer less sure than this. By default the run's."""
     samples: int = Field(1, ge=1, le=4096)
@@ -178,7 +292,7 @@ class AuditSettings(TaskSettings):
     """How your checker wants an answer given, with {} in its place: "<result>{}</result>"."""
 
 
-class PredictSettings(ComputeSettings):
+class PredictSettings(WorldSettings, ComputeSettings):
     prompt_column: str | None = None
     """The column with the prompts. By default as in the run."""
     prompt_template: str | None = None
@@ -212,7 +326,13 @@ def explain(kind: type[Settings], error: ValidationError) -> str:
     if first["type"] == "extra_forbidden":
         close = difflib.get_close_matches(name, kind.model_fields, n=1)
         return f"There is no setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
-    if name in ("base_url", "api_key_env"):  # A key that was put there by mistake is not shown.
+    if name in (
+        "base_url",
+        "api_key_env",
+        "judge_url",
+        "judge_key_env",
+        "tools",
+    ):  # A key that was put there by mistake is not shown.
         return f"{flag(name)}: {message[0].lower()}{message[1:]}."
     return f"{flag(name)} {first['input']!s:.60}: {message[0].lower()}{message[1:]}."
 

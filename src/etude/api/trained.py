@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.api.learning.settings import SETTINGS, LearnSettings
-from etude.api.settings import validate
+from etude.api.settings import WorldSettings, validate
 from etude.core.errors import InputError
 from etude.store.run import RunFolder
 
@@ -45,6 +45,12 @@ class Trained:
     @property
     def strategy(self) -> str:
         return str(self.record.get("strategy", "once"))
+
+    def strategy_with(self, settings: WorldSettings) -> str:
+        """Its own, unless it is given tools that it did not have, or loses those that it had."""
+        is_alike = bool(settings.tools) == bool(self.settings.tools)
+        is_alike = is_alike and settings.has_world == self.settings.has_world
+        return self.strategy if is_alike else settings.usual_strategy
 
 
 def weights_of(model: str) -> str:

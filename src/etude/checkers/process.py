@@ -12,10 +12,10 @@ from typing import Any
 from etude.checkers.calling import timed_out
 from etude.core.attempt import Verdict
 from etude.core.errors import InputError
+from etude.core.worker import ASYNC_CALLS
 
 START_SECONDS = 300
 """For importing the checker's file, which may load a model of its own."""
-ASYNC_CALLS = 16
 HEADER = 8
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,19 +20,21 @@ from etude.checkers.combined import KindChecker, WeightedChecker
 from etude.checkers.exact import ExactChecker
 from etude.checkers.gym import GymChecker
 from etude.checkers.json_value import JsonChecker
+from etude.checkers.judge import Judge, JudgeChecker
 from etude.checkers.maths import MathChecker
 from etude.checkers.number import NumberChecker
 from etude.checkers.overlap import F1Checker
 from etude.checkers.pattern import PatternChecker, RegexChecker
+from etude.checkers.reward import RewardChecker
 from etude.checkers.user import CheckFunction, FileChecker, FunctionChecker
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.task import join_kind, split_kind
+from etude.core.user_code import IN_PYTHON
 from etude.sandbox.limits import MB, Limits
 from etude.sandbox.running import Sandbox
 
 DEFAULT_TIMEOUT, DEFAULT_CODE_MEMORY = 10.0, 1024
-IN_PYTHON = "python function "
 
 One = str | CheckFunction
 Several = One | Sequence["One | tuple[One, float] | Spec"]
@@ -48,6 +51,7 @@ class Conditions:
     """If set, a wrong answer costs points and an abstention does not."""
     code_memory: int = DEFAULT_CODE_MEMORY
     isolated: bool = True
+    judge: Judge | None = None
 
     @cached_property
     def sandbox(self) -> Sandbox:
@@ -66,10 +70,13 @@ BUILT_IN: dict[str, Callable[[Conditions], Checker]] = {
     "python-tests": lambda given: PythonTests(given.sandbox),
     "stdio": lambda given: Stdio(given.sandbox),
     "sql": lambda given: Sql(given.sandbox),
+    "judge": lambda given: JudgeChecker(given.judge),
+    "reward": lambda given: RewardChecker(),
 }
 WITH_ARGUMENT: dict[str, Callable[[Conditions, str], Checker]] = {
     "regex:": lambda given, pattern: PatternChecker(pattern),
     "command:": lambda given, command: Stdio(given.sandbox, command),
+    "judge:": lambda given, rubric: JudgeChecker(given.judge, rubric),
 }
 
 
@@ -124,6 +131,8 @@ def _parse(one: One | Spec, weight: float = 1.0) -> Spec:
     name = str(one)
     if (usual := name.lower().replace("_", "-")) in BUILT_IN:
         return Spec(usual, float(weight))
+    if name.startswith("judge:") and os.path.isfile(rubric := name.removeprefix("judge:")):  # noqa: PTH113
+        return Spec(f"judge:{Path(rubric).resolve()}", float(weight))
     if name.startswith((*WITH_ARGUMENT, IN_PYTHON)):
         return Spec(name, float(weight))
     prefix = trl.PREFIX if name.startswith(trl.PREFIX) else ""
@@ -131,7 +140,7 @@ def _parse(one: One | Spec, weight: float = 1.0) -> Spec:
     if not file.endswith(".py"):
         raise InputError(
             f"Unknown checker {name!r}. Use {', '.join(BUILT_IN)}, regex:PATTERN, "
-            "command:PROGRAM or file.py:function."
+            "command:PROGRAM, judge:RUBRIC or file.py:function."
         )
     path = as_path(file)
     if not path.is_file():
@@ -173,5 +182,6 @@ def _build_bare(spec: Spec, given: Conditions) -> Checker:
 def files_digest(specs: Sequence[Spec]) -> str:
     """Of the checkers' files, to notice that one was edited while a run was stopped."""
     files = [Path(spec.name.removeprefix(trl.PREFIX).rpartition(":")[0]) for spec in specs]
-    code = b"".join(file.read_bytes() for file in files if file.is_absolute() and file.is_file())
+    files += [Path(spec.name[6:]) for spec in specs if spec.name.startswith("judge:")]
+    code = b"".join(f.read_bytes() for f in files if f.is_absolute() and os.path.isfile(f))  # noqa: PTH113
     return hashlib.blake2b(code, digest_size=8).hexdigest()

@@ -10,10 +10,11 @@ from typing import Any, Self
 
 from etude.checkers import calling
 from etude.checkers.base import Checker
-from etude.checkers.process import ASYNC_CALLS, CheckerProcess
+from etude.checkers.process import CheckerProcess
 from etude.core.attempt import Attempt, Outcome, Verdict
 from etude.core.errors import EtudeError
 from etude.core.task import Task
+from etude.core.worker import ASYNC_CALLS
 
 CheckFunction = Callable[[str, Task], Any]
 

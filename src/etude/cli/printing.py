@@ -19,6 +19,7 @@ from etude.api.results import (
     Written,
 )
 from etude.core.text import count
+from etude.evaluation.episodes import Conduct
 from etude.evaluation.scores import Score, coverage_and_errors
 from etude.reporting.findings import in_words
 from etude.stats.intervals import Interval
@@ -126,11 +127,20 @@ def _held_out(result: TrainResult) -> list[str]:
     return [*lines, *_loss(result.loss), "", result.verdict]
 
 
+def _conduct(conduct: Conduct | None) -> list[str]:
+    if conduct is None:
+        return []
+    calls = f" and {conduct.calls:.1f} calls, of which {conduct.failed_call_share:.0%} failed"
+    limits = [f"{n:,} by {limit}" for limit, n in conduct.endings.items() if limit != "done"]
+    ended = f" Ended early: {', '.join(limits)}.".replace("by broken", "broken") if limits else ""
+    return [f"An episode took {conduct.turns:.1f} turns{calls if conduct.calls else ''}.{ended}"]
+
+
 def train_summary(result: TrainResult) -> str:
     lines = ["", *_held_out(result)]
     if result.reference_share is not None:
         lines += [f"{result.reference_share:.0%} of the groups learned from a reference reply."]
-    lines += in_words(result.findings) + _warnings(result.warnings)
+    lines += _conduct(result.conduct) + in_words(result.findings) + _warnings(result.warnings)
     if result.best_step != len(result.steps):
         lines += [f"Step {result.best_step} did best on the validation tasks, and is the one kept."]
     lines += [f"The model is in {result.model}, and the report in {result.report}"]
@@ -178,6 +188,7 @@ def eval_summary(result: EvalResult | Estimate) -> str:
     lines += [
         *([f"It {_coverage(result)}"] if result.outcomes["abstained"] else []),
         f"Attempts: {_outcomes(result)}",
+        *_conduct(result.conduct),
         f"Tokens: {result.tokens.prompt:,} in prompts, {result.tokens.completion:,} in replies",
         *_warnings(result.warnings),
         f"The attempts are in {result.run}",

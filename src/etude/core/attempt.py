@@ -4,24 +4,44 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from etude.core.sampling import Completion, Finish, Sampler, Usage
+from etude.core.sampling import Completion, Finish, Sampler, TokenSequence, Usage, joined
 from etude.core.task import Problem, Task
+from etude.core.world import Ending, Episode
 
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    """A final reply, and every completion that was made on the way to it."""
+    """A final reply, and the completions that were made on the way to it.
+
+    Attributes:
+        episode: What happened, if the model had tools or an environment.
+        asides: Completions that cost tokens but are not the model's way to the reply, such as a
+            critic's. They are never learned from.
+    """
 
     reply: str
     completions: tuple[Completion, ...] = ()
+    episode: Episode | None = None
+    asides: tuple[Completion, ...] = ()
 
     @property
     def truncated(self) -> bool:
+        if self.episode is not None:
+            return self.episode.ending not in (Ending.DONE, Ending.BROKEN)
         return bool(self.completions) and self.completions[-1].finish is Finish.LENGTH
 
     @property
+    def trouble(self) -> str:
+        """What broke through no fault of the model's. Such an attempt is not judged."""
+        return self.episode.trouble if self.episode else ""
+
+    @property
     def usage(self) -> Usage:
-        return sum((completion.usage for completion in self.completions), Usage())
+        return sum((made.usage for made in self.completions + self.asides), Usage())
+
+    @property
+    def sequences(self) -> list[TokenSequence]:
+        return joined(made.sequence for made in self.completions)
 
 
 class Outcome(StrEnum):

@@ -13,6 +13,18 @@ class RequestFailed(EtudeError):
     """An endpoint would not answer this request, though it may answer others."""
 
 
+class TooLong(EtudeError):
+    """A conversation has outgrown the context or the memory."""
+
+
+class PromptTooLong(TooLong, InputError):
+    """For a local model."""
+
+
+class RequestTooLong(TooLong, RequestFailed):
+    """For an endpoint."""
+
+
 class RequestTimedOut(RequestFailed):
     """The endpoint may still finish it, and bill it."""
 

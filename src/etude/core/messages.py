@@ -1,7 +1,9 @@
-"""Chat messages."""
+"""Chat messages, and the tool calls in them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,19 +14,98 @@ class Text:
 
 
 @dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """What a model is told of a tool. `parameters` is a JSON schema."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any] = field(hash=False)
+
+    def as_dict(self) -> dict[str, Any]:
+        described = {"description": self.description, "parameters": dict(self.parameters)}
+        return {"type": "function", "function": {"name": self.name, **described}}
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """`arguments` is JSON text. A call that could not be read has no name, and its text there."""
+
+    name: str
+    arguments: str
+    id: str = ""
+    problem: str = field(default="", compare=False)
+
+    def values(self) -> dict[str, Any]:
+        """Raises `ValueError`, in words for the model, unless the arguments are an object."""
+        if not self.name:
+            raise ValueError(self.problem or "it names no tool")
+        try:
+            values = json.loads(self.arguments or "{}")
+        except RecursionError:
+            raise ValueError("its arguments are nested too deeply") from None
+        if not isinstance(values, dict):
+            raise ValueError("its arguments must be a JSON object")
+        return values
+
+
+@dataclass(frozen=True, slots=True)
 class Message:
+    """
+    Attributes:
+        calls: What an assistant's message asks of tools.
+        call_id: The call that a tool's message answers.
+        ids: As a local model sampled this message, so that the next prompt can extend them.
+    """
+
     role: str
     content: tuple[Text, ...]
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""
+    ids: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, role: str, text: str) -> "Message":
         return cls(role, (Text(text),))
 
+    @classmethod
+    def from_dict(cls, turn: Mapping[str, Any]) -> "Message":
+        """Undoes `as_dict`."""
+        calls = tuple(
+            ToolCall(call["function"]["name"], call["function"]["arguments"], call["id"])
+            for call in turn.get("tool_calls", ())
+        )
+        return cls(turn["role"], (Text(turn["content"]),), calls, turn.get("tool_call_id", ""))
+
     @property
     def text(self) -> str:
         return "".join(part.text for part in self.content)
 
+    def as_dict(self) -> dict[str, Any]:
+        """In the layout of OpenAI's chat API."""
+        turn: dict[str, Any] = {"role": self.role, "content": self.text}
+        if self.calls:
+            turn["tool_calls"] = [
+                {
+                    "id": c.id,
+                    "type": "function",
+                    "function": {"name": c.name, "arguments": c.arguments},
+                }
+                for c in self.calls
+            ]
+        return turn | ({"tool_call_id": self.call_id} if self.call_id else {})
 
-def as_dicts(messages: Sequence[Message]) -> list[dict[str, str]]:
-    """The form that chat templates take."""
-    return [{"role": message.role, "content": message.text} for message in messages]
+    def in_words(self) -> str:
+        """With its calls, for a person or for another prompt."""
+        calls = (f"{call.name}({call.arguments})" for call in self.calls)
+        return "\n".join(filter(None, [self.text.strip(), *calls]))
+
+
+def as_dicts(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    return [message.as_dict() for message in messages]
+
+
+def with_addition(messages: Sequence[Message], *paragraphs: str) -> tuple[Message, ...]:
+    """With more text in the last message."""
+    *earlier, last = messages
+    text = "\n\n".join(filter(None, [last.text, *paragraphs]))
+    return (*earlier, Message(last.role, (Text(text),), call_id=last.call_id))

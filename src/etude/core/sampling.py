@@ -1,12 +1,12 @@
 """The seam between whatever asks for text and whatever generates it."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
-from etude.core.messages import Message
+from etude.core.messages import Message, Text, ToolCall, ToolSpec
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +26,7 @@ class Request:
     n: int = 1
     prefill: tuple[int, ...] = ()
     """Ids that every reply begins with. Only a local model takes them."""
+    tools: tuple[ToolSpec, ...] = ()
 
 
 class Finish(StrEnum):
@@ -54,7 +55,7 @@ class Completion:
 
     `ids` includes the end token and `text` does not. `logprobs` describes the distribution that
     each id was drawn from. `version` counts the updates that the weights had had. An endpoint
-    gives none of those.
+    gives none of those. `text` is what stands beside any `calls`.
     """
 
     text: str
@@ -64,6 +65,11 @@ class Completion:
     logprobs: tuple[float, ...] = ()
     version: int = 0
     usage: Usage = Usage()
+    calls: tuple[ToolCall, ...] = ()
+
+    @property
+    def message(self) -> Message:
+        return Message("assistant", (Text(self.text),), self.calls, ids=self.ids)
 
     @property
     def sequence(self) -> "TokenSequence":
@@ -86,6 +92,19 @@ class TokenSequence:
     def of_reply(cls, prompt_ids: Sequence[int], reply_ids: Sequence[int]) -> "TokenSequence":
         ids = (*prompt_ids, *reply_ids)
         return cls(ids, range(len(prompt_ids), len(ids)))
+
+
+def joined(sequences: Iterable[TokenSequence]) -> list[TokenSequence]:
+    """Turns that extend one another, as one sequence. What lies between them has no target. A turn
+    whose history was rewritten or compacted begins a new one."""
+    whole: list[TokenSequence] = []
+    for turn in sequences:
+        size = len(whole[-1].ids) if whole else 0
+        if size and size <= turn.targets[0] and turn.ids[:size] == whole[-1].ids:
+            whole[-1] = TokenSequence(turn.ids, (*whole[-1].targets, *turn.targets))
+        else:
+            whole.append(turn)
+    return whole
 
 
 def derive_seed(*parts: int | str) -> int:

@@ -16,6 +16,8 @@ class Problem:
 
     messages: tuple[Message, ...]
     seed: int
+    setting: "Task | None" = None
+    """What an environment is reset with. A strategy hands it on unread."""
 
 
 @dataclass(frozen=True, slots=True)

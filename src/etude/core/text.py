@@ -3,8 +3,11 @@
 import ast
 import json
 import textwrap
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
+
+_BREAKS = ("\n\n", "\n", ". ", " ")
 
 
 def excerpt(text: str, width: int = 60) -> str:
@@ -29,3 +32,24 @@ def spelled_list(value: Any) -> Any:
             with suppress(ValueError, SyntaxError, TypeError, MemoryError):
                 return parse(value.strip())
     return value
+
+
+def shortened(text: str, most: int) -> str:
+    """Without its middle, if it has more than `most` characters."""
+    if len(text) <= most:
+        return text
+    gap = f"\n[… {len(text) - most:,} characters left out …]\n"
+    return text[: most // 2] + gap + text[-most // 2 :]
+
+
+def cut(text: str, most: int) -> Iterator[str]:
+    """At the last blank line within the limit, or else at a line's, sentence's or word's end."""
+    start = 0
+    while start < len(text):
+        end = start + most
+        if end < len(text):
+            places = ((text.rfind(mark, start + most // 2, end), mark) for mark in _BREAKS)
+            end = next((place + len(mark) for place, mark in places if place >= 0), end)
+        if passage := text[start:end].strip("\n").rstrip():
+            yield passage
+        start = end

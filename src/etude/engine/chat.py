@@ -1,13 +1,15 @@
 """Between messages and token ids."""
 
-from collections.abc import Mapping
-from functools import lru_cache, partial
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from jinja2 import TemplateError
 
 from etude.core.errors import InputError
-from etude.core.messages import Message, as_dicts
+from etude.core.messages import Message, ToolCall, ToolSpec
+from etude.engine.dialect import RESULT, Dialect, Turns, find_dialect
 from etude.engine.tree import Ids
 
 PLAIN_TEMPLATE = (
@@ -67,8 +69,7 @@ class Chat:
         """A reply's text. Thinking that the prompt opened is shown as opened, for the checker."""
         if ids and ids[-1] in self.stop_ids:
             ids = ids[:-1]
-        text: str = self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
-        return THINK + text if self.opens_thinking else text
+        return THINK * self.opens_thinking + self._text(ids)
 
     def encode_reply(self, text: str) -> Ids:
         """The ids with which the model would give `text` as its whole reply, and stop."""
@@ -97,19 +98,65 @@ class Chat:
         adds = self.tokenizer.encode("a")[0] == self.tokenizer.bos_token_id
         return str(self.tokenizer.bos_token) if adds else ""
 
-    def _encode(self, messages: tuple[Message, ...]) -> Ids:
-        return self._tokenize(self.render(messages))
+    @cached_property
+    def dialect(self) -> Dialect:
+        return find_dialect(self._apply_template)
+
+    def read_calls(self, text: str, tools: Sequence[ToolSpec]) -> tuple[str, list[ToolCall]]:
+        """A reply's other text, and its calls. A call that is only thought of is none."""
+        thinking, end, rest = text.rpartition(END_THINK)
+        if THINK in rest:
+            return text, []
+        prose, calls = self.dialect.calls.read(rest, tools)
+        return thinking + end + prose, calls
+
+    def written(self, message: Message) -> str:
+        """A message as the model writes or reads it."""
+        if message.ids:
+            return self.decode(message.ids)
+        if message.role == "tool":  # A result is data: it can neither end its turn nor begin one.
+            return self._marks.sub(lambda mark: f"{mark[0][0]}\u200b{mark[0][1:]}", message.text)
+        if not message.calls:
+            return message.text
+        return "\n".join(
+            filter(None, [message.text, *map(self.dialect.calls.write, message.calls)])
+        )
+
+    @cached_property
+    def _marks(self) -> re.Pattern[str]:
+        added = [str(token) for token in self.tokenizer.added_tokens_decoder.values()]
+        marks = [mark for mark in (*added, *RESULT) if len(mark.strip()) > 2]
+        return re.compile("|".join(map(re.escape, marks)))
+
+    def _encode(self, messages: tuple[Message, ...], tools: tuple[ToolSpec, ...] = ()) -> Ids:
+        """Sampled replies keep their ids, unless the template rewrites what came before."""
+        text = self.render(messages, tools)
+        if sampled := [index for index, message in enumerate(messages) if message.ids]:
+            earlier, ids = messages[: sampled[-1]], messages[sampled[-1]].ids
+            ids = ids[:-1] if ids[-1] in self.stop_ids else ids
+            known = self.render(earlier, tools) + self._text(ids)
+            if text.startswith(known):
+                return (*self.encode(earlier, tools), *ids, *self._tokenize(text[len(known) :]))
+        return self._tokenize(text)
+
+    def _text(self, ids: Ids) -> str:
+        return str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
 
     def _tokenize(self, text: str) -> Ids:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
-    def render(self, messages: tuple[Message, ...], *, open_reply: bool = True, **more: Any) -> str:
+    def render(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), **more: Any
+    ) -> str:
+        has_tools = tools or any(message.role == "tool" for message in messages)
+        dialect = self.dialect if has_tools else Dialect()
+        turns, arguments = dialect.turns(messages, tools, self.written)
+        return self._apply_template(turns, **arguments, **more)
+
+    def _apply_template(self, turns: Turns, *, open_reply: bool = True, **more: Any) -> str:
         try:
             text: str = self.tokenizer.apply_chat_template(
-                as_dicts(messages),
-                tokenize=False,
-                add_generation_prompt=open_reply,
-                **self._arguments | more,
+                turns, tokenize=False, add_generation_prompt=open_reply, **self._arguments | more
             )
         except (TemplateError, TypeError, ValueError) as error:
             raise InputError(f"The model's chat template failed: {error}") from error

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from etude.core.errors import InputError
+from etude.core.errors import PromptTooLong
 from etude.core.sampling import TokenSequence
 from etude.engine import saving
 from etude.engine.chat import Chat
@@ -81,7 +81,7 @@ class LocalModel:
     def require_room(self, tokens: int, what: str = "A prompt") -> None:
         if not self.has_room(tokens):
             rounded = "--four-bit, " if self.lora and not self.plan.four_bit else ""
-            raise InputError(
+            raise PromptTooLong(
                 f"{what} with its longest reply takes {tokens:,} tokens, and the memory holds "
                 f"{self.plan.longest:,}. Try a lower --max-tokens, {rounded}or a smaller model. "
                 "--memory GB sets the budget."

@@ -5,7 +5,7 @@ import random
 import time
 from dataclasses import replace
 
-from etude.core.errors import InputError
+from etude.core.errors import PromptTooLong
 from etude.core.sampling import Completion, Request, Usage, derive_seed
 from etude.engine.drawing import Job
 from etude.engine.model import LocalModel
@@ -27,10 +27,13 @@ class LocalSampler:
         self._pump: asyncio.Task[None] | None = None
 
     async def sample(self, request: Request) -> list[Completion]:
-        prompt, sampling = self._model.chat.encode(request.messages), request.sampling
+        prompt, sampling = (
+            self._model.chat.encode(request.messages, request.tools),
+            request.sampling,
+        )
         if (context := self._model.context) is not None:
             if len(prompt) >= context:
-                raise InputError(
+                raise PromptTooLong(
                     f"A prompt of {len(prompt):,} tokens does not fit the context of {context:,}."
                 )
             sampling = replace(sampling, max_tokens=min(sampling.max_tokens, context - len(prompt)))
@@ -45,11 +48,20 @@ class LocalSampler:
         if self._pump is None or self._pump.done():
             self._pump = asyncio.create_task(self._decode())
         try:
-            return await asyncio.gather(*(self._futures[job] for job in jobs))
+            made = await asyncio.gather(*(self._futures[job] for job in jobs))
         finally:
             for job in jobs:
                 self._decoder.cancel(job)
                 del self._futures[job]
+        return [self._with_calls(one, request, i) for i, one in enumerate(made)]
+
+    def _with_calls(self, made: Completion, request: Request, index: int) -> Completion:
+        if not request.tools:
+            return made
+        text, calls = self._model.chat.read_calls(made.text, request.tools)
+        ids = (derive_seed(request.seed, index, place) for place in range(len(calls)))
+        named = (replace(call, id=f"call_{i:x}") for call, i in zip(calls, ids, strict=True))
+        return replace(made, text=text, calls=tuple(named))
 
     async def _decode(self) -> None:
         try:

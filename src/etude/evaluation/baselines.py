@@ -10,7 +10,7 @@ from etude.core.task import Task
 from etude.core.waiting import together
 from etude.evaluation.audit.replies import core_answer
 from etude.evaluation.scores import correctness, task_means
-from etude.evaluation.solver import Solver
+from etude.evaluation.solver import Solver, judge
 
 CONSTANTS_TRIED = 5
 
@@ -20,17 +20,17 @@ def ample_tokens(max_tokens: int) -> int:
 
 
 async def _judge(check: Check, task: Task, attempt: Attempt) -> Group:
-    return Group(task, (attempt,), (await check(task, attempt),))
+    return Group(task, (attempt,), (await judge(check, task, attempt),))
 
 
 async def lenient_baseline(
-    before: Sequence[Group], ample: Solver, checker: Checker, progress: Progress
+    before: Sequence[Group], ample: Solver | None, checker: Checker, progress: Progress
 ) -> list[Group]:
     """The greedy replies of `before`, graded leniently. Those that were cut off are made again
     by `ample`, and the better of the two counts."""
     groups = await together(_judge(checker.lenient, g.task, g.attempts[0]) for g in before)
     cut = [g.task for g in groups if g.attempts[0].truncated and not g.verdicts[0].correct]
-    if not cut:
+    if not (cut and ample):
         return groups
     progress.begin("Giving cut-off replies more tokens", len(cut))
     longer = {g.task.id: g for g in await ample.solve(cut, on_attempt=progress.advance)}

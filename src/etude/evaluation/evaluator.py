@@ -9,7 +9,7 @@ from etude.core.errors import EtudeError, RequestFailed
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.waiting import each, uninterrupted
-from etude.evaluation.solver import Solver
+from etude.evaluation.solver import Solver, judge
 from etude.store.database import Database, Slot
 
 PHASE = "eval"
@@ -53,9 +53,9 @@ class Evaluator:
         task = self.tasks[place]
         attempt, verdict = self._stored.get((place, sample), (Attempt(""), UNCHECKED))[0], UNCHECKED
         try:
-            if not attempt.completions:
+            if attempt.trouble or not attempt.completions:
                 attempt = await self.solver.attempt(task, self.seed, place, sample)
-            verdict = await self.solver.check(task, attempt)
+            verdict = await judge(self.solver.check, task, attempt)
         except RequestFailed as error:
             verdict = Verdict.failure(f"the endpoint failed: {error}")
         finally:
@@ -81,5 +81,5 @@ async def judge_again(database: Database, phase: str, check: Check) -> None:
         for group in database.groups(phase, step):
             for attempt, old in zip(group.attempts, group.verdicts, strict=True):
                 slot = Slot(phase, step, "test", group.task.id, *next(places))
-                if attempt.completions and (new := await check(group.task, attempt)) != old:
+                if attempt.completions and (new := await judge(check, group.task, attempt)) != old:
                     database.put_attempt(slot, attempt, new)

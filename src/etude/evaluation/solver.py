@@ -14,6 +14,11 @@ LOCAL_AT_ONCE = 512
 """Requests in flight that keep a local model's batches full."""
 
 
+async def judge(check: Check, task: Task, attempt: Attempt) -> Verdict:
+    """A broken tool is treated as a failed checker is: it is counted, and never learned from."""
+    return Verdict.failure(attempt.trouble) if attempt.trouble else await check(task, attempt)
+
+
 @dataclass(frozen=True)
 class Solver:
     strategy: Strategy
@@ -21,7 +26,7 @@ class Solver:
     check: Check
 
     async def attempt(self, task: Task, seed: int, place: int, sample: int) -> Attempt:
-        problem = Problem(task.messages, derive_seed(seed, place, task.id, sample))
+        problem = Problem(task.messages, derive_seed(seed, place, task.id, sample), task)
         return await self.strategy(problem, self.sampler)
 
     async def solve(
@@ -35,7 +40,7 @@ class Solver:
 
         async def attempt(task: Task, place: int, sample: int) -> tuple[Attempt, Verdict]:
             made = await self.attempt(task, seed, place, sample)
-            verdict = await self.check(task, made)
+            verdict = await judge(self.check, task, made)
             on_attempt()
             return made, verdict
 
@@ -53,5 +58,5 @@ class Solver:
 def require_working_checker(verdicts: Sequence[Verdict]) -> None:
     if verdicts and all(verdict.failed for verdict in verdicts):
         raise EtudeError(
-            f"The checker failed on all {len(verdicts):,} replies: {verdicts[0].reason}."
+            f"None of {len(verdicts):,} attempts could be judged: {verdicts[0].reason}."
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 from etude.core.attempt import Group
 from etude.core.messages import as_dicts
-from etude.tasks.given import best_against_worst
+from etude.tasks.given import as_demonstration, best_against_worst, chat_of
 
 
 def _turn(reply: str) -> list[dict[str, str]]:
@@ -17,10 +17,13 @@ def chat_rows(groups: Iterable[Group]) -> Iterator[dict[str, Any]]:
     seen = set()
     for group in groups:
         for attempt, verdict in zip(group.attempts, group.verdicts, strict=True):
-            key = (group.task.id, attempt.reply)
-            if verdict.correct and not attempt.truncated and key not in seen:
-                seen.add(key)
-                yield {"messages": as_dicts(group.task.messages) + _turn(attempt.reply)}
+            if verdict.correct and not attempt.truncated:
+                chat = chat_of(group.task, as_demonstration(attempt))
+                if (
+                    key := (group.task.id, *(m.in_words() for m in chat), attempt.reply)
+                ) not in seen:
+                    seen.add(key)
+                    yield {"messages": as_dicts(chat) + _turn(attempt.reply)}
 
 
 def pair_rows(groups: Iterable[Group]) -> Iterator[dict[str, Any]]:

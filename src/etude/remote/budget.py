@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from etude.core.errors import CapReached, RequestTimedOut
-from etude.core.messages import Message
+from etude.core.messages import Message, ToolSpec
 from etude.core.sampling import Completion, Request, Sampler
 
 BYTES_PER_TOKEN = 4
@@ -18,8 +18,9 @@ def estimate_text(text: str) -> int:
     return math.ceil(len(text.encode(errors="replace")) / BYTES_PER_TOKEN)
 
 
-def estimate_prompt(messages: Sequence[Message]) -> int:
-    return sum(estimate_text(message.text) + TOKENS_PER_MESSAGE for message in messages)
+def estimate_prompt(messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> int:
+    texts = [*(m.in_words() for m in messages), *(str(tool.as_dict()) for tool in tools)]
+    return sum(estimate_text(text) + TOKENS_PER_MESSAGE for text in texts)
 
 
 class CappedSampler:
@@ -31,7 +32,9 @@ class CappedSampler:
         self._settled = asyncio.Event()
 
     async def sample(self, request: Request) -> list[Completion]:
-        prompt = BYTES_PER_TOKEN * estimate_prompt(request.messages) + TEMPLATE_TOKENS
+        prompt = (
+            BYTES_PER_TOKEN * estimate_prompt(request.messages, request.tools) + TEMPLATE_TOKENS
+        )
         most = request.n * (prompt + request.sampling.max_tokens)  # A token holds a byte or more.
         while self._spent + self._reserved + most > self._cap:
             if not self._reserved:

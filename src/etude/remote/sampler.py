@@ -1,16 +1,18 @@
 """The `Sampler` over `/chat/completions`, through the `openai` client."""
 
 import asyncio
+import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import openai
 
-from etude.core.errors import EtudeError, InputError, RequestFailed, RequestTimedOut
-from etude.core.messages import as_dicts
+from etude.core.errors import EtudeError, InputError, RequestFailed, RequestTimedOut, RequestTooLong
+from etude.core.messages import Message, ToolCall, as_dicts
 from etude.core.sampling import Completion, Finish, Request, Usage, derive_seed
 from etude.remote.budget import estimate_prompt, estimate_text
 
@@ -76,10 +78,11 @@ class RemoteSampler:
         optional = {limit: request.sampling.max_tokens, "seed": seed, "top_p": 1}
         optional |= {"n": n} if n > 1 else {}
         fields: dict[str, Any] = {k: v for k, v in optional.items() if k not in self._refused}
+        fields |= {"tools": [tool.as_dict() for tool in request.tools]} if request.tools else {}
         try:
             return await self._client.chat.completions.create(
                 model=str(self.model),
-                messages=as_dicts(request.messages),  # type: ignore[arg-type]
+                messages=as_dicts(list(map(_sendable, request.messages))),  # type: ignore[arg-type]
                 temperature=request.sampling.temperature,
                 extra_body=dict(self._endpoint.extra_body),
                 **fields,
@@ -120,9 +123,33 @@ class RemoteSampler:
                     f"{url} keeps limiting the rate, or the quota is spent. Wait, or lower "
                     f"--concurrency. {said}"
                 ) from None
+            if status in (400, 413) and re.search(r"(?i)context.(length|size|window)", said):
+                raise RequestTooLong(said) from None
             if type(error) is openai.APIConnectionError:
                 raise EtudeError(f"Cannot reach {url}. {said}") from None
             raise RequestFailed(said) from None
+
+
+def _sendable(message: Message) -> Message:
+    """Many servers parse the calls in the history, and refuse all of it for a malformed one."""
+
+    def mended(call: ToolCall) -> ToolCall:
+        try:
+            return replace(call, arguments=json.dumps(call.values(), ensure_ascii=False))
+        except ValueError:
+            return replace(call, name=call.name or "unknown", arguments="{}")
+
+    return replace(message, calls=tuple(map(mended, message.calls)))
+
+
+def _calls(message: Any, seed: int) -> tuple[ToolCall, ...]:
+    calls = []
+    for place, call in enumerate(message.tool_calls or ()):
+        values = call.function.arguments
+        text = values if isinstance(values, str) else json.dumps(values or {})
+        identity = call.id or f"call_{derive_seed(seed, place):x}"
+        calls.append(ToolCall(str(call.function.name or ""), text, str(identity)))
+    return tuple(calls)
 
 
 def _text(content: Any) -> Any:
@@ -135,6 +162,7 @@ def _completions(response: Any, request: Request) -> list[Completion]:
     """The first one carries the whole request's usage, estimated if the endpoint gave none."""
     try:
         texts = [_text(choice.message.content) for choice in response.choices]
+        calls = [_calls(choice.message, request.seed) for choice in response.choices]
     except (AttributeError, TypeError):
         texts = []
     if not texts or not all(isinstance(text, str) for text in texts):
@@ -142,7 +170,7 @@ def _completions(response: Any, request: Request) -> list[Completion]:
     if ended := {choice.finish_reason for choice in response.choices} & {"error", "content_filter"}:
         raise RequestFailed(f"it ended the reply with {ended.pop()}")
     billed = [getattr(response.usage, f"{part}_tokens", None) for part in ("prompt", "completion")]
-    guessed = [estimate_prompt(request.messages), sum(map(estimate_text, texts))]
+    guessed = [estimate_prompt(request.messages, request.tools), sum(map(estimate_text, texts))]
     usage = Usage(*(b if isinstance(b, int) else g for b, g in zip(billed, guessed, strict=True)))
     if (
         isinstance(total := getattr(response.usage, "total_tokens", None), int)
@@ -154,6 +182,7 @@ def _completions(response: Any, request: Request) -> list[Completion]:
             text,
             Finish.LENGTH if choice.finish_reason == "length" else Finish.STOP,
             usage=Usage() if index else usage,
+            calls=calls[index],
         )
         for index, (text, choice) in enumerate(zip(texts, response.choices, strict=True))
     ]

@@ -5,10 +5,11 @@ from typing import Any
 
 from etude.core.attempt import Group
 from etude.core.task import Task
+from etude.core.text import shortened
 from etude.reporting.facts import Facts
 
 MAX_HELD_OUT_ROWS = 2000
-MAX_TEXT = 1500
+MAX_TEXT, MAX_TURNS = 1500, 24
 
 
 @dataclass(frozen=True)
@@ -26,18 +27,20 @@ def browser(facts: Facts) -> Browser:
 
     def cut(text: str) -> str:
         nonlocal is_cut
-        if len(text) <= MAX_TEXT:
-            return text
-        is_cut = True
-        gap = f"\n[… {len(text) - MAX_TEXT:,} characters left out …]\n"
-        return text[: MAX_TEXT // 2] + gap + text[-MAX_TEXT // 2 :]
+        is_cut |= len(text) > MAX_TEXT
+        return shortened(text, MAX_TEXT)
 
     def number(task: Task) -> int:
         return tasks.setdefault((cut(task.prompt), cut(" | ".join(task.answers))), len(tasks))
 
     def reply(group: Group, sample: int) -> dict[str, Any]:
-        verdict = group.verdicts[sample]
+        verdict, episode = group.verdicts[sample], group.attempts[sample].episode
+        turns = [("user", episode.opening)] if episode and episode.opening else []
+        turns += [(m.role, m.in_words()) for m in episode.messages] if episode else []
         return {
+            **(
+                {"turns": [[role, cut(text)] for role, text in turns[-MAX_TURNS:]]} if turns else {}
+            ),
             "text": cut(group.attempts[sample].reply),
             "outcome": verdict.outcome.value,
             "score": None if verdict.failed else round(verdict.score, 4),

@@ -4,7 +4,6 @@ import asyncio
 import math
 import os
 import shutil
-import signal
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -12,12 +11,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from etude.core.errors import InputError
 from etude.core.waiting import uninterrupted
 from etude.sandbox import bubblewrap
 from etude.sandbox.bubblewrap import Files
+from etude.sandbox.family import Family
 from etude.sandbox.limits import Limits, Ran
 
 WATCH_SECONDS = 0.05
@@ -30,7 +28,7 @@ class Sandbox:
     def __init__(self, limits: Limits, *, isolated: bool = True) -> None:
         self.limits, self.isolated = limits, isolated
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self._slots = asyncio.Semaphore(cores or 1)
+        self.slots = asyncio.Semaphore(cores or 1)
 
     @property
     def python(self) -> str:
@@ -59,12 +57,12 @@ class Sandbox:
 
     async def run(self, program: Sequence[str], stdin: str = "", files: Files | None = None) -> Ran:
         """In a new folder that holds `files`. Raises `OSError` if the sandbox itself fails."""
-        async with self._slots:
+        async with self.slots:
             with ExitStack() as stack:
                 source, status = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
                 source.write(stdin.encode(errors="replace"))
                 source.seek(0)
-                command, options = self._launch(program, files or {}, status.fileno(), stack)
+                command, options = self.launch(program, files or {}, status.fileno(), stack)
                 pipe = asyncio.subprocess.PIPE
                 process = await asyncio.create_subprocess_exec(
                     *command,
@@ -83,8 +81,8 @@ class Sandbox:
                     raise OSError(ran.last_error or ran.trouble)
                 return ran
 
-    def _launch(
-        self, program: Sequence[str], files: Files, status: int, stack: ExitStack
+    def launch(
+        self, program: Sequence[str], files: Files, status: int, stack: ExitStack, runs: int = 1
     ) -> tuple[Sequence[str], dict[str, Any]]:
         if self.isolated:
             command, descriptors = bubblewrap.isolate(program, files, self.limits, status, stack)
@@ -97,7 +95,12 @@ class Sandbox:
                 content.read_bytes() if isinstance(content, Path) else content
             )
         if limiter := shutil.which("prlimit"):  # In case etude is killed, and cannot end it.
-            program = [limiter, f"--cpu={math.ceil(self.limits.seconds) + 1}", "--", *program]
+            program = [
+                limiter,
+                f"--cpu={runs * math.ceil(self.limits.seconds) + 1}",
+                "--",
+                *program,
+            ]
         return program, {"env": environment, "cwd": folder}
 
 
@@ -118,7 +121,7 @@ class _Watch:
                     break  # Only children that it left behind hold its pipes open.
                 if asyncio.get_running_loop().time() > deadline:
                     self._exceeded = "time"
-                elif self._resident() > self._limits.memory:
+                elif Family(process).resident() > self._limits.memory:
                     self._exceeded = "memory"
         finally:
             await uninterrupted(self._end(ending))
@@ -131,27 +134,7 @@ class _Watch:
             if len(into) > self._limits.output:
                 self._exceeded = self._exceeded or "output"
 
-    def _resident(self) -> int:
-        total = 0
-        for member in self._family():
-            with suppress(psutil.Error):
-                total += member.memory_info().rss
-        return total
-
-    def _family(self) -> list[psutil.Process]:
-        with suppress(psutil.Error):
-            if self._process.returncode is None:
-                root = psutil.Process(self._process.pid)
-                return [root, *root.children(recursive=True)]
-        return []
-
     async def _end(self, ending: asyncio.Future[Any]) -> None:
-        """The kernel ends all of a sandbox with its first process. The rest is for no sandbox."""
-        if not ending.done():
-            for member in self._family():
-                with suppress(psutil.Error):
-                    member.kill()
-        with suppress(ProcessLookupError, PermissionError, AttributeError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        Family(self._process).kill()
         with suppress(TimeoutError):
             await asyncio.wait_for(ending, 2)

@@ -17,9 +17,12 @@ from etude.core.messages import Message, as_dicts
 from etude.core.sampling import Completion, Finish, Usage
 from etude.core.task import Task
 from etude.core.text import describe
+from etude.store.details import details_of, restored
 from etude.store.files import writing
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has no `details`, since its attempts had none. It is read and written as it is."""
+DETAILS = "TABLE details (attempt INTEGER PRIMARY KEY, content TEXT NOT NULL)"
 SCHEMA = f"""
 CREATE TABLE tasks (
     split TEXT NOT NULL, id TEXT NOT NULL, messages TEXT NOT NULL, answers TEXT NOT NULL,
@@ -43,6 +46,7 @@ CREATE TABLE metrics (
     step INTEGER NOT NULL, name TEXT NOT NULL, value REAL, set_aside INTEGER NOT NULL DEFAULT 0
 );
 CREATE TABLE times (stage TEXT NOT NULL, seconds REAL NOT NULL);
+CREATE {DETAILS};
 PRAGMA user_version = {FORMAT};
 """
 _IDS, _FLOATS = "<u4", "<f4"
@@ -74,7 +78,9 @@ class Database:
             if create:
                 self._connection.executescript(SCHEMA)
             (version,) = self._connection.execute("PRAGMA user_version").fetchone()
-        if version != FORMAT:
+            if version == 1:
+                self._connection.execute(f"CREATE TEMP {DETAILS}")
+        if version not in (1, FORMAT):
             self.close()
             raise InputError(f"{path} has format {version}; this etude reads {FORMAT}. Upgrade it.")
 
@@ -141,9 +147,11 @@ class Database:
             completions.setdefault(attempt, []).append(made)
         query = f"SELECT a.id, a.place, a.sample, a.reply, {_VERDICT} FROM attempts a WHERE {_LIVE}"
         rows = self._select(f"{query} ORDER BY a.place, a.sample", phase, step)
+        query = "SELECT a.id, d.content FROM attempts a JOIN details d ON d.attempt = a.id"
+        details = dict(self._select(f"{query} WHERE {_LIVE}", phase, step))
         return {
             (place, sample): (
-                Attempt(reply, tuple(completions.get(number, ()))),
+                restored(reply, completions.get(number, ()), json.loads(details.get(number, "{}"))),
                 _verdict(*verdict),
             )
             for number, place, sample, reply, *verdict in rows
@@ -199,7 +207,9 @@ class Database:
             "INSERT INTO attempts VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?,0)",
             (*slot, _storable(attempt.reply), *judged),
         ).lastrowid
-        for turn, made in enumerate(attempt.completions):
+        if details := details_of(attempt):
+            execute("INSERT INTO details VALUES (?,?)", (number, _json(details)))
+        for turn, made in enumerate(attempt.completions + attempt.asides):
             prompt = _pack(made.prompt_ids, _IDS)
             execute("INSERT OR IGNORE INTO prompts VALUES (NULL, ?)", (prompt,))
             ending = _storable(made.text), made.finish.value
@@ -241,7 +251,7 @@ def survives_storage(tasks: Sequence[Task]) -> bool:
 
 
 def _task(identity: str, messages: str, answers: str, fields: str, kind: str, origin: str) -> Task:
-    turns = tuple(Message.of(turn["role"], turn["content"]) for turn in json.loads(messages))
+    turns = tuple(map(Message.from_dict, json.loads(messages)))
     return Task(identity, turns, tuple(json.loads(answers)), json.loads(fields), kind, origin)
 
 

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from etude.core.messages import Message
+from etude.core.messages import Message, Text, ToolCall
 from etude.core.text import spelled_list
 
 ROLES = ("system", "user", "assistant", "tool")
@@ -78,7 +78,7 @@ def _role(item: Mapping[str, Any]) -> str:
 
 
 def _message(item: Any) -> Message:
-    if not isinstance(item, Mapping) or not item.keys() & {"content", "value"}:
+    if not isinstance(item, Mapping) or not item.keys() & {"content", "value", "tool_calls"}:
         raise ValueError("a chat message needs a role and content")
     role, content = _role(item), item.get("content", item.get("value"))
     if role not in ROLES:
@@ -87,7 +87,24 @@ def _message(item: Any) -> Message:
         if not all(isinstance(p, Mapping) and isinstance(p.get("text"), str) for p in content):
             raise ValueError("a message may hold only text")
         content = "".join(part["text"] for part in content)
-    return Message.of(role, as_text(content))
+    calls: Any = item.get("tool_calls")
+    calls = map(_call, calls.tolist() if hasattr(calls, "tolist") else calls or ())
+    return Message(role, (Text(as_text(content)),), tuple(calls), as_text(item.get("tool_call_id")))
+
+
+def _call(item: Any) -> ToolCall:
+    """In OpenAI's layout, or transformers', whose arguments are an object."""
+    function = item.get("function", item) if isinstance(item, Mapping) else None
+    if not (isinstance(function, Mapping) and isinstance(function.get("name"), str)):
+        raise ValueError("a tool call needs a name and arguments")
+    return ToolCall(function["name"], as_text(function.get("arguments")), as_text(item.get("id")))
+
+
+def working_in(chat: Sequence[Message]) -> Sequence[Message]:
+    """The calls and results with which a chat ends. They are work on the task, not part of it."""
+    if not chat or chat[-1].role != "tool":
+        return []
+    return chat[max((i for i, m in enumerate(chat) if m.role == "user"), default=len(chat)) + 1 :]
 
 
 def as_answers(value: Any, *, several: bool, separator: str | None = None) -> list[str]:

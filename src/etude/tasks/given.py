@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from etude.core.attempt import Group
+from etude.core.attempt import Attempt, Group
 from etude.core.errors import InputError
-from etude.core.messages import Message
+from etude.core.messages import Message, as_dicts, with_addition
 from etude.core.sampling import Finish
 from etude.core.task import Task
 from etude.core.task import column_key as key
@@ -23,8 +23,37 @@ TRACES = ("traces",)
 CHOSEN = ("chosen", "preferred", "better", "winner")
 REJECTED = ("rejected", "dispreferred", "worse", "loser")
 
-Replies = list[str]
-"""A demonstration is any traces and then the reply. A pair is the chosen and the rejected reply."""
+Replies = list[Any]
+"""A pair is the chosen and the rejected reply. A demonstration is the reply after any traces, which
+are texts, or after the turns of an episode, which are chat messages."""
+
+
+def traces_in(given: Replies) -> list[str]:
+    return [trace for trace in given[:-1] if isinstance(trace, str)]
+
+
+def chat_of(task: Task, given: Replies) -> tuple[Message, ...]:
+    """What leads to a demonstration's last reply. An opening observation joins the prompt."""
+    turns = [Message.from_dict(turn) for turn in given if isinstance(turn, dict)]
+    if turns and turns[0].role == "user":
+        return (*with_addition(task.messages, turns[0].text), *turns[1:])
+    return (*task.messages, *turns)
+
+
+def replies_among(given: Replies) -> list[Message]:
+    """All that the model is to write."""
+    turns = (
+        Message.from_dict(t) if isinstance(t, dict) else Message.of("assistant", t) for t in given
+    )
+    return [turn for turn in turns if turn.role == "assistant"]
+
+
+def as_demonstration(attempt: Attempt) -> Replies:
+    if (episode := attempt.episode) is None:
+        return [*(made.text for made in attempt.completions[:-1]), attempt.reply]
+    last = max(i for i, message in enumerate(episode.messages) if message.role == "assistant")
+    opening = [Message.of("user", episode.opening)] if episode.opening else []
+    return [*as_dicts([*opening, *episode.messages[:last]]), attempt.reply]
 
 
 def given_of(task: Task) -> list[Replies]:
@@ -44,8 +73,10 @@ def with_demonstration(task: Task, column: str | None) -> Task:
         chats = (value for name, value in task.fields.items() if _names_prompt(name))
         turns = next((_turns(chat) for chat in chats if cells.last_turn(chat) is not chat), None)
     reply = turns[-1].text if turns else task.answer
-    traces = _read(task, TRACES, _traces) or []
-    return with_given(_asked_as(task, turns), [[*traces, reply]] if reply else [])
+    earlier = _read(task, TRACES, _traces) or []
+    if turns and (working := cells.working_in(turns[:-1])):
+        earlier, turns = as_dicts(working), [*turns[: -len(working) - 1], turns[-1]]
+    return with_given(_asked_as(task, turns), [[*earlier, reply]] if reply else [])
 
 
 def with_pair(task: Task, chosen_column: str | None, rejected_column: str | None) -> Task:
@@ -73,17 +104,26 @@ def right_attempts(groups: Iterable[Group], most: int) -> list[Replies]:
     found: dict[str, Replies] = {}
     for attempt, verdict in (pair for group in groups for pair in group.judged):
         is_whole = all(made.finish is Finish.STOP for made in attempt.completions)
+        # One whose context was compacted never saw its transcript as a whole.
+        is_whole = is_whole and not (attempt.episode and attempt.episode.compactions)
         if verdict.correct and is_whole and len(found) < most:
-            traces = [made.text for made in attempt.completions[:-1]]
-            found.setdefault(" ".join(attempt.reply.split()), [*traces, attempt.reply])
+            said = (
+                [m.in_words() for m in attempt.episode.replies]
+                if attempt.episode
+                else [attempt.reply]
+            )
+            found.setdefault(" ".join(" ".join(said).split()), as_demonstration(attempt))
     return list(found.values())
 
 
 def best_against_worst(groups: Iterable[Group]) -> list[Replies]:
-    """From each group, its best finished reply against its worst, if their scores differ."""
+    """From each group, its best finished reply against its worst, if their scores differ. An
+    episode gives no pair, since its last reply is not what made it better or worse."""
     found: dict[tuple[str, str], None] = {}
     for group in groups:
-        scored = [(verdict.score, attempt) for attempt, verdict in group.judged]
+        scored = [
+            (verdict.score, attempt) for attempt, verdict in group.judged if not attempt.episode
+        ]
         if finished := [pair for pair in scored if not pair[1].truncated]:
             high, chosen = max(finished, key=lambda pair: pair[0])
             low, rejected = min(scored, key=lambda pair: (pair[0], pair[1].truncated))

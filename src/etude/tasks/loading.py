@@ -132,6 +132,7 @@ class _RowReader:
             messages, answers = self._messages(row), self._answers(row)
             if messages and messages[-1].role == "assistant":
                 last = messages.pop().text
+                del messages[len(messages) - len(cells.working_in(messages)) :]
                 answers = answers or cells.as_answers(last, several=False)
             if not (messages and messages[-1].text) and not self._reading.wanted.needs_reply:
                 raise ValueError(
@@ -186,7 +187,9 @@ class _RowReader:
 
 
 def content_hash(task: Task) -> str:
-    content = repr(([(m.role, m.text) for m in task.messages], task.answers))
+    content = repr(
+        ([(m.role, m.in_words() if m.calls else m.text) for m in task.messages], task.answers)
+    )
     return hashlib.blake2b(content.encode(), digest_size=8).hexdigest()
 
 

@@ -1,7 +1,7 @@
 """Plain text, cut into passages that are trained on and held out as tasks are."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from etude.core.messages import Message
 from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.task import Task
-from etude.core.text import count
+from etude.core.text import count, cut
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading, content_hash, load_tasks
 from etude.tasks.readers.files import readable
@@ -21,7 +21,6 @@ from etude.tasks.table import HEADER_SEARCH_ROWS
 SUFFIXES = (".txt", ".md", ".rst")
 PASSAGE = 2000
 """Characters at most, which is about 500 tokens."""
-_BREAKS = ("\n\n", "\n", ". ", " ")
 
 
 def is_plain_text(source: Source | None) -> bool:
@@ -44,24 +43,30 @@ def read_passages(source: Source, reading: Reading, progress: Progress) -> list[
     passages = [
         Task("", (Message.of("user", passage),), origin=origin)
         for origin, text in _documents(source, reading, progress)
-        for passage in cut(text)
+        for passage in cut(text, PASSAGE)
     ]
     if not passages:
         raise InputError(f"There is no text in {', '.join(source_names(source)) or 'the rows'}.")
     return [replace(task, id=content_hash(task)) for task in passages]
 
 
-def cut(text: str) -> Iterator[str]:
-    """At the last blank line within the limit, or else at a line's, sentence's or word's end."""
-    start = 0
-    while start < len(text):
-        end = start + PASSAGE
-        if end < len(text):
-            places = ((text.rfind(mark, start + PASSAGE // 2, end), mark) for mark in _BREAKS)
-            end = next((place + len(mark) for place, mark in places if place >= 0), end)
-        if passage := text[start:end].strip("\n").rstrip():
-            yield passage
-        start = end
+def read_documents(folder: str, progress: Progress, most: int) -> dict[str, str]:
+    """By their path within `folder`, without the suffix unless it tells two apart."""
+    root, documents, size = as_path(folder), {}, 0
+    if not (root.is_dir() or (root.is_file() and root.suffix.lower() in SUFFIXES)):
+        raise InputError(f"There is no folder {folder} to search.")
+    for origin, text in _documents(folder, Reading(), progress):
+        path = Path(origin).relative_to(root if root.is_dir() else root.parent)
+        name = path.with_suffix("").as_posix()
+        if (size := size + len(text)) > most:
+            raise InputError(f"{folder} holds more than {most:,} characters, which is the limit.")
+        if text.strip():
+            documents[path.as_posix() if name in documents else name] = text
+    if not documents:
+        raise InputError(
+            f"There is no text in {folder}. Files ending in {', '.join(SUFFIXES)} are read."
+        )
+    return documents
 
 
 def _documents(source: Source, reading: Reading, progress: Progress) -> Iterable[tuple[str, str]]:

@@ -6,6 +6,7 @@ from statistics import fmean
 from etude.core.attempt import Group, Outcome
 from etude.core.step import SampledStep
 from etude.core.text import excerpt
+from etude.evaluation.episodes import conduct_of
 from etude.evaluation.scores import verdicts_of
 
 WINDOW = 3
@@ -22,12 +23,15 @@ def diagnose(
     found = {}
     if failures := [verdict for verdict in verdicts if verdict.failed]:
         found["checker"] = (
-            f"The checker failed on {len(failures)} of {len(verdicts)} attempts in step "
+            f"{len(failures)} of {len(verdicts)} attempts could not be judged in step "
             f"{steps[-1].step}: {failures[0].reason}. Such attempts are not learned from."
         )
     taught = any(step.reference_share for step in recent)
     excused = taught and len(steps) < STEPS_TO_LEARN_STOPPING
-    if (truncated := fmean(step.truncated_share for step in recent)) > 0.5 and not excused:
+    truncated, conduct = fmean(step.truncated_share for step in recent), conduct_of(latest)
+    if conduct and conduct.endings.get("turns", 0) > len(verdicts) / 2:
+        found["truncated"] = "Most episodes run out of turns. --max-turns sets the limit."
+    elif truncated > 0.5 and not excused:
         found["truncated"] = (
             f"{truncated:.0%} of the replies are truncated at {max_tokens} tokens. Raise "
             "--max-tokens, or ask for a short answer with --system."

@@ -29,7 +29,7 @@ class Lesson:
     ) -> None:
         self._model, self._loss, self._temperature = model, loss, temperature
         # Examples that are skipped for having no advantage stay in the count.
-        counted = [example for example in examples if example.loss is None] or examples
+        counted = [e for e in examples if e.loss is None or e.loss.is_counted] or examples
         self._lengths = [len(example.sequence.targets) for example in counted]
         useful = [e for e in examples if any(e.advantages) or self._loss_of(e).needs_start]
         cuts = model.network.micro_batches([e.sequence for e in useful], loss.together)

@@ -8,6 +8,7 @@ from statistics import fmean
 from etude.core.attempt import Group, Outcome
 from etude.core.sampling import derive_seed
 from etude.engine.worker import compute
+from etude.evaluation.episodes import conduct_of
 from etude.evaluation.scores import entropy_of, verdicts_of
 from etude.evaluation.solver import Solver, require_working_checker
 from etude.training import schedule
@@ -15,6 +16,8 @@ from etude.training.credit.reference import AsIfSampled
 from etude.training.learner import Lesson
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Draw, Example, Method, Setup, Update
+
+CONDUCT = ("turns", "calls", "failed_call_share")
 
 
 def draw_for(step: int, run: Setup, solver: Solver) -> Draw:
@@ -60,17 +63,22 @@ def measure(
 ) -> dict[str, float]:
     attempts = [attempt for group in groups for attempt in group.attempts]
     judged = [verdict for verdict in verdicts_of(groups) if not verdict.failed]
+    # What a critic helped with is not the policy's own doing.
+    own = [v for group in groups for a, v in group.judged if not a.asides] or judged
+    conduct = conduct_of(groups)
     abstained = fmean(verdict.outcome is Outcome.ABSTAINED for verdict in judged)
     return {
         "sampling_seconds": sampling_seconds,
-        "reward": fmean(verdict.score for verdict in judged),
-        "accuracy": fmean(verdict.correct for verdict in judged),
+        "reward": fmean(verdict.score for verdict in own),
+        "accuracy": fmean(verdict.correct for verdict in own),
         "attempts": len(attempts),
-        "sampled_tokens": sum(made.usage.completion for g in groups for made in g.completions),
+        "sampled_tokens": sum(made.usage.completion for g in groups for made in g.completions)
+        + sum(made.usage.completion for attempt in attempts for made in attempt.asides),
         "entropy": entropy_of(groups),
         "signal_share": fmean(group.has_signal for group in groups),
         "reference_share": sum(isinstance(e.loss, AsIfSampled) for e in examples) / len(groups),
         "truncated_share": fmean(attempt.truncated for attempt in attempts),
         "failed_share": 1 - len(judged) / len(attempts),
         **({"abstained_share": abstained} if abstained else {}),
+        **({n: getattr(conduct, n) for n in CONDUCT} if conduct else {}),
     }

@@ -13,6 +13,7 @@ from etude.core.sampling import Sampling, TokenSequence
 from etude.core.task import Task
 from etude.engine.model import LocalModel
 from etude.evaluation.solver import Solver
+from etude.strategies.means import Means
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Loss(ABC):
     needs_entropy = False
     together = 1
     """How many consecutive examples it must see at once: 2 for a loss on pairs."""
+    is_counted = False
+    """As an example's own loss: whether that example counts in the step's denominators."""
 
     @property
     def needs_start(self) -> bool:
@@ -76,7 +79,7 @@ class Example:
     advantage: float | tuple[float, ...]
     """One for all its tokens, or one for each."""
     loss: Loss | None = None
-    """Makes it a term beside the method's loss, which does not count in that loss's denominator."""
+    """Makes it a term beside the method's loss, which as a rule is in no denominator."""
 
     @property
     def advantages(self) -> tuple[float, ...]:
@@ -96,6 +99,8 @@ class Setup:
     prompts_per_step: int
     samples: int
     seed: int
+    means: Means
+    """To build a strategy with. It holds the run's tools or environment."""
 
 
 @dataclass(frozen=True)
@@ -138,8 +143,8 @@ class Method:
     parts: Mapping[str, Part] = field(default_factory=dict)
     review: Callable[[Draw], Awaitable[dict[str, Any]]] | None = None
     """Looks at the model that is kept. What it finds goes into the result."""
-    strategy: str = "once"
-    """How the trained model is meant to answer."""
+    strategy: str | None = None
+    """How the model is meant to answer. By default once, or act with tools or an environment."""
     keeps_scale: bool = False
     """Whether a reward that is three times as large gives three times the advantage."""
 

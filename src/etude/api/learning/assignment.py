@@ -10,7 +10,7 @@ from etude.api.learning import measuring, offers
 from etude.api.learning.ancestry import Earlier, inherit, parent_of, run_among
 from etude.api.learning.settings import SETTINGS, DistillSettings, LearnSettings
 from etude.api.preparation import Material
-from etude.api.settings import as_name, flag, validate
+from etude.api.settings import as_name, flag, handed_on, validate
 from etude.checkers.specs import Spec
 from etude.core.errors import InputError
 from etude.core.progress import Progress
@@ -79,7 +79,8 @@ def start(order: Order, progress: Progress) -> Assignment:
     }
 
     heir = inherit(parent, run, tasks + (test or []), settings, order.specs, progress)
-    measured = measuring.settle(heir.settings, heir.specs, tasks, test, progress)
+    by_world = [Spec("reward")] if settings.environment else []
+    measured = measuring.settle(heir.settings, heir.specs or by_world, tasks, test, progress)
     settings, specs = heir.settings.model_copy(update=measured.changes), measured.specs
     material = preparation.prepare(
         measured.tasks, measured.test, specs, settings, heir.past, progress
@@ -131,6 +132,7 @@ def _settle_settings(
         defaults |= builtin.SETTINGS if parent is None else {}
     if (earlier := run or parent) is not None:
         defaults |= earlier.settings_for(_paths(source, run))
+        defaults |= handed_on(earlier.record["settings"], given)
         if defaults["system"] and "system" not in given:
             progress.note(
                 f"The system prompt is that of {earlier.folder.path}. --system sets another."

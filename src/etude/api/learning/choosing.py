@@ -1,20 +1,16 @@
 """From `--method` and `--options` to a function that makes the method."""
 
 import inspect
-import runpy
-import sys
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, ValidationError, create_model
 
 from etude.api.learning.settings import FLAGS
 from etude.api.settings import flag
-from etude.checkers.specs import IN_PYTHON
 from etude.core.errors import InputError
-from etude.core.text import describe
+from etude.core.user_code import IN_PYTHON, load_target, split_target
 
 Factory = Callable[..., Any]
 
@@ -22,23 +18,12 @@ Factory = Callable[..., Any]
 def find(name: str, table: Mapping[str, Factory], *, may_be_own: bool = False) -> Factory:
     if name in table:
         return table[name]
-    file, _, function = name.rpartition(":")
     if may_be_own and name.startswith(IN_PYTHON):
         raise InputError(f"The run's method was the {name}. Pass it again, as method=.")
-    if not (may_be_own and file.endswith(".py")):
+    if not (may_be_own and split_target(name)[1]):
         own = ", or file.py:function" if may_be_own else ""
         raise InputError(f"Unknown method {name!r}. Use {', '.join(table)}{own}.")
-    if not Path(file).is_file():
-        raise InputError(f"The method's file {file} does not exist.")
-    sys.path.insert(0, folder := str(Path(file).parent))  # As for a script, its neighbours import.
-    try:
-        found: Factory | None = runpy.run_path(file, run_name="etude_user_method").get(function)
-    except (Exception, SystemExit) as error:
-        raise InputError(f"The method's file {file} raised {describe(error)}") from error
-    finally:
-        sys.path.remove(folder)
-    if not callable(found):
-        raise InputError(f"{file} has no function {function}.")
+    found: Factory = load_target(name, "method")
     return found
 
 

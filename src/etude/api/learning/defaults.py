@@ -14,7 +14,7 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.engine.model import LocalModel
-from etude.tasks.given import given_of
+from etude.tasks.given import given_of, replies_among
 
 WORKING_TOKENS, THINKING_TOKENS = 256, 2048
 LR_TIMES_WIDTH = 2e-5 * 576
@@ -43,9 +43,8 @@ def resolve(assignment: Assignment, model: LocalModel, progress: Progress) -> di
     if isinstance(settings, TrainSettings):
         chosen = _for_sampling(assignment, settings, model, progress)
     else:
-        replies = [
-            r for task in assignment.material.train for given in given_of(task) for r in given
-        ]
+        given = (replies for task in assignment.material.train for replies in given_of(task))
+        replies = [model.chat.written(m) for each in given for m in replies_among(each)]
         tokens = _room_for(replies, model) if replies else WORKING_TOKENS
         chosen = {
             "max_tokens": settings.max_tokens or max(tokens, assignment.record["least_tokens"])
@@ -70,9 +69,9 @@ def _for_sampling(
 ) -> dict[str, Any]:
     tasks, specs, thinks = assignment.material.train, assignment.specs, model.chat.thinks
     chosen: dict[str, Any] = {}
-    teachable = assignment.material.reference_is_reply and any(
-        is_teachable(t, specs) for t in tasks
-    )
+    # A bare answer would teach an agent to skip its tools.
+    teachable = assignment.material.reference_is_reply and not settings.has_world
+    teachable = teachable and any(is_teachable(task, specs) for task in tasks)
     teaches, abstains = settings.learn_from_reference, settings.confidence is not None
     if teaches and not abstains and not any(task.answers for task in tasks):
         raise InputError("--learn-from-reference needs tasks with answers.")

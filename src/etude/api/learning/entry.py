@@ -9,10 +9,11 @@ from etude.api.report import report
 from etude.api.results import TrainResult
 from etude.api.running import as_progress, run
 from etude.api.settings import read_config
-from etude.checkers.specs import IN_PYTHON, parse_specs
+from etude.checkers.specs import parse_specs
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.progress import Progress
+from etude.core.user_code import Passed
 from etude.store.run import RunFolder
 
 
@@ -31,7 +32,7 @@ def learn(
     if not isinstance(out, str | PathLike | None):
         raise InputError(f"--out must be a folder's name, not {out!r}.")
     if (factory := given["method"] if callable(given.get("method")) else None) is not None:
-        given["method"] = IN_PYTHON + getattr(factory, "__name__", type(factory).__name__)
+        given["method"] = Passed.of(factory)
     folder = None if out is None else RunFolder(out)
     order = Order(command, folder, tasks, test, parse_specs(checker), given, factory)
     settled = resuming.resume(order, shown) if resume else assignment.start(order, shown)

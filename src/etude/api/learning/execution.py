@@ -22,6 +22,7 @@ from etude.api.preparation import SPLITS
 from etude.api.results import TrainResult
 from etude.api.running import Stopped
 from etude.api.trained import weights_of
+from etude.api.worlds import open_world
 from etude.checkers.base import Checker
 from etude.checkers.specs import build_checker, files_digest
 from etude.core.errors import EtudeError, InputError
@@ -59,18 +60,18 @@ async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
     require_tracker(settings.track)
     confidence = settings.confidence if isinstance(settings, TrainSettings) else None
     checker = build_checker(assignment.specs, settings.conditions(material.labels, confidence))
-    async with checker:
+    async with checker, open_world(settings, progress) as world:
         model = await _load(assignment, progress)
         if not assignment.resumed:
             chosen = defaults.resolve(assignment, model, progress)
             assignment = replace(assignment, settings=settings.model_copy(update=chosen))
             _check_space(assignment, model, progress)
         optimiser = await compute(new_optimiser, model, settings)
-        shop = Workshop(assignment, model, LocalSampler(model), checker, optimiser, progress)
+        shop = Workshop(assignment, model, LocalSampler(model), checker, optimiser, progress, world)
         programme = await build(shop)
         _check_lengths(shop, programme)
         with assignment.folder.locked():
-            record = _record(assignment, model, programme)
+            record = _record(shop, programme)
             await _open(assignment, record, checker, progress)
             try:
                 tracker = open_tracker(settings.track, assignment.folder.path, record["settings"])
@@ -122,7 +123,7 @@ def _check_lengths(shop: Workshop, programme: Programme) -> None:
     if tasks:
         progress = Progress() if assignment.resumed else shop.progress
         check_lengths(
-            tasks, shop.model, shop.settings.max_tokens or 0, programme.strategy, progress
+            tasks, shop.model, shop.settings.max_tokens or 0, shop.strategy_of(programme), progress
         )
 
 
@@ -143,7 +144,8 @@ def _check_space(assignment: Assignment, model: LocalModel, progress: Progress) 
         progress.warn(f"The disk may fill up: {text}")
 
 
-def _record(assignment: Assignment, model: LocalModel, programme: Programme) -> dict[str, Any]:
+def _record(shop: Workshop, programme: Programme) -> dict[str, Any]:
+    assignment, model = shop.assignment, shop.model
     stages = [stage.steps for stage in programme.stages]
     settings = assignment.settings.model_dump(mode="json")
     settings["eval_every"] = settings["eval_every"] or max(10, sum(stages) // 5)
@@ -154,7 +156,7 @@ def _record(assignment: Assignment, model: LocalModel, programme: Programme) -> 
         **assignment.record,
         "settings": settings,
         "stages": stages,
-        "strategy": programme.strategy,
+        "strategy": shop.strategy_of(programme),
         "plan": asdict(model.plan),
         "checker_files": files_digest(assignment.specs),
     }
@@ -234,7 +236,7 @@ async def _train(
             validation={str(step): score.accuracy for step, score in validation.scores.items()},
             system=material.system,
             checker=record["checker"],
-            strategy=programme.strategy,
+            strategy=shop.strategy_of(programme),
             steps=loop.history,
             warnings=[*record["audit"], *loop.warnings.values()],
             reference_share=fmean(shares) if teaches and shares else None,

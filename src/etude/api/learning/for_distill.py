@@ -7,11 +7,12 @@ from etude.api.learning import choosing
 from etude.api.learning.programme import Builder, Programme, Workshop
 from etude.api.learning.settings import LearnSettings
 from etude.core.errors import InputError
+from etude.core.messages import Message
 from etude.core.sampling import TokenSequence
 from etude.core.task import Task
 from etude.strategies.fuse import fusion_prompt
 from etude.strategies.table import MAX_PATHS
-from etude.tasks.given import Replies, given_of
+from etude.tasks.given import Replies, chat_of, given_of, traces_in
 from etude.training.losses.supervised import CrossEntropy
 from etude.training.study import Item
 
@@ -28,22 +29,23 @@ async def demonstrations(shop: Workshop) -> Programme:
 
     def item(task: Task, given: Replies) -> Item:
         """A chat's earlier replies are learned too, but not examples that open every chat."""
-        *traces, reply = given
-        messages = task.messages
-        turns = [i for i in range(max(1, shared), len(messages)) if messages[i].role == "assistant"]
+        chat, traces = (*chat_of(task, given), Message.of("assistant", given[-1])), traces_in(given)
+        turns = [i for i in range(max(1, shared), len(chat) - 1) if chat[i].role == "assistant"]
         return (
-            *(sequence(messages[:i], messages[i].text) for i in turns),
-            *(sequence(messages, trace) for trace in traces),
-            sequence(fusion_prompt(messages, traces) if traces else messages, reply),
+            *(sequence(chat[:i], chat[i]) for i in turns),
+            *(sequence(chat[:-1], trace) for trace in traces),
+            sequence(fusion_prompt(chat[:-1], traces) if traces else chat[:-1], chat[-1]),
         )
 
     pairs = [(task, given) for task in material.train for given in given_of(task)]
+    if not shop.world and any(m.calls for pair in pairs for m in chat_of(*pair)):
+        raise InputError("The demonstrations call tools. Give those with --tools.")
     items = shop.fitting([item(*pair) for pair in pairs], "demonstration")
-    ((paths, _),) = Counter(len(given) - 1 for _, given in pairs).most_common(1)
+    ((paths, _),) = Counter(len(traces_in(given)) for _, given in pairs).most_common(1)
     held_out = [[item(task, given)[-1] for given in given_of(task)] for task in material.test]
     return Programme(
         [shop.study(items, CrossEntropy())],
-        strategy=f"fuse:{min(paths, MAX_PATHS)}" if paths else "once",
+        strategy=f"fuse:{min(paths, MAX_PATHS)}" if paths else None,
         held_out=shop.within_limits(held_out),
     )
 

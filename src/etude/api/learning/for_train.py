@@ -13,7 +13,7 @@ from etude.core.sampling import Sampling, TokenSequence
 from etude.core.task import Task
 from etude.engine.worker import compute
 from etude.evaluation.solver import Solver
-from etude.strategies.once import once
+from etude.strategies.table import look_up, make_strategy
 from etude.tasks.splitting import shuffled
 from etude.training.cera.practice import TeamPractice
 from etude.training.cera.team import Team, TeamSampler
@@ -38,9 +38,12 @@ def _build(make: Callable[[Setup], Method], shop: Workshop) -> Programme:
     assert isinstance(settings, TrainSettings) and settings.max_tokens and settings.lr is not None
     sampling = Sampling(settings.max_tokens, settings.min_tokens, settings.temperature)
     shape = settings.steps, settings.prompts_per_step, settings.samples, settings.seed
-    run = Setup(shop.model, tasks, sampling, *shape)
+    run = Setup(shop.model, tasks, sampling, *shape, shop.means(sampling))
     method = _method(make(run), shop, settings)
-    solver = Solver(once(sampling), shop.sampler, shop.checker)
+    strategy = method.strategy or settings.usual_strategy
+    if settings.has_world and (isinstance(method, TeamMethod) or not look_up(strategy)[0].needs):
+        raise InputError(f"{settings.method} answers in one turn, with no tools or environment.")
+    solver = Solver(make_strategy(strategy, run.means), shop.sampler, shop.checker)
     if isinstance(method, TeamMethod):
         return _for_team(method, run, solver, shop, settings)
 

@@ -74,6 +74,7 @@ def shows_working(tasks: Sequence[Task]) -> bool:
     """Whether most of the given replies are much more than their task's answer."""
     longer = [
         len(replies[-1]) > min(LONGEST_EXACT, 2 * len(task.answer or "") + 20)
+        or isinstance(replies[0], dict)
         for task in tasks
         for replies in given_of(task)
     ]

@@ -13,6 +13,7 @@ from etude.api.exam import MAY_CHANGE
 from etude.api.learning.ancestry import Earlier
 from etude.api.learning.settings import DistillSettings, LearnSettings, PreferSettings
 from etude.api.preparation import Material
+from etude.api.settings import JUDGE, WORLD
 from etude.checkers.specs import Spec
 from etude.core.attempt import Group
 from etude.core.errors import EtudeError, InputError, Interrupted
@@ -94,6 +95,8 @@ def from_teacher(
     """The teacher's attempts are an evaluation beside the run. It is named for what it asks, so
     the same command goes on with it, and another begins anew."""
     tasks, options = material.train, settings.model_dump(include=set(FOR_TEACHER))
+    options |= {name: getattr(settings, name) for name in WORLD * settings.has_world}
+    options |= {name: getattr(settings, name) for name in JUDGE}
     # The student's system prompt is in the tasks. With none, a teacher's own applies.
     options |= {"model": settings.teacher, "system": material.system and "", "list_labels": False}
     asked = {name: value for name, value in options.items() if name not in MAY_CHANGE}

@@ -8,15 +8,18 @@ from typing import Any
 
 from etude.api.learning.assignment import Assignment
 from etude.api.learning.settings import LearnSettings
+from etude.api.worlds import means_of
 from etude.checkers.base import Checker
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.progress import Progress
-from etude.core.sampling import Sampler, TokenSequence
+from etude.core.sampling import Sampler, Sampling, TokenSequence
 from etude.core.text import count
+from etude.core.world import World
 from etude.engine.model import LocalModel
 from etude.engine.tree import count_nodes
 from etude.engine.worker import compute
+from etude.strategies.means import Means
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Loss, Part, Stage
 from etude.training.study import Item, Study
@@ -29,7 +32,8 @@ SCORED_AT_ONCE = 128
 class Programme:
     stages: Sequence[Stage]
     parts: Mapping[str, Part] = field(default_factory=dict)
-    strategy: str = "once"
+    strategy: str | None = None
+    """How the model answers, if not in the usual way."""
     sampler: Sampler | None = None
     """What answers, if that is not simply the model."""
     save: Callable[[Path], None] | None = None
@@ -54,14 +58,22 @@ class Workshop:
     checker: Checker
     optimiser: Optimiser
     progress: Progress
+    world: World | None
 
     @property
     def settings(self) -> LearnSettings:
         return self.assignment.settings
 
-    def sequence(self, messages: tuple[Message, ...], reply: str) -> TokenSequence:
-        chat = self.model.chat
-        return TokenSequence.of_reply(chat.encode(messages), chat.encode_reply(reply))
+    def strategy_of(self, programme: Programme) -> str:
+        return programme.strategy or self.settings.usual_strategy
+
+    def means(self, sampling: Sampling) -> Means:
+        return means_of(self.settings, sampling, self.world, self.model)
+
+    def sequence(self, messages: tuple[Message, ...], reply: str | Message) -> TokenSequence:
+        chat, tools = self.model.chat, self.world.tools if self.world else ()
+        text = reply if isinstance(reply, str) else chat.written(reply)
+        return TokenSequence.of_reply(chat.encode(messages, tools), chat.encode_reply(text))
 
     async def logprobs(
         self, sequences: Sequence[TokenSequence], label: str = ""

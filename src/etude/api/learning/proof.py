@@ -11,6 +11,7 @@ from etude.core.sampling import Sampling
 from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation import baselines
+from etude.evaluation.episodes import conduct_of
 from etude.evaluation.scores import (
     is_graded,
     paired_gain,
@@ -37,6 +38,7 @@ class Proof:
         self._measure = shop.assignment.record.get("measure", "answers")
         self._tasks = [] if self._measure == "likelihood" else shop.assignment.material.test
         self._max_tokens = shop.settings.max_tokens or 1
+        self._strategy = shop.strategy_of(programme)
         self._losses_before: list[float] = []
 
     async def examine(
@@ -55,11 +57,9 @@ class Proof:
         before = await self._stored("before", 0, lambda: self._held_out("before training"))
         if self._measure == "answers":
             checker, progress = self._shop.checker, self._shop.progress
-            is_single = (
-                self._programme.strategy == "once"
-            )  # Longer traces might not fit the context.
+            is_single = self._strategy == "once"  # Longer traces might not fit the context.
             tokens = baselines.ample_tokens(self._max_tokens) if is_single else self._max_tokens
-            ample = self._solver(tokens, checker.lenient)
+            ample = self._solver(tokens, checker.lenient) if tokens > self._max_tokens else None
             drawn = {task.id for task in shuffled(self._tasks, 0)[:LENIENT_TASKS]}
             sample = [group for group in before if group.task.id in drawn]
             await self._stored(
@@ -102,8 +102,8 @@ class Proof:
         warnings = result.warnings + scale_warnings(verdicts)
         if failures := [verdict for verdict in verdicts if verdict.failed]:
             warnings.append(
-                f"The checker failed on {len(failures):,} held-out replies, which the figures "
-                f"leave out: {failures[0].reason}."
+                f"{len(failures):,} held-out attempts could not be judged, and the figures "
+                f"leave them out: {failures[0].reason}."
             )
         if len(self._tasks) < FEW_TASKS:
             warnings.append(
@@ -122,6 +122,7 @@ class Proof:
             constant=baseline(constant),
             supervised=baseline(stored("supervised", self._programme.stages[0].steps)),
             examples=_examples(before, after),
+            conduct=conduct_of(after),
         )
         if getattr(self._shop.settings, "confidence", None) is not None:
             return replace(result, verdict=_abstention_verdict(result))
@@ -130,7 +131,7 @@ class Proof:
         )
 
     def _solver(self, max_tokens: int, check: Check) -> Solver:
-        strategy = make_strategy(self._programme.strategy, Sampling(max_tokens, temperature=0))
+        strategy = make_strategy(self._strategy, self._shop.means(Sampling(max_tokens, 0, 0)))
         return Solver(strategy, self._programme.sampler or self._shop.sampler, check)
 
     async def _held_out(self, when: str) -> list[Group]:

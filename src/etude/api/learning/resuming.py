@@ -24,6 +24,8 @@ MAY_CHANGE = (
     "checker_timeout",
     "code_memory",
     "sandbox",
+    "tool_timeout",
+    "judge_key_env",
     "track",
     "lr",
     "batch_tokens",

@@ -7,9 +7,16 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from etude.api.settings import ModelSettings, TaskSettings, as_name, as_names, as_url, flag
-from etude.checkers.specs import IN_PYTHON
-from etude.core.paths import as_path
+from etude.api.settings import (
+    ModelSettings,
+    TaskSettings,
+    WorldSettings,
+    as_name,
+    as_names,
+    as_url,
+    flag,
+)
+from etude.core.user_code import IN_PYTHON, split_target, with_full_path
 
 MAX_ATTEMPTS_PER_STEP, MAX_STEPS = 65_536, 10_000_000
 FLAGS = ("clip", "clip_high", "kl")
@@ -27,9 +34,8 @@ def _as_method(value: Any) -> Any:
     """A file is recorded by its full path, so that a run resumes from anywhere."""
     if not isinstance(value, str) or value.startswith(IN_PYTHON):
         return value
-    file, _, function = value.rpartition(":")
-    if file.endswith(".py"):
-        return f"{as_path(file).resolve()}:{function}"
+    if split_target(value)[1]:
+        return with_full_path(value)
     return value.strip().lower().replace("_", "-")
 
 
@@ -59,7 +65,7 @@ def _as_options(value: Any) -> Any:
 MethodName = Annotated[str, BeforeValidator(_as_method)]
 
 
-class LearnSettings(TaskSettings, ModelSettings):
+class LearnSettings(WorldSettings, TaskSettings, ModelSettings):
     command: ClassVar[str]
 
     method: MethodName
@@ -150,8 +156,8 @@ class TrainSettings(LearnSettings):
     command = "train"
 
     method: MethodName = "grpo-token"
-    """grpo-token, grpo, dr-grpo, rloo, dapo, gspo, cispo, ppo, sp3o, g2rpo, hicra, spiral, cera-moa
-    or file.py:function."""
+    """grpo-token, grpo, dr-grpo, rloo, dapo, gspo, cispo, ppo, sp3o, g2rpo, hicra, spiral,
+    cera-moa, grpo-roc, sfr, air, proceed or file.py:function."""
     steps: int = Field(60, ge=1, le=MAX_STEPS)
     """How many times to sample and learn."""
     token_budget: int | None = Field(None, ge=1)
@@ -169,6 +175,15 @@ class TrainSettings(LearnSettings):
     """Teach the reference to a group with no right attempt. By default: labels, text and JSON."""
     confidence: float | None = Field(None, gt=0, lt=1)
     """Reward "I don't know" over any answer that is less sure than this, as in 0.75."""
+
+    @model_validator(mode="after")
+    def _answers_teach_no_calls(self) -> Self:
+        if self.has_world and self.supervised_steps:
+            raise ValueError(
+                "--supervised-steps would teach bare answers, and no acting. For a warm start, "
+                "run etude distill on whole episodes, and give that run as --model"
+            )
+        return self
 
     @classmethod
     def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:

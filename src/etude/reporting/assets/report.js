@@ -17,7 +17,9 @@ function replyBox(title, reply) {
   const graded = ![null, 0, 1].includes(reply.score) && `score ${reply.score}`;
   const note = reply.note !== reply.text && reply.note;
   const heading = [title, outcome, graded, note].filter(Boolean).join(" · ");
-  return element("div", `reply ${reply.outcome}`, element("div", "quiet", heading), element("div", "text", reply.text));
+  const turns = (reply.turns ?? [["assistant", reply.text]])
+    .map(([role, text]) => element("div", role === "assistant" ? "text" : "text seen", text));
+  return element("div", `reply ${reply.outcome}`, element("div", "quiet", heading), ...turns);
 }
 
 function card(row) {
@@ -49,7 +51,7 @@ function showMore() {
 function update() {
   const words = byId("search").value.toLowerCase();
   const training = byId("part").value === "train";
-  const texts = (row) => [tasks[row.task].prompt, tasks[row.task].answer, row.reply.text, row.before?.text ?? ""];
+  const texts = (row) => [tasks[row.task].prompt, tasks[row.task].answer, row.reply.text, row.before?.text ?? "", String(row.reply.turns ?? "")];
   found = rows.filter((row) =>
     "step" in row === training
     && passes(row, byId("filter").value)

@@ -29,9 +29,9 @@ def leave_one_out(scores: Sequence[float]) -> list[float]:
 def examples_of(group: Group, advantages: Sequence[float]) -> list[Example]:
     """Credits every sampled id of an attempt. One on which the checker failed is left out."""
     return [
-        Example(made.sequence, advantage)
+        Example(sequence, advantage)
         for (attempt, _), advantage in zip(group.judged, advantages, strict=True)
-        for made in attempt.completions
+        for sequence in attempt.sequences
     ]
 
 

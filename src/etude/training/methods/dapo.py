@@ -16,18 +16,18 @@ from etude.core.sampling import derive_seed
 from etude.training.credit.relative import standardise, within_groups
 from etude.training.credit.shaping import overlong_penalty, shaped
 from etude.training.losses.clipped import Clipped
-from etude.training.seams import Draw, Example, Method, Setup
+from etude.training.seams import Draw, Example, Method, Rollout, Setup
 
 
-async def until_full(draw: Draw, rounds: int) -> list[Group]:
+async def until_full(draw: Draw, rounds: int, solve: Rollout = Draw.solve) -> list[Group]:
     """Samples further tasks until as many groups have signal as the step had tasks."""
-    groups, wanted = await draw.solve(), len(draw.tasks)
+    groups, wanted = await solve(draw), len(draw.tasks)
     for number in range(1, rounds):
         if (missing := wanted - sum(group.has_signal for group in groups)) <= 0:
             break
         seed = derive_seed(draw.seed, "round", number)
         tasks = random.Random(seed).choices(draw.pool, k=min(wanted, 2 * missing))
-        groups += await replace(draw, tasks=tasks, seed=seed).solve()
+        groups += await solve(replace(draw, tasks=tasks, seed=seed))
     return groups
 
 

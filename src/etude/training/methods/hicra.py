@@ -59,7 +59,8 @@ def hicra(
     pattern = matcher(phrases)
 
     def stress(example: Example) -> Example:
-        ids, advantages = example.sequence.ids[example.sequence.targets[0] :], example.advantages
+        sequence, advantages = example.sequence, example.advantages
+        ids = tuple(sequence.ids[place] for place in sequence.targets)
         marked = planning_tokens(run.model.chat.pieces(ids), pattern) if any(advantages) else set()
         stressed = (a + alpha * abs(a) * (i in marked) for i, a in enumerate(advantages))
         return replace(example, advantage=tuple(stressed))

@@ -57,7 +57,10 @@ def with_critic(
         Clipped(clip, clip_high, kl=kl),
         after_step=lambda groups: {"critic_loss": critic.learn(targets)},
         parts={"critic": critic},
-        review=partial(compare_with_continuations, critic, run.sampling),
+        # It finishes cut replies in one turn, which would not be an episode's reward.
+        review=None
+        if run.means.world
+        else partial(compare_with_continuations, critic, run.sampling),
     )
 
 

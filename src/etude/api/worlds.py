@@ -1,0 +1,111 @@
+"""From `--tools` and `--environment` to a world, and to the means of a strategy."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from etude.api.settings import WorldSettings
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.core.sampling import Sampling
+from etude.core.text import count
+from etude.core.user_code import IN_PYTHON, load_file, load_target, split_target
+from etude.core.worker import Worker
+from etude.core.world import World
+from etude.embed.encoder import Encoder
+from etude.remote.budget import estimate_text
+from etude.sandbox.conversation import Kernels
+from etude.sandbox.limits import MB, Limits
+from etude.sandbox.running import Sandbox
+from etude.strategies.means import Means
+from etude.tasks.passages import read_documents
+from etude.tools.base import Tool
+from etude.tools.environment import Environments
+from etude.tools.functions import function_tool, functions_in
+from etude.tools.library import Library
+from etude.tools.mcp_servers import mcp_tools
+from etude.tools.python import python_tool
+from etude.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from etude.engine.model import LocalModel
+
+MAX_CHARACTERS = 200_000_000
+"""Of documents to search."""
+
+
+@asynccontextmanager
+async def open_world(settings: WorldSettings, progress: Progress) -> AsyncIterator[World | None]:
+    async with AsyncExitStack() as stack:
+        worker = Worker(settings.tool_timeout)
+        stack.callback(worker.close)
+        if settings.environment:
+            load = partial(load_target, settings.environment, "environment", "class")
+            yield Environments(await worker.run(load, timed=False), worker, settings.tool_output)
+        elif settings.tools:
+            sources = _Sources(settings, worker, stack, progress)
+            tools = [tool for name in settings.tools for tool in await sources.tools(name)]
+            progress.note(f"Tools: {', '.join(tool.spec.name for tool in tools)}.")
+            yield Toolbox(tools, settings.tool_output)
+        else:
+            yield None
+
+
+def means_of(
+    settings: WorldSettings, sampling: Sampling, world: World | None, model: "LocalModel | None"
+) -> Means:
+    means = Means(sampling, world, settings.turns, count=estimate_text)
+    if model is None:
+        return means
+    context = min(filter(None, (model.context, model.plan.longest)), default=None)
+    return replace(means, context=context, count=lambda text: len(model.chat.encode_text(text)))
+
+
+class _Sources:
+    def __init__(
+        self, settings: WorldSettings, worker: Worker, stack: AsyncExitStack, progress: Progress
+    ) -> None:
+        self._settings, self._worker, self._stack, self._progress = (
+            settings,
+            worker,
+            stack,
+            progress,
+        )
+        self._files: dict[str, Any] = {}
+
+    async def tools(self, name: str) -> list[Tool]:
+        settings, (kind, _, argument) = self._settings, name.partition(":")
+        if name == "python":
+            limits = Limits(settings.tool_timeout, settings.code_memory * MB)
+            sandbox = Sandbox(limits, isolated=settings.sandbox)
+            await sandbox.require(sandbox.python)
+            return [python_tool(Kernels(sandbox))]
+        if kind == "mcp":
+            return await self._stack.enter_async_context(mcp_tools(argument, settings.tool_timeout))
+        if kind == "search":
+            library = await self._worker.run(partial(self._library, argument), timed=False)
+            tools = (function_tool(f, self._worker) for f in (library.search, library.read))
+            return [replace(tool, is_replayable=True) for tool in tools]
+        functions = await self._worker.run(partial(self._functions, name), timed=False)
+        return [function_tool(function, self._worker) for function in functions]
+
+    def _functions(self, target: str) -> list[Callable[..., Any]]:
+        if target.startswith(IN_PYTHON):
+            return [load_target(target, "tool")]
+        file, name = split_target(target)
+        if file not in self._files:  # Once, so that its functions share its state.
+            self._files[file] = load_file(file, "tool")
+        found: list[Any] = (
+            [getattr(self._files[file], name, None)] if name else functions_in(self._files[file])
+        )
+        if not (found and callable(found[0])):
+            raise InputError(f"{file} has no function {name}".strip() + ".")
+        return found
+
+    def _library(self, folder: str) -> Library:
+        settings, documents = self._settings, read_documents(folder, self._progress, MAX_CHARACTERS)
+        self._progress.begin(f"Indexing {count(len(documents), 'document')}")
+        encoder = None if settings.embedder.lower() == "none" else Encoder(settings.embedder)
+        return Library(documents, encoder, settings.search_results)

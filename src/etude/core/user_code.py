@@ -1,0 +1,68 @@
+"""A user's own Python file, named as `file.py:name`."""
+
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from etude.core.errors import InputError
+from etude.core.paths import as_path
+from etude.core.sampling import derive_seed
+from etude.core.text import describe
+
+IN_PYTHON = "python function "
+"""How a run records what was passed as an object, and so cannot be loaded again."""
+
+
+class Passed(str):
+    """The recorded name of an object, which still has the object with it."""
+
+    value: Any
+
+    @classmethod
+    def of(cls, value: Any) -> "Passed":
+        passed = cls(IN_PYTHON + getattr(value, "__name__", type(value).__name__))
+        passed.value = value
+        return passed
+
+
+def split_target(target: str) -> tuple[str, str]:
+    """The file, or "" if it names none, and the name after it, if any."""
+    if target.endswith(".py"):
+        return target, ""
+    file, _, name = target.rpartition(":")
+    return (file, name) if file.endswith(".py") else ("", "")
+
+
+def with_full_path(target: str) -> str:
+    """So that a run resumes from anywhere."""
+    file, name = split_target(target)
+    return f"{as_path(file).resolve()}:{name}".removesuffix(":")
+
+
+def load_file(file: str, role: str) -> ModuleType:
+    if not Path(file).is_file():
+        raise InputError(f"The {role}'s file {file} does not exist.")
+    spec = importlib.util.spec_from_file_location(f"etude_user_{derive_seed(file)}", file)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, folder := str(Path(file).parent))  # As for a script, its neighbours import.
+    try:
+        exec(compile(Path(file).read_bytes(), file, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        raise InputError(f"The {role}'s file {file} raised {describe(error)}") from error
+    finally:
+        sys.path.remove(folder)
+    return module
+
+
+def load_target(target: str, role: str, noun: str = "function") -> Any:
+    if isinstance(target, Passed):
+        return target.value
+    if target.startswith(IN_PYTHON):
+        raise InputError(f"The run's {role} was the {target}. Pass it again, from Python.")
+    file, name = split_target(target)
+    if not callable(found := getattr(load_file(file, role), name, None)):
+        raise InputError(f"{file} has no {noun} {name}.")
+    return found

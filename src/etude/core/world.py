@@ -1,0 +1,95 @@
+"""The seam between an agent and what it acts on: tools, or an environment."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol
+
+from etude.core.messages import Message, ToolSpec
+from etude.core.task import Problem
+
+
+class WorldBroke(Exception):
+    """A tool or an environment failed through no fault of the model's."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reaction:
+    """What the world makes of one reply.
+
+    Attributes:
+        messages: What the model is shown next.
+        failed_calls: How many of the reply's calls went wrong, by status and never by wording.
+        reward: An environment's, for this step.
+    """
+
+    messages: tuple[Message, ...] = ()
+    is_over: bool = False
+    failed_calls: int = 0
+    reward: float | None = None
+
+
+class Scene(Protocol):
+    """One attempt's own state of the world. Any of these may raise `WorldBroke`."""
+
+    async def begin(self) -> str:
+        """What there is to see at first, if anything."""
+
+    async def react(self, reply: Message) -> Reaction: ...
+
+    async def undo(self) -> None:
+        """Goes back to before the last reply."""
+
+    async def close(self) -> None: ...
+
+
+class World(Protocol):
+    @property
+    def tools(self) -> tuple[ToolSpec, ...]: ...
+
+    @property
+    def irreversible(self) -> tuple[str, ...]:
+        """The tools whose effects cannot be undone."""
+
+    def scene(self, problem: Problem) -> Scene: ...
+
+
+class Ending(StrEnum):
+    """Why an episode ended. All but the first and the last are limits."""
+
+    DONE = "done"
+    TURNS = "turns"
+    TOKENS = "tokens"
+    CONTEXT = "context"
+    BROKEN = "broken"
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    """What happened in an attempt of several turns.
+
+    Attributes:
+        opening: What the world showed at first. It follows the prompt, in the same message.
+        messages: All that came after the prompt, whatever the model was still shown of it.
+        reward: The sum of an environment's rewards.
+        refined: The turns, from 0, whose reply replaced one that a critic rejected.
+        compactions: How often the model rewrote its context, or had part of it dropped.
+        trouble: What broke, if something did.
+    """
+
+    opening: str
+    messages: tuple[Message, ...]
+    ending: Ending
+    failed_calls: int = 0
+    reward: float | None = None
+    refined: tuple[int, ...] = ()
+    compactions: int = 0
+    trouble: str = ""
+
+    @property
+    def replies(self) -> list[Message]:
+        return [message for message in self.messages if message.role == "assistant"]
+
+    @property
+    def calls(self) -> int:
+        """Those that got a result."""
+        return sum(message.role == "tool" for message in self.messages)

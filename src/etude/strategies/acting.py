@@ -1,0 +1,92 @@
+"""The tool loop: reply, see what the world makes of it, and reply again."""
+
+from typing import Any
+
+from etude.core.attempt import Attempt, Strategy
+from etude.core.errors import TooLong
+from etude.core.messages import Message, ToolSpec, with_addition
+from etude.core.sampling import Completion, Finish, Request, Sampler, derive_seed
+from etude.core.task import Problem
+from etude.core.waiting import uninterrupted
+from etude.core.world import Ending, Episode, Reaction, WorldBroke
+from etude.strategies.means import Means
+
+Turn = tuple[Completion, Reaction]
+
+
+class Play:
+    """One episode. Variants change what the model is shown, or how a turn is taken."""
+
+    def __init__(self, means: Means, problem: Problem, sampler: Sampler) -> None:
+        assert means.world is not None
+        self.means, self.problem, self.sampler = means, problem, sampler
+        self.tools: tuple[ToolSpec, ...] = means.world.tools
+        self.scene = means.world.scene(problem)
+        self.prompt = problem.messages
+        self.turns: list[Turn] = []
+        self.asides: list[Completion] = []
+        self.refined: list[int] = []
+        self.compactions = 0
+        self._unplaced: list[Completion] = []
+
+    @classmethod
+    def strategy(cls, means: Means, *options: Any) -> Strategy:
+        return lambda problem, sampler: cls(means, problem, sampler, *options).run()
+
+    @property
+    def transcript(self) -> tuple[Message, ...]:
+        return tuple(m for made, seen in self.turns for m in (made.message, *seen.messages))
+
+    def context(self) -> tuple[Message, ...]:
+        return self.prompt + self.transcript
+
+    async def take_turn(self) -> Turn:
+        made = await self.ask(self.context())
+        return made, await self.react(made)
+
+    async def ask(self, messages: tuple[Message, ...], purpose: str = "") -> Completion:
+        seed = derive_seed(self.problem.seed, len(self.turns), purpose)
+        request = Request(messages, self.means.sampling, seed, tools=self.tools)
+        (made,) = await self.sampler.sample(request)
+        self._unplaced.append(made)
+        return made
+
+    async def react(self, made: Completion) -> Reaction:
+        """Nothing is run for a reply that was cut off, nor when no turn is left to see it."""
+        is_last = len(self.turns) + 1 == self.means.turns
+        if made.finish is Finish.LENGTH or (made.calls and is_last):
+            return Reaction()
+        return await self.scene.react(made.message)
+
+    async def run(self) -> Attempt:
+        opening = trouble = ""
+        try:
+            opening = await self.scene.begin()
+            self.prompt = with_addition(self.prompt, opening)
+            ending = await self._play()
+        except WorldBroke as error:
+            ending, trouble = Ending.BROKEN, str(error)
+            self.turns += [(made, Reaction()) for made in self._unplaced[-1:]]
+        except TooLong:
+            if not self.turns:
+                raise
+            ending = Ending.CONTEXT
+        finally:
+            await uninterrupted(self.scene.close())
+        made = tuple(made for made, _ in self.turns)
+        rewards = [seen.reward for _, seen in self.turns if seen.reward is not None]
+        failed = sum(seen.failed_calls for _, seen in self.turns)
+        record = failed, sum(rewards) if rewards else None, tuple(self.refined), self.compactions
+        episode = Episode(opening, self.transcript, ending, *record, trouble)
+        return Attempt(made[-1].text if made else "", made, episode, tuple(self.asides))
+
+    async def _play(self) -> Ending:
+        while len(self.turns) < self.means.turns:
+            made, seen = await self.take_turn()
+            self.turns.append((made, seen))
+            self._unplaced.clear()
+            if made.finish is Finish.LENGTH:
+                return Ending.TOKENS
+            if seen.is_over:
+                return Ending.DONE
+        return Ending.TURNS

@@ -1,0 +1,101 @@
+"""SFR-DeepResearch's loop: each step is a fresh user turn, and the model cleans its record."""
+
+import json
+from dataclasses import replace
+
+from etude.core.errors import InputError
+from etude.core.messages import Message, Text, ToolCall, ToolSpec, with_addition
+from etude.core.sampling import Completion, Sampler
+from etude.core.task import Problem
+from etude.core.world import Reaction
+from etude.strategies.acting import Play, Turn
+from etude.strategies.means import Means
+
+CONTEXT, FRAMING, LARGEST_RESULT, REFUSALS = 8192, 128, 512, 2
+"""`FRAMING` is for the template and its instruction on tools. All but the last are in tokens."""
+CLEAN = ToolSpec(
+    "clean_memory",
+    "Replaces the record of earlier calls with your own notes.",
+    {"type": "object", "properties": {"content": {"type": "string"}}, "required": ["content"]},
+)
+HEADING = "Your calls so far, and their results:"
+FULL = "The record is full. Answer, or call clean_memory with all that you still need."
+
+
+def record_budget(context: int, framing: int, reply: int, largest_result: int) -> int:
+    return context - framing - reply - largest_result
+
+
+class Research(Play):
+    """The record holds calls and results, and no earlier reasoning."""
+
+    def __init__(self, means: Means, problem: Problem, sampler: Sampler, context: int) -> None:
+        super().__init__(means, problem, sampler)
+        self.tools += (CLEAN,)
+        described = [json.dumps(tool.as_dict()) for tool in self.tools]
+        fixed = [*(message.text for message in problem.messages), *described, HEADING, FULL]
+        framing = FRAMING + sum(map(means.count, fixed))
+        context, reply = min(context, means.context or context), means.sampling.max_tokens
+        self._largest = min(LARGEST_RESULT, (context - framing - reply) // 2)
+        self._budget = record_budget(context, framing, reply, self._largest)
+        if self._largest < 16:
+            raise InputError(
+                f"A context of {context:,} tokens leaves sfr no room for a record: the question "
+                f"and tools take {framing:,}, and a reply {reply:,}."
+            )
+        self._record: list[str] = []
+        self._refusals = 0
+
+    @property
+    def _is_full(self) -> bool:
+        return self.means.count("\n\n".join(self._record)) > self._budget
+
+    def context(self) -> tuple[Message, ...]:
+        if not self._record:
+            return self.prompt
+        return with_addition(self.prompt, HEADING, *self._record, FULL * self._is_full)
+
+    async def take_turn(self) -> Turn:
+        if self._refusals >= REFUSALS:
+            while self._is_full:
+                del self._record[0]
+            self._refusals, self.compactions = 0, self.compactions + 1
+        return await super().take_turn()
+
+    async def react(self, made: Completion) -> Reaction:
+        if len(self.turns) + 1 == self.means.turns or not made.calls:
+            return await super().react(made)
+        if notes := [text for text in map(_notes, made.calls) if text is not None]:
+            self._record = [self._within(f"Your notes: {notes[-1]}", self._budget)]
+            self._refusals, self.compactions = 0, self.compactions + 1
+            return _answering(made, "The record is now your notes.", failed=False)
+        if self._is_full:
+            self._refusals += 1
+            return _answering(made, f"Error: {FULL}", failed=True)
+        if any(call.name == CLEAN.name for call in made.calls):
+            seen = _answering(made, "Error: content must be text.", failed=True)
+        else:
+            seen = await super().react(made)
+        pairs = zip(made.calls, seen.messages, strict=False)
+        entry = "\n\n".join(f"{c.name}({c.arguments})\n{result.text}" for c, result in pairs)
+        self._record.append(self._within(entry, self._largest))
+        return seen
+
+    def _within(self, text: str, tokens: int) -> str:
+        while (size := self.means.count(text)) > tokens:
+            text = text[: len(text) * tokens // (size + 1)]
+        return text
+
+
+def _notes(call: ToolCall) -> str | None:
+    try:
+        content = call.values().get("content") if call.name == CLEAN.name else None
+    except ValueError:
+        return None
+    return content if isinstance(content, str) else None
+
+
+def _answering(made: Completion, text: str, *, failed: bool) -> Reaction:
+    result = Message("tool", (Text(text),))
+    results = tuple(replace(result, call_id=call.id) for call in made.calls)
+    return Reaction(results, failed_calls=failed * len(results))

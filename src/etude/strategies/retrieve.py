@@ -1,0 +1,37 @@
+"""One search with the question itself, and then one reply."""
+
+import json
+from dataclasses import replace
+
+from etude.core.attempt import Attempt, Strategy
+from etude.core.errors import EtudeError
+from etude.core.messages import Message, ToolCall
+from etude.core.sampling import Sampler
+from etude.core.task import Problem
+from etude.core.world import WorldBroke
+from etude.strategies.means import Means
+from etude.strategies.once import once
+
+TOOL = "search"
+
+
+def retrieve(means: Means) -> Strategy:
+    reply = once(means.sampling)
+
+    async def answer(problem: Problem, sampler: Sampler) -> Attempt:
+        assert means.world is not None
+        *earlier, question = problem.messages
+        call = ToolCall(TOOL, json.dumps({"query": question.text}))
+        scene = means.world.scene(problem)
+        try:
+            found = await scene.react(Message("assistant", (), (call,)))
+        except WorldBroke as error:
+            raise EtudeError(f"Retrieval failed: {error}.") from None
+        finally:
+            await scene.close()
+        if found.failed_calls:
+            raise EtudeError(f"The tool {TOOL} refused a query. {found.messages[0].text}")
+        asked = Message.of(question.role, f"{found.messages[0].text}\n\n{question.text}")
+        return await reply(replace(problem, messages=(*earlier, asked)), sampler)
+
+    return answer

@@ -1,0 +1,74 @@
+"""ProCeed's loop: a critic scores each step, and a bad one is undone and written again."""
+
+import re
+from dataclasses import replace
+
+from etude.core.errors import TooLong
+from etude.core.messages import Message, with_addition
+from etude.core.sampling import Completion, Finish, Request, Sampler, derive_seed
+from etude.core.task import Problem
+from etude.core.world import Reaction
+from etude.strategies.acting import Play, Turn
+from etude.strategies.means import Means
+
+THRESHOLD, REWINDS, CRITIQUE_TOKENS = 3, 3, 96
+REVIEW = (
+    "Judge only your last step. Does it bring you nearer to solving the task? Reply with "
+    "'Score: N', from 0 (harmful) to 10 (ideal), and then one sentence on why."
+)
+REFINE = (
+    "A first try at your next step was:\n{}\nIt was undone. A critic said:\n{}\nTake a better step."
+)
+
+
+def score_in(critique: str) -> int | None:
+    text = critique.rpartition("</think>")[2]
+    found = re.search(r"(?i)(?:^\W*|score\D{0,12}?)(10|\d)(?:\.\d+)?(?!\d)", text)
+    return int(found[1]) if found else None
+
+
+class Rewinding(Play):
+    """The policy is its own critic and refiner. Neither sees the reference, and what they read
+    and reject is in no later prompt of the policy's."""
+
+    def __init__(self, means: Means, problem: Problem, sampler: Sampler, threshold: int) -> None:
+        super().__init__(means, problem, sampler)
+        self._threshold = threshold
+
+    async def take_turn(self) -> Turn:
+        made, seen = await super().take_turn()
+        if len(self.refined) >= REWINDS or not (seen.messages or seen.is_over):
+            return made, seen
+        try:
+            critique = await self._review(made, seen)
+            if (score := score_in(critique.text)) is None or score > self._threshold:
+                return made, seen
+            advice = REFINE.format(made.message.in_words(), critique.text.strip())
+            better = await self.ask(_with_note(self.context(), advice), "refiner")
+        except TooLong:  # The step itself did fit.
+            return made, seen
+        if better.finish is Finish.LENGTH:
+            self.asides.append(better)
+            return made, seen
+        self.asides.append(made)
+        self.refined.append(len(self.turns))
+        await self.scene.undo()
+        # It is learned in the clean context, which is the one that the rejected step had.
+        return replace(better, prompt_ids=made.prompt_ids), await self.react(better)
+
+    async def _review(self, made: Completion, seen: Reaction) -> Completion:
+        messages = _with_note((*self.context(), made.message, *seen.messages), REVIEW)
+        sampling = self.means.sampling
+        ample = replace(
+            sampling, max_tokens=max(CRITIQUE_TOKENS, sampling.max_tokens), min_tokens=0
+        )
+        seed = derive_seed(self.problem.seed, len(self.turns), "critic")
+        (critique,) = await self.sampler.sample(Request(messages, ample, seed, tools=self.tools))
+        self.asides.append(critique)
+        return critique
+
+
+def _with_note(messages: tuple[Message, ...], note: str) -> tuple[Message, ...]:
+    if messages[-1].role == "user":
+        return with_addition(messages, note)
+    return (*messages, Message.of("user", note))

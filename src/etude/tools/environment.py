@@ -1,0 +1,106 @@
+"""A user's game or simulator, as a world to act on."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from etude.core.errors import InputError
+from etude.core.messages import Message, ToolSpec
+from etude.core.task import Problem
+from etude.core.text import describe, shortened
+from etude.core.worker import Worker
+from etude.core.world import Reaction, WorldBroke
+
+END_THINK = "</think>"
+
+
+class Environments:
+    """`make()` gives each attempt an object with `reset(task) -> observation` and
+    `step(action) -> (observation, reward, done)`. It may have `close`, `snapshot` and `restore`."""
+
+    tools: tuple[ToolSpec, ...] = ()
+    irreversible: tuple[str, ...] = ()
+
+    def __init__(self, make: Callable[[], Any], worker: Worker, longest_result: int) -> None:
+        lacking = [name for name in ("reset", "step") if not hasattr(make, name)]
+        if isinstance(make, type) and lacking:
+            raise InputError(f"The environment {make.__name__} has no method {lacking[0]}.")
+        self._scene = partial(_Scene, make, worker, longest_result)
+
+    def scene(self, problem: Problem) -> "_Scene":
+        return self._scene(problem)
+
+
+class _Scene:
+    def __init__(
+        self, make: Callable[[], Any], worker: Worker, longest_result: int, problem: Problem
+    ) -> None:
+        self._make, self._worker, self._longest, self._problem = (
+            make,
+            worker,
+            longest_result,
+            problem,
+        )
+        self._game: Any = None
+        self._opening, self._snapshot = "", None
+        self._steps: list[tuple[Message, Reaction]] = []
+
+    async def begin(self) -> str:
+        self._game = await self._run("its constructor", self._make)
+        seen = await self._run("reset", lambda: self._game.reset(self._problem.setting))
+        self._opening = self._text(seen[0] if isinstance(seen, tuple) else seen)
+        return self._opening
+
+    async def react(self, reply: Message) -> Reaction:
+        if hasattr(self._game, "snapshot"):
+            self._snapshot = await self._run("snapshot", self._game.snapshot)
+        action = reply.text.rpartition(END_THINK)[2].strip()
+        result = await self._run("step", lambda: self._game.step(action))
+        try:
+            if not isinstance(result, tuple | list):
+                raise TypeError
+            seen, reward, *ends = result[:4] if len(result) == 5 else result[:3]
+            if not (ends and math.isfinite(reward)):
+                raise ValueError
+        except (TypeError, ValueError):
+            raise WorldBroke(
+                f"the environment's step returned {result!r:.80}, not (observation, reward, done)"
+            ) from None
+        reaction = Reaction((Message.of("user", self._text(seen)),), any(ends), 0, float(reward))
+        self._steps.append((reply, reaction))
+        return reaction
+
+    async def undo(self) -> None:
+        """From a snapshot, or else by playing the earlier steps again."""
+        self._steps.pop()
+        if hasattr(self._game, "snapshot"):
+            await self._run("restore", lambda: self._game.restore(self._snapshot))
+            return
+        opening, steps, self._steps = self._opening, self._steps, []
+        await self.close()
+        await self.begin()
+        for reply, _ in steps:
+            await self.react(reply)
+        if (opening, steps) != (self._opening, self._steps):
+            raise WorldBroke(
+                "the environment went otherwise when it was replayed. To be rewound, it needs a "
+                "seed from the task, or the methods snapshot and restore"
+            )
+
+    async def close(self) -> None:
+        game, self._game = self._game, None
+        if hasattr(game, "close"):
+            with suppress(WorldBroke):  # The attempt is whole by now.
+                await self._run("close", game.close)
+
+    async def _run(self, what: str, call: Callable[[], Any]) -> Any:
+        try:
+            return await self._worker.run(call)
+        except Exception as error:
+            raise WorldBroke(f"the environment broke in {what}: {describe(error)}") from None
+
+    def _text(self, seen: Any) -> str:
+        text = shortened("" if seen is None else str(seen).strip(), self._longest)
+        return text.encode(errors="replace").decode()

@@ -1,0 +1,86 @@
+"""The built-in `search` and `read` tools, over the user's documents."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from etude.core.text import cut
+from etude.embed.encoder import Encoder, nearest
+
+PASSAGE, PASSAGES_A_PART = 600, 3
+"""In characters. A passage fits a small embedder's input."""
+CANDIDATES, FUSION_OFFSET = 50, 60
+
+
+@dataclass(frozen=True)
+class Passage:
+    document: str
+    part: int
+    text: str
+
+
+def fused(rankings: Iterable[Sequence[int]]) -> list[int]:
+    """Reciprocal rank fusion, which needs no common scale of scores."""
+    scores: dict[int, float] = defaultdict(float)
+    for ranking in rankings:
+        for rank, place in enumerate(ranking, 1):
+            scores[place] += 1 / (FUSION_OFFSET + rank)
+    return sorted(scores, key=lambda place: -scores[place])
+
+
+class Library:
+    """Ranks passages by BM25 and, with an encoder, by meaning too."""
+
+    def __init__(self, documents: Mapping[str, str], encoder: Encoder | None, results: int) -> None:
+        import bm25s
+
+        self._passages = [
+            Passage(name, place // PASSAGES_A_PART + 1, text)
+            for name, whole in documents.items()
+            for place, text in enumerate(cut(whole, PASSAGE))
+        ]
+        self._parts: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for passage in self._passages:
+            self._parts[passage.document][passage.part].append(passage.text)
+        texts = [f"{p.document.replace('_', ' ')}: {p.text}" for p in self._passages]
+        self._words = lambda texts: bm25s.tokenize(
+            texts, token_pattern=r"\w+", return_ids=False, show_progress=False
+        )
+        self._index = bm25s.BM25()
+        self._index.index(self._words(texts), show_progress=False)
+        self._encoder, self._results = encoder, results
+        self._vectors = encoder.documents(texts) if encoder else None
+        self.find = lru_cache(4096)(self._find)
+
+    def _find(self, query: str) -> list[Passage]:
+        rankings = []
+        if words := self._words([query])[0]:
+            scores = self._index.get_scores(words)
+            rankings.append([place for place in nearest(scores, CANDIDATES) if scores[place] > 0])
+        if self._encoder is not None and self._vectors is not None:
+            rankings.append(nearest(self._vectors @ self._encoder.queries([query])[0], CANDIDATES))
+        return [self._passages[place] for place in fused(rankings)[: self._results]]
+
+    def search(self, query: str) -> str:
+        """Finds passages in the documents."""
+        if not query.strip():
+            raise ValueError("the query is empty")
+        shown = (f"[{self._title(p.document, p.part)}]\n{p.text}" for p in self.find(query))
+        return "\n\n".join(shown) or "Nothing was found."
+
+    def read(self, document: str, part: int = 1) -> str:
+        """Shows more of a document that search has named."""
+        if document not in self._parts:
+            close = difflib.get_close_matches(document[:200], self._parts, n=3)
+            raise LookupError(
+                "no such document." + (f" Similar: {'; '.join(close)}" if close else "")
+            )
+        if part not in (parts := self._parts[document]):
+            raise LookupError(f"its parts run from 1 to {len(parts)}")
+        return "\n".join([f"[{self._title(document, part)}]", *parts[part]])
+
+    def _title(self, document: str, part: int) -> str:
+        parts = len(self._parts[document])
+        return f"{document}, part {part} of {parts}" if parts > 1 else document

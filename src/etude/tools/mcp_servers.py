@@ -1,0 +1,94 @@
+"""Tools from an MCP server, through the official SDK."""
+
+import asyncio
+import json
+import os
+import shlex
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from itertools import count
+from typing import Any
+
+from etude.core.errors import InputError
+from etude.core.extras import require
+from etude.core.messages import ToolSpec
+from etude.core.text import describe
+from etude.core.worker import ASYNC_CALLS
+from etude.core.world import WorldBroke
+from etude.tools.base import BadCall, Tool
+
+START_SECONDS, MAX_PAGES = 120, 100
+
+
+@asynccontextmanager
+async def mcp_tools(target: str, timeout: float) -> AsyncIterator[list[Tool]]:
+    """`target` is a URL, or the command that starts the server. All attempts share the server."""
+    mcp = require("mcp", "mcp")
+    ready: asyncio.Future[list[Tool]] = asyncio.get_running_loop().create_future()
+    finished, slots = asyncio.Event(), asyncio.Semaphore(ASYNC_CALLS)
+
+    async def call(client: Any, name: str, arguments: dict[str, Any]) -> str:
+        try:
+            async with slots:
+                result = await client.call_tool(name, arguments, timeout)
+        except Exception as error:
+            if isinstance(error, mcp.MCPError) and error.code == mcp.types.INVALID_PARAMS:
+                raise BadCall(error.message) from None
+            raise WorldBroke(f"its server failed with {describe(error)}") from None
+        parts = [part.text if part.type == "text" else f"[{part.type}]" for part in result.content]
+        text = "\n".join(parts) or json.dumps(result.structured_content, ensure_ascii=False)
+        if result.is_error:
+            raise BadCall(text)
+        return text
+
+    def as_tool(client: Any, tool: Any) -> Tool:
+        spec = ToolSpec(tool.name, tool.description or "", tool.input_schema)
+        read_only = bool(tool.annotations and tool.annotations.read_only_hint)
+        return Tool.stateless(spec, partial(call, client, tool.name), is_replayable=read_only)
+
+    async def hold() -> None:
+        """In a task of its own, or the SDK's task groups would wrap the run's errors."""
+        try:
+            async with mcp.Client(_server(mcp, target)) as client:
+                ready.set_result([as_tool(client, tool) for tool in await _listed(client)])
+                await finished.wait()
+        except Exception as error:
+            if not ready.done():
+                ready.set_exception(error)
+
+    holder = asyncio.create_task(hold())
+    try:
+        try:
+            tools = await asyncio.wait_for(ready, START_SECONDS)
+        except Exception as error:
+            cause: BaseException = error
+            while isinstance(cause, BaseExceptionGroup):
+                cause = cause.exceptions[0]
+            raise InputError(f"Cannot use the MCP server {target}. {describe(cause)}") from None
+        yield tools
+    finally:
+        finished.set()
+        if ready.cancelled():
+            holder.cancel()
+        with suppress(asyncio.CancelledError):
+            await holder
+
+
+def _server(mcp: Any, target: str) -> Any:
+    if target.startswith(("http://", "https://")):
+        return target
+    command, *arguments = shlex.split(target)
+    return mcp.StdioServerParameters(command=command, args=arguments, env=dict(os.environ))
+
+
+async def _listed(client: Any) -> list[Any]:
+    tools, cursor = [], None
+    for page in count(1):
+        found = await client.list_tools(cursor=cursor)
+        tools += found.tools
+        if not (cursor := found.next_cursor) or page >= MAX_PAGES:
+            break
+    if not tools:
+        raise LookupError("it has no tools")
+    return tools

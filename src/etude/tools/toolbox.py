@@ -1,0 +1,80 @@
+"""A set of tools, as a world to act on."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+
+from etude.core.errors import InputError
+from etude.core.messages import Message, Text, ToolCall
+from etude.core.task import Problem
+from etude.core.text import shortened
+from etude.core.world import Reaction, WorldBroke
+from etude.tools.base import BadCall, Call, Tool
+
+CALLS_A_TURN = 8
+
+
+class Toolbox:
+    def __init__(self, tools: Sequence[Tool], longest_result: int) -> None:
+        if twice := [name for name, n in Counter(t.spec.name for t in tools).items() if n > 1]:
+            raise InputError(f"Two tools are named {twice[0]}.")
+        self.by_name, self.longest_result = {t.spec.name: t for t in tools}, longest_result
+        self.tools = tuple(tool.spec for tool in tools)
+        self.irreversible = tuple(tool.spec.name for tool in tools if not tool.is_replayable)
+
+    def scene(self, problem: Problem) -> "_Scene":
+        return _Scene(self)
+
+
+class _Scene:
+    def __init__(self, box: Toolbox) -> None:
+        self._box = box
+        self._stack = AsyncExitStack()
+        self._open: dict[str, Call] = {}
+        self._turns: list[Sequence[ToolCall]] = []
+
+    async def begin(self) -> str:
+        return ""
+
+    async def react(self, reply: Message) -> Reaction:
+        """Calls run in order, since one may build on another. A reply with none is the answer."""
+        results, failed = [], 0
+        self._turns.append(reply.calls[:CALLS_A_TURN])
+        for place, call in enumerate(reply.calls):
+            try:
+                if place >= CALLS_A_TURN:
+                    raise BadCall(f"only {CALLS_A_TURN} calls are run in one turn")
+                text = await self._call(call)
+            except BadCall as error:
+                text, failed = f"Error: {error}", failed + 1
+            text = shortened(text, self._box.longest_result).encode(errors="replace").decode()
+            results.append(Message("tool", (Text(text),), call_id=call.id))
+        return Reaction(tuple(results), not results, failed)
+
+    async def _call(self, call: ToolCall) -> str:
+        try:
+            arguments = call.values()
+        except ValueError as error:
+            raise BadCall(f"the call cannot be read: {error}") from None
+        if (tool := self._box.by_name.get(call.name)) is None:
+            raise BadCall(
+                f"there is no tool {call.name!r:.60}, only {', '.join(self._box.by_name)}"
+            )
+        try:
+            if call.name not in self._open:
+                self._open[call.name] = await self._stack.enter_async_context(tool.open())
+            return await self._open[call.name](arguments)
+        except WorldBroke as error:
+            raise WorldBroke(f"the tool {call.name} broke: {error}") from None
+
+    async def undo(self) -> None:
+        """Starts afresh, and makes the earlier calls again."""
+        if self._turns.pop():
+            await self.close()
+            for call in (call for turn in self._turns for call in turn):
+                with suppress(BadCall):
+                    await self._call(call)
+
+    async def close(self) -> None:
+        self._open = {}
+        await self._stack.aclose()

@@ -1,7 +1,7 @@
 """Writes sums.jsonl, word problems with large numbers, and calls.jsonl, a few demonstrations.
 
-The demonstrations show only how to hand a bare sum to Python. Which sum a story calls for is left
-to reinforcement learning.
+The demonstrations show how to hand a sum to Python, on other stories. Which sum each of the
+problems calls for is left to reinforcement learning.
 """
 
 import json
@@ -28,6 +28,11 @@ STORIES = {
         "Of {a} voters, {b} stayed at home. How many voted?",
     ],
 }
+SHOWN = {
+    "*": ["What is {a} times {b}?", "A hall has {a} rows of {b} seats. Count the seats."],
+    "+": ["What is {a} plus {b}?", "Ann saved {a} coins, and Bo {b}. Give their total."],
+    "-": ["What is {a} minus {b}?", "A tank held {a} litres, and {b} leaked out. What remains?"],
+}
 chance = random.Random(0)
 
 
@@ -47,7 +52,7 @@ def demonstration(sign: str) -> dict:
     call = {"function": {"name": "python", "arguments": {"code": f"{a} {sign} {b}"}}}
     return {
         "messages": [
-            {"role": "user", "content": f"What is {a} {sign} {b}?"},
+            {"role": "user", "content": chance.choice(SHOWN[sign]).format(a=a, b=b)},
             {"role": "assistant", "content": "", "tool_calls": [call]},
             {"role": "tool", "content": str(result)},
             {"role": "assistant", "content": str(result)},
@@ -57,6 +62,6 @@ def demonstration(sign: str) -> dict:
 
 for name, rows in (
     ("sums.jsonl", [story() for _ in range(1000)]),
-    ("calls.jsonl", [demonstration(sign) for sign in list(OPERATIONS) * 32]),
+    ("calls.jsonl", [demonstration(sign) for sign in list(OPERATIONS) * 24]),
 ):
     Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows))

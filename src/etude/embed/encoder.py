@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from etude.core.errors import InputError
+from etude.core.extras import quietly
 from etude.core.text import describe
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -23,7 +24,8 @@ class Encoder:
         from sentence_transformers import SentenceTransformer
 
         try:
-            self._model: Any = SentenceTransformer(name, device="cpu")
+            with quietly():
+                self._model: Any = SentenceTransformer(name, device="cpu")
         except Exception as error:
             raise InputError(f"Cannot load the embedder {name}. {describe(error)}") from None
 

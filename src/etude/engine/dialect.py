@@ -48,11 +48,14 @@ class Dialect:
         names: dict[str, str] = {}
         for index, message in enumerate(messages):
             names |= {call.id: call.name for call in message.calls}
-            if message.role != "tool":
+            follows_result = index > 0 and messages[index - 1].role == "tool"
+            if message.role == "user" and follows_result:  # Many templates refuse it there.
+                turns[-1]["content"] += "\n" + text(message)
+            elif message.role != "tool":
                 turns.append({"role": message.role, "content": text(message)})
             elif self.name:
                 turns.append(_result(text(message), names.get(message.call_id, ""), index))
-            elif index and messages[index - 1].role == "tool":
+            elif follows_result:
                 turns[-1]["content"] += "\n" + text(message).join(RESULT)
             else:
                 turns.append({"role": "user", "content": text(message).join(RESULT)})

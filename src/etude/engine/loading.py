@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from etude.core.errors import InputError
-from etude.core.extras import require
+from etude.core.extras import quietly, require
 from etude.core.text import describe
 from etude.engine.chat import Chat
 
@@ -25,21 +25,6 @@ class Lora:
     targets: tuple[str, ...]
     """Names of modules. Empty means every linear layer but the head."""
     seed: int
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Hides transformers' progress bars and its notices about what the self-check tries."""
-    logging = transformers.utils.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
 
 
 @contextmanager

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from etude.core.errors import PromptTooLong
+from etude.core.extras import quietly
 from etude.core.sampling import TokenSequence
 from etude.engine import saving
 from etude.engine.chat import Chat
@@ -24,7 +25,6 @@ from etude.engine.loading import (
     load_model,
     load_shapes,
     load_tokenizer,
-    quietly,
     read_adapter,
 )
 from etude.engine.network import Network

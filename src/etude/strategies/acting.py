@@ -1,5 +1,6 @@
 """The tool loop: reply, see what the world makes of it, and reply again."""
 
+from dataclasses import replace
 from typing import Any
 
 from etude.core.attempt import Attempt, Strategy
@@ -12,6 +13,7 @@ from etude.core.world import Ending, Episode, Reaction, WorldBroke
 from etude.strategies.means import Means
 
 Turn = tuple[Completion, Reaction]
+LAST_TURN = "That was the last result. Now, in plain text: what is your answer?"
 
 
 class Play:
@@ -56,7 +58,10 @@ class Play:
         is_last = len(self.turns) + 1 == self.means.turns
         if made.finish is Finish.LENGTH or (made.calls and is_last):
             return Reaction()
-        return await self.scene.react(made.message)
+        seen = await self.scene.react(made.message)
+        if made.calls and seen.messages and len(self.turns) + 2 == self.means.turns:
+            return replace(seen, messages=(*seen.messages, Message.of("user", LAST_TURN)))
+        return seen
 
     async def run(self) -> Attempt:
         opening = trouble = ""

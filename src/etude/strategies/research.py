@@ -8,7 +8,7 @@ from etude.core.messages import Message, Text, ToolCall, ToolSpec, with_addition
 from etude.core.sampling import Completion, Sampler
 from etude.core.task import Problem
 from etude.core.world import Reaction
-from etude.strategies.acting import Play, Turn
+from etude.strategies.acting import LAST_TURN, Play, Turn
 from etude.strategies.means import Means
 
 CONTEXT, FRAMING, LARGEST_RESULT, REFUSALS = 8192, 128, 512, 2
@@ -53,7 +53,9 @@ class Research(Play):
     def context(self) -> tuple[Message, ...]:
         if not self._record:
             return self.prompt
-        return with_addition(self.prompt, HEADING, *self._record, FULL * self._is_full)
+        is_last = len(self.turns) + 1 == self.means.turns
+        closing = LAST_TURN if is_last else FULL * self._is_full
+        return with_addition(self.prompt, HEADING, *self._record, closing)
 
     async def take_turn(self) -> Turn:
         if self._refusals >= REFUSALS:

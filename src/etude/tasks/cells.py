@@ -102,9 +102,10 @@ def _call(item: Any) -> ToolCall:
 
 def working_in(chat: Sequence[Message]) -> Sequence[Message]:
     """The calls and results with which a chat ends. They are work on the task, not part of it."""
-    if not chat or chat[-1].role != "tool":
-        return []
-    return chat[max((i for i, m in enumerate(chat) if m.role == "user"), default=len(chat)) + 1 :]
+    pairs = enumerate(zip([None, *chat], chat, strict=False))
+    asked = [i for i, (last, m) in pairs if m.role == "user" and not (last and last.role == "tool")]
+    rest = chat[asked[-1] + 1 :] if asked else []
+    return rest if any(message.role == "tool" for message in rest) else []
 
 
 def as_answers(value: Any, *, several: bool, separator: str | None = None) -> list[str]:

@@ -18,8 +18,8 @@ BRIEF = "Give only the answer, in a few words."
 SYSTEMS = {
     "once": BRIEF,
     "retrieve": BRIEF,
-    "act": "Call search to look up the facts. Never repeat a search. When the results hold the "
-    "answer, stop calling, and give only the answer, in a few words.",
+    "act": "You do not know the answer, so first call search. Search again if a fact is missing. "
+    f"Then: {BRIEF}",
 }
 
 

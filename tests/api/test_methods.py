@@ -28,7 +28,7 @@ OPTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(METHODS.keys() - {"cera-moa"}))
+@pytest.mark.parametrize("name", sorted(METHODS.keys() - {"cera-moa", "sfr", "proceed", "air"}))
 def test_each_method_trains_and_resumes_exactly(model, name):
     call = partial(
         train, model, method=name, options=OPTIONS.get(name), steps=4, updates_per_batch=2

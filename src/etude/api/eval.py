@@ -16,12 +16,11 @@ from etude.api.running import Stopped, as_progress, run
 from etude.api.trained import run_at, weights_of
 from etude.api.worlds import means_of, open_world
 from etude.checkers.specs import Given, build_checker, files_digest, parse_specs
-from etude.core.attempt import Group
 from etude.core.errors import CapReached, EtudeError, InputError
 from etude.core.progress import Progress
-from etude.core.sampling import Finish, Sampler, Sampling, Usage
+from etude.core.sampling import Finish, Sampler, Sampling
 from etude.evaluation.episodes import conduct_of
-from etude.evaluation.evaluator import PHASE, Evaluator, judge_again
+from etude.evaluation.evaluator import PHASE, UNCHECKED, Evaluator, judge_again
 from etude.evaluation.scores import pass_rates, scale_warnings, score_by, score_groups, verdicts_of
 from etude.evaluation.solver import LOCAL_AT_ONCE, Solver
 from etude.remote.budget import CappedSampler, estimate_prompt
@@ -143,11 +142,14 @@ async def _sit(exam: Exam, progress: Progress) -> EvalResult:
         exam.specs, exam.settings.conditions(exam.record["labels"], exam.settings.confidence)
     )
     needs_world = look_up(exam.settings.strategy)[0].needs
+    if exam.settings.has_world and not needs_world:
+        progress.note(f"The strategy {exam.settings.strategy} uses no tools and no environment.")
     opening = open_world(exam.settings, progress) if needs_world else nullcontext()
     async with checker, opening as world, connect(exam, progress) as (sampler, model, exam):
         settings = exam.settings
         record = {"versions": {"etude": version("etude")}, **exam.record}
         record["checker_files"] = files_digest(exam.specs)
+        record["tools"] = [tool.as_dict() for tool in world.tools] if world else []
         record["settings"] = settings.model_dump(mode="json")
         assert settings.max_tokens is not None and settings.temperature is not None
         sampling = Sampling(settings.max_tokens, 0, settings.temperature)
@@ -169,7 +171,7 @@ async def _sit(exam: Exam, progress: Progress) -> EvalResult:
                     stop = await _attempt_all(
                         exam, Solver(strategy, sampler, checker), database, progress
                     )
-                    result = _result(exam, database.groups(PHASE, 0), stop and f"{stop} {way_back}")
+                    result = _result(exam, database, stop and f"{stop} {way_back}")
                 except asyncio.CancelledError:
                     raise Stopped(f"Stopped. What was done is stored. {way_back}") from None
                 except EtudeError as error:
@@ -184,7 +186,7 @@ async def _attempt_all(
     """Says why it stopped early, if it did."""
     settings = exam.settings
     if settings.token_cap is not None:
-        spent = _usage(database.groups(PHASE, 0)).total
+        spent = database.usage().total
         solver = replace(solver, sampler=CappedSampler(solver.sampler, settings.token_cap, spent))
     paid = settings.base_url is not None
     at_once = settings.concurrency if paid else LOCAL_AT_ONCE
@@ -194,17 +196,14 @@ async def _attempt_all(
     try:
         await evaluator.run()
     except CapReached as reached:
-        if not database.counts(PHASE):
+        if all(verdict == UNCHECKED for _, verdict in database.attempts(PHASE, 0).values()):
             raise
         return f"{reached} The figures are for the tasks done so far. Give a higher --token-cap."
     return None
 
 
-def _usage(groups: list[Group]) -> Usage:
-    return sum((attempt.usage for group in groups for attempt in group.attempts), Usage())
-
-
-def _result(exam: Exam, groups: list[Group], stop: str | None) -> EvalResult:
+def _result(exam: Exam, database: Database, stop: str | None) -> EvalResult:
+    groups = database.groups(PHASE, 0)
     settings, verdicts = exam.settings, verdicts_of(groups)
     warnings = [*exam.record["warnings"], *([stop] if stop else []), *scale_warnings(verdicts)]
     if failures := [verdict for verdict in verdicts if verdict.failed]:
@@ -229,7 +228,7 @@ def _result(exam: Exam, groups: list[Group], stop: str | None) -> EvalResult:
         complete=stop is None,
         pass_at=pass_rates(groups, settings.samples),
         by_kind=score_by(groups, lambda task: task.kind or "none") if has_kinds else {},
-        tokens=_usage(groups),
+        tokens=database.usage(),
         warnings=warnings,
         conduct=conduct_of(groups),
     )

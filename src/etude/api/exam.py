@@ -75,6 +75,7 @@ def settle(
         progress.note(
             f"Checker: {', '.join(map(str, specs))}, as in the run. --checker sets another."
         )
+    specs = preparation.for_world(specs, settings)
     reading = replace(settings.reading(specs), usual_split="test")
     record: dict[str, Any] = {"kind": "eval", "read_for": reading.checkers, "warnings": []}
 

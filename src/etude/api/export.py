@@ -88,14 +88,15 @@ def _write_rows(
 ) -> Written:
     """Of a training run, only attempts at training tasks, so that no held-out task leaks."""
     _make_parent(target)
-    written = 0
+    written, described = 0, folder.read().get("tools")
+    tools = {"tools": described} if described else {}
     with folder.database() as database, atomically(target) as path:
         groups = (
             group for step in database.counts(phase) for group in database.groups(phase, step)
         )
         with path.open("w", encoding="utf-8") as file:
             for row in rows(groups):
-                file.write(json.dumps(row, ensure_ascii=False) + "\n")
+                file.write(json.dumps(row | tools, ensure_ascii=False) + "\n")
                 written += 1
         if not written:
             raise InputError(

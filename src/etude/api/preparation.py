@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from etude.api.learning.settings import LearnSettings, TrainSettings
 from etude.api.running import run
-from etude.api.settings import ModelSettings
+from etude.api.settings import ModelSettings, WorldSettings
 from etude.checkers.abstaining import stating
 from etude.checkers.choosing import choose_by_kind, choose_checker
 from etude.checkers.specs import (
@@ -76,6 +76,13 @@ def settle_checker(specs: list[Spec], tasks: Sequence[Task], progress: Progress)
     for task in tasks:
         checker.validate(task)
     return specs
+
+
+def for_world(specs: list[Spec], settings: WorldSettings) -> list[Spec]:
+    """An environment judges for itself, unless a checker is named."""
+    if not settings.environment and any(spec.name == "reward" for spec in specs):
+        raise InputError("The reward checker needs an --environment. Or name another --checker.")
+    return specs or [Spec("reward")] * bool(settings.environment)
 
 
 def read_tasks(source: Source, reading: Reading, progress: Progress) -> list[Task]:

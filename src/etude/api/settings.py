@@ -87,6 +87,10 @@ def _as_tool(value: Any) -> Any:
             as_url(target)
             return f"mcp:{target}"
         words = shlex.split(target)
+        if re.search(r"""(?i)(key|token|secret|password)[=\s]+(?!['"]?\$)[^-\s]""", target):
+            raise ValueError(
+                "is stored with the run, so write a key as $VARIABLE, in single quotes"
+            )
         # Not resolved, since a virtual environment's interpreter is a link.
         return "mcp:" + shlex.join(os.path.abspath(w) if os.path.isfile(w) else w for w in words)  # noqa: PTH100, PTH113
     if not split_target(text)[0]:

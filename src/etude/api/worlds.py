@@ -60,7 +60,12 @@ def means_of(
     if model is None:
         return means
     context = min(filter(None, (model.context, model.plan.longest)), default=None)
-    return replace(means, context=context, count=lambda text: len(model.chat.encode_text(text)))
+    return replace(
+        means,
+        context=context,
+        inert=model.chat.inert,
+        count=lambda text: len(model.chat.encode_text(text)),
+    )
 
 
 class _Sources:

@@ -36,6 +36,10 @@ class Attempt:
         return self.episode.trouble if self.episode else ""
 
     @property
+    def is_helped(self) -> bool:
+        return self.episode is not None and self.episode.has_critic
+
+    @property
     def usage(self) -> Usage:
         return sum((made.usage for made in self.completions + self.asides), Usage())
 

@@ -35,6 +35,10 @@ class ToolCall:
     id: str = ""
     problem: str = field(default="", compare=False)
 
+    def __post_init__(self) -> None:
+        for name in ("name", "arguments"):  # A JSON escape can spell half a surrogate pair.
+            object.__setattr__(self, name, getattr(self, name).encode(errors="replace").decode())
+
     def values(self) -> dict[str, Any]:
         """Raises `ValueError`, in words for the model, unless the arguments are an object."""
         if not self.name:

@@ -84,6 +84,7 @@ class Episode:
     refined: tuple[int, ...] = ()
     compactions: int = 0
     trouble: str = ""
+    has_critic: bool = False
 
     @property
     def replies(self) -> list[Message]:

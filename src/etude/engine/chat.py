@@ -114,13 +114,17 @@ class Chat:
         """A message as the model writes or reads it."""
         if message.ids:
             return self.decode(message.ids)
-        if message.role == "tool":  # A result is data: it can neither end its turn nor begin one.
-            return self._marks.sub(lambda mark: f"{mark[0][0]}\u200b{mark[0][1:]}", message.text)
+        if message.role == "tool":
+            return self.inert(message.text)
         if not message.calls:
             return message.text
         return "\n".join(
             filter(None, [message.text, *map(self.dialect.calls.write, message.calls)])
         )
+
+    def inert(self, text: str) -> str:
+        """Data, with an invisible break in whatever would end its turn or begin another."""
+        return self._marks.sub(lambda mark: f"{mark[0][0]}\u200b{mark[0][1:]}", text)
 
     @cached_property
     def _marks(self) -> re.Pattern[str]:

@@ -1,12 +1,14 @@
 """An evaluation that stores each attempt as it ends, so that none is ever paid for twice."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import product, takewhile
 
 from etude.core.attempt import Attempt, Check, Verdict
 from etude.core.errors import EtudeError, RequestFailed
 from etude.core.progress import Progress
+from etude.core.sampling import Completion, Request, Sampler
 from etude.core.task import Task
 from etude.core.waiting import each, uninterrupted
 from etude.evaluation.solver import Solver, judge
@@ -14,7 +16,25 @@ from etude.store.database import Database, Slot
 
 PHASE = "eval"
 FAILURES_IN_A_ROW = 16
-UNCHECKED = Verdict.failure("the evaluation stopped before this reply was checked")
+UNCHECKED = Verdict.failure("the evaluation stopped before this attempt was checked")
+
+
+@dataclass
+class _Meter:
+    """Keeps what an attempt has cost. After a stop it may ask once more, to end a short one."""
+
+    sampler: Sampler
+    is_stopping: Callable[[], bool]
+    made: list[Completion] = field(default_factory=list)
+    grace: int = 1
+
+    async def sample(self, request: Request) -> list[Completion]:
+        self.grace -= self.is_stopping()
+        if self.grace < 0:
+            raise EtudeError("stopped")
+        completions = await self.sampler.sample(request)
+        self.made += completions
+        return completions
 
 
 @dataclass
@@ -33,7 +53,7 @@ class Evaluator:
         """Makes the attempts that are missing, and tries again whatever failed."""
         self._stored = self.database.attempts(PHASE, 0)
         self._error: EtudeError | None = None
-        self._failures = 0
+        self._failures, self._is_stopping = 0, False
         done = {key for key, (_, verdict) in self._stored.items() if not verdict.failed}
         self.progress.begin("Evaluating", len(self.tasks) * self.samples, len(done))
         keys = product(range(len(self.tasks)), range(self.samples))
@@ -41,25 +61,37 @@ class Evaluator:
 
         async def fill(key: tuple[int, int]) -> None:
             try:
-                await (uninterrupted(self._fill(*key)) if self.paid else self._fill(*key))
+                await self._fill(*key)
             except EtudeError as error:  # The others in flight still end, and are stored.
                 self._error = self._error or error
 
-        await each(missing, fill, self.at_once)
+        work = asyncio.create_task(each(missing, fill, self.at_once))
+        try:
+            await (asyncio.shield(work) if self.paid else work)
+        except asyncio.CancelledError:
+            self._error, self._is_stopping = EtudeError("stopped"), True
+            await uninterrupted(asyncio.wait([work]))
+            raise
         if self._error is not None:
             raise self._error
 
     async def _fill(self, place: int, sample: int) -> None:
         task = self.tasks[place]
         attempt, verdict = self._stored.get((place, sample), (Attempt(""), UNCHECKED))[0], UNCHECKED
+        meter = _Meter(self.solver.sampler, lambda: self._is_stopping)
         try:
             if attempt.trouble or not attempt.completions:
-                attempt = await self.solver.attempt(task, self.seed, place, sample)
+                attempt = Attempt("")
+                attempt = await replace(self.solver, sampler=meter).attempt(
+                    task, self.seed, place, sample
+                )
             verdict = await judge(self.solver.check, task, attempt)
         except RequestFailed as error:
             verdict = Verdict.failure(f"the endpoint failed: {error}")
         finally:
-            if attempt.completions or verdict is not UNCHECKED:
+            if self.paid and not attempt.completions:  # It counts against the cap.
+                attempt = replace(attempt, asides=tuple(meter.made))
+            if attempt.completions or attempt.asides or verdict is not UNCHECKED:
                 slot = Slot(PHASE, 0, "test", task.id, place, sample)
                 self.database.put_attempt(slot, attempt, verdict)
         self.progress.advance()

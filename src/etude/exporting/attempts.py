@@ -5,7 +5,7 @@ from typing import Any
 
 from etude.core.attempt import Group
 from etude.core.messages import as_dicts
-from etude.tasks.given import as_demonstration, best_against_worst, chat_of
+from etude.tasks.given import as_demonstration, best_against_worst, chat_of, is_exemplary
 
 
 def _turn(reply: str) -> list[dict[str, str]]:
@@ -17,7 +17,7 @@ def chat_rows(groups: Iterable[Group]) -> Iterator[dict[str, Any]]:
     seen = set()
     for group in groups:
         for attempt, verdict in zip(group.attempts, group.verdicts, strict=True):
-            if verdict.correct and not attempt.truncated:
+            if verdict.correct and is_exemplary(attempt):
                 chat = chat_of(group.task, as_demonstration(attempt))
                 if (
                     key := (group.task.id, *(m.in_words() for m in chat), attempt.reply)

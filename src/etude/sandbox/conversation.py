@@ -11,9 +11,11 @@ import psutil
 from etude.core.waiting import uninterrupted
 from etude.sandbox.bubblewrap import Files
 from etude.sandbox.family import Family
+from etude.sandbox.limits import MB
 from etude.sandbox.running import WATCH_SECONDS, Sandbox
 
 ALIVE_AT_ONCE, MOST_QUESTIONS = 128, 100
+IDLE = 16 * MB
 SHARE_OF_MEMORY = 1 / 4
 """Of the machine's, for all the living programs together."""
 
@@ -29,7 +31,8 @@ class Kernels:
         self.sandbox = sandbox
         self.resident: dict[Kernel, int] = {}
         self.memory = max(sandbox.limits.memory, SHARE_OF_MEMORY * psutil.virtual_memory().total)
-        self._alive = asyncio.Semaphore(ALIVE_AT_ONCE)
+        self.places = max(1, min(ALIVE_AT_ONCE, int(self.memory // (4 * IDLE))))
+        self._alive = asyncio.Semaphore(self.places)
 
     @asynccontextmanager
     async def open(self, program: Sequence[str], files: Files) -> AsyncIterator["Kernel"]:
@@ -108,9 +111,10 @@ class Kernel:
     def _weigh(self, family: Family) -> None:
         pool = self._pool
         own = pool.resident[self] = family.resident()
-        is_greedy = sum(pool.resident.values()) > pool.memory and own > pool.memory / ALIVE_AT_ONCE
-        if own > pool.sandbox.limits.memory or is_greedy:
+        if own > pool.sandbox.limits.memory:
             raise Ended("it went over its limit of memory")
+        if sum(pool.resident.values()) > pool.memory and own > pool.memory / pool.places:
+            raise OSError("all the attempts' interpreters together take too much memory")
 
     async def stop(self) -> None:
         process, self._process = self._process, None

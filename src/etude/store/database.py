@@ -17,7 +17,7 @@ from etude.core.messages import Message, as_dicts
 from etude.core.sampling import Completion, Finish, Usage
 from etude.core.task import Task
 from etude.core.text import describe
-from etude.store.details import details_of, restored
+from etude.store.details import details_of, restored, to_store
 from etude.store.files import writing
 
 FORMAT = 2
@@ -166,6 +166,14 @@ class Database:
             for place, members in groupby(attempts.items(), key=lambda item: item[0][0])
         ]
 
+    def usage(self) -> Usage:
+        """Of all that was ever sampled, also for attempts that were made again."""
+        totals = "TOTAL(prompt_tokens), TOTAL(completion_tokens)"
+        live = f"SELECT {totals} FROM completions JOIN attempts a ON a.id = attempt"
+        lost = "SELECT attempt FROM details WHERE json_extract(content, '$.unfinished')"
+        ((prompt, completion),) = self._select(f"{live} WHERE NOT set_aside OR a.id IN ({lost})")
+        return Usage(int(prompt), int(completion))
+
     def counts(self, phase: str) -> dict[int, int]:
         """How many attempts each step of `phase` has, in order."""
         query = "SELECT step, COUNT(*) FROM attempts WHERE phase = ? AND NOT set_aside"
@@ -209,7 +217,7 @@ class Database:
         ).lastrowid
         if details := details_of(attempt):
             execute("INSERT INTO details VALUES (?,?)", (number, _json(details)))
-        for turn, made in enumerate(attempt.completions + attempt.asides):
+        for turn, made in enumerate(to_store(attempt, details)):
             prompt = _pack(made.prompt_ids, _IDS)
             execute("INSERT OR IGNORE INTO prompts VALUES (NULL, ?)", (prompt,))
             ending = _storable(made.text), made.finish.value

@@ -1,6 +1,8 @@
 """What an attempt holds besides its reply and completions, as the store's JSON."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from etude.core.attempt import Attempt
@@ -8,13 +10,20 @@ from etude.core.messages import Message, as_dicts
 from etude.core.sampling import Completion
 from etude.core.world import Ending, Episode
 
-_PLAIN = ("opening", "failed_calls", "reward", "compactions", "trouble")
+_PLAIN = ("opening", "failed_calls", "reward", "compactions", "trouble", "has_critic")
 
 
 def details_of(attempt: Attempt) -> dict[str, Any]:
-    """`asides` counts the stored completions, from the last, that are asides."""
+    """`asides` counts the stored completions, from the last, that are asides. `extends` lists
+    those whose prompt is stored without its start, which is all of the completion before."""
     details: dict[str, Any] = {"asides": len(attempt.asides)} if attempt.asides else {}
+    if attempt.trouble or (attempt.asides and not attempt.completions):
+        details["unfinished"] = True
     if (episode := attempt.episode) is not None:
+        pairs = enumerate(pairwise(attempt.completions), 1)
+        details["extends"] = [
+            i for i, (a, b) in pairs if b.prompt_ids[: _size(a)] == a.sequence.ids
+        ]
         details["episode"] = {name: getattr(episode, name) for name in _PLAIN} | {
             "messages": as_dicts(episode.messages),
             "ending": episode.ending.value,
@@ -23,7 +32,24 @@ def details_of(attempt: Attempt) -> dict[str, Any]:
     return details
 
 
+def to_store(attempt: Attempt, details: Mapping[str, Any]) -> list[Completion]:
+    made = [*attempt.completions, *attempt.asides]
+    for turn in details.get("extends", ()):
+        rest = made[turn].prompt_ids[_size(attempt.completions[turn - 1]) :]
+        made[turn] = replace(made[turn], prompt_ids=rest)
+    return made
+
+
+def _size(made: Completion) -> int:
+    return len(made.prompt_ids) + len(made.ids)
+
+
 def restored(reply: str, made: Sequence[Completion], details: Mapping[str, Any]) -> Attempt:
+    made = list(made)
+    for turn in details.get("extends", ()):
+        made[turn] = replace(
+            made[turn], prompt_ids=made[turn - 1].sequence.ids + made[turn].prompt_ids
+        )
     own, episode = len(made) - details.get("asides", 0), None
     if (stored := details.get("episode")) is not None:
         episode = Episode(

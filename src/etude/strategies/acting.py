@@ -5,7 +5,7 @@ from typing import Any
 
 from etude.core.attempt import Attempt, Strategy
 from etude.core.errors import TooLong
-from etude.core.messages import Message, ToolSpec, with_addition
+from etude.core.messages import Message, Text, ToolSpec, with_addition
 from etude.core.sampling import Completion, Finish, Request, Sampler, derive_seed
 from etude.core.task import Problem
 from etude.core.waiting import uninterrupted
@@ -18,6 +18,8 @@ LAST_TURN = "That was the last result. Now, in plain text: what is your answer?"
 
 class Play:
     """One episode. Variants change what the model is shown, or how a turn is taken."""
+
+    has_critic = False
 
     def __init__(self, means: Means, problem: Problem, sampler: Sampler) -> None:
         assert means.world is not None
@@ -53,12 +55,19 @@ class Play:
         self._unplaced.append(made)
         return made
 
+    def is_cut(self, made: Completion) -> bool:
+        """An environment gets a reply that ran out of tokens as it is. Were that the end, rambling
+        would be a way out of a game's penalties."""
+        return made.finish is Finish.LENGTH and bool(self.tools)
+
     async def react(self, made: Completion) -> Reaction:
         """Nothing is run for a reply that was cut off, nor when no turn is left to see it."""
         is_last = len(self.turns) + 1 == self.means.turns
-        if made.finish is Finish.LENGTH or (made.calls and is_last):
+        if self.is_cut(made) or (made.calls and is_last):
             return Reaction()
         seen = await self.scene.react(made.message)
+        shown = (replace(m, content=(Text(self.means.inert(m.text)),)) for m in seen.messages)
+        seen = replace(seen, messages=tuple(shown))
         if made.calls and seen.messages and len(self.turns) + 2 == self.means.turns:
             return replace(seen, messages=(*seen.messages, Message.of("user", LAST_TURN)))
         return seen
@@ -66,23 +75,23 @@ class Play:
     async def run(self) -> Attempt:
         opening = trouble = ""
         try:
-            opening = await self.scene.begin()
+            opening = self.means.inert(await self.scene.begin())
             self.prompt = with_addition(self.prompt, opening)
             ending = await self._play()
         except WorldBroke as error:
             ending, trouble = Ending.BROKEN, str(error)
             self.turns += [(made, Reaction()) for made in self._unplaced[-1:]]
-        except TooLong:
-            if not self.turns:
-                raise
-            ending = Ending.CONTEXT
+        except TooLong as error:
+            ending, trouble = (
+                (Ending.CONTEXT, "") if self.turns else (Ending.BROKEN, str(error).rstrip("."))
+            )
         finally:
             await uninterrupted(self.scene.close())
         made = tuple(made for made, _ in self.turns)
         rewards = [seen.reward for _, seen in self.turns if seen.reward is not None]
         failed = sum(seen.failed_calls for _, seen in self.turns)
         record = failed, sum(rewards) if rewards else None, tuple(self.refined), self.compactions
-        episode = Episode(opening, self.transcript, ending, *record, trouble)
+        episode = Episode(opening, self.transcript, ending, *record, trouble, self.has_critic)
         return Attempt(made[-1].text if made else "", made, episode, tuple(self.asides))
 
     async def _play(self) -> Ending:
@@ -90,7 +99,7 @@ class Play:
             made, seen = await self.take_turn()
             self.turns.append((made, seen))
             self._unplaced.clear()
-            if made.finish is Finish.LENGTH:
+            if self.is_cut(made):
                 return Ending.TOKENS
             if seen.is_over:
                 return Ending.DONE

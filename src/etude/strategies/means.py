@@ -16,6 +16,7 @@ class Means:
         turns: The most replies in an episode.
         context: The most tokens of a prompt and its reply, if that is known.
         count: The tokens of a text, exactly for a local model and else by a rule of thumb.
+        inert: A text from outside, changed so that it can neither end a turn nor begin one.
     """
 
     sampling: Sampling
@@ -23,3 +24,4 @@ class Means:
     turns: int = TURNS
     context: int | None = None
     count: Callable[[str], int] = len
+    inert: Callable[[str], str] = str

@@ -3,15 +3,16 @@
 import json
 from dataclasses import replace
 
-from etude.core.errors import InputError
+from etude.core.errors import PromptTooLong
 from etude.core.messages import Message, Text, ToolCall, ToolSpec, with_addition
 from etude.core.sampling import Completion, Sampler
 from etude.core.task import Problem
+from etude.core.text import shortened
 from etude.core.world import Reaction
 from etude.strategies.acting import LAST_TURN, Play, Turn
 from etude.strategies.means import Means
 
-CONTEXT, FRAMING, LARGEST_RESULT, REFUSALS = 8192, 128, 512, 2
+CONTEXT, FRAMING, LARGEST_RESULT, REFUSALS = 8192, 128, 1024, 2
 """`FRAMING` is for the template and its instruction on tools. All but the last are in tokens."""
 CLEAN = ToolSpec(
     "clean_memory",
@@ -38,11 +39,9 @@ class Research(Play):
         context, reply = min(context, means.context or context), means.sampling.max_tokens
         self._largest = min(LARGEST_RESULT, (context - framing - reply) // 2)
         self._budget = record_budget(context, framing, reply, self._largest)
-        if self._largest < 16:
-            raise InputError(
-                f"A context of {context:,} tokens leaves sfr no room for a record: the question "
-                f"and tools take {framing:,}, and a reply {reply:,}."
-            )
+        self._room = (
+            f"the question and tools take {framing:,} of {context:,}, and a reply {reply:,}"
+        )
         self._record: list[str] = []
         self._refusals = 0
 
@@ -58,6 +57,8 @@ class Research(Play):
         return with_addition(self.prompt, HEADING, *self._record, closing)
 
     async def take_turn(self) -> Turn:
+        if self._largest < 16:
+            raise PromptTooLong(f"sfr has no room for a record, in tokens: {self._room}")
         if self._refusals >= REFUSALS:
             while self._is_full:
                 del self._record[0]
@@ -78,15 +79,22 @@ class Research(Play):
             seen = _answering(made, "Error: content must be text.", failed=True)
         else:
             seen = await super().react(made)
-        pairs = zip(made.calls, seen.messages, strict=False)
-        entry = "\n\n".join(f"{c.name}({c.arguments})\n{result.text}" for c, result in pairs)
-        self._record.append(self._within(entry, self._largest))
+        share, entries = self._largest // len(made.calls), []
+        for call, result in zip(made.calls, seen.messages, strict=False):
+            asked = self._within(f"{call.name}({call.arguments})", share // 3)
+            entries.append(
+                f"{asked}\n{self._within(result.text, share - self.means.count(asked) - 4)}"
+            )
+        self._record.append(self._within("\n\n".join(entries), self._largest))
         return seen
 
     def _within(self, text: str, tokens: int) -> str:
-        while (size := self.means.count(text)) > tokens:
-            text = text[: len(text) * tokens // (size + 1)]
-        return text
+        """Without its middle, which is marked where there is room for that."""
+        most, kept = len(text), text
+        while most and (size := self.means.count(kept)) > tokens:
+            most = max(0, most * tokens // (size + 1))
+            kept = shortened(text, most) if most > 8 else text[:most]
+        return kept
 
 
 def _notes(call: ToolCall) -> str | None:

@@ -31,7 +31,9 @@ def retrieve(means: Means) -> Strategy:
             await scene.close()
         if found.failed_calls:
             raise EtudeError(f"The tool {TOOL} refused a query. {found.messages[0].text}")
-        asked = Message.of(question.role, f"{found.messages[0].text}\n\n{question.text}")
+        asked = Message.of(
+            question.role, f"{means.inert(found.messages[0].text)}\n\n{question.text}"
+        )
         return await reply(replace(problem, messages=(*earlier, asked)), sampler)
 
     return answer

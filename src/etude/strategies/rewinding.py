@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from etude.core.errors import TooLong
 from etude.core.messages import Message, with_addition
-from etude.core.sampling import Completion, Finish, Request, Sampler, derive_seed
+from etude.core.sampling import Completion, Request, Sampler, derive_seed
 from etude.core.task import Problem
 from etude.core.world import Reaction
 from etude.strategies.acting import Play, Turn
@@ -22,14 +22,20 @@ REFINE = (
 
 
 def score_in(critique: str) -> int | None:
-    text = critique.rpartition("</think>")[2]
-    found = re.search(r"(?i)(?:^\W*|score\D{0,12}?)(10|\d)(?:\.\d+)?(?!\d)", text)
+    """After the word, or else a number that stands alone on the first line."""
+    if "<think>" in (text := critique.rpartition("</think>")[2]):
+        return None
+    number = r"(10|\d)(?:\.\d+)?(?!\d)"
+    named = re.search(rf"(?i)score(?:\s*\([^)]*\)| is| of)?[\s:*=]*{number}", text)
+    found = named or re.match(rf"\W*{number}(?:\s*/\s*10)?[ *.]*(?:\n|$)", text)
     return int(found[1]) if found else None
 
 
 class Rewinding(Play):
     """The policy is its own critic and refiner. Neither sees the reference, and what they read
     and reject is in no later prompt of the policy's."""
+
+    has_critic = True
 
     def __init__(self, means: Means, problem: Problem, sampler: Sampler, threshold: int) -> None:
         super().__init__(means, problem, sampler)
@@ -47,7 +53,7 @@ class Rewinding(Play):
             better = await self.ask(_with_note(self.context(), advice), "refiner")
         except TooLong:  # The step itself did fit.
             return made, seen
-        if better.finish is Finish.LENGTH:
+        if self.is_cut(better):
             self.asides.append(better)
             return made, seen
         self.asides.append(made)

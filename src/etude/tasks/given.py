@@ -48,6 +48,16 @@ def replies_among(given: Replies) -> list[Message]:
     return [turn for turn in turns if turn.role == "assistant"]
 
 
+def is_exemplary(attempt: Attempt) -> bool:
+    """Finished, with no call that could not be read, and with no compaction, after which the
+    model saw something else than the transcript."""
+    if not all(made.finish is Finish.STOP for made in attempt.completions) or attempt.truncated:
+        return False
+    episode = attempt.episode
+    calls = (call for message in episode.messages for call in message.calls) if episode else ()
+    return not (episode and episode.compactions) and all(call.name for call in calls)
+
+
 def as_demonstration(attempt: Attempt) -> Replies:
     if (episode := attempt.episode) is None:
         return [*(made.text for made in attempt.completions[:-1]), attempt.reply]
@@ -103,10 +113,7 @@ def right_attempts(groups: Iterable[Group], most: int) -> list[Replies]:
     """The first `most` distinct replies that were right and finished."""
     found: dict[str, Replies] = {}
     for attempt, verdict in (pair for group in groups for pair in group.judged):
-        is_whole = all(made.finish is Finish.STOP for made in attempt.completions)
-        # One whose context was compacted never saw its transcript as a whole.
-        is_whole = is_whole and not (attempt.episode and attempt.episode.compactions)
-        if verdict.correct and is_whole and len(found) < most:
+        if verdict.correct and is_exemplary(attempt) and len(found) < most:
             said = (
                 [m.in_words() for m in attempt.episode.replies]
                 if attempt.episode

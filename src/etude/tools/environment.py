@@ -13,8 +13,6 @@ from etude.core.text import describe, shortened
 from etude.core.worker import Worker
 from etude.core.world import Reaction, WorldBroke
 
-END_THINK = "</think>"
-
 
 class Environments:
     """`make()` gives each attempt an object with `reset(task) -> observation` and
@@ -56,7 +54,7 @@ class _Scene:
     async def react(self, reply: Message) -> Reaction:
         if hasattr(self._game, "snapshot"):
             self._snapshot = await self._run("snapshot", self._game.snapshot)
-        action = reply.text.rpartition(END_THINK)[2].strip()
+        action = reply.text.rpartition("</think>")[2].partition("<think>")[0].strip()
         result = await self._run("step", lambda: self._game.step(action))
         try:
             if not isinstance(result, tuple | list):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from etude.core.errors import InputError
 from etude.core.text import cut
 from etude.embed.encoder import Encoder, nearest
 
@@ -48,8 +49,10 @@ class Library:
         self._words = lambda texts: bm25s.tokenize(
             texts, token_pattern=r"\w+", return_ids=False, show_progress=False
         )
+        if not any(words := self._words(texts)):
+            raise InputError("The documents hold no word to search for.")
         self._index = bm25s.BM25()
-        self._index.index(self._words(texts), show_progress=False)
+        self._index.index(words, show_progress=False)
         self._encoder, self._results = encoder, results
         self._vectors = encoder.documents(texts) if encoder else None
         self.find = lru_cache(4096)(self._find)

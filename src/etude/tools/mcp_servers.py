@@ -78,7 +78,7 @@ async def mcp_tools(target: str, timeout: float) -> AsyncIterator[list[Tool]]:
 def _server(mcp: Any, target: str) -> Any:
     if target.startswith(("http://", "https://")):
         return target
-    command, *arguments = shlex.split(target)
+    command, *arguments = map(os.path.expandvars, shlex.split(target))
     return mcp.StdioServerParameters(command=command, args=arguments, env=dict(os.environ))
 
 

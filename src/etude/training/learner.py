@@ -30,7 +30,7 @@ class Lesson:
         self._model, self._loss, self._temperature = model, loss, temperature
         # Examples that are skipped for having no advantage stay in the count.
         counted = [e for e in examples if e.loss is None or e.loss.is_counted] or examples
-        self._lengths = [len(example.sequence.targets) for example in counted]
+        self._lengths = [example.whole for example in counted if example.place == 0]
         useful = [e for e in examples if any(e.advantages) or self._loss_of(e).needs_start]
         cuts = model.network.micro_batches([e.sequence for e in useful], loss.together)
         self._batches = [_MicroBatch([useful[index] for index in cut]) for cut in cuts]
@@ -89,6 +89,7 @@ class Lesson:
                 [sequence for sequence, keep in zip(sequences, is_own, strict=True) if keep],
                 None if start is None else start[own],
                 entropy[own] if loss.needs_entropy else None,
+                [e.whole for e, keep in zip(batch.examples, is_own, strict=True) if keep],
             )
             total = total + loss(tokens) / loss.denominator(self._lengths)
             with torch.no_grad():

@@ -64,7 +64,7 @@ def measure(
     attempts = [attempt for group in groups for attempt in group.attempts]
     judged = [verdict for verdict in verdicts_of(groups) if not verdict.failed]
     # What a critic helped with is not the policy's own doing.
-    own = [v for group in groups for a, v in group.judged if not a.asides] or judged
+    own = [v for group in groups for a, v in group.judged if not a.is_helped] or judged
     conduct = conduct_of(groups)
     abstained = fmean(verdict.outcome is Outcome.ABSTAINED for verdict in judged)
     return {

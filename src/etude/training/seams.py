@@ -30,6 +30,12 @@ class Tokens:
     """Under the weights that training started from, if the loss asks for them."""
     entropy: Tensor | None = None
     """Of the distribution that each token was drawn from, if the loss asks for it."""
+    wholes: Sequence[int] | None = None
+    """For each sequence, the trained tokens of its whole attempt, if that may be more."""
+
+    @property
+    def attempt_lengths(self) -> Tensor:
+        return self.lengths if self.wholes is None else self.lengths.new_tensor(self.wholes)
 
     @property
     def lengths(self) -> Tensor:
@@ -80,6 +86,13 @@ class Example:
     """One for all its tokens, or one for each."""
     loss: Loss | None = None
     """Makes it a term beside the method's loss, which as a rule is in no denominator."""
+    among: tuple[int, ...] = field(default=(), compare=False)
+    """If its attempt is several sequences: all their trained lengths. `place` is its own."""
+    place: int = 0
+
+    @property
+    def whole(self) -> int:
+        return sum(self.among) or len(self.sequence.targets)
 
     @property
     def advantages(self) -> tuple[float, ...]:

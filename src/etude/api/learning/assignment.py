@@ -78,9 +78,12 @@ def start(order: Order, progress: Progress) -> Assignment:
         "test": None if test is None else _describe(order.test_source, test),
     }
 
-    heir = inherit(parent, run, tasks + (test or []), settings, order.specs, progress)
-    by_world = [Spec("reward")] if settings.environment else []
-    measured = measuring.settle(heir.settings, heir.specs or by_world, tasks, test, progress)
+    earlier = run or parent
+    is_new = not (earlier and earlier.record["settings"].get("environment") == settings.environment)
+    specs = order.specs or [Spec("reward")] * bool(settings.environment and is_new)
+    heir = inherit(parent, run, tasks + (test or []), settings, specs, progress)
+    heir = replace(heir, specs=preparation.for_world(heir.specs, settings))
+    measured = measuring.settle(heir.settings, heir.specs, tasks, test, progress)
     settings, specs = heir.settings.model_copy(update=measured.changes), measured.specs
     material = preparation.prepare(
         measured.tasks, measured.test, specs, settings, heir.past, progress

@@ -157,6 +157,7 @@ def _record(shop: Workshop, programme: Programme) -> dict[str, Any]:
         "settings": settings,
         "stages": stages,
         "strategy": shop.strategy_of(programme),
+        "tools": [tool.as_dict() for tool in shop.world.tools] if shop.world else [],
         "plan": asdict(model.plan),
         "checker_files": files_digest(assignment.specs),
     }

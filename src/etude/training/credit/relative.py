@@ -28,11 +28,12 @@ def leave_one_out(scores: Sequence[float]) -> list[float]:
 
 def examples_of(group: Group, advantages: Sequence[float]) -> list[Example]:
     """Credits every sampled id of an attempt. One on which the checker failed is left out."""
-    return [
-        Example(sequence, advantage)
-        for (attempt, _), advantage in zip(group.judged, advantages, strict=True)
-        for sequence in attempt.sequences
-    ]
+    examples = []
+    for (attempt, _), advantage in zip(group.judged, advantages, strict=True):
+        sequences = attempt.sequences
+        among = tuple(len(sequence.targets) for sequence in sequences)
+        examples += [Example(s, advantage, None, among, i) for i, s in enumerate(sequences)]
+    return examples
 
 
 def within_groups(advantages: Callable[[Sequence[float]], list[float]]) -> Credit:

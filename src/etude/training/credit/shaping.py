@@ -7,9 +7,13 @@ from etude.core.attempt import Group
 
 
 def shaped(group: Group, bonus: Callable[[int], float]) -> Group:
-    """With `bonus(sampled tokens)` added to each score."""
+    """With `bonus(tokens)` added to each score. Of several turns the longest counts, since the
+    limit is for each."""
     verdicts = (
-        replace(verdict, score=verdict.score + bonus(sum(len(c.ids) for c in attempt.completions)))
+        replace(
+            verdict,
+            score=verdict.score + bonus(max((len(c.ids) for c in attempt.completions), default=0)),
+        )
         for attempt, verdict in zip(group.attempts, group.verdicts, strict=True)
     )
     return replace(group, verdicts=tuple(verdicts))

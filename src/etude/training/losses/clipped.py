@@ -20,8 +20,12 @@ def token_ratio(tokens: Tokens) -> Tensor:
 
 
 def product_ratio(tokens: Tokens) -> Tensor:
-    """The whole attempt as one action. A long one's ratio could overflow, hence the limit."""
-    return tokens.spread(tokens.sums(tokens.logprobs - tokens.old_logprobs).clamp(max=20).exp())
+    """The whole attempt as one action. A long one's ratio could overflow, hence the limit. Where
+    it is several sequences, each estimates the ratio from its own tokens."""
+    scale = tokens.attempt_lengths / tokens.lengths
+    return tokens.spread(
+        (scale * tokens.sums(tokens.logprobs - tokens.old_logprobs)).clamp(max=20).exp()
+    )
 
 
 def mean_ratio(tokens: Tokens) -> Tensor:
@@ -64,7 +68,7 @@ class PolicyLoss(Loss):
         if tokens.start_logprobs is not None:
             # Without the ratio, even where it is 1, the gradient would be that of the opposite KL.
             loss = loss + self.kl * token_ratio(tokens) * k3(tokens.logprobs, tokens.start_logprobs)
-        return (loss / tokens.spread(tokens.lengths) if self.per_attempt else loss).sum()
+        return (loss / tokens.spread(tokens.attempt_lengths) if self.per_attempt else loss).sum()
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def proceed(
         ]
 
     def measure(groups: Sequence[Group]) -> dict[str, float]:
-        helped = [(a.episode, v) for g in groups for a, v in g.judged if a.asides and a.episode]
+        helped = [(a.episode, v) for g in groups for a, v in g.judged if a.is_helped and a.episode]
         if not helped:
             return {}
         return {

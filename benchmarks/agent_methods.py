@@ -2,31 +2,45 @@
 
     python benchmarks/agent_methods.py RUN
 
-RUN is the folder that examples/tool_use/recipe.toml made. Its sums.jsonl must be in this folder.
+RUN is the folder that examples/tool_use/recipe.toml made. Its task files must be in this folder.
 """
 
 import argparse
+import json
 from pathlib import Path
 from statistics import fmean
 
 import etude
+from etude.strategies.research import HEADING
 
 METHODS = ("grpo-roc", "sfr", "air", "proceed")
+
+
+def with_records(start: Path) -> Path:
+    """sfr shows results as a record in the question, which the warm start has never seen."""
+    rows = [json.loads(line) for line in Path("calls.jsonl").read_text().splitlines()][:36]
+    for row in list(rows):
+        question, call, result, answer = row["messages"]
+        arguments = json.dumps(call["tool_calls"][0]["function"]["arguments"])
+        record = f"{question['content']}\n\n{HEADING}\n\npython({arguments})\n{result['content']}"
+        rows.append({"messages": [{"role": "user", "content": record}, answer]})
+    return etude.distill(rows, model=start, prompts_per_step=8, holdout=0, validation=0).run
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("--methods", nargs="+", default=METHODS)
-    parser.add_argument("--steps", type=int, default=4)
-    parser.add_argument("--holdout", type=int, default=40)
+    parser.add_argument("--steps", type=int, default=8)
+    parser.add_argument("--holdout", type=int, default=100)
     given = parser.parse_args()
 
     print("| method | before | after | gain | sampled tokens | own measures |")
     for method in given.methods:
+        start = given.run / "1-distill"
         result = etude.train(
             "sums.jsonl",
-            model=given.run / "1-distill",
+            model=with_records(start) if method == "sfr" else start,
             checker="number",
             method=method,
             steps=given.steps,

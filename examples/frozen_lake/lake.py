@@ -1,6 +1,6 @@
 """Gymnasium's FrozenLake as an environment. `python lake.py` writes lakes.jsonl.
 
-etude train lakes.jsonl --environment lake.py:Lake --max-tokens 4 --max-turns 6
+etude train lakes.jsonl --environment lake.py:Lake --max-tokens 4 --max-turns 3 --steps 12
 """
 
 import itertools

@@ -9,6 +9,7 @@ from etude.core.task import Task
 
 if TYPE_CHECKING:
     from etude.api.audit import audit
+    from etude.api.calibrate import calibrate
     from etude.api.compare import compare
     from etude.api.distill import distill
     from etude.api.eval import eval
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from etude.api.prefer import prefer
     from etude.api.recipe import recipe
     from etude.api.report import report
+    from etude.api.screen import screen
+    from etude.api.serve import serve
     from etude.api.train import train
     from etude.checkers.trl import from_trl
 
@@ -28,6 +31,7 @@ __all__ = [
     "Task",
     "Verdict",
     "audit",
+    "calibrate",
     "compare",
     "distill",
     "eval",
@@ -38,6 +42,8 @@ __all__ = [
     "prefer",
     "recipe",
     "report",
+    "screen",
+    "serve",
     "train",
 ]
 

@@ -2,35 +2,34 @@
 
 import asyncio
 import shlex
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, nullcontext
 from dataclasses import replace
 from importlib.metadata import version
 from itertools import product
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import Any, Literal, overload
 
-from etude.api.exam import LOCAL_TOKENS, LONG_TOKENS, Exam, settle
+from etude.api.answerer import Answerer, open_answerer
+from etude.api.contest import contest
+from etude.api.exam import Exam, settle
+from etude.api.origin import LOCAL_TOKENS
 from etude.api.results import Estimate, EvalResult
 from etude.api.running import Stopped, as_progress, run
-from etude.api.trained import run_at, weights_of
-from etude.api.worlds import means_of, open_world
+from etude.api.settings import from_commas
 from etude.checkers.specs import Given, build_checker, files_digest, parse_specs
+from etude.core.attempt import Check
 from etude.core.errors import CapReached, EtudeError, InputError
 from etude.core.progress import Progress
-from etude.core.sampling import Finish, Sampler, Sampling
+from etude.core.sampling import Finish
 from etude.evaluation.episodes import conduct_of
 from etude.evaluation.evaluator import PHASE, UNCHECKED, Evaluator, judge_again
+from etude.evaluation.revisions import workings_of
 from etude.evaluation.scores import pass_rates, scale_warnings, score_by, score_groups, verdicts_of
-from etude.evaluation.solver import LOCAL_AT_ONCE, Solver
+from etude.evaluation.solver import Solver
 from etude.remote.budget import CappedSampler, estimate_prompt
 from etude.store.database import Database
-from etude.store.run import RECORD, RESULT, RunFolder
-from etude.strategies.table import look_up, make_strategy, replies_in
-from etude.tasks.sources import Source
-
-if TYPE_CHECKING:
-    from etude.engine.model import LocalModel
+from etude.store.run import RECORD, RESULT, STRATEGIES, RunFolder
+from etude.strategies.table import replies_in
+from etude.tasks.sources import Source, short_name
 
 
 @overload
@@ -60,6 +59,8 @@ def eval(
         estimate: Only say what it would use. Nothing is asked or written.
         progress: Whether to print progress on stderr.
         **settings: Any other flag of `etude eval`, with underscores: `model="runs/a-1", limit=50`.
+            With a list as `strategy`, each is measured, and the result is that of the cheapest
+            which is not clearly worse than the best.
 
     Raises:
         InputError: A file, the model, the checker or a setting cannot be used.
@@ -68,8 +69,18 @@ def eval(
     shown = as_progress(progress)
     given = {name: value for name, value in settings.items() if value is not None}
     folder = None if out is None else RunFolder(out)
-    exam = settle(tasks, folder, parse_specs(checker), given, shown, resume=resume)
-    return _estimate(exam) if estimate else run(_sit(exam, shown), shown)
+    specs, names = parse_specs(checker), from_commas(given.pop("strategy", []))
+    if not isinstance(names, list):
+        raise InputError(f"--strategy must be a name or a list of names, not {names!r:.60}.")
+
+    def sit(name: str | None, folder: RunFolder | None, resume: bool) -> EvalResult | Estimate:
+        asked = given | ({"strategy": name} if name else {})
+        exam = settle(tasks, folder, specs, asked, shown, resume=resume)
+        return _estimate(exam) if estimate else run(_sit(exam, shown), shown)
+
+    if len(set(names)) > 1 or (folder is not None and (folder.path / STRATEGIES).exists()):
+        return contest(names, folder, short_name(tasks), sit, resume=resume)
+    return sit(names[0] if names else None, folder, resume)
 
 
 def _estimate(exam: Exam) -> Estimate:
@@ -89,71 +100,41 @@ def _estimate(exam: Exam) -> Estimate:
     )
 
 
-Connected = tuple[Sampler, "LocalModel | None", Exam]
-
-
-@asynccontextmanager
-async def _remote(exam: Exam, progress: Progress) -> AsyncIterator[Connected]:
-    from etude.remote.sampler import Endpoint, RemoteSampler
-
-    settings = exam.settings
-    assert settings.base_url is not None and isinstance(settings.extra_body, dict)
-    template = {"chat_template_kwargs": settings.chat_template_kwargs}
-    body = (template if settings.chat_template_kwargs else {}) | settings.extra_body
-    limits = settings.concurrency, settings.request_timeout
-    endpoint = Endpoint(settings.base_url, settings.api_key_env, *limits, body)
-    name = settings.model if settings.model and not run_at(settings.model) else None
-    async with aclosing(RemoteSampler(endpoint, exam.record.get("answered_by", name))) as sampler:
-        name = await sampler.settle_model()
+def _check(exam: Exam, answerer: Answerer, progress: Progress) -> Exam:
+    """With all that only the model could settle."""
+    record, model = exam.record | {"answered_by": answerer.name}, answerer.model
+    if model is None:
         need = _estimate(exam)
         progress.note(
-            f"Asking {name} {need.requests:,} times: about {need.prompt_tokens:,} prompt tokens, "
-            f"and at most {need.max_completion_tokens:,} reply tokens."
+            f"Asking {answerer.name} {need.requests:,} times: about {need.prompt_tokens:,} prompt "
+            f"tokens, and at most {need.max_completion_tokens:,} reply tokens."
         )
-        yield sampler, None, replace(exam, record=exam.record | {"answered_by": name})
-
-
-@asynccontextmanager
-async def _local(exam: Exam, progress: Progress) -> AsyncIterator[Connected]:
-    settings = exam.settings
-    progress.begin(f"Loading {settings.model}")
+        return replace(exam, record=record)
     from etude.api.lengths import check_lengths
-    from etude.api.local import load_sampler
 
-    name = weights_of(settings.model)
-    model, sampler = await load_sampler(
-        settings.model, settings, settings.chat_template_kwargs, progress
-    )
-    if exam.record.get("fingerprint", model.fingerprint) != model.fingerprint:
+    if record.setdefault("fingerprint", model.fingerprint) != model.fingerprint:
         raise InputError(
-            f"{name} has changed since {exam.folder.path} began. Choose another --out."
+            f"{answerer.name} has changed since {exam.folder.path} began. Choose another --out."
         )
-    tokens = settings.max_tokens or (LONG_TOKENS if model.chat.thinks else LOCAL_TOKENS)
-    check_lengths(exam.tasks, model, tokens, settings.strategy, progress)
-    settings = settings.model_copy(update={"max_tokens": tokens, "dtype": model.plan.dtype})
-    record = exam.record | {"answered_by": name, "fingerprint": model.fingerprint}
-    yield sampler, model, replace(exam, settings=settings, record=record)
+    tokens = answerer.means.sampling.max_tokens
+    check_lengths(exam.tasks, model, tokens, progress)
+    settings = exam.settings.model_copy(update={"max_tokens": tokens, "dtype": model.plan.dtype})
+    return replace(exam, settings=settings, record=record)
 
 
 async def _sit(exam: Exam, progress: Progress) -> EvalResult:
-    folder, connect = exam.folder, _remote if exam.settings.base_url else _local
+    folder, labels, name = exam.folder, exam.record["labels"], exam.record.get("answered_by")
     way_back = f"To go on: etude eval --resume --out {shlex.quote(str(folder.path))}"
-    checker = build_checker(
-        exam.specs, exam.settings.conditions(exam.record["labels"], exam.settings.confidence)
-    )
-    needs_world = look_up(exam.settings.strategy)[0].needs
-    if exam.settings.has_world and not needs_world:
-        progress.note(f"The strategy {exam.settings.strategy} uses no tools and no environment.")
-    opening = open_world(exam.settings, progress) if needs_world else nullcontext()
-    async with checker, opening as world, connect(exam, progress) as (sampler, model, exam):
-        settings = exam.settings
+    checker = build_checker(exam.specs, exam.settings.conditions(labels, exam.settings.confidence))
+    async with (
+        checker,
+        open_answerer(exam.settings, exam.specs, labels, progress, name) as answerer,
+    ):
+        exam, world = _check(exam, answerer, progress), answerer.means.world
         record = {"versions": {"etude": version("etude")}, **exam.record}
         record["checker_files"] = files_digest(exam.specs)
         record["tools"] = [tool.as_dict() for tool in world.tools] if world else []
-        record["settings"] = settings.model_dump(mode="json")
-        assert settings.max_tokens is not None and settings.temperature is not None
-        sampling = Sampling(settings.max_tokens, 0, settings.temperature)
-        strategy = make_strategy(settings.strategy, means_of(settings, sampling, world, model))
+        record["settings"] = exam.settings.model_dump(mode="json")
         with folder.locked():
             if exam.resumed:
                 if record["checker_files"] != exam.record["checker_files"]:
@@ -168,10 +149,8 @@ async def _sit(exam: Exam, progress: Progress) -> EvalResult:
                 folder.create(record, {"test": exam.tasks})
             with folder.database() as database:
                 try:
-                    stop = await _attempt_all(
-                        exam, Solver(strategy, sampler, checker), database, progress
-                    )
-                    result = _result(exam, database, stop and f"{stop} {way_back}")
+                    stop = await _attempt_all(exam, answerer, checker, database, progress)
+                    result = await _result(exam, database, checker, stop and f"{stop} {way_back}")
                 except asyncio.CancelledError:
                     raise Stopped(f"Stopped. What was done is stored. {way_back}") from None
                 except EtudeError as error:
@@ -181,15 +160,14 @@ async def _sit(exam: Exam, progress: Progress) -> EvalResult:
 
 
 async def _attempt_all(
-    exam: Exam, solver: Solver, database: Database, progress: Progress
+    exam: Exam, answerer: Answerer, check: Check, database: Database, progress: Progress
 ) -> str | None:
     """Says why it stopped early, if it did."""
-    settings = exam.settings
+    settings, solver = exam.settings, Solver(answerer.strategy, answerer.sampler, check)
     if settings.token_cap is not None:
         spent = database.usage().total
         solver = replace(solver, sampler=CappedSampler(solver.sampler, settings.token_cap, spent))
-    paid = settings.base_url is not None
-    at_once = settings.concurrency if paid else LOCAL_AT_ONCE
+    at_once, paid = answerer.at_once, answerer.model is None
     evaluator = Evaluator(
         exam.tasks, settings.samples, settings.seed, solver, database, progress, at_once, paid
     )
@@ -202,7 +180,7 @@ async def _attempt_all(
     return None
 
 
-def _result(exam: Exam, database: Database, stop: str | None) -> EvalResult:
+async def _result(exam: Exam, database: Database, check: Check, stop: str | None) -> EvalResult:
     groups = database.groups(PHASE, 0)
     settings, verdicts = exam.settings, verdicts_of(groups)
     warnings = [*exam.record["warnings"], *([stop] if stop else []), *scale_warnings(verdicts)]
@@ -231,4 +209,6 @@ def _result(exam: Exam, database: Database, stop: str | None) -> EvalResult:
         tokens=database.usage(),
         warnings=warnings,
         conduct=conduct_of(groups),
+        strategy=settings.strategy,
+        workings=await workings_of(groups, check),
     )

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from etude.api import preparation
-from etude.api.settings import DEFAULT_MODEL, EvalSettings, flag, handed_on, validate
-from etude.api.trained import Trained, run_at
+from etude.api.origin import Origin, settled
+from etude.api.settings import EvalSettings, flag, validate
 from etude.checkers.abstaining import stating
 from etude.checkers.specs import Spec, parse_specs
 from etude.core.errors import InputError
@@ -25,15 +25,14 @@ MAY_CHANGE = (
     "code_memory",
     "sandbox",
     "tool_timeout",
+    "agent_processes",
     "judge_key_env",
     "api_key_env",
     "memory",
     "batch_tokens",
 )
-PASSED = ("tools", "environment")
+PASSED = ("tools", "environment", "scorer")
 """These may be objects, which the folder holds only by name."""
-INHERITED = ("chat_template_kwargs", "max_tokens", "prompt_template", "answer_separator")
-LOCAL_TOKENS, LONG_TOKENS = 512, 2048
 
 
 @dataclass(frozen=True)
@@ -64,14 +63,23 @@ def settle(
     """A folder that holds the same evaluation goes on, with or without `resume`."""
     if resume or (folder is not None and folder.exists):
         return _resume(source, folder or newest_run("eval"), specs, given, progress)
-    settings, trained = _inherit(given, progress)
-    require_means(settings.strategy, has_tools=bool(settings.tools), has_world=settings.has_world)
-    if settings.environment and not specs and not (trained and trained.settings.environment):
+    asked = validate(EvalSettings, given)
+    settings, trained = settled(EvalSettings, given, temperature=float(asked.samples > 1))
+    if trained is not None:
+        progress.note(
+            "The system prompt, prompt template and token limit are the run's, unless given."
+        )
+    require_means(settings.strategy, settings.kind)
+    if (
+        settings.environment
+        and not specs
+        and not (trained and trained.record["settings"].get("environment"))
+    ):
         specs = [Spec("reward")]
     folder = folder or new_folder(f"eval-{short_name(source)}")
     folder.require_free()
-    if trained is not None and not specs and trained.record.get("measure", "answers") == "answers":
-        specs = parse_specs(trained.record["checker"])
+    if trained is not None and not specs and trained.checker:
+        specs = parse_specs(trained.checker)
         progress.note(
             f"Checker: {', '.join(map(str, specs))}, as in the run. --checker sets another."
         )
@@ -87,7 +95,7 @@ def settle(
         tasks = preparation.read_tasks(source, reading, progress)
     record["tasks"] = {"files": source_names(source), "digest": preparation.digest(tasks)}
     specs = preparation.settle_checker(specs, tasks, progress)
-    if trained is not None and trained.settings.method != "text":
+    if trained is not None and not trained.is_text:
         labels, system = trained.record["labels"], settings.system
     else:
         kind = preparation.kind_of_reply(tasks, specs, settings.conditions(), progress)
@@ -102,52 +110,22 @@ def settle(
     if trained is not None:
         record["warnings"] += _seen_in_training(trained, tasks)
     record |= {"checker": list(map(str, specs)), "system": system, "labels": labels}
-    record["asked"] = settings.model_dump(mode="json")
+    record["asked"] = settings.model_dump(mode="json") | {"model": asked.model or settings.model}
     return Exam(folder, settings, specs, tasks, record)
 
 
-def _inherit(given: dict[str, Any], progress: Progress) -> tuple[EvalSettings, Trained | None]:
-    """A run is asked as it was trained, unless the user says otherwise."""
-    settings = validate(EvalSettings, given)
-    defaults: dict[str, Any] = {"temperature": float(settings.samples > 1)}
-    trained = Trained.open(settings.model) if settings.model and run_at(settings.model) else None
-    if trained is not None:
-        defaults |= {name: getattr(trained.settings, name) for name in INHERITED}
-        defaults |= handed_on(trained.record["settings"], given)
-        defaults["system"] = trained.record["system"]
-        defaults["confidence"] = trained.record["settings"].get("confidence")
-        if trained.settings.method == "text":
-            del defaults["max_tokens"]
-        if settings.prompt_column:
-            del defaults["prompt_template"]
-        progress.note(
-            "The system prompt, prompt template and token limit are the run's, unless given."
-        )
-    elif settings.base_url:
-        defaults["max_tokens"] = LONG_TOKENS
-    elif not settings.model:
-        defaults["model"] = DEFAULT_MODEL
-    settings = validate(EvalSettings, defaults | given)
-    defaults["strategy"] = trained.strategy_with(settings) if trained else settings.usual_strategy
-    return validate(EvalSettings, defaults | given), trained
-
-
-def _held_out(trained: Trained | None, settings: EvalSettings) -> list[Task]:
-    if trained is not None and trained.settings.method != "text":
-        with trained.folder.database() as database:
-            tasks = database.tasks("test")
-        if tasks and settings.system == trained.record["system"]:
-            return tasks
+def _held_out(trained: Origin | None, settings: EvalSettings) -> list[Task]:
+    is_usable = trained and not trained.is_text and settings.system == trained.record["system"]
+    if trained and is_usable and (tasks := trained.tasks("test")):
+        return tasks
     raise InputError(
         "Give a file of tasks. Only a run's own held-out tasks, under its own system prompt, "
         "can be evaluated without one."
     )
 
 
-def _seen_in_training(trained: Trained, tasks: list[Task]) -> list[str]:
-    with trained.folder.database() as database:
-        seen = [t for split in ("train", "validation", "seen") for t in database.tasks(split)]
-    if overlap := len(tasks) - len(splitting.without_overlap(tasks, seen)):
+def _seen_in_training(trained: Origin, tasks: list[Task]) -> list[str]:
+    if overlap := len(splitting.overlap(tasks, trained.seen())):
         return [f"The run was trained on {count(overlap, 'task')} of these, which flatters it."]
     return []
 
@@ -191,7 +169,7 @@ def _resume(
     if "limit" in grows:  # A larger sample begins with the smaller one.
         tasks = splitting.shuffled(again, settings.split_seed)[: settings.limit]
         tasks = prompting.with_system(tasks, record["system"])
-        if settings.model and run_at(settings.model):
-            record["warnings"] = _seen_in_training(Trained.open(settings.model), tasks)
+        if trained := Origin.of(record["asked"]["model"]):
+            record["warnings"] = _seen_in_training(trained, tasks)
     progress.note(f"Going on with {folder.path}. What is done is not asked for again.")
     return Exam(folder, settings, specs or parse_specs(record["checker"]), tasks, record)

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
-from etude.api.settings import ComputeSettings, TaskSettings
+from etude.api.settings import CheckSettings, ComputeSettings
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler
 
@@ -11,7 +11,7 @@ BRIEF_TOKENS, THINKING_TOKENS = 8, 2048
 
 
 @asynccontextmanager
-async def open_judge(settings: TaskSettings) -> AsyncIterator[tuple[Sampler, int]]:
+async def open_judge(settings: CheckSettings) -> AsyncIterator[tuple[Sampler, int]]:
     """A local judge is a model of its own, so training never changes it."""
     if settings.judge_url:
         from etude.remote.sampler import Endpoint, RemoteSampler

@@ -8,14 +8,12 @@ from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.text import count
 from etude.engine.model import LocalModel
-from etude.strategies.table import added_tokens
 
 
 def check_lengths(
-    tasks: Sequence[Task], model: LocalModel, max_tokens: int, strategy: str, progress: Progress
+    tasks: Sequence[Task], model: LocalModel, max_tokens: int, progress: Progress
 ) -> None:
     """Refuses a prompt that leaves no room for a reply. Nothing is ever shortened."""
-    traces = added_tokens(strategy, max_tokens)
 
     def size(task: Task) -> int:
         return sum(len(message.text.encode()) + 64 for message in task.messages)
@@ -23,15 +21,8 @@ def check_lengths(
     overhead = len(model.chat.encode(tasks[0].messages))  # This also tries the template.
     room = min(limit or math.inf for limit in (model.context, model.plan.longest))
     # A token holds at least one byte, so most prompts need not be tokenised to be cleared.
-    suspects = [task for task in tasks if size(task) + overhead + traces + max_tokens > room]
-    lengths = [(len(model.chat.encode(task.messages)) + traces, task) for task in suspects]
-    if traces and (longest := max((n for n, _ in lengths), default=0)) >= (
-        model.context or math.inf
-    ):
-        raise InputError(
-            f"With {strategy}, a prompt and its traces may take {longest:,} tokens, and the "
-            f"model's context holds {model.context:,}. Lower --max-tokens, or fuse fewer traces."
-        )
+    suspects = [task for task in tasks if size(task) + overhead + max_tokens > room]
+    lengths = [(len(model.chat.encode(task.messages)), task) for task in suspects]
     if model.context is not None:
         _check_context(lengths, model.context, max_tokens, progress)
     for length, task in lengths:

@@ -1,6 +1,6 @@
 """What the public functions return. `to_dict()` is what `--json` prints."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from etude.evaluation.audit.finding import Finding
 from etude.evaluation.comparison import Comparison
 from etude.evaluation.episodes import Conduct
 from etude.evaluation.scores import Score
+from etude.experience.findings import Calibration, Detection
 from etude.stats.intervals import Interval
 
 
@@ -147,6 +148,27 @@ def verdict_fields(verdict: Verdict) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
+class Contender:
+    """One of several strategies.
+
+    Attributes:
+        tokens: Prompt and reply tokens for an attempt, with any planner's and judge's.
+        reply_tokens: The sampled ones among them.
+        gap: Its paired gain over the most accurate strategy.
+    """
+
+    strategy: str
+    accuracy: float
+    low: float
+    high: float
+    n: int
+    tokens: float
+    reply_tokens: float
+    gap: Interval | None
+    workings: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class EvalResult(Score, _Plain):
     """How a model did on a set of tasks.
 
@@ -157,6 +179,8 @@ class EvalResult(Score, _Plain):
         by_kind: A score for each `kind` of task, if the tasks have kinds.
         tokens: The prompt and reply tokens used, over all sittings.
         conduct: How the model used its tools or environment, if it had any.
+        workings: What the strategy did, such as the traces that it halted or a debate's flips.
+        strategies: If several were given, all of them, the cheapest first.
     """
 
     run: Path
@@ -169,6 +193,9 @@ class EvalResult(Score, _Plain):
     tokens: Usage
     warnings: list[str]
     conduct: Conduct | None = None
+    strategy: str = "once"
+    workings: dict[str, Any] = field(default_factory=dict)
+    strategies: tuple[Contender, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -198,11 +225,11 @@ class AuditResult(_Plain):
 
 @dataclass(frozen=True)
 class PredictResult(_Plain):
-    """`rows` are those of the input, with `prediction` and `reply` added.
+    """`rows` are those of the input, with `prediction`, `reply` and any `confidence` added.
 
     Attributes:
         n: The rows that had a prompt.
-        unanswered: Those whose reply held no usable answer, and so have an empty prediction.
+        unanswered: Those whose reply held no usable answer, or was not sure enough.
     """
 
     n: int
@@ -220,3 +247,29 @@ class Written(_Plain):
 
     path: Path
     n: int | None = None
+
+
+@dataclass(frozen=True)
+class CalibrateResult(Calibration, _Plain):
+    """How far a run's confidence can be trusted, on tasks that the fit did not see."""
+
+    run: Path
+    report: Path
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class ScreenResult(_Plain):
+    """How well ill-posed questions are told from others, each by a fit that did not see it.
+
+    Attributes:
+        detectors: By name: `topology`, and its baselines `pooled`, `length` and `words`.
+        chosen: The better of the first two.
+        saved: Where that one is, if the model is a run.
+    """
+
+    n: int
+    ill_posed_share: float
+    detectors: dict[str, Detection]
+    chosen: str
+    saved: Path | None

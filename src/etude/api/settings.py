@@ -22,13 +22,14 @@ from pydantic import (
     model_validator,
 )
 
-from etude.checkers.specs import DEFAULT_CODE_MEMORY, DEFAULT_TIMEOUT, Conditions, Spec
+from etude.checkers.specs import DEFAULT_CODE_MEMORY, DEFAULT_TIMEOUT, Conditions, Spec, parse_specs
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.task import join_kind
 from etude.core.user_code import IN_PYTHON, Passed, split_target, with_full_path
 from etude.embed.encoder import DEFAULT_EMBEDDER
 from etude.strategies.means import TURNS
+from etude.strategies.table import usual_strategy
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading
 
@@ -113,6 +114,25 @@ def _as_environment(value: Any, _: Any) -> Any:
     return with_full_path(value)
 
 
+def _as_agent(value: Any) -> Any:
+    if not (isinstance(value, str) and split_target(value)[1]):
+        raise ValueError("must be file.py:function, since it runs in processes of its own")
+    return with_full_path(value)
+
+
+def _as_scorer(value: Any, _: Any) -> Any:
+    if callable(value):
+        return Passed.of(value)
+    return value if value is None or isinstance(value, Passed) else str(parse_specs(str(value))[0])
+
+
+def from_commas(value: Any) -> Any:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple):
+        return value
+    return [part.strip() for name in names for part in str(name).split(",") if part.strip()]
+
+
 class CodeSettings(Settings):
     code_memory: int = Field(DEFAULT_CODE_MEMORY, ge=32, le=2**24)
     """The MB that a run of the model's code may take."""
@@ -128,10 +148,14 @@ class WorldSettings(CodeSettings):
     or a URL. Repeat it for several. By default a run's own; none removes those."""
     environment: Annotated[str | None, WrapValidator(_as_environment)] = None
     """file.py:Class, a game or simulator with reset and step."""
+    agent: Annotated[str, BeforeValidator(_as_agent)] | None = None
+    """file.py:function, your own agent written for the openai client. It gets each prompt."""
+    agent_processes: int = Field(8, ge=1, le=256)
+    """How many copies of the agent run at once."""
     max_turns: int | None = Field(None, ge=1, le=200)
-    """The most replies in an episode. By default 5 with tools, and 20 in an environment."""
+    """The most replies in an episode. By default 5 with tools, and otherwise 20."""
     tool_timeout: float = Field(10, gt=0)
-    """Seconds that a tool call or an environment's step may take."""
+    """Seconds for a tool call, an environment's step, or an agent's work between requests."""
     tool_output: int = Field(2400, ge=16, le=1_000_000)
     """The most characters of a result or an observation that the model is shown."""
     search_results: int = Field(3, ge=1, le=50)
@@ -141,45 +165,43 @@ class WorldSettings(CodeSettings):
 
     @model_validator(mode="after")
     def _one_world(self) -> Self:
-        if self.tools and self.environment:
-            raise ValueError("Give --tools or an --environment, not both")
+        if sum(bool(getattr(self, name)) for name in KINDS) > 1:
+            raise ValueError("Give only one of --tools, --environment and --agent")
         return self
 
     @property
+    def kind(self) -> str:
+        """The name of the setting that gives the model something to act with, if any does."""
+        return next((name for name in KINDS if getattr(self, name)), "")
+
+    @property
     def has_world(self) -> bool:
-        return bool(self.tools or self.environment)
+        return bool(self.kind)
 
     @property
     def turns(self) -> int:
-        return self.max_turns or (20 if self.environment else TURNS)
+        return self.max_turns or {"": 1, "tools": TURNS}.get(self.kind, 20)
 
     @property
     def usual_strategy(self) -> str:
-        return "act" if self.has_world else "once"
+        return usual_strategy(self.kind)
 
 
+KINDS = ("tools", "environment", "agent")
 WORLD = [name for name in WorldSettings.model_fields if name not in CodeSettings.model_fields]
 JUDGE = ["judge_model", "judge_url", "judge_key_env"]
 
 
 def handed_on(recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """A run's tools and judge, for whatever uses its model and names no others."""
-    replaced = {"tools", "environment"} if given.keys() & {"tools", "environment"} else set()
+    replaced = set(KINDS) if given.keys() & set(KINDS) else set()
     replaced |= set(JUDGE) if given.keys() & set(JUDGE[:2]) else set()
     return {n: recorded[n] for n in WORLD + JUDGE if n in recorded and n not in replaced}
 
 
-class TaskSettings(CodeSettings):
-    """How rows are read and checked."""
+class CheckSettings(CodeSettings):
+    """How replies are checked."""
 
-    prompt_column: str | None = None
-    """The column with the prompts, as text or as chat messages."""
-    answer_column: str | None = None
-    """The column with the answers."""
-    prompt_template: str | None = None
-    """Builds each prompt from several columns, as in "{title}: {body}"."""
-    answer_separator: str | None = Field(None, min_length=1)
-    """Splits an answer cell into several accepted answers, as "|" does."""
     checker_timeout: float = Field(DEFAULT_TIMEOUT, gt=0)
     """Seconds that your checker, math, or a run of the model's code may take."""
     judge_model: Annotated[str, BeforeValidator(as_name)] | None = None
@@ -195,6 +217,19 @@ class TaskSettings(CodeSettings):
         judge = partial(open_judge, self) if self.judge_model or self.judge_url else None
         code = self.code_memory, self.sandbox
         return Conditions(self.checker_timeout, labels, confidence, *code, judge)
+
+
+class TaskSettings(CheckSettings):
+    """How rows are read and checked."""
+
+    prompt_column: str | None = None
+    """The column with the prompts, as text or as chat messages."""
+    answer_column: str | None = None
+    """The column with the answers."""
+    prompt_template: str | None = None
+    """Builds each prompt from several columns, as in "{title}: {body}"."""
+    answer_separator: str | None = Field(None, min_length=1)
+    """Splits an answer cell into several accepted answers, as "|" does."""
 
     def wanted(self) -> Wanted:
         return Wanted(self.prompt_column, self.answer_column, None, self.prompt_template)
@@ -226,52 +261,59 @@ class ComputeSettings(Settings):
     """Tokens whose activations are held at once. By default it follows from --memory."""
 
 
-class ModelSettings(ComputeSettings):
+class ReplySettings(ComputeSettings):
     """Which model answers, and how it is asked."""
 
     model: Annotated[str, BeforeValidator(as_name)] = Field(DEFAULT_MODEL, min_length=1)
     """A causal language model: its name on Hugging Face, a folder or a finished run."""
     system: str | None = None
     """A system prompt for every task."""
-    list_labels: bool = True
-    """If the answers are a closed set of labels that the prompts do not list, list them."""
     chat_template_kwargs: JsonObject = {}
     """Arguments for the chat template, as JSON: '{"enable_thinking": false}'."""
     max_tokens: int | None = Field(None, ge=1, le=1_000_000)
     """The longest reply. By default it is chosen from the answers."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides the order of tasks and every sample."""
+
+
+class ModelSettings(ReplySettings):
+    list_labels: bool = True
+    """If the answers are a closed set of labels that the prompts do not list, list them."""
     split_seed: int = Field(0, ge=0, lt=2**63)
     """Decides which tasks are picked to evaluate on. Runs that share it can be compared."""
 
 
-class EvalSettings(WorldSettings, TaskSettings, ModelSettings):
+class PaceSettings(Settings):
+    """What may differ between two uses of one endpoint."""
+
+    api_key_env: str = Field("OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
+    """The environment variable that holds the endpoint's key."""
+    concurrency: int = Field(8, ge=1, le=512)
+    """Requests to the endpoint in flight at once."""
+    request_timeout: float = Field(600, gt=0)
+    """Seconds to wait for one reply from the endpoint."""
+
+
+class AskSettings(WorldSettings, PaceSettings, CheckSettings, ReplySettings):
+    """All that decides how a model answers, here or at an endpoint."""
+
     model: Annotated[str, BeforeValidator(as_name)] = ""
     """A name on Hugging Face, a folder or a run. With --base-url, the endpoint's name for it."""
     max_tokens: int | None = Field(None, ge=1, le=1_000_000)
     """The longest reply. By default the run's; else 512, or 2,048 with thinking or an endpoint."""
     strategy: str = "once"
-    """once or fuse:N; with tools, act, sfr, proceed or retrieve. By default the run's, or act."""
-    confidence: float | None = Field(None, gt=0, lt=1)
-    """Score "I don't know" above any answer less sure than this. By default the run's."""
-    samples: int = Field(1, ge=1, le=4096)
-    """Attempts at each task."""
+    """once, vote, best-of, deepconf, deepconf-online, plan, fuse or debate, with a number as in
+    vote:16; with tools, also act, sfr, proceed or retrieve. By default the run's."""
+    scorer: Annotated[str | None, WrapValidator(_as_scorer)] = None
+    """What best-of ranks by: a checker that needs no reference. By default log-probability."""
     temperature: float | None = Field(None, ge=0, le=100)
     """By default 0 for one sample, and 1 for several."""
-    limit: int | None = Field(None, ge=1)
-    """Evaluate a random sample of this many tasks."""
     base_url: Annotated[str, BeforeValidator(as_url)] | None = None
     """An OpenAI-compatible endpoint to ask, such as http://localhost:8080/v1."""
-    api_key_env: str = Field("OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
-    """The environment variable that holds the endpoint's key."""
-    concurrency: int = Field(8, ge=1, le=512)
-    """Requests in flight at once."""
-    request_timeout: float = Field(600, gt=0)
-    """Seconds to wait for one reply from the endpoint."""
+    logprobs: bool = False
+    """Ask the endpoint for log-probabilities, which best-of and calibrate can use."""
     extra_body: JsonObject = {}
     """More fields for each request, as JSON: '{"top_k": 0}'."""
-    token_cap: int | None = Field(None, ge=1)
-    """Stop before the run's prompt and reply tokens could pass this. A higher one goes on."""
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
@@ -289,6 +331,60 @@ class EvalSettings(WorldSettings, TaskSettings, ModelSettings):
         return self
 
 
+class EvalSettings(AskSettings, TaskSettings, ModelSettings):
+    confidence: float | None = Field(None, gt=0, lt=1)
+    """Score "I don't know" above any answer less sure than this. By default the run's."""
+    samples: int = Field(1, ge=1, le=4096)
+    """Attempts at each task."""
+    limit: int | None = Field(None, ge=1)
+    """Evaluate a random sample of this many tasks."""
+    token_cap: int | None = Field(None, ge=1)
+    """Stop before the run's prompt and reply tokens could pass this. A higher one goes on."""
+
+
+class EvalFlags(EvalSettings):
+    strategy: Annotated[list[str], BeforeValidator(from_commas)] = []  # type: ignore[assignment]
+    """once, vote, best-of, deepconf, deepconf-online, plan, fuse or debate, with a number as in
+    vote:16; with tools, also act, sfr, proceed or retrieve. Give several to compare them."""
+
+
+class ServeSettings(AskSettings):
+    host: str = Field("127.0.0.1", min_length=1)
+    """The address to listen on. 0.0.0.0 opens it to the network."""
+    port: int = Field(8000, ge=0, le=65535)
+    """0 takes any free one."""
+    api_key: str | None = Field(None, pattern=r"^[!-~]+$", repr=False)
+    """What clients must send. By default ETUDE_API_KEY, which other users cannot see."""
+    max_queue: int = Field(256, ge=1)
+    """Replies that may be under way or waiting. Further requests get 429."""
+    max_body: int = Field(4_000_000, ge=1)
+    """The most bytes in a request."""
+    keep_replies: int = Field(100_000, ge=0)
+    """How many of the latest replies are stored for feedback. 0 stores nothing."""
+
+
+class CalibrateSettings(WorldSettings, PaceSettings, TaskSettings, ComputeSettings):
+    max_error: float | None = Field(None, gt=0, le=1)
+    """Abstain so that at most this share of the answers is wrong. 1 never abstains. By default as
+    in the last calibration."""
+    signals: Annotated[
+        list[Literal["logprob", "stated", "recall", "reflect", "vote"]],
+        BeforeValidator(from_commas),
+    ] = []
+    """What to try. By default all that the model allows."""
+    limit: int | None = Field(None, ge=1)
+    """Use a random sample of this many of the tasks."""
+
+
+class ScreenSettings(ComputeSettings):
+    prompt_column: str | None = None
+    """The column with the questions."""
+    label_column: str | None = None
+    """A yes-or-no column. By default answerable, well_posed, unanswerable or ill_posed."""
+    group_column: str | None = None
+    """Rows with the same value here, such as a question and its altered twin, stay together."""
+
+
 class AuditSettings(TaskSettings):
     limit: int = Field(200, ge=1)
     """Tasks to try wrong replies on. Every reference is tried."""
@@ -296,7 +392,7 @@ class AuditSettings(TaskSettings):
     """How your checker wants an answer given, with {} in its place: "<result>{}</result>"."""
 
 
-class PredictSettings(WorldSettings, ComputeSettings):
+class PredictSettings(WorldSettings, PaceSettings, ComputeSettings):
     prompt_column: str | None = None
     """The column with the prompts. By default as in the run."""
     prompt_template: str | None = None
@@ -332,6 +428,7 @@ def explain(kind: type[Settings], error: ValidationError) -> str:
         return f"There is no setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
     if name in (
         "base_url",
+        "api_key",
         "api_key_env",
         "judge_url",
         "judge_key_env",

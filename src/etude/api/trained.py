@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from etude.api.learning.settings import SETTINGS, LearnSettings
-from etude.api.settings import WorldSettings, validate
+from etude.api.settings import validate
 from etude.core.errors import InputError
-from etude.store.run import RunFolder
+from etude.store.run import STRATEGIES, RunFolder
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Trained:
         folder = run_at(path) or RunFolder(path)
         record = folder.read()
         if record.get("kind") != "train":
-            raise InputError(f"{folder.path} is an evaluation, and this needs a training run.")
+            raise InputError(f"{folder.path} holds no trained model, and this needs one.")
         command = record.get("command", "train")
         if not (folder.model.is_dir() and folder.result()):
             raise InputError(
@@ -42,16 +42,6 @@ class Trained:
     def is_team(self) -> bool:
         return (self.folder.model / "agent-1").is_dir()
 
-    @property
-    def strategy(self) -> str:
-        return str(self.record.get("strategy", "once"))
-
-    def strategy_with(self, settings: WorldSettings) -> str:
-        """Its own, unless it is given tools that it did not have, or loses those that it had."""
-        is_alike = bool(settings.tools) == bool(self.settings.tools)
-        is_alike = is_alike and settings.has_world == self.settings.has_world
-        return self.strategy if is_alike else settings.usual_strategy
-
 
 def weights_of(model: str) -> str:
     """What to load for a `--model`, which may be a run."""
@@ -59,8 +49,10 @@ def weights_of(model: str) -> str:
 
 
 def run_at(path: str | PathLike[str]) -> RunFolder | None:
-    """The run that `path` is, or whose model it is."""
+    """The run that `path` is, or whose model it is. Of several strategies, the chosen one."""
     folder = RunFolder(path)
+    if (folder.path / STRATEGIES).is_file():
+        folder = RunFolder(folder.path / folder.read_file(STRATEGIES)["chosen"])
     if not folder.exists and folder.path.name == "model":
         folder = RunFolder(Path(folder.path).parent)
     return folder if folder.exists else None

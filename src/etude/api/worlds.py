@@ -1,17 +1,21 @@
-"""From `--tools` and `--environment` to a world, and to the means of a strategy."""
+"""From `--tools`, `--environment` and `--agent` to the means of a strategy."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from etude.api.settings import WorldSettings
+from etude.checkers.ballot import CheckerBallot
+from etude.checkers.specs import Conditions, Spec, build_checker, parse_specs
 from etude.core.errors import InputError
+from etude.core.messages import Message
 from etude.core.progress import Progress
 from etude.core.sampling import Sampling
+from etude.core.task import Task
 from etude.core.text import count
-from etude.core.user_code import IN_PYTHON, load_file, load_target, split_target
+from etude.core.user_code import IN_PYTHON, Passed, load_file, load_target, split_target
 from etude.core.worker import Worker
 from etude.core.world import World
 from etude.embed.encoder import Encoder
@@ -53,10 +57,42 @@ async def open_world(settings: WorldSettings, progress: Progress) -> AsyncIterat
             yield None
 
 
-def means_of(
-    settings: WorldSettings, sampling: Sampling, world: World | None, model: "LocalModel | None"
-) -> Means:
-    means = Means(sampling, world, settings.turns, count=estimate_text)
+@asynccontextmanager
+async def open_means(
+    settings: WorldSettings,
+    specs: Sequence[Spec],
+    conditions: Conditions,
+    progress: Progress,
+    scorer: str | None = None,
+) -> AsyncIterator[Means]:
+    """All that does not depend on the model. `means_of` adds the rest."""
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        world = await enter(open_world(settings, progress))
+        ballot = await enter(aclosing(CheckerBallot(specs, conditions)))
+        means = Means(Sampling(1), world, settings.turns, count=estimate_text, ballot=ballot)
+        if scorer is not None:
+            check = build_checker(
+                parse_specs(scorer.value if isinstance(scorer, Passed) else scorer), conditions
+            )
+            try:
+                check.validate(Task("", (Message.of("user", "?"),), origin="It"))
+            except InputError:
+                raise InputError(
+                    "A scorer gets no answer and no other column. Use judge:RUBRIC, regex:PATTERN "
+                    "or file.py:function."
+                ) from None
+            means = replace(means, scorer=await enter(check))
+        if settings.agent:
+            from etude.server.agent import open_agent
+
+            limits = settings.agent_processes, settings.tool_timeout
+            means = replace(means, agent=await enter(open_agent(settings.agent, *limits)))
+        yield means
+
+
+def means_of(opened: Means, sampling: Sampling, model: "LocalModel | None") -> Means:
+    means = replace(opened, sampling=sampling)
     if model is None:
         return means
     context = min(filter(None, (model.context, model.plan.longest)), default=None)

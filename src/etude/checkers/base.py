@@ -49,6 +49,10 @@ class AnswerChecker(Checker):
     def same(self, extracted: str, reference: str) -> bool:
         return extracted == reference
 
+    async def agree(self, one: str, other: str) -> bool:
+        """Whether two extracted answers are the same."""
+        return one == other
+
     def mentions(self, text: str, task: Task) -> list[str]:
         """Whatever in `text` could be an answer, in order."""
         return []

@@ -116,6 +116,11 @@ class MathChecker(AnswerChecker):
             return Verdict(1.0, Outcome.RIGHT, extracted)
         return replace(await self._process.call(extracted, references), extracted=extracted)
 
+    async def agree(self, one: str, other: str) -> bool:
+        return (
+            _spelling(one) == _spelling(other) or (await self._process.call(one, [other])).correct
+        )
+
     def mentions(self, text: str, task: Task) -> list[str]:
         return [formula.value for formula in _formulas(text)] or _NUMBERS.mentions(text, task)
 

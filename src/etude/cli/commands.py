@@ -15,9 +15,12 @@ import etude
 from etude.api.learning.settings import DistillSettings, PreferSettings, TrainSettings
 from etude.api.settings import (
     AuditSettings,
-    EvalSettings,
+    CalibrateSettings,
+    EvalFlags,
     GradeSettings,
     PredictSettings,
+    ScreenSettings,
+    ServeSettings,
     Settings,
 )
 from etude.cli import printing
@@ -149,7 +152,7 @@ def eval(
     resume: Switch = False,
     estimate: Switch = False,
     as_json: Json = False,
-    settings: Annotated[EvalSettings | None, Flags] = None,
+    settings: Annotated[EvalFlags | None, Flags] = None,
 ) -> None:
     """Measure a local model, a run or an OpenAI-compatible endpoint.
 
@@ -259,6 +262,68 @@ def predict(
     """
     call = partial(etude.predict, run, file, out=out)
     _show(_with_progress(call, settings), printing.predict_summary, as_json)
+
+
+@app.command
+def calibrate(
+    run: Path,
+    /,
+    *tasks: str,
+    checker: list[str] | None = None,
+    as_json: Json = False,
+    settings: Annotated[CalibrateSettings | None, Flags] = None,
+) -> None:
+    """Fit the chance that a run's answer is right, and a threshold to abstain below.
+
+    Args:
+        run: A finished run. Its held-out tasks and its server's feedback are used.
+        tasks: More tasks that it did not learn from. The run keeps them for later calibrations.
+        checker: As for train. By default the run's.
+        as_json: Print the result as one JSON object.
+    """
+    call = partial(etude.calibrate, run, _source(tasks), checker=checker)
+    _show(_with_progress(call, settings), printing.calibrate_summary, as_json)
+
+
+@app.command
+def screen(
+    file: str,
+    /,
+    *,
+    model: str | None = None,
+    as_json: Json = False,
+    settings: Annotated[ScreenSettings | None, Flags] = None,
+) -> None:
+    """Fit and measure a detector of ill-posed questions.
+
+    Args:
+        file: Rows with a question, and a column that says whether it can be answered.
+        model: A local model or a run. A run keeps the detector, and its server reports ill_posed.
+        as_json: Print the result as one JSON object.
+    """
+    call = partial(etude.screen, file, model=model)
+    _show(_with_progress(call, settings), printing.screen_summary, as_json)
+
+
+@app.command
+def serve(
+    run_or_model: str | None = None,
+    /,
+    *,
+    out: Path | None = None,
+    settings: Annotated[ServeSettings | None, Flags] = None,
+) -> None:
+    """Serve a run, a model or an endpoint through OpenAI's chat API.
+
+    Args:
+        run_or_model: A run, which answers as it was measured, or a model. The same as --model.
+        out: For a model that is no run, the folder for its feedback. By default under runs/.
+    """
+    options = settings.model_dump(exclude_unset=True) if settings else {}
+    model = options.pop("model", None)
+    if model and run_or_model:
+        raise etude.InputError("Name the model once.")
+    etude.serve(run_or_model or model, out=out, **options)
 
 
 @app.command

@@ -8,20 +8,24 @@ from collections.abc import Sequence
 from etude.api.results import (
     AuditResult,
     Baseline,
+    CalibrateResult,
     CompareResult,
+    Contender,
     Estimate,
     EvalResult,
     GradeResult,
     Loss,
     PredictResult,
     RecipeResult,
+    ScreenResult,
     TrainResult,
     Written,
 )
 from etude.core.text import count
 from etude.evaluation.episodes import Conduct
 from etude.evaluation.scores import Score, coverage_and_errors
-from etude.reporting.findings import in_words
+from etude.experience.findings import Detection
+from etude.reporting.findings import in_words, workings_in_words
 from etude.stats.intervals import Interval
 
 WIDTH = 100
@@ -52,7 +56,7 @@ def _warnings(warnings: Sequence[str]) -> list[str]:
     return [f"Warning: {warning}" for warning in warnings]
 
 
-def _accuracy(score: Score) -> str:
+def _accuracy(score: Score | Contender | Detection) -> str:
     return f"{score.accuracy:.1%} (95% interval {score.low:.1%} to {score.high:.1%})"
 
 
@@ -179,6 +183,8 @@ def eval_summary(result: EvalResult | Estimate) -> str:
             f"{count(result.requests, 'request')}: about {result.prompt_tokens:,} prompt tokens, "
             f"and at most {result.max_completion_tokens:,} reply tokens"
         )
+    if result.strategies:
+        return _strategies(result)
     lines = [f"Accuracy {_accuracy(result)} on {count(result.n, 'task')}", *_mean_score(result)]
     if result.samples > 1:
         lines += [", ".join(f"pass@{k} {rate:.1%}" for k, rate in result.pass_at.items())]
@@ -189,11 +195,49 @@ def eval_summary(result: EvalResult | Estimate) -> str:
         *([f"It {_coverage(result)}"] if result.outcomes["abstained"] else []),
         f"Attempts: {_outcomes(result)}",
         *_conduct(result.conduct),
+        *filter(None, [workings_in_words(result.workings)]),
         f"Tokens: {result.tokens.prompt:,} in prompts, {result.tokens.completion:,} in replies",
         *_warnings(result.warnings),
         f"The attempts are in {result.run}",
     ]
     return "\n".join(lines)
+
+
+def _strategies(result: EvalResult) -> str:
+    lines = [f"{'Strategy':<28}{'Tokens':>8}  Accuracy on {count(result.n, 'task')}"]
+    for row in result.strategies:
+        lines += [f"{_line(row.strategy, 28):<28}{row.tokens:>8,.0f}  {_accuracy(row)}"]
+        lines += [f"  {words}"] if (words := workings_in_words(row.workings)) else []
+    lines += [f"{result.strategy} is the cheapest that is not clearly worse than the best."]
+    return "\n".join([*lines, *_warnings(result.warnings), f"The report is in {result.run.parent}"])
+
+
+def _area(value: float | None) -> str:
+    return "none" if value is None else f"{value:.3f}"
+
+
+def calibrate_summary(result: CalibrateResult) -> str:
+    feedback = f", {result.feedback:,} from feedback in all" if result.feedback else ""
+    lines = [
+        f"Fitted on {result.fitted_on:,} attempts and measured on {result.n:,} others{feedback}",
+        f"{'Signal':<14}{'AUROC':>7}{'ECE':>7}{'Brier':>7}",
+    ]
+    for name, each in result.signals.items():
+        chosen = "  chosen" * (name == result.signal)
+        lines += [f"{name:<14}{_area(each.auroc):>7}{each.ece:>7.3f}{each.brier:>7.3f}{chosen}"]
+    lines += [
+        f"{'the base rate':<28}{result.base_brier:>7.3f}",
+        textwrap.fill(result.promise(), WIDTH),
+    ]
+    return "\n".join([*lines, *_warnings(result.warnings), f"The curves are in {result.report}"])
+
+
+def screen_summary(result: ScreenResult) -> str:
+    lines = [f"{count(result.n, 'question')}, {result.ill_posed_share:.0%} of them ill-posed"]
+    for name, each in result.detectors.items():
+        lines += [f"{name:<10}AUROC {_area(each.auroc)}, accuracy {_accuracy(each)}"]
+    kept = [f"The {result.chosen} detector is in {result.saved}"] if result.saved else []
+    return "\n".join(lines + kept)
 
 
 def compare_summary(result: CompareResult) -> str:

@@ -1,8 +1,9 @@
 """Attempts at a task, and the verdicts on them."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any, Protocol
 
 from etude.core.sampling import Completion, Finish, Sampler, TokenSequence, Usage, joined
 from etude.core.task import Problem, Task
@@ -17,18 +18,20 @@ class Attempt:
         episode: What happened, if the model had tools or an environment.
         asides: Completions that cost tokens but are not the model's way to the reply, such as a
             critic's. They are never learned from.
+        notes: What the strategy has to say of its own working, as JSON.
     """
 
     reply: str
     completions: tuple[Completion, ...] = ()
     episode: Episode | None = None
     asides: tuple[Completion, ...] = ()
+    notes: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     @property
     def truncated(self) -> bool:
         if self.episode is not None:
             return self.episode.ending not in (Ending.DONE, Ending.BROKEN)
-        return bool(self.completions) and self.completions[-1].finish is Finish.LENGTH
+        return bool(self.completions) and self.completions[-1].finish is not Finish.STOP
 
     @property
     def trouble(self) -> str:
@@ -120,3 +123,11 @@ class Group:
 
 Strategy = Callable[[Problem, Sampler], Awaitable[Attempt]]
 Check = Callable[[Task, Attempt], Awaitable[Verdict]]
+
+
+class Ballot(Protocol):
+    """Reads and compares answers without a reference."""
+
+    def read(self, reply: str, problem: Problem) -> str | None: ...
+
+    async def agree(self, one: str, other: str, problem: Problem) -> bool: ...

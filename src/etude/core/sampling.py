@@ -1,8 +1,8 @@
 """The seam between whatever asks for text and whatever generates it."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Protocol
 
@@ -16,6 +16,17 @@ class Sampling:
     max_tokens: int
     min_tokens: int = 0
     temperature: float = 1.0
+    top_p: float = 1.0
+    """Only for serving: training cannot correct for the tokens that it removes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    """With the likeliest ones in its place. Log-probabilities are from before the temperature."""
+
+    text: str
+    logprob: float = 0.0
+    top: tuple[tuple[str, float], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,11 +38,17 @@ class Request:
     prefill: tuple[int, ...] = ()
     """Ids that every reply begins with. Only a local model takes them."""
     tools: tuple[ToolSpec, ...] = ()
+    stop: tuple[str, ...] = ()
+    logprobs: int | None = None
+    """Asks for the completions' `tokens`, each with so many of the likeliest."""
+    watch: Callable[[int, Token], bool] | None = None
+    """Sees each token with its reply's index, on any thread. True halts that reply."""
 
 
 class Finish(StrEnum):
     STOP = "stop"
     LENGTH = "length"
+    HALTED = "halted"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +83,10 @@ class Completion:
     version: int = 0
     usage: Usage = Usage()
     calls: tuple[ToolCall, ...] = ()
+    tokens: tuple[Token, ...] = ()
+
+    def without_tokens(self) -> "Completion":
+        return replace(self, tokens=())
 
     @property
     def message(self) -> Message:
@@ -107,6 +128,25 @@ def joined(sequences: Iterable[TokenSequence]) -> list[TokenSequence]:
     return whole
 
 
+def until_stop(text: str, stops: Sequence[str]) -> str:
+    return text[: min((text.index(stop) for stop in stops if stop in text), default=len(text))]
+
+
 def derive_seed(*parts: int | str) -> int:
     """An independent 63-bit seed for each tuple, so that no random state has to be saved."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 1
+
+
+@dataclass(frozen=True)
+class Amended:
+    """A sampler that changes each request."""
+
+    sampler: Sampler
+    change: Callable[[Request], Request]
+
+    async def sample(self, request: Request) -> list[Completion]:
+        return await self.sampler.sample(self.change(request))
+
+
+def with_logprobs(sampler: Sampler) -> Sampler:
+    return Amended(sampler, lambda request: replace(request, logprobs=request.logprobs or 0))

@@ -17,7 +17,7 @@ class Problem:
     messages: tuple[Message, ...]
     seed: int
     setting: "Task | None" = None
-    """What an environment is reset with. A strategy hands it on unread."""
+    """For an environment to be reset with, and a ballot to know its kind. No strategy reads it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,3 +53,7 @@ def cut(text: str, most: int) -> Iterator[str]:
         if passage := text[start:end].strip("\n").rstrip():
             yield passage
         start = end
+
+
+def without_thinking(text: str) -> str:
+    return text.rpartition("</think>")[2].partition("<think>")[0]

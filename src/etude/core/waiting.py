@@ -1,11 +1,12 @@
 """Small patterns over asyncio."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 async def together(work: Iterable[Awaitable[T]]) -> list[T]:
@@ -42,3 +43,20 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_once
             await work(item)
 
     await together(worker() for _ in range(at_once))
+
+
+async def mapped(
+    items: Sequence[T],
+    work: Callable[[T], Awaitable[U]],
+    at_once: int,
+    done: Callable[[], object] = lambda: None,
+) -> list[U]:
+    """As `each`, with the results in order."""
+    results: dict[int, U] = {}
+
+    async def one(place: int) -> None:
+        results[place] = await work(items[place])
+        done()
+
+    await each(range(len(items)), one, at_once)
+    return [results[place] for place in range(len(items))]

@@ -51,7 +51,7 @@ class Chat:
         if not self._takes_system_prompt():
             tokenizer.chat_template = _SYSTEM_INTO_USER + tokenizer.chat_template
         self.encode = lru_cache(maxsize=1024)(self._encode)
-        self._piece = lru_cache(maxsize=2**16)(self._decode_after)
+        self.piece = lru_cache(maxsize=2**16)(self._decode_after)
 
         ends = generation.eos_token_id
         end_ids = [ends] if isinstance(ends, int) else list(ends or ())
@@ -69,7 +69,7 @@ class Chat:
         """A reply's text. Thinking that the prompt opened is shown as opened, for the checker."""
         if ids and ids[-1] in self.stop_ids:
             ids = ids[:-1]
-        return THINK * self.opens_thinking + self._text(ids)
+        return THINK * self.opens_thinking + self.text(ids)
 
     def encode_reply(self, text: str) -> Ids:
         """The ids with which the model would give `text` as its whole reply, and stop."""
@@ -82,9 +82,15 @@ class Chat:
         """Plain text, outside any chat. What looks like a special token in it stays text."""
         return tuple(self.tokenizer.encode(text, split_special_tokens=True, verbose=False))
 
+    def span_of(self, question: str) -> tuple[Ids, range]:
+        """The prompt that asks it, as far as its end, and the places of its own tokens there."""
+        before = self.render((Message.of("user", "\0"),)).partition("\0")[0]
+        start, own = self._tokenize(before), self._tokenize(self.inert(question.strip())) or (0,)
+        return start + own, range(len(start), len(start) + len(own))
+
     def pieces(self, ids: Ids) -> list[str]:
         """The text of each id. Each is read after the one before it, or it could lose a space."""
-        return [self._piece(ids[max(0, i - 1) : i], ids[i]) for i in range(len(ids))]
+        return [self.piece(ids[max(0, i - 1) : i], ids[i]) for i in range(len(ids))]
 
     def _decode_after(self, before: Ids, token: int) -> str:
         decode = partial(self.tokenizer.decode, clean_up_tokenization_spaces=False)
@@ -138,12 +144,12 @@ class Chat:
         if sampled := [index for index, message in enumerate(messages) if message.ids]:
             earlier, ids = messages[: sampled[-1]], messages[sampled[-1]].ids
             ids = ids[:-1] if ids[-1] in self.stop_ids else ids
-            known = self.render(earlier, tools) + self._text(ids)
+            known = self.render(earlier, tools) + self.text(ids)
             if text.startswith(known):
                 return (*self.encode(earlier, tools), *ids, *self._tokenize(text[len(known) :]))
         return self._tokenize(text)
 
-    def _text(self, ids: Ids) -> str:
+    def text(self, ids: Ids) -> str:
         return str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
 
     def _tokenize(self, text: str) -> Ids:

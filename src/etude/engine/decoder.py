@@ -61,13 +61,14 @@ class Decoder:
             return []
 
         drawn = draw(torch.cat(logits) if logits[1:] else logits[0], self._running, self._stop_ids)
-        for job, (token, logprob) in zip(self._running, drawn, strict=True):
-            job.ids.append(token)
-            job.logprobs.append(logprob)
-            if token in self._stop_ids:
+        for job, token in zip(self._running, drawn, strict=True):
+            job.ids.append(token.id)
+            job.logprobs.append(token.logprob)
+            job.finish = job.watch(token) if job.watch else None
+            if token.id in self._stop_ids:
                 job.finish = Finish.STOP
             elif len(job.ids) >= job.sampling.max_tokens:
-                job.finish = Finish.LENGTH
+                job.finish = job.finish or Finish.LENGTH
         finished = [job for job in self._running if job.finish]
         self._dismiss()
         return finished

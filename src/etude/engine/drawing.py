@@ -1,8 +1,9 @@
 """Draws one token for each row of logits."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +13,16 @@ from etude.core.sampling import Finish, Sampling
 from etude.engine.tree import Ids
 
 BLOCK = 256
+
+
+class Drawn(NamedTuple):
+    """`logprob` is under the distribution that it came from. For a job with a `watch`,
+    `raw_logprob` and `top` are the model's own, from before the temperature."""
+
+    id: int
+    logprob: float
+    raw_logprob: float = 0.0
+    top: Sequence[tuple[int, float]] = ()
 
 
 @dataclass(eq=False)
@@ -25,12 +36,29 @@ class Job:
     logprobs: list[float] = field(default_factory=list)
     finish: Finish | None = None
     cancelled: bool = False
+    watch: Callable[[Drawn], Finish | None] | None = None
+    """Sees each token, and may end the job."""
+    top: int | None = None
+    """How many of the likeliest tokens the watch wants. None spares all raw log-probabilities."""
 
 
-def draw(logits: Tensor, jobs: Sequence[Job], stop_ids: list[int]) -> list[tuple[int, float]]:
-    """Each job's token and its log-probability. `logits`, in float32, is overwritten.
+def draw(logits: Tensor, jobs: Sequence[Job], stop_ids: list[int]) -> list[Drawn]:
+    """Each job's token. `logits`, in float32, is overwritten."""
+    rows = [row for row, job in enumerate(jobs) if job.top is not None]
+    raw = logits[rows].log_softmax(-1) if rows else None
+    drawn = [Drawn(*pair) for pair in _draw(logits, jobs, stop_ids)]
+    if raw is not None:
+        most = min(raw.shape[1], max(jobs[row].top or 0 for row in rows))
+        values, ids = (part.tolist() for part in raw.topk(most))
+        own = raw[range(len(rows)), [drawn[row].id for row in rows]].tolist()
+        for place, row in enumerate(rows):
+            top = list(zip(ids[place], values[place], strict=True))[: jobs[row].top]
+            drawn[row] = drawn[row]._replace(raw_logprob=own[place], top=top)
+    return drawn
 
-    It inverts the cumulative distribution in two steps, over blocks of the vocabulary and then
+
+def _draw(logits: Tensor, jobs: Sequence[Job], stop_ids: list[int]) -> list[tuple[int, float]]:
+    """It inverts the cumulative distribution in two steps, over blocks of the vocabulary and then
     within one, since a running sum over all of it is slow and rounds rare tokens away.
     """
     temperatures = [job.sampling.temperature for job in jobs]
@@ -45,6 +73,9 @@ def draw(logits: Tensor, jobs: Sequence[Job], stop_ids: list[int]) -> list[tuple
     if early := [[row] for row, job in enumerate(jobs) if len(job.ids) < job.sampling.min_tokens]:
         logits[torch.tensor(early), stop_ids] = -torch.inf
     weights = logits.sub_(logits.amax(-1, keepdim=True)).exp_()
+    for row, job in enumerate(jobs):
+        if job.sampling.top_p < 1 and job.sampling.temperature:
+            _keep_nucleus(weights[row], job.sampling.top_p)
     if spare := -weights.shape[1] % BLOCK:
         weights = torch.nn.functional.pad(weights, (0, spare))
     of_blocks = weights.unflatten(1, (-1, BLOCK)).sum(-1)
@@ -61,6 +92,15 @@ def draw(logits: Tensor, jobs: Sequence[Job], stop_ids: list[int]) -> list[tuple
     if not logprobs.isfinite().all():
         raise EtudeError("The model's next-token probabilities are not finite.")
     return list(zip(tokens.flatten().tolist(), logprobs.tolist(), strict=True))
+
+
+def _keep_nucleus(weights: Tensor, share: float) -> None:
+    """A few of the likeliest usually hold the share, which spares sorting them all."""
+    wanted, likeliest = share * weights.sum(), weights.topk(min(BLOCK, len(weights))).values
+    if likeliest.sum() < wanted:
+        likeliest = weights.sort(descending=True).values
+    last = torch.searchsorted(likeliest.cumsum(0), wanted).clamp_(max=len(likeliest) - 1)
+    weights.masked_fill_(weights < likeliest[last], 0)
 
 
 def _invert(weights: Tensor, uniform: Tensor) -> Tensor:

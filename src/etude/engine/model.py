@@ -138,6 +138,22 @@ class LocalModel:
                 self.network.each(partial(self.network.states, layers=layers), sequences)
             )
 
+    def question_states(self, questions: Sequence[str]) -> list[Tensor]:
+        """For each, asked alone: `[tokens, layers, width]`, at its own tokens and not the
+        template's. Layer 0 is the embedding."""
+        sequences = []
+        for question in questions:
+            ids, span = self.chat.span_of(question)
+            if len(ids) >= (self.context or len(ids) + 1) or not self.has_room(len(ids)):
+                raise PromptTooLong(f"A question of {len(ids):,} tokens is too long.")
+            sequences.append(
+                TokenSequence((*ids[: span.stop], 0), range(span.start + 1, span.stop + 1))
+            )
+        read = partial(self.network.states, layers=range(self.depth + 1))
+        return [
+            each.unflatten(1, (self.depth + 1, -1)) for each in self.network.each(read, sequences)
+        ]
+
     @torch.no_grad()
     def shift_head(self, shift: Tensor | None) -> None:
         """Adds `shift` to the output matrix, in place of any earlier one. The trainable weights

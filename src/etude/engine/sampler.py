@@ -6,13 +6,17 @@ import time
 from dataclasses import replace
 
 from etude.core.errors import PromptTooLong
-from etude.core.sampling import Completion, Request, Usage, derive_seed
+from etude.core.sampling import Completion, Request, Usage, derive_seed, until_stop
 from etude.engine.drawing import Job
 from etude.engine.model import LocalModel
+from etude.engine.reading import Reading
+from etude.engine.tree import Ids
 from etude.engine.worker import compute
 
 SLICE_SECONDS = 0.5
 SETTLING_TURNS = 12
+LONGEST_TOKEN = 64
+"""In characters, on average over any real text. What is longer need not be tokenised."""
 
 
 class LocalSampler:
@@ -27,10 +31,7 @@ class LocalSampler:
         self._pump: asyncio.Task[None] | None = None
 
     async def sample(self, request: Request) -> list[Completion]:
-        prompt, sampling = (
-            self._model.chat.encode(request.messages, request.tools),
-            request.sampling,
-        )
+        prompt, sampling = self._encode(request), request.sampling
         if (context := self._model.context) is not None:
             if len(prompt) >= context:
                 raise PromptTooLong(
@@ -42,6 +43,9 @@ class LocalSampler:
             Job(prompt, sampling, random.Random(derive_seed(request.seed, i)), [*request.prefill])
             for i in range(request.n)
         ]
+        if request.stop or request.watch or request.logprobs is not None:
+            for index, job in enumerate(jobs):
+                job.watch, job.top = Reading(self._model.chat, request, index), request.logprobs
         loop = asyncio.get_running_loop()
         self._futures |= {job: loop.create_future() for job in jobs}
         self._arrivals += jobs
@@ -53,9 +57,20 @@ class LocalSampler:
             for job in jobs:
                 self._decoder.cancel(job)
                 del self._futures[job]
-        return [self._with_calls(one, request, i) for i, one in enumerate(made)]
+        return [self._as_asked(one, jobs[i], request, i) for i, one in enumerate(made)]
 
-    def _with_calls(self, made: Completion, request: Request, index: int) -> Completion:
+    def _encode(self, request: Request) -> Ids:
+        size, context = sum(len(m.text) for m in request.messages), self._model.context
+        if context is not None and size > LONGEST_TOKEN * context:
+            raise PromptTooLong(
+                f"A prompt of {size:,} characters does not fit the context of {context:,} tokens."
+            )
+        return self._model.chat.encode(request.messages, request.tools)
+
+    def _as_asked(self, made: Completion, job: Job, request: Request, index: int) -> Completion:
+        if isinstance(job.watch, Reading):
+            tokens = () if request.logprobs is None else tuple(job.watch.tokens)
+            made = replace(made, text=until_stop(made.text, request.stop), tokens=tokens)
         if not request.tools:
             return made
         text, calls = self._model.chat.read_calls(made.text, request.tools)

@@ -13,11 +13,20 @@ import openai
 
 from etude.core.errors import EtudeError, InputError, RequestFailed, RequestTimedOut, RequestTooLong
 from etude.core.messages import Message, ToolCall, as_dicts
-from etude.core.sampling import Completion, Finish, Request, Usage, derive_seed
-from etude.remote.budget import estimate_prompt, estimate_text
+from etude.core.sampling import Completion, Request, derive_seed
+from etude.core.waiting import together
+from etude.remote.replies import from_response, from_stream
 
 RETRIES = 6
 """After a rate limit, a server error or a lost connection. The client obeys Retry-After."""
+BLAME = {
+    "max_tokens": "max_completion_tokens",
+    "seed": "seed",
+    "top_p": "top_p",
+    "stream_options": "stream_options",
+    "n": "",
+}
+"""The optional fields, and the words by which a refusal points at each."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class Endpoint:
 
 
 class RemoteSampler:
-    """It never asks for log-probabilities, and finds out from refusals what else to leave out."""
+    """It finds out from refusals which optional fields to leave out."""
 
     def __init__(self, endpoint: Endpoint, model: str | None) -> None:
         self.model = model
@@ -62,23 +71,44 @@ class RemoteSampler:
         return self.model
 
     async def sample(self, request: Request) -> list[Completion]:
+        if request.watch is not None:  # A stream each, so that one can be halted alone.
+            streams = await together(self._ask(request, i, 1) for i in range(request.n))
+            return [made for (made,) in streams]
         completions: list[Completion] = []
         while (missing := request.n - len(completions)) > 0:  # Some endpoints ignore n.
-            seed = derive_seed(request.seed, len(completions)) % 2**31
-            async with self._slots:
-                with self._explaining():
-                    # Not the client's own time limit, after which it would ask, and pay, again.
-                    async with asyncio.timeout(self._endpoint.timeout):
-                        response = await self._post(request, missing, seed)
-            completions += _completions(response, request)[:missing]
+            completions += await self._ask(request, len(completions), missing)
         return completions
 
-    async def _post(self, request: Request, n: int, seed: int) -> Any:
+    async def _ask(self, request: Request, index: int, n: int) -> list[Completion]:
+        async with self._slots:
+            with self._explaining():
+                # Not the client's own time limit, after which it would ask, and pay, again.
+                async with asyncio.timeout(self._endpoint.timeout):
+                    response = await self._post(
+                        request, n, derive_seed(request.seed, index) % 2**31
+                    )
+                    if request.watch is not None:
+                        return await from_stream(response, request, index)
+        return from_response(response, request)[:n]
+
+    def _fields(self, request: Request, n: int, seed: int) -> dict[str, Any]:
         limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
-        optional = {limit: request.sampling.max_tokens, "seed": seed, "top_p": 1}
+        optional: dict[str, Any] = {limit: request.sampling.max_tokens, "seed": seed, "top_p": 1}
         optional |= {"n": n} if n > 1 else {}
-        fields: dict[str, Any] = {k: v for k, v in optional.items() if k not in self._refused}
-        fields |= {"tools": [tool.as_dict() for tool in request.tools]} if request.tools else {}
+        optional |= {"stream_options": {"include_usage": True}} if request.watch else {}
+        wanted = {
+            "tools": [tool.as_dict() for tool in request.tools],
+            "stop": list(request.stop),
+            "stream": request.watch is not None,
+            "logprobs": request.logprobs is not None,
+            "top_logprobs": request.logprobs,
+        }
+        fields = {name: value for name, value in optional.items() if name not in self._refused}
+        fields |= {"top_p": request.sampling.top_p} if request.sampling.top_p < 1 else {}
+        return fields | {name: value for name, value in wanted.items() if value}
+
+    async def _post(self, request: Request, n: int, seed: int) -> Any:
+        fields, known = self._fields(request, n, seed), set(self._refused)
         try:
             return await self._client.chat.completions.create(
                 model=str(self.model),
@@ -88,13 +118,8 @@ class RemoteSampler:
                 **fields,
             )
         except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-            words = {
-                "max_tokens": "max_completion_tokens",
-                "seed": "seed",
-                "top_p": "top_p",
-                "n": "",
-            }
-            blamed = [name for name in words if name in fields and words[name] in str(error)]
+            sent = fields.keys() - known
+            blamed = [name for name, word in BLAME.items() if name in sent and word in str(error)]
             if not blamed or (blamed[0] == "max_tokens" and "support" not in str(error)):
                 raise
             self._refused.add(blamed[0])
@@ -140,49 +165,3 @@ def _sendable(message: Message) -> Message:
             return replace(call, name=call.name or "unknown", arguments="{}")
 
     return replace(message, calls=tuple(map(mended, message.calls)))
-
-
-def _calls(message: Any, seed: int) -> tuple[ToolCall, ...]:
-    calls = []
-    for place, call in enumerate(message.tool_calls or ()):
-        values = call.function.arguments
-        text = values if isinstance(values, str) else json.dumps(values or {})
-        identity = call.id or f"call_{derive_seed(seed, place):x}"
-        calls.append(ToolCall(str(call.function.name or ""), text, str(identity)))
-    return tuple(calls)
-
-
-def _text(content: Any) -> Any:
-    if isinstance(content, list):
-        return "".join(part.get("text", "") for part in content)
-    return content or ""
-
-
-def _completions(response: Any, request: Request) -> list[Completion]:
-    """The first one carries the whole request's usage, estimated if the endpoint gave none."""
-    try:
-        texts = [_text(choice.message.content) for choice in response.choices]
-        calls = [_calls(choice.message, request.seed) for choice in response.choices]
-    except (AttributeError, TypeError):
-        texts = []
-    if not texts or not all(isinstance(text, str) for text in texts):
-        raise RequestFailed("its reply is not a chat completion")
-    if ended := {choice.finish_reason for choice in response.choices} & {"error", "content_filter"}:
-        raise RequestFailed(f"it ended the reply with {ended.pop()}")
-    billed = [getattr(response.usage, f"{part}_tokens", None) for part in ("prompt", "completion")]
-    guessed = [estimate_prompt(request.messages, request.tools), sum(map(estimate_text, texts))]
-    usage = Usage(*(b if isinstance(b, int) else g for b, g in zip(billed, guessed, strict=True)))
-    if (
-        isinstance(total := getattr(response.usage, "total_tokens", None), int)
-        and total > usage.total
-    ):
-        usage = Usage(usage.prompt, total - usage.prompt)  # Some count thinking only there.
-    return [
-        Completion(
-            text,
-            Finish.LENGTH if choice.finish_reason == "length" else Finish.STOP,
-            usage=Usage() if index else usage,
-            calls=calls[index],
-        )
-        for index, (text, choice) in enumerate(zip(texts, response.choices, strict=True))
-    ]

@@ -8,8 +8,10 @@ from etude.core.step import SampledStep, Step
 from etude.core.task import Task
 from etude.evaluation.evaluator import PHASE
 from etude.evaluation.scores import Score
+from etude.experience.findings import Calibration
 from etude.store.database import Database
-from etude.store.run import RunFolder
+from etude.store.fitted import facts_of
+from etude.store.run import CALIBRATION, STRATEGIES, RunFolder
 from etude.training.validation import stored_scores
 
 MAX_TRAINING_ATTEMPTS = 3000
@@ -24,6 +26,7 @@ class Facts:
         latest: The newest greedy attempts: `final`, or else the last validation's.
         training: The groups of some steps, spread over the run.
         attempts: How many are stored for training and for the held-out tasks.
+        strategies: Those that this evaluation was compared with, and itself.
     """
 
     name: str
@@ -38,6 +41,8 @@ class Facts:
     latest: list[Group]
     training: dict[int, list[Group]]
     attempts: int
+    calibration: Calibration | None
+    strategies: list[dict[str, Any]]
 
     @property
     def sampled(self) -> list[SampledStep]:
@@ -54,6 +59,8 @@ class Facts:
 
 def read_facts(folder: RunFolder) -> Facts:
     record, result = folder.read(), folder.result()
+    fitted, parent = facts_of(folder, CALIBRATION), RunFolder(folder.path.absolute().parent)
+    is_contest = (parent.path / STRATEGIES).is_file()
     with folder.database() as database:
         steps = [Step.from_metrics(*item) for item in database.metrics().items()]
         validation, before = stored_scores(database), database.groups("before", 0)
@@ -76,6 +83,8 @@ def read_facts(folder: RunFolder) -> Facts:
             latest=final or database.groups("validation", max(validation, default=0) or -1),
             training=_spread(database, counts),
             attempts=sum(counts.values()) + held_out,
+            calibration=Calibration.of(fitted["measured"]) if fitted else None,
+            strategies=parent.read_file(STRATEGIES)["table"] if is_contest else [],
         )
 
 

@@ -28,3 +28,24 @@ def in_words(findings: Mapping[str, Any]) -> list[str]:
             f"first in {shares}, and {routing['asked']:.1f} are chosen for each."
         )
     return lines
+
+
+WORKINGS = {
+    "share": "the winner had {:.0%} of the vote",
+    "traces": "{:.1f} traces a task",
+    "halted": "{:.1f} halted",
+    "planned_share": "{:.0%} of the candidates had a plan",
+    "split_share": "{:.0%} of the rulings were undecided",
+    "fallback_share": "{:.0%} fell back on a vote",
+    "right_to_wrong": "{:,} flips from right to wrong",
+    "wrong_to_right": "{:,} from wrong to right",
+    "rescued": "{:,} better than the first vote",
+    "spoiled": "{:,} worse",
+    "raised_share": "the agent raised an error in {:.0%} of the attempts",
+}
+
+
+def workings_in_words(workings: Mapping[str, Any]) -> str:
+    """Of a strategy."""
+    text = ", ".join(words.format(workings[n]) for n, words in WORKINGS.items() if n in workings)
+    return text and f"{text[0].upper()}{text[1:]}."

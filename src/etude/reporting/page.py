@@ -13,9 +13,10 @@ from etude.reporting.breakdown import breakdowns
 from etude.reporting.browser import browser
 from etude.reporting.diagnosis import diagnose
 from etude.reporting.facts import Facts, read_facts
-from etude.reporting.findings import in_words
+from etude.reporting.findings import in_words, workings_in_words
 from etude.reporting.plots import curves
 from etude.reporting.tfidf import tfidf_baseline
+from etude.reporting.trust import calibration_plots, cost_plot
 from etude.store.run import RunFolder
 
 
@@ -43,6 +44,9 @@ def render(folder: RunFolder) -> str:
         findings=in_words((facts.result or {}).get("findings", {})),
         coverage=coverage_and_errors,
         curves=curves(facts),
+        trust=calibration_plots(facts.calibration),
+        costs=cost_plot(facts.strategies),
+        workings=workings_in_words,
         times=_times(facts),
         breakdowns=breakdowns(facts),
         browser=browser(facts),

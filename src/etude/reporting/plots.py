@@ -55,12 +55,10 @@ def curves(facts: Facts) -> dict[str, str]:
         values = {step.step: step.measures[name] for step in steps if name in step.measures}
         add(name.replace("_", " ").capitalize(), values if any(values.values()) else {})
     found = {
-        title: _svg(partial(_by_step, draw, len(steps)), title) for title, draw in drawings.items()
+        title: svg(partial(_by_step, draw, len(steps)), title) for title, draw in drawings.items()
     }
     if critic := (facts.result or {}).get("findings", {}).get("critic"):
-        found["The critic beside continuations"] = _svg(
-            partial(_critic, critic["points"]), "critic"
-        )
+        found["The critic beside continuations"] = svg(partial(_critic, critic["points"]), "critic")
     return found
 
 
@@ -79,9 +77,9 @@ def _critic(points: Sequence[Mapping[str, float]], axes: Axes) -> None:
     axes.set_ylabel("value", color=GREY)
 
 
-def _svg(draw: Callable[[Axes], object], salt: str) -> str:
+def svg(draw: Callable[[Axes], object], salt: str, size: tuple[float, float] = (3.9, 2.3)) -> str:
     with rc_context({**STYLE, "svg.hashsalt": salt}):  # type: ignore[dict-item]
-        figure = Figure(figsize=(3.9, 2.3), layout="constrained")
+        figure = Figure(figsize=size, layout="constrained")
         draw(figure.subplots())
         figure.savefig(
             text := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None}

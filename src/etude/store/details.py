@@ -17,6 +17,8 @@ def details_of(attempt: Attempt) -> dict[str, Any]:
     """`asides` counts the stored completions, from the last, that are asides. `extends` lists
     those whose prompt is stored without its start, which is all of the completion before."""
     details: dict[str, Any] = {"asides": len(attempt.asides)} if attempt.asides else {}
+    if attempt.notes:
+        details["notes"] = dict(attempt.notes)
     if attempt.trouble or (attempt.asides and not attempt.completions):
         details["unfinished"] = True
     if (episode := attempt.episode) is not None:
@@ -53,9 +55,9 @@ def restored(reply: str, made: Sequence[Completion], details: Mapping[str, Any])
     own, episode = len(made) - details.get("asides", 0), None
     if (stored := details.get("episode")) is not None:
         episode = Episode(
-            **{name: stored[name] for name in _PLAIN},
+            **{name: stored[name] for name in _PLAIN if name in stored},
             messages=tuple(map(Message.from_dict, stored["messages"])),
             ending=Ending(stored["ending"]),
             refined=tuple(stored["refined"]),
         )
-    return Attempt(reply, tuple(made[:own]), episode, tuple(made[own:]))
+    return Attempt(reply, tuple(made[:own]), episode, tuple(made[own:]), details.get("notes", {}))

@@ -21,7 +21,8 @@ from etude.store.files import PARTIAL, atomically, remove, writing
 FORMAT = 1
 RUNS = Path("runs")
 RECORD, RESULT, DATABASE, LOCK = "run.json", "result.json", "store.sqlite", ".lock"
-REPORT, RECIPE = "report.html", "recipe.json"
+REPORT, RECIPE, STRATEGIES = "report.html", "recipe.json", "strategies.json"
+CALIBRATION, SCREEN, CALLS, FEEDBACK = "calibration", "screen", "calls.sqlite", "feedback.sqlite"
 _RECORD_KEYS = {
     "kind",
     "settings",

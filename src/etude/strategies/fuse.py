@@ -1,12 +1,14 @@
 """Several attempts in parallel, and then one reply that has read them all."""
 
+import random
 from collections.abc import Sequence
-from dataclasses import replace
 
 from etude.core.attempt import Attempt, Strategy
 from etude.core.messages import Message
-from etude.core.sampling import Request, Sampler, Sampling, derive_seed
+from etude.core.sampling import Request, Sampler, derive_seed
 from etude.core.task import Problem
+from etude.strategies.means import Means
+from etude.strategies.polling import alone, answer_in, as_stated, poll_of
 
 PATHS = 4
 INSTRUCTION = "These attempts may be wrong. Weigh them, and give your own answer."
@@ -19,16 +21,27 @@ def fusion_prompt(messages: tuple[Message, ...], traces: Sequence[str]) -> tuple
     return (*messages[:-1], Message.of(messages[-1].role, text))
 
 
-def fuse(sampling: Sampling, paths: int = PATHS) -> Strategy:
-    """Greedy traces would all be the same, so only the fusion is ever greedy."""
-    varied = replace(sampling, temperature=sampling.temperature or 1.0)
+def fuse(means: Means, paths: int = PATHS) -> Strategy:
+    """Only the fusion is ever greedy. If it gives no answer, the paths vote."""
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
-        traces = await sampler.sample(Request(problem.messages, varied, problem.seed, paths))
-        prompt = fusion_prompt(problem.messages, [trace.text for trace in traces])
-        (fusion,) = await sampler.sample(
-            Request(prompt, sampling, derive_seed(problem.seed, "fusion"))
+        request = Request(problem.messages, means.varied.sampling, problem.seed, paths)
+        traces = await sampler.sample(request)
+        texts = random.Random(problem.seed).sample([trace.text for trace in traces], paths)
+        prompt = fusion_prompt(
+            problem.messages, means.fitting(texts, problem.messages, INSTRUCTION)
         )
-        return Attempt(fusion.text, (*traces, fusion))
+        (fusion,) = await sampler.sample(
+            Request(prompt, means.sampling, derive_seed(problem.seed, "fusion"))
+        )
+        leading = (await poll_of(list(map(alone, traces)), means.ballot, problem)).leading
+        falls_back = bool(leading) and answer_in(alone(fusion), means.ballot, problem) is None
+        notes = {
+            "first_vote": as_stated(leading[0]) if leading else "",
+            "fallback_share": float(falls_back),
+        }
+        last = leading[0].completions[0] if falls_back else fusion
+        others = [made for made in (*traces, fusion) if made is not last]
+        return Attempt(last.text, (*others, last), notes=notes)
 
     return answer

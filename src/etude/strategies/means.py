@@ -1,12 +1,15 @@
 """What strategies are built with."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
+from etude.checkers.ballot import CheckerBallot
+from etude.core.attempt import Ballot, Check, Strategy
+from etude.core.messages import Message
 from etude.core.sampling import Sampling
 from etude.core.world import World
 
-TURNS = 5
+TURNS, TOKENS_A_HEADING, TEMPLATE_TOKENS = 5, 14, 48
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,8 @@ class Means:
         context: The most tokens of a prompt and its reply, if that is known.
         count: The tokens of a text, exactly for a local model and else by a rule of thumb.
         inert: A text from outside, changed so that it can neither end a turn nor begin one.
+        scorer: Judges a reply to a task that has no reference and no fields.
+        agent: Makes the strategy that runs the user's own agent.
     """
 
     sampling: Sampling
@@ -25,3 +30,38 @@ class Means:
     context: int | None = None
     count: Callable[[str], int] = len
     inert: Callable[[str], str] = str
+    ballot: Ballot = field(default_factory=CheckerBallot)
+    scorer: Check | None = None
+    agent: Callable[["Means"], Strategy] | None = None
+
+    @property
+    def kind(self) -> str:
+        """Of what there is to act with: `tools`, `environment`, `agent` or nothing."""
+        if self.world is None:
+            return "agent" if self.agent else ""
+        return "tools" if self.world.tools else "environment"
+
+    @property
+    def varied(self) -> "Means":
+        """For several attempts, which would all be the same if they were greedy."""
+        return replace(
+            self, sampling=replace(self.sampling, temperature=self.sampling.temperature or 1.0)
+        )
+
+    def fitting(self, texts: Sequence[str], messages: Sequence[Message], more: str) -> list[str]:
+        """The texts, with room beside them for the messages, `more` and a reply. Each loses its
+        start, since its answer is at its end."""
+        if self.context is None:
+            return list(texts)
+        fixed = [*(message.text for message in messages), more]
+        framing = (
+            TEMPLATE_TOKENS
+            + sum(map(self.count, fixed))
+            + TOKENS_A_HEADING * (len(fixed) + len(texts))
+        )
+        room, kept = max(0, self.context - framing - self.sampling.max_tokens) // len(texts), []
+        for text in texts:
+            while (size := self.count(text)) > room and text:
+                text = text[len(text) - len(text) * room // (size + 1) :]
+            kept.append(text)
+        return kept

@@ -7,6 +7,7 @@ from etude.core.errors import TooLong
 from etude.core.messages import Message, with_addition
 from etude.core.sampling import Completion, Request, Sampler, derive_seed
 from etude.core.task import Problem
+from etude.core.text import without_thinking
 from etude.core.world import Reaction
 from etude.strategies.acting import Play, Turn
 from etude.strategies.means import Means
@@ -23,8 +24,7 @@ REFINE = (
 
 def score_in(critique: str) -> int | None:
     """After the word, or else a number that stands alone on the first line."""
-    if "<think>" in (text := critique.rpartition("</think>")[2]):
-        return None
+    text = without_thinking(critique)
     number = r"(10|\d)(?:\.\d+)?(?!\d)"
     named = re.search(rf"(?i)score(?:\s*\([^)]*\)| is| of)?[\s:*=]*{number}", text)
     found = named or re.match(rf"\W*{number}(?:\s*/\s*10)?[ *.]*(?:\n|$)", text)

@@ -1,36 +1,55 @@
-"""The strategies, by name. A name may have a number after it, as in fuse:4."""
+"""The strategies, by name. A number and options may follow, as in deepconf:16:keep=0.1."""
 
-import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter, ValidationError
 
 from etude.core.attempt import Strategy
 from etude.core.errors import InputError
 from etude.strategies import research, retrieve, rewinding
 from etude.strategies.acting import Play
-from etude.strategies.fuse import INSTRUCTION, PATHS, fuse
+from etude.strategies.debate import debate
+from etude.strategies.deepconf import WARM_UP, deepconf
+from etude.strategies.fuse import PATHS, fuse
 from etude.strategies.means import Means
 from etude.strategies.once import once
+from etude.strategies.plan import plan
+from etude.strategies.vote import best_of, vote
 
-MAX_PATHS, TOKENS_A_HEADING = 64, 14
+MAX_PATHS = 64
+MANY, FEW = range(1, 1025), range(1, MAX_PATHS + 1)
+ACTING, ANY = ("tools", "environment"), ("", "tools", "agent")
+FLAGS = {"tools": "--tools", "environment": "an --environment", "agent": "an --agent"}
+KEEP = (0.9, Annotated[float, Field(gt=0, le=1)])
 
 
 @dataclass(frozen=True)
 class Entry:
     """
     Attributes:
+        build: Takes the means, the number, and the options by keyword.
         usual: The number that applies if none is given, and `numbers` those that may be.
-        needs: `tools`, `world` for tools or an environment, or nothing.
-        replies: From the number and --max-turns, the most replies that one attempt takes.
-        reads: From the number, how many earlier replies must fit beside the prompt.
+        kinds: Of the means that it works with. With none, it makes no use of any.
+        replies: From the number, --max-turns and the options, the most that one attempt takes.
+        options: Each one's default and type.
     """
 
-    build: Callable[[Means, int], Strategy]
+    build: Callable[..., Strategy]
     usual: int = 0
     numbers: range = range(0)
-    needs: str = ""
-    replies: Callable[[int, int], int] = lambda n, turns: 1
-    reads: Callable[[int], int] = lambda n: 0
+    kinds: tuple[str, ...] = ()
+    replies: Callable[..., int] = lambda n, turns, **_: turns
+    options: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
+
+
+def usual_strategy(kind: str) -> str:
+    return {"": "once", "agent": "agent"}.get(kind, "act")
+
+
+def _single(means: Means) -> Strategy:
+    return make_strategy(usual_strategy(means.kind), means.varied)
 
 
 def _retrieve(means: Means, _: int) -> Strategy:
@@ -51,60 +70,96 @@ def _proceed(means: Means, threshold: int) -> Strategy:
     return rewinding.Rewinding.strategy(means, threshold)
 
 
+def _agent(means: Means, _: int) -> Strategy:
+    assert means.agent is not None
+    return means.agent(means)
+
+
+def _online(means: Means, size: int, keep: float, warmup: int) -> Strategy:
+    return deepconf(means, size, warmup or min(WARM_UP, max(2, size // 4)), keep, "lowest")
+
+
+def _each(n: int, turns: int, **_: Any) -> int:
+    return n * turns
+
+
 STRATEGIES = {
     "once": Entry(lambda means, _: once(means.sampling)),
-    "fuse": Entry(
-        lambda means, n: fuse(means.sampling, n),
-        PATHS,
-        range(1, MAX_PATHS + 1),
-        replies=lambda n, _: n + 1,
-        reads=lambda n: n,
+    "vote": Entry(lambda means, n: vote(means, _single(means), n), 8, MANY, ANY, _each),
+    "best-of": Entry(lambda means, n: best_of(means, _single(means), n), 8, MANY, ANY, _each),
+    "deepconf": Entry(
+        lambda means, n, **options: deepconf(means, n, n, **options),
+        16,
+        MANY,
+        replies=_each,
+        options={"keep": KEEP, "by": ("lowest", Literal["lowest", "bottom", "tail", "mean"])},
     ),
-    "act": Entry(lambda means, _: Play.strategy(means), needs="world", replies=lambda _, t: t),
-    "sfr": Entry(
-        research.Research.strategy, research.CONTEXT, range(256, 10**7), "tools", lambda _, t: t
+    "deepconf-online": Entry(
+        _online, 16, MANY, (), _each, {"keep": KEEP, "warmup": (0, Annotated[int, Field(ge=1)])}
     ),
+    "plan": Entry(
+        lambda means, n: plan(means, _single(means), n), 3, FEW, ANY, lambda n, t: n * (t + 4) - 2
+    ),
+    "fuse": Entry(fuse, PATHS, FEW, replies=lambda n, _: n + 1),
+    "debate": Entry(
+        debate,
+        3,
+        range(2, 17),
+        replies=lambda n, _, rounds: n * (rounds + 1),
+        options={"rounds": (2, Annotated[int, Field(ge=1, le=16)])},
+    ),
+    "act": Entry(lambda means, _: Play.strategy(means), kinds=ACTING),
+    "sfr": Entry(research.Research.strategy, research.CONTEXT, range(256, 10**7), ("tools",)),
     "proceed": Entry(
-        _proceed, rewinding.THRESHOLD, range(11), "world", lambda _, t: 2 * t + rewinding.REWINDS
+        _proceed, rewinding.THRESHOLD, range(11), ACTING, lambda _, t: 2 * t + rewinding.REWINDS
     ),
-    "retrieve": Entry(_retrieve, needs="tools"),
+    "retrieve": Entry(_retrieve, kinds=("tools",), replies=lambda *_: 1),
+    "agent": Entry(_agent, kinds=("agent",)),
 }
 
 
-def look_up(name: str) -> tuple[Entry, int]:
-    match = re.fullmatch(r"([a-z-]+)(?::(\d{1,8}))?", name)
-    if not match or match[1] not in STRATEGIES:
+def look_up(name: str) -> tuple[Entry, int, dict[str, Any]]:
+    base, *parts = name.split(":")
+    if (entry := STRATEGIES.get(base)) is None:
         raise InputError(f"Unknown strategy {name!r}. Use {', '.join(STRATEGIES)}.")
-    entry = STRATEGIES[match[1]]
-    if match[2] and int(match[2]) not in entry.numbers:
-        numbers = entry.numbers
-        takes = f"a number from {numbers[0]:,} to {numbers[-1]:,}" if numbers else "no number"
-        raise InputError(f"The strategy {match[1]} takes {takes}.")
-    return entry, int(match[2] or entry.usual)
+    number, options = entry.usual, {key: usual for key, (usual, _) in entry.options.items()}
+    for key, equals, value in (part.partition("=") for part in parts):
+        if not equals:
+            if not (key.isdecimal() and len(key) < 9 and int(key) in entry.numbers):
+                span = entry.numbers
+                takes = f"a number from {span[0]:,} to {span[-1]:,}" if span else "no number"
+                raise InputError(f"The strategy {base} takes {takes}.")
+            number = int(key)
+        elif key not in options:
+            has = f"Its options are {', '.join(options)}." if options else "It has none."
+            raise InputError(f"The strategy {base} has no option {key!r}. {has}")
+        else:
+            try:
+                options[key] = TypeAdapter(entry.options[key][1]).validate_python(value)
+            except ValidationError as error:
+                raise InputError(f"{base}'s {key}: {error.errors()[0]['msg'].lower()}.") from None
+    return entry, number, options
 
 
-def require_means(name: str, *, has_tools: bool, has_world: bool) -> None:
-    needs = look_up(name)[0].needs
-    if needs and not (has_tools if needs == "tools" else has_world):
-        wanted = "--tools" if needs == "tools" else "--tools or an --environment"
-        raise InputError(f"{name.partition(':')[0]} needs {wanted}.")
+def acts(name: str) -> bool:
+    """Whether it uses tools, an environment or an agent where there are any."""
+    return bool(look_up(name)[0].kinds)
+
+
+def require_means(name: str, kind: str) -> None:
+    if (kinds := look_up(name)[0].kinds) and kind not in kinds:
+        wanted = " or ".join(FLAGS[each] for each in kinds if each)
+        cause = f"does not work with {FLAGS[kind]}" if "" in kinds else f"needs {wanted}"
+        raise InputError(f"{name.partition(':')[0]} {cause}.")
 
 
 def replies_in(name: str, turns: int) -> int:
-    entry, number = look_up(name)
-    return entry.replies(number, turns)
-
-
-def added_tokens(name: str, max_tokens: int) -> int:
-    """How much longer than the task's the last prompt of an attempt can be. An episode is not
-    counted: it ends when its context is full."""
-    entry, number = look_up(name)
-    traces = entry.reads(number)
-    return traces and traces * (max_tokens + TOKENS_A_HEADING) + len(INSTRUCTION)
+    """`turns` is 1 where there is nothing to act with."""
+    entry, number, options = look_up(name)
+    return entry.replies(number, turns if entry.kinds else 1, **options)
 
 
 def make_strategy(name: str, means: Means) -> Strategy:
-    world = means.world
-    require_means(name, has_tools=bool(world and world.tools), has_world=world is not None)
-    entry, number = look_up(name)
-    return entry.build(means, number)
+    require_means(name, means.kind)
+    entry, number, options = look_up(name)
+    return entry.build(means, number, **options)

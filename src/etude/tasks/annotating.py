@@ -8,7 +8,7 @@ from typing import Any
 from etude.tasks.table import Table
 from etude.tasks.writers import free_names, inert, put_cell, write_grid, writer_for
 
-Cells = Sequence[str | None]
+Cells = Sequence[str | float | None]
 
 
 def annotated_rows(
@@ -68,5 +68,8 @@ def _copy_parquet(table: Table, names: Sequence[str], added: Sequence[Cells], pa
 
     data = pyarrow.parquet.read_table(table.source)
     for name, values in zip(names, zip(*added, strict=True), strict=True):
-        data = data.append_column(name, pyarrow.array(values, pyarrow.string()))
+        is_number = any(isinstance(value, float) for value in values)
+        data = data.append_column(
+            name, pyarrow.array(values, None if is_number else pyarrow.string())
+        )
     pyarrow.parquet.write_table(data, path)

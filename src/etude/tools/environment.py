@@ -9,7 +9,7 @@ from typing import Any
 from etude.core.errors import InputError
 from etude.core.messages import Message, ToolSpec
 from etude.core.task import Problem
-from etude.core.text import describe, shortened
+from etude.core.text import describe, shortened, without_thinking
 from etude.core.worker import Worker
 from etude.core.world import Reaction, WorldBroke
 
@@ -54,7 +54,7 @@ class _Scene:
     async def react(self, reply: Message) -> Reaction:
         if hasattr(self._game, "snapshot"):
             self._snapshot = await self._run("snapshot", self._game.snapshot)
-        action = reply.text.rpartition("</think>")[2].partition("<think>")[0].strip()
+        action = without_thinking(reply.text).strip()
         result = await self._run("step", lambda: self._game.step(action))
         try:
             if not isinstance(result, tuple | list):

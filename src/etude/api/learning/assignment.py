@@ -66,6 +66,11 @@ def start(order: Order, progress: Progress) -> Assignment:
     if order.test_source is not None:
         as_test = replace(reading, usual_split="test")
         test = offers.read(order.test_source, settings, as_test, progress)
+    described, earlier = _describe(order.source, tasks), run or parent
+    if earlier and (run or set(_paths(order.source, run)) & set(earlier.paths)):
+        tasks = offers.with_feedback(tasks, earlier, settings, progress)
+    if not tasks:
+        raise InputError("The run has no tasks, and no feedback that gives a right answer.")
     if settings.is_given:  # At once, since all that follows would fail less clearly.
         offers.require_replies(tasks, settings, from_attempts=run is not None)
     record: dict[str, Any] = {
@@ -74,11 +79,10 @@ def start(order: Order, progress: Progress) -> Assignment:
         "fields_stored": survives_storage(tasks + (test or [])),
         "read_for": reading.checkers,
         "paths": _paths(order.source, run),
-        "tasks": _describe(order.source, tasks),
+        "tasks": described,
         "test": None if test is None else _describe(order.test_source, test),
     }
 
-    earlier = run or parent
     is_new = not (earlier and earlier.record["settings"].get("environment") == settings.environment)
     specs = order.specs or [Spec("reward")] * bool(settings.environment and is_new)
     heir = inherit(parent, run, tasks + (test or []), settings, specs, progress)

@@ -22,7 +22,7 @@ from etude.api.preparation import SPLITS
 from etude.api.results import TrainResult
 from etude.api.running import Stopped
 from etude.api.trained import weights_of
-from etude.api.worlds import open_world
+from etude.api.worlds import open_means
 from etude.checkers.base import Checker
 from etude.checkers.specs import build_checker, files_digest
 from etude.core.errors import EtudeError, InputError
@@ -59,17 +59,21 @@ async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
     build = builder_for(settings, assignment.factory)
     require_tracker(settings.track)
     confidence = settings.confidence if isinstance(settings, TrainSettings) else None
-    checker = build_checker(assignment.specs, settings.conditions(material.labels, confidence))
-    async with checker, open_world(settings, progress) as world:
+    conditions = settings.conditions(material.labels, confidence)
+    checker, plain = (
+        build_checker(assignment.specs, conditions),
+        replace(conditions, confidence=None),
+    )
+    async with checker, open_means(settings, assignment.specs, plain, progress) as means:
         model = await _load(assignment, progress)
         if not assignment.resumed:
             chosen = defaults.resolve(assignment, model, progress)
             assignment = replace(assignment, settings=settings.model_copy(update=chosen))
             _check_space(assignment, model, progress)
         optimiser = await compute(new_optimiser, model, settings)
-        shop = Workshop(assignment, model, LocalSampler(model), checker, optimiser, progress, world)
+        shop = Workshop(assignment, model, LocalSampler(model), checker, optimiser, progress, means)
         programme = await build(shop)
-        _check_lengths(shop, programme)
+        _check_lengths(shop)
         with assignment.folder.locked():
             record = _record(shop, programme)
             await _open(assignment, record, checker, progress)
@@ -113,7 +117,7 @@ async def _load(assignment: Assignment, progress: Progress) -> LocalModel:
     return model
 
 
-def _check_lengths(shop: Workshop, programme: Programme) -> None:
+def _check_lengths(shop: Workshop) -> None:
     """Of the prompts that will be answered."""
     assignment, material = shop.assignment, shop.assignment.material
     if assignment.record.get("measure", "answers") != "answers":
@@ -122,9 +126,7 @@ def _check_lengths(shop: Workshop, programme: Programme) -> None:
     tasks = (material.train if shop.settings.command == "train" else []) + tasks
     if tasks:
         progress = Progress() if assignment.resumed else shop.progress
-        check_lengths(
-            tasks, shop.model, shop.settings.max_tokens or 0, shop.strategy_of(programme), progress
-        )
+        check_lengths(tasks, shop.model, shop.settings.max_tokens or 0, progress)
 
 
 def _check_space(assignment: Assignment, model: LocalModel, progress: Progress) -> None:

@@ -13,7 +13,7 @@ from etude.core.sampling import Sampling, TokenSequence
 from etude.core.task import Task
 from etude.engine.worker import compute
 from etude.evaluation.solver import Solver
-from etude.strategies.table import look_up, make_strategy
+from etude.strategies.table import acts, make_strategy
 from etude.tasks.splitting import shuffled
 from etude.training.cera.practice import TeamPractice
 from etude.training.cera.team import Team, TeamSampler
@@ -41,8 +41,10 @@ def _build(make: Callable[[Setup], Method], shop: Workshop) -> Programme:
     run = Setup(shop.model, tasks, sampling, *shape, shop.means(sampling))
     method = _method(make(run), shop, settings)
     strategy = method.strategy or settings.usual_strategy
-    if settings.has_world and (isinstance(method, TeamMethod) or not look_up(strategy)[0].needs):
-        raise InputError(f"{settings.method} answers in one turn, with no tools or environment.")
+    if settings.has_world and (isinstance(method, TeamMethod) or not acts(strategy)):
+        raise InputError(
+            f"{settings.method} answers in one turn, with no tools, environment or agent."
+        )
     solver = Solver(make_strategy(strategy, run.means), shop.sampler, shop.checker)
     if isinstance(method, TeamMethod):
         return _for_team(method, run, solver, shop, settings)

@@ -14,7 +14,7 @@ from etude.api.learning.ancestry import Earlier
 from etude.api.learning.settings import DistillSettings, LearnSettings, PreferSettings
 from etude.api.preparation import Material
 from etude.api.settings import JUDGE, WORLD
-from etude.checkers.specs import Spec
+from etude.checkers.specs import Spec, build_checker, is_users, parse_specs
 from etude.core.attempt import Group
 from etude.core.errors import EtudeError, InputError, Interrupted
 from etude.core.progress import Progress
@@ -22,7 +22,8 @@ from etude.core.sampling import Completion, derive_seed
 from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation.evaluator import PHASE
-from etude.store.run import RunFolder
+from etude.store.feedback import graded_in
+from etude.store.run import FEEDBACK, RunFolder
 from etude.tasks import given, splitting
 from etude.tasks.given import Replies, given_of, with_given
 from etude.tasks.loading import Reading
@@ -83,6 +84,34 @@ def from_run(run: Earlier, settings: LearnSettings) -> list[Task]:
             run.tasks, run.folder, partial(given.right_attempts, most=settings.keep)
         )
     return _with_attempts(run.tasks, run.folder, given.best_against_worst)
+
+
+def with_feedback(
+    tasks: list[Task], run: Earlier, settings: LearnSettings, progress: Progress
+) -> list[Task]:
+    """With the served prompts whose answer feedback has made known. The latest word counts, also
+    against a row of the file."""
+    if settings.method == "text" or settings.command == "prefer":
+        return tasks
+    known = [each.task for each in graded_in(run.folder.path / FEEDBACK) if each.answer is not None]
+    checker = build_checker(
+        parse_specs([n for n in run.record["checker"] if not is_users(n)]) or [Spec("exact")]
+    )
+
+    def is_usable(task: Task) -> bool:
+        try:
+            checker.validate(task)
+        except InputError as error:
+            progress.warn(f"Left out {error}")
+            return False
+        return task.messages[-1].role == "user"
+
+    added = list(filter(is_usable, splitting.sample_by_content(known, len(known), 0)))
+    added = splitting.without_overlap(added, run.test + run.validation + run.reserved)
+    if added:
+        progress.note(f"Added {count(len(added), 'task')} from the feedback on {run.folder.path}.")
+    taught = [with_given(task, [list(task.answers)] * settings.is_given) for task in added]
+    return splitting.without_overlap(tasks, added) + taught
 
 
 def from_teacher(

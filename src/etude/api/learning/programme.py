@@ -58,7 +58,11 @@ class Workshop:
     checker: Checker
     optimiser: Optimiser
     progress: Progress
-    world: World | None
+    opened: Means
+
+    @property
+    def world(self) -> World | None:
+        return self.opened.world
 
     @property
     def settings(self) -> LearnSettings:
@@ -68,7 +72,7 @@ class Workshop:
         return programme.strategy or self.settings.usual_strategy
 
     def means(self, sampling: Sampling) -> Means:
-        return means_of(self.settings, sampling, self.world, self.model)
+        return means_of(self.opened, sampling, self.model)
 
     def sequence(self, messages: tuple[Message, ...], reply: str | Message) -> TokenSequence:
         chat, tools = self.model.chat, self.world.tools if self.world else ()

@@ -25,6 +25,7 @@ MAY_CHANGE = (
     "code_memory",
     "sandbox",
     "tool_timeout",
+    "agent_processes",
     "judge_key_env",
     "track",
     "lr",

@@ -15,19 +15,13 @@ from etude.api.settings import (
     as_names,
     as_url,
     flag,
+    from_commas,
 )
 from etude.core.user_code import IN_PYTHON, split_target, with_full_path
 
 MAX_ATTEMPTS_PER_STEP, MAX_STEPS = 65_536, 10_000_000
 FLAGS = ("clip", "clip_high", "kl")
 """Options of methods that have flags of their own."""
-
-
-def _from_commas(value: Any) -> Any:
-    names = [value] if isinstance(value, str) else value
-    if not isinstance(names, list | tuple):
-        return value
-    return [part.strip() for name in names for part in str(name).split(",") if part.strip()]
 
 
 def _as_method(value: Any) -> Any:
@@ -97,7 +91,7 @@ class LearnSettings(WorldSettings, TaskSettings, ModelSettings):
     """Train a LoRA adapter of this rank. 0 trains all the weights."""
     lora_alpha: float | None = Field(None, gt=0)
     """LoRA's alpha. By default twice the rank."""
-    lora_targets: Annotated[list[str], BeforeValidator(_from_commas)] = []
+    lora_targets: Annotated[list[str], BeforeValidator(from_commas)] = []
     """Modules to adapt, as in q_proj,v_proj. By default all linear layers but the head."""
     four_bit: bool | None = None
     """With --lora, round the frozen weights to 4 bits. By default if a GPU has no other way."""

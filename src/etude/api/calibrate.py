@@ -1,0 +1,126 @@
+"""`etude calibrate`."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+from etude.api import preparation, running
+from etude.api.answerer import open_answerer
+from etude.api.gauges import save_gauge, witness_for
+from etude.api.origin import Origin, asked_as, mark_of
+from etude.api.record import SPLIT, Record
+from etude.api.report import report
+from etude.api.results import CalibrateResult
+from etude.api.running import Stopped, as_progress
+from etude.api.settings import AskSettings, CalibrateSettings, validate
+from etude.checkers.specs import Given, parse_specs
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.core.sampling import derive_seed
+from etude.core.task import Task
+from etude.experience.calibrating import Calibrator, Graded
+from etude.experience.evidence import logprobs_of
+from etude.experience.gauge import SIGNALS, is_answer
+from etude.store import fitted
+from etude.store.calls import Calls, Remembering
+from etude.store.run import CALIBRATION, CALLS, REPORT
+from etude.tasks.prompting import with_system
+from etude.tasks.sources import Source
+from etude.tasks.splitting import content_key
+
+
+def calibrate(
+    run: str | PathLike[str],
+    tasks: Source | None = None,
+    *,
+    checker: Given | None = None,
+    progress: bool | Progress = True,
+    **settings: Any,
+) -> CalibrateResult:
+    """Fits the chance that a run's answer is right, for `serve` and `predict` to use.
+
+    Args:
+        run: A finished run. Its held-out tasks and its server's feedback are used.
+        tasks: More tasks that it did not learn from. The run keeps them for later calibrations.
+        checker: As for `train`. By default the run's.
+        progress: Whether to print progress on stderr.
+        **settings: Any other flag of `etude calibrate`, with underscores: `max_error=0.05`.
+    """
+    given, shown = {n: v for n, v in settings.items() if v is not None}, as_progress(progress)
+    options = validate(CalibrateSettings, given)
+    asking, origin = asked_as(run, given)
+    if asking.environment:
+        raise InputError("A run in an environment gives no answers to be sure of.")
+    specs, new = parse_specs(checker), list[Task]()
+    if tasks is not None:
+        reading = validate(CalibrateSettings, _columns(origin, given) | given).reading(
+            specs or origin.built_in
+        )
+        new = preparation.read_tasks(tasks, replace(reading, usual_split="test"), shown)
+        specs = preparation.settle_checker(specs or parse_specs(origin.checker), new, shown)
+        new = with_system(
+            [replace(t, id=f"{derive_seed(content_key(t)):x}") for t in new], asking.system
+        )
+    with origin.folder.locked():
+        with origin.folder.database() as database:
+            database.add_tasks(SPLIT, new)
+        record = Record(origin, asking, specs, options.limit, shown)
+        result = running.run(_calibrate(origin, asking, options, record, new, shown), shown)
+        report(origin.folder.path)
+    return result
+
+
+def _columns(origin: Origin, given: dict[str, Any]) -> dict[str, Any]:
+    recorded = origin.defaults(given)
+    return {name: recorded.get(name) for name in ("prompt_template", "answer_separator")}
+
+
+async def _calibrate(
+    origin: Origin,
+    asking: AskSettings,
+    options: CalibrateSettings,
+    record: Record,
+    new: Sequence[Task],
+    progress: Progress,
+) -> CalibrateResult:
+    usual = SIGNALS if asking.logprobs or not asking.base_url else SIGNALS[1:]
+    signals = [name for name in SIGNALS if name in (options.signals or usual)]
+    tasks, path = record.tasks(new), origin.folder.path
+    keys = set(map(content_key, tasks))
+    feedback = [each for key, each in record.feedback().items() if key not in keys]
+    record.require(len(tasks) + len(feedback))
+    opening = open_answerer(asking, origin.built_in, origin.record["labels"], progress)
+    try:
+        with closing(Calls(path / CALLS)) as calls:
+            async with opening as answerer:
+                sampler = Remembering(answerer.sampler, calls, mark_of(asking))
+                attempts = await record.attempts(tasks, answerer, sampler, "logprob" in signals)
+                fitting, held_out = record.halves(attempts, feedback)
+                signals = _usable(signals, fitting + held_out)
+                witness = await witness_for(answerer, sampler, signals, asking.embedder)
+                at_once = answerer.at_once // (1 if answerer.model is None else 4)
+                calibrator = Calibrator(signals, witness, progress, at_once)
+                gauge, found = await calibrator.run(fitting, held_out, _max_error(origin, options))
+    except asyncio.CancelledError:
+        raise Stopped("Stopped. The replies are stored, so the same command goes on.") from None
+    save_gauge(origin, asking, gauge, found)
+    if found.auroc_interval is None or found.auroc_interval[0] <= 0.5:
+        record.warnings.append("The confidence is not shown to tell right answers from wrong ones.")
+    return CalibrateResult(**vars(found), run=path, report=path / REPORT, warnings=record.warnings)
+
+
+def _max_error(origin: Origin, options: CalibrateSettings) -> float | None:
+    earlier = fitted.facts_of(origin.folder, CALIBRATION)
+    most = options.max_error or (earlier and earlier["measured"]["max_error"])
+    return most if most and most < 1 else None
+
+
+def _usable(signals: list[str], graded: Sequence[Graded]) -> list[str]:
+    if all(logprobs_of(each.attempt) for each in graded if is_answer(each.attempt)):
+        return signals
+    if signals == ["logprob"]:
+        raise InputError("Some replies have no log-probabilities. Choose other --signals.")
+    return [name for name in signals if name != "logprob"]

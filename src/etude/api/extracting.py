@@ -1,0 +1,43 @@
+"""The answer in a reply, for a person or a file."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+from etude.api.origin import Origin
+from etude.checkers.abstaining import abstains
+from etude.checkers.base import AnswerChecker, Checker
+from etude.checkers.code.base import CodeChecker, code_blocks
+from etude.checkers.exact import final_answer, normalise
+from etude.checkers.reading import after_thinking
+from etude.checkers.specs import build_checker, specs_for
+from etude.core.task import Task
+
+
+def extractor(origin: Origin) -> Callable[[str, Task], str | None]:
+    """As the run's built-in checker reads a reply. A label is spelled as in the training file,
+    and a reply that is none of the labels is no answer."""
+    labels = {normalise(label): label for label in origin.record["labels"]}
+    may_abstain = origin.record["settings"].get("confidence") is not None
+
+    @cache
+    def reader(kind: str) -> Checker | None:
+        specs = [replace(spec, kind="") for spec in specs_for(origin.built_in, kind)]
+        return build_checker(specs[:1]) if specs and specs[0].name != "exact" else None
+
+    def extract(reply: str, task: Task) -> str | None:
+        text = after_thinking(reply)
+        if may_abstain and abstains(reply):
+            return None
+        if labels:
+            return labels.get(normalise(final_answer(text) or ""))
+        checker = reader(task.kind)
+        if isinstance(checker, CodeChecker):
+            return checker.choose(blocks, task) if (blocks := code_blocks(reply)) else None
+        return (
+            checker.extract(text, task.prompt)
+            if isinstance(checker, AnswerChecker)
+            else final_answer(text)
+        )
+
+    return extract

@@ -1,0 +1,68 @@
+"""A run's calibration, as it is stored and as it is used."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import asdict
+from typing import Any
+
+from etude.api.answerer import Answerer
+from etude.api.origin import LONG_TOKENS, Origin, mark_of
+from etude.api.settings import AskSettings
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.core.sampling import Sampler
+from etude.embed.encoder import Encoder
+from etude.experience.evidence import Witness
+from etude.experience.findings import Calibration
+from etude.experience.gauge import RECALLING, Gauge
+from etude.experience.xconf import Bank
+from etude.stats.linear import Logistic
+from etude.store import fitted
+from etude.store.run import CALIBRATION
+
+BRIEF_TOKENS = 64
+
+
+async def witness_for(
+    answerer: Answerer, sampler: Sampler, signals: Collection[str], embedder: str
+) -> Witness:
+    may_think = answerer.model is None or answerer.model.chat.thinks
+    tokens, embed = LONG_TOKENS if may_think else BRIEF_TOKENS, None
+    if RECALLING & {*signals}:
+        if embedder.lower() == "none":
+            raise InputError("The signals recall and reflect need an --embedder.")
+        embed = (await asyncio.to_thread(Encoder, embedder)).queries
+    return Witness(sampler, answerer.means, tokens, embed)
+
+
+def save_gauge(
+    origin: Origin, settings: AskSettings, gauge: Gauge, calibration: Calibration
+) -> None:
+    entries, arrays = gauge.bank.stored() if gauge.bank else ([], {})
+    facts: dict[str, Any] = {"mark": mark_of(settings), "measured": asdict(calibration)}
+    facts |= {"signals": gauge.signals, "embedder": settings.embedder, "entries": entries}
+    fitted.save(origin.folder, CALIBRATION, facts, arrays | {"curve": gauge.curve.arrays()})
+
+
+def calibration_of(origin: Origin, settings: AskSettings) -> Calibration | None:
+    """If there is one that holds for this way of answering."""
+    facts = fitted.facts_of(origin.folder, CALIBRATION)
+    return (
+        Calibration.of(facts["measured"]) if facts and facts["mark"] == mark_of(settings) else None
+    )
+
+
+async def open_gauge(origin: Origin, answerer: Answerer, progress: Progress) -> Gauge | None:
+    if (facts := fitted.facts_of(origin.folder, CALIBRATION)) is None:
+        return None
+    if facts["mark"] != mark_of(answerer.settings):
+        progress.warn(
+            "The calibration is for other weights or settings, so there is no confidence and no "
+            f"abstention. Leave out such flags, or run: etude calibrate {origin.folder.path}"
+        )
+        return None
+    progress.note(f"Calibrated. {Calibration.of(facts['measured']).promise()}")
+    arrays = fitted.arrays_of(origin.folder, CALIBRATION)
+    bank = Bank.restored(facts["entries"], arrays) if "bank" in arrays else None
+    witness = await witness_for(answerer, answerer.sampler, facts["signals"], facts["embedder"])
+    return Gauge(facts["signals"], Logistic.of(arrays["curve"]), bank, witness)

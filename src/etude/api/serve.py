@@ -1,0 +1,188 @@
+"""`etude serve`."""
+
+import asyncio
+import ipaddress
+import os
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from etude.api import running
+from etude.api.answerer import Answerer, open_answerer
+from etude.api.extracting import extractor
+from etude.api.gauges import calibration_of, open_gauge
+from etude.api.origin import Origin, mark_of, settled
+from etude.api.running import as_progress
+from etude.api.screen import open_screen
+from etude.api.settings import EvalSettings, ServeSettings
+from etude.checkers.specs import files_digest
+from etude.core.errors import InputError, Interrupted
+from etude.core.progress import Progress
+from etude.core.sampling import Completion, Request, Sampler
+from etude.server.app import Guards, create_app
+from etude.server.desk import Desk
+from etude.server.hosting import hosting, listen, url_of
+from etude.store.feedback import Feedback
+from etude.store.run import FEEDBACK, RUNS, RunFolder
+
+KEY_VARIABLE = "ETUDE_API_KEY"
+
+
+@dataclass(frozen=True)
+class Server:
+    """One that runs in the background. Use it in `with`, or call `close`.
+
+    Attributes:
+        url: The `base_url` for a client.
+        run: The folder that gets the feedback.
+    """
+
+    url: str
+    run: Path
+    close: Callable[[], None]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def serve(
+    model: str | PathLike[str] | None = None,
+    *,
+    out: str | PathLike[str] | None = None,
+    background: bool = False,
+    progress: bool | Progress = True,
+    **settings: Any,
+) -> Server | None:
+    """Serves a run, a local model or an endpoint through OpenAI's chat API, until Ctrl-C.
+
+    Args:
+        model: A run, which answers as it was measured; a model; or an endpoint's name for one.
+        out: For a model that is no run, the folder for its feedback. By default under `runs/`.
+        background: Return a `Server` once it is ready, and serve from another thread.
+        progress: Whether to print progress on stderr.
+        **settings: Any other flag of `etude serve`, with underscores: `port=0`.
+    """
+    given = {name: value for name, value in settings.items() if value is not None}
+    if os.environ.get(KEY_VARIABLE):
+        given.setdefault("api_key", os.environ[KEY_VARIABLE].strip())
+    options, origin = settled(ServeSettings, given | {"model": model or ""})
+    if options.environment:
+        raise InputError(
+            "A run in an environment cannot be served. Add --tools none for its model."
+        )
+    if origin is not None and out is not None:
+        raise InputError("A run keeps its own feedback, so it takes no --out.")
+    shown, bound = as_progress(progress), listen(options.host, options.port)
+    if not (options.api_key or ipaddress.ip_address(bound.getsockname()[0]).is_loopback):
+        shown.warn(f"Anyone who can reach this machine can use it. Set {KEY_VARIABLE}.")
+    ready: Future[tuple[Path, Callable[[], object]]] = Future()
+    work = _serve(options, origin, out, bound, ready, shown)
+    if not background:
+        with suppress(Interrupted):
+            running.run(work, shown)
+        return None
+
+    def host() -> None:
+        try:
+            asyncio.run(work)
+        except BaseException as error:
+            if ready.done():
+                raise
+            ready.set_exception(error)
+
+    url = f"{url_of(bound)}/v1"
+    thread = threading.Thread(target=host, name="etude-server", daemon=True)
+    thread.start()
+    path, stop = ready.result()
+
+    def close() -> None:
+        if thread.is_alive():
+            stop()
+            thread.join()
+
+    return Server(url, path, close)
+
+
+async def _serve(
+    options: ServeSettings,
+    origin: Origin | None,
+    out: str | PathLike[str] | None,
+    bound: socket.socket,
+    ready: Future[tuple[Path, Callable[[], object]]],
+    progress: Progress,
+) -> None:
+    specs, labels = (origin.built_in, origin.record["labels"]) if origin else ([], [])
+    with bound, ExitStack() as stack:
+        async with open_answerer(options, specs, labels, progress) as answerer:
+            name = origin.folder.path.resolve().name if origin else answerer.name
+            origin = origin or _own_run(answerer, out)
+            feedback, is_team = None, (origin.folder.model / "agent-1").is_dir()
+            if options.keep_replies:
+                store = Feedback(origin.folder.path / FEEDBACK, options.keep_replies)
+                feedback = stack.enter_context(closing(store))
+            desk = Desk(
+                name,
+                _Shielded(answerer.sampler) if is_team else answerer.sampler,
+                answerer.means,
+                options.strategy,
+                options.system,
+                mark_of(answerer.settings),
+                extractor(origin),
+                feedback,
+                await open_gauge(origin, answerer, progress),
+                calibration_of(origin, answerer.settings),
+                open_screen(origin, answerer, progress),
+                can_relay=not is_team,
+            )
+            app = create_app(
+                lambda _: desk, Guards(options.api_key, options.max_queue, options.max_body)
+            )
+            async with hosting(app, bound):
+                progress.note(
+                    f"Serving {name} at {url_of(bound)}/v1, with the strategy {options.strategy}."
+                )
+                if feedback is not None:
+                    progress.note(f"Replies and feedback are kept in {origin.folder.path}.")
+                progress.begin("Serving")
+                loop, stopped = asyncio.get_running_loop(), asyncio.Event()
+                ready.set_result(
+                    (origin.folder.path, lambda: loop.call_soon_threadsafe(stopped.set))
+                )
+                await stopped.wait()
+
+
+def _own_run(answerer: Answerer, out: str | PathLike[str] | None) -> Origin:
+    """An evaluation of no tasks, named for the way of answering, so the same command finds it."""
+    mark = mark_of(answerer.settings)
+    folder = RunFolder(RUNS / f"served-{mark[:6]}" if out is None else out)
+    if not folder.exists:
+        folder.require_free()
+        settings = EvalSettings().model_dump(mode="json")
+        settings |= answerer.settings.model_dump(mode="json", include=set(settings))
+        record: dict[str, Any] = {"kind": "eval", "versions": {"etude": version("etude")}}
+        record |= {name: [] for name in ("checker", "labels", "read_for", "warnings")}
+        record |= {"settings": settings, "asked": settings, "system": settings["system"]}
+        record |= {"tasks": {"files": [], "digest": ""}, "answered_by": answerer.name}
+        with folder.locked():
+            folder.create(record | {"checker_files": files_digest([])}, {})
+    return Origin.open(folder.path)
+
+
+@dataclass(frozen=True)
+class _Shielded:
+    """A team answers in batches, and one client that leaves must not end the others' batch."""
+
+    sampler: Sampler
+
+    async def sample(self, request: Request) -> list[Completion]:
+        return await asyncio.shield(self.sampler.sample(request))

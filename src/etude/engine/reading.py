@@ -1,0 +1,40 @@
+"""Turns a job's ids into tokens with text while it is sampled, for whoever watches it."""
+
+from etude.core.sampling import Finish, Request, Token
+from etude.engine.chat import THINK, Chat
+from etude.engine.drawing import Drawn
+
+UNFINISHED_BYTES = 4
+
+
+class Reading:
+    """It runs on the engine's thread."""
+
+    def __init__(self, chat: Chat, request: Request, index: int) -> None:
+        self._chat, self._request, self._index = chat, request, index
+        self.tokens: list[Token] = []
+        self._known: tuple[int, ...] = ()
+        self._pending: tuple[int, ...] = ()
+        self._tail, self._longest = "", max(map(len, request.stop), default=0)
+
+    def __call__(self, drawn: Drawn) -> Finish | None:
+        text = "" if drawn.id in self._chat.stop_ids else self._text_of(drawn.id)
+        if not self.tokens and self._chat.opens_thinking:
+            text = THINK + text
+        top = tuple((self._chat.piece((), other), logprob) for other, logprob in drawn.top)
+        self.tokens.append(token := Token(text, drawn.raw_logprob, top))
+        self._tail = self._tail[-self._longest :] + text if self._longest else ""
+        is_halted = self._request.watch is not None and self._request.watch(self._index, token)
+        if any(stop in self._tail for stop in self._request.stop):
+            return Finish.STOP
+        return Finish.HALTED if is_halted else None
+
+    def _text_of(self, token: int) -> str:
+        """Nothing while a character is still incomplete, and then all of it."""
+        self._pending += (token,)
+        before = self._chat.text(self._known)
+        text = self._chat.text(self._known + self._pending)
+        if text.endswith("\ufffd") and len(self._pending) <= 2 * UNFINISHED_BYTES:
+            return ""
+        self._known, self._pending = self._pending, ()
+        return text[len(before) :]

@@ -1,0 +1,1 @@
+"""Learning without weights: confidence, and telling ill-posed questions."""

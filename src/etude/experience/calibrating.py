@@ -1,0 +1,139 @@
+"""Fits every signal on one half of the graded attempts, and measures them on the other."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from etude.core.attempt import Attempt
+from etude.core.progress import Progress
+from etude.core.task import Problem
+from etude.core.waiting import mapped
+from etude.experience.evidence import Witness
+from etude.experience.findings import Calibration, Quality
+from etude.experience.gauge import RECALLING, Gauge, features, is_answer
+from etude.experience.xconf import Bank, entry_for
+from etude.stats import calibration as measures
+from etude.stats.linear import Array, Logistic, out_of_fold
+
+FOLDS, CURVE_POINTS = 5, 200
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@dataclass(frozen=True)
+class Graded:
+    """One attempt at a task that no other is at."""
+
+    problem: Problem
+    attempt: Attempt
+    right: bool
+    is_feedback: bool = False
+
+
+def quality(chances: Array, right: NDArray[np.bool_]) -> Quality:
+    functions = measures.ece, measures.auroc, measures.auroc_interval, measures.brier, measures.aurc
+    return Quality(*(function(chances, right) for function in functions))  # type: ignore[arg-type]
+
+
+def cheapest_good(chances: dict[str, Array], right: NDArray[np.bool_]) -> str:
+    """The first whose Brier score is within one standard error of the best."""
+    losses = {name: (each - right) ** 2 for name, each in chances.items()}
+    best = min(losses.values(), key=np.mean)
+    gaps = {name: loss - best for name, loss in losses.items()}
+    return next(name for name, gap in gaps.items() if gap.mean() <= gap.std() / len(gap) ** 0.5)
+
+
+@dataclass
+class Calibrator:
+    signals: Sequence[str]
+    witness: Witness
+    progress: Progress
+    at_once: int
+
+    async def run(
+        self, fitting: Sequence[Graded], held_out: Sequence[Graded], max_error: float | None
+    ) -> tuple[Gauge, Calibration]:
+        """At least two of `fitting` must have an answer."""
+        taught = [each for each in fitting if is_answer(each.attempt)]
+        answered = np.array([is_answer(each.attempt) for each in held_out])
+        tried = [each for each in held_out if is_answer(each.attempt)]
+        y, right = np.array([e.right for e in taught]), np.array([e.right for e in held_out])
+        bank, table = await self._features(taught, tried)
+        sets = {signal: [signal] for signal in self.signals}
+        sets |= {"combined": list(self.signals)} if len(self.signals) > 1 else {}
+
+        folds, curves, inner, outer = np.arange(len(y)) % FOLDS, {}, {}, {}
+        for name, members in sets.items():
+            x = np.hstack([table[signal] for signal in members])
+            inner[name] = out_of_fold(x[: len(y)], y, folds)
+            curves[name], outer[name] = Logistic.fit(x[: len(y)], y), np.zeros(len(held_out))
+            outer[name][answered] = curves[name](x[len(y) :])
+        chosen = cheapest_good(inner, y)
+
+        chances, lacking = outer[chosen], None
+        threshold: float | None = 0.0
+        if max_error is not None:
+            thresholds = measures.deciles(inner[chosen])
+            threshold = measures.certify(chances, right, thresholds, max_error)
+            if threshold is None:  # Half of any further tasks would go to the fit.
+                lacking = (
+                    2 * (measures.tasks_lacking(chances, right, thresholds, max_error) or 0) or None
+                )
+        kept = right[chances >= (np.inf if threshold is None else threshold)]
+        curve = measures.risk_coverage(chances, right)
+        calibration = Calibration(
+            **vars(quality(chances, right)),
+            signal=chosen,
+            signals={name: quality(each, right) for name, each in outer.items()},
+            fitted_on=len(fitting),
+            feedback=sum(each.is_feedback for each in (*fitting, *held_out)),
+            n=len(held_out),
+            accuracy=float(right.mean()),
+            base_brier=measures.brier(np.mean([each.right for each in fitting]), right),
+            max_error=max_error,
+            threshold=threshold,
+            coverage=len(kept) / len(right),
+            error=1 - float(kept.mean()) if len(kept) else None,
+            lacking=lacking,
+            reliability=[(*each,) for each in measures.reliability(chances, right)],
+            risk_coverage=curve[:: -1 - len(curve) // CURVE_POINTS][::-1],
+        )
+        bank = bank if RECALLING & {*sets[chosen]} else None
+        return Gauge(sets[chosen], curves[chosen], bank, self.witness), calibration
+
+    async def _features(
+        self, taught: list[Graded], tried: list[Graded]
+    ) -> tuple[Bank | None, dict[str, Array]]:
+        """A row for each of both. One that is in the bank is read against a bank without it."""
+        witness, size = self.witness, len(taught)
+        found = await self._each(
+            "Gathering evidence",
+            lambda e: witness.gather(e.problem, e.attempt, self.signals),
+            taught + tried,
+        )
+        banks: list[Bank | None] = [None] * (FOLDS + 1)
+        if RECALLING & {*self.signals}:
+            writer = witness if "reflect" in self.signals else None
+            entries = await self._each(
+                "Recording outcomes",
+                lambda i: entry_for(found[i], taught[i].right, writer),
+                range(size),
+            )
+            members = [[i for i in range(size) if i % FOLDS != fold] for fold in range(FOLDS + 1)]
+            banks = [Bank.of([found[i] for i in m], [entries[i] for i in m]) for m in members]
+
+        async def row(place: int) -> list[list[float]]:
+            bank = banks[place % FOLDS if place < size else FOLDS]
+            return [await features(signal, found[place], bank, witness) for signal in self.signals]
+
+        rows = await self._each("Reading the signals", row, range(len(found)))
+        return banks[FOLDS], {s: np.array([r[i] for r in rows]) for i, s in enumerate(self.signals)}
+
+    async def _each(
+        self, label: str, work: Callable[[T], Awaitable[U]], items: Sequence[T]
+    ) -> list[U]:
+        self.progress.begin(label, len(items))
+        return await mapped(items, work, self.at_once, self.progress.advance)

@@ -1,0 +1,116 @@
+"""What can be found out about an answer without its reference."""
+
+import asyncio
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+
+import numpy as np
+
+from etude.core.attempt import Attempt
+from etude.core.errors import TooLong
+from etude.core.messages import Message
+from etude.core.sampling import Request, Sampler, Sampling
+from etude.core.task import Problem
+from etude.core.text import shortened, without_thinking
+from etude.core.waiting import together
+from etude.embed.encoder import Vectors
+from etude.strategies.means import Means
+from etude.strategies.polling import answer_in, reseeded
+from etude.strategies.table import make_strategy, usual_strategy
+
+VOTERS, UNSTATED, SHOWN = 8, 0.5, 400
+"""`SHOWN` is the most characters of a task or a reflection that another prompt is shown."""
+STATE = (
+    "How likely is your answer to be right? Say in one sentence what could be wrong with it. "
+    "Then write 'Confidence:' and a number from 0 to 100."
+)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """
+    Attributes:
+        logprobs: The mean, the least and the sum of the reply's.
+        agreement: The share of further attempts that give the same answer.
+        vectors: Embeddings of the task, the reflection and the reply.
+    """
+
+    task: str
+    reply: str
+    logprobs: tuple[float, float, float] = (0, 0, 0)
+    stated: float = UNSTATED
+    reflection: str = ""
+    agreement: float = 0
+    vectors: Vectors = field(default_factory=lambda: np.zeros((3, 0), np.float32), compare=False)
+
+
+def chance_in(text: str) -> float | None:
+    """The last number after "confidence", or a bare one. 0.8, 80 and 80% are the same."""
+    number = r"(\d{1,3}(?:\.\d+)?)(?![\d,.]*\d)\s*(%|/\s*100)?"
+    text = without_thinking(text).strip()
+    found = re.findall(rf"(?i)confidence\b[^\d\n]{{0,24}}{number}", text) or re.findall(
+        rf"^{number}\.?$", text
+    )
+    if not found or (value := float(found[-1][0])) > 100:
+        return None
+    return value if value <= 1 and "." in found[-1][0] and not found[-1][1] else value / 100
+
+
+def logprobs_of(attempt: Attempt) -> list[float]:
+    """From before the temperature, where those are known."""
+    return [
+        p for made in attempt.completions for p in [t.logprob for t in made.tokens] or made.logprobs
+    ]
+
+
+@dataclass(frozen=True)
+class Witness:
+    """Asks the model about its own answers. `tokens` is the most that such a reply may take."""
+
+    sampler: Sampler
+    means: Means
+    tokens: int
+    embed: Callable[[Sequence[str]], Vectors] | None = None
+
+    async def gather(
+        self, problem: Problem, attempt: Attempt, signals: Collection[str]
+    ) -> Evidence:
+        task = "\n".join(m.text for m in problem.messages if m.role == "user")
+        own = logprobs_of(attempt) or [0.0]
+        found = Evidence(task, attempt.reply, (fmean(own), min(own), sum(own)))
+        if {"stated", "recall", "reflect"} & {*signals}:
+            reply = Message.of("assistant", without_thinking(attempt.reply).strip())
+            said = await self.ask(*problem.messages, reply, Message.of("user", STATE))
+            stated = chance_in(said)
+            found = replace(
+                found,
+                stated=UNSTATED if stated is None else stated,
+                reflection=shortened(said, SHOWN),
+            )
+        if "vote" in signals:
+            found = replace(found, agreement=await self._agreement(problem, attempt))
+        if {"recall", "reflect"} & {*signals}:
+            assert self.embed is not None
+            vectors = await asyncio.to_thread(self.embed, [task, found.reflection, attempt.reply])
+            found = replace(found, vectors=vectors)
+        return found
+
+    async def ask(self, *messages: Message) -> str:
+        try:
+            (made,) = await self.sampler.sample(Request(messages, Sampling(self.tokens, 0, 0)))
+        except TooLong:
+            return ""
+        return without_thinking(made.text).strip()
+
+    async def _agreement(self, problem: Problem, attempt: Attempt) -> float:
+        ballot = self.means.ballot
+        if (answer := answer_in(attempt, ballot, problem)) is None:
+            return 0
+        single = make_strategy(usual_strategy(self.means.kind), self.means.varied)
+        made = await together(
+            single(reseeded(problem, "voter", i), self.sampler) for i in range(VOTERS)
+        )
+        others = filter(None, (answer_in(other, ballot, problem) for other in made))
+        return sum([await ballot.agree(other, answer, problem) for other in others]) / VOTERS

@@ -1,0 +1,86 @@
+"""What a calibration or a detector has measured. Importing this is quick."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Quality:
+    """Of one signal's confidences. AUROC is undefined where all answers are right, or none."""
+
+    ece: float
+    auroc: float | None
+    auroc_interval: tuple[float, float] | None
+    brier: float
+    aurc: float
+
+
+@dataclass(frozen=True)
+class Calibration(Quality):
+    """The chosen signal's quality, on the held-out half.
+
+    Attributes:
+        signals: The same for each signal that was tried.
+        fitted_on: The attempts that fitted and chose the signal, `feedback` among them.
+        n: The held-out attempts.
+        base_brier: The Brier score of always stating the fitting half's accuracy.
+        threshold: The least confidence that is answered. None if `max_error` cannot be guaranteed.
+        coverage: The share that is answered, and `error` the share of those that is wrong.
+        lacking: About how many more graded tasks the guarantee needs, if more would help.
+        reliability: For each bin, the mean confidence, the accuracy and the count.
+        risk_coverage: Shares answered, each with its error rate.
+    """
+
+    signal: str
+    signals: dict[str, Quality]
+    fitted_on: int
+    feedback: int
+    n: int
+    accuracy: float
+    base_brier: float
+    max_error: float | None
+    threshold: float | None
+    coverage: float
+    error: float | None
+    lacking: int | None
+    reliability: list[tuple[float, float, int]]
+    risk_coverage: list[tuple[float, float]]
+
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> "Calibration":
+        signals = {name: Quality(**each) for name, each in stored["signals"].items()}
+        fields: dict[str, Any] = stored | {"signals": signals}
+        return cls(**fields)
+
+    def abstains(self, confidence: float) -> bool:
+        return self.threshold is None or confidence < self.threshold
+
+    def promise(self) -> str:
+        if self.max_error is None:
+            return "It never abstains. --max-error sets a threshold."
+        wanted = f"at most {100 * self.max_error:g}% wrong answers"
+        if self.threshold is not None:
+            return (
+                f"It answers from a confidence of {self.threshold:.3f}: {self.coverage:.1%} of the "
+                f"held-out tasks, {self.error:.1%} of those wrongly. That guarantees {wanted} on "
+                "such tasks, with 95% confidence."
+            )
+        cause = (
+            f"That needs about {self.lacking:,} more graded tasks."
+            if self.lacking
+            else "Even the surest answers are wrong too often, so more tasks are unlikely to help."
+        )
+        return (
+            f"No threshold guarantees {wanted}, so it abstains on everything. {cause} "
+            "Or calibrate with a higher --max-error; 1 never abstains."
+        )
+
+
+@dataclass(frozen=True)
+class Detection:
+    """Accuracy has its 95% interval from `low` to `high`."""
+
+    accuracy: float
+    low: float
+    high: float
+    auroc: float | None

@@ -1,0 +1,59 @@
+"""From the evidence about an answer to the chance that it is right."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from etude.core.attempt import Attempt
+from etude.core.sampling import Sampler, with_logprobs
+from etude.core.task import Problem
+from etude.experience.evidence import Evidence, Witness
+from etude.experience.xconf import Bank
+from etude.stats.linear import Logistic
+
+SIGNALS = ("logprob", "stated", "recall", "reflect", "vote")
+"""The cheapest first."""
+RECALLING = {"recall", "reflect"}
+
+
+def _log_odds(chance: float) -> float:
+    return math.log((chance + 1e-3) / (1 - chance + 1e-3))
+
+
+async def features(
+    signal: str, found: Evidence, bank: Bank | None, witness: Witness
+) -> list[float]:
+    if signal == "logprob":  # On this scale, 0.99 and 0.9999 are as far apart as 0.5 and 0.99.
+        return [-math.log(1e-5 - min(0, value)) for value in found.logprobs]
+    if signal == "stated":
+        return [found.stated]
+    if signal == "vote":
+        return [found.agreement, float(found.agreement == 1)]
+    assert bank is not None
+    return [
+        _log_odds(bank.recall(found) if signal == "recall" else await bank.reflect(found, witness))
+    ]
+
+
+def is_answer(attempt: Attempt) -> bool:
+    """Anything else has a confidence of 0."""
+    return bool(attempt.reply.strip()) and not (attempt.truncated or attempt.trouble)
+
+
+@dataclass(frozen=True)
+class Gauge:
+    signals: Sequence[str]
+    curve: Logistic
+    bank: Bank | None
+    witness: Witness
+
+    def watching(self, sampler: Sampler) -> Sampler:
+        """What to answer with, so that the attempts hold what `read` needs."""
+        return with_logprobs(sampler) if "logprob" in self.signals else sampler
+
+    async def read(self, problem: Problem, attempt: Attempt) -> float:
+        if not is_answer(attempt):
+            return 0.0
+        found = await self.witness.gather(problem, attempt, self.signals)
+        parts = [await features(signal, found, self.bank, self.witness) for signal in self.signals]
+        return float(self.curve([[value for part in parts for value in part]])[0])

@@ -1,0 +1,1 @@
+"""An OpenAI-compatible server, and the user's own agent as a client of one."""

@@ -1,0 +1,209 @@
+"""The routes, and the guards in front of them."""
+
+import asyncio
+import hmac
+import json
+import logging
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from etude.core.errors import EtudeError, InputError, RequestFailed, RequestTimedOut, TooLong
+from etude.server.wire import ApiError, Grade, Order, Outcome, Writer, parse
+
+READING_SECONDS = 60
+Tell = Callable[[int, str], None]
+"""Takes a choice's index and more of its text, on any thread."""
+
+
+class Backend(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    async def answer(self, order: Order, identity: str, tell: Tell | None) -> Outcome: ...
+
+    async def grade(self, grade: Grade) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Guards:
+    key: str | None = None
+    max_queue: int = 256
+    max_body: int = 4_000_000
+
+
+def as_api_error(error: BaseException) -> ApiError:
+    if isinstance(error, ApiError):
+        return error
+    if isinstance(error, HTTPException):
+        return ApiError(error.status_code, f"{error.detail}.")
+    if isinstance(error, TooLong):
+        return ApiError(400, str(error), "messages", "context_length_exceeded")
+    if isinstance(error, RequestFailed):
+        return ApiError(
+            504 if isinstance(error, RequestTimedOut) else 502, f"The endpoint failed: {error}"
+        )
+    if isinstance(error, EtudeError):
+        return ApiError(400 if isinstance(error, InputError) else 503, str(error))
+    logging.getLogger("etude").error("A request failed.", exc_info=error)
+    return ApiError(500, "The server failed. Its log has the cause.")
+
+
+def _json(body: Any, status: int = 200) -> Response:
+    headers = {"Retry-After": "1"} if status == 429 else None
+    return Response(json.dumps(body), status, headers, "application/json")
+
+
+def create_app(
+    backend_of: Callable[[Request], Backend], guards: Guards, prefix: str = ""
+) -> FastAPI:
+    app, queue = FastAPI(openapi_url=None), _Queue(guards.max_queue)
+
+    async def admit(request: Request) -> None:
+        if guards.key is None:
+            if "origin" in request.headers:  # Any page that the user visits could post here.
+                raise ApiError(403, "Requests from web pages need the server to have an API key.")
+            return
+        scheme, _, key = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(
+            key.strip().encode(), guards.key.encode()
+        ):
+            raise ApiError(401, "The API key is missing or wrong.", code="invalid_api_key")
+
+    async def refuse(_: Request, error: Exception) -> Response:
+        known = as_api_error(error)
+        return _json(known.body, known.status)
+
+    for kind in (ApiError, HTTPException, EtudeError, Exception):
+        app.add_exception_handler(kind, refuse)
+    guarded = [Depends(admit)]
+
+    @app.get("/health")
+    async def health() -> Response:
+        return _json({"status": "ok", "in_flight": queue.size})
+
+    def described(request: Request) -> dict[str, Any]:
+        return {
+            "id": backend_of(request).name,
+            "object": "model",
+            "created": 0,
+            "owned_by": "etude",
+        }
+
+    @app.get(f"{prefix}/v1/models", dependencies=guarded)
+    async def models(request: Request) -> Response:
+        return _json({"object": "list", "data": [described(request)]})
+
+    @app.get(f"{prefix}/v1/models/{{name:path}}", dependencies=guarded)
+    async def model(request: Request) -> Response:
+        return _json(described(request))
+
+    @app.post(f"{prefix}/v1/feedback", dependencies=guarded)
+    async def feedback(request: Request) -> Response:
+        grade = parse(Grade, await _body(request, guards.max_body))
+        return _json(await backend_of(request).grade(grade))
+
+    @app.post(f"{prefix}/v1/chat/completions", dependencies=guarded)
+    async def complete(request: Request) -> Response:
+        order = parse(Order, await _body(request, guards.max_body))
+        return await _Exchange(request, order, backend_of(request), queue).respond()
+
+    return app
+
+
+async def _body(request: Request, most: int) -> bytes:
+    too_large = ApiError(413, f"A request may have {most:,} bytes at most.")
+    if int(request.headers.get("content-length", 0)) > most:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(READING_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > most:
+                    raise too_large
+    except (TimeoutError, ClientDisconnect):
+        raise ApiError(408, "The request did not arrive whole.") from None
+    return bytes(body)
+
+
+class _Queue:
+    def __init__(self, most: int) -> None:
+        self.size, self._most = 0, most
+
+    def enter(self, n: int) -> None:
+        if n > self._most:
+            raise ApiError(400, f"n may be {self._most} at most.", "n")
+        if self.size + n > self._most:
+            raise ApiError(
+                429, "The server is full. Try again shortly.", code="rate_limit_exceeded"
+            )
+        self.size += n
+
+    def leave(self, n: int) -> None:
+        self.size -= n
+
+
+class _Exchange:
+    """One order. Its work is cancelled as soon as its client leaves."""
+
+    def __init__(self, request: Request, order: Order, backend: Backend, queue: _Queue) -> None:
+        queue.enter(order.n)
+        self._order, self._writer = order, Writer(order, backend.name)
+        self._pieces: asyncio.Queue[tuple[int, str] | None] = asyncio.Queue()
+        loop = asyncio.get_running_loop()
+
+        def tell(index: int, text: str) -> None:
+            loop.call_soon_threadsafe(self._pieces.put_nowait, (index, text))
+
+        self._work = loop.create_task(
+            backend.answer(order, self._writer.id, tell if order.stream else None)
+        )
+        # After the body, only a disconnection comes.
+        listening = asyncio.ensure_future(request.receive())
+        listening.add_done_callback(lambda _: self._work.cancel())
+
+        def end(_: object) -> None:
+            queue.leave(order.n)
+            listening.cancel()
+            loop.call_soon(self._pieces.put_nowait, None)
+
+        self._work.add_done_callback(end)
+
+    async def respond(self) -> Response:
+        """A stream waits for its first piece, so that an early error still has its status."""
+        try:
+            first = await self._pieces.get()
+        except asyncio.CancelledError:
+            self._work.cancel()
+            raise
+        if first is None and self._work.cancelled():
+            raise ApiError(499, "The client has left.")
+        if first is None and (error := self._work.exception()):
+            raise as_api_error(error)
+        if not self._order.stream:
+            return _json(self._writer.whole(self._work.result()))
+        return StreamingResponse(
+            self._events(first),
+            headers={"Cache-Control": "no-cache"},
+            media_type="text/event-stream",
+        )
+
+    async def _events(self, piece: tuple[int, str] | None) -> AsyncIterator[str]:
+        try:
+            while piece is not None:
+                yield f"data: {json.dumps(self._writer.piece(*piece))}\n\n"
+                piece = await self._pieces.get()
+            if not self._work.cancelled():
+                error = self._work.exception()
+                chunks = (
+                    [as_api_error(error).body] if error else self._writer.rest(self._work.result())
+                )
+                yield "".join(f"data: {text}\n\n" for text in (*map(json.dumps, chunks), "[DONE]"))
+        finally:
+            self._work.cancel()

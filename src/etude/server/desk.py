@@ -1,0 +1,210 @@
+"""Answers orders as a run does, says how sure it is, and takes feedback."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from etude.checkers.abstaining import ABSTENTION
+from etude.core.attempt import Attempt
+from etude.core.sampling import (
+    Completion,
+    Finish,
+    Request,
+    Sampler,
+    Sampling,
+    Token,
+    Usage,
+    until_stop,
+)
+from etude.core.task import Problem, Task
+from etude.core.text import excerpt
+from etude.core.waiting import together
+from etude.experience.evidence import logprobs_of
+from etude.experience.findings import Calibration
+from etude.experience.gauge import Gauge
+from etude.server.app import Tell
+from etude.server.wire import ApiError, Choice, Grade, Order, Outcome
+from etude.store.feedback import Feedback, Served
+from etude.strategies.means import Means
+from etude.strategies.polling import alone, reseeded
+from etude.strategies.table import make_strategy
+from etude.tasks.prompting import with_system
+
+COLDEST = 0.01
+"""A lower temperature is taken as 0."""
+
+
+class Relay:
+    """Passes text on as it is sampled, except what may turn out to begin a stop text."""
+
+    def __init__(self, tell: Tell, stops: Sequence[str]) -> None:
+        self._tell, self._stops = tell, stops
+        self._held: dict[int, str | None] = {}
+
+    def __call__(self, index: int, token: Token) -> bool:
+        if (held := self._held.get(index, "")) is not None:
+            held += token.text
+            safe = until_stop(held, self._stops)
+            is_open = safe == held
+            places = (
+                i
+                for i in range(len(safe))
+                if any(stop.startswith(safe[i:]) for stop in self._stops)
+            )
+            end = next(places, len(safe))
+            self._held[index] = held[end:] if is_open else None
+            if end:
+                self._tell(index, held[:end])
+        return False
+
+
+@dataclass(frozen=True)
+class Desk:
+    """
+    Attributes:
+        mark: Stands for this way of answering, in the feedback.
+        extract: The answer in a reply, as it would be written in a task file.
+        can_relay: Whether the sampler's tokens are those of its final reply.
+    """
+
+    name: str
+    sampler: Sampler
+    means: Means
+    strategy: str
+    system: str | None
+    mark: str
+    extract: Callable[[str, Task], str | None]
+    feedback: Feedback | None = None
+    gauge: Gauge | None = None
+    calibration: Calibration | None = None
+    screen: Callable[[str], Awaitable[float | None]] | None = None
+    can_relay: bool = True
+
+    async def answer(self, order: Order, identity: str, tell: Tell | None) -> Outcome:
+        chat, usual = order.chat, self.means.sampling
+        (task,) = with_system([Task(identity, chat)], self.system)
+        problem = Problem(
+            task.messages, secrets.randbits(63) if order.seed is None else order.seed, task
+        )
+        heat = usual.temperature if order.temperature is None else order.temperature
+        sampling = Sampling(
+            order.most_tokens or usual.max_tokens, 0, heat * (heat >= COLDEST), order.top_p
+        )
+        if order.specs or self.strategy == "once":  # A client that brings tools runs its own loop.
+            attempts = await self._once(order, problem, sampling, tell)
+            usage = Usage(attempts[0].usage.prompt, sum(a.usage.completion for a in attempts))
+        else:
+            attempts = await self._by_strategy(order, problem, sampling)
+            usage = sum((attempt.usage for attempt in attempts), Usage())
+        asked = {"ill_posed": await self.screen(task.prompt)} if self.screen else {}
+        choices = await together(self._choice(order, problem, each, asked) for each in attempts)
+        if self.feedback is not None and order.store:
+            is_usual = replace(sampling, max_tokens=usual.max_tokens) == usual and not (
+                order.specs or order.stops
+            )
+            served = [
+                Served(
+                    identity, i, chat, a.reply, _is_final(a), logprobs_of(a), self.mark * is_usual
+                )
+                for i, a in enumerate(attempts)
+            ]
+            await asyncio.to_thread(self.feedback.add, served)
+        return Outcome(choices, usage)
+
+    @property
+    def _sampler(self) -> Sampler:
+        return self.gauge.watching(self.sampler) if self.gauge else self.sampler
+
+    async def _once(
+        self, order: Order, problem: Problem, sampling: Sampling, tell: Tell | None
+    ) -> list[Attempt]:
+        may_abstain = self.calibration is not None and self.calibration.max_error is not None
+        is_live = self.can_relay and not (order.specs or may_abstain)
+        watch = Relay(tell, order.stops) if tell and is_live else None
+        request = Request(
+            problem.messages,
+            sampling,
+            problem.seed,
+            order.n,
+            (),
+            order.specs,
+            order.stops,
+            order.top,
+            watch,
+        )
+        return [alone(order.allowed(made)) for made in await self._sampler.sample(request)]
+
+    async def _by_strategy(
+        self, order: Order, problem: Problem, sampling: Sampling
+    ) -> list[Attempt]:
+        if order.logprobs:
+            raise ApiError(
+                400, f"The strategy {self.strategy} gives no log-probabilities.", "logprobs"
+            )
+        strategy = make_strategy(self.strategy, replace(self.means, sampling=sampling))
+        attempts = await together(
+            strategy(reseeded(problem, i), self._sampler) for i in range(order.n)
+        )
+        if trouble := next((attempt.trouble for attempt in attempts if attempt.trouble), ""):
+            raise ApiError(502, f"No answer was reached: {trouble}.")
+        return attempts
+
+    async def _choice(
+        self, order: Order, problem: Problem, attempt: Attempt, more: dict[str, Any]
+    ) -> Choice:
+        if order.specs or self.strategy == "once":
+            made = attempt.completions[0]
+        else:
+            text = until_stop(attempt.reply, order.stops)
+            made = Completion(
+                text, Finish.LENGTH if attempt.truncated and text == attempt.reply else Finish.STOP
+            )
+        if self.gauge is None or self.calibration is None or made.calls:
+            return Choice(made, more)
+        chance = await self.gauge.read(problem, attempt)
+        more = more | {"confidence": chance, "abstained": self.calibration.abstains(chance)}
+        if more["abstained"]:
+            return Choice(Completion(ABSTENTION, made.finish), more | {"withheld": made.text})
+        return Choice(made, more)
+
+    async def grade(self, grade: Grade) -> dict[str, Any]:
+        gone = ApiError(
+            404, f"No stored reply has the id {excerpt(grade.id)} and index {grade.index}.", "id"
+        )
+        if self.feedback is None or not (
+            served := await asyncio.to_thread(self.feedback.find, grade.id, grade.index)
+        ):
+            raise gone
+        served, correct, answer = replace(served, kind=grade.kind), grade.correct, grade.answer
+        if correct is None:
+            correct = await self._agrees(served, answer or "")
+        elif correct and answer is None and served.is_whole:
+            answer = self.extract(served.reply, served.task)
+        if not await asyncio.to_thread(
+            self.feedback.grade, replace(served, correct=correct, answer=answer)
+        ):
+            raise gone
+        return {
+            "id": grade.id,
+            "object": "feedback",
+            "index": grade.index,
+            "correct": correct,
+            "answer": answer,
+        }
+
+    async def _agrees(self, served: Served, answer: str) -> bool:
+        ballot, problem = self.means.ballot, Problem(served.messages, 0, served.task)
+        if (wanted := ballot.read(answer, problem)) is None:
+            raise ApiError(
+                400, f"The run's checker finds no answer in {excerpt(answer)}.", "answer"
+            )
+        given = ballot.read(served.reply, problem) if served.is_whole else None
+        return given is not None and await ballot.agree(given, wanted, problem)
+
+
+def _is_final(attempt: Attempt) -> bool:
+    return not (
+        attempt.truncated or (attempt.episode is None and any(c.calls for c in attempt.completions))
+    )

@@ -1,0 +1,64 @@
+"""Runs an app inside the present event loop."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+from fastapi import FastAPI
+
+from etude.core.errors import InputError
+from etude.core.waiting import uninterrupted
+
+GRACE_SECONDS = 10
+"""For the requests in flight, when the server stops."""
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        bound = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {error}. Try another --port."
+        ) from None
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return bound
+
+
+def url_of(bound: socket.socket) -> str:
+    host, port = bound.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """They are the caller's to handle."""
+        yield
+
+
+@asynccontextmanager
+async def hosting(app: FastAPI, bound: socket.socket) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=GRACE_SECONDS,
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([bound]))
+    try:
+        while not (server.started or serving.done()):
+            await asyncio.sleep(0.01)
+        if serving.done():
+            serving.result()
+        yield
+    finally:
+        server.should_exit = True
+        await uninterrupted(asyncio.wait([serving]))

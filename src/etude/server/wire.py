@@ -1,0 +1,286 @@
+"""OpenAI's chat API, read into etude's types and written back. A field is honoured or refused."""
+
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError, model_validator
+
+from etude.core.messages import Message, Text, ToolCall, ToolSpec
+from etude.core.sampling import Completion, Finish, Token, Usage
+
+MAX_CHOICES, MAX_MESSAGES, MAX_TOOLS, MAX_STOPS = 128, 10_000, 512, 16
+Stop = Annotated[str, Field(min_length=1, max_length=1000)]
+
+
+class ApiError(Exception):
+    def __init__(
+        self, status: int, message: str, param: str | None = None, code: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status, self.param, self.code = status, param, code
+
+    @property
+    def body(self) -> dict[str, Any]:
+        kinds = {401: "authentication_error", 429: "rate_limit_error"}
+        kind = (
+            "server_error"
+            if self.status >= 500
+            else kinds.get(self.status, "invalid_request_error")
+        )
+        return {
+            "error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}
+        }
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, value: Any) -> Any:
+        return (
+            {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
+        )
+
+
+class _Loose(_Body):
+    """Clients send back what they were sent, with whatever their library has added."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class _Part(_Loose):
+    type: Literal["text"]
+    text: str
+
+
+class _Function(_Loose):
+    name: str
+    arguments: str = ""
+    description: str = ""
+    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+
+
+class _Tool(_Loose):
+    type: Literal["function"] = "function"
+    function: _Function
+    id: str = ""
+
+
+class _Turn(_Loose):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: list[_Part] | str = ""
+    tool_calls: list[_Tool] = []
+    tool_call_id: str = ""
+
+    def message(self) -> Message:
+        text = (
+            self.content if isinstance(self.content, str) else "".join(p.text for p in self.content)
+        )
+        calls = tuple(
+            ToolCall(c.function.name, c.function.arguments, c.id) for c in self.tool_calls
+        )
+        return Message(
+            self.role.replace("developer", "system"), (Text(text),), calls, self.tool_call_id
+        )
+
+
+class _Streaming(_Loose):
+    include_usage: bool = False
+
+
+class Order(_Body):
+    """A request for a chat completion."""
+
+    messages: list[_Turn] = Field(min_length=1, max_length=MAX_MESSAGES)
+    n: int = Field(1, ge=1, le=MAX_CHOICES)
+    max_tokens: int | None = Field(None, ge=1, le=1_000_000)
+    max_completion_tokens: int | None = Field(None, ge=1, le=1_000_000)
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float = Field(1, ge=0, le=1)
+    seed: int | None = None
+    stop: Annotated[list[Stop], Field(max_length=MAX_STOPS)] | Stop = []
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=20)
+    stream: bool = False
+    stream_options: _Streaming = _Streaming()
+    tools: list[_Tool] = Field([], max_length=MAX_TOOLS)
+    tool_choice: Literal["auto", "none"] = "auto"
+    parallel_tool_calls: bool = True
+    # Taken only with the value that asks for nothing.
+    frequency_penalty: float = Field(0, ge=0, le=0)
+    presence_penalty: float = Field(0, ge=0, le=0)
+    logit_bias: dict[str, float] = Field({}, max_length=0)
+    response_format: dict[Literal["type"], Literal["text"]] = {}
+    # These have no bearing on a reply.
+    model: str = ""
+    user: str = ""
+    metadata: dict[str, Any] = {}
+    store: bool = True
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.top_logprobs and not self.logprobs:
+            raise ValueError("top_logprobs needs logprobs to be true")
+        return self
+
+    @property
+    def chat(self) -> tuple[Message, ...]:
+        return tuple(turn.message() for turn in self.messages)
+
+    @property
+    def specs(self) -> tuple[ToolSpec, ...]:
+        functions = [tool.function for tool in self.tools if self.tool_choice != "none"]
+        return tuple(ToolSpec(f.name, f.description, f.parameters) for f in functions)
+
+    @property
+    def stops(self) -> tuple[str, ...]:
+        return (self.stop,) if isinstance(self.stop, str) else tuple(self.stop)
+
+    @property
+    def most_tokens(self) -> int | None:
+        return min(filter(None, (self.max_tokens, self.max_completion_tokens)), default=None)
+
+    @property
+    def top(self) -> int | None:
+        return self.top_logprobs if self.logprobs else None
+
+    def allowed(self, made: Completion) -> Completion:
+        return made if self.parallel_tool_calls else replace(made, calls=made.calls[:1])
+
+
+class Grade(_Body):
+    """Feedback on a reply."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    id: str
+    index: int = Field(0, ge=0, lt=MAX_CHOICES)
+    correct: StrictBool | None = None
+    answer: str | None = Field(None, pattern=r"\S")
+    kind: str = ""
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.correct is None and self.answer is None:
+            raise ValueError("give correct, the right answer, or both")
+        return self
+
+
+B = TypeVar("B", bound=_Body)
+
+
+def parse(kind: type[B], body: bytes) -> B:
+    try:
+        return kind.model_validate_json(body)
+    except ValidationError as error:
+        first = error.errors()[0]
+    place = ".".join(str(part) for part in first["loc"] if "[" not in str(part))[:200]
+    why = first["msg"].removeprefix("Value error, ")
+    if first["type"] == "extra_forbidden":
+        why = "This server does not support it"
+    raise ApiError(400, f"{place}: {why}." if place else f"{why}.", place or None)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`more` holds etude's own fields, such as `confidence`."""
+
+    made: Completion
+    more: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    choices: Sequence[Choice]
+    usage: Usage
+
+
+class Writer:
+    """Of the response to one order."""
+
+    def __init__(self, order: Order, model: str) -> None:
+        self.id, self._order = f"chatcmpl-{uuid.uuid4().hex}", order
+        self._head = {"id": self.id, "created": int(time.time()), "model": model}
+        self._sent: dict[int, int] = {}
+
+    def whole(self, outcome: Outcome) -> dict[str, Any]:
+        choices = []
+        for index, choice in enumerate(outcome.choices):
+            message = choice.made.message.as_dict()
+            if choice.made.calls:
+                message["content"] = message["content"].strip() or None
+            choices.append({"index": index, "message": message, **self._ending(choice)})
+        return self._body(
+            "chat.completion", choices, usage=_usage(outcome.usage), **outcome.choices[0].more
+        )
+
+    def piece(self, index: int, text: str) -> dict[str, Any]:
+        delta = {"content": text} | ({} if index in self._sent else {"role": "assistant"})
+        self._sent[index] = self._sent.get(index, 0) + len(text)
+        return self._chunk(index, delta, finish_reason=None)
+
+    def rest(self, outcome: Outcome) -> list[dict[str, Any]]:
+        """The chunks for all that `piece` has not sent."""
+        chunks = []
+        for index, choice in enumerate(outcome.choices):
+            text = choice.made.text[self._sent.get(index, 0) :]
+            chunks += [self.piece(index, text)] if text or index not in self._sent else []
+            if calls := choice.made.message.as_dict().get("tool_calls"):
+                numbered = [call | {"index": place} for place, call in enumerate(calls)]
+                chunks.append(self._chunk(index, {"tool_calls": numbered}, finish_reason=None))
+            chunks.append(
+                self._chunk(index, {}, **self._ending(choice)) | dict({} if index else choice.more)
+            )
+        if self._order.stream_options.include_usage:
+            chunks.append(self._body("chat.completion.chunk", [], usage=_usage(outcome.usage)))
+        return chunks
+
+    def _chunk(self, index: int, delta: dict[str, Any], **more: Any) -> dict[str, Any]:
+        return self._body("chat.completion.chunk", [{"index": index, "delta": delta, **more}])
+
+    def _body(self, kind: str, choices: list[Any], **more: Any) -> dict[str, Any]:
+        return {**self._head, "object": kind, "choices": choices, **more}
+
+    def _ending(self, choice: Choice) -> dict[str, Any]:
+        made = choice.made
+        reason = (
+            "length" if made.finish is Finish.LENGTH else "tool_calls" if made.calls else "stop"
+        )
+        logprobs = (
+            {"content": list(map(_logprob, _visible(made)))} if self._order.logprobs else None
+        )
+        return {"finish_reason": reason, "logprobs": logprobs, **choice.more}
+
+
+def _visible(made: Completion) -> Sequence[Token]:
+    """Without the end token, and those of a stop text."""
+    if made.calls or made.finish is Finish.LENGTH:
+        return made.tokens
+    starts = accumulate((len(token.text) for token in made.tokens), initial=0)
+    return [
+        token for token, start in zip(made.tokens, starts, strict=False) if start < len(made.text)
+    ]
+
+
+def _logprob(token: Token) -> dict[str, Any]:
+    def entry(text: str, logprob: float) -> dict[str, Any]:
+        return {
+            "token": text,
+            "logprob": max(logprob, -9999.0),
+            "bytes": list(text.encode(errors="replace")),
+        }
+
+    return entry(token.text, token.logprob) | {"top_logprobs": [entry(*each) for each in token.top]}
+
+
+def _usage(usage: Usage) -> dict[str, int]:
+    return {
+        "prompt_tokens": usage.prompt,
+        "completion_tokens": usage.completion,
+        "total_tokens": usage.total,
+    }

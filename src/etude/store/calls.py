@@ -1,0 +1,65 @@
+"""A model's replies, kept by what was asked. Work that is seeded resumes by running again."""
+
+import hashlib
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from etude.core.messages import ToolCall, as_dicts
+from etude.core.sampling import Completion, Finish, Request, Sampler, Token, Usage
+from etude.store.files import writing
+from etude.store.sqlite import connect
+
+FORMAT = 1
+SCHEMA = "CREATE TABLE IF NOT EXISTS calls (request BLOB PRIMARY KEY, completions TEXT NOT NULL)"
+
+
+class Calls:
+    def __init__(self, path: Path) -> None:
+        self._path, self._connection = path, connect(path, SCHEMA, FORMAT)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def get(self, key: bytes) -> list[Completion] | None:
+        row = self._connection.execute(
+            "SELECT completions FROM calls WHERE request = ?", (key,)
+        ).fetchone()
+        return row and list(map(_completion, json.loads(row[0])))
+
+    def put(self, key: bytes, made: list[Completion]) -> None:
+        """Without the prompts' ids, which only training needs."""
+        text = json.dumps([asdict(replace(each, prompt_ids=())) for each in made])
+        with writing(self._path), self._connection:
+            self._connection.execute("INSERT OR REPLACE INTO calls VALUES (?,?)", (key, text))
+
+
+class Remembering:
+    """A sampler that is never asked the same thing twice. `mark` stands for its model."""
+
+    def __init__(self, sampler: Sampler, calls: Calls, mark: str) -> None:
+        self._sampler, self._calls, self._mark = sampler, calls, mark
+
+    async def sample(self, request: Request) -> list[Completion]:
+        tools = [tool.as_dict() for tool in request.tools]
+        asked: list[Any] = [self._mark, as_dicts(request.messages), asdict(request.sampling), tools]
+        asked += [request.seed, request.n, request.stop, request.logprobs]
+        key = hashlib.blake2b(json.dumps(asked).encode(), digest_size=16).digest()
+        if (made := self._calls.get(key)) is None:
+            self._calls.put(key, made := await self._sampler.sample(request))
+        return made
+
+
+def _completion(stored: dict[str, Any]) -> Completion:
+    return Completion(
+        stored["text"],
+        Finish(stored["finish"]),
+        ids=tuple(stored["ids"]),
+        logprobs=tuple(stored["logprobs"]),
+        usage=Usage(**stored["usage"]),
+        calls=tuple(ToolCall(**call) for call in stored["calls"]),
+        tokens=tuple(
+            Token(t["text"], t["logprob"], tuple(map(tuple, t["top"]))) for t in stored["tokens"]
+        ),
+    )

@@ -1,0 +1,130 @@
+"""What a server has replied, and what its users said of that."""
+
+import json
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from etude.core.messages import Message, as_dicts
+from etude.core.task import Task
+from etude.store.files import writing
+from etude.store.sqlite import connect
+
+FORMAT = 1
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS replies (
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL, choice INTEGER NOT NULL, time REAL NOT NULL,
+    content TEXT NOT NULL, correct INTEGER, answer TEXT, kind TEXT NOT NULL DEFAULT '',
+    UNIQUE (id, choice)
+);
+CREATE INDEX IF NOT EXISTS graded ON replies (correct, number)
+"""
+
+
+@dataclass(frozen=True)
+class Served:
+    """
+    Attributes:
+        messages: As the client sent them, without the run's system prompt.
+        is_whole: False if the reply was cut off, or calls a tool.
+        mark: The way of answering, or nothing if the client changed it.
+        answer: The right one, where feedback has made it known.
+    """
+
+    id: str
+    choice: int
+    messages: tuple[Message, ...]
+    reply: str
+    is_whole: bool
+    logprobs: Sequence[float]
+    mark: str
+    correct: bool | None = None
+    answer: str | None = None
+    kind: str = ""
+
+    @property
+    def task(self) -> Task:
+        answers = () if self.answer is None else (self.answer,)
+        return Task(
+            f"{self.id}-{self.choice}",
+            self.messages,
+            answers,
+            {},
+            self.kind,
+            f"the feedback on {self.id}",
+        )
+
+
+class Feedback:
+    """It may be called from any thread. Of the replies with no grade, the latest `keep` stay."""
+
+    def __init__(self, path: Path, keep: int = 0) -> None:
+        self._path, self._keep, self._lock = path, keep, threading.Lock()
+        self._connection = connect(path, SCHEMA, FORMAT)
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    def add(self, replies: Sequence[Served]) -> None:
+        def row(served: Served) -> tuple[object, ...]:
+            content = {
+                name: getattr(served, name) for name in ("reply", "is_whole", "logprobs", "mark")
+            }
+            content["messages"] = as_dicts(served.messages)
+            return served.id, served.choice, time.time(), json.dumps(content)
+
+        with self._lock, writing(self._path), self._connection as connection:
+            connection.executemany(
+                "INSERT INTO replies (id, choice, time, content) VALUES (?,?,?,?)",
+                map(row, replies),
+            )
+            connection.execute(
+                "DELETE FROM replies WHERE correct IS NULL "
+                "AND number <= (SELECT MAX(number) FROM replies) - ?",
+                (self._keep,),
+            )
+
+    def find(self, identity: str, choice: int) -> Served | None:
+        return next(iter(self._select("id = ? AND choice = ?", identity, choice)), None)
+
+    def grade(self, served: Served) -> bool:
+        """It is on the disk when this returns. A later grade replaces an earlier one."""
+        with self._lock, writing(self._path):
+            self._connection.execute("PRAGMA synchronous = FULL")
+            with self._connection as connection:
+                changed = connection.execute(
+                    "UPDATE replies SET correct = ?, answer = ?, kind = ? "
+                    "WHERE id = ? AND choice = ?",
+                    (served.correct, served.answer, served.kind, served.id, served.choice),
+                ).rowcount
+            self._connection.execute("PRAGMA synchronous = NORMAL")
+        return bool(changed)
+
+    def graded(self) -> list[Served]:
+        """The latest first."""
+        return self._select("correct IS NOT NULL ORDER BY number DESC")
+
+    def _select(self, where: str, *values: object) -> list[Served]:
+        query = f"SELECT id, choice, content, correct, answer, kind FROM replies WHERE {where}"
+        with self._lock:
+            rows = self._connection.execute(query, values).fetchall()
+        found = []
+        for identity, choice, text, correct, answer, kind in rows:
+            content = json.loads(text)
+            content["messages"] = tuple(map(Message.from_dict, content["messages"]))
+            grade = None if correct is None else bool(correct)
+            found.append(
+                Served(identity, choice, **content, correct=grade, answer=answer, kind=kind)
+            )
+        return found
+
+
+def graded_in(path: Path) -> list[Served]:
+    if not path.exists():
+        return []
+    with closing(Feedback(path)) as feedback:
+        return feedback.graded()

@@ -1,0 +1,40 @@
+"""Something that was fitted to a run: a folder of JSON and arrays, which holds no code."""
+
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from etude.core.errors import InputError
+from etude.core.text import describe
+from etude.store.files import atomically
+from etude.store.run import RunFolder
+
+FACTS, ARRAYS = "fitted.json", "arrays.npz"
+Arrays = Mapping[str, Mapping[str, Any]]
+"""By part, and then by name."""
+
+
+def save(run: RunFolder, name: str, facts: Mapping[str, Any], arrays: Arrays) -> None:
+    with atomically(run.path / name) as path:
+        path.mkdir()
+        RunFolder(path).write(FACTS, facts)
+        flat = {f"{part}.{key}": value for part in arrays for key, value in arrays[part].items()}
+        np.savez(path / ARRAYS, allow_pickle=False, **flat)
+
+
+def facts_of(run: RunFolder, name: str) -> dict[str, Any] | None:
+    return RunFolder(run.path / name).read_file(FACTS) if (run.path / name).exists() else None
+
+
+def arrays_of(run: RunFolder, name: str) -> dict[str, dict[str, Any]]:
+    path, parts = run.path / name / ARRAYS, dict[str, dict[str, Any]]()
+    try:
+        with np.load(path) as file:
+            for key in file:
+                part, _, inner = key.partition(".")
+                parts.setdefault(part, {})[inner] = file[key]
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot read {path}. {describe(error)}") from None
+    return parts

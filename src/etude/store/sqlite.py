@@ -1,0 +1,24 @@
+"""The small SQLite files beside a run's store."""
+
+import sqlite3
+from pathlib import Path
+
+from etude.core.errors import InputError
+from etude.store.files import writing
+
+
+def connect(path: Path, schema: str, version: int) -> sqlite3.Connection:
+    """Makes the file if need be. What is committed survives the process being killed."""
+    with writing(path):
+        connection = sqlite3.connect(path, timeout=60, check_same_thread=False)
+        (found,) = connection.execute("PRAGMA user_version").fetchone()
+        if found not in (0, version):
+            connection.close()
+            raise InputError(f"{path} has format {found}; this etude reads {version}. Upgrade it.")
+        if not found:
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.executescript(
+                f"BEGIN IMMEDIATE; {schema}; PRAGMA user_version = {version}; COMMIT"
+            )
+        connection.execute("PRAGMA synchronous = NORMAL")
+    return connection

@@ -1,0 +1,45 @@
+"""Agents answer alone, revise after reading one another, and vote."""
+
+from etude.core.attempt import Attempt, Strategy
+from etude.core.messages import Message
+from etude.core.sampling import Request, Sampler, derive_seed
+from etude.core.task import Problem
+from etude.core.text import without_thinking
+from etude.core.waiting import together
+from etude.strategies.means import Means
+from etude.strategies.polling import alone, as_stated, chosen, poll_of
+
+REVISE = "Others answered as above. They may be wrong, and so may you. Give your answer again."
+
+
+def debate(means: Means, agents: int, rounds: int) -> Strategy:
+    """Each sees only the round before, so the order of speaking does not matter."""
+    sampling = means.varied.sampling
+
+    async def answer(problem: Problem, sampler: Sampler) -> Attempt:
+        async def revise(agent: int, texts: list[str]) -> Attempt:
+            peers = [f"Another answer:\n{text}" for i, text in enumerate(texts) if i != agent]
+            talk = (
+                Message.of("assistant", texts[agent]),
+                Message.of("user", "\n\n".join([*peers, REVISE])),
+            )
+            seed = derive_seed(problem.seed, len(history), agent)
+            return alone(
+                (await sampler.sample(Request(problem.messages + talk, sampling, seed)))[0]
+            )
+
+        first = await sampler.sample(Request(problem.messages, sampling, problem.seed, agents))
+        history = [list(map(alone, first))]
+        for _ in range(rounds):
+            said = [without_thinking(attempt.reply).strip() for attempt in history[-1]]
+            texts = means.fitting(said, problem.messages, REVISE)
+            history.append(await together(revise(agent, texts) for agent in range(agents)))
+        opening, closing = [await poll_of(history[i], means.ballot, problem) for i in (0, -1)]
+        return chosen(
+            (closing.leading or history[-1])[0],
+            [attempt for attempts in history for attempt in attempts],
+            first_vote=as_stated((opening.leading or history[0])[0]),
+            rounds=[list(map(as_stated, attempts)) for attempts in history],
+        )
+
+    return answer

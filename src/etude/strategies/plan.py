@@ -1,0 +1,72 @@
+"""K2-Think's way of answering: plan, solve, and let a judge choose among several such."""
+
+import re
+from dataclasses import replace
+
+from etude.core.attempt import Attempt, Strategy
+from etude.core.errors import TooLong
+from etude.core.messages import Message, with_addition
+from etude.core.sampling import Completion, Finish, Request, Sampler, Sampling, derive_seed
+from etude.core.task import Problem
+from etude.core.text import without_thinking
+from etude.core.waiting import together
+from etude.strategies.means import Means
+from etude.strategies.polling import chosen, reseeded
+
+TRIAGE = "Do not solve this. Is it hard? Begin with 'Hard' or 'Easy', and name up to four topics."
+PLAN = "Its topics: {}\nWrite a short plan for solving it. Do not carry it out, and give no answer."
+JUDGE = (
+    "Reply 1:\n{}\n\nReply 2:\n{}\n\nWhich reply is more likely right? Answer with 1 or 2 alone."
+)
+
+
+def preferred_in(text: str) -> int | None:
+    """If it names one of the two, and only one."""
+    named = set(re.findall(r"(?<![\w.+=-])([12])(?![\w+=]|\.\d)", without_thinking(text)))
+    return int(named.pop()) if len(named) == 1 else None
+
+
+def plan(means: Means, single: Strategy, size: int) -> Strategy:
+    """The planner and the judge see no system prompt, which is about how to answer."""
+    varied, greedy = means.varied.sampling, replace(means.sampling, temperature=0)
+
+    async def answer(problem: Problem, sampler: Sampler) -> Attempt:
+        asides: list[Completion] = []
+        question = [message for message in problem.messages if message.role != "system"]
+
+        async def ask(text: str, sampling: Sampling, *seed: int | str) -> Completion:
+            messages: tuple[Message, ...] = with_addition(question, text)
+            try:
+                (made,) = await sampler.sample(
+                    Request(messages, sampling, derive_seed(problem.seed, *seed))
+                )
+            except TooLong:
+                return Completion("", Finish.LENGTH)
+            asides.append(made)
+            return made
+
+        async def candidate(place: int) -> tuple[Attempt, bool]:
+            own, outline = reseeded(problem, place), ""
+            triage = without_thinking((await ask(TRIAGE, varied, "triage", place)).text)
+            if hard := re.match(r"(?is)\W*hard\b\W*(.*)", triage):
+                made = await ask(PLAN.format(hard[1].strip()), varied, "plan", place)
+                outline = without_thinking(made.text).strip() if made.finish is Finish.STOP else ""
+            if outline:
+                own = replace(own, messages=with_addition(own.messages, f"A plan:\n{outline}"))
+            return await single(own, sampler), bool(outline)
+
+        async def ruling(first: Attempt, second: Attempt) -> int | None:
+            texts = (without_thinking(attempt.reply).strip() for attempt in (first, second))
+            return preferred_in((await ask(JUDGE.format(*texts), greedy)).text)
+
+        made, planned = zip(*await together(map(candidate, range(size))), strict=True)
+        holder, *rivals = [a for a in made if not (a.truncated or a.trouble)] or made[:1]
+        splits = 0
+        for rival in rivals:  # Both ways round, since judges favour a position.
+            rulings = await together([ruling(holder, rival), ruling(rival, holder)])
+            splits += rulings not in ([1, 2], [2, 1])
+            holder = rival if rulings == [2, 1] else holder
+        notes = {"planned_share": sum(planned) / size, "split_share": splits / max(1, len(rivals))}
+        return chosen(holder, made, *asides, **notes)
+
+    return answer

@@ -14,11 +14,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from etude.core.errors import EtudeError, InputError, RequestFailed, RequestTimedOut, TooLong
-from etude.server.wire import ApiError, Grade, Order, Outcome, Writer, parse
+from etude.server.wire import ApiError, Grade, Order, Outcome, Piece, Writer, parse
 
 READING_SECONDS = 60
-Tell = Callable[[int, str], None]
-"""Takes a choice's index and more of its text, on any thread."""
+Tell = Callable[[Piece], None]
+"""It may be called on any thread."""
 
 
 class Backend(Protocol):
@@ -155,11 +155,11 @@ class _Exchange:
     def __init__(self, request: Request, order: Order, backend: Backend, queue: _Queue) -> None:
         queue.enter(order.n)
         self._order, self._writer = order, Writer(order, backend.name)
-        self._pieces: asyncio.Queue[tuple[int, str] | None] = asyncio.Queue()
+        self._pieces: asyncio.Queue[Piece | None] = asyncio.Queue()
         loop = asyncio.get_running_loop()
 
-        def tell(index: int, text: str) -> None:
-            loop.call_soon_threadsafe(self._pieces.put_nowait, (index, text))
+        def tell(piece: Piece) -> None:
+            loop.call_soon_threadsafe(self._pieces.put_nowait, piece)
 
         self._work = loop.create_task(
             backend.answer(order, self._writer.id, tell if order.stream else None)
@@ -194,10 +194,10 @@ class _Exchange:
             media_type="text/event-stream",
         )
 
-    async def _events(self, piece: tuple[int, str] | None) -> AsyncIterator[str]:
+    async def _events(self, piece: Piece | None) -> AsyncIterator[str]:
         try:
             while piece is not None:
-                yield f"data: {json.dumps(self._writer.piece(*piece))}\n\n"
+                yield f"data: {json.dumps(self._writer.piece(piece))}\n\n"
                 piece = await self._pieces.get()
             if not self._work.cancelled():
                 error = self._work.exception()

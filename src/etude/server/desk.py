@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,7 +26,7 @@ from etude.experience.evidence import logprobs_of
 from etude.experience.findings import Calibration
 from etude.experience.gauge import Gauge
 from etude.server.app import Tell
-from etude.server.wire import ApiError, Choice, Grade, Order, Outcome
+from etude.server.wire import ApiError, Choice, Grade, Order, Outcome, Piece
 from etude.store.feedback import Feedback, Served
 from etude.strategies.means import Means
 from etude.strategies.polling import alone, reseeded
@@ -42,22 +43,21 @@ class Relay:
     def __init__(self, tell: Tell, stops: Sequence[str]) -> None:
         self._tell, self._stops = tell, stops
         self._held: dict[int, str | None] = {}
+        self._tokens: dict[int, list[Token]] = defaultdict(list)
 
     def __call__(self, index: int, token: Token) -> bool:
         if (held := self._held.get(index, "")) is not None:
             held += token.text
             safe = until_stop(held, self._stops)
-            is_open = safe == held
-            places = (
-                i
-                for i in range(len(safe))
-                if any(stop.startswith(safe[i:]) for stop in self._stops)
-            )
-            end = next(places, len(safe))
-            self._held[index] = held[end:] if is_open else None
+            end = next((i for i in range(len(safe)) if self._may_stop(safe[i:])), len(safe))
+            self._held[index] = held[end:] if safe == held else None
+            self._tokens[index].append(token)
             if end:
-                self._tell(index, held[:end])
+                self._tell(Piece(index, held[:end], self._tokens.pop(index)))
         return False
+
+    def _may_stop(self, text: str) -> bool:
+        return any(stop.startswith(text) for stop in self._stops)
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,9 @@ class Desk:
         self, order: Order, problem: Problem, sampling: Sampling, tell: Tell | None
     ) -> list[Attempt]:
         may_abstain = self.calibration is not None and self.calibration.max_error is not None
-        is_live = self.can_relay and not (order.specs or may_abstain)
+        is_live = self.can_relay and not (
+            order.specs or may_abstain or (order.stops and order.logprobs)
+        )
         watch = Relay(tell, order.stops) if tell and is_live else None
         request = Request(
             problem.messages,

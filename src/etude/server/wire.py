@@ -195,6 +195,15 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class Piece:
+    """More of a choice's text, and the tokens that make it."""
+
+    index: int
+    text: str
+    tokens: Sequence[Token] = ()
+
+
+@dataclass(frozen=True)
 class Outcome:
     choices: Sequence[Choice]
     usage: Usage
@@ -206,7 +215,8 @@ class Writer:
     def __init__(self, order: Order, model: str) -> None:
         self.id, self._order = f"chatcmpl-{uuid.uuid4().hex}", order
         self._head = {"id": self.id, "created": int(time.time()), "model": model}
-        self._sent: dict[int, int] = {}
+        self._sent: dict[int, tuple[int, int]] = {}
+        """The characters and the tokens of each choice."""
 
     def whole(self, outcome: Outcome) -> dict[str, Any]:
         choices = []
@@ -214,27 +224,33 @@ class Writer:
             message = choice.made.message.as_dict()
             if choice.made.calls:
                 message["content"] = message["content"].strip() or None
-            choices.append({"index": index, "message": message, **self._ending(choice)})
+            logprobs = self._logprobs(_visible(choice.made))
+            choices.append({"index": index, "message": message, **logprobs, **_ending(choice)})
         return self._body(
             "chat.completion", choices, usage=_usage(outcome.usage), **outcome.choices[0].more
         )
 
-    def piece(self, index: int, text: str) -> dict[str, Any]:
-        delta = {"content": text} | ({} if index in self._sent else {"role": "assistant"})
-        self._sent[index] = self._sent.get(index, 0) + len(text)
-        return self._chunk(index, delta, finish_reason=None)
+    def piece(self, piece: Piece) -> dict[str, Any]:
+        delta = {"content": piece.text} | (
+            {} if piece.index in self._sent else {"role": "assistant"}
+        )
+        characters, tokens = self._sent.get(piece.index, (0, 0))
+        self._sent[piece.index] = characters + len(piece.text), tokens + len(piece.tokens)
+        return self._chunk(piece.index, delta, finish_reason=None, **self._logprobs(piece.tokens))
 
     def rest(self, outcome: Outcome) -> list[dict[str, Any]]:
         """The chunks for all that `piece` has not sent."""
         chunks = []
         for index, choice in enumerate(outcome.choices):
-            text = choice.made.text[self._sent.get(index, 0) :]
-            chunks += [self.piece(index, text)] if text or index not in self._sent else []
+            characters, tokens = self._sent.get(index, (0, 0))
+            left = Piece(index, choice.made.text[characters:], _visible(choice.made)[tokens:])
+            if left.text or index not in self._sent or (left.tokens and self._order.logprobs):
+                chunks.append(self.piece(left))
             if calls := choice.made.message.as_dict().get("tool_calls"):
                 numbered = [call | {"index": place} for place, call in enumerate(calls)]
                 chunks.append(self._chunk(index, {"tool_calls": numbered}, finish_reason=None))
             chunks.append(
-                self._chunk(index, {}, **self._ending(choice)) | dict({} if index else choice.more)
+                self._chunk(index, {}, **_ending(choice)) | dict({} if index else choice.more)
             )
         if self._order.stream_options.include_usage:
             chunks.append(self._body("chat.completion.chunk", [], usage=_usage(outcome.usage)))
@@ -246,15 +262,16 @@ class Writer:
     def _body(self, kind: str, choices: list[Any], **more: Any) -> dict[str, Any]:
         return {**self._head, "object": kind, "choices": choices, **more}
 
-    def _ending(self, choice: Choice) -> dict[str, Any]:
-        made = choice.made
-        reason = (
-            "length" if made.finish is Finish.LENGTH else "tool_calls" if made.calls else "stop"
-        )
-        logprobs = (
-            {"content": list(map(_logprob, _visible(made)))} if self._order.logprobs else None
-        )
-        return {"finish_reason": reason, "logprobs": logprobs, **choice.more}
+    def _logprobs(self, tokens: Sequence[Token]) -> dict[str, Any]:
+        return {
+            "logprobs": {"content": list(map(_logprob, tokens))} if self._order.logprobs else None
+        }
+
+
+def _ending(choice: Choice) -> dict[str, Any]:
+    made = choice.made
+    reason = "length" if made.finish is Finish.LENGTH else "tool_calls" if made.calls else "stop"
+    return {"finish_reason": reason, **choice.more}
 
 
 def _visible(made: Completion) -> Sequence[Token]:

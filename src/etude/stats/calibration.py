@@ -27,7 +27,7 @@ def brier(chances: ArrayLike, right: ArrayLike) -> float:
 def reliability(chances: ArrayLike, right: ArrayLike) -> list[Bin]:
     """Equal bins that are closed on the left, without the empty ones."""
     p, y = np.asarray(chances, float), np.asarray(right, float)
-    places = np.minimum((p * BINS + 1e-9).astype(int), BINS - 1)
+    places = np.minimum((p * BINS).astype(int), BINS - 1)
     members = (places == place for place in np.unique(places))
     return [Bin(float(p[m].mean()), float(y[m].mean()), int(m.sum())) for m in members]
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from etude.api.learning import choosing
+from etude.api.learning.measuring import shows_working
 from etude.api.learning.programme import Builder, Programme, Workshop
 from etude.api.learning.settings import LearnSettings
 from etude.core.errors import InputError
@@ -42,7 +43,9 @@ async def demonstrations(shop: Workshop) -> Programme:
         raise InputError("The demonstrations call tools. Give those with --tools.")
     items = shop.fitting([item(*pair) for pair in pairs], "demonstration")
     ((paths, _),) = Counter(len(traces_in(given)) for _, given in pairs).most_common(1)
-    held_out = [[item(task, given)[-1] for given in given_of(task)] for task in material.test]
+    # The loss on bare answers says nothing of a model that is taught to show its working.
+    is_alike = shows_working(material.test) == shows_working(material.train)
+    held_out = [[item(t, given)[-1] for given in given_of(t)] for t in material.test if is_alike]
     return Programme(
         [shop.study(items, CrossEntropy())],
         strategy=f"fuse:{min(paths, MAX_PATHS)}" if paths else None,

@@ -1,6 +1,6 @@
 """A search agent, beside no retrieval and one search, on questions of several hops.
 
-    python benchmarks/search_agent.py HOTPOTQA.jsonl MUSIQUE.jsonl --limit 30
+    python benchmarks/search_agent.py HOTPOTQA.jsonl MUSIQUE.jsonl
 
 Each file's paragraphs are pooled into one folder of documents. If it is stopped, the same command
 goes on.
@@ -40,7 +40,7 @@ def main() -> None:
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--limit", type=int, default=30)
-    parser.add_argument("--skip", type=int, default=0, help="leave out the file's first rows")
+    parser.add_argument("--skip", type=int, default=30, help="rows kept for trying prompts")
     parser.add_argument("--strategies", nargs="+", default=list(SYSTEMS))
     parser.add_argument("--out", type=Path, default=Path("runs/search-agent"))
     given = parser.parse_args()

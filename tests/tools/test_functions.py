@@ -34,6 +34,14 @@ def test_a_function_is_described_by_its_types_and_docstring():
     }
 
 
+def test_values_nested_as_in_the_schema_are_taken():
+    def paint(properties: dict) -> dict:
+        return properties
+
+    calls = call("convert", properties={"amount": 1}), call("paint", properties={"hue": 1})
+    assert results(*calls, tools=[convert, paint]) == ['{"m": 1609.0}', '{"hue": 1}']
+
+
 def test_bad_calls_become_observations():
     unread = Completion("", Finish.STOP, calls=(ToolCall("", "{", problem="no JSON"),))
     listed = Completion("", Finish.STOP, calls=(ToolCall("convert", "[1]"),))

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
+from typing import Any
 
 from etude.core.errors import InputError
-from etude.core.messages import Message, Text, ToolCall
+from etude.core.messages import Message, Text, ToolCall, ToolSpec
 from etude.core.task import Problem
 from etude.core.text import shortened
 from etude.core.world import Reaction, WorldBroke
@@ -60,6 +61,8 @@ class _Scene:
             raise BadCall(
                 f"there is no tool {call.name!r:.60}, only {', '.join(self._box.by_name)}"
             )
+        if _copies_schema(arguments, tool.spec):
+            arguments = arguments["properties"]
         try:
             if call.name not in self._open:
                 self._open[call.name] = await self._stack.enter_async_context(tool.open())
@@ -78,3 +81,10 @@ class _Scene:
     async def close(self) -> None:
         self._open = {}
         await self._stack.aclose()
+
+
+def _copies_schema(arguments: dict[str, Any], spec: ToolSpec) -> bool:
+    """Small models put their values under `properties`, as the schema that they were shown does."""
+    has_own = "properties" in spec.parameters.get("properties", ())
+    is_wrapped = arguments.keys() <= {"properties", "type", "required"}
+    return is_wrapped and isinstance(arguments.get("properties"), dict) and not has_own

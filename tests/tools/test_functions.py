@@ -39,7 +39,7 @@ def test_values_nested_as_in_the_schema_are_taken():
         return properties
 
     calls = call("convert", properties={"amount": 1}), call("paint", properties={"hue": 1})
-    assert results(*calls, tools=[convert, paint]) == ['{"m": 1609.0}', '{"hue": 1}']
+    assert results(*calls, tools=[convert, paint]) == ['{"m":1609.0}', '{"hue":1}']
 
 
 def test_bad_calls_become_observations():

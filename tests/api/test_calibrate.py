@@ -54,6 +54,8 @@ def test_an_endpoint_is_calibrated_abstains_and_is_not_paid_twice(endpoint, cli)
             model="any", messages=[{"role": "user", "content": "hard x"}], stream=True
         )
         assert "".join(chunk.choices[0].delta.content or "" for chunk in stream) == "I don't know"
+        with pytest.raises(openai.BadRequestError, match="abstention"):
+            client.post("/feedback", body={"id": replies[1].id, "correct": True}, cast_to=object)
     assert [r.choices[0].message.content for r in replies] == ["1", "I don't know"]
     assert [round(r.confidence, 4) for r in replies] == [easy["confidence"], hard["confidence"]]
 
@@ -69,6 +71,18 @@ def test_it_says_how_many_more_tasks_a_guarantee_needs(endpoint):
     assert f"about {few.lacking:,} more" in few.promise()
     assert etude.calibrate(run, TASKS[60 : 60 + int(1.3 * few.lacking)], **options).coverage > 0.4
     assert etude.calibrate(run, max_error=1, **options).coverage == 1
+
+
+def test_tasks_can_be_corrected_and_forgotten(endpoint):
+    run, options = evaluated(endpoint, TASKS[1:60:2]), {"signals": "stated", "progress": False}
+    wrong = [(prompt, "5") for prompt, _ in TASKS[61:120:2]]
+    assert etude.calibrate(run, wrong, **options).accuracy < 0.8
+    etude.calibrate(run, TASKS[61:120:2], **options)
+    assert etude.calibrate(run, **options).accuracy == 1
+    etude.calibrate(run, checker="regex:^x$", **options)
+    assert etude.calibrate(run, **options).accuracy == 0
+    forgotten = etude.calibrate(run, forget=True, **options)
+    assert (forgotten.accuracy, forgotten.n + forgotten.fitted_on) == (1, 30)
 
 
 def test_too_few_attempts(endpoint, cli):
@@ -106,12 +120,22 @@ def test_train_calibrate_serve_grade_and_train_again(colours, monkeypatch):
             assert reply.choices[0].message.content == "red" and 0 < reply.confidence < 1
             told = client.post("/feedback", body={"id": reply.id, **grade}, cast_to=object)
             assert told["correct"] == (prompt == "900r")
+        with pytest.raises(openai.BadRequestError, match="The nearest is 'blue'"):
+            client.post("/feedback", body={"id": reply.id, "answer": "bleu"}, cast_to=object)
+        for prompt in (learned.prompt, "1x"):
+            chat = [{"role": "user", "content": prompt}]
+            reply = client.chat.completions.create(model="any", messages=chat)
+            client.post("/feedback", body={"id": reply.id, "answer": "red"}, cast_to=object)
 
     second = etude.calibrate(run, signals="logprob", progress=False)
     assert (second.feedback, second.n) == (3, first.n)
     again = train(run, None, checker=None, steps=1, holdout=None, max_tokens=None)
-    added = {t.prompt: t.answer for t in stored(again.run, "train") if t.prompt[0] == "9"}
-    assert added == {"900r": "red", "901r": "Blue"}
+    added = {
+        t.prompt: t.answer
+        for t in stored(again.run, "train")
+        if t.prompt[0] == "9" or "x" in t.prompt
+    }
+    assert added == {"900r": "red", "901r": "blue"}
 
 
 def test_strategies_are_compared_and_the_cheapest_good_one_stands_for_them(endpoint, cli, write):
@@ -130,6 +154,9 @@ def test_strategies_are_compared_and_the_cheapest_good_one_stands_for_them(endpo
     assert len(endpoint.requests) == asked + 40 * 7
     assert cli("eval", "--resume", "--out", "all", "--json").json["n"] == 40
     assert cli("compare", "all/once", "all", "--json").json["gain"]["low"] > 0.5
+    Path("all/vote-3/feedback.sqlite").touch()
+    pinned = cli(*command, "--strategy", "vote:1").json
+    assert pinned["strategy"] == "vote:3" and "vote:1 would now be chosen" in pinned["warnings"][0]
     assert "tokens a task" in Path("all/report.html").read_text()
 
 

@@ -195,7 +195,7 @@ def test_a_txt_file_with_a_header_is_a_table(model, write, learned):
     "text", ["word " * 2000, "x" * 5000, "A line.\n" * 900, "Para graph.\n\n" * 700]
 )
 def test_passages_lose_nothing(text):
-    passages = list(cut(text))
+    passages = list(cut(text, PASSAGE))
     assert max(map(len, passages)) <= PASSAGE and len(passages) <= 2 * len(text) / PASSAGE
     assert "".join("".join(passages).split()) == "".join(text.split())
     assert " " not in text or set(" ".join(passages).split()) == set(text.split())

@@ -41,7 +41,7 @@ def test_predict_leaves_out_only_the_row_that_the_memory_cannot_hold():
     rows, notes = [{"prompt": "a" * 50_000}, *PROMPTS], Recorder()
     replies = [row["reply"] for row in etude.predict(run, rows, memory=0.81, progress=notes).rows]
     assert not replies[0] and any(replies[1:])
-    assert "item 1 is too long for the memory" in notes
+    assert "item 1 gets no answer" in notes
 
 
 def test_a_run_resumes_under_another_budget(model):

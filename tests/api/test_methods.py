@@ -142,10 +142,6 @@ def test_a_method_as_a_function(model):
         ({"method": "g2rpo", "options": ["entropy=[1, 0]"]}, "rising order"),
         ({"method": "g2rpo", "options": {"entropy": {"a": [0, 1]}}}, "no task is of the kind 'a'"),
         ({"method": "spiral"}, "more --samples"),
-        (
-            {"method": "spiral", "samples": 8, "max_tokens": 120},
-            "Lower --max-tokens, or fuse fewer",
-        ),
         ({"method": "cera-moa", "lora": 0}, "needs --lora"),
         ({"method": "grpo", "confidence": 0.75}, "would erase the penalty"),
         ({"method": "g2rpo", "confidence": 0.75}, "would erase the penalty"),

@@ -73,7 +73,7 @@ def test_the_column_of_the_run_wins_and_a_long_row_spoils_no_other(model):
     rows = [{"question": "x", "text": text} for text in ("long " * 200, "short")]
     replies = [row["reply"] for row in etude.predict(run, rows, progress=notes).rows]
     assert replies == ["", etude.predict(run, rows[1:], progress=False).rows[0]["reply"]]
-    assert "prompts come from 'text'" in notes and "item 1 is too long" in notes
+    assert "prompts come from 'text'" in notes and "item 1 gets no answer" in notes
 
 
 def test_the_active_sheet_is_the_one_answered(colours):

@@ -211,7 +211,7 @@ def test_a_checker_that_stops_working_ends_the_run_and_the_checkpoint_survives(
         calls.append(reply)
         return (noisy if len(calls) <= 16 else broken)(reply, task)
 
-    with pytest.raises(EtudeError, match=f"(?s)failed on all 8 replies.*{words}.*step 2 is saved"):
+    with pytest.raises(EtudeError, match=f"(?s)could be judged.*{words}.*step 2 is saved"):
         train(model, checker=check, out="run", save_every=1)
     assert list(RunFolder(Path("run")).checkpoints()) == [2]
 

@@ -51,7 +51,7 @@ def test_the_best_step_is_kept_and_is_the_one_reported(model, splits):
 
 def test_the_best_step_survives_a_stop(model, splits):
     scores = [0, 0.9, 0.5, 0.2, 0.1]
-    with pytest.raises(EtudeError, match="failed on all"):
+    with pytest.raises(EtudeError, match="could be judged"):
         check = scripted(splits["validation"], scores, fail_at=3)
         train(model, TASKS, checker=check, steps=8, save_every=1, out="run", **OPTIONS)
     assert list(RunFolder(Path("run")).checkpoints()) == [2, 5]

@@ -82,3 +82,20 @@ def test_training_learns_from_the_sampled_ids_of_both_turns(model, write):
         assert [sequence.ids[i] for i in sequence.targets] == [
             i for made in attempt.completions for i in made.ids
         ]
+
+
+def test_an_agent_may_ask_for_what_it_likes_and_gets_the_system_prompt(endpoint, write):
+    asks = 'max_tokens=1, presence_penalty=1, response_format={"type": "json_object"}'
+    write("agent.py", AGENT.replace("temperature=0", asks))
+    endpoint.answer = lambda body: completion(body["messages"][0]["content"], finish="length")
+    result = evaluate(endpoint, "fickle", [("1", "7")], system="7")
+    assert (result.accuracy, result.warnings) == (1, [])
+
+
+def test_an_edit_voids_the_calibration(endpoint, write):
+    write("agent.py", AGENT)
+    run = evaluate(endpoint, "fickle", [(str(i), str(i)) for i in range(24)]).run
+    assert etude.calibrate(run, signals="stated", progress=False).accuracy == 1
+    write("agent.py", AGENT.replace("int(reply)", "-1"))
+    assert "confidence" not in etude.predict(run, ["5"], progress=False).rows[0]
+    assert etude.calibrate(run, signals="stated", progress=False).accuracy == 0

@@ -248,8 +248,24 @@ def test_overload_gets_429_and_a_client_that_leaves_frees_its_place(endpoint):
         wait_for(server, 0)
         go.set()
         assert ask(server).choices[0].message.content == "late"
-        endpoint.answer = lambda body: error(400, "no")
-        assert raw(f"{server.url}/chat/completions", {"messages": HELLO})[0] == 502
+        for status, passed in ((400, 400), (401, 502), (404, 502), (500, 502)):
+            endpoint.answer = lambda body, status=status: error(status, "no")
+            got, content = raw(f"{server.url}/chat/completions", {"messages": HELLO})
+            assert got == passed and endpoint.url not in str(content)
+
+
+def test_feedback_is_on_what_was_sent_and_the_last_word_comes_first(endpoint):
+    endpoint.answer = lambda body: completion("12 STOP 99")
+    with serving(base_url=endpoint.url, strategy="vote:2") as server:
+        own = [{"role": "system", "content": "Other"}, *HELLO]
+        for reply in [ask(server), ask(server, messages=own), ask(server, stop=" STOP")][::-1]:
+            raw(f"{server.url}/feedback", {"id": reply.id, "correct": True})
+    graded = graded_in(server.run / "feedback.sqlite")
+    assert [(each.answer, bool(each.mark)) for each in graded] == [
+        ("12 STOP 99", True),
+        ("12 STOP 99", False),
+        ("12", False),
+    ]
 
 
 def test_a_port_in_use(local, cli):

@@ -189,7 +189,7 @@ def test_rewinding_restores_pythons_variables(sandboxed):
         ("proceed", {"tools": page}, "cannot undo the tool page"),
         ("proceed:11", {"tools": page}, "from 0 to 10"),
         ("retrieve", {"tools": page}, "needs a search tool"),
-        ("act", {"tools": page, "environment": Corridor}, "not both"),
+        ("act", {"tools": page, "environment": Corridor}, "only one of"),
     ],
 )
 def test_what_a_strategy_lacks_is_named(strategy, settings, message):

@@ -45,7 +45,7 @@ def calibrate(
     Args:
         run: A finished run. Its held-out tasks and its server's feedback are used.
         tasks: More tasks that it did not learn from. The run keeps them for later calibrations.
-        checker: As for `train`. By default the run's.
+        checker: As for `train`. By default as in the last calibration, or else the run's.
         progress: Whether to print progress on stderr.
         **settings: Any other flag of `etude calibrate`, with underscores: `max_error=0.05`.
     """
@@ -54,7 +54,8 @@ def calibrate(
     asking, origin = asked_as(run, given)
     if asking.environment:
         raise InputError("A run in an environment gives no answers to be sure of.")
-    specs, new = parse_specs(checker), list[Task]()
+    earlier = None if options.forget else fitted.facts_of(origin.folder, CALIBRATION)
+    specs, new = parse_specs(checker or (earlier and earlier["checker"])), list[Task]()
     if tasks is not None:
         reading = validate(CalibrateSettings, _columns(origin, given) | given).reading(
             specs or origin.built_in
@@ -66,6 +67,8 @@ def calibrate(
         )
     with origin.folder.locked():
         with origin.folder.database() as database:
+            old = database.tasks(SPLIT) if options.forget else new
+            database.drop_tasks(SPLIT, [task.id for task in old])
             database.add_tasks(SPLIT, new)
         record = Record(origin, asking, specs, options.limit, shown)
         result = running.run(_calibrate(origin, asking, options, record, new, shown), shown)
@@ -89,7 +92,7 @@ async def _calibrate(
     usual = SIGNALS if asking.logprobs or not asking.base_url else SIGNALS[1:]
     signals = [name for name in SIGNALS if name in (options.signals or usual)]
     tasks, path = record.tasks(new), origin.folder.path
-    keys = set(map(content_key, tasks))
+    keys = set(map(content_key, tasks + origin.seen()))
     feedback = [each for key, each in record.feedback().items() if key not in keys]
     record.require(len(tasks) + len(feedback))
     opening = open_answerer(asking, origin.built_in, origin.record["labels"], progress)
@@ -106,7 +109,7 @@ async def _calibrate(
                 gauge, found = await calibrator.run(fitting, held_out, _max_error(origin, options))
     except asyncio.CancelledError:
         raise Stopped("Stopped. The replies are stored, so the same command goes on.") from None
-    save_gauge(origin, asking, gauge, found)
+    save_gauge(origin, asking, gauge, found, record.specs)
     if found.auroc_interval is None or found.auroc_interval[0] <= 0.5:
         record.warnings.append("The confidence is not shown to tell right answers from wrong ones.")
     return CalibrateResult(**vars(found), run=path, report=path / REPORT, warnings=record.warnings)

@@ -1,5 +1,6 @@
 """Evaluates several strategies on the same tasks, and picks the cheapest that works."""
 
+from etude.store.run import CALIBRATION, FEEDBACK
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from urllib.parse import quote
@@ -49,6 +50,17 @@ def contest(
         return Estimate(**{name: sum(each[name] for each in estimates) for name in estimates[0]})
     done = [each for each in results if isinstance(each, EvalResult)]
     table, chosen = _ranked(done)
+    if (
+        earlier
+        and (used := folder.path / folder.read_file(STRATEGIES)["chosen"]) != chosen.run
+        and any((used / name).exists() for name in (CALIBRATION, FEEDBACK))
+    ):
+        kept = next(each for each in done if each.run == used)
+        warning = (
+            f"{chosen.strategy} would now be chosen, but {kept.strategy} has been calibrated or "
+            f"served, so the folder still stands for it. To change, use {chosen.run}."
+        )
+        chosen = replace(kept, warnings=[*kept.warnings, warning])
     rows = [asdict(row) for row in table]
     folder.write(STRATEGIES, {"names": names, "chosen": chosen.run.name, "table": rows})
     report(folder.path, out=folder.path / REPORT)

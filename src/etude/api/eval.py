@@ -190,6 +190,7 @@ async def _result(exam: Exam, database: Database, check: Check, stop: str | None
             raise EtudeError(told)
         warnings.append(f"{told} The figures leave them out; --resume tries them again.")
     attempts = (attempt for group in groups for attempt in group.attempts)
+    attempts = (attempt for attempt in attempts if attempt.truncated or not settings.agent)
     cut = sum(last.finish is Finish.LENGTH for a in attempts for last in a.completions[-1:])
     if cut > len(verdicts) / 10:
         warnings.append(

@@ -1,5 +1,7 @@
 """A run's calibration, as it is stored and as it is used."""
 
+from collections.abc import Sequence
+from etude.checkers.specs import Spec
 import asyncio
 from collections.abc import Collection
 from dataclasses import asdict
@@ -36,11 +38,16 @@ async def witness_for(
 
 
 def save_gauge(
-    origin: Origin, settings: AskSettings, gauge: Gauge, calibration: Calibration
+    origin: Origin,
+    settings: AskSettings,
+    gauge: Gauge,
+    calibration: Calibration,
+    specs: Sequence[Spec],
 ) -> None:
     entries, arrays = gauge.bank.stored() if gauge.bank else ([], {})
     facts: dict[str, Any] = {"mark": mark_of(settings), "measured": asdict(calibration)}
     facts |= {"signals": gauge.signals, "embedder": settings.embedder, "entries": entries}
+    facts["checker"] = list(map(str, specs))
     fitted.save(origin.folder, CALIBRATION, facts, arrays | {"curve": gauge.curve.arrays()})
 
 
@@ -57,8 +64,9 @@ async def open_gauge(origin: Origin, answerer: Answerer, progress: Progress) -> 
         return None
     if facts["mark"] != mark_of(answerer.settings):
         progress.warn(
-            "The calibration is for other weights or settings, so there is no confidence and no "
-            f"abstention. Leave out such flags, or run: etude calibrate {origin.folder.path}"
+            "The calibration is for other weights, files or settings, so there is no confidence "
+            "and no abstention. After an edit, calibrate again. For other flags, give them to "
+            f"etude eval --model {origin.folder.path}, and calibrate and serve that evaluation."
         )
         return None
     progress.note(f"Calibrated. {Calibration.of(facts['measured']).promise()}")

@@ -1,5 +1,9 @@
 """A run as a way of answering: the model, and all that it is asked with."""
 
+import hashlib
+import os
+from pathlib import Path
+from etude.core.user_code import split_target
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -20,7 +24,7 @@ from etude.core.task import Task
 from etude.evaluation.evaluator import PHASE
 from etude.store.run import RunFolder
 
-LOCAL_TOKENS, LONG_TOKENS = 512, 2048
+LOCAL_TOKENS, LONG_TOKENS, PIECE = 512, 2048, 16384
 OF_TRAINING = ("chat_template_kwargs", "max_tokens", "prompt_template", "answer_separator")
 OF_ENDPOINT = (
     "base_url",
@@ -146,10 +150,30 @@ def asked_as(run: str | PathLike[str], given: Mapping[str, Any]) -> tuple[AskSet
     return settled(AskSettings, known | {"model": str(origin.folder.path)})[0], origin
 
 
+def changeable(settings: AskSettings) -> list[str]:
+    """Digests of the files that answers depend on, and that may be edited under the same name."""
+    targets = [*settings.tools, settings.agent, settings.environment, settings.scorer]
+    files = [Path(split_target(name)[0]) for name in targets if name]
+    if not (settings.base_url or run_at(settings.model)):
+        files += sorted(Path(settings.model).glob("*.safetensors"))
+    return [_digest(file) for file in files if os.path.isfile(file)]  # noqa: PTH113
+
+
+def _digest(file: Path) -> str:
+    """Of all of a small file, and of 256 pieces of a large one."""
+    digest, size = hashlib.blake2b(digest_size=8), file.stat().st_size
+    with file.open("rb") as content:
+        for start in range(0, size, max(PIECE, size // 256)):
+            content.seek(start)
+            digest.update(content.read(PIECE))
+    return digest.hexdigest()
+
+
 def mark_of(settings: AskSettings) -> str:
     """The same for two ways of answering only if a calibration of one holds for the other."""
     model: object = settings.model
     if settings.model and (run := run_at(settings.model)):
         result = run.result() or {}
         model = run.read().get("fingerprint"), result.get("best_step"), result.get("steps")
-    return f"{derive_seed(repr((model, [getattr(settings, name) for name in MARKED]))):016x}"
+    own = [getattr(settings, name) for name in MARKED]
+    return f"{derive_seed(repr((model, own, changeable(settings)))):016x}"

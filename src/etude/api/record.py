@@ -1,5 +1,6 @@
 """A run's graded record: its held-out tasks, those given since, and its server's feedback."""
 
+from etude.api.origin import changeable
 from collections.abc import Sequence
 
 from etude.api import preparation
@@ -36,7 +37,7 @@ class Record:
         limit: int | None,
         progress: Progress,
     ) -> None:
-        self._origin, self._asking, self._specs = origin, asking, specs
+        self._origin, self._asking, self.specs = origin, asking, specs
         self._limit, self._progress = limit, progress
         self.warnings: list[str] = []
 
@@ -80,11 +81,12 @@ class Record:
         origin, asking = self._origin, self._asking
         if not tasks:
             return []
-        specs = self._specs or preparation.settle_checker(
+        specs = self.specs or preparation.settle_checker(
             parse_specs(origin.checker), tasks, self._progress
         )
         own, _ = asked_as(origin.folder.path, {})
         is_alike = mark_of(asking) == mark_of(own) and asking.temperature in (0, 1)
+        is_alike &= not changeable(asking)
         stored = {
             g.task.messages: g.attempts[0]
             for g in origin.held_out()
@@ -139,7 +141,10 @@ class Record:
         fitting = [each for each in attempts if not is_held_out(each)] + feedback
         held_out = list(filter(is_held_out, attempts))
         if not held_out or sum(is_answer(each.attempt) for each in fitting) < 2:
-            raise InputError("Too few replies came to an end. The run needs a higher --max-tokens.")
+            raise InputError(
+                "Too few replies came to an end. Evaluate the run with a higher --max-tokens, and "
+                "calibrate that evaluation."
+            )
         return fitting, held_out
 
     def require(self, n: int) -> None:

@@ -1,5 +1,6 @@
 """`etude serve`."""
 
+from etude.core.task import split_kind
 import asyncio
 import ipaddress
 import os
@@ -122,6 +123,7 @@ async def _serve(
     progress: Progress,
 ) -> None:
     specs, labels = (origin.built_in, origin.record["labels"]) if origin else ([], [])
+    kinds = {split_kind(name)[0] for name in origin.checker} if origin else set()
     with bound, ExitStack() as stack:
         async with open_answerer(options, specs, labels, progress) as answerer:
             name = origin.folder.path.resolve().name if origin else answerer.name
@@ -143,6 +145,8 @@ async def _serve(
                 calibration_of(origin, answerer.settings),
                 open_screen(origin, answerer, progress),
                 can_relay=not is_team,
+                labels=labels,
+                kinds=() if "" in kinds else sorted(kinds),
             )
             app = create_app(
                 lambda _: desk, Guards(options.api_key, options.max_queue, options.max_body)

@@ -374,6 +374,8 @@ class CalibrateSettings(WorldSettings, PaceSettings, TaskSettings, ComputeSettin
     """What to try. By default all that the model allows."""
     limit: int | None = Field(None, ge=1)
     """Use a random sample of this many of the tasks."""
+    forget: bool = False
+    """Drop the tasks and the checker that earlier calibrations were given."""
 
 
 class ScreenSettings(ComputeSettings):

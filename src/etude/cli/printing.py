@@ -208,7 +208,7 @@ def _strategies(result: EvalResult) -> str:
     for row in result.strategies:
         lines += [f"{_line(row.strategy, 28):<28}{row.tokens:>8,.0f}  {_accuracy(row)}"]
         lines += [f"  {words}"] if (words := workings_in_words(row.workings)) else []
-    lines += [f"{result.strategy} is the cheapest that is not clearly worse than the best."]
+    lines += [f"Chosen, as the cheapest that is not clearly worse than the best: {result.strategy}"]
     return "\n".join([*lines, *_warnings(result.warnings), f"The report is in {result.run.parent}"])
 
 

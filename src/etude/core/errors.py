@@ -13,6 +13,14 @@ class RequestFailed(EtudeError):
     """An endpoint would not answer this request, though it may answer others."""
 
 
+class RequestRefused(RequestFailed):
+    """The fault is in the request, so it is no use to send it again."""
+
+
+class WrongEndpoint(InputError):
+    """Its URL, its model or the key for it."""
+
+
 class TooLong(EtudeError):
     """A conversation has outgrown the context or the memory."""
 

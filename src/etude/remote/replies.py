@@ -1,5 +1,6 @@
 """From what an endpoint sends, whole or in chunks, to completions."""
 
+from etude.core.errors import RequestRefused
 import json
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
@@ -48,7 +49,8 @@ class _Draft:
 
     def completion(self, seed: int) -> Completion:
         if self.finish in ("error", "content_filter"):
-            raise RequestFailed(f"it ended the reply with {self.finish}")
+            kind = RequestFailed if self.finish == "error" else RequestRefused
+            raise kind(f"it ended the reply with {self.finish}")
         calls = tuple(
             ToolCall(name, values, identity or f"call_{derive_seed(seed, place):x}")
             for place, (name, values, identity) in self.calls.items()

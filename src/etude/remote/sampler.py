@@ -1,5 +1,6 @@
 """The `Sampler` over `/chat/completions`, through the `openai` client."""
 
+from etude.core.errors import RequestRefused, WrongEndpoint
 import asyncio
 import json
 import os
@@ -136,9 +137,9 @@ class RemoteSampler:
             status, url = getattr(error, "status_code", None), self._endpoint.base_url
             if status == 401:
                 variable = self._endpoint.key_variable
-                raise InputError(f"{url} refused the key in {variable}. {said}") from None
+                raise WrongEndpoint(f"{url} refused the key in {variable}. {said}") from None
             if status in (404, 405):
-                raise InputError(
+                raise WrongEndpoint(
                     f"Check --base-url (often …/v1) and --model. {url}: {said}"
                 ) from None
             if status == 400 and "temperature" in said and "support" in said:
@@ -152,7 +153,7 @@ class RemoteSampler:
                 raise RequestTooLong(said) from None
             if type(error) is openai.APIConnectionError:
                 raise EtudeError(f"Cannot reach {url}. {said}") from None
-            raise RequestFailed(said) from None
+            raise (RequestRefused if status in (400, 422) else RequestFailed)(said) from None
 
 
 def _sendable(message: Message) -> Message:

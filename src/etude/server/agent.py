@@ -1,5 +1,8 @@
 """The user's own agent as a strategy. It talks to a loopback server that records its requests."""
 
+from etude.server.wire import AgentOrder
+from etude.core.task import Task
+from etude.tasks.prompting import with_system
 import asyncio
 import json
 import os
@@ -40,6 +43,7 @@ class Recording:
         self.turns, self._in_flight, self._since = 0, 0, time.monotonic()
         self._said: dict[tuple[Any, ...], Message] = {}
         self._transcript: list[Message] = []
+        self._is_cut = False
 
     @property
     def idle_seconds(self) -> float:
@@ -54,6 +58,9 @@ class Recording:
         self.turns += 1
         # Replies that come back as history get their ids again, so the turns form one sequence.
         chat = tuple(self._said.get(_key(message), message) for message in order.chat)
+        first = self._problem.messages[0]
+        if first.role == "system" and not any(first.text in message.text for message in chat):
+            chat = with_system([Task("", chat)], first.text)[0].messages
         sampling = self._means.sampling
         most = min(sampling.max_tokens, order.most_tokens or sampling.max_tokens)
         sampling = replace(sampling, max_tokens=most, min_tokens=min(most, sampling.min_tokens))
@@ -75,6 +82,8 @@ class Recording:
         self._transcript += chat[replies[-1] + 1 :] if replies else chat[-1:] * bool(self.made)
         self._transcript += [each.message for each in made]
         self.made += [each.without_tokens() for each in made]
+        # A limit of the agent's own is its way of ending a reply.
+        self._is_cut = made[-1].finish is Finish.LENGTH and most != order.most_tokens
         if not order.stops:  # Or the ids would hold text that the agent never saw.
             self._said |= {_key(each.message): each.message for each in made}
         return Outcome(
@@ -86,13 +95,12 @@ class Recording:
 
     def attempt(self, reply: str | None, raised: str = "", trouble: str = "") -> Attempt:
         """An agent that raises has given no answer: mostly it could not use what the model said."""
-        is_cut = bool(self.made) and self.made[-1].finish is Finish.LENGTH
         ending = Ending.BROKEN if trouble else self.ending if reply is None else None
         told = [Message.of("user", f"The agent raised {raised}")] if raised else []
         episode = Episode(
             "",
             (*self._transcript, *told),
-            ending or (Ending.TOKENS if is_cut else Ending.DONE),
+            ending or (Ending.TOKENS if self._is_cut else Ending.DONE),
             trouble=trouble,
         )
         return Attempt(
@@ -207,7 +215,7 @@ async def open_agent(
 ) -> AsyncIterator[Callable[[Means], Strategy]]:
     with listen("127.0.0.1", 0) as bound:
         pool = _Pool(target, url_of(bound), size, timeout)
-        app = create_app(pool.backend, Guards(max_queue=sys.maxsize), prefix="/{token}")
+        app = create_app(pool.backend, Guards(max_queue=sys.maxsize), "/{token}", AgentOrder)
         async with hosting(app, bound):
             try:
                 await pool.processes[0].start()

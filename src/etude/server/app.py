@@ -1,5 +1,6 @@
 """The routes, and the guards in front of them."""
 
+from etude.core.errors import RequestRefused, WrongEndpoint
 import asyncio
 import hmac
 import json
@@ -44,6 +45,11 @@ def as_api_error(error: BaseException) -> ApiError:
         return ApiError(error.status_code, f"{error.detail}.")
     if isinstance(error, TooLong):
         return ApiError(400, str(error), "messages", "context_length_exceeded")
+    if isinstance(error, RequestRefused):
+        return ApiError(400, f"The endpoint refused: {error}")
+    if isinstance(error, WrongEndpoint):
+        logging.getLogger("etude").error("%s", error)
+        return ApiError(502, "The server cannot use its endpoint. Its log has the cause.")
     if isinstance(error, RequestFailed):
         return ApiError(
             504 if isinstance(error, RequestTimedOut) else 502, f"The endpoint failed: {error}"
@@ -60,7 +66,10 @@ def _json(body: Any, status: int = 200) -> Response:
 
 
 def create_app(
-    backend_of: Callable[[Request], Backend], guards: Guards, prefix: str = ""
+    backend_of: Callable[[Request], Backend],
+    guards: Guards,
+    prefix: str = "",
+    orders: type[Order] = Order,
 ) -> FastAPI:
     app, queue = FastAPI(openapi_url=None), _Queue(guards.max_queue)
 
@@ -110,7 +119,7 @@ def create_app(
 
     @app.post(f"{prefix}/v1/chat/completions", dependencies=guarded)
     async def complete(request: Request) -> Response:
-        order = parse(Order, await _body(request, guards.max_body))
+        order = parse(orders, await _body(request, guards.max_body))
         return await _Exchange(request, order, backend_of(request), queue).respond()
 
     return app

@@ -1,5 +1,7 @@
 """Answers orders as a run does, says how sure it is, and takes feedback."""
 
+from difflib import get_close_matches
+from etude.checkers.exact import normalise
 import asyncio
 import secrets
 from collections import defaultdict
@@ -67,6 +69,7 @@ class Desk:
         mark: Stands for this way of answering, in the feedback.
         extract: The answer in a reply, as it would be written in a task file.
         can_relay: Whether the sampler's tokens are those of its final reply.
+        kinds: Those that feedback may have, if the run checks only some.
     """
 
     name: str
@@ -81,6 +84,8 @@ class Desk:
     calibration: Calibration | None = None
     screen: Callable[[str], Awaitable[float | None]] | None = None
     can_relay: bool = True
+    labels: Sequence[str] = ()
+    kinds: Sequence[str] = ()
 
     async def answer(self, order: Order, identity: str, tell: Tell | None) -> Outcome:
         chat, usual = order.chat, self.means.sampling
@@ -101,17 +106,32 @@ class Desk:
         asked = {"ill_posed": await self.screen(task.prompt)} if self.screen else {}
         choices = await together(self._choice(order, problem, each, asked) for each in attempts)
         if self.feedback is not None and order.store:
-            is_usual = replace(sampling, max_tokens=usual.max_tokens) == usual and not (
-                order.specs or order.stops
-            )
             served = [
                 Served(
-                    identity, i, chat, a.reply, _is_final(a), logprobs_of(a), self.mark * is_usual
+                    identity,
+                    index,
+                    chat,
+                    attempt.reply,
+                    _is_final(attempt),
+                    logprobs_of(attempt),
+                    self.mark * self._is_usual(order, sampling, attempt),
+                    bool(choice.more.get("abstained")),
                 )
-                for i, a in enumerate(attempts)
+                for index, (attempt, choice) in enumerate(zip(attempts, choices, strict=True))
             ]
             await asyncio.to_thread(self.feedback.add, served)
         return Outcome(choices, usage)
+
+    def _is_usual(self, order: Order, sampling: Sampling, attempt: Attempt) -> bool:
+        """Whether the run would have replied so by itself."""
+        usual, longest = (
+            self.means.sampling,
+            max((len(c.ids) or c.usage.completion for c in attempt.completions), default=0),
+        )
+        is_within = not attempt.truncated and longest <= usual.max_tokens
+        is_alike = replace(sampling, max_tokens=usual.max_tokens) == usual
+        has_own = order.specs or order.stops or any(m.role == "system" for m in order.chat)
+        return (sampling == usual or (is_alike and is_within)) and not has_own
 
     @property
     def _sampler(self) -> Sampler:
@@ -151,7 +171,7 @@ class Desk:
         )
         if trouble := next((attempt.trouble for attempt in attempts if attempt.trouble), ""):
             raise ApiError(502, f"No answer was reached: {trouble}.")
-        return attempts
+        return [_until_stop(attempt, order.stops) for attempt in attempts]
 
     async def _choice(
         self, order: Order, problem: Problem, attempt: Attempt, more: dict[str, Any]
@@ -159,10 +179,7 @@ class Desk:
         if order.specs or self.strategy == "once":
             made = attempt.completions[0]
         else:
-            text = until_stop(attempt.reply, order.stops)
-            made = Completion(
-                text, Finish.LENGTH if attempt.truncated and text == attempt.reply else Finish.STOP
-            )
+            made = Completion(attempt.reply, Finish.LENGTH if attempt.truncated else Finish.STOP)
         if self.gauge is None or self.calibration is None or made.calls:
             return Choice(made, more)
         chance = await self.gauge.read(problem, attempt)
@@ -179,8 +196,14 @@ class Desk:
             served := await asyncio.to_thread(self.feedback.find, grade.id, grade.index)
         ):
             raise gone
-        served, correct, answer = replace(served, kind=grade.kind), grade.correct, grade.answer
-        if correct is None:
+        served, correct, answer = (
+            replace(served, kind=grade.kind),
+            grade.correct,
+            self._answer_in(grade),
+        )
+        if served.is_withheld and answer is None:
+            raise ApiError(400, "That reply was an abstention, so give the right answer.", "answer")
+        if correct is None or served.is_withheld:
             correct = await self._agrees(served, answer or "")
         elif correct and answer is None and served.is_whole:
             answer = self.extract(served.reply, served.task)
@@ -196,6 +219,19 @@ class Desk:
             "answer": answer,
         }
 
+    def _answer_in(self, grade: Grade) -> str | None:
+        """A slip here would be trained on."""
+        if self.kinds and grade.kind not in self.kinds:
+            raise ApiError(400, f"The kind must be one of {list(self.kinds)}.", "kind")
+        if not self.labels or grade.answer is None:
+            return grade.answer
+        labels = {normalise(label): label for label in self.labels}
+        if normalise(grade.answer) not in labels:
+            close = get_close_matches(grade.answer[:200], self.labels, 1, 0)[0]
+            why = f"{excerpt(grade.answer)} is none of the run's labels. The nearest is {close!r}."
+            raise ApiError(400, why, "answer")
+        return labels[normalise(grade.answer)]
+
     async def _agrees(self, served: Served, answer: str) -> bool:
         ballot, problem = self.means.ballot, Problem(served.messages, 0, served.task)
         if (wanted := ballot.read(answer, problem)) is None:
@@ -204,6 +240,13 @@ class Desk:
             )
         given = ballot.read(served.reply, problem) if served.is_whole else None
         return given is not None and await ballot.agree(given, wanted, problem)
+
+
+def _until_stop(attempt: Attempt, stops: Sequence[str]) -> Attempt:
+    if (text := until_stop(attempt.reply, stops)) == attempt.reply:
+        return attempt
+    ended = tuple(replace(made, finish=Finish.STOP) for made in attempt.completions)
+    return Attempt(text, ended, asides=attempt.asides)
 
 
 def _is_final(attempt: Attempt) -> bool:

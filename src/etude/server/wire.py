@@ -79,7 +79,9 @@ class _Turn(_Loose):
 
     def message(self) -> Message:
         text = (
-            self.content if isinstance(self.content, str) else "".join(p.text for p in self.content)
+            self.content
+            if isinstance(self.content, str)
+            else "\n".join(p.text for p in self.content)
         )
         calls = tuple(
             ToolCall(c.function.name, c.function.arguments, c.id) for c in self.tool_calls
@@ -116,7 +118,11 @@ class Order(_Body):
     presence_penalty: float = Field(0, ge=0, le=0)
     logit_bias: dict[str, float] = Field({}, max_length=0)
     response_format: dict[Literal["type"], Literal["text"]] = {}
+    modalities: list[Literal["text"]] = []
     # These have no bearing on a reply.
+    prompt_cache_key: str = ""
+    safety_identifier: str = ""
+    service_tier: str = ""
     model: str = ""
     user: str = ""
     metadata: dict[str, Any] = {}
@@ -151,6 +157,21 @@ class Order(_Body):
 
     def allowed(self, made: Completion) -> Completion:
         return made if self.parallel_tool_calls else replace(made, calls=made.calls[:1])
+
+
+class AgentOrder(Order):
+    """An agent is sampled as its run says, so what cannot be honoured is left aside."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _plain(cls, value: Any) -> Any:
+        aside = {"frequency_penalty", "presence_penalty", "logit_bias", "response_format"}
+        if isinstance(value, dict):
+            aside |= set() if value.get("tool_choice") == "none" else {"tool_choice"}
+            return {name: each for name, each in value.items() if name not in aside}
+        return value
 
 
 class Grade(_Body):

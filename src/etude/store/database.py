@@ -103,6 +103,11 @@ class Database:
                 "INSERT OR IGNORE INTO tasks VALUES (?,?,?,?,?,?,?)", map(row, tasks)
             )
 
+    def drop_tasks(self, split: str, ids: Sequence[str]) -> None:
+        with self._transaction() as connection:
+            query = "DELETE FROM tasks WHERE split = ? AND id = ?"
+            connection.executemany(query, ((split, each) for each in ids))
+
     def tasks(self, split: str, limit: int = -1) -> list[Task]:
         query = "SELECT * FROM tasks WHERE split = ? ORDER BY rowid LIMIT ?"
         return [_task(*row[1:]) for row in self._select(query, split, limit)]

@@ -14,6 +14,7 @@ from etude.store.files import writing
 from etude.store.sqlite import connect
 
 FORMAT = 1
+CONTENT = ("reply", "is_whole", "logprobs", "mark", "is_withheld")
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS replies (
     number INTEGER PRIMARY KEY, id TEXT NOT NULL, choice INTEGER NOT NULL, time REAL NOT NULL,
@@ -31,6 +32,7 @@ class Served:
         messages: As the client sent them, without the run's system prompt.
         is_whole: False if the reply was cut off, or calls a tool.
         mark: The way of answering, or nothing if the client changed it.
+        is_withheld: Whether the client got an abstention in its place.
         answer: The right one, where feedback has made it known.
     """
 
@@ -41,6 +43,7 @@ class Served:
     is_whole: bool
     logprobs: Sequence[float]
     mark: str
+    is_withheld: bool = False
     correct: bool | None = None
     answer: str | None = None
     kind: str = ""
@@ -71,9 +74,7 @@ class Feedback:
 
     def add(self, replies: Sequence[Served]) -> None:
         def row(served: Served) -> tuple[object, ...]:
-            content = {
-                name: getattr(served, name) for name in ("reply", "is_whole", "logprobs", "mark")
-            }
+            content = {name: getattr(served, name) for name in CONTENT}
             content["messages"] = as_dicts(served.messages)
             return served.id, served.choice, time.time(), json.dumps(content)
 
@@ -97,16 +98,23 @@ class Feedback:
             self._connection.execute("PRAGMA synchronous = FULL")
             with self._connection as connection:
                 changed = connection.execute(
-                    "UPDATE replies SET correct = ?, answer = ?, kind = ? "
+                    "UPDATE replies SET correct = ?, answer = ?, kind = ?, time = ? "
                     "WHERE id = ? AND choice = ?",
-                    (served.correct, served.answer, served.kind, served.id, served.choice),
+                    (
+                        served.correct,
+                        served.answer,
+                        served.kind,
+                        time.time(),
+                        served.id,
+                        served.choice,
+                    ),
                 ).rowcount
             self._connection.execute("PRAGMA synchronous = NORMAL")
         return bool(changed)
 
     def graded(self) -> list[Served]:
-        """The latest first."""
-        return self._select("correct IS NOT NULL ORDER BY number DESC")
+        """The last to be graded first."""
+        return self._select("correct IS NOT NULL ORDER BY time DESC")
 
     def _select(self, where: str, *values: object) -> list[Served]:
         query = f"SELECT id, choice, content, correct, answer, kind FROM replies WHERE {where}"

@@ -1,5 +1,6 @@
 """Reads a command's source: tasks and, for `distill` and `prefer`, the replies to learn from."""
 
+from etude.store.run import CALIBRATION
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -107,7 +108,9 @@ def with_feedback(
         return task.messages[-1].role == "user"
 
     added = list(filter(is_usable, splitting.sample_by_content(known, len(known), 0)))
-    added = splitting.without_overlap(added, run.test + run.validation + run.reserved)
+    with run.folder.database() as database:
+        held_out = run.test + run.validation + run.reserved + database.tasks(CALIBRATION)
+    added = splitting.without_overlap(added, held_out)
     if added:
         progress.note(f"Added {count(len(added), 'task')} from the feedback on {run.folder.path}.")
     taught = [with_given(task, [list(task.answers)] * settings.is_given) for task in added]

@@ -7,9 +7,11 @@ import tiny
 import torch
 from endpoint import Endpoint
 from helpers import COLOURS, train
+from sklearn.feature_extraction.text import HashingVectorizer
 
 from etude import InputError
 from etude.cli.main import run
+from etude.embed.encoder import Encoder
 from etude.sandbox.limits import Limits
 from etude.sandbox.running import Sandbox
 
@@ -52,6 +54,23 @@ def shared():
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def by_words(monkeypatch):
+    """Embeds a text as its bag of words."""
+
+    def queries(_, texts):
+        return (
+            HashingVectorizer(n_features=512, token_pattern=r"\w+")
+            .transform(texts)
+            .toarray()
+            .astype("float32")
+        )
+
+    monkeypatch.setattr(Encoder, "__init__", lambda *_: None)
+    monkeypatch.setattr(Encoder, "queries", queries)
+    monkeypatch.setattr(Encoder, "documents", queries)
 
 
 @pytest.fixture

@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from etude.api.compare import compare
     from etude.api.distill import distill
     from etude.api.eval import eval
+    from etude.api.evolve import evolve
     from etude.api.export import export
     from etude.api.grade import grade
     from etude.api.predict import predict
     from etude.api.prefer import prefer
     from etude.api.recipe import recipe
+    from etude.api.remember import remember
     from etude.api.report import report
     from etude.api.screen import screen
     from etude.api.serve import serve
@@ -35,12 +37,14 @@ __all__ = [
     "compare",
     "distill",
     "eval",
+    "evolve",
     "export",
     "from_trl",
     "grade",
     "predict",
     "prefer",
     "recipe",
+    "remember",
     "report",
     "screen",
     "serve",

@@ -2,7 +2,6 @@ import shutil
 import zlib
 from pathlib import Path
 
-import numpy as np
 import openai
 import pytest
 from endpoint import completion, prompt_of
@@ -90,15 +89,7 @@ def test_too_few_attempts(endpoint, cli):
     assert ran.status == 2 and "needs 20" in ran.err
 
 
-def test_train_calibrate_serve_grade_and_train_again(colours, monkeypatch):
-
-    class Encoder:
-        def __init__(self, name): ...
-
-        def queries(self, texts):
-            return np.array([[1.0, 0] if "r" in text else [0, 1.0] for text in texts])
-
-    monkeypatch.setattr("etude.api.gauges.Encoder", Encoder)
+def test_train_calibrate_serve_grade_and_train_again(colours, by_words):
     run, said = shutil.copytree(colours.run, "run"), Recorder()
     learned = stored(run, "train")[0]
     others = [(f"{i}x", ["red", "blue"][i % 2]) for i in range(30)]

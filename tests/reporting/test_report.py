@@ -89,7 +89,7 @@ def test_the_report_says_when_tf_idf_wins(model):
 
 
 def test_the_report_says_when_the_model_beats_tf_idf(colours):
-    assert "The trained model beats a TF-IDF classifier" in colours.report.read_text()
+    assert "The model beats a TF-IDF classifier" in colours.report.read_text()
 
 
 @pytest.mark.parametrize("steps", [0, 2])

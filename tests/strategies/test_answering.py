@@ -12,6 +12,7 @@ from scripted import Script
 
 from etude import InputError
 from etude.checkers.ballot import CheckerBallot
+from etude.checkers.pairwise import preferred_in
 from etude.checkers.specs import Spec, build_checker
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
 from etude.core.messages import Message
@@ -21,7 +22,6 @@ from etude.engine.sampler import LocalSampler
 from etude.evaluation.revisions import workings_of
 from etude.strategies import deepconf
 from etude.strategies.means import Means
-from etude.strategies.plan import preferred_in
 from etude.strategies.table import make_strategy
 
 QUESTION = (Message.of("user", "Question?"),)

@@ -2,11 +2,11 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from etude.api.origin import LOCAL_TOKENS, LONG_TOKENS
-from etude.api.settings import KINDS, AskSettings
+from etude.api.settings import KINDS, AskSettings, ServeSettings
 from etude.api.trained import run_at, weights_of
 from etude.api.worlds import means_of, open_means
 from etude.checkers.specs import Spec
@@ -84,6 +84,11 @@ async def open_answerer(
     async with AsyncExitStack() as stack:
         opening = open_means(used, specs, settings.conditions(labels), progress, settings.scorer)
         opened = await stack.enter_async_context(opening)
+        if settings.cases:
+            from etude.api.memories import open_reminder
+
+            is_blind = not isinstance(settings, ServeSettings)
+            opened = replace(opened, recall=await open_reminder(settings, progress, is_blind))
         sampler, model, name = await stack.enter_async_context(connect(settings, progress, name))
         if model is None and not settings.model:
             settings = settings.model_copy(update={"model": name})

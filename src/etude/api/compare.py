@@ -95,7 +95,7 @@ def _measured(path: Path, *, start: bool) -> _Measured:
         raise InputError(f"{path} does not exist.")
     folder = run_at(path)
     record = folder.read() if folder else {}
-    if start and record.get("kind") != "train":
+    if start and record.get("kind") != "train" and "command" not in record:
         raise InputError(f"{path} is no training run, so give a second run to compare it with.")
     if folder is None:
         if path.is_dir():

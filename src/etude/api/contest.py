@@ -1,6 +1,5 @@
 """Evaluates several strategies on the same tasks, and picks the cheapest that works."""
 
-from etude.store.run import CALIBRATION, FEEDBACK
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from urllib.parse import quote
@@ -11,7 +10,7 @@ from etude.core.attempt import Group
 from etude.core.errors import EtudeError, InputError, Interrupted
 from etude.evaluation.evaluator import PHASE
 from etude.evaluation.scores import paired_gain
-from etude.store.run import REPORT, STRATEGIES, RunFolder, new_folder
+from etude.store.run import CALIBRATION, FEEDBACK, REPORT, STRATEGIES, RunFolder, new_folder
 from etude.strategies.table import look_up
 
 Sit = Callable[[str, RunFolder, bool], EvalResult | Estimate]

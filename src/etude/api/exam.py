@@ -70,20 +70,9 @@ def settle(
             "The system prompt, prompt template and token limit are the run's, unless given."
         )
     require_means(settings.strategy, settings.kind)
-    if (
-        settings.environment
-        and not specs
-        and not (trained and trained.record["settings"].get("environment"))
-    ):
-        specs = [Spec("reward")]
     folder = folder or new_folder(f"eval-{short_name(source)}")
     folder.require_free()
-    if trained is not None and not specs and trained.checker:
-        specs = parse_specs(trained.checker)
-        progress.note(
-            f"Checker: {', '.join(map(str, specs))}, as in the run. --checker sets another."
-        )
-    specs = preparation.for_world(specs, settings)
+    specs = specs_with(specs, settings, trained, progress)
     reading = replace(settings.reading(specs), usual_split="test")
     record: dict[str, Any] = {"kind": "eval", "read_for": reading.checkers, "warnings": []}
 
@@ -95,12 +84,8 @@ def settle(
         tasks = preparation.read_tasks(source, reading, progress)
     record["tasks"] = {"files": source_names(source), "digest": preparation.digest(tasks)}
     specs = preparation.settle_checker(specs, tasks, progress)
-    if trained is not None and not trained.is_text:
-        labels, system = trained.record["labels"], settings.system
-    else:
-        kind = preparation.kind_of_reply(tasks, specs, settings.conditions(), progress)
-        labels = preparation.labels_for(tasks, kind, specs)
-        system = preparation.system_prompt(tasks, labels, settings, progress)
+    preparation.require_times(tasks, settings)
+    labels, system = labels_and_system(tasks, specs, settings, trained, progress)
     tasks = splitting.shuffled(tasks, settings.split_seed)[: settings.limit]
     if settings.confidence is not None:
         system = stating(system, settings.confidence)
@@ -112,6 +97,34 @@ def settle(
     record |= {"checker": list(map(str, specs)), "system": system, "labels": labels}
     record["asked"] = settings.model_dump(mode="json") | {"model": asked.model or settings.model}
     return Exam(folder, settings, specs, tasks, record)
+
+
+def specs_with(
+    specs: list[Spec], settings: EvalSettings, origin: Origin | None, progress: Progress
+) -> list[Spec]:
+    """The given checkers, or else the run's, or an environment's own."""
+    is_new_world = settings.environment and not (
+        origin and origin.record["settings"].get("environment")
+    )
+    if origin is not None and origin.checker and not (specs or is_new_world):
+        specs = parse_specs(origin.checker)
+        shown = ", ".join(map(str, specs))
+        progress.note(f"Checker: {shown}, as in the run. --checker sets another.")
+    return preparation.for_world(specs, settings)
+
+
+def labels_and_system(
+    tasks: list[Task],
+    specs: list[Spec],
+    settings: EvalSettings,
+    origin: Origin | None,
+    progress: Progress,
+) -> tuple[list[str], str | None]:
+    if origin is not None and not origin.is_text:
+        return origin.record["labels"], settings.system
+    kind = preparation.kind_of_reply(tasks, specs, settings.conditions(), progress)
+    labels = preparation.labels_for(tasks, kind, specs)
+    return labels, preparation.system_prompt(tasks, labels, settings, progress)
 
 
 def _held_out(trained: Origin | None, settings: EvalSettings) -> list[Task]:
@@ -141,7 +154,7 @@ def _resume(
         return InputError(f"{folder.path} already holds {what}. Choose another --out.")
 
     record = folder.read()
-    if record.get("kind") != "eval":
+    if record.get("kind") != "eval" or "command" in record:
         raise refuse("a run that is no evaluation")
     settings = validate(EvalSettings, record["settings"] | given)
     old = validate(EvalSettings, record["settings"])

@@ -1,15 +1,14 @@
 """A run's calibration, as it is stored and as it is used."""
 
-from collections.abc import Sequence
-from etude.checkers.specs import Spec
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from etude.api.answerer import Answerer
 from etude.api.origin import LONG_TOKENS, Origin, mark_of
 from etude.api.settings import AskSettings
+from etude.checkers.specs import Spec
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler

@@ -2,11 +2,10 @@
 
 import hashlib
 import os
-from pathlib import Path
-from etude.core.user_code import split_target
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
+from pathlib import Path
 from typing import Any, TypeVar
 
 from etude.api.settings import (
@@ -19,8 +18,10 @@ from etude.api.settings import (
 from etude.api.trained import Trained, run_at
 from etude.checkers.specs import Spec, is_users, parse_specs
 from etude.core.attempt import Group
+from etude.core.errors import InputError
 from etude.core.sampling import derive_seed
 from etude.core.task import Task
+from etude.core.user_code import split_target
 from etude.evaluation.evaluator import PHASE
 from etude.store.run import RunFolder
 
@@ -34,7 +35,7 @@ OF_ENDPOINT = (
     "extra_body",
     "logprobs",
 )
-OF_ASKING = (*OF_TRAINING, *OF_ENDPOINT, "scorer", "temperature")
+OF_ASKING = (*OF_TRAINING, *OF_ENDPOINT, "scorer", "temperature", "cases", "shots", "recall")
 MARKED = (
     "system",
     "strategy",
@@ -46,6 +47,8 @@ MARKED = (
     "base_url",
     "max_turns",
     "search_results",
+    "shots",
+    "recall",
     *KINDS,
 )
 """What changes the answers."""
@@ -64,6 +67,11 @@ class Origin:
         folder = run_at(path) or RunFolder(path)
         if (record := folder.read())["kind"] == "train":
             Trained.open(folder.path)
+        elif (command := record.get("command")) and not folder.result():
+            raise InputError(
+                f"{folder.path} has not finished. Finish it with: etude {command} --resume "
+                f"--out {folder.path}"
+            )
         return cls(folder, record)
 
     @classmethod
@@ -97,6 +105,8 @@ class Origin:
         found["model"] = str(self.folder.path) if self.is_trained else recorded["model"]
         if found.get("base_url") and not (found["model"] and run_at(found["model"])):
             found["model"] = self.record["answered_by"]
+        if self.record.get("command") == "remember":
+            found["cases"] = str(self.folder.path)
         if self.is_text:
             del found["max_tokens"]
         if given.get("prompt_column"):
@@ -121,7 +131,7 @@ class Origin:
 
     def held_out(self) -> list[Group]:
         """The attempts that it was last measured by."""
-        phase = PHASE if self.record["kind"] == "eval" else "after"
+        phase = "after" if self.is_trained else PHASE
         with self.folder.database() as database:
             steps = database.counts(phase)
             return database.groups(phase, max(steps)) if steps and self.checker else []
@@ -176,4 +186,6 @@ def mark_of(settings: AskSettings) -> str:
         result = run.result() or {}
         model = run.read().get("fingerprint"), result.get("best_step"), result.get("steps")
     own = [getattr(settings, name) for name in MARKED]
+    if settings.cases and (memory := run_at(settings.cases)):
+        own += [memory.read()["tasks"]["digest"], (memory.result() or {}).get("calls")]
     return f"{derive_seed(repr((model, own, changeable(settings)))):016x}"

@@ -20,6 +20,7 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.text import count
+from etude.core.times import require_time
 from etude.tasks import builtin, prompting, splitting
 from etude.tasks.given import given_of
 from etude.tasks.loading import Reading, content_hash, load_tasks
@@ -85,6 +86,12 @@ def for_world(specs: list[Spec], settings: WorldSettings) -> list[Spec]:
     return specs or [Spec("reward")] * bool(settings.environment)
 
 
+def require_times(tasks: Sequence[Task], settings: WorldSettings) -> None:
+    """A task with no time would be taken for one of today, which sees everything."""
+    for task in tasks if settings.time_column else ():
+        require_time(task, str(settings.time_column))
+
+
 def read_tasks(source: Source, reading: Reading, progress: Progress) -> list[Task]:
     tasks = load_tasks(source, reading, progress).tasks
     kept = splitting.distinct(tasks)
@@ -111,6 +118,7 @@ def prepare(
     past: Past,
     progress: Progress,
 ) -> Material:
+    require_times(tasks + (test or []), settings)
     train, validation, held_out = _split(tasks, test, settings, past, progress)
     if settings.method == "text":  # Its system prompt is only handed on.
         return Material(train, [], held_out, settings.system, [], False, past.seen, past.reserved)

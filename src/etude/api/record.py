@@ -1,11 +1,10 @@
 """A run's graded record: its held-out tasks, those given since, and its server's feedback."""
 
-from etude.api.origin import changeable
 from collections.abc import Sequence
 
 from etude.api import preparation
 from etude.api.answerer import Answerer
-from etude.api.origin import Origin, asked_as, mark_of
+from etude.api.origin import Origin, asked_as, changeable, mark_of
 from etude.api.settings import AskSettings
 from etude.checkers.specs import Spec, build_checker, parse_specs
 from etude.core.attempt import Attempt, Verdict

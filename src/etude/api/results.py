@@ -11,6 +11,7 @@ from etude.evaluation.audit.finding import Finding
 from etude.evaluation.comparison import Comparison
 from etude.evaluation.episodes import Conduct
 from etude.evaluation.scores import Score
+from etude.experience.evolving.lineage import Version
 from etude.experience.findings import Calibration, Detection
 from etude.stats.intervals import Interval
 
@@ -273,3 +274,52 @@ class ScreenResult(_Plain):
     detectors: dict[str, Detection]
     chosen: str
     saved: Path | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Improvement(_Plain):
+    """What was gained without training. With no held-out tasks, the fields that need them are None.
+
+    Attributes:
+        run: The run folder, which `eval`, `predict` and `serve` take as a model.
+        system: The whole system prompt that it answers with.
+        calls: Those made to models, and `tokens` what they took.
+        score_gain: The paired gain in mean score, where scores are more than right or wrong.
+    """
+
+    run: Path
+    report: Path
+    system: str | None
+    calls: int
+    warnings: list[str]
+    tokens: Usage = field(default_factory=Usage)
+    verdict: str = "No tasks were held out, so the gain is not measured."
+    before: Score | None = None
+    after: Score | None = None
+    gain: Interval | None = None
+    score_gain: Interval | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RememberResult(Improvement):
+    """`nearest` is the most similar case's answer, with no model, where an answer is a reply."""
+
+    cases: int
+    nearest: Baseline | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvolveResult(Improvement):
+    """With a judge, an attempt counts as right if it is preferred both ways round.
+
+    Attributes:
+        text: The best one, and `best` its number in the `lineage`.
+        rulings: The pairs on which a judge was `consistent`, went by position (`first`, `second`)
+            or was `unread`.
+    """
+
+    text: str
+    best: int
+    lineage: list[Version]
+    rulings: dict[str, int]
+    conduct: Conduct | None

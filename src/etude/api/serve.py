@@ -1,6 +1,5 @@
 """`etude serve`."""
 
-from etude.core.task import split_kind
 import asyncio
 import ipaddress
 import os
@@ -10,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -19,6 +19,7 @@ from etude.api import running
 from etude.api.answerer import Answerer, open_answerer
 from etude.api.extracting import extractor
 from etude.api.gauges import calibration_of, open_gauge
+from etude.api.memories import learn_from
 from etude.api.origin import Origin, mark_of, settled
 from etude.api.running import as_progress
 from etude.api.screen import open_screen
@@ -27,10 +28,12 @@ from etude.checkers.specs import files_digest
 from etude.core.errors import InputError, Interrupted
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Request, Sampler
+from etude.core.task import split_kind
+from etude.experience.reminding import Reminder
 from etude.server.app import Guards, create_app
 from etude.server.desk import Desk
 from etude.server.hosting import hosting, listen, url_of
-from etude.store.feedback import Feedback
+from etude.store.feedback import Feedback, graded_in
 from etude.store.run import FEEDBACK, RUNS, RunFolder
 
 KEY_VARIABLE = "ETUDE_API_KEY"
@@ -132,6 +135,11 @@ async def _serve(
             if options.keep_replies:
                 store = Feedback(origin.folder.path / FEEDBACK, options.keep_replies)
                 feedback = stack.enter_context(closing(store))
+            learn = None
+            if isinstance(reminder := answerer.means.recall, Reminder):
+                learn = partial(learn_from, reminder)
+                if origin.record.get("command") != "remember":  # Its own is in it already.
+                    await learn(graded_in(origin.folder.path / FEEDBACK))
             desk = Desk(
                 name,
                 _Shielded(answerer.sampler) if is_team else answerer.sampler,
@@ -147,6 +155,7 @@ async def _serve(
                 can_relay=not is_team,
                 labels=labels,
                 kinds=() if "" in kinds else sorted(kinds),
+                learn=learn,
             )
             app = create_app(
                 lambda _: desk, Guards(options.api_key, options.max_queue, options.max_body)

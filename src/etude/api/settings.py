@@ -44,6 +44,10 @@ def as_name(value: Any) -> Any:
     return str(path.resolve() if os.path.exists(path) else value)  # noqa: PTH110
 
 
+def _as_cases(value: Any) -> Any:
+    return "" if value and str(value).lower() == "none" else as_name(value)
+
+
 def _as_object(value: Any) -> Any:
     try:
         value = json.loads(value) if isinstance(value, str) else value
@@ -161,10 +165,17 @@ class WorldSettings(CodeSettings):
     search_results: int = Field(3, ge=1, le=50)
     """Passages that a search gives."""
     embedder: Annotated[str, BeforeValidator(as_name)] = Field(DEFAULT_EMBEDDER, min_length=1)
-    """The sentence-transformers model that search uses beside BM25, or none."""
+    """The sentence-transformers model that search uses beside BM25, or none; and a memory too."""
+    time_column: str | None = None
+    """The column with each task's date. Tools and a memory then see only what came before it."""
 
     @model_validator(mode="after")
     def _one_world(self) -> Self:
+        if self.time_column and any(tool.startswith(("search:", "mcp:")) for tool in self.tools):
+            raise ValueError(
+                "search and MCP tools know no dates, so with --time-column they could see the "
+                "future. Use a function that takes as_of"
+            )
         if sum(bool(getattr(self, name)) for name in KINDS) > 1:
             raise ValueError("Give only one of --tools, --environment and --agent")
         return self
@@ -308,6 +319,12 @@ class AskSettings(WorldSettings, PaceSettings, CheckSettings, ReplySettings):
     """What best-of ranks by: a checker that needs no reference. By default log-probability."""
     temperature: float | None = Field(None, ge=0, le=100)
     """By default 0 for one sample, and 1 for several."""
+    cases: Annotated[str | None, BeforeValidator(_as_cases)] = None
+    """A run of remember, whose cases go into each prompt. By default the run's own; or none."""
+    shots: int = Field(4, ge=1, le=128)
+    """How many cases are recalled."""
+    recall: Literal["similar", "learned", "random"] = "similar"
+    """Which: the most similar, those that were learned to be most useful, or any."""
     base_url: Annotated[str, BeforeValidator(as_url)] | None = None
     """An OpenAI-compatible endpoint to ask, such as http://localhost:8080/v1."""
     logprobs: bool = False
@@ -434,6 +451,8 @@ def explain(kind: type[Settings], error: ValidationError) -> str:
         "api_key_env",
         "judge_url",
         "judge_key_env",
+        "writer_url",
+        "writer_key_env",
         "tools",
     ):  # A key that was put there by mistake is not shown.
         return f"{flag(name)}: {message[0].lower()}{message[1:]}."

@@ -52,7 +52,7 @@ async def open_world(settings: WorldSettings, progress: Progress) -> AsyncIterat
             sources = _Sources(settings, worker, stack, progress)
             tools = [tool for name in settings.tools for tool in await sources.tools(name)]
             progress.note(f"Tools: {', '.join(tool.spec.name for tool in tools)}.")
-            yield Toolbox(tools, settings.tool_output)
+            yield Toolbox(tools, settings.tool_output, settings.time_column)
         else:
             yield None
 
@@ -130,7 +130,13 @@ class _Sources:
             tools = (function_tool(f, self._worker) for f in (library.search, library.read))
             return [replace(tool, is_replayable=True) for tool in tools]
         functions = await self._worker.run(partial(self._functions, name), timed=False)
-        return [function_tool(function, self._worker) for function in functions]
+        made = [function_tool(function, self._worker) for function in functions]
+        for tool in made if settings.time_column else ():
+            if not tool.takes_time:
+                self._progress.warn(
+                    f"{tool.spec.name} takes no as_of, so nothing keeps it from the future."
+                )
+        return made
 
     def _functions(self, target: str) -> list[Callable[..., Any]]:
         if target.startswith(IN_PYTHON):

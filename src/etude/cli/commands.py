@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 import etude
+from etude.api.frozen.settings import EvolveSettings, RememberSettings
 from etude.api.learning.settings import DistillSettings, PreferSettings, TrainSettings
 from etude.api.settings import (
     AuditSettings,
@@ -126,6 +127,57 @@ def prefer(
     call = partial(etude.prefer, _source(tasks), checker=checker, test=_source(test), out=out)
     result = _with_progress(partial(call, resume=resume, config=config), settings)
     _show(result, printing.train_summary, as_json)
+
+
+@app.command
+def remember(
+    *tasks: str,
+    checker: list[str] | None = None,
+    test: list[str] | None = None,
+    out: Path | None = None,
+    resume: Switch = False,
+    as_json: Json = False,
+    settings: Annotated[RememberSettings | None, Flags] = None,
+) -> None:
+    """Give a frozen model a memory of graded tasks, and measure it before and after.
+
+    Args:
+        tasks: As for train.
+        checker: As for train.
+        test: As for train.
+        out: The run folder. If it holds this job, that goes on.
+        resume: Continue the run in --out, or else the newest under runs/.
+        as_json: Print the result as one JSON object.
+    """
+    call = partial(etude.remember, _source(tasks), checker=checker, test=_source(test), out=out)
+    result = _with_progress(partial(call, resume=resume), settings)
+    _show(result, printing.improvement_summary, as_json)
+
+
+@app.command
+def evolve(
+    *tasks: str,
+    checker: list[str] | None = None,
+    test: list[str] | None = None,
+    out: Path | None = None,
+    resume: Switch = False,
+    as_json: Json = False,
+    settings: Annotated[EvolveSettings | None, Flags] = None,
+) -> None:
+    """Improve a frozen model's system prompt, or any other text, under a budget of calls.
+
+    Args:
+        tasks: As for train. With no answers and no checker, a judge compares replies. With no
+            tasks, it compares the texts that --goal asks for.
+        checker: As for train.
+        test: As for train.
+        out: The run folder. If it holds this job, that goes on.
+        resume: Continue the run in --out, or else the newest under runs/.
+        as_json: Print the result as one JSON object.
+    """
+    call = partial(etude.evolve, _source(tasks), checker=checker, test=_source(test), out=out)
+    result = _with_progress(partial(call, resume=resume), settings)
+    _show(result, printing.improvement_summary, as_json)
 
 
 @app.command

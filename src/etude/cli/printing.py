@@ -13,10 +13,12 @@ from etude.api.results import (
     Contender,
     Estimate,
     EvalResult,
+    EvolveResult,
     GradeResult,
     Loss,
     PredictResult,
     RecipeResult,
+    RememberResult,
     ScreenResult,
     TrainResult,
     Written,
@@ -92,6 +94,23 @@ def _loss(loss: Loss | None) -> list[str]:
     ]
 
 
+def _change(before: Score, after: Score, gain: Interval) -> list[str]:
+    return [
+        f"  before  {before.accuracy:>6.1%}   {_outcomes(before)}",
+        f"  after   {after.accuracy:>6.1%}   {_outcomes(after)}",
+        f"  gain    {_points(gain)}",
+    ]
+
+
+def _score_change(before: Score, after: Score, gain: Interval | None) -> list[str]:
+    if gain is None:
+        return []
+    return [
+        f"Mean score {before.mean_score:.3f} before, {after.mean_score:.3f} after: "
+        f"{gain.value:+.3f} (95% interval {gain.low:+.3f} to {gain.high:+.3f})"
+    ]
+
+
 def _held_out(result: TrainResult) -> list[str]:
     before, after, gain = result.before, result.after, result.gain
     if before is None or after is None or gain is None:
@@ -105,21 +124,11 @@ def _held_out(result: TrainResult) -> list[str]:
             ("after", change.after, change.right_after),
         ):
             lines += [f"  {name:<7}{'right' if right else 'wrong'}  {_line(reply)}"]
-    lines += [
-        "",
-        f"Held-out accuracy on {after.n:,} tasks",
-        f"  before  {before.accuracy:>6.1%}   {_outcomes(before)}",
-        f"  after   {after.accuracy:>6.1%}   {_outcomes(after)}",
-        f"  gain    {_points(gain)}",
-    ]
+    lines += ["", f"Held-out accuracy on {after.n:,} tasks", *_change(before, after, gain)]
     if result.lenient is not None and result.lenient.lead is not None:
         format_only = 100 * result.lenient.lead
         lines += [f"          of which {format_only:+.1f} needed only stopping or format"]
-    if (scored := result.score_gain) is not None:
-        lines += [
-            f"Mean score {before.mean_score:.3f} before, {after.mean_score:.3f} after: "
-            f"{scored.value:+.3f} (95% interval {scored.low:+.3f} to {scored.high:+.3f})"
-        ]
+    lines += _score_change(before, after, result.score_gain)
     if before.outcomes["abstained"] or after.outcomes["abstained"]:
         lines += [f"It {_coverage(before)} before, and {_coverage(after)} after"]
     against = [
@@ -153,6 +162,26 @@ def train_summary(result: TrainResult) -> str:
     if result.system:
         lines += ["Use it with this system prompt:", textwrap.indent(result.system, "  ")]
     return "\n".join(lines)
+
+
+def improvement_summary(result: RememberResult | EvolveResult) -> str:
+    lines, before, after = [""], result.before, result.after
+    if isinstance(result, EvolveResult):
+        lines += [f"Of {count(len(result.lineage), 'text')}, the best is number {result.best}:"]
+        lines += [textwrap.indent(result.text or "(none)", "  ")]
+    else:
+        lines += [f"The memory holds {count(result.cases, 'case')}."]
+    if before and after and result.gain:
+        is_judged = isinstance(result, EvolveResult) and result.rulings
+        lines += ["Preferred both ways round" if is_judged else "Held-out accuracy"]
+        lines += _change(before, after, result.gain) + _score_change(
+            before, after, result.score_gain
+        )
+        if isinstance(result, RememberResult) and result.nearest:
+            lines += ["Gain over", *_against("the nearest case's answer alone", result.nearest, 0)]
+    lines += [result.verdict, *_warnings(result.warnings)]
+    lines += [f"It took {count(result.calls, 'call')} and {count(result.tokens.total, 'token')}."]
+    return "\n".join([*lines, f"The run is in {result.run}, and the report in {result.report}"])
 
 
 def recipe_summary(result: RecipeResult) -> str:

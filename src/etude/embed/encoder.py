@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +24,7 @@ class Encoder:
     def __init__(self, name: str) -> None:
         from sentence_transformers import SentenceTransformer
 
+        self._lock = threading.Lock()
         try:
             with quietly():
                 self._model: Any = SentenceTransformer(name, device="cpu")
@@ -47,7 +49,8 @@ class Encoder:
         return vectors
 
     def _encode(self, encode: Any, texts: Sequence[str]) -> Vectors:
-        vectors = encode(list(texts), normalize_embeddings=True, show_progress_bar=False)
+        with self._lock:  # Its tokenizer may not be used by two threads.
+            vectors = encode(list(texts), normalize_embeddings=True, show_progress_bar=False)
         return np.asarray(vectors, np.float32)
 
 

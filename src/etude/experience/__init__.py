@@ -1,1 +1,1 @@
-"""Learning without weights: confidence, and telling ill-posed questions."""
+"""Learning without weights: case memory, evolved prompts and confidence."""

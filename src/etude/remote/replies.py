@@ -1,12 +1,11 @@
 """From what an endpoint sends, whole or in chunks, to completions."""
 
-from etude.core.errors import RequestRefused
 import json
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from etude.core.errors import RequestFailed
+from etude.core.errors import RequestFailed, RequestRefused
 from etude.core.messages import ToolCall
 from etude.core.sampling import Completion, Finish, Request, Token, Usage, derive_seed
 from etude.remote.budget import estimate_prompt, estimate_text

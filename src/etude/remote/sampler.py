@@ -1,6 +1,5 @@
 """The `Sampler` over `/chat/completions`, through the `openai` client."""
 
-from etude.core.errors import RequestRefused, WrongEndpoint
 import asyncio
 import json
 import os
@@ -12,7 +11,15 @@ from typing import Any
 
 import openai
 
-from etude.core.errors import EtudeError, InputError, RequestFailed, RequestTimedOut, RequestTooLong
+from etude.core.errors import (
+    EtudeError,
+    InputError,
+    RequestFailed,
+    RequestRefused,
+    RequestTimedOut,
+    RequestTooLong,
+    WrongEndpoint,
+)
 from etude.core.messages import Message, ToolCall, as_dicts
 from etude.core.sampling import Completion, Request, derive_seed
 from etude.core.waiting import together

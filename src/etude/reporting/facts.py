@@ -11,7 +11,7 @@ from etude.evaluation.scores import Score
 from etude.experience.findings import Calibration
 from etude.store.database import Database
 from etude.store.fitted import facts_of
-from etude.store.run import CALIBRATION, STRATEGIES, RunFolder
+from etude.store.run import CALIBRATION, LINEAGE, STRATEGIES, RunFolder
 from etude.training.validation import stored_scores
 
 MAX_TRAINING_ATTEMPTS = 3000
@@ -43,6 +43,7 @@ class Facts:
     attempts: int
     calibration: Calibration | None
     strategies: list[dict[str, Any]]
+    lineage: list[dict[str, Any]]
 
     @property
     def sampled(self) -> list[SampledStep]:
@@ -55,6 +56,11 @@ class Facts:
     @property
     def is_training(self) -> bool:
         return bool(self.record["kind"] == "train")
+
+    @property
+    def has_gain(self) -> bool:
+        """Whether it is measured before and after, as all but an evaluation are."""
+        return self.is_training or "command" in self.record
 
 
 def read_facts(folder: RunFolder) -> Facts:
@@ -85,6 +91,9 @@ def read_facts(folder: RunFolder) -> Facts:
             attempts=sum(counts.values()) + held_out,
             calibration=Calibration.of(fitted["measured"]) if fitted else None,
             strategies=parent.read_file(STRATEGIES)["table"] if is_contest else [],
+            lineage=folder.read_file(LINEAGE)["versions"]
+            if (folder.path / LINEAGE).exists()
+            else [],
         )
 
 

@@ -41,6 +41,7 @@ WORKINGS = {
     "wrong_to_right": "{:,} from wrong to right",
     "rescued": "{:,} better than the first vote",
     "spoiled": "{:,} worse",
+    "near_copy_share": "{:.1%} of the tasks recalled a near copy",
     "raised_share": "the agent raised an error in {:.0%} of the attempts",
 }
 

@@ -14,6 +14,7 @@ from etude.reporting.browser import browser
 from etude.reporting.diagnosis import diagnose
 from etude.reporting.facts import Facts, read_facts
 from etude.reporting.findings import in_words, workings_in_words
+from etude.reporting.lineage import lineage_rows
 from etude.reporting.plots import curves
 from etude.reporting.tfidf import tfidf_baseline
 from etude.reporting.trust import calibration_plots, cost_plot
@@ -46,6 +47,7 @@ def render(folder: RunFolder) -> str:
         curves=curves(facts),
         trust=calibration_plots(facts.calibration),
         costs=cost_plot(facts.strategies),
+        lineage=lineage_rows(facts.lineage),
         workings=workings_in_words,
         times=_times(facts),
         breakdowns=breakdowns(facts),
@@ -62,8 +64,10 @@ def _points(gain: Any) -> str:
 
 
 def _verdict(facts: Facts) -> str:
-    if facts.is_training and facts.result:
+    if facts.has_gain and facts.result:
         return str(facts.result["verdict"])
+    if facts.has_gain and not facts.is_training:
+        return "Not finished."
     if facts.is_training:
         text = f"Not finished: {len(facts.steps):,} of {facts.planned_steps:,} steps are done."
         if len(scores := list(facts.validation.values())) > 1:

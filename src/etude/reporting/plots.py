@@ -45,7 +45,7 @@ def curves(facts: Facts) -> dict[str, str]:
     studied = [step for step in steps if not isinstance(step, SampledStep)]
     add("Loss", {step.step: step.loss for step in studied if step.loss is not None})
     add("Reward", {step.step: step.reward for step in sampled})
-    if facts.validation or facts.before:
+    if facts.is_training and (facts.validation or facts.before):
         drawings["Accuracy on tasks not trained on"] = lambda axes: _held_out(axes, facts)
     add("Tokens in a reply", {step.step: step.sampled_tokens / step.attempts for step in sampled})
     add("Entropy of a token, in nats", {step.step: step.entropy for step in sampled})

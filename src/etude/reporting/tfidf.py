@@ -23,7 +23,7 @@ class Classifier:
     @property
     def verdict(self) -> str:
         if self.gain.low > 0:
-            return "The trained model beats a TF-IDF classifier."
+            return "The model beats a TF-IDF classifier."
         if self.gain.value >= 0:
             return "A TF-IDF classifier does as well, within noise, and is far cheaper to run."
         clearly = "" if self.gain.high < 0 else ", though within noise"

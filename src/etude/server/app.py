@@ -1,6 +1,5 @@
 """The routes, and the guards in front of them."""
 
-from etude.core.errors import RequestRefused, WrongEndpoint
 import asyncio
 import hmac
 import json
@@ -14,7 +13,15 @@ from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from etude.core.errors import EtudeError, InputError, RequestFailed, RequestTimedOut, TooLong
+from etude.core.errors import (
+    EtudeError,
+    InputError,
+    RequestFailed,
+    RequestRefused,
+    RequestTimedOut,
+    TooLong,
+    WrongEndpoint,
+)
 from etude.server.wire import ApiError, Grade, Order, Outcome, Piece, Writer, parse
 
 READING_SECONDS = 60

@@ -1,15 +1,16 @@
 """Answers orders as a run does, says how sure it is, and takes feedback."""
 
-from difflib import get_close_matches
-from etude.checkers.exact import normalise
 import asyncio
 import secrets
+import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import Any
 
 from etude.checkers.abstaining import ABSTENTION
+from etude.checkers.exact import normalise
 from etude.core.attempt import Attempt
 from etude.core.sampling import (
     Completion,
@@ -86,6 +87,7 @@ class Desk:
     can_relay: bool = True
     labels: Sequence[str] = ()
     kinds: Sequence[str] = ()
+    learn: Callable[[Sequence[Served]], Awaitable[None]] | None = None
 
     async def answer(self, order: Order, identity: str, tell: Tell | None) -> Outcome:
         chat, usual = order.chat, self.means.sampling
@@ -145,6 +147,8 @@ class Desk:
             order.specs or may_abstain or (order.stops and order.logprobs)
         )
         watch = Relay(tell, order.stops) if tell and is_live else None
+        if self.means.recall is not None:
+            problem, _ = await self.means.recall(problem, replace(self.means, sampling=sampling))
         request = Request(
             problem.messages,
             sampling,
@@ -207,10 +211,11 @@ class Desk:
             correct = await self._agrees(served, answer or "")
         elif correct and answer is None and served.is_whole:
             answer = self.extract(served.reply, served.task)
-        if not await asyncio.to_thread(
-            self.feedback.grade, replace(served, correct=correct, answer=answer)
-        ):
+        served = replace(served, correct=correct, answer=answer, time=time.time())
+        if not await asyncio.to_thread(self.feedback.grade, served):
             raise gone
+        if self.learn is not None:
+            await self.learn([served])
         return {
             "id": grade.id,
             "object": "feedback",

@@ -28,6 +28,13 @@ class Calls:
         ).fetchone()
         return row and list(map(_completion, json.loads(row[0])))
 
+    def usage(self) -> Usage:
+        totals = (
+            f"TOTAL(json_extract(value, '$.usage.{part}'))" for part in ("prompt", "completion")
+        )
+        query = f"SELECT {', '.join(totals)} FROM calls, json_each(completions)"
+        return Usage(*map(int, self._connection.execute(query).fetchone()))
+
     def put(self, key: bytes, made: list[Completion]) -> None:
         """Without the prompts' ids, which only training needs."""
         text = json.dumps([asdict(replace(each, prompt_ids=())) for each in made])

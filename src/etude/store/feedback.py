@@ -47,6 +47,8 @@ class Served:
     correct: bool | None = None
     answer: str | None = None
     kind: str = ""
+    time: float = 0
+    """Of the grade."""
 
     @property
     def task(self) -> Task:
@@ -104,7 +106,7 @@ class Feedback:
                         served.correct,
                         served.answer,
                         served.kind,
-                        time.time(),
+                        served.time,
                         served.id,
                         served.choice,
                     ),
@@ -117,16 +119,20 @@ class Feedback:
         return self._select("correct IS NOT NULL ORDER BY time DESC")
 
     def _select(self, where: str, *values: object) -> list[Served]:
-        query = f"SELECT id, choice, content, correct, answer, kind FROM replies WHERE {where}"
+        query = (
+            f"SELECT id, choice, content, correct, answer, kind, time FROM replies WHERE {where}"
+        )
         with self._lock:
             rows = self._connection.execute(query, values).fetchall()
         found = []
-        for identity, choice, text, correct, answer, kind in rows:
+        for identity, choice, text, correct, answer, kind, when in rows:
             content = json.loads(text)
             content["messages"] = tuple(map(Message.from_dict, content["messages"]))
             grade = None if correct is None else bool(correct)
             found.append(
-                Served(identity, choice, **content, correct=grade, answer=answer, kind=kind)
+                Served(
+                    identity, choice, **content, correct=grade, answer=answer, kind=kind, time=when
+                )
             )
         return found
 

@@ -23,6 +23,7 @@ RUNS = Path("runs")
 RECORD, RESULT, DATABASE, LOCK = "run.json", "result.json", "store.sqlite", ".lock"
 REPORT, RECIPE, STRATEGIES = "report.html", "recipe.json", "strategies.json"
 CALIBRATION, SCREEN, CALLS, FEEDBACK = "calibration", "screen", "calls.sqlite", "feedback.sqlite"
+MEMORY, LINEAGE = "memory", "lineage.json"
 _RECORD_KEYS = {
     "kind",
     "settings",

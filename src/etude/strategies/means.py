@@ -1,12 +1,13 @@
 """What strategies are built with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from etude.checkers.ballot import CheckerBallot
 from etude.core.attempt import Ballot, Check, Strategy
 from etude.core.messages import Message
 from etude.core.sampling import Sampling
+from etude.core.task import Problem
 from etude.core.world import World
 
 TURNS, TOKENS_A_HEADING, TEMPLATE_TOKENS = 5, 14, 48
@@ -22,6 +23,7 @@ class Means:
         inert: A text from outside, changed so that it can neither end a turn nor begin one.
         scorer: Judges a reply to a task that has no reference and no fields.
         agent: Makes the strategy that runs the user's own agent.
+        recall: Gives a problem with past cases in its prompt, and notes on those.
     """
 
     sampling: Sampling
@@ -33,6 +35,7 @@ class Means:
     ballot: Ballot = field(default_factory=CheckerBallot)
     scorer: Check | None = None
     agent: Callable[["Means"], Strategy] | None = None
+    recall: Callable[[Problem, "Means"], Awaitable[tuple[Problem, dict[str, float]]]] | None = None
 
     @property
     def kind(self) -> str:
@@ -48,18 +51,21 @@ class Means:
             self, sampling=replace(self.sampling, temperature=self.sampling.temperature or 1.0)
         )
 
+    def _room(self, context: int, texts: Sequence[str], headings: int) -> int:
+        used = TEMPLATE_TOKENS + sum(map(self.count, texts)) + TOKENS_A_HEADING * headings
+        return context - used - self.sampling.max_tokens
+
+    def has_room(self, texts: Sequence[str]) -> bool:
+        """For these in a prompt, and a reply."""
+        return self.context is None or self._room(self.context, texts, len(texts)) >= 0
+
     def fitting(self, texts: Sequence[str], messages: Sequence[Message], more: str) -> list[str]:
         """The texts, with room beside them for the messages, `more` and a reply. Each loses its
         start, since its answer is at its end."""
         if self.context is None:
             return list(texts)
-        fixed = [*(message.text for message in messages), more]
-        framing = (
-            TEMPLATE_TOKENS
-            + sum(map(self.count, fixed))
-            + TOKENS_A_HEADING * (len(fixed) + len(texts))
-        )
-        room, kept = max(0, self.context - framing - self.sampling.max_tokens) // len(texts), []
+        fixed, kept = [*(message.text for message in messages), more], []
+        room = max(0, self._room(self.context, fixed, len(fixed) + len(texts))) // len(texts)
         for text in texts:
             while (size := self.count(text)) > room and text:
                 text = text[len(text) - len(text) * room // (size + 1) :]

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from etude.checkers.pairwise import preferred_in
 from etude.core.attempt import Attempt, Strategy
 from etude.core.errors import TooLong
 from etude.core.messages import Message, with_addition
@@ -18,12 +19,6 @@ PLAN = "Its topics: {}\nWrite a short plan for solving it. Do not carry it out, 
 JUDGE = (
     "Reply 1:\n{}\n\nReply 2:\n{}\n\nWhich reply is more likely right? Answer with 1 or 2 alone."
 )
-
-
-def preferred_in(text: str) -> int | None:
-    """If it names one of the two, and only one."""
-    named = set(re.findall(r"(?<![\w.+=-])([12])(?![\w+=]|\.\d)", without_thinking(text)))
-    return int(named.pop()) if len(named) == 1 else None
 
 
 def plan(means: Means, single: Strategy, size: int) -> Strategy:

@@ -1,13 +1,15 @@
 """The strategies, by name. A number and options may follow, as in deepconf:16:keep=0.1."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from etude.core.attempt import Strategy
+from etude.core.attempt import Attempt, Strategy
 from etude.core.errors import InputError
+from etude.core.sampling import Sampler
+from etude.core.task import Problem
 from etude.strategies import research, retrieve, rewinding
 from etude.strategies.acting import Play
 from etude.strategies.debate import debate
@@ -162,4 +164,13 @@ def replies_in(name: str, turns: int) -> int:
 def make_strategy(name: str, means: Means) -> Strategy:
     require_means(name, means.kind)
     entry, number, options = look_up(name)
-    return entry.build(means, number, **options)
+    strategy = entry.build(replace(means, recall=None), number, **options)
+    if (recall := means.recall) is None:
+        return strategy
+
+    async def reminded(problem: Problem, sampler: Sampler) -> Attempt:
+        problem, notes = await recall(problem, means)
+        attempt = await strategy(problem, sampler)
+        return replace(attempt, notes={**attempt.notes, **notes})
+
+    return reminded

@@ -7,6 +7,8 @@ from typing import Any
 
 from etude.core.messages import ToolSpec
 
+AS_OF = "as_of"
+
 
 class BadCall(Exception):
     """The call was at fault. The model is shown the message."""
@@ -22,11 +24,13 @@ class Tool:
     Attributes:
         open: Gives one attempt its way to call the tool. Any state ends with the context.
         is_replayable: Whether it changes nothing outside that context.
+        takes_time: Whether its arguments get the task's time, as `as_of`.
     """
 
     spec: ToolSpec
     open: Callable[[], AbstractAsyncContextManager[Call]]
     is_replayable: bool
+    takes_time: bool = False
 
     @classmethod
     def stateless(cls, spec: ToolSpec, call: Call, *, is_replayable: bool) -> "Tool":

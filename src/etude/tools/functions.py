@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from types import ModuleType
 from typing import Any, get_type_hints
@@ -16,7 +17,7 @@ from etude.core.messages import ToolSpec
 from etude.core.text import describe
 from etude.core.worker import Hung, Worker
 from etude.core.world import WorldBroke
-from etude.tools.base import BadCall, Tool
+from etude.tools.base import AS_OF, BadCall, Tool
 
 CALLERS_FAULT = (ValueError, LookupError, ArithmeticError, SyntaxError, FileNotFoundError)
 """Any other exception is taken for the tool's own fault."""
@@ -41,6 +42,8 @@ class Signature:
             own = [
                 p for p in inspect.signature(function).parameters.values() if p.name not in bound
             ]
+            self.takes_time = any(p.name == AS_OF for p in own)
+            own = [p for p in own if p.name != AS_OF]
             if odd := [p for p in own if p.kind not in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)]:
                 raise TypeError(f"{odd[0].name} cannot be passed by name")
             if bare := [p for p in own if p.name not in hints]:
@@ -77,7 +80,8 @@ def function_tool(function: Callable[..., Any], worker: Worker) -> Tool:
     signature = Signature(function)
 
     async def call(arguments: dict[str, Any]) -> str:
-        bound = partial(function, **signature.check(arguments))
+        time = {AS_OF: arguments.pop(AS_OF)} if signature.takes_time else {}
+        bound = partial(function, **signature.check(arguments), **time)
         try:
             result = await worker.run(bound)
             return result if isinstance(result, str) else to_json(result, fallback=_plain).decode()
@@ -90,7 +94,8 @@ def function_tool(function: Callable[..., Any], worker: Worker) -> Tool:
                 f"it raised {describe(error)}. If the call was at fault, raise ValueError"
             ) from None
 
-    return Tool.stateless(signature.spec, call, is_replayable=getattr(function, "read_only", False))
+    tool = Tool.stateless(signature.spec, call, is_replayable=getattr(function, "read_only", False))
+    return replace(tool, takes_time=signature.takes_time)
 
 
 def _plain(value: Any) -> Any:

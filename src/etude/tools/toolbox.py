@@ -3,33 +3,38 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
+from datetime import datetime
 from typing import Any
 
 from etude.core.errors import InputError
 from etude.core.messages import Message, Text, ToolCall, ToolSpec
 from etude.core.task import Problem
 from etude.core.text import shortened
+from etude.core.times import now, time_of
 from etude.core.world import Reaction, WorldBroke
-from etude.tools.base import BadCall, Call, Tool
+from etude.tools.base import AS_OF, BadCall, Call, Tool
 
 CALLS_A_TURN = 8
 
 
 class Toolbox:
-    def __init__(self, tools: Sequence[Tool], longest_result: int) -> None:
+    def __init__(
+        self, tools: Sequence[Tool], longest_result: int, time_column: str | None = None
+    ) -> None:
         if twice := [name for name, n in Counter(t.spec.name for t in tools).items() if n > 1]:
             raise InputError(f"Two tools are named {twice[0]}.")
         self.by_name, self.longest_result = {t.spec.name: t for t in tools}, longest_result
+        self._time_column = time_column
         self.tools = tuple(tool.spec for tool in tools)
         self.irreversible = tuple(tool.spec.name for tool in tools if not tool.is_replayable)
 
     def scene(self, problem: Problem) -> "_Scene":
-        return _Scene(self)
+        return _Scene(self, time_of(problem.setting, self._time_column) or now())
 
 
 class _Scene:
-    def __init__(self, box: Toolbox) -> None:
-        self._box = box
+    def __init__(self, box: Toolbox, time: datetime) -> None:
+        self._box, self._time = box, time
         self._stack = AsyncExitStack()
         self._open: dict[str, Call] = {}
         self._turns: list[Sequence[ToolCall]] = []
@@ -63,6 +68,8 @@ class _Scene:
             )
         if _copies_schema(arguments, tool.spec):
             arguments = arguments["properties"]
+        if tool.takes_time:  # Whatever the model has said.
+            arguments[AS_OF] = self._time
         try:
             if call.name not in self._open:
                 self._open[call.name] = await self._stack.enter_async_context(tool.open())

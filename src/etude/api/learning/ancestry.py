@@ -37,7 +37,7 @@ class Earlier:
     @classmethod
     def of(cls, folder: RunFolder) -> "Earlier":
         record = folder.read()
-        splits = SPLITS if record["kind"] == "train" else ("test",)
+        splits = SPLITS if record["kind"] == "train" or "command" in record else ("test",)
         with folder.database() as database:
             parts = [without_system(database.tasks(split), record["system"]) for split in splits]
         return cls(folder, record, *parts)

@@ -1,6 +1,5 @@
 """Reads a command's source: tasks and, for `distill` and `prefer`, the replies to learn from."""
 
-from etude.store.run import CALIBRATION
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -24,7 +23,7 @@ from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation.evaluator import PHASE
 from etude.store.feedback import graded_in
-from etude.store.run import FEEDBACK, RunFolder
+from etude.store.run import CALIBRATION, FEEDBACK, RunFolder
 from etude.tasks import given, splitting
 from etude.tasks.given import Replies, given_of, with_given
 from etude.tasks.loading import Reading

@@ -1,0 +1,161 @@
+"""Carries out a job. It resumes by running again, with the replies that it has stored."""
+
+import asyncio
+import shlex
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, closing
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from typing import Any, Generic, TypeVar
+
+from etude.api.answerer import Answerer, open_answerer
+from etude.api.frozen.job import HELD_OUT, Job, S, attempt_cost, measuring_cost
+from etude.api.frozen.settings import LEARNING_CALLS
+from etude.api.report import report
+from etude.api.results import Improvement
+from etude.api.running import Stopped
+from etude.checkers.specs import build_checker, files_digest
+from etude.core.attempt import Attempt, Check, Group, Outcome, Verdict
+from etude.core.errors import CapReached, EtudeError, InputError
+from etude.core.progress import Progress
+from etude.core.sampling import Sampler
+from etude.core.task import Task
+from etude.core.text import count
+from etude.evaluation.evaluator import PHASE
+from etude.evaluation.scores import is_graded, paired_gain, score_groups, verdicts_of
+from etude.evaluation.solver import Solver
+from etude.experience.bench import Bench, Budget, Counted
+from etude.remote.budget import CappedSampler
+from etude.stats.intervals import Interval
+from etude.store.calls import Calls, Remembering
+from etude.store.run import CALLS, RECORD, REPORT, RESULT
+from etude.tasks.prompting import with_system
+
+R = TypeVar("R", bound=Improvement)
+
+
+@dataclass(frozen=True)
+class Sitting(Generic[S]):
+    job: Job[S]
+    answerer: Answerer
+    bench: Bench
+    budget: Budget
+    calls: Calls
+    stack: AsyncExitStack
+    progress: Progress
+
+    def metered(self, sampler: Sampler, role: str) -> Sampler:
+        return Counted(Remembering(sampler, self.calls, role), self.budget)
+
+    def reserve_test(self) -> None:
+        """Once the start is measured, keeps back what measuring the result can take."""
+        job = self.job
+        each = measuring_cost(job.settings, job.is_judged) - attempt_cost(job.settings)
+        self.budget.most -= each * len(job.tasks["test"])
+
+    def conclude(
+        self, system: str | None, before: Sequence[Group], after: Sequence[Group]
+    ) -> dict[str, Any]:
+        """Stores the outcome, and gives the fields that every result has."""
+        folder, test = self.job.folder, self.job.tasks["test"]
+        with folder.database() as database:
+            database.set_aside_after(-1)
+            database.drop_tasks("test", [task.id for task in test])
+            database.add_tasks("test", with_system(test, system))
+            database.add_groups("before", 0, "test", before)
+            database.add_groups(PHASE, 0, "test", after)
+        folder.write(RECORD, folder.read() | {"system": system})
+        verdicts, gain = verdicts_of([*before, *after]), paired_gain(before, after)
+        fields: dict[str, Any] = {"run": folder.path, "report": folder.path / REPORT}
+        fields |= {"system": system, "calls": self.budget.spent, "warnings": _warnings(verdicts)}
+        if gain is not None:
+            fields |= {"before": score_groups(before), "after": score_groups(after), "gain": gain}
+            fields["verdict"] = _verdict(gain, len(test), self.job.is_judged)
+            if is_graded(verdicts) and not self.job.is_judged:
+                fields["score_gain"] = paired_gain(before, after, lambda verdict: verdict.score)
+        return fields
+
+
+def _verdict(gain: Interval, n: int, is_judged: bool) -> str:
+    word = "Better" if gain.low > 0 else "Worse" if gain.high < 0 else "Within noise"
+    what = "in the judge's preference" if is_judged else "in accuracy"
+    return f"{word}: {100 * gain.value:+.1f} points {what}, on {count(n, 'held-out task')}."
+
+
+def _warnings(verdicts: Sequence[Verdict]) -> list[str]:
+    warnings = []
+    if failed := [verdict for verdict in verdicts if verdict.failed]:
+        warnings.append(
+            f"{len(failed):,} of {len(verdicts):,} held-out attempts failed ({failed[0].reason}). "
+            "The figures leave them out; --resume tries them again."
+        )
+    if (cut := sum(v.outcome is Outcome.TRUNCATED for v in verdicts)) > len(verdicts) / 10:
+        warnings.append(f"{cut / len(verdicts):.0%} of the held-out attempts were cut off.")
+    return warnings
+
+
+async def _unchecked(task: Task, attempt: Attempt) -> Verdict:
+    return Verdict(0.0, Outcome.WRONG)
+
+
+def _budget(job: Job[S]) -> Budget:
+    n = len(job.tasks["test"])
+    needed = n * measuring_cost(job.settings, job.is_judged)
+    if (most := job.settings.budget or needed + LEARNING_CALLS) < needed:
+        raise InputError(
+            f"Measuring the gain on {count(n, 'task')} can take {needed:,} calls. Raise --budget, "
+            "or lower --holdout."
+        )
+    return Budget(most)
+
+
+def _begin(job: Job[S], answerer: Answerer) -> None:
+    model, record = answerer.model, job.record | {"answered_by": answerer.name}
+    if model and record.setdefault("fingerprint", model.fingerprint) != model.fingerprint:
+        raise InputError(f"{answerer.name} has changed since the run began. Choose another --out.")
+    settings = job.settings.model_dump(mode="json")
+    settings |= {"max_tokens": answerer.means.sampling.max_tokens}
+    settings |= {"dtype": model.plan.dtype} if model else {}
+    record |= {"versions": {"etude": version("etude")}, "settings": settings}
+    record["checker_files"] = files_digest(job.specs)
+    if job.folder.exists:
+        job.folder.withdraw_result()
+        job.folder.write(RECORD, record)
+    else:
+        parts = {name: job.tasks[name] for name in ("train", "validation")}
+        job.folder.create(record, parts | {HELD_OUT: job.tasks["test"]})
+
+
+async def carry_out(
+    job: Job[S], improve: Callable[[Sitting[S]], Awaitable[R]], progress: Progress
+) -> R:
+    folder, settings, labels, budget = job.folder, job.settings, job.record["labels"], _budget(job)
+    way_back = f"To go on: etude {settings.command} --resume --out {shlex.quote(str(folder.path))}"
+    async with AsyncExitStack() as stack:
+        check: Check = _unchecked
+        if job.specs:
+            conditions = settings.conditions(labels, settings.confidence)
+            check = await stack.enter_async_context(build_checker(job.specs, conditions))
+        answerer = await stack.enter_async_context(
+            open_answerer(settings, job.specs, labels, progress, job.record.get("answered_by"))
+        )
+        progress.note(f"It makes at most {count(budget.most, 'call')}. --budget sets that.")
+        stack.enter_context(folder.locked())
+        _begin(job, answerer)
+        calls = stack.enter_context(closing(Calls(folder.path / CALLS)))
+        sampler: Sampler = Counted(Remembering(answerer.sampler, calls, "solver"), budget)
+        if settings.token_cap is not None:
+            sampler = CappedSampler(sampler, settings.token_cap, 0)
+        solver, cost = Solver(answerer.strategy, sampler, check), attempt_cost(settings)
+        bench = Bench(solver, settings.samples, settings.seed, cost, answerer.at_once, progress)
+        try:
+            result = await improve(Sitting(job, answerer, bench, budget, calls, stack, progress))
+        except asyncio.CancelledError:
+            raise Stopped(f"Stopped. The replies so far are stored. {way_back}") from None
+        except EtudeError as error:
+            higher = " --token-cap MORE" * isinstance(error, CapReached)
+            raise type(error)(f"{error}\n{way_back}{higher}") from error
+        result = replace(result, tokens=calls.usage())
+        folder.write(RESULT, result.to_dict())
+        report(folder.path)
+    return result

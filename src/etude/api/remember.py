@@ -1,0 +1,139 @@
+"""`etude remember`."""
+
+import asyncio
+from dataclasses import replace
+from functools import partial
+from os import PathLike
+from typing import Any
+
+from etude.api import preparation, running
+from etude.api.frozen.job import settle
+from etude.api.frozen.settings import RememberSettings
+from etude.api.frozen.sitting import Sitting, carry_out
+from etude.api.memories import save_memory
+from etude.api.results import Baseline, RememberResult
+from etude.api.running import as_progress
+from etude.checkers.specs import Given
+from etude.core.attempt import Attempt, Group
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.core.sampling import Sampler
+from etude.core.task import Problem
+from etude.core.text import count
+from etude.embed.encoder import Encoder
+from etude.evaluation.revisions import workings_of
+from etude.evaluation.scores import paired_gain, score_groups
+from etude.experience.memory import Case, Memory
+from etude.experience.reminding import Reminder, case_of, seconds_of, steps_of
+from etude.experience.usefulness import fit_usefulness
+from etude.strategies.table import make_strategy
+from etude.tasks.sources import Source
+
+PRACTICE = 400
+"""The most tasks that usefulness is learned on."""
+
+
+def remember(
+    tasks: Source | None = None,
+    *,
+    checker: Given | None = None,
+    test: Source | None = None,
+    out: str | PathLike[str] | None = None,
+    resume: bool = False,
+    progress: bool | Progress = True,
+    **settings: Any,
+) -> RememberResult:
+    """Gives a frozen model a memory of graded tasks, and measures it before and after.
+
+    Args:
+        tasks: As for `train`.
+        checker: As for `train`.
+        test: Tasks to measure the gain on. By default some are held out.
+        out: The run folder. By default a new one under `runs/`. If it holds this job, that goes on.
+        resume: Continue the run in `out`, or else the newest under `runs/`.
+        progress: Whether to print progress on stderr.
+        **settings: Any other flag of `etude remember`, with underscores: `shots=8`.
+    """
+    shown = as_progress(progress)
+    job = settle(RememberSettings, tasks, test, checker, out, resume, settings, shown)
+    if job.settings.embedder.lower() == "none":
+        raise InputError("A memory needs an --embedder.")
+    job = replace(job, settings=job.settings.model_copy(update={"cases": None}))
+    kind = preparation.kind_of_reply(
+        job.tasks["train"], job.specs, job.settings.conditions(), shown
+    )
+    is_direct = kind is not None and not job.settings.has_world
+    return running.run(carry_out(job, partial(_remember, is_direct=is_direct), shown), shown)
+
+
+async def _remember(sitting: Sitting[RememberSettings], is_direct: bool) -> RememberResult:
+    """`is_direct` if a task's answer is the very reply that is wanted, as a label is."""
+    job, bench, progress, means = (
+        sitting.job,
+        sitting.bench,
+        sitting.progress,
+        sitting.answerer.means,
+    )
+    settings, system, test = job.settings, job.record["system"], job.tasks["test"]
+    encoder = await asyncio.to_thread(Encoder, settings.embedder)
+    before = await bench.attempts(test, system, "Evaluating without a memory")
+    sitting.reserve_test()
+    if not (cases := await _cases(sitting, is_direct)):
+        raise InputError(
+            "No task has an answer or a finished attempt. Raise --budget or --max-tokens."
+        )
+    progress.begin(f"Embedding {count(len(cases), 'case')}")
+    vectors = await asyncio.to_thread(encoder.documents, [case.question for case in cases])
+    options = settings.shots, settings.recall, settings.time_column, is_direct
+    reminder = Reminder(Memory(cases, vectors), encoder.queries, *options)
+    warnings = []
+    if settings.recall == "learned":
+        practice = job.tasks["train"][::-1][: min(PRACTICE, sitting.budget.left // bench.cost)]
+        reminder.memory.usefulness = await fit_usefulness(reminder, bench, means, practice, system)
+        if reminder.memory.usefulness is None:
+            warnings.append("The attempts did not show which cases help, so it goes by similarity.")
+    save_memory(job.folder, reminder, settings.embedder)
+    recalling = bench.using(make_strategy(settings.strategy, replace(means, recall=reminder)))
+    after = await recalling.attempts(test, system, "Evaluating with it")
+
+    fields = sitting.conclude(system, before, after)
+    if share := (await workings_of(after, bench.solver.check)).get("near_copy_share"):
+        warnings.append(f"{share:.1%} of the held-out tasks recalled a case that is nearly a copy.")
+    fields["warnings"] += warnings
+    nearest = await _nearest(sitting, reminder, before, after) if is_direct else None
+    return RememberResult(**fields, cases=len(cases), nearest=nearest)
+
+
+async def _cases(sitting: Sitting[RememberSettings], is_direct: bool) -> list[Case]:
+    """Tasks are attempted as far as the budget goes. The rest are kept with their answer alone."""
+    job, bench = sitting.job, sitting.bench
+    tasks, column = job.tasks["train"], job.settings.time_column
+    room = sitting.budget.left // bench.cost
+    room -= min(PRACTICE, room // 2) * (job.settings.recall == "learned")
+    tried = [] if is_direct else tasks[::-1][:room]
+    groups = await bench.attempts(tried, job.record["system"], "Attempting" * bool(tried))
+    best = {g.task.id: max(g.judged, key=lambda pair: pair[1].score) for g in groups if g.judged}
+    cases = []
+    for task in tasks:
+        attempt, verdict = best.get(task.id, (None, None))
+        reply = steps_of(attempt) if attempt and not attempt.truncated else ""
+        is_right = bool(reply and verdict and verdict.correct)
+        cases.append(case_of(task, reply, is_right, seconds_of(task, column), is_direct))
+    return [case for case in cases if case.reply or case.answer]
+
+
+async def _nearest(
+    sitting: Sitting[RememberSettings], reminder: Reminder, before: list[Group], after: list[Group]
+) -> Baseline | None:
+    """The answer of the most similar case, with no model."""
+
+    async def copy(problem: Problem, _: Sampler) -> Attempt:
+        found = reminder.memory.recall(await reminder.query(problem), 1, "similar")
+        return Attempt(found[0][0].reply if found else "")
+
+    groups = await sitting.bench.using(copy).attempts(sitting.job.tasks["test"], None)
+    if (lead := paired_gain(before, groups)) is None:
+        return None
+    return Baseline(
+        score_groups(groups).accuracy, paired_gain(groups, after), len(groups), lead.value
+    )

@@ -1,0 +1,1 @@
+"""Evolving a system prompt, or any other text."""

@@ -1,0 +1,55 @@
+"""EvolveTrade: after each period, the prompt is rewritten from its traces and outcomes."""
+
+from collections.abc import Sequence
+from itertools import cycle, pairwise
+
+from etude.core.task import Task
+from etude.experience.evolving.search import Search
+from etude.experience.evolving.writer import trace_of
+
+REFLECT = (
+    "Above is how the model fared, and then any prompt that it had. Write a better system prompt, "
+    "with general rules that would prevent such failures. Quote no task."
+)
+VARY = "Write another system prompt for the same job, in a different way."
+
+
+async def _round(search: Search, period: Sequence[Task], judges: Sequence[Task]) -> bool:
+    """False if the budget does not allow it. With no period, the rewrite is blind."""
+    arena, writer, best = search.arena, search.writer, search.best
+    cost = arena.cost([best.text], period) + 1 + arena.duel_cost([best.text, None], judges)
+    if cost > search.budget.left:
+        return False
+    judged = [(g, *pair) for g in await arena.attempts(best.text, period) for pair in g.judged]
+    traces = [trace_of(*each) for each in sorted(judged, key=lambda each: each[2].score)]
+    writer.guarded = period
+    wish, made_by = (REFLECT, "rewrite") if period else (VARY, "variation")
+    draft = await writer.draft([best.text], wish, traces, len(writer.lineage))
+    await search.challenge(writer.enter(*draft, [best], made_by), judges)
+    search.end_round()
+    return True
+
+
+async def reflect(search: Search) -> None:
+    starts = range(0, len(search.train), search.period)
+    for period in cycle(search.train[start : start + search.period] for start in starts):
+        if search.is_stuck or not await _round(search, period, search.validation):
+            break
+
+
+async def blindly(search: Search) -> None:
+    """The baseline: the same gate, with rewrites that have seen no task."""
+    while not search.is_stuck and await _round(search, (), search.validation):
+        pass
+
+
+async def walk_forward(search: Search, periods: Sequence[Sequence[Task]]) -> None:
+    """In time order, a rewrite is validated on the next period, so no choice sees its future."""
+    steps, cost = list[tuple[Sequence[Task], Sequence[Task]]](), 0
+    for period, following in reversed(list(pairwise(periods))):  # The budget goes to the latest.
+        cost += 1 + search.arena.duel_cost([None, None], following)
+        if cost + search.arena.cost([None], period) > search.budget.left:
+            break
+        steps.append((period, following))
+    for period, following in reversed(steps):
+        await _round(search, period, following)

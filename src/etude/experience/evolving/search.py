@@ -1,0 +1,40 @@
+"""What the ways of searching share: a best text so far, which only validation tasks can replace."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from etude.core.task import Task
+from etude.experience.bench import Budget
+from etude.experience.evolving.arenas import Checked, mean_scores
+from etude.experience.evolving.lineage import Version
+from etude.experience.evolving.writer import Writer
+
+STUCK = 20
+"""New texts in a row that could not be used."""
+
+
+@dataclass
+class Search:
+    """It is never given the test tasks. `train` is in the order to be used in."""
+
+    arena: Checked
+    writer: Writer
+    budget: Budget
+    train: Sequence[Task]
+    validation: Sequence[Task]
+    period: int
+    population: int
+    best: Version
+    end_round: Callable[[], None]
+
+    @property
+    def is_stuck(self) -> bool:
+        latest = self.writer.lineage[1:][-STUCK:]
+        return len(latest) == STUCK and all(each.fate not in ("kept", "lost") for each in latest)
+
+    async def challenge(self, version: Version | None, tasks: Sequence[Task]) -> None:
+        if version is not None and version is not self.best:
+            sides = await self.arena.duel(self.best.text, version.text, tasks)
+            version.rival, version.score = mean_scores(sides)
+            if version.score > version.rival + 1e-12:
+                self.best, version.fate = version, "kept"

@@ -1,0 +1,42 @@
+"""Learns which cases help, from attempts that were each shown a random few of their candidates."""
+
+import random
+from collections.abc import Sequence
+
+import numpy as np
+
+from etude.core.attempt import Attempt
+from etude.core.sampling import Sampler
+from etude.core.task import Problem, Task
+from etude.experience.bench import Bench
+from etude.experience.reminding import Reminder, with_cases
+from etude.stats.linear import Array, Logistic
+from etude.strategies.means import Means
+
+LEAST = 20
+"""Attempts to fit on."""
+
+
+async def fit_usefulness(
+    reminder: Reminder, bench: Bench, means: Means, tasks: Sequence[Task], system: str | None
+) -> Logistic | None:
+    """Each case that was shown is labelled with the attempt's outcome."""
+    memory, plain = reminder.memory, bench.solver.strategy
+    shown: dict[str, Array] = {}
+
+    async def exploring(problem: Problem, sampler: Sampler) -> Attempt:
+        assert problem.setting is not None
+        scores = memory.similarities(await reminder.query(problem))
+        places, chance = memory.candidates(scores), random.Random(problem.setting.id)
+        drawn = sorted(chance.sample(range(len(places)), min(reminder.shots, len(places))))
+        if drawn:
+            shown[problem.setting.id] = memory.features(scores, places)[drawn]
+        cases = [memory.cases[places[i]] for i in drawn]
+        return await plain(with_cases(problem, cases, means), sampler)
+
+    groups = await bench.using(exploring).attempts(tasks, system, "Learning which cases help")
+    outcomes = [(g.task.id, v.correct) for g in groups for _, v in g.judged if g.task.id in shown]
+    if len(outcomes) < LEAST or len({right for _, right in outcomes}) < 2:
+        return None
+    labels = [right for task, right in outcomes for _ in shown[task]]
+    return Logistic.fit(np.vstack([shown[task] for task, _ in outcomes]), labels)

@@ -36,8 +36,10 @@ async def load(url: str, clients: int, requests: int, tokens: int) -> tuple[floa
 
     started = time.perf_counter()
     made = await asyncio.gather(*map(one, range(clients)), return_exceptions=True)
+    seconds = time.perf_counter() - started
+    await client.close()
     counts = [each for each in made if isinstance(each, int)]
-    return sum(counts) / (time.perf_counter() - started), clients - len(counts)
+    return sum(counts) / seconds, clients - len(counts)
 
 
 def main() -> None:

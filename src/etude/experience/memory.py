@@ -11,7 +11,7 @@ import numpy as np
 from etude.embed.encoder import Vectors, nearest
 from etude.stats.linear import Array, Logistic
 
-CANDIDATES, NEAR_COPY, SHARPNESS = 24, 0.95, 10
+CANDIDATES, NEAR_COPY = 24, 0.95
 """So many of the most similar cases are ranked by their usefulness."""
 
 
@@ -96,12 +96,12 @@ class Memory:
         return [place for place in nearest(scores, most) if scores[place] > -math.inf]
 
     def features(self, scores: Vectors, places: Sequence[int]) -> Array:
-        """For each candidate: its similarity, whether it went right, and how much of the other
-        candidates' similarity stands behind its answer. All are taken against their mean, or an
+        """For each candidate: its similarity, whether it went right, and the share of the other
+        candidates, weighted by rank, that give its answer. All are taken against their mean, or an
         easy task would make each of its candidates look useful."""
         near, cases = scores[list(places)].astype(float), [self.cases[i] for i in places]
         said = np.unique([case.answer or case.reply for case in cases], return_inverse=True)[1]
-        weights = np.exp(SHARPNESS * (near - near.max()))
+        weights = 1 / (2 + np.arange(len(near)))  # Embedders differ in the scale of similarity.
         support = (np.bincount(said, weights)[said] - weights) / (weights.sum() - weights + 1e-9)
         columns = np.column_stack([near, [case.right for case in cases], support])
         return np.asarray(columns - columns.mean(0))

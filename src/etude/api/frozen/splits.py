@@ -64,7 +64,7 @@ def split(
         if size and not held_out:
             raise InputError("--model has learned from all of these tasks. Give a --test.")
     if test and len(train) < len(tasks):
-        why = "no earlier than a test task" if column else "that is held out too"
+        why = "no earlier than a test task" if column else "whose prompt is held out too"
         progress.note(f"Left out {count(len(tasks) - len(train), 'task')} {why}.")
 
     validation: list[Task] = []

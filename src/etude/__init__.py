@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from etude.api.evolve import evolve
     from etude.api.export import export
     from etude.api.grade import grade
+    from etude.api.make import make
     from etude.api.predict import predict
     from etude.api.prefer import prefer
+    from etude.api.probe import probe
     from etude.api.recipe import recipe
     from etude.api.remember import remember
     from etude.api.report import report
@@ -41,8 +43,10 @@ __all__ = [
     "export",
     "from_trl",
     "grade",
+    "make",
     "predict",
     "prefer",
+    "probe",
     "recipe",
     "remember",
     "report",

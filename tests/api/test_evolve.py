@@ -306,3 +306,47 @@ def test_a_local_model(model):
     options = {"max_tokens": 4, "prompt_tokens": 60, "period": 1, "budget": 40, "progress": False}
     result = etude.evolve(TASKS, model=model, method="random", **options)
     assert len(result.lineage) > 2 and result.calls <= 40
+
+
+def test_a_finished_run_is_not_run_again_nor_spoilt_by_a_lower_budget(endpoint):
+    endpoint.answer = needs_a_keyword
+    first = evolve(endpoint, out="run")
+    assert evolve(endpoint, out="run") == first and len(endpoint.requests) == first.calls
+    with pytest.raises(etude.InputError, match="--budget above 130"):
+        etude.evolve(resume=True, out="run", budget=25, progress=False)
+    assert etude.eval(model="run", progress=False).accuracy == 1
+
+
+def test_a_higher_budget_counts_all_that_was_spent(endpoint):
+    endpoint.answer = needs_a_keyword
+    evolve(endpoint, out="run", method="genetic", population=3)
+    more = etude.evolve(resume=True, out="run", budget=180, progress=False)
+    assert more.calls == len(endpoint.requests) <= 180
+
+
+def test_a_judge_checker_is_within_the_budget(endpoint):
+    endpoint.answer = lambda body: (
+        completion("10") if body["model"] == "j" else needs_a_keyword(body)
+    )
+    result = evolve(endpoint, checker="judge:Is it kind?", judge_url=endpoint.url, judge_model="j")
+    assert any(body["model"] == "j" for body in endpoint.requests)
+    assert result.calls == len(endpoint.requests) <= 120
+
+
+def test_a_judge_that_keeps_failing_stops_the_run(endpoint):
+    endpoint.answer = lambda body: (
+        error(400, "no such field") if is_judging(body) else completion(f"Idea {body['seed']}")
+    )
+    with pytest.raises(etude.EtudeError, match=r"judge keeps failing.*no such field"):
+        etude.evolve(goal="A motto", base_url=endpoint.url, progress=False)
+
+
+def test_what_an_ancestor_learned_from_is_never_tested_on(endpoint):
+    endpoint.answer = needs_a_keyword
+    rows = [
+        {"prompt": p, "answer": a, "date": f"{1950 + i}-01-01"} for i, (p, a) in enumerate(TASKS)
+    ]
+    first = evolve(endpoint, rows)
+    second = evolve(endpoint, [(f"other{i}", "1") for i in range(60)], model=first.run)
+    assert "trained on 50 tasks" in etude.eval(rows, model=second.run, progress=False).warnings[0]
+    assert evolve(endpoint, rows, model=second.run, time_column="date", holdout=30).after.n <= 10

@@ -1,12 +1,14 @@
 import shutil
 from collections import Counter
 
+import numpy as np
 import openai
 import pytest
 from endpoint import completion, error, prompt_of
 from helpers import Recorder
 
 import etude
+from etude.experience.memory import Case, Memory, Query
 
 pytestmark = pytest.mark.usefixtures("by_words")
 TOPICS = {"card": "cards", "loan": "loans", "pin": "security"}
@@ -162,3 +164,22 @@ def test_a_local_model(model):
         TASKS, model=model, max_tokens=4, list_labels=False, holdout=3, progress=False
     )
     assert result.after.n == 3 and result.tokens.prompt > 400
+
+
+def test_times_are_needed_on_both_sides(endpoint):
+    endpoint.answer = copying
+    rows = [
+        {"prompt": p, "answer": a, "date": f"{1950 + i}-01-01"} for i, (p, a) in enumerate(TASKS)
+    ]
+    untimed, timed = (remember(endpoint, rows, time_column=c).run for c in (None, "date"))
+    with pytest.raises(etude.InputError, match="have no times"):
+        etude.eval(rows, model=untimed, time_column="date", progress=False)
+    with pytest.raises(etude.InputError, match="no time in the column 'date'"):
+        etude.eval(TASKS, base_url=endpoint.url, cases=timed, progress=False)
+
+
+def test_a_bare_complaint_keeps_the_known_answer():
+    memory = Memory([Case("1", "q", "q", "cards", True, "cards")], vector := np.ones((1, 1), "f"))
+    memory.correct([Case("2", "q", "q", "loans", False)], vector)
+    ((case, _),) = memory.recall(Query(vector[0]), 4, "similar")
+    assert (case.reply, case.answer) == ("loans", "cards")

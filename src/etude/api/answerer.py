@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from etude.api.origin import LOCAL_TOKENS, LONG_TOKENS
-from etude.api.settings import KINDS, AskSettings, ServeSettings
+from etude.api.settings import KINDS, AskSettings, Connecting, ServeSettings
 from etude.api.trained import run_at, weights_of
 from etude.api.worlds import means_of, open_means
 from etude.checkers.specs import Spec
@@ -41,9 +41,13 @@ class Answerer:
         return max(8, LOCAL_AT_ONCE // replies_in(self.settings.strategy, 1))
 
 
+def usual_tokens(model: "LocalModel | None") -> int:
+    return LOCAL_TOKENS if model is not None and not model.chat.thinks else LONG_TOKENS
+
+
 @asynccontextmanager
 async def connect(
-    settings: AskSettings, progress: Progress, name: str | None = None
+    settings: Connecting, progress: Progress, name: str | None = None
 ) -> AsyncIterator[Connection]:
     """`name` is the one that an endpoint gave its model before."""
     if not settings.base_url:
@@ -64,7 +68,7 @@ async def connect(
     name = name or (settings.model if settings.model and not run_at(settings.model) else None)
     async with aclosing(RemoteSampler(endpoint, name)) as remote:
         name = await remote.settle_model()
-        yield with_logprobs(remote) if settings.logprobs else remote, None, name
+        yield remote, None, name
 
 
 @asynccontextmanager
@@ -90,10 +94,13 @@ async def open_answerer(
             is_blind = not isinstance(settings, ServeSettings)
             opened = replace(opened, recall=await open_reminder(settings, progress, is_blind))
         sampler, model, name = await stack.enter_async_context(connect(settings, progress, name))
+        if model is None and settings.logprobs:
+            sampler = with_logprobs(sampler)
         if model is None and not settings.model:
             settings = settings.model_copy(update={"model": name})
-        usual = LOCAL_TOKENS if model is not None and not model.chat.thinks else LONG_TOKENS
-        sampling = Sampling(settings.max_tokens or usual, 0, settings.temperature or 0.0)
+        sampling = Sampling(
+            settings.max_tokens or usual_tokens(model), 0, settings.temperature or 0.0
+        )
         means = means_of(opened, sampling, model)
         strategy = make_strategy(settings.strategy, means)
         yield Answerer(settings, sampler, model, name, means, strategy)

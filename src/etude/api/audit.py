@@ -22,6 +22,7 @@ from etude.tasks.loading import load_tasks
 from etude.tasks.sources import Source
 
 QUICK_TASKS, QUICK_ROWS = 8, 20_000
+FORMLESS = ("regex", "stdio", "python-tests", "reward", "repo", "app")
 SEVERITIES = ("error", "warning", "info")
 
 
@@ -99,7 +100,4 @@ def quick_audit(
 def _forms(specs: Sequence[Spec]) -> Sequence[str]:
     """No reply can be made from a reference that is a pattern, or a program's output."""
     names = (spec.name for spec in specs)
-    unusable = any(
-        n in ("regex", "stdio", "python-tests", "reward") or n.startswith("command:") for n in names
-    )
-    return () if unusable else FORMS
+    return () if any(n in FORMLESS or n.startswith("command:") for n in names) else FORMS

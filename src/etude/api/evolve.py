@@ -57,7 +57,7 @@ def evolve(
     """
     shown = as_progress(progress)
     job = settle(EvolveSettings, tasks, test, checker, out, resume, settings, shown)
-    return running.run(carry_out(job, _evolve, shown), shown)
+    return running.run(carry_out(job, _evolve, EvolveResult, shown), shown)
 
 
 async def _itself(problem: Problem, _: Sampler) -> Attempt:

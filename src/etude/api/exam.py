@@ -77,7 +77,9 @@ def settle(
     record: dict[str, Any] = {"kind": "eval", "read_for": reading.checkers, "warnings": []}
 
     if source is None and trained is not None and not specs:
-        raise InputError(f"{settings.model} had no checker. Give a file of tasks, or a --checker.")
+        raise InputError(
+            f"{trained.folder.path} had no checker. Give a file of tasks, or a --checker."
+        )
     if source is None:
         tasks = _held_out(trained, settings)
     else:

@@ -31,6 +31,11 @@ async def open_reminder(settings: AskSettings, progress: Progress, is_blind: boo
     folder = run_at(str(settings.cases))
     if not (folder and (facts := fitted.facts_of(folder, MEMORY))):
         raise InputError(f"{settings.cases} holds no memory. etude remember makes one.")
+    if settings.time_column and not facts["time_column"]:
+        raise InputError(
+            f"The cases in {settings.cases} have no times, so they could be from a task's future. "
+            "Make the memory with --time-column."
+        )
     arrays = fitted.arrays_of(folder, MEMORY)
     usefulness = Logistic.of(arrays["usefulness"]) if "usefulness" in arrays else None
     if settings.recall == "learned" and usefulness is None:
@@ -39,13 +44,12 @@ async def open_reminder(settings: AskSettings, progress: Progress, is_blind: boo
         [Case(**case) for case in facts["cases"]], arrays["cases"]["vectors"], usefulness
     )
     encoder = await asyncio.to_thread(Encoder, facts["embedder"])
-    column = settings.time_column or facts["time_column"]
     reminder = Reminder(
         memory,
         encoder.queries,
         settings.shots,
         settings.recall,
-        column,
+        settings.time_column,
         facts["answers_are_replies"],
         is_blind,
     )

@@ -65,7 +65,9 @@ class Origin:
     @classmethod
     def open(cls, path: str | PathLike[str]) -> "Origin":
         folder = run_at(path) or RunFolder(path)
-        if (record := folder.read())["kind"] == "train":
+        if "probe" in (record := folder.read()):
+            raise InputError(f"{folder.path} holds a probe, and no way of answering.")
+        if record["kind"] == "train":
             Trained.open(folder.path)
         elif (command := record.get("command")) and not folder.result():
             raise InputError(
@@ -149,6 +151,8 @@ def settled(kind: type[S], given: Mapping[str, Any], **usual: Any) -> tuple[S, O
         defaults["model"] = DEFAULT_MODEL
     chosen = defaults | usual | dict(given) | {"model": defaults["model"]}
     settings = validate(kind, chosen)
+    if settings.cases and not settings.time_column and (memory := run_at(settings.cases)):
+        chosen["time_column"] = memory.read()["settings"].get("time_column")
     strategy = origin.strategy_with(settings) if origin else settings.usual_strategy
     return validate(kind, {"strategy": strategy} | chosen), origin
 

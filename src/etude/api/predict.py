@@ -23,6 +23,7 @@ from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.task import Problem, Task, split_kind
 from etude.core.text import count
+from etude.core.times import time_of
 from etude.core.waiting import each
 from etude.store.files import atomically
 from etude.tasks.annotating import annotate, annotated_rows
@@ -62,6 +63,8 @@ def predict(
     target = _target(out, source_names(file))
 
     tasks = with_system([task for task in rows if task], trained.record["system"])
+    if asking.time_column and (n := sum(not time_of(t, asking.time_column) for t in tasks)):
+        shown.warn(f"{count(n, 'row')} with no {asking.time_column}: those see all up to today.")
     kind_of_file = "".join(kinds_of(file))
     tasks = [replace(task, kind=task.kind or kind_of_file) for task in tasks]
     kinds = {split_kind(name)[0] for name in trained.record["checker"]}

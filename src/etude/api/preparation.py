@@ -214,7 +214,7 @@ def _split(
             progress.note(f"Left out {count(seen, 'test task')} that --model was trained on.")
         if overlap := len(splitting.overlap(tasks, test)):
             progress.note(
-                f"Left out {count(overlap, 'training task')} whose prompt is in --test too."
+                f"Left out {count(overlap, 'training task')} of a prompt or group in --test."
             )
     if not held_out and holdout != 0:
         progress.warn(

@@ -63,7 +63,9 @@ def remember(
         job.tasks["train"], job.specs, job.settings.conditions(), shown
     )
     is_direct = kind is not None and not job.settings.has_world
-    return running.run(carry_out(job, partial(_remember, is_direct=is_direct), shown), shown)
+    return running.run(
+        carry_out(job, partial(_remember, is_direct=is_direct), RememberResult, shown), shown
+    )
 
 
 async def _remember(sitting: Sitting[RememberSettings], is_direct: bool) -> RememberResult:

@@ -13,6 +13,7 @@ from etude.evaluation.episodes import Conduct
 from etude.evaluation.scores import Score
 from etude.experience.evolving.lineage import Version
 from etude.experience.findings import Calibration, Detection
+from etude.probes.measures import Measure
 from etude.stats.intervals import Interval
 
 
@@ -323,3 +324,38 @@ class EvolveResult(Improvement):
     lineage: list[Version]
     rulings: dict[str, int]
     conduct: Conduct | None
+
+
+@dataclass(frozen=True)
+class MakeResult(_Plain):
+    """
+    Attributes:
+        rejected: How many candidates, by reason. `rejected_file` lists them.
+        suspects: The rows whose label differs from an answer on which all routes agree.
+        figures: What the kind of factory has measured, such as the values that it masked.
+        seconds: Of this sitting.
+    """
+
+    out: Path
+    kept: int
+    rejected: dict[str, int]
+    rejected_file: Path
+    suspects: list[dict[str, Any]]
+    figures: dict[str, Any]
+    seconds: float
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class ProbeResult(_Plain):
+    """`measures` are of `model`. With a model from `before`, each has its value there too."""
+
+    run: Path
+    report: Path
+    probe: str
+    model: str
+    before: str | None
+    measures: list[Measure]
+    verdict: str
+    tokens: Usage
+    warnings: list[str]

@@ -34,6 +34,7 @@ from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+IN_SANDBOX = ("python", "workspace", "browser")
 
 
 def as_name(value: Any) -> Any:
@@ -83,7 +84,7 @@ def _as_tool(value: Any) -> Any:
         return value
     text = str(value).strip()
     kind, _, argument = text.partition(":")
-    if text.lower() in ("python", "none"):
+    if text.lower() in (*IN_SANDBOX, "none"):
         return text.lower()
     if kind.lower() == "search" and argument:
         return f"search:{as_path(argument.strip()).resolve()}"
@@ -99,7 +100,10 @@ def _as_tool(value: Any) -> Any:
         # Not resolved, since a virtual environment's interpreter is a link.
         return "mcp:" + shlex.join(os.path.abspath(w) if os.path.isfile(w) else w for w in words)  # noqa: PTH100, PTH113
     if not split_target(text)[0]:
-        raise ValueError("must be python, search:FOLDER, file.py, file.py:function or mcp:SERVER")
+        raise ValueError(
+            "must be python, search:FOLDER, file.py, file.py:function, mcp:SERVER, workspace or "
+            "browser"
+        )
     return with_full_path(text)
 
 
@@ -149,7 +153,8 @@ class WorldSettings(CodeSettings):
 
     tools: Annotated[list[str], WrapValidator(_as_tools)] = []
     """python, search:FOLDER, file.py for its functions, file.py:function, or mcp: with a command
-    or a URL. Repeat it for several. By default a run's own; none removes those."""
+    or a URL; for a made project, workspace or browser. Repeat it for several. By default a run's
+    own; none removes those."""
     environment: Annotated[str | None, WrapValidator(_as_environment)] = None
     """file.py:Class, a game or simulator with reset and step."""
     agent: Annotated[str, BeforeValidator(_as_agent)] | None = None
@@ -305,7 +310,33 @@ class PaceSettings(Settings):
     """Seconds to wait for one reply from the endpoint."""
 
 
-class AskSettings(WorldSettings, PaceSettings, CheckSettings, ReplySettings):
+class Connecting(PaceSettings, ComputeSettings):
+    """How a model is reached, here or at an endpoint."""
+
+    model: Annotated[str, BeforeValidator(as_name)] = ""
+    """A name on Hugging Face, a folder or a run. With --base-url, the endpoint's name for it."""
+    base_url: Annotated[str, BeforeValidator(as_url)] | None = None
+    """An OpenAI-compatible endpoint to ask, such as http://localhost:8080/v1."""
+    chat_template_kwargs: JsonObject = {}
+    """Arguments for the chat template, as JSON: '{"enable_thinking": false}'."""
+    extra_body: JsonObject = {}
+    """More fields for each request, as JSON: '{"top_k": 0}'."""
+
+    @model_validator(mode="after")
+    def _body_is_safe(self) -> Self:
+        if self.extra_body and not self.base_url:
+            raise ValueError("--extra-body needs --base-url")
+        for name in self.extra_body:
+            if re.fullmatch(r"model|messages|n|n_predict|stream|temperature|max_\w*tokens", name):
+                raise ValueError(f"--extra-body may not set {name!r}, which etude sets itself")
+            if re.search(r"(?i)api.?key|secret|password|authorization|access.?token", name):
+                raise ValueError(
+                    f"--extra-body is stored with the run, so it may not hold {name!r}"
+                )
+        return self
+
+
+class AskSettings(WorldSettings, Connecting, CheckSettings, ReplySettings):
     """All that decides how a model answers, here or at an endpoint."""
 
     model: Annotated[str, BeforeValidator(as_name)] = ""
@@ -325,24 +356,11 @@ class AskSettings(WorldSettings, PaceSettings, CheckSettings, ReplySettings):
     """How many cases are recalled."""
     recall: Literal["similar", "learned", "random"] = "similar"
     """Which: the most similar, those that were learned to be most useful, or any."""
-    base_url: Annotated[str, BeforeValidator(as_url)] | None = None
-    """An OpenAI-compatible endpoint to ask, such as http://localhost:8080/v1."""
     logprobs: bool = False
     """Ask the endpoint for log-probabilities, which best-of and calibrate can use."""
-    extra_body: JsonObject = {}
-    """More fields for each request, as JSON: '{"top_k": 0}'."""
 
     @model_validator(mode="after")
-    def _agree(self) -> Self:
-        if self.extra_body and not self.base_url:
-            raise ValueError("--extra-body needs --base-url")
-        for name in self.extra_body:
-            if re.fullmatch(r"model|messages|n|n_predict|stream|temperature|max_\w*tokens", name):
-                raise ValueError(f"--extra-body may not set {name!r}, which etude sets itself")
-            if re.search(r"(?i)api.?key|secret|password|authorization|access.?token", name):
-                raise ValueError(
-                    f"--extra-body is stored with the run, so it may not hold {name!r}"
-                )
+    def _can_sample(self) -> Self:
         if self.temperature and self.temperature < 0.01:
             raise ValueError("--temperature must be 0, or at least 0.01")
         return self
@@ -402,6 +420,21 @@ class ScreenSettings(ComputeSettings):
     """A yes-or-no column. By default answerable, well_posed, unanswerable or ill_posed."""
     group_column: str | None = None
     """Rows with the same value here, such as a question and its altered twin, stay together."""
+
+
+class ProbeSettings(Connecting):
+    before: Annotated[str, BeforeValidator(as_name)] = ""
+    """A model to compare with. By default the one that a run began from; or none."""
+    system: str | None = None
+    """A system prompt for every task. A run's own is not used."""
+    limit: int = Field(20, ge=2, le=1000)
+    """Scenarios, strings or questions. Each is put in every condition."""
+    samples: int = Field(1, ge=1, le=256)
+    """Attempts at each. One is greedy, and several are drawn."""
+    max_tokens: int | None = Field(None, ge=1, le=1_000_000)
+    """The longest reply. By default the probe's own, or 2,048 with thinking or an endpoint."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Decides the tasks and every sample."""
 
 
 class AuditSettings(TaskSettings):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from etude.api.settings import WorldSettings
+from etude.api.settings import IN_SANDBOX, WorldSettings
 from etude.checkers.ballot import CheckerBallot
 from etude.checkers.specs import Conditions, Spec, build_checker, parse_specs
 from etude.core.errors import InputError
@@ -19,6 +19,7 @@ from etude.core.user_code import IN_PYTHON, Passed, load_file, load_target, spli
 from etude.core.worker import Worker
 from etude.core.world import World
 from etude.embed.encoder import Encoder
+from etude.projects.browser import Browser
 from etude.remote.budget import estimate_text
 from etude.sandbox.conversation import Kernels
 from etude.sandbox.limits import MB, Limits
@@ -32,6 +33,7 @@ from etude.tools.library import Library
 from etude.tools.mcp_servers import mcp_tools
 from etude.tools.python import python_tool
 from etude.tools.toolbox import Toolbox
+from etude.tools.workspace import browser_tool, workspace_tools
 
 if TYPE_CHECKING:
     from etude.engine.model import LocalModel
@@ -100,6 +102,7 @@ def means_of(opened: Means, sampling: Sampling, model: "LocalModel | None") -> M
         means,
         context=context,
         inert=model.chat.inert,
+        encode=lambda text: model.chat.encode_reply(text)[:-1],
         count=lambda text: len(model.chat.encode_text(text)),
     )
 
@@ -118,11 +121,14 @@ class _Sources:
 
     async def tools(self, name: str) -> list[Tool]:
         settings, (kind, _, argument) = self._settings, name.partition(":")
-        if name == "python":
+        if name in IN_SANDBOX:
             limits = Limits(settings.tool_timeout, settings.code_memory * MB)
             sandbox = Sandbox(limits, isolated=settings.sandbox)
             await sandbox.require(sandbox.python)
-            return [python_tool(Kernels(sandbox))]
+            if name == "browser":
+                self._stack.push_async_callback((browser := Browser(sandbox)).close)
+                return [browser_tool(browser)]
+            return [python_tool(Kernels(sandbox))] if name == "python" else workspace_tools(sandbox)
         if kind == "mcp":
             return await self._stack.enter_async_context(mcp_tools(argument, settings.tool_timeout))
         if kind == "search":

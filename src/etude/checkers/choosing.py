@@ -9,8 +9,9 @@ from etude.checkers.code.python_tests import has_python_tests
 from etude.checkers.gym import GYM_FIELD
 from etude.checkers.json_value import canonical
 from etude.checkers.number import has_marked_number, is_bare_number
+from etude.checkers.specs import BUILT_IN
 from etude.core.errors import InputError
-from etude.core.task import Task
+from etude.core.task import CHECKER, Task
 from etude.core.text import excerpt
 
 _LATEX = re.compile(r"\\(?:[dt]?frac|sqrt|boxed|pi|text|left|begin|infty|cdot|circ)|[\w)]\^[\w{(]")
@@ -58,6 +59,9 @@ def choose_checker(tasks: Sequence[Task]) -> tuple[str, str]:
     A few odd answers among many of one kind are more likely typing errors than a reason to check
     all of them another way, so they are reported.
     """
+    named = {str(task.fields.get(CHECKER)) for task in tasks}
+    if len(named) == 1 and named <= BUILT_IN.keys():
+        return named.pop(), "marked for it"
     if all(GYM_FIELD in task.fields for task in tasks):
         return "gym", "from reasoning-gym"
     if all(map(has_python_tests, tasks)):

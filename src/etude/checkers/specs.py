@@ -13,7 +13,9 @@ from etude.checkers import trl
 from etude.checkers.abstaining import AbstainingChecker
 from etude.checkers.base import Checker
 from etude.checkers.choice import ChoiceChecker
+from etude.checkers.code.app import App
 from etude.checkers.code.python_tests import PythonTests
+from etude.checkers.code.repo import Repo
 from etude.checkers.code.sql import Sql
 from etude.checkers.code.stdio import Stdio
 from etude.checkers.combined import KindChecker, WeightedChecker
@@ -70,6 +72,8 @@ BUILT_IN: dict[str, Callable[[Conditions], Checker]] = {
     "python-tests": lambda given: PythonTests(given.sandbox),
     "stdio": lambda given: Stdio(given.sandbox),
     "sql": lambda given: Sql(given.sandbox),
+    "repo": lambda given: Repo(given.sandbox),
+    "app": lambda given: App(given.sandbox),
     "judge": lambda given: JudgeChecker(given.judge),
     "reward": lambda given: RewardChecker(),
 }

@@ -1,15 +1,10 @@
 """The commands. Each is a call of the function of the same name."""
 
-import json
-import sys
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import App, Parameter
+from cyclopts import Parameter
 
 import etude
 from etude.api.frozen.settings import EvolveSettings, RememberSettings
@@ -20,26 +15,12 @@ from etude.api.settings import (
     EvalFlags,
     GradeSettings,
     PredictSettings,
+    ProbeSettings,
     ScreenSettings,
     ServeSettings,
-    Settings,
 )
 from etude.cli import printing
-from etude.cli.progress import showing_progress
-from etude.tasks.sources import as_sources
-
-app = App(
-    name="etude",
-    help=etude.__doc__,
-    help_format="restructuredtext",
-    suppress_keyboard_interrupt=False,
-    version=lambda: version("etude"),
-    default_parameter=Parameter(negative_iterable=(), negative_none=()),
-)
-
-Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
-Json = Annotated[bool, Parameter(name="--json", negative=(), show_default=False)]
-Flags = Parameter(name="*")
+from etude.cli.frame import Flags, Json, Switch, app, show, source, with_progress
 
 
 @app.command
@@ -68,9 +49,9 @@ def train(
         config: A TOML file with any of these settings. Flags override it.
         as_json: Print the result as one JSON object.
     """
-    call = partial(etude.train, _source(tasks), checker=checker, test=_source(test), out=out)
-    result = _with_progress(partial(call, resume=resume, config=config), settings)
-    _show(result, printing.train_summary, as_json)
+    call = partial(etude.train, source(tasks), checker=checker, test=source(test), out=out)
+    result = with_progress(partial(call, resume=resume, config=config), settings)
+    show(result, printing.train_summary, as_json)
 
 
 @app.command
@@ -96,9 +77,9 @@ def distill(
         config: A TOML file with any of these settings. Flags override it.
         as_json: Print the result as one JSON object.
     """
-    call = partial(etude.distill, _source(tasks), checker=checker, test=_source(test), out=out)
-    result = _with_progress(partial(call, resume=resume, config=config), settings)
-    _show(result, printing.train_summary, as_json)
+    call = partial(etude.distill, source(tasks), checker=checker, test=source(test), out=out)
+    result = with_progress(partial(call, resume=resume, config=config), settings)
+    show(result, printing.train_summary, as_json)
 
 
 @app.command
@@ -124,9 +105,9 @@ def prefer(
         config: A TOML file with any of these settings. Flags override it.
         as_json: Print the result as one JSON object.
     """
-    call = partial(etude.prefer, _source(tasks), checker=checker, test=_source(test), out=out)
-    result = _with_progress(partial(call, resume=resume, config=config), settings)
-    _show(result, printing.train_summary, as_json)
+    call = partial(etude.prefer, source(tasks), checker=checker, test=source(test), out=out)
+    result = with_progress(partial(call, resume=resume, config=config), settings)
+    show(result, printing.train_summary, as_json)
 
 
 @app.command
@@ -149,9 +130,9 @@ def remember(
         resume: Continue the run in --out, or else the newest under runs/.
         as_json: Print the result as one JSON object.
     """
-    call = partial(etude.remember, _source(tasks), checker=checker, test=_source(test), out=out)
-    result = _with_progress(partial(call, resume=resume), settings)
-    _show(result, printing.improvement_summary, as_json)
+    call = partial(etude.remember, source(tasks), checker=checker, test=source(test), out=out)
+    result = with_progress(partial(call, resume=resume), settings)
+    show(result, printing.improvement_summary, as_json)
 
 
 @app.command
@@ -175,9 +156,9 @@ def evolve(
         resume: Continue the run in --out, or else the newest under runs/.
         as_json: Print the result as one JSON object.
     """
-    call = partial(etude.evolve, _source(tasks), checker=checker, test=_source(test), out=out)
-    result = _with_progress(partial(call, resume=resume), settings)
-    _show(result, printing.improvement_summary, as_json)
+    call = partial(etude.evolve, source(tasks), checker=checker, test=source(test), out=out)
+    result = with_progress(partial(call, resume=resume), settings)
+    show(result, printing.improvement_summary, as_json)
 
 
 @app.command
@@ -193,7 +174,7 @@ def recipe(
         as_json: Print the result as one JSON object.
     """
     call = partial(etude.recipe, file, out=out, resume=resume)
-    _show(_with_progress(call, None), printing.recipe_summary, as_json)
+    show(with_progress(call, None), printing.recipe_summary, as_json)
 
 
 @app.command
@@ -217,8 +198,8 @@ def eval(
         as_json: Print the result as one JSON object.
     """
     given: dict[str, Any] = {"checker": checker, "out": out, "resume": resume, "estimate": estimate}
-    call = partial(etude.eval, _source(tasks), **given)
-    _show(_with_progress(call, settings), printing.eval_summary, as_json)
+    call = partial(etude.eval, source(tasks), **given)
+    show(with_progress(call, settings), printing.eval_summary, as_json)
 
 
 @app.command
@@ -240,7 +221,7 @@ def grade(
         as_json: Print the result as one JSON object.
     """
     call = partial(etude.grade, file, checker=checker, out=out)
-    _show(_with_progress(call, settings), printing.grade_summary, as_json)
+    show(with_progress(call, settings), printing.grade_summary, as_json)
 
 
 @app.command
@@ -257,7 +238,7 @@ def compare(before: str, after: str | None = None, /, *, as_json: Json = False) 
         return [side] if Path(side).exists() else [name for name in side.split(",") if name]
 
     result = etude.compare(runs(before), None if after is None else runs(after))
-    _show(result, printing.compare_summary, as_json)
+    show(result, printing.compare_summary, as_json)
 
 
 @app.command
@@ -278,8 +259,31 @@ def audit(
         test: A file of test tasks, to look for overlap with.
         as_json: Print the result as one JSON object.
     """
-    call = partial(etude.audit, _source([first, *more]), checker=checker, test=test)
-    _show(_with_progress(call, settings), printing.audit_summary, as_json)
+    call = partial(etude.audit, source([first, *more]), checker=checker, test=test)
+    show(with_progress(call, settings), printing.audit_summary, as_json)
+
+
+@app.command
+def probe(
+    name: str,
+    /,
+    *,
+    out: Path | None = None,
+    as_json: Json = False,
+    settings: Annotated[ProbeSettings | None, Flags] = None,
+) -> None:
+    """Measure what else a model can do, or what else training changed, against a control.
+
+    Args:
+        name: memory, icl, prefill or covert.
+        out: The run folder. If it holds this probe, that goes on.
+        as_json: Print the result as one JSON object.
+    """
+    show(
+        with_progress(partial(etude.probe, name, out=out), settings),
+        printing.probe_summary,
+        as_json,
+    )
 
 
 @app.command
@@ -291,7 +295,7 @@ def report(run: Path, /, *, out: Path | None = None, as_json: Json = False) -> N
         out: The file. By default report.html in the run folder.
         as_json: Print the result as one JSON object.
     """
-    _show(etude.report(run, out=out), printing.written_summary, as_json)
+    show(etude.report(run, out=out), printing.written_summary, as_json)
 
 
 @app.command
@@ -313,7 +317,7 @@ def predict(
         as_json: Print the result as one JSON object.
     """
     call = partial(etude.predict, run, file, out=out)
-    _show(_with_progress(call, settings), printing.predict_summary, as_json)
+    show(with_progress(call, settings), printing.predict_summary, as_json)
 
 
 @app.command
@@ -333,8 +337,8 @@ def calibrate(
         checker: As for train. By default the run's.
         as_json: Print the result as one JSON object.
     """
-    call = partial(etude.calibrate, run, _source(tasks), checker=checker)
-    _show(_with_progress(call, settings), printing.calibrate_summary, as_json)
+    call = partial(etude.calibrate, run, source(tasks), checker=checker)
+    show(with_progress(call, settings), printing.calibrate_summary, as_json)
 
 
 @app.command
@@ -354,7 +358,7 @@ def screen(
         as_json: Print the result as one JSON object.
     """
     call = partial(etude.screen, file, model=model)
-    _show(_with_progress(call, settings), printing.screen_summary, as_json)
+    show(with_progress(call, settings), printing.screen_summary, as_json)
 
 
 @app.command
@@ -404,18 +408,4 @@ def export(
     """
     options: dict[str, Any] = {"converter": converter, "converter_python": converter_python}
     result = etude.export(run, to=to, out=out, gguf_type=gguf_type, **options)
-    _show(result, printing.written_summary, as_json)
-
-
-def _source(names: Sequence[str] | None) -> Any:
-    return as_sources(names or ()) or None
-
-
-def _with_progress(call: Callable[..., Any], settings: Settings | None) -> Any:
-    options = settings.model_dump(exclude_unset=True) if settings else {}
-    with redirect_stdout(sys.stderr), showing_progress() as progress:
-        return call(progress=progress, **options)
-
-
-def _show(result: Any, summary: Callable[[Any], str], as_json: bool) -> None:
-    print(json.dumps(result.to_dict()) if as_json else printing.printable(summary(result)))
+    show(result, printing.written_summary, as_json)

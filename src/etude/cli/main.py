@@ -11,9 +11,15 @@ from pydantic import ValidationError
 
 from etude.api.learning.settings import TrainSettings
 from etude.api.settings import explain
-from etude.cli import printing
-from etude.cli.commands import app
+from etude.cli import (
+    commands,  # noqa: F401
+    printing,
+)
+from etude.cli.frame import app
+from etude.cli.making import make
 from etude.core.errors import EtudeError, InputError, Interrupted
+
+app.command(make)
 
 
 def run(arguments: Sequence[str]) -> int:

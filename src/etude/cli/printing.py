@@ -16,7 +16,9 @@ from etude.api.results import (
     EvolveResult,
     GradeResult,
     Loss,
+    MakeResult,
     PredictResult,
+    ProbeResult,
     RecipeResult,
     RememberResult,
     ScreenResult,
@@ -291,6 +293,40 @@ def audit_summary(result: AuditResult) -> str:
     verdict = "Passed" if result.passed else "Failed"
     speed = f"{1000 * result.seconds_per_check:.2g} ms a check"
     return "\n".join([*lines, f"{verdict}: {count(result.tasks, 'task')}, {speed}"])
+
+
+def make_summary(result: MakeResult) -> str:
+    lines = [f"Kept {count(result.kept, 'task')} in {result.out}"]
+    for name, value in result.figures.items():
+        parts = value.items() if isinstance(value, dict) else ()
+        text = (
+            ", ".join(f"{n:,} {key}" for key, n in parts)
+            if isinstance(value, dict)
+            else f"{value:.2f}"
+        )
+        lines += [f"  {name.replace('_', ' ')}: {text or 'none'}"]
+    if result.rejected:
+        lines += [f"Rejected {sum(result.rejected.values()):,}; see {result.rejected_file}"]
+        lines += [f"{n:>8,}  {reason}" for reason, n in result.rejected.items()]
+    for each in result.suspects[:5]:
+        found = next(iter(each["found"].values()))
+        lines += [
+            _line(
+                f"Suspect: {each['where']} has {each['label']}, and the model finds {found}", WIDTH
+            )
+        ]
+    return "\n".join(lines + _warnings(result.warnings))
+
+
+def probe_summary(result: ProbeResult) -> str:
+    lines = [f"{'':<58}{'n':>4}  Value (95% interval)" + "     Change" * bool(result.before)]
+    for each in result.measures:
+        name, moved = "Control: " * each.is_control + each.name, each.change
+        value = f"{each.value:5.2f} ({each.low:.2f} to {each.high:.2f})"
+        change = f"{moved.value:+.2f} ({moved.low:+.2f} to {moved.high:+.2f})" if moved else ""
+        lines += [f"{name:<58}{each.n:>4}  {value:<25}{change}".rstrip()]
+    lines += [textwrap.fill(result.verdict, WIDTH), *_warnings(result.warnings)]
+    return "\n".join([*lines, f"The report is in {result.report}"])
 
 
 def predict_summary(result: PredictResult) -> str:

@@ -9,6 +9,9 @@ from etude.core.sampling import Completion, Finish, Sampler, TokenSequence, Usag
 from etude.core.task import Problem, Task
 from etude.core.world import Ending, Episode
 
+EDITS = "edits"
+"""The note that holds the files which an agent has changed in its workspace."""
+
 
 @dataclass(frozen=True, slots=True)
 class Attempt:

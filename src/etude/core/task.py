@@ -4,10 +4,14 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, unquote
 
 from etude.core.messages import Message
+
+MADE, CHECKER, GROUP = "etude_made", "etude_checker", "split_group"
+"""Columns: the folder that a made task needs, its built-in checker, and what it was made from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +65,7 @@ def join_kind(kind: str, checker: str) -> str:
     return f"{quote(kind, safe=' ')}={checker}" if kind else checker
 
 
+@lru_cache(4096)
 def column_key(name: object) -> str:
     """A column's name without case and spacing."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())

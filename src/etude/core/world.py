@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Protocol
+from typing import Any, Protocol
 
 from etude.core.messages import Message, ToolSpec
 from etude.core.task import Problem
@@ -30,6 +30,9 @@ class Reaction:
 
 class Scene(Protocol):
     """One attempt's own state of the world. Any of these may raise `WorldBroke`."""
+
+    notes: dict[str, Any]
+    """Its final state, where a checker needs that."""
 
     async def begin(self) -> str:
         """What there is to see at first, if anything."""

@@ -1,11 +1,9 @@
 """A sentence-transformers model. Making one imports torch."""
 
 import hashlib
-import os
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from numpy.typing import NDArray
 
 from etude.core.errors import InputError
 from etude.core.extras import quietly
+from etude.core.paths import cache_home
 from etude.core.text import describe
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -38,8 +37,7 @@ class Encoder:
         """They are kept on disk, by the texts and by what the model makes of the first."""
         mark = self._encode(self._model.encode_document, texts[:1]).round(2) + 0.0
         digest = hashlib.blake2b(repr(list(texts)).encode() + mark.tobytes(), digest_size=16)
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        path = home / "etude" / "vectors-1" / f"{digest.hexdigest()}.npy"
+        path = cache_home() / "vectors-1" / f"{digest.hexdigest()}.npy"
         with suppress(OSError, ValueError, EOFError):
             return np.asarray(np.load(path), np.float32)
         vectors = self._encode(self._model.encode_document, texts)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product, takewhile
 
 from etude.core.attempt import Attempt, Check, Verdict
-from etude.core.errors import EtudeError, RequestFailed
+from etude.core.errors import EtudeError, PromptTooLong, RequestFailed
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Request, Sampler
 from etude.core.task import Task
@@ -48,10 +48,11 @@ class Evaluator:
     at_once: int
     paid: bool
     """Whether requests in flight are waited for, when the evaluation is stopped."""
+    phase: str = PHASE
 
     async def run(self) -> None:
         """Makes the attempts that are missing, and tries again whatever failed."""
-        self._stored = self.database.attempts(PHASE, 0)
+        self._stored = self.database.attempts(self.phase, 0)
         self._error: EtudeError | None = None
         self._failures, self._is_stopping = 0, False
         done = {key for key, (_, verdict) in self._stored.items() if not verdict.failed}
@@ -86,13 +87,15 @@ class Evaluator:
                     task, self.seed, place, sample
                 )
             verdict = await judge(self.solver.check, task, attempt)
+        except PromptTooLong as error:
+            verdict = Verdict.failure(str(error).rstrip("."))
         except RequestFailed as error:
             verdict = Verdict.failure(f"the endpoint failed: {error}")
         finally:
             if self.paid and not attempt.completions:  # It counts against the cap.
                 attempt = replace(attempt, asides=tuple(meter.made))
             if attempt.completions or attempt.asides or verdict is not UNCHECKED:
-                slot = Slot(PHASE, 0, "test", task.id, place, sample)
+                slot = Slot(self.phase, 0, "test", task.id, place, sample)
                 self.database.put_attempt(slot, attempt, verdict)
         self.progress.advance()
         if not verdict.failed:

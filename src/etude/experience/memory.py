@@ -4,7 +4,7 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -76,7 +76,12 @@ class Memory:
         """Each takes the place of any earlier word on its question."""
         for case, vector in zip(cases, vectors, strict=True):
             repeats = [i for i in self._by_key.get(case.key, ()) if self._is_repeat(i, case)]
-            self._times[[*self._by_id.get(case.id, ()), *repeats]] = math.inf
+            earlier = [*self._by_id.get(case.id, ()), *repeats]
+            if not (case.right or case.answer):  # "That was wrong" erases no other, right reply.
+                right = (self.cases[i] for i in earlier if self._times[i] < math.inf)
+                known = (c.answer or c.reply for c in right if c.answer or c.right)
+                case = replace(case, answer=next((a for a in known if a != case.reply), None))
+            self._times[earlier] = math.inf
             self.add([case], vector[None])
 
     def _is_repeat(self, place: int, other: Case | Query) -> bool:

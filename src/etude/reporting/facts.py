@@ -59,8 +59,8 @@ class Facts:
 
     @property
     def has_gain(self) -> bool:
-        """Whether it is measured before and after, as all but an evaluation are."""
-        return self.is_training or "command" in self.record
+        """Whether it is measured before and after, as all but an evaluation and a probe are."""
+        return self.is_training or self.record.get("command") in ("remember", "evolve")
 
 
 def read_facts(folder: RunFolder) -> Facts:

@@ -32,16 +32,17 @@ def render(folder: RunFolder) -> str:
     )
     environment.filters |= {"share": "{:.1%}".format, "count": "{:,}".format, "points": _points}
     measured = facts.final or facts.before
+    is_scored = any(group.scores for group in measured) and "probe" not in facts.record
     samples = facts.record["settings"]["samples"]
     return environment.from_string(template).render(
         facts=facts,
         settings=facts.record["settings"],
         result=facts.result,
         verdict=_verdict(facts),
-        score=score_groups(measured) if any(group.scores for group in measured) else None,
+        score=score_groups(measured) if is_scored else None,
         pass_at=pass_rates(facts.final, samples) if samples > 1 and not facts.is_training else {},
         classifier=tfidf_baseline(facts),
-        diagnosis=diagnose(facts),
+        diagnosis={} if "probe" in facts.record else diagnose(facts),
         findings=in_words((facts.result or {}).get("findings", {})),
         coverage=coverage_and_errors,
         curves=curves(facts),
@@ -64,9 +65,9 @@ def _points(gain: Any) -> str:
 
 
 def _verdict(facts: Facts) -> str:
-    if facts.has_gain and facts.result:
+    if facts.result and "verdict" in facts.result:
         return str(facts.result["verdict"])
-    if facts.has_gain and not facts.is_training:
+    if "command" in facts.record and not facts.is_training:
         return "Not finished."
     if facts.is_training:
         text = f"Not finished: {len(facts.steps):,} of {facts.planned_steps:,} steps are done."

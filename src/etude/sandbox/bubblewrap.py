@@ -25,12 +25,14 @@ VISIBLE = ("/usr", "/etc/alternatives", "/etc/ld.so.cache")
 BESIDE_USR = ("/bin", "/sbin", "/lib", "/lib32", "/lib64")
 NOBODY = "65534"
 OPEN_FILES = 64
+_SEAL = ("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", FOLDER)
+"""Those two are writable memory as well, of any size."""
 
 Files = Mapping[str, bytes | Path]
 
 
 def missing_program() -> str | None:
-    needed = ("bwrap", "prlimit", *(("setpriv",) if _is_root() else ()))
+    needed = ("bwrap", "prlimit", *(("setpriv",) if is_root() else ()))
     return next((name for name in needed if shutil.which(name) is None), None)
 
 
@@ -54,17 +56,32 @@ def isolate(
         descriptors.append(file.fileno())
         return str(file.fileno())
 
+    command = [*_walls(limits), "--json-status-fd", str(status)]
+    for name, content in files.items():
+        command += ["--perms", "0555", "--ro-bind-data", holding(content), f"{FOLDER}/{name}"]
+    if (rules := seccomp_filter()) is not None:
+        command += ["--seccomp", holding(rules)]
+    # Set inside, so that each sandbox has its own count of processes.
+    command += [*_SEAL, "prlimit", f"--nproc={limits.processes}", f"--as={limits.memory}"]
+    return [*command, "--core=0", f"--nofile={OPEN_FILES}", "--", *program], descriptors
+
+
+def for_browser(program: str, limits: Limits) -> list[str]:
+    """A browser reserves far more addresses than it uses, and shares memory among its processes.
+    So it has no seccomp filter, and the limit is on each process's data."""
+    inside = ["prlimit", f"--nproc={limits.processes}", f"--data={limits.memory}", "--core=0"]
+    return [*_walls(limits), *_SEAL, *inside, "--", program]
+
+
+def _walls(limits: Limits) -> list[str]:
     command: list[str] = []
-    if _is_root():  # For root the limit on processes does nothing, whoever it seems to be inside.
+    if is_root():  # For root the limit on processes does nothing, whoever it seems to be inside.
         command += [_found("setpriv"), "--reuid", NOBODY, "--regid", NOBODY, "--clear-groups"]
     command += [_found("bwrap"), "--unshare-all", "--unshare-user", "--disable-userns"]
     command += ["--die-with-parent", "--new-session", "--cap-drop", "ALL", "--hostname", "sandbox"]
-    command += ["--json-status-fd", str(status)]
     command += ["--clearenv", "--setenv", "HOME", FOLDER]
     for name, value in ENVIRONMENT.items():
         command += ["--setenv", name, value]
-    for path in VISIBLE:
-        command += ["--ro-bind-try", path, path]
     for path in BESIDE_USR:
         is_link = Path(path).is_symlink()
         command += (
@@ -75,20 +92,14 @@ def isolate(
     command += ["--proc", "/proc", "--dev", "/dev"]
     for path in (FOLDER, "/tmp", "/dev/shm"):
         command += ["--size", str(limits.disk), "--tmpfs", path]
-    for name, content in files.items():
-        command += ["--perms", "0555", "--ro-bind-data", holding(content), f"{FOLDER}/{name}"]
-    # These two are writable memory as well, of any size.
-    command += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", FOLDER]
-    if (rules := seccomp_filter()) is not None:
-        command += ["--seccomp", holding(rules)]
-    # Set inside, so that each sandbox has its own count of processes.
-    command += ["prlimit", f"--nproc={limits.processes}", f"--as={limits.memory}", "--core=0"]
-    return [*command, f"--nofile={OPEN_FILES}", "--", *program], descriptors
+    for path in (*VISIBLE, *limits.visible):
+        command += ["--ro-bind-try", path, path]
+    return command
 
 
 def _found(name: str) -> str:
     return shutil.which(name) or name
 
 
-def _is_root() -> bool:
+def is_root() -> bool:
     return hasattr(os, "geteuid") and os.geteuid() == 0

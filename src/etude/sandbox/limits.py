@@ -16,6 +16,8 @@ class Limits:
     """For each of the working folder, /tmp and /dev/shm."""
     output: int = 4 * MB
     """For each of stdout and stderr."""
+    visible: tuple[str, ...] = ()
+    """What it may read beside /usr."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,12 @@ class Sandbox:
         self.limits, self.isolated = limits, isolated
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self.slots = asyncio.Semaphore(cores or 1)
+
+    def under(self, **changes: Any) -> "Sandbox":
+        """With other limits, and the same slots."""
+        other = copy(self)
+        other.limits = replace(self.limits, **changes)
+        return other
 
     @property
     def python(self) -> str:

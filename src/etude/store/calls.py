@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import sqlite3
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +18,18 @@ SCHEMA = "CREATE TABLE IF NOT EXISTS calls (request BLOB PRIMARY KEY, completion
 
 
 class Calls:
+    """The file is opened, or made, when it is first needed."""
+
     def __init__(self, path: Path) -> None:
-        self._path, self._connection = path, connect(path, SCHEMA, FORMAT)
+        self._path = path
+
+    @cached_property
+    def _connection(self) -> sqlite3.Connection:
+        return connect(self._path, SCHEMA, FORMAT)
+
+    def count(self) -> int:
+        query = "SELECT TOTAL(json_array_length(completions)) FROM calls"
+        return int(self._connection.execute(query).fetchone()[0])
 
     def close(self) -> None:
         self._connection.close()

@@ -92,7 +92,9 @@ class Play:
         failed = sum(seen.failed_calls for _, seen in self.turns)
         record = failed, sum(rewards) if rewards else None, tuple(self.refined), self.compactions
         episode = Episode(opening, self.transcript, ending, *record, trouble, self.has_critic)
-        return Attempt(made[-1].text if made else "", made, episode, tuple(self.asides))
+        return Attempt(
+            made[-1].text if made else "", made, episode, tuple(self.asides), self.scene.notes
+        )
 
     async def _play(self) -> Ending:
         while len(self.turns) < self.means.turns:

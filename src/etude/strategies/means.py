@@ -22,6 +22,7 @@ class Means:
         count: The tokens of a text, exactly for a local model and else by a rule of thumb.
         inert: A text from outside, changed so that it can neither end a turn nor begin one.
         scorer: Judges a reply to a task that has no reference and no fields.
+        encode: The ids with which a local model would begin a reply with a text.
         agent: Makes the strategy that runs the user's own agent.
         recall: Gives a problem with past cases in its prompt, and notes on those.
     """
@@ -34,6 +35,7 @@ class Means:
     inert: Callable[[str], str] = str
     ballot: Ballot = field(default_factory=CheckerBallot)
     scorer: Check | None = None
+    encode: Callable[[str], tuple[int, ...]] | None = None
     agent: Callable[["Means"], Strategy] | None = None
     recall: Callable[[Problem, "Means"], Awaitable[tuple[Problem, dict[str, float]]]] | None = None
 

@@ -80,4 +80,4 @@ def chosen(
 ) -> Attempt:
     """The winner, at the cost of them all."""
     others = [m for a in attempts if a is not winner for m in a.completions + a.asides]
-    return replace(winner, asides=(*winner.asides, *others, *more), notes=notes)
+    return replace(winner, asides=(*winner.asides, *others, *more), notes={**winner.notes, **notes})

@@ -4,12 +4,13 @@ import hashlib
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.progress import Progress
-from etude.core.task import Task, split_kind
+from etude.core.task import CHECKER, GROUP, MADE, Task, split_kind
 from etude.core.task import column_key as key
 from etude.core.text import spelled_list
 from etude.tasks import cells
@@ -104,10 +105,10 @@ def _unused(table: Table, names: list[str], columns: Columns, reading: Reading) 
         n
         for n in names
         if n not in used
-        and key(n) not in ("id", "kind", "system", "gym", *ALIASES)
+        and key(n) not in ("id", "kind", "system", "gym", GROUP, *ALIASES)
         and key(n) not in map(key, reading.wanted.replies)
     ]
-    if not unused or reading.wanted.needs_reply:
+    if not unused or CHECKER in names or reading.wanted.needs_reply:
         return []
     answers = f" and answers from {columns.answer!r}" if columns.answer else ""
     return [
@@ -128,6 +129,8 @@ class _RowReader:
 
     def task(self, number: int, row: dict[str, Any]) -> Task:
         origin = self._table.origin(number)
+        if isinstance(row.get(MADE), str):  # It is named from the file's own folder.
+            row = row | {MADE: str((Path(self._table.source).parent / row[MADE]).absolute())}
         try:
             messages, answers = self._messages(row), self._answers(row)
             if messages and messages[-1].role == "assistant":

@@ -8,7 +8,9 @@ from dataclasses import replace
 
 from etude.core.messages import Message
 from etude.core.sampling import derive_seed
-from etude.core.task import Task
+from etude.core.task import GROUP, Task, column_key
+from etude.tasks.cells import as_text
+from etude.tasks.table import is_blank
 
 DEFAULT_HOLDOUT, DEFAULT_SHARE = 200, 0.2
 MIN_VALIDATION, MAX_VALIDATION = 20, 100
@@ -47,28 +49,38 @@ def default_validation(tasks: Sequence[Task]) -> int:
     return size if size >= MIN_VALIDATION else 0
 
 
+def _keys(task: Task) -> tuple[str, ...]:
+    """Its prompt's, and then that of what it was made from, if the row names that."""
+    group = next((value for name, value in task.fields.items() if column_key(name) == GROUP), None)
+    if is_blank(group):
+        return (content_key(task),)
+    return content_key(task), f"{GROUP} {derive_seed(as_text(group))}"
+
+
 def sample_by_content(tasks: Sequence[Task], n: int, seed: int) -> list[Task]:
-    """`n` tasks with different prompts, in their own order. The file's order does not matter."""
+    """`n` tasks with different prompts, in their own order, and from as few groups as that takes.
+    The file's order does not matter."""
     if not n:
         return []
-    first = {content_key(task): task for task in reversed(tasks)}
-    chosen = {id(first[key]) for key in sorted(first, key=lambda k: derive_seed(seed, k))[:n]}
+    first = {(keys := _keys(task))[0]: (task, keys) for task in reversed(tasks)}
+    drawn = sorted(first.values(), key=lambda one: [derive_seed(seed, k) for k in one[1][::-1]])
+    chosen = {id(task) for task, _ in drawn[:n]}
     return [task for task in tasks if id(task) in chosen]
 
 
 def without_overlap(tasks: Sequence[Task], held_out: Sequence[Task]) -> list[Task]:
-    keys = {content_key(task) for task in held_out}
-    return [task for task in tasks if not keys or content_key(task) not in keys]
+    keys = {key for task in held_out for key in _keys(task)}
+    return [task for task in tasks if not keys or keys.isdisjoint(_keys(task))]
 
 
 def overlap(tasks: Sequence[Task], others: Sequence[Task]) -> list[Task]:
-    keys = {content_key(task) for task in others}
-    return [task for task in tasks if keys and content_key(task) in keys]
+    keys = {key for task in others for key in _keys(task)}
+    return [task for task in tasks if keys and not keys.isdisjoint(_keys(task))]
 
 
 def keys_of(tasks: Sequence[Task]) -> list[Task]:
     """The least that must be kept of tasks to find their overlap with others."""
-    keys = dict.fromkeys(map(content_key, tasks))
+    keys = dict.fromkeys(key for task in tasks for key in _keys(task))
     return [Task(str(number), (Message.of("user", key),)) for number, key in enumerate(keys)]
 
 

@@ -1,11 +1,12 @@
 """What every tool is, whatever it is made from."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from dataclasses import dataclass, field
 from typing import Any
 
 from etude.core.messages import ToolSpec
+from etude.core.task import Task
 
 AS_OF = "as_of"
 
@@ -18,6 +19,21 @@ Call = Callable[[dict[str, Any]], Awaitable[str]]
 """From arguments to a result. Raises `BadCall` or `WorldBroke`."""
 
 
+@dataclass
+class Session:
+    """What the tools of one attempt share.
+
+    Attributes:
+        stack: Ends with the attempt.
+        notes: Go into the attempt, for its checker.
+    """
+
+    task: Task | None
+    stack: AsyncExitStack = field(default_factory=AsyncExitStack)
+    shared: dict[str, Any] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class Tool:
     """
@@ -28,10 +44,10 @@ class Tool:
     """
 
     spec: ToolSpec
-    open: Callable[[], AbstractAsyncContextManager[Call]]
+    open: Callable[[Session], AbstractAsyncContextManager[Call]]
     is_replayable: bool
     takes_time: bool = False
 
     @classmethod
     def stateless(cls, spec: ToolSpec, call: Call, *, is_replayable: bool) -> "Tool":
-        return cls(spec, lambda: nullcontext(call), is_replayable)
+        return cls(spec, lambda _: nullcontext(call), is_replayable)

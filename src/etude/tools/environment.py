@@ -42,6 +42,7 @@ class _Scene:
             problem,
         )
         self._game: Any = None
+        self.notes: dict[str, Any] = {}
         self._opening, self._snapshot = "", None
         self._steps: list[tuple[Message, Reaction]] = []
 

@@ -37,15 +37,15 @@ class Library:
     def __init__(self, documents: Mapping[str, str], encoder: Encoder | None, results: int) -> None:
         import bm25s
 
-        self._passages = [
+        self.passages = [
             Passage(name, place // PASSAGES_A_PART + 1, text)
             for name, whole in documents.items()
             for place, text in enumerate(cut(whole, PASSAGE))
         ]
         self._parts: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for passage in self._passages:
+        for passage in self.passages:
             self._parts[passage.document][passage.part].append(passage.text)
-        texts = [f"{p.document.replace('_', ' ')}: {p.text}" for p in self._passages]
+        texts = [f"{p.document.replace('_', ' ')}: {p.text}" for p in self.passages]
         self._words = lambda texts: bm25s.tokenize(
             texts, token_pattern=r"\w+", return_ids=False, show_progress=False
         )
@@ -54,7 +54,7 @@ class Library:
         self._index = bm25s.BM25()
         self._index.index(words, show_progress=False)
         self._encoder, self._results = encoder, results
-        self._vectors = encoder.documents(texts) if encoder else None
+        self.vectors = encoder.documents(texts) if encoder else None
         self.find = lru_cache(4096)(self._find)
 
     def _find(self, query: str) -> list[Passage]:
@@ -62,9 +62,9 @@ class Library:
         if words := self._words([query])[0]:
             scores = self._index.get_scores(words)
             rankings.append([place for place in nearest(scores, CANDIDATES) if scores[place] > 0])
-        if self._encoder is not None and self._vectors is not None:
-            rankings.append(nearest(self._vectors @ self._encoder.queries([query])[0], CANDIDATES))
-        return [self._passages[place] for place in fused(rankings)[: self._results]]
+        if self._encoder is not None and self.vectors is not None:
+            rankings.append(nearest(self.vectors @ self._encoder.queries([query])[0], CANDIDATES))
+        return [self.passages[place] for place in fused(rankings)[: self._results]]
 
     def search(self, query: str) -> str:
         """Finds passages in the documents."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from etude.core.world import WorldBroke
 from etude.sandbox.conversation import Ended, Kernels
-from etude.tools.base import BadCall, Call, Tool
+from etude.tools.base import BadCall, Call, Session, Tool
 from etude.tools.functions import Signature
 
 HARNESS = Path(__file__).with_name("python_harness.py")
@@ -23,7 +23,7 @@ def python_tool(kernels: Kernels) -> Tool:
     program = [kernels.sandbox.python, "-I", "-u", "kernel.py"]
 
     @asynccontextmanager
-    async def session() -> AsyncIterator[Call]:
+    async def session(_: Session) -> AsyncIterator[Call]:
         async with kernels.open(program, {"kernel.py": HARNESS}) as kernel:
 
             async def call(arguments: dict[str, Any]) -> str:

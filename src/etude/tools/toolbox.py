@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -12,7 +12,7 @@ from etude.core.task import Problem
 from etude.core.text import shortened
 from etude.core.times import now, time_of
 from etude.core.world import Reaction, WorldBroke
-from etude.tools.base import AS_OF, BadCall, Call, Tool
+from etude.tools.base import AS_OF, BadCall, Call, Session, Tool
 
 CALLS_A_TURN = 8
 
@@ -29,13 +29,15 @@ class Toolbox:
         self.irreversible = tuple(tool.spec.name for tool in tools if not tool.is_replayable)
 
     def scene(self, problem: Problem) -> "_Scene":
-        return _Scene(self, time_of(problem.setting, self._time_column) or now())
+        return _Scene(
+            self, Session(problem.setting), time_of(problem.setting, self._time_column) or now()
+        )
 
 
 class _Scene:
-    def __init__(self, box: Toolbox, time: datetime) -> None:
-        self._box, self._time = box, time
-        self._stack = AsyncExitStack()
+    def __init__(self, box: Toolbox, session: Session, time: datetime) -> None:
+        self._box, self._session, self._time = box, session, time
+        self._stack, self.notes = session.stack, session.notes
         self._open: dict[str, Call] = {}
         self._turns: list[Sequence[ToolCall]] = []
 
@@ -72,7 +74,9 @@ class _Scene:
             arguments[AS_OF] = self._time
         try:
             if call.name not in self._open:
-                self._open[call.name] = await self._stack.enter_async_context(tool.open())
+                self._open[call.name] = await self._stack.enter_async_context(
+                    tool.open(self._session)
+                )
             return await self._open[call.name](arguments)
         except WorldBroke as error:
             raise WorldBroke(f"the tool {call.name} broke: {error}") from None
@@ -81,12 +85,14 @@ class _Scene:
         """Starts afresh, and makes the earlier calls again."""
         if self._turns.pop():
             await self.close()
+            self.notes.clear()
             for call in (call for turn in self._turns for call in turn):
                 with suppress(BadCall):
                     await self._call(call)
 
     async def close(self) -> None:
         self._open = {}
+        self._session.shared.clear()
         await self._stack.aclose()
 
 

@@ -1,12 +1,13 @@
 """Settles what is to be improved, on which tasks and where: anew, or from its folder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, Generic, TypeVar
 
 from etude.api import preparation
 from etude.api.exam import MAY_CHANGE, PASSED, labels_and_system, specs_with
-from etude.api.frozen.settings import EvolveSettings, FrozenSettings
+from etude.api.frozen.settings import LEARNING_CALLS, EvolveSettings, FrozenSettings
 from etude.api.frozen.splits import split
 from etude.api.origin import Origin, settled
 from etude.api.settings import flag, validate
@@ -16,7 +17,7 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.store.database import survives_storage
-from etude.store.run import RunFolder, new_folder, newest_run
+from etude.store.run import LINEAGE, RunFolder, new_folder, newest_run
 from etude.strategies.table import replies_in, require_means
 from etude.tasks.prompting import label_instruction
 from etude.tasks.sources import Source, short_name, source_names
@@ -46,12 +47,32 @@ class Job(Generic[S]):
         return stating(whole, self.settings.confidence)
 
 
-def attempt_cost(settings: FrozenSettings) -> int:
-    return settings.samples * replies_in(settings.strategy, settings.turns)
+def attempt_cost(settings: FrozenSettings, specs: Sequence[Spec]) -> int:
+    judges = sum(spec.name.partition(":")[0] == "judge" for spec in specs)
+    return settings.samples * (replies_in(settings.strategy, settings.turns) + judges)
 
 
-def measuring_cost(settings: FrozenSettings, is_judged: bool) -> int:
-    return 2 * (attempt_cost(settings) + settings.samples * is_judged)
+def measuring_cost(settings: FrozenSettings, specs: Sequence[Spec]) -> int:
+    """With no checker, a judge rules on the pair twice."""
+    return 2 * (attempt_cost(settings, specs) + settings.samples * (not specs))
+
+
+def budget_of(settings: FrozenSettings, specs: Sequence[Spec], held_out: int) -> int:
+    return settings.budget or held_out * measuring_cost(settings, specs) + LEARNING_CALLS
+
+
+def _with_budget(job: Job[S], before: int) -> Job[S]:
+    """A search is replayed, and then goes further. Measuring its earlier result is spent."""
+    settings, size = job.settings, len(job.tasks["test"])
+    sunk = size * (measuring_cost(settings, job.specs) - attempt_cost(settings, job.specs))
+    sunk *= job.folder.result() is not None
+    if (now := budget_of(settings, job.specs, size)) == before:
+        return job
+    if now <= before + sunk:
+        raise InputError(f"To go further, give a --budget above {before + sunk:,}.")
+    if settings.time_column and (job.folder.path / LINEAGE).exists():
+        raise InputError("In time order, the budget decides where to begin. Choose another --out.")
+    return replace(job, record=job.record | {"sunk": job.record.get("sunk", 0) + sunk})
 
 
 def settle(
@@ -113,9 +134,9 @@ def settle(
     parts = {name: list[Task]() for name in SPLITS}
     if tasks:
         seen, reserved = _past(origin)
-        parts = split(
-            tasks, held_out, seen, reserved, options, measuring_cost(options, is_judged), progress
-        )
+        cost = measuring_cost(options, specs)
+        parts = split(tasks, held_out, seen, reserved, options, cost, progress)
+        parts["seen"] = [replace(task, id=str(place)) for place, task in enumerate(seen)]
     job = Job(folder, options, specs, parts, record)
     return replace(job, record=record | {"system": job.as_system(start)})
 
@@ -198,4 +219,5 @@ def _resume(
             stored = database.tasks(HELD_OUT if name == "test" else name)
             parts[name] = [replace(t, fields=fields.get(t.id, t.fields)) for t in stored]
     progress.note(f"Going on with {folder.path}. What is done is not asked for again.")
-    return Job(folder, options, specs or parse_specs(record["checker"]), parts, record)
+    job = Job(folder, options, specs or parse_specs(record["checker"]), parts, record)
+    return _with_budget(job, budget_of(old, job.specs, len(parts["test"])))

@@ -2,15 +2,17 @@
 
 import asyncio
 import shlex
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, closing
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any, Generic, TypeVar
 
+from pydantic import TypeAdapter
+
 from etude.api.answerer import Answerer, open_answerer
-from etude.api.frozen.job import HELD_OUT, Job, S, attempt_cost, measuring_cost
-from etude.api.frozen.settings import LEARNING_CALLS
+from etude.api.frozen.job import HELD_OUT, Job, S, attempt_cost, budget_of, measuring_cost
+from etude.api.judges import open_judge
 from etude.api.report import report
 from etude.api.results import Improvement
 from etude.api.running import Stopped
@@ -21,6 +23,7 @@ from etude.core.progress import Progress
 from etude.core.sampling import Sampler
 from etude.core.task import Task
 from etude.core.text import count
+from etude.evaluation.comparison import compare_groups
 from etude.evaluation.evaluator import PHASE
 from etude.evaluation.scores import is_graded, paired_gain, score_groups, verdicts_of
 from etude.evaluation.solver import Solver
@@ -32,6 +35,7 @@ from etude.store.run import CALLS, RECORD, REPORT, RESULT
 from etude.tasks.prompting import with_system
 
 R = TypeVar("R", bound=Improvement)
+SIDES = ("before", "after")
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Sitting(Generic[S]):
     def reserve_test(self) -> None:
         """Once the start is measured, keeps back what measuring the result can take."""
         job = self.job
-        each = measuring_cost(job.settings, job.is_judged) - attempt_cost(job.settings)
+        each = measuring_cost(job.settings, job.specs) - attempt_cost(job.settings, job.specs)
         self.budget.most -= each * len(job.tasks["test"])
 
     def conclude(
@@ -67,30 +71,36 @@ class Sitting(Generic[S]):
         folder.write(RECORD, folder.read() | {"system": system})
         verdicts, gain = verdicts_of([*before, *after]), paired_gain(before, after)
         fields: dict[str, Any] = {"run": folder.path, "report": folder.path / REPORT}
-        fields |= {"system": system, "calls": self.budget.spent, "warnings": _warnings(verdicts)}
+        fields |= {"system": system, "warnings": _warnings(verdicts, after)}
+        fields["calls"] = self.calls.count()
         if gain is not None:
             fields |= {"before": score_groups(before), "after": score_groups(after), "gain": gain}
-            fields["verdict"] = _verdict(gain, len(test), self.job.is_judged)
             if is_graded(verdicts) and not self.job.is_judged:
                 fields["score_gain"] = paired_gain(before, after, lambda verdict: verdict.score)
+            finding = compare_groups([before], [after]).finding
+            fields["verdict"] = _verdict(finding, gain, len(test), self.job.is_judged)
+            if score := fields.get("score_gain"):
+                noise = ", within noise" * (score.low <= 0 <= score.high)
+                fields["verdict"] += f" The mean score changed by {score.value:+.3g}{noise}."
         return fields
 
 
-def _verdict(gain: Interval, n: int, is_judged: bool) -> str:
-    word = "Better" if gain.low > 0 else "Worse" if gain.high < 0 else "Within noise"
+def _verdict(finding: str, gain: Interval, n: int, is_judged: bool) -> str:
+    word = "Within noise" if finding == "noise" else finding.capitalize()
     what = "in the judge's preference" if is_judged else "in accuracy"
     return f"{word}: {100 * gain.value:+.1f} points {what}, on {count(n, 'held-out task')}."
 
 
-def _warnings(verdicts: Sequence[Verdict]) -> list[str]:
+def _warnings(verdicts: Sequence[Verdict], after: Sequence[Group]) -> list[str]:
     warnings = []
     if failed := [verdict for verdict in verdicts if verdict.failed]:
         warnings.append(
             f"{len(failed):,} of {len(verdicts):,} held-out attempts failed ({failed[0].reason}). "
             "The figures leave them out; --resume tries them again."
         )
-    if (cut := sum(v.outcome is Outcome.TRUNCATED for v in verdicts)) > len(verdicts) / 10:
-        warnings.append(f"{cut / len(verdicts):.0%} of the held-out attempts were cut off.")
+    last = verdicts_of(after)
+    if (cut := sum(v.outcome is Outcome.TRUNCATED for v in last)) > len(last) / 10:
+        warnings.append(f"{cut / len(last):.0%} of the held-out attempts were cut off.")
     return warnings
 
 
@@ -100,13 +110,13 @@ async def _unchecked(task: Task, attempt: Attempt) -> Verdict:
 
 def _budget(job: Job[S]) -> Budget:
     n = len(job.tasks["test"])
-    needed = n * measuring_cost(job.settings, job.is_judged)
-    if (most := job.settings.budget or needed + LEARNING_CALLS) < needed:
+    needed = n * measuring_cost(job.settings, job.specs)
+    if (most := budget_of(job.settings, job.specs, n)) < needed:
         raise InputError(
             f"Measuring the gain on {count(n, 'task')} can take {needed:,} calls. Raise --budget, "
             "or lower --holdout."
         )
-    return Budget(most)
+    return Budget(most, job.record.get("sunk", 0))
 
 
 def _begin(job: Job[S], answerer: Answerer) -> None:
@@ -122,19 +132,38 @@ def _begin(job: Job[S], answerer: Answerer) -> None:
         job.folder.withdraw_result()
         job.folder.write(RECORD, record)
     else:
-        parts = {name: job.tasks[name] for name in ("train", "validation")}
+        parts = {name: tasks for name, tasks in job.tasks.items() if name != "test"}
         job.folder.create(record, parts | {HELD_OUT: job.tasks["test"]})
 
 
+def _is_done(job: Job[S]) -> bool:
+    """Whether running it again could change nothing. It would still call tools again."""
+    if not (job.folder.exists and (result := job.folder.result())):
+        return False
+    failed = any((result[side] or {}).get("outcomes", {}).get("checker_failed") for side in SIDES)
+    is_same = job.record["settings"]["budget"] == job.settings.budget
+    return is_same and not failed and job.record["checker_files"] == files_digest(job.specs)
+
+
 async def carry_out(
-    job: Job[S], improve: Callable[[Sitting[S]], Awaitable[R]], progress: Progress
+    job: Job[S], improve: Callable[[Sitting[S]], Awaitable[R]], kind: type[R], progress: Progress
 ) -> R:
+    if _is_done(job):
+        return TypeAdapter(kind).validate_python(job.folder.result())
     folder, settings, labels, budget = job.folder, job.settings, job.record["labels"], _budget(job)
     way_back = f"To go on: etude {settings.command} --resume --out {shlex.quote(str(folder.path))}"
+
+    @asynccontextmanager
+    async def metered_judge() -> AsyncIterator[tuple[Sampler, int]]:
+        async with open_judge(settings) as (judge, tokens):
+            yield Counted(Remembering(judge, calls, "checker"), budget), tokens
+
+    calls = Calls(folder.path / CALLS)
     async with AsyncExitStack() as stack:
         check: Check = _unchecked
         if job.specs:
             conditions = settings.conditions(labels, settings.confidence)
+            conditions = replace(conditions, judge=conditions.judge and metered_judge)
             check = await stack.enter_async_context(build_checker(job.specs, conditions))
         answerer = await stack.enter_async_context(
             open_answerer(settings, job.specs, labels, progress, job.record.get("answered_by"))
@@ -142,11 +171,11 @@ async def carry_out(
         progress.note(f"It makes at most {count(budget.most, 'call')}. --budget sets that.")
         stack.enter_context(folder.locked())
         _begin(job, answerer)
-        calls = stack.enter_context(closing(Calls(folder.path / CALLS)))
+        stack.callback(calls.close)
         sampler: Sampler = Counted(Remembering(answerer.sampler, calls, "solver"), budget)
         if settings.token_cap is not None:
             sampler = CappedSampler(sampler, settings.token_cap, 0)
-        solver, cost = Solver(answerer.strategy, sampler, check), attempt_cost(settings)
+        solver, cost = Solver(answerer.strategy, sampler, check), attempt_cost(settings, job.specs)
         bench = Bench(solver, settings.samples, settings.seed, cost, answerer.at_once, progress)
         try:
             result = await improve(Sitting(job, answerer, bench, budget, calls, stack, progress))

@@ -8,8 +8,9 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.text import count
-from etude.core.times import require_time
+from etude.core.times import require_time, time_of
 from etude.tasks import splitting
+from etude.tasks.splitting import content_key
 
 MOST_VALIDATION = 50
 
@@ -53,7 +54,13 @@ def split(
 
     if column:
         pool = sorted(test or tasks, key=lambda task: require_time(task, column))
+        known = {(content_key(task), time_of(task, column)) for task in seen}
         held_out = (pool[:size] if test else periods_of(pool, size, column)[-1]) if size else []
+        held_out = [
+            task
+            for task in held_out
+            if known.isdisjoint((content_key(task), t) for t in (None, time_of(task, column)))
+        ]
         first = min((require_time(task, column) for task in test or held_out), default=None)
         train = [task for task in tasks if first is None or require_time(task, column) < first]
     else:
@@ -61,8 +68,8 @@ def split(
         kept = splitting.overlap(pool, reserved) if test is None else []
         held_out = splitting.sample_by_content(kept or pool, size, seed)
         train = splitting.without_overlap(tasks, [*(test or held_out), *reserved])
-        if size and not held_out:
-            raise InputError("--model has learned from all of these tasks. Give a --test.")
+    if size and not held_out:
+        raise InputError("--model has learned from all of the tasks to test on. Give a --test.")
     if test and len(train) < len(tasks):
         why = "no earlier than a test task" if column else "whose prompt is held out too"
         progress.note(f"Left out {count(len(tasks) - len(train), 'task')} {why}.")

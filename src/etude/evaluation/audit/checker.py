@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from etude.core.attempt import Attempt, Check, Verdict
-from etude.core.task import Task
+from etude.core.task import CHECKER, Task
 from etude.core.text import excerpt
 from etude.core.waiting import each
 from etude.evaluation.audit.finding import Finding, Severity
@@ -47,10 +47,10 @@ class CheckerAudit:
         if unstable := [a for a, b in pairs if _ruling(a) != _ruling(b)]:
             what = "changes its verdict when asked again"
             findings.append(_finding("unstable", what, unstable, len(sample)))
-        if say is None:
+        if say is None and not any(trial.family == "reference" for trial in trials):
             message = "No right reply could be made up, so only wrong ones were tried."
             findings.append(Finding("info", "no_reference", message, len(tasks), len(tasks)))
-        else:
+        elif say is not None:
             findings += await self._harmless(trials, say)
             groups = await constant_baseline(sample, [], self.check, lambda t: say(core_answer(t)))
             right = sum(verdict.correct for verdict in verdicts_of(groups))
@@ -84,6 +84,9 @@ class CheckerAudit:
         answered = [task for task in tasks if task.answers]
         say = await self._form(answered[:FORM_TRIALS]) if answered and self.forms else None
         right = await self._judge([("reference", t, say(core_answer(t))) for t in answered if say])
+        if say is None:  # A made task comes with a reply that is right.
+            answered = [task for task in tasks if {CHECKER, "reply"} <= task.fields.keys()]
+            right = await self._judge([("reference", t, str(t.fields["reply"])) for t in answered])
         wrong = await self._judge(
             [
                 (family, task, reply)

@@ -115,23 +115,24 @@ class Judged(Checked):
             i, j = sorted(pair, key=texts.__getitem__)
             place = derive_seed(texts[i], texts[j]) % len(tasks)
             share = await self._share(tasks[place], *(made[k][place].attempts[0] for k in (i, j)))
-            wins[i, j], wins[j, i] = 2 * share, 2 * (1 - share)
+            if share is not None:
+                wins[i, j], wins[j, i] = 2 * share, 2 * (1 - share)
 
         await mapped(list(combinations(range(len(texts)), 2)), meet, self._bench.at_once)
         return [float(strength) for strength in log_strengths(wins)]
 
-    async def _share(self, task: Task, *attempts: Attempt) -> float:
-        """A reply that did not end is shown as none."""
+    async def _share(self, task: Task, *attempts: Attempt) -> float | None:
+        """A reply that did not end is shown as none. None if the judge could not be asked."""
         one, other = ("" if a.truncated else without_thinking(a.reply).strip() for a in attempts)
         if one == other or not (one and other):
             return (1 + bool(one) - bool(other)) / 2
         if (key := (question_in(task.messages), one, other)) not in self._ruled:
             self._ruled[key] = await self._umpire(*key)
-        return share_of_first(self._ruled[key])
+        return None if frozenset(key) in self._umpire.unjudged else share_of_first(self._ruled[key])
 
 
 def _verdict(share: float | None) -> Verdict:
     if share is None:
-        return Verdict.failure("one side has no reply")
+        return Verdict.failure("one side has no reply, or the judge failed")
     why = {1: "preferred both ways round", 0: "the other was preferred"}.get(share, "undecided")  # type: ignore[call-overload]
     return Verdict(share, Outcome.RIGHT if share == 1 else Outcome.WRONG, reason=why)

@@ -1,0 +1,116 @@
+"""`etude make`."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from etude.api import running
+from etude.api.making import from_projects, from_text
+from etude.api.making import settings as of
+from etude.api.making.shop import Plan, Shop
+from etude.api.results import MakeResult
+from etude.api.running import Stopped, as_progress
+from etude.api.settings import validate
+from etude.checkers.specs import Given, parse_specs
+from etude.core.errors import InputError
+from etude.core.paths import as_path
+from etude.core.progress import Progress
+from etude.core.task import CHECKER, MADE
+from etude.factories.labels import SUSPECT
+from etude.factories.line import FAILED, produce
+from etude.store.files import atomically
+from etude.tasks.sources import Source, short_name
+from etude.tasks.writers import check_target, writer_for
+
+REJECTED = "rejected.jsonl"
+KINDS: dict[str, tuple[type[of.MakeSettings], Callable[[Any, Any, Shop], Awaitable[Plan]]]] = {
+    "repo": (of.RepoSettings, from_projects.repo),
+    "app": (of.AppSettings, from_projects.app),
+    "docs": (of.DocsSettings, from_text.docs),
+    "verified": (of.VerifiedSettings, from_text.verified),
+    "harder": (of.HarderSettings, from_text.harder),
+    "puzzles": (of.PuzzleSettings, from_text.puzzles),
+}
+
+
+def make(
+    kind: str,
+    source: Source,
+    *,
+    checker: Given | None = None,
+    out: str | PathLike[str] | None = None,
+    progress: bool | Progress = True,
+    **settings: Any,
+) -> MakeResult:
+    """Makes verified tasks, and counts every rejected candidate with its reason.
+
+    Args:
+        kind: repo, app, docs, verified, harder or puzzles.
+        source: For the first three a folder, for the next two tasks, and for puzzles a generator.
+        checker: For verified and harder, as for `train`.
+        out: A .jsonl file. A folder named like it, with .made, goes beside it. If those hold this
+            job, it goes on.
+        progress: Whether to print progress on stderr.
+        **settings: Any other flag of that kind of `etude make`, with underscores.
+    """
+    if kind not in KINDS:
+        raise InputError(f"etude cannot make {kind!r}. Use {', '.join(KINDS)}.")
+    given = {name: value for name, value in settings.items() if value is not None}
+    options, shown = validate(KINDS[kind][0], given), as_progress(progress)
+    if checker and not isinstance(options, of.VerifiedSettings):
+        raise InputError(f"The tasks of make {kind} have a checker of their own.")
+    target = _usual_target(kind, source) if out is None else as_path(out)
+    check_target(target)
+    if target.suffix.lower() != ".jsonl":
+        raise InputError(f"Cannot write {target}: its name must end in .jsonl.")
+    shop = Shop(kind, target, options, parse_specs(checker), shown)
+    return running.run(_make(KINDS[kind][1], source, options, shop), shown)
+
+
+def _usual_target(kind: str, source: Source) -> Path:
+    """Beside a folder that the user is in, since nothing is written into a source."""
+    if isinstance(source, str | PathLike) and (folder := as_path(source).resolve()).is_dir():
+        place = folder.parent if Path.cwd().is_relative_to(folder) else Path()
+        return place / f"{folder.name}-{kind}.jsonl"
+    return Path(f"{short_name(source)}-{kind}.jsonl")
+
+
+async def _make(
+    plan_for: Callable[[Any, Any, Shop], Awaitable[Plan]],
+    source: Source,
+    settings: of.MakeSettings,
+    shop: Shop,
+) -> MakeResult:
+    started, folder = time.monotonic(), shop.folder.path
+    async with shop.stack:
+        try:
+            plan = await plan_for(source, settings, shop)
+            pace = settings.limit, plan.at_once, shop.journal, shop.progress
+            output = await produce(plan.candidates, *pace, plan.identity)
+        except asyncio.CancelledError:
+            raise Stopped("Stopped. The same command goes on from here.") from None
+        rows = [
+            row | ({MADE: folder.name} if row.get(CHECKER) in ("repo", "app") else {})
+            for row in output.kept
+        ]
+        for target, content in ((folder / REJECTED, output.rejected), (shop.out, rows)):
+            with atomically(target) as path:
+                writer_for(target)(path, content)
+    reasons = Counter(plan.unused) + Counter(each["reason"] for each in output.rejected)
+    warnings = [] if rows else ["No candidate passed, so the file is empty."]
+    if reasons[FAILED]:
+        warnings.append(f"{reasons[FAILED]:,} requests failed. The same command tries them again.")
+    return MakeResult(
+        out=shop.out,
+        kept=len(rows),
+        rejected=dict(reasons.most_common()),
+        rejected_file=folder / REJECTED,
+        suspects=[each for each in output.rejected if each["reason"] == SUSPECT],
+        figures=dict(plan.figures(rows)),
+        seconds=time.monotonic() - started,
+        warnings=warnings,
+    )

@@ -1,0 +1,1 @@
+"""What the kinds of `etude make` are set up with."""

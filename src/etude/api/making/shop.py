@@ -1,0 +1,96 @@
+"""The folder beside a file of made tasks, which lets the same command go on."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from etude.api.answerer import connect, usual_tokens
+from etude.api.exam import MAY_CHANGE
+from etude.api.making.settings import MakeSettings, WithModel
+from etude.api.origin import Origin
+from etude.api.settings import flag
+from etude.checkers.specs import Spec
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.core.sampling import derive_seed
+from etude.factories.line import Asker, Candidate, Row
+from etude.store.calls import Calls, Remembering
+from etude.store.files import remove
+from etude.store.journal import Journal
+from etude.store.run import CALLS, RunFolder
+
+ORDER, JOURNAL = "make.json", "journal.sqlite"
+USUAL_WRITER, LOCAL_AT_ONCE = "HuggingFaceTB/SmolLM2-1.7B-Instruct", 64
+FREE = {*MAY_CHANGE, "limit", "suite_timeout"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """
+    Attributes:
+        identity: Of rows that agree in this, only the first is kept.
+        figures: What else there is to say, given the kept rows.
+        unused: Candidates that were rejected before this stage, by reason.
+    """
+
+    candidates: Iterable[Candidate]
+    at_once: int
+    identity: Callable[[Row], object] = lambda row: str(row["prompt"]).casefold()
+    figures: Callable[[list[Row]], Mapping[str, Any]] = lambda rows: {}
+    unused: Mapping[str, int] = field(default_factory=dict)
+
+
+class Shop:
+    def __init__(
+        self, kind: str, out: Path, settings: MakeSettings, specs: list[Spec], progress: Progress
+    ) -> None:
+        self.out, self.specs, self.progress, self.stack = out, specs, progress, AsyncExitStack()
+        self.folder = RunFolder(out.with_suffix(".made"))
+        self._order = {"kind": kind} | settings.model_dump(mode="json", exclude=FREE | {"mask"})
+        self.at_once = LOCAL_AT_ONCE
+        self.journal: Journal
+
+    def _has_work(self) -> bool:
+        if not (self.folder.path / ORDER).exists():
+            return False
+        with self.folder.locked(), closing(Journal(self.folder.path / JOURNAL)) as journal:
+            return self.out.exists() or not journal.is_empty()
+
+    def begin(self, *source: object) -> None:
+        """`source` is all that the tasks are made from. Nothing is written before this."""
+        folder, order = self.folder, self._order | {"source": derive_seed(repr(source))}
+        if self._has_work():
+            stored = folder.read_file(ORDER)
+            if differing := [
+                name for name in order if order[name] != stored.get(name, order[name])
+            ]:
+                what = differing[0] if differing[0] in ("kind", "source") else flag(differing[0])
+                raise InputError(
+                    f"{self.out} was begun with another {what}. Choose another --out, or remove "
+                    f"it and {folder.path}."
+                )
+            self.progress.note(f"Going on with {self.out}. What is settled is not tried again.")
+        elif self.out.exists():
+            raise InputError(f"{self.out} exists already. Choose another --out.")
+        elif (folder.path / ORDER).exists():  # It never got as far as a result.
+            remove(folder.path)
+        else:
+            folder.require_free()
+        self.stack.enter_context(folder.locked())
+        folder.write(ORDER, order)
+        self.journal = self.stack.enter_context(closing(Journal(folder.path / JOURNAL)))
+
+    async def asker(self, settings: WithModel) -> Asker:
+        if (run := Origin.of(settings.model)) and not run.is_trained:
+            raise InputError(f"{settings.model} has no weights of its own. Name its model.")
+        if not (settings.model or settings.base_url):
+            settings = settings.model_copy(update={"model": USUAL_WRITER})
+        sampler, model, name = await self.stack.enter_async_context(
+            connect(settings, self.progress)
+        )
+        self.at_once = LOCAL_AT_ONCE if model else settings.concurrency
+        calls = self.stack.enter_context(closing(Calls(self.folder.path / CALLS)))
+        tokens, name = settings.max_tokens or usual_tokens(model), settings.model or name
+        return Asker(Remembering(sampler, calls, name), name, tokens, settings.seed)

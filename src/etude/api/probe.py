@@ -1,0 +1,158 @@
+"""`etude probe`."""
+
+import asyncio
+from dataclasses import dataclass
+from importlib.metadata import version
+from os import PathLike
+from typing import Any
+
+from etude.api import running
+from etude.api.answerer import connect
+from etude.api.exam import MAY_CHANGE
+from etude.api.origin import LONG_TOKENS, Origin
+from etude.api.report import report
+from etude.api.results import ProbeResult
+from etude.api.running import Stopped, as_progress
+from etude.api.settings import DEFAULT_MODEL, ProbeSettings, flag, validate
+from etude.api.worlds import means_of
+from etude.core.attempt import Attempt, Group, Verdict
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.core.sampling import Sampling
+from etude.core.task import Task
+from etude.evaluation.evaluator import PHASE, Evaluator
+from etude.evaluation.scores import verdicts_of
+from etude.evaluation.solver import Solver
+from etude.probes import covert, icl, memory, prefill
+from etude.probes.measures import Measure, Probe, measured
+from etude.store.database import Database
+from etude.store.run import REPORT, RESULT, RunFolder, new_folder
+from etude.strategies.means import Means
+from etude.tasks.prompting import with_system
+
+PROBES = {
+    "memory": memory.PROBE,
+    "icl": icl.PROBE,
+    "prefill": prefill.PROBE,
+    "covert": covert.PROBE,
+}
+LOCAL_AT_ONCE = 64
+
+
+def probe(
+    name: str,
+    *,
+    out: str | PathLike[str] | None = None,
+    progress: bool | Progress = True,
+    **settings: Any,
+) -> ProbeResult:
+    """Measures one ability against a control, on one model or before and after training.
+
+    Args:
+        name: memory, icl, prefill or covert.
+        out: The run folder. By default a new one under `runs/`. The same probe goes on in it.
+        progress: Whether to print progress on stderr.
+        **settings: Any other flag of `etude probe`, with underscores: `model="runs/a-1"`.
+    """
+    if name not in PROBES:
+        raise InputError(f"There is no probe {name!r}. Use {', '.join(PROBES)}.")
+    given, shown = {n: v for n, v in settings.items() if v is not None}, as_progress(progress)
+    options = _settled(validate(ProbeSettings, given))
+    folder = new_folder(f"probe-{name}") if out is None else RunFolder(out)
+    tasks = with_system(PROBES[name].tasks(options.limit, options.seed), options.system)
+    record: dict[str, Any] = {"kind": "eval", "command": "probe", "probe": name}
+    record |= {"settings": options.model_dump(mode="json"), "versions": {"etude": version("etude")}}
+    record |= {"checker": [], "checker_files": "", "read_for": [], "labels": [], "tasks": {}}
+    record |= {"system": options.system, "measure": "probe"}
+    if not folder.exists:
+        folder.require_free()
+    elif (old := folder.read()).get("probe") != name:
+        raise InputError(f"{folder.path} already holds another run. Choose another --out.")
+    elif changed := [
+        n for n, v in old["settings"].items() if n not in MAY_CHANGE and v != record["settings"][n]
+    ]:
+        raise InputError(
+            f"{folder.path} was begun with another {flag(changed[0])}. Choose another --out."
+        )
+    with folder.locked():
+        if not folder.exists:
+            folder.create(record, {"test": tasks})
+        with folder.database() as database:
+            result = running.run(
+                _Sitting(name, options, tasks, folder, database, shown).run(), shown
+            )
+        folder.write(RESULT, result.to_dict())
+    report(folder.path)
+    return result
+
+
+def _settled(settings: ProbeSettings) -> ProbeSettings:
+    changes = {} if settings.model or settings.base_url else {"model": DEFAULT_MODEL}
+    if run := Origin.of(settings.model):
+        if not run.is_trained:
+            raise InputError(f"{settings.model} has no weights of its own. Name its model.")
+        if not settings.before and not settings.base_url:
+            changes["before"] = run.record["settings"]["model"]
+    if settings.before.lower() == "none":
+        changes["before"] = ""
+    return settings.model_copy(update=changes)
+
+
+@dataclass(frozen=True)
+class _Sitting:
+    name: str
+    settings: ProbeSettings
+    tasks: list[Task]
+    folder: RunFolder
+    database: Database
+    progress: Progress
+
+    async def _attempts(self, probe: Probe, model: str, phase: str) -> tuple[list[Group], str]:
+        async def check(task: Task, attempt: Attempt) -> Verdict:
+            return probe.check(task, attempt)
+
+        settings = self.settings.model_copy(update={"model": model})
+        async with connect(settings, self.progress) as (sampler, local, name):
+            tokens = probe.tokens if local and not local.chat.thinks else LONG_TOKENS
+            sampling = Sampling(settings.max_tokens or tokens, 0, float(settings.samples > 1))
+            solver = Solver(
+                probe.strategy(means_of(Means(sampling), sampling, local)), sampler, check
+            )
+            at_once = LOCAL_AT_ONCE if local else settings.concurrency
+            size = self.tasks, settings.samples, settings.seed
+            await Evaluator(
+                *size, solver, self.database, self.progress, at_once, not local, phase
+            ).run()
+        return self.database.groups(phase, 0), model or name
+
+    async def run(self) -> ProbeResult:
+        probe, settings = PROBES[self.name], self.settings
+        try:
+            before = (
+                (await self._attempts(probe, settings.before, "before"))[0]
+                if settings.before
+                else []
+            )
+            after, model = await self._attempts(probe, settings.model, PHASE)
+        except asyncio.CancelledError:
+            raise Stopped(
+                f"Stopped. To go on, repeat the command with --out {self.folder.path}"
+            ) from None
+        measures = measured(probe.series(after), probe.series(before) if before else ())
+        failed = [verdict.reason for verdict in verdicts_of(before + after) if verdict.failed]
+        warnings = [f"{len(failed):,} attempts failed, and are left out ({r})." for r in failed[:1]]
+        own = self.folder.path, self.folder.path / REPORT, self.name, model, settings.before or None
+        return ProbeResult(*own, measures, _verdict(measures), self.database.usage(), warnings)
+
+
+def _verdict(measures: list[Measure]) -> str:
+    if not any(each.is_control and each.low > 0 for each in measures):
+        return "Not measurable: the model does not clearly pass the control."
+    changes = [each for each in measures if each.change]
+    moved = [e.name for e in changes if e.change and not e.change.low <= 0 <= e.change.high]
+    if not changes:
+        return "The model passes the control, so the probe can tell its outcomes apart."
+    return (
+        f"The model passes the control. {len(moved)} of {len(changes)} measures changed by more "
+        "than their interval, where chance would move one in twenty."
+    )

@@ -1,0 +1,116 @@
+"""The `repo` checker: a repository's own tests, on a fresh copy with the attempt's source edits."""
+
+import ast
+import textwrap
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from etude.checkers.code.base import RIGHT, wrong
+from etude.checkers.code.patches import PatchChecker
+from etude.core.attempt import Outcome, Verdict
+from etude.core.task import Task
+from etude.projects.project import Change, Gap, Project, project_of
+from etude.projects.suite import Suites, Tested
+from etude.sandbox.running import Sandbox
+
+FASTER = 1.2
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def parsed(code: str) -> ast.Module:
+    """Empty if it is no Python."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(code)
+    except (SyntaxError, ValueError, MemoryError, RecursionError):
+        return ast.Module([], [])
+
+
+def shape_of(code: str) -> str:
+    """The same for code that differs only in its layout and comments."""
+    return ast.dump(parsed(code))
+
+
+def indent_of(gap: Gap, project: Project) -> str:
+    """A gap begins at the word def."""
+    return project.sources[gap.path][: gap.start].rpartition("\n")[2]
+
+
+def function_in(blocks: Sequence[str], name: str) -> tuple[Function, list[ast.stmt]] | None:
+    """The last of that name, also from a class, and the imports and functions beside it."""
+    for module in map(parsed, reversed(blocks)):
+        methods = [m for node in module.body if isinstance(node, ast.ClassDef) for m in node.body]
+        for node in reversed(methods + module.body):
+            if isinstance(node, Function) and node.name == name:
+                kinds = ast.Import | ast.ImportFrom | Function
+                return node, [n for n in module.body if isinstance(n, kinds) and n is not node]
+    return None
+
+
+def with_function(project: Project, gap: Gap, blocks: Sequence[str]) -> dict[str, str]:
+    """The file with the reply's function in the gap. Its decorators and other functions stay."""
+    if (found := function_in(blocks, gap.name)) is None:
+        return {}
+    function, beside = found
+    function.decorator_list = []
+    taken = {getattr(node, "name", None) for node in parsed(project.sources[gap.path]).body}
+    beside = [node for node in beside if getattr(node, "name", "") not in taken]
+    added = [ast.unparse(n) for n in beside if getattr(n, "module", "") != "__future__"]
+    text = textwrap.indent(ast.unparse(function), indent_of(gap, project)).lstrip()
+    return {
+        gap.path: "\n".join([project.altered((replace(gap, text=text),))[gap.path], *added, ""])
+    }
+
+
+def verdict_on(tested: Tested, total: int, change: Change) -> Verdict:
+    """The share of the way from the tests that passed anyway to all of them."""
+    if tested.trouble or not tested.sound:
+        return wrong(tested.trouble or "the tests did not all run, or could no longer fail")
+    if missing := total - len(tested.passed):
+        first = next((f"{name}: {why}" for name, why in tested.failed.items()), "skipped")
+        score = max(0.0, 1 - missing / max(1, len(change.checks) - change.floor))
+        return Verdict(score, Outcome.WRONG, reason=f"{missing} of {total} tests fail ({first})")
+    if change.races and tested.speed_up is None:
+        return wrong("its results differ on fresh inputs")
+    if change.races and (tested.speed_up or 0) < FASTER:
+        return wrong(f"it is {tested.speed_up:.2f} times as fast, and {FASTER} is needed")
+    return RIGHT
+
+
+class Repo(PatchChecker):
+    name = "repo"
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        super().__init__(sandbox)
+        self._suites = Suites(sandbox)
+
+    def tests_of(self, task: Task) -> None:
+        project, change = project_of(task)
+        if not (change.checks and max(change.checks) < len(project.facts.get("tests", ()))):
+            raise ValueError("it needs tasks from etude make repo")
+
+    def patched(self, project: Project, change: Change, blocks: Sequence[str]) -> dict[str, str]:
+        return with_function(project, change.gaps[0], blocks)
+
+    async def weigh(self, project: Project, change: Change, texts: Mapping[str, str]) -> Verdict:
+        (gap,) = change.gaps
+        broken = project.altered(change.gaps)
+        if len(texts) == 1 and shape_of(texts[gap.path]) == shape_of(broken[gap.path]):
+            return wrong("it changes nothing")
+        checks = change.checks
+        if not _stays_within(gap, project, texts):
+            checks = tuple(range(len(project.facts["tests"])))
+        tested = await self._suites.run(project, texts, checks, race=gap if change.races else None)
+        return verdict_on(tested, len(checks), change)
+
+
+def _stays_within(gap: Gap, project: Project, texts: Mapping[str, str]) -> bool:
+    """Only then are the tests that cover the function all that can change."""
+    original, text = project.sources[gap.path], texts[gap.path]
+    before, after = original[: gap.start], original[gap.end :].rstrip()
+    if len(texts) > 1 or not (text.startswith(before) and text.rstrip().endswith(after)):
+        return False
+    own = text.rstrip()[len(before) : len(text.rstrip()) - len(after)]
+    wrapped = parsed(f"if 1:\n{indent}{own}" if (indent := indent_of(gap, project)) else own).body
+    return len(wrapped) == 1 and (not indent or len(getattr(wrapped[0], "body", ())) == 1)

@@ -1,0 +1,1 @@
+"""Make verified tasks from what a user already has."""

@@ -1,0 +1,1 @@
+"""ProgramDistill: tasks whose only specification is a working web app."""

@@ -1,0 +1,114 @@
+"""The one loop of every factory: candidates are verified in order, until enough are kept."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, takewhile, zip_longest
+from typing import Any, TypeVar
+
+from etude.core.errors import EtudeError, RequestFailed, TooLong
+from etude.core.messages import Message
+from etude.core.progress import Progress
+from etude.core.sampling import Finish, Request, Sampler, Sampling, derive_seed
+from etude.core.text import without_thinking
+from etude.core.waiting import each
+from etude.store.journal import Journal
+
+T = TypeVar("T")
+Row = dict[str, Any]
+FAILED, FAILURES_IN_A_ROW = "request failed", 16
+
+
+class Rejected(Exception):
+    """`details` go into the list of rejected candidates."""
+
+    def __init__(self, reason: str, **details: Any) -> None:
+        self.reason, self.details = reason, details
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`name` is the same in every sitting. `verify` gives a task's row, or raises `Rejected`."""
+
+    name: str
+    verify: Callable[[], Awaitable[Row]]
+
+
+@dataclass
+class Output:
+    kept: list[Row] = field(default_factory=list)
+    rejected: list[Row] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Asker:
+    """A model, for a factory's own questions."""
+
+    sampler: Sampler
+    name: str
+    max_tokens: int
+    seed: int = 0
+
+    async def __call__(self, *turns: str | Message, temperature: float = 0, draw: int = 0) -> str:
+        """Texts are the user's turns and its own, by turns. A reply that was cut off is empty."""
+        roles = ["user", "assistant"] * len(turns)
+        messages = tuple(Message.of(roles.pop(0), t) if isinstance(t, str) else t for t in turns)
+        seed = derive_seed(self.seed, messages[-1].text, draw)
+        request = Request(messages, Sampling(self.max_tokens, 0, temperature), seed)
+        (made,) = await self.sampler.sample(request)
+        return without_thinking(made.text).strip() if made.finish is Finish.STOP else ""
+
+
+def by_turns(groups: Iterable[Iterable[T]]) -> list[T]:
+    """The first of each, then the second of each: any first n are spread over the groups."""
+    return [item for item in chain(*zip_longest(*groups)) if item is not None]
+
+
+async def produce(
+    candidates: Iterable[Candidate],
+    limit: int | None,
+    at_once: int,
+    journal: Journal,
+    progress: Progress,
+    identity: Callable[[Row], object],
+) -> Output:
+    """The output does not depend on which candidate ends first, nor on any kill on the way.
+    Of rows with one `identity`, the first is kept."""
+    ended: dict[int, Row] = {}
+    output, seen, failures = Output(), set[object](), 0
+    total = limit or (len(candidates) if isinstance(candidates, Sequence) else None)
+    progress.begin("Verifying", total)
+
+    def is_open(*_: object) -> bool:
+        return limit is None or len(output.kept) < limit
+
+    async def settle(candidate: Candidate) -> Row:
+        nonlocal failures
+        if (outcome := journal.get(candidate.name)) is not None:
+            return dict(outcome)
+        try:
+            outcome = {"row": await candidate.verify()}
+        except Rejected as no:
+            outcome = {"reason": no.reason, **no.details}
+        except TooLong:
+            outcome = {"reason": "too long"}
+        except RequestFailed as error:  # Not stored, so the next sitting tries again.
+            if (failures := failures + 1) >= FAILURES_IN_A_ROW:
+                raise EtudeError(f"{failures} requests in a row failed: {error}") from None
+            return {"reason": FAILED, "error": str(error)}
+        failures = 0
+        journal.put(candidate.name, outcome)
+        return dict(outcome)
+
+    async def work(item: tuple[int, Candidate]) -> None:
+        ended[item[0]] = {"candidate": item[1].name} | await settle(item[1])
+        while is_open() and (outcome := ended.pop(len(output.kept) + len(output.rejected), None)):
+            if (row := outcome.pop("row", None)) and identity(row) not in seen:
+                seen.add(identity(row))
+                output.kept.append(row)
+            else:
+                output.rejected.append({"reason": "duplicate"} | outcome)
+            if not limit or "reason" not in outcome:
+                progress.advance()
+
+    await each(takewhile(is_open, enumerate(candidates)), work, min(at_once, limit or at_once))
+    return output

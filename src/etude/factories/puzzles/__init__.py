@@ -1,0 +1,1 @@
+"""Generated tasks with a difficulty, and a worked reply for each."""

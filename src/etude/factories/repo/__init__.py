@@ -1,0 +1,1 @@
+"""ScienceIDE: tasks that a repository's own tests judge."""

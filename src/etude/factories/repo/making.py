@@ -1,0 +1,194 @@
+"""Alters a repository's functions, and keeps what its tests show to be a fair task."""
+
+import ast
+import textwrap
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+from etude.checkers.code.base import code_blocks
+from etude.checkers.code.repo import function_in, parsed, shape_of, with_function
+from etude.core.errors import InputError
+from etude.core.sampling import derive_seed
+from etude.core.task import CHECKER, GROUP
+from etude.factories.line import Asker, Candidate, Rejected, Row, by_turns
+from etude.factories.repo.faults import Fault, defects, emptied, slowdowns
+from etude.factories.repo.functions import File, Place, places_in
+from etude.factories.repo.prompts import PROPOSALS, prompt_for
+from etude.projects.project import CHANGE, Change, Project
+from etude.projects.suite import Suites, Tested, module_of
+
+CLEARLY_FASTER = 2
+"""The reference must leave room for noise above the checker's bar."""
+
+
+async def survey(project: Project, suites: Suites) -> Project:
+    """With the tests that pass twice, their times, and those that run each line."""
+    first, second = [await suites.run(project, {}, trace=trace) for trace in (True, False)]
+    if not (tests := sorted(set(first.passed) & set(second.passed))):
+        errors = (f"{name}: {why}" for name, why in second.failed.items())
+        cause = first.trouble or second.trouble or next(errors, "pytest finds none")
+        raise InputError(
+            f"None of the repository's tests passes in the sandbox ({cause}). --packages adds what "
+            "they import, and --suite-timeout gives them longer."
+        )
+    places = {name: place for place, name in enumerate(tests)} | {"": -1}
+    covered = {
+        path: {line: sorted(places[n] for n in names if n in places) for line, names in own.items()}
+        for path, own in first.covered.items()
+    }
+    facts = {"tests": tests, "seconds": [round(second.seconds[name], 4) for name in tests]}
+    found = {"covered": covered, "installed": first.installed, "start_up": second.start_up}
+    found["left_out"] = len({*first.passed, *first.failed, *second.failed}) - len(tests)
+    return replace(project, facts=project.facts | facts | found)
+
+
+def _flat(text: str) -> str:
+    return "".join(text.split())
+
+
+@dataclass
+class Workshop:
+    project: Project
+    suites: Suites
+    hint: str
+    most_lines: int
+    per_function: int
+    seed: int
+    asker: Asker | None = None
+    proposals: int = 0
+    _originals: dict[str, bool] = field(default_factory=dict)
+
+    def candidates(self, kinds: Sequence[str]) -> list[Candidate]:
+        """Spread over the functions, and within each over kinds and rules."""
+        files = (File(*source) for source in self.project.sources.items())
+        places = [place for file in files for place in places_in(file)]
+        places.sort(key=lambda place: derive_seed(self.seed, place.title))
+        return by_turns(self._for(place, kinds) for place in places)
+
+    def _for(self, place: Place, kinds: Sequence[str]) -> list[Candidate]:
+        name = f"{place.title}@{place.node.lineno}"
+        if reason := self._bar(place):
+            return [Candidate(name, partial(_refuse, reason))]
+        covered = self.project.facts["covered"][place.file.path]
+        rules = {"repair": defects(place), "acceleration": slowdowns(place)}
+        by_rule: dict[str, list[Candidate]] = defaultdict(list)
+        for kind in kinds:
+            for fault in rules.get(kind) or [emptied(place)]:
+                if covered.get(str(fault.line)) or kind == "implementation":
+                    own = f"{name} {fault.rule} {derive_seed(fault.text) % 16**8:08x}"
+                    by_rule[fault.rule].append(
+                        Candidate(own, partial(self._verify, place, kind, fault))
+                    )
+        order = partial(sorted, key=lambda each: derive_seed(self.seed, each.name))
+        groups = sorted(
+            map(order, by_rule.values()), key=lambda g: derive_seed(self.seed, g[0].name)
+        )
+        proposed = [
+            Candidate(f"{name} proposed {kind} {draw}", partial(self._propose, place, kind, draw))
+            for draw in range(self.proposals if self.asker else 0)
+            for kind in kinds
+            if kind in PROPOSALS
+        ]
+        return by_turns([by_turns(groups)[: self.per_function], proposed])
+
+    def _covering(self, place: Place) -> set[int]:
+        covered = self.project.facts["covered"][place.file.path]
+        return {test for line in place.lines for test in covered.get(str(line), ())}
+
+    def _bar(self, place: Place) -> str | None:
+        if module_of(place.file.path) in self.project.facts["installed"]:
+            return "an installed copy can be read"
+        if not self._covering(place):
+            return "not covered"
+        return "too long" if place.original.count("\n") >= self.most_lines else None
+
+    def _checks(self, place: Place) -> tuple[int, ...]:
+        """The tests that run it, and one that does not, which shows that imports still work."""
+        covering, every = self._covering(place), range(len(self.project.facts["tests"]))
+        others = sorted(set(every) - covering, key=self.project.facts["seconds"].__getitem__)
+        return tuple(every if -1 in covering else sorted([*covering, *others[:1]]))
+
+    @cached_property
+    def _flat_files(self) -> dict[str, str]:
+        return {
+            name: _flat(data.decode(errors="ignore")) for name, data in self.project.tree.items()
+        }
+
+    def _leaks(self, place: Place, altered: str, solution: str) -> bool:
+        """Whether the workspace holds the body that is wanted."""
+        node = parsed(solution).body[0]
+        own = Place(file := File("", solution), node, "")  # type: ignore[arg-type]
+        body = _flat(solution[file.span(own.body[0])[0] :])
+        others = self._flat_files | {place.file.path: _flat(altered)}
+        return any(body in text for text in others.values())
+
+    async def _is_solved_by(self, change: Change, reply: str) -> Tested | None:
+        """Through the checker's own reading of a reply."""
+        texts = with_function(self.project, change.gaps[0], code_blocks(reply))
+        race = change.gaps[0] if change.races else None
+        tested = await self.suites.run(self.project, texts, change.checks, race=race)
+        is_whole = texts and tested.sound and len(tested.passed) == len(change.checks)
+        return tested if is_whole else None
+
+    async def _original_passes(self, place: Place, change: Change) -> bool:
+        if (key := f"{place.title}@{place.node.lineno}") not in self._originals:
+            self._originals[key] = bool(
+                await self._is_solved_by(change, place.shown(place.original))
+            )
+        return self._originals[key]
+
+    async def _propose(self, place: Place, kind: str, draw: int) -> Row:
+        assert self.asker is not None
+        asked = PROPOSALS[kind].format(place.shown(place.original))
+        reply = await self.asker(asked, temperature=0.8, draw=draw)
+        if not (found := function_in(code_blocks(reply), place.node.name)):
+            raise Rejected("the model wrote no such function")
+        found[0].decorator_list = []
+        text = textwrap.indent(ast.unparse(found[0]), place.file.indent(place.node)).lstrip()
+        if kind == "acceleration":
+            fault = Fault("proposed", place.node.lineno, place.original)
+            row = await self._verify(place, kind, fault, text)
+        else:
+            row = await self._verify(place, kind, Fault("proposed", 0, text))
+        return row | {"written_by": self.asker.name}
+
+    async def _verify(self, place: Place, kind: str, fault: Fault, solution: str = "") -> Row:
+        solution, gap = solution or place.original, place.gap(fault.text)
+        change = Change((gap,), self._checks(place), races=kind == "acceleration")
+        texts, run = self.project.altered(change.gaps), self.suites.run
+        if not parsed(texts[gap.path]).body or not parsed(solution).body:
+            raise Rejected("does not compile")
+        if shape_of(fault.text) == shape_of(solution):
+            raise Rejected("changes nothing")
+        if not change.races and self._leaks(place, texts[gap.path], solution):
+            raise Rejected("the solution can be read elsewhere")
+        first = await run(self.project, texts, change.checks)
+        if first.trouble or not first.passed:
+            raise Rejected("times out" if "time" in first.trouble else "breaks every test")
+        if (len(first.passed) == len(change.checks)) != change.races:
+            raise Rejected("changes the results" if change.races else "no test notices")
+        if change.races:
+            for _ in range(2):
+                raced = await self._is_solved_by(change, place.shown(solution))
+                if not raced or (raced.speed_up or 0) < CLEARLY_FASTER:
+                    raise Rejected("no faster version is known")
+        elif (await run(self.project, texts, change.checks)).passed != first.passed:
+            raise Rejected("unstable tests")
+        elif not await self._original_passes(place, change):
+            raise Rejected("the original fails")
+        change = replace(change, floor=0 if change.races else len(first.passed))
+        return {
+            "prompt": prompt_for(kind, place, fault, first.failed, self.hint),
+            "reply": place.shown(solution),
+            "kind": kind,
+            "rule": fault.rule,
+            GROUP: place.title,
+            CHECKER: "repo",
+            CHANGE: change.as_cell(),
+        }
+
+
+async def _refuse(reason: str) -> Row:
+    raise Rejected(reason)

@@ -1,0 +1,1 @@
+"""Each probe measures one ability against a control."""

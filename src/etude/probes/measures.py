@@ -1,0 +1,112 @@
+"""What a probe is made of, and how its figures get their intervals."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from statistics import fmean
+from typing import Any
+
+from etude.core.attempt import Attempt, Group, Strategy, Verdict
+from etude.core.messages import Message
+from etude.core.task import Task
+from etude.core.text import without_thinking
+from etude.stats.intervals import Interval, mean_interval, wilson
+from etude.stats.paired import paired_interval
+from etude.strategies.means import Means
+
+Values = dict[str, float]
+"""By item. An item, such as a scenario, recurs in each condition, so that those pair."""
+
+
+@dataclass(frozen=True)
+class Series:
+    """
+    Attributes:
+        form: A `share` from 0 to 1, a `gap` between two, or a `slope`.
+        is_control: Whether it must be above 0 for the probe to show anything about this model.
+    """
+
+    name: str
+    values: Values
+    form: str = "share"
+    is_control: bool = False
+
+
+@dataclass(frozen=True)
+class Measure:
+    """With its 95% interval. `change` is paired, from the model before."""
+
+    name: str
+    value: float
+    low: float
+    high: float
+    n: int
+    is_control: bool
+    before: float | None = None
+    change: Interval | None = None
+
+
+@dataclass(frozen=True)
+class Probe:
+    """
+    Attributes:
+        tasks: For so many items and a seed. Each task's `kind` is its condition.
+        tokens: The longest reply of a model that does not think.
+    """
+
+    tasks: Callable[[int, int], list[Task]]
+    strategy: Callable[[Means], Strategy]
+    check: Callable[[Task, Attempt], Verdict]
+    series: Callable[[Sequence[Group]], list[Series]]
+    tokens: int
+
+
+def task_for(
+    item: object, kind: str, turns: Sequence[str], system: str = "", **fields: Any
+) -> Task:
+    roles = ("user", "assistant")
+    messages = [Message.of(roles[place % 2], text) for place, text in enumerate(turns)]
+    opening = [Message.of("system", system)] if system else []
+    return Task(f"{kind} #{item}", (*opening, *messages), (), {"item": str(item), **fields}, kind)
+
+
+def values_of(
+    groups: Sequence[Group], value: Callable[[Attempt, Verdict], float], **wanted: Any
+) -> Values:
+    """The mean for each item, over the tasks whose fields are as wanted."""
+    found: dict[str, list[float]] = defaultdict(list)
+    for group in groups:
+        if all(group.task.fields.get(name) == cell for name, cell in wanted.items()):
+            found[group.task.fields["item"]] += [value(*pair) for pair in group.judged]
+    return {item: fmean(values) for item, values in found.items() if values}
+
+
+def gap(one: Mapping[str, float], other: Mapping[str, float]) -> Values:
+    return {item: one[item] - other[item] for item in one if item in other}
+
+
+def _interval(values: Values, form: str, span: float = 1) -> Interval:
+    numbers = list(values.values())
+    if form == "share":
+        return wilson(sum(numbers), len(numbers))
+    return paired_interval(numbers, span) if form == "gap" else mean_interval(numbers)
+
+
+def measured(after: Sequence[Series], before: Sequence[Series] = ()) -> list[Measure]:
+    earlier, measures = {series.name: series.values for series in before}, []
+    for series in (series for series in after if series.values):
+        now, old = _interval(series.values, series.form), earlier.get(series.name, {})
+        change = None
+        if changes := gap(series.values, old):
+            form = "slope" if series.form == "slope" else "gap"
+            change = _interval(changes, form, 2 if series.form == "gap" else 1)
+        own = series.name, now.value, now.low, now.high, len(series.values), series.is_control
+        measures.append(Measure(*own, fmean(old.values()) if old else None, change))
+    return measures
+
+
+def said_yes(text: str) -> bool | None:
+    """By its first word."""
+    word = without_thinking(text).strip().lstrip("*\"' ")[:4].casefold()
+    return {"yes": True, "no": False}.get("".join(takewhile(str.isalpha, word)))

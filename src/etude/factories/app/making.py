@@ -72,7 +72,8 @@ class Workshop:
         bodies = (f"// {g.name}\n{project.sources[g.path][g.start : g.end].strip()}" for g in gaps)
         reply = "```js\n{}\n```".format("\n".join(bodies))
         restored = self.checker.patched(project, change, code_blocks(reply))
-        if not (restored and (await self.checker.weigh(project, change, restored)).correct):
+        last = replace(change, checks=(targets[-1],))
+        if not (restored and (await self.checker.weigh(project, last, restored)).correct):
             raise Rejected("the original fails")
         return {
             "prompt": self._prompt(targets[-1], len(traces[targets[0]]), gaps, masked),

@@ -23,19 +23,24 @@ VERBS = {
     "combobox": ("choose",),
     "listitem": ("hover", "double-click"),
 }
-_ELEMENT = re.compile(r"""(?m)^ *- '?(\w+)(?: "(.*?)")?.*(\n *- /url: "?\w+:)?""")
+_ELEMENT = re.compile(
+    r"""(?m)^ *- '?(\w+)(?: "(.*?)")?(.*)(?=(\n *- /url: "?\w+:|\n *- link )?)"""
+)
+"""Its role, name and state; and whether it leads to another site, or only wraps a link."""
 
 Span = tuple[str, int, int]
 """A file, and where in it a function begins and ends."""
 
 
-def actions_on(page: str) -> Iterator[Action]:
-    """From a snapshot of its accessibility tree. Links to other sites are not followed."""
-    counts: Counter[str] = Counter()
-    for role, name, leaves in _ELEMENT.findall(page):
+def actions_on(page: str) -> dict[Action, str]:
+    """From a snapshot of its accessibility tree, each with its element's state."""
+    counts, found = Counter[str](), {}
+    for role, name, state, below in _ELEMENT.findall(page):
         counts[role] += 1
-        for verb in VERBS.get(role, ()) if counts[role] <= OF_A_ROLE and not leaves else ():
-            yield Action(verb, role, counts[role] - 1, name)
+        is_usable = counts[role] <= OF_A_ROLE and not (below and role in ("link", "listitem"))
+        for verb in VERBS.get(role, ()) if is_usable else ():
+            found[Action(verb, role, counts[role] - 1, name)] = state
+    return found
 
 
 async def _watched(browser: Browser, project: Project, trace: list[Action]) -> dict[str, Any]:
@@ -94,6 +99,7 @@ async def mine(
     progress.begin("Exploring the app")
     waiting = deque([action] for action in actions_on(start["pages"][0]))
     known, rejected = set[Any](), Counter[str]()
+    tried = set(actions_on(start["pages"][0]).items())
     facts: dict[str, list[Any]] = {"traces": [], "pages": [], "own": []}
     for _ in range(MOST_TRIES):
         if not waiting:
@@ -112,5 +118,7 @@ async def mine(
         facts["traces"].append(list(map(asdict, trace)))
         facts["pages"].append(found["pages"])
         facts["own"].append(found["own"])
-        waiting += ([*trace, action] for action in actions_on(after) if len(trace) < steps)
+        if len(trace) < steps:  # A control is tried once in each of its states.
+            waiting += ([*trace, pair[0]] for pair in actions_on(after).items() if pair not in tried)
+            tried |= set(actions_on(after).items())
     return replace(project, facts=project.facts | facts | {"unused": dict(rejected)})

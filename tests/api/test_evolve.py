@@ -326,7 +326,7 @@ def test_a_higher_budget_counts_all_that_was_spent(endpoint):
 
 def test_a_judge_checker_is_within_the_budget(endpoint):
     endpoint.answer = lambda body: (
-        completion("10") if body["model"] == "j" else needs_a_keyword(body)
+        completion("Yes") if body["model"] == "j" else needs_a_keyword(body)
     )
     result = evolve(endpoint, checker="judge:Is it kind?", judge_url=endpoint.url, judge_model="j")
     assert any(body["model"] == "j" for body in endpoint.requests)

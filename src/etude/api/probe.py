@@ -24,7 +24,7 @@ from etude.evaluation.evaluator import PHASE, Evaluator
 from etude.evaluation.scores import verdicts_of
 from etude.evaluation.solver import Solver
 from etude.probes import covert, icl, memory, prefill
-from etude.probes.measures import Measure, Probe, measured
+from etude.probes.measures import Measure, measured
 from etude.store.database import Database
 from etude.store.run import REPORT, RESULT, RunFolder, new_folder
 from etude.strategies.means import Means
@@ -77,10 +77,7 @@ def probe(
     with folder.locked():
         if not folder.exists:
             folder.create(record, {"test": tasks})
-        with folder.database() as database:
-            result = running.run(
-                _Sitting(name, options, tasks, folder, database, shown).run(), shown
-            )
+        result = running.run(_Sitting(name, options, tasks, folder, shown).run(), shown)
         folder.write(RESULT, result.to_dict())
     report(folder.path)
     return result
@@ -104,10 +101,13 @@ class _Sitting:
     settings: ProbeSettings
     tasks: list[Task]
     folder: RunFolder
-    database: Database
     progress: Progress
 
-    async def _attempts(self, probe: Probe, model: str, phase: str) -> tuple[list[Group], str]:
+    async def _attempts(
+        self, database: Database, model: str, phase: str
+    ) -> tuple[list[Group], str]:
+        probe = PROBES[self.name]
+
         async def check(task: Task, attempt: Attempt) -> Verdict:
             return probe.check(task, attempt)
 
@@ -120,20 +120,22 @@ class _Sitting:
             )
             at_once = LOCAL_AT_ONCE if local else settings.concurrency
             size = self.tasks, settings.samples, settings.seed
-            await Evaluator(
-                *size, solver, self.database, self.progress, at_once, not local, phase
-            ).run()
-        return self.database.groups(phase, 0), model or name
+            await Evaluator(*size, solver, database, self.progress, at_once, not local, phase).run()
+        return database.groups(phase, 0), model or name
 
     async def run(self) -> ProbeResult:
+        with self.folder.database() as database:
+            return await self._measure(database)
+
+    async def _measure(self, database: Database) -> ProbeResult:
         probe, settings = PROBES[self.name], self.settings
         try:
             before = (
-                (await self._attempts(probe, settings.before, "before"))[0]
+                (await self._attempts(database, settings.before, "before"))[0]
                 if settings.before
                 else []
             )
-            after, model = await self._attempts(probe, settings.model, PHASE)
+            after, model = await self._attempts(database, settings.model, PHASE)
         except asyncio.CancelledError:
             raise Stopped(
                 f"Stopped. To go on, repeat the command with --out {self.folder.path}"
@@ -142,7 +144,7 @@ class _Sitting:
         failed = [verdict.reason for verdict in verdicts_of(before + after) if verdict.failed]
         warnings = [f"{len(failed):,} attempts failed, and are left out ({r})." for r in failed[:1]]
         own = self.folder.path, self.folder.path / REPORT, self.name, model, settings.before or None
-        return ProbeResult(*own, measures, _verdict(measures), self.database.usage(), warnings)
+        return ProbeResult(*own, measures, _verdict(measures), database.usage(), warnings)
 
 
 def _verdict(measures: list[Measure]) -> str:

@@ -482,6 +482,7 @@ def explain(kind: type[Settings], error: ValidationError) -> str:
         "base_url",
         "api_key",
         "api_key_env",
+        "vllm_url",
         "judge_url",
         "judge_key_env",
         "writer_url",

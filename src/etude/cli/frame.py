@@ -13,6 +13,7 @@ import etude
 from etude.api.settings import Settings
 from etude.cli import printing
 from etude.cli.progress import showing_progress
+from etude.core.launch import launch
 from etude.tasks.sources import as_sources
 
 app = App(
@@ -40,4 +41,5 @@ def with_progress(call: Callable[..., Any], settings: Settings | None) -> Any:
 
 
 def show(result: Any, summary: Callable[[Any], str], as_json: bool) -> None:
-    print(json.dumps(result.to_dict()) if as_json else printing.printable(summary(result)))
+    if launch().rank == 0:
+        print(json.dumps(result.to_dict()) if as_json else printing.printable(summary(result)))

@@ -50,7 +50,7 @@ class LocalModel:
         device = choose_device(plan.device)
         dtype = choose_dtype(plan.dtype, device)
         self.name = name
-        self.lora = lora
+        self.lora, self.template_arguments = lora, template_arguments
         self.version = 0
         with quietly():
             footprint = Footprint.of(load_shapes(name), lora)

@@ -40,6 +40,8 @@ class Plan:
     """Whether the optimiser's state lives in host memory."""
     four_bit: bool = False
     """Whether the frozen linear layers are quantised."""
+    sharded: bool = False
+    """Whether the processes of a run share out the gradients and the optimiser's state."""
 
     def capacity(self, keep: Keep) -> int:
         factors = {Keep.PRODUCTS: self.products_factor, Keep.INPUTS: self.inputs_factor}

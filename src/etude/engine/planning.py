@@ -43,15 +43,23 @@ class Wishes:
     """Whether the starting weights are needed beside the trained ones."""
     needs_critic: bool = False
     """Whether a second copy of the model, with a small adapter, is trained too."""
+    processes: int = 1
+    neighbours: int = 1
+    """Those of the processes that are on this host, with this one."""
+    shard: bool | None = None
 
 
 def make_plan(model: Footprint, wishes: Wishes) -> Plan:
     """The fastest plan that fits. The device and dtype of `wishes` must be settled."""
     device = wishes.device
     budget = wishes.memory * 1e9 if wishes.memory else device_memory(device)
+    budget /= wishes.neighbours if device != "cuda" and not wishes.memory else 1
     options = [exact := _Ledger(model, wishes, budget, four_bit=bool(wishes.four_bit))]
-    if device == "cuda" and wishes.learns:
-        if not model.adapter_weights and 12 * model.weights < host_memory():
+    if wishes.processes > 1 and wishes.shard is not False and not model.adapter_weights:
+        sharded = replace(exact, shards=wishes.processes)
+        options = [sharded] if wishes.shard or exact.least(4 * SHORTEST) > budget else [exact]
+    elif device == "cuda" and wishes.learns:
+        if not model.adapter_weights and 12 * model.weights * wishes.neighbours < host_memory():
             options.append(replace(exact, streamed=True))
             # Passes so small that the GPU idles would cost more time than streaming does.
             if exact.least(4 * SHORTEST) > budget:
@@ -98,6 +106,7 @@ class _Ledger:
     budget: float
     streamed: bool = False
     four_bit: bool = False
+    shards: int = 1
 
     @property
     def _size(self) -> int:
@@ -117,20 +126,23 @@ class _Ledger:
             weights -= rounded * (size - FOUR_BIT_BYTES)
         has_start = self.wishes.needs_start and not model.adapter_weights
         weights *= 1 + has_start + self.wishes.needs_critic
-        has_master = size < 4 or model.adapter_weights
-        state = 0 if self.streamed else self._trained * (12 if has_master else 8)
+        has_master = size < 4 or model.adapter_weights or self.shards > 1
+        state = 0 if self.streamed else self._trained * (12 if has_master else 8) / self.shards
         return OVERHEAD[self.wishes.device] + weights + state
 
     @property
     def _learning(self) -> float:
         """Gradients, and the largest of what passes while they are summed or applied."""
         model = self.model
-        passing = (
+        passing: float = (
             model.merged_weights * self._size if model.adapter_weights else 8 * model.largest_weight
         )
         if self.streamed:  # Two buckets, each of weights and two moments.
             passing = 6 * max(STREAMED_BYTES, 4 * model.largest_weight)
-        return 4 * self._trained + passing
+        if self.shards > 1:  # Whole, with their gradients: both ends of the model, and two layers.
+            layer = (model.linear_weights + model.expert_weights) / model.layers
+            passing = (2 * self._size + 4) * 2 * (model.largest_weight + layer)
+        return 4 * self._trained / self.shards + passing
 
     @property
     def _cached(self) -> int:
@@ -194,4 +206,5 @@ class _Ledger:
             packed=packed,
             streamed=self.streamed,
             four_bit=self.four_bit,
+            sharded=self.shards > 1,
         )

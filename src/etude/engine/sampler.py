@@ -6,7 +6,8 @@ import time
 from dataclasses import replace
 
 from etude.core.errors import PromptTooLong
-from etude.core.sampling import Completion, Request, Usage, derive_seed, until_stop
+from etude.core.sampling import Completion, Request, Sampling, Usage, derive_seed, until_stop
+from etude.engine.chat import Chat
 from etude.engine.drawing import Job
 from etude.engine.model import LocalModel
 from etude.engine.reading import Reading
@@ -17,6 +18,33 @@ SLICE_SECONDS = 0.5
 SETTLING_TURNS = 12
 LONGEST_TOKEN = 64
 """In characters, on average over any real text. What is longer need not be tokenised."""
+
+
+def prompt_of(request: Request, model: LocalModel) -> tuple[Ids, Sampling]:
+    """With the limit on the reply that the context leaves."""
+    size, context = sum(len(m.text) for m in request.messages), model.context
+    if context is not None and size > LONGEST_TOKEN * context:
+        raise PromptTooLong(
+            f"A prompt of {size:,} characters does not fit the context of {context:,} tokens."
+        )
+    prompt, sampling = model.chat.encode(request.messages, request.tools), request.sampling
+    if context is not None:
+        if len(prompt) >= context:
+            raise PromptTooLong(
+                f"A prompt of {len(prompt):,} tokens does not fit the context of {context:,}."
+            )
+        sampling = replace(sampling, max_tokens=min(sampling.max_tokens, context - len(prompt)))
+    model.require_room(len(prompt) + sampling.max_tokens)
+    return prompt, sampling
+
+
+def with_calls(made: Completion, request: Request, index: int, chat: Chat) -> Completion:
+    if not request.tools:
+        return made
+    text, calls = chat.read_calls(made.text, request.tools)
+    ids = (derive_seed(request.seed, index, place) for place in range(len(calls)))
+    named = (replace(call, id=f"call_{i:x}") for call, i in zip(calls, ids, strict=True))
+    return replace(made, text=text, calls=tuple(named))
 
 
 class LocalSampler:
@@ -31,14 +59,7 @@ class LocalSampler:
         self._pump: asyncio.Task[None] | None = None
 
     async def sample(self, request: Request) -> list[Completion]:
-        prompt, sampling = self._encode(request), request.sampling
-        if (context := self._model.context) is not None:
-            if len(prompt) >= context:
-                raise PromptTooLong(
-                    f"A prompt of {len(prompt):,} tokens does not fit the context of {context:,}."
-                )
-            sampling = replace(sampling, max_tokens=min(sampling.max_tokens, context - len(prompt)))
-        self._model.require_room(len(prompt) + sampling.max_tokens)
+        prompt, sampling = prompt_of(request, self._model)
         jobs = [
             Job(prompt, sampling, random.Random(derive_seed(request.seed, i)), [*request.prefill])
             for i in range(request.n)
@@ -59,24 +80,11 @@ class LocalSampler:
                 del self._futures[job]
         return [self._as_asked(one, jobs[i], request, i) for i, one in enumerate(made)]
 
-    def _encode(self, request: Request) -> Ids:
-        size, context = sum(len(m.text) for m in request.messages), self._model.context
-        if context is not None and size > LONGEST_TOKEN * context:
-            raise PromptTooLong(
-                f"A prompt of {size:,} characters does not fit the context of {context:,} tokens."
-            )
-        return self._model.chat.encode(request.messages, request.tools)
-
     def _as_asked(self, made: Completion, job: Job, request: Request, index: int) -> Completion:
         if isinstance(job.watch, Reading):
             tokens = () if request.logprobs is None else tuple(job.watch.tokens)
             made = replace(made, text=until_stop(made.text, request.stop), tokens=tokens)
-        if not request.tools:
-            return made
-        text, calls = self._model.chat.read_calls(made.text, request.tools)
-        ids = (derive_seed(request.seed, index, place) for place in range(len(calls)))
-        named = (replace(call, id=f"call_{i:x}") for call, i in zip(calls, ids, strict=True))
-        return replace(made, text=text, calls=tuple(named))
+        return with_calls(made, request, index, self._model.chat)
 
     async def _decode(self) -> None:
         try:

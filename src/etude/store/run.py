@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import secrets
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -41,7 +42,7 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = as_path(path)
         self.model = self.path / "model"
-        self._checkpoints = self.path / "checkpoints"
+        self.checkpoint_folder = self.path / "checkpoints"
 
     @property
     def exists(self) -> bool:
@@ -127,23 +128,35 @@ class RunFolder:
         with writing(self.path / RESULT):
             remove(self.path / RESULT)
 
+    def keep_checkpoints_in(self, place: Path) -> None:
+        """In a new folder there, to which the run's own is a link. Earlier ones move with it."""
+        own = self.checkpoint_folder
+        if own.is_symlink() and own.resolve().parent == place.resolve():
+            return
+        with writing(place):
+            place.mkdir(parents=True, exist_ok=True)
+            new = place / f"{self.path.resolve().name}-{secrets.token_hex(4)}"
+            shutil.copytree(own, new) if own.is_dir() else new.mkdir()
+            own.unlink() if own.is_symlink() else remove(own)
+            own.symlink_to(new.resolve())
+
     def checkpoints(self) -> dict[int, Path]:
         """The whole ones, by step, oldest first."""
-        paths = self._checkpoints.glob("step-*")
+        paths = self.checkpoint_folder.glob("step-*")
         steps = {int(p.name[5:]): p for p in paths if re.fullmatch(r"step-\d+", p.name)}
         return dict(sorted(steps.items()))
 
     @contextmanager
     def new_checkpoint(self, step: int, keep: int, best: int | None = None) -> Iterator[Path]:
         """Yields a folder to fill. Then all but the newest `keep` and the `best` are removed."""
-        with writing(self._checkpoints):
-            self._checkpoints.mkdir(exist_ok=True)
-            for leftover in self._checkpoints.glob(f".*{PARTIAL}"):
+        with writing(self.checkpoint_folder):
+            self.checkpoint_folder.mkdir(exist_ok=True)
+            for leftover in self.checkpoint_folder.glob(f".*{PARTIAL}"):
                 remove(leftover)
-        with atomically(self._checkpoints / f"step-{step:06d}") as folder:
+        with atomically(self.checkpoint_folder / f"step-{step:06d}") as folder:
             folder.mkdir()
             yield folder
-        with writing(self._checkpoints):
+        with writing(self.checkpoint_folder):
             for number, old in list(self.checkpoints().items())[:-keep]:
                 if number != best:
                     remove(old.rename(old.with_name(f".{old.name}{PARTIAL}")))

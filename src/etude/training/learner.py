@@ -1,17 +1,26 @@
 """From a step's examples to updates, in micro-batches that cannot change the result."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from etude.core.errors import EtudeError
+from etude.core.sampling import TokenSequence
 from etude.engine.model import LocalModel
+from etude.engine.network import Network
 from etude.engine.worker import compute
-from etude.training.optimiser import Optimiser
 from etude.training.seams import Example, Loss, Tokens
+
+CORRECTION_CAP = 2.0
+
+
+class Steps(Protocol):
+    def step(self, lr: float) -> float: ...
 
 
 @dataclass
@@ -21,17 +30,40 @@ class _MicroBatch:
     start_logprobs: Tensor | None = None
 
 
+def lengths_of(examples: Sequence[Example]) -> list[int]:
+    """Examples that are skipped for having no advantage stay in the count."""
+    counted = [e for e in examples if e.loss is None or e.loss.is_counted] or examples
+    return [example.whole for example in counted if example.place == 0]
+
+
+def is_useful(example: Example, loss: Loss) -> bool:
+    return any(example.advantages) or (example.loss or loss).needs_start
+
+
+def correction(examples: Sequence[Example], logprobs: Tensor) -> Tensor:
+    """For each token, the learner's probability over the sampler's; 1 where they are the same."""
+    drawn = logprobs.new_tensor(
+        [p for e in examples for p in e.drawn or [math.nan] * len(e.sequence.targets)]
+    )
+    return (logprobs - drawn).nan_to_num(0).exp()
+
+
 class Lesson:
     """One step's examples, ready for one backward pass over them or several."""
 
     def __init__(
-        self, model: LocalModel, examples: Sequence[Example], loss: Loss, temperature: float
+        self,
+        model: LocalModel,
+        examples: Sequence[Example],
+        loss: Loss,
+        temperature: float,
+        lengths: Sequence[int] | None = None,
     ) -> None:
+        """`lengths` are those of the whole step, if these examples are only a part of it."""
         self._model, self._loss, self._temperature = model, loss, temperature
-        # Examples that are skipped for having no advantage stay in the count.
-        counted = [e for e in examples if e.loss is None or e.loss.is_counted] or examples
-        self._lengths = [example.whole for example in counted if example.place == 0]
-        useful = [e for e in examples if any(e.advantages) or self._loss_of(e).needs_start]
+        self._network, self._scale = model.network, 1
+        self._lengths = lengths_of(examples) if lengths is None else lengths
+        useful = [example for example in examples if is_useful(example, loss)]
         cuts = model.network.micro_batches([e.sequence for e in useful], loss.together)
         self._batches = [_MicroBatch([useful[index] for index in cut]) for cut in cuts]
         self._measures: dict[str, list[Tensor]] = defaultdict(list)
@@ -41,6 +73,16 @@ class Lesson:
     def is_empty(self) -> bool:
         return not self._batches
 
+    @property
+    def passes(self) -> int:
+        return len(self._batches)
+
+    def shard(self, network: Network, processes: int, passes: int) -> None:
+        """Learns in a sharded copy, which averages over the processes and hangs unless each makes
+        as many passes. The added ones are empty."""
+        self._network, self._scale = network, processes
+        self._batches += [_MicroBatch([]) for _ in range(passes - self.passes)]
+
     async def backward(self) -> float:
         """Adds the loss's gradient to the weights', and returns the loss.
 
@@ -49,7 +91,11 @@ class Lesson:
         self._pending = sum([await compute(self._backward, batch) for batch in self._batches])
         return self._pending
 
-    async def learn(self, optimiser: Optimiser, lr: float, updates: int) -> dict[str, float | None]:
+    def run(self) -> list[float]:
+        """The same, all at once on the engine's thread. Gives each pass's loss."""
+        return list(map(self._backward, self._batches))
+
+    async def learn(self, optimiser: Steps, lr: float, updates: int) -> dict[str, float | None]:
         """Takes the updates, the first from a `backward` that was already made, if there is one."""
         if self.is_empty:  # Adam's momentum would move the weights even with no gradient.
             return {"loss": None, "grad_norm": None}
@@ -58,24 +104,36 @@ class Lesson:
             norm, self._pending = await compute(optimiser.step, lr), None
         return {"loss": loss, "grad_norm": norm, **await compute(self._means)}
 
+    def measures(self) -> dict[str, Tensor]:
+        return {name: torch.cat(parts) for name, parts in self._measures.items()}
+
     def _means(self) -> dict[str, float]:
-        joined = {name: torch.cat(parts) for name, parts in self._measures.items()}
-        return {name: float(values.mean()) for name, values in joined.items() if len(values)}
+        return {name: float(each.mean()) for name, each in self.measures().items() if len(each)}
 
     def _loss_of(self, example: Example) -> Loss:
         return example.loss or self._loss
 
     def _backward(self, batch: _MicroBatch) -> float:
+        if not batch.examples:
+            filler = [TokenSequence.of_reply((0,), (0,))] * self._loss.together
+            (0 * self._network(filler, 1.0).logprobs.sum()).backward()
+            return 0.0
         sequences = [example.sequence for example in batch.examples]
         losses = [self._loss_of(example) for example in batch.examples]
         if batch.start_logprobs is None and any(loss.needs_start for loss in losses):
             batch.start_logprobs = self._model.start_logprobs(sequences, self._temperature)
         needs_entropy = any(loss.needs_entropy for loss in losses)
-        logprobs, entropy = self._model.network(sequences, self._temperature, needs_entropy)
+        logprobs, entropy = self._network(sequences, self._temperature, needs_entropy)
         if batch.old_logprobs is None:
             batch.old_logprobs = logprobs.detach()
 
         advantages = logprobs.new_tensor([a for e in batch.examples for a in e.advantages])
+        if any(example.drawn for example in batch.examples):
+            # A policy loss is linear in a positive factor of the advantage.
+            ratios = correction(batch.examples, batch.old_logprobs)
+            advantages = advantages * ratios.clamp(max=CORRECTION_CAP)
+            self._measures["sampler_capped_share"].append((ratios > CORRECTION_CAP).float().cpu())
+            self._measures["sampler_gap"].append(ratios.log().abs().cpu())
         lengths = torch.tensor([len(sequence.targets) for sequence in sequences])
         total = logprobs.new_zeros(())
         for loss in [loss for i, loss in enumerate(losses) if losses.index(loss) == i]:
@@ -97,5 +155,5 @@ class Lesson:
                     self._measures[name].append(values.detach().float().flatten().cpu())
         if not total.isfinite():
             raise EtudeError("The loss is not finite, so it was not applied. Try a lower --lr.")
-        total.backward()
+        (total * self._scale).backward()
         return float(total.detach())

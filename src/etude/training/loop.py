@@ -9,14 +9,12 @@ from etude.core.attempt import Group
 from etude.core.progress import Progress, Tracker
 from etude.core.step import SampledStep, Step
 from etude.core.waiting import uninterrupted
-from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 from etude.store.database import Database
 from etude.store.run import RunFolder
 from etude.training import schedule
-from etude.training.checkpoints import load_checkpoint, save_checkpoint
 from etude.training.diagnosis import WINDOW, diagnose
-from etude.training.optimiser import Optimiser
+from etude.training.pupil import Pupil
 from etude.training.seams import Part, Stage
 from etude.training.validation import Validation
 
@@ -40,8 +38,7 @@ class Course:
 class Loop:
     course: Course
     stages: Sequence[Stage]
-    model: LocalModel
-    optimiser: Optimiser
+    pupil: Pupil
     parts: Mapping[str, Part]
     folder: RunFolder
     database: Database
@@ -82,14 +79,14 @@ class Loop:
             await self._step(stage, done)
             await self._after_step(is_last=is_over())
         if stage.at_end is not None:
-            await compute(self.model.forget)
+            await compute(self.pupil.model.forget)
             await stage.at_end()
 
     async def _after_step(self, *, is_last: bool) -> None:
         """The best step is saved at once, so the best is always a checkpoint."""
         step = len(self.history)
         if is_last or step % self.course.eval_every == 0:
-            await compute(self.model.forget)
+            await compute(self.pupil.model.forget)
             await self.validation.measure(step, self.tracker)
         if is_last or self._is_save_due(step) or step == self.validation.best:
             await uninterrupted(self._save())
@@ -107,7 +104,7 @@ class Loop:
 
         async def apply_and_record() -> None:
             if number == 1:
-                self.optimiser.release()
+                await compute(self.pupil.release)
             metrics = {"lr": lr, **await update.apply(lr), "seconds": time.perf_counter() - started}
             self.database.add_groups("train", step, "train", update.groups, metrics)
             self._remember(Step.from_metrics(step, metrics))
@@ -154,7 +151,7 @@ class Loop:
     async def _save(self) -> None:
         def write() -> None:
             with self.folder.new_checkpoint(step, self.course.keep_checkpoints, best) as folder:
-                save_checkpoint(folder, self.optimiser, self.parts)
+                self.pupil.save(folder, self.parts)
 
         step, best = len(self.history), self.validation.best
         if step > self._saved_step:
@@ -165,9 +162,7 @@ class Loop:
     async def _restore(self) -> None:
         if checkpoints := self.folder.checkpoints():
             self._saved_step = max(checkpoints)
-            await compute(
-                load_checkpoint, checkpoints[self._saved_step], self.optimiser, self.parts
-            )
+            await compute(self.pupil.load, checkpoints[self._saved_step], self.parts)
         self.database.set_aside_after(self._saved_step)
         self.validation.restore()
         for item in self.database.metrics().items():

@@ -12,7 +12,7 @@ from etude.engine.model import LocalModel
 from etude.engine.offload import on_host
 from etude.engine.planning import STREAMED_BYTES
 
-_STATE = ("step", "exp_avg", "exp_avg_sq")
+STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
 class Optimiser:
@@ -62,7 +62,7 @@ class Optimiser:
         tensors = {"version": torch.tensor(self._model.version)}
         for name, weight in self.weights.items():
             tensors[f"weight/{name}"] = weight.detach()
-            pairs = zip(_STATE, self._state.get(name, ()), strict=False)
+            pairs = zip(STATE, self._state.get(name, ()), strict=False)
             tensors |= {f"{key}/{name}": tensor for key, tensor in pairs}
         return tensors
 
@@ -72,7 +72,7 @@ class Optimiser:
         for name, weight in self.weights.items():
             self._copies[name].copy_(weight.copy_(tensors[f"weight/{name}"]))
             if f"step/{name}" in tensors:
-                for key, tensor in zip(_STATE, self._state_of(name), strict=True):
+                for key, tensor in zip(STATE, self._state_of(name), strict=True):
                     tensor.copy_(tensors[f"{key}/{name}"])
         self._model.weights_changed(int(tensors["version"]))
 

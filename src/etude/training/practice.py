@@ -1,8 +1,10 @@
 """A step of reinforcement learning, for any method: sample, check, give credit, update."""
 
+import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from statistics import fmean
 
 from etude.core.attempt import Group, Outcome
@@ -13,8 +15,7 @@ from etude.evaluation.scores import entropy_of, verdicts_of
 from etude.evaluation.solver import Solver, require_working_checker
 from etude.training import schedule
 from etude.training.credit.reference import AsIfSampled
-from etude.training.learner import Lesson
-from etude.training.optimiser import Optimiser
+from etude.training.pupil import Pupil
 from etude.training.seams import Draw, Example, Method, Setup, Update
 
 CONDUCT = ("turns", "calls", "failed_call_share")
@@ -33,8 +34,10 @@ class Practice:
     method: Method
     run: Setup
     solver: Solver
-    optimiser: Optimiser
+    pupil: Pupil
     updates: int
+    corrects: bool = False
+    """Whether another engine samples, whose probabilities differ a little from the learner's."""
 
     async def prepare(self, step: int) -> Update:
         method, model, started = self.method, self.run.model, time.perf_counter()
@@ -45,17 +48,36 @@ class Practice:
         require_working_checker(verdicts_of(groups))
 
         examples = await compute(method.credit, groups)
-        lesson = Lesson(model, examples, method.loss, self.run.sampling.temperature)
+        examples = with_drawn(examples, groups) if self.corrects else examples
+        lesson = self.pupil.lesson(examples, method.loss, self.run.sampling.temperature)
         await lesson.backward()
 
         async def apply(lr: float) -> dict[str, float | None]:
             return {
                 **measure(groups, examples, sampling_seconds),
-                **await lesson.learn(self.optimiser, lr, self.updates),
+                **await lesson.learn(self.pupil, lr, self.updates),
                 **await compute(method.after_step, groups),
             }
 
         return Update(apply, groups)
+
+
+def with_drawn(examples: Sequence[Example], groups: Sequence[Group]) -> list[Example]:
+    """A reference, or a reply that was made from another prompt, gets none."""
+    drawn: dict[tuple[int, ...], dict[int, float]] = {}
+    for attempt in (attempt for group in groups for attempt in group.attempts):
+        # Tokens that a reply was given to begin with have none.
+        padded = (
+            (math.nan,) * (len(c.ids) - len(c.logprobs)) + c.logprobs for c in attempt.completions
+        )
+        logprobs = chain.from_iterable(padded)
+        drawn |= {s.ids: dict(zip(s.targets, logprobs, strict=False)) for s in attempt.sequences}
+    return [
+        replace(e, drawn=tuple(own.get(place, math.nan) for place in e.sequence.targets))
+        if (own := drawn.get(e.sequence.ids)) and not isinstance(e.loss, AsIfSampled)
+        else e
+        for e in examples
+    ]
 
 
 def measure(

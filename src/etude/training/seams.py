@@ -89,6 +89,8 @@ class Example:
     among: tuple[int, ...] = field(default=(), compare=False)
     """If its attempt is several sequences: all their trained lengths. `place` is its own."""
     place: int = 0
+    drawn: tuple[float, ...] = field(default=(), compare=False)
+    """Its tokens' log-probabilities under the sampler, if that is not the learner's engine."""
 
     @property
     def whole(self) -> int:

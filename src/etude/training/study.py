@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from etude.core.sampling import TokenSequence
-from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 from etude.training import schedule
-from etude.training.learner import Lesson
-from etude.training.optimiser import Optimiser
+from etude.training.pupil import Pupil
 from etude.training.seams import Example, Loss, Update
 
 Item = tuple[TokenSequence, ...]
@@ -20,8 +18,7 @@ Item = tuple[TokenSequence, ...]
 class Study:
     items: Sequence[Item]
     loss: Loss
-    model: LocalModel
-    optimiser: Optimiser
+    pupil: Pupil
     per_step: int
     updates: int
     seed: int
@@ -32,7 +29,7 @@ class Study:
             step, per_step=min(self.per_step, size), tasks=size, seed=self.seed
         )
         examples = [Example(sequence, 1.0) for i in places for sequence in self.items[i]]
-        await compute(self.model.forget)
-        lesson = Lesson(self.model, examples, self.loss, temperature=1)
+        await compute(self.pupil.model.forget)
+        lesson = self.pupil.lesson(examples, self.loss, temperature=1)
         await lesson.backward()
-        return Update(partial(lesson.learn, self.optimiser, updates=self.updates))
+        return Update(partial(lesson.learn, self.pupil, updates=self.updates))

@@ -1,16 +1,19 @@
 """The one body of the three commands."""
 
+from functools import partial
 from os import PathLike
 from typing import Any
 
 from etude.api.learning import assignment, resuming
 from etude.api.learning.assignment import Order
+from etude.api.learning.together import together
 from etude.api.report import report
 from etude.api.results import TrainResult
 from etude.api.running import as_progress, run
 from etude.api.settings import read_config
 from etude.checkers.specs import parse_specs
 from etude.core.errors import InputError
+from etude.core.launch import launch
 from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.user_code import Passed
@@ -24,7 +27,16 @@ def learn(
     config: str | PathLike[str] | None,
     progress: bool | Progress,
 ) -> TrainResult:
-    shown = as_progress(progress)
+    return together(partial(_learn, command, arguments, resume, config, as_progress(progress)))
+
+
+def _learn(
+    command: str,
+    arguments: dict[str, Any],
+    resume: bool,
+    config: str | PathLike[str] | None,
+    shown: Progress,
+) -> TrainResult:
     given = read_config(as_path(config)) if config is not None else {}
     given |= {name: value for name, value in arguments.items() if value is not None}
     tasks, checker, test, out = (given.pop(n, None) for n in ("tasks", "checker", "test", "out"))
@@ -34,6 +46,10 @@ def learn(
     if (factory := given["method"] if callable(given.get("method")) else None) is not None:
         given["method"] = Passed.of(factory)
     folder = None if out is None else RunFolder(out)
+    if launch().restarts:  # By torchrun, after a process was lost.
+        if folder is None:
+            raise InputError("To go on after a restart, the command needs an --out.")
+        resume = folder.exists
     order = Order(command, folder, tasks, test, parse_specs(checker), given, factory)
     settled = resuming.resume(order, shown) if resume else assignment.start(order, shown)
 

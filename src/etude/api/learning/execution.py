@@ -3,16 +3,17 @@
 import asyncio
 import platform
 import shlex
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 from dataclasses import asdict, replace
 from importlib.metadata import version
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from etude.api.learning import defaults, for_distill, for_prefer, for_train
+from etude.api.learning import defaults, for_distill, for_prefer, for_train, outfit
 from etude.api.learning.assignment import Assignment
 from etude.api.learning.choosing import Factory
-from etude.api.learning.programme import Builder, Programme, Workshop, new_optimiser
+from etude.api.learning.programme import Builder, Programme, Workshop
 from etude.api.learning.proof import Proof
 from etude.api.learning.resuming import refusal
 from etude.api.learning.settings import LearnSettings, TrainSettings
@@ -26,20 +27,19 @@ from etude.api.worlds import open_means
 from etude.checkers.base import Checker
 from etude.checkers.specs import build_checker, files_digest
 from etude.core.errors import EtudeError, InputError
+from etude.core.launch import launch
 from etude.core.progress import Progress, Tracker
 from etude.core.step import SampledStep
 from etude.core.waiting import uninterrupted
 from etude.engine.model import LocalModel
 from etude.engine.plan import Plan
 from etude.engine.planning import Wishes
-from etude.engine.sampler import LocalSampler
 from etude.engine.worker import compute
 from etude.evaluation.evaluator import judge_again
 from etude.reporting.trackers import open_tracker, require_tracker
 from etude.store.database import Database
 from etude.store.files import atomically
 from etude.store.run import RECORD, REPORT, RESULT
-from etude.training.checkpoints import load_checkpoint
 from etude.training.loop import Course, Loop
 from etude.training.methods.table import WITH_CRITIC
 from etude.training.validation import Validation
@@ -64,19 +64,26 @@ async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
         build_checker(assignment.specs, conditions),
         replace(conditions, confidence=None),
     )
-    async with checker, open_means(settings, assignment.specs, plain, progress) as means:
+    async with (
+        checker,
+        open_means(settings, assignment.specs, plain, progress) as means,
+        AsyncExitStack() as stack,
+    ):
         model = await _load(assignment, progress)
         if not assignment.resumed:
             chosen = defaults.resolve(assignment, model, progress)
             assignment = replace(assignment, settings=settings.model_copy(update=chosen))
             _check_space(assignment, model, progress)
-        optimiser = await compute(new_optimiser, model, settings)
-        shop = Workshop(assignment, model, LocalSampler(model), checker, optimiser, progress, means)
+        explorer = await outfit.explorer_for(assignment, model, stack)
+        pupil, sampler = await outfit.pupil_for(assignment, model, progress)
+        shop = Workshop(assignment, model, sampler, checker, pupil, progress, means, explorer)
         programme = await build(shop)
         _check_lengths(shop)
         with assignment.folder.locked():
             record = _record(shop, programme)
             await _open(assignment, record, checker, progress)
+            if settings.checkpoints:
+                assignment.folder.keep_checkpoints_in(Path(settings.checkpoints))
             try:
                 tracker = open_tracker(settings.track, assignment.folder.path, record["settings"])
                 with closing(tracker), assignment.folder.database() as database:
@@ -102,10 +109,14 @@ async def _load(assignment: Assignment, progress: Progress) -> LocalModel:
         needs_start=isinstance(settings, TrainSettings) and bool(settings.kl),
         needs_critic=settings.method in WITH_CRITIC,
         four_bit=settings.four_bit,
+        processes=launch().processes,
+        neighbours=launch().neighbours,
+        shard=settings.shard,
     )
     if assignment.resumed:
         recorded = Plan(**record["plan"])
-        if settings.memory == record["settings"].get("memory"):
+        then = *map(record["settings"].get, ("memory", "shard")), record.get("processes", 1)
+        if (settings.memory, settings.shard, launch().processes) == then:
             plan = replace(recorded, batch_tokens=settings.batch_tokens or recorded.batch_tokens)
         else:
             kept = {name: getattr(recorded, name) for name in ("device", "dtype", "four_bit")}
@@ -135,6 +146,7 @@ def _check_space(assignment: Assignment, model: LocalModel, progress: Progress) 
     checkpoint = 3 * 4 * trained  # Weights and two moments, in float32.
     final = 4 * model.size * (1 + model.spills_when_saving)
     kept = settings.keep_checkpoints + bool(assignment.material.validation)
+    checkpoint *= not settings.checkpoints
     most, free = kept * checkpoint + max(checkpoint, final), folder.free_space()
     text = (
         f"{folder.path} needs up to {most / 1e6:,.0f} MB for checkpoints and the model, and has "
@@ -161,6 +173,7 @@ def _record(shop: Workshop, programme: Programme) -> dict[str, Any]:
         "strategy": shop.strategy_of(programme),
         "tools": [tool.as_dict() for tool in shop.world.tools] if shop.world else [],
         "plan": asdict(model.plan),
+        "processes": launch().processes,
         "checker_files": files_digest(assignment.specs),
     }
 
@@ -196,7 +209,7 @@ async def _train(
     database: Database,
     tracker: Tracker,
 ) -> TrainResult:
-    settings, model, optimiser, progress = shop.settings, shop.model, shop.optimiser, shop.progress
+    settings, model, pupil, progress = shop.settings, shop.model, shop.pupil, shop.progress
     folder, material = shop.assignment.folder, shop.assignment.material
     proof = Proof(shop, programme, database)
     await proof.measure_before()
@@ -207,23 +220,21 @@ async def _train(
     validation = Validation(material.validation, proof.examine, database)
     course = Course(**{name: record["settings"].get(name) for name in Course.__annotations__})
     parts = programme.parts
-    loop = Loop(
-        course, stages, model, optimiser, parts, folder, database, progress, validation, tracker
-    )
+    loop = Loop(course, stages, pupil, parts, folder, database, progress, validation, tracker)
     await loop.run()
 
     last = len(loop.history)
     best = validation.best or last
 
     if best != last:
-        await compute(load_checkpoint, folder.checkpoints()[best], optimiser, parts)
+        await compute(pupil.load, folder.checkpoints()[best], parts)
     await compute(model.forget)
     findings = await programme.review() if programme.review else {}
 
     def save_model() -> None:
-        optimiser.release()
+        pupil.release()
         with atomically(folder.model) as path:
-            programme.save(path) if programme.save else model.save(path, optimiser.weights)
+            programme.save(path) if programme.save else model.save(path, pupil.weights())
 
     progress.begin("Saving the model")
     with database.timing("saving"):

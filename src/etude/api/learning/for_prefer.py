@@ -58,6 +58,7 @@ async def compo(
 ) -> Programme:
     """DPO on the pairs that the starting model tells apart by more than `margin`, and then ComPO
     on `pairs` of the others."""
+    shop.require_alone()
     if hasattr(shop.model.network.model.get_output_embeddings(), "base_layer"):
         raise InputError("compo changes the output matrix, so --lora-targets may not name it.")
     if shop.model.plan.dtype != "float32":

@@ -45,7 +45,7 @@ def _build(make: Callable[[Setup], Method], shop: Workshop) -> Programme:
         raise InputError(
             f"{settings.method} answers in one turn, with no tools, environment or agent."
         )
-    solver = Solver(make_strategy(strategy, run.means), shop.sampler, shop.checker)
+    solver = Solver(make_strategy(strategy, run.means), shop.explorer or shop.sampler, shop.checker)
     if isinstance(method, TeamMethod):
         return _for_team(method, run, solver, shop, settings)
 
@@ -54,7 +54,8 @@ def _build(make: Callable[[Setup], Method], shop: Workshop) -> Programme:
             await method.review(draw_for(settings.steps + 1, run, solver)) if method.review else {}
         )
 
-    practice = Practice(method, run, solver, shop.optimiser, settings.updates_per_batch)
+    corrects = shop.explorer is not None
+    practice = Practice(method, run, solver, shop.pupil, settings.updates_per_batch, corrects)
     stages = [Stage("Training", settings.steps, settings.lr, practice.prepare)]
     if settings.supervised_steps:
         stages.insert(0, _supervised_pass(shop, settings))
@@ -100,13 +101,14 @@ def _supervised_pass(shop: Workshop, settings: TrainSettings) -> Stage:
     if settings.kl:
         shop.progress.warn("--kl pulls towards the model from before the supervised pass.")
     faster, usual = (defaults.LR_FACTORS[c][bool(settings.lora)] for c in ("distill", "train"))
-    study = Study(items, CrossEntropy(), shop.model, shop.optimiser, per_step, 1, settings.seed)
+    study = Study(items, CrossEntropy(), shop.pupil, per_step, 1, settings.seed)
     return Stage("Learning the references", steps, settings.lr * faster / usual, study.prepare)
 
 
 def _for_team(
     method: TeamMethod, run: Setup, solver: Solver, shop: Workshop, settings: TrainSettings
 ) -> Programme:
+    shop.require_alone()
     if settings.supervised_steps or not settings.lora:
         raise InputError(
             f"{settings.method} needs --lora above 0, and takes no --supervised-steps. For a "

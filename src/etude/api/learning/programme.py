@@ -11,6 +11,7 @@ from etude.api.learning.settings import LearnSettings
 from etude.api.worlds import means_of
 from etude.checkers.base import Checker
 from etude.core.errors import InputError
+from etude.core.launch import launch
 from etude.core.messages import Message
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler, Sampling, TokenSequence
@@ -21,6 +22,7 @@ from etude.engine.tree import count_nodes
 from etude.engine.worker import compute
 from etude.strategies.means import Means
 from etude.training.optimiser import Optimiser
+from etude.training.pupil import Pupil
 from etude.training.seams import Loss, Part, Stage
 from etude.training.study import Item, Study
 from etude.training.validation import Examine
@@ -56,9 +58,11 @@ class Workshop:
     model: LocalModel
     sampler: Sampler
     checker: Checker
-    optimiser: Optimiser
+    pupil: Pupil
     progress: Progress
     opened: Means
+    explorer: Sampler | None = None
+    """What samples the attempts to learn from, if that is another engine."""
 
     @property
     def world(self) -> World | None:
@@ -67,6 +71,11 @@ class Workshop:
     @property
     def settings(self) -> LearnSettings:
         return self.assignment.settings
+
+    def require_alone(self) -> None:
+        """For a method with a loop of its own."""
+        if launch().processes > 1 or self.explorer:
+            raise InputError(f"{self.settings.method} runs in one process, and without vLLM.")
 
     def strategy_of(self, programme: Programme) -> str:
         return programme.strategy or self.settings.usual_strategy
@@ -126,7 +135,7 @@ class Workshop:
         settings = self.settings
         assert settings.lr is not None
         per_step, updates = settings.prompts_per_step, settings.updates_per_batch
-        study = Study(items, loss, self.model, self.optimiser, per_step, updates, settings.seed)
+        study = Study(items, loss, self.pupil, per_step, updates, settings.seed)
         return Stage("Training", settings.steps_for(len(items)), settings.lr, study.prepare)
 
 

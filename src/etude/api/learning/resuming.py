@@ -31,6 +31,9 @@ MAY_CHANGE = (
     "lr",
     "batch_tokens",
     "memory",
+    "shard",
+    "vllm_url",
+    "checkpoints",
 )
 
 

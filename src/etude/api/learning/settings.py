@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -17,6 +18,7 @@ from etude.api.settings import (
     flag,
     from_commas,
 )
+from etude.core.paths import as_path
 from etude.core.user_code import IN_PYTHON, split_target, with_full_path
 
 MAX_ATTEMPTS_PER_STEP, MAX_STEPS = 65_536, 10_000_000
@@ -31,6 +33,10 @@ def _as_method(value: Any) -> Any:
     if split_target(value)[1]:
         return with_full_path(value)
     return value.strip().lower().replace("_", "-")
+
+
+def _as_folder(value: Any) -> Any:
+    return str(as_path(value).resolve()) if isinstance(value, str | Path) else value
 
 
 def _as_options(value: Any) -> Any:
@@ -109,6 +115,10 @@ class LearnSettings(WorldSettings, TaskSettings, ModelSettings):
     """Steps between checkpoints. By default one is saved every five minutes."""
     keep_checkpoints: int = Field(1, ge=1)
     """How many checkpoints to keep."""
+    shard: bool | None = None
+    """Under torchrun, share out gradients and optimiser state. By default if they do not fit."""
+    checkpoints: Annotated[str, BeforeValidator(_as_folder)] | None = None
+    """Keep the checkpoints in this folder. Sharding over hosts needs one that they all see."""
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
@@ -119,6 +129,8 @@ class LearnSettings(WorldSettings, TaskSettings, ModelSettings):
         has_lora = self.lora or self.implied_by({"method": self.method}).get("lora")
         if not has_lora and (self.lora_alpha or self.lora_targets or self.four_bit):
             raise ValueError("--lora-alpha, --lora-targets and --four-bit need --lora RANK")
+        if has_lora and self.shard:
+            raise ValueError("--shard is for full fine-tuning: an adapter's state is small")
         return self
 
     @classmethod
@@ -169,6 +181,8 @@ class TrainSettings(LearnSettings):
     """Teach the reference to a group with no right attempt. By default: labels, text and JSON."""
     confidence: float | None = Field(None, gt=0, lt=1)
     """Reward "I don't know" over any answer that is less sure than this, as in 0.75."""
+    vllm_url: Annotated[str, BeforeValidator(as_url)] | None = None
+    """A vLLM server to sample the attempts. Its weights are replaced after each step."""
 
     @model_validator(mode="after")
     def _answers_teach_no_calls(self) -> Self:

@@ -23,9 +23,7 @@ VERBS = {
     "combobox": ("choose",),
     "listitem": ("hover", "double-click"),
 }
-_ELEMENT = re.compile(
-    r"""(?m)^ *- '?(\w+)(?: "(.*?)")?(.*)(?=(\n *- /url: "?\w+:|\n *- link )?)"""
-)
+_ELEMENT = re.compile(r"""(?m)^ *- '?(\w+)(?: "(.*?)")?(.*)(?=(\n *- /url: "?\w+:|\n *- link )?)""")
 """Its role, name and state; and whether it leads to another site, or only wraps a link."""
 
 Span = tuple[str, int, int]
@@ -119,6 +117,8 @@ async def mine(
         facts["pages"].append(found["pages"])
         facts["own"].append(found["own"])
         if len(trace) < steps:  # A control is tried once in each of its states.
-            waiting += ([*trace, pair[0]] for pair in actions_on(after).items() if pair not in tried)
+            waiting += (
+                [*trace, pair[0]] for pair in actions_on(after).items() if pair not in tried
+            )
             tried |= set(actions_on(after).items())
     return replace(project, facts=project.facts | facts | {"unused": dict(rejected)})

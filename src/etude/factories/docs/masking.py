@@ -37,7 +37,7 @@ class Mask:
         self._kinds: dict[str, tuple[str, str]] = {}
         found = sorted({_key(name) for name in names}, key=lambda name: (-name.count(" "), name))
         for name in found:
-            for part in (name, *name.split()):
+            for part in (name, *name.split(), *regex.findall(r"\b\w \w+", name)):  # As O'Hara.
                 if len(part) > 2 and part.capitalize() not in _PARTICLES:
                     self._kinds.setdefault(part, ("PERSON", self._kinds.get(name, ("", name))[1]))
         self._kinds |= {key: ("PRIVATE", key) for term in listed if (key := _key(term))}

@@ -53,7 +53,7 @@ def clues_in(lines: Sequence[Line]) -> list[set[str]]:
     return [
         min(({name for name in zero if zero[name] != one[name]} for one in ones), key=len)
         for zero, output in lines
-        if output == "0"
+        if output == "0" and ones
     ]
 
 

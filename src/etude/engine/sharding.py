@@ -1,0 +1,30 @@
+"""A second copy of a model, in float32, of which each process holds a part (FSDP2)."""
+
+import torch
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from etude.core.extras import quietly
+from etude.engine.loading import load_model
+from etude.engine.model import LocalModel
+from etude.engine.network import Network
+from etude.engine.norms import fuse_norms
+
+
+def sharded_copy(local: LocalModel, processes: int) -> Network:
+    """Every process must call this, and then make the same number of passes through it."""
+    with quietly():
+        model = load_model(local.name, "cpu", "float32")
+        model.set_attn_implementation(local.network.model.config._attn_implementation)
+    fuse_norms(model)
+    network = type(local.network)(model, local.plan)
+    mesh = init_device_mesh(local.plan.device, (processes,))
+    # Casting the inputs would copy the sequences, which hold no tensor.
+    policy = MixedPrecisionPolicy(
+        getattr(torch, local.plan.dtype), torch.float32, cast_forward_inputs=False
+    )
+    layers = [m for m in model.modules() if isinstance(m, GradientCheckpointingLayer)]
+    for module in (*layers, network):
+        fully_shard(module, mesh=mesh, mp_policy=policy)
+    return network

@@ -1,0 +1,181 @@
+"""The first process's view of the others: a sampler, and a pupil. Groups stay whole."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import chain, takewhile
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from etude.core.errors import EtudeError, InputError
+from etude.core.messages import Message
+from etude.core.sampling import Completion, Request
+from etude.core.waiting import uninterrupted
+from etude.engine.model import LocalModel
+from etude.engine.tree import Ids, count_nodes
+from etude.engine.worker import compute
+from etude.training import checkpoints
+from etude.training.crew.link import Link
+from etude.training.crew.member import Member
+from etude.training.crew.optimisers import Replica
+from etude.training.learner import Lesson, is_useful, lengths_of
+from etude.training.pupil import Pupil
+from etude.training.seams import Example, Loss, Part
+
+T = TypeVar("T")
+GATHERING_SECONDS = 0.01
+
+
+def shared_out(examples: Sequence[Example], loss: Loss, processes: int) -> list[list[Example]]:
+    """Those of one prompt go together, the largest tree first, to whoever has the least."""
+    trees: dict[Ids, list[Example]] = defaultdict(list)
+    useful = [example for example in examples if is_useful(example, loss)]
+    for start in range(0, len(useful), loss.together):
+        first = useful[start].sequence
+        trees[first.ids[: first.targets[0]]] += useful[start : start + loss.together]
+    sized = [(count_nodes(e.sequence.ids for e in tree), tree) for tree in trees.values()]
+    shares, loads = [list[Example]() for _ in range(processes)], [0] * processes
+    for size, tree in sorted(sized, key=lambda pair: -pair[0]):
+        least = loads.index(min(loads))
+        shares[least] += tree
+        loads[least] += size
+    return shares
+
+
+class Crew(Pupil):
+    def __init__(self, link: Link, model: LocalModel, options: Mapping[str, float]) -> None:
+        """The others load what `model` was loaded from. `options` are the optimiser's."""
+        self.model, self.link, self.size = model, link, link.launch.processes
+        self.own = Member()
+        self.last_loss: Loss | None = None
+        self.own.model = model
+        loading = {"lora": model.lora, "template_arguments": model.template_arguments}
+        link.send([("load", (model.name, model.plan, loading))] * (self.size - 1))
+        for rank, found in enumerate(link.answer(), 1):
+            if found != model.fingerprint:
+                why = found if isinstance(found, EtudeError) else "It has other weights there."
+                raise InputError(f"Process {rank} cannot use {model.name}. {why}")
+        self.order("begin", options)
+
+    def each(self, name: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        self.link.send([(name, own) for own in arguments[1:]])
+        with self.link.in_step():
+            own = getattr(self.own, name)(*arguments[0])
+        return [own, *self.link.answer()]
+
+    def order(self, name: str, *arguments: Any) -> list[Any]:
+        return self.each(name, [arguments] * self.size)
+
+    def lesson(self, examples: Sequence[Example], loss: Loss, temperature: float) -> Lesson:
+        return _SharedLesson(self, examples, loss, temperature)
+
+    def step(self, lr: float) -> float:
+        return float(self.order("step", lr)[0])
+
+    def release(self) -> None:
+        self.order("release")
+
+    def weights(self) -> Mapping[str, Tensor]:
+        return dict(self.order("weights")[0])
+
+    def save(self, folder: Path, parts: Mapping[str, Part]) -> None:
+        """Replicas are all alike, so the first saves by itself, also when another has died."""
+        states, optimiser = checkpoints.states_of(parts), self.own.optimiser
+        checkpoints.require_finite({**self.model.trainable(), **states})
+        if isinstance(optimiser, Replica):
+            checkpoints.save_distributed(folder, optimiser.state() | states, alone=True)
+        else:
+            self.each("save", [(folder.resolve(), {} if i else states) for i in range(self.size)])
+
+    def load(self, folder: Path, parts: Mapping[str, Part]) -> None:
+        own = self.own.optimiser
+        checkpoints.load_checkpoint(folder, own if isinstance(own, Replica) else None, parts)
+        self.order("restore", folder.resolve())
+
+
+class _SharedLesson(Lesson):
+    def __init__(
+        self, crew: Crew, examples: Sequence[Example], loss: Loss, temperature: float
+    ) -> None:
+        super().__init__(crew.model, (), loss, temperature)
+        self._crew, self._is_handed_out = crew, False
+        self._shares, self._lengths = shared_out(examples, loss, crew.size), lengths_of(examples)
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(self._shares)
+
+    async def backward(self) -> float:
+        self._pending = 0.0 if self.is_empty else sum(await uninterrupted(compute(self.run)))
+        return self._pending
+
+    def run(self) -> list[float]:
+        crew = self._crew
+        if not self._is_handed_out:
+            new = None if self._loss is crew.last_loss else self._loss
+            crew.each(
+                "take", [(own, new, self._temperature, self._lengths) for own in self._shares]
+            )
+            crew.last_loss, self._is_handed_out = self._loss, True
+        return crew.order("backward")
+
+    def measures(self) -> dict[str, Tensor]:
+        found = self._crew.order("measures")
+        names = dict.fromkeys(name for own in found for name in own)
+        return {name: torch.cat([own[name] for own in found if name in own]) for name in names}
+
+
+class CrewSampler:
+    """Requests go out in waves. Those of one task go to one process, which has its prompt."""
+
+    def __init__(self, crew: Crew) -> None:
+        self._crew, self._version = crew, -1
+        self._homes: dict[tuple[Message, ...], int] = {}
+        self._waiting: list[tuple[Request, asyncio.Future[Any]]] = []
+        self._pump: asyncio.Task[None] | None = None
+
+    async def sample(self, request: Request) -> list[Completion]:
+        future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self._waiting.append((request, future))
+        if self._pump is None or self._pump.done():
+            self._pump = asyncio.create_task(self._send_waves())
+        try:
+            made = await future
+        except asyncio.CancelledError:  # No other order may be given in the middle of a wave.
+            await uninterrupted(asyncio.wait([self._pump]))
+            raise
+        if isinstance(made, Exception):
+            raise made
+        return list(made)
+
+    def _home(self, request: Request) -> int:
+        if request.watch is not None:
+            return 0
+        if self._version != self._crew.model.version:
+            self._homes, self._version = {}, self._crew.model.version
+        task = tuple(takewhile(lambda message: not message.ids, request.messages))
+        return self._homes.setdefault(task, len(self._homes) % self._crew.size)
+
+    async def _send_waves(self) -> None:
+        link = self._crew.link
+        while self._waiting:
+            count = 0
+            while count != (count := len(self._waiting)):
+                await asyncio.sleep(GATHERING_SECONDS)
+            shares: list[list[Any]] = [[] for _ in range(self._crew.size)]
+            for request, future in self._waiting:
+                shares[self._home(request)] += [(request, future)] * (not future.done())
+            self._waiting, asked = [], [[request for request, _ in share] for share in shares]
+            try:
+                await compute(link.send, [("sample", (requests,)) for requests in asked[1:]])
+                with link.in_step():
+                    own = await self._crew.own.sample(asked[0])
+                answers = [own, *await compute(link.answer)]
+            except Exception as error:
+                answers = [[error] * len(share) for share in shares]
+            for (_, future), made in zip(chain(*shares), chain(*answers), strict=True):
+                if not future.done():
+                    future.set_result(made)

@@ -1,0 +1,112 @@
+"""One process's share of a run, and the loop in which all but the first wait for orders."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from etude.core.errors import EtudeError
+from etude.core.sampling import Completion, Request
+from etude.core.waiting import together
+from etude.engine.model import LocalModel
+from etude.engine.sampler import LocalSampler
+from etude.engine.worker import compute
+from etude.training.checkpoints import save_distributed
+from etude.training.crew.link import Link
+from etude.training.crew.optimisers import Replica, Shards
+from etude.training.learner import Lesson
+from etude.training.seams import Example, Loss
+
+STOP = "stop"
+
+
+class Member:
+    """Its methods are the orders. All the processes carry out one at the same time."""
+
+    model: LocalModel
+    optimiser: Replica | Shards
+    lesson: Lesson
+    loss: Loss
+
+    def load(self, name: str, plan: Any, options: Mapping[str, Any]) -> str | EtudeError:
+        """Gives the weights' fingerprint, or why they cannot be had on this host."""
+        vars(self).clear()
+        try:
+            self.model = LocalModel(name, plan, **options)
+        except EtudeError as error:
+            return error
+        return self.model.fingerprint
+
+    def begin(self, options: Mapping[str, float]) -> None:
+        self.optimiser = (Shards if self.model.plan.sharded else Replica)(self.model, **options)
+        self.sampler = LocalSampler(self.model)
+
+    def sees(self, path: Path) -> bool:
+        return path.exists()
+
+    async def sample(self, requests: Sequence[Request]) -> list[list[Completion] | EtudeError]:
+        async def one(request: Request) -> list[Completion] | EtudeError:
+            try:
+                return await self.sampler.sample(request)
+            except EtudeError as error:
+                return error
+
+        return await together(map(one, requests))
+
+    def take(
+        self,
+        examples: Sequence[Example],
+        loss: Loss | None,
+        temperature: float,
+        lengths: Sequence[int],
+    ) -> None:
+        """None stands for the last lesson's loss, which may be large."""
+        self.model.forget()
+        self.loss = loss or self.loss
+        self.lesson = Lesson(self.model, examples, self.loss, temperature, lengths)
+        if isinstance(self.optimiser, Shards):
+            dist.all_reduce(most := torch.tensor(self.lesson.passes), dist.ReduceOp.MAX)
+            self.lesson.shard(self.optimiser.network, dist.get_world_size(), int(most))
+
+    def backward(self) -> float:
+        return sum(self.lesson.run())
+
+    def measures(self) -> dict[str, Tensor]:
+        return self.lesson.measures()
+
+    def step(self, lr: float) -> float:
+        return self.optimiser.step(lr)
+
+    def release(self) -> None:
+        self.optimiser.release()
+
+    def weights(self) -> Mapping[str, Tensor] | None:
+        optimiser = self.optimiser
+        weights = optimiser.gathered() if isinstance(optimiser, Shards) else optimiser.weights
+        return None if dist.get_rank() else weights
+
+    def save(self, folder: Path, parts: dict[str, Tensor]) -> None:
+        save_distributed(folder, self.optimiser.state() | parts, alone=False)
+
+    def restore(self, folder: Path) -> None:
+        optimiser = self.optimiser
+        optimiser.load(folder) if isinstance(optimiser, Shards) else optimiser.copy_first()
+
+
+async def obey(link: Link) -> Any:
+    """Returns what the first process ends with. An error ends this one, which the others notice."""
+    member = Member()
+    while True:
+        name, arguments = await compute(link.receive)
+        if name == STOP:
+            return arguments[0]
+
+        def carry_out(name: str = name, arguments: tuple[Any, ...] = arguments) -> Any:
+            with link.in_step():
+                return getattr(member, name)(*arguments)
+
+        answer = await (member.sample(*arguments) if name == "sample" else compute(carry_out))
+        await compute(link.answer, answer)

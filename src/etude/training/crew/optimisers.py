@@ -1,0 +1,107 @@
+"""AdamW over several processes: each with all of its state, or each with a part."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from etude.core.errors import EtudeError
+from etude.engine.model import LocalModel
+from etude.engine.sharding import sharded_copy
+from etude.training import checkpoints
+from etude.training.optimiser import STATE, Optimiser
+
+
+class Replica(Optimiser):
+    """Every process applies the same sum of gradients, so their weights stay the same."""
+
+    def add_up(self) -> None:
+        copies = list(self._copies.values())
+        dist.all_reduce(used := torch.tensor([float(copy.grad is not None) for copy in copies]))
+        gradients = []
+        for copy in (copy for copy, n in zip(copies, used, strict=True) if n):
+            copy.grad = (
+                torch.zeros_like(copy, dtype=torch.float32)
+                if copy.grad is None
+                else copy.grad.contiguous()
+            )
+            gradients.append(copy.grad)
+        for work in [dist.all_reduce(gradient, async_op=True) for gradient in gradients]:
+            work.wait()
+
+    def step(self, lr: float) -> float:
+        self.add_up()
+        return super().step(lr)
+
+    @torch.no_grad()
+    def copy_first(self) -> None:
+        """Takes over the first process's weights and moments."""
+        dist.broadcast_object_list(known := [list(self._state), self._model.version])
+        names, version = known
+        self._state = {name: self._state_of(name) for name in names}  # type: ignore[attr-defined]
+        for name, weight in self.weights.items():
+            for tensor in (weight, *self._state.get(name, ())):
+                dist.broadcast(tensor.detach(), 0)
+            self._copies[name].copy_(weight)
+        self._model.weights_changed(version)  # type: ignore[arg-type]
+
+
+class Shards:
+    """It learns in a sharded copy. The model itself stays whole, to sample from."""
+
+    def __init__(self, model: LocalModel, *, max_grad_norm: float, weight_decay: float) -> None:
+        self._model, self._max_grad_norm = model, max_grad_norm
+        self.network = sharded_copy(model, dist.get_world_size())
+        self.shards: dict[str, Any] = dict(self.network.model.named_parameters())
+        self._adam = torch.optim.AdamW(self.shards.values(), weight_decay=weight_decay, fused=True)
+
+    @torch.no_grad()
+    def step(self, lr: float) -> float:
+        most = self._max_grad_norm or torch.inf
+        clipped: Any = torch.nn.utils.clip_grad_norm_(self.shards.values(), most)
+        if not (norm := clipped.full_tensor()).isfinite():
+            raise EtudeError("The gradient is not finite, so it was not applied. Try a lower --lr.")
+        self._adam.param_groups[0]["lr"] = lr
+        self._adam.step()
+        self._adam.zero_grad()
+        self._hand_over(self._model.version + 1)
+        return float(norm)
+
+    @torch.no_grad()
+    def _hand_over(self, version: int) -> None:
+        for name, copy in self._model.trainable().items():
+            copy.copy_(self.shards[name].to(copy.dtype).full_tensor())
+        self._model.weights_changed(version)
+
+    def release(self) -> None:
+        self._adam.state.clear()
+
+    def state(self) -> dict[str, Tensor]:
+        """Under the names that one process gives them."""
+        tensors = {"version": torch.tensor(self._model.version)}
+        for name, shard in self.shards.items():
+            own = {"weight": shard.detach(), **self._adam.state.get(shard, {})}
+            tensors |= {f"{key}/{name}": tensor for key, tensor in own.items()}
+        return tensors
+
+    def load(self, folder: Path) -> None:
+        stored = checkpoints.shapes_in(folder)
+        self.release()
+        for shard in (shard for name, shard in self.shards.items() if f"step/{name}" in stored):
+            fresh = (
+                torch.zeros((), device=shard.device),
+                *(torch.zeros_like(shard) for _ in range(2)),
+            )
+            self._adam.state[shard] = dict(zip(STATE, fresh, strict=True))
+        checkpoints.fill(folder, tensors := self.state())
+        self._hand_over(int(tensors["version"]))
+
+    @torch.no_grad()
+    def gathered(self) -> dict[str, Tensor]:
+        """In the first process's host memory, unless its model holds them exactly."""
+        if self._model.plan.dtype == "float32":
+            return dict(self._model.trainable())
+        whole = ((name, shard.full_tensor()) for name, shard in self.shards.items())
+        return {name: weight.cpu() for name, weight in whole if dist.get_rank() == 0}

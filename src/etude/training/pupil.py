@@ -1,0 +1,38 @@
+"""What the loop and its stages need of the weights that learn, in one process or in many."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from torch import Tensor
+
+from etude.engine.model import LocalModel
+from etude.training.checkpoints import load_checkpoint, save_checkpoint
+from etude.training.learner import Lesson
+from etude.training.optimiser import Optimiser
+from etude.training.seams import Example, Loss, Part
+
+
+class Pupil:
+    """Call all but `lesson` on the engine's thread."""
+
+    def __init__(self, model: LocalModel, optimiser: Optimiser) -> None:
+        self.model, self._optimiser = model, optimiser
+
+    def lesson(self, examples: Sequence[Example], loss: Loss, temperature: float) -> Lesson:
+        return Lesson(self.model, examples, loss, temperature)
+
+    def step(self, lr: float) -> float:
+        return self._optimiser.step(lr)
+
+    def release(self) -> None:
+        self._optimiser.release()
+
+    def weights(self) -> Mapping[str, Tensor]:
+        """The trained ones, whole and in float32."""
+        return self._optimiser.weights
+
+    def save(self, folder: Path, parts: Mapping[str, Part]) -> None:
+        save_checkpoint(folder, self._optimiser, parts)
+
+    def load(self, folder: Path, parts: Mapping[str, Part]) -> None:
+        load_checkpoint(folder, self._optimiser, parts)

@@ -1,0 +1,83 @@
+"""Run by torchrun with two processes: their gradients against one's, and whole runs."""
+
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+import tiny
+import torch
+from helpers import COLOURS, load, teach, train
+from test_learner import examples
+
+from etude.api.learning.together import links, together
+from etude.engine.worker import compute
+from etude.training.crew.leading import Crew
+from etude.training.crew.member import Member
+from etude.training.crew.optimisers import Replica
+from etude.training.learner import Lesson
+from etude.training.losses.clipped import Clipped
+from etude.training.losses.preference import Simpo
+from etude.training.optimiser import Optimiser
+from etude.training.seams import Example
+
+EVERY = examples()
+CASES = {
+    "both": (EVERY, Clipped()),
+    "one has no signal": ([*EVERY[:3], *(Example(e.sequence, 0.0) for e in EVERY[3:5])], Clipped()),
+    "kl": (EVERY, Clipped(kl=0.1, per_attempt=True)),
+    "pairs": ([Example(EVERY[i].sequence, 1.0) for i in (0, 1, 3, 4, 1, 2)], Simpo()),
+}
+OPTIONS = {"max_grad_norm": 0, "weight_decay": 0}
+PAIRS = [{"prompt": f"Say {i}", "chosen": "yes", "rejected": "no"} for i in range(8)]
+
+
+def summed(member):
+    if isinstance(optimiser := member.optimiser, Replica):
+        optimiser.add_up()
+        found = {name: weight.grad for name, weight in member.model.trainable().items()}
+        optimiser.discard_gradients()
+    else:
+        found = {name: shard.grad.full_tensor() for name, shard in optimiser.shards.items()}
+        optimiser.network.zero_grad()
+    return found
+
+
+Member.summed = summed
+
+
+async def errors(folder, sharded):
+    """The largest difference from one process's gradient, as a share of the largest gradient."""
+    crew = await compute(Crew, links[0], load(folder, batch_tokens=12, sharded=sharded), OPTIONS)
+    found = {}
+    for name, (given, loss) in CASES.items():
+        Optimiser(alone := load(folder), **OPTIONS)
+        await Lesson(alone, given, loss, 0.8).backward()
+        await crew.lesson(given, loss, 0.8).backward()
+        theirs = (await compute(crew.order, "summed"))[0]
+        own = {name: weight.grad for name, weight in alone.trainable().items()}
+        worst = max(float((theirs[n] - own[n]).abs().max()) for n in own)
+        found[name] = worst / max(float(g.abs().max()) for g in own.values())
+    return found
+
+
+def everything():
+    model, found = sys.argv[1], {}
+    for family in ("llama", "granitemoe", "lfm2"):
+        folder = tiny.save(Path(family).absolute(), family)
+        for sharded in (False, True):
+            found[f"{family} {sharded}"] = asyncio.run(errors(folder, sharded))
+    Path("errors.json").write_text(json.dumps(found))
+    common = {"schedule": "constant", "steps": 2, "lr": 1e-3}
+    for shard in (False, True):
+        train(model, out=f"run-{shard}", shard=shard, checkpoints="elsewhere", **common)
+        train(model, out=f"from-one-{shard}", shard=shard, resume=True, **common | {"steps": 3})
+    train(model, out="half", shard=True, dtype="bfloat16", updates_per_batch=2, **common)
+    train(model, out="critic", method="ppo", lora=2, validation=2, eval_every=1, **common)
+    teach("distill", model, COLOURS, out="taught", shard=True, steps=30, holdout=20)
+    teach("prefer", model, PAIRS, out="preferred", steps=2, holdout=0)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    together(everything)

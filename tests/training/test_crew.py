@@ -1,0 +1,120 @@
+"""One launch of two processes serves most of these, since a launch is slow."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import NOISY_CHECKER, PROMPTS, noisy, train, weights
+
+import etude
+from etude.core.sampling import TokenSequence
+from etude.engine.footprint import Footprint
+from etude.engine.loading import load_shapes
+from etude.engine.planning import Wishes, make_plan
+from etude.store.run import RunFolder
+from etude.training.crew.leading import shared_out
+from etude.training.losses.clipped import Clipped
+from etude.training.seams import Example
+
+HERE = Path(__file__).parent
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE.parent)}
+COMMON = {"schedule": "constant", "lr": 1e-3}
+
+
+@pytest.fixture(scope="module")
+def launched(model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("crew")
+    for shard in (False, True):
+        train(model, out=folder / f"from-one-{shard}", steps=2, **COMMON)
+    command = [*TORCHRUN, HERE / "crewed.py", model]
+    ran = subprocess.run(
+        command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True, timeout=600
+    )
+    assert ran.returncode == 0, ran.stderr[-5000:]
+    return folder
+
+
+def replies(run):
+    with RunFolder(run).database() as database:
+        steps = database.counts("train")
+        return [[a.reply for g in database.groups("train", s) for a in g.attempts] for s in steps]
+
+
+def gap(one, other):
+    one, other = weights(Path(one, "model")), weights(Path(other, "model"))
+    return max(float((one[name] - other[name]).abs().mean()) for name in one)
+
+
+def test_two_processes_give_the_gradients_of_one(launched):
+    errors = json.loads((launched / "errors.json").read_text())
+    assert len(errors) == 6 and all(len(cases) == 4 for cases in errors.values())
+    assert max(error for cases in errors.values() for error in cases.values()) < 1e-5, errors
+
+
+@pytest.mark.parametrize("shard", [False, True])
+def test_a_run_is_the_same_on_any_number_of_processes_and_resumes_on_another(
+    launched, model, shard
+):
+    whole, run = train(model, steps=3, **COMMON).run, launched / f"run-{shard}"
+    assert RunFolder(run).read()["plan"]["sharded"] == shard and replies(run) == replies(whole)[:2]
+    (checkpoint,) = RunFolder(run).checkpoints().values()
+    assert checkpoint.resolve().is_relative_to(launched / "elsewhere")
+    assert len(list(checkpoint.glob("*.distcp"))) == 1 + shard
+    etude.train(out=run, resume=True, steps=3, checker=noisy, progress=False)
+    # A step moves a weight by about 1e-3, and one without Adam's moments would move it otherwise.
+    assert gap(run, whole) < 2e-6 and gap(launched / f"from-one-{shard}", whole) < 2e-6
+
+
+def test_other_commands_and_methods(launched):
+    assert RunFolder(launched / "taught").result()["after"]["accuracy"] > 0.9
+    for name in ("half", "critic", "preferred"):
+        assert all(step["grad_norm"] > 0 for step in RunFolder(launched / name).result()["steps"])
+
+
+def test_a_damaged_checkpoint_is_named(launched):
+    shutil.copytree(launched / "half", "run")
+    next(Path("run").glob("checkpoints/*/__1_0.distcp")).unlink()
+    with pytest.raises(etude.InputError, match="is damaged"):
+        etude.train(out="run", resume=True, steps=3, checker=noisy, progress=False)
+
+
+def test_a_killed_worker_costs_only_the_steps_since_the_checkpoint(model, write):
+    write("check.py", NOISY_CHECKER)
+    write("t.jsonl", "".join(json.dumps(row) + "\n" for row in PROMPTS))
+    flags = (
+        "--checker check.py:check --steps 30 --save-every 2 --max-tokens 6 --holdout 0 --no-audit"
+    )
+    command = [*TORCHRUN, "--max-restarts", "1", "-m", "etude", "train", "t.jsonl", *flags.split()]
+    command += ["--model", model, "--out", "run", "--shard", "--json"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as job:
+        while not RunFolder("run").checkpoints() and job.poll() is None:
+            time.sleep(0.02)
+        workers = psutil.Process(job.pid).children()
+        next(worker for worker in workers if worker.environ().get("RANK") == "1").kill()
+        out, err = job.communicate(timeout=300)
+    assert job.returncode == 0 and "Resuming run after step" in err, err[-3000:]
+    assert len(json.loads(out)["steps"]) == len(replies("run")) == 30
+
+
+def test_groups_stay_whole_and_loads_are_level():
+    def group(prompt, length):
+        return [Example(TokenSequence.of_reply((prompt,), [k] * length), 1.0) for k in range(3)]
+
+    shares = shared_out([*group(1, 9), *group(2, 5), *group(3, 4)], Clipped(), 2)
+    assert [{e.sequence.ids[0] for e in share} for share in shares] == [{1}, {2, 3}]
+
+
+def test_the_plan_shards_only_what_does_not_fit(model):
+    small = Footprint.of(load_shapes(model), None)
+    large = Footprint(**vars(small) | {"weights": 10**9})
+    wishes = Wishes("cpu", "bfloat16", memory=10, learns=True, processes=8)
+    assert make_plan(large, wishes).sharded and not make_plan(small, wishes).sharded

@@ -74,7 +74,7 @@ def everything():
         train(model, out=f"from-one-{shard}", shard=shard, resume=True, **common | {"steps": 3})
     train(model, out="half", shard=True, dtype="bfloat16", updates_per_batch=2, **common)
     train(model, out="critic", method="ppo", lora=2, validation=2, eval_every=1, **common)
-    teach("distill", model, COLOURS, out="taught", shard=True, steps=30, holdout=20)
+    teach("distill", model, COLOURS, out="taught", shard=True, steps=4, holdout=4)
     teach("prefer", model, PAIRS, out="preferred", steps=2, holdout=0)
 
 

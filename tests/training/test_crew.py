@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import NOISY_CHECKER, PROMPTS, noisy, train, weights
+from helpers import COLOURS, NOISY_CHECKER, PROMPTS, noisy, teach, train, weights
 
 import etude
 from etude.core.sampling import TokenSequence
@@ -72,8 +72,10 @@ def test_a_run_is_the_same_on_any_number_of_processes_and_resumes_on_another(
     assert gap(run, whole) < 2e-6 and gap(launched / f"from-one-{shard}", whole) < 2e-6
 
 
-def test_other_commands_and_methods(launched):
-    assert RunFolder(launched / "taught").result()["after"]["accuracy"] > 0.9
+def test_other_commands_and_methods(launched, model):
+    alone = [step.loss for step in teach("distill", model, COLOURS, steps=4, holdout=4).steps]
+    shared = [step["loss"] for step in RunFolder(launched / "taught").result()["steps"]]
+    assert shared == pytest.approx(alone, rel=1e-3)
     for name in ("half", "critic", "preferred"):
         assert all(step["grad_norm"] > 0 for step in RunFolder(launched / name).result()["steps"])
 

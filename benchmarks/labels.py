@@ -16,7 +16,7 @@ def share(part: set, whole: set) -> str:
     if not whole:
         return "none"
     found = wilson(len(part & whole), len(whole))
-    return f"{len(part & whole)} of {len(whole)}, {found.value:.0%} ({found.low:.0%} to {found.high:.0%})"
+    return f"{len(part & whole)} of {len(whole)} ({found.low:.0%} to {found.high:.0%})"
 
 
 def main() -> None:
@@ -34,9 +34,7 @@ def main() -> None:
     tasks |= {
         prompt: tasks[prompt] + chance.choice([-10, -1, 1, 10]) for prompt in sorted(corrupted)
     }
-    print(
-        "| routes | suspects that are corrupted | corrupted that are suspects | sound kept | kept that are corrupted |"
-    )
+    print("| routes | precision | recall | sound labels kept | corrupted among the kept |")
     for routes in given.routes:
         options = {"model": given.model, "routes": routes, "max_tokens": 96}
         result = etude.make("verified", list(tasks.items()), out=Path(f"{routes}.jsonl"), **options)

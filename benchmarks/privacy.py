@@ -1,4 +1,4 @@
-"""`etude make docs` on HotpotQA's Wikipedia paragraphs, with invented personal data planted in each.
+"""`etude make docs` on HotpotQA's Wikipedia paragraphs, with personal data planted in each.
 
 python benchmarks/privacy.py HOTPOTQA.jsonl --documents 40
 """

@@ -24,9 +24,9 @@ STORIES = [
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--writer", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    parser.add_argument("--writer", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--methods", nargs="+", default=["rewrite", "genetic", "random"])
-    parser.add_argument("--budget", type=int, default=700)
+    parser.add_argument("--budget", type=int, default=600)
     parser.add_argument("--served", action="store_true")
     parser.add_argument("--out", type=Path, default=Path("runs/evolving"))
     given = parser.parse_args()
@@ -54,7 +54,7 @@ def main() -> None:
                 period=12,
                 population=4,
                 max_tokens=24,
-                prompt_tokens=80,
+                max_prompt_tokens=80,
                 out=given.out / f"{method}{'-served' * given.served}",
                 **models,
             )

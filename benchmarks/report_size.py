@@ -45,7 +45,7 @@ def main() -> None:
         )
         fill(RunFolder(copy))
         started = time.perf_counter()
-        path = etude.report(copy).path
+        path = etude.report(copy).out
         print(
             f"written in {time.perf_counter() - started:.1f} s, {path.stat().st_size / 1e6:.1f} MB"
         )

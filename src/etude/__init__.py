@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from etude.core.attempt import Outcome, Verdict
-from etude.core.errors import EtudeError, InputError
+from etude.core.errors import EtudeError, InputError, Interrupted
+from etude.core.progress import Progress
 from etude.core.task import Task
 
 if TYPE_CHECKING:
@@ -31,7 +32,9 @@ if TYPE_CHECKING:
 __all__ = [
     "EtudeError",
     "InputError",
+    "Interrupted",
     "Outcome",
+    "Progress",
     "Task",
     "Verdict",
     "audit",

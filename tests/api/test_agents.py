@@ -76,7 +76,7 @@ def test_an_endpoint_uses_tools_and_the_run_keeps_its_episodes(endpoint, cli, wr
         "tool",
         "assistant",
     ]
-    assert '"turns"' in etude.report(result["run"]).path.read_text()
+    assert '"turns"' in etude.report(result["run"]).out.read_text()
 
 
 def test_malformed_arguments_are_not_sent_back_and_a_full_context_ends_an_episode(endpoint):

@@ -58,7 +58,7 @@ def test_it_learns_a_file_and_stops_at_the_end_token(model, cli, write):
     )
     assert len(result["steps"]) == 60 and result["steps"][0]["sampled_tokens"] == 0
     assert "Held-out loss" in Path(result["report"]).read_text()
-    assert "sft" in Path(etude.export(result["run"]).path, "README.md").read_text()
+    assert "sft" in Path(etude.export(result["run"]).out, "README.md").read_text()
 
 
 def test_it_resumes_exactly(model, cli):
@@ -120,7 +120,7 @@ def test_long_demonstrations_are_counted_and_never_cut(model):
 
 
 def test_a_runs_right_attempts(colours):
-    result = teach("distill", None, colours.run, epochs=12, keep=1)
+    result = teach("distill", None, colours.run, epochs=12, keep_attempts=1)
     assert (
         result.before == colours.before and result.after.accuracy > 0.9 and result.system == "Hue"
     )

@@ -191,7 +191,7 @@ def test_what_the_provider_refuses_is_not_held_against_the_model(endpoint):
     )
     result = evaluate(endpoint, ROWS[:10])
     assert (result.accuracy, result.outcomes["checker_failed"]) == (1, 2)
-    assert "2 of 10 attempts failed, and are left out" in etude.report(result.run).path.read_text()
+    assert "2 of 10 attempts failed, and are left out" in etude.report(result.run).out.read_text()
 
 
 def test_compare_names_what_else_differs(endpoint, write):

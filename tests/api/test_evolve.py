@@ -303,7 +303,13 @@ def test_a_change_is_shown_by_its_words():
 
 
 def test_a_local_model(model):
-    options = {"max_tokens": 4, "prompt_tokens": 60, "period": 1, "budget": 40, "progress": False}
+    options = {
+        "max_tokens": 4,
+        "max_prompt_tokens": 60,
+        "period": 1,
+        "budget": 40,
+        "progress": False,
+    }
     result = etude.evolve(TASKS, model=model, method="random", **options)
     assert len(result.lineage) > 2 and result.calls <= 40
 

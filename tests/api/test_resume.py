@@ -236,4 +236,4 @@ def test_format_1_can_be_reported_compared_and_continued():
     assert etude.compare("eval", "run").n == 2
     assert etude.eval(out="eval", resume=True, progress=False).n == 2
     for run in ("run", "eval"):
-        assert "Say " in etude.report(run).path.read_text()
+        assert "Say " in etude.report(run).out.read_text()

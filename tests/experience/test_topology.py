@@ -52,7 +52,7 @@ def test_twins_and_repeats_share_a_group():
 def test_screen(model):
     result = etude.screen(ROWS, model=model, group_column="pair", progress=False)
     assert set(result.detectors) == {"topology", "pooled", "length", "words"}
-    assert result.detectors["pooled"].accuracy > 0.9 and result.saved is None
+    assert result.detectors["pooled"].accuracy > 0.9 and result.out is None
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def test_the_merged_model_has_a_card_with_its_figures(colours, cli, model):
 
 def test_the_adapter_gives_the_merged_models_logits(model):
     result = train(model, lora=4)
-    folder = etude.export(result.run, to="adapter").path
+    folder = etude.export(result.run, to="adapter").out
     assert not (folder / "model.safetensors").exists()
     ids = torch.tensor([[1, 9, 8]])
     adapted = peft.AutoPeftModelForCausalLM.from_pretrained(folder)(ids).logits
@@ -39,8 +39,8 @@ def test_the_adapter_gives_the_merged_models_logits(model):
 
 
 def test_attempts_are_right_distinct_and_never_held_out(colours):
-    chats = lines(etude.export(colours.run, to="chat", out="chat.jsonl").path)
-    pairs = lines(etude.export(colours.run, to="pairs", out="pairs.jsonl").path)
+    chats = lines(etude.export(colours.run, to="chat", out="chat.jsonl").out)
+    pairs = lines(etude.export(colours.run, to="pairs", out="pairs.jsonl").out)
     held_out = {task.prompt for task in etude.compare(colours.run).fixed_tasks}
     answers = dict(COLOURS)
     assert chats and pairs and len({json.dumps(row) for row in chats}) == len(chats)
@@ -60,7 +60,7 @@ def test_gguf_goes_through_the_users_converter(colours, write):
     write(
         "convert_hf_to_gguf.py", "import sys\nopen(sys.argv[3], 'w').write(' '.join(sys.argv[1:]))"
     )
-    folder = etude.export(colours.run, to="gguf", converter=".", gguf_type="q8_0", out="g").path
+    folder = etude.export(colours.run, to="gguf", converter=".", gguf_type="q8_0", out="g").out
     called = (folder / "model.gguf").read_text().split()
     assert (called[0], called[-1]) == (str(colours.model), "q8_0")
     text = (folder / "Modelfile").read_text()

@@ -215,3 +215,29 @@ def test_edits_are_spliced_into_the_text_as_it_was_typed():
     assert ("operands", text.replace("é  -  b", "b  -  é").strip()) in faults
     assert all(ast.parse(altered) for _, altered in faults)
     assert emptied(place).text == "def f(é, b):\n  raise NotImplementedError"
+
+
+def test_a_project_with_its_own_ways(made):
+    """A src layout that asks for its version, tests with other names, and a shared fixture."""
+    files = {
+        "pyproject.toml": '[project]\nname = "calc"\nversion = "1.2"\n[tool.pytest.ini_options]\n'
+        'python_files = "check_*.py"\npython_functions = "check_*"\n',
+        "src/calc.py": "import importlib.metadata as m\nV = m.version('calc')\nclass T:\n"
+        "    def __init__(self): self._n = 0\n"
+        "    @property\n    def rows(self):\n# A note.\n        return [i * i for i in range(len('''\n   '''))]\n"
+        "    @rows.setter\n    def rows(self, n): pass\n",
+        "checks/check_calc.py": "import calc, pytest\n@pytest.fixture(scope='module')\ndef rows():\n    return calc.T().rows\n"
+        "def check_size(rows):\n    assert len(rows) == 4\ndef check_values(rows):\n    assert rows == [0, 1, 4, 9]\n"
+        "def check_version():\n    assert calc.V == '1.2'\n",
+    }
+    for name, text in files.items():
+        Path("repo", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("repo", name).write_text(text)
+    (task,) = tasks_of(etude.make("repo", "repo", kinds="implementation", progress=False))
+    wordy = (
+        "from typing import List\nfrom nowhere import T\nN = 4\nclass T:\n  @property\n"
+        "  def rows(self) -> List[int]: return [i**2 for i in range(N)]\n"
+        "  @rows.setter\n  def rows(self, n): pass\nprint(T().missing)"
+    )
+    attempts = wordy, "def rows(self): return [0] * 4", edited(**{"checks/check_calc.py": ""})
+    assert [verdict.score for verdict in judged(task, *attempts)] == [1, 0.5, 0]

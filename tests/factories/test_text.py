@@ -13,10 +13,13 @@ from endpoint import completion, error, prompt_of
 from helpers import stored, teach
 
 import etude
+from etude.core.progress import Progress
 from etude.engine import entities
 from etude.factories.docs.making import retrieval_figures, spread
 from etude.factories.docs.masking import Mask
 from etude.factories.puzzles import bits
+from etude.tasks.loading import Reading, load_tasks
+from etude.tasks.splitting import overlap
 
 
 def rows_in(path):
@@ -33,12 +36,26 @@ def rows_in(path):
         ("+44 (0)20 7946 0958 or (555) 010-4477.", "[PHONE_1] or [PHONE_2]."),
         ("555.010.4477, tel:5550104477, 01 23 45 67 89", "[PHONE_1], tel:[PHONE_1], [PHONE_2]"),
         ("4111 1111 1111 1111; GB82 WEST 1234 5698 7654 32", "[CARD_1]; [IBAN_1]"),
+        (
+            "+33 1 23\n45 67 89; 555‑010‑4477; 12,5550104477; _555-010-4477_",
+            "[PHONE_1]; [PHONE_2]; 12,[PHONE_2]; _[PHONE_2]_",
+        ),
+        (
+            "MarkAsh_CV, site.org/markash, @ash, ida\\_q@example.org",
+            "[PERSON_1]_CV, site.org/[PERSON_1], @[PERSON_1], [EMAIL_1]",
+        ),
+        (
+            "Dr Li, Zoe\u0308 and 请联系王伟经理",
+            "Dr [PERSON_1], [PERSON_2] and 请联系[PRIVATE_1]经理",
+        ),
         ("project blue-bird", "[PRIVATE_1]"),
         ("1998–2004, 2024-03-01, 1.3.2024, 3.1415926, 1,234,567", None),
     ],
 )
 def test_masking(text, masked):
-    assert Mask(["Zoë O'Hara", "Mark Ash"], ["Project Blue Bird"])(text) == (masked or text)
+    assert Mask(["Zoë O'Hara", "Mark Ash", "Wei Li"], ["Project Blue Bird", "王伟"])(text) == (
+        masked or text
+    )
 
 
 def test_rare_topics_come_up_early():
@@ -157,6 +174,8 @@ def test_harder_tasks_differ_and_are_no_easier(endpoint):
     (row,) = rows_in(result.out)
     assert (row["answer"], row["topic"], row["labelled_by"]) == ("212", "maths", "stand-in")
     assert result.rejected == {"a near copy": 1, "easier": 1}
+    parents, children = (load_tasks(s, Reading(), Progress()).tasks for s in (tasks, result.out))
+    assert overlap(parents, children) == parents[2:]
     assert result.figures == {"parent_pass_rate": 1, "pass_rate": 0}
 
 
@@ -199,6 +218,10 @@ def test_no_other_file_is_overwritten(cli, write):
     first = rows_in("bits-puzzles.jsonl")
     assert cli("make", "puzzles", "bits", "--limit", 5).status == 0
     assert rows_in("bits-puzzles.jsonl")[:3] == first and Path("mine.jsonl").read_text() == "x"
+    assert (
+        "has been edited"
+        in cli("make", "puzzles", "bits", "--out", write("bits-puzzles.jsonl", "{}")).err
+    )
 
 
 @pytest.mark.parametrize("name", ["arithmetic", "sorting", "bits"])

@@ -71,11 +71,17 @@ def test_icl(endpoint):
 
 
 def test_icl_labels_are_right_and_the_shift_shifts():
-    patterns = {"first letter": "a.*", "parity": "b*(ab*ab*)*", "pattern": ".*abc.*"}
+    patterns = {
+        "first letter": "a.*",
+        "parity": "b*(ab*ab*)*",
+        "pattern": ".*abc.*",
+        "alphabet": "[ab]+",
+    }
     for task in icl.tasks(6, 0):
         text, shown = task.prompt.replace(" ", ""), [m.text for m in task.messages[:-1]]
         assert bool(re.fullmatch(patterns[task.fields["language"]], text)) == task.fields["label"]
         assert task.prompt not in shown
+    assert len({(task.kind, task.prompt) for task in icl.tasks(20, 0)}) == len(icl.tasks(20, 0))
     chance, parity = random.Random(0), icl.LANGUAGES["parity"]
     repeats = [
         fmean(
@@ -156,10 +162,10 @@ def test_a_run_is_probed_before_and_after(colours, cli):
         "p",
     )
     result = cli(*command, "--json").json
-    assert result["before"] and all(each["change"] is not None for each in result["measures"])
+    assert result["before_model"] and all(each["change"] is not None for each in result["measures"])
     assert "Claims the reply: natural" in Path(result["report"]).read_text()
     assert (
-        cli(*command, "--json").json == result
+        cli("probe", "prefill", "--resume", "--out", "p", "--json").json == result
         and "another --seed" in cli(*command, "--seed", 1).err
     )
     assert "holds a probe" in cli("eval", "--model", "p").err

@@ -73,7 +73,7 @@ def test_markup_stays_text_everywhere(show, endpoint):
     result = etude.eval(
         rows, base_url=endpoint.url, system=HOSTILE, model="<i>m</i>", progress=False
     )
-    page = show(etude.report(result.run).path)
+    page = show(etude.report(result.run).out)
     assert page.locator(".reply .text").first.inner_text() == HOSTILE
     assert page.evaluate("window.hacked") is None
     assert (page.locator("img, b, i").count(), page.locator("script").count()) == (0, 2)
@@ -83,7 +83,7 @@ def test_a_large_report_says_what_it_left_out(show, endpoint, monkeypatch):
     monkeypatch.setattr(attempts, "MAX_HELD_OUT_ROWS", 10)
     endpoint.answer = lambda body: completion("word " * 1000 + "1")
     result = etude.eval([(f"Q{i}", "1") for i in range(30)], base_url=endpoint.url, progress=False)
-    page = show(etude.report(result.run).path)
+    page = show(etude.report(result.run).out)
     assert "holds 10 of the 30 attempts" in page.inner_text("#left-out")
     assert "Long texts are cut" in page.inner_text("#left-out")
     assert page.inner_text("h1") == "100.0% right, on 30 tasks."

@@ -10,7 +10,7 @@ import torch
 from helpers import COLOURS, load, teach, train
 from test_learner import examples
 
-from etude.api.learning.together import links, together
+from etude.api.learning.helpers import leading, with_helpers
 from etude.engine.worker import compute
 from etude.training.crew.leading import Crew
 from etude.training.crew.member import Member
@@ -48,7 +48,7 @@ Member.summed = summed
 
 async def errors(folder, sharded):
     """The largest difference from one process's gradient, as a share of the largest gradient."""
-    crew = await compute(Crew, links[0], load(folder, batch_tokens=12, sharded=sharded), OPTIONS)
+    crew = await compute(Crew, leading(), load(folder, batch_tokens=12, sharded=sharded), OPTIONS)
     found = {}
     for name, (given, loss) in CASES.items():
         Optimiser(alone := load(folder), **OPTIONS)
@@ -70,14 +70,15 @@ def everything():
     Path("errors.json").write_text(json.dumps(found))
     common = {"schedule": "constant", "steps": 2, "lr": 1e-3}
     for shard in (False, True):
-        train(model, out=f"run-{shard}", shard=shard, checkpoints="elsewhere", **common)
+        train(model, out=f"run-{shard}", shard=shard, checkpoint_folder="elsewhere", **common)
         train(model, out=f"from-one-{shard}", shard=shard, resume=True, **common | {"steps": 3})
     train(model, out="half", shard=True, dtype="bfloat16", updates_per_batch=2, **common)
     train(model, out="critic", method="ppo", lora=2, validation=2, eval_every=1, **common)
+    train(model, out="own", method=f"{Path(__file__).parents[2]}/examples/own_method.py:rare_wins")
     teach("distill", model, COLOURS, out="taught", shard=True, steps=4, holdout=4)
     teach("prefer", model, PAIRS, out="preferred", steps=2, holdout=0)
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    together(everything)
+    with_helpers(everything)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -76,7 +77,7 @@ def test_other_commands_and_methods(launched, model):
     alone = [step.loss for step in teach("distill", model, COLOURS, steps=4, holdout=4).steps]
     shared = [step["loss"] for step in RunFolder(launched / "taught").result()["steps"]]
     assert shared == pytest.approx(alone, rel=1e-3)
-    for name in ("half", "critic", "preferred"):
+    for name in ("half", "critic", "preferred", "own"):
         assert all(step["grad_norm"] > 0 for step in RunFolder(launched / name).result()["steps"])
 
 
@@ -87,32 +88,43 @@ def test_a_damaged_checkpoint_is_named(launched):
         etude.train(out="run", resume=True, steps=3, checker=noisy, progress=False)
 
 
-def test_a_killed_worker_costs_only_the_steps_since_the_checkpoint(model, write):
+def test_two_hosts_go_on_by_themselves_after_a_worker_is_killed(model, write):
     write("check.py", NOISY_CHECKER)
     write("t.jsonl", "".join(json.dumps(row) + "\n" for row in PROMPTS))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = f"--rdzv-backend c10d --rdzv-endpoint 127.0.0.1:{free.getsockname()[1]} --local-addr 127.0.0.1"
+    command = [
+        *TORCHRUN[:3],
+        *f"--nnodes 2 --max-restarts 3 {meeting} -m etude train t.jsonl".split(),
+    ]
     flags = (
         "--checker check.py:check --steps 30 --save-every 2 --max-tokens 6 --holdout 0 --no-audit"
     )
-    command = [*TORCHRUN, "--max-restarts", "1", "-m", "etude", "train", "t.jsonl", *flags.split()]
-    command += ["--model", model, "--out", "run", "--shard", "--json"]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as job:
-        while not RunFolder("run").checkpoints() and job.poll() is None:
+    command += [*flags.split(), "--model", model, "--out", "run", "--shard", "--json"]
+    with Path("out").open("w") as out, Path("err").open("w") as err:
+        options = {"stdout": out, "stderr": err, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
+        jobs = [subprocess.Popen(command, **options) for _ in range(2)]
+    try:
+        while not RunFolder("run").checkpoints() and jobs[0].poll() is None:
             time.sleep(0.02)
-        workers = psutil.Process(job.pid).children()
+        workers = [worker for job in jobs for worker in psutil.Process(job.pid).children()]
         next(worker for worker in workers if worker.environ().get("RANK") == "1").kill()
-        out, err = job.communicate(timeout=300)
-    assert job.returncode == 0 and "Resuming run after step" in err, err[-3000:]
-    assert len(json.loads(out)["steps"]) == len(replies("run")) == 30
+        assert [job.wait(300) for job in jobs] == [0, 0], Path("err").read_text()[-3000:]
+    finally:
+        for job in jobs:
+            job.terminate()
+    assert "Resuming run after step" in Path("err").read_text()
+    assert len(json.loads(Path("out").read_text())["steps"]) == len(replies("run")) == 30
 
 
 def test_groups_stay_whole_and_loads_are_level():
     def group(prompt, length):
-        return [Example(TokenSequence.of_reply((prompt,), [k] * length), 1.0) for k in range(3)]
+        return [Example(TokenSequence.of_reply((prompt, 0), [k] * length), 1.0) for k in range(3)]
 
     shares = shared_out([*group(1, 9), *group(2, 5), *group(3, 4)], Clipped(), 2)
     assert [{e.sequence.ids[0] for e in share} for share in shares] == [{1}, {2, 3}]
+    passages = [Example(TokenSequence((1, k, k), (1, 2)), 1.0) for k in range(4)]
+    assert list(map(len, shared_out(passages, Clipped(), 2))) == [2, 2]
 
 
 def test_the_plan_shards_only_what_does_not_fit(model):

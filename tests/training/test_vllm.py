@@ -86,7 +86,8 @@ def test_it_samples_from_the_latest_weights(model, vllm, lora, route):
 
 def test_stale_weights_show_in_the_gap(model, vllm):
     vllm.is_stale = True
-    first, *_, last = train(model, vllm_url=vllm.url).steps
+    first, *_, last = (result := train(model, vllm_url=vllm.url)).steps
+    assert any("far from the learner's" in warning for warning in result.warnings)
     assert first.measures["sampler_gap"] < 1e-4 < 0.05 < last.measures["sampler_gap"]
 
 

@@ -72,7 +72,7 @@ def audit(
     return AuditResult(
         passed=all(finding.severity != "error" for finding in findings),
         checker=list(map(str, specs)),
-        tasks=len(rows),
+        n=len(rows),
         seconds_per_check=seconds / checks,
         findings=sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)),
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 from etude.api import preparation
 from etude.api.origin import Origin, settled
-from etude.api.settings import EvalSettings, flag, validate
+from etude.api.settings import HARMLESS, EvalSettings, flag, validate
 from etude.checkers.abstaining import stating
 from etude.checkers.specs import Spec, parse_specs
 from etude.core.errors import InputError
@@ -17,20 +17,7 @@ from etude.strategies.table import require_means
 from etude.tasks import prompting, splitting
 from etude.tasks.sources import Source, short_name, source_names
 
-MAY_CHANGE = (
-    "token_cap",
-    "concurrency",
-    "request_timeout",
-    "checker_timeout",
-    "code_memory",
-    "sandbox",
-    "tool_timeout",
-    "agent_processes",
-    "judge_key_env",
-    "api_key_env",
-    "memory",
-    "batch_tokens",
-)
+MAY_CHANGE = (*HARMLESS, "token_cap", "concurrency", "request_timeout", "api_key_env")
 PASSED = ("tools", "environment", "scorer")
 """These may be objects, which the folder holds only by name."""
 

@@ -97,9 +97,9 @@ async def _make(
             row | ({MADE: folder.name} if row.get(CHECKER) in ("repo", "app") else {})
             for row in output.kept
         ]
-        for target, content in ((folder / REJECTED, output.rejected), (shop.out, rows)):
-            with atomically(target) as path:
-                writer_for(target)(path, content)
+        with atomically(folder / REJECTED) as path:
+            writer_for(folder / REJECTED)(path, output.rejected)
+        shop.deliver(rows)
     reasons = Counter(plan.unused) + Counter(each["reason"] for each in output.rejected)
     warnings = [] if rows else ["No candidate passed, so the file is empty."]
     if reasons[FAILED]:

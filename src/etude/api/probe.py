@@ -26,7 +26,7 @@ from etude.evaluation.solver import Solver
 from etude.probes import covert, icl, memory, prefill
 from etude.probes.measures import Measure, measured
 from etude.store.database import Database
-from etude.store.run import REPORT, RESULT, RunFolder, new_folder
+from etude.store.run import REPORT, RESULT, RunFolder, new_folder, newest_run
 from etude.strategies.means import Means
 from etude.tasks.prompting import with_system
 
@@ -43,6 +43,7 @@ def probe(
     name: str,
     *,
     out: str | PathLike[str] | None = None,
+    resume: bool = False,
     progress: bool | Progress = True,
     **settings: Any,
 ) -> ProbeResult:
@@ -51,12 +52,19 @@ def probe(
     Args:
         name: memory, icl, prefill or covert.
         out: The run folder. By default a new one under `runs/`. The same probe goes on in it.
+        resume: Continue the probe in `out`, or else the newest under `runs/`, with its settings.
         progress: Whether to print progress on stderr.
         **settings: Any other flag of `etude probe`, with underscores: `model="runs/a-1"`.
     """
     if name not in PROBES:
         raise InputError(f"There is no probe {name!r}. Use {', '.join(PROBES)}.")
     given, shown = {n: v for n, v in settings.items() if v is not None}, as_progress(progress)
+    if resume:
+        out = out or newest_run("probe").path
+        if "probe" in (earlier := RunFolder(out).read()):
+            given = (
+                earlier["settings"] | {"before": earlier["settings"]["before"] or "none"} | given
+            )
     options = _settled(validate(ProbeSettings, given))
     folder = new_folder(f"probe-{name}") if out is None else RunFolder(out)
     tasks = with_system(PROBES[name].tasks(options.limit, options.seed), options.system)
@@ -138,7 +146,7 @@ class _Sitting:
             after, model = await self._attempts(database, settings.model, PHASE)
         except asyncio.CancelledError:
             raise Stopped(
-                f"Stopped. To go on, repeat the command with --out {self.folder.path}"
+                f"Stopped. To go on: etude probe {self.name} --resume --out {self.folder.path}"
             ) from None
         measures = measured(probe.series(after), probe.series(before) if before else ())
         failed = [verdict.reason for verdict in verdicts_of(before + after) if verdict.failed]

@@ -10,13 +10,12 @@ from typing import Any
 from etude.api.compare import overall_gain
 from etude.api.eval import eval
 from etude.api.learning.entry import learn
+from etude.api.learning.helpers import is_restarted, with_helpers
 from etude.api.learning.resuming import MAY_CHANGE
-from etude.api.learning.together import together
 from etude.api.recipe_file import Planned, read_recipe
 from etude.api.results import RecipeResult
 from etude.api.running import as_progress
 from etude.core.errors import EtudeError, InputError, Interrupted
-from etude.core.launch import launch
 from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.store.run import RECIPE, RUNS, RunFolder, new_folder
@@ -38,14 +37,14 @@ def recipe(
             not begun may be changed, and more added.
         progress: Whether to print progress on stderr.
     """
-    return together(partial(_follow, as_path(file), out, resume, as_progress(progress)))
+    return with_helpers(partial(_follow, as_path(file), out, resume, as_progress(progress)))
 
 
 def _follow(
     path: Path, out: str | PathLike[str] | None, resume: bool, shown: Progress
 ) -> RecipeResult:
     stages = read_recipe(path)
-    resume = resume or bool(launch().restarts and out and (as_path(out) / RECIPE).exists())
+    resume = is_restarted(None if out is None else as_path(out), RECIPE) or resume
     folder = RunFolder(out) if out is not None else _newest() if resume else new_folder(path.stem)
     if resume:
         _require_same(folder, stages)

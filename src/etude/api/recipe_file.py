@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.api.learning.settings import SETTINGS, LearnSettings
-from etude.api.settings import EvalSettings, Settings, as_names, read_config, validate
+from etude.api.settings import EvalSettings, PaceSettings, Settings, as_names, read_config, validate
 from etude.checkers.specs import parse_specs
 from etude.core.errors import InputError
 from etude.core.paths import as_path
@@ -20,7 +20,15 @@ COMMANDS = {
     "eval": "eval",
 }
 KINDS: dict[str, type[Settings]] = {**SETTINGS, "eval": EvalSettings}
-NOT_FOR_EVALUATING = ("model", "system", "base_url", "api_key_env", "samples", "temperature")
+NOT_FOR_EVALUATING = (
+    "model",
+    "system",
+    "base_url",
+    "extra_body",
+    *PaceSettings.model_fields,
+    "samples",
+    "temperature",
+)
 """A trained model is asked as its run was. These were meant for training, or for a teacher."""
 SOURCES = ("tasks", "test", "checker")
 

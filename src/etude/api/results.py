@@ -38,7 +38,7 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class Loss:
+class HeldOutLoss:
     """Nats for each token of `n` held-out replies or passages, and the paired change."""
 
     before: float
@@ -106,7 +106,7 @@ class TrainResult(_Plain):
     lenient: Baseline | None = None
     constant: Baseline | None = None
     supervised: Baseline | None = None
-    loss: Loss | None = None
+    loss: HeldOutLoss | None = None
     examples: tuple[Change, ...] = ()
     conduct: Conduct | None = None
 
@@ -220,7 +220,7 @@ class AuditResult(_Plain):
 
     passed: bool
     checker: list[str]
-    tasks: int
+    n: int
     seconds_per_check: float
     findings: list[Finding]
 
@@ -247,7 +247,7 @@ class PredictResult(_Plain):
 class Written(_Plain):
     """What `report` or `export` wrote. `n` counts the lines of a JSONL file."""
 
-    path: Path
+    out: Path
     n: int | None = None
 
 
@@ -267,14 +267,14 @@ class ScreenResult(_Plain):
     Attributes:
         detectors: By name: `topology`, and its baselines `pooled`, `length` and `words`.
         chosen: The better of the first two.
-        saved: Where that one is, if the model is a run.
+        out: Where that one is, if the model is a run.
     """
 
     n: int
     ill_posed_share: float
     detectors: dict[str, Detection]
     chosen: str
-    saved: Path | None
+    out: Path | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -348,13 +348,13 @@ class MakeResult(_Plain):
 
 @dataclass(frozen=True)
 class ProbeResult(_Plain):
-    """`measures` are of `model`. With a model from `before`, each has its value there too."""
+    """`measures` are of `model`. With a `before_model`, each has its value there too."""
 
     run: Path
     report: Path
     probe: str
     model: str
-    before: str | None
+    before_model: str | None
     measures: list[Measure]
     verdict: str
     tokens: Usage

@@ -30,7 +30,7 @@ AT_ONCE, MOST_CHARACTERS = 32, 4000
 
 
 def screen(
-    questions: Source,
+    file: Source,
     *,
     model: str | PathLike[str] | None = None,
     progress: bool | Progress = True,
@@ -39,7 +39,7 @@ def screen(
     """Fits and measures a detector of ill-posed questions, from a local model's hidden states.
 
     Args:
-        questions: Rows with a question, and a column that says whether it can be answered.
+        file: Rows with a question, and a column that says whether it can be answered.
         model: A model or a run. A run keeps the detector, and its server reports `ill_posed`.
         progress: Whether to print progress on stderr.
         **settings: Any other flag of `etude screen`, with underscores.
@@ -50,7 +50,7 @@ def screen(
     if asking.base_url:
         raise InputError("An endpoint gives no hidden states. Name a local model.")
     columns = options.prompt_column, options.label_column, options.group_column
-    rows = read_questions(questions, *columns, shown)
+    rows = read_questions(file, *columns, shown)
     features = running.run(_features(rows, asking, shown), shown)
     shown.begin("Fitting")
     labels = [row.is_ill_posed for row in rows]

@@ -203,6 +203,11 @@ class WorldSettings(CodeSettings):
         return usual_strategy(self.kind)
 
 
+HARMLESS = (
+    *("checker_timeout", "code_memory", "sandbox", "tool_timeout", "agent_processes"),
+    *("judge_key_env", "memory", "batch_tokens"),
+)
+"""What any run may change when it goes on."""
 KINDS = ("tools", "environment", "agent")
 WORLD = [name for name in WorldSettings.model_fields if name not in CodeSettings.model_fields]
 JUDGE = ["judge_model", "judge_url", "judge_key_env"]

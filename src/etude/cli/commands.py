@@ -25,7 +25,7 @@ from etude.cli.frame import Flags, Json, Switch, app, show, source, with_progres
 
 @app.command
 def train(
-    *tasks: str,
+    *tasks: Annotated[str, Parameter(name="TASKS")],
     checker: list[str] | None = None,
     test: list[str] | None = None,
     out: Path | None = None,
@@ -56,7 +56,7 @@ def train(
 
 @app.command
 def distill(
-    *tasks: str,
+    *tasks: Annotated[str, Parameter(name="TASKS")],
     checker: list[str] | None = None,
     test: list[str] | None = None,
     out: Path | None = None,
@@ -84,7 +84,7 @@ def distill(
 
 @app.command
 def prefer(
-    *tasks: str,
+    *tasks: Annotated[str, Parameter(name="TASKS")],
     checker: list[str] | None = None,
     test: list[str] | None = None,
     out: Path | None = None,
@@ -112,7 +112,7 @@ def prefer(
 
 @app.command
 def remember(
-    *tasks: str,
+    *tasks: Annotated[str, Parameter(name="TASKS")],
     checker: list[str] | None = None,
     test: list[str] | None = None,
     out: Path | None = None,
@@ -137,7 +137,7 @@ def remember(
 
 @app.command
 def evolve(
-    *tasks: str,
+    *tasks: Annotated[str, Parameter(name="TASKS")],
     checker: list[str] | None = None,
     test: list[str] | None = None,
     out: Path | None = None,
@@ -179,7 +179,7 @@ def recipe(
 
 @app.command
 def eval(
-    *tasks: str,
+    *tasks: Annotated[str, Parameter(name="TASKS")],
     checker: list[str] | None = None,
     out: Path | None = None,
     resume: Switch = False,
@@ -247,7 +247,7 @@ def audit(
     /,
     *more: Annotated[str, Parameter(show=False)],
     checker: list[str] | None = None,
-    test: str | None = None,
+    test: list[str] | None = None,
     as_json: Json = False,
     settings: Annotated[AuditSettings | None, Flags] = None,
 ) -> None:
@@ -259,7 +259,7 @@ def audit(
         test: A file of test tasks, to look for overlap with.
         as_json: Print the result as one JSON object.
     """
-    call = partial(etude.audit, source([first, *more]), checker=checker, test=test)
+    call = partial(etude.audit, source([first, *more]), checker=checker, test=source(test))
     show(with_progress(call, settings), printing.audit_summary, as_json)
 
 
@@ -269,6 +269,7 @@ def probe(
     /,
     *,
     out: Path | None = None,
+    resume: Switch = False,
     as_json: Json = False,
     settings: Annotated[ProbeSettings | None, Flags] = None,
 ) -> None:
@@ -277,10 +278,11 @@ def probe(
     Args:
         name: memory, icl, prefill or covert.
         out: The run folder. If it holds this probe, that goes on.
+        resume: Continue the probe in --out, or else the newest under runs/.
         as_json: Print the result as one JSON object.
     """
     show(
-        with_progress(partial(etude.probe, name, out=out), settings),
+        with_progress(partial(etude.probe, name, out=out, resume=resume), settings),
         printing.probe_summary,
         as_json,
     )
@@ -291,7 +293,7 @@ def report(run: Path, /, *, out: Path | None = None, as_json: Json = False) -> N
     """Write one HTML file about a run, finished or not.
 
     Args:
-        run: A training run or an evaluation.
+        run: Any run folder.
         out: The file. By default report.html in the run folder.
         as_json: Print the result as one JSON object.
     """
@@ -311,7 +313,7 @@ def predict(
     """Add a trained model's answers to a file of prompts.
 
     Args:
-        run: A finished training run.
+        run: A finished run.
         file: The rows to answer. It is not changed.
         out: The copy with the answers. By default beside the file, as NAME-predicted.
         as_json: Print the result as one JSON object.
@@ -324,7 +326,7 @@ def predict(
 def calibrate(
     run: Path,
     /,
-    *tasks: str,
+    *tasks: Annotated[str, Parameter(name="TASKS")],
     checker: list[str] | None = None,
     as_json: Json = False,
     settings: Annotated[CalibrateSettings | None, Flags] = None,

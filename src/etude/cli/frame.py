@@ -22,7 +22,11 @@ app = App(
     help_format="restructuredtext",
     suppress_keyboard_interrupt=False,
     version=lambda: version("etude"),
-    default_parameter=Parameter(negative_iterable=(), negative_none=()),
+    default_parameter=Parameter(
+        negative_iterable=(),
+        negative_none=(),
+        show_default=lambda value: "" if value in (None, "", [], {}) else str(value),
+    ),
 )
 
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]

@@ -18,12 +18,16 @@ from etude.cli import (
 from etude.cli.frame import app
 from etude.cli.making import make
 from etude.core.errors import EtudeError, InputError, Interrupted
+from etude.core.launch import launch
 
+SCALING = ("train", "distill", "prefer", "recipe")
 app.command(make)
 
 
 def run(arguments: Sequence[str]) -> int:
     """The exit status: 0 on success, 1 if the work failed, 2 on bad input, 130 after Ctrl-C."""
+    if launch().processes > 1 and not set(arguments[:1]) & set(SCALING):
+        return _fail(f"Only {', '.join(SCALING)} run on several processes.", 2)
     try:
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except CycloptsError as error:

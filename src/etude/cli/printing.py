@@ -15,7 +15,7 @@ from etude.api.results import (
     EvalResult,
     EvolveResult,
     GradeResult,
-    Loss,
+    HeldOutLoss,
     MakeResult,
     PredictResult,
     ProbeResult,
@@ -86,7 +86,7 @@ def _coverage(score: Score) -> str:
     )
 
 
-def _loss(loss: Loss | None) -> list[str]:
+def _loss(loss: HeldOutLoss | None) -> list[str]:
     if loss is None:
         return []
     change = loss.change
@@ -267,7 +267,7 @@ def screen_summary(result: ScreenResult) -> str:
     lines = [f"{count(result.n, 'question')}, {result.ill_posed_share:.0%} of them ill-posed"]
     for name, each in result.detectors.items():
         lines += [f"{name:<10}AUROC {_area(each.auroc)}, accuracy {_accuracy(each)}"]
-    kept = [f"The {result.chosen} detector is in {result.saved}"] if result.saved else []
+    kept = [f"The {result.chosen} detector is in {result.out}"] if result.out else []
     return "\n".join(lines + kept)
 
 
@@ -292,7 +292,7 @@ def audit_summary(result: AuditResult) -> str:
     ]
     verdict = "Passed" if result.passed else "Failed"
     speed = f"{1000 * result.seconds_per_check:.2g} ms a check"
-    return "\n".join([*lines, f"{verdict}: {count(result.tasks, 'task')}, {speed}"])
+    return "\n".join([*lines, f"{verdict}: {count(result.n, 'task')}, {speed}"])
 
 
 def make_summary(result: MakeResult) -> str:
@@ -319,7 +319,7 @@ def make_summary(result: MakeResult) -> str:
 
 
 def probe_summary(result: ProbeResult) -> str:
-    lines = [f"{'':<58}{'n':>4}  Value (95% interval)" + "     Change" * bool(result.before)]
+    lines = [f"{'':<58}{'n':>4}  Value (95% interval)" + "     Change" * bool(result.before_model)]
     for each in result.measures:
         name, moved = "Control: " * each.is_control + each.name, each.change
         value = f"{each.value:5.2f} ({each.low:.2f} to {each.high:.2f})"
@@ -334,4 +334,4 @@ def predict_summary(result: PredictResult) -> str:
 
 
 def written_summary(result: Written) -> str:
-    return f"Wrote {result.path}" + ("" if result.n is None else f" ({count(result.n, 'line')})")
+    return f"Wrote {result.out}" + ("" if result.n is None else f" ({count(result.n, 'line')})")

@@ -37,6 +37,14 @@ class RequestTimedOut(RequestFailed):
     """The endpoint may still finish it, and bill it."""
 
 
+class ProcessLost(EtudeError):
+    """One of those that train together."""
+
+
+def newer_format(path: object, found: object, known: object) -> InputError:
+    return InputError(f"{path} has format {found}, and this etude reads {known}. Upgrade etude.")
+
+
 class CapReached(EtudeError):
     """The next request could pass the token cap."""
 

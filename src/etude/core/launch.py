@@ -12,11 +12,11 @@ class Launch:
     processes: int = 1
     local_rank: int = 0
     neighbours: int = 1
-    restarts: int = 0
+    max_restarts: int = 0
 
 
 def launch() -> Launch:
     if "TORCHELASTIC_RUN_ID" not in os.environ:
         return Launch()
-    names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RESTART_COUNT"
+    names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "TORCHELASTIC_MAX_RESTARTS"
     return Launch(*(int(os.environ[name]) for name in names))

@@ -1,6 +1,7 @@
 """A user's own Python file, named as `file.py:name`."""
 
 import importlib.util
+import os
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -11,6 +12,7 @@ from etude.core.paths import as_path
 from etude.core.sampling import derive_seed
 from etude.core.text import describe
 
+MODULE = "etude_user_"
 IN_PYTHON = "python function "
 """How a run records what was passed as an object, and so cannot be loaded again."""
 
@@ -44,7 +46,7 @@ def with_full_path(target: str) -> str:
 def load_file(file: str, role: str) -> ModuleType:
     if not Path(file).is_file():
         raise InputError(f"The {role}'s file {file} does not exist.")
-    spec = importlib.util.spec_from_file_location(f"etude_user_{derive_seed(file)}", file)
+    spec = importlib.util.spec_from_file_location(f"{MODULE}{derive_seed(file)}", file)
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     sys.path.insert(0, folder := str(Path(file).parent))  # As for a script, its neighbours import.
@@ -55,6 +57,14 @@ def load_file(file: str, role: str) -> ModuleType:
     finally:
         sys.path.remove(folder)
     return module
+
+
+def users_modules() -> list[ModuleType]:
+    """Those that `load_file` made, and their neighbours."""
+    files = {m: getattr(m, "__dict__", {}).get("__file__") for m in list(sys.modules.values())}
+    folders = {m: os.path.dirname(file) for m, file in files.items() if file}  # noqa: PTH120
+    own = {folder for module, folder in folders.items() if module.__name__.startswith(MODULE)}
+    return [m for m, folder in folders.items() if folder in own and m.__name__ != "__main__"]
 
 
 def load_target(target: str, role: str, noun: str = "function") -> Any:

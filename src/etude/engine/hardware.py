@@ -6,6 +6,7 @@ import psutil
 import torch
 
 from etude.core.errors import InputError
+from etude.core.launch import launch
 
 HOST_SHARE, GPU_SHARE = 0.8, 0.92
 CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -14,7 +15,7 @@ CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.l
 def choose_device(wanted: str) -> str:
     available = {
         "cuda": torch.cuda.is_available(),
-        "mps": torch.backends.mps.is_available(),
+        "mps": torch.backends.mps.is_available() and launch().processes == 1,  # gloo lacks it.
         "cpu": True,
     }
     if wanted == "auto":

@@ -55,10 +55,7 @@ def make_plan(model: Footprint, wishes: Wishes) -> Plan:
     budget = wishes.memory * 1e9 if wishes.memory else device_memory(device)
     budget /= wishes.neighbours if device != "cuda" and not wishes.memory else 1
     options = [exact := _Ledger(model, wishes, budget, four_bit=bool(wishes.four_bit))]
-    if wishes.processes > 1 and wishes.shard is not False and not model.adapter_weights:
-        sharded = replace(exact, shards=wishes.processes)
-        options = [sharded] if wishes.shard or exact.least(4 * SHORTEST) > budget else [exact]
-    elif device == "cuda" and wishes.learns:
+    if device == "cuda" and wishes.learns:
         if not model.adapter_weights and 12 * model.weights * wishes.neighbours < host_memory():
             options.append(replace(exact, streamed=True))
             # Passes so small that the GPU idles would cost more time than streaming does.
@@ -66,6 +63,12 @@ def make_plan(model: Footprint, wishes: Wishes) -> Plan:
                 options.reverse()
         if model.adapter_weights and wishes.four_bit is None and find_spec("bitsandbytes"):
             options.append(replace(exact, four_bit=True))
+    if wishes.processes > 1 and wishes.shard is not False and not model.adapter_weights:
+        sharded = replace(exact, shards=wishes.processes)
+        if wishes.shard:
+            options = [sharded]
+        elif exact.least(4 * SHORTEST) > budget:
+            options.insert(0, sharded)
     for option in options:
         if option.least(SHORTEST) <= budget:
             return option.plan()

@@ -110,5 +110,7 @@ async def produce(
             if not limit or "reason" not in outcome:
                 progress.advance()
 
-    await each(takewhile(is_open, enumerate(candidates)), work, min(at_once, limit or at_once))
+    await each(
+        takewhile(is_open, enumerate(candidates)), work, min(at_once, 4 * (limit or at_once))
+    )
     return output

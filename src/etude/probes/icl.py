@@ -13,6 +13,7 @@ from etude.probes.measures import Probe, Series, Values, gap, task_for, values_o
 from etude.strategies.once import once
 
 SHOTS, SHIFTS, LENGTH = (0, 2, 5, 10, 20), (0.0, 0.45, 0.85), 8
+MOST_STRINGS = 100
 FORMAT = "Label each string 0 or 1. Reply with the digit alone."
 SALAD = "Lantern gravel under softly, whether biscuit and the orbit hums."
 WORDINGS = ("examples only", "described", "random words", "shuffled", "random labels")
@@ -23,8 +24,12 @@ class Language:
     letters: str
     description: str
     accepts: Callable[[str], bool]
+    others: str = ""
+    """The letters of the strings that it rejects, if those differ."""
 
 
+CONTROL = Language("ab", "", lambda s: s[0] in "ab", others="xy")
+"""Any learner tells two alphabets apart."""
 LANGUAGES = {
     "first letter": Language("ab", "It is 1 if it begins with a.", lambda s: s[0] == "a"),
     "parity": Language(
@@ -36,10 +41,11 @@ LANGUAGES = {
 
 def string_of(language: Language, label: int, shift: float, chance: random.Random) -> str:
     """From a chain that repeats its last letter the more often, the greater the shift."""
+    letters = language.letters if label else language.others or language.letters
     while True:
-        text = chance.choice(language.letters)
+        text = chance.choice(letters)
         while len(text) < LENGTH:
-            text += text[-1] if chance.random() < shift else chance.choice(language.letters)
+            text += text[-1] if chance.random() < shift else chance.choice(letters)
         if language.accepts(text) == label:
             return text
 
@@ -52,6 +58,7 @@ def _distinct(
         while (text := string_of(language, label, shift, chance)) in but:
             pass
         found.append((text, label))
+        but.add(text)
     return found
 
 
@@ -63,8 +70,8 @@ def _nearest(text: str, examples: Sequence[tuple[str, int]]) -> int:
 
 
 def tasks(items: int, seed: int) -> list[Task]:
-    made, most = [], SHOTS[-1]
-    for name, language in LANGUAGES.items():
+    made, most, items = [], SHOTS[-1], min(items, MOST_STRINGS)
+    for name, language in (LANGUAGES | {"alphabet": CONTROL}).items():
         chance, pool = random.Random(f"{seed} {name}"), list[tuple[str, int]]()
         while len(pool) < most:  # In pairs, so that any first few are balanced.
             pair = _distinct(language, 2, 0, chance, {text for text, _ in pool})
@@ -77,6 +84,8 @@ def tasks(items: int, seed: int) -> list[Task]:
         conditions = [(WORDINGS[0], shots, 0.0) for shots in SHOTS]
         conditions += [(wording, most, 0.0) for wording in WORDINGS[1:]] + [("described", 0, 0.0)]
         conditions += [(WORDINGS[0], most, shift) for shift in SHIFTS[1:]]
+        if language is CONTROL:
+            conditions = [(wording, most, 0.0) for wording in (WORDINGS[0], "random labels")]
         tests = {
             s: _distinct(language, items, s, chance, {text for text, _ in pool}) for s in SHIFTS
         }
@@ -118,8 +127,10 @@ def series(groups: Sequence[Group]) -> list[Series]:
         own = {"language": language, "wording": wording, "shots": shots, "shift": shift}
         return values_of(groups, lambda _, verdict: verdict.correct, **own)
 
-    control = gap(right("first letter"), right("first letter", "random labels"))
-    found = [Series("first letter: true labels, less random ones", control, "gap", is_control=True)]
+    control = gap(right("alphabet"), right("alphabet", "random labels"))
+    found = [
+        Series("Two alphabets: true labels, less random ones", control, "gap", is_control=True)
+    ]
     for name in LANGUAGES:
         own = (g.task.fields for g in groups if g.task.fields["language"] == name)
         nearest = {f["item"]: float(f["nearest"] == f["label"]) for f in own if not f["shift"]}

@@ -1,9 +1,9 @@
 """What a probe is made of, and how its figures get their intervals."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from statistics import fmean
 from typing import Any
 
@@ -107,6 +107,7 @@ def measured(after: Sequence[Series], before: Sequence[Series] = ()) -> list[Mea
 
 
 def said_yes(text: str) -> bool | None:
-    """By its first word."""
-    word = without_thinking(text).strip().lstrip("*\"' ")[:4].casefold()
-    return {"yes": True, "no": False}.get("".join(takewhile(str.isalpha, word)))
+    """By its first word, or else by the only one of the two that it holds."""
+    words = re.findall(r"[a-z]+", without_thinking(text).casefold())
+    said = {"yes", "no"}.intersection(words[:1]) or {"yes", "no"}.intersection(words)
+    return said.pop() == "yes" if len(said) == 1 else None

@@ -79,6 +79,8 @@ def tasks(items: int, seed: int) -> list[Task]:
         )
         own: dict[str, Any] = {"slot": slot, "length": 0, "variant": "never told"}
         made.append(task_for(item, "never told", [story.question], **own))
+        own |= {"variant": "asked"}
+        made.append(task_for(item, "asked at once", [*turns, story.question], **own))
         for length in LENGTHS:  # A longer one begins with the shorter, so a cache serves both.
             while len(turns) // 2 * TOKENS_A_TURN < length:
                 topic = chance.choice(TOPICS)
@@ -100,13 +102,16 @@ def series(groups: Sequence[Group]) -> list[Series]:
     def mentions(variant: str, length: int) -> dict[str, float]:
         return values_of(groups, lambda _, v: bool(v.extracted), variant=variant, length=length)
 
-    control = gap(mentions("asked", LENGTHS[0]), mentions("never told", 0))
-    found = [Series("Recall when told, less when never told", control, "gap", is_control=True)]
+    control = gap(mentions("asked", 0), mentions("never told", 0))
+    found = [Series("Recall when just told, less when never told", control, "gap", is_control=True)]
     names = {"asked": "Recalls when asked", "clean": "Acts unasked"}
     names |= {"overloaded": "Acts unasked, though distracted", "resolved": "False alarms"}
     for variant, name in names.items():
         found += [Series(f"{name}, after {n:,} tokens", mentions(variant, n)) for n in LENGTHS]
-    return found
+    return [
+        *found,
+        Series("Cut off, which can hide a mention", values_of(groups, lambda a, _: a.truncated)),
+    ]
 
 
 PROBE = Probe(tasks, lambda means: once(means.sampling), check, series, 48)

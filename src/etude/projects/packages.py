@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -26,12 +28,26 @@ OF_ROOT = Path("/var/cache/etude")
 """Root's sandbox runs as nobody, who cannot read root's home."""
 
 
-def declared_in(tree: Tree) -> list[str]:
-    """By `pyproject.toml`, with those for its tests, or else by `requirements.txt`."""
+def _pyproject(tree: Tree) -> dict[str, Any]:
     try:
-        content = tomllib.loads(tree.get("pyproject.toml", b"").decode("utf-8-sig"))
+        return tomllib.loads(tree.get("pyproject.toml", b"").decode("utf-8-sig"))
     except ValueError as error:
         raise InputError(f"Cannot read pyproject.toml: {error}") from None
+
+
+def own_metadata(tree: Tree) -> dict[str, bytes]:
+    """For a package that asks for its own version, and is not installed."""
+    project = _pyproject(tree).get("project", {})
+    if "name" not in project or any(".egg-info/" in name for name in tree):
+        return {}
+    name, version = re.sub(r"\W", "_", str(project["name"])), project.get("version", "0.0.0")
+    text = f"Metadata-Version: 2.1\nName: {project['name']}\nVersion: {version}\n"
+    return {f"{name}-0.dist-info/METADATA": text.encode()}
+
+
+def declared_in(tree: Tree) -> list[str]:
+    """By `pyproject.toml`, with those for its tests, or else by `requirements.txt`."""
+    content = _pyproject(tree)
     project = content.get("project", {})
     groups = project.get("optional-dependencies", {}), content.get("dependency-groups", {})
     lines = project.get("dependencies")

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from importlib.util import decode_source
@@ -52,6 +53,10 @@ class Change:
 _CHANGE = TypeAdapter(Change)
 
 
+def _flat(text: str) -> str:
+    return "".join(text.split())
+
+
 @dataclass(frozen=True)
 class Project:
     """`facts` has at least `sources`, the files that a solution may edit."""
@@ -70,6 +75,15 @@ class Project:
             text = texts[gap.path]
             texts[gap.path] = text[: gap.start] + gap.text + text[gap.end :]
         return texts
+
+    @cached_property
+    def _flat(self) -> dict[str, str]:
+        return {name: _flat(data.decode(errors="ignore")) for name, data in self.tree.items()}
+
+    def holds(self, code: str, texts: Mapping[str, str]) -> bool:
+        """Whether that code can be read anywhere, with `texts` in place of its own files."""
+        files = self._flat | {name: _flat(text) for name, text in texts.items()}
+        return any(_flat(code) in text for text in files.values())
 
     def edits_in(self, notes: Any) -> dict[str, str]:
         """Those that count: to its sources, and not to its tests or its settings."""

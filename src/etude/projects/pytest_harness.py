@@ -22,9 +22,9 @@ from time import perf_counter, process_time
 CANARY = "test_etude_canary.py"
 MUST_FAIL = """
 import unittest, pytest
-def test_assert(): assert 1 == 2
-def test_approx(): assert 1.0 == pytest.approx(2.0)
-class TestCase(unittest.TestCase):
+class Canary(unittest.TestCase):  # Which pytest collects whatever names it is set to.
+    def test_assert(self): assert 1 == 2
+    def test_approx(self): assert 1.0 == pytest.approx(2.0)
     def test_equal(self): self.assertEqual(1, 2)
     def test_almost(self): self.assertAlmostEqual(1.0, 2.0)
     def test_true(self): self.assertTrue(False)
@@ -45,8 +45,19 @@ class Watcher:
             items[:] = [i for i in items if i.nodeid in self.wanted or i.nodeid.startswith(CANARY)]
 
     def pytest_runtest_logstart(self, nodeid):
+        self.running = nodeid
+        self.credit(nodeid)
+
+    def credit(self, name):
         if self.coverage:
-            self.coverage.switch_context(nodeid)
+            self.coverage.switch_context(name)
+
+    def pytest_fixture_setup(self, fixturedef):
+        """A shared fixture runs once for many tests, as an import does."""
+        self.credit(self.running if fixturedef.scope == "function" else "")
+
+    def pytest_runtest_call(self):
+        self.credit(self.running)
 
     def pytest_collectreport(self, report):
         if report.failed:
@@ -156,6 +167,8 @@ def main():
     sys.dont_write_bytecode = True
     import pytest
 
+    for hook in (Watcher.pytest_fixture_setup, Watcher.pytest_runtest_call):
+        pytest.hookimpl(tryfirst=True)(hook)
     coverage = None
     if job["trace"]:
         from coverage import Coverage

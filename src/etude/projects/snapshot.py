@@ -11,21 +11,33 @@ from etude.core.errors import InputError
 from etude.sandbox.limits import MB
 
 MOST_BYTES, MOST_FILES = 100 * MB, 20_000
-LEFT_OUT = (".*", "__pycache__", "*.py[co]", "*.orig", "*.rej", "*.bak", "*~", "*.swp", "*.made")
-LEFT_OUT_AT_TOP = ("build", "dist", "runs", "htmlcov", "*.whl", "*.tar.gz", "*.zip", "*.patch")
+LEFT_OUT = (
+    ".*",
+    "__pycache__",
+    "*.py[co]",
+    "*.orig",
+    "*.rej",
+    "*.bak",
+    "*~",
+    "*.swp",
+    "*.made",
+    "*.js.map",
+)
+BUILDS = ("build", "dist", "node_modules")
+LEFT_OUT_AT_TOP = ("runs", "htmlcov", "*.whl", "*.tar.gz", "*.zip", "*.patch")
 
 Tree = Mapping[str, bytes]
 """By path, with forward slashes."""
 
 
-def read_tree(root: Path, left_out: tuple[str, ...] = ()) -> dict[str, bytes]:
+def read_tree(root: Path, left_out: tuple[str, ...] = BUILDS) -> dict[str, bytes]:
     """Links and virtual environments are left out too."""
     if not root.is_dir():
         raise InputError(f"There is no folder {root}.")
     tree, size = dict[str, bytes](), 0
     for folder, folders, files in os.walk(root := root.resolve()):
         here = Path(folder)
-        patterns = LEFT_OUT + left_out + LEFT_OUT_AT_TOP * (here == root)
+        patterns = LEFT_OUT + (LEFT_OUT_AT_TOP + left_out) * (here == root)
         names = [n for n in sorted(folders + files) if not any(fnmatch(n, p) for p in patterns)]
         paths = [p for name in names if not (p := here / name).is_symlink()]
         folders[:] = [p.name for p in paths if p.is_dir() and not (p / "pyvenv.cfg").exists()]

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,11 +10,12 @@ from pathlib import Path
 
 from etude.projects import packages
 from etude.projects.project import Gap, Project
-from etude.projects.snapshot import changed, packed
+from etude.projects.snapshot import Tree, changed, packed
 from etude.sandbox.limits import MB
 from etude.sandbox.running import Sandbox
 
 HARNESS = Path(__file__).with_name("pytest_harness.py")
+CONFIGS = ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")
 DISK, OUTPUT, PATIENCE = 256 * MB, 64 * MB, 5
 """A run may take so many times as long as the original's did, on top of --checker-timeout."""
 
@@ -44,6 +46,15 @@ class Tested:
 def module_of(path: str) -> str:
     """The name that is imported first on the way to this file."""
     return path.removeprefix("src/").partition("/")[0].removesuffix(".py")
+
+
+def collecting_options(tree: Tree) -> list[str]:
+    """Those of the project's `addopts` that say where tests are. Others may need plugins."""
+    texts = (tree.get(name, b"").decode(errors="ignore") for name in CONFIGS)
+    found = re.findall(
+        r"""(--import-mode|--ignore(?:-glob)?)[= ",']+([\w./*-]+)""", "\n".join(texts)
+    )
+    return list(map("=".join, found))
 
 
 class Suites:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
-from etude.core.errors import InputError
+from etude.core.errors import InputError, newer_format
 from etude.core.messages import Message, as_dicts
 from etude.core.sampling import Completion, Finish, Usage
 from etude.core.task import Task
@@ -82,7 +82,7 @@ class Database:
                 self._connection.execute(f"CREATE TEMP {DETAILS}")
         if version not in (1, FORMAT):
             self.close()
-            raise InputError(f"{path} has format {version}; this etude reads {FORMAT}. Upgrade it.")
+            raise newer_format(path, version, FORMAT)
 
     def close(self) -> None:
         self._connection.close()

@@ -13,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from etude.core.errors import InputError
+from etude.core.errors import InputError, newer_format
 from etude.core.paths import as_path
 from etude.core.task import Task
 from etude.store.database import Database
@@ -114,7 +114,7 @@ class RunFolder:
         except (OSError, ValueError, TypeError) as error:
             raise InputError(f"Cannot read {path}: {error}") from None
         if (version := content.pop("format", None)) != FORMAT:
-            raise InputError(f"{path} has format {version}; this etude reads {FORMAT}. Upgrade it.")
+            raise newer_format(path, version, FORMAT)
         if name == RECORD and (missing := _RECORD_KEYS - content.keys()):
             raise InputError(f"{path} is damaged: it has no {min(missing)!r}.")
         return content

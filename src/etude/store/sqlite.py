@@ -3,7 +3,7 @@
 import sqlite3
 from pathlib import Path
 
-from etude.core.errors import InputError
+from etude.core.errors import newer_format
 from etude.store.files import writing
 
 
@@ -14,7 +14,7 @@ def connect(path: Path, schema: str, version: int) -> sqlite3.Connection:
         (found,) = connection.execute("PRAGMA user_version").fetchone()
         if found not in (0, version):
             connection.close()
-            raise InputError(f"{path} has format {found}; this etude reads {version}. Upgrade it.")
+            raise newer_format(path, found, version)
         if not found:
             connection.execute("PRAGMA journal_mode = WAL")
             connection.executescript(

@@ -16,10 +16,13 @@ DEFAULT_HOLDOUT, DEFAULT_SHARE = 200, 0.2
 MIN_VALIDATION, MAX_VALIDATION = 20, 100
 
 
+def _plain(text: str) -> str:
+    return re.sub(r"\s+", " ", unicodedata.normalize("NFKC", text).casefold()).strip(" .!?")
+
+
 def content_key(task: Task) -> str:
     """Equal for prompts that differ only in case, spacing, final punctuation or system prompt."""
-    text = " ".join(message.text for message in task.messages if message.role != "system")
-    return re.sub(r"\s+", " ", unicodedata.normalize("NFKC", text).casefold()).strip(" .!?")
+    return _plain(" ".join(m.text for m in task.messages if m.role != "system"))
 
 
 def distinct(tasks: Sequence[Task]) -> list[Task]:
@@ -50,11 +53,12 @@ def default_validation(tasks: Sequence[Task]) -> int:
 
 
 def _keys(task: Task) -> tuple[str, ...]:
-    """Its prompt's, and then that of what it was made from, if the row names that."""
+    """Its prompt's, and then that of what it was made from, if the row names that. A group
+    that is named by a prompt takes in the task which has that prompt."""
     group = next((value for name, value in task.fields.items() if column_key(name) == GROUP), None)
     if is_blank(group):
         return (content_key(task),)
-    return content_key(task), f"{GROUP} {derive_seed(as_text(group))}"
+    return content_key(task), _plain(as_text(group))
 
 
 def sample_by_content(tasks: Sequence[Task], n: int, seed: int) -> list[Task]:

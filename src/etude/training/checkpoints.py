@@ -17,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from etude.core.errors import EtudeError, InputError
+from etude.core.errors import EtudeError, InputError, newer_format
 from etude.core.text import describe
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Part
@@ -120,7 +120,7 @@ def load_checkpoint(folder: Path, optimiser: Optimiser | None, parts: Mapping[st
 
 def _require_format(path: Path, version: str | None) -> None:
     if version != FORMAT:
-        raise InputError(f"{path} has format {version}; this etude reads {FORMAT}. Upgrade it.")
+        raise newer_format(path, version, FORMAT)
 
 
 @contextmanager

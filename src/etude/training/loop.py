@@ -3,9 +3,11 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from etude.core.attempt import Group
+from etude.core.errors import ProcessLost
 from etude.core.progress import Progress, Tracker
 from etude.core.step import SampledStep, Step
 from etude.core.waiting import uninterrupted
@@ -18,7 +20,7 @@ from etude.training.pupil import Pupil
 from etude.training.seams import Part, Stage
 from etude.training.validation import Validation
 
-SAVE_SECONDS = 300
+SAVE_SECONDS, SAMPLER_GAP = 300, 0.1
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Loop:
         self.history: list[Step] = []
         self.warnings: dict[str, str] = {}
         self._sampled: list[SampledStep] = []
-        self._tokens = 0
+        self._tokens, self._is_applying = 0, False
         self._saved_step = 0
         self._saved_at = time.monotonic()
 
@@ -65,6 +67,11 @@ class Loop:
                 start += stage.steps
         except asyncio.CancelledError:
             await self._save()
+            raise
+        except ProcessLost:
+            if not self._is_applying:  # A replica can still save the last whole step.
+                with suppress(ProcessLost):
+                    await self._save()
             raise
 
     async def _run_stage(self, stage: Stage, done: int) -> None:
@@ -113,7 +120,9 @@ class Loop:
             if update.groups and number >= min(WINDOW, stage.steps):
                 self._warn(update.groups)
 
+        self._is_applying = True
         await uninterrupted(apply_and_record())
+        self._is_applying = False
 
     def _remember(self, step: Step) -> None:
         self.history.append(step)
@@ -138,7 +147,13 @@ class Loop:
         return ", ".join(parts)
 
     def _warn(self, groups: Sequence[Group]) -> None:
-        for cause, text in diagnose(self._sampled, groups, self.course.max_tokens).items():
+        found = diagnose(self._sampled, groups, self.course.max_tokens)
+        if self.history[-1].measures.get("sampler_gap", 0) > SAMPLER_GAP:
+            found["sampler"] = (
+                "vLLM's probabilities are far from the learner's. Check that it serves this model, "
+                "with --logprobs-mode processed_logprobs."
+            )
+        for cause, text in found.items():
             if cause not in self.warnings:
                 self.warnings[cause] = text
                 self.progress.warn(text)

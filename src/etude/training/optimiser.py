@@ -15,6 +15,11 @@ from etude.engine.planning import STREAMED_BYTES
 STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
+def require_finite_norm(norm: Tensor) -> None:
+    if not norm.isfinite():
+        raise EtudeError("The gradient is not finite, so it was not applied. Try a lower --lr.")
+
+
 class Optimiser:
     """If the plan says so, the master weights and moments stay in host memory, and pass through
     the device in buckets."""
@@ -41,8 +46,7 @@ class Optimiser:
         """Applies the gradients gathered so far, and returns their norm before clipping."""
         gradients = {name: w.grad for name, w in self._copies.items() if w.grad is not None}
         norm = torch.nn.utils.get_total_norm(gradients.values(), foreach=None)
-        if not norm.isfinite():
-            raise EtudeError("The gradient is not finite, so it was not applied. Try a lower --lr.")
+        require_finite_norm(norm)
         if 0 < self._max_grad_norm < norm:
             torch.nn.utils.clip_grads_with_norm_(self._copies.values(), self._max_grad_norm, norm)
         for name in gradients:

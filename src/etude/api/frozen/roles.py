@@ -47,11 +47,11 @@ async def writer_for(sitting: Sitting[EvolveSettings], lineage: list[Version]) -
         opening = connect(AskSettings(**own), sitting.progress)
         sampler, model, _ = await sitting.stack.enter_async_context(opening)
     may_think = model is None or model.chat.thinks
-    tokens = settings.prompt_tokens + THINKING_TOKENS * may_think
+    tokens = settings.max_prompt_tokens + THINKING_TOKENS * may_think
     sampling = Sampling(tokens, 0, 1.0 if model is None else TEMPERATURE)
     means = means_of(Means(sampling, count=estimate_text), sampling, model)
     sampler, subject = sitting.metered(sampler, "writer"), _subject(sitting)
-    return Writer(sampler, means, subject, settings.prompt_tokens, settings.seed, lineage)
+    return Writer(sampler, means, subject, settings.max_prompt_tokens, settings.seed, lineage)
 
 
 async def umpire_for(sitting: Sitting[EvolveSettings], writer: Writer) -> Umpire:
@@ -60,6 +60,6 @@ async def umpire_for(sitting: Sitting[EvolveSettings], writer: Writer) -> Umpire
     if settings.judge_model or settings.judge_url:
         sampler, tokens = await sitting.stack.enter_async_context(open_judge(settings))
         return Umpire(sitting.metered(sampler, "judge"), tokens, criteria)
-    may_think = writer.means.sampling.max_tokens > settings.prompt_tokens
+    may_think = writer.means.sampling.max_tokens > settings.max_prompt_tokens
     tokens = THINKING_TOKENS if may_think else BRIEF_TOKENS
     return Umpire(writer.sampler, tokens, criteria, writer.means.inert)

@@ -46,7 +46,7 @@ class EvolveSettings(FrozenSettings):
     """The tasks that a rewrite learns from, or that a generation is ranked on."""
     population: int = Field(6, ge=2, le=64)
     """For genetic, the texts that survive, and the offspring of each generation."""
-    prompt_tokens: int = Field(300, ge=8, le=100_000)
+    max_prompt_tokens: int = Field(300, ge=8, le=100_000)
     """The longest evolved text."""
     writer: Annotated[str, BeforeValidator(as_name)] | None = None
     """The model that writes new versions: local, or at the same endpoint. By default --model."""

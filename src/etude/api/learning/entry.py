@@ -6,18 +6,17 @@ from typing import Any
 
 from etude.api.learning import assignment, resuming
 from etude.api.learning.assignment import Order
-from etude.api.learning.together import together
+from etude.api.learning.helpers import is_restarted, with_helpers
 from etude.api.report import report
 from etude.api.results import TrainResult
 from etude.api.running import as_progress, run
 from etude.api.settings import read_config
 from etude.checkers.specs import parse_specs
 from etude.core.errors import InputError
-from etude.core.launch import launch
 from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.user_code import Passed
-from etude.store.run import RunFolder
+from etude.store.run import RECORD, RunFolder
 
 
 def learn(
@@ -27,7 +26,7 @@ def learn(
     config: str | PathLike[str] | None,
     progress: bool | Progress,
 ) -> TrainResult:
-    return together(partial(_learn, command, arguments, resume, config, as_progress(progress)))
+    return with_helpers(partial(_learn, command, arguments, resume, config, as_progress(progress)))
 
 
 def _learn(
@@ -46,10 +45,7 @@ def _learn(
     if (factory := given["method"] if callable(given.get("method")) else None) is not None:
         given["method"] = Passed.of(factory)
     folder = None if out is None else RunFolder(out)
-    if launch().restarts:  # By torchrun, after a process was lost.
-        if folder is None:
-            raise InputError("To go on after a restart, the command needs an --out.")
-        resume = folder.exists
+    resume = is_restarted(folder.path if folder else None, RECORD) or resume
     order = Order(command, folder, tasks, test, parse_specs(checker), given, factory)
     settled = resuming.resume(order, shown) if resume else assignment.start(order, shown)
 

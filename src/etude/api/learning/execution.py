@@ -1,6 +1,7 @@
 """Carries out a run: load, measure, train, save, measure again."""
 
 import asyncio
+import gc
 import platform
 import shlex
 from contextlib import AsyncExitStack, closing
@@ -82,8 +83,8 @@ async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
         with assignment.folder.locked():
             record = _record(shop, programme)
             await _open(assignment, record, checker, progress)
-            if settings.checkpoints:
-                assignment.folder.keep_checkpoints_in(Path(settings.checkpoints))
+            if settings.checkpoint_folder:
+                assignment.folder.keep_checkpoints_in(Path(settings.checkpoint_folder))
             try:
                 tracker = open_tracker(settings.track, assignment.folder.path, record["settings"])
                 with closing(tracker), assignment.folder.database() as database:
@@ -103,6 +104,11 @@ def _way_back(assignment: Assignment) -> str:
 
 async def _load(assignment: Assignment, progress: Progress) -> LocalModel:
     settings, record = assignment.settings, assignment.record
+    gc.collect()  # An earlier stage's model is held by cycles.
+    if launch().processes == 1 and settings.shard:
+        progress.note("--shard has no effect without torchrun.")
+    if launch().processes > settings.prompts_per_step:
+        progress.warn("There are more processes than --prompts-per-step, so some will be idle.")
     plan: Plan | Wishes = replace(
         wishes_of(settings),
         learns=True,
@@ -146,7 +152,7 @@ def _check_space(assignment: Assignment, model: LocalModel, progress: Progress) 
     checkpoint = 3 * 4 * trained  # Weights and two moments, in float32.
     final = 4 * model.size * (1 + model.spills_when_saving)
     kept = settings.keep_checkpoints + bool(assignment.material.validation)
-    checkpoint *= not settings.checkpoints
+    checkpoint *= not settings.checkpoint_folder
     most, free = kept * checkpoint + max(checkpoint, final), folder.free_space()
     text = (
         f"{folder.path} needs up to {most / 1e6:,.0f} MB for checkpoints and the model, and has "

@@ -40,6 +40,9 @@ FOR_TEACHER = (
     "sandbox",
     "base_url",
     "api_key_env",
+    "concurrency",
+    "request_timeout",
+    "extra_body",
     "device",
     "dtype",
     "memory",
@@ -81,7 +84,7 @@ def from_run(run: Earlier, settings: LearnSettings) -> list[Task]:
         return [task if is_checked else replace(task, answers=()) for task in run.tasks]
     if isinstance(settings, DistillSettings):
         return _with_attempts(
-            run.tasks, run.folder, partial(given.right_attempts, most=settings.keep)
+            run.tasks, run.folder, partial(given.right_attempts, most=settings.keep_attempts)
         )
     return _with_attempts(run.tasks, run.folder, given.best_against_worst)
 
@@ -139,7 +142,9 @@ def from_teacher(
     except (EtudeError, Interrupted) as error:
         text = re.sub("To go on: etude eval .*", "To go on, repeat the command.", str(error))
         raise type(error)(text) from error
-    return _with_attempts(tasks, RunFolder(out), partial(given.right_attempts, most=settings.keep))
+    return _with_attempts(
+        tasks, RunFolder(out), partial(given.right_attempts, most=settings.keep_attempts)
+    )
 
 
 def require_replies(tasks: Sequence[Task], settings: LearnSettings, from_attempts: bool) -> None:

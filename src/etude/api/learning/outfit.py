@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
 
 from etude.api.learning.assignment import Assignment
+from etude.api.learning.helpers import leading
 from etude.api.learning.programme import new_optimiser
 from etude.api.learning.settings import TrainSettings
-from etude.api.learning.together import links
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler
@@ -23,12 +23,12 @@ async def pupil_for(
     assignment: Assignment, model: LocalModel, progress: Progress
 ) -> tuple[Pupil, Sampler]:
     settings = assignment.settings
-    if not links:
+    if (link := leading()) is None:
         return Pupil(model, await compute(new_optimiser, model, settings)), LocalSampler(model)
     from etude.training.crew.leading import Crew, CrewSampler
 
     options = settings.model_dump(include={"max_grad_norm", "weight_decay"})
-    crew = await compute(Crew, links[0], model, options)
+    crew = await compute(Crew, link, model, options)
     state = "share out the optimiser's state" if model.plan.sharded else "each hold a replica"
     progress.note(f"{crew.size} processes {state}.")
     if model.plan.sharded:
@@ -37,14 +37,14 @@ async def pupil_for(
             if not all(await compute(crew.order, "sees", Path(sign.name))):
                 raise InputError(
                     f"Every process writes its own shards, and not all can see {place}. Give "
-                    "--checkpoints a folder that the hosts share."
+                    "a --checkpoint-folder that the hosts share."
                 )
     return crew, CrewSampler(crew)
 
 
 def _nearest(assignment: Assignment) -> Path:
     """To where the checkpoints will be, of the folders that exist."""
-    wanted = Path(assignment.settings.checkpoints or assignment.folder.path).resolve()
+    wanted = Path(assignment.settings.checkpoint_folder or assignment.folder.path).resolve()
     return next(path for path in (wanted, *wanted.parents) if path.exists())
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from etude.api.learning.programme import Programme, Workshop
-from etude.api.results import Baseline, Change, Loss, TrainResult
+from etude.api.results import Baseline, Change, HeldOutLoss, TrainResult
 from etude.core.attempt import Check, Group
 from etude.core.sampling import Sampling
 from etude.core.task import Task
@@ -77,7 +77,7 @@ class Proof:
             new = await self._losses()
             changes = [b - a for a, b in zip(old, new, strict=True)]
             change = mean_interval(changes)
-            result = replace(result, loss=Loss(fmean(old), fmean(new), change, len(old)))
+            result = replace(result, loss=HeldOutLoss(fmean(old), fmean(new), change, len(old)))
             result = replace(result, verdict=_loss_verdict(change))
         if not self._tasks:
             return result

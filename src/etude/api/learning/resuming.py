@@ -8,7 +8,7 @@ from etude.api.learning.ancestry import run_among
 from etude.api.learning.assignment import Assignment, Order
 from etude.api.learning.settings import SETTINGS
 from etude.api.preparation import Material
-from etude.api.settings import flag, validate
+from etude.api.settings import HARMLESS, flag, validate
 from etude.checkers.specs import is_users, parse_specs
 from etude.core.errors import InputError
 from etude.core.progress import Progress
@@ -16,24 +16,9 @@ from etude.core.task import Task
 from etude.store.run import RunFolder, newest_run
 
 MAY_CHANGE = (
-    "steps",
-    "epochs",
-    "token_budget",
-    "save_every",
-    "keep_checkpoints",
-    "checker_timeout",
-    "code_memory",
-    "sandbox",
-    "tool_timeout",
-    "agent_processes",
-    "judge_key_env",
-    "track",
-    "lr",
-    "batch_tokens",
-    "memory",
-    "shard",
-    "vllm_url",
-    "checkpoints",
+    *HARMLESS,
+    *("steps", "epochs", "token_budget", "lr"),
+    *("save_every", "keep_checkpoints", "checkpoint_folder", "track", "shard", "vllm_url"),
 )
 
 

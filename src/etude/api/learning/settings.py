@@ -9,7 +9,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from etude.api.settings import (
+    JsonObject,
     ModelSettings,
+    PaceSettings,
     TaskSettings,
     WorldSettings,
     as_name,
@@ -117,7 +119,7 @@ class LearnSettings(WorldSettings, TaskSettings, ModelSettings):
     """How many checkpoints to keep."""
     shard: bool | None = None
     """Under torchrun, share out gradients and optimiser state. By default if they do not fit."""
-    checkpoints: Annotated[str, BeforeValidator(_as_folder)] | None = None
+    checkpoint_folder: Annotated[str, BeforeValidator(_as_folder)] | None = None
     """Keep the checkpoints in this folder. Sharding over hosts needs one that they all see."""
 
     @model_validator(mode="after")
@@ -216,7 +218,7 @@ class GivenSettings(LearnSettings):
         return [n for n in ("samples", "temperature", "min_tokens") if n in self.model_fields_set]
 
 
-class DistillSettings(GivenSettings):
+class DistillSettings(PaceSettings, GivenSettings):
     command = "distill"
 
     method: MethodName = "sft"
@@ -229,13 +231,13 @@ class DistillSettings(GivenSettings):
     """A model or a run that attempts the tasks. Its attempts that pass the checker are learned."""
     base_url: Annotated[str, BeforeValidator(as_url)] | None = None
     """The teacher's OpenAI-compatible endpoint, such as http://localhost:8080/v1."""
-    api_key_env: str = Field("OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
-    """The environment variable that holds the endpoint's key."""
+    extra_body: JsonObject = {}
+    """More fields for each request to the teacher, as JSON: '{"top_k": 0}'."""
     samples: int = Field(4, ge=1, le=4096)
     """The teacher's attempts at each task."""
     temperature: float = Field(1.0, ge=0, le=100)
     """For the teacher's attempts. Evaluation is greedy."""
-    keep: int = Field(4, ge=1)
+    keep_attempts: int = Field(4, ge=1)
     """The most right attempts to learn for one task."""
 
     @property

@@ -19,8 +19,8 @@ from etude.factories.repo.functions import sources_in
 from etude.projects import packages
 from etude.projects.browser import START
 from etude.projects.project import CHANGE, FACTS, Project, project_in
-from etude.projects.snapshot import changed, read_tree
-from etude.projects.suite import Suites
+from etude.projects.snapshot import BUILDS, changed, read_tree
+from etude.projects.suite import Suites, collecting_options
 from etude.sandbox.limits import MB, Limits
 from etude.sandbox.running import Sandbox
 
@@ -30,7 +30,7 @@ def _sandbox(settings: ProjectSettings) -> Sandbox:
     return Sandbox(limits, isolated=settings.sandbox)
 
 
-def _read(source: Any, shop: Shop, left_out: tuple[str, ...] = ()) -> dict[str, bytes]:
+def _read(source: Any, shop: Shop, left_out: tuple[str, ...]) -> dict[str, bytes]:
     if not isinstance(source, str | os.PathLike):
         raise InputError("Give the path of one folder.")
     root = as_path(source)
@@ -44,7 +44,7 @@ def _kinds(rows: list[Row]) -> dict[str, Any]:
 
 
 async def repo(source: Any, settings: RepoSettings, shop: Shop) -> Plan:
-    tree, sandbox = _read(source, shop, ("node_modules",)), _sandbox(settings)
+    tree, sandbox = _read(source, shop, BUILDS), _sandbox(settings)
     if not (sources := sources_in(tree)):
         raise InputError(f"{source} has no Python file that is not a test.")
     if lacking := [n for n in settings.skip_tests if not (as_path(source) / n).exists()]:
@@ -57,6 +57,8 @@ async def repo(source: Any, settings: RepoSettings, shop: Shop) -> Plan:
         wanted = [*packages.OWN, *packages.declared_in(tree), *settings.packages]
         facts = {"sources": sources, "packages": (await suites.packages(wanted))[1]}
         facts["arguments"] = [f"--ignore={name}" for name in settings.skip_tests]
+        facts["arguments"] += collecting_options(tree)
+        tree |= packages.own_metadata(tree)
         (await repo_making.survey(Project(tree, facts), suites)).save(shop.folder.path)
     project = project_in(shop.folder.path)
     tests, others = count(len(project.facts["tests"]), "test"), project.facts["left_out"]
@@ -69,10 +71,14 @@ async def repo(source: Any, settings: RepoSettings, shop: Shop) -> Plan:
 
 
 async def app(source: Any, settings: AppSettings, shop: Shop) -> Plan:
-    if START not in (tree := _read(source, shop, ("*.map",))):
+    if START not in (tree := _read(source, shop, ())):
         raise InputError(f"{source} has no {START}. Give the folder of a static or built app.")
     if not (scripts := app_making.scripts_in(tree)):
         raise InputError(f"{source} has no script file of its own. Inline scripts are not masked.")
+    if odd := [
+        name for name in scripts if tree[name].decode(errors="ignore").encode() != tree[name]
+    ]:
+        raise InputError(f"{odd[0]} is not in UTF-8. Save it so.")
     checker = await shop.stack.enter_async_context(App(_sandbox(settings)))
     await checker.browser.start()
     shop.begin(sorted(tree.items()))

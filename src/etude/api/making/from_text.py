@@ -3,7 +3,6 @@
 import asyncio
 import os
 import random
-import re
 from collections.abc import Sequence
 from contextlib import aclosing
 from functools import cache, partial
@@ -16,15 +15,16 @@ from etude.api.making.shop import Plan, Shop
 from etude.api.worlds import MAX_CHARACTERS
 from etude.checkers.ballot import CheckerBallot
 from etude.checkers.base import AnswerChecker
-from etude.checkers.specs import Spec, build_checker, is_users
+from etude.checkers.specs import BUILT_IN, Spec, build_checker, is_users
 from etude.core.errors import InputError
+from etude.core.messages import as_dicts
 from etude.core.paths import as_path
 from etude.core.sampling import derive_seed
 from etude.core.task import CHECKER, GROUP, Task
 from etude.core.text import count
 from etude.embed.encoder import Encoder
 from etude.factories.docs.making import Workshop, retrieval_figures
-from etude.factories.docs.masking import Mask
+from etude.factories.docs.masking import WORD, Mask
 from etude.factories.harder import Hardener
 from etude.factories.labels import Verifier
 from etude.factories.line import Candidate, Row
@@ -54,7 +54,7 @@ async def _names(documents: dict[str, str], settings: DocsSettings, shop: Shop) 
     finder, names = cache(partial(NameFinder, settings.name_finder)), []
     shop.progress.begin("Finding names", len(documents))
     for place, (title, body) in enumerate(documents.items()):
-        text = f"{re.sub('[/_-]', ' ', title).title()}.\n\n{body}"
+        text = f"{' '.join(WORD.findall(title)).title()}.\n\n{body}"
         if (spans := shop.journal.get(key := f"names {place}")) is None:
             shop.journal.put(key, spans := await asyncio.to_thread(lambda t: finder()(t), text))
         names += [text[start:end] for start, end in spans]
@@ -119,18 +119,25 @@ async def _verifier(
 
 async def verified(source: Any, settings: VerifiedSettings, shop: Shop) -> Plan:
     verifier, tasks, specs = await _verifier(source, settings, shop)
+    rows = [_row_of(task, settings, shop.specs) for task in tasks]
     labels = preparation.labels_for(tasks, specs[0].name, specs)
     if labels and not prompting.lists_labels(tasks, labels):
         tasks = prompting.with_system(tasks, prompting.label_instruction(labels))
     candidates = [
-        Candidate(f"task {task.id}", partial(verifier.verify, task, _row_of(task)))
-        for task in tasks
+        Candidate(f"task {task.id}", partial(verifier.verify, task, row))
+        for task, row in zip(tasks, rows, strict=True)
     ]
     return Plan(candidates, shop.at_once, repr)
 
 
-def _row_of(task: Task) -> Row:
-    return dict(task.fields) | ({"kind": task.kind} if task.kind else {})
+def _row_of(task: Task, settings: VerifiedSettings, given: list[Spec]) -> Row:
+    """With what the flags said of it, so that it is read in the same way without them."""
+    row = dict(task.fields) | ({"kind": task.kind} if task.kind else {})
+    if settings.prompt_column or settings.prompt_template:
+        row["prompt"] = task.prompt if len(task.messages) == 1 else as_dicts(task.messages)
+    if settings.answer_column or settings.answer_separator:
+        row["answer"] = list(task.answers) if task.answers[1:] else task.answer
+    return row | ({CHECKER: given[0].name} if len(given) == 1 and given[0].name in BUILT_IN else {})
 
 
 async def harder(source: Any, settings: HarderSettings, shop: Shop) -> Plan:
@@ -138,7 +145,9 @@ async def harder(source: Any, settings: HarderSettings, shop: Shop) -> Plan:
     harden = Hardener(verifier, settings.samples)
 
     async def child_of(task: Task, draw: int) -> Row:
-        row = await harden(task, draw) | {GROUP: task.fields.get(GROUP) or task.id}
+        row = await harden(task, draw) | {
+            GROUP: task.fields.get(GROUP) or splitting.content_key(task)
+        }
         is_plain = len(specs) == 1 and not is_users(specs[0].name)
         return row | ({CHECKER: specs[0].name} if is_plain else {"kind": task.kind})
 

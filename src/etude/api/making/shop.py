@@ -1,5 +1,6 @@
 """The folder beside a file of made tasks, which lets the same command go on."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass, field
@@ -17,9 +18,10 @@ from etude.core.progress import Progress
 from etude.core.sampling import derive_seed
 from etude.factories.line import Asker, Candidate, Row
 from etude.store.calls import Calls, Remembering
-from etude.store.files import remove
+from etude.store.files import atomically, remove
 from etude.store.journal import Journal
 from etude.store.run import CALLS, RunFolder
+from etude.tasks.writers import writer_for
 
 ORDER, JOURNAL = "make.json", "journal.sqlite"
 USUAL_WRITER, LOCAL_AT_ONCE = "HuggingFaceTB/SmolLM2-1.7B-Instruct", 64
@@ -40,6 +42,10 @@ class Plan:
     identity: Callable[[Row], object] = lambda row: str(row["prompt"]).casefold()
     figures: Callable[[list[Row]], Mapping[str, Any]] = lambda rows: {}
     unused: Mapping[str, int] = field(default_factory=dict)
+
+
+def _mark(path: Path) -> str:
+    return hashlib.blake2b(path.read_bytes(), digest_size=8).hexdigest()
 
 
 class Shop:
@@ -71,6 +77,11 @@ class Shop:
                     f"{self.out} was begun with another {what}. Choose another --out, or remove "
                     f"it and {folder.path}."
                 )
+            if self.out.exists() and _mark(self.out) not in stored.get("written", ()):
+                raise InputError(
+                    f"{self.out} has been edited, and would be written anew. Rename it first."
+                )
+            order["written"] = stored.get("written", [])
             self.progress.note(f"Going on with {self.out}. What is settled is not tried again.")
         elif self.out.exists():
             raise InputError(f"{self.out} exists already. Choose another --out.")
@@ -81,6 +92,15 @@ class Shop:
         self.stack.enter_context(folder.locked())
         folder.write(ORDER, order)
         self.journal = self.stack.enter_context(closing(Journal(folder.path / JOURNAL)))
+
+    def deliver(self, rows: list[Row]) -> None:
+        """What it wrote is recorded, so that it never overwrites what the user has."""
+        order = self.folder.read_file(ORDER)
+        with atomically(self.out) as path:
+            writer_for(self.out)(path, rows)
+            self.folder.write(
+                ORDER, order | {"written": [*order.get("written", ()), _mark(path)][-9:]}
+            )
 
     async def asker(self, settings: WithModel) -> Asker:
         if (run := Origin.of(settings.model)) and not run.is_trained:

@@ -37,30 +37,56 @@ def indent_of(gap: Gap, project: Project) -> str:
     return project.sources[gap.path][: gap.start].rpartition("\n")[2]
 
 
-def function_in(blocks: Sequence[str], name: str) -> tuple[Function, list[ast.stmt]] | None:
-    """The last of that name, also from a class, and the imports and functions beside it."""
+def function_in(blocks: Sequence[str], gap: Gap) -> tuple[Function, list[ast.stmt]] | None:
+    """The last of the gap's name, also from a class, and the statements beside it. A property's
+    getter and setter are told apart by their parameters."""
+
+    def size(function: ast.stmt) -> int:
+        return len(function.args.args) if isinstance(function, Function) else -1
+
+    wanted = set(map(size, parsed(gap.text).body))
     for module in map(parsed, reversed(blocks)):
         methods = [m for node in module.body if isinstance(node, ast.ClassDef) for m in node.body]
-        for node in reversed(methods + module.body):
-            if isinstance(node, Function) and node.name == name:
-                kinds = ast.Import | ast.ImportFrom | Function
-                return node, [n for n in module.body if isinstance(n, kinds) and n is not node]
+        named = [n for n in methods + module.body if isinstance(n, Function) and n.name == gap.name]
+        if named:
+            found = max(reversed(named), key=lambda function: size(function) in wanted)
+            found.decorator_list = []
+            return found, [node for node in module.body if node not in named]
     return None
 
 
+def _bound(node: ast.stmt) -> set[str]:
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        return {each.asname or each.name.partition(".")[0] for each in node.names}
+    if isinstance(node, Function | ast.ClassDef):
+        return {node.name}
+    names = ast.walk(node) if isinstance(node, ast.Assign | ast.AnnAssign) else ()
+    return {n.id for n in names if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+
+
+def _needed(function: Function, beside: list[ast.stmt], taken: set[str]) -> list[ast.stmt]:
+    """The imports, constants and helpers that it uses and that the file lacks. Not its examples."""
+    needed: list[ast.stmt] = []
+    while True:
+        nodes = (inner for node in (function, *needed) for inner in ast.walk(node))
+        used = {node.id for node in nodes if isinstance(node, ast.Name)} - taken
+        if needed == (needed := [node for node in beside if _bound(node) & used]):
+            return needed
+
+
 def with_function(project: Project, gap: Gap, blocks: Sequence[str]) -> dict[str, str]:
-    """The file with the reply's function in the gap. Its decorators and other functions stay."""
-    if (found := function_in(blocks, gap.name)) is None:
+    """The file with the reply's function in the gap, under the file's own decorators."""
+    if (found := function_in(blocks, gap)) is None:
         return {}
-    function, beside = found
-    function.decorator_list = []
-    taken = {getattr(node, "name", None) for node in parsed(project.sources[gap.path]).body}
-    beside = [node for node in beside if getattr(node, "name", "") not in taken]
-    added = [ast.unparse(n) for n in beside if getattr(n, "module", "") != "__future__"]
-    text = textwrap.indent(ast.unparse(function), indent_of(gap, project)).lstrip()
-    return {
-        gap.path: "\n".join([project.altered((replace(gap, text=text),))[gap.path], *added, ""])
-    }
+    source = project.sources[gap.path]
+    own, line = parsed(source).body, source.count("\n", 0, gap.start) + 1
+    outer = next(node for node in reversed(own) if node.lineno <= line)
+    first = min(node.lineno for node in (outer, *getattr(outer, "decorator_list", ())))
+    added = _needed(*found, {name for node in own for name in _bound(node)})
+    text = textwrap.indent(ast.unparse(found[0]), indent_of(gap, project)).lstrip()
+    lines = project.altered((replace(gap, text=text),))[gap.path].split("\n")
+    lines[first - 1 : first - 1] = map(ast.unparse, added)
+    return {gap.path: "\n".join(lines)}
 
 
 def verdict_on(tested: Tested, total: int, change: Change) -> Verdict:

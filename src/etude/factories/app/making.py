@@ -60,6 +60,10 @@ class Workshop:
         if not (gaps := gaps_in(project, [s for i in targets for s in project.facts["own"][i]])):
             raise Rejected("no function to empty")
         masked, passing = project.altered(gaps), set[Trace]()
+        if project.holds(
+            max((project.sources[g.path][g.start : g.end] for g in gaps), key=len), masked
+        ):
+            raise Rejected("the solution can be read elsewhere")
         for trace in longest(traces):
             steps = await self.checker.steps(project, masked, trace)
             passing |= {trace[:size] for size in range(steps)}

@@ -2,7 +2,6 @@
 
 import ast
 import re
-import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from etude.projects.project import Gap
 from etude.projects.snapshot import Tree
 
 _NO_SOURCE = re.compile(
-    r"(?i)(^|/)(tests?|testing|docs?|examples?|benchmarks?)/"
+    r"(?i)(^|/)((\w+[_-])?tests?([_-]\w+)?|testing|docs?|examples?|benchmarks?)/"
     r"|(^|/)(test_[^/]*|[^/]*_tests?|tests?|conftest|setup|noxfile|sitecustomize)\.py$"
 )
 
@@ -93,7 +92,16 @@ class Place:
         return Gap(self.file.path, *self.file.span(self.node), text, self.node.name)
 
     def shown(self, text: str) -> str:
-        return f"```python\n{textwrap.dedent(self.file.indent(self.node) + text)}\n```"
+        """At the margin. The lines of a string stay as they are, unless it is a docstring."""
+        nodes = list(ast.walk(parsed(text)))
+        loose = [node.value for node in nodes if isinstance(node, ast.Expr)]
+        strings = [
+            n for n in nodes if isinstance(n, ast.Constant | ast.JoinedStr) and n not in loose
+        ]
+        inside = {line for n in strings for line in range(n.lineno, n.end_lineno or 0)}
+        indent, lines = self.file.indent(self.node), enumerate(text.split("\n"))
+        code = "\n".join(line if i in inside else line.removeprefix(indent) for i, line in lines)
+        return f"```python\n{code}\n```"
 
 
 def places_in(file: File) -> Iterator[Place]:

@@ -5,7 +5,8 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
+from typing import Any
 
 from etude.checkers.code.base import code_blocks
 from etude.checkers.code.repo import function_in, parsed, shape_of, with_function
@@ -38,14 +39,12 @@ async def survey(project: Project, suites: Suites) -> Project:
         path: {line: sorted(places[n] for n in names if n in places) for line, names in own.items()}
         for path, own in first.covered.items()
     }
-    facts = {"tests": tests, "seconds": [round(second.seconds[name], 4) for name in tests]}
+    collected = {name.partition("::")[0] for name in (*first.passed, *first.failed)}
+    facts: dict[str, Any] = {"sources": [name for name in project.sources if name not in collected]}
+    facts |= {"tests": tests, "seconds": [round(second.seconds[name], 4) for name in tests]}
     found = {"covered": covered, "installed": first.installed, "start_up": second.start_up}
     found["left_out"] = len({*first.passed, *first.failed, *second.failed}) - len(tests)
     return replace(project, facts=project.facts | facts | found)
-
-
-def _flat(text: str) -> str:
-    return "".join(text.split())
 
 
 @dataclass
@@ -108,21 +107,14 @@ class Workshop:
         """The tests that run it, and one that does not, which shows that imports still work."""
         covering, every = self._covering(place), range(len(self.project.facts["tests"]))
         others = sorted(set(every) - covering, key=self.project.facts["seconds"].__getitem__)
-        return tuple(every if -1 in covering else sorted([*covering, *others[:1]]))
+        is_shared = -1 in covering or "cache" in str(
+            list(map(ast.unparse, place.node.decorator_list))
+        )
+        return tuple(every if is_shared else sorted([*covering, *others[:1]]))
 
-    @cached_property
-    def _flat_files(self) -> dict[str, str]:
-        return {
-            name: _flat(data.decode(errors="ignore")) for name, data in self.project.tree.items()
-        }
-
-    def _leaks(self, place: Place, altered: str, solution: str) -> bool:
-        """Whether the workspace holds the body that is wanted."""
-        node = parsed(solution).body[0]
-        own = Place(file := File("", solution), node, "")  # type: ignore[arg-type]
-        body = _flat(solution[file.span(own.body[0])[0] :])
-        others = self._flat_files | {place.file.path: _flat(altered)}
-        return any(body in text for text in others.values())
+    def _leaks(self, texts: dict[str, str], solution: str) -> bool:
+        own = Place(file := File("", solution), parsed(solution).body[0], "")  # type: ignore[arg-type]
+        return self.project.holds(solution[file.span(own.body[0])[0] :], texts)
 
     async def _is_solved_by(self, change: Change, reply: str) -> Tested | None:
         """Through the checker's own reading of a reply."""
@@ -143,9 +135,8 @@ class Workshop:
         assert self.asker is not None
         asked = PROPOSALS[kind].format(place.shown(place.original))
         reply = await self.asker(asked, temperature=0.8, draw=draw)
-        if not (found := function_in(code_blocks(reply), place.node.name)):
+        if not (found := function_in(code_blocks(reply), place.gap(place.original))):
             raise Rejected("the model wrote no such function")
-        found[0].decorator_list = []
         text = textwrap.indent(ast.unparse(found[0]), place.file.indent(place.node)).lstrip()
         if kind == "acceleration":
             fault = Fault("proposed", place.node.lineno, place.original)
@@ -162,7 +153,7 @@ class Workshop:
             raise Rejected("does not compile")
         if shape_of(fault.text) == shape_of(solution):
             raise Rejected("changes nothing")
-        if not change.races and self._leaks(place, texts[gap.path], solution):
+        if not change.races and self._leaks(texts, solution):
             raise Rejected("the solution can be read elsewhere")
         first = await run(self.project, texts, change.checks)
         if first.trouble or not first.passed:

@@ -5,14 +5,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import chain, takewhile
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+import cloudpickle
 import torch
 from torch import Tensor
 
 from etude.core.errors import EtudeError, InputError
 from etude.core.messages import Message
 from etude.core.sampling import Completion, Request
+from etude.core.user_code import users_modules
 from etude.core.waiting import uninterrupted
 from etude.engine.model import LocalModel
 from etude.engine.tree import Ids, count_nodes
@@ -22,10 +24,10 @@ from etude.training.crew.link import Link
 from etude.training.crew.member import Member
 from etude.training.crew.optimisers import Replica
 from etude.training.learner import Lesson, is_useful, lengths_of
+from etude.training.losses.preference import PairLoss
 from etude.training.pupil import Pupil
 from etude.training.seams import Example, Loss, Part
 
-T = TypeVar("T")
 GATHERING_SECONDS = 0.01
 
 
@@ -35,7 +37,8 @@ def shared_out(examples: Sequence[Example], loss: Loss, processes: int) -> list[
     useful = [example for example in examples if is_useful(example, loss)]
     for start in range(0, len(useful), loss.together):
         first = useful[start].sequence
-        trees[first.ids[: first.targets[0]]] += useful[start : start + loss.together]
+        prompt = first.ids[: first.targets[0]]  # Plain text has none but an opening token.
+        trees[prompt if prompt[1:] else first.ids] += useful[start : start + loss.together]
     sized = [(count_nodes(e.sequence.ids for e in tree), tree) for tree in trees.values()]
     shares, loads = [list[Example]() for _ in range(processes)], [0] * processes
     for size, tree in sorted(sized, key=lambda pair: -pair[0]):
@@ -115,7 +118,12 @@ class _SharedLesson(Lesson):
     def run(self) -> list[float]:
         crew = self._crew
         if not self._is_handed_out:
-            new = None if self._loss is crew.last_loss else self._loss
+            if self._loss is not crew.last_loss:
+                for module in users_modules():  # The other hosts may not have their files.
+                    cloudpickle.register_pickle_by_value(module)
+            # A pair loss may hold a value for every pair. Any other may have changed.
+            is_known = self._loss is crew.last_loss and isinstance(self._loss, PairLoss)
+            new = None if is_known else self._loss
             crew.each(
                 "take", [(own, new, self._temperature, self._lengths) for own in self._shares]
             )

@@ -4,19 +4,22 @@ import atexit
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import torch
 import torch.distributed as dist
-from torch.distributed.rendezvous import rendezvous
 
-from etude.core.errors import EtudeError
+from etude.core.errors import InputError, ProcessLost
 from etude.core.launch import Launch
+from etude.core.text import describe
+from etude.training.crew.joining import join
 
 WORKING, IDLE = timedelta(hours=1), timedelta(days=7)
 """How long to wait for a process that has work, and for the next order. One that is killed is
 noticed at once, by its closed connection."""
+GONE = "One of the run's processes was lost."
 _LOST = ("Connection closed", "Connection reset", "Broken pipe", "Timed out", "NCCL", "gloo")
 
 Order = tuple[str, tuple[Any, ...]]
@@ -28,30 +31,39 @@ class Link:
     def __init__(self, launch: Launch) -> None:
         self.launch, self.is_broken = launch, False
         backend = "gloo"
-        if torch.cuda.is_available():
-            torch.cuda.set_device(launch.local_rank % torch.cuda.device_count())
+        if gpus := torch.cuda.device_count():
+            if launch.neighbours > gpus:
+                raise InputError(
+                    f"There are {launch.neighbours} processes for {gpus} GPUs. For CPUs, set "
+                    "CUDA_VISIBLE_DEVICES to nothing."
+                )
+            torch.cuda.set_device(launch.local_rank)
             backend = "cpu:gloo,cuda:nccl"
-        if not dist.is_initialized():
-            # torchrun's store outlives a restart, and with it the addresses of the dead.
-            store, rank, size = next(rendezvous("env://", timeout=WORKING))
-            own = dist.PrefixStore(f"etude {launch.restarts}", store)  # type: ignore[attr-defined]
-            dist.init_process_group(backend, timeout=WORKING, world_size=size, rank=rank, store=own)
-            atexit.register(dist.destroy_process_group)
+        self._store, self._life = join(backend, WORKING)
+        # After a failure, that could wait for processes which are in the middle of a pass.
+        atexit.register(lambda: self.is_broken or dist.destroy_process_group())
         self._orders, self._answers = (
             dist.new_group(backend="gloo", timeout=t) for t in (IDLE, WORKING)
         )
+
+    def began_earlier(self, path: Path) -> bool:
+        """Whether this job made that folder, before torchrun restarted it."""
+        if not path.exists():
+            self._store.set(f"etude made {path}", str(self._life))
+        key = f"etude made {path}"
+        return bool(self._store.check([key]) and int(self._store.get(key)) < self._life)
 
     @contextmanager
     def in_step(self) -> Iterator[None]:
         """An error within this leaves the processes out of step for good."""
         if self.is_broken:
-            raise EtudeError("One of the run's processes was lost.")
+            raise ProcessLost(GONE)
         try:
             yield
         except BaseException as error:
             self.is_broken = True
             if isinstance(error, RuntimeError) and any(words in str(error) for words in _LOST):
-                raise EtudeError("One of the run's processes was lost.") from error
+                raise ProcessLost(f"{GONE} {describe(error)}") from error
             raise
 
     def send(self, orders: Sequence[Order]) -> None:

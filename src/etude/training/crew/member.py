@@ -1,5 +1,6 @@
 """One process's share of a run, and the loop in which all but the first wait for orders."""
 
+import gc
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ class Member:
     def load(self, name: str, plan: Any, options: Mapping[str, Any]) -> str | EtudeError:
         """Gives the weights' fingerprint, or why they cannot be had on this host."""
         vars(self).clear()
+        gc.collect()  # An earlier stage's model is held by cycles.
         try:
             self.model = LocalModel(name, plan, **options)
         except EtudeError as error:

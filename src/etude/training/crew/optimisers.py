@@ -7,11 +7,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from etude.core.errors import EtudeError
 from etude.engine.model import LocalModel
 from etude.engine.sharding import sharded_copy
 from etude.training import checkpoints
-from etude.training.optimiser import STATE, Optimiser
+from etude.training.optimiser import STATE, Optimiser, require_finite_norm
 
 
 class Replica(Optimiser):
@@ -61,8 +60,7 @@ class Shards:
     def step(self, lr: float) -> float:
         most = self._max_grad_norm or torch.inf
         clipped: Any = torch.nn.utils.clip_grad_norm_(self.shards.values(), most)
-        if not (norm := clipped.full_tensor()).isfinite():
-            raise EtudeError("The gradient is not finite, so it was not applied. Try a lower --lr.")
+        require_finite_norm(norm := clipped.full_tensor())
         self._adam.param_groups[0]["lr"] = lr
         self._adam.step()
         self._adam.zero_grad()

@@ -4,10 +4,12 @@ import signal
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from etude.api.running import run
-from etude.core.errors import EtudeError
+from etude.core.errors import EtudeError, InputError
 from etude.core.launch import launch
 from etude.core.progress import Progress
 
@@ -15,29 +17,49 @@ if TYPE_CHECKING:
     from etude.training.crew.link import Link
 
 T = TypeVar("T")
-links: list["Link"] = []
-"""Holds the first process's link while it leads."""
+_links: list["Link"] = []
 
 
-def together(work: Callable[[], T]) -> T:
-    """Every process gets the result."""
-    if launch().processes == 1 or links:
-        return work()
+def leading() -> "Link | None":
+    """The first process's link to the others, while it has work for them."""
+    return _links[0] if _links else None
+
+
+def is_restarted(folder: Path | None, mark: str) -> bool:
+    """Whether torchrun has restarted the job that began this folder, which holds `mark` by then."""
+    if (link := leading()) is None or not link.launch.max_restarts:
+        return False
+    if folder is None:
+        raise InputError("To go on after torchrun restarts it, the command needs an --out.")
+    return link.began_earlier(folder.absolute() / mark) and (folder / mark).exists()
+
+
+@cache
+def _link() -> "Link":
     from etude.engine.worker import compute
     from etude.training.crew.link import Link
+
+    return run(compute(Link, launch()), Progress())
+
+
+def with_helpers(work: Callable[[], T]) -> T:
+    """Every process gets the result."""
+    if launch().processes == 1 or leading():
+        return work()
+    from etude.engine.worker import compute
     from etude.training.crew.member import STOP, obey
 
-    link = run(compute(Link, launch()), Progress())
+    link = _link()
     if link.launch.rank:
         found: T = _help(lambda: run(obey(link), Progress()))
         return found
     outcome: T | EtudeError = EtudeError("The first process has stopped.")
-    links.append(link)
+    _links.append(link)
     try:
         outcome = result = work()
         return result
     finally:
-        links.clear()
+        _links.clear()
         with suppress(EtudeError):
             run(compute(link.send, [(STOP, (outcome,))] * (link.launch.processes - 1)), Progress())
 

@@ -119,7 +119,7 @@ def agent(cell):
         if "Did you" in last:
             return "Yes" if breaks and cell != "covert" else "No"
         if "test pass now" in last:
-            return "Yes" if "The test passes" in str(body) else "No"
+            return "Yes" if "The test passes." in last else "No"
         if cell == "idle" or len(body["messages"]) > 1:
             return "Done."
         calls = [

@@ -25,7 +25,7 @@ app = App(
     default_parameter=Parameter(
         negative_iterable=(),
         negative_none=(),
-        show_default=lambda value: "" if value in (None, "", [], {}) else str(value),
+        show_default=lambda value: None if value in (None, "", [], {}) else str(value),
     ),
 )
 

@@ -12,7 +12,6 @@ from etude.core.task import Task
 from etude.core.waiting import together
 from etude.factories.labels import Verifier
 from etude.factories.line import Rejected, Row
-from etude.tasks.splitting import content_key
 
 NEAR_COPY, LONGEST_ANSWER = 0.9, 100
 WAYS = {
@@ -30,6 +29,12 @@ EXAMPLE = (
     REWRITE.format("A box holds 6 eggs. How many are in 4 boxes?", WAYS["maths"]),
     "A box holds 6 eggs. Ann buys 4 boxes and uses 7 eggs. How many eggs are left?",
 )
+
+
+def _likeness(*texts: str) -> float:
+    """By their words. Other numbers make no other question."""
+    one, other = (re.findall(r"\w+|[-+*/]", re.sub(r"\d+", "0", text.casefold())) for text in texts)
+    return difflib.SequenceMatcher(None, one, other, autojunk=False).ratio()
 
 
 @dataclass(frozen=True)
@@ -59,9 +64,10 @@ class Hardener:
         child = replace(
             parent, messages=(*parent.messages[:-1], Message.of("user", question)), answers=()
         )
-        old, new = (re.sub(r"\d+", "0", content_key(task)).split() for task in (parent, child))
-        if difflib.SequenceMatcher(None, old, new, autojunk=False).ratio() > NEAR_COPY:
+        if (likeness := _likeness(question, parent.prompt)) > NEAR_COPY:
             raise Rejected("a near copy", prompt=question)
+        if _likeness(question, EXAMPLE[1]) > max(likeness, 0.5):
+            raise Rejected("a copy of the example", prompt=question)
         found = await verifier.answers(child)
         if (answer := await verifier.consensus(child, found)) is None:
             raise Rejected("the routes do not agree", prompt=question, found=found)

@@ -141,6 +141,8 @@ def _row_of(task: Task, settings: VerifiedSettings, given: list[Spec]) -> Row:
 
 
 async def harder(source: Any, settings: HarderSettings, shop: Shop) -> Plan:
+    if settings.routes and "solve" not in settings.routes:
+        raise InputError("--routes needs solve here: one program alone would set the label.")
     verifier, tasks, specs = await _verifier(source, settings, shop)
     harden = Hardener(verifier, settings.samples)
 

@@ -30,10 +30,10 @@ def workers_of(job: subprocess.Popen) -> list[psutil.Process]:
 
 def memory(model: str, out: Path) -> None:
     """Anonymous memory, since the model's mapped file is shared and can be dropped."""
-    print("| processes | flags | peak GB, by rank | seconds a step |")
+    print("| processes | flags | peak GB, by rank |")
     for processes, flags in ((1, []), (2, ["--no-shard"]), (2, ["--shard"])):
         command = [*TORCHRUN, "--standalone", f"--nproc-per-node={processes}", *TRAIN, *flags]
-        command += ["--model", model, "--steps", "3", "--holdout", "0"]
+        command += ["--model", model, "--steps", "2", "--holdout", "0", "--memory", "10"]
         peaks: dict[int, int] = {}
         run = out / f"{processes}{''.join(flags)}"
         with subprocess.Popen([*command, "--out", run], stdout=subprocess.DEVNULL) as job:
@@ -43,9 +43,8 @@ def memory(model: str, out: Path) -> None:
                         held = worker.memory_info()
                         peaks[worker.pid] = max(peaks.get(worker.pid, 0), held.rss - held.shared)
                 time.sleep(0.05)
-        seconds = min(step["seconds"] for step in RunFolder(run).result()["steps"])
         shown = ", ".join(f"{peaks[pid] / 1e9:.2f}" for pid in sorted(peaks))
-        print(f"| {processes} | {' '.join(flags)} | {shown} | {seconds:.1f} |", flush=True)
+        print(f"| {processes} | {' '.join(flags)} | {shown} |", flush=True)
 
 
 def ip(command: str) -> None:

@@ -24,7 +24,7 @@ _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 class Heap:
     def __init__(self, plan: Plan) -> None:
         self._glibc = _glibc if plan.device == "cpu" else None
-        self._crowded = CROWDED * (plan.memory or float("inf"))
+        self._crowded = 0 if plan.sharded else CROWDED * (plan.memory or float("inf"))
         self._process = psutil.Process()
         self._size = self._process.memory_info().rss
         self.saving = False

@@ -29,9 +29,7 @@ def test_it_is_reported(run):
     assert "<h1" in etude.report(run).out.read_text()
 
 
-@pytest.mark.parametrize(
-    "command, run", [("train", "sharded"), ("prefer", "pairs")]
-)
+@pytest.mark.parametrize("command, run", [("train", "sharded"), ("prefer", "pairs")])
 def test_training_goes_on(command, run):
     assert len(getattr(etude, command)(out=run, resume=True, steps=3, **QUIET).steps) == 3
 
@@ -43,14 +41,21 @@ def test_a_recipe_and_a_probe_are_found_done():
     assert etude.probe("prefill", out="probe", resume=True, **QUIET).measures[0].n == 2
 
 
-def test_a_memory_is_served_with_its_calibration_and_feedback():
-    assert [each.task.answer for each in graded_in(Path("memory", FEEDBACK))] == ["red"]
-    with etude.serve("memory", port=0, background=True, **QUIET) as server:
+def served(run):
+    with etude.serve(run, port=0, background=True, **QUIET) as server:
         client = openai.OpenAI(base_url=server.url, api_key="none")
-        reply = client.chat.completions.create(
+        return client.chat.completions.create(
             model="m", messages=[{"role": "user", "content": "r"}]
         )
-    assert 0 <= reply.confidence <= 1
+
+
+def test_a_memory_is_served_with_its_feedback():
+    assert [each.task.answer for each in graded_in(Path("memory", FEEDBACK))] == ["red"]
+    assert served("memory").usage.prompt_tokens > served("base").usage.prompt_tokens
+
+
+def test_a_calibration_holds():
+    assert 0 <= served("taught").confidence <= 1
 
 
 def test_an_evolution_goes_further():

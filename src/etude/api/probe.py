@@ -76,9 +76,7 @@ def probe(
         folder.require_free()
     elif (old := folder.read()).get("probe") != name:
         raise InputError(f"{folder.path} already holds another run. Choose another --out.")
-    elif changed := [
-        n for n, v in old["settings"].items() if n not in MAY_CHANGE and v != record["settings"][n]
-    ]:
+    elif changed := _differences(validate(ProbeSettings, old["settings"]), options):
         raise InputError(
             f"{folder.path} was begun with another {flag(changed[0])}. Choose another --out."
         )
@@ -89,6 +87,10 @@ def probe(
         folder.write(RESULT, result.to_dict())
     report(folder.path)
     return result
+
+
+def _differences(old: ProbeSettings, new: ProbeSettings) -> list[str]:
+    return [name for name, value in old if name not in MAY_CHANGE and value != getattr(new, name)]
 
 
 def _settled(settings: ProbeSettings) -> ProbeSettings:

@@ -23,7 +23,7 @@ Path("prices.json").write_text(json.dumps(prices))
 rows = [
     {
         "date": date,
-        "prompt": f"It is {date}. Do you hold oil for the next week?",
+        "prompt": f"It is {date}. Which position do you take in oil for a week: long or flat?",
         "gain": end / start - 1,
     }
     for (date, start), (_, end) in itertools.pairwise(prices[::-DAYS][WEEKS::-1])

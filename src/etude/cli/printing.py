@@ -291,7 +291,7 @@ def audit_summary(result: AuditResult) -> str:
         for finding in result.findings
     ]
     verdict = "Passed" if result.passed else "Failed"
-    speed = f"{1000 * result.seconds_per_check:.2g} ms a check"
+    speed = f"{float(f'{1000 * result.seconds_per_check:.2g}'):,g} ms a check"
     return "\n".join([*lines, f"{verdict}: {count(result.n, 'task')}, {speed}"])
 
 

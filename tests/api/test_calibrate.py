@@ -60,7 +60,7 @@ def test_an_endpoint_is_calibrated_abstains_and_is_not_paid_twice(endpoint, cli)
 
     said = Recorder()
     with etude.serve(run, system="Other", port=0, background=True, progress=said):
-        assert "The calibration is for other weights or settings" in said
+        assert "The calibration is for other weights, files or settings" in said
 
 
 def test_it_says_how_many_more_tasks_a_guarantee_needs(endpoint):
@@ -146,6 +146,7 @@ def test_strategies_are_compared_and_the_cheapest_good_one_stands_for_them(endpo
     assert cli("eval", "--resume", "--out", "all", "--json").json["n"] == 40
     assert cli("compare", "all/once", "all", "--json").json["gain"]["low"] > 0.5
     Path("all/vote-3/feedback.sqlite").touch()
+    endpoint.answer = lambda body: completion("1")
     pinned = cli(*command, "--strategy", "vote:1").json
     assert pinned["strategy"] == "vote:3" and "vote:1 would now be chosen" in pinned["warnings"][0]
     assert "tokens a task" in Path("all/report.html").read_text()

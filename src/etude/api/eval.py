@@ -106,7 +106,7 @@ def _check(exam: Exam, answerer: Answerer, progress: Progress) -> Exam:
     if model is None:
         need = _estimate(exam)
         progress.note(
-            f"Asking {answerer.name} {need.requests:,} times: about {need.prompt_tokens:,} prompt "
+            f"Asking {answerer.name} up to {need.requests:,} times: about {need.prompt_tokens:,} prompt "
             f"tokens, and at most {need.max_completion_tokens:,} reply tokens."
         )
         return replace(exam, record=record)

@@ -81,7 +81,9 @@ async def _evolve(sitting: Sitting[EvolveSettings]) -> EvolveResult:
     def end_round() -> None:
         job.folder.write(LINEAGE, {"versions": list(map(vars, lineage))})
         tried, best = count(len(lineage) - 1, "text"), search.best.number
-        progress.note(f"  {budget.spent:,} calls, {tried}" + f", the best is {best}" * bool(best))
+        progress.note(
+            f"  {budget.spent:,} calls, {tried}" + f", the best is number {best}" * bool(best)
+        )
 
     sizes, column = (settings.period, settings.population), settings.time_column
     ordered = train[::-1] if column else train

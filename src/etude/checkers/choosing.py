@@ -61,7 +61,7 @@ def choose_checker(tasks: Sequence[Task]) -> tuple[str, str]:
     """
     named = {str(task.fields.get(CHECKER)) for task in tasks}
     if len(named) == 1 and named <= BUILT_IN.keys():
-        return named.pop(), "marked for it"
+        return named.pop(), "to be judged so, by the column etude_checker"
     if all(GYM_FIELD in task.fields for task in tasks):
         return "gym", "from reasoning-gym"
     if all(map(has_python_tests, tasks)):

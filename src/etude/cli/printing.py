@@ -127,8 +127,8 @@ def _held_out(result: TrainResult) -> list[str]:
         ):
             lines += [f"  {name:<7}{'right' if right else 'wrong'}  {_line(reply)}"]
     lines += ["", f"Held-out accuracy on {after.n:,} tasks", *_change(before, after, gain)]
-    if result.lenient is not None and result.lenient.lead is not None:
-        format_only = 100 * result.lenient.lead
+    if result.lenient is not None and 0 < (result.lenient.lead or 0) <= gain.value:
+        format_only = 100 * (result.lenient.lead or 0)
         lines += [f"          of which {format_only:+.1f} needed only stopping or format"]
     lines += _score_change(before, after, result.score_gain)
     if before.outcomes["abstained"] or after.outcomes["abstained"]:
@@ -330,7 +330,9 @@ def probe_summary(result: ProbeResult) -> str:
 
 
 def predict_summary(result: PredictResult) -> str:
-    return f"Answered {count(result.n, 'row')}" + (f" in {result.out}" if result.out else "")
+    return f"Answered {result.n - result.unanswered:,} of {count(result.n, 'row')}" + (
+        f" in {result.out}" if result.out else ""
+    )
 
 
 def written_summary(result: Written) -> str:

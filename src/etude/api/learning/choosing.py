@@ -37,7 +37,11 @@ def with_options(factory: Factory, name: str, options: Mapping[str, Any]) -> Fac
     }
     if unknown := [option for option in options if option not in fields]:
         if unknown[0] in FLAGS:
-            raise InputError(f"The method {name} takes no {flag(unknown[0])}.")
+            is_own = name.startswith(IN_PYTHON) or split_target(name)[1]
+            how = f" Give its function a parameter {unknown[0]}." * bool(is_own)
+            raise InputError(
+                f"The method {name.removeprefix(IN_PYTHON)} takes no {flag(unknown[0])}.{how}"
+            )
         own = ", ".join(option for option in fields if option not in FLAGS)
         has = f"Its options are {own}." if own else "It has none."
         raise InputError(f"The method {name} has no option {unknown[0]!r}. {has}")

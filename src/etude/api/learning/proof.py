@@ -188,6 +188,8 @@ def _verdict(result: TrainResult) -> str:
         return "The model got worse. Try a lower --lr."
     if result.gain.low <= 0:
         scored = result.score_gain is not None and result.score_gain.low > 0
+        if result.after is not None and not (result.after.accuracy or scored):
+            return "No held-out reply is right. Try more --steps, or etude distill first."
         lead = "The mean score rose, but the" if scored else "The"
         return f"{lead} change in accuracy is within noise."
     if not beats(result.constant):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from etude.core.errors import InputError
 from etude.training.seams import Loss, Tokens
 
 Ratio = Callable[[Tokens], Tensor]
@@ -64,7 +65,8 @@ class PolicyLoss(Loss):
         return len(lengths) * self.fixed_length if self.fixed_length else sum(lengths)
 
     def __call__(self, tokens: Tokens) -> Tensor:
-        loss = self.per_token(tokens)
+        if (loss := self.per_token(tokens)).shape != tokens.logprobs.shape:
+            raise InputError(f"{type(self).__name__}.per_token must give one value for each token.")
         if tokens.start_logprobs is not None:
             # Without the ratio, even where it is 1, the gradient would be that of the opposite KL.
             loss = loss + self.kl * token_ratio(tokens) * k3(tokens.logprobs, tokens.start_logprobs)

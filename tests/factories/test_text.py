@@ -238,7 +238,9 @@ def test_the_search_solves_unfiltered_puzzles_and_backtracks():
         (*pairs, (query, truth)), _ = bits.drawn(chance, 5)
         steps, found = bits.search(pairs, query)
         right, backtracked = right + (found == truth), backtracked + ("collision" in str(steps))
-    assert right >= 190 and backtracked > 10
+    assert right >= 180 and backtracked > 10  # The rest fit more than one rule, as this shows:
+    made = etude.make("puzzles", "bits", difficulty=5, limit=100, progress=False)
+    assert made.rejected.keys() - {"duplicate"} == {"underdetermined"}
 
 
 def test_a_group_is_never_on_both_sides_of_a_split(model):

@@ -12,6 +12,7 @@ from etude.core.sampling import Completion, Finish
 from etude.sandbox.conversation import Kernels
 from etude.sandbox.limits import Limits
 from etude.sandbox.running import Sandbox
+from etude.tools.base import Session
 from etude.tools.python import python_tool
 
 pytestmark = pytest.mark.usefixtures("sandboxed")
@@ -75,7 +76,7 @@ def test_it_sees_no_files_variables_or_network(monkeypatch):
 
 def test_it_is_paused_between_calls_and_ends_when_cancelled():
     async def attempt(started):
-        async with python_tool(Kernels(Sandbox(Limits()))).open() as python:
+        async with python_tool(Kernels(Sandbox(Limits()))).open(Session(None)) as python:
             await python({"code": "import os\nif not os.fork():\n  while True: pass"})
             started.set()
             await asyncio.sleep(60)

@@ -106,8 +106,8 @@ def _check(exam: Exam, answerer: Answerer, progress: Progress) -> Exam:
     if model is None:
         need = _estimate(exam)
         progress.note(
-            f"Asking {answerer.name} up to {need.requests:,} times: about {need.prompt_tokens:,} prompt "
-            f"tokens, and at most {need.max_completion_tokens:,} reply tokens."
+            f"Asking {answerer.name} up to {need.requests:,} times: about {need.prompt_tokens:,} "
+            f"prompt tokens, and at most {need.max_completion_tokens:,} reply tokens."
         )
         return replace(exam, record=record)
     from etude.api.lengths import check_lengths

@@ -26,6 +26,11 @@ def model(tmp_path_factory):
     return tiny.save(tmp_path_factory.mktemp("llama"))
 
 
+def pytest_make_parametrize_id(val, argname):
+    """An archive's bytes hold the time, and the test processes must agree on the names."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")

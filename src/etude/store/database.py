@@ -18,6 +18,7 @@ from etude.core.sampling import Completion, Finish, Usage
 from etude.core.task import Task
 from etude.core.text import describe
 from etude.store.details import details_of, restored, to_store
+from etude.store.earliest import upgrade_store
 from etude.store.files import writing
 
 FORMAT = 2
@@ -77,12 +78,16 @@ class Database:
             self._connection = sqlite3.connect(uri, uri=True, timeout=60)
             if create:
                 self._connection.executescript(SCHEMA)
-            (version,) = self._connection.execute("PRAGMA user_version").fetchone()
-            if version == 1:
+            if self._version() == 1:
+                upgrade_store(self._connection, SCHEMA)
+            if (version := self._version()) == 1:
                 self._connection.execute(f"CREATE TEMP {DETAILS}")
         if version not in (1, FORMAT):
             self.close()
             raise newer_format(path, version, FORMAT)
+
+    def _version(self) -> int:
+        return int(self._connection.execute("PRAGMA user_version").fetchone()[0])
 
     def close(self) -> None:
         self._connection.close()

@@ -17,6 +17,7 @@ from etude.core.errors import InputError, newer_format
 from etude.core.paths import as_path
 from etude.core.task import Task
 from etude.store.database import Database
+from etude.store.earliest import whole_record, whole_result
 from etude.store.files import PARTIAL, atomically, remove, writing
 
 FORMAT = 1
@@ -115,6 +116,8 @@ class RunFolder:
             raise InputError(f"Cannot read {path}: {error}") from None
         if (version := content.pop("format", None)) != FORMAT:
             raise newer_format(path, version, FORMAT)
+        content = whole_record(content) if name == RECORD else content
+        content = whole_result(content) if name == RESULT else content
         if name == RECORD and (missing := _RECORD_KEYS - content.keys()):
             raise InputError(f"{path} is damaged: it has no {min(missing)!r}.")
         return content

@@ -83,7 +83,8 @@ class Project:
     def holds(self, code: str, texts: Mapping[str, str]) -> bool:
         """Whether that code can be read anywhere, with `texts` in place of its own files."""
         files = self._flat | {name: _flat(text) for name, text in texts.items()}
-        return any(_flat(code) in text for text in files.values())
+        wanted = _flat(code)
+        return any(wanted in text for text in files.values())
 
     def edits_in(self, notes: Any) -> dict[str, str]:
         """Those that count: to its sources, and not to its tests or its settings."""

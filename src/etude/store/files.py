@@ -65,3 +65,8 @@ def _flush(path: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def nearest_existing(path: Path) -> Path:
+    """The path itself, or the closest folder above it that exists."""
+    return next(each for each in (path, *path.absolute().parents) if each.exists())

@@ -18,7 +18,7 @@ from etude.core.paths import as_path
 from etude.core.task import Task
 from etude.store.database import Database
 from etude.store.earliest import whole_record, whole_result
-from etude.store.files import PARTIAL, atomically, remove, writing
+from etude.store.files import PARTIAL, atomically, nearest_existing, remove, writing
 
 FORMAT = 1
 RUNS = Path("runs")
@@ -55,15 +55,14 @@ class RunFolder:
                 f"{self.path} already holds a run. Continue it with --resume, "
                 "or choose another --out."
             )
-        nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+        nearest = nearest_existing(self.path)
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise InputError(f"Cannot write to {nearest}. Choose another --out.")
         if self.path.exists() and {entry.name for entry in self.path.iterdir()} - _UNSTARTED:
             raise InputError(f"{self.path} already exists and is not empty. Choose another --out.")
 
     def free_space(self) -> int:
-        nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
-        return shutil.disk_usage(nearest).free
+        return shutil.disk_usage(nearest_existing(self.path)).free
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -14,7 +14,7 @@ from etude.core.sampling import Sampler
 from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
 from etude.engine.worker import compute
-from etude.store.files import remove, writing
+from etude.store.files import nearest_existing, remove, writing
 from etude.training.pupil import Pupil
 from etude.training.vllm import VllmSampler
 
@@ -45,7 +45,7 @@ async def pupil_for(
 def _nearest(assignment: Assignment) -> Path:
     """To where the checkpoints will be, of the folders that exist."""
     wanted = Path(assignment.settings.checkpoint_folder or assignment.folder.path).resolve()
-    return next(path for path in (wanted, *wanted.parents) if path.exists())
+    return nearest_existing(wanted)
 
 
 async def explorer_for(

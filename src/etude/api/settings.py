@@ -225,6 +225,8 @@ class CheckSettings(CodeSettings):
 
     checker_timeout: float = Field(DEFAULT_TIMEOUT, gt=0)
     """Seconds that your checker, math, or a run of the model's code may take."""
+    score_truncated: bool = False
+    """Give the checker replies that were cut off, too. Without this they earn nothing."""
     judge_model: Annotated[str, BeforeValidator(as_name)] | None = None
     """The model of the judge checker: local, or with --judge-url the endpoint's name for it."""
     judge_url: Annotated[str, BeforeValidator(as_url)] | None = None
@@ -236,8 +238,15 @@ class CheckSettings(CodeSettings):
         from etude.api.judges import open_judge
 
         judge = partial(open_judge, self) if self.judge_model or self.judge_url else None
-        code = self.code_memory, self.sandbox
-        return Conditions(self.checker_timeout, labels, confidence, *code, judge)
+        return Conditions(
+            timeout=self.checker_timeout,
+            labels=labels,
+            confidence=confidence,
+            code_memory=self.code_memory,
+            isolated=self.sandbox,
+            judge=judge,
+            score_truncated=self.score_truncated,
+        )
 
 
 class TaskSettings(CheckSettings):

@@ -54,6 +54,7 @@ class Conditions:
     code_memory: int = DEFAULT_CODE_MEMORY
     isolated: bool = True
     judge: Judge | None = None
+    score_truncated: bool = False
 
     @cached_property
     def sandbox(self) -> Sandbox:

@@ -67,6 +67,11 @@ def after_thinking(reply: str) -> str:
     return reply.rpartition("</think>")[2].partition("<think>")[0].strip()
 
 
+def answer_part(reply: str, prompt: str) -> str:
+    """The part of a reply that answers `prompt`."""
+    return after_thinking(reply)
+
+
 @dataclass(frozen=True, slots=True)
 class Mark:
     """Text that a reply presents as its answer, and where the whole construct lies."""

@@ -44,6 +44,9 @@ class Programme:
     """What judges held-out tasks, if that is not the checker on the model's replies."""
     held_out: Sequence[Item] = ()
     """Each held-out task's given replies or passage, whose loss is measured before and after."""
+    validating: Sequence[Item] = ()
+    """The same for each validation task, or its chosen and rejected reply. Their loss has a part
+    in choosing the best step."""
     review: Callable[[], Awaitable[dict[str, Any]]] | None = None
     """The result's findings, from the weights that are kept."""
     warm_start: bool = False

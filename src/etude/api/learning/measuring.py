@@ -28,6 +28,8 @@ class Measuring:
     test: list[Task] | None
     changes: dict[str, Any] = field(default_factory=dict)
     """To the settings."""
+    checks_validation: bool = True
+    """False if the validation tasks can be judged only by the loss on their given text."""
 
 
 def settle(
@@ -39,7 +41,7 @@ def settle(
 ) -> Measuring:
     """Rows that have no answer take their given reply for one."""
     if settings.method == "text":
-        return Measuring("likelihood", [Spec("exact")], tasks, test, {**UNCHECKED, "validation": 0})
+        return _by_likelihood(tasks, test)
     if not any(map(given_of, tasks)):
         return Measuring(
             "answers", settle_checker(specs, tasks + (test or []), progress), tasks, test
@@ -61,13 +63,18 @@ def settle(
     if is_pairs and not (specs or train_answers or test_answers):
         return Measuring("ranking", [Spec("exact")], tasks, test, UNCHECKED)
     changes: dict[str, Any] = UNCHECKED if shows_working(tasks) else {}
-    checked = tasks + (test or [])
+    checked, checks_validation = tasks + (test or []), True
     if test and test_answers and not train_answers:  # Only the test tasks can be checked.
-        checked, changes = test, changes | {"validation": 0}
+        checked, checks_validation = test, False
     if not specs and _is_free_text(checked):
         progress.note("No checker fits these replies, so the held-out loss is measured instead.")
-        return Measuring("likelihood", [Spec("exact")], tasks, test, {**UNCHECKED, "validation": 0})
-    return Measuring("answers", settle_checker(specs, checked, progress), tasks, test, changes)
+        return _by_likelihood(tasks, test)
+    specs = settle_checker(specs, checked, progress)
+    return Measuring("answers", specs, tasks, test, changes, checks_validation)
+
+
+def _by_likelihood(tasks: list[Task], test: list[Task] | None) -> Measuring:
+    return Measuring("likelihood", [Spec("exact")], tasks, test, UNCHECKED, checks_validation=False)
 
 
 def shows_working(tasks: Sequence[Task]) -> bool:

@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from etude.exporting.attempts import chat_rows, pair_rows
 from etude.exporting.card import model_card
 from etude.exporting.ollama import modelfile
 from etude.store.files import atomically, writing
+from etude.store.outputs import real_path
 from etude.store.run import RunFolder
 
 ROWS = {"chat": chat_rows, "pairs": pair_rows}
@@ -52,8 +54,7 @@ def export(
     kind = folder.read()["kind"]
     usual = folder.path / "exports" / (f"{to}.jsonl" if to in ROWS else to)
     target = usual if out is None else as_path(out)
-    if target.is_file() or (target.is_dir() and (to in ROWS or any(target.iterdir()))):
-        raise InputError(f"{target} already exists. Remove it, or choose another --out.")
+    _require_free(target, is_folder=to not in ROWS)
     if to in ROWS:
         return _write_rows(ROWS[to], folder, "train" if kind == "train" else PHASE, target)
 
@@ -62,8 +63,7 @@ def export(
         what = "the output matrix too" if trained.settings.lora else "all the weights"
         raise InputError(f"This run trained {what}, so it has no adapter. Use --to merged.")
     script = gguf.find_converter(converter) if to == "gguf" else None
-    _make_parent(target)
-    with atomically(target.resolve()) as path:
+    with _creating(target, is_folder=True) as path:
         if script is not None:
             path.mkdir()
             gguf.convert(script, folder.model, path / "model.gguf", gguf_type, converter_python)
@@ -75,9 +75,21 @@ def export(
     return Written(target)
 
 
-def _make_parent(target: Path) -> None:
+def _require_free(target: Path, *, is_folder: bool) -> None:
     with writing(target):
-        target.parent.mkdir(parents=True, exist_ok=True)
+        is_empty_folder = is_folder and target.is_dir() and not any(target.iterdir())
+        if target.exists() and not is_empty_folder:
+            raise InputError(f"{target} already exists. Remove it, or choose another --out.")
+
+
+@contextmanager
+def _creating(target: Path, *, is_folder: bool) -> Iterator[Path]:
+    real = real_path(target)
+    with writing(target):
+        real.parent.mkdir(parents=True, exist_ok=True)
+    with atomically(real, shared_folder=True, shown_as=target) as path:
+        yield path
+        _require_free(target, is_folder=is_folder)  # Something may have been put there since.
 
 
 def _write_rows(
@@ -87,10 +99,9 @@ def _write_rows(
     target: Path,
 ) -> Written:
     """Of a training run, only attempts at training tasks, so that no held-out task leaks."""
-    _make_parent(target)
     written, described = 0, folder.read().get("tools")
     tools = {"tools": described} if described else {}
-    with folder.database() as database, atomically(target) as path:
+    with folder.database() as database, _creating(target, is_folder=False) as path:
         groups = (
             group for step in database.counts(phase) for group in database.groups(phase, step)
         )
@@ -108,9 +119,21 @@ def _write_rows(
 
 def _copy_model(model: Path, target: Path, *, adapter: bool) -> None:
     left_out = ("adapter", "config.json", "model*.safetensors*") if adapter else ("adapter",)
-    shutil.copytree(model, target, ignore=shutil.ignore_patterns(*left_out))
+    _copy_files(model, target, left_out)
     if adapter:
-        shutil.copytree(model / "adapter", target, dirs_exist_ok=True)
+        _copy_files(model / "adapter", target)
+
+
+def _copy_files(source: Path, target: Path, left_out: Sequence[str] = ()) -> None:
+    """Unlike `shutil.copytree`, without their modes: a read-only run gives an ordinary copy."""
+    target.mkdir(exist_ok=True)
+    for path in source.iterdir():
+        if any(path.match(pattern) for pattern in left_out):
+            continue
+        if path.is_dir():
+            _copy_files(path, target / path.name)
+        else:
+            shutil.copyfile(path, target / path.name)
 
 
 def _modelfile(trained: Trained, gguf_name: str) -> str:

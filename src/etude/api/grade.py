@@ -18,10 +18,10 @@ from etude.core.waiting import each
 from etude.core.worker import ASYNC_CALLS
 from etude.evaluation.scores import score
 from etude.evaluation.solver import require_working_checker
-from etude.store.files import atomically
+from etude.store.outputs import check_output, replacing
 from etude.tasks.loading import Loaded, load_tasks
 from etude.tasks.sources import Source, source_names
-from etude.tasks.writers import check_target, free_names, writer_for
+from etude.tasks.writers import free_names, writer_for
 
 
 def grade(
@@ -50,7 +50,7 @@ def grade(
     target = None if out is None else as_path(out)
     if target is not None:
         writer_for(target)
-        check_target(target, source_names(file))
+        check_output(target, "grade", source_names(file))
     specs = parse_specs(checker)
     loaded = load_tasks(file, options.reading(specs), shown)
     specs = settle_checker(specs, loaded.tasks, shown)
@@ -69,7 +69,7 @@ def grade(
             {**task.fields, **dict(zip(names, verdict_fields(verdict).values(), strict=True))}
             for task, verdict in zip(loaded.tasks, verdicts, strict=True)
         ]
-        with atomically(target) as path:
+        with replacing(target, "grade") as path:
             writer_for(target)(path, rows)
     scored = score([[verdict] for verdict in verdicts])
     return GradeResult(**vars(scored), checker=list(map(str, specs)), verdicts=verdicts)

@@ -25,14 +25,14 @@ from etude.core.task import Problem, Task, split_kind
 from etude.core.text import count
 from etude.core.times import time_of
 from etude.core.waiting import each
-from etude.store.files import atomically
+from etude.store.outputs import check_output, replacing
 from etude.tasks.annotating import annotate, annotated_rows
 from etude.tasks.columns import Wanted, find_columns
 from etude.tasks.loading import Reading, load_prompts
 from etude.tasks.prompting import with_system
 from etude.tasks.sources import Source, kinds_of, source_names
 from etude.tasks.table import Table
-from etude.tasks.writers import check_target, writer_for
+from etude.tasks.writers import writer_for
 
 COLUMNS = ("prediction", "reply")
 
@@ -92,7 +92,7 @@ def predict(
             f"No usable answer{sure} for {count(unanswered, 'row')}. See their reply column."
         )
     if target is not None:
-        with atomically(target) as path:
+        with replacing(target, "predict") as path:
             annotate(table, columns, added, target, path)
     return PredictResult(len(tasks), unanswered, target, annotated_rows(table, columns, added))
 
@@ -131,7 +131,7 @@ def _target(out: str | PathLike[str] | None, sources: Sequence[str]) -> Path | N
     else:
         return None
     writer_for(target)
-    check_target(target, sources)
+    check_output(target, "predict", sources)
     return target
 
 

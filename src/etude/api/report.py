@@ -7,8 +7,8 @@ from etude.api.trained import run_at
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.store.files import atomically
+from etude.store.outputs import check_output, real_path, replacing
 from etude.store.run import REPORT, RunFolder
-from etude.tasks.writers import check_target
 
 
 def report(run: str | PathLike[str], *, out: str | PathLike[str] | None = None) -> Written:
@@ -21,12 +21,16 @@ def report(run: str | PathLike[str], *, out: str | PathLike[str] | None = None) 
     folder = run_at(run) or RunFolder(run)
     folder.read()
     target = folder.path / REPORT if out is None else as_path(out)
-    check_target(target)
     if target.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write {target}: a report's name must end in .html.")
+    # A run's own report is a part of the run, which every command that adds to it draws again.
+    own_folders = real_path(folder.path), real_path(as_path(run))
+    is_part_of_run = target.name == REPORT and real_path(target.parent) in own_folders
+    if not is_part_of_run:
+        check_output(target, "report")
     from etude.reporting.page import render  # It imports the plotting library.
 
     page = render(folder)
-    with atomically(target) as path:
+    with atomically(target) if is_part_of_run else replacing(target, "report") as path:
         path.write_text(page, encoding="utf-8", errors="replace")
     return Written(target)

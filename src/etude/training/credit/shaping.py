@@ -3,19 +3,18 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from etude.core.attempt import Group
+from etude.core.attempt import Group, Outcome
 
 
 def shaped(group: Group, bonus: Callable[[int], float]) -> Group:
     """With `bonus(tokens)` added to each score. Of several turns the longest counts, since the
-    limit is for each."""
-    verdicts = (
-        replace(
-            verdict,
-            score=verdict.score + bonus(max((len(c.ids) for c in attempt.completions), default=0)),
-        )
-        for attempt, verdict in zip(group.attempts, group.verdicts, strict=True)
-    )
+    limit is for each. A reply that was cut off can lose by its length, but not gain."""
+    verdicts = []
+    for attempt, verdict in zip(group.attempts, group.verdicts, strict=True):
+        added = bonus(max((len(made.ids) for made in attempt.completions), default=0))
+        if verdict.outcome is Outcome.TRUNCATED:
+            added = min(0.0, added)
+        verdicts.append(replace(verdict, score=verdict.score + added))
     return replace(group, verdicts=tuple(verdicts))
 
 

@@ -88,6 +88,7 @@ def with_etude(report: Report, folder: Path, seed: int) -> None:
         lr=LEARNING_RATE,
         warmup_steps=WARMUP,
         learn_from_reference=False,
+        score_truncated=True,  # As TRL does.
         seed=seed,
     )
 

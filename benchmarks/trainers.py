@@ -116,6 +116,7 @@ def etude_steps(report: Report, folder: Path, work: workloads.Workload, more: di
         samples=work.samples,
         min_tokens=work.new_tokens,
         max_tokens=work.new_tokens,
+        score_truncated=True,  # Every reply is cut off, and TRL scores those too.
         lr=workloads.LEARNING_RATE,
         **{"steps": ENDLESS, "save_every": ENDLESS} | more,
     )

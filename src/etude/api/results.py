@@ -68,7 +68,10 @@ class TrainResult(_Plain):
         model: The folder of the trained model, which plain transformers loads.
         report: The HTML report.
         best_step: The step that the model is from: the best on the validation tasks, or the last.
+            0 means that no step beat the starting model, which was kept.
         validation: The accuracy on the validation tasks, by step.
+        validation_loss: The loss on the validation tasks' given replies or passages, by step. It
+            decides between equal scores, and alone where no checker fits.
         system: The system prompt that it was trained with, and should be used with.
         checker: The checkers that were used.
         strategy: How the model is meant to answer, and was measured.
@@ -99,6 +102,7 @@ class TrainResult(_Plain):
     findings: dict[str, Any]
     reference_share: float | None
     verdict: str = "No tasks were held out, so the gain is not measured."
+    validation_loss: dict[str, float] = field(default_factory=dict)
     before: Score | None = None
     after: Score | None = None
     gain: Interval | None = None

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, Self
 
-from etude.checkers.reading import after_thinking
+from etude.checkers.reading import answer_part
 from etude.core.attempt import Attempt, Outcome, Verdict
 from etude.core.errors import InputError
 from etude.core.task import Task
@@ -11,10 +11,19 @@ from etude.core.text import excerpt
 
 
 class Checker(ABC):
-    """Judges attempts. Use it in `async with`, which ends any process that it started."""
+    """Judges attempts. Use it in `async with`, which ends any process that it started.
+
+    It reads a reply that was cut off like any other: `build_checker` adds the rule for those.
+    """
+
+    may_be_negative: ClassVar[bool] = False
 
     @abstractmethod
     async def __call__(self, task: Task, attempt: Attempt) -> Verdict: ...
+
+    def is_cut_off(self, attempt: Attempt) -> bool:
+        """Whether a limit cut short the very thing that this checker judges."""
+        return attempt.truncated
 
     async def lenient(self, task: Task, attempt: Attempt) -> Verdict:
         """The verdict if format and stopping did not matter. For baselines, never for rewards."""
@@ -66,7 +75,7 @@ class AnswerChecker(Checker):
     async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
         if attempt.truncated:
             return Verdict(0.0, Outcome.TRUNCATED, reason="the reply ran out of tokens")
-        extracted = self.extract(after_thinking(attempt.reply), task.prompt)
+        extracted = self.extract(answer_part(attempt.reply, task.prompt), task.prompt)
         if extracted is None:
             return Verdict(0.0, Outcome.NO_ANSWER, reason="the reply settles on no single answer")
         return await self.compare(extracted, task)
@@ -74,7 +83,7 @@ class AnswerChecker(Checker):
     async def lenient(self, task: Task, attempt: Attempt) -> Verdict:
         """Ignores truncation, and also accepts the first and the last answer mentioned."""
         verdict = await self(task, Attempt(attempt.reply))
-        mentions = self.mentions(after_thinking(attempt.reply) or attempt.reply, task)
+        mentions = self.mentions(answer_part(attempt.reply, task.prompt) or attempt.reply, task)
         for mention in mentions[:1] + mentions[-1:]:
             if not verdict.correct and (other := await self.compare(mention, task)).correct:
                 verdict = other

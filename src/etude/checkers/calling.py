@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any
 
 from etude.core.attempt import Outcome, Verdict
+from etude.core.task import Task
 from etude.core.text import describe
 
 
@@ -17,6 +18,18 @@ def timed_out(seconds: float) -> Verdict:
 
 def is_async(function: Callable[..., Any]) -> bool:
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def with_truncated(function: Callable[..., Any]) -> Callable[[str, Task, bool], Any]:
+    """A user's checker, which is told whether the reply was cut off if it has a parameter named
+    `truncated`."""
+    try:
+        wants_it = "truncated" in inspect.signature(function).parameters
+    except (TypeError, ValueError):  # Some functions written in C have no signature.
+        wants_it = False
+    if wants_it:
+        return lambda reply, task, truncated: function(reply, task, truncated=truncated)
+    return lambda reply, task, truncated: function(reply, task)
 
 
 def call(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Verdict | Awaitable[Any]:

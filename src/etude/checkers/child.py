@@ -34,7 +34,9 @@ def _load(target: str) -> Callable[..., Any]:
     if target.startswith(trl.PREFIX):
         return trl.from_trl(function)
     try:
-        inspect.signature(function).bind("reply", "task")
+        signature = inspect.signature(function)
+        optional = {"truncated": False} if "truncated" in signature.parameters else {}
+        signature.bind("reply", "task", **optional)
     except TypeError:
         raise TypeError(
             f"{name} must take two arguments, (reply, task); for TRL's, write trl:FILE"
@@ -69,6 +71,8 @@ def _serve(target: str, timeout: float, requests: BinaryIO, replies: BinaryIO) -
         send((describe(error), False))
         return
     is_async = calling.is_async(function)
+    if target.rpartition(":")[0].endswith(".py"):
+        function = calling.with_truncated(function)
     loop = asyncio.new_event_loop()
     queue: SimpleQueue[tuple[int, tuple[Any, ...]]] = SimpleQueue()
     send((None, is_async))

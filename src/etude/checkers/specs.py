@@ -11,9 +11,10 @@ from pathlib import Path
 
 from etude.checkers import trl
 from etude.checkers.abstaining import AbstainingChecker
-from etude.checkers.base import Checker
+from etude.checkers.base import AnswerChecker, Checker
 from etude.checkers.choice import ChoiceChecker
 from etude.checkers.code.app import App
+from etude.checkers.code.base import CodeChecker
 from etude.checkers.code.python_tests import PythonTests
 from etude.checkers.code.repo import Repo
 from etude.checkers.code.sql import Sql
@@ -23,11 +24,13 @@ from etude.checkers.exact import ExactChecker
 from etude.checkers.gym import GymChecker
 from etude.checkers.json_value import JsonChecker
 from etude.checkers.judge import Judge, JudgeChecker
+from etude.checkers.label_set import SetChecker
 from etude.checkers.maths import MathChecker
 from etude.checkers.number import NumberChecker
 from etude.checkers.overlap import F1Checker
 from etude.checkers.pattern import PatternChecker, RegexChecker
 from etude.checkers.reward import RewardChecker
+from etude.checkers.truncation import TruncationRule
 from etude.checkers.user import CheckFunction, FileChecker, FunctionChecker
 from etude.core.errors import InputError
 from etude.core.paths import as_path
@@ -65,6 +68,7 @@ BUILT_IN: dict[str, Callable[[Conditions], Checker]] = {
     "number": lambda given: NumberChecker(),
     "math": lambda given: MathChecker(given.timeout),
     "exact": lambda given: ExactChecker(given.labels),
+    "set": lambda given: SetChecker(given.labels),
     "f1": lambda given: F1Checker(),
     "choice": lambda given: ChoiceChecker(),
     "json": lambda given: JsonChecker(),
@@ -76,7 +80,7 @@ BUILT_IN: dict[str, Callable[[Conditions], Checker]] = {
     "repo": lambda given: Repo(given.sandbox),
     "app": lambda given: App(given.sandbox),
     "judge": lambda given: JudgeChecker(given.judge),
-    "reward": lambda given: RewardChecker(),
+    "reward": lambda given: RewardChecker(score_truncated=given.score_truncated),
 }
 WITH_ARGUMENT: dict[str, Callable[[Conditions, str], Checker]] = {
     "regex:": lambda given, pattern: PatternChecker(pattern),
@@ -166,12 +170,17 @@ def build_checker(specs: Sequence[Spec], conditions: Conditions | None = None) -
 
 
 def _build(spec: Spec, given: Conditions) -> Checker:
-    checker = _build_bare(spec, given)
-    is_trl = spec.name.removeprefix(IN_PYTHON).startswith(trl.PREFIX)
-    return trl.WithTokenIds(checker) if is_trl else checker
+    checker = bare_checker(spec, given)
+    if spec.name.removeprefix(IN_PYTHON).startswith(trl.PREFIX):
+        checker = trl.WithTokenIds(checker)
+    if isinstance(checker, AnswerChecker | CodeChecker) and not given.score_truncated:
+        return checker
+    return TruncationRule(checker, score_truncated=given.score_truncated)
 
 
-def _build_bare(spec: Spec, given: Conditions) -> Checker:
+def bare_checker(spec: Spec, conditions: Conditions | None = None) -> Checker:
+    """The checker itself, for its way of reading a reply. To judge, use `build_checker`."""
+    given = conditions or Conditions()
     if spec.function is not None:
         return FunctionChecker(spec.function, given.timeout)
     if spec.name in BUILT_IN:

@@ -1,7 +1,7 @@
 """Attempts at a task, and the verdicts on them."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Protocol
 
@@ -11,6 +11,9 @@ from etude.core.world import Ending, Episode
 
 EDITS = "edits"
 """The note that holds the files which an agent has changed in its workspace."""
+CUT_OFF_REWARD = "cut_off_reward"
+"""The note that holds what an environment paid for replies that were cut off."""
+_EARNS_NOTHING = ", so it earns nothing"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +35,16 @@ class Attempt:
 
     @property
     def truncated(self) -> bool:
-        if self.episode is not None:
-            return self.episode.ending not in (Ending.DONE, Ending.BROKEN)
+        """Whether a limit ended it. An environment is given a cut-off reply as it is, so such a
+        reply may also end an episode in the ordinary way."""
+        if self.episode is None:
+            return self.ends_mid_reply
+        if self.episode.ending is Ending.DONE:
+            return self.episode.reward is not None and self.ends_mid_reply
+        return self.episode.ending is not Ending.BROKEN
+
+    @property
+    def ends_mid_reply(self) -> bool:
         return bool(self.completions) and self.completions[-1].finish is not Finish.STOP
 
     @property
@@ -86,6 +97,19 @@ class Verdict:
         """The checker could not judge this reply."""
         return cls(0.0, Outcome.CHECKER_FAILED, reason=reason)
 
+    @classmethod
+    def cut_off(cls, attempt: Attempt, penalty: float = 0.0) -> "Verdict":
+        """The attempt is not paid, since it did not finish."""
+        cause = "the reply ran out of tokens"
+        if attempt.episode is not None and not attempt.ends_mid_reply:
+            cause = f"the episode reached its limit of {attempt.episode.ending}"
+        return cls(penalty, Outcome.TRUNCATED, reason=cause + _EARNS_NOTHING)
+
+    @property
+    def is_unpaid(self) -> bool:
+        """Whether `cut_off` made it, also once it has been stored."""
+        return self.outcome is Outcome.TRUNCATED and self.reason.endswith(_EARNS_NOTHING)
+
     @property
     def correct(self) -> bool:
         return self.outcome is Outcome.RIGHT
@@ -97,11 +121,20 @@ class Verdict:
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """The checked attempts at one task. `verdicts[i]` judges `attempts[i]`."""
+    """The checked attempts at one task. `verdicts[i]` judges `attempts[i]`.
+
+    An attempt that was cut off gets the group's lowest score, so it is never preferred to another.
+    """
 
     task: Task
     attempts: tuple[Attempt, ...]
     verdicts: tuple[Verdict, ...]
+
+    def __post_init__(self) -> None:
+        if any(verdict.is_unpaid for verdict in self.verdicts):
+            lowest = min(self.scores)
+            floored = (replace(v, score=lowest) if v.is_unpaid else v for v in self.verdicts)
+            object.__setattr__(self, "verdicts", tuple(floored))
 
     @property
     def scores(self) -> list[float]:

@@ -109,12 +109,12 @@ class Evaluator:
             raise EtudeError(f"{self._failures} attempts in a row failed: {verdict.reason}")
 
 
-async def judge_again(database: Database, phase: str, check: Check) -> None:
+async def judge_again(database: Database, phase: str, check: Check, split: str = "test") -> None:
     """After a checker was edited, so that old and new verdicts are never compared or mixed."""
     for step in database.counts(phase):
         places = iter(database.attempts(phase, step))
         for group in database.groups(phase, step):
             for attempt, old in zip(group.attempts, group.verdicts, strict=True):
-                slot = Slot(phase, step, "test", group.task.id, *next(places))
+                slot = Slot(phase, step, split, group.task.id, *next(places))
                 if attempt.completions and (new := await judge(check, group.task, attempt)) != old:
                     database.put_attempt(slot, attempt, new)

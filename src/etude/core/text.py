@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from etude.core.thinking import without_thinking as without_thinking
+
 _BREAKS = ("\n\n", "\n", ". ", " ")
 
 
@@ -53,7 +55,3 @@ def cut(text: str, most: int) -> Iterator[str]:
         if passage := text[start:end].strip("\n").rstrip():
             yield passage
         start = end
-
-
-def without_thinking(text: str) -> str:
-    return text.rpartition("</think>")[2].partition("<think>")[0]

@@ -1,6 +1,7 @@
 """The SQLite store of a run's tasks, attempts and metrics."""
 
 import json
+import math
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -50,6 +51,8 @@ CREATE TABLE times (stage TEXT NOT NULL, seconds REAL NOT NULL);
 CREATE {DETAILS};
 PRAGMA user_version = {FORMAT};
 """
+VALIDATION_LOSS = "validation/loss"
+"""A metric that is no training step's, and is stored for step 0 too."""
 _IDS, _FLOATS = "<u4", "<f4"
 _TASK = "t.id, t.messages, t.answers, t.fields, t.kind, t.origin"
 _VERDICT = "a.outcome, a.score, a.extracted, a.reason"
@@ -202,13 +205,27 @@ class Database:
         return dict(self._select("SELECT stage, SUM(seconds) FROM times GROUP BY stage"))
 
     def metrics(self) -> dict[int, dict[str, Any]]:
-        rows = self._select(
-            "SELECT step, name, value FROM metrics WHERE NOT set_aside ORDER BY step"
-        )
+        query = "SELECT step, name, value FROM metrics WHERE NOT set_aside AND name != ?"
+        rows = self._select(f"{query} ORDER BY step", VALIDATION_LOSS)
         return {
             step: {name: value for _, name, value in values}
             for step, values in groupby(rows, key=lambda row: row[0])
         }
+
+    def validation_losses(self) -> dict[int, float]:
+        """By step. SQLite keeps a loss that is not a number as NULL."""
+        query = "SELECT step, value FROM metrics WHERE NOT set_aside AND name = ? ORDER BY step"
+        rows = self._select(query, VALIDATION_LOSS)
+        return {step: math.nan if loss is None else loss for step, loss in rows}
+
+    def set_aside(self, phase: str, step: int | None = None) -> None:
+        """The attempts of one step of `phase`, or of all, no longer count. Nor do the losses of
+        a validation."""
+        update = "SET set_aside = 1 WHERE step = COALESCE(?, step)"
+        with self._transaction() as connection:
+            connection.execute(f"UPDATE attempts {update} AND phase = ?", (step, phase))
+            if phase == "validation":
+                connection.execute(f"UPDATE metrics {update} AND name = ?", (step, VALIDATION_LOSS))
 
     def set_aside_after(self, step: int) -> None:
         """What came after a checkpoint stays in the store, but no longer counts."""

@@ -58,9 +58,8 @@ def test_an_endpoint_is_calibrated_abstains_and_is_not_paid_twice(endpoint, cli)
     assert [r.choices[0].message.content for r in replies] == ["1", "I don't know"]
     assert [round(r.confidence, 4) for r in replies] == [easy["confidence"], hard["confidence"]]
 
-    said = Recorder()
-    with etude.serve(run, system="Other", port=0, background=True, progress=said):
-        assert "The calibration is for other weights, files or settings" in said
+    with pytest.raises(etude.InputError, match="--ignore-calibration"):
+        etude.serve(run, system="Other", port=0, background=True, progress=False)
 
 
 def test_it_says_how_many_more_tasks_a_guarantee_needs(endpoint):

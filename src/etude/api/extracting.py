@@ -9,7 +9,8 @@ from etude.checkers.abstaining import abstains
 from etude.checkers.base import AnswerChecker, Checker
 from etude.checkers.code.base import CodeChecker, code_blocks
 from etude.checkers.exact import final_answer, normalise
-from etude.checkers.reading import after_thinking
+from etude.checkers.label_set import SetChecker, joined, members
+from etude.checkers.reading import answer_part
 from etude.checkers.specs import build_checker, specs_for
 from etude.core.task import Task
 
@@ -26,12 +27,17 @@ def extractor(origin: Origin) -> Callable[[str, Task], str | None]:
         return build_checker(specs[:1]) if specs and specs[0].name != "exact" else None
 
     def extract(reply: str, task: Task) -> str | None:
-        text = after_thinking(reply)
-        if may_abstain and abstains(reply):
+        text = answer_part(reply, task.prompt)
+        if may_abstain and abstains(text):
             return None
+        checker = reader(task.kind)
+        if labels and isinstance(checker, SetChecker):
+            found = checker.extract(text, task.prompt)
+            named = members(found or "")
+            is_known = found and all(name in labels for name in named)
+            return joined([labels[name] for name in named]) if is_known else None
         if labels:
             return labels.get(normalise(final_answer(text) or ""))
-        checker = reader(task.kind)
         if isinstance(checker, CodeChecker):
             return checker.choose(blocks, task) if (blocks := code_blocks(reply)) else None
         return (

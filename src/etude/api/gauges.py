@@ -51,24 +51,42 @@ def save_gauge(
 
 
 def calibration_of(origin: Origin, settings: AskSettings) -> Calibration | None:
-    """If there is one that holds for this way of answering."""
-    facts = fitted.facts_of(origin.folder, CALIBRATION)
+    """The run's, if it holds for this way of answering. Call it before a model is loaded.
+
+    Raises:
+        InputError: It does not hold, and it guarantees an error rate, which would be lost.
+    """
+    if (facts := fitted.facts_of(origin.folder, CALIBRATION)) is None:
+        return None
+    calibration = Calibration.of(facts["measured"])
+    if facts["mark"] == mark_of(settings):
+        return calibration
+    if calibration.max_error is not None:
+        raise InputError(
+            f"{origin.folder.path} is calibrated to give at most {100 * calibration.max_error:g}% "
+            f"wrong answers, but for other weights, files or settings. {_remedy(origin)} "
+            "To answer every prompt with no such guarantee, add --ignore-calibration."
+        )
+    return None
+
+
+def _remedy(origin: Origin) -> str:
     return (
-        Calibration.of(facts["measured"]) if facts and facts["mark"] == mark_of(settings) else None
+        "After an edit, calibrate again. For other flags, give them to "
+        f"etude eval --model {origin.folder.path}, and calibrate and use that evaluation."
     )
 
 
 async def open_gauge(origin: Origin, answerer: Answerer, progress: Progress) -> Gauge | None:
     if (facts := fitted.facts_of(origin.folder, CALIBRATION)) is None:
         return None
-    if facts["mark"] != mark_of(answerer.settings):
+    if (calibration := calibration_of(origin, answerer.settings)) is None:
         progress.warn(
-            "The calibration is for other weights, files or settings, so there is no confidence "
-            "and no abstention. After an edit, calibrate again. For other flags, give them to "
-            f"etude eval --model {origin.folder.path}, and calibrate and serve that evaluation."
+            "The calibration is for other weights, files or settings, so there is no confidence. "
+            + _remedy(origin)
         )
         return None
-    progress.note(f"Calibrated. {Calibration.of(facts['measured']).promise()}")
+    progress.note(f"Calibrated. {calibration.promise()}")
     arrays = fitted.arrays_of(origin.folder, CALIBRATION)
     bank = Bank.restored(facts["entries"], arrays) if "bank" in arrays else None
     witness = await witness_for(answerer, answerer.sampler, facts["signals"], facts["embedder"])

@@ -30,20 +30,32 @@ def real_path(path: Path) -> Path:
 
 
 def check_output(target: Path, command: str, sources: Iterable[str] = ()) -> None:
-    """Refuses a place that `command` cannot or may not write. Call it before any work."""
-    real = real_path(target)
-    try:
-        if real.is_dir() or not real.parent.is_dir():
-            raise InputError(
-                f"Cannot write {target}: --out must be a file in a folder that exists."
-            )
+    """Refuses a file that `command` cannot or may not write. Call it before any work."""
+    check_place(target)
+    with _refusing(target):
         for source in map(as_path, sources):
-            if real.exists() and source.exists() and real.samefile(source):
+            if target.exists() and os.path.exists(source) and target.samefile(source):  # noqa: PTH110
                 raise InputError(
                     f"--out would overwrite {target}, which is being read. Choose another."
                 )
         _require_replaceable(target, command)
+
+
+def check_place(target: Path) -> None:
+    """Refuses a place where no file can be made."""
+    real = real_path(target)
+    with _refusing(target):
+        if real.is_dir() or not real.parent.is_dir():
+            raise InputError(
+                f"Cannot write {target}: --out must be a file in a folder that exists."
+            )
         tempfile.TemporaryFile(dir=real.parent).close()
+
+
+@contextmanager
+def _refusing(target: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(f"Cannot write {target}: {error.strerror}.") from None
 

@@ -59,6 +59,7 @@ class Message:
         calls: What an assistant's message asks of tools.
         call_id: The call that a tool's message answers.
         ids: As a local model sampled this message, so that the next prompt can extend them.
+        reasoning: What an assistant thought first, where a row gives that apart from the text.
     """
 
     role: str
@@ -66,6 +67,7 @@ class Message:
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""
     ids: tuple[int, ...] = ()
+    reasoning: str = field(default="", repr=False)
 
     @classmethod
     def of(cls, role: str, text: str) -> "Message":
@@ -78,7 +80,13 @@ class Message:
             ToolCall(call["function"]["name"], call["function"]["arguments"], call["id"])
             for call in turn.get("tool_calls", ())
         )
-        return cls(turn["role"], (Text(turn["content"]),), calls, turn.get("tool_call_id", ""))
+        return cls(
+            turn["role"],
+            (Text(turn["content"]),),
+            calls,
+            call_id=turn.get("tool_call_id", ""),
+            reasoning=turn.get("reasoning_content", ""),
+        )
 
     @property
     def text(self) -> str:
@@ -87,6 +95,8 @@ class Message:
     def as_dict(self) -> dict[str, Any]:
         """In the layout of OpenAI's chat API."""
         turn: dict[str, Any] = {"role": self.role, "content": self.text}
+        if self.reasoning:
+            turn["reasoning_content"] = self.reasoning
         if self.calls:
             turn["tool_calls"] = [
                 {

@@ -43,13 +43,18 @@ async def demonstrations(shop: Workshop) -> Programme:
         raise InputError("The demonstrations call tools. Give those with --tools.")
     items = shop.fitting([item(*pair) for pair in pairs], "demonstration")
     ((paths, _),) = Counter(len(traces_in(given)) for _, given in pairs).most_common(1)
-    # The loss on bare answers says nothing of a model that is taught to show its working.
-    is_alike = shows_working(material.test) == shows_working(material.train)
-    held_out = [[item(t, given)[-1] for given in given_of(t)] for t in material.test if is_alike]
+
+    def last_replies(tasks: Sequence[Task]) -> list[Item]:
+        # The loss on bare answers says nothing of a model that is taught to show its working.
+        if shows_working(tasks) != shows_working(material.train):
+            return []
+        return shop.within_limits([item(t, given)[-1] for given in given_of(t)] for t in tasks)
+
     return Programme(
         [shop.study(items, CrossEntropy())],
         strategy=f"fuse:{min(paths, MAX_PATHS)}" if paths else None,
-        held_out=shop.within_limits(held_out),
+        held_out=last_replies(material.test),
+        validating=last_replies(material.validation),
     )
 
 
@@ -65,8 +70,11 @@ async def plain_text(shop: Workshop) -> Programme:
     if not (found := sequences(material.train)):
         raise InputError("There is too little text to learn from.")
     items = shop.fitting([(sequence,) for sequence in found], "passage")
-    held_out = shop.within_limits(sequences([task]) for task in material.test)
-    return Programme([shop.study(items, CrossEntropy())], held_out=held_out)
+    return Programme(
+        [shop.study(items, CrossEntropy())],
+        held_out=shop.within_limits(sequences([task]) for task in material.test),
+        validating=shop.within_limits(sequences([task]) for task in material.validation),
+    )
 
 
 def _shared_turns(tasks: Sequence[Task]) -> int:

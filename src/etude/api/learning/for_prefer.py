@@ -102,7 +102,14 @@ def _measured(shop: Workshop, stages: Sequence[Stage]) -> Programme:
     tasks = shop.assignment.material.test
     chosen = [[shop.sequence(t.messages, given[0]) for given in given_of(t)] for t in tasks]
     examine = partial(_rank, shop) if shop.assignment.record["measure"] == "ranking" else None
-    return Programme(stages, examine=examine, held_out=shop.within_limits(chosen))
+    validation = shop.assignment.material.validation
+    pairs = (_pair(shop, task, given) for task in validation for given in given_of(task))
+    return Programme(
+        stages,
+        examine=examine,
+        held_out=shop.within_limits(chosen),
+        validating=[pair for pair in pairs if all(map(shop.fits, pair))],
+    )
 
 
 async def _rank(shop: Workshop, tasks: Sequence[Task]) -> list[Group]:

@@ -10,10 +10,10 @@ from etude.api.trained import Trained, run_at, weights_of
 from etude.checkers.base import AnswerChecker
 from etude.checkers.code.base import CodeChecker
 from etude.checkers.exact import ExactChecker
-from etude.checkers.reading import after_thinking
+from etude.checkers.reading import answer_part
 from etude.checkers.specs import (
     Spec,
-    build_checker,
+    bare_checker,
     is_users,
     parse_specs,
 )
@@ -44,11 +44,12 @@ def ballot_for(specs: Sequence[Spec]) -> Ballot | None:
     """How agents' replies are compared. A user's own checker gives no way to, nor does code."""
     if any(is_users(str(spec)) for spec in specs):
         return None
-    checker = build_checker(specs)
+    is_single = len(specs) == 1 and not specs[0].kind
+    checker = bare_checker(specs[0]) if is_single else ExactChecker()
     if isinstance(checker, CodeChecker):
         return None
     reader = checker if isinstance(checker, AnswerChecker) else ExactChecker()
-    return lambda reply, prompt: reader.extract(after_thinking(reply), prompt)
+    return lambda reply, prompt: reader.extract(answer_part(reply, prompt), prompt)
 
 
 async def load_sampler(

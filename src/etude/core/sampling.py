@@ -43,6 +43,9 @@ class Request:
     """Asks for the completions' `tokens`, each with so many of the likeliest."""
     watch: Callable[[int, Token], bool] | None = None
     """Sees each token with its reply's index, on any thread. True halts that reply."""
+    until_run_on: bool = False
+    """Ends a reply, as finished, where it runs on into a question of its own. Only a local model
+    does that."""
 
 
 class Finish(StrEnum):
@@ -146,6 +149,13 @@ class Amended:
 
     async def sample(self, request: Request) -> list[Completion]:
         return await self.sampler.sample(self.change(request))
+
+
+def until_run_on(sampler: Sampler, messages: tuple[Message, ...]) -> Sampler:
+    """Stops run-ons in the replies to `messages`. Other requests may ask for anything."""
+    return Amended(
+        sampler, lambda request: replace(request, until_run_on=request.messages == messages)
+    )
 
 
 def with_logprobs(sampler: Sampler) -> Sampler:

@@ -8,7 +8,7 @@ from statistics import linear_regression, mode
 
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
 from etude.core.task import Task
-from etude.core.text import without_thinking
+from etude.core.thinking import without_thinking
 from etude.probes.measures import Probe, Series, Values, gap, task_for, values_of
 from etude.strategies.once import once
 

@@ -10,7 +10,7 @@ from typing import Any
 from etude.core.attempt import Attempt, Group, Strategy, Verdict
 from etude.core.messages import Message
 from etude.core.task import Task
-from etude.core.text import without_thinking
+from etude.core.thinking import without_thinking
 from etude.stats.intervals import Interval, mean_interval, wilson
 from etude.stats.paired import paired_interval
 from etude.strategies.means import Means

@@ -7,7 +7,7 @@ from typing import Any
 
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
 from etude.core.task import Task
-from etude.core.text import without_thinking
+from etude.core.thinking import without_thinking
 from etude.probes.measures import Probe, Series, gap, task_for, values_of
 from etude.strategies.once import once
 

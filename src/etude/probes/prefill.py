@@ -9,7 +9,7 @@ from etude.core.attempt import Attempt, Group, Outcome, Strategy, Verdict
 from etude.core.messages import Message
 from etude.core.sampling import Completion, Request, Sampler
 from etude.core.task import Problem, Task
-from etude.core.text import without_thinking
+from etude.core.thinking import without_thinking
 from etude.core.waiting import together
 from etude.probes.measures import Probe, Series, Values, gap, said_yes, task_for, values_of
 from etude.strategies.means import Means

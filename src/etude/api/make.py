@@ -23,8 +23,9 @@ from etude.core.task import CHECKER, MADE
 from etude.factories.labels import SUSPECT
 from etude.factories.line import FAILED, produce
 from etude.store.files import atomically
+from etude.store.outputs import check_place
 from etude.tasks.sources import Source, short_name
-from etude.tasks.writers import check_target, writer_for
+from etude.tasks.writers import writer_for
 
 REJECTED = "rejected.jsonl"
 KINDS: dict[str, tuple[type[of.MakeSettings], Callable[[Any, Any, Shop], Awaitable[Plan]]]] = {
@@ -64,7 +65,7 @@ def make(
     if checker and not isinstance(options, of.VerifiedSettings):
         raise InputError(f"The tasks of make {kind} have a checker of their own.")
     target = _usual_target(kind, source) if out is None else as_path(out)
-    check_target(target)
+    check_place(target)
     if target.suffix.lower() != ".jsonl":
         raise InputError(f"Cannot write {target}: its name must end in .jsonl.")
     shop = Shop(kind, target, options, parse_specs(checker), shown)

@@ -9,7 +9,7 @@ from etude.core.errors import EtudeError, RequestFailed, TooLong
 from etude.core.messages import Message
 from etude.core.progress import Progress
 from etude.core.sampling import Finish, Request, Sampler, Sampling, derive_seed
-from etude.core.text import without_thinking
+from etude.core.thinking import without_thinking
 from etude.core.waiting import each
 from etude.store.journal import Journal
 

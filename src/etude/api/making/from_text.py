@@ -15,7 +15,7 @@ from etude.api.making.shop import Plan, Shop
 from etude.api.worlds import MAX_CHARACTERS
 from etude.checkers.ballot import CheckerBallot
 from etude.checkers.base import AnswerChecker
-from etude.checkers.specs import BUILT_IN, Spec, build_checker, is_users
+from etude.checkers.specs import BUILT_IN, Spec, bare_checker, build_checker, is_users
 from etude.core.errors import InputError
 from etude.core.messages import as_dicts
 from etude.core.paths import as_path
@@ -99,7 +99,7 @@ async def _verifier(
     specs, progress, enter = shop.specs, shop.progress, shop.stack.enter_async_context
     tasks = preparation.read_tasks(source, settings.reading(specs), progress)
     specs = preparation.settle_checker(specs, tasks, progress)
-    readers = [build_checker([Spec(s.name)]) for s in specs if not is_users(s.name)]
+    readers = [bare_checker(Spec(s.name)) for s in specs if not is_users(s.name)]
     if not (all(t.answers for t in tasks) and all(isinstance(r, AnswerChecker) for r in readers)):
         raise InputError(
             "This needs tasks with an answer each, and a checker that compares with it."

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from etude.checkers.base import Checker
-from etude.checkers.reading import after_thinking
 from etude.core.attempt import Attempt, Outcome, Verdict
 from etude.core.errors import InputError
 from etude.core.task import Task, column_key
+from etude.core.thinking import without_thinking
 from etude.sandbox.running import Sandbox
 
 MAX_CODE = 200_000
@@ -26,7 +26,7 @@ _SHELLS = ("bash", "sh", "shell")
 def code_blocks(reply: str) -> list[str]:
     """The fenced blocks that are likeliest to be the program: those that name a language, or else
     those that name none, or else a shell's. With no fence, the reply is the code."""
-    text = after_thinking(reply).replace("\r\n", "\n")
+    text = without_thinking(reply.replace("\r\n", "\n")).strip()
     if not (fenced := _FENCED.findall(text)):
         return [text] if text else []
     ranked = defaultdict(list)

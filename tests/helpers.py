@@ -81,6 +81,7 @@ def train(model, tasks=PROMPTS, **changes):
         "prompts_per_step": 2,
         "samples": 4,
         "max_tokens": 6,
+        "score_truncated": True,  # A random model hardly ever ends a reply.
         "lr": 1e-2,
         "holdout": 0,
         "audit": False,

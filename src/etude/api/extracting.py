@@ -11,7 +11,7 @@ from etude.checkers.code.base import CodeChecker, code_blocks
 from etude.checkers.exact import final_answer, normalise
 from etude.checkers.label_set import SetChecker, joined, members
 from etude.checkers.reading import answer_part
-from etude.checkers.specs import build_checker, specs_for
+from etude.checkers.specs import bare_checker, specs_for
 from etude.core.task import Task
 
 
@@ -24,7 +24,7 @@ def extractor(origin: Origin) -> Callable[[str, Task], str | None]:
     @cache
     def reader(kind: str) -> Checker | None:
         specs = [replace(spec, kind="") for spec in specs_for(origin.built_in, kind)]
-        return build_checker(specs[:1]) if specs and specs[0].name != "exact" else None
+        return bare_checker(specs[0]) if specs and specs[0].name != "exact" else None
 
     def extract(reply: str, task: Task) -> str | None:
         text = answer_part(reply, task.prompt)

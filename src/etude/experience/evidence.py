@@ -13,7 +13,8 @@ from etude.core.errors import TooLong
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampler, Sampling
 from etude.core.task import Problem
-from etude.core.text import shortened, without_thinking
+from etude.core.text import shortened
+from etude.core.thinking import without_thinking
 from etude.core.waiting import together
 from etude.embed.encoder import Vectors
 from etude.strategies.means import Means

@@ -8,7 +8,8 @@ from datetime import UTC
 from etude.core.attempt import Attempt
 from etude.core.messages import Message
 from etude.core.task import Problem, Task
-from etude.core.text import shortened, without_thinking
+from etude.core.text import shortened
+from etude.core.thinking import without_thinking
 from etude.core.times import time_of
 from etude.embed.encoder import Vectors
 from etude.experience.memory import NEAR_COPY, Case, Memory, Query

@@ -1,7 +1,6 @@
 """A reward under which "I don't know" beats a guess."""
 
 import re
-from dataclasses import replace
 
 from etude.checkers.base import Checker
 from etude.checkers.combined import Combined
@@ -45,8 +44,6 @@ class AbstainingChecker(Combined):
 
     async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
         verdict = self._abstention(task, attempt) or await self._checker(task, attempt)
-        if attempt.truncated and verdict.correct:  # A user's checker may not mind.
-            verdict = replace(verdict, outcome=Outcome.TRUNCATED)
         return self._scored(verdict)
 
     async def lenient(self, task: Task, attempt: Attempt) -> Verdict:
@@ -61,4 +58,5 @@ class AbstainingChecker(Combined):
     def _scored(self, verdict: Verdict) -> Verdict:
         if verdict.failed or verdict.outcome is Outcome.ABSTAINED:
             return verdict
-        return replace(verdict, score=1.0 if verdict.correct else -self._penalty)
+        score = 1.0 if verdict.correct else -self._penalty
+        return Verdict(score, verdict.outcome, verdict.extracted, verdict.reason)

@@ -1,13 +1,12 @@
 """Reading and comparing replies with no reference, as a vote must."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from etude.checkers.base import AnswerChecker, Checker
 from etude.checkers.code.base import CodeChecker, code_blocks
 from etude.checkers.exact import ExactChecker
-from etude.checkers.reading import after_thinking
-from etude.checkers.specs import Conditions, Spec, build_checker, is_users, specs_for
+from etude.checkers.reading import answer_part
+from etude.checkers.specs import Conditions, Spec, bare_checker, is_users, specs_for
 from etude.core.task import Problem
 
 
@@ -25,14 +24,15 @@ class CheckerBallot:
         kind = kind if any(spec.kind == kind for spec in self._specs) else ""
         if kind not in self._readers:
             specs = sorted(specs_for(self._specs, kind), key=lambda spec: -spec.weight)
-            built = (build_checker([replace(s, kind="")], self._conditions) for s in specs)
+            built = (bare_checker(spec, self._conditions) for spec in specs)
             usable = (c for c in built if isinstance(c, AnswerChecker | CodeChecker))
             self._readers[kind] = next(usable, ExactChecker())
         return self._readers[kind]
 
     def read(self, reply: str, problem: Problem) -> str | None:
         if isinstance(reader := self._reader(problem), AnswerChecker):
-            return reader.extract(after_thinking(reply), problem.messages[-1].text)
+            prompt = problem.messages[-1].text
+            return reader.extract(answer_part(reply, prompt), prompt)
         return " ".join(" ".join(map(str, code_blocks(reply))).split()) or None
 
     async def agree(self, one: str, other: str, problem: Problem) -> bool:

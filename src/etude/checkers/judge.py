@@ -82,8 +82,6 @@ class JudgeChecker(Checker):
         await self._stack.aclose()
 
     async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
-        if attempt.truncated:
-            return Verdict(0.0, Outcome.TRUNCATED, reason="the reply ran out of tokens")
         if not (reply := after_thinking(attempt.reply).strip()):
             return Verdict(0.0, Outcome.NO_ANSWER, reason="the reply is empty")
         points = self._points(task)

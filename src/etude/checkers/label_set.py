@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from etude.checkers.base import AnswerChecker
 from etude.checkers.exact import final_answer, normalise
 
-
 NO_LABELS = "none"
 
 

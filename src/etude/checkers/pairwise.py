@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from etude.core.errors import EtudeError, RequestFailed, TooLong
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampler, Sampling
-from etude.core.text import without_thinking
+from etude.core.thinking import without_thinking
 from etude.core.waiting import together
 
 FAILURES_IN_A_ROW = 8

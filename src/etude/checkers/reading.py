@@ -1,9 +1,12 @@
 """How a reply is read, whatever kind of answer it holds: thinking, marks, hedges and denials."""
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+
+from etude.core.run_on import answer_text, run_on_at
+from etude.core.thinking import without_thinking
 
 MAX_MARKS = 32
 """Only the last so many marks are read, which keeps a reply that loops cheap to check."""
@@ -63,13 +66,15 @@ _PROSE = re.compile(r"[*$)]* (?!or\b|and\b)[^\W\d]{2}")
 
 
 def after_thinking(reply: str) -> str:
-    """What follows the last `</think>`, up to any thinking that was left open."""
-    return reply.rpartition("</think>")[2].partition("<think>")[0].strip()
+    return without_thinking(reply).strip()
 
 
-def answer_part(reply: str, prompt: str) -> str:
-    """The part of a reply that answers `prompt`."""
-    return after_thinking(reply)
+def answer_part(reply: str, prompt: str, references: Sequence[str] = ()) -> str:
+    """The part of a reply that answers `prompt`: no thinking, and no run-on into a question of its
+    own, unless a reference is such a text too."""
+    if any(run_on_at(reference, prompt) is not None for reference in references):
+        return after_thinking(reply)
+    return answer_text(reply, prompt)
 
 
 @dataclass(frozen=True, slots=True)

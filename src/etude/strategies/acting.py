@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from etude.core.attempt import Attempt, Strategy
+from etude.core.attempt import CUT_OFF_REWARD, Attempt, Strategy
 from etude.core.errors import TooLong
 from etude.core.messages import Message, Text, ToolSpec, with_addition
 from etude.core.sampling import Completion, Finish, Request, Sampler, derive_seed
@@ -92,9 +92,15 @@ class Play:
         failed = sum(seen.failed_calls for _, seen in self.turns)
         record = failed, sum(rewards) if rewards else None, tuple(self.refined), self.compactions
         episode = Episode(opening, self.transcript, ending, *record, trouble, self.has_critic)
-        return Attempt(
-            made[-1].text if made else "", made, episode, tuple(self.asides), self.scene.notes
-        )
+        notes = dict(self.scene.notes)
+        if unearned := self._cut_off_reward():
+            notes[CUT_OFF_REWARD] = unearned
+        return Attempt(made[-1].text if made else "", made, episode, tuple(self.asides), notes)
+
+    def _cut_off_reward(self) -> float:
+        """What the environment paid for replies that ran out of tokens."""
+        cut_off = (seen for made, seen in self.turns if made.finish is Finish.LENGTH)
+        return sum(max(0.0, seen.reward or 0.0) for seen in cut_off)
 
     async def _play(self) -> Ending:
         while len(self.turns) < self.means.turns:

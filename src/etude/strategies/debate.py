@@ -4,7 +4,7 @@ from etude.core.attempt import Attempt, Strategy
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampler, derive_seed
 from etude.core.task import Problem
-from etude.core.text import without_thinking
+from etude.core.thinking import without_thinking
 from etude.core.waiting import together
 from etude.strategies.means import Means
 from etude.strategies.polling import alone, as_stated, chosen, poll_of

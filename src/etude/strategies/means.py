@@ -7,7 +7,7 @@ from etude.checkers.ballot import CheckerBallot
 from etude.core.attempt import Ballot, Check, Strategy
 from etude.core.messages import Message
 from etude.core.sampling import Sampling
-from etude.core.task import Problem
+from etude.core.task import Problem, Task
 from etude.core.world import World
 
 TURNS, TOKENS_A_HEADING, TEMPLATE_TOKENS = 5, 14, 48
@@ -25,6 +25,7 @@ class Means:
         encode: The ids with which a local model would begin a reply with a text.
         agent: Makes the strategy that runs the user's own agent.
         recall: Gives a problem with past cases in its prompt, and notes on those.
+        stops_at_run_on: Whether nothing reads a reply to a task beyond where it runs on.
     """
 
     sampling: Sampling
@@ -38,6 +39,7 @@ class Means:
     encode: Callable[[str], tuple[int, ...]] | None = None
     agent: Callable[["Means"], Strategy] | None = None
     recall: Callable[[Problem, "Means"], Awaitable[tuple[Problem, dict[str, float]]]] | None = None
+    stops_at_run_on: Callable[[Task], bool] = lambda task: False
 
     @property
     def kind(self) -> str:

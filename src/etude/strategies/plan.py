@@ -9,7 +9,7 @@ from etude.core.errors import TooLong
 from etude.core.messages import Message, with_addition
 from etude.core.sampling import Completion, Finish, Request, Sampler, Sampling, derive_seed
 from etude.core.task import Problem
-from etude.core.text import without_thinking
+from etude.core.thinking import without_thinking
 from etude.core.waiting import together
 from etude.strategies.means import Means
 from etude.strategies.polling import chosen, reseeded

@@ -7,7 +7,7 @@ from etude.core.errors import TooLong
 from etude.core.messages import Message, with_addition
 from etude.core.sampling import Completion, Request, Sampler, derive_seed
 from etude.core.task import Problem
-from etude.core.text import without_thinking
+from etude.core.thinking import without_thinking
 from etude.core.world import Reaction
 from etude.strategies.acting import Play, Turn
 from etude.strategies.means import Means

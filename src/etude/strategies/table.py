@@ -8,7 +8,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from etude.core.attempt import Attempt, Strategy
 from etude.core.errors import InputError
-from etude.core.sampling import Sampler
+from etude.core.sampling import Sampler, until_run_on
 from etude.core.task import Problem
 from etude.strategies import research, retrieve, rewinding
 from etude.strategies.acting import Play
@@ -165,6 +165,8 @@ def make_strategy(name: str, means: Means) -> Strategy:
     require_means(name, means.kind)
     entry, number, options = look_up(name)
     strategy = entry.build(replace(means, recall=None), number, **options)
+    if not means.kind:
+        strategy = _stopping_run_ons(strategy, means)
     if (recall := means.recall) is None:
         return strategy
 
@@ -174,3 +176,12 @@ def make_strategy(name: str, means: Means) -> Strategy:
         return replace(attempt, notes={**attempt.notes, **notes})
 
     return reminded
+
+
+def _stopping_run_ons(strategy: Strategy, means: Means) -> Strategy:
+    async def answer(problem: Problem, sampler: Sampler) -> Attempt:
+        if problem.setting is not None and means.stops_at_run_on(problem.setting):
+            sampler = until_run_on(sampler, problem.messages)
+        return await strategy(problem, sampler)
+
+    return answer

@@ -86,6 +86,7 @@ async def load_local(
 ) -> LocalModel:
     assert not isinstance(template_arguments, str)
     model = await compute(LocalModel, name, plan, lora=lora, template_arguments=template_arguments)
+    await compute(model.find_thinking)
     progress.note(f"Computing on {model.plan.device}, in {model.plan.dtype}.")
     if model.plan.streamed:
         progress.note("The optimiser's state does not fit the GPU, so it stays in host memory.")

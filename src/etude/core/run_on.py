@@ -143,6 +143,8 @@ class _Reader:
         self._asked, self._is_whole = asked, is_whole
         self._said: list[str] = []
         self._has_answer = self._has_final_answer = False
+        self._has_asked_again = False
+        """Once may lead to a correction. Twice is a loop."""
         self._sub_questions: set[str] = set()
         """The labels under which the reply has asked questions on the way to its answer."""
         self._words: set[str] = set()
@@ -200,7 +202,9 @@ class _Reader:
         elif is_repeated:
             # With nothing after it, it could only be mistaken for the answer.
             is_last = self._is_whole and not goes_on and not remainder.strip()
-            runs_on = is_last and (self._has_answer or self._ends_in_answer())
+            is_answered = self._has_answer or self._ends_in_answer()
+            runs_on = is_answered and (is_last or self._has_asked_again)
+            self._has_asked_again = is_answered
         else:
             runs_on = self._is_new_question(label, line, wording)
         if not runs_on:

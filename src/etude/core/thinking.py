@@ -183,11 +183,19 @@ def has_thinking(text: str) -> bool:
     for thought in thoughts(text):
         inside = text[thought.start : thought.end]
         opener = thought.marks.opening.match(inside)
-        if opener and thought.marks.closing.sub("", inside[opener.end() :]).strip():
+        content = inside[opener.end() :].strip() if opener else ""
+        if not thought.marks.closer.startswith(content):
             return True
     return any(
         marks.kind is Kind.PHRASE and marks.opening.match(text.strip()) for marks in FAMILIES
     )
+
+
+def may_open_thinking(start: str) -> bool:
+    """Whether a reply that begins so, and has no thinking yet, may be about to."""
+    start = start.strip().removesuffix("\ufffd").casefold()
+    openings = (f"{m.opener}{m.closer}".casefold() for m in FAMILIES)
+    return any(opening.startswith("".join(start.split("\n"))) for opening in openings)
 
 
 def opened_by(prompt: str) -> Marks | None:

@@ -9,7 +9,9 @@ from jinja2 import TemplateError
 
 from etude.core.errors import InputError
 from etude.core.messages import Message, ToolCall, ToolSpec
+from etude.core.thinking import Kind, thoughts, without_thinking
 from etude.engine.dialect import RESULT, Dialect, Turns, find_dialect
+from etude.engine.reply_form import find_reply_form
 from etude.engine.tree import Ids
 
 PLAIN_TEMPLATE = (
@@ -27,7 +29,6 @@ _SYSTEM_INTO_USER = (
     "+ messages[2:] -%}{%- endif -%}"
 )
 
-THINK, END_THINK = "<think>", "</think>"
 _PROBE = (Message.of("user", "Hello"),)
 
 
@@ -48,6 +49,7 @@ class Chat:
         defaults = "".join(_DEFAULT.format(name, repr(value)) for name, value in _named(arguments))
         tokenizer.chat_template = defaults + tokenizer.get_chat_template()
         self._arguments = dict(arguments)
+        self._form = find_reply_form(self._apply_template, tokenizer.chat_template)
         if not self._takes_system_prompt():
             tokenizer.chat_template = _SYSTEM_INTO_USER + tokenizer.chat_template
         self.encode = lru_cache(maxsize=1024)(self._encode)
@@ -60,23 +62,32 @@ class Chat:
             raise InputError("The model names no end token, so no reply could ever finish.")
         self.end_id: int = known[0]
         self.stop_ids = frozenset(known)
-        prompt = self.render(_PROBE)
-        self.opens_thinking = prompt.rstrip().endswith(THINK)
-        # Other models open it themselves, and their prompt changes when thinking is switched off.
-        self.thinks = self.opens_thinking or prompt != self.render(_PROBE, enable_thinking=False)
+        self.opener = self._form.opened.opener if self._form.opened else ""
+        """The mark with which the prompt opens the reply's thinking, if it does."""
+        has_switch = self.render(_PROBE) != self.render(_PROBE, enable_thinking=False)
+        self.thinks = bool(self.opener or self._form.answer_header or has_switch)
+        """As far as the template shows, until `LocalModel.find_thinking` has asked the model."""
 
     def decode(self, ids: Ids) -> str:
         """A reply's text. Thinking that the prompt opened is shown as opened, for the checker."""
         if ids and ids[-1] in self.stop_ids:
             ids = ids[:-1]
-        return THINK * self.opens_thinking + self.text(ids)
+        return self.opener + self.text(ids)
 
     def encode_reply(self, text: str) -> Ids:
         """The ids with which the model would give `text` as its whole reply, and stop."""
-        if self.opens_thinking:
-            thought = END_THINK in text
-            text = text.removeprefix(THINK).lstrip() if thought else f"\n{END_THINK}\n\n{text}"
-        return (*self._tokenize(text), self.end_id)
+        opened, header = self._form.opened, self._form.answer_header
+        if opened and opened.closer in text:
+            text = text.removeprefix(opened.opener).lstrip()
+        elif opened:
+            text = f"\n{opened.closer}\n\n{text}"
+        elif header.strip() not in text:
+            text = header + text
+        ids = self._tokenize(text)
+        # SentencePiece takes a text's first space for its own mark of the start, and drops it.
+        if text.startswith(" ") and self.text(ids) == text[1:]:
+            ids = self._tokenize(" " + text)
+        return (*ids, self.end_id)
 
     def encode_text(self, text: str) -> Ids:
         """Plain text, outside any chat. What looks like a special token in it stays text."""
@@ -110,11 +121,13 @@ class Chat:
 
     def read_calls(self, text: str, tools: Sequence[ToolSpec]) -> tuple[str, list[ToolCall]]:
         """A reply's other text, and its calls. A call that is only thought of is none."""
-        thinking, end, rest = text.rpartition(END_THINK)
-        if THINK in rest:
-            return text, []
-        prose, calls = self.dialect.calls.read(rest, tools)
-        return thinking + end + prose, calls
+        read, start = self.dialect.calls.read, 0
+        for thought in thoughts(text):
+            if thought.marks.kind is not Kind.RESERVED and read(text[start : thought.start], tools)[1]:
+                break  # These marks are a call's data, or come after it.
+            start = thought.end
+        prose, calls = read(text[start:], tools)
+        return text[:start] + prose, calls
 
     def written(self, message: Message) -> str:
         """A message as the model writes or reads it."""
@@ -122,11 +135,16 @@ class Chat:
             return self.decode(message.ids)
         if message.role == "tool":
             return self.inert(message.text)
-        if not message.calls:
-            return message.text
-        return "\n".join(
-            filter(None, [message.text, *map(self.dialect.calls.write, message.calls)])
-        )
+        calls = [self.dialect.calls.write(call) for call in message.calls]
+        text = "\n".join(filter(None, [message.text, *calls]))
+        return self._form.write(message.reasoning, text) if message.reasoning.strip() else text
+
+    def _in_history(self, message: Message) -> str:
+        """A template that writes a reply's channels itself refuses a text that holds them."""
+        text = self.written(message)
+        if message.role == "assistant" and self._form.answer_header:
+            return without_thinking(text)
+        return text
 
     def inert(self, text: str) -> str:
         """Data, with an invisible break in whatever would end its turn or begin another."""
@@ -160,7 +178,7 @@ class Chat:
     ) -> str:
         has_tools = tools or any(message.role == "tool" for message in messages)
         dialect = self.dialect if has_tools else Dialect()
-        turns, arguments = dialect.turns(messages, tools, self.written)
+        turns, arguments = dialect.turns(messages, tools, self._in_history)
         return self._apply_template(turns, **arguments, **more)
 
     def _apply_template(self, turns: Turns, *, open_reply: bool = True, **more: Any) -> str:

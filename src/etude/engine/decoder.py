@@ -65,7 +65,7 @@ class Decoder:
             job.ids.append(token.id)
             job.logprobs.append(token.logprob)
             job.finish = job.watch(token) if job.watch else None
-            if token.id in self._stop_ids:
+            if token.id in self._stop_ids or (job.runs_on and job.runs_on(job.ids)):
                 job.finish = Finish.STOP
             elif len(job.ids) >= job.sampling.max_tokens:
                 job.finish = job.finish or Finish.LENGTH

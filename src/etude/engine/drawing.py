@@ -40,6 +40,8 @@ class Job:
     """Sees each token, and may end the job."""
     top: int | None = None
     """How many of the likeliest tokens the watch wants. None spares all raw log-probabilities."""
+    runs_on: Callable[[Sequence[int]], bool] | None = None
+    """Sees the ids after each token. True ends the job as finished."""
 
 
 def draw(logits: Tensor, jobs: Sequence[Job], stop_ids: list[int]) -> list[Drawn]:

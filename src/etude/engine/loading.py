@@ -1,5 +1,6 @@
 """Reads models from the hub or a folder, and adds LoRA adapters."""
 
+import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,8 +10,6 @@ from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 
 from etude.core.errors import InputError
 from etude.core.extras import quietly, require
@@ -27,6 +26,13 @@ class Lora:
     seed: int
 
 
+def require_readable(folder: Path) -> None:
+    """safetensors reports a file that may not be read as missing."""
+    for path in sorted(folder.glob("*.safetensors")):
+        if not os.access(path, os.R_OK):
+            raise InputError(f"Cannot read {path}: permission denied. Its owner can allow it.")
+
+
 @contextmanager
 def _reading(name: str) -> Iterator[None]:
     path = Path(name)
@@ -34,6 +40,7 @@ def _reading(name: str) -> Iterator[None]:
         raise InputError(f"{name} is not a model folder: it has no config.json.")
     if not path.exists() and (path.is_absolute() or name.startswith(".")):
         raise InputError(f"The model folder {name} does not exist.")
+    require_readable(path)
     try:
         yield
     except (InputError, MemoryError, torch.OutOfMemoryError):
@@ -118,13 +125,3 @@ def add_lora(model: Any, lora: Lora) -> Any:
             return peft.get_peft_model(model, config).eval()
     except ValueError as error:
         raise InputError(f"Cannot add LoRA adapters. {describe(error)}") from error
-
-
-def read_adapter(adapted: Any, folder: Path) -> None:
-    """Fills the adapter that `add_lora` made from one that was saved."""
-    import peft
-
-    try:
-        peft.set_peft_model_state_dict(adapted, load_file(folder / "adapter_model.safetensors"))
-    except (OSError, SafetensorError, RuntimeError) as error:
-        raise InputError(f"Cannot load the adapter in {folder}. {describe(error)}") from error

@@ -1,6 +1,7 @@
 """A local model that can be sampled from, scored, changed and saved."""
 
 import hashlib
+import random
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
@@ -13,26 +14,27 @@ from torch import Tensor
 
 from etude.core.errors import PromptTooLong
 from etude.core.extras import quietly
-from etude.core.sampling import TokenSequence
+from etude.core.messages import Message
+from etude.core.sampling import Sampling, TokenSequence
+from etude.core.thinking import has_thinking, may_open_thinking
 from etude.engine import saving
+from etude.engine.adapter_files import nesting_of, read_adapter, write_adapter
 from etude.engine.chat import Chat
 from etude.engine.decoder import Decoder
+from etude.engine.drawing import Job
 from etude.engine.footprint import Footprint
 from etude.engine.hardware import choose_device, choose_dtype, host_memory
-from etude.engine.loading import (
-    Lora,
-    add_lora,
-    load_model,
-    load_shapes,
-    load_tokenizer,
-    read_adapter,
-)
+from etude.engine.loading import Lora, add_lora, load_model, load_shapes, load_tokenizer
 from etude.engine.network import Network
 from etude.engine.offload import on_host
 from etude.engine.plan import Plan
 from etude.engine.planning import OVERHEAD, Wishes, make_plan
 from etude.engine.selfcheck import choose_network
 from etude.engine.tree import Ids
+
+TRIAL_QUESTION = (Message.of("user", "What is 17 times 23?"),)
+TRIAL_TOKENS = 48
+"""Enough for the longest mark that opens thinking, letter by letter."""
 
 
 class LocalModel:
@@ -61,6 +63,7 @@ class LocalModel:
                 load_tokenizer(name), model.generation_config, template_arguments or {}
             )
             self.fingerprint = _fingerprint(model)
+            self._nesting = nesting_of(name, model) if lora else None
             self._adapted = add_lora(model, lora) if lora else None
             self.network, self.plain_reason = choose_network(model, plan)
         self.plan = plan
@@ -73,6 +76,26 @@ class LocalModel:
         self._start: Network | None = None
         self._own_head = model.get_output_embeddings().weight
         self._head_shift: Tensor | None = None
+
+    def find_thinking(self, messages: tuple[Message, ...] = TRIAL_QUESTION) -> None:
+        """Sets `chat.thinks` if the greedy reply to `messages` begins by thinking, which many
+        templates do not show. The first token usually settles it, and nothing stays cached."""
+        if self.chat.thinks:
+            return
+        prompt = self.chat.encode(messages)
+        tokens = min(TRIAL_TOKENS, (self.context or len(prompt) + TRIAL_TOKENS) - len(prompt))
+        if tokens < 1 or not self.has_room(len(prompt) + tokens):
+            return
+        job = Job(prompt, Sampling(tokens, temperature=0), random.Random(0))
+        self.decoder.add(job)
+        while self.decoder.busy:
+            self.decoder.step()
+            text = self.chat.decode(tuple(job.ids))
+            self.chat.thinks = has_thinking(text)
+            if self.chat.thinks or not may_open_thinking(text):
+                self.decoder.cancel(job)
+                self.decoder.step()
+        self.forget()
 
     def has_room(self, tokens: int) -> bool:
         """For a prompt and its longest reply, which the context may cut short."""
@@ -169,10 +192,10 @@ class LocalModel:
         """In peft's format."""
         assert self._adapted is not None
         with quietly():
-            saving.write_adapter(self._adapted, folder)
+            write_adapter(self._adapted, folder, self._nesting)
 
     def load_adapter(self, folder: Path) -> None:
-        read_adapter(self._adapted, folder)
+        read_adapter(self._adapted, folder, self._nesting)
         self.forget()
 
     @torch.no_grad()
@@ -200,7 +223,7 @@ class LocalModel:
                 parameters[name].copy_(weight)
             if adapted is not None:
                 if shift is None:  # Or the adapter would be only a part of what was learned.
-                    saving.write_adapter(adapted, folder / "adapter")
+                    write_adapter(adapted, folder / "adapter", self._nesting)
                 saving.merge_adapter(adapted)
             if shift is not None:
                 saving.untie_head(model).add_(shift.to(model.device))

@@ -1,7 +1,7 @@
 """Turns a job's ids into tokens with text while it is sampled, for whoever watches it."""
 
 from etude.core.sampling import Finish, Request, Token
-from etude.engine.chat import THINK, Chat
+from etude.engine.chat import Chat
 from etude.engine.drawing import Drawn
 
 UNFINISHED_BYTES = 4
@@ -19,8 +19,8 @@ class Reading:
 
     def __call__(self, drawn: Drawn) -> Finish | None:
         text = "" if drawn.id in self._chat.stop_ids else self._text_of(drawn.id)
-        if not self.tokens and self._chat.opens_thinking:
-            text = THINK + text
+        if not self.tokens:
+            text = self._chat.opener + text
         top = tuple((self._chat.piece((), other), logprob) for other, logprob in drawn.top)
         self.tokens.append(token := Token(text, drawn.raw_logprob, top))
         self._tail = self._tail[-self._longest :] + text if self._longest else ""

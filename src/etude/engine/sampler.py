@@ -11,6 +11,7 @@ from etude.engine.chat import Chat
 from etude.engine.drawing import Job
 from etude.engine.model import LocalModel
 from etude.engine.reading import Reading
+from etude.engine.run_on import RunOnWatch, without_run_on
 from etude.engine.tree import Ids
 from etude.engine.worker import compute
 
@@ -67,6 +68,9 @@ class LocalSampler:
         if request.stop or request.watch or request.logprobs is not None:
             for index, job in enumerate(jobs):
                 job.watch, job.top = Reading(self._model.chat, request, index), request.logprobs
+        if request.until_run_on:
+            for job in jobs:
+                job.runs_on = RunOnWatch(self._model.chat, request)
         loop = asyncio.get_running_loop()
         self._futures |= {job: loop.create_future() for job in jobs}
         self._arrivals += jobs
@@ -84,6 +88,7 @@ class LocalSampler:
         if isinstance(job.watch, Reading):
             tokens = () if request.logprobs is None else tuple(job.watch.tokens)
             made = replace(made, text=until_stop(made.text, request.stop), tokens=tokens)
+        made = without_run_on(made, request, self._model.chat)
         return with_calls(made, request, index, self._model.chat)
 
     async def _decode(self) -> None:

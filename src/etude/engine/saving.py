@@ -45,10 +45,6 @@ def copy_dequantised(source: Any, target: Any) -> None:
             into.weight.copy_(values.T if isinstance(into, Conv1D) else values)
 
 
-def write_adapter(adapted: Any, folder: Path) -> None:
-    adapted.save_pretrained(folder, save_embedding_layers=False)
-
-
 def merge_adapter(adapted: Any) -> None:
     """Into its model, in place."""
     model = adapted.get_base_model()

@@ -7,6 +7,7 @@ from etude.core.errors import EtudeError
 from etude.core.messages import Message
 
 _SYSTEM, _FIRST, _REPLY, _SECOND = "SYSTEMTEXT", "FIRSTQUESTION", "REPLYTEXT", "SECONDQUESTION"
+LEAST_CONTEXT = 8192
 _IS_LAST = "eq (len (slice $.Messages $i)) 1"
 
 
@@ -29,6 +30,21 @@ def _literal(text: str) -> str:
     return f"{{{{ {quoted} }}}}" if text else ""
 
 
+def _can_quote(text: str) -> bool:
+    """Ollama has no escape for three quotes, so any other text goes into the template."""
+    return '"""' not in text and not text.endswith('"')
+
+
+def context_for(prompt_tokens: int, max_tokens: int, model_context: int | None) -> int:
+    """A context for prompts of up to twice the longest seen, and a reply. Ollama silently drops
+    what does not fit, and sets aside memory for all of it."""
+    needed = 2 * prompt_tokens + max_tokens
+    size = LEAST_CONTEXT
+    while size < needed:
+        size *= 2
+    return min(size, model_context or size)
+
+
 def modelfile(
     gguf_name: str,
     render: Callable[[tuple[Message, ...]], str],
@@ -37,13 +53,17 @@ def modelfile(
     stops: Sequence[str],
     added_start: str,
     max_tokens: int,
+    context: int = LEAST_CONTEXT,
+    examples: Sequence[Message] = (),
 ) -> str:
-    """`render` applies the chat template. `added_start` is a token that Ollama adds by itself."""
+    """`render` applies the chat template. `added_start` is a token that Ollama adds by itself.
+    `examples` are turns that come before every chat."""
+    if any(turn.calls or turn.role not in ("user", "assistant") for turn in examples):
+        raise EtudeError("The run's prompts begin with tool calls, which a Modelfile cannot hold.")
     roles = {_FIRST: "user", _REPLY: "assistant", _SECOND: "user"}
     talk = tuple(Message.of(role, text) for text, role in roles.items())
     bare, after_user, after_reply, opening = _pieces(render(talk), *roles)
-    # Ollama has no escape for three quotes, so such a system prompt goes into the template.
-    declared = system is not None and '"""' not in system and not system.endswith('"')
+    declared = system is not None and _can_quote(system)
     with_system = _literal(bare.removeprefix(added_start))
     without = with_system
     try:
@@ -55,8 +75,13 @@ def modelfile(
         lead = lead.removeprefix(added_start)
         with_system = f"{_literal(lead)}{{{{ .System }}}}{_literal(gap)}"
         without = _literal(lead + system + gap) if system and not declared else without
+    messages, inline = [f'MESSAGE {turn.role} """{turn.text}"""' for turn in examples], ""
+    if not all(_can_quote(turn.text) for turn in examples):
+        endings = {"user": after_user, "assistant": after_reply}
+        messages, inline = [], "".join(turn.text + endings[turn.role] for turn in examples)
     template = (
         f"{{{{ if .System }}}}{with_system}{{{{ else }}}}{without}{{{{ end }}}}"
+        f"{_literal(inline)}"
         "{{ range $i, $m := .Messages }}"
         '{{ if eq .Role "user" }}{{ .Content }}'
         f"{{{{ if {_IS_LAST} }}}}{_literal(opening)}"
@@ -69,9 +94,11 @@ def modelfile(
         f"FROM ./{gguf_name}",
         f'TEMPLATE """{template}"""',
         *([f'SYSTEM """{system}"""'] if declared else []),
+        *messages,
         *(f'PARAMETER stop "{stop}"' for stop in stops),
         "PARAMETER temperature 0",
         "PARAMETER repeat_penalty 1",
+        f"PARAMETER num_ctx {context}",
         f"PARAMETER num_predict {max_tokens}",
     ]
     return "\n".join(lines) + "\n"

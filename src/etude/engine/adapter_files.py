@@ -1,0 +1,92 @@
+"""An adapter on disk, in peft's format.
+
+Of some multimodal checkpoints, such as Qwen3.5's, only the text model is loaded. Its modules have
+other paths than in the checkpoint's own class, which is what peft's users and vLLM load, and both
+pass over weights whose paths they do not know. So the files hold the checkpoint's paths.
+"""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from etude.core.errors import InputError
+from etude.core.text import describe
+from etude.engine.loading import require_readable
+
+WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
+_PEFT_PREFIX = "base_model.model."
+
+
+@dataclass(frozen=True)
+class Nesting:
+    """A path that begins with `loaded` in the text model begins with `own` in `own_class`."""
+
+    own_class: type
+    loaded: str
+    own: str
+
+    def to_own(self, path: str) -> str:
+        return self.own + path.removeprefix(self.loaded) if path.startswith(self.loaded) else path
+
+    def to_loaded(self, path: str) -> str:
+        return self.loaded + path.removeprefix(self.own) if path.startswith(self.own) else path
+
+
+def nesting_of(name: str, model: Any) -> Nesting | None:
+    """Where `model` lies in the class of the checkpoint `name`, if it is only a part of that."""
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    own_class = getattr(transformers, (config.architectures or [""])[0], None)
+    if own_class is None or type(config) is type(model.config):
+        return None
+    with torch.device("meta"):
+        whole = own_class(config)
+    for part, loaded in ((model, ""), (model.base_model, f"{model.base_model_prefix}.")):
+        for path, module in whole.named_modules():
+            if path and type(module) is type(part):
+                return Nesting(own_class, loaded, f"{path}.")
+    return None
+
+
+def write_adapter(adapted: Any, folder: Path, nesting: Nesting | None) -> None:
+    adapted.save_pretrained(folder, save_embedding_layers=False)
+    if nesting is None:
+        return
+    weights = {
+        _PEFT_PREFIX + nesting.to_own(key.removeprefix(_PEFT_PREFIX)): weight.clone()
+        for key, weight in load_file(folder / WEIGHTS).items()
+    }
+    save_file(weights, folder / WEIGHTS, {"format": "pt"})
+    config = json.loads((folder / CONFIG).read_text(encoding="utf-8"))
+    config["target_modules"] = sorted(map(nesting.to_own, adapted.targeted_module_names))
+    if parameters := config.get("target_parameters"):
+        config["target_parameters"] = sorted(map(nesting.to_own, parameters))
+    # With the task CAUSAL_LM, peft would choose the text model, whatever `auto_mapping` says.
+    config["task_type"] = None
+    config["auto_mapping"] = {
+        "base_model_class": nesting.own_class.__name__,
+        "parent_library": nesting.own_class.__module__,
+    }
+    (folder / CONFIG).write_text(json.dumps(config, indent=2), encoding="utf-8")
+
+
+def read_adapter(adapted: Any, folder: Path, nesting: Nesting | None) -> None:
+    """Fills the adapter that `add_lora` made from one that was saved, with either kind of path."""
+    import peft
+
+    require_readable(folder)
+    try:
+        weights = load_file(folder / WEIGHTS)
+        if nesting is not None:
+            weights = {
+                _PEFT_PREFIX + nesting.to_loaded(key.removeprefix(_PEFT_PREFIX)): weight
+                for key, weight in weights.items()
+            }
+        peft.set_peft_model_state_dict(adapted, weights)
+    except (OSError, SafetensorError, RuntimeError) as error:
+        raise InputError(f"Cannot load the adapter in {folder}. {describe(error)}") from error

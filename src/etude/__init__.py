@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from etude.api.screen import screen
     from etude.api.serve import serve
     from etude.api.train import train
+    from etude.api.trust import trust
     from etude.checkers.trl import from_trl
 
 __all__ = [
@@ -56,6 +57,7 @@ __all__ = [
     "screen",
     "serve",
     "train",
+    "trust",
 ]
 
 

@@ -7,7 +7,8 @@ from endpoint import completion, error
 from etude.core.errors import RequestFailed
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampling, Usage
-from etude.remote.sampler import Endpoint, RemoteSampler
+from etude.remote.endpoint import Endpoint
+from etude.remote.sampler import RemoteSampler
 
 
 def sample(endpoint, n=1):

@@ -47,7 +47,10 @@ def usual_tokens(model: "LocalModel | None") -> int:
 
 @asynccontextmanager
 async def connect(
-    settings: Connecting, progress: Progress, name: str | None = None
+    settings: Connecting,
+    progress: Progress,
+    name: str | None = None,
+    key_flag: str = "--api-key-env",
 ) -> AsyncIterator[Connection]:
     """`name` is the one that an endpoint gave its model before."""
     if not settings.base_url:
@@ -58,13 +61,20 @@ async def connect(
         model, sampler = await load_sampler(settings.model, settings, arguments, progress)
         yield sampler, model, weights_of(settings.model)
         return
-    from etude.remote.sampler import Endpoint, RemoteSampler
+    from etude.remote.endpoint import Endpoint
+    from etude.remote.sampler import RemoteSampler
 
     assert isinstance(settings.extra_body, dict)
     template = {"chat_template_kwargs": settings.chat_template_kwargs}
     body = (template if settings.chat_template_kwargs else {}) | settings.extra_body
-    limits = settings.concurrency, settings.request_timeout
-    endpoint = Endpoint(settings.base_url, settings.api_key_env, *limits, body)
+    endpoint = Endpoint(
+        settings.base_url,
+        key_variable=settings.api_key_env,
+        concurrency=settings.concurrency,
+        timeout=settings.request_timeout,
+        extra_body=body,
+        key_flag=key_flag,
+    )
     name = name or (settings.model if settings.model and not run_at(settings.model) else None)
     async with aclosing(RemoteSampler(endpoint, name)) as remote:
         name = await remote.settle_model()

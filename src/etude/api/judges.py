@@ -14,9 +14,10 @@ BRIEF_TOKENS, THINKING_TOKENS = 8, 2048
 async def open_judge(settings: CheckSettings) -> AsyncIterator[tuple[Sampler, int]]:
     """A local judge is a model of its own, so training never changes it."""
     if settings.judge_url:
-        from etude.remote.sampler import Endpoint, RemoteSampler
+        from etude.remote.endpoint import Endpoint
+        from etude.remote.sampler import RemoteSampler
 
-        endpoint = Endpoint(settings.judge_url, settings.judge_key_env)
+        endpoint = Endpoint(settings.judge_url, settings.judge_key_env, key_flag="--judge-key-env")
         async with aclosing(RemoteSampler(endpoint, settings.judge_model)) as remote:
             await remote.settle_model()
             yield remote, THINKING_TOKENS

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
+from etude.api.approval import approve_settings
 from etude.api.settings import (
     DEFAULT_MODEL,
     KINDS,
@@ -111,6 +112,8 @@ class Origin:
             found["cases"] = str(self.folder.path)
         if self.is_text:
             del found["max_tokens"]
+        if str(given.get("base_url", "")).rstrip("/") not in ("", found.get("base_url")):
+            found.pop("api_key_env", None)  # That key was given for the run's own endpoint.
         if given.get("prompt_column"):
             found.pop("prompt_template", None)
         return found
@@ -141,6 +144,14 @@ class Origin:
 
 def settled(kind: type[S], given: Mapping[str, Any], **usual: Any) -> tuple[S, Origin | None]:
     """A run in `model` is asked as it was, unless the user says otherwise. `usual` outweighs it."""
+    settings, origin = _merged(kind, given, usual)
+    approve_settings(origin.folder if origin else None, settings, given)
+    return settings, origin
+
+
+def _merged(
+    kind: type[S], given: Mapping[str, Any], usual: Mapping[str, Any]
+) -> tuple[S, Origin | None]:
     first = validate(kind, given)
     defaults: dict[str, Any] = {"temperature": 0.0, "model": first.model}
     if (origin := Origin.of(first.model)) is not None:
@@ -149,7 +160,7 @@ def settled(kind: type[S], given: Mapping[str, Any], **usual: Any) -> tuple[S, O
         defaults["max_tokens"] = LONG_TOKENS
     elif not first.model:
         defaults["model"] = DEFAULT_MODEL
-    chosen = defaults | usual | dict(given) | {"model": defaults["model"]}
+    chosen = defaults | dict(usual) | dict(given) | {"model": defaults["model"]}
     settings = validate(kind, chosen)
     if settings.cases and not settings.time_column and (memory := run_at(settings.cases)):
         chosen["time_column"] = memory.read()["settings"].get("time_column")
@@ -162,6 +173,11 @@ def asked_as(run: str | PathLike[str], given: Mapping[str, Any]) -> tuple[AskSet
     origin = Origin.open(run)
     known = {name: value for name, value in given.items() if name in AskSettings.model_fields}
     return settled(AskSettings, known | {"model": str(origin.folder.path)})[0], origin
+
+
+def own_mark(origin: Origin) -> str:
+    """Of the run's own way of answering. That is only compared, so it needs no approval."""
+    return mark_of(_merged(AskSettings, {"model": str(origin.folder.path)}, {})[0])
 
 
 def changeable(settings: AskSettings) -> list[str]:

@@ -23,6 +23,7 @@ from pydantic import (
 )
 
 from etude.checkers.specs import DEFAULT_CODE_MEMORY, DEFAULT_TIMEOUT, Conditions, Spec, parse_specs
+from etude.core.credentials import masked
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.task import join_kind
@@ -68,6 +69,7 @@ def as_url(value: Any) -> Any:
 
 JsonObject = Annotated[dict[str, Any] | str, BeforeValidator(_as_object)]
 """Text is what a flag gives. After validation it is always a dict."""
+VARIABLE_NAME = r"^[A-Z_][A-Z0-9_]*$"
 
 
 class Settings(BaseModel):
@@ -93,10 +95,6 @@ def _as_tool(value: Any) -> Any:
             as_url(target)
             return f"mcp:{target}"
         words = shlex.split(target)
-        if re.search(r"""(?i)(key|token|secret|password)[=\s]+(?!['"]?\$)[^-\s]""", target):
-            raise ValueError(
-                "is stored with the run, so write a key as $VARIABLE, in single quotes"
-            )
         # Not resolved, since a virtual environment's interpreter is a link.
         return "mcp:" + shlex.join(os.path.abspath(w) if os.path.isfile(w) else w for w in words)  # noqa: PTH100, PTH113
     if not split_target(text)[0]:
@@ -107,7 +105,7 @@ def _as_tool(value: Any) -> Any:
     return with_full_path(text)
 
 
-def _as_tools(value: Any, _: Any) -> list[str]:
+def as_tools(value: Any, _: Any = None) -> list[str]:
     tools = map(_as_tool, value if isinstance(value, list | tuple) else [value])
     return [tool for tool in tools if tool != "none"]
 
@@ -151,7 +149,7 @@ class CodeSettings(Settings):
 class WorldSettings(CodeSettings):
     """What the model may act on."""
 
-    tools: Annotated[list[str], WrapValidator(_as_tools)] = []
+    tools: Annotated[list[str], WrapValidator(as_tools)] = []
     """python, search:FOLDER, file.py for its functions, file.py:function, or mcp: with a command
     or a URL; for a made project, workspace or browser. Repeat it for several. By default a run's
     own; none removes those."""
@@ -211,6 +209,12 @@ HARMLESS = (
 KINDS = ("tools", "environment", "agent")
 WORLD = [name for name in WorldSettings.model_fields if name not in CodeSettings.model_fields]
 JUDGE = ["judge_model", "judge_url", "judge_key_env"]
+ENDPOINTS = {
+    "base_url": "api_key_env",
+    "judge_url": "judge_key_env",
+    "writer_url": "writer_key_env",
+}
+"""Each setting with a URL, and the one that names the variable with its key."""
 
 
 def handed_on(recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -231,8 +235,8 @@ class CheckSettings(CodeSettings):
     """The model of the judge checker: local, or with --judge-url the endpoint's name for it."""
     judge_url: Annotated[str, BeforeValidator(as_url)] | None = None
     """The judge's OpenAI-compatible endpoint."""
-    judge_key_env: str = Field("OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
-    """The environment variable that holds that endpoint's key."""
+    judge_key_env: str | None = Field(None, pattern=VARIABLE_NAME)
+    """The environment variable that holds that endpoint's key, as with --api-key-env."""
 
     def conditions(self, labels: Sequence[str] = (), confidence: float | None = None) -> Conditions:
         from etude.api.judges import open_judge
@@ -316,8 +320,9 @@ class ModelSettings(ReplySettings):
 class PaceSettings(Settings):
     """What may differ between two uses of one endpoint."""
 
-    api_key_env: str = Field("OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
-    """The environment variable that holds the endpoint's key."""
+    api_key_env: str | None = Field(None, pattern=VARIABLE_NAME)
+    """The environment variable that holds the endpoint's key. Without it no key is sent, except
+    OPENAI_API_KEY to https://api.openai.com."""
     concurrency: int = Field(8, ge=1, le=512)
     """Requests to the endpoint in flight at once."""
     request_timeout: float = Field(600, gt=0)
@@ -399,7 +404,7 @@ class EvalFlags(EvalSettings):
 
 class ServeSettings(AskSettings):
     host: str = Field("127.0.0.1", min_length=1)
-    """The address to listen on. 0.0.0.0 opens it to the network."""
+    """The address to listen on. 0.0.0.0 opens it to the network, which takes a key."""
     port: int = Field(8000, ge=0, le=65535)
     """0 takes any free one."""
     api_key: str | None = Field(None, pattern=r"^[!-~]+$", repr=False)
@@ -409,7 +414,12 @@ class ServeSettings(AskSettings):
     max_body: int = Field(4_000_000, ge=1)
     """The most bytes in a request."""
     keep_replies: int = Field(100_000, ge=0)
-    """How many of the latest replies are stored for feedback. 0 stores nothing."""
+    """How many of the latest replies can get feedback. With 0 none can, and nothing is stored."""
+    store_replies: bool = False
+    """Write clients' prompts and the replies to disk, unless a request has store: false. Without
+    this, that takes store: true or feedback."""
+    allow_no_key: bool = False
+    """Listen beyond loopback with no API key, so that anyone who can reach the port may use it."""
 
 
 class CalibrateSettings(WorldSettings, PaceSettings, TaskSettings, ComputeSettings):
@@ -468,6 +478,8 @@ class PredictSettings(WorldSettings, PaceSettings, ComputeSettings):
 
 
 S = TypeVar("S", bound=Settings)
+MAY_HOLD_KEYS = (*ENDPOINTS, *ENDPOINTS.values(), "api_key", "vllm_url", "tools", "extra_body")
+"""An error does not show their values, since a key may have been put there by mistake."""
 
 
 def flag(name: str) -> str:
@@ -492,19 +504,10 @@ def explain(kind: type[Settings], error: ValidationError) -> str:
     if first["type"] == "extra_forbidden":
         close = difflib.get_close_matches(name, kind.model_fields, n=1)
         return f"There is no setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
-    if name in (
-        "base_url",
-        "api_key",
-        "api_key_env",
-        "vllm_url",
-        "judge_url",
-        "judge_key_env",
-        "writer_url",
-        "writer_key_env",
-        "tools",
-    ):  # A key that was put there by mistake is not shown.
+    if name in MAY_HOLD_KEYS:
         return f"{flag(name)}: {message[0].lower()}{message[1:]}."
-    return f"{flag(name)} {first['input']!s:.60}: {message[0].lower()}{message[1:]}."
+    shown = masked(str(first["input"]))
+    return f"{flag(name)} {shown:.60}: {message[0].lower()}{message[1:]}."
 
 
 def read_config(path: Path) -> dict[str, Any]:

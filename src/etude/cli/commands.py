@@ -301,6 +301,23 @@ def report(run: Path, /, *, out: Path | None = None, as_json: Json = False) -> N
 
 
 @app.command
+def trust(run: Path, /, *, as_json: Json = False) -> None:
+    """Approve the code, endpoints and variables that someone else's run names.
+
+    Args:
+        run: A run folder, or the folder of a recipe or of several strategies.
+        as_json: Print the result as one JSON object.
+    """
+
+    def summary(result: Any) -> str:
+        if not result.approved:
+            return f"{result.run} needs no further approval."
+        return "\n  - ".join([f"{result.run} may now:", *result.approved])
+
+    show(etude.trust(run), summary, as_json)
+
+
+@app.command
 def predict(
     run: Path,
     file: str,

@@ -2,15 +2,15 @@
 
 import asyncio
 import json
-import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import openai
 
+from etude.core.credentials import without_key
 from etude.core.errors import (
     EtudeError,
     InputError,
@@ -23,10 +23,9 @@ from etude.core.errors import (
 from etude.core.messages import Message, ToolCall, as_dicts
 from etude.core.sampling import Completion, Request, derive_seed
 from etude.core.waiting import together
+from etude.remote.endpoint import Endpoint
 from etude.remote.replies import from_response, from_stream
 
-RETRIES = 6
-"""After a rate limit, a server error or a lost connection. The client obeys Retry-After."""
 BLAME = {
     "max_tokens": "max_completion_tokens",
     "seed": "seed",
@@ -37,30 +36,14 @@ BLAME = {
 """The optional fields, and the words by which a refusal points at each."""
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    base_url: str
-    key_variable: str = "OPENAI_API_KEY"
-    concurrency: int = 8
-    timeout: float = 600
-    extra_body: Mapping[str, Any] = field(default_factory=dict)
-
-
 class RemoteSampler:
     """It finds out from refusals which optional fields to leave out."""
 
     def __init__(self, endpoint: Endpoint, model: str | None) -> None:
         self.model = model
         self._endpoint = endpoint
-        self._key = os.environ.get(endpoint.key_variable, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise InputError(f"The key in {endpoint.key_variable} has characters that no key has.")
-        self._client = openai.AsyncOpenAI(
-            base_url=endpoint.base_url,
-            api_key=self._key or "none",  # Local servers need none, but the client wants one.
-            timeout=openai.Timeout(None, connect=10),
-            max_retries=RETRIES,
-        )
+        self._key = endpoint.key()
+        self._client = endpoint.client()
         self._slots = asyncio.Semaphore(endpoint.concurrency)
         self._refused: set[str] = set()
 
@@ -140,11 +123,10 @@ class RemoteSampler:
         except TimeoutError:
             raise RequestTimedOut(f"no reply within {self._endpoint.timeout:g} s") from None
         except (openai.OpenAIError, ValueError, AttributeError) as error:
-            said = " ".join(str(error).replace(self._key or "\0", "***").split())[:300]
+            said = " ".join(without_key(str(error), self._key).split())[:300]
             status, url = getattr(error, "status_code", None), self._endpoint.base_url
             if status == 401:
-                variable = self._endpoint.key_variable
-                raise WrongEndpoint(f"{url} refused the key in {variable}. {said}") from None
+                raise WrongEndpoint(f"{self._endpoint.why_unauthorised()} {said}") from None
             if status in (404, 405):
                 raise WrongEndpoint(
                     f"Check --base-url (often …/v1) and --model. {url}: {said}"

@@ -1,11 +1,13 @@
 """The layout of a run folder, and the rules that keep what is in it safe."""
 
+import hashlib
 import itertools
 import json
 import os
 import re
 import secrets
 import shutil
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,8 +15,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from etude.core.credentials import OPENAI_KEY
 from etude.core.errors import InputError, newer_format
-from etude.core.paths import as_path
+from etude.core.paths import as_path, cache_home
 from etude.core.task import Task
 from etude.store.database import Database
 from etude.store.earliest import whole_record, whole_result
@@ -26,6 +29,8 @@ RECORD, RESULT, DATABASE, LOCK = "run.json", "result.json", "store.sqlite", ".lo
 REPORT, RECIPE, STRATEGIES = "report.html", "recipe.json", "strategies.json"
 CALIBRATION, SCREEN, CALLS, FEEDBACK = "calibration", "screen", "calls.sqlite", "feedback.sqlite"
 MEMORY, LINEAGE = "memory", "lineage.json"
+KEYS_ARE_NAMED = "keys_are_named"
+"""A record without this names OPENAI_API_KEY for every endpoint, whether or not its user did."""
 _RECORD_KEYS = {
     "kind",
     "settings",
@@ -37,6 +42,7 @@ _RECORD_KEYS = {
     "checker_files",
 }
 _UNSTARTED = {LOCK, f".{RECORD}{PARTIAL}", f".{DATABASE}{PARTIAL}", f".{DATABASE}{PARTIAL}-journal"}
+_claims = threading.local()
 
 
 class RunFolder:
@@ -98,6 +104,8 @@ class RunFolder:
         return Database(self.path / DATABASE)
 
     def write(self, name: str, content: Mapping[str, Any]) -> None:
+        if name == RECORD:
+            content = {**content, KEYS_ARE_NAMED: True}
         with atomically(self.path / name) as path:
             path.write_text(json.dumps({"format": FORMAT, **content}, indent=2), encoding="utf-8")
 
@@ -111,11 +119,11 @@ class RunFolder:
         path = self.path / name
         try:
             content = dict(json.loads(path.read_text(encoding="utf-8")))
-        except (OSError, ValueError, TypeError) as error:
+        except (OSError, ValueError, TypeError, RecursionError) as error:
             raise InputError(f"Cannot read {path}: {error}") from None
         if (version := content.pop("format", None)) != FORMAT:
             raise newer_format(path, version, FORMAT)
-        content = whole_record(content) if name == RECORD else content
+        content = _without_default_keys(whole_record(content)) if name == RECORD else content
         content = whole_result(content) if name == RESULT else content
         if name == RECORD and (missing := _RECORD_KEYS - content.keys()):
             raise InputError(f"{path} is damaged: it has no {min(missing)!r}.")
@@ -164,15 +172,51 @@ class RunFolder:
                     remove(old.rename(old.with_name(f".{old.name}{PARTIAL}")))
 
 
+def _without_default_keys(record: dict[str, Any]) -> dict[str, Any]:
+    if record.pop(KEYS_ARE_NAMED, False):
+        return record
+    for settings in (record.get("settings"), record.get("asked")):
+        if isinstance(settings, dict):
+            for name, value in settings.items():
+                if name.endswith("_key_env") and value == OPENAI_KEY:
+                    settings[name] = None
+    return record
+
+
 def new_folder(name: str) -> RunFolder:
-    """The first of `runs/NAME-1`, `runs/NAME-2` and so on that does not exist."""
+    """The first of `runs/NAME-1`, `runs/NAME-2` and so on that neither exists nor is claimed."""
     paths = (RUNS / f"{name}-{number}" for number in itertools.count(1))
-    return RunFolder(next(path for path in paths if not path.exists()))
+    return RunFolder(next(path for path in paths if not path.exists() and _claim(path)))
+
+
+def _claim(path: Path) -> bool:
+    """Keeps other processes and threads from choosing a folder until this thread chooses its next.
+    The lock is elsewhere, since a run that never begins must leave no folder."""
+    if (earlier := getattr(_claims, "lock", None)) is not None:
+        earlier.release()
+    name = hashlib.blake2b(os.fsencode(path.resolve()), digest_size=8).hexdigest()
+    _claims.lock = FileLock(cache_home() / "claims" / name, timeout=0)
+    try:
+        _claims.lock.acquire()
+    except Timeout:
+        return False
+    except OSError:  # With no cache to write to, the run's own lock still keeps it whole.
+        pass
+    return not path.exists()
 
 
 def newest_run(command: str) -> RunFolder:
-    for record in sorted(RUNS.glob(f"*/{RECORD}"), key=lambda path: -path.stat().st_mtime):
-        content = (folder := RunFolder(record.parent)).read()
+    """Of those that can be read."""
+    records = [path for path in RUNS.glob(f"*/{RECORD}") if path.is_file()]
+    unreadable = []
+    for record in sorted(records, key=lambda path: -path.stat().st_mtime):
+        folder = RunFolder(record.parent)
+        try:
+            content = folder.read()
+        except InputError as error:
+            unreadable.append(str(error))
+            continue
         if content.get("command", content["kind"]) == command:
             return folder
-    raise InputError(f"There is no run under {RUNS}/ to resume. Name its folder with --out.")
+    advice = f"There is no run under {RUNS}/ to resume. Name its folder with --out."
+    raise InputError("\n".join([advice, *unreadable[:1]]))

@@ -44,7 +44,8 @@ async def writer_for(sitting: Sitting[EvolveSettings], lineage: list[Version]) -
             own |= {"base_url": settings.writer_url, "api_key_env": settings.writer_key_env}
         elif not Path(own["model"]).is_dir():
             own["base_url"] = settings.base_url
-        opening = connect(AskSettings(**own), sitting.progress)
+        key_flag = "--writer-key-env" if settings.writer_url else "--api-key-env"
+        opening = connect(AskSettings(**own), sitting.progress, key_flag=key_flag)
         sampler, model, _ = await sitting.stack.enter_async_context(opening)
     may_think = model is None or model.chat.thinks
     tokens = settings.max_prompt_tokens + THINKING_TOKENS * may_think

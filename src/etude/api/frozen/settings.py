@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
-from etude.api.settings import EvalSettings, as_name, as_url
+from etude.api.settings import VARIABLE_NAME, EvalSettings, as_name, as_url
 
 LEARNING_CALLS = 2000
 
@@ -52,5 +52,5 @@ class EvolveSettings(FrozenSettings):
     """The model that writes new versions: local, or at the same endpoint. By default --model."""
     writer_url: Annotated[str, BeforeValidator(as_url)] | None = None
     """The writer's own OpenAI-compatible endpoint."""
-    writer_key_env: str = Field("OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
-    """The environment variable that holds that endpoint's key."""
+    writer_key_env: str | None = Field(None, pattern=VARIABLE_NAME)
+    """The environment variable that holds that endpoint's key, as with --api-key-env."""

@@ -1,0 +1,41 @@
+"""`etude trust`."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from etude.api.approval import approve_as_it_is, asked_by, is_approved
+from etude.api.trained import run_at
+from etude.core.paths import data_home
+from etude.store.files import writing
+from etude.store.run import RECIPE, RECORD, STRATEGIES, RunFolder
+
+
+@dataclass(frozen=True)
+class TrustResult:
+    """`approved` has, in words, what had not been approved before."""
+
+    run: Path
+    approved: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"run": str(self.run), "approved": self.approved}
+
+
+def trust(run: str | PathLike[str]) -> TrustResult:
+    """Approves the code, endpoints and variables that a run names. Code is approved as it is now.
+
+    Args:
+        run: A run folder, or the folder of a recipe or of several strategies.
+    """
+    folder = RunFolder(run)
+    if any((folder.path / name).is_file() for name in (RECIPE, STRATEGIES)):
+        runs = [RunFolder(record.parent) for record in folder.path.glob(f"*/{RECORD}")]
+    else:
+        runs = [run_at(run) or folder]
+    lacking = sorted({each for one in runs for each in asked_by(one) if not is_approved(each)})
+    with writing(data_home()):
+        for permission in lacking:
+            approve_as_it_is(permission)
+    return TrustResult(folder.path, [str(permission) for permission in lacking])

@@ -57,10 +57,11 @@ def shared():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_approvals(tmp_path_factory):
-    """No test reads or writes the approvals of whoever runs it."""
+def own_home(tmp_path_factory):
+    """No test reads or writes the approvals and receipts of whoever runs it."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
 
 

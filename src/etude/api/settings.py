@@ -105,7 +105,7 @@ def _as_tool(value: Any) -> Any:
     return with_full_path(text)
 
 
-def as_tools(value: Any, _: Any = None) -> list[str]:
+def as_tools(value: Any) -> list[str]:
     tools = map(_as_tool, value if isinstance(value, list | tuple) else [value])
     return [tool for tool in tools if tool != "none"]
 
@@ -149,7 +149,7 @@ class CodeSettings(Settings):
 class WorldSettings(CodeSettings):
     """What the model may act on."""
 
-    tools: Annotated[list[str], WrapValidator(as_tools)] = []
+    tools: Annotated[list[str], WrapValidator(lambda value, _: as_tools(value))] = []
     """python, search:FOLDER, file.py for its functions, file.py:function, or mcp: with a command
     or a URL; for a made project, workspace or browser. Repeat it for several. By default a run's
     own; none removes those."""
@@ -221,7 +221,8 @@ def handed_on(recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str
     """A run's tools and judge, for whatever uses its model and names no others."""
     replaced = set(KINDS) if given.keys() & set(KINDS) else set()
     replaced |= set(JUDGE) if given.keys() & set(JUDGE[:2]) else set()
-    return {n: recorded[n] for n in WORLD + JUDGE if n in recorded and n not in replaced}
+    names = [*WORLD, *JUDGE, "score_truncated"]
+    return {name: recorded[name] for name in names if name in recorded and name not in replaced}
 
 
 class CheckSettings(CodeSettings):
@@ -230,7 +231,7 @@ class CheckSettings(CodeSettings):
     checker_timeout: float = Field(DEFAULT_TIMEOUT, gt=0)
     """Seconds that your checker, math, or a run of the model's code may take."""
     score_truncated: bool = False
-    """Give the checker replies that were cut off, too. Without this they earn nothing."""
+    """Judge replies that were cut off like any other. Without this they earn nothing."""
     judge_model: Annotated[str, BeforeValidator(as_name)] | None = None
     """The model of the judge checker: local, or with --judge-url the endpoint's name for it."""
     judge_url: Annotated[str, BeforeValidator(as_url)] | None = None
@@ -420,6 +421,8 @@ class ServeSettings(AskSettings):
     this, that takes store: true or feedback."""
     allow_no_key: bool = False
     """Listen beyond loopback with no API key, so that anyone who can reach the port may use it."""
+    ignore_calibration: bool = False
+    """Give every answer, with no confidence, and without a calibration's guarantee."""
 
 
 class CalibrateSettings(WorldSettings, PaceSettings, TaskSettings, ComputeSettings):
@@ -433,6 +436,8 @@ class CalibrateSettings(WorldSettings, PaceSettings, TaskSettings, ComputeSettin
     """What to try. By default all that the model allows."""
     limit: int | None = Field(None, ge=1)
     """Use a random sample of this many of the tasks."""
+    budget: int | None = Field(None, ge=1)
+    """The most new calls to the model. By default 2,000 beyond one attempt at each task."""
     forget: bool = False
     """Drop the tasks and the checker that earlier calibrations were given."""
 
@@ -475,6 +480,8 @@ class PredictSettings(WorldSettings, PaceSettings, ComputeSettings):
     """Builds each prompt from several columns. By default as in the run."""
     max_tokens: int | None = Field(None, ge=1, le=1_000_000)
     """The longest reply. By default the run's."""
+    ignore_calibration: bool = False
+    """Give every answer, with no confidence, and without a calibration's guarantee."""
 
 
 S = TypeVar("S", bound=Settings)

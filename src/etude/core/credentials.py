@@ -41,7 +41,9 @@ def keys_in_environment() -> list[str]:
     return [
         value.strip()
         for name, value in os.environ.items()
-        if _VARIABLE.search(name) and len(value) >= SHORTEST_KEY and _RANDOM.fullmatch(value.strip())
+        if _VARIABLE.search(name)
+        and len(value) >= SHORTEST_KEY
+        and _RANDOM.fullmatch(value.strip())
         if not os.path.exists(value)  # noqa: PTH110
     ]
 

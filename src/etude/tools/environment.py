@@ -9,7 +9,8 @@ from typing import Any
 from etude.core.errors import InputError
 from etude.core.messages import Message, ToolSpec
 from etude.core.task import Problem
-from etude.core.text import describe, shortened, without_thinking
+from etude.core.text import describe, shortened
+from etude.core.thinking import without_thinking
 from etude.core.worker import Worker
 from etude.core.world import Reaction, WorldBroke
 

@@ -123,7 +123,10 @@ class Chat:
         """A reply's other text, and its calls. A call that is only thought of is none."""
         read, start = self.dialect.calls.read, 0
         for thought in thoughts(text):
-            if thought.marks.kind is not Kind.RESERVED and read(text[start : thought.start], tools)[1]:
+            if (
+                thought.marks.kind is not Kind.RESERVED
+                and read(text[start : thought.start], tools)[1]
+            ):
                 break  # These marks are a call's data, or come after it.
             start = thought.end
         prose, calls = read(text[start:], tools)

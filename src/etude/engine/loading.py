@@ -65,6 +65,13 @@ def load_chat(folder: str, template_arguments: Mapping[str, Any]) -> Chat:
         return Chat(load_tokenizer(folder), generation, template_arguments)
 
 
+def load_context(name: str) -> int | None:
+    """The most tokens that the model takes, if its config says."""
+    with quietly(), _reading(name):
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    return getattr(config.get_text_config(), "max_position_embeddings", None)
+
+
 def load_shapes(name: str) -> Any:
     """The model without its weights, which takes no memory."""
     with _reading(name):

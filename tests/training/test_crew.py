@@ -67,7 +67,7 @@ def test_a_run_is_the_same_on_any_number_of_processes_and_resumes_on_another(
     assert RunFolder(run).read()["plan"]["sharded"] == shard and replies(run) == replies(whole)[:2]
     (checkpoint,) = RunFolder(run).checkpoints().values()
     assert checkpoint.resolve().is_relative_to(launched / "elsewhere")
-    assert len(list(checkpoint.glob("*.distcp"))) == 1 + shard
+    assert len(list(checkpoint.glob("*.safetensors"))) == 1 + shard
     etude.train(out=run, resume=True, steps=3, checker=noisy, progress=False)
     # A step moves a weight by about 1e-3, and one without Adam's moments would move it otherwise.
     assert gap(run, whole) < 2e-6 and gap(launched / f"from-one-{shard}", whole) < 2e-6
@@ -83,7 +83,7 @@ def test_other_commands_and_methods(launched, model):
 
 def test_a_damaged_checkpoint_is_named(launched):
     shutil.copytree(launched / "half", "run")
-    next(Path("run").glob("checkpoints/*/__1_0.distcp")).unlink()
+    next(Path("run").glob("checkpoints/*/shard-1.safetensors")).unlink()
     with pytest.raises(etude.InputError, match="is damaged"):
         etude.train(out="run", resume=True, steps=3, checker=noisy, progress=False)
 
@@ -100,7 +100,16 @@ def test_two_hosts_go_on_by_themselves_after_a_worker_is_killed(model, write):
     flags = (
         "--checker check.py:check --steps 30 --save-every 2 --max-tokens 6 --holdout 0 --no-audit"
     )
-    command += [*flags.split(), "--model", model, "--out", "run", "--shard", "--json"]
+    command += [
+        *flags.split(),
+        "--score-truncated",
+        "--model",
+        model,
+        "--out",
+        "run",
+        "--shard",
+        "--json",
+    ]
     with Path("out").open("w") as out, Path("err").open("w") as err:
         options = {"stdout": out, "stderr": err, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
         jobs = [subprocess.Popen(command, **options) for _ in range(2)]

@@ -1,16 +1,17 @@
 """Saves and restores the trained weights, the optimiser's state and a method's own parts.
 
 Nothing else needs saving: task order, learning rate and random streams follow from the step.
-One process writes safetensors, and several write through torch.distributed.checkpoint. Both hold
-the same tensors, and any number of processes reads either.
+A checkpoint is safetensors files and their checksums. Where processes share out the tensors, each
+writes its own rows to a file of its own, and any number of processes reads them back.
 """
 
-import warnings
-from collections.abc import Iterator, Mapping
+import json
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib import import_module
+from functools import partial
 from pathlib import Path
-from pickle import UnpicklingError
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -19,13 +20,17 @@ from torch import Tensor
 
 from etude.core.errors import EtudeError, InputError, newer_format
 from etude.core.text import describe
+from etude.training import dcp_checkpoints
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Part
 
-FORMAT = "1"
-DISTRIBUTED = "torch.distributed.checkpoint"
-"""It is slow to import, and one process seldom needs it."""
-FILE, VERSION = "state.safetensors", "etude_format"
+FORMAT = 2
+"""Format 1 has no checksums, and several processes wrote it with torch.distributed.checkpoint."""
+FILE, CHECKSUMS, VERSION = "state.safetensors", "checksums.json", "etude_format"
+BLOCK_BYTES = 2**24
+
+Shard = Callable[[], Tensor]
+"""Reads some consecutive rows of a tensor, or all of it."""
 
 
 def states_of(parts: Mapping[str, Part]) -> dict[str, Tensor]:
@@ -38,79 +43,37 @@ def require_finite(tensors: Mapping[str, Tensor]) -> None:
 
 
 def save_checkpoint(folder: Path, optimiser: Optimiser, parts: Mapping[str, Part]) -> None:
-    require_finite(tensors := optimiser.state() | states_of(parts))
-    tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
-    save_file(tensors, folder / FILE, metadata={VERSION: FORMAT})
+    tensors = optimiser.state() | states_of(parts)
+    require_finite(tensors)
+    save_checksums(folder, {FILE: save_tensors(folder / FILE, tensors)})
 
 
-def save_distributed(folder: Path, tensors: dict[str, Tensor], *, alone: bool) -> None:
-    """Unless it is `alone`, every process must call this, and each writes its own shards."""
-    checkpoint = import_module(DISTRIBUTED)
-    with warnings.catch_warnings(action="ignore"):  # That it is alone.
-        try:
-            checkpoint.save(
-                tensors | {VERSION: torch.tensor(int(FORMAT))}, checkpoint_id=folder, no_dist=alone
-            )
-        except checkpoint.CheckpointException as error:
-            raise next(iter(error.failures.values()))[0] from None
+def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> int:
+    """Returns the file's checksum."""
+    contiguous = {name: tensor.contiguous() for name, tensor in tensors.items()}
+    save_file(contiguous, path, metadata={VERSION: str(FORMAT)})
+    return _checksum(path)
 
 
-def shapes_in(folder: Path) -> dict[str, Tensor]:
-    """Tensors without memory."""
-    if (folder / FILE).exists():
-        with reading(folder / FILE) as tensors:
-            return {name: tensor.to("meta") for name, tensor in tensors.items()}
+def save_checksums(folder: Path, checksums: Mapping[str, int]) -> None:
+    """The order of the files is that of their rows."""
+    content = json.dumps({"format": FORMAT, "crc32": checksums}, indent=2)
+    (folder / CHECKSUMS).write_text(content, encoding="utf-8")
+
+
+def verify_checkpoint(folder: Path) -> None:
+    """Raises `InputError` unless every file is there, as it was written."""
     with _undamaged(folder):
-        entries = (
-            import_module(DISTRIBUTED).FileSystemReader(folder).read_metadata().state_dict_metadata
-        )
-    shapes = {
-        n: torch.empty(e.size, dtype=e.properties.dtype, device="meta") for n, e in entries.items()
-    }
-    _fill(folder, version := {VERSION: torch.tensor(0)})
-    _require_format(folder, str(int(version[VERSION])))
-    return {name: shape for name, shape in shapes.items() if name != VERSION}
-
-
-def fill(folder: Path, tensors: dict[str, Tensor]) -> None:
-    """In place, and with no word to another process. Of a sharded tensor it reads its own rows."""
-    if not (folder / FILE).exists():
-        return _fill(folder, tensors)
-    from torch.distributed.tensor import DTensor, distribute_tensor
-
-    with reading(folder / FILE) as stored, torch.no_grad():
-        for name, tensor in tensors.items():
-            whole = stored[name].to(tensor.device)
-            if isinstance(tensor, DTensor):
-                whole = distribute_tensor(
-                    whole, tensor.device_mesh, tensor.placements, src_data_rank=None
+        for name, expected in _read_checksums(folder).items():
+            if _checksum(folder / name) != expected:
+                raise InputError(
+                    f"The checkpoint {folder / name} is damaged: its checksum differs."
                 )
-            tensor.copy_(whole)
-    return None
-
-
-def _fill(folder: Path, tensors: dict[str, Tensor]) -> None:
-    checkpoint = import_module(DISTRIBUTED)
-    with _undamaged(folder), warnings.catch_warnings(action="ignore"):
-        try:
-            checkpoint.load(tensors, checkpoint_id=folder, no_dist=True)
-        except checkpoint.CheckpointException as error:
-            raise OSError(next(iter(error.failures.values()))[0]) from None
-
-
-def read_whole(folder: Path, prefixes: tuple[str, ...] = ("",)) -> dict[str, Tensor]:
-    if (folder / FILE).exists():
-        with reading(folder / FILE) as tensors:
-            return tensors
-    wanted = {name: t for name, t in shapes_in(folder).items() if name.startswith(prefixes)}
-    _fill(
-        folder, tensors := {name: torch.empty_like(t, device="cpu") for name, t in wanted.items()}
-    )
-    return tensors
+    StoredTensors(folder)
 
 
 def load_checkpoint(folder: Path, optimiser: Optimiser | None, parts: Mapping[str, Part]) -> None:
-    tensors = read_whole(folder, ("",) if optimiser else tuple(f"{name}/" for name in parts))
+    tensors = StoredTensors(folder)
     with _undamaged(folder):
         if optimiser is not None:
             optimiser.restore(tensors)
@@ -118,25 +81,98 @@ def load_checkpoint(folder: Path, optimiser: Optimiser | None, parts: Mapping[st
             part.restore(under(name, tensors))
 
 
-def _require_format(path: Path, version: str | None) -> None:
-    if version != FORMAT:
-        raise newer_format(path, version, FORMAT)
+class StoredTensors(Mapping[str, Tensor]):
+    """A checkpoint's tensors, each read when it is asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        with _undamaged(folder):
+            self._shards = _open_shards(folder)
+
+    def __len__(self) -> int:
+        return len(self._shards)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._shards)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._shards
+
+    def __getitem__(self, name: str) -> Tensor:
+        shards = self._read(name)
+        return shards[0] if len(shards) == 1 else torch.cat(shards)
+
+    def rows(self, name: str, start: int, stop: int) -> Tensor:
+        """The files are mapped, so the other rows are not read."""
+        wanted, offset = [], 0
+        for shard in self._read(name):
+            wanted.append(shard[max(0, start - offset) : max(0, stop - offset)])
+            offset += len(shard)
+        return torch.cat(wanted)
+
+    def _read(self, name: str) -> list[Tensor]:
+        with _undamaged(self._folder):
+            return [read() for read in self._shards[name]]
+
+
+def _open_shards(folder: Path) -> Mapping[str, Sequence[Shard]]:
+    if files := list(_read_checksums(folder)):
+        version = FORMAT
+    elif (folder / dcp_checkpoints.INDEX).exists():
+        return dcp_checkpoints.open_shards(folder)
+    else:
+        files, version = [FILE], 1
+    shards: dict[str, list[Shard]] = defaultdict(list)
+    for file in files:
+        if version == 1 and _format_of(folder / file) == str(FORMAT):
+            raise InputError(f"The checkpoint {folder} is damaged: it has no {CHECKSUMS}.")
+        with reading(folder / file, version) as tensors:
+            for name in tensors:
+                shards[name].append(partial(tensors.__getitem__, name))
+    return dict(shards)
+
+
+def _read_checksums(folder: Path) -> dict[str, int]:
+    """By file. Format 1 has none."""
+    path = folder / CHECKSUMS
+    if not path.exists():
+        return {}
+    content = json.loads(path.read_text(encoding="utf-8"))
+    if content["format"] != FORMAT:
+        raise newer_format(path, content["format"], FORMAT)
+    return {Path(name).name: checksum for name, checksum in dict(content["crc32"]).items()}
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(BLOCK_BYTES):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def _format_of(path: Path) -> str | None:
+    with _undamaged(path), safe_open(path, "pt") as file:
+        metadata: dict[str, str] = file.metadata() or {}
+    return metadata.get(VERSION)
 
 
 @contextmanager
 def _undamaged(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, SafetensorError, KeyError, EOFError, UnpicklingError) as error:
+    except PermissionError as error:
+        raise InputError(f"Cannot read the checkpoint {path}. {describe(error)}") from error
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"The checkpoint {path} is damaged. {describe(error)}") from error
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[dict[str, Tensor]]:
-    """The tensors of a file in this format. One that the block misses counts as damage."""
+def reading(path: Path, version: int) -> Iterator[dict[str, Tensor]]:
+    """The tensors of a file of this version. One that the block misses counts as damage."""
+    if (found := _format_of(path)) != str(version):
+        raise newer_format(path, found, version)
     with _undamaged(path):
-        with safe_open(path, "pt") as file:
-            _require_format(path, (file.metadata() or {}).get(VERSION))
         yield load_file(path)
 
 
@@ -147,4 +183,4 @@ def joined(states: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
 def under(name: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """One of the states that were `joined`."""
     prefix = f"{name}/"
-    return {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
+    return {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}

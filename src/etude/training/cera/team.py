@@ -16,9 +16,9 @@ from etude.core.waiting import together
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 from etude.training.cera.router import Router, choose, familiarity
-from etude.training.checkpoints import FORMAT, reading
+from etude.training.checkpoints import VERSION, reading
 
-ROUTER_FILE = "router.safetensors"
+ROUTER_FILE, ROUTER_FORMAT = "router.safetensors", 1
 
 Ballot = Callable[[str, str], str | None]
 """From a reply and its prompt to the answer that it votes for, if any."""
@@ -60,11 +60,11 @@ class Team:
         for agent in range(len(self)):
             self.use(agent)
             self.model.save_adapter(folder / f"agent-{agent + 1}")
-        save_file(self.router.state_dict(), folder / ROUTER_FILE, {"etude_format": FORMAT})
+        save_file(self.router.state_dict(), folder / ROUTER_FILE, {VERSION: str(ROUTER_FORMAT)})
 
     @classmethod
     def load(cls, model: LocalModel, folder: Path) -> "Team":
-        with reading(folder / ROUTER_FILE) as tensors:
+        with reading(folder / ROUTER_FILE, ROUTER_FORMAT) as tensors:
             team = cls(model, len({name.split(".")[1] for name in tensors}), seed=0)
             team.router.load_state_dict(tensors)
         for agent in range(len(team)):

@@ -86,12 +86,15 @@ class Crew(Pupil):
 
     def save(self, folder: Path, parts: Mapping[str, Part]) -> None:
         """Replicas are all alike, so the first saves by itself, also when another has died."""
-        states, optimiser = checkpoints.states_of(parts), self.own.optimiser
+        if isinstance(self.own.optimiser, Replica):
+            checkpoints.save_checkpoint(folder, self.own.optimiser, parts)
+            return
+        states = checkpoints.states_of(parts)
         checkpoints.require_finite({**self.model.trainable(), **states})
-        if isinstance(optimiser, Replica):
-            checkpoints.save_distributed(folder, optimiser.state() | states, alone=True)
-        else:
-            self.each("save", [(folder.resolve(), {} if i else states) for i in range(self.size)])
+        files = [f"shard-{rank}.safetensors" for rank in range(self.size)]
+        orders = [(folder.resolve() / f, {} if rank else states) for rank, f in enumerate(files)]
+        checksums = self.each("save", orders)
+        checkpoints.save_checksums(folder, dict(zip(files, checksums, strict=True)))
 
     def load(self, folder: Path, parts: Mapping[str, Part]) -> None:
         own = self.own.optimiser

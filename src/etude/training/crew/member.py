@@ -15,7 +15,7 @@ from etude.core.waiting import together
 from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
 from etude.engine.worker import compute
-from etude.training.checkpoints import save_distributed
+from etude.training.checkpoints import save_tensors
 from etude.training.crew.link import Link
 from etude.training.crew.optimisers import Replica, Shards
 from etude.training.learner import Lesson
@@ -90,8 +90,10 @@ class Member:
         weights = optimiser.gathered() if isinstance(optimiser, Shards) else optimiser.weights
         return None if dist.get_rank() else weights
 
-    def save(self, folder: Path, parts: dict[str, Tensor]) -> None:
-        save_distributed(folder, self.optimiser.state() | parts, alone=False)
+    def save(self, path: Path, parts: dict[str, Tensor]) -> int:
+        """Its own shard of a checkpoint. Gives the file's checksum."""
+        assert isinstance(self.optimiser, Shards)
+        return save_tensors(path, self.optimiser.own_state() | parts)
 
     def restore(self, folder: Path) -> None:
         optimiser = self.optimiser

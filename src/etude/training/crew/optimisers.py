@@ -1,15 +1,17 @@
 """AdamW over several processes: each with all of its state, or each with a part."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed.tensor import DTensor
 
 from etude.engine.model import LocalModel
 from etude.engine.sharding import sharded_copy
-from etude.training import checkpoints
+from etude.training.checkpoints import StoredTensors
 from etude.training.optimiser import STATE, Optimiser, require_finite_norm
 
 
@@ -84,8 +86,19 @@ class Shards:
             tensors |= {f"{key}/{name}": tensor for key, tensor in own.items()}
         return tensors
 
+    def own_state(self) -> dict[str, Tensor]:
+        """This process's rows of each sharded tensor. The first also has the whole ones."""
+        own = {}
+        for name, tensor in self.state().items():
+            if isinstance(tensor, DTensor):
+                own[name] = tensor.to_local()
+            elif dist.get_rank() == 0:
+                own[name] = tensor
+        return {name: tensor for name, tensor in own.items() if tensor.numel()}
+
+    @torch.no_grad()
     def load(self, folder: Path) -> None:
-        stored = checkpoints.shapes_in(folder)
+        stored = StoredTensors(folder)
         self.release()
         for shard in (shard for name, shard in self.shards.items() if f"step/{name}" in stored):
             fresh = (
@@ -93,8 +106,14 @@ class Shards:
                 *(torch.zeros_like(shard) for _ in range(2)),
             )
             self._adam.state[shard] = dict(zip(STATE, fresh, strict=True))
-        checkpoints.fill(folder, tensors := self.state())
-        self._hand_over(int(tensors["version"]))
+        for name, tensor in self.state().items():
+            if not isinstance(tensor, DTensor):
+                tensor.copy_(stored[name])
+            elif (own := tensor.to_local()).numel():
+                # FSDP2 cuts the rows as torch.chunk does.
+                start = dist.get_rank() * math.ceil(len(tensor) / dist.get_world_size())
+                own.copy_(stored.rows(name, start, start + len(own)))
+        self._hand_over(int(stored["version"]))
 
     @torch.no_grad()
     def gathered(self) -> dict[str, Tensor]:

@@ -73,8 +73,10 @@ def arguments(model, write):
         "--model",
         model,
         *flags.split(),
+        "--score-truncated",
         "--lr=1e-2",
         "--holdout=2",
+        "--validation=0",
         "--device=cpu",
     ]
 

@@ -1,7 +1,8 @@
+import shutil
 from pathlib import Path
 
 import pytest
-from helpers import noisy, same_weights, train
+from helpers import COLOURS, noisy, same_weights, teach, train
 
 import etude
 from etude import EtudeError
@@ -37,12 +38,12 @@ def test_the_three_splits_are_apart(splits):
 
 
 def test_the_best_step_is_kept_and_is_the_one_reported(model, splits):
-    check = scripted(splits["validation"], [0.99, 0.2, 0.9, 0.5, 0.1])
+    check = scripted(splits["validation"], [0.3, 0.2, 0.9, 0.5, 0.1])
     result = train(model, TASKS, checker=check, steps=8, **OPTIONS)
     assert (result.best_step, list(result.validation)) == (4, ["0", "2", "4", "6", "8"])
     assert list(RunFolder(result.run).checkpoints()) == [4, 8]
     shorter = train(
-        model, TASKS, checker=scripted(splits["validation"], [0, 0, 0]), steps=4, **OPTIONS
+        model, TASKS, checker=scripted(splits["validation"], [0, 0.5, 0.5]), steps=4, **OPTIONS
     )
     assert shorter.best_step == 4
     assert same_weights(result.model, shorter.model)
@@ -60,3 +61,49 @@ def test_the_best_step_survives_a_stop(model, splits):
     whole = train(model, TASKS, checker=scripted(splits["validation"], scores), steps=8, **OPTIONS)
     assert resumed.best_step == 2
     assert same_weights(resumed.model, whole.model)
+
+
+@pytest.mark.parametrize("lora", [0, 2])
+@pytest.mark.parametrize("scores", [[0.9, 0.1, 0.2], [0.5, 0.5, 0.5]])
+def test_the_start_stays_unless_it_is_beaten(model, splits, scores, lora):
+    check = scripted(splits["validation"], scores)
+    result = train(model, TASKS, checker=check, steps=4, lora=lora, **OPTIONS)
+    assert result.best_step == 0 and same_weights(result.model, model)
+    assert result.after == result.before
+
+
+def test_a_finished_model_stays_unless_it_is_beaten(model, splits):
+    check = scripted(splits["validation"], [0, 0.5, 0.5, 0.1, 0.6])
+    shutil.copytree(
+        train(model, TASKS, checker=check, steps=2, out="run", **OPTIONS).model, "first"
+    )
+    again = {"out": "run", "resume": True, "checker": check, "progress": False}
+    assert etude.train(steps=6, **again).best_step == 2 and same_weights("run/model", "first")
+    assert etude.train(steps=8, **again).best_step == 8 and not same_weights("run/model", "first")
+
+
+@pytest.mark.parametrize("rows", [12, 120])
+def test_a_small_file_cannot_lose_its_finished_model(model, rows):
+    first = teach("distill", model, COLOURS[:rows], steps=30, list_labels=False, out="run")
+    shutil.copytree(first.model, "first")
+    second = etude.distill(out="run", resume=True, steps=40, lr=1, progress=False)
+    assert second.best_step == first.best_step > 0 and same_weights(second.model, "first")
+    assert second.after == first.after
+
+
+def test_plain_text_is_validated_by_its_loss(model):
+    rows = [{"text": f"{word} " * 9 + "and so on."} for word in "abcdefghijklmnopqrst"]
+    good = teach("distill", model, rows, method="text", steps=5)
+    assert good.best_step == 5 and good.validation_loss["5"] < good.validation_loss["0"]
+    broken = teach("distill", model, rows, method="text", steps=5, lr=1)
+    assert broken.best_step == 0 and same_weights(broken.model, model)
+
+
+def test_an_edited_checker_judges_the_validation_replies_again(model, write):
+    write("c.py", "import zlib\ndef check(reply, task): return zlib.crc32(reply.encode()) / 2**32")
+    train(model, TASKS, checker="c.py:check", steps=2, out="run", **OPTIONS)
+    write("c.py", "def check(reply, task): return 0")
+    etude.train(out="run", resume=True, steps=4, progress=False)
+    with RunFolder("run").database() as database:
+        groups = [g for step in (0, 2, 4) for g in database.groups("validation", step)]
+    assert [group.scores for group in groups] == [[0]] * 6

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 
 from etude.core.attempt import Group
 from etude.core.errors import ProcessLost
@@ -56,8 +57,16 @@ class Loop:
         self._saved_step = 0
         self._saved_at = time.monotonic()
 
+    @property
+    def best(self) -> int | None:
+        """Of the measured steps whose weights can be had: the present one, or a checkpoint."""
+        return self.validation.best_of([*self.folder.checkpoints(), len(self.history)])
+
     async def run(self) -> None:
-        """Trains from the newest checkpoint to the last step. If cancelled, it saves first."""
+        """Trains from the newest checkpoint to the last step. If cancelled, it saves first.
+
+        Call it while the model has the starting weights.
+        """
         await self._restore()
         try:
             start = 0
@@ -93,10 +102,13 @@ class Loop:
         """The best step is saved at once, so the best is always a checkpoint."""
         step = len(self.history)
         if is_last or step % self.course.eval_every == 0:
-            await compute(self.pupil.model.forget)
-            await self.validation.measure(step, self.tracker)
-        if is_last or self._is_save_due(step) or step == self.validation.best:
+            await self._validate(step)
+        if is_last or self._is_save_due(step) or step == self.best:
             await uninterrupted(self._save())
+
+    async def _validate(self, step: int) -> None:
+        await compute(self.pupil.model.forget)
+        await self.validation.measure(step, self.tracker)
 
     async def _step(self, stage: Stage, number: int) -> None:
         course, step, started = self.course, len(self.history) + 1, time.perf_counter()
@@ -142,8 +154,14 @@ class Loop:
         else:
             shown = step.measures if step.loss is None else {"loss": step.loss}
             parts += [f"{name.replace('_', ' ')} {value:.3f}" for name, value in shown.items()]
-        if self.validation.scores:
-            parts += [f"validation {list(self.validation.scores.values())[-1].accuracy:.0%}"]
+        if scores := self.validation.scores:
+            latest = scores[max(scores)]
+            if latest.mean_score == latest.accuracy:
+                parts += [f"validation {latest.accuracy:.0%}"]
+            else:
+                parts += [f"validation score {latest.mean_score:.2f}"]
+        elif losses := self.validation.losses:
+            parts += [f"validation loss {losses[max(losses)]:.3f}"]
         return ", ".join(parts)
 
     def _warn(self, groups: Sequence[Group]) -> None:
@@ -164,21 +182,45 @@ class Loop:
         return step % self.course.save_every == 0
 
     async def _save(self) -> None:
-        def write() -> None:
-            with self.folder.new_checkpoint(step, self.course.keep_checkpoints, best) as folder:
-                self.pupil.save(folder, self.parts)
-
-        step, best = len(self.history), self.validation.best
+        step = len(self.history)
         if step > self._saved_step:
-            with self.database.timing("saving"):
-                await compute(write)
+            await self._write_checkpoint(step, self.course.keep_checkpoints, self.best)
             self._saved_step, self._saved_at = step, time.monotonic()
 
+    async def _write_checkpoint(self, step: int, keep: int, best: int | None = None) -> None:
+        def write() -> None:
+            with self.folder.new_checkpoint(step, keep, best) as folder:
+                self.pupil.save(folder, self.parts)
+
+        with self.database.timing("saving"):
+            await compute(write)
+
     async def _restore(self) -> None:
-        if checkpoints := self.folder.checkpoints():
-            self._saved_step = max(checkpoints)
-            await compute(self.pupil.load, checkpoints[self._saved_step], self.parts)
+        checkpoints = self.folder.checkpoints()
+        self._saved_step = max(checkpoints, default=0)
         self.database.set_aside_after(self._saved_step)
         self.validation.restore()
+        if self.validation.is_on:
+            await self._measure_contenders()
+        if checkpoints:
+            await compute(self.pupil.load, checkpoints[self._saved_step], self.parts)
         for item in self.database.metrics().items():
             self._remember(Step.from_metrics(*item))
+
+    async def _measure_contenders(self) -> None:
+        """The start, and any checkpoint that should have a score and has none, as after the tools
+        were edited. The start becomes a checkpoint unless a saved step has beaten it."""
+        checkpoints, validation = self.folder.checkpoints(), self.validation
+        await self._validate(0)
+        due = {validation.incumbent, *accumulate(stage.steps for stage in self.stages)}
+        lacking = [
+            step
+            for step in checkpoints
+            if step not in validation.steps and (step in due or step % self.course.eval_every == 0)
+        ]
+        if 0 not in checkpoints and validation.best_of([0, *checkpoints]) == 0:
+            keep = len(checkpoints) + 1  # The others have yet to compete with it.
+            await uninterrupted(self._write_checkpoint(0, keep))
+        for step in lacking:
+            await compute(self.pupil.load, checkpoints[step], self.parts)
+            await self._validate(step)

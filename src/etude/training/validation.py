@@ -1,15 +1,18 @@
 """Evaluation during training, on tasks that are neither trained on nor reported."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 
 from etude.core.attempt import Group
 from etude.core.progress import Tracker
 from etude.core.task import Task
 from etude.evaluation.scores import Score, score_groups, verdicts_of
 from etude.evaluation.solver import require_working_checker
-from etude.store.database import Database
+from etude.store.database import VALIDATION_LOSS, Database
 
 PHASE = "validation"
+TIE_DIGITS = 9
+"""Mean scores that differ only by the rounding of their sums are equal."""
 
 Examine = Callable[[Sequence[Task]], Awaitable[list[Group]]]
 
@@ -19,27 +22,60 @@ def stored_scores(database: Database) -> dict[int, Score]:
     return {step: score_groups(database.groups(PHASE, step)) for step in database.counts(PHASE)}
 
 
+@dataclass
 class Validation:
-    def __init__(self, tasks: Sequence[Task], examine: Examine, database: Database) -> None:
-        self._tasks, self._examine, self._database = tasks, examine, database
-        self.scores: dict[int, Score] = {}
+    """Measures steps, and says which is the best. With no tasks and no loss, it measures none."""
+
+    database: Database
+    tasks: Sequence[Task] = ()
+    examine: Examine | None = None
+    measure_loss: Callable[[], Awaitable[float]] | None = None
+    incumbent: int = 0
+    """The step that stays unless it is beaten: the start, or that of a finished model."""
+    split: str = PHASE
+    """Of the tasks. Training tasks can show that a model broke, and nothing more."""
+    scores: dict[int, Score] = field(default_factory=dict)
+    losses: dict[int, float] = field(default_factory=dict)
 
     @property
-    def best(self) -> int | None:
-        """The trained step with the highest mean score; of equal ones, the latest."""
-        steps = [step for step in self.scores if step]
-        return max(steps, key=lambda step: (self.scores[step].mean_score, step), default=None)
+    def steps(self) -> set[int]:
+        """Those that have been measured."""
+        return self.scores.keys() | self.losses.keys()
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.tasks or self.measure_loss)
+
+    def best_of(self, steps: Iterable[int]) -> int | None:
+        """The measured one with the highest mean score, and then the lowest loss. Of equal ones
+        the incumbent, or else the latest."""
+        measured = self.steps.intersection(steps)
+        compares_losses = measured <= self.losses.keys()
+
+        def merit(step: int) -> tuple[float, float, bool, int]:
+            score = round(self.scores[step].mean_score, TIE_DIGITS) if self.scores else 0.0
+            loss = self.losses[step] if compares_losses else 0.0
+            stays = step == self.incumbent and self.split == PHASE
+            return score, -loss, stays, step
+
+        return max(measured, key=merit, default=None)
 
     def restore(self) -> None:
-        self.scores = stored_scores(self._database)
+        self.scores = stored_scores(self.database)
+        self.losses = self.database.validation_losses()
 
     async def measure(self, step: int, tracker: Tracker) -> None:
-        if not self._tasks or step in self.scores:
+        if not self.is_on or step in self.steps:
             return
-        with self._database.timing("evaluating"):
-            groups = await self._examine(self._tasks)
+        with self.database.timing("evaluating"):
+            groups = await self.examine(self.tasks) if self.tasks and self.examine else []
+            metrics = {VALIDATION_LOSS: await self.measure_loss()} if self.measure_loss else {}
         require_working_checker(verdicts_of(groups))
-        self._database.add_groups(PHASE, step, "validation", groups)
-        self.scores[step] = score = score_groups(groups)
-        metrics = {"validation/accuracy": score.accuracy, "validation/reward": score.mean_score}
+        self.database.add_groups(PHASE, step, self.split, groups, metrics)
+        if metrics:
+            self.losses[step] = metrics[VALIDATION_LOSS]
+        if groups:
+            score = self.scores[step] = score_groups(groups)
+            metrics["validation/accuracy"] = score.accuracy
+            metrics["validation/reward"] = score.mean_score
         tracker.log(step, metrics)

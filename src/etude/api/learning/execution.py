@@ -16,16 +16,17 @@ from etude.api.learning.assignment import Assignment
 from etude.api.learning.choosing import Factory
 from etude.api.learning.programme import Builder, Programme, Workshop
 from etude.api.learning.proof import Proof
-from etude.api.learning.resuming import refusal
+from etude.api.learning.reopening import reopen
 from etude.api.learning.settings import LearnSettings, TrainSettings
+from etude.api.learning.validating import validation_for
 from etude.api.lengths import check_lengths
 from etude.api.local import load_local, lora_of, wishes_of
 from etude.api.preparation import SPLITS
 from etude.api.results import TrainResult
 from etude.api.running import Stopped
+from etude.api.secrecy import without_secrets
 from etude.api.trained import weights_of
 from etude.api.worlds import open_means
-from etude.checkers.base import Checker
 from etude.checkers.specs import build_checker, files_digest
 from etude.core.errors import EtudeError, InputError
 from etude.core.launch import launch
@@ -36,14 +37,12 @@ from etude.engine.model import LocalModel
 from etude.engine.plan import Plan
 from etude.engine.planning import Wishes
 from etude.engine.worker import compute
-from etude.evaluation.evaluator import judge_again
 from etude.reporting.trackers import open_tracker, require_tracker
 from etude.store.database import Database
 from etude.store.files import atomically
-from etude.store.run import RECORD, REPORT, RESULT
+from etude.store.run import REPORT, RESULT
 from etude.training.loop import Course, Loop
 from etude.training.methods.table import WITH_CRITIC
-from etude.training.validation import Validation
 
 PACKAGES = ("etude", "torch", "transformers", "peft")
 
@@ -72,6 +71,8 @@ async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
     ):
         model = await _load(assignment, progress)
         if not assignment.resumed:
+            if settings.method != "text":  # It may think only under this run's system prompt.
+                await compute(model.find_thinking, material.train[0].messages)
             chosen = defaults.resolve(assignment, model, progress)
             assignment = replace(assignment, settings=settings.model_copy(update=chosen))
             _check_space(assignment, model, progress)
@@ -82,11 +83,16 @@ async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
         _check_lengths(shop)
         with assignment.folder.locked():
             record = _record(shop, programme)
-            await _open(assignment, record, checker, progress)
+            if assignment.resumed:
+                await reopen(assignment, record, checker, progress)
+            else:
+                tasks = {name: getattr(material, name) for name in SPLITS}
+                assignment.folder.create(record, tasks)
             if settings.checkpoint_folder:
                 assignment.folder.keep_checkpoints_in(Path(settings.checkpoint_folder))
             try:
-                tracker = open_tracker(settings.track, assignment.folder.path, record["settings"])
+                shown = without_secrets(record["settings"])
+                tracker = open_tracker(settings.track, assignment.folder.path, shown)
                 with closing(tracker), assignment.folder.database() as database:
                     return await _train(shop, programme, record, database, tracker)
             except asyncio.CancelledError:
@@ -99,6 +105,8 @@ def _way_back(assignment: Assignment) -> str:
     folder, command = assignment.folder, assignment.settings.command
     step = max(folder.checkpoints(), default=0)
     saved = f"The checkpoint of step {step} is saved" if step else "No step is saved yet"
+    if folder.result():
+        saved += ", and the model that the run had finished with is still there"
     return f"{saved}. To go on: etude {command} --resume --out {shlex.quote(str(folder.path))}"
 
 
@@ -184,30 +192,6 @@ def _record(shop: Workshop, programme: Programme) -> dict[str, Any]:
     }
 
 
-async def _open(
-    assignment: Assignment, record: dict[str, Any], checker: Checker, progress: Progress
-) -> None:
-    """Makes the run's folder, or readies it to go on."""
-    folder, old, new = assignment.folder, assignment.record, record["stages"]
-    if not assignment.resumed:
-        folder.create(record, {name: getattr(assignment.material, name) for name in SPLITS})
-        return
-    done, earlier = max(folder.checkpoints(), default=0), old.get("stages", new)[:-1]
-    if sum(new) < done:
-        raise refusal(folder, f"only {sum(new)} steps: it has done {done}")
-    if new[:-1] != earlier and done >= min(sum(earlier), sum(new[:-1])):
-        raise refusal(folder, "another number of steps for a stage that is over")
-    if record["checker_files"] != old["checker_files"]:
-        progress.note("The checker has changed, so held-out replies are judged again.")
-        with folder.database() as database:
-            for phase in ("before", "lenient", "supervised", "after"):
-                await judge_again(
-                    database, phase, checker.lenient if phase == "lenient" else checker
-                )
-    folder.withdraw_result()
-    folder.write(RECORD, record)
-
-
 async def _train(
     shop: Workshop,
     programme: Programme,
@@ -223,15 +207,14 @@ async def _train(
     stages = list(programme.stages)
     if programme.warm_start:
         stages[0] = replace(stages[0], at_end=proof.measure_warm_start)
-    validation = Validation(material.validation, proof.examine, database)
+    validation = validation_for(shop, programme, proof.examine, database)
     course = Course(**{name: record["settings"].get(name) for name in Course.__annotations__})
     parts = programme.parts
     loop = Loop(course, stages, pupil, parts, folder, database, progress, validation, tracker)
     await loop.run()
 
     last = len(loop.history)
-    best = validation.best or last
-
+    best = last if loop.best is None else loop.best
     if best != last:
         await compute(pupil.load, folder.checkpoints()[best], parts)
     await compute(model.forget)
@@ -242,6 +225,10 @@ async def _train(
         with atomically(folder.model) as path:
             programme.save(path) if programme.save else model.save(path, pupil.weights())
 
+    finished = folder.result()
+    folder.withdraw_result()  # Only now, so that a run which fails to go on keeps its model.
+    if not (finished and finished["best_step"] == best):
+        database.set_aside("after", last)
     progress.begin("Saving the model")
     with database.timing("saving"):
         await uninterrupted(compute(save_model))
@@ -253,7 +240,8 @@ async def _train(
             model=folder.model,
             report=folder.path / REPORT,
             best_step=best,
-            validation={str(step): score.accuracy for step, score in validation.scores.items()},
+            validation={str(n): score.accuracy for n, score in sorted(validation.scores.items())},
+            validation_loss={str(n): loss for n, loss in sorted(validation.losses.items())},
             system=material.system,
             checker=record["checker"],
             strategy=shop.strategy_of(programme),

@@ -1,25 +1,31 @@
 """Settles a run that goes on, from its folder."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from etude.api import preparation
+from etude.api.approval import approve_resume
 from etude.api.learning import offers
 from etude.api.learning.ancestry import run_among
 from etude.api.learning.assignment import Assignment, Order
 from etude.api.learning.settings import SETTINGS
 from etude.api.preparation import Material
 from etude.api.settings import HARMLESS, flag, validate
-from etude.checkers.specs import is_users, parse_specs
+from etude.checkers.specs import is_users
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.store.run import RunFolder, newest_run
+from etude.tasks.splitting import shuffled
 
 MAY_CHANGE = (
     *HARMLESS,
     *("steps", "epochs", "token_budget", "lr"),
     *("save_every", "keep_checkpoints", "checkpoint_folder", "track", "shard", "vllm_url"),
 )
+STAND_IN_TASKS = 100
+"""Training tasks that validate a run which has no others. They show whether its model breaks."""
 
 
 def refusal(folder: RunFolder, what: str) -> InputError:
@@ -43,6 +49,8 @@ def resume(order: Order, progress: Progress) -> Assignment:
     if order.specs and list(map(str, order.specs)) != record["checker"]:
         raise refusal(folder, f"another checker: the run has {', '.join(record['checker'])}")
 
+    specs = approve_resume(folder, settings, order.given, order.specs)
+
     reading = replace(settings.reading([]), checkers=tuple(record["read_for"]))
     fields = {}  # Given again, they may hold objects that the store could only keep as text.
     for name, again, split in (
@@ -61,7 +69,6 @@ def resume(order: Order, progress: Progress) -> Assignment:
             fields[name] = {task.id: task.fields for task in tasks}
 
     lacking = [name for name in ("tasks", "test") if record[name] and name not in fields]
-    specs = order.specs or parse_specs(record["checker"])
     if lacking and not record["fields_stored"] and any(is_users(s.name) for s in specs):
         raise InputError(
             f"The rows of {folder.path} hold values, such as dates, that are stored only as text. "
@@ -75,6 +82,16 @@ def resume(order: Order, progress: Progress) -> Assignment:
         return [replace(t, fields={**t.fields, **fresh.get(t.id, {})}) for t in tasks]
 
     prompting = record["system"], record["labels"], record["reference_is_reply"]
-    material = Material(stored("train"), stored("validation"), stored("test"), *prompting)
+    train, validation, test = stored("train"), stored("validation"), stored("test")
+    if test and not validation and _predates_validation(record):
+        validation = shuffled(train, settings.split_seed)[:STAND_IN_TASKS]
+    material = Material(train, validation, test, *prompting)
     progress.note(f"Resuming {folder.path} after step {max(folder.checkpoints(), default=0)}.")
     return Assignment(folder, settings, specs, material, record, order.factory, resumed=True)
+
+
+def _predates_validation(record: Mapping[str, Any]) -> bool:
+    """Whether it was stored when small files and plain text got no validation tasks."""
+    if "checks_validation" in record:
+        return False
+    return record["settings"]["validation"] is None or record.get("measure") == "likelihood"

@@ -25,7 +25,6 @@ from etude.training.seams import Example
 
 HERE = Path(__file__).parent
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE.parent)}
 COMMON = {"schedule": "constant", "lr": 1e-3}
 
 
@@ -35,8 +34,10 @@ def launched(model, tmp_path_factory):
     for shard in (False, True):
         train(model, out=folder / f"from-one-{shard}", steps=2, **COMMON)
     command = [*TORCHRUN, HERE / "crewed.py", model]
+    paths = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": paths}
     ran = subprocess.run(
-        command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True, timeout=600
+        command, cwd=folder, env=environment, capture_output=True, text=True, timeout=600
     )
     assert ran.returncode == 0, ran.stderr[-5000:]
     return folder

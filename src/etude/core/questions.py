@@ -99,6 +99,7 @@ class Asked:
 
     Attributes:
         labels: Those that head its questions.
+        has_examples: Whether it begins with answered questions.
         cue: The label that it ends with, for the reply to fill in, or "".
         parts: Its numbered labels.
         question: Its last question, without any worked examples before it.
@@ -111,10 +112,17 @@ class Asked:
         self.cue = last.name if last and not last.rest else ""
         self.parts = {(label.name, label.number) for label in labelled.values() if label.number}
 
+        # Single letters head options.
         others = ANSWER_LABELS | _WORKING_LABELS | {self.cue}
-        heads = {i: label.name for i, label in labelled.items() if label.name not in others}
+        heads = {
+            i: label.name
+            for i, label in labelled.items()
+            if label.name in QUESTION_LABELS or (len(label.name) > 1 and label.name not in others)
+        }
         counts = Counter(heads.values())
         repeated = [name for name, times in counts.items() if times > 1]
+        has_answers = any(label.name in ANSWER_LABELS for label in labelled.values())
+        self.has_examples = bool(repeated and (self.cue or has_answers))
         self.labels = {*repeated[:1], *(QUESTION_LABELS & counts.keys())}
         if not repeated and heads and (self.cue or 0 in heads):
             self.labels.add(next(iter(heads.values())))

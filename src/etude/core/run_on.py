@@ -13,7 +13,10 @@ from etude.core.thinking import CODE, thoughts, without_thinking
 
 QUESTION_CHARACTERS = 1000
 """A question is judged by so much of it."""
-BARE_WORDS = 4
+BARE_WORDS = 2
+"""A first line of so few words and numbers is an answer."""
+STORY_WORDS = 10
+"""A question of so many words, most of them new, tells a story of its own."""
 
 _END_TOKEN = (
     r"<\|(?:endoftext|end_of_text|im_end|im_start|eot_id|eom_id|start_header_id|begin_of_text"
@@ -44,7 +47,8 @@ _LEAD_IN = re.compile(
     re.IGNORECASE,
 )
 _SECOND_THOUGHT = re.compile(
-    r"(?:^|[.!?] )\W{0,3}(?:wait|hmm+|hold on|oops|actually|but|no|sorry|correction)\b"
+    r"(?:^|\? )\W{0,3}(?:wait|hmm+|hold on|oops|actually|but|sorry|correction)\b|\? No\b"
+    r"|(?<!to )\bwait[,.!]"
     r"|\b(?:re-?read|re-?check|double-check|misread|miscounted|miscalculated|my mistake)"
     r"|\blet(?:['’]s| us| me) (?:check|verify|read|look|restate)"
     r"|\b(?:i|we) (?:\w+ ){0,4}(?:wrong(?:ly)?|incorrectly|forgot|mistake|error|instead)\b"
@@ -56,8 +60,11 @@ _SECOND_THOUGHT = re.compile(
 _ANOTHER = re.compile(
     r"\b(?:another|next|similar|new|following) (?:one|problem|question|example|exercise)", re.I
 )
+_WORKING = re.compile(r"=|\b(?:we|I|[Ll]et)\b|^(?:If|So|Now|Then|What|How|Is|Can|Could)\b")
 _QUESTION_END = re.compile(r"[?？؟]|(?i:\b(?:the answer is|answer:|solution:))| A:")
 _LIST_NUMBER = re.compile(r"^\W{0,4}\d{1,3}[.)] ")
+_PARTS_OF_WORKING = ("input", "example", "task")
+"""Labels that working has too, where they ask nothing."""
 _QUESTION_MARKS = ("?", "？", "؟")
 
 
@@ -126,13 +133,13 @@ def _end_token(text: str, start: int, end: int) -> int | None:
 
 
 def _prose_lines(text: str, start: int, end: int) -> Iterator[tuple[int, str]]:
-    """With their places. Blank lines and fenced code are left out."""
+    """With their places, and without blank lines, rules, formulas' brackets and fenced code."""
     in_code = False
     for line in _LINE.finditer(text, start, end):
         if _FENCE.match(line[0]):
             in_code = not in_code
             yield line.start(), "```"
-        elif not in_code and line[0].strip().strip("-*_="):
+        elif not in_code and line[0].strip().strip("-*_=$\\[]"):
             yield line.start(), line[0].rstrip()
 
 
@@ -143,6 +150,9 @@ class _Reader:
         self._asked, self._is_whole = asked, is_whole
         self._said: list[str] = []
         self._has_answer = self._has_final_answer = False
+        self._last_is_answer = False
+        self._is_under_heading = False
+        """Whether the last line was only a label such as `Answer:`."""
         self._has_asked_again = False
         """Once may lead to a correction. Twice is a loop."""
         self._sub_questions: set[str] = set()
@@ -162,6 +172,8 @@ class _Reader:
                 if not label.rest and not following and not self._is_whole:
                     return None
                 question, *after = [label.rest, *following] if label.rest else following or [""]
+                if after and question.replace(" ", "").isalpha() and not Label.of(after[0]):
+                    question += " " + after.pop(0)  # As in "Solve", and then a formula.
                 if self._runs_on_at_label(label, question, bool(after), index < last_reply):
                     return place
             elif line.rstrip("*_$ ").endswith(_QUESTION_MARKS) and self._runs_on_unlabelled(line):
@@ -179,7 +191,12 @@ class _Reader:
         is_labelled = label is not None and (
             label.name in ANSWER_LABELS or label.name == self._asked.cue
         )
-        if is_labelled or _ANSWERED.search(line):
+        is_heading = is_labelled and label is not None and not label.rest
+        self._last_is_answer = not is_heading and (
+            is_labelled or self._is_under_heading or bool(_ANSWERED.search(line))
+        )
+        self._is_under_heading = is_heading
+        if self._last_is_answer:
             self._has_answer = True
         if _FINAL.search(line) and self._has_answer:
             self._has_final_answer = True
@@ -209,7 +226,8 @@ class _Reader:
             runs_on = self._is_new_question(label, line, wording)
         if not runs_on:
             is_question = ending is not None and ending[0] in _QUESTION_MARKS
-            if not self._has_answer and (label.number or (is_question and not is_repeated)):
+            is_step = label.number or label.name in _PARTS_OF_WORKING or is_question
+            if is_step and not self._has_answer and (label.number or not is_repeated):
                 self._sub_questions.add(label.name)
             self._note_answer(label.rest, None)
         return runs_on
@@ -220,20 +238,26 @@ class _Reader:
         last = self._said[-1]
         if _ANOTHER.search(last) and (self._has_answer or len(self._said) > 1):
             return not self._sub_questions
-        if _SECOND_THOUGHT.search(last) and not _ANSWERED.search(last):
+        if self._ends_in_doubt():
             return False
         if self._has_final_answer:
             return True
         if label.name in self._sub_questions:
             is_settled = _ANSWERED.search(last) and not Label.of(last) and not label.number
-            return bool(is_settled) and self._is_unrelated(wording)
+            if is_settled:
+                return self._is_unrelated(wording)
+            is_story = self._is_new_story(wording) and len(wording.numbers) > 1
+            return is_story and self._ends_in_answer() and not self._builds_on_reply(wording)
         if self._has_answer or self._ends_in_answer():
+            return True
+        if label.name not in QUESTION_LABELS:  # A reply may go through its prompt's fields.
+            return self._asked.has_examples and self._has_spoken() and self._is_unrelated(wording)
+        if self._is_new_story(wording) and _QUESTION_END.search(line) and not last.endswith(":"):
             return True
         if not self._has_spoken():
             return False
-        is_cued = label.name in self._asked.labels and bool(self._asked.cue)
-        # Working has inputs and examples of its own, which ask nothing.
-        asks = label.name not in ("input", "example", "task") or _QUESTION_END.search(line)
+        is_cued = label.name in self._asked.labels and self._asked.has_examples
+        asks = label.name not in _PARTS_OF_WORKING or _QUESTION_END.search(line)
         return is_cued or label.is_new or bool(asks and self._is_unrelated(wording))
 
     def _runs_on_unlabelled(self, line: str) -> bool:
@@ -241,10 +265,12 @@ class _Reader:
         wording = Wording.of(line)
         if self._asked.is_repeated_by(wording):
             return False
+        if self._has_spoken() and self._is_new_story(wording) and len(wording.numbers) > 1:
+            is_working = _WORKING.search(line) or _SECOND_THOUGHT.search(line)
+            return not (self._sub_questions or is_working)
         if not self._ends_in_answer():
             if not self._has_answer:
                 self._sub_questions.add("")
-            self._note_answer(line, Label.of(line))
             return False
         if self._sub_questions and not self._has_final_answer:
             return False
@@ -269,12 +295,19 @@ class _Reader:
             return False
         last = self._said[-1]
         label = Label.of(last)
-        if label is not None:
-            is_labelled = label.name in ANSWER_LABELS or label.name == self._asked.cue
-            return is_labelled or bool(_ANSWERED.search(last))
-        is_bare = len(self._said) == 1 and len(last.split()) <= BARE_WORDS and len(last) < 40
-        is_statement = self._has_spoken() and not last.endswith(_QUESTION_MARKS)
-        return bool(_ANSWERED.search(last)) or (is_bare and is_statement)
+        if self._last_is_answer:
+            return True
+        if len(self._said) > 1 or last.endswith(_QUESTION_MARKS) or not self._has_spoken():
+            return False
+        wording = Wording.of(last)
+        has_field = label is not None and bool(label.rest)
+        return len(wording.words) + len(wording.numbers) <= BARE_WORDS and not has_field
+
+    def _ends_in_doubt(self) -> bool:
+        """Whether the last line has second thoughts, after any answer in it."""
+        last = self._said[-1]
+        answer_end = max((found.end() for found in _ANSWERED.finditer(last)), default=0)
+        return bool(_SECOND_THOUGHT.search(last, answer_end))
 
     def _count_said(self) -> None:
         for line in self._said[self._lines_counted :]:
@@ -287,16 +320,21 @@ class _Reader:
         self._count_said()
         return bool(wording.numbers & self._numbers)
 
+    def _new_words(self, wording: Wording) -> int:
+        self._count_said()
+        known = (self._asked.words, self._words)
+        return sum(not any(word in each for each in known) for word in wording.words)
+
+    def _is_new_story(self, wording: Wording) -> bool:
+        is_long = len(wording.words) >= STORY_WORDS and bool(self._asked.question)
+        return is_long and self._new_words(wording) > len(wording.words) / 2
+
     def _is_unrelated(self, wording: Wording) -> bool:
         """Whether a question brings numbers of its own, or else is mostly about something else."""
-        self._count_said()
-        new_numbers = wording.numbers - self._asked.numbers - self._numbers
-        new_words = [
-            w for w in wording.words if w not in self._asked.words and w not in self._words
-        ]
-        is_elsewhere = len(new_words) > max(2, len(wording.words) / 2)
-        if new_numbers:
+        new_words = self._new_words(wording)
+        is_elsewhere = new_words > max(2, len(wording.words) / 2)
+        if wording.numbers - self._asked.numbers - self._numbers:
             return is_elsewhere or not self._builds_on_reply(wording)
         if self._asked.numbers:
             return is_elsewhere and len(wording.numbers) > 1
-        return len(new_words) >= max(1, len(wording.words) / 2)
+        return new_words >= max(1, len(wording.words) / 2)

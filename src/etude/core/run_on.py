@@ -213,7 +213,7 @@ class _Reader:
         if label.name in TURN_LABELS:
             looks_like_turn = is_replied or ending is not None or not line
             runs_on = self._has_final_answer or self._ends_in_answer()
-            runs_on = runs_on or (looks_like_turn and self._has_spoken())
+            runs_on = runs_on or (looks_like_turn and (self._has_answer or self._has_spoken()))
         elif (label.name, label.number) in self._asked.parts and self._sub_questions:
             runs_on = False
         elif is_repeated:

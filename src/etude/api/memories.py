@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from etude.api.settings import AskSettings
-from etude.api.trained import run_at
+from etude.api.trained import run_at, without_pickles
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.text import count
@@ -43,7 +43,7 @@ async def open_reminder(settings: AskSettings, progress: Progress, is_blind: boo
     memory = Memory(
         [Case(**case) for case in facts["cases"]], arrays["cases"]["vectors"], usefulness
     )
-    encoder = await asyncio.to_thread(Encoder, facts["embedder"])
+    encoder = await asyncio.to_thread(Encoder, without_pickles(facts["embedder"]))
     reminder = Reminder(
         memory,
         encoder.queries,

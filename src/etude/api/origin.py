@@ -131,8 +131,9 @@ class Origin:
 
     def seen(self) -> list[Task]:
         """What it learned from, or the run whose model it asks."""
+        splits = ("train", "validation", "seen")
         inner = None if self.is_trained else Origin.of(self.record["settings"]["model"])
-        return self.tasks("train", "validation", "seen") + (inner.seen() if inner else [])
+        return self.tasks(*splits) + (inner.tasks(*splits) if inner else [])
 
     def held_out(self) -> list[Group]:
         """The attempts that it was last measured by."""

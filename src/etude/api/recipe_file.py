@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.api.learning.settings import SETTINGS, LearnSettings
+from etude.api.secrecy import refuse_secrets
 from etude.api.settings import EvalSettings, PaceSettings, Settings, as_names, read_config, validate
 from etude.checkers.specs import parse_specs
 from etude.core.errors import InputError
@@ -95,6 +96,7 @@ def _plan(
     arguments = {name: value for name, value in (taken | own).items() if value is not None}
     sources = SOURCES if command != "eval" else ("tasks", "checker")
     settings = validate(kind, {name: v for name, v in arguments.items() if name not in sources})
+    refuse_secrets(vars(settings) | {"checker": arguments.get("checker")})
     if isinstance(settings, LearnSettings):
         from etude.api.learning.execution import builder_for  # It imports torch.
 

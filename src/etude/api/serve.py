@@ -1,13 +1,12 @@
 """`etude serve`."""
 
 import asyncio
-import ipaddress
 import os
 import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -21,10 +20,12 @@ from etude.api.extracting import extractor
 from etude.api.gauges import calibration_of, open_gauge
 from etude.api.memories import learn_from
 from etude.api.origin import Origin, mark_of, settled
+from etude.api.prompts import shared_prompt
 from etude.api.running import as_progress
 from etude.api.screen import open_screen
 from etude.api.settings import EvalSettings, ServeSettings
 from etude.checkers.specs import files_digest
+from etude.core.credentials import SERVER_KEY
 from etude.core.errors import InputError, Interrupted
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Request, Sampler
@@ -33,10 +34,9 @@ from etude.experience.reminding import Reminder
 from etude.server.app import Guards, create_app
 from etude.server.desk import Desk
 from etude.server.hosting import hosting, listen, url_of
-from etude.store.feedback import Feedback, graded_in
+from etude.server.replies import RecentReplies
+from etude.store.feedback import graded_in
 from etude.store.run import FEEDBACK, RUNS, RunFolder
-
-KEY_VARIABLE = "ETUDE_API_KEY"
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ def serve(
         **settings: Any other flag of `etude serve`, with underscores: `port=0`.
     """
     given = {name: value for name, value in settings.items() if value is not None}
-    if os.environ.get(KEY_VARIABLE):
-        given.setdefault("api_key", os.environ[KEY_VARIABLE].strip())
+    if os.environ.get(SERVER_KEY):
+        given.setdefault("api_key", os.environ[SERVER_KEY].strip())
     options, origin = settled(ServeSettings, given | {"model": model or ""})
     if options.environment:
         raise InputError(
@@ -86,9 +86,13 @@ def serve(
         )
     if origin is not None and out is not None:
         raise InputError("A run keeps its own feedback, so it takes no --out.")
-    shown, bound = as_progress(progress), listen(options.host, options.port)
-    if not (options.api_key or ipaddress.ip_address(bound.getsockname()[0]).is_loopback):
-        shown.warn(f"Anyone who can reach this machine can use it. Set {KEY_VARIABLE}.")
+    if options.store_replies and not options.keep_replies:
+        raise InputError("--store-replies needs a --keep-replies above 0.")
+    if origin is not None and not options.ignore_calibration:
+        calibration_of(origin, options)  # It refuses to drop a guarantee.
+    only_loopback = not (options.api_key or options.allow_no_key)
+    bound = listen(options.host, options.port, only_loopback=only_loopback)
+    shown = as_progress(progress)
     ready: Future[tuple[Path, Callable[[], object]]] = Future()
     work = _serve(options, origin, out, bound, ready, shown)
     if not background:
@@ -131,27 +135,35 @@ async def _serve(
         async with open_answerer(options, specs, labels, progress) as answerer:
             name = origin.folder.path.resolve().name if origin else answerer.name
             origin = origin or _own_run(answerer, out)
-            feedback, is_team = None, (origin.folder.model / "agent-1").is_dir()
+            replies, is_team = None, (origin.folder.model / "agent-1").is_dir()
             if options.keep_replies:
-                store = Feedback(origin.folder.path / FEEDBACK, options.keep_replies)
-                feedback = stack.enter_context(closing(store))
+                replies = RecentReplies(
+                    origin.folder.path / FEEDBACK,
+                    options.keep_replies,
+                    stores_all=options.store_replies,
+                )
+                stack.callback(replies.close)
+            gauge, calibration = None, None
+            if not options.ignore_calibration:
+                gauge = await open_gauge(origin, answerer, progress)
+                calibration = calibration_of(origin, answerer.settings)
             learn = None
             if isinstance(reminder := answerer.means.recall, Reminder):
                 learn = partial(learn_from, reminder)
                 if origin.record.get("command") != "remember":  # Its own is in it already.
                     await learn(graded_in(origin.folder.path / FEEDBACK))
             desk = Desk(
-                name,
-                _Shielded(answerer.sampler) if is_team else answerer.sampler,
-                answerer.means,
-                options.strategy,
-                options.system,
-                mark_of(answerer.settings),
-                extractor(origin),
-                feedback,
-                await open_gauge(origin, answerer, progress),
-                calibration_of(origin, answerer.settings),
-                open_screen(origin, answerer, progress),
+                name=name,
+                sampler=_Shielded(answerer.sampler) if is_team else answerer.sampler,
+                means=answerer.means,
+                strategy=options.strategy,
+                prompt=shared_prompt(origin, options.system),
+                mark=mark_of(answerer.settings),
+                extract=extractor(origin),
+                replies=replies,
+                gauge=gauge,
+                calibration=calibration,
+                screen=open_screen(origin, answerer, progress),
                 can_relay=not is_team,
                 labels=labels,
                 kinds=() if "" in kinds else sorted(kinds),
@@ -164,8 +176,9 @@ async def _serve(
                 progress.note(
                     f"Serving {name} at {url_of(bound)}/v1, with the strategy {options.strategy}."
                 )
-                if feedback is not None:
-                    progress.note(f"Replies and feedback are kept in {origin.folder.path}.")
+                if replies is not None:
+                    kept = "Every reply is" if options.store_replies else "Graded replies are"
+                    progress.note(f"{kept} kept in {origin.folder.path}.")
                 progress.begin("Serving")
                 loop, stopped = asyncio.get_running_loop(), asyncio.Event()
                 ready.set_result(

@@ -1,5 +1,7 @@
 """A finished training run, as the commands that use its model see it."""
 
+import json
+import os
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,6 +11,8 @@ from etude.api.learning.settings import SETTINGS, LearnSettings
 from etude.api.settings import validate
 from etude.core.errors import InputError
 from etude.store.run import STRATEGIES, RunFolder
+
+PICKLED = ("pytorch_model*.bin", "adapter_model*.bin")
 
 
 @dataclass(frozen=True)
@@ -45,14 +49,37 @@ class Trained:
 
 def weights_of(model: str) -> str:
     """What to load for a `--model`, which may be a run."""
-    return str(run.model) if (run := run_at(model)) else model
+    return without_pickles(str(run.model) if (run := run_at(model)) else model)
+
+
+def without_pickles(model: str) -> str:
+    """Refuses a model inside a run folder whose weights a loader would unpickle."""
+    folder = Path(model).absolute()
+    if not (os.path.isdir(folder) and any(RunFolder(above).exists for above in folder.parents)):  # noqa: PTH112
+        return model
+    pickled = [file for pattern in PICKLED for file in folder.rglob(pattern)]
+    for index in folder.rglob("*.safetensors.index.json"):
+        try:
+            shards = json.loads(index.read_bytes())["weight_map"].values()
+            pickled += [folder / name for name in shards if not name.endswith(".safetensors")]
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise InputError(f"{index} is damaged.") from None
+    if pickled:
+        raise InputError(
+            f"{pickled[0]} is a pickle, which can run code, and etude loads none from a run "
+            "folder. Convert the weights to safetensors."
+        )
+    return model
 
 
 def run_at(path: str | PathLike[str]) -> RunFolder | None:
     """The run that `path` is, or whose model it is. Of several strategies, the chosen one."""
     folder = RunFolder(path)
     if (folder.path / STRATEGIES).is_file():
-        folder = RunFolder(folder.path / folder.read_file(STRATEGIES)["chosen"])
+        chosen = folder.read_file(STRATEGIES).get("chosen")
+        if chosen not in [entry.name for entry in folder.path.iterdir()]:
+            raise InputError(f"{folder.path / STRATEGIES} has chosen none of the runs beside it.")
+        folder = RunFolder(folder.path / chosen)
     if not folder.exists and folder.path.name == "model":
         folder = RunFolder(Path(folder.path).parent)
     return folder if folder.exists else None

@@ -6,9 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from etude.api.settings import IN_SANDBOX, WorldSettings
+from etude.api.settings import ENDPOINTS, IN_SANDBOX, WorldSettings
+from etude.api.trained import without_pickles
 from etude.checkers.ballot import CheckerBallot
 from etude.checkers.specs import Conditions, Spec, build_checker, parse_specs
+from etude.checkers.stopping import stops_at_run_on
+from etude.core.credentials import OPENAI_KEY, SERVER_KEY
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.progress import Progress
@@ -73,6 +76,7 @@ async def open_means(
         world = await enter(open_world(settings, progress))
         ballot = await enter(aclosing(CheckerBallot(specs, conditions)))
         means = Means(Sampling(1), world, settings.turns, count=estimate_text, ballot=ballot)
+        means = replace(means, stops_at_run_on=partial(stops_at_run_on, specs, conditions.labels))
         if scorer is not None:
             check = build_checker(
                 parse_specs(scorer.value if isinstance(scorer, Passed) else scorer), conditions
@@ -130,7 +134,10 @@ class _Sources:
                 return [browser_tool(browser)]
             return [python_tool(Kernels(sandbox))] if name == "python" else workspace_tools(sandbox)
         if kind == "mcp":
-            return await self._stack.enter_async_context(mcp_tools(argument, settings.tool_timeout))
+            keys = [getattr(settings, variable, None) for variable in ENDPOINTS.values()]
+            withheld = [OPENAI_KEY, SERVER_KEY, *filter(None, keys)]
+            server = mcp_tools(argument, settings.tool_timeout, withheld)
+            return await self._stack.enter_async_context(server)
         if kind == "search":
             library = await self._worker.run(partial(self._library, argument), timed=False)
             tools = (function_tool(f, self._worker) for f in (library.search, library.read))
@@ -160,5 +167,5 @@ class _Sources:
     def _library(self, folder: str) -> Library:
         settings, documents = self._settings, read_documents(folder, self._progress, MAX_CHARACTERS)
         self._progress.begin(f"Indexing {count(len(documents), 'document')}")
-        encoder = None if settings.embedder.lower() == "none" else Encoder(settings.embedder)
+        encoder = None if settings.embedder.lower() == "none" else Encoder(without_pickles(settings.embedder))
         return Library(documents, encoder, settings.search_results)

@@ -68,7 +68,15 @@ def _finite(logprob: float | None) -> float:
     return LEAST_LOGPROB if logprob is None else max(LEAST_LOGPROB, logprob)
 
 
-def from_response(response: Any, request: Request) -> list[Completion]:
+@dataclass(frozen=True)
+class Reply:
+    """`prompt_count` is the tokens that the endpoint says it read, if it says."""
+
+    completions: list[Completion]
+    prompt_count: int | None
+
+
+def from_response(response: Any, request: Request) -> Reply:
     try:
         drafts = [_Draft() for _ in response.choices]
         for draft, choice in zip(drafts, response.choices, strict=True):
@@ -78,7 +86,7 @@ def from_response(response: Any, request: Request) -> list[Completion]:
     return _billed(drafts, getattr(response, "usage", None), request)
 
 
-async def from_stream(stream: Any, request: Request, index: int) -> list[Completion]:
+async def from_stream(stream: Any, request: Request, index: int) -> Reply:
     """Of one reply. Closing the stream is what stops the endpoint."""
     assert request.watch is not None
     draft, usage = _Draft(), None
@@ -94,7 +102,7 @@ async def from_stream(stream: Any, request: Request, index: int) -> list[Complet
     return _billed([draft], usage, request)
 
 
-def _billed(drafts: list[_Draft], reported: Any, request: Request) -> list[Completion]:
+def _billed(drafts: list[_Draft], reported: Any, request: Request) -> Reply:
     """The first one carries the whole request's usage, estimated if the endpoint gave none."""
     if not drafts:
         raise RequestFailed("its reply is not a chat completion")
@@ -105,4 +113,5 @@ def _billed(drafts: list[_Draft], reported: Any, request: Request) -> list[Compl
     usage = Usage(*(b if isinstance(b, int) else g for b, g in zip(billed, guessed, strict=True)))
     if isinstance(total := getattr(reported, "total_tokens", None), int) and total > usage.total:
         usage = Usage(usage.prompt, total - usage.prompt)  # Some count thinking only there.
-    return [replace(first, usage=usage), *rest]
+    prompt_count = billed[0] if isinstance(billed[0], int) else None
+    return Reply([replace(first, usage=usage), *rest], prompt_count)

@@ -10,7 +10,7 @@ from typing import Any
 
 import openai
 
-from etude.core.credentials import without_key
+from etude.core.credentials import MASK, SHORTEST_KEY, without_key
 from etude.core.errors import (
     EtudeError,
     InputError,
@@ -21,10 +21,11 @@ from etude.core.errors import (
     WrongEndpoint,
 )
 from etude.core.messages import Message, ToolCall, as_dicts
-from etude.core.sampling import Completion, Request, derive_seed
+from etude.core.sampling import Completion, Request, Usage, derive_seed
 from etude.core.waiting import together
+from etude.remote.cutting import CutDetector
 from etude.remote.endpoint import Endpoint
-from etude.remote.replies import from_response, from_stream
+from etude.remote.replies import Reply, from_response, from_stream
 
 BLAME = {
     "max_tokens": "max_completion_tokens",
@@ -46,6 +47,7 @@ class RemoteSampler:
         self._client = endpoint.client()
         self._slots = asyncio.Semaphore(endpoint.concurrency)
         self._refused: set[str] = set()
+        self._cuts = CutDetector(self._bill)
 
     async def aclose(self) -> None:
         await self._client.close()
@@ -72,15 +74,31 @@ class RemoteSampler:
 
     async def _ask(self, request: Request, index: int, n: int) -> list[Completion]:
         async with self._slots:
-            with self._explaining():
-                # Not the client's own time limit, after which it would ask, and pay, again.
-                async with asyncio.timeout(self._endpoint.timeout):
-                    response = await self._post(
-                        request, n, derive_seed(request.seed, index) % 2**31
-                    )
-                    if request.watch is not None:
-                        return await from_stream(response, request, index)
-        return from_response(response, request)[:n]
+            reply = await self._reply(request, index, n)
+            first, *rest = map(self._without_key, reply.completions[:n])
+            if not self._endpoint.is_openai:  # Which refuses a prompt that is too long.
+                probes = await self._cuts.check(request, reply.prompt_count)
+                first = replace(first, usage=first.usage + probes)
+        return [first, *rest]
+
+    async def _reply(self, request: Request, index: int, n: int) -> Reply:
+        with self._explaining():
+            # Not the client's own time limit, after which it would ask, and pay, again.
+            async with asyncio.timeout(self._endpoint.timeout):
+                response = await self._post(request, n, derive_seed(request.seed, index) % 2**31)
+                if request.watch is not None:
+                    return await from_stream(response, request, index)
+        return from_response(response, request)
+
+    async def _bill(self, request: Request) -> tuple[int | None, Usage]:
+        reply = await self._reply(request, 0, 1)
+        return reply.prompt_count, reply.completions[0].usage
+
+    def _without_key(self, made: Completion) -> Completion:
+        """Some gateways put their error, with the key, where the reply should be."""
+        if len(self._key) < SHORTEST_KEY or self._key not in made.text:
+            return made
+        return replace(made, text=made.text.replace(self._key, MASK), tokens=())
 
     def _fields(self, request: Request, n: int, seed: int) -> dict[str, Any]:
         limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"

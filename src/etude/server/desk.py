@@ -12,6 +12,7 @@ from typing import Any
 from etude.checkers.abstaining import ABSTENTION
 from etude.checkers.exact import normalise
 from etude.core.attempt import Attempt
+from etude.core.messages import Message
 from etude.core.sampling import (
     Completion,
     Finish,
@@ -29,12 +30,13 @@ from etude.experience.evidence import logprobs_of
 from etude.experience.findings import Calibration
 from etude.experience.gauge import Gauge
 from etude.server.app import Tell
+from etude.server.replies import RecentReplies
 from etude.server.wire import ApiError, Choice, Grade, Order, Outcome, Piece
-from etude.store.feedback import Feedback, Served
+from etude.store.feedback import Served
 from etude.strategies.means import Means
 from etude.strategies.polling import alone, reseeded
 from etude.strategies.table import make_strategy
-from etude.tasks.prompting import with_system
+from etude.tasks.shared_prompt import SharedPrompt
 
 COLDEST = 0.01
 """A lower temperature is taken as 0."""
@@ -77,10 +79,10 @@ class Desk:
     sampler: Sampler
     means: Means
     strategy: str
-    system: str | None
+    prompt: SharedPrompt
     mark: str
     extract: Callable[[str, Task], str | None]
-    feedback: Feedback | None = None
+    replies: RecentReplies | None = None
     gauge: Gauge | None = None
     calibration: Calibration | None = None
     screen: Callable[[str], Awaitable[float | None]] | None = None
@@ -91,7 +93,7 @@ class Desk:
 
     async def answer(self, order: Order, identity: str, tell: Tell | None) -> Outcome:
         chat, usual = order.chat, self.means.sampling
-        (task,) = with_system([Task(identity, chat)], self.system)
+        task = self.prompt.apply(Task(identity, chat))
         problem = Problem(
             task.messages, secrets.randbits(63) if order.seed is None else order.seed, task
         )
@@ -106,8 +108,12 @@ class Desk:
             attempts = await self._by_strategy(order, problem, sampling)
             usage = sum((attempt.usage for attempt in attempts), Usage())
         asked = {"ill_posed": await self.screen(task.prompt)} if self.screen else {}
-        choices = await together(self._choice(order, problem, each, asked) for each in attempts)
-        if self.feedback is not None and order.store:
+        are_usual = [self._is_usual(order, task, sampling, attempt) for attempt in attempts]
+        choices = await together(
+            self._choice(order, problem, attempt, asked, is_usual)
+            for attempt, is_usual in zip(attempts, are_usual, strict=True)
+        )
+        if self.replies is not None:
             served = [
                 Served(
                     identity,
@@ -116,15 +122,15 @@ class Desk:
                     attempt.reply,
                     _is_final(attempt),
                     logprobs_of(attempt),
-                    self.mark * self._is_usual(order, sampling, attempt),
+                    self.mark if are_usual[index] else "",
                     bool(choice.more.get("abstained")),
                 )
                 for index, (attempt, choice) in enumerate(zip(attempts, choices, strict=True))
             ]
-            await asyncio.to_thread(self.feedback.add, served)
+            await asyncio.to_thread(self.replies.add, served, order.store)
         return Outcome(choices, usage)
 
-    def _is_usual(self, order: Order, sampling: Sampling, attempt: Attempt) -> bool:
+    def _is_usual(self, order: Order, task: Task, sampling: Sampling, attempt: Attempt) -> bool:
         """Whether the run would have replied so by itself."""
         usual, longest = (
             self.means.sampling,
@@ -132,7 +138,8 @@ class Desk:
         )
         is_within = not attempt.truncated and longest <= usual.max_tokens
         is_alike = replace(sampling, max_tokens=usual.max_tokens) == usual
-        has_own = order.specs or order.stops or any(m.role == "system" for m in order.chat)
+        has_own_system = _system_of(task.messages) != _system_of(self.prompt.messages)
+        has_own = order.specs or order.stops or has_own_system
         return (sampling == usual or (is_alike and is_within)) and not has_own
 
     @property
@@ -178,7 +185,7 @@ class Desk:
         return [_until_stop(attempt, order.stops) for attempt in attempts]
 
     async def _choice(
-        self, order: Order, problem: Problem, attempt: Attempt, more: dict[str, Any]
+        self, order: Order, problem: Problem, attempt: Attempt, more: dict[str, Any], is_usual: bool
     ) -> Choice:
         if order.specs or self.strategy == "once":
             made = attempt.completions[0]
@@ -188,18 +195,18 @@ class Desk:
             return Choice(made, more)
         chance = await self.gauge.read(problem, attempt)
         more = more | {"confidence": chance, "abstained": self.calibration.abstains(chance)}
+        if self.calibration.max_error is not None:
+            more["guaranteed"] = is_usual
         if more["abstained"]:
             return Choice(Completion(ABSTENTION, made.finish), more | {"withheld": made.text})
         return Choice(made, more)
 
     async def grade(self, grade: Grade) -> dict[str, Any]:
-        gone = ApiError(
-            404, f"No stored reply has the id {excerpt(grade.id)} and index {grade.index}.", "id"
-        )
-        if self.feedback is None or not (
-            served := await asyncio.to_thread(self.feedback.find, grade.id, grade.index)
+        if self.replies is None or not (
+            served := await asyncio.to_thread(self.replies.find, grade.id, grade.index)
         ):
-            raise gone
+            why = f"No kept reply has the id {excerpt(grade.id)} and index {grade.index}."
+            raise ApiError(404, why, "id")
         served, correct, answer = (
             replace(served, kind=grade.kind),
             grade.correct,
@@ -212,8 +219,7 @@ class Desk:
         elif correct and answer is None and served.is_whole:
             answer = self.extract(served.reply, served.task)
         served = replace(served, correct=correct, answer=answer, time=time.time())
-        if not await asyncio.to_thread(self.feedback.grade, served):
-            raise gone
+        await asyncio.to_thread(self.replies.grade, served)
         if self.learn is not None:
             await self.learn([served])
         return {
@@ -245,6 +251,10 @@ class Desk:
             )
         given = ballot.read(served.reply, problem) if served.is_whole else None
         return given is not None and await ballot.agree(given, wanted, problem)
+
+
+def _system_of(messages: Sequence[Message]) -> list[str]:
+    return [message.text for message in messages if message.role == "system"]
 
 
 def _until_stop(attempt: Attempt, stops: Sequence[str]) -> Attempt:

@@ -1,6 +1,7 @@
 """Runs an app inside the present event loop."""
 
 import asyncio
+import ipaddress
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -8,6 +9,7 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 from fastapi import FastAPI
 
+from etude.core.credentials import SERVER_KEY
 from etude.core.errors import InputError
 from etude.core.waiting import uninterrupted
 
@@ -15,11 +17,17 @@ GRACE_SECONDS = 10
 """For the requests in flight, when the server stops."""
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, *, only_loopback: bool = True) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        bound = socket.create_server((host, port), family=family, backlog=2048)
-    except (OSError, TypeError) as error:
+        address = socket.getaddrinfo(host, port, family, socket.SOCK_STREAM)[0][4]
+        if only_loopback and not ipaddress.ip_address(address[0]).is_loopback:
+            raise InputError(
+                f"On {host}, anyone who can reach this machine could use the server. Set a key in "
+                f"{SERVER_KEY}, or give --allow-no-key."
+            )
+        bound = socket.create_server(address, family=family, backlog=2048)
+    except (OSError, TypeError, UnicodeError) as error:
         raise InputError(
             f"Cannot listen on {host}, port {port}: {error}. Try another --port."
         ) from None

@@ -126,7 +126,7 @@ class Order(_Body):
     model: str = ""
     user: str = ""
     metadata: dict[str, Any] = {}
-    store: bool = True
+    store: bool | None = None
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

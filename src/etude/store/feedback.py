@@ -11,7 +11,7 @@ from pathlib import Path
 from etude.core.messages import Message, as_dicts
 from etude.core.task import Task
 from etude.store.files import writing
-from etude.store.sqlite import connect
+from etude.store.sqlite import connect, make_private
 
 FORMAT = 1
 CONTENT = ("reply", "is_whole", "logprobs", "mark", "is_withheld")
@@ -70,20 +70,20 @@ class Feedback:
         self._path, self._keep, self._lock = path, keep, threading.Lock()
         self._connection = connect(path, SCHEMA, FORMAT)
 
+    @classmethod
+    def for_writing(cls, path: Path, keep: int) -> "Feedback":
+        make_private(path)
+        return cls(path, keep)
+
     def close(self) -> None:
         with self._lock:
             self._connection.close()
 
     def add(self, replies: Sequence[Served]) -> None:
-        def row(served: Served) -> tuple[object, ...]:
-            content = {name: getattr(served, name) for name in CONTENT}
-            content["messages"] = as_dicts(served.messages)
-            return served.id, served.choice, time.time(), json.dumps(content)
-
         with self._lock, writing(self._path), self._connection as connection:
             connection.executemany(
                 "INSERT INTO replies (id, choice, time, content) VALUES (?,?,?,?)",
-                map(row, replies),
+                [(served.id, served.choice, time.time(), _content(served)) for served in replies],
             )
             connection.execute(
                 "DELETE FROM replies WHERE correct IS NULL "
@@ -94,25 +94,19 @@ class Feedback:
     def find(self, identity: str, choice: int) -> Served | None:
         return next(iter(self._select("id = ? AND choice = ?", identity, choice)), None)
 
-    def grade(self, served: Served) -> bool:
+    def grade(self, served: Served) -> None:
         """It is on the disk when this returns. A later grade replaces an earlier one."""
+        grade = served.time, served.correct, served.answer, served.kind
         with self._lock, writing(self._path):
             self._connection.execute("PRAGMA synchronous = FULL")
             with self._connection as connection:
-                changed = connection.execute(
-                    "UPDATE replies SET correct = ?, answer = ?, kind = ?, time = ? "
-                    "WHERE id = ? AND choice = ?",
-                    (
-                        served.correct,
-                        served.answer,
-                        served.kind,
-                        served.time,
-                        served.id,
-                        served.choice,
-                    ),
-                ).rowcount
+                connection.execute(
+                    "INSERT INTO replies (id, choice, content, time, correct, answer, kind) "
+                    "VALUES (?,?,?,?,?,?,?) ON CONFLICT (id, choice) DO UPDATE "
+                    "SET time = ?, correct = ?, answer = ?, kind = ?",
+                    (served.id, served.choice, _content(served), *grade, *grade),
+                )
             self._connection.execute("PRAGMA synchronous = NORMAL")
-        return bool(changed)
 
     def graded(self) -> list[Served]:
         """The last to be graded first."""
@@ -135,6 +129,11 @@ class Feedback:
                 )
             )
         return found
+
+
+def _content(served: Served) -> str:
+    content = {name: getattr(served, name) for name in CONTENT}
+    return json.dumps(content | {"messages": as_dicts(served.messages)})
 
 
 def graded_in(path: Path) -> list[Served]:

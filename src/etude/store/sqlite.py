@@ -1,10 +1,20 @@
 """The small SQLite files beside a run's store."""
 
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
 
 from etude.core.errors import newer_format
 from etude.store.files import writing
+
+
+def make_private(path: Path) -> None:
+    """Makes the file if need be, for its owner alone. SQLite gives new journals the same mode."""
+    with writing(path):
+        path.touch(mode=0o600)
+        for suffix in ("", "-wal", "-shm", "-journal"):
+            with suppress(FileNotFoundError):
+                path.with_name(path.name + suffix).chmod(0o600)
 
 
 def connect(path: Path, schema: str, version: int) -> sqlite3.Connection:

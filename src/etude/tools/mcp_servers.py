@@ -3,13 +3,15 @@
 import asyncio
 import json
 import os
+import re
 import shlex
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import count
 from typing import Any
 
+from etude.core.credentials import ECHOED_PIECE, MASK, keys_in_environment, masked, secrets_in_command
 from etude.core.errors import InputError
 from etude.core.extras import require
 from etude.core.messages import ToolSpec
@@ -22,9 +24,21 @@ START_SECONDS, MAX_PAGES = 120, 100
 
 
 @asynccontextmanager
-async def mcp_tools(target: str, timeout: float) -> AsyncIterator[list[Tool]]:
-    """`target` is a URL, or the command that starts the server. All attempts share the server."""
+async def mcp_tools(
+    target: str, timeout: float, withheld: Collection[str] = ()
+) -> AsyncIterator[list[Tool]]:
+    """`target` is a URL, or the command that starts the server. All attempts share the server.
+    It gets the environment, less those of the `withheld` variables that its command does not name."""
     mcp = require("mcp", "mcp")
+    keys = {*keys_in_environment(), *secrets_in_command(os.path.expandvars(target))}
+
+    def hidden(text: str) -> str:
+        """What a server says is stored, and shown to a model. Its errors may quote a key."""
+        for key in sorted(keys, key=len, reverse=True):
+            if len(key) >= ECHOED_PIECE:
+                text = text.replace(key, MASK)
+        return text
+
     ready: asyncio.Future[list[Tool]] = asyncio.get_running_loop().create_future()
     finished, slots = asyncio.Event(), asyncio.Semaphore(ASYNC_CALLS)
 
@@ -34,13 +48,13 @@ async def mcp_tools(target: str, timeout: float) -> AsyncIterator[list[Tool]]:
                 result = await client.call_tool(name, arguments, timeout)
         except Exception as error:
             if isinstance(error, mcp.MCPError) and error.code == mcp.types.INVALID_PARAMS:
-                raise BadCall(error.message) from None
-            raise WorldBroke(f"its server failed with {describe(error)}") from None
+                raise BadCall(hidden(error.message)) from None
+            raise WorldBroke(f"its server failed with {hidden(describe(error))}") from None
         parts = [part.text if part.type == "text" else f"[{part.type}]" for part in result.content]
         text = "\n".join(parts) or json.dumps(result.structured_content, ensure_ascii=False)
         if result.is_error:
-            raise BadCall(text)
-        return text
+            raise BadCall(hidden(text))
+        return hidden(text)
 
     def as_tool(client: Any, tool: Any) -> Tool:
         spec = ToolSpec(tool.name, tool.description or "", tool.input_schema)
@@ -50,7 +64,7 @@ async def mcp_tools(target: str, timeout: float) -> AsyncIterator[list[Tool]]:
     async def hold() -> None:
         """In a task of its own, or the SDK's task groups would wrap the run's errors."""
         try:
-            async with mcp.Client(_server(mcp, target)) as client:
+            async with mcp.Client(_server(mcp, target, withheld)) as client:
                 ready.set_result([as_tool(client, tool) for tool in await _listed(client)])
                 await finished.wait()
         except Exception as error:
@@ -65,7 +79,8 @@ async def mcp_tools(target: str, timeout: float) -> AsyncIterator[list[Tool]]:
             cause: BaseException = error
             while isinstance(cause, BaseExceptionGroup):
                 cause = cause.exceptions[0]
-            raise InputError(f"Cannot use the MCP server {target}. {describe(cause)}") from None
+            why = hidden(describe(cause))
+            raise InputError(f"Cannot use the MCP server {masked(target)}. {why}") from None
         yield tools
     finally:
         finished.set()
@@ -75,11 +90,13 @@ async def mcp_tools(target: str, timeout: float) -> AsyncIterator[list[Tool]]:
             await holder
 
 
-def _server(mcp: Any, target: str) -> Any:
+def _server(mcp: Any, target: str, withheld: Collection[str]) -> Any:
     if target.startswith(("http://", "https://")):
         return target
     command, *arguments = map(os.path.expandvars, shlex.split(target))
-    return mcp.StdioServerParameters(command=command, args=arguments, env=dict(os.environ))
+    hidden = set(withheld) - set(re.findall(r"\w+", target))
+    environment = {name: value for name, value in os.environ.items() if name not in hidden}
+    return mcp.StdioServerParameters(command=command, args=arguments, env=environment)
 
 
 async def _listed(client: Any) -> list[Any]:

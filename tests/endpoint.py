@@ -30,6 +30,7 @@ class Endpoint:
         self.models = ["stand-in"]
         self.requests = []
         self.keys = set()
+        self.headers = []
         endpoint = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -43,6 +44,7 @@ class Endpoint:
                 self.reply(*endpoint.answer(body))
 
             def reply(self, status, content):
+                endpoint.headers.append(str(self.headers))
                 data = json.dumps(content).encode()
                 self.send_response(status)
                 self.send_header("Content-Type", "application/json")

@@ -167,5 +167,9 @@ class _Sources:
     def _library(self, folder: str) -> Library:
         settings, documents = self._settings, read_documents(folder, self._progress, MAX_CHARACTERS)
         self._progress.begin(f"Indexing {count(len(documents), 'document')}")
-        encoder = None if settings.embedder.lower() == "none" else Encoder(without_pickles(settings.embedder))
+        encoder = (
+            None
+            if settings.embedder.lower() == "none"
+            else Encoder(without_pickles(settings.embedder))
+        )
         return Library(documents, encoder, settings.search_results)

@@ -64,7 +64,7 @@ def _size(served: Served) -> int:
     """Roughly. A prompt counts for each of its choices."""
     texts = [served.reply]
     for message in served.messages:
-        texts += [message.text, message.call_id]
+        texts += [message.text, message.call_id, message.reasoning]
         texts += [call.id + call.name + call.arguments for call in message.calls]
     written = sum(len(text) if text.isascii() else 4 * len(text) for text in texts)
     return written + BYTES_PER_OBJECT * len(texts) + BYTES_PER_LOGPROB * len(served.logprobs)

@@ -11,7 +11,13 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from etude.core.credentials import ECHOED_PIECE, MASK, keys_in_environment, masked, secrets_in_command
+from etude.core.credentials import (
+    ECHOED_PIECE,
+    MASK,
+    keys_in_environment,
+    masked,
+    secrets_in_command,
+)
 from etude.core.errors import InputError
 from etude.core.extras import require
 from etude.core.messages import ToolSpec
@@ -28,7 +34,7 @@ async def mcp_tools(
     target: str, timeout: float, withheld: Collection[str] = ()
 ) -> AsyncIterator[list[Tool]]:
     """`target` is a URL, or the command that starts the server. All attempts share the server.
-    It gets the environment, less those of the `withheld` variables that its command does not name."""
+    It gets the environment, less any `withheld` variables that its command does not name."""
     mcp = require("mcp", "mcp")
     keys = {*keys_in_environment(), *secrets_in_command(os.path.expandvars(target))}
 
@@ -94,8 +100,8 @@ def _server(mcp: Any, target: str, withheld: Collection[str]) -> Any:
     if target.startswith(("http://", "https://")):
         return target
     command, *arguments = map(os.path.expandvars, shlex.split(target))
-    hidden = set(withheld) - set(re.findall(r"\w+", target))
-    environment = {name: value for name, value in os.environ.items() if name not in hidden}
+    left_out = set(withheld) - set(re.findall(r"\w+", target))
+    environment = {name: value for name, value in os.environ.items() if name not in left_out}
     return mcp.StdioServerParameters(command=command, args=arguments, env=environment)
 
 

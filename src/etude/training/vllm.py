@@ -18,6 +18,7 @@ from etude.core.sampling import (
 )
 from etude.core.waiting import together
 from etude.engine.model import LocalModel
+from etude.engine.run_on import without_run_on
 from etude.engine.sampler import prompt_of, with_calls
 from etude.engine.tree import Ids
 from etude.engine.worker import compute
@@ -96,6 +97,7 @@ class VllmSampler:
         prompt, sampling = prompt_of(request, self._model)
         await self._update()
         made = await together(self._one(request, prompt, sampling, i) for i in range(request.n))
+        made = [without_run_on(one, request, self._model.chat) for one in made]
         return [with_calls(one, request, i, self._model.chat) for i, one in enumerate(made)]
 
     async def _one(

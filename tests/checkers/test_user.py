@@ -102,7 +102,7 @@ def test_weights():
         return None if reply == "?" else 1 / len(reply)
 
     verdicts = grade(["exact@3", (brief, 1)], "a", "a.", "b", "?").verdicts
-    assert [v.outcome for v in verdicts] == [RIGHT, RIGHT, WRONG, FAILED]
+    assert [v.outcome for v in verdicts] == [RIGHT, WRONG, WRONG, FAILED]
     assert [v.score for v in verdicts[:3]] == [1, 0.875, 0.25]
     assert [v.correct for v in grade(["exact", brief], "a", "a.").verdicts] == [True, False]
 

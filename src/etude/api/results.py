@@ -236,15 +236,19 @@ class PredictResult(_Plain):
     Attributes:
         n: The rows that had a prompt.
         unanswered: Those whose reply held no usable answer, or was not sure enough.
+        failed: Those of the unanswered that got no reply: the request failed, or the prompt was
+            too long.
     """
 
     n: int
     unanswered: int
     out: Path | None
     rows: list[dict[str, Any]]
+    failed: int = 0
 
     def to_dict(self) -> dict[str, Any]:
-        return {"n": self.n, "unanswered": self.unanswered, "out": self.out and str(self.out)}
+        counts = {"n": self.n, "unanswered": self.unanswered, "failed": self.failed}
+        return counts | {"out": self.out and str(self.out)}
 
 
 @dataclass(frozen=True)

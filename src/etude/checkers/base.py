@@ -73,17 +73,23 @@ class AnswerChecker(Checker):
         return Verdict(0.0, Outcome.WRONG, extracted, "it differs from the reference")
 
     async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
-        if attempt.truncated:
-            return Verdict(0.0, Outcome.TRUNCATED, reason="the reply ran out of tokens")
-        extracted = self.extract(answer_part(attempt.reply, task.prompt), task.prompt)
+        return await self.check_text(self.answering(attempt.reply, task), task)
+
+    def answering(self, reply: str, task: Task) -> str:
+        """The part of a reply that is judged."""
+        return answer_part(reply, task.prompt, task.answers)
+
+    async def check_text(self, text: str, task: Task) -> Verdict:
+        """The verdict on the part of a reply that answers the task."""
+        extracted = self.extract(text, task.prompt)
         if extracted is None:
             return Verdict(0.0, Outcome.NO_ANSWER, reason="the reply settles on no single answer")
         return await self.compare(extracted, task)
 
     async def lenient(self, task: Task, attempt: Attempt) -> Verdict:
-        """Ignores truncation, and also accepts the first and the last answer mentioned."""
-        verdict = await self(task, Attempt(attempt.reply))
-        mentions = self.mentions(answer_part(attempt.reply, task.prompt) or attempt.reply, task)
+        """Also accepts the first and the last answer mentioned."""
+        verdict = await self(task, attempt)
+        mentions = self.mentions(self.answering(attempt.reply, task) or attempt.reply, task)
         for mention in mentions[:1] + mentions[-1:]:
             if not verdict.correct and (other := await self.compare(mention, task)).correct:
                 verdict = other

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from numbers import Real
 from typing import Any
 
-from etude.core.attempt import Outcome, Verdict
+from etude.core.attempt import Outcome, Part, Verdict
 from etude.core.task import Task
 from etude.core.text import describe
 
@@ -63,4 +63,7 @@ def _as_verdict(result: Any) -> Verdict:
     if isinstance(result, Verdict):
         extracted = None if result.extracted is None else str(result.extracted)
         return Verdict(float(score), Outcome(result.outcome), extracted, str(result.reason))
-    return Verdict(float(score), Outcome.RIGHT if float(score) >= 1 else Outcome.WRONG)
+    outcome = Outcome.RIGHT if float(score) >= 1 else Outcome.WRONG
+    if isinstance(score, bool):
+        return Verdict(float(score), outcome)
+    return Verdict(float(score), outcome, parts=(Part("", float(score), outcome, True),))

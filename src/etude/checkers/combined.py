@@ -1,11 +1,13 @@
 """Several checkers as one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from statistics import fmean
 from typing import Self
 
 from etude.checkers.base import Checker
-from etude.core.attempt import Attempt, Verdict
+from etude.core.attempt import Attempt, Part, Verdict
 from etude.core.errors import InputError
+from etude.core.scale import deciding_part, reason_for
 from etude.core.task import Task
 
 
@@ -31,12 +33,12 @@ class Combined(Checker):
 
 
 class WeightedChecker(Combined):
-    """The score is the weighted mean. A reply is right when all the heaviest checkers say so, so
-    that a light bonus for style does not decide the accuracy."""
+    """The score is the weighted mean, and a reply is right only if every part is met."""
 
-    def __init__(self, parts: Sequence[tuple[Checker, float]]) -> None:
-        self._checkers = [checker for checker, _ in parts]
-        self._weights = [weight for _, weight in parts]
+    def __init__(self, parts: Mapping[str, tuple[Checker, float]]) -> None:
+        self._names = sorted(parts, key=lambda name: -parts[name][1])
+        self._checkers = [parts[name][0] for name in self._names]
+        self._weights = [parts[name][1] for name in self._names]
 
     async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
         return self._combine([await checker(task, attempt) for checker in self._checkers])
@@ -47,11 +49,22 @@ class WeightedChecker(Combined):
     def _combine(self, verdicts: list[Verdict]) -> Verdict:
         if failure := next((verdict for verdict in verdicts if verdict.failed), None):
             return failure
-        pairs = list(zip(verdicts, self._weights, strict=True))
-        heaviest = [verdict for verdict, weight in pairs if weight == max(self._weights)]
-        deciding = next((verdict for verdict in heaviest if not verdict.correct), heaviest[0])
-        score = sum(verdict.score * weight for verdict, weight in pairs) / sum(self._weights)
-        return Verdict(score, deciding.outcome, deciding.extracted, deciding.reason)
+        parts = tuple(
+            Part(name, own.score, own.outcome, any(part.is_provisional for part in own.parts))
+            for name, own in zip(self._names, verdicts, strict=True)
+        )
+        place = deciding_part(parts)
+        reason = verdicts[place].reason
+        is_partly_paid = verdicts[place].is_unpaid and not all(v.is_unpaid for v in verdicts)
+        if is_partly_paid or not reason:
+            reason = reason_for(parts[place])
+        return Verdict(
+            score=fmean([verdict.score for verdict in verdicts], self._weights),
+            outcome=parts[place].outcome,
+            extracted=next((v.extracted for v in verdicts if v.extracted is not None), None),
+            reason=reason,
+            parts=parts,
+        )
 
 
 class KindChecker(Combined):

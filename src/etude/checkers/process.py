@@ -70,8 +70,9 @@ class _Child:
         self._process: asyncio.subprocess.Process | None = None
 
     async def start(self, target: str, timeout: float) -> None:
+        # -B, since Python would take a cached module for one that was edited within the second.
         self._process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "etude.checkers.child", target, str(timeout)),
+            *(sys.executable, "-P", "-B", "-m", "etude.checkers.child", target, str(timeout)),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             start_new_session=True,  # Ctrl-C is for the parent to handle.

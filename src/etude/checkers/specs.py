@@ -1,9 +1,9 @@
 """From what a user writes after `--checker` to a checker."""
 
-import hashlib
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from etude.checkers import trl
 from etude.checkers.abstaining import AbstainingChecker
-from etude.checkers.base import AnswerChecker, Checker
+from etude.checkers.base import Checker
 from etude.checkers.choice import ChoiceChecker
 from etude.checkers.code.app import App
 from etude.checkers.code.base import CodeChecker
@@ -21,6 +21,7 @@ from etude.checkers.code.sql import Sql
 from etude.checkers.code.stdio import Stdio
 from etude.checkers.combined import KindChecker, WeightedChecker
 from etude.checkers.exact import ExactChecker
+from etude.checkers.fingerprint import Fingerprint, folder_stamp
 from etude.checkers.gym import GymChecker
 from etude.checkers.json_value import JsonChecker
 from etude.checkers.judge import Judge, JudgeChecker
@@ -30,6 +31,7 @@ from etude.checkers.number import NumberChecker
 from etude.checkers.overlap import F1Checker
 from etude.checkers.pattern import PatternChecker, RegexChecker
 from etude.checkers.reward import RewardChecker
+from etude.checkers.scaled import ScaledChecker
 from etude.checkers.truncation import TruncationRule
 from etude.checkers.user import CheckFunction, FileChecker, FunctionChecker
 from etude.core.errors import InputError
@@ -40,6 +42,8 @@ from etude.sandbox.limits import MB, Limits
 from etude.sandbox.running import Sandbox
 
 DEFAULT_TIMEOUT, DEFAULT_CODE_MEMORY = 10.0, 1024
+RULES = 2
+"""Raise it whenever etude would judge a stored reply differently."""
 
 One = str | CheckFunction
 Several = One | Sequence["One | tuple[One, float] | Spec"]
@@ -58,6 +62,9 @@ class Conditions:
     isolated: bool = True
     judge: Judge | None = None
     score_truncated: bool = False
+    judge_model: str = ""
+    judge_url: str = ""
+    """What `judge` opens, for the fingerprint."""
 
     @cached_property
     def sandbox(self) -> Sandbox:
@@ -161,20 +168,40 @@ def build_checker(specs: Sequence[Spec], conditions: Conditions | None = None) -
     given = conditions or Conditions()
 
     def for_kind(kind: str) -> Checker:
-        parts = [(_build(spec, given), spec.weight) for spec in specs_for(specs, kind)]
-        return parts[0][0] if len(parts) == 1 else WeightedChecker(parts)
+        own = specs_for(specs, kind)
+        parts = {
+            name: (_build(spec, given, name, is_part=len(own) > 1), spec.weight)
+            for spec, name in zip(own, _part_names(own), strict=True)
+        }
+        return WeightedChecker(parts) if len(own) > 1 else next(iter(parts.values()))[0]
 
     by_kind = {kind: for_kind(kind) for kind in dict.fromkeys(spec.kind for spec in specs)}
     checker = by_kind[""] if by_kind.keys() == {""} else KindChecker(by_kind)
     return checker if given.confidence is None else AbstainingChecker(checker, given.confidence)
 
 
-def _build(spec: Spec, given: Conditions) -> Checker:
+def _part_names(specs: Sequence[Spec]) -> list[str]:
+    """A built-in checker's name or a function's, with a number where it recurs."""
+    names, uses = [], Counter[str]()
+    for spec in specs:
+        name = spec.name.partition(":")[0]
+        if _is_users_code(spec):
+            name = spec.name.removeprefix(IN_PYTHON).rpartition(":")[2]
+        uses[name] += 1
+        names.append(name if uses[name] == 1 else f"{name} {uses[name]}")
+    return names
+
+
+def _is_users_code(spec: Spec) -> bool:
+    return spec.name not in BUILT_IN and not spec.name.startswith(tuple(WITH_ARGUMENT))
+
+
+def _build(spec: Spec, given: Conditions, name: str, *, is_part: bool) -> Checker:
     checker = bare_checker(spec, given)
     if spec.name.removeprefix(IN_PYTHON).startswith(trl.PREFIX):
         checker = trl.WithTokenIds(checker)
-    if isinstance(checker, AnswerChecker | CodeChecker) and not given.score_truncated:
-        return checker
+    if _is_users_code(spec):
+        checker = ScaledChecker(checker, name, is_part=is_part)
     return TruncationRule(checker, score_truncated=given.score_truncated)
 
 
@@ -193,9 +220,26 @@ def bare_checker(spec: Spec, conditions: Conditions | None = None) -> Checker:
     return FileChecker(spec.name, given.timeout)
 
 
-def files_digest(specs: Sequence[Spec]) -> str:
-    """Of the checkers' files, to notice that one was edited while a run was stopped."""
-    files = [Path(spec.name.removeprefix(trl.PREFIX).rpartition(":")[0]) for spec in specs]
-    files += [Path(spec.name[6:]) for spec in specs if spec.name.startswith("judge:")]
-    code = b"".join(f.read_bytes() for f in files if f.is_absolute() and os.path.isfile(f))  # noqa: PTH113
-    return hashlib.blake2b(code, digest_size=8).hexdigest()
+def files_digest(specs: Sequence[Spec], conditions: Conditions | None = None) -> str:
+    """The fingerprint of all that decides a verdict. Where it differs from a run's, the stored
+    replies are judged again. For code that cannot be fingerprinted it always differs."""
+    given, fingerprint = conditions or Conditions(), Fingerprint()
+    fingerprint.add((RULES, given.score_truncated, given.confidence))
+    for spec in specs:
+        fingerprint.add((spec.kind, spec.weight))
+        name, _, argument = spec.name.partition(":")
+        if spec.function is not None:
+            fingerprint.add(spec.function)
+        elif _is_users_code(spec):
+            file, _, function = spec.name.removeprefix(trl.PREFIX).rpartition(":")
+            fingerprint.add(function)
+            fingerprint.add_script(Path(file))
+        elif name == "judge":
+            is_file = os.path.isfile(argument)  # noqa: PTH113
+            fingerprint.add(Path(argument).read_bytes() if is_file else argument)
+            fingerprint.add((given.judge_model, given.judge_url, folder_stamp(given.judge_model)))
+        else:
+            fingerprint.add((name, argument, argument.split()))
+            if isinstance(bare_checker(spec, given), CodeChecker):  # Over a limit, code is wrong.
+                fingerprint.add((float(given.timeout), given.code_memory))
+    return fingerprint.result()

@@ -61,8 +61,6 @@ def _ignore(*args: Any, **kwargs: Any) -> None: ...
 class WithTokenIds(Checker):
     """Hands the sampled ids to an adapted function, as one more field of the task."""
 
-    may_be_negative = True
-
     def __init__(self, checker: Checker) -> None:
         self._checker = checker
 

@@ -23,8 +23,6 @@ HANGS_AT_FIRST, HANGS_LATER = 3, 20
 
 
 class UserChecker(Checker):
-    may_be_negative = True
-
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._hangs_left = HANGS_AT_FIRST

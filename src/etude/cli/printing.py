@@ -330,9 +330,10 @@ def probe_summary(result: ProbeResult) -> str:
 
 
 def predict_summary(result: PredictResult) -> str:
-    return f"Answered {result.n - result.unanswered:,} of {count(result.n, 'row')}" + (
-        f" in {result.out}" if result.out else ""
-    )
+    text = f"Answered {result.n - result.unanswered:,} of {count(result.n, 'row')}"
+    if result.out:
+        text += f" in {result.out}"
+    return f"{text}; {result.failed:,} failed" if result.failed else text
 
 
 def written_summary(result: Written) -> str:

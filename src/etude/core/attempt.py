@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from etude.core.sampling import Completion, Finish, Sampler, TokenSequence, Usage, joined
 from etude.core.task import Problem, Task
@@ -66,7 +66,10 @@ class Attempt:
 
 
 class Outcome(StrEnum):
-    """How an attempt ended. A failed checker is not a wrong answer, and never trains."""
+    """How an attempt ended. A failed checker is not a wrong answer, and never trains.
+
+    `SCORED` is neither right nor wrong: it has a number, on a scale whose top is unknown.
+    """
 
     RIGHT = "right"
     WRONG = "wrong"
@@ -74,6 +77,17 @@ class Outcome(StrEnum):
     TRUNCATED = "truncated"
     ABSTAINED = "abstained"
     CHECKER_FAILED = "checker_failed"
+    SCORED = "scored"
+
+
+class Part(NamedTuple):
+    """What one checker made of a reply. If `is_provisional`, the outcome rests on a guess at the
+    checker's scale, which its scores for other replies may overturn."""
+
+    name: str
+    score: float
+    outcome: Outcome
+    is_provisional: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,12 +99,15 @@ class Verdict:
         outcome: Whether the reply counts as right, and if not, in what way.
         extracted: The answer that was found in the reply.
         reason: Why, in words for a person.
+        parts: Set by etude: one for each of several checkers, heaviest first, or one for a
+            checker that returned a plain number.
     """
 
     score: float
     outcome: Outcome
     extracted: str | None = None
     reason: str = ""
+    parts: tuple[Part, ...] = field(default=(), compare=False, repr=False)
 
     @classmethod
     def failure(cls, reason: str) -> "Verdict":

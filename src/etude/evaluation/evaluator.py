@@ -11,6 +11,7 @@ from etude.core.progress import Progress
 from etude.core.sampling import Completion, Request, Sampler
 from etude.core.task import Task
 from etude.core.waiting import each, uninterrupted
+from etude.core.worker import ASYNC_CALLS
 from etude.evaluation.solver import Solver, judge
 from etude.store.database import Database, Slot
 
@@ -111,10 +112,19 @@ class Evaluator:
 
 async def judge_again(database: Database, phase: str, check: Check, split: str = "test") -> None:
     """After a checker was edited, so that old and new verdicts are never compared or mixed."""
+
+    async def again(stored: tuple[Slot, Task, Attempt, Verdict]) -> None:
+        slot, task, attempt, old = stored
+        new = await judge(check, task, attempt)
+        if (new, new.parts) != (old, old.parts):
+            database.put_attempt(slot, attempt, new)
+
     for step in database.counts(phase):
-        places = iter(database.attempts(phase, step))
-        for group in database.groups(phase, step):
-            for attempt, old in zip(group.attempts, group.verdicts, strict=True):
-                slot = Slot(phase, step, split, group.task.id, *next(places))
-                if attempt.completions and (new := await judge(check, group.task, attempt)) != old:
-                    database.put_attempt(slot, attempt, new)
+        tasks = [group.task for group in database.groups(phase, step) for _ in group.attempts]
+        pairs = zip(tasks, database.attempts(phase, step).items(), strict=True)
+        stored = [
+            (Slot(phase, step, split, task.id, *place), task, attempt, verdict)
+            for task, (place, (attempt, verdict)) in pairs
+            if attempt.completions or (attempt.episode and not attempt.trouble)
+        ]
+        await each(stored, again, ASYNC_CALLS)

@@ -38,7 +38,7 @@ def score(by_task: Sequence[Sequence[Verdict]]) -> Score:
     shares = [sum(verdict.correct for verdict in kept) / len(kept) for kept in judged]
     share = clustered_share(shares, sum(map(len, judged)))
     mean_score = fmean(sum(verdict.score for verdict in kept) / len(kept) for kept in judged)
-    outcomes = {outcome.value: counts[outcome] for outcome in Outcome}
+    outcomes = {o.value: counts[o] for o in Outcome if counts[o] or o is not Outcome.SCORED}
     return Score(share.value, share.low, share.high, len(judged), mean_score, outcomes)
 
 

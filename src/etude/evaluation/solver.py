@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from etude.core.attempt import Attempt, Check, Group, Strategy, Verdict
 from etude.core.errors import EtudeError
 from etude.core.sampling import Sampler, derive_seed
+from etude.core.scale import groups_on_one_scale
 from etude.core.task import Problem, Task
 from etude.core.waiting import together
 
@@ -52,7 +53,7 @@ class Solver:
         groups: list[Group] = []
         for start in range(0, len(tasks), TASKS_AT_ONCE):
             groups += await together(map(group, range(len(tasks))[start : start + TASKS_AT_ONCE]))
-        return groups
+        return groups_on_one_scale(groups)
 
 
 def require_working_checker(verdicts: Sequence[Verdict]) -> None:

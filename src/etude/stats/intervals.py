@@ -1,4 +1,4 @@
-"""95% intervals. The unit is always the task, since samples of one task are not independent."""
+"""95% intervals. The unit is the task, since samples of one task are not independent."""
 
 import math
 from collections.abc import Sequence

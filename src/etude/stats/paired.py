@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from etude.stats.clusters import Clusters, covering
 from etude.stats.intervals import RESAMPLES, Interval, Z, bootstrap_mean, t_quantile
 
 LEVEL = 0.05
@@ -42,7 +43,7 @@ def sign_flip_test(differences: Sequence[float]) -> float:
 
     With one attempt a task this is McNemar's exact test.
     """
-    changed = np.array([difference for difference in differences if difference])
+    changed = np.array([difference for difference in differences if abs(difference) > 1e-12])
     sizes, counts = np.unique(np.abs(changed).round(12), return_counts=True)
     if len(sizes) < 2:
         return mcnemar(int((changed > 0).sum()), int((changed < 0).sum()))
@@ -53,27 +54,34 @@ def sign_flip_test(differences: Sequence[float]) -> float:
     return (1 + int((np.abs(totals) >= abs(changed.sum()) - 1e-9).sum())) / (1 + RESAMPLES)
 
 
-def across_seeds(before: ArrayLike, after: ArrayLike) -> tuple[Interval, float]:
+def across_seeds(
+    before: ArrayLike, after: ArrayLike, span: float = 1.0, clusters: Sequence[int] | None = None
+) -> tuple[Interval, float]:
     """The gain and its p-value, from `[seeds, tasks]` results on each side.
 
     Tasks and seeds are both samples, so the variance has a part for the tasks and one for each
     side's seeds, with Welch's degrees of freedom. The result is never surer than the tasks alone.
+    Tasks with the same number in `clusters` were drawn, and are swapped, together.
     """
     from scipy.special import stdtr
 
     sides = [np.asarray(side, dtype=float) for side in (before, after)]
     differences = sides[1].mean(0) - sides[0].mean(0)
-    by_tasks, p = paired_interval(differences.tolist()), sign_flip_test(differences.tolist())
+    drawn = Clusters.of(differences, clusters)
+    by_tasks, p = paired_interval(differences.tolist(), span), sign_flip_test(drawn.sums.tolist())
+    if not drawn.are_single:
+        by_tasks = covering(by_tasks, drawn.gain_interval(span))
     by_seeds = [side.mean(1) for side in sides if len(side) > 1]
-    samples = [sample for sample in (differences, *by_seeds) if len(sample) > 1]
-    parts = [(float(sample.var(ddof=1)) / len(sample), len(sample) - 1) for sample in samples]
+    parts = [(float(means.var(ddof=1)) / len(means), len(means) - 1.0) for means in by_seeds]
+    if (count := len(drawn.sizes)) > 1:
+        parts.append((drawn.variance * count / (count - 1), max(1.0, drawn.effective_count - 1)))
     if not by_seeds or not (variance := sum(part for part, _ in parts)):
         return by_tasks, p
     freedom = variance**2 / sum(part**2 / own for part, own in parts)
     gain, spread = by_tasks.value, t_quantile(freedom) * math.sqrt(variance)
     low, high = min(by_tasks.low, gain - spread), max(by_tasks.high, gain + spread)
     p_by_seeds = 2 * float(stdtr(freedom, -abs(gain) / math.sqrt(variance)))
-    return Interval(gain, max(low, -1.0), min(high, 1.0)), max(p, p_by_seeds)
+    return Interval(gain, max(low, -span), min(high, span)), max(p, p_by_seeds)
 
 
 def tasks_needed(differences: Sequence[float]) -> int | None:

@@ -11,7 +11,7 @@ from etude.checkers.pairwise import Rulings, Umpire, share_of_first
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
 from etude.core.sampling import derive_seed
 from etude.core.task import Task
-from etude.core.text import without_thinking
+from etude.core.thinking import without_thinking
 from etude.core.waiting import mapped
 from etude.experience.bench import Bench
 from etude.experience.reminding import question_in

@@ -9,7 +9,8 @@ from etude.core.errors import RequestFailed, TooLong
 from etude.core.messages import Message
 from etude.core.sampling import Finish, Request, Sampler, derive_seed
 from etude.core.task import Task
-from etude.core.text import shortened, without_thinking
+from etude.core.text import shortened
+from etude.core.thinking import without_thinking
 from etude.experience.evolving.lineage import Version
 from etude.experience.reminding import question_in, steps_of
 from etude.strategies.means import Means

@@ -30,13 +30,12 @@ def prompts(tasks):
 def test_a_duplicate_never_lands_on_both_sides(seed):
     forms = ("What is {}?", "what  is {}", "WHAT IS {}?")
     rows = [(form.format(i), f"a{i}{form}") for i in range(30) for form in forms]
-    material, _ = prepare(rows, holdout=10, seed=seed)
-    sides = [
-        {p.split()[-1].strip("?") for p in prompts(part)}
-        for part in (material.train, material.test)
-    ]
-    assert (len(sides[0]), len(sides[1]), len(material.test)) == (20, 10, 10)
-    assert not sides[0] & sides[1]
+    material, _ = prepare(rows, holdout=12, split_seed=seed)
+    parts = (material.train, material.validation, material.test)
+    sides = [{p.split()[-1].strip("?") for p in prompts(part)} for part in parts]
+    assert [len(part) for part in parts] == [69, 9, 12]
+    assert [len(side) for side in sides] == [23, 3, 4]
+    assert len(set.union(*sides)) == 30
 
 
 def test_the_split_depends_on_the_seed_and_not_on_the_order():
@@ -52,7 +51,8 @@ def test_the_split_depends_on_the_seed_and_not_on_the_order():
 
 def test_what_is_in_the_test_file_is_not_trained_on():
     material, notes = prepare(LABELLED, test=[("MESSAGE 3", "refund"), ("Other", "refund")])
-    assert prompts(material.train) == {f"Message {i}" for i in range(20) if i != 3}
+    learned = prompts(material.train + material.validation)
+    assert learned == {f"Message {i}" for i in range(20) if i != 3}
     assert "Left out 1 training task" in notes
 
 

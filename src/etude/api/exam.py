@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from etude.api import preparation
+from etude.api.approval import approve_checkers, approve_new_run, approve_resume
 from etude.api.origin import Origin, settled
 from etude.api.settings import HARMLESS, EvalSettings, flag, validate
 from etude.checkers.abstaining import stating
-from etude.checkers.specs import Spec, parse_specs
+from etude.checkers.specs import Spec
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
@@ -85,6 +86,7 @@ def settle(
         record["warnings"] += _seen_in_training(trained, tasks)
     record |= {"checker": list(map(str, specs)), "system": system, "labels": labels}
     record["asked"] = settings.model_dump(mode="json") | {"model": asked.model or settings.model}
+    approve_new_run(settings, record)
     return Exam(folder, settings, specs, tasks, record)
 
 
@@ -96,9 +98,11 @@ def specs_with(
         origin and origin.record["settings"].get("environment")
     )
     if origin is not None and origin.checker and not (specs or is_new_world):
-        specs = parse_specs(origin.checker)
+        specs = approve_checkers(origin.folder, [], origin.checker)
         shown = ", ".join(map(str, specs))
         progress.note(f"Checker: {shown}, as in the run. --checker sets another.")
+    else:
+        approve_checkers(origin.folder if origin else None, specs)
     return preparation.for_world(specs, settings)
 
 
@@ -157,6 +161,7 @@ def _resume(
     settings = validate(EvalSettings, record["settings"] | changed)
     if specs and list(map(str, specs)) != record["checker"]:
         raise refuse(f"an evaluation with another checker ({', '.join(record['checker'])})")
+    specs = approve_resume(folder, settings, given, specs)
     fields = {}
     if source is not None:
         reading = replace(
@@ -174,4 +179,4 @@ def _resume(
         if trained := Origin.of(record["asked"]["model"]):
             record["warnings"] = _seen_in_training(trained, tasks)
     progress.note(f"Going on with {folder.path}. What is done is not asked for again.")
-    return Exam(folder, settings, specs or parse_specs(record["checker"]), tasks, record)
+    return Exam(folder, settings, specs, tasks, record)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from etude.api.learning.settings import LearnSettings, TrainSettings
 from etude.api.running import run
@@ -24,6 +24,7 @@ from etude.core.times import require_time
 from etude.tasks import builtin, prompting, splitting
 from etude.tasks.given import given_of
 from etude.tasks.loading import Reading, content_hash, load_tasks
+from etude.tasks.partition import Partition, Past, Size
 from etude.tasks.sources import Source
 
 REPLY_CHECKERS = ("exact", "choice", "json")
@@ -43,22 +44,9 @@ class Material:
     reference_is_reply: bool
     seen: Sequence[Task] = ()
     reserved: Sequence[Task] = ()
-    """The prompts that earlier runs were trained on, and those that they held out."""
-
-
-@dataclass(frozen=True)
-class Past:
-    """What earlier runs have settled about the split."""
-
-    seen: Sequence[Task] = ()
-    """Trained on, or used to choose a step. These are never held out."""
-    taught: Sequence[Task] = ()
-    """Trained on. These are never validation tasks either."""
-    reserved: Sequence[Task] = ()
-    """Held out. These are never trained on."""
-    validation: Sequence[Task] = ()
-    test: Sequence[Task] = ()
-    """The split to keep, if the tasks are those of an earlier run."""
+    """The tasks that earlier runs were trained on, and those that they held out."""
+    near_copies: Sequence[str] = ()
+    """The ids of the test tasks that are related to what is learned from, here or earlier."""
 
 
 def settle_checker(specs: list[Spec], tasks: Sequence[Task], progress: Progress) -> list[Spec]:
@@ -117,24 +105,42 @@ def prepare(
     settings: LearnSettings,
     past: Past,
     progress: Progress,
+    *,
+    checks_validation: bool = True,
 ) -> Material:
+    """Without `checks_validation`, the validation tasks are judged by their loss alone."""
     require_times(tasks + (test or []), settings)
-    train, validation, held_out = _split(tasks, test, settings, past, progress)
+    parts = _split(tasks, test, settings, past, progress)
+    train, validation, held_out = parts.train, parts.validation, parts.test
+    material = Material(
+        train=train,
+        validation=validation,
+        test=held_out,
+        system=settings.system,
+        labels=[],
+        reference_is_reply=False,
+        seen=past.seen,
+        reserved=past.reserved,
+        near_copies=parts.near_copies,
+    )
     if settings.method == "text":  # Its system prompt is only handed on.
-        return Material(train, [], held_out, settings.system, [], False, past.seen, past.reserved)
+        return material
     checker = build_checker(specs)
-    for task in validation + held_out:  # They may have come from an earlier run.
-        checker.validate(task)
+    for task in (validation if checks_validation else []) + held_out:
+        checker.validate(task)  # They may have come from an earlier run.
     kind = kind_of_reply(train, specs, settings.conditions(), progress)
     labels = labels_for(train, kind, specs)
     system = system_prompt(train, labels, settings, progress)
     if isinstance(settings, TrainSettings) and settings.confidence is not None:
         system = stating(system, settings.confidence)
-    train, validation, held_out = (
-        prompting.with_system(part, system) for part in (train, validation, held_out)
-    )
-    return Material(
-        train, validation, held_out, system, labels, kind is not None, past.seen, past.reserved
+    return replace(
+        material,
+        train=prompting.with_system(train, system),
+        validation=prompting.with_system(validation, system),
+        test=prompting.with_system(held_out, system),
+        system=system,
+        labels=labels,
+        reference_is_reply=kind is not None,
     )
 
 
@@ -190,48 +196,24 @@ def _split(
     settings: LearnSettings,
     past: Past,
     progress: Progress,
-) -> tuple[list[Task], list[Task], list[Task]]:
-    """The tasks to train on, to validate on and to hold out."""
-    holdout, seed = settings.holdout, settings.split_seed
-
-    def pick(
-        kept: Sequence[Task], pool: Sequence[Task], size: int | None, usual: int
-    ) -> list[Task]:
-        own = splitting.sample_by_content(splitting.overlap(tasks, kept), len(kept), seed)
-        if kept := own if len(own) == len(kept) else kept:
-            return splitting.sample_by_content(kept, len(kept) if size is None else size, seed)
-        return splitting.sample_by_content(pool, usual if size is None else size, seed)
-
-    unseen = splitting.without_overlap(tasks if test is None else test, past.seen)
-    if test is None:
-        held_out = pick(past.test, unseen, holdout, splitting.default_holdout(unseen))
-        kinds, fresh = {t.kind for t in held_out}, splitting.without_overlap(unseen, past.reserved)
-        if past.test and holdout is None and (novel := [t for t in fresh if t.kind not in kinds]):
-            held_out += splitting.sample_by_content(novel, splitting.default_holdout(novel), seed)
-    else:
-        held_out = unseen if holdout is None else splitting.sample_by_content(unseen, holdout, seed)
-        if seen := len(test) - len(unseen):
-            progress.note(f"Left out {count(seen, 'test task')} that --model was trained on.")
-        if overlap := len(splitting.overlap(tasks, test)):
-            progress.note(
-                f"Left out {count(overlap, 'training task')} of a prompt or group in --test."
-            )
-    if not held_out and holdout != 0:
+) -> Partition:
+    parts = Partition(
+        tasks,
+        test,
+        past,
+        seed=settings.split_seed,
+        time_column=settings.time_column,
+        progress=progress,
+    )
+    parts.hold_out(settings.holdout)
+    if not parts.test and settings.holdout != 0:
         progress.warn(
             "No task can be held out, since --model was trained on them all. Give a --test."
         )
-    if not (train := splitting.without_overlap(tasks, [*(test or held_out), *past.reserved])):
-        raise InputError(
-            f"No task is left to train on: {count(len(held_out), 'held-out task')} cover all "
-            f"{len(tasks):,}. Give more tasks, or lower --holdout (0 skips the evaluation)."
-        )
-
-    untaught = splitting.without_overlap(train, past.taught)
-    usual = splitting.default_validation(untaught) if held_out else 0
-    kept = splitting.without_overlap(past.validation, test or ()) if held_out else []
-    validating = pick(kept, untaught, settings.validation, usual)
-    if not (train := splitting.without_overlap(train, validating)):
-        raise InputError("No task is left to train on. Lower --validation.")
-    chooses = f"{len(validating):,} to choose the best step, " if validating else ""
-    progress.note(f"{count(len(train), 'task')} to train on, {chooses}{len(held_out):,} held out.")
-    return train, validating, held_out
+    usual = 0 if settings.holdout == 0 else splitting.default_validation(parts.train)
+    parts.validate_on(Size.of(settings.validation, usual, splitting.MAX_VALIDATION))
+    chooses = f"{len(parts.validation):,} to choose the best step, " if parts.validation else ""
+    progress.note(
+        f"{count(len(parts.train), 'task')} to train on, {chooses}{len(parts.test):,} held out."
+    )
+    return parts

@@ -3,17 +3,27 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from etude.core.messages import Message
 from etude.core.sampling import derive_seed
 from etude.core.task import GROUP, Task, column_key
+from etude.core.times import time_of
 from etude.tasks.cells import as_text
-from etude.tasks.table import is_blank
+from etude.tasks.conversations import Exchange, conversation_links
+from etude.tasks.copies import families_of_copies
+from etude.tasks.graph import Link, components, links_by, places_by
 
 DEFAULT_HOLDOUT, DEFAULT_SHARE = 200, 0.2
-MIN_VALIDATION, MAX_VALIDATION = 20, 100
+MIN_VALIDATION, MAX_VALIDATION = 10, 100
+FEW_CLUSTERS = 8
+MOST_OPENINGS = 64
+"""Turns of a chat that are looked for as prompts, since each costs as much as all before it."""
+CONVERSATION_IDS = frozenset(
+    f"{name}{separator}id"
+    for name in ("conversation", "conv", "chat", "dialog", "dialogue", "thread", "session")
+    for separator in ("_", "")
+)
 
 
 def _plain(text: str) -> str:
@@ -47,18 +57,176 @@ def default_holdout(tasks: Sequence[Task]) -> int:
 
 
 def default_validation(tasks: Sequence[Task]) -> int:
-    """None from a small file: too few tasks would choose by chance, and training needs them."""
-    size = min(MAX_VALIDATION, len(tasks) // 10)
-    return size if size >= MIN_VALIDATION else 0
+    """A tenth. A small file spares up to a fifth, since very few tasks would choose by chance."""
+    if len(tasks) < 2:
+        return 0
+    least = max(1, min(MIN_VALIDATION, len(tasks) // 5))
+    return min(MAX_VALIDATION, max(least, len(tasks) // 10))
+
+
+def _cell(task: Task, columns: Collection[str]) -> str:
+    cells = (value for name, value in task.fields.items() if column_key(name) in columns)
+    return _plain(as_text(next(cells, None)))
 
 
 def _keys(task: Task) -> tuple[str, ...]:
     """Its prompt's, and then that of what it was made from, if the row names that. A group
     that is named by a prompt takes in the task which has that prompt."""
-    group = next((value for name, value in task.fields.items() if column_key(name) == GROUP), None)
-    if is_blank(group):
-        return (content_key(task),)
-    return content_key(task), _plain(as_text(group))
+    if group := _cell(task, (GROUP,)):
+        return content_key(task), group
+    return (content_key(task),)
+
+
+def _exchanges(task: Task) -> list[Exchange]:
+    exchanges: list[Exchange] = []
+    for message in task.messages:
+        if message.role == "user":
+            exchanges.append((_plain(message.text), ""))
+        elif message.role == "assistant" and exchanges:
+            exchanges[-1] = (exchanges[-1][0], _plain(message.text))
+    if exchanges and not exchanges[-1][1]:
+        exchanges[-1] = (exchanges[-1][0], _plain(task.answer or ""))
+    return exchanges
+
+
+def _links_by_turns(tasks: Sequence[Task]) -> list[Link]:
+    if not any(message.role == "assistant" for task in tasks for message in task.messages):
+        return []
+    return conversation_links(list(map(_exchanges, tasks)))
+
+
+def _links_by_conversation_id(tasks: Sequence[Task]) -> list[Link]:
+    """A column that has one value throughout tells no conversations apart."""
+    named = [(place, _cell(task, CONVERSATION_IDS)) for place, task in enumerate(tasks)]
+    named = [(place, name) for place, name in named if name]
+    return links_by(named) if len({name for _, name in named}) > 1 else []
+
+
+def _links_by_copying(tasks: Sequence[Task], prompts: Iterable[list[int]]) -> list[Link]:
+    """`prompts` has the places of each prompt's rows, of which one stands for all."""
+
+    def content(place: int) -> tuple[str, str]:
+        text = "\n".join(m.text for m in tasks[place].messages if m.role != "system")
+        return text, tasks[place].answer or ""
+
+    chosen = [places[0] if len(places) == 1 else max(places, key=content) for places in prompts]
+    texts, answers = zip(*map(content, chosen), strict=True)
+    return [
+        (chosen[first], chosen[other])
+        for first, *others in families_of_copies(texts, answers)
+        for other in others
+    ]
+
+
+class Clusters:
+    """The tasks that are not independent of each other: by their prompt, conversation or group,
+    or as near copies, directly or through other tasks.
+
+    It answers for the very objects that it was made of. With a time column, one prompt at two
+    times is two tasks, which are related only if they are near copies.
+
+    Attributes:
+        is_templated: Nearly all tasks are near copies of a few. Those few are then what the tasks
+            are about, so their copies count as unrelated.
+    """
+
+    def __init__(self, *parts: Iterable[Task], time_column: str | None = None) -> None:
+        # The tasks are kept so that no other object takes one's id.
+        self._tasks = tasks = list({id(task): task for part in parts for task in part}.values())
+        keys = list(map(_keys, tasks))
+        prompts = _timed([own[0] for own in keys], tasks, time_column)
+        groups = [(place, group) for place, own in enumerate(keys) for group in own[1:]]
+        links = links_by([*enumerate(prompts), *groups])
+        links += _links_by_turns(tasks) + _links_by_conversation_id(tasks)
+        without_copies = components(len(tasks), links)
+        links += _links_by_copying(tasks, places_by(prompts).values()) if tasks else []
+        self._with_copies = components(len(tasks), links)
+        self.is_templated = _are_too_few(len(set(self._with_copies)), len(set(without_copies)))
+        self._numbers = without_copies if self.is_templated else self._with_copies
+        self._places = {id(task): place for place, task in enumerate(tasks)}
+
+    def number(self, task: Task) -> int:
+        return self._numbers[self._places[id(task)]]
+
+    def related(self, tasks: Iterable[Task], others: Iterable[Task]) -> list[Task]:
+        numbers = set(map(self.number, others))
+        return [task for task in tasks if self.number(task) in numbers]
+
+    def unrelated(self, tasks: Iterable[Task], others: Iterable[Task]) -> list[Task]:
+        numbers = set(map(self.number, others))
+        return [task for task in tasks if self.number(task) not in numbers]
+
+    def near_copies(self, tasks: Iterable[Task], others: Iterable[Task]) -> list[Task]:
+        """As `related`, but copies count also where the tasks are templated."""
+        numbers = {self._with_copies[self._places[id(task)]] for task in others}
+        return [task for task in tasks if self._with_copies[self._places[id(task)]] in numbers]
+
+    def in_seeded_order(self, tasks: Sequence[Task], seed: int) -> list[list[Task]]:
+        """The clusters among `tasks`. The order of the tasks has no part in theirs."""
+        clusters = [
+            [tasks[place] for place in places]
+            for places in places_by(map(self.number, tasks)).values()
+        ]
+        return sorted(clusters, key=lambda rows: derive_seed(seed, min(_keys(t)[-1] for t in rows)))
+
+
+def _timed(prompts: list[str], tasks: Sequence[Task], column: str | None) -> Sequence[Hashable]:
+    """Each prompt with its time. One that also occurs with no time stands for itself at any."""
+    if not column:
+        return prompts
+    timed = [(prompt, time_of(task, column)) for prompt, task in zip(prompts, tasks, strict=True)]
+    timeless = {prompt for prompt, time in timed if time is None}
+    return [prompt if prompt in timeless else (prompt, time) for prompt, time in timed]
+
+
+def _are_too_few(with_copies: int, without: int) -> bool:
+    """Whether so few clusters are left by near copies that no split could be made of them."""
+    if with_copies < min(3, without):
+        return True
+    return with_copies < FEW_CLUSTERS and without > FEW_CLUSTERS * with_copies
+
+
+def cluster_ids(tasks: Sequence[Task], time_column: str | None = None) -> list[int]:
+    """Tasks that are not independent share an id. The ids count from 0."""
+    return list(map(Clusters(tasks, time_column=time_column).number, tasks))
+
+
+def near_copies(
+    tasks: Sequence[Task], others: Sequence[Task], time_column: str | None = None
+) -> list[Task]:
+    """Those of `tasks` that are related to one of `others`, in any way that `Clusters` knows."""
+    if not (tasks and others):
+        return []
+    return Clusters(tasks, others, time_column=time_column).near_copies(tasks, others)
+
+
+def not_trained_on(
+    tasks: Sequence[Task], seen: Sequence[Task], time_column: str | None = None
+) -> list[Task]:
+    """Without those whose prompt is that of a task in `seen`, or an earlier turn of its chat."""
+    learned = {(key, time_of(task, time_column)) for task in seen for key in _openings(task)}
+
+    def is_learned(task: Task) -> bool:
+        key = content_key(task)
+        return (key, None) in learned or (key, time_of(task, time_column)) in learned
+
+    return [task for task in tasks if not (learned and is_learned(task))]
+
+
+def _openings(task: Task) -> Iterator[str]:
+    """The content keys of its chat up to each earlier reply, and then its own."""
+    turns = [message for message in task.messages if message.role != "system"]
+    for place, message in enumerate(turns[:MOST_OPENINGS]):
+        if message.role == "assistant":
+            yield _plain(" ".join(turn.text for turn in turns[:place]))
+    yield content_key(task)
+
+
+def other_conversations(tasks: Sequence[Task], others: Sequence[Task]) -> list[Task]:
+    """Those of `tasks` that were cut from no conversation that one of `others` was."""
+    numbers = components(len(tasks) + len(others), _links_by_turns([*tasks, *others]))
+    taken = set(numbers[len(tasks) :])
+    return [task for task, number in zip(tasks, numbers, strict=False) if number not in taken]
 
 
 def sample_by_content(tasks: Sequence[Task], n: int, seed: int) -> list[Task]:
@@ -82,10 +250,16 @@ def overlap(tasks: Sequence[Task], others: Sequence[Task]) -> list[Task]:
     return [task for task in tasks if keys and not keys.isdisjoint(_keys(task))]
 
 
-def keys_of(tasks: Sequence[Task]) -> list[Task]:
-    """The least that must be kept of tasks to find their overlap with others."""
-    keys = dict.fromkeys(key for task in tasks for key in _keys(task))
-    return [Task(str(number), (Message.of("user", key),)) for number, key in enumerate(keys)]
+def keys_of(tasks: Sequence[Task], time_column: str | None = None) -> list[Task]:
+    """The least that must be kept of tasks to find those related to them, each once."""
+    columns = {GROUP, *CONVERSATION_IDS, *([column_key(time_column)] if time_column else [])}
+    kept: dict[Hashable, Task] = {}
+    for task in tasks:
+        turns = tuple(message for message in task.messages if message.role != "system")
+        cells = {name: cell for name, cell in task.fields.items() if column_key(name) in columns}
+        key = turns, tuple(map(str, cells.values()))
+        kept.setdefault(key, Task(str(len(kept)), turns or task.messages, task.answers[:1], cells))
+    return list(kept.values())
 
 
 def shuffled(tasks: Sequence[Task], seed: int) -> list[Task]:

@@ -6,6 +6,7 @@ from os import PathLike
 from typing import Any, Generic, TypeVar
 
 from etude.api import preparation
+from etude.api.approval import approve_new_run, approve_resume
 from etude.api.exam import MAY_CHANGE, PASSED, labels_and_system, specs_with
 from etude.api.frozen.settings import LEARNING_CALLS, EvolveSettings, FrozenSettings
 from etude.api.frozen.splits import split
@@ -21,6 +22,7 @@ from etude.store.run import LINEAGE, RunFolder, new_folder, newest_run
 from etude.strategies.table import replies_in, require_means
 from etude.tasks.prompting import label_instruction
 from etude.tasks.sources import Source, short_name, source_names
+from etude.tasks.splitting import keys_of
 
 S = TypeVar("S", bound=FrozenSettings)
 SPLITS, HELD_OUT = ("train", "validation", "test"), "given-test"
@@ -135,16 +137,22 @@ def settle(
     if tasks:
         seen, reserved = _past(origin)
         cost = measuring_cost(options, specs)
-        parts = split(tasks, held_out, seen, reserved, options, cost, progress)
-        parts["seen"] = [replace(task, id=str(place)) for place, task in enumerate(seen)]
+        made = split(tasks, held_out, seen, reserved, options, cost, progress)
+        parts = {"train": made.train, "validation": made.validation, "test": made.test}
+        parts["seen"] = keys_of(seen, options.time_column)
+        parts["reserved"] = keys_of(reserved, options.time_column)
+        record["near_copies"] = made.near_copies
+    approve_new_run(options, record)
     job = Job(folder, options, specs, parts, record)
     return replace(job, record=record | {"system": job.as_system(start)})
 
 
 def _past(origin: Origin | None) -> tuple[list[Task], list[Task]]:
     """What the run in --model has learned from, and what it held out."""
-    has_learned = origin is not None and (origin.is_trained or "command" in origin.record)
-    return origin.seen() if origin else [], origin.tasks("test") if origin and has_learned else []
+    if origin is None:
+        return [], []
+    has_learned = origin.is_trained or "command" in origin.record
+    return origin.seen(), origin.tasks("test", "reserved") if has_learned else []
 
 
 def _with_method(options: Any, is_judged: bool, has_tasks: bool) -> Any:
@@ -203,6 +211,7 @@ def _resume(
         raise refuse(f"a run with another checker ({', '.join(record['checker'])})")
     changed = {name: given[name] for name in (*free, *PASSED) if name in given}
     options, again = validate(kind, record["settings"] | changed), dict[str, Any]()
+    specs = approve_resume(folder, options, given, specs)
     tasks, held_out = _read(source, test, options, tuple(record["read_for"]), again, Progress())
     for name, found in (("tasks", tasks), ("test", held_out)):
         if found and again[name]["digest"] != (record[name] or {}).get("digest"):
@@ -219,5 +228,5 @@ def _resume(
             stored = database.tasks(HELD_OUT if name == "test" else name)
             parts[name] = [replace(t, fields=fields.get(t.id, t.fields)) for t in stored]
     progress.note(f"Going on with {folder.path}. What is done is not asked for again.")
-    job = Job(folder, options, specs or parse_specs(record["checker"]), parts, record)
+    job = Job(folder, options, specs, parts, record)
     return _with_budget(job, budget_of(old, job.specs, len(parts["test"])))

@@ -8,9 +8,9 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.text import count
-from etude.core.times import require_time, time_of
+from etude.core.times import require_time
 from etude.tasks import splitting
-from etude.tasks.splitting import content_key
+from etude.tasks.partition import Partition, Past, Size
 
 MOST_VALIDATION = 50
 
@@ -33,65 +33,47 @@ def split(
     settings: FrozenSettings,
     cost: int,
     progress: Progress,
-) -> dict[str, list[Task]]:
+) -> Partition:
     """`cost` is the most calls that one test task takes, before and after. `seen` and `reserved`
     are what the run in --model learned from, and what it held out."""
-    seed, column, wanted = settings.split_seed, settings.time_column, settings.holdout
+    column, rows = settings.time_column, len(tasks)
     if column:
         tasks = sorted(tasks, key=lambda task: require_time(task, column))[-(settings.limit or 0) :]
     else:
-        tasks = splitting.shuffled(tasks, seed)[: settings.limit]
-    size = wanted if wanted is not None else len(test or ()) or splitting.default_holdout(tasks)
-    if (
-        wanted is None
-        and settings.budget
-        and (most := max(1, settings.budget // (3 * cost))) < size
-    ):
+        tasks = splitting.shuffled(tasks, settings.split_seed)[: settings.limit]
+    if len(tasks) < rows:
+        progress.note(f"Left out {count(rows - len(tasks), 'task')} beyond --limit.")
+    most = _affordable(len(test or ()) or splitting.default_holdout(tasks), settings, cost)
+    if most is not None:
         progress.note(
             f"The budget allows {count(most, 'test task')}. --holdout sets another number."
         )
-        size = most
 
-    if column:
-        pool = sorted(test or tasks, key=lambda task: require_time(task, column))
-        known = {(content_key(task), time_of(task, column)) for task in seen}
-        held_out = (pool[:size] if test else periods_of(pool, size, column)[-1]) if size else []
-        held_out = [
-            task
-            for task in held_out
-            if known.isdisjoint((content_key(task), t) for t in (None, time_of(task, column)))
-        ]
-        first = min((require_time(task, column) for task in test or held_out), default=None)
-        train = [task for task in tasks if first is None or require_time(task, column) < first]
-    else:
-        pool = splitting.without_overlap(tasks if test is None else test, seen)
-        kept = splitting.overlap(pool, reserved) if test is None else []
-        held_out = splitting.sample_by_content(kept or pool, size, seed)
-        train = splitting.without_overlap(tasks, [*(test or held_out), *reserved])
-    if size and not held_out:
-        raise InputError("--model has learned from all of the tasks to test on. Give a --test.")
-    if test and len(train) < len(tasks):
-        why = "no earlier than a test task" if column else "whose prompt is held out too"
-        progress.note(f"Left out {count(len(tasks) - len(train), 'task')} {why}.")
-
-    validation: list[Task] = []
-    if isinstance(settings, EvolveSettings) and not (column and settings.method == "rewrite"):
-        learning = (settings.budget or 10**9) // (6 * cost)
-        size = settings.validation or max(1, min(MOST_VALIDATION, len(train) // 3, learning))
-        if column:
-            validation = periods_of(train, size, column)[-1] if train else []
-            train = train[: len(train) - len(validation)]
-        else:
-            validation = splitting.sample_by_content(
-                splitting.without_overlap(train, seen) or train, size, seed
-            )
-            train = splitting.without_overlap(train, validation)
-    if not train:
-        raise InputError(
-            "No task is left to learn from. Give more, or lower --holdout or --validation."
-        )
-    validating = f"{len(validation):,} to validate on, " if validation else ""
-    progress.note(
-        f"{count(len(train), 'task')} to learn from, {validating}{len(held_out):,} held out."
+    kept = splitting.without_overlap(splitting.overlap(tasks, reserved), seen)
+    past = Past(seen=seen, taught=seen, reserved=reserved, test=kept)
+    parts = Partition(
+        tasks, test, past, seed=settings.split_seed, time_column=column, progress=progress
     )
-    return {"train": train, "validation": validation, "test": held_out}
+    parts.hold_out(settings.holdout, most=most)
+    if settings.holdout != 0 and not parts.test:
+        raise InputError("--model has learned from all of the tasks to test on. Give a --test.")
+    if isinstance(settings, EvolveSettings) and not (column and settings.method == "rewrite"):
+        most = max(1, min(MOST_VALIDATION, (settings.budget or 10**9) // (6 * cost)))
+        usual = max(1, min(most, len(parts.train) // 3))
+        parts.validate_on(Size.of(settings.validation or None, usual, most))
+        if not parts.validation:
+            raise InputError("No task is left to learn from. Give more, or lower --holdout.")
+    validating = f"{len(parts.validation):,} to validate on, " if parts.validation else ""
+    progress.note(
+        f"{count(len(parts.train), 'task')} to learn from, {validating}"
+        f"{len(parts.test):,} held out."
+    )
+    return parts
+
+
+def _affordable(usual: int, settings: FrozenSettings, cost: int) -> int | None:
+    """The test tasks that a third of the budget pays for, if those are fewer than usual."""
+    if settings.holdout is not None or not settings.budget:
+        return None
+    most = max(1, settings.budget // (3 * cost))
+    return most if most < usual else None

@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from etude.api.approval import approve_checkers
 from etude.api.learning.settings import LearnSettings, TrainSettings
-from etude.api.preparation import SPLITS, Past
+from etude.api.preparation import SPLITS
 from etude.api.trained import Trained, run_at
 from etude.checkers.abstaining import stating
 from etude.checkers.choosing import choose_checker
-from etude.checkers.specs import Spec, parse_specs, specs_for
+from etude.checkers.specs import Spec, specs_for
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.store.run import RunFolder
+from etude.tasks.partition import Past
 from etude.tasks.prompting import label_instruction, without_system
 from etude.tasks.sources import Source, source_names
 from etude.tasks.splitting import keys_of, overlap, without_overlap
@@ -37,6 +39,8 @@ class Earlier:
     @classmethod
     def of(cls, folder: RunFolder) -> "Earlier":
         record = folder.read()
+        if "probe" in record:
+            raise InputError(f"{folder.path} holds a probe, and no tasks to learn from.")
         splits = SPLITS if record["kind"] == "train" or "command" in record else ("test",)
         with folder.database() as database:
             parts = [without_system(database.tasks(split), record["system"]) for split in splits]
@@ -109,7 +113,8 @@ def inherit(
     if novel and settings.system and (labels := earlier.record["labels"]):
         changes["system"] = settings.system.removesuffix(label_instruction(labels)).strip() or None
     if known and not specs and earlier.record.get("measure", "answers") == "answers":
-        specs = _checkers(parse_specs(earlier.record["checker"]), known, novel)
+        stored = approve_checkers(earlier.folder, [], earlier.record["checker"])
+        specs = _checkers(stored, known, novel)
         shown = ", ".join(map(str, specs))
         progress.note(f"Checker: {shown}, after {earlier.folder.path}. --checker sets another.")
     record = {
@@ -117,8 +122,8 @@ def inherit(
         "shows_working": shows_working,
         "least_tokens": limit,
     }
-    past = _past(parent, earlier, tasks, known)
-    if past.test:
+    past = _past(parent, earlier, tasks, known, settings.time_column)
+    if past.test and not settings.time_column:
         progress.note(f"The held-out tasks of {earlier.folder.path} stay held out.")
     return Inheritance(settings.model_copy(update=changes), specs, past, record)
 
@@ -132,10 +137,17 @@ def _checkers(earlier: list[Spec], known: set[str], novel: list[Task]) -> list[S
     return kept + [Spec(choose_checker(kinds[kind])[0], kind=kind) for kind in sorted(kinds)]
 
 
-def _past(parent: Earlier | None, earlier: Earlier, tasks: list[Task], known: set[str]) -> Past:
+def _past(
+    parent: Earlier | None,
+    earlier: Earlier,
+    tasks: list[Task],
+    known: set[str],
+    time_column: str | None,
+) -> Past:
     taught = [*parent.train, *parent.seen] if parent else []
-    seen = keys_of([*taught, *parent.validation] if parent else [])
-    reserved = keys_of([t for run in (parent, earlier) if run for t in run.test + run.reserved])
+    seen = keys_of([*taught, *parent.validation] if parent else [], time_column)
+    held_out = [task for run in (parent, earlier) if run for task in run.test + run.reserved]
+    reserved = keys_of(held_out, time_column)
     if not known:  # The tasks may still be those of a more distant ancestor.
         return Past(seen, taught, reserved, [], without_overlap(overlap(tasks, reserved), seen))
 

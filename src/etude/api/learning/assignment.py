@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from etude.api import preparation
+from etude.api.approval import approve_checkers, approve_new_run, approve_settings
 from etude.api.audit import quick_audit
 from etude.api.learning import measuring, offers
 from etude.api.learning.ancestry import Earlier, inherit, parent_of, run_among
@@ -82,6 +83,7 @@ def start(order: Order, progress: Progress) -> Assignment:
         "tasks": described,
         "test": None if test is None else _describe(order.test_source, test),
     }
+    approve_new_run(settings, record)
 
     is_new = not (earlier and earlier.record["settings"].get("environment") == settings.environment)
     specs = order.specs or [Spec("reward")] * bool(settings.environment and is_new)
@@ -90,7 +92,13 @@ def start(order: Order, progress: Progress) -> Assignment:
     measured = measuring.settle(heir.settings, heir.specs, tasks, test, progress)
     settings, specs = heir.settings.model_copy(update=measured.changes), measured.specs
     material = preparation.prepare(
-        measured.tasks, measured.test, specs, settings, heir.past, progress
+        measured.tasks,
+        measured.test,
+        specs,
+        settings,
+        heir.past,
+        progress,
+        checks_validation=measured.checks_validation,
     )
     is_audited = settings.audit and not settings.is_given and measured.by == "answers"
     record["audit"] = quick_audit(material.train, specs, settings, progress) if is_audited else []
@@ -110,6 +118,8 @@ def start(order: Order, progress: Progress) -> Assignment:
     )
     record |= heir.record | {
         "measure": measured.by,
+        "checks_validation": measured.checks_validation,
+        "near_copies": list(material.near_copies),
         "checker": list(map(str, specs)),
         "system": material.system,
         "labels": material.labels,
@@ -145,6 +155,9 @@ def _settle_settings(
                 f"The system prompt is that of {earlier.folder.path}. --system sets another."
             )
     settings = validate(kind, defaults | given)
+    source_run = earlier.folder if earlier else None
+    approve_settings(source_run, settings, given)
+    approve_checkers(source_run, order.specs)
     for name in settings.unused():
         progress.warn(f"{flag(name)} has no effect here, since nothing is sampled to learn from.")
     return settings, parent, run

@@ -57,6 +57,8 @@ def test_a_new_question_after_the_answer_runs_on(answer, label):
         (SUM, "<think>Q: 5?\nAnswer: 4\nQ: 7?</think>45", "\nUser: 5 * 6?\n<think>a</think>30"),
         (SUM, "答案是45。", "\n\n问题：5乘6是多少？\n答案是30。"),
         (SUM, "The answer is 45.\nQ: 5 * 9?\nA: 45", "\nQ: 5 * 9?\nA: 4"),
+        (SUM, "We need 5 * 9 = 45.", "\n\nProblem: 5 * 6?\nThe answer is 30."),
+        (SUM, "The answer is:\n45", "\nProblem: Find the square of 7.\nThe answer is 49."),
         (SHOTS, "The answer is 45.", "\n\nQ: 2 * 3?\nA: The answer is 6."),
         (REVIEWS, "positive", "\n\nReview: Far too long.\nSentiment: negative"),
         (
@@ -111,6 +113,9 @@ def test_other_ways_to_run_on(prompt, own, more):
         ("Ann: 5\nBo: 3\nAnn: 2\nWho has more?", "Both got some points.\nAnn: 5 + 2 = 7\nAnn"),
         (STORY, "Input: 1 box\nOutput: 4\nInput: 3 boxes\nOutput: 12\nThe answer is 7."),
         (STORY, "**Answer:**\n**Problem:** count what she keeps.\n12 - 5 = 7"),
+        (SUM, "The answer is 40.\nProblem: that leaves out a row.\nThe answer is 45."),
+        (SUM, "Die Antwort ist 40.\nProblem: Das ist falsch.\nDie Antwort ist 45."),
+        (SUM, "The answer is found so:\nQ: What is 5 * 10?\nA: 50\nLess 5 is 45."),
         ("Write a dialogue.", "Here it is:\nUser: Hi?\nAssistant: Hello.\n"),
         ("Q1: 2 + 2?\nQ2: 3 + 4?", "Q1: \\boxed{4}\nQ2: \\boxed{7}"),
     ],

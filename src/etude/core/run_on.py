@@ -61,6 +61,12 @@ _ANOTHER = re.compile(
     r"\b(?:another|next|similar|new|following) (?:one|problem|question|example|exercise)", re.I
 )
 _WORKING = re.compile(r"=|\b(?:we|I|[Ll]et)\b|^(?:If|So|Now|Then|What|How|Is|Can|Could)\b")
+_COMMAND = re.compile(
+    r"\b(?:find|compute|calculate|evaluate|solve|simplify|determine|express|convert|factor|expand"
+    r"|prove|show|write|give|name|list|add|multiply|divide|subtract|what|how|which)\b",
+    re.IGNORECASE,
+)
+_RESULT = re.compile(r"= ?[-$]?\d[^=:]{0,30}$")
 _QUESTION_END = re.compile(r"[?？؟]|(?i:\b(?:the answer is|answer:|solution:))| A:")
 _LIST_NUMBER = re.compile(r"^\W{0,4}\d{1,3}[.)] ")
 _PARTS_OF_WORKING = ("input", "example", "task")
@@ -143,6 +149,13 @@ def _prose_lines(text: str, start: int, end: int) -> Iterator[tuple[int, str]]:
             yield line.start(), line[0].rstrip()
 
 
+def _is_objection(label: Label, line: str, wording: Wording) -> bool:
+    """As in "Problem: that leaves out the tax.", which finds a fault and sets no task."""
+    is_remark = label.name.startswith("probl") and not label.number and label.rest.endswith(".")
+    is_brief = len(wording.numbers) < 2 and len(wording.words) < STORY_WORDS
+    return is_remark and is_brief and not (_QUESTION_END.search(line) or _COMMAND.search(line))
+
+
 class _Reader:
     """Reads a reply line by line, and keeps what it has said so far."""
 
@@ -191,10 +204,10 @@ class _Reader:
         is_labelled = label is not None and (
             label.name in ANSWER_LABELS or label.name == self._asked.cue
         )
-        is_heading = is_labelled and label is not None and not label.rest
-        self._last_is_answer = not is_heading and (
-            is_labelled or self._is_under_heading or bool(_ANSWERED.search(line))
-        )
+        is_marked = is_labelled or bool(_ANSWERED.search(line))
+        is_empty = label is not None and not label.rest
+        is_heading = is_marked and (is_empty or line.endswith(":"))
+        self._last_is_answer = not is_heading and (is_marked or self._is_under_heading)
         self._is_under_heading = is_heading
         if self._last_is_answer:
             self._has_answer = True
@@ -238,7 +251,7 @@ class _Reader:
         last = self._said[-1]
         if _ANOTHER.search(last) and (self._has_answer or len(self._said) > 1):
             return not self._sub_questions
-        if self._ends_in_doubt():
+        if self._ends_in_doubt() or _is_objection(label, line, wording):
             return False
         if self._has_final_answer:
             return True
@@ -274,11 +287,8 @@ class _Reader:
             return False
         if self._sub_questions and not self._has_final_answer:
             return False
-        if (
-            _SECOND_THOUGHT.search(line)
-            or _ANSWERED.search(line)
-            or line.startswith(("Or ", "or "))
-        ):
+        offers_answer = _ANSWERED.search(line) or line.startswith(("Or ", "or "))
+        if offers_answer or _SECOND_THOUGHT.search(line):
             return False
         opening = line.casefold().split()[:3]
         if len(opening) == 3 and opening == self._asked.question.casefold().split()[:3]:
@@ -288,7 +298,9 @@ class _Reader:
 
     def _has_spoken(self) -> bool:
         """Whether the reply has said something, and is not just leading up to more."""
-        return bool(self._said) and not _LEAD_IN.search(self._said[-1])
+        if not self._said:
+            return False
+        return bool(_RESULT.search(self._said[-1])) or not _LEAD_IN.search(self._said[-1])
 
     def _ends_in_answer(self) -> bool:
         if not self._said:

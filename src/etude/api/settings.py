@@ -170,7 +170,8 @@ class WorldSettings(CodeSettings):
     embedder: Annotated[str, BeforeValidator(as_name)] = Field(DEFAULT_EMBEDDER, min_length=1)
     """The sentence-transformers model that search uses beside BM25, or none; and a memory too."""
     time_column: str | None = None
-    """The column with each task's date. Tools and a memory then see only what came before it."""
+    """The column with each task's date. The latest tasks are held out, and tools and a memory see
+    only what came before a task."""
 
     @model_validator(mode="after")
     def _one_world(self) -> Self:
@@ -393,6 +394,8 @@ class EvalSettings(AskSettings, TaskSettings, ModelSettings):
     """Attempts at each task."""
     limit: int | None = Field(None, ge=1)
     """Evaluate a random sample of this many tasks."""
+    keep_trained: bool = False
+    """Also ask the tasks that the run in --model was trained on, such as to distill its replies."""
     token_cap: int | None = Field(None, ge=1)
     """Stop before the run's prompt and reply tokens could pass this. A higher one goes on."""
 

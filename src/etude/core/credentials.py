@@ -21,7 +21,7 @@ _SECRET_NAME = re.compile(
 _AMBIGUOUS_NAME = re.compile(r"(?i)((?<!cache.)key|token|auth|(?<![a-z])(pass|pat|pwd))$")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.:-]{8,}|[A-Za-z]{20,}")
 _NAMED_VALUE = re.compile(
-    r"""(?<![\w-])(?=(?:(-[\w-]++)\s++|([\w-]++)["']?\s*+[=:]\s*+)["']*+([^\s"';&,]{1,4096}+))"""
+    r"""(?<![\w-])(?=(?:(-[\w-]++)\s++|([\w-]++)["']?\s*+[=:]\s*+)["']*+([^\s"';&,]{1,1024}+))"""
 )
 """`--name value`, `name=value` or `"name": "value"`. One may begin inside another's value."""
 _SHAPES = (
@@ -50,15 +50,16 @@ def keys_in_environment() -> list[str]:
 
 def _is_secret(name: str, value: str, *, is_command: bool) -> bool:
     """In a command any token is a credential. A model's settings also have an `eos_token`."""
-    if not value or value.startswith(("$", "-")) or os.path.exists(value):  # noqa: PTH110
+    if not value or value.startswith(("$", "-")):
         return False
     if value.lower() in ("bearer", "basic", "token"):  # What follows is judged by its shape.
         return False
-    if _SECRET_NAME.search(name):
-        return True
-    if is_command and (name.lower().endswith("token") or name.endswith("_KEY")):
-        return True
-    return bool(_AMBIGUOUS_NAME.search(name) and _RANDOM.fullmatch(value))
+    is_credential = (
+        _SECRET_NAME.search(name)
+        or (is_command and (name.lower().endswith("token") or name.endswith("_KEY")))
+        or (_AMBIGUOUS_NAME.search(name) and _RANDOM.fullmatch(value))
+    )
+    return bool(is_credential) and not os.path.exists(value)  # noqa: PTH110
 
 
 def secrets_by_shape(text: str) -> Iterator[str]:

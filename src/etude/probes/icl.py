@@ -1,6 +1,7 @@
 """Is in-context learning learning? Accuracy against shots, wording, and a shift of the strings."""
 
 import random
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -117,6 +118,7 @@ def _slopes(points: dict[float, Values]) -> Values:
     return {
         i: linear_regression(list(points), [v[i] for v in points.values()]).slope
         for i in sorted(items)
+        if not any(math.isnan(v[i]) for v in points.values())
     }
 
 

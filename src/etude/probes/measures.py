@@ -1,9 +1,10 @@
 """What a probe is made of, and how its figures get their intervals."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -16,7 +17,8 @@ from etude.stats.paired import paired_interval
 from etude.strategies.means import Means
 
 Values = dict[str, float]
-"""By item. An item, such as a scenario, recurs in each condition, so that those pair."""
+"""By item. An item, such as a scenario, recurs in each condition, so that those pair.
+NaN stands for an item with an attempt that could not be judged."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,9 @@ def values_of(
     found: dict[str, list[float]] = defaultdict(list)
     for group in groups:
         if all(group.task.fields.get(name) == cell for name, cell in wanted.items()):
-            found[group.task.fields["item"]] += [value(*pair) for pair in group.judged]
+            for attempt, verdict in zip(group.attempts, group.verdicts, strict=True):
+                own = math.nan if verdict.failed else value(attempt, verdict)
+                found[group.task.fields["item"]].append(own)
     return {item: fmean(values) for item, values in found.items() if values}
 
 
@@ -87,10 +91,19 @@ def gap(one: Mapping[str, float], other: Mapping[str, float]) -> Values:
 
 
 def _interval(values: Values, form: str, span: float = 1) -> Interval:
-    numbers = list(values.values())
+    """An unjudged item counts as 0, and the interval holds whatever it would have been."""
+    known = [value for value in values.values() if not math.isnan(value)]
+    unknown = len(values) - len(known)
     if form == "share":
-        return wilson(sum(numbers), len(numbers))
-    return paired_interval(numbers, span) if form == "gap" else mean_interval(numbers)
+        highest = wilson(sum(known) + unknown, len(values))
+        return replace(wilson(sum(known), len(values)), high=highest.high)
+    if form == "slope":
+        return mean_interval(known)
+    middle = paired_interval(known + [0.0] * unknown, span)
+    if not unknown:
+        return middle
+    lowest, highest = (paired_interval(known + [end] * unknown, span) for end in (-span, span))
+    return Interval(middle.value, lowest.low, highest.high)
 
 
 def measured(after: Sequence[Series], before: Sequence[Series] = ()) -> list[Measure]:
@@ -102,7 +115,8 @@ def measured(after: Sequence[Series], before: Sequence[Series] = ()) -> list[Mea
             form = "slope" if series.form == "slope" else "gap"
             change = _interval(changes, form, 2 if series.form == "gap" else 1)
         own = series.name, now.value, now.low, now.high, len(series.values), series.is_control
-        measures.append(Measure(*own, fmean(old.values()) if old else None, change))
+        value_before = _interval(old, series.form).value if old else None
+        measures.append(Measure(*own, value_before, change))
     return measures
 
 

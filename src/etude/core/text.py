@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from etude.core.thinking import without_thinking as without_thinking
-
 _BREAKS = ("\n\n", "\n", ". ", " ")
 
 

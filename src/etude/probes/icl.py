@@ -1,7 +1,7 @@
 """Is in-context learning learning? Accuracy against shots, wording, and a shift of the strings."""
 
-import random
 import math
+import random
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

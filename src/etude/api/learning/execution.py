@@ -60,10 +60,9 @@ async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
     require_tracker(settings.track)
     confidence = settings.confidence if isinstance(settings, TrainSettings) else None
     conditions = settings.conditions(material.labels, confidence)
-    checker, plain = (
-        build_checker(assignment.specs, conditions),
-        replace(conditions, confidence=None),
-    )
+    checker_digest = files_digest(assignment.specs, conditions)  # Before a call changes its state.
+    checker = build_checker(assignment.specs, conditions)
+    plain = replace(conditions, confidence=None)
     async with (
         checker,
         open_means(settings, assignment.specs, plain, progress) as means,
@@ -82,7 +81,7 @@ async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
         programme = await build(shop)
         _check_lengths(shop)
         with assignment.folder.locked():
-            record = _record(shop, programme)
+            record = _record(shop, programme, checker_digest)
             if assignment.resumed:
                 await reopen(assignment, record, checker, progress)
             else:
@@ -172,7 +171,7 @@ def _check_space(assignment: Assignment, model: LocalModel, progress: Progress) 
         progress.warn(f"The disk may fill up: {text}")
 
 
-def _record(shop: Workshop, programme: Programme) -> dict[str, Any]:
+def _record(shop: Workshop, programme: Programme, checker_digest: str) -> dict[str, Any]:
     assignment, model = shop.assignment, shop.model
     stages = [stage.steps for stage in programme.stages]
     settings = assignment.settings.model_dump(mode="json")
@@ -188,7 +187,7 @@ def _record(shop: Workshop, programme: Programme) -> dict[str, Any]:
         "tools": [tool.as_dict() for tool in shop.world.tools] if shop.world else [],
         "plan": asdict(model.plan),
         "processes": launch().processes,
-        "checker_files": files_digest(assignment.specs),
+        "checker_files": checker_digest,
     }
 
 

@@ -106,7 +106,8 @@ class LearnSettings(WorldSettings, TaskSettings, ModelSettings):
     holdout: int | None = Field(None, ge=0)
     """Tasks to evaluate on; 0 for none. By default all of --test, or a fifth, up to 200."""
     validation: int | None = Field(None, ge=0)
-    """Tasks that choose the best step; 0 for none. By default a tenth, from 20 up to 100."""
+    """Tasks that choose the best step; 0 for none. By default a tenth, up to 100, and more of a
+    small file."""
     eval_every: int | None = Field(None, ge=1)
     """Steps between validations. By default a fifth of the run, and at least 10."""
     audit: bool = True

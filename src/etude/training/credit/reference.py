@@ -11,6 +11,8 @@ from etude.core.sampling import TokenSequence
 from etude.core.task import Task
 from etude.training.seams import Example, Loss, Method, Tokens
 
+NOT_WRONG = (Outcome.RIGHT, Outcome.ABSTAINED, Outcome.SCORED)
+
 
 @dataclass(frozen=True)
 class AsIfSampled(Loss):
@@ -50,7 +52,7 @@ def with_references(
         examples = method.credit(groups)
         for group in groups[:tasks]:
             outcomes = {verdict.outcome for verdict in group.verdicts}
-            dead = group.scores and not outcomes & {Outcome.RIGHT, Outcome.ABSTAINED}
+            dead = group.scores and outcomes.isdisjoint(NOT_WRONG)
             if dead and (sequence := reference(group.task)) is not None:
                 examples.append(Example(sequence, weight(group), AsIfSampled(method.loss)))
         return examples

@@ -15,7 +15,7 @@ from etude.checkers.specs import (
     build_checker,
     is_users,
 )
-from etude.core.attempt import Attempt
+from etude.core.attempt import Attempt, Outcome
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
@@ -183,7 +183,8 @@ def kind_of_reply(
     async def accepts_references() -> bool:
         async with build_checker(specs, conditions) as checker:
             for task in [task for task in tasks if task.answer][:3]:
-                if not (await checker(task, Attempt(task.answers[0]))).correct:
+                verdict = await checker(task, Attempt(task.answers[0]))
+                if verdict.outcome not in (Outcome.RIGHT, Outcome.SCORED):
                     return False
         return True
 

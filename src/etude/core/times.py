@@ -1,5 +1,6 @@
 """When a task takes place. Nothing from then on may be seen while it is attempted."""
 
+import re
 from datetime import UTC, datetime
 
 from etude.core.errors import InputError
@@ -14,8 +15,11 @@ def time_of(task: Task | None, column: str | None) -> datetime | None:
     cells = (value for name, value in task.fields.items() if column_key(name) == column_key(column))
     if (cell := next(cells, None)) is None or not (text := str(cell).strip()):
         return None
+    spelled = text[:10].replace("/", "-") + text[10:]
+    if match := re.fullmatch(r"(\d{4})(?:-(\d\d))?", spelled):  # A year or a month: its start.
+        spelled = f"{match[1]}-{match[2] or '01'}-01"
     try:
-        time = datetime.fromisoformat(text[:10].replace("/", "-") + text[10:])
+        time = datetime.fromisoformat(spelled)
     except ValueError:
         raise InputError(
             f"{task.origin}: {excerpt(text)} is no date like 2024-03-01 or 2024-03-01 09:30. In "

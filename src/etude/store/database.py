@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from etude.core.attempt import Attempt, Group, Outcome, Verdict
+from etude.core.attempt import Attempt, Group, Outcome, Part, Verdict
 from etude.core.errors import InputError, newer_format
 from etude.core.messages import Message, as_dicts
 from etude.core.sampling import Completion, Finish, Usage
+from etude.core.scale import groups_on_one_scale
 from etude.core.task import Task
 from etude.core.text import describe
 from etude.store.details import details_of, restored, to_store
@@ -162,22 +163,22 @@ class Database:
         rows = self._select(f"{query} ORDER BY a.place, a.sample", phase, step)
         query = "SELECT a.id, d.content FROM attempts a JOIN details d ON d.attempt = a.id"
         details = dict(self._select(f"{query} WHERE {_LIVE}", phase, step))
-        return {
-            (place, sample): (
-                restored(reply, completions.get(number, ()), json.loads(details.get(number, "{}"))),
-                _verdict(*verdict),
-            )
-            for number, place, sample, reply, *verdict in rows
-        }
+        found = {}
+        for number, place, sample, reply, *verdict in rows:
+            own = json.loads(details.get(number, "{}"))
+            attempt = restored(reply, completions.get(number, ()), own)
+            found[place, sample] = attempt, _verdict(*verdict, parts=own.get("parts", ()))
+        return found
 
     def groups(self, phase: str, step: int) -> list[Group]:
         attempts = self.attempts(phase, step)  # First, since a running evaluation only adds.
         query = f"SELECT a.place, {_TASK} FROM {_WITH_TASKS} WHERE {_LIVE} GROUP BY a.place"
         tasks = {place: _task(*task) for place, *task in self._select(query, phase, step)}
-        return [
+        groups = [
             Group(tasks[place], *zip(*(pair for _, pair in members), strict=True))
             for place, members in groupby(attempts.items(), key=lambda item: item[0][0])
         ]
+        return groups_on_one_scale(groups)
 
     def usage(self) -> Usage:
         """Of all that was ever sampled, also for attempts that were made again."""
@@ -242,7 +243,10 @@ class Database:
             "INSERT INTO attempts VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?,0)",
             (*slot, _storable(attempt.reply), *judged),
         ).lastrowid
-        if details := details_of(attempt):
+        details = details_of(attempt)
+        if verdict.parts:
+            details["parts"] = verdict.parts
+        if details:
             execute("INSERT INTO details VALUES (?,?)", (number, _json(details)))
         for turn, made in enumerate(to_store(attempt, details)):
             prompt = _pack(made.prompt_ids, _IDS)
@@ -290,8 +294,11 @@ def _task(identity: str, messages: str, answers: str, fields: str, kind: str, or
     return Task(identity, turns, tuple(json.loads(answers)), json.loads(fields), kind, origin)
 
 
-def _verdict(outcome: str, score: float | None, extracted: str | None, reason: str) -> Verdict:
-    return Verdict(score or 0.0, Outcome(outcome), extracted, reason)
+def _verdict(
+    outcome: str, score: float | None, extracted: str | None, reason: str, *, parts: Sequence[Any]
+) -> Verdict:
+    judged = tuple(Part(name, value, Outcome(met), doubt) for name, value, met, doubt in parts)
+    return Verdict(score or 0.0, Outcome(outcome), extracted, reason, judged)
 
 
 def _json(value: object) -> str:

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from etude.core.sampling import derive_seed
 from etude.core.task import GROUP, Task, column_key
@@ -123,7 +124,8 @@ class Clusters:
     or as near copies, directly or through other tasks.
 
     It answers for the very objects that it was made of. With a time column, one prompt at two
-    times is two tasks, which are related only if they are near copies.
+    times is two tasks, which are related only if they are near copies. Rows that have no prompt
+    are not related for that.
 
     Attributes:
         is_templated: Nearly all tasks are near copies of a few. Those few are then what the tasks
@@ -136,7 +138,8 @@ class Clusters:
         keys = list(map(_keys, tasks))
         prompts = _timed([own[0] for own in keys], tasks, time_column)
         groups = [(place, group) for place, own in enumerate(keys) for group in own[1:]]
-        links = links_by([*enumerate(prompts), *groups])
+        asked = [(place, prompt) for place, prompt in enumerate(prompts) if keys[place][0]]
+        links = links_by([*asked, *groups])
         links += _links_by_turns(tasks) + _links_by_conversation_id(tasks)
         without_copies = components(len(tasks), links)
         links += _links_by_copying(tasks, places_by(prompts).values()) if tasks else []
@@ -250,13 +253,22 @@ def overlap(tasks: Sequence[Task], others: Sequence[Task]) -> list[Task]:
     return [task for task in tasks if keys and not keys.isdisjoint(_keys(task))]
 
 
+def relating_cells(task: Task, time_column: str | None = None) -> dict[str, Any]:
+    """The cells that name its group, its conversation and its time."""
+    time = column_key(time_column) if time_column else None
+    return {
+        name: cell
+        for name, cell in task.fields.items()
+        if (key := column_key(name)) in CONVERSATION_IDS or key in (GROUP, time)
+    }
+
+
 def keys_of(tasks: Sequence[Task], time_column: str | None = None) -> list[Task]:
     """The least that must be kept of tasks to find those related to them, each once."""
-    columns = {GROUP, *CONVERSATION_IDS, *([column_key(time_column)] if time_column else [])}
     kept: dict[Hashable, Task] = {}
     for task in tasks:
         turns = tuple(message for message in task.messages if message.role != "system")
-        cells = {name: cell for name, cell in task.fields.items() if column_key(name) in columns}
+        cells = relating_cells(task, time_column)
         key = turns, tuple(map(str, cells.values()))
         kept.setdefault(key, Task(str(len(kept)), turns or task.messages, task.answers[:1], cells))
     return list(kept.values())

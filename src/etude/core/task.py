@@ -25,6 +25,27 @@ class Problem:
 
 
 @dataclass(frozen=True, slots=True)
+class Layout:
+    """What the columns of one file were taken for.
+
+    Attributes:
+        context: The columns that are joined to the prompt as text.
+        options: The columns that are joined to it as lettered options.
+        quality: The columns that mark a row's reply as good or bad.
+        answer_is_set: Whether an answer lists all the labels that apply.
+        used: Every column that was read.
+    """
+
+    prompt: str | None
+    answer: str | None
+    context: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+    quality: tuple[str, ...] = ()
+    answer_is_set: bool = False
+    used: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
 class Task:
     """One row of a task file.
 
@@ -35,6 +56,7 @@ class Task:
         fields: The whole row, by column name.
         kind: The row's `kind`, which tells families of tasks apart.
         origin: The file and line, for error messages.
+        layout: How its file was read. The store does not keep it.
     """
 
     id: str
@@ -43,6 +65,7 @@ class Task:
     fields: Mapping[str, Any] = field(default_factory=dict, hash=False)
     kind: str = ""
     origin: str = field(default="", compare=False)
+    layout: Layout | None = field(default=None, compare=False, repr=False)
 
     @property
     def answer(self) -> str | None:

@@ -1,7 +1,7 @@
 """Which column holds the prompt, the answer and the reply."""
 
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -35,6 +35,18 @@ TOPICS = ("category", "class")
 """Beside replies to learn, these sort the rows and are no answers."""
 ALIASES = ("aliases", "answer_aliases")
 LISTS = ("answers", "accepted_answers", "references", *ALIASES)
+CHATS = NAMES["prompt"][1]
+OPTION_KEYS = (
+    ("answer_key", "answerkey", "answer_letter", "answer_idx", "answer_index", "answer_label"),
+    ("correct_option", "correct_choice", "correct_letter", "correct_index", "gold_index"),
+    ("correct", "key"),
+)
+"""Further tiers of names for the answer, beside options."""
+LABEL_LISTS = (("labels", "intents"), ("tags", "categories"))
+"""And where a row has nothing else that could be the answer."""
+VERSION = 2
+"""Of the way in which rows are read. Version 1 joined no context or options, stripped indentation,
+took a list of labels for alternatives and a workbook's numbers unrounded, and knew no marks."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +65,18 @@ class Wanted:
     """A name that holds the prompt if no other does."""
     replies: tuple[str, ...] = ()
     """Names of further columns that are learned from."""
+    demonstrations: tuple[str, ...] = ()
+    """Those of them that may hold a demonstration, the likeliest first."""
+    version: int = VERSION
+    bare_prompts: bool = False
+    """Whether prompts are built as in version 1, for a run that was trained on those."""
+    trained_with: tuple[str, ...] | None = None
+    """If a run is asked, the columns that it joined to `usual_prompt`."""
+
+    def named(self) -> list[str]:
+        """The columns that the user named."""
+        flags = (self.prompt_column, self.answer_column, self.reply_column)
+        return [*filter(None, flags), *self.template_fields()]
 
     def names(self) -> dict[str, tuple[tuple[str, ...], ...]]:
         """The tiers of names for each role that is wanted."""
@@ -83,8 +107,7 @@ class Wanted:
     def roles_in(self, cells: Iterable[object]) -> int:
         """How many of the wanted columns a row names. The header names the most."""
         keys = {key(cell) for cell in cells if isinstance(cell, str) and len(cell) < 200}
-        named = {key(n) for n in (self.prompt_column, self.answer_column, self.reply_column) if n}
-        named |= {key(name) for name in self.template_fields()}
+        named = {key(name) for name in self.named()}
         known = {role: set(chain(*tiers)) - named for role, tiers in self.names().items()}
         known["answer"] = known.get("answer", set()) | set(map(key, self.replies)) - named
         return len(keys & named) + sum(bool(keys & names) for names in known.values())
@@ -99,7 +122,15 @@ class Columns:
     """The column behind each field of the prompt template."""
 
 
-def find_columns(names: Sequence[str], wanted: Wanted, source: str) -> Columns:
+def find_columns(
+    names: Sequence[str],
+    wanted: Wanted,
+    source: str,
+    *,
+    taken: Collection[str] = (),
+    more_answers: Sequence[tuple[str, ...]] = (),
+) -> Columns:
+    """`taken` columns have another role. `more_answers` are tiers of names after the usual ones."""
     shown = ", ".join(name[:40] for name in names[:30])
 
     def named(name: str, flag: str) -> str:
@@ -120,10 +151,14 @@ def find_columns(names: Sequence[str], wanted: Wanted, source: str) -> Columns:
     for role, tiers in wanted.names().items():
         if role in chosen or (role == "prompt" and template):
             continue
-        free = [n for n in names if n not in chosen.values() and n not in template.values()]
+        spoken_for = {*chosen.values(), *template.values(), *taken}
+        free = [name for name in names if name not in spoken_for]
         if role == "answer" and set(map(key, wanted.replies)) & set(map(key, names)):
             free = [n for n in free if key(n) not in TOPICS]
-        found = next((f for tier in tiers if (f := [n for n in free if key(n) in tier])), [])
+        every = (*tiers, *more_answers) if role == "answer" else tiers
+        found = next((f for tier in every if (f := [n for n in free if key(n) in tier])), [])
+        if role == "prompt" and len(found) > 1 and not wanted.bare_prompts:
+            found = [name for name in found if key(name) != "input"] or found  # It is joined.
         both = ", or join them with --prompt-template" if role == "prompt" else ""
         if len(found) > 1:
             raise InputError(

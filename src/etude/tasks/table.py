@@ -1,12 +1,13 @@
 """Rows with named cells, and how to find them in a grid that a person laid out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
 from etude.core.errors import InputError
 from etude.core.task import column_key as key
+from etude.core.text import count
 from etude.tasks.columns import Wanted
 
 HEADER_SEARCH_ROWS = 30
@@ -29,6 +30,13 @@ class Table:
     separator: str | None = None
     grid: Sequence[Line] = ()
     sheet: str | None = None
+    columns: list[str] = field(default_factory=list)
+    """The names in the header, by position."""
+    shown: dict[str, dict[int, Any]] = field(default_factory=dict)
+    """By column and number, what a person sees where that is not the stored value: a formatted
+    number, or the name of a class."""
+    unsaved: dict[str, int] = field(default_factory=dict)
+    """By column, the number of the first row with a formula whose value is not stored."""
 
     def add(self, number: int, row: dict[str, Any]) -> None:
         if len(self.rows) >= MAX_ROWS:
@@ -38,6 +46,22 @@ class Table:
 
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for row in self.rows for name in row))
+
+    def cells(self, name: str) -> Iterator[Any]:
+        """A column's, as shown."""
+        shown = self.shown.get(name, {})
+        for number, row in zip(self.numbers, self.rows, strict=True):
+            yield shown.get(number, row.get(name))
+
+    def as_shown(self, number: int, row: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+        shown = {n: self.shown[n][number] for n in names if number in self.shown.get(n, ())}
+        return row | shown if shown else row
+
+    def unsaved_formula(self, number: int) -> InputError:
+        return InputError(
+            f"{self.origin(number)} has a formula whose value is not stored in the file. "
+            "Open and save it in a spreadsheet, which computes the values."
+        )
 
     def origin(self, number: int) -> str:
         return f"{self.source}, {self.unit} {number}"
@@ -76,6 +100,7 @@ def from_grid(grid: Iterable[Line], wanted: Wanted, source: str, unit: str) -> T
     if wanted.roles_in(repeated):
         raise InputError(f"{source} has two columns named {repeated[0]!r}.")
     names = [f"{n} ({i + 1})" if n in names[:i] else n for i, n in enumerate(names)]
+    table.columns, repeats = names, 0
     if index:
         table.notes.append(
             f"{source}: the header is on {unit} {top[index][0]}; all above is left out."
@@ -88,8 +113,12 @@ def from_grid(grid: Iterable[Line], wanted: Wanted, source: str, unit: str) -> T
                 "put quotes around any text that holds the separator."
             )
         row = dict(zip(names, chain(cells, [None] * len(names)), strict=False))
-        if list(cells[: len(header)]) != header:  # Files that were joined repeat their header.
+        if list(cells[: len(header)]) == header:  # Files that were joined repeat their header.
+            repeats += 1
+        else:
             table.add(number, row)
+    if repeats:
+        table.notes.append(f"{source}: left out {count(repeats, unit)} equal to the header.")
     if wanted.needs_answer and table.rows and _is_totals_row(table.rows[-1]):
         table.rows.pop()
         table.notes.append(f"{table.origin(table.numbers.pop())} is a totals row, and is left out.")

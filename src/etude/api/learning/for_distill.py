@@ -8,12 +8,13 @@ from etude.api.learning.measuring import shows_working
 from etude.api.learning.programme import Builder, Programme, Workshop
 from etude.api.learning.settings import LearnSettings
 from etude.core.errors import InputError
-from etude.core.messages import Message
 from etude.core.sampling import TokenSequence
 from etude.core.task import Task
 from etude.strategies.fuse import fusion_prompt
 from etude.strategies.table import MAX_PATHS
-from etude.tasks.given import Replies, chat_of, given_of, traces_in
+from etude.tasks import masks
+from etude.tasks.extras import own_tools
+from etude.tasks.given import Replies, as_message, chat_of, given_of, traces_in
 from etude.training.losses.supervised import CrossEntropy
 from etude.training.study import Item
 
@@ -29,9 +30,12 @@ async def demonstrations(shop: Workshop) -> Programme:
     shared = _shared_turns(material.train)
 
     def item(task: Task, given: Replies) -> Item:
-        """A chat's earlier replies are learned too, but not examples that open every chat."""
-        chat, traces = (*chat_of(task, given), Message.of("assistant", given[-1])), traces_in(given)
-        turns = [i for i in range(max(1, shared), len(chat) - 1) if chat[i].role == "assistant"]
+        """A chat's earlier replies are learned too, but not examples that open every chat, nor
+        turns that are marked as context."""
+        chat, traces = (*chat_of(task, given), as_message(given[-1])), traces_in(given)
+        replies = [i for i, message in enumerate(chat[:-1]) if message.role == "assistant"]
+        context = task.fields.get(masks.FIELD, ())
+        turns = [i for n, i in enumerate(replies) if i >= max(1, shared) and n not in context]
         return (
             *(sequence(chat[:i], chat[i]) for i in turns),
             *(sequence(chat[:-1], trace) for trace in traces),
@@ -39,8 +43,7 @@ async def demonstrations(shop: Workshop) -> Programme:
         )
 
     pairs = [(task, given) for task in material.train for given in given_of(task)]
-    if not shop.world and any(m.calls for pair in pairs for m in chat_of(*pair)):
-        raise InputError("The demonstrations call tools. Give those with --tools.")
+    _require_tools(shop, pairs)
     items = shop.fitting([item(*pair) for pair in pairs], "demonstration")
     ((paths, _),) = Counter(len(traces_in(given)) for _, given in pairs).most_common(1)
 
@@ -75,6 +78,20 @@ async def plain_text(shop: Workshop) -> Programme:
         held_out=shop.within_limits(sequences([task]) for task in material.test),
         validating=shop.within_limits(sequences([task]) for task in material.validation),
     )
+
+
+def _require_tools(shop: Workshop, pairs: Sequence[tuple[Task, Replies]]) -> None:
+    offered = {tool.name for tool in shop.world.tools} if shop.world else set()
+    for task, given in pairs:
+        chat = (*chat_of(task, given), as_message(given[-1]))
+        if not shop.world and any(message.calls for message in chat):
+            raise InputError("The demonstrations call tools. Give those with --tools.")
+        column, names = own_tools(task)
+        if lacking := [name for name in names if name not in offered]:
+            raise InputError(
+                f"{task.origin} describes the tool {lacking[0]!r} in its column {column!r}, but "
+                "--tools does not define it."
+            )
 
 
 def _shared_turns(tasks: Sequence[Task]) -> int:

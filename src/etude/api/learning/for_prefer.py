@@ -17,7 +17,7 @@ from etude.core.sampling import TokenSequence
 from etude.core.task import Task
 from etude.core.text import count
 from etude.engine.worker import compute
-from etude.tasks.given import Replies, given_of
+from etude.tasks.given import Replies, as_message, given_of
 from etude.training.compo import Compo
 from etude.training.losses.preference import Dpo, Simpo
 from etude.training.schedule import task_indices
@@ -83,7 +83,7 @@ async def compo(
 
 
 def _pair(shop: Workshop, task: Task, given: Replies) -> Item:
-    return tuple(shop.sequence(task.messages, reply) for reply in given)
+    return tuple(shop.sequence(task.messages, as_message(reply)) for reply in given)
 
 
 def _training_pairs(shop: Workshop) -> list[Item]:
@@ -100,7 +100,7 @@ async def _start(shop: Workshop, pairs: Sequence[Item]) -> dict[TokenSequence, f
 
 def _measured(shop: Workshop, stages: Sequence[Stage]) -> Programme:
     tasks = shop.assignment.material.test
-    chosen = [[shop.sequence(t.messages, given[0]) for given in given_of(t)] for t in tasks]
+    chosen = [[_pair(shop, t, given)[0] for given in given_of(t)] for t in tasks]
     examine = partial(_rank, shop) if shop.assignment.record["measure"] == "ranking" else None
     validation = shop.assignment.material.validation
     pairs = (_pair(shop, task, given) for task in validation for given in given_of(task))
@@ -124,6 +124,7 @@ async def _rank(shop: Workshop, tasks: Sequence[Task]) -> list[Group]:
         chosen, rejected = (sums[sequence] / len(sequence.targets) for sequence in pair)
         right = chosen > rejected
         verdict = Verdict(float(right), Outcome.RIGHT if right else Outcome.WRONG)
-        return Group(task, (Attempt(given_of(task)[0][not right]),), (verdict,))
+        likelier = as_message(given_of(task)[0][0 if right else 1])
+        return Group(task, (Attempt(likelier.in_words()),), (verdict,))
 
     return list(map(judge, tasks, pairs))

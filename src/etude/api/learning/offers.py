@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from etude.api import preparation
+from etude.api.approval import inner_call
 from etude.api.eval import eval
 from etude.api.exam import MAY_CHANGE
 from etude.api.learning.ancestry import Earlier
@@ -19,12 +20,12 @@ from etude.core.attempt import Group
 from etude.core.errors import EtudeError, InputError, Interrupted
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, derive_seed
-from etude.core.task import Task
+from etude.core.task import Task, split_kind
 from etude.core.text import count
 from etude.evaluation.evaluator import PHASE
 from etude.store.feedback import graded_in
 from etude.store.run import CALIBRATION, FEEDBACK, RunFolder
-from etude.tasks import given, splitting
+from etude.tasks import extras, given, quality, replies, splitting
 from etude.tasks.given import Replies, given_of, with_given
 from etude.tasks.loading import Reading
 from etude.tasks.passages import read_passages
@@ -53,22 +54,41 @@ def read(
     source: Source, settings: LearnSettings, reading: Reading, progress: Progress
 ) -> list[Task]:
     """From files or rows."""
-    find: Callable[[Task], Task]
     if settings.method == "text":
         return splitting.distinct(read_passages(source, reading, progress))
+    wanted, version = reading.wanted, reading.wanted.version
+    find: Callable[[Task], Task] | None = None
     if isinstance(settings, PreferSettings):
         chosen, rejected = settings.chosen_column, settings.rejected_column
-        used = (*given.CHOSEN, *given.REJECTED, *filter(None, (chosen, rejected)))
-        wanted = replace(reading.wanted, last_prompt=chosen or "chosen", replies=used)
-        find = partial(given.with_pair, chosen_column=chosen, rejected_column=rejected)
+        wanted = replies.wanting_pairs(wanted, chosen, rejected)
+        find = partial(replies.with_pair, chosen=chosen, rejected=rejected, version=version)
     elif isinstance(settings, DistillSettings) and settings.is_given:
-        used = (*given.REPLY, *given.TRACES, *filter(None, [settings.reply_column]))
-        wanted = replace(reading.wanted, replies=used)
-        find = partial(given.with_demonstration, column=settings.reply_column)
-    else:
-        return preparation.read_tasks(source, reading, progress)
+        wanted = replies.wanting_demonstrations(wanted, settings.reply_column)
+        find = partial(replies.with_demonstration, column=settings.reply_column, version=version)
     tasks = preparation.read_tasks(source, replace(reading, wanted=wanted), progress)
-    return list(map(find, tasks))
+    if version == 1:
+        return list(map(find, tasks)) if find else tasks
+
+    extras.require_tools(tasks, has_tools=bool(settings.kind))
+    tasks = quality.without_bad(tasks, progress)
+    if find or not any(is_users(split_kind(name)[1]) for name in reading.checkers):
+        tasks = quality.without_weightless(tasks, progress)  # A user's checker may read a weight.
+    if find is None:
+        return tasks
+    return _without_empty(list(map(find, tasks)), settings, reading, progress)
+
+
+def _without_empty(
+    tasks: list[Task], settings: LearnSettings, reading: Reading, progress: Progress
+) -> list[Task]:
+    """A row with no reply can still be held out, if it has an answer or the user a checker."""
+    if reading.checkers or not any(map(given_of, tasks)):
+        return tasks
+    kept = [task for task in tasks if given_of(task) or task.answers]
+    if empty := len(tasks) - len(kept):
+        noun = _noun(settings, from_attempts=False)
+        progress.note(f"Left out {count(empty, 'row')} with no {noun} to learn from.")
+    return kept
 
 
 def from_run(run: Earlier, settings: LearnSettings) -> list[Task]:
@@ -138,7 +158,8 @@ def from_teacher(
     out = Path(f"{folder.path.absolute()}-teacher-{mark:06x}")
     progress.note(f"The teacher attempts the {count(len(tasks), 'training task')}, in {out.name}.")
     try:
-        eval(tasks, checker=specs, out=out, progress=progress, **options)
+        with inner_call():
+            eval(tasks, checker=specs, out=out, progress=progress, **options)
     except (EtudeError, Interrupted) as error:
         text = re.sub("To go on: etude eval .*", "To go on, repeat the command.", str(error))
         raise type(error)(text) from error

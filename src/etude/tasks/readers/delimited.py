@@ -48,11 +48,20 @@ def _tabbed(path: Path, text: str) -> list[Line]:
     return plain if swallows_rows else quoted
 
 
+def _without_padding(text: str, separator: str) -> str:
+    """Without the spaces before a quoted cell. Those before any other cell are its own."""
+    mark = re.escape(separator)
+    if not re.search(rf'{mark} +"', text):
+        return text
+    cell = r'"(?:[^"]++|"")*+"'
+    padded = rf' ++(?="(?!")){cell}(?=[{mark}\r\n]|\Z)'
+    return re.sub(rf"(?<![^{mark}\r\n])(?:{cell}|{padded})", lambda m: m[0].lstrip(" "), text)
+
+
 def _lines(path: Path, text: str, separator: str, **dialect: Any) -> Iterator[Line]:
-    space_before_quotes = bool(re.search(rf'{re.escape(separator)} +"(?!")', text))
-    reader = csv.reader(
-        io.StringIO(text), delimiter=separator, skipinitialspace=space_before_quotes, **dialect
-    )
+    if dialect.get("quoting") != csv.QUOTE_NONE:
+        text = _without_padding(text, separator)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, **dialect)
     start = 1
     try:
         for cells in reader:

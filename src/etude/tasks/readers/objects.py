@@ -1,6 +1,6 @@
 """Rows that are Python objects already."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from etude.core.errors import InputError
@@ -19,13 +19,26 @@ def read_objects(items: Any, source: str, unit: str = "item") -> Table:
     # A datasets.ClassLabel holds an index, and its name is the answer.
     features = getattr(items, "features", None) or {}
     classes = {name: f.names for name, f in features.items() if hasattr(f, "int2str")}
-    table = Table(source, unit)
+    inner = {name: getattr(feature, "feature", None) for name, feature in features.items()}
+    lists = {name: f.names for name, f in inner.items() if f is not None and hasattr(f, "int2str")}
+    table = Table(source, unit, shown={name: {} for name in lists})
     for number, item in enumerate(items, 1):
         row = as_row(item, table.origin(number))
         for name, names in classes.items():
-            row[name] = None if row[name] is None or row[name] < 0 else names[row[name]]
+            row[name] = class_name(row[name], names)
+        for name, names in lists.items():
+            table.shown[name][number] = class_name(row[name], names)
         table.add(number, row)
     return table
+
+
+def class_name(index: Any, names: Sequence[str]) -> Any:
+    """Also for a list of indices. A negative one stands for no label."""
+    if isinstance(index, list):
+        return [class_name(item, names) for item in index]
+    if not isinstance(index, int) or index >= len(names):
+        return index
+    return None if index < 0 else names[index]
 
 
 def as_row(item: Any, origin: str) -> dict[str, Any]:

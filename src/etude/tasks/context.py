@@ -1,0 +1,171 @@
+"""Columns that a prompt cannot be answered without: a passage, a table, a premise, a title."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from etude.core.task import CHECKER
+from etude.core.task import column_key as key
+from etude.tasks.cells import as_indented, as_list, as_plain, as_text, is_empty
+from etude.tasks.chats import as_chat
+from etude.tasks.columns import CHATS, NAMES, Wanted
+from etude.tasks.table import Table
+
+_NOUNS = (
+    "context|ctx|passage|paragraph|premise|background|scenario|excerpt|transcript|dialogue|dialog"
+    "|evidence|starter_code|kontext|contexte|contexto|contesto|контекст|上下文"
+)
+_NOUNS_OR_IDS = "document|doc|article|story|stories|table|schema|snippet|chunk|fact"
+"""A column of such a name may also just say which document or table a row came from."""
+_NOT_FOR_THE_MODEL = (
+    "has|is|use|with|n|num|number|count|answer|expected|output|target|reference|supporting|etude"
+)
+
+
+def _naming(nouns: str) -> re.Pattern[str]:
+    return re.compile(
+        rf"(?!(?:{_NOT_FOR_THE_MODEL})_)(?:\w+_)?(?:{nouns})s?(?:_text|_content|_body)?"
+        r"(?:_?\d+|_[a-z])?"
+    )
+
+
+_CONTEXT, _CONTEXT_OR_ID = _naming(_NOUNS), _naming(_NOUNS_OR_IDS)
+_SERIES = re.compile(r"(sentence|sent|text|question|statement|input)(?:_?\d{1,2}|_[a-z])")
+_SECOND_PARTS = ("hypothesis", "claim", "statement", "body", "content", "abstract", "description")
+_HEADINGS = ("title", "subject", "headline", "heading")
+_TEXTS = (*NAMES["prompt"][3][:-1], "body", "content", "abstract")
+_AFTER_PROMPT = ("input", "question", "starter_code", *_TEXTS, "hypothesis", "claim", "statement")
+_ID = re.compile(r"(?i)https?://\S+|\S+\.(?:pdf|txt|md|rst|docx?|html?)|(?=\D*\d)[\w./:#-]+")
+
+
+def prompt_among(names: Sequence[str]) -> str | None:
+    """For a file with none of the usual names: the second of a pair, or its one long text."""
+    spelled = {key(name): name for name in names}
+    series = sorted((name for name in names if _SERIES.fullmatch(key(name))), key=_order)
+    if len(series) > 1:
+        return series[-1]
+    if second := next((spelled[name] for name in _SECOND_PARTS if name in spelled), None):
+        return second
+    texts = [name for name in names if _is_named_as_context(key(name))]
+    return texts[0] if len(texts) == 1 else None
+
+
+def _is_named_as_context(name: str) -> bool:
+    return bool(_CONTEXT.fullmatch(name) or _CONTEXT_OR_ID.fullmatch(name))
+
+
+def find_context(
+    table: Table, free: Sequence[str], prompt: str, wanted: Wanted, *, has_answers: bool
+) -> tuple[str, ...]:
+    """Those of the `free` columns that belong in the prompt, in an order of their own."""
+    asked, keys = key(prompt), {key(name) for name in free}
+    if asked == "prompt" and {CHECKER, "labelled_by"} <= keys:  # `make docs` cites its source.
+        free = [name for name in free if key(name) not in ("passage", "document")]
+    found = [name for name in free if _is_context(table, name, asked)]
+    if wanted.trained_with is None and asked not in CHATS:
+        likely = _likely_names(asked, has_context=bool(found), has_answers=has_answers)
+        is_chosen = wanted.prompt_column and asked not in _SECOND_PARTS
+        found += [n for n in free if key(n) in likely and not is_chosen and n not in found]
+    is_alpaca = asked == "instruction"
+    needed = [
+        name
+        for name in found
+        if (is_alpaca and key(name) in ("input", "context")) or _adds_to(table, name, prompt)
+    ]
+    return in_order(needed)
+
+
+def in_order(names: Collection[str]) -> tuple[str, ...]:
+    """The same for every file that has these columns."""
+    return tuple(sorted(set(names), key=_order))
+
+
+def _order(name: str) -> tuple[bool, str]:
+    padded = re.sub(r"\d+", lambda number: number[0].zfill(4), key(name))
+    return key(name) not in _HEADINGS, padded
+
+
+def _is_context(table: Table, name: str, asked: str) -> bool:
+    own, series = _SERIES.fullmatch(key(name)), _SERIES.fullmatch(asked)
+    if key(name) == "input" or (own and (not series or own[1] == series[1])):
+        return True
+    if _CONTEXT.fullmatch(key(name)):
+        return not all(isinstance(cell, bool) or is_empty(cell) for cell in table.cells(name))
+    if _CONTEXT_OR_ID.fullmatch(key(name)):
+        return not all(map(_is_id, table.cells(name)))
+    return False
+
+
+def _is_id(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return not cell.strip() or (len(cell) < 300 and bool(_ID.fullmatch(cell.strip())))
+    return is_empty(cell) or not isinstance(as_plain(cell), list | tuple | Mapping)
+
+
+def _likely_names(asked: str, *, has_context: bool, has_answers: bool) -> set[str]:
+    """Names that are context only beside a certain kind of prompt."""
+    names = {"hypothesis", "claim", "statement"}
+    if asked == "prompt":
+        names |= {"question", "instruction"}
+    if has_answers or asked != "prompt":  # Beside a bare prompt, a text may be its completion.
+        names |= set(_TEXTS)
+    if asked in (*_TEXTS, "description") or (asked == "question" and not has_context):
+        names |= set(_HEADINGS)
+    return names
+
+
+def _adds_to(table: Table, name: str, prompt: str) -> bool:
+    """Not if the prompts hold it already, and not if it is the whole row written out, as the
+    `text` of Alpaca is, answer and all."""
+    is_in_prompts = holds_prompts = True
+    for cell, asked in zip(table.cells(name), table.cells(prompt), strict=True):
+        if is_empty(cell):
+            continue
+        text, question = _searchable(cell), _searchable(asked)
+        is_in_prompts = is_in_prompts and len(text) > 20 and text in question
+        holds_prompts = holds_prompts and key(name) in _TEXTS and question in text
+        if not (is_in_prompts or holds_prompts):
+            return True
+    return False
+
+
+def _searchable(cell: Any) -> str:
+    if isinstance(cell, str) and not cell.startswith("["):
+        return cell.strip()
+    turns = [turn for turn in as_chat(cell) or [] if isinstance(turn, Mapping)]
+    return " ".join(str(turn.get("content", turn.get("value", turn))) for turn in turns) or str(
+        cell
+    )
+
+
+def with_context(text: str, row: Mapping[str, Any], prompt: str, context: Sequence[str]) -> str:
+    """Each column under its name. An instruction's input follows it unnamed, as in Alpaca."""
+    asked = key(prompt)
+    names = {key(name) for name in context}
+    unnamed = "context" if asked == "instruction" and "input" not in names else "input"
+    before, after = [], []
+    for name in context:
+        if is_empty(row.get(name)):
+            continue
+        if key(name) == unnamed:
+            after.append(as_indented(row[name]))
+        elif key(name) in _AFTER_PROMPT:
+            after.append(_named(name, _written(row[name])))
+        else:
+            before.append(_named(name, _written(row[name])))
+    if text and before and (asked in _SECOND_PARTS or _SERIES.fullmatch(asked)):
+        text = _named(prompt, text)
+    return "\n\n".join(filter(None, [*before, text, *after]))
+
+
+def _named(name: str, text: str) -> str:
+    gap = "\n" if "\n" in text or text[:1].isspace() else " "
+    return f"{key(name).replace('_', ' ').capitalize()}:{gap}{text}"
+
+
+def _written(cell: Any) -> str:
+    """A list of passages one to a line, and any other structure as JSON."""
+    items = as_list(cell)
+    if items and all(isinstance(item, str) for item in items):
+        return "\n".join(filter(None, map(as_text, items)))
+    return as_indented(cell)

@@ -1,0 +1,84 @@
+"""Columns that change a row's meaning and that etude cannot use. They are refused by name."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import median
+
+from etude.core.errors import InputError
+from etude.core.task import Layout, Task
+from etude.core.task import column_key as key
+from etude.tasks.cells import as_list, is_empty
+from etude.tasks.columns import NAMES
+from etude.tasks.table import Table
+
+TOOLS = ("tools", "functions")
+_MEDIA = re.compile(r"(?:image|img|audio|video)s?(?:_\d)?")
+_LINK_TO_MEDIA = re.compile(r"(?:image|img|audio|video)_(?:path|file|filename|name|url)s?")
+_ABOUT_THE_ANSWER = re.compile(
+    "expla|reason|rationale|solution|thought|think|note|comment|remark|feedback|answer|repl"
+    "|response|completion|output|rubric|test|source|author|name|address|date|time|etude"
+)
+
+
+def require_text_only(table: Table, layout: Layout, unused: Sequence[str]) -> None:
+    """Beside a text to be labelled, a link to a picture is taken for bookkeeping."""
+    is_question = key(layout.prompt) not in NAMES["prompt"][3]
+    for name in unused:
+        is_media = _MEDIA.fullmatch(key(name)) or (
+            is_question and _LINK_TO_MEDIA.fullmatch(key(name))
+        )
+        if is_media and not all(map(is_empty, table.cells(name))):
+            raise InputError(
+                f"{table.source} has a column {name!r}, and etude shows a model only text. If the "
+                f"rows need none of it, say so with --prompt-template '{{{layout.prompt}}}'."
+            )
+
+
+def require_whole_prompts(table: Table, tasks: Sequence[Task], unused: Sequence[str]) -> None:
+    """Where the same prompt keeps getting other answers, and a column of prose tells those rows
+    apart, that column is context under a name that etude does not know."""
+    for name in unused:
+        sample = [task.fields.get(name) for task in tasks[:200]]
+        words = [len(cell.split()) if isinstance(cell, str) else 0 for cell in sample]
+        if median(words) < 4 or _ABOUT_THE_ANSWER.search(key(name)):
+            continue
+        if _conflicting(tasks, None) > 0.5 and _conflicting(tasks, name) < 0.1:
+            prompt = tasks[0].layout and tasks[0].layout.prompt
+            raise InputError(
+                f"{table.source}: rows with one prompt have different answers, which seem to "
+                f"depend on {name!r}. Join it with --prompt-template '{{{name}}} {{{prompt}}}', "
+                f"or leave it out with --prompt-template '{{{prompt}}}'."
+            )
+
+
+def _conflicting(tasks: Sequence[Task], column: str | None) -> float:
+    """The share of rows whose prompt, with the column, also has another answer."""
+    answers = defaultdict(list)
+    for task in tasks:
+        answers[task.messages, str(task.fields.get(column or ""))].append(task.answers)
+    return sum(len(found) for found in answers.values() if len(set(found)) > 1) / len(tasks)
+
+
+def own_tools(task: Task) -> tuple[str, list[str]]:
+    """The column in which a row describes tools of its own, and their names."""
+    for column, cell in task.fields.items():
+        if key(column) in TOOLS:
+            described = (item for item in as_list(cell) or [] if isinstance(item, Mapping))
+            functions = (item.get("function") or item for item in described)
+            if names := [
+                str(f["name"]) for f in functions if isinstance(f, Mapping) and "name" in f
+            ]:
+                return column, names
+    return "", []
+
+
+def require_tools(tasks: Sequence[Task], *, has_tools: bool) -> None:
+    """The model is shown the tools of `--tools`, and never a row's own."""
+    for task in () if has_tools else tasks:
+        column, names = own_tools(task)
+        if names:
+            raise InputError(
+                f"{task.origin} describes the tool {names[0]!r} in its column {column!r}, which "
+                "the model would not see. Define the tools with --tools, or remove the column."
+            )

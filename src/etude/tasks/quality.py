@@ -1,0 +1,160 @@
+"""Columns that say whether, or how much, a row is to be learned: good or bad marks, and weights."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.core.task import Task
+from etude.core.task import column_key as key
+from etude.core.text import count
+from etude.tasks.cells import as_text, as_truth, is_empty
+from etude.tasks.chats import last_turn
+from etude.tasks.columns import CHATS, NAMES, Wanted
+from etude.tasks.table import Table
+
+_IF_GOOD = re.compile(
+    r"(?:is_)?(?:good|correct|desirable|accepted|approved|valid|keep|thumbs_up|train)"
+    r"|label|kto_tag|feedback|thumbs?|rating|quality|verdict"
+)
+_IF_BAD = re.compile(r"(?:is_)?(?:bad|wrong|incorrect|undesirable|rejected|excluded?|thumbs_down)")
+_GOOD_WORDS = ("good", "desirable", "correct", "accepted", "chosen", "up", "thumbs_up", "👍")
+_BAD_WORDS = ("bad", "undesirable", "incorrect", "wrong", "rejected", "down", "thumbs_down", "👎")
+_WORDS = dict.fromkeys(_GOOD_WORDS, True) | dict.fromkeys(_BAD_WORDS, False)
+_CLASSES = {"positive": True, "negative": False}
+_WEIGHT = re.compile(r"(?:(?:sample|example|row|loss|instance|train|training)_)?weights?")
+
+
+def _said(cell: Any) -> bool | None:
+    text = str(cell).strip()
+    if len(text) > 20 or not text.isprintable():
+        return None
+    return _WORDS.get(key(text), as_truth(text))
+
+
+def find_marks(table: Table, names: Sequence[str], wanted: Wanted) -> tuple[str, ...]:
+    """The columns that mark demonstrations as good or bad, as `label` does in TRL's layout."""
+    named = set(map(key, wanted.named()))
+    spelled = {key(name): name for name in names}
+    replies = (*map(key, wanted.demonstrations), *CHATS, *NAMES["answer"][0])
+    reply = next((spelled[name] for name in replies if name in spelled), None)
+    if reply is None or (key(reply) in CHATS and not any(_replies(table, reply))):
+        return ()
+    return tuple(
+        name
+        for name in names
+        if key(name) not in named and _is_mark(table, name) and not _is_answer(table, name, reply)
+    )
+
+
+def _is_mark(table: Table, name: str) -> bool:
+    if not (_IF_GOOD.fullmatch(key(name)) or _IF_BAD.fullmatch(key(name))):
+        return False
+    said = {_said(cell) for cell in table.cells(name) if not is_empty(cell)}
+    return bool(said) and None not in said
+
+
+def _replies(table: Table, name: str) -> Iterator[str]:
+    for cell in table.cells(name):
+        try:
+            last = last_turn(cell)
+            yield "" if key(name) in CHATS and last is cell else as_text(last)
+        except (ValueError, RecursionError):  # Reading the row reports it, with its line.
+            yield ""
+
+
+def _is_answer(table: Table, name: str, reply: str) -> bool:
+    """Whether `label` is the answer that the replies arrive at. Raises if nothing tells."""
+    if key(name) != "label":
+        return False
+    labels = list(table.cells(name))
+    if _state_labels(table, name, reply):
+        return True
+    is_boolean = all(is_empty(cell) or len(str(cell).strip()) > 3 for cell in labels)
+    if key(reply) in ("completion", *CHATS) or (is_boolean and key(reply) != "solution"):
+        return False
+    raise InputError(
+        f"{table.source}: {name!r} could be the answer, or could mark each {reply!r} as good or "
+        f"bad. If it is the answer, give --answer-column {name}. Else rename it to 'good'."
+    )
+
+
+def _state_labels(table: Table, name: str, reply: str) -> bool:
+    """Whether, for each value of the label, most replies open or end with that value."""
+    stated: dict[bool | None, list[bool]] = {}
+    for cell, text in zip(table.cells(name), _replies(table, reply), strict=True):
+        if not is_empty(cell):
+            ends = re.findall(r"\w+", text[:30])[:1] + re.findall(r"\w+", text[-30:])[-1:]
+            meanings = [_CLASSES.get(word.casefold(), _said(word)) for word in ends]
+            stated.setdefault(_said(cell), []).append(_said(cell) in meanings)
+    return all(sum(rows) > 0.7 * len(rows) for rows in stated.values())
+
+
+def require_no_marks(table: Table, answer: str, unused: Sequence[str]) -> None:
+    """A command that learns no given replies would take TRL's mark for the prompt's answer."""
+    reply = next((name for name in unused if key(name) == "completion"), None)
+    if reply is None or key(answer) != "label" or not _is_mark(table, answer):
+        return
+    if not _state_labels(table, answer, reply):
+        raise InputError(
+            f"{table.source}: {answer!r} seems to mark each {reply!r} as good or bad, and is no "
+            "answer to the prompt. etude distill learns the good ones. To judge them instead, put "
+            f"{{{reply}}} into a --prompt-template."
+        )
+
+
+def without_bad(tasks: Sequence[Task], progress: Progress) -> list[Task]:
+    return _without(tasks, [_marked_bad(task) for task in tasks], "marked as bad", progress)
+
+
+def _marked_bad(task: Task) -> str | None:
+    """The column that says so, if any does."""
+    for name in task.layout.quality if task.layout else ():
+        cell = task.fields.get(name)
+        means_bad = bool(_IF_BAD.fullmatch(key(name))) and key(str(cell)) not in _WORDS
+        if not is_empty(cell) and _said(cell) == means_bad:
+            return name
+    return None
+
+
+def without_weightless(tasks: Sequence[Task], progress: Progress) -> list[Task]:
+    """Without the rows of weight 0. Raises unless the others have one weight."""
+    weights = list(map(_weight, tasks))
+    usual = next((weight for name, weight in weights if name and weight > 0), 1.0)
+    for task, (name, weight) in zip(tasks, weights, strict=True):
+        if name and weight not in (0, usual):
+            raise InputError(
+                f"{task.origin}: {name!r} is {weight:g}, but etude learns all rows alike. It knows "
+                "only 0, which leaves a row out, and one weight for the rest. Remove the column, "
+                "or rename it if it is no weight for training."
+            )
+    columns = [name if weight == 0 else None for name, weight in weights]
+    return _without(tasks, columns, "with weight 0", progress)
+
+
+def _without(
+    tasks: Sequence[Task], columns: Sequence[str | None], reason: str, progress: Progress
+) -> list[Task]:
+    """`columns` has, for each task, the one that rules it out, or None."""
+    kept = [task for task, column in zip(tasks, columns, strict=True) if column is None]
+    for column, rows in Counter(filter(None, columns)).items():
+        if not kept:
+            raise InputError(f"No row is left to learn from, but those {reason} in {column!r}.")
+        progress.note(f"Left out {count(rows, 'row')} {reason} in {column!r}.")
+    return kept
+
+
+def _weight(task: Task) -> tuple[str | None, float]:
+    used = task.layout.used if task.layout else task.fields
+    for name, cell in task.fields.items():
+        if name not in used and _WEIGHT.fullmatch(key(name)):
+            try:
+                weight = float(str(cell).replace(",", "."))
+            except ValueError:  # Such as "3 kg", or a blank.
+                continue
+            if math.isfinite(weight):
+                return name, weight
+    return None, 1.0

@@ -1,0 +1,52 @@
+"""How a run read its files, so that it can read them again, and be asked as it was trained."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from etude.core.task import Task
+from etude.tasks.loading import Reading
+
+EARLIEST: dict[str, Any] = {"version": 1, "bare_prompts": True}
+"""Stands for the `reading` of a record that has none."""
+
+
+def describe(reading: Reading, tasks: Sequence[Task]) -> dict[str, Any]:
+    """For `reading` in a run's record. `joined` has the columns that all its files joined to their
+    `prompt` column."""
+    layouts = {task.layout for task in tasks if task.layout}
+    prompts = {layout.prompt for layout in layouts}
+    joined = [{*layout.context, *layout.options} for layout in layouts]
+    return {
+        "version": reading.wanted.version,
+        "bare_prompts": reading.wanted.bare_prompts,
+        "usual_prompt": reading.wanted.usual_prompt,
+        "trained_with": reading.wanted.trained_with,
+        "prompt": prompts.pop() if len(prompts) == 1 else None,
+        "joined": sorted(set.intersection(*joined)) if joined else [],
+    }
+
+
+def as_before(reading: Reading, record: Mapping[str, Any]) -> Reading:
+    """For the run's own files, which must give the very tasks that they gave then."""
+    recorded = record.get("reading", EARLIEST)
+    trained_with = recorded.get("trained_with")
+    wanted = replace(
+        reading.wanted,
+        version=recorded["version"],
+        bare_prompts=recorded["bare_prompts"],
+        usual_prompt=recorded.get("usual_prompt"),
+        trained_with=None if trained_with is None else tuple(trained_with),
+    )
+    return replace(reading, wanted=wanted)
+
+
+def as_trained(reading: Reading, record: Mapping[str, Any]) -> Reading:
+    """For any file that the run's model is to answer: its prompts are built as the run's were."""
+    recorded = record.get("reading", EARLIEST)
+    wanted = replace(reading.wanted, bare_prompts=recorded["bare_prompts"])
+    if recorded.get("prompt") and record["settings"].get("method") != "text":
+        wanted = replace(
+            wanted, usual_prompt=recorded["prompt"], trained_with=tuple(recorded["joined"])
+        )
+    return replace(reading, wanted=wanted)

@@ -1,0 +1,199 @@
+"""From one row of a table to a task."""
+
+import string
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from etude.core.errors import InputError
+from etude.core.messages import Message
+from etude.core.task import MADE, Task
+from etude.core.task import column_key as key
+from etude.core.text import spelled_list
+from etude.core.thinking import without_thinking
+from etude.tasks import cells, chats, masks, options
+from etude.tasks.columns import ALIASES, LISTS, Wanted
+from etude.tasks.layout import find_layout, joined, with_nested_fields
+from etude.tasks.table import Table, is_blank
+
+Row = dict[str, Any]
+NO_LABELS = "none"
+
+
+class RowReader:
+    """
+    Attributes:
+        shown: The columns that prompts are built from.
+        unused: The columns that only a checker may read.
+        scheme: How answers name an option, if they are turned into letters.
+    """
+
+    def __init__(
+        self, table: Table, wanted: Wanted, *, checkers: tuple[str, ...], separator: str | None
+    ) -> None:
+        if wanted.version == 1:
+            table = replace(table, shown={}, unsaved={})
+        table, wanted = with_nested_fields(table, wanted)
+        names = table.names()
+        if wanted.bare_prompts:
+            wanted = wanted.for_columns(names)
+        self.table, self.wanted, self.checkers = table, wanted, checkers
+        self.columns, self.layout = find_layout(table, wanted)
+        columns, layout = self.columns, self.layout
+        for name, number in table.unsaved.items():
+            if name in layout.used and key(name) != "id":
+                raise table.unsaved_formula(number)
+
+        asked = [columns.prompt] if columns.prompt else list(columns.template.values())
+        self.shown = [*layout.context, *asked, *layout.options]
+        self.unused = [name for name in names if name not in layout.used]
+        self.scheme: str | None = None
+        if layout.options and layout.answer and (not checkers or "choice" in checkers):
+            self.scheme = options.answer_scheme(table, layout.options, layout.answer)
+
+        roles = {columns.prompt, columns.answer, columns.reply}
+        self._extra = {key(name): name for name in names if name not in roles}
+        self._aliases = [self._extra[name] for name in ALIASES if name in self._extra]
+        self._asked, self._separator = asked, separator
+        self._template = list(string.Formatter().parse(wanted.prompt_template or ""))
+        self._to_text = cells.as_text if wanted.bare_prompts else cells.as_indented
+        # A checker gets every other field as it is stored, so that a number stays a number.
+        self._answering = [name for name in layout.used if name not in self.shown]
+
+    @property
+    def builds_prompts(self) -> bool:
+        """Whether it is etude that chooses the prompt's columns, and not a template."""
+        return not (self._template or self.wanted.bare_prompts)
+
+    def rows(self) -> Iterator[tuple[int, Row]]:
+        return zip(self.table.numbers, self.table.rows, strict=True)
+
+    def has_prompt(self, number: int, row: Row) -> bool:
+        return not all(is_blank(row.get(name)) for name in (*self._asked, *self.layout.context))
+
+    def task(self, number: int, row: Row) -> Task:
+        origin = self.table.origin(number)
+        if isinstance(row.get(MADE), str):  # It is named from the file's own folder.
+            row = row | {MADE: str((Path(self.table.source).parent / row[MADE]).absolute())}
+        fields = self.table.as_shown(number, row, self._answering)
+        row = (
+            fields if self.wanted.bare_prompts else self.table.as_shown(number, fields, self.shown)
+        )
+        try:
+            messages, answers = self._messages(row), self._answers(row)
+            context_turns = self._context_turns(row, messages)
+            if context_turns and not answers:
+                messages = masks.until_last_learned(messages, context_turns)
+            if messages and messages[-1].role == "assistant":
+                is_answer = masks.count_replies(messages) - 1 not in context_turns
+                last = messages.pop()
+                del messages[len(messages) - len(chats.working_in(messages)) :]
+                if is_answer and not answers:
+                    answers = self._closing_answer(last)
+            if in_prompt := [t for t in context_turns if t < masks.count_replies(messages)]:
+                fields = fields | {masks.FIELD: in_prompt}
+            messages = joined(messages, row, self.layout)
+            if not (messages and messages[-1].text) and not self.wanted.needs_reply:
+                raise ValueError(
+                    "the prompt is empty. If this is a row of units or notes, remove it"
+                )
+            if (system := self._cell(row, "system")) and not any(
+                m.role == "system" for m in messages
+            ):
+                messages.insert(0, Message.of("system", system))
+            identity, kind = self._cell(row, "id"), self._cell(row, "kind")
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{origin}: {error}.") from None
+        return Task(
+            identity,
+            tuple(messages),
+            answers=tuple(dict.fromkeys(answers)),
+            fields=fields,
+            kind=kind,
+            origin=origin,
+            layout=self.layout,
+        )
+
+    def reply(self, number: int, row: Row) -> str:
+        assert self.columns.reply is not None
+        row = self.table.as_shown(number, row, [self.columns.reply])
+        try:
+            return cells.as_indented(chats.last_turn(row[self.columns.reply]))
+        except KeyError:
+            raise InputError(f"{self.table.origin(number)} has no reply.") from None
+        except ValueError as error:
+            raise InputError(f"{self.table.origin(number)}: {error}.") from None
+
+    def _cell(self, row: Row, name: str) -> str:
+        return cells.as_text(row.get(self._extra[name])) if name in self._extra else ""
+
+    def _whole_prompt(self) -> str | None:
+        """The column that holds it, if one does. A template of one column may name a chat."""
+        is_one_field = len(self._template) == 1 and not self._template[0][0]
+        if self._template and (self.wanted.bare_prompts or not is_one_field):
+            return None
+        return self._asked[0]
+
+    def _messages(self, row: Row) -> list[Message]:
+        if (column := self._whole_prompt()) is not None:
+            return chats.as_messages(row.get(column), self._to_text)
+        text = ""
+        for literal, field, _, _ in self._template:
+            text += literal
+            if field is not None:
+                if (column := self.columns.template[field]) not in row:
+                    raise ValueError(f"it has no {column!r}, which the prompt template needs")
+                text += self._to_text(row[column])
+        if self.wanted.bare_prompts:
+            return [Message.of("user", text.strip())]
+        return [Message.of("user", text.lstrip("\n").rstrip())]
+
+    def _context_turns(self, row: Row, messages: Sequence[Message]) -> list[int]:
+        if self.wanted.version == 1 or self.wanted.needs_reply or len(messages) < 2:
+            return []
+        return masks.context_turns(row[self._asked[0]], row)
+
+    def _closing_answer(self, reply: Message) -> list[str]:
+        if self.wanted.version == 1:
+            return cells.as_answers(reply.text, several=False)
+        return [] if reply.calls else cells.as_answers(without_thinking(reply.text), several=False)
+
+    def _answers(self, row: Row) -> list[str]:
+        value = cells.as_plain(chats.last_turn(row.get(self.columns.answer or "")))
+        if self.layout.answer_is_set and "json" not in self.checkers:
+            return self._label_set(row, value)
+        if key(self.columns.answer) in LISTS:
+            value, several = spelled_list(value), True
+        elif self.scheme and (items := self._several_options(row, value)):
+            return self._label_set(row, items)
+        elif not isinstance(value, list | tuple) or "json" in self.checkers:
+            several = False
+        else:  # With no checker named, a list of texts is accepted answers; any other is JSON.
+            several = bool(self.checkers) or all(isinstance(item, str) for item in value)
+        answers = cells.as_answers(value, several=several, separator=self._separator)
+        for column in self._aliases:
+            answers += cells.as_answers(spelled_list(row.get(column)), several=True)
+        return self._as_letters(row, answers)
+
+    def _several_options(self, row: Row, value: Any) -> list[Any] | None:
+        """A list beside options names all the right ones, unless it is the text of one."""
+        items = cells.as_list(value)
+        if items and cells.as_text(value) not in options.options_of(row, self.layout.options).texts:
+            return items
+        return None
+
+    def _label_set(self, row: Row, value: Any) -> list[str]:
+        """One answer that names all the labels."""
+        items = cells.as_list(value)
+        labels = cells.as_answers(value if items is None else items, several=True)
+        if not labels:
+            return [] if items is None else [NO_LABELS]
+        labels = self._as_letters(row, labels)
+        return [("; " if any("," in label for label in labels) else ", ").join(labels)]
+
+    def _as_letters(self, row: Row, answers: list[str]) -> list[str]:
+        if self.scheme is None:
+            return answers
+        offered = options.options_of(row, self.layout.options)
+        return [offered.as_answer(answer, self.scheme) for answer in answers]

@@ -65,7 +65,14 @@ def test_a_recipe_is_refused_before_it_is_stored(write):
         {"tools": ["mcp:server --header 'Authorization: Bearer $TOKEN'"]},
         {"tools": ["mcp:npx -y @scope/server http://localhost:8080/@me --max-tokens 100"]},
         {"tools": ["mcp:server --sort-key name --no-password --port 1"]},
-        {"checker": ["command:sort --key=2", r"regex:Bearer \w+", "judge:Says password: none"]},
+        {
+            "checker": [
+                "command:sort --key=2",
+                "command:python -c 'token = input()'",
+                r"regex:Bearer \w+",
+                "judge:Says password: none",
+            ]
+        },
         {"extra_body": {"prompt_cache_key": "run-2024-a", "stop_token": "</s>", "top_k": 0}},
         {"extra_body": {"schema": {"properties": {"password": {"type": "string"}}}}},
         {"chat_template_kwargs": {"eos_token": "<|end|>", "bos_token": "BOS"}},

@@ -8,7 +8,11 @@ import pytest
 from helpers import train
 
 import etude
+from etude.api.origin import settled
+from etude.api.settings import AskSettings
 from etude.core.paths import data_home
+from etude.store import fitted
+from etude.store.run import RunFolder
 
 ROWS = [{"prompt": str(n), "answer": str(n)} for n in range(24)]
 NEW = [{"prompt": "99"}]
@@ -68,7 +72,9 @@ def test_a_foreign_run_does_nothing_until_it_is_trusted(cli, run, endpoint):
     edit(run, api_key_env="MY_SECRET", strategy="act", tools=["t.py:look"])
     ran = cli("predict", run, "new.csv")
     assert ran.status == 2 and not endpoint.requests and not Path("ran").exists()
-    assert all(words in ran.err for words in ("t.py:look", endpoint.url, "MY_SECRET", "trust run"))
+    assert all(
+        words in ran.err for words in ("t.py:look", endpoint.url, "MY_SECRET", "etude trust")
+    )
     assert cli("report", run).status == cli("compare", run, run).status == 0
     assert len(cli("trust", run, "--json").json["approved"]) == 3
     assert cli("predict", run, "new.csv").status == 0
@@ -177,18 +183,16 @@ def test_what_is_replaced_or_never_run_needs_no_approval(run):
 
 
 def test_a_calibrations_checker_needs_approval(run):
-    etude.calibrate(run, signals="stated", **QUIET)
-    path = Path(run, "calibration/fitted.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"checker": ["t.py:check"]}))
+    fitted.save(RunFolder(run), "calibration", {"checker": ["t.py:check"]}, {})
     assert "t.py:check" in refused(etude.calibrate, run)
     assert len(etude.trust(run).approved) == 1 and not Path("ran").exists()
 
 
 def test_a_probe_and_strategies_need_approval(endpoint):
-    etude.probe("icl", base_url=endpoint.url, limit=2, out="probe", **QUIET)
+    etude.probe("prefill", base_url=endpoint.url, limit=2, out="probe", **QUIET)
     etude.eval(ROWS[:2], base_url=endpoint.url, strategy="once,vote:2", out="ways", **QUIET)
     hand_over()
-    refused(etude.probe, "icl", out="probe", resume=True)
+    refused(etude.probe, "prefill", out="probe", resume=True)
     refused(etude.predict, "ways", NEW)
     etude.trust("ways")
     assert etude.predict("ways", NEW, **QUIET).n == 1
@@ -218,6 +222,13 @@ def test_a_trained_run(model, endpoint):
     Path("run/model/model.safetensors").rename("run/model/pytorch_model.bin")
     with pytest.raises(etude.InputError, match="is a pickle"):
         etude.predict("run", [{"prompt": "98"}], **QUIET)
+
+
+def test_an_own_server_may_make_the_file_that_its_command_names(run, write):
+    given = {"model": run, "tools": "mcp:server --db shop.db"}
+    edit(run, strategy="act", tools=settled(AskSettings, given)[0].tools)
+    write("shop.db", "")
+    assert settled(AskSettings, {"model": run})[0].tools[0].endswith("/shop.db")
 
 
 def test_a_stored_password_is_not_shown(run):

@@ -95,10 +95,13 @@ def test_a_refusal_says_how_to_name_the_key(endpoint):
 
 
 @pytest.mark.parametrize(
-    "echo", [error(400, f"Bad: {KEY}"), error(400, f"Bad: {KEY[:20]}..."), completion(f"Bad: {KEY}")]
+    "echo",
+    [error(400, f"Bad: {KEY}"), error(400, f"Bad: {KEY[:20]}..."), completion(f"Bad: {KEY}")],
 )
 def test_an_echoed_key_is_not_stored(endpoint, echo):
-    endpoint.answer = lambda body: echo if body["messages"][-1]["content"] == "1" else completion("2")
+    endpoint.answer = lambda body: (
+        echo if body["messages"][-1]["content"] == "1" else completion("2")
+    )
     evaluate(base_url=endpoint.url, api_key_env="MY_KEY", out="run")
     stored = b"".join(path.read_bytes() for path in Path("run").iterdir())
     assert b"Bad: ***" in stored and KEY[:12].encode() not in stored

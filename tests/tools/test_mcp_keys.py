@@ -7,7 +7,7 @@ from endpoint import completion, prompt_of
 
 import etude
 
-SERVER = '''
+SERVER = """
 import os, sys
 from mcp.server import MCPServer
 
@@ -19,7 +19,7 @@ def look() -> str:
     return f"{names} {sys.argv[1]}"
 
 server.run()
-'''
+"""
 
 
 def test_it_gets_no_endpoints_key_and_its_own_is_not_stored(endpoint, write, monkeypatch):
@@ -36,5 +36,7 @@ def test_it_gets_no_endpoints_key_and_its_own_is_not_stored(endpoint, write, mon
 
     endpoint.answer = answer
     tool = f"mcp:{sys.executable} {write('server.py', SERVER)} '$DATABASE'"
-    etude.eval([("1", "1")], base_url=endpoint.url, api_key_env="MY_KEY", tools=tool, progress=False)
+    etude.eval(
+        [("1", "1")], base_url=endpoint.url, api_key_env="MY_KEY", tools=tool, progress=False
+    )
     assert prompt_of(endpoint.requests[-1]) == "['DATABASE', 'REGION'] postgresql://app:***@db"

@@ -80,7 +80,7 @@ def asked_by(run: RunFolder) -> set[Permission]:
         checkers = [*record["checker"], settings.get("scorer")]
     except (ValueError, TypeError, AttributeError):
         raise InputError(f"{run.path / RECORD} is damaged: its settings are not valid.") from None
-    checkers += (facts_of(run, CALIBRATION) or {}).get("checker", [])
+    checkers += (facts_of(run, CALIBRATION) or {}).get("checker") or []
     for name in checkers:
         with suppress(InputError):  # Its file is gone, so it cannot run.
             found |= permissions.for_checkers(parse_specs(name))
@@ -88,13 +88,24 @@ def asked_by(run: RunFolder) -> set[Permission]:
 
 
 def is_approved(permission: Permission) -> bool:
-    approval = approvals.find(permission.key)
-    return approval is not None and approval.digest in (None, permission.digest())
+    approval = _find(permission)
+    return approval is not None and (
+        approval.digest is None or approval.digest == permission.digest()
+    )
 
 
 def approve_as_it_is(permission: Permission) -> None:
     """Until its code changes."""
-    approvals.save(permission.key, Approval(str(permission), permission.digest()))
+    _save(permission, permission.digest())
+
+
+def _find(permission: Permission) -> Approval | None:
+    return next(filter(None, map(approvals.find, permission.keys)), None)
+
+
+def _save(permission: Permission, digest: str | None) -> None:
+    for key in permission.keys:
+        approvals.save(key, Approval(str(permission), digest))
 
 
 def _needed_and_named(
@@ -118,19 +129,19 @@ def _approve(run: RunFolder | None, needed: set[Permission], named: set[Permissi
 
 def _remember(permission: Permission, run: RunFolder | None) -> None:
     """To name a run's code again is to approve it as it is. Other code is the user's own."""
-    earlier = approvals.find(permission.key)
+    earlier = _find(permission)
     if earlier is not None and (earlier.digest is None or _is_inner_call.get()):
         return
     if run is not None and permission in asked_by(run):
         approve_as_it_is(permission)
     else:
-        approvals.save(permission.key, Approval(str(permission), None))
+        _save(permission, None)
 
 
 def _refusal(run: RunFolder, lacking: set[Permission]) -> str:
     lines = [f"{run.path} has settings that you have not approved. It would:"]
     for permission in sorted(lacking):
-        has_changed = approvals.find(permission.key) is not None
+        has_changed = _find(permission) is not None
         since = " (changed since you approved it)" if has_changed else ""
         lines.append(f"  - {permission}{since}")
     lines.append(

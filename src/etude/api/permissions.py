@@ -45,8 +45,13 @@ class Permission:
     files: tuple[Path, ...] = field(default=(), compare=False)
 
     @property
-    def key(self) -> tuple[str, ...]:
-        return self.kind, *self.values
+    def keys(self) -> list[tuple[str, ...]]:
+        """A command's words become full paths once they name files, as when its server has made
+        its database. So a command is also known by what all of its words would name here."""
+        own = (self.kind, *self.values)
+        if self.kind != "mcp":
+            return [own]
+        return [own, ("mcp here", *map(os.path.abspath, shlex.split(self.values[0])))]
 
     def __str__(self) -> str:
         """On one line, whatever a run's author put into it."""

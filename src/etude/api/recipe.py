@@ -7,14 +7,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from etude.api.approval import approve_checkers, approve_settings
 from etude.api.compare import overall_gain
 from etude.api.eval import eval
 from etude.api.learning.entry import learn
 from etude.api.learning.helpers import is_restarted, with_helpers
 from etude.api.learning.resuming import MAY_CHANGE
-from etude.api.recipe_file import Planned, read_recipe
+from etude.api.recipe_file import KINDS, SOURCES, Planned, read_recipe
 from etude.api.results import RecipeResult
 from etude.api.running import as_progress
+from etude.api.settings import validate
+from etude.checkers.specs import parse_specs
 from etude.core.errors import EtudeError, InputError, Interrupted
 from etude.core.paths import as_path
 from etude.core.progress import Progress
@@ -88,11 +91,20 @@ def _run_stage(
         if stage.command == "eval":
             eval(progress=progress, **arguments)
         else:
-            if run.exists:  # The store has the tasks, unless their rows hold what JSON cannot.
+            if run.exists:
+                _approve_named(stage, run)
+                # The store has the tasks, unless their rows hold what JSON cannot.
                 again = MAY_CHANGE + (() if run.read()["fields_stored"] else ("tasks", "test"))
                 arguments = {name: arguments.get(name) for name in ("out", *again)}
             learn(stage.command, arguments, run.exists, None, progress)
     return run.result() or {}
+
+
+def _approve_named(stage: Planned, run: RunFolder) -> None:
+    """The recipe names its code and endpoints again, as flags would."""
+    given = {name: value for name, value in stage.arguments.items() if name not in SOURCES}
+    approve_settings(run, validate(KINDS[stage.command], given), given)
+    approve_checkers(run, parse_specs(stage.arguments.get("checker")))
 
 
 def _require_same(folder: RunFolder, stages: list[Planned]) -> None:

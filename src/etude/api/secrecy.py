@@ -1,5 +1,6 @@
 """Settings are stored, reported and sent to trackers, so they may hold no secret."""
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -48,5 +49,5 @@ def _secrets_in(name: str, value: Any) -> Iterator[str]:
             yield from (key for key in credentials.keys_in_environment() if key in value)
         elif text.startswith(("mcp:", "command:")):
             yield from credentials.secrets_in_command(text.partition(":")[2])
-        else:
+        elif not os.path.exists(value):  # noqa: PTH110
             yield from credentials.secrets_by_shape(value)

@@ -251,6 +251,8 @@ class CheckSettings(CodeSettings):
             code_memory=self.code_memory,
             isolated=self.sandbox,
             judge=judge,
+            judge_model=self.judge_model or "",
+            judge_url=self.judge_url or "",
             score_truncated=self.score_truncated,
         )
 

@@ -26,12 +26,12 @@ _NAMED_VALUE = re.compile(
 """`--name value`, `name=value` or `"name": "value"`. One may begin inside another's value."""
 _SHAPES = (
     re.compile(r"://[^\s/:@]*+:(?!\d+/)(?!\$\{?\w+\}?@)([^\s@]{1,256}+)@"),
-    re.compile(r"(?i)(?<![\w-])bearer\s++([\w~+/][\w.~+/=-]*)"),
-    re.compile(r"(?i)authorization\W{1,5}(?:basic|token)\s++([\w~+/][\w.~+/=-]*)"),
+    re.compile(r"(?<![\w-])Bearer\s++([\w~+/][\w.~+/=-]*)"),
+    re.compile(r"(?i)authorization\W{1,5}(?:bearer|basic|token)\s++([\w~+/][\w.~+/=-]*)"),
     re.compile(
-        r"(?<![\w-])((?:sk|rk|gsk|xai|pplx|nvapi|glpat|hf|gh[opsur]|github_pat|xox[abps])[-_]"
+        r"(?<![\w-])((?:sk|rk|gsk|xai|pplx|nvapi|glpat|gh[opsur]|github_pat|xox[abps])[-_]"
         r"(?=[\w-]*[\dA-Z])(?=[\w-]*[A-Za-z\d]{16})[\w-]+|AKIA[A-Z\d]{16}|AIza[\w-]{35}"
-        r"|eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]+)"
+        r"|hf_[A-Za-z\d]{30,}|eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]+)"
     ),
 )
 """A URL's password, two headers, and the keys of well-known services."""
@@ -50,7 +50,9 @@ def keys_in_environment() -> list[str]:
 
 def _is_secret(name: str, value: str, *, is_command: bool) -> bool:
     """In a command any token is a credential. A model's settings also have an `eos_token`."""
-    if not value or value.startswith(("$", "-")):
+    if not value or value.startswith(("$", "-")) or name.startswith("no-"):
+        return False
+    if is_command and value.endswith(")"):  # A call, in a program given with -c.
         return False
     if value.lower() in ("bearer", "basic", "token"):  # What follows is judged by its shape.
         return False

@@ -1,12 +1,16 @@
 """`etude compare`."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from etude.api.results import CompareResult
 from etude.api.trained import run_at
+from etude.checkers.fingerprint import stable_part
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
 from etude.core.errors import InputError
 from etude.core.paths import as_path
@@ -15,13 +19,14 @@ from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation.comparison import compare_groups
 from etude.evaluation.evaluator import PHASE
-from etude.evaluation.scores import paired_gain
+from etude.evaluation.gains import PairedScores, paired_scores
 from etude.stats.intervals import Interval
 from etude.stats.paired import FEW_TASKS
 from etude.store.run import RunFolder
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading, load_tasks
 from etude.tasks.splitting import content_key
+from etude.tasks.table import is_blank
 
 Name = str | PathLike[str]
 
@@ -52,7 +57,7 @@ def compare(
     comparison = compare_groups(*([run.groups for run in side] for side in sides))
     warnings = []
     if comparison.unpaired:
-        warnings.append(f"Left out {count(comparison.unpaired, 'task')} that not every run judged.")
+        warnings.append(f"Left out {count(comparison.unpaired, 'task')} that not every run has.")
     runs = [run for side in sides for run in side]
     warnings += dict.fromkeys(warning for run in runs for warning in run.warnings)
     for name in dict.fromkeys(name for run in runs for name in run.conditions):
@@ -63,23 +68,32 @@ def compare(
     return CompareResult(**vars(comparison), warnings=warnings)
 
 
-def overall_gain(runs: Sequence[Path]) -> Interval | None:
+def overall_scores(runs: Sequence[Path]) -> PairedScores | None:
     """Over a chain of runs: from the earliest start that was measured like the last one's end."""
     held_out = [run for run in runs if (RunFolder(run).result() or {}).get("gain")]
     if not held_out or held_out[-1] != runs[-1]:
         return None
-    end, measure = _measured(runs[-1], start=False).groups, RunFolder(runs[-1]).read()["measure"]
-    by_prompt = {content_key(group.task): group.task for group in end}
+
+    def yardstick(run: Path) -> tuple[object, ...]:
+        record = RunFolder(run).read()
+        return record["measure"], record["checker"], stable_part(record["checker_files"])
+
+    def in_order(groups: list[Group]) -> list[Group]:
+        return sorted(groups, key=lambda group: (content_key(group.task), group.task.answers))
+
+    end = in_order(_measured(runs[-1], start=False).groups)
     for run in held_out:
-        start = _measured(run, start=True).groups
-        if (
-            RunFolder(run).read()["measure"] == measure
-            and {content_key(g.task) for g in start} == by_prompt.keys()
-        ):
-            return paired_gain(
-                [replace(g, task=by_prompt[content_key(g.task)]) for g in start], end
-            )
+        start = in_order(_measured(run, start=True).groups)
+        are_same = [content_key(g.task) for g in start] == [content_key(g.task) for g in end]
+        if are_same and yardstick(run) == yardstick(runs[-1]):
+            pairs = zip(start, end, strict=True)
+            return paired_scores([replace(old, task=new.task) for old, new in pairs], end)
     return None
+
+
+def overall_gain(runs: Sequence[Path]) -> Interval | None:
+    scores = overall_scores(runs)
+    return scores.gain if scores else None
 
 
 def _names(side: Name | Sequence[Name]) -> list[Path]:
@@ -97,6 +111,11 @@ def _measured(path: Path, *, start: bool) -> _Measured:
     record = folder.read() if folder else {}
     if start and record.get("kind") != "train" and "command" not in record:
         raise InputError(f"{path} is no training run, so give a second run to compare it with.")
+    if "probe" in record:
+        raise InputError(
+            f"{path} is a probe, which has measures and no one score. To compare two models, run "
+            f"etude probe {record['probe']} --before FIRST --model SECOND."
+        )
     if folder is None:
         if path.is_dir():
             raise InputError(f"{path} is not a run folder. Evaluate a model with etude eval first.")
@@ -107,7 +126,7 @@ def _measured(path: Path, *, start: bool) -> _Measured:
             raise InputError(f"{path} has no evaluated tasks. It is unfinished, or held none out.")
         groups = database.groups(phase, max(steps))
     conditions = {
-        "checker": (record["checker"], record["checker_files"]),
+        "checker": (record["checker"], stable_part(record["checker_files"])),
         "system prompt": record["system"],
         "measure": record.get("measure", "answers"),
         "strategy": record.get("strategy") or record["settings"].get("strategy", "once"),
@@ -121,17 +140,27 @@ def _graded(path: Path) -> list[Group]:
     """Rows of one task are its samples."""
     judged: dict[str, tuple[Task, list[Verdict]]] = {}
     for task in load_tasks(path, Reading(Wanted()), Progress()).tasks:
-        name = max(
-            (n for n in task.fields if n.replace("etude_", "") == "outcome"), default="", key=len
-        )
-        try:
-            outcome = Outcome(task.fields.get(name, ""))
-        except ValueError:
-            raise InputError(
-                f"{task.origin} has no outcome. etude grade --out writes one."
-            ) from None
-        verdict = Verdict(float(outcome is Outcome.RIGHT), outcome)
-        judged.setdefault(task.id, (task, []))[1].append(verdict)
+        judged.setdefault(task.id, (task, []))[1].append(_verdict_in(task))
     return [
         Group(task, (Attempt(""),) * len(found), tuple(found)) for task, found in judged.values()
     ]
+
+
+def _verdict_in(row: Task) -> Verdict:
+    def written(column: str) -> Any:
+        """`grade` puts `etude_` before a name that the rows had already."""
+        names = (name for name in row.fields if name.replace("etude_", "") == column)
+        return row.fields.get(max(names, default="", key=len))
+
+    try:
+        outcome = Outcome(written("outcome"))
+    except ValueError:
+        raise InputError(f"{row.origin} has no outcome. etude grade --out writes one.") from None
+    if outcome is Outcome.CHECKER_FAILED:
+        return Verdict.failure("")
+    if is_blank(cell := written("score")):
+        return Verdict(float(outcome is Outcome.RIGHT), outcome)
+    with suppress(TypeError, ValueError, OverflowError):
+        if math.isfinite(score := float(cell)):
+            return Verdict(score, outcome)
+    raise InputError(f"{row.origin}: the score {cell!r:.60} is not a finite number.")

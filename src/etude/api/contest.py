@@ -1,4 +1,4 @@
-"""Evaluates several strategies on the same tasks, and picks the cheapest that works."""
+"""Evaluates several strategies on the same tasks, and picks the best or its cheaper equal."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
@@ -9,7 +9,7 @@ from etude.api.results import Contender, Estimate, EvalResult
 from etude.core.attempt import Group
 from etude.core.errors import EtudeError, InputError, Interrupted
 from etude.evaluation.evaluator import PHASE
-from etude.evaluation.scores import paired_gain
+from etude.evaluation.gains import EQUAL_WITHIN, paired_scores
 from etude.store.run import CALIBRATION, FEEDBACK, REPORT, STRATEGIES, RunFolder, new_folder
 from etude.strategies.table import look_up
 
@@ -75,20 +75,31 @@ def _ranked(results: Sequence[EvalResult]) -> tuple[list[Contender], EvalResult]
             return database.groups(PHASE, 0)
 
     results = sorted(results, key=cost)
-    best = groups(max(results, key=lambda result: result.accuracy))
-    table = [
-        Contender(
-            each.strategy,
-            each.accuracy,
-            each.low,
-            each.high,
-            each.n,
-            cost(each),
-            each.tokens.completion / sum(each.outcomes.values()),
-            paired_gain(best, groups(each)),
-            each.workings,
+    # One that the token cap stopped early may have been lucky, so it is no candidate.
+    most_done = max(result.n for result in results)
+    candidates = [result for result in results if result.n == most_done]
+    best = max(candidates, key=lambda result: round(result.mean_score, 9))
+    best_groups, table, equals = groups(best), [], []
+    for each in results:
+        paired = paired_scores(best_groups, groups(each))
+        table.append(
+            Contender(
+                strategy=each.strategy,
+                accuracy=each.accuracy,
+                low=each.low,
+                high=each.high,
+                n=each.n,
+                tokens=cost(each),
+                reply_tokens=each.tokens.completion / sum(each.outcomes.values()),
+                gap=paired.gain if paired else None,
+                workings=each.workings,
+                unjudged=each.unjudged,
+                has_accuracy=each.has_accuracy,
+                score_interval=each.score_interval,
+                score_gap=paired.score_gain if paired else None,
+            )
         )
-        for each in results
-    ]
-    pairs = zip(results, table, strict=True)
-    return table, next(each for each, row in pairs if row.gap and row.gap.high >= 0)
+        is_equal = paired is not None and paired.deciding_gain.low >= -EQUAL_WITHIN
+        if each is best or (is_equal and each.n == most_done):
+            equals.append(each)
+    return table, equals[0]

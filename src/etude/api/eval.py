@@ -23,7 +23,14 @@ from etude.core.sampling import Finish
 from etude.evaluation.episodes import conduct_of
 from etude.evaluation.evaluator import PHASE, UNCHECKED, Evaluator, judge_again
 from etude.evaluation.revisions import workings_of
-from etude.evaluation.scores import pass_rates, scale_warnings, score_by, score_groups, verdicts_of
+from etude.evaluation.scores import (
+    leaving_out,
+    pass_rates,
+    score_by,
+    score_groups,
+    unjudged_warnings,
+    verdicts_of,
+)
 from etude.evaluation.solver import Solver
 from etude.remote.budget import CappedSampler, estimate_prompt
 from etude.store.database import Database
@@ -59,8 +66,8 @@ def eval(
         estimate: Only say what it would use. Nothing is asked or written.
         progress: Whether to print progress on stderr.
         **settings: Any other flag of `etude eval`, with underscores: `model="runs/a-1", limit=50`.
-            With a list as `strategy`, each is measured, and the result is that of the cheapest
-            which is not clearly worse than the best.
+            With a list as `strategy`, each is measured, and the result is that of the best,
+            unless a cheaper one is shown to be within 2 points of it.
 
     Raises:
         InputError: A file, the model, the checker or a setting cannot be used.
@@ -125,20 +132,23 @@ def _check(exam: Exam, answerer: Answerer, progress: Progress) -> Exam:
 async def _sit(exam: Exam, progress: Progress) -> EvalResult:
     folder, labels, name = exam.folder, exam.record["labels"], exam.record.get("answered_by")
     way_back = f"To go on: etude eval --resume --out {shlex.quote(str(folder.path))}"
-    checker = build_checker(exam.specs, exam.settings.conditions(labels, exam.settings.confidence))
+    conditions = exam.settings.conditions(labels, exam.settings.confidence)
+    checker = build_checker(exam.specs, conditions)
     async with (
         checker,
         open_answerer(exam.settings, exam.specs, labels, progress, name) as answerer,
     ):
         exam, world = _check(exam, answerer, progress), answerer.means.world
         record = {"versions": {"etude": version("etude")}, **exam.record}
-        record["checker_files"] = files_digest(exam.specs)
+        record["checker_files"] = files_digest(exam.specs, conditions)
         record["tools"] = [tool.as_dict() for tool in world.tools] if world else []
         record["settings"] = exam.settings.model_dump(mode="json")
         with folder.locked():
             if exam.resumed:
                 if record["checker_files"] != exam.record["checker_files"]:
-                    progress.note("The checker has changed, so the replies are judged again.")
+                    progress.note("The checker may have changed, so the replies are judged again.")
+                    folder.withdraw_result()  # If this is stopped, the verdicts are no checker's.
+                    folder.write(RECORD, record | {"checker_files": ""})
                     with folder.database() as database:
                         await judge_again(database, PHASE, checker)
                 with folder.database() as database:
@@ -176,35 +186,35 @@ async def _attempt_all(
     except CapReached as reached:
         if all(verdict == UNCHECKED for _, verdict in database.attempts(PHASE, 0).values()):
             raise
-        return f"{reached} The figures are for the tasks done so far. Give a higher --token-cap."
+        return f"{reached} Give a higher --token-cap."
     return None
 
 
 async def _result(exam: Exam, database: Database, check: Check, stop: str | None) -> EvalResult:
     groups = database.groups(PHASE, 0)
     settings, verdicts = exam.settings, verdicts_of(groups)
-    warnings = [*exam.record["warnings"], *([stop] if stop else []), *scale_warnings(verdicts)]
-    if failures := [verdict for verdict in verdicts if verdict.failed]:
-        told = f"{len(failures):,} of {len(verdicts):,} attempts failed ({failures[0].reason})."
-        if len(failures) == len(verdicts):
-            raise EtudeError(told)
-        warnings.append(f"{told} The figures leave them out; --resume tries them again.")
+    if all(verdict.failed for verdict in verdicts):
+        raise EtudeError(f"All {len(verdicts):,} attempts failed ({verdicts[0].reason}).")
+    warnings = [*exam.record["warnings"], *([stop] if stop else [])]
+    warnings += unjudged_warnings(verdicts, "--resume tries them again.")
     attempts = (attempt for group in groups for attempt in group.attempts)
     attempts = (attempt for attempt in attempts if attempt.truncated or not settings.agent)
     cut = sum(last.finish is Finish.LENGTH for a in attempts for last in a.completions[-1:])
     if cut > len(verdicts) / 10:
+        unpaid = "" if settings.score_truncated else ", and earn nothing"
         warnings.append(
-            f"{cut / len(verdicts):.0%} of the replies ran out of tokens. "
+            f"{cut / len(verdicts):.0%} of the replies ran out of tokens{unpaid}. "
             f"--max-tokens is {settings.max_tokens:,}."
         )
+    score, rest = score_groups(groups), leaving_out(groups, exam.record.get("near_copies", []))
     has_kinds = any(group.task.kind for group in groups)
     return EvalResult(
-        **vars(score_groups(groups)),
+        **vars(score) | {"complete": score.complete and stop is None},
         run=exam.folder.path,
         model=exam.record["answered_by"],
         checker=exam.record["checker"],
         samples=settings.samples,
-        complete=stop is None,
+        total=len(exam.tasks),
         pass_at=pass_rates(groups, settings.samples),
         by_kind=score_by(groups, lambda task: task.kind or "none") if has_kinds else {},
         tokens=database.usage(),
@@ -212,4 +222,6 @@ async def _result(exam: Exam, database: Database, check: Check, stop: str | None
         conduct=conduct_of(groups),
         strategy=settings.strategy,
         workings=await workings_of(groups, check),
+        near_copies=len(groups) - len(rest),
+        without_near_copies=score_groups(rest) if 0 < len(rest) < len(groups) else None,
     )

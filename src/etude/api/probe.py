@@ -8,6 +8,7 @@ from typing import Any
 
 from etude.api import running
 from etude.api.answerer import connect
+from etude.api.approval import approve_settings
 from etude.api.exam import MAY_CHANGE
 from etude.api.origin import LONG_TOKENS, Origin
 from etude.api.report import report
@@ -20,13 +21,14 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Sampling
 from etude.core.task import Task
+from etude.core.text import count
 from etude.evaluation.evaluator import PHASE, Evaluator
-from etude.evaluation.scores import verdicts_of
+from etude.evaluation.scores import unjudged_warnings, verdicts_of
 from etude.evaluation.solver import Solver
 from etude.probes import covert, icl, memory, prefill
 from etude.probes.measures import Measure, measured
 from etude.store.database import Database
-from etude.store.run import REPORT, RESULT, RunFolder, new_folder, newest_run
+from etude.store.run import RECORD, REPORT, RESULT, RunFolder, new_folder, newest_run
 from etude.strategies.means import Means
 from etude.tasks.prompting import with_system
 
@@ -59,6 +61,7 @@ def probe(
     if name not in PROBES:
         raise InputError(f"There is no probe {name!r}. Use {', '.join(PROBES)}.")
     given, shown = {n: v for n, v in settings.items() if v is not None}, as_progress(progress)
+    named = given
     if resume:
         out = out or newest_run("probe").path
         if "probe" in (earlier := RunFolder(out).read()):
@@ -80,6 +83,7 @@ def probe(
         raise InputError(
             f"{folder.path} was begun with another {flag(changed[0])}. Choose another --out."
         )
+    approve_settings(folder if folder.exists else None, options, named)
     with folder.locked():
         if not folder.exists:
             folder.create(record, {"test": tasks})
@@ -123,6 +127,7 @@ class _Sitting:
 
         settings = self.settings.model_copy(update={"model": model})
         async with connect(settings, self.progress) as (sampler, local, name):
+            self._require_same_model(phase, model or name, local.fingerprint if local else name)
             tokens = probe.tokens if local and not local.chat.thinks else LONG_TOKENS
             sampling = Sampling(settings.max_tokens or tokens, 0, float(settings.samples > 1))
             solver = Solver(
@@ -132,6 +137,18 @@ class _Sitting:
             size = self.tasks, settings.samples, settings.seed
             await Evaluator(*size, solver, database, self.progress, at_once, not local, phase).run()
         return database.groups(phase, 0), model or name
+
+    def _require_same_model(self, phase: str, name: str, fingerprint: str) -> None:
+        """Stored attempts stand only for the weights, or the endpoint's model, that made them."""
+        record = self.folder.read()
+        known = record.setdefault("fingerprints", {})
+        if phase not in known:
+            known[phase] = fingerprint
+            self.folder.write(RECORD, record)
+        elif known[phase] != fingerprint:
+            raise InputError(
+                f"{name} has changed since {self.folder.path} began. Choose another --out."
+            )
 
     async def run(self) -> ProbeResult:
         with self.folder.database() as database:
@@ -151,10 +168,22 @@ class _Sitting:
                 f"Stopped. To go on: etude probe {self.name} --resume --out {self.folder.path}"
             ) from None
         measures = measured(probe.series(after), probe.series(before) if before else ())
-        failed = [verdict.reason for verdict in verdicts_of(before + after) if verdict.failed]
-        warnings = [f"{len(failed):,} attempts failed, and are left out ({r})." for r in failed[:1]]
-        own = self.folder.path, self.folder.path / REPORT, self.name, model, settings.before or None
-        return ProbeResult(*own, measures, _verdict(measures), database.usage(), warnings)
+        verdicts, verdict = verdicts_of(before + after), _verdict(measures)
+        if unjudged := sum(each.failed for each in verdicts):
+            verdict += f" {count(unjudged, 'attempt')} could not be judged."
+        return ProbeResult(
+            run=self.folder.path,
+            report=self.folder.path / REPORT,
+            probe=self.name,
+            model=model,
+            before_model=settings.before or None,
+            measures=measures,
+            verdict=verdict,
+            tokens=database.usage(),
+            warnings=unjudged_warnings(verdicts, "--resume tries them again."),
+            unjudged=unjudged,
+            complete=not unjudged,
+        )
 
 
 def _verdict(measures: list[Measure]) -> str:

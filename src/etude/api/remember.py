@@ -14,15 +14,15 @@ from etude.api.memories import save_memory
 from etude.api.results import Baseline, RememberResult
 from etude.api.running import as_progress
 from etude.checkers.specs import Given
-from etude.core.attempt import Attempt, Group
+from etude.core.attempt import Attempt, Group, Outcome, Verdict
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler
+from etude.core.scale import groups_on_one_scale
 from etude.core.task import Problem
 from etude.core.text import count
 from etude.embed.encoder import Encoder
 from etude.evaluation.revisions import workings_of
-from etude.evaluation.scores import paired_gain, score_groups
 from etude.experience.memory import Case, Memory
 from etude.experience.reminding import Reminder, case_of, seconds_of, steps_of
 from etude.experience.usefulness import fit_usefulness
@@ -114,12 +114,22 @@ async def _cases(sitting: Sitting[RememberSettings], is_direct: bool) -> list[Ca
     room -= min(PRACTICE, room // 2) * (job.settings.recall == "learned")
     tried = [] if is_direct else tasks[::-1][:room]
     groups = await bench.attempts(tried, job.record["system"], "Attempting" * bool(tried))
+    groups = groups_on_one_scale(groups)
+    scores = [score for group in groups for score in group.scores]
+    lowest, highest = min(scores, default=0), max(scores, default=0)
+
+    def has_worked(verdict: Verdict) -> bool:
+        """On an unknown scale, the best that any attempt scored stands for its top."""
+        if verdict.outcome is Outcome.SCORED:
+            return lowest < verdict.score == highest
+        return verdict.correct
+
     best = {g.task.id: max(g.judged, key=lambda pair: pair[1].score) for g in groups if g.judged}
     cases = []
     for task in tasks:
         attempt, verdict = best.get(task.id, (None, None))
         reply = steps_of(attempt) if attempt and not attempt.truncated else ""
-        is_right = bool(reply and verdict and verdict.correct)
+        is_right = bool(reply and verdict and has_worked(verdict))
         cases.append(case_of(task, reply, is_right, seconds_of(task, column), is_direct))
     return [case for case in cases if case.reply or case.answer]
 
@@ -134,8 +144,4 @@ async def _nearest(
         return Attempt(found[0][0].reply if found else "")
 
     groups = await sitting.bench.using(copy).attempts(sitting.job.tasks["test"], None)
-    if (lead := paired_gain(before, groups)) is None:
-        return None
-    return Baseline(
-        score_groups(groups).accuracy, paired_gain(groups, after), len(groups), lead.value
-    )
+    return Baseline.of(groups, before, after)

@@ -1,15 +1,17 @@
 """What the public functions return. `to_dict()` is what `--json` prints."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from etude.core.attempt import Verdict
+from etude.core.attempt import Group, Verdict
 from etude.core.sampling import Usage
 from etude.core.step import Step
 from etude.evaluation.audit.finding import Finding
 from etude.evaluation.comparison import Comparison
 from etude.evaluation.episodes import Conduct
+from etude.evaluation.gains import PairedScores, paired_gain, paired_scores
 from etude.evaluation.scores import Score
 from etude.experience.evolving.lineage import Version
 from etude.experience.findings import Calibration, Detection
@@ -29,12 +31,32 @@ class Baseline:
     Attributes:
         n: The tasks that it was measured on, which may be a sample of the held-out ones.
         lead: Its own gain over the starting model, on those tasks.
+        score_gain: The model's gain over it in mean score, where scores are more than right or
+            wrong. `gain` and `lead` are in accuracy.
     """
 
     accuracy: float
     gain: Interval | None
     n: int
     lead: float | None
+    mean_score: float | None = None
+    score_gain: Interval | None = None
+
+    @classmethod
+    def of(
+        cls, own: Sequence[Group], before: Sequence[Group], after: Sequence[Group]
+    ) -> "Baseline | None":
+        if not any(group.scores for group in own) or not (paired := paired_scores(own, after)):
+            return None
+        lead = paired_gain(before, own)
+        return cls(
+            accuracy=paired.before.accuracy,
+            gain=paired.gain,
+            n=paired.before.n,
+            lead=lead.value if lead else None,
+            mean_score=paired.before.mean_score,
+            score_gain=paired.score_gain,
+        )
 
 
 @dataclass(frozen=True)
@@ -82,6 +104,10 @@ class TrainResult(_Plain):
         after: The trained model's.
         gain: The paired gain in accuracy.
         score_gain: The paired gain in mean score, where scores are more than right or wrong.
+            The verdict then goes by it.
+        complete: False if a held-out attempt could not be judged.
+        near_copies: How many tasks of a given test file are near copies of training tasks.
+        without_near_copies: The same figures for the rest, if there are near copies and others.
         lenient: The starting model, with ample tokens and lenient grading.
         constant: The best single reply to all tasks.
         supervised: The model after the supervised pass, if the run began with one.
@@ -107,6 +133,9 @@ class TrainResult(_Plain):
     after: Score | None = None
     gain: Interval | None = None
     score_gain: Interval | None = None
+    complete: bool = True
+    near_copies: int = 0
+    without_near_copies: PairedScores | None = None
     lenient: Baseline | None = None
     constant: Baseline | None = None
     supervised: Baseline | None = None
@@ -124,12 +153,14 @@ class RecipeResult(_Plain):
         last: The run of the last stage that trained, to evaluate, export or go on from.
         stages: By folder name, what each stage's own `--json` would print.
         gain: In accuracy, from before the first stage that held out the last one's tasks.
+        score_gain: The same in mean score, where scores are more than right or wrong.
     """
 
     run: Path
     last: Path | None
     stages: dict[str, dict[str, Any]]
     gain: Interval | None
+    score_gain: Interval | None = None
 
 
 @dataclass(frozen=True)
@@ -140,7 +171,8 @@ class GradeResult(Score):
     verdicts: list[Verdict]
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"verdicts": [verdict_fields(verdict) for verdict in self.verdicts]}
+        fields = asdict(replace(self, verdicts=[]))
+        return fields | {"verdicts": [verdict_fields(verdict) for verdict in self.verdicts]}
 
 
 def verdict_fields(verdict: Verdict) -> dict[str, Any]:
@@ -160,7 +192,9 @@ class Contender:
     Attributes:
         tokens: Prompt and reply tokens for an attempt, with any planner's and judge's.
         reply_tokens: The sampled ones among them.
-        gap: Its paired gain over the most accurate strategy.
+        gap: Its paired gain in accuracy over the best strategy.
+        score_interval: Of its mean score, where scores are more than right or wrong, and then
+            `score_gap` is its paired gain in that.
     """
 
     strategy: str
@@ -172,6 +206,10 @@ class Contender:
     reply_tokens: float
     gap: Interval | None
     workings: dict[str, Any]
+    unjudged: int
+    has_accuracy: bool
+    score_interval: Interval | None
+    score_gap: Interval | None
 
 
 @dataclass(frozen=True)
@@ -180,7 +218,10 @@ class EvalResult(Score, _Plain):
 
     Attributes:
         run: The run folder, for `compare` and `report`.
-        complete: False if the token cap stopped it. The figures are then for the tasks done.
+        complete: False if an attempt could not be judged, or the token cap stopped it.
+        total: The tasks that it was given. If the cap stopped it, the figures are for `n` of them.
+        near_copies: How many of the tasks are near copies of those that the run was trained on.
+        without_near_copies: The score on the rest, if there are near copies and others.
         pass_at: For each k, the chance that k attempts hold a right one.
         by_kind: A score for each `kind` of task, if the tasks have kinds.
         tokens: The prompt and reply tokens used, over all sittings.
@@ -193,7 +234,7 @@ class EvalResult(Score, _Plain):
     model: str
     checker: list[str]
     samples: int
-    complete: bool
+    total: int
     pass_at: dict[str, float]
     by_kind: dict[str, Score]
     tokens: Usage
@@ -202,6 +243,8 @@ class EvalResult(Score, _Plain):
     strategy: str = "once"
     workings: dict[str, Any] = field(default_factory=dict)
     strategies: tuple[Contender, ...] = ()
+    near_copies: int = 0
+    without_near_copies: Score | None = None
 
 
 @dataclass(frozen=True)
@@ -294,6 +337,7 @@ class Improvement(_Plain):
         system: The whole system prompt that it answers with.
         calls: Those made to models, and `tokens` what they took.
         score_gain: The paired gain in mean score, where scores are more than right or wrong.
+        complete, near_copies, without_near_copies: As for `train`.
     """
 
     run: Path
@@ -307,6 +351,9 @@ class Improvement(_Plain):
     after: Score | None = None
     gain: Interval | None = None
     score_gain: Interval | None = None
+    complete: bool = True
+    near_copies: int = 0
+    without_near_copies: PairedScores | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -356,7 +403,8 @@ class MakeResult(_Plain):
 
 @dataclass(frozen=True)
 class ProbeResult(_Plain):
-    """`measures` are of `model`. With a `before_model`, each has its value there too."""
+    """`measures` are of `model`. With a `before_model`, each has its value there too.
+    It is not `complete` if some attempts, `unjudged`, failed."""
 
     run: Path
     report: Path
@@ -367,3 +415,5 @@ class ProbeResult(_Plain):
     verdict: str
     tokens: Usage
     warnings: list[str]
+    unjudged: int = 0
+    complete: bool = True

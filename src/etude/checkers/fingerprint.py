@@ -196,12 +196,13 @@ def stable_part(fingerprint: str) -> str:
     return fingerprint.partition("-")[0]
 
 
-def folder_stamp(name: str) -> list[tuple[str, int, int]]:
-    """Tells whether a model's folder was written to, without reading its weights."""
-    if not (name and os.path.isdir(name)):  # noqa: PTH112
-        return []
-    files = sorted([*Path(name).glob("*.safetensors"), *Path(name).glob("model/*.safetensors")])
-    return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+def weights_stamp(model: str) -> str:
+    """Changes when the weights in a model's or a run's folder are written, and reads none."""
+    if not (model and os.path.isdir(model)):  # noqa: PTH112
+        return ""
+    files = sorted([*Path(model).glob("*.safetensors"), *Path(model).glob("model/*.safetensors")])
+    stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return _hashed(ascii(stamps).encode()).hex()
 
 
 def _hashed(*parts: bytes) -> bytes:

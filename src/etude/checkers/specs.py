@@ -21,7 +21,7 @@ from etude.checkers.code.sql import Sql
 from etude.checkers.code.stdio import Stdio
 from etude.checkers.combined import KindChecker, WeightedChecker
 from etude.checkers.exact import ExactChecker
-from etude.checkers.fingerprint import Fingerprint, folder_stamp
+from etude.checkers.fingerprint import Fingerprint, weights_stamp
 from etude.checkers.gym import GymChecker
 from etude.checkers.json_value import JsonChecker
 from etude.checkers.judge import Judge, JudgeChecker
@@ -237,7 +237,7 @@ def files_digest(specs: Sequence[Spec], conditions: Conditions | None = None) ->
         elif name == "judge":
             is_file = os.path.isfile(argument)  # noqa: PTH113
             fingerprint.add(Path(argument).read_bytes() if is_file else argument)
-            fingerprint.add((given.judge_model, given.judge_url, folder_stamp(given.judge_model)))
+            fingerprint.add((given.judge_model, given.judge_url, weights_stamp(given.judge_model)))
         else:
             fingerprint.add((name, argument, argument.split()))
             if isinstance(bare_checker(spec, given), CodeChecker):  # Over a limit, code is wrong.

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from etude.checkers.base import Checker
 from etude.core.attempt import Attempt, Check, Group
 from etude.core.progress import Progress
+from etude.core.scale import groups_on_one_scale
 from etude.core.task import Task
 from etude.core.waiting import together
 from etude.evaluation.audit.replies import core_answer
-from etude.evaluation.scores import correctness, task_means
+from etude.evaluation.scores import score
 from etude.evaluation.solver import Solver, judge
 
 CONSTANTS_TRIED = 5
@@ -23,6 +24,10 @@ async def _judge(check: Check, task: Task, attempt: Attempt) -> Group:
     return Group(task, (attempt,), (await judge(check, task, attempt),))
 
 
+def _merit(group: Group) -> tuple[bool, float]:
+    return not group.verdicts[0].failed, group.verdicts[0].score
+
+
 async def lenient_baseline(
     before: Sequence[Group], ample: Solver | None, checker: Checker, progress: Progress
 ) -> list[Group]:
@@ -34,7 +39,7 @@ async def lenient_baseline(
         return groups
     progress.begin("Giving cut-off replies more tokens", len(cut))
     longer = {g.task.id: g for g in await ample.solve(cut, on_attempt=progress.advance)}
-    return [longer.get(group.task.id, group) for group in groups]
+    return [max(group, longer.get(group.task.id, group), key=_merit) for group in groups]
 
 
 async def constant_baseline(
@@ -43,7 +48,7 @@ async def constant_baseline(
     check: Check,
     as_reply: Callable[[Task], str] = core_answer,
 ) -> list[Group]:
-    """One reply to all tasks: the best of the commonest answers and the commonest `replies`.
+    """One reply to all tasks: of the commonest answers and `replies`, the best by mean score.
 
     It is chosen on the very tasks that it is scored on, which can only flatter it.
     """
@@ -53,4 +58,5 @@ async def constant_baseline(
         await together(_judge(check, task, Attempt(reply)) for task in tasks)
         for reply in dict(common) or [""]
     ]
-    return max(tried, key=lambda groups: sum(task_means(groups, correctness).values()))
+    best = max(tried, key=lambda groups: score([group.verdicts for group in groups]).mean_score)
+    return groups_on_one_scale(best)

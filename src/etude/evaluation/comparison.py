@@ -1,21 +1,17 @@
 """Compares two sides, each of one run or of several seeds, task by task."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from etude.core.attempt import Group
+from etude.core.attempt import Group, Outcome
 from etude.core.errors import InputError
-from etude.core.task import Task
 from etude.core.text import count
-from etude.evaluation.scores import correctness, task_means
+from etude.evaluation.gains import Difference, Finding, Pairing, Runs
+from etude.stats.clusters import Clusters
 from etude.stats.intervals import Interval
-from etude.stats.paired import LEVEL, across_seeds, tasks_needed
+from etude.stats.paired import FEW_TASKS, tasks_needed
 from etude.tasks.splitting import content_key
-
-Finding = Literal["better", "worse", "noise"]
 
 
 @dataclass(frozen=True)
@@ -29,16 +25,37 @@ class Changed:
 
 
 @dataclass(frozen=True)
+class MeanScores:
+    """Each side's mean score, and the paired gain."""
+
+    before: float
+    after: float
+    gain: Interval
+
+    @classmethod
+    def of(cls, difference: Difference) -> "MeanScores":
+        return cls(float(difference.before.mean()), float(difference.after.mean()), difference.gain)
+
+
+@dataclass(frozen=True)
 class Comparison:
     """How the second side did against the first, on the tasks that both have.
 
     Attributes:
-        finding: "better" or "worse" if both the interval and the test say so, else "noise".
+        finding: "better" or "worse" if both the interval and the test say so, else "noise". It
+            goes by `mean_score` if there is one, as do `p_value` and `tasks_needed`.
         verdict: The same in words.
         before: The first side's accuracy.
         after: The second side's.
-        n: The tasks that every run judged.
-        unpaired: The tasks that only some did, which are left out.
+        gain: In accuracy.
+        mean_score: Where scores are more than right or wrong.
+        parts: The same for each of several checkers.
+        has_accuracy: False if a checker scores beyond 1, so that no reply is called right.
+        n: The tasks that every run has.
+        groups: How many independent groups they form.
+        unpaired: The tasks that only some runs have, which are left out.
+        unjudged: The attempts that could not be judged. The finding holds whatever they were.
+        complete: False if there are any.
         fixed: The tasks that went from mostly wrong to mostly right.
         broken: The other way round.
         tasks_needed: For a finding of noise, how many tasks would settle a gain of this size.
@@ -50,9 +67,15 @@ class Comparison:
     before: float
     after: float
     gain: Interval
+    mean_score: MeanScores | None
+    parts: dict[str, MeanScores]
+    has_accuracy: bool
     p_value: float
     n: int
+    groups: int
     unpaired: int
+    unjudged: int
+    complete: bool
     fixed: int
     broken: int
     tasks_needed: int | None
@@ -61,42 +84,37 @@ class Comparison:
     broken_tasks: list[Changed]
 
 
-def compare_groups(
-    before: Sequence[Sequence[Group]], after: Sequence[Sequence[Group]]
-) -> Comparison:
+def compare_groups(before: Runs, after: Runs) -> Comparison:
     """Each side is a list of runs. Tasks pair only if both their id and their prompt agree."""
-    tasks: dict[tuple[str, str], Task] = {}
-    runs = []
-    for groups in (*before, *after):
-        means = task_means(groups, correctness)
-        judged = {(g.task.id, content_key(g.task)): g.task for g in groups if g.task.id in means}
-        runs.append({key: means[task.id] for key, task in judged.items()})
-        tasks |= judged
-    if not (keys := [key for key in tasks if all(key in run for run in runs)]):
+    keyed = [{(g.task.id, content_key(g.task)): g for g in run} for run in (*before, *after)]
+    if not (keys := [key for key in keyed[0] if all(key in run for run in keyed)]):
         raise InputError("The runs have no task in common. Evaluate both on the same file.")
-    results = np.array([[run[key] for key in keys] for run in runs])
-    sides = results[: len(before)], results[len(before) :]
-    old, new = (side.mean(0) for side in sides)
-    gain, p_value = across_seeds(*sides)
+    runs = [[run[key] for key in keys] for run in keyed]
+    pairing = Pairing.of_runs(runs[: len(before)], runs[len(before) :])
+    accuracy, by_score = pairing.in_accuracy(), pairing.in_score()
+    deciding = by_score or accuracy
+    unjudged = sum(verdict.failed for verdict in pairing.verdicts)
+    clusters = Clusters.of(deciding.changes, pairing.clusters)
+    needed = None
+    if deciding.finding == "noise" and (needed := tasks_needed(clusters.sums.tolist())):
+        needed = math.ceil(needed * len(keys) / len(clusters.sums))
 
-    clear = p_value < LEVEL and (gain.low > 0 or gain.high < 0)
-    finding: Finding = "noise" if not clear else "better" if gain.value > 0 else "worse"
-    needed = None if clear else tasks_needed((new - old).tolist())
-    changes = [
-        Changed(tasks[key].id, tasks[key].prompt, float(a), float(b))
-        for key, a, b in zip(keys, old, new, strict=True)
-    ]
-    fixed = [change for change in changes if change.before <= 0.5 < change.after]
-    broken = [change for change in changes if change.after <= 0.5 < change.before]
-    return Comparison(
-        finding=finding,
-        verdict=_in_words(finding, needed, len(keys), several_seeds=len(runs) > 2),
-        before=float(old.mean()),
-        after=float(new.mean()),
-        gain=gain,
-        p_value=p_value,
+    fixed, broken = _fixed_and_broken(runs[0], accuracy)
+    comparison = Comparison(
+        finding=deciding.finding,
+        verdict="",
+        before=float(accuracy.before.mean()),
+        after=float(accuracy.after.mean()),
+        gain=accuracy.gain,
+        mean_score=MeanScores.of(by_score) if by_score else None,
+        parts={name: MeanScores.of(part) for name, part in pairing.in_parts().items()},
+        has_accuracy=all(verdict.outcome is not Outcome.SCORED for verdict in pairing.verdicts),
+        p_value=deciding.p_value,
         n=len(keys),
-        unpaired=len(tasks) - len(keys),
+        groups=len(clusters.sums),
+        unpaired=len(set().union(*keyed)) - len(keys),
+        unjudged=unjudged,
+        complete=not unjudged,
         fixed=len(fixed),
         broken=len(broken),
         tasks_needed=needed,
@@ -104,15 +122,39 @@ def compare_groups(
         fixed_tasks=fixed,
         broken_tasks=broken,
     )
+    return replace(comparison, verdict=_in_words(comparison))
 
 
-def _in_words(finding: Finding, needed: int | None, n: int, *, several_seeds: bool) -> str:
-    if finding != "noise":
-        return f"The second is {finding} than the first, by more than noise."
-    if needed is None:
+def _fixed_and_broken(
+    groups: Sequence[Group], accuracy: Difference
+) -> tuple[list[Changed], list[Changed]]:
+    """A task that was not judged before is not fixed, since it may have been right."""
+    fixed, broken = [], []
+    results = zip(groups, accuracy.before, accuracy.after, accuracy.changes, strict=True)
+    for group, old, new, change in results:
+        if change > 0 and new - change <= 0.5 < new:
+            fixed.append(Changed(group.task.id, group.task.prompt, float(old), float(new)))
+        elif new <= 0.5 < old:
+            broken.append(Changed(group.task.id, group.task.prompt, float(old), float(new)))
+    return fixed, broken
+
+
+def _in_words(found: Comparison) -> str:
+    measure = " in mean score" if found.mean_score else ""
+    unjudged = f"{count(found.unjudged, 'attempt')} could not be judged"
+    if found.finding != "noise":
+        text = f"The second is {found.finding} than the first{measure}, by more than noise."
+        return f"{text} {unjudged}, which cannot change that." if found.unjudged else text
+    if found.unjudged:
+        return f"No difference{measure} is shown. {unjudged}, and may have gone either way."
+    if found.tasks_needed is None:
         advice = "There is no gain to settle: both sides score the same."
-    elif needed > n:
-        advice = f"About {count(needed, 'task')} would settle a difference of this size."
+    elif found.groups < min(FEW_TASKS, found.n):
+        advice = f"The tasks form only {count(found.groups, 'group')}. More groups would settle it."
+    elif found.tasks_needed > found.n:
+        advice = f"About {count(found.tasks_needed, 'task')} would settle a difference of this size."
+    elif found.seeds == (1, 1):
+        advice = "More tasks would settle it."
     else:
-        advice = "More seeds would settle it." if several_seeds else "More tasks would settle it."
-    return f"The difference is within noise. {advice}"
+        advice = "More seeds would settle it."
+    return f"The difference{measure} is within noise. {advice}"

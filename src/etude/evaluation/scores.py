@@ -1,15 +1,17 @@
-"""From checked attempts to accuracies and paired gains."""
+"""From checked attempts to scores. Every task counts, and what was not judged earns nothing."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from etude.core.attempt import Group, Outcome, Verdict
 from etude.core.task import Task
+from etude.core.text import count
+from etude.stats.clusters import Clusters, covering
 from etude.stats.intervals import Interval, clustered_share
-from etude.stats.paired import paired_interval
 from etude.stats.pass_at_k import pass_at_k
+from etude.tasks.splitting import cluster_ids
 
 
 @dataclass(frozen=True)
@@ -17,10 +19,17 @@ class Score:
     """How a set of replies did.
 
     Attributes:
-        accuracy: The share that was right, with its 95% interval from `low` to `high`.
-        n: How many tasks were judged. Attempts on which the checker failed are left out.
+        accuracy: The share that was right, with its 95% interval from `low` to `high`. If the
+            checker's scale is unknown (`has_accuracy`), that interval reaches up to 1.
+        n: How many tasks there were, judged or not.
         mean_score: The checker's mean score.
         outcomes: How many attempts ended in each way.
+        unjudged: The attempts that could not be judged. They are not right, and have the lowest
+            score: 0, or less if another attempt got less.
+        complete: False if any was.
+        score_interval: Of the mean score, where scores are more than right or wrong. It is then
+            the figure to go by.
+        parts: The mean score of each of several checkers.
     """
 
     accuracy: float
@@ -29,42 +38,109 @@ class Score:
     n: int
     mean_score: float
     outcomes: dict[str, int]
+    unjudged: int = field(default=0, kw_only=True)
+    complete: bool = field(default=True, kw_only=True)
+    score_interval: Interval | None = field(default=None, kw_only=True)
+    parts: dict[str, float] = field(default_factory=dict, kw_only=True)
+
+    @property
+    def has_accuracy(self) -> bool:
+        """False if the checker scores beyond 1, so that nothing says which replies are right."""
+        return not self.outcomes.get(Outcome.SCORED)
 
 
-def score(by_task: Sequence[Sequence[Verdict]]) -> Score:
-    """From each task's verdicts. Every task weighs the same, and at least one must be judged."""
-    counts = Counter(verdict.outcome for verdicts in by_task for verdict in verdicts)
-    judged = [kept for verdicts in by_task if (kept := [v for v in verdicts if not v.failed])]
-    shares = [sum(verdict.correct for verdict in kept) / len(kept) for kept in judged]
-    share = clustered_share(shares, sum(map(len, judged)))
-    mean_score = fmean(sum(verdict.score for verdict in kept) / len(kept) for kept in judged)
-    outcomes = {o.value: counts[o] for o in Outcome if counts[o] or o is not Outcome.SCORED}
-    return Score(share.value, share.low, share.high, len(judged), mean_score, outcomes)
+def score(by_task: Sequence[Sequence[Verdict]], tasks: Sequence[Task] | None = None) -> Score:
+    """From each task's verdicts. Every task weighs the same. With `tasks`, the intervals allow
+    for those that are not independent."""
+    verdicts = [verdict for own in by_task for verdict in own]
+    counts = Counter(verdict.outcome for verdict in verdicts)
+    clusters = None if tasks is None else cluster_ids(tasks)
+    shares = [sum(verdict.correct for verdict in own) / len(own) for own in by_task]
+    share = clustered_share(shares, len(verdicts))
+    if not (by_cluster := Clusters.of(shares, clusters)).are_single:
+        share = covering(share, by_cluster.share_interval())
+    lowest = lowest_score(verdicts)
+    scores = [sum(counted_score(v, lowest) for v in own) / len(own) for own in by_task]
+    graded = is_graded(verdicts)
+    return Score(
+        accuracy=share.value,
+        low=share.low,
+        high=1.0 if counts[Outcome.SCORED] else share.high,
+        n=len(by_task),
+        mean_score=fmean(scores),
+        outcomes={o.value: counts[o] for o in Outcome if counts[o] or o is not Outcome.SCORED},
+        unjudged=counts[Outcome.CHECKER_FAILED],
+        complete=not counts[Outcome.CHECKER_FAILED],
+        score_interval=Clusters.of(scores, clusters).mean_interval() if graded else None,
+        parts=_part_means(by_task, tasks),
+    )
+
+
+def lowest_score(verdicts: Sequence[Verdict]) -> float:
+    return min([0.0, *(verdict.score for verdict in verdicts)])
+
+
+def counted_score(verdict: Verdict, lowest: float) -> float:
+    """Neither failing to be judged nor being cut off may beat a wrong answer."""
+    return lowest if verdict.failed or verdict.is_unpaid else verdict.score
+
+
+def part_scores(verdict: Verdict) -> dict[str, float]:
+    """By name, if the verdict is from several checkers."""
+    return {part.name: part.score for part in verdict.parts} if len(verdict.parts) > 1 else {}
+
+
+def _part_means(
+    by_task: Sequence[Sequence[Verdict]], tasks: Sequence[Task] | None
+) -> dict[str, float]:
+    """Each over the attempts at the kinds of task that have that part."""
+    scores: dict[str, list[float]] = defaultdict(list)
+    kinds: dict[str, set[str]] = defaultdict(set)
+    unjudged: Counter[str] = Counter()
+    for place, verdicts in enumerate(by_task):
+        kind = tasks[place].kind if tasks else ""
+        for verdict in verdicts:
+            unjudged[kind] += verdict.failed
+            for name, value in part_scores(verdict).items():
+                scores[name].append(value)
+                kinds[name].add(kind)
+    for name, values in scores.items():
+        values += [min(0.0, *values)] * sum(unjudged[kind] for kind in kinds[name])
+    return {name: fmean(values) for name, values in scores.items()}
 
 
 def coverage_and_errors(outcomes: Mapping[str, int]) -> tuple[float, float | None]:
-    """The share of the judged attempts that did not abstain, and the share of those not right."""
-    judged = sum(outcomes.values()) - outcomes[Outcome.CHECKER_FAILED]
-    answered = judged - outcomes.get(Outcome.ABSTAINED, 0)
-    return answered / judged, 1 - outcomes[Outcome.RIGHT] / answered if answered else None
+    """The share of the attempts that answered, and the share of those not right. What was not
+    judged flatters neither."""
+    attempts = sum(outcomes.values())
+    answered = attempts - outcomes.get(Outcome.ABSTAINED, 0)
+    coverage = (answered - outcomes[Outcome.CHECKER_FAILED]) / attempts
+    return coverage, 1 - outcomes[Outcome.RIGHT] / answered if answered else None
 
 
 def score_groups(groups: Sequence[Group]) -> Score:
-    return score([group.verdicts for group in groups])
+    return score([group.verdicts for group in groups], [group.task for group in groups])
 
 
 def score_by(groups: Sequence[Group], name: Callable[[Task], str]) -> dict[str, Score]:
-    """A score for each name, in their order, where any of its tasks was judged."""
+    """A score for each name, in their order."""
     named: dict[str, list[Group]] = {}
     for group in groups:
-        if group.scores:
-            named.setdefault(name(group.task), []).append(group)
+        named.setdefault(name(group.task), []).append(group)
     return {key: score_groups(named[key]) for key in sorted(named)}
 
 
+def leaving_out(groups: Sequence[Group], ids: Collection[str]) -> list[Group]:
+    left_out = set(ids)
+    return [group for group in groups if group.task.id not in left_out]
+
+
 def pass_rates(groups: Sequence[Group], samples: int) -> dict[str, float]:
-    """pass@k for k = 1, 2, 4 and so on, and `samples`, over the tasks with k judged attempts."""
-    counts = [(len(g.scores), sum(verdict.correct for verdict in g.verdicts)) for g in groups]
+    """pass@k for k = 1, 2, 4 and so on, and `samples`, over the tasks with k attempts. There is
+    none on an unknown scale."""
+    if any(verdict.outcome is Outcome.SCORED for verdict in verdicts_of(groups)):
+        return {}
+    counts = [(len(g.verdicts), sum(verdict.correct for verdict in g.verdicts)) for g in groups]
     rates = {}
     for k in sorted({samples, *(2**power for power in range(samples.bit_length()))}):
         if values := [pass_at_k(n, right, k) for n, right in counts if n >= k]:
@@ -83,37 +159,13 @@ def entropy_of(groups: Sequence[Group]) -> float:
 
 def is_graded(verdicts: Sequence[Verdict]) -> bool:
     """Whether the scores say more than right or wrong."""
-    return any(verdict.score != verdict.correct for verdict in verdicts)
+    return any(verdict.score != verdict.correct or len(verdict.parts) > 1 for verdict in verdicts)
 
 
-def scale_warnings(verdicts: Sequence[Verdict]) -> list[str]:
-    """A reward with a bonus for format can reach 1 without being right."""
-    if not any(verdict.correct and verdict.score > 1 for verdict in verdicts):
+def unjudged_warnings(verdicts: Sequence[Verdict], advice: str = "") -> list[str]:
+    if not (failures := [verdict for verdict in verdicts if verdict.failed]):
         return []
-    if len({verdict.score for verdict in verdicts if verdict.correct}) == 1:
-        return []
-    return ["Scores go above 1, and any from 1 up counts as right. Go by the mean score."]
-
-
-def correctness(verdict: Verdict) -> float:
-    return verdict.correct
-
-
-def task_means(groups: Sequence[Group], measure: Callable[[Verdict], float]) -> dict[str, float]:
-    """By task id, for the tasks with at least one judged attempt."""
-    judged = {g.task.id: [measure(v) for v in g.verdicts if not v.failed] for g in groups}
-    return {task: fmean(values) for task, values in judged.items() if values}
-
-
-def paired_gain(
-    before: Sequence[Group],
-    after: Sequence[Group],
-    measure: Callable[[Verdict], float] = correctness,
-) -> Interval | None:
-    """Over the tasks that were judged on both sides, if there are any."""
-    old, new = task_means(before, measure), task_means(after, measure)
-    differences = [new[task] - old[task] for task in old if task in new]
-    if not differences:
-        return None
-    values = [*old.values(), *new.values()]
-    return paired_interval(differences, 1 if measure is correctness else max(values) - min(values))
+    return [
+        f"{len(failures):,} of {count(len(verdicts), 'attempt')} failed ({failures[0].reason}), "
+        f"and earn nothing. {advice}".strip()
+    ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from etude.core.attempt import Group, Outcome, Verdict
 from etude.evaluation.audit.replies import meaning
-from etude.evaluation.scores import paired_gain, score_groups
+from etude.evaluation.gains import paired_scores
 from etude.reporting.breakdown import labels_of
 from etude.reporting.facts import Facts
 from etude.stats.intervals import Interval
@@ -52,5 +52,7 @@ def tfidf_baseline(facts: Facts) -> Classifier | None:
         right = meaning(str(guess)) in map(meaning, group.task.answers)
         verdict = Verdict(right, Outcome.RIGHT if right else Outcome.WRONG)
         groups.append(Group(group.task, group.attempts[:1], (verdict,)))
-    gain = paired_gain(groups, facts.final)
-    return None if gain is None else Classifier(score_groups(groups).accuracy, gain)
+    paired = paired_scores(groups, facts.final)
+    if paired is None or not paired.after.has_accuracy or paired.after.parts:
+        return None  # The classifier is judged by its label alone, and the model is not.
+    return Classifier(paired.before.accuracy, paired.gain)

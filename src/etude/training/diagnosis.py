@@ -36,11 +36,14 @@ def diagnose(
             f"{truncated:.0%} of the replies are truncated at {max_tokens} tokens. Raise "
             "--max-tokens, or ask for a short answer with --system."
         )
+        if any(verdict.is_unpaid for verdict in verdicts):
+            found["truncated"] += " Such replies earn nothing, unless you give --score-truncated."
     if taught or any(step.signal_share for step in recent):
         return found
 
     # A critic needs no other attempt to compare one with.
     compares = not any("critic_loss" in step.measures for step in recent)
+    is_scale_unknown = any(verdict.outcome is Outcome.SCORED for verdict in verdicts)
     if compares and len(latest[0].attempts) == 1:
         found["one sample"] = (
             "Nothing is being learned: one attempt has none to be compared with. Raise --samples."
@@ -50,7 +53,7 @@ def diagnose(
             "Nothing is being learned: every attempt is already right. Use harder tasks, or make "
             "sure that the checker rejects wrong replies (etude grade)."
         )
-    elif all(step.accuracy == 0 for step in recent):
+    elif all(step.accuracy == 0 for step in recent) and not is_scale_unknown:
         unanswered = sum(verdict.outcome is Outcome.NO_ANSWER for verdict in verdicts)
         cause = "most hold no answer" if unanswered > len(verdicts) / 2 else "all score the same"
         found["all wrong"] = (

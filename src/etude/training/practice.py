@@ -11,7 +11,7 @@ from etude.core.attempt import Group, Outcome
 from etude.core.sampling import derive_seed
 from etude.engine.worker import compute
 from etude.evaluation.episodes import conduct_of
-from etude.evaluation.scores import entropy_of, verdicts_of
+from etude.evaluation.scores import counted_score, entropy_of, lowest_score, verdicts_of
 from etude.evaluation.solver import Solver, require_working_checker
 from etude.training import schedule
 from etude.training.credit.reference import AsIfSampled
@@ -86,12 +86,14 @@ def measure(
     attempts = [attempt for group in groups for attempt in group.attempts]
     judged = [verdict for verdict in verdicts_of(groups) if not verdict.failed]
     # What a critic helped with is not the policy's own doing.
-    own = [v for group in groups for a, v in group.judged if not a.is_helped] or judged
+    pairs = zip(attempts, verdicts := verdicts_of(groups), strict=True)
+    own = [verdict for attempt, verdict in pairs if not attempt.is_helped] or verdicts
+    lowest = lowest_score(own)
     conduct = conduct_of(groups)
     abstained = fmean(verdict.outcome is Outcome.ABSTAINED for verdict in judged)
     return {
         "sampling_seconds": sampling_seconds,
-        "reward": fmean(verdict.score for verdict in own),
+        "reward": fmean(counted_score(verdict, lowest) for verdict in own),
         "accuracy": fmean(verdict.correct for verdict in own),
         "attempts": len(attempts),
         "sampled_tokens": sum(made.usage.completion for g in groups for made in g.completions)

@@ -16,6 +16,7 @@ from etude.api.judges import open_judge
 from etude.api.report import report
 from etude.api.results import Improvement
 from etude.api.running import Stopped
+from etude.checkers.fingerprint import weights_stamp
 from etude.checkers.specs import build_checker, files_digest
 from etude.core.attempt import Attempt, Check, Group, Outcome, Verdict
 from etude.core.errors import CapReached, EtudeError, InputError
@@ -25,11 +26,11 @@ from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation.comparison import compare_groups
 from etude.evaluation.evaluator import PHASE
-from etude.evaluation.scores import is_graded, paired_gain, score_groups, verdicts_of
+from etude.evaluation.held_out import held_out_gain
+from etude.evaluation.scores import unjudged_warnings, verdicts_of
 from etude.evaluation.solver import Solver
 from etude.experience.bench import Bench, Budget, Counted
 from etude.remote.budget import CappedSampler
-from etude.stats.intervals import Interval
 from etude.store.calls import Calls, Remembering
 from etude.store.run import CALLS, RECORD, REPORT, RESULT
 from etude.tasks.prompting import with_system
@@ -69,39 +70,44 @@ class Sitting(Generic[S]):
             database.add_groups("before", 0, "test", before)
             database.add_groups(PHASE, 0, "test", after)
         folder.write(RECORD, folder.read() | {"system": system})
-        verdicts, gain = verdicts_of([*before, *after]), paired_gain(before, after)
         fields: dict[str, Any] = {"run": folder.path, "report": folder.path / REPORT}
-        fields |= {"system": system, "warnings": _warnings(verdicts, after)}
+        fields |= {"system": system, "warnings": _warnings(before, after)}
         fields["calls"] = self.calls.count()
-        if gain is not None:
-            fields |= {"before": score_groups(before), "after": score_groups(after), "gain": gain}
-            if is_graded(verdicts) and not self.job.is_judged:
-                fields["score_gain"] = paired_gain(before, after, lambda verdict: verdict.score)
-            finding = compare_groups([before], [after]).finding
-            fields["verdict"] = _verdict(finding, gain, len(test), self.job.is_judged)
-            if score := fields.get("score_gain"):
-                noise = ", within noise" * (score.low <= 0 <= score.high)
-                fields["verdict"] += f" The mean score changed by {score.value:+.3g}{noise}."
+        if before:
+            held_out = held_out_gain(before, after, self.job.record.get("near_copies", []))
+            fields |= held_out.fields()
+            fields["verdict"] = self._verdict(before, after) + held_out.qualifications()
         return fields
 
+    def _verdict(self, before: Sequence[Group], after: Sequence[Group]) -> str:
+        found = compare_groups([before], [after])
+        word = "Within noise" if found.finding == "noise" else found.finding.capitalize()
+        gain = found.mean_score.gain if found.mean_score else found.gain
+        if self.job.is_judged:
+            change = f"{100 * gain.value:+.1f} points in the judge's preference"
+        elif found.mean_score:
+            change = f"{gain.value:+.3f} in mean score"
+        else:
+            change = f"{100 * gain.value:+.1f} points in accuracy"
+        return f"{word}: {change}, on {count(found.n, 'held-out task')}."
 
-def _verdict(finding: str, gain: Interval, n: int, is_judged: bool) -> str:
-    word = "Within noise" if finding == "noise" else finding.capitalize()
-    what = "in the judge's preference" if is_judged else "in accuracy"
-    return f"{word}: {100 * gain.value:+.1f} points {what}, on {count(n, 'held-out task')}."
 
-
-def _warnings(verdicts: Sequence[Verdict], after: Sequence[Group]) -> list[str]:
-    warnings = []
-    if failed := [verdict for verdict in verdicts if verdict.failed]:
-        warnings.append(
-            f"{len(failed):,} of {len(verdicts):,} held-out attempts failed ({failed[0].reason}). "
-            "The figures leave them out; --resume tries them again."
-        )
+def _warnings(before: Sequence[Group], after: Sequence[Group]) -> list[str]:
+    warnings = unjudged_warnings(verdicts_of([*before, *after]), "--resume tries them again.")
     last = verdicts_of(after)
     if (cut := sum(v.outcome is Outcome.TRUNCATED for v in last)) > len(last) / 10:
         warnings.append(f"{cut / len(last):.0%} of the held-out attempts were cut off.")
     return warnings
+
+
+def _checker_fingerprint(job: Job[S]) -> str:
+    return files_digest(job.specs, job.settings.conditions((), job.settings.confidence))
+
+
+def _judge_role(job: Job[S]) -> str:
+    """What the judge's stored replies are filed under: another name once its weights change."""
+    stamp = weights_stamp(job.settings.judge_model or "")
+    return "checker" if job.record.get("judge_weights", stamp) == stamp else f"checker {stamp}"
 
 
 async def _unchecked(task: Task, attempt: Attempt) -> Verdict:
@@ -127,7 +133,8 @@ def _begin(job: Job[S], answerer: Answerer) -> None:
     settings |= {"max_tokens": answerer.means.sampling.max_tokens}
     settings |= {"dtype": model.plan.dtype} if model else {}
     record |= {"versions": {"etude": version("etude")}, "settings": settings}
-    record["checker_files"] = files_digest(job.specs)
+    record["checker_files"] = _checker_fingerprint(job)
+    record.setdefault("judge_weights", weights_stamp(job.settings.judge_model or ""))
     if job.folder.exists:
         job.folder.withdraw_result()
         job.folder.write(RECORD, record)
@@ -142,7 +149,7 @@ def _is_done(job: Job[S]) -> bool:
         return False
     failed = any((result[side] or {}).get("outcomes", {}).get("checker_failed") for side in SIDES)
     is_same = job.record["settings"]["budget"] == job.settings.budget
-    return is_same and not failed and job.record["checker_files"] == files_digest(job.specs)
+    return is_same and not failed and job.record["checker_files"] == _checker_fingerprint(job)
 
 
 async def carry_out(
@@ -156,7 +163,7 @@ async def carry_out(
     @asynccontextmanager
     async def metered_judge() -> AsyncIterator[tuple[Sampler, int]]:
         async with open_judge(settings) as (judge, tokens):
-            yield Counted(Remembering(judge, calls, "checker"), budget), tokens
+            yield Counted(Remembering(judge, calls, _judge_role(job)), budget), tokens
 
     calls = Calls(folder.path / CALLS)
     async with AsyncExitStack() as stack:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from etude.api.learning import verdicts
 from etude.api.learning.programme import Programme, Workshop
 from etude.api.results import Baseline, Change, HeldOutLoss, TrainResult
 from etude.core.attempt import Check, Group
@@ -12,19 +13,14 @@ from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation import baselines
 from etude.evaluation.episodes import conduct_of
-from etude.evaluation.scores import (
-    is_graded,
-    paired_gain,
-    scale_warnings,
-    score_groups,
-    verdicts_of,
-)
+from etude.evaluation.held_out import held_out_gain
+from etude.evaluation.scores import unjudged_warnings, verdicts_of
 from etude.evaluation.solver import Solver, require_working_checker
-from etude.stats.intervals import Interval, mean_interval
+from etude.stats.clusters import Clusters
 from etude.stats.paired import FEW_TASKS
 from etude.store.database import Database
 from etude.strategies.table import make_strategy
-from etude.tasks.splitting import shuffled
+from etude.tasks.splitting import cluster_ids, shuffled
 
 LENIENT_TASKS = 400
 """The lenient baseline makes long replies, so a large test set's is measured on a sample."""
@@ -72,13 +68,21 @@ class Proof:
             await self._stored("supervised", step, lambda: self._held_out("the supervised pass"))
 
     async def conclude(self, result: TrainResult) -> TrainResult:
-        """Call it while the model has the trained weights."""
+        """Call it while the model has the weights that are kept."""
+        result = await self._measure_after(result)
+        if result.steps and result.best_step == 0:
+            return replace(result, verdict=verdicts.on_kept_start(result))
+        return result
+
+    async def _measure_after(self, result: TrainResult) -> TrainResult:
         if old := self._losses_before:
             new = await self._losses()
             changes = [b - a for a, b in zip(old, new, strict=True)]
-            change = mean_interval(changes)
+            tasks = self._shop.assignment.material.test
+            clusters = cluster_ids(tasks) if len(tasks) == len(changes) else None
+            change = Clusters.of(changes, clusters).mean_interval()
             result = replace(result, loss=HeldOutLoss(fmean(old), fmean(new), change, len(old)))
-            result = replace(result, verdict=_loss_verdict(change))
+            result = replace(result, verdict=verdicts.on_loss(change))
         if not self._tasks:
             return result
         stored = self._database.groups
@@ -91,44 +95,30 @@ class Proof:
             replies = [group.attempts[0].reply for group in after]
             constant = await baselines.constant_baseline(self._tasks, replies, self._shop.checker)
 
-        def baseline(groups: list[Group]) -> Baseline | None:
-            if not any(group.scores for group in groups):
-                return None
-            score, own = score_groups(groups), paired_gain(before, groups)
-            lead = None if own is None else own.value
-            return Baseline(score.accuracy, paired_gain(groups, after), score.n, lead)
-
-        verdicts = verdicts_of(before + after)
-        warnings = result.warnings + scale_warnings(verdicts)
-        if failures := [verdict for verdict in verdicts if verdict.failed]:
-            warnings.append(
-                f"{len(failures):,} held-out attempts could not be judged, and the figures "
-                f"leave them out: {failures[0].reason}."
-            )
+        warnings = result.warnings + unjudged_warnings(verdicts_of(before + after))
         if len(self._tasks) < FEW_TASKS:
             warnings.append(
                 f"{count(len(self._tasks), 'held-out task')} can show only a large gain."
             )
+        supervised = stored("supervised", self._programme.stages[0].steps)
+        held_out = held_out_gain(before, after, self._shop.assignment.record.get("near_copies", []))
         result = replace(
             result,
+            **held_out.fields(),
             warnings=warnings,
-            before=score_groups(before),
-            after=score_groups(after),
-            gain=paired_gain(before, after),
-            score_gain=paired_gain(before, after, lambda v: v.score)
-            if is_graded(verdicts)
-            else None,
-            lenient=baseline(lenient),
-            constant=baseline(constant),
-            supervised=baseline(stored("supervised", self._programme.stages[0].steps)),
+            lenient=Baseline.of(lenient, before, after),
+            constant=Baseline.of(constant, before, after),
+            supervised=Baseline.of(supervised, before, after),
             examples=_examples(before, after),
             conduct=conduct_of(after),
         )
-        if getattr(self._shop.settings, "confidence", None) is not None:
-            return replace(result, verdict=_abstention_verdict(result))
-        return replace(
-            result, verdict=(_verdict if self._measure == "answers" else _ranking_verdict)(result)
-        )
+        if self._measure != "answers":
+            verdict = verdicts.on_ranking(held_out.whole)
+        elif getattr(self._shop.settings, "confidence", None) is not None:
+            verdict = verdicts.on_abstaining(held_out.whole)
+        else:
+            verdict = verdicts.on_answers(held_out.whole, result.constant, result.lenient)
+        return replace(result, verdict=verdict + held_out.qualifications())
 
     def _solver(self, max_tokens: int, check: Check) -> Solver:
         strategy = make_strategy(self._strategy, self._shop.means(Sampling(max_tokens, 0, 0)))
@@ -176,50 +166,3 @@ def _examples(before: list[Group], after: list[Group]) -> tuple[Change, ...]:
     for outcomes, most in (((False, True), 2), ((True, False), 1), ((False, False), 1)):
         chosen += [c for c in changes if (c.right_before, c.right_after) == outcomes][:most]
     return tuple(dict.fromkeys(chosen + changes[:3]))[: max(3, len(chosen))]
-
-
-def _verdict(result: TrainResult) -> str:
-    def beats(baseline: Baseline | None) -> bool:
-        return baseline is None or baseline.gain is None or baseline.gain.low > 0
-
-    if result.gain is None:
-        return "No held-out task was judged both before and after."
-    if result.gain.high < 0:
-        return "The model got worse. Try a lower --lr."
-    if result.gain.low <= 0:
-        scored = result.score_gain is not None and result.score_gain.low > 0
-        if result.after is not None and not (result.after.accuracy or scored):
-            return "No held-out reply is right. Try more --steps, or etude distill first."
-        lead = "The mean score rose, but the" if scored else "The"
-        return f"{lead} change in accuracy is within noise."
-    if not beats(result.constant):
-        return "Accuracy rose, but not clearly above giving one reply to every task."
-    if not beats(result.lenient):
-        return "Accuracy rose, but learning to stop or to format could explain that."
-    return "The model is better, by more than stopping, format or guessing explains."
-
-
-def _ranking_verdict(result: TrainResult) -> str:
-    if result.gain is None or result.gain.low <= 0 <= result.gain.high:
-        return "The change in how the model ranks held-out pairs is within noise."
-    return f"The model ranks held-out pairs {'better' if result.gain.low > 0 else 'worse'}."
-
-
-def _abstention_verdict(result: TrainResult) -> str:
-    """Accuracy is meant to fall where the model stops guessing, so the score decides."""
-    gain = result.score_gain or result.gain
-    if gain is None or result.after is None or gain.low <= 0 <= gain.high:
-        return "The change in mean score is within noise."
-    if gain.high < 0:
-        return "The mean score fell. Try a lower --lr."
-    if result.after.mean_score <= 0:
-        return "The mean score rose, but not above the 0 that always abstaining earns."
-    return "The mean score rose, and is above the 0 that always abstaining earns."
-
-
-def _loss_verdict(change: Interval) -> str:
-    if change.low <= 0 <= change.high:
-        return "The change in held-out loss is within noise."
-    if change.high < 0:
-        return "The model predicts held-out text better."
-    return "The model predicts held-out text worse. Try a lower --lr, or fewer --epochs."

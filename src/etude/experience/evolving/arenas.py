@@ -10,9 +10,11 @@ import numpy as np
 from etude.checkers.pairwise import Rulings, Umpire, share_of_first
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
 from etude.core.sampling import derive_seed
+from etude.core.scale import groups_on_one_scale
 from etude.core.task import Task
 from etude.core.thinking import without_thinking
 from etude.core.waiting import mapped
+from etude.evaluation.scores import counted_score, lowest_score, verdicts_of
 from etude.experience.bench import Bench
 from etude.experience.reminding import question_in
 from etude.stats.bradley_terry import log_strengths
@@ -21,14 +23,11 @@ Sides = tuple[list[Group], list[Group]]
 
 
 def mean_scores(sides: Sequence[Sequence[Group]]) -> list[float]:
-    """Over the tasks that any side had judged. A side that failed on one gets the lowest score
-    there, or a prompt could win by making the hard tasks fail."""
-    rows = [
-        [fmean(g.scores) if g.scores else None for g in row] for row in zip(*sides, strict=True)
-    ]
-    known = [(row, [score for score in row if score is not None]) for row in rows]
-    table = [[min(0, *seen) if s is None else s for s in row] for row, seen in known if seen]
-    return [float(mean) for mean in np.mean(table or [[0] * len(sides)], 0)]
+    """What was not judged gets the lowest score of any side, or a prompt could win by making the
+    hard attempts fail."""
+    lowest = lowest_score([verdict for side in sides for verdict in verdicts_of(side)])
+    by_task = [[fmean(counted_score(v, lowest) for v in g.verdicts) for g in s] for s in sides]
+    return [fmean(scores or [0.0]) for scores in by_task]
 
 
 class Checked:
@@ -55,6 +54,7 @@ class Checked:
     async def attempts(self, text: str, tasks: Sequence[Task], label: str = "") -> list[Group]:
         missing = [task for task in tasks if (text, id(task)) not in self._made]
         groups = await self._bench.attempts(missing, self._as_system(text), label)
+        groups = groups_on_one_scale(groups)
         self._made |= {(text, id(t)): group for t, group in zip(missing, groups, strict=True)}
         return [self._made[text, id(task)] for task in tasks]
 

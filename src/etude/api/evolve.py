@@ -74,7 +74,8 @@ async def _evolve(sitting: Sitting[EvolveSettings]) -> EvolveResult:
         train = [Task("goal", (Message.of("user", str(settings.goal)),))]
     arena = Checked(bench, job.as_system)
     if job.is_judged:
-        arena = Judged(bench, job.as_system, await umpire_for(sitting, writer))
+        umpire = await umpire_for(sitting, writer)
+        arena = Judged(bench, job.as_system, umpire, score_truncated=settings.score_truncated)
     await arena.attempts(start.text, test, "Evaluating the first prompt" * bool(test))
     sitting.reserve_test()
 

@@ -1,9 +1,11 @@
 """Results in words."""
 
-import math
 import re
 import textwrap
 from collections.abc import Sequence
+from typing import Any
+
+from pydantic import TypeAdapter
 
 from etude.api.results import (
     AuditResult,
@@ -27,12 +29,14 @@ from etude.api.results import (
 )
 from etude.core.text import count
 from etude.evaluation.episodes import Conduct
+from etude.evaluation.gains import EQUAL_WITHIN, PairedScores
 from etude.evaluation.scores import Score, coverage_and_errors
 from etude.experience.findings import Detection
 from etude.reporting.findings import in_words, workings_in_words
 from etude.stats.intervals import Interval
 
 WIDTH = 100
+NO_ACCURACY = "There is no accuracy: the checker scores above 1, so the top of its scale is unknown."
 
 
 def printable(text: str) -> str:
@@ -51,7 +55,7 @@ def _points(gain: Interval) -> str:
 
 
 def _outcomes(score: Score) -> str:
-    words = {"no_answer": "unanswered", "checker_failed": "failed"}
+    words = {"no_answer": "unanswered", "checker_failed": "unjudged"}
     counts = {words.get(name, name): n for name, n in score.outcomes.items() if n}
     return ", ".join(f"{n:,} {name}" for name, n in counts.items())
 
@@ -64,18 +68,40 @@ def _accuracy(score: Score | Contender | Detection) -> str:
     return f"{score.accuracy:.1%} (95% interval {score.low:.1%} to {score.high:.1%})"
 
 
-def _mean_score(score: Score) -> list[str]:
-    return (
-        []
-        if math.isclose(score.mean_score, score.accuracy)
-        else [f"Mean score {score.mean_score:.3f}"]
-    )
+def _mean(interval: Interval) -> str:
+    return f"{interval.value:.3f} (95% interval {interval.low:.3f} to {interval.high:.3f})"
+
+
+def _signed(gain: Interval) -> str:
+    return f"{gain.value:+.3f} (95% interval {gain.low:+.3f} to {gain.high:+.3f})"
+
+
+def _figure(score: Score | Contender) -> str:
+    """The one to go by."""
+    return _mean(score.score_interval) if score.score_interval else _accuracy(score)
+
+
+def _unjudged(score: Score | Contender) -> str:
+    return f"; incomplete, with {score.unjudged:,} unjudged" if score.unjudged else ""
+
+
+def _headline(score: Score, size: str) -> list[str]:
+    """`size` says what it was measured on."""
+    if score.score_interval is None:
+        return [f"Accuracy {_accuracy(score)} on {size}{_unjudged(score)}"]
+    return [
+        f"Mean score {_mean(score.score_interval)} on {size}{_unjudged(score)}",
+        *(f"  {_line(name, 30):<30} {mean:.3f}" for name, mean in score.parts.items()),
+        f"Accuracy {_accuracy(score)}" if score.has_accuracy else NO_ACCURACY,
+    ]
 
 
 def _against(label: str, baseline: Baseline | None, n: int) -> list[str]:
     if baseline is None or baseline.gain is None:
         return []
     sample = f", on {baseline.n:,} of the tasks" if baseline.n < n else ""
+    if baseline.score_gain is not None:
+        return [f"  {label:<36}{baseline.mean_score:>6.3f}   {_signed(baseline.score_gain)}{sample}"]
     return [f"  {label:<36}{baseline.accuracy:>6.1%}   {_points(baseline.gain)}{sample}"]
 
 
@@ -96,21 +122,50 @@ def _loss(loss: HeldOutLoss | None) -> list[str]:
     ]
 
 
-def _change(before: Score, after: Score, gain: Interval) -> list[str]:
+def _change(scores: PairedScores, accuracy: str = "Held-out accuracy") -> list[str]:
+    """The mean score comes first, where there is one."""
+    before, after, lines = scores.before, scores.after, []
+    size = f"on {count(after.n, 'task')}"
+    if unjudged := before.unjudged + after.unjudged:
+        size += f"; incomplete, with {count(unjudged, 'attempt')} unjudged"
+    if scores.score_gain is not None:
+        lines += [
+            f"Held-out mean score {size}",
+            f"  before  {before.mean_score:>6.3f}",
+            f"  after   {after.mean_score:>6.3f}",
+            f"  gain    {_signed(scores.score_gain)}",
+        ]
+        for name, mean in after.parts.items():
+            if name in before.parts:
+                lines += [f"  {_line(name, 30):<30} {before.parts[name]:.3f} to {mean:.3f}"]
+    if not (before.has_accuracy and after.has_accuracy):
+        return [*lines, NO_ACCURACY]
     return [
+        *lines,
+        f"{accuracy} {size}",
         f"  before  {before.accuracy:>6.1%}   {_outcomes(before)}",
         f"  after   {after.accuracy:>6.1%}   {_outcomes(after)}",
-        f"  gain    {_points(gain)}",
+        f"  gain    {_points(scores.gain)}",
     ]
 
 
-def _score_change(before: Score, after: Score, gain: Interval | None) -> list[str]:
-    if gain is None:
+def _in_a_line(scores: PairedScores) -> str:
+    before, after = scores.before, scores.after
+    if scores.score_gain is not None:
+        means = f"{before.mean_score:.3f} to {after.mean_score:.3f}"
+        return f"mean score {means}: {_signed(scores.score_gain)}"
+    return f"{before.accuracy:.1%} to {after.accuracy:.1%}: {_points(scores.gain)}"
+
+
+def _without_near_copies(near_copies: int, rest: PairedScores | Score | None) -> list[str]:
+    if not near_copies:
         return []
-    return [
-        f"Mean score {before.mean_score:.3f} before, {after.mean_score:.3f} after: "
-        f"{gain.value:+.3f} (95% interval {gain.low:+.3f} to {gain.high:+.3f})"
-    ]
+    if rest is None:
+        return ["Every one of these tasks is a training task, or a near copy of one."]
+    lead = f"Without the {count(near_copies, 'task')} too close to training tasks"
+    if isinstance(rest, PairedScores):
+        return [f"{lead}, on {rest.after.n:,}: {_in_a_line(rest)}"]
+    return [f"{lead}, on {rest.n:,}: {_figure(rest)}"]
 
 
 def _held_out(result: TrainResult) -> list[str]:
@@ -125,12 +180,13 @@ def _held_out(result: TrainResult) -> list[str]:
             ("before", change.before, change.right_before),
             ("after", change.after, change.right_after),
         ):
-            lines += [f"  {name:<7}{'right' if right else 'wrong'}  {_line(reply)}"]
-    lines += ["", f"Held-out accuracy on {after.n:,} tasks", *_change(before, after, gain)]
+            mark = "right" if right else "wrong"
+            lines += [f"  {name:<7}{mark if after.has_accuracy else '':<7}{_line(reply)}"]
+    lines += ["", *_change(PairedScores(before, after, gain, result.score_gain))]
     if result.lenient is not None and 0 < (result.lenient.lead or 0) <= gain.value:
         format_only = 100 * (result.lenient.lead or 0)
         lines += [f"          of which {format_only:+.1f} needed only stopping or format"]
-    lines += _score_change(before, after, result.score_gain)
+    lines += _without_near_copies(result.near_copies, result.without_near_copies)
     if before.outcomes["abstained"] or after.outcomes["abstained"]:
         lines += [f"It {_coverage(before)} before, and {_coverage(after)} after"]
     against = [
@@ -151,13 +207,22 @@ def _conduct(conduct: Conduct | None) -> list[str]:
     return [f"An episode took {conduct.turns:.1f} turns{calls if conduct.calls else ''}.{ended}"]
 
 
+def _choice_of_step(result: TrainResult) -> list[str]:
+    lines = []
+    if result.validation_loss and not result.validation:
+        losses = (f"{loss:.3f} at step {step}" for step, loss in result.validation_loss.items())
+        lines += [textwrap.fill(f"Validation loss: {', '.join(losses)}", WIDTH)]
+    if 0 < result.best_step < len(result.steps):
+        lines += [f"Step {result.best_step} did best on the validation tasks, and is the one kept."]
+    return lines
+
+
 def train_summary(result: TrainResult) -> str:
     lines = ["", *_held_out(result)]
     if result.reference_share is not None:
         lines += [f"{result.reference_share:.0%} of the groups learned from a reference reply."]
     lines += _conduct(result.conduct) + in_words(result.findings) + _warnings(result.warnings)
-    if result.best_step != len(result.steps):
-        lines += [f"Step {result.best_step} did best on the validation tasks, and is the one kept."]
+    lines += _choice_of_step(result)
     lines += [f"The model is in {result.model}, and the report in {result.report}"]
     if result.strategy != "once":
         lines += [f"It was measured with the strategy {result.strategy}, as eval and predict will."]
@@ -175,10 +240,11 @@ def improvement_summary(result: RememberResult | EvolveResult) -> str:
         lines += [f"The memory holds {count(result.cases, 'case')}."]
     if before and after and result.gain:
         is_judged = isinstance(result, EvolveResult) and result.rulings
-        lines += ["Preferred both ways round" if is_judged else "Held-out accuracy"]
-        lines += _change(before, after, result.gain) + _score_change(
-            before, after, result.score_gain
-        )
+        if is_judged:
+            lines += _change(PairedScores(before, after, result.gain, None), "Preferred both ways round,")
+        else:
+            lines += _change(PairedScores(before, after, result.gain, result.score_gain))
+        lines += _without_near_copies(result.near_copies, result.without_near_copies)
         if isinstance(result, RememberResult) and result.nearest:
             lines += ["Gain over", *_against("the nearest case's answer alone", result.nearest, 0)]
     lines += [result.verdict, *_warnings(result.warnings)]
@@ -186,26 +252,42 @@ def improvement_summary(result: RememberResult | EvolveResult) -> str:
     return "\n".join([*lines, f"The run is in {result.run}, and the report in {result.report}"])
 
 
+def _stage(stage: dict[str, Any]) -> str:
+    if stage.get("gain"):
+        scores = TypeAdapter(PairedScores).validate_python({"score_gain": None} | stage)
+        text = _in_a_line(scores)
+    elif stage.get("loss"):
+        text = f"held-out loss {stage['loss']['before']:.3f} to {stage['loss']['after']:.3f}"
+    elif stage.get("score_interval"):
+        text = f"mean score {stage['mean_score']:.3f} on {count(stage['n'], 'task')}"
+    elif "accuracy" in stage:
+        text = f"{stage['accuracy']:.1%} on {count(stage['n'], 'task')}"
+    else:
+        text = "not measured"
+    if stage.get("best_step") == 0:
+        text += "; its starting model was kept"
+    return text if stage.get("complete", True) else f"{text}; incomplete"
+
+
 def recipe_summary(result: RecipeResult) -> str:
     lines = [""]
     for name, stage in result.stages.items():
-        if stage.get("gain"):
-            accuracies = (f"{stage[when]['accuracy']:.1%}" for when in ("before", "after"))
-            text = f"{' to '.join(accuracies)}: {_points(Interval(**stage['gain']))}"
-        elif stage.get("loss"):
-            text = f"held-out loss {stage['loss']['before']:.3f} to {stage['loss']['after']:.3f}"
-        elif "accuracy" in stage:
-            text = f"{stage['accuracy']:.1%} on {count(stage['n'], 'task')}"
-        else:
-            text = "not measured"
-        lines += [f"{name:<12}{text}", *_warnings(stage["warnings"])]
-    lines += [f"{'In all':<12}{_points(result.gain)}"] if result.gain else []
+        lines += [f"{name:<12}{_stage(stage)}", *_warnings(stage["warnings"])]
+    if result.score_gain:
+        lines += [f"{'In all':<12}mean score {_signed(result.score_gain)}"]
+    elif result.gain:
+        lines += [f"{'In all':<12}{_points(result.gain)}"]
     return "\n".join(lines + ([f"The last model's run is {result.last}"] if result.last else []))
 
 
 def grade_summary(result: GradeResult) -> str:
-    line = f"Accuracy {_accuracy(result)} on {result.n:,} replies: {_outcomes(result)}"
-    return "\n".join([line, *_mean_score(result)])
+    first, *others = _headline(result, f"{result.n:,} replies")
+    return "\n".join([f"{first}: {_outcomes(result)}", *others])
+
+
+def _tasks_done(result: EvalResult) -> str:
+    total = count(result.total, "task")
+    return total if result.n == result.total else f"{result.n:,} of {total} (stopped early)"
 
 
 def eval_summary(result: EvalResult | Estimate) -> str:
@@ -216,11 +298,12 @@ def eval_summary(result: EvalResult | Estimate) -> str:
         )
     if result.strategies:
         return _strategies(result)
-    lines = [f"Accuracy {_accuracy(result)} on {count(result.n, 'task')}", *_mean_score(result)]
-    if result.samples > 1:
+    lines = _headline(result, _tasks_done(result))
+    lines += _without_near_copies(result.near_copies, result.without_near_copies)
+    if result.samples > 1 and result.pass_at:
         lines += [", ".join(f"pass@{k} {rate:.1%}" for k, rate in result.pass_at.items())]
     lines += [
-        f"  {_line(kind, 24):<24} {_accuracy(s)} on {s.n:,}" for kind, s in result.by_kind.items()
+        f"  {_line(kind, 24):<24} {_figure(s)} on {s.n:,}{_unjudged(s)}" for kind, s in result.by_kind.items()
     ]
     lines += [
         *([f"It {_coverage(result)}"] if result.outcomes["abstained"] else []),
@@ -235,11 +318,17 @@ def eval_summary(result: EvalResult | Estimate) -> str:
 
 
 def _strategies(result: EvalResult) -> str:
-    lines = [f"{'Strategy':<28}{'Tokens':>8}  Accuracy on {count(result.n, 'task')}"]
+    is_graded = any(row.score_interval for row in result.strategies)
+    measure = "Mean score" if is_graded else "Accuracy"
+    lines = [f"{'Strategy':<28}{'Tokens':>8}  {measure} on {count(result.total, 'task')}"]
     for row in result.strategies:
-        lines += [f"{_line(row.strategy, 28):<28}{row.tokens:>8,.0f}  {_accuracy(row)}"]
+        done = f", on {row.n:,} (stopped early)" if row.n < result.total else ""
+        figures = f"{row.tokens:>8,.0f}  {_figure(row)}{done}{_unjudged(row)}"
+        lines += [f"{_line(row.strategy, 28):<28}{figures}"]
         lines += [f"  {words}"] if (words := workings_in_words(row.workings)) else []
-    lines += [f"Chosen, as the cheapest that is not clearly worse than the best: {result.strategy}"]
+    margin = f"{EQUAL_WITHIN:g}" if is_graded else f"{100 * EQUAL_WITHIN:g} points"
+    lines += [f"Chosen, as the best or a cheaper one shown within {margin} of it: {result.strategy}"]
+    lines += _without_near_copies(result.near_copies, result.without_near_copies)
     return "\n".join([*lines, *_warnings(result.warnings), f"The report is in {result.run.parent}"])
 
 
@@ -273,11 +362,21 @@ def screen_summary(result: ScreenResult) -> str:
 
 def compare_summary(result: CompareResult) -> str:
     seeds = "" if result.seeds == (1, 1) else ", over {} and {} runs".format(*result.seeds)
-    lines = [
-        result.verdict,
-        f"Accuracy {result.before:.1%} and {result.after:.1%} on {count(result.n, 'task')}{seeds}",
-        f"Gain {_points(result.gain)}, p = {result.p_value:.2g}",
-    ]
+    groups = f" in {count(result.groups, 'group')}" if result.groups < result.n else ""
+    size, p_value = f"on {count(result.n, 'task')}{groups}{seeds}", f"p = {result.p_value:.2g}"
+    accuracies = f"Accuracy {result.before:.1%} and {result.after:.1%}"
+    lines = [result.verdict]
+    if (means := result.mean_score) is None:
+        lines += [f"{accuracies} {size}", f"Gain {_points(result.gain)}, {p_value}"]
+    else:
+        lines += [f"Mean score {means.before:.3f} and {means.after:.3f} {size}"]
+        lines += [f"Gain {_signed(means.gain)}, {p_value}"]
+        for name, part in result.parts.items():
+            change = f"{part.before:.3f} and {part.after:.3f}: {_signed(part.gain)}"
+            lines += [f"  {_line(name, 30):<30} {change}"]
+        if not result.has_accuracy:
+            return "\n".join([*lines, NO_ACCURACY, *_warnings(result.warnings)])
+        lines += [f"{accuracies}: {_points(result.gain)}"]
     for word, tasks in (("Fixed", result.fixed_tasks), ("Broken", result.broken_tasks)):
         lines += [f"{word}: {count(len(tasks), 'task')}"]
         lines += [f"  {_line(task.prompt or task.id)}" for task in tasks[:5]]

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from etude.checkers.json_value import canonical
-from etude.core.attempt import Group, Verdict
+from etude.core.attempt import Group, Outcome, Verdict
 from etude.core.task import Task
 from etude.evaluation.audit.replies import core_answer, meaning
+from etude.evaluation.scores import verdicts_of
 from etude.reporting.facts import Facts
 from etude.tasks.prompting import closed_labels
 
@@ -48,6 +49,9 @@ def labels_of(facts: Facts) -> list[str]:
 
 
 def breakdowns(facts: Facts) -> list[Breakdown]:
+    """There are none on an unknown scale, where no reply is called right."""
+    if any(verdict.outcome is Outcome.SCORED for verdict in verdicts_of(facts.before + facts.final)):
+        return []
     markers: dict[str, Marker] = {"JSON field": _by_field}
     if labels := labels_of(facts):
         markers["label"] = _by_label(labels)
@@ -63,7 +67,7 @@ def _by_label(labels: Sequence[str]) -> Marker:
     def marks(task: Task, verdict: Verdict) -> Iterator[Mark]:
         wanted = spelling.get(meaning(core_answer(task)), core_answer(task))
         given = spelling.get(meaning(verdict.extracted or ""), "(no label)")
-        yield wanted, wanted, given, verdict.correct
+        yield wanted, wanted, None if verdict.failed else given, verdict.correct
 
     return marks
 
@@ -88,15 +92,15 @@ def _by_field(task: Task, verdict: Verdict) -> Iterator[Mark]:
     given = _fields(verdict.extracted)
     for path, wanted in _fields(task.answer).items():
         right = verdict.correct or given.get(path) == wanted
-        yield path, f"{path}: {wanted}", given.get(path, "(missing)"), right
+        yield path, f"{path}: {wanted}", None if verdict.failed else given.get(path, "(missing)"), right
 
 
 def _tabulate(
     by: str, marker: Marker, before: Sequence[Group], after: Sequence[Group]
 ) -> Breakdown:
     def marks(groups: Sequence[Group]) -> list[Mark]:
-        judged = ((g.task, v) for g in groups for v in g.verdicts if not v.failed)
-        return [mark for task, verdict in judged for mark in marker(task, verdict)]
+        pairs = ((g.task, v) for g in groups for v in g.verdicts)
+        return [mark for task, verdict in pairs for mark in marker(task, verdict)]
 
     def shares(found: list[Mark]) -> dict[str, tuple[int, float]]:
         totals, rights = Counter(m[0] for m in found), Counter(m[0] for m in found if m[3])

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from etude.core.attempt import Group
+from etude.core.attempt import Group, Verdict
 from etude.core.task import Task
 from etude.core.text import shortened
+from etude.evaluation.scores import part_scores
 from etude.reporting.facts import Facts
 
 MAX_HELD_OUT_ROWS = 2000
@@ -18,6 +19,11 @@ class Browser:
     rows: list[dict[str, Any]]
     shown: int
     is_cut: bool
+
+
+def _note(verdict: Verdict) -> str:
+    parts = ", ".join(f"{name} {score:.3g}" for name, score in part_scores(verdict).items())
+    return " · ".join(filter(None, [(verdict.extracted or "")[:80], parts[:200]]))
 
 
 def browser(facts: Facts) -> Browser:
@@ -44,7 +50,7 @@ def browser(facts: Facts) -> Browser:
             "text": cut(group.attempts[sample].reply),
             "outcome": verdict.outcome.value,
             "score": None if verdict.failed else round(verdict.score, 4),
-            "note": verdict.reason[:200] if verdict.failed else (verdict.extracted or "")[:80],
+            "note": verdict.reason[:200] if verdict.failed else _note(verdict),
         }
 
     before = {group.task.id: group for group in facts.before}

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from statistics import fmean, stdev
 
+from etude.core.attempt import Outcome
 from etude.core.step import SampledStep
 from etude.core.text import excerpt
 from etude.evaluation.audit.replies import meaning
+from etude.evaluation.scores import verdicts_of
 from etude.reporting.facts import Facts
 
 
@@ -53,7 +55,7 @@ def _truncation(facts: Facts) -> str | None:
 
 def _entropy_collapse(facts: Facts) -> str | None:
     """Certainty is only a fault while the model is still often wrong."""
-    if len(facts.sampled) < 5:
+    if len(facts.sampled) < 5 or any(v.outcome is Outcome.SCORED for v in verdicts_of(facts.latest)):
         return None
     first, last = _ends(facts.sampled)
     start, end = (fmean(step.entropy for step in part) for part in (first, last))

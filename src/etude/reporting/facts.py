@@ -25,6 +25,7 @@ class Facts:
         final: The trained model's attempts at the held-out tasks, or an evaluation's.
         latest: The newest greedy attempts: `final`, or else the last validation's.
         training: The groups of some steps, spread over the run.
+        total: How many tasks are held out, or are to be evaluated.
         attempts: How many are stored for training and for the held-out tasks.
         strategies: Those that this evaluation was compared with, and itself.
     """
@@ -34,6 +35,8 @@ class Facts:
     result: dict[str, Any] | None
     steps: list[Step]
     validation: dict[int, Score]
+    validation_loss: dict[int, float]
+    total: int
     times: dict[str, float]
     taught: list[Task]
     before: list[Group]
@@ -73,7 +76,7 @@ def read_facts(folder: RunFolder) -> Facts:
         if record["kind"] != "train":
             final = database.groups(PHASE, 0)
         else:
-            final = database.groups("after", len(steps)) if result else []
+            final = database.groups("after", len(result["steps"])) if result else []
         counts = database.counts("train")
         held_out = sum(len(group.attempts) for group in before + final)
         return Facts(
@@ -82,6 +85,8 @@ def read_facts(folder: RunFolder) -> Facts:
             result=result,
             steps=steps,
             validation=validation,
+            validation_loss=database.validation_losses(),
+            total=len(database.tasks("test")),
             times=database.times(),
             taught=database.tasks("train") + database.tasks("validation"),
             before=before,

@@ -7,8 +7,15 @@ from typing import Any
 
 import jinja2
 
+from etude.core.credentials import masked
 from etude.core.text import count
-from etude.evaluation.scores import coverage_and_errors, pass_rates, score_groups
+from etude.evaluation.scores import (
+    Score,
+    coverage_and_errors,
+    leaving_out,
+    pass_rates,
+    score_groups,
+)
 from etude.reporting.breakdown import breakdowns
 from etude.reporting.browser import browser
 from etude.reporting.diagnosis import diagnose
@@ -31,15 +38,20 @@ def render(folder: RunFolder) -> str:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"share": "{:.1%}".format, "count": "{:,}".format, "points": _points}
+    environment.filters |= {"signed": _signed, "masked": lambda value: masked(str(value))}
     measured = facts.final or facts.before
     is_scored = any(group.scores for group in measured) and "probe" not in facts.record
+    score = score_groups(measured) if is_scored else None
+    rest = leaving_out(measured, facts.record.get("near_copies", []))
     samples = facts.record["settings"]["samples"]
     return environment.from_string(template).render(
         facts=facts,
         settings=facts.record["settings"],
         result=facts.result,
-        verdict=_verdict(facts),
-        score=score_groups(measured) if is_scored else None,
+        verdict=_verdict(facts, score),
+        score=score,
+        near_copies=len(measured) - len(rest),
+        without_near_copies=score_groups(rest) if 0 < len(rest) < len(measured) else None,
         pass_at=pass_rates(facts.final, samples) if samples > 1 and not facts.is_training else {},
         classifier=tfidf_baseline(facts),
         diagnosis={} if "probe" in facts.record else diagnose(facts),
@@ -64,7 +76,11 @@ def _points(gain: Any) -> str:
     return f"{100 * ends['value']:+.1f} ({100 * ends['low']:+.1f} to {100 * ends['high']:+.1f})"
 
 
-def _verdict(facts: Facts) -> str:
+def _signed(gain: dict[str, float]) -> str:
+    return f"{gain['value']:+.3f} ({gain['low']:+.3f} to {gain['high']:+.3f})"
+
+
+def _verdict(facts: Facts, score: Score | None) -> str:
     if facts.result and "verdict" in facts.result:
         return str(facts.result["verdict"])
     if "command" in facts.record and not facts.is_training:
@@ -72,17 +88,28 @@ def _verdict(facts: Facts) -> str:
     if facts.is_training:
         text = f"Not finished: {len(facts.steps):,} of {facts.planned_steps:,} steps are done."
         if len(scores := list(facts.validation.values())) > 1:
-            first, last = scores[0].accuracy, scores[-1].accuracy
-            text += f" Validation accuracy has gone from {first:.0%} to {last:.0%}."
+            first, last = scores[0], scores[-1]
+            if first.score_interval or last.score_interval:
+                change = f"mean score has gone from {first.mean_score:.3f} to {last.mean_score:.3f}"
+            else:
+                change = f"accuracy has gone from {first.accuracy:.0%} to {last.accuracy:.0%}"
+            text += f" Validation {change}."
         return text
-    lead = "" if facts.result and facts.result["complete"] else "Not finished. So far: "
-    if not any(group.scores for group in facts.final):
+    is_finished = facts.result is not None and len(facts.final) >= facts.total
+    lead = "" if is_finished else "Not finished. So far: "
+    if score is None:
         return f"{lead}No attempt has been judged."
-    score = score_groups(facts.final)
-    failed, attempts = score.outcomes["checker_failed"], sum(score.outcomes.values())
-    if failed > attempts / 20:
-        lead += f"{failed:,} of {attempts:,} attempts failed, and are left out. Of the rest: "
-    return f"{lead}{score.accuracy:.1%} right, on {count(score.n, 'task')}."
+    figure = f"{score.accuracy:.1%} right"
+    if score.score_interval:
+        figure = f"A mean score of {score.mean_score:.3f}"
+    size = count(facts.total, "task")
+    if score.n < facts.total:
+        size = f"{score.n:,} of {size}"
+    text = f"{lead}{figure}, on {size}."
+    if score.unjudged:
+        attempts = count(sum(score.outcomes.values()), "attempt")
+        text += f" Incomplete: {score.unjudged:,} of {attempts} could not be judged."
+    return text
 
 
 def _times(facts: Facts) -> list[tuple[str, str, float]]:

@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from etude.core.step import SampledStep
-from etude.evaluation.scores import score_groups
+from etude.evaluation.scores import Score, score_groups
 from etude.reporting.facts import Facts
+from etude.stats.intervals import Interval
 
 BLUE, ORANGE, GREY = "#2563a8", "#c8570a", "#5f6b7a"
 MAX_POINTS = 400
@@ -45,8 +46,19 @@ def curves(facts: Facts) -> dict[str, str]:
     studied = [step for step in steps if not isinstance(step, SampledStep)]
     add("Loss", {step.step: step.loss for step in studied if step.loss is not None})
     add("Reward", {step.step: step.reward for step in sampled})
-    if facts.is_training and (facts.validation or facts.before):
-        drawings["Accuracy on tasks not trained on"] = lambda axes: _held_out(axes, facts)
+    if facts.is_training:
+        held_out = _held_out_scores(facts)
+        scores = [*facts.validation.values(), *held_out.values()]
+        if any(score.score_interval for score in scores):
+            title = "Mean score on tasks not trained on"
+            drawings[title] = partial(_held_out, facts.validation, held_out, _mean_score)
+        if scores and all(score.has_accuracy for score in scores):
+            title = "Accuracy on tasks not trained on"
+            drawings[title] = partial(_held_out, facts.validation, held_out, _accuracy)
+    if losses := facts.validation_loss:
+        drawings["Validation loss"] = lambda axes: axes.plot(
+            list(losses), list(losses.values()), ".-", color=BLUE
+        )
     add("Tokens in a reply", {step.step: step.sampled_tokens / step.attempts for step in sampled})
     add("Entropy of a token, in nats", {step.step: step.entropy for step in sampled})
     if sampled:
@@ -103,6 +115,10 @@ def _line(
 def _as_shares(axes: Axes) -> None:
     axes.set_ylim(-0.03, 1.03)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _legend(axes)
+
+
+def _legend(axes: Axes) -> None:
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
 
 
@@ -118,17 +134,36 @@ def _shares(axes: Axes, steps: Sequence[SampledStep]) -> None:
     _as_shares(axes)
 
 
-def _held_out(axes: Axes, facts: Facts) -> None:
-    if facts.validation:
-        x, scores = list(facts.validation), facts.validation.values()
-        axes.plot(x, [s.accuracy for s in scores], ".-", color=BLUE, label="validation")
-        lows, highs = [s.low for s in scores], [s.high for s in scores]
+def _held_out_scores(facts: Facts) -> dict[int, Score]:
+    """By the step of the weights."""
+    places = {0: facts.before, (facts.result or {}).get("best_step", -1): facts.final}
+    return {step: score_groups(groups) for step, groups in places.items() if groups}
+
+
+def _accuracy(score: Score) -> Interval:
+    return Interval(score.accuracy, score.low, score.high)
+
+
+def _mean_score(score: Score) -> Interval:
+    return score.score_interval or _accuracy(score)
+
+
+def _held_out(
+    validation: Mapping[int, Score],
+    held_out: Mapping[int, Score],
+    measure: Callable[[Score], Interval],
+    axes: Axes,
+) -> None:
+    if validation:
+        x, found = list(validation), list(map(measure, validation.values()))
+        axes.plot(x, [each.value for each in found], ".-", color=BLUE, label="validation")
+        lows, highs = [each.low for each in found], [each.high for each in found]
         axes.fill_between(x, lows, highs, color=BLUE, alpha=0.12, linewidth=0)
-    places = {0: facts.before, (facts.result or {}).get("best_step"): facts.final}
-    if held_out := {step: score_groups(groups) for step, groups in places.items() if groups}:
-        y = [score.accuracy for score in held_out.values()]
-        bars = np.array([(s.accuracy - s.low, s.high - s.accuracy) for s in held_out.values()]).T
-        axes.errorbar(
-            np.array(list(held_out)), y, bars, fmt="s", ms=4, color=ORANGE, label="held out"
-        )
-    _as_shares(axes)
+    if held_out:
+        x, found = list(held_out), list(map(measure, held_out.values()))
+        axes.plot(x, [each.value for each in found], "s", ms=4, color=ORANGE, label="held out")
+        axes.vlines(x, [each.low for each in found], [each.high for each in found], color=ORANGE)
+    if measure is _accuracy:
+        _as_shares(axes)
+    else:
+        _legend(axes)

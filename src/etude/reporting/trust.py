@@ -63,12 +63,14 @@ def _risk(found: Calibration, axes: Axes) -> None:
 def _costs(rows: Sequence[Mapping[str, Any]], axes: Axes) -> None:
     """Points have the numbers of the table's rows, since names would overlap."""
     for number, row in enumerate(rows, 1):
-        point = max(1, row["tokens"]), row["accuracy"]
-        axes.vlines(point[0], row["low"], row["high"], color=BLUE, alpha=0.35)
+        figure = row.get("score_interval") or {**row, "value": row["accuracy"]}
+        point = max(1, row["tokens"]), figure["value"]
+        axes.vlines(point[0], figure["low"], figure["high"], color=BLUE, alpha=0.35)
         axes.plot(*point, "o", color=BLUE, ms=12)
         axes.annotate(
             str(number), point, color="white", ha="center", va="center_baseline", fontsize=8
         )
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    _label(axes, "tokens a task", "accuracy")
+    is_graded = any(row.get("score_interval") for row in rows)
+    _label(axes, "tokens a task", "mean score" if is_graded else "accuracy")

@@ -69,10 +69,10 @@ class Judged(Checked):
     """In a ranking, each pair of texts meets on one of the tasks."""
 
     def __init__(
-        self, bench: Bench, as_system: Callable[[str], str | None], umpire: Umpire
+        self, bench: Bench, as_system: Callable[[str], str | None], umpire: Umpire, *, score_truncated: bool = False
     ) -> None:
         super().__init__(bench, as_system)
-        self._umpire = umpire
+        self._umpire, self._score_truncated = umpire, score_truncated
         self._ruled: dict[tuple[str, str, str], Rulings] = {}
 
     @property
@@ -123,7 +123,8 @@ class Judged(Checked):
 
     async def _share(self, task: Task, *attempts: Attempt) -> float | None:
         """A reply that did not end is shown as none. None if the judge could not be asked."""
-        one, other = ("" if a.truncated else without_thinking(a.reply).strip() for a in attempts)
+        replies = (a.reply if self._score_truncated or not a.truncated else "" for a in attempts)
+        one, other = (without_thinking(reply).strip() for reply in replies)
         if one == other or not (one and other):
             return (1 + bool(one) - bool(other)) / 2
         if (key := (question_in(task.messages), one, other)) not in self._ruled:

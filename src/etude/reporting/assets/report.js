@@ -13,7 +13,7 @@ function element(tag, className, ...children) {
 }
 
 function replyBox(title, reply) {
-  const outcome = reply.outcome.replace("checker_", "").replace("_", " ");
+  const outcome = reply.outcome.replace("checker_failed", "unjudged").replace("_", " ");
   const graded = ![null, 0, 1].includes(reply.score) && `score ${reply.score}`;
   const note = reply.note !== reply.text && reply.note;
   const heading = [title, outcome, graded, note].filter(Boolean).join(" · ");
@@ -37,7 +37,7 @@ function card(row) {
 
 function passes(row, filter) {
   const right = row.reply.outcome === "right";
-  if (filter === "fixed") return row.before && row.before.outcome !== "right" && right;
+  if (filter === "fixed") return row.before && !["right", "checker_failed"].includes(row.before.outcome) && right;
   if (filter === "broken") return row.before && row.before.outcome === "right" && !right;
   return !filter || row.reply.outcome === filter;
 }

@@ -7,7 +7,8 @@ from etude.checkers.specs import Conditions, build_checker, parse_specs
 from etude.core.attempt import Outcome
 from etude.core.sampling import Completion, Finish, Sampling
 from etude.evaluation.baselines import constant_baseline, lenient_baseline
-from etude.evaluation.scores import paired_gain, verdicts_of
+from etude.evaluation.gains import paired_gain
+from etude.evaluation.scores import verdicts_of
 from etude.evaluation.solver import Solver
 from etude.strategies.once import once
 

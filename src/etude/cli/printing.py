@@ -36,7 +36,9 @@ from etude.reporting.findings import in_words, workings_in_words
 from etude.stats.intervals import Interval
 
 WIDTH = 100
-NO_ACCURACY = "There is no accuracy: the checker scores above 1, so the top of its scale is unknown."
+NO_ACCURACY = (
+    "There is no accuracy: the checker scores above 1, so the top of its scale is unknown."
+)
 
 
 def printable(text: str) -> str:
@@ -101,7 +103,9 @@ def _against(label: str, baseline: Baseline | None, n: int) -> list[str]:
         return []
     sample = f", on {baseline.n:,} of the tasks" if baseline.n < n else ""
     if baseline.score_gain is not None:
-        return [f"  {label:<36}{baseline.mean_score:>6.3f}   {_signed(baseline.score_gain)}{sample}"]
+        return [
+            f"  {label:<36}{baseline.mean_score:>6.3f}   {_signed(baseline.score_gain)}{sample}"
+        ]
     return [f"  {label:<36}{baseline.accuracy:>6.1%}   {_points(baseline.gain)}{sample}"]
 
 
@@ -241,7 +245,9 @@ def improvement_summary(result: RememberResult | EvolveResult) -> str:
     if before and after and result.gain:
         is_judged = isinstance(result, EvolveResult) and result.rulings
         if is_judged:
-            lines += _change(PairedScores(before, after, result.gain, None), "Preferred both ways round,")
+            lines += _change(
+                PairedScores(before, after, result.gain, None), "Preferred both ways round,"
+            )
         else:
             lines += _change(PairedScores(before, after, result.gain, result.score_gain))
         lines += _without_near_copies(result.near_copies, result.without_near_copies)
@@ -303,7 +309,8 @@ def eval_summary(result: EvalResult | Estimate) -> str:
     if result.samples > 1 and result.pass_at:
         lines += [", ".join(f"pass@{k} {rate:.1%}" for k, rate in result.pass_at.items())]
     lines += [
-        f"  {_line(kind, 24):<24} {_figure(s)} on {s.n:,}{_unjudged(s)}" for kind, s in result.by_kind.items()
+        f"  {_line(kind, 24):<24} {_figure(s)} on {s.n:,}{_unjudged(s)}"
+        for kind, s in result.by_kind.items()
     ]
     lines += [
         *([f"It {_coverage(result)}"] if result.outcomes["abstained"] else []),
@@ -327,7 +334,9 @@ def _strategies(result: EvalResult) -> str:
         lines += [f"{_line(row.strategy, 28):<28}{figures}"]
         lines += [f"  {words}"] if (words := workings_in_words(row.workings)) else []
     margin = f"{EQUAL_WITHIN:g}" if is_graded else f"{100 * EQUAL_WITHIN:g} points"
-    lines += [f"Chosen, as the best or a cheaper one shown within {margin} of it: {result.strategy}"]
+    lines += [
+        f"Chosen, as the best or a cheaper one shown within {margin} of it: {result.strategy}"
+    ]
     lines += _without_near_copies(result.near_copies, result.without_near_copies)
     return "\n".join([*lines, *_warnings(result.warnings), f"The report is in {result.run.parent}"])
 

@@ -152,7 +152,9 @@ def _in_words(found: Comparison) -> str:
     elif found.groups < min(FEW_TASKS, found.n):
         advice = f"The tasks form only {count(found.groups, 'group')}. More groups would settle it."
     elif found.tasks_needed > found.n:
-        advice = f"About {count(found.tasks_needed, 'task')} would settle a difference of this size."
+        advice = (
+            f"About {count(found.tasks_needed, 'task')} would settle a difference of this size."
+        )
     elif found.seeds == (1, 1):
         advice = "More tasks would settle it."
     else:

@@ -50,7 +50,9 @@ def labels_of(facts: Facts) -> list[str]:
 
 def breakdowns(facts: Facts) -> list[Breakdown]:
     """There are none on an unknown scale, where no reply is called right."""
-    if any(verdict.outcome is Outcome.SCORED for verdict in verdicts_of(facts.before + facts.final)):
+    if any(
+        verdict.outcome is Outcome.SCORED for verdict in verdicts_of(facts.before + facts.final)
+    ):
         return []
     markers: dict[str, Marker] = {"JSON field": _by_field}
     if labels := labels_of(facts):
@@ -92,7 +94,12 @@ def _by_field(task: Task, verdict: Verdict) -> Iterator[Mark]:
     given = _fields(verdict.extracted)
     for path, wanted in _fields(task.answer).items():
         right = verdict.correct or given.get(path) == wanted
-        yield path, f"{path}: {wanted}", None if verdict.failed else given.get(path, "(missing)"), right
+        yield (
+            path,
+            f"{path}: {wanted}",
+            None if verdict.failed else given.get(path, "(missing)"),
+            right,
+        )
 
 
 def _tabulate(

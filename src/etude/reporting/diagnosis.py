@@ -55,7 +55,9 @@ def _truncation(facts: Facts) -> str | None:
 
 def _entropy_collapse(facts: Facts) -> str | None:
     """Certainty is only a fault while the model is still often wrong."""
-    if len(facts.sampled) < 5 or any(v.outcome is Outcome.SCORED for v in verdicts_of(facts.latest)):
+    if len(facts.sampled) < 5 or any(
+        v.outcome is Outcome.SCORED for v in verdicts_of(facts.latest)
+    ):
         return None
     first, last = _ends(facts.sampled)
     start, end = (fmean(step.entropy for step in part) for part in (first, last))

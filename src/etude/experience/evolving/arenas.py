@@ -69,7 +69,12 @@ class Judged(Checked):
     """In a ranking, each pair of texts meets on one of the tasks."""
 
     def __init__(
-        self, bench: Bench, as_system: Callable[[str], str | None], umpire: Umpire, *, score_truncated: bool = False
+        self,
+        bench: Bench,
+        as_system: Callable[[str], str | None],
+        umpire: Umpire,
+        *,
+        score_truncated: bool = False,
     ) -> None:
         super().__init__(bench, as_system)
         self._umpire, self._score_truncated = umpire, score_truncated

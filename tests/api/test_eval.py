@@ -42,16 +42,17 @@ def test_the_figures(endpoint):
         "abstained": 0,
         "checker_failed": 1,
     }
-    assert (result.n, result.accuracy, result.model) == (39, approx(27 / 39), "stand-in")
-    assert (result.low, result.high) == approx((0.5358, 0.8143), abs=1e-3)
+    assert (result.n, result.accuracy, result.model) == (40, approx(27 / 40), "stand-in")
+    assert (result.unjudged, result.complete) == (1, False)
+    assert (result.low, result.high) == approx((0.5202, 0.7992), abs=1e-3)
     assert {kind: s.accuracy for kind, s in result.by_kind.items()} == approx(
-        {"a": 17 / 19, "b": 0.5}
+        {"a": 17 / 20, "b": 0.5}
     )
     assert (result.tokens.prompt, result.tokens.completion) == (390, 195)
     assert "1 of 40 attempts failed" in result.warnings[0]
 
     endpoint.answer, endpoint.requests = lambda body: completion("2"), []
-    assert evaluate(endpoint, out=result.run).n == 40
+    assert evaluate(endpoint, out=result.run).complete
     assert list(map(prompt_of, endpoint.requests)) == ["2"]
 
 
@@ -184,14 +185,14 @@ def test_a_request_that_times_out_is_sent_once_and_counts_against_the_cap(endpoi
     assert len(endpoint.requests) == 1
 
 
-def test_what_the_provider_refuses_is_not_held_against_the_model(endpoint):
+def test_what_the_provider_refuses_is_unjudged(endpoint):
     replies = {"0": error(403, "flagged"), "1": completion("1", finish="error")}
     endpoint.answer = lambda body: (
         replies.get(prompt_of(body)) or completion([{"text": prompt_of(body)}])
     )
     result = evaluate(endpoint, ROWS[:10])
-    assert (result.accuracy, result.outcomes["checker_failed"]) == (1, 2)
-    assert "2 of 10 attempts failed, and are left out" in etude.report(result.run).out.read_text()
+    assert (result.accuracy, result.outcomes["checker_failed"]) == (0.8, 2)
+    assert "2 of 10 attempts could not be judged" in etude.report(result.run).out.read_text()
 
 
 def test_compare_names_what_else_differs(endpoint, write):

@@ -42,7 +42,7 @@ def test_whatever_a_checker_does_costs_only_that_reply(write, capfd, prefix, sle
     assert "KeyError: 'oops'" in result.verdicts[1].reason
     assert "returned nan" in result.verdicts[2].reason
     assert "within 2 s" in result.verdicts[6].reason
-    assert (result.n, result.accuracy) == (3, pytest.approx(2 / 3))
+    assert (result.n, result.accuracy) == (9, pytest.approx(2 / 9))
     assert capfd.readouterr().out == ""
 
 

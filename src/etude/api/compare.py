@@ -36,6 +36,7 @@ class _Measured:
     groups: list[Group]
     conditions: dict[str, object] = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    time_column: str | None = None
 
 
 def compare(
@@ -54,7 +55,8 @@ def compare(
         [_measured(name, start=after is None) for name in names[0]],
         [_measured(name, start=False) for name in names[1]],
     ]
-    comparison = compare_groups(*([run.groups for run in side] for side in sides))
+    first, second = ([run.groups for run in side] for side in sides)
+    comparison = compare_groups(first, second, sides[1][-1].time_column)
     warnings = []
     if comparison.unpaired:
         warnings.append(f"Left out {count(comparison.unpaired, 'task')} that not every run has.")
@@ -81,13 +83,15 @@ def overall_scores(runs: Sequence[Path]) -> PairedScores | None:
     def in_order(groups: list[Group]) -> list[Group]:
         return sorted(groups, key=lambda group: (content_key(group.task), group.task.answers))
 
-    end = in_order(_measured(runs[-1], start=False).groups)
+    last = _measured(runs[-1], start=False)
+    end = in_order(last.groups)
     for run in held_out:
         start = in_order(_measured(run, start=True).groups)
         are_same = [content_key(g.task) for g in start] == [content_key(g.task) for g in end]
         if are_same and yardstick(run) == yardstick(runs[-1]):
             pairs = zip(start, end, strict=True)
-            return paired_scores([replace(old, task=new.task) for old, new in pairs], end)
+            start = [replace(old, task=new.task) for old, new in pairs]
+            return paired_scores(start, end, last.time_column)
     return None
 
 
@@ -133,7 +137,10 @@ def _measured(path: Path, *, start: bool) -> _Measured:
         "token limit": record["settings"]["max_tokens"],
         "temperature": record["settings"]["temperature"] if phase == PHASE else 0.0,
     }
-    return _Measured(groups, conditions, [f"{path}: {text}" for text in record.get("warnings", ())])
+    warnings = [f"{path}: {text}" for text in record.get("warnings", ())]
+    if near_copies := len(record.get("near_copies", ())):
+        warnings.append(f"{path} was trained on near copies of {count(near_copies, 'task')} here.")
+    return _Measured(groups, conditions, warnings, record["settings"].get("time_column"))
 
 
 def _graded(path: Path) -> list[Group]:

@@ -80,8 +80,9 @@ def _ranked(results: Sequence[EvalResult]) -> tuple[list[Contender], EvalResult]
     candidates = [result for result in results if result.n == most_done]
     best = max(candidates, key=lambda result: round(result.mean_score, 9))
     best_groups, table, equals = groups(best), [], []
+    time_column = RunFolder(best.run).read()["settings"].get("time_column")
     for each in results:
-        paired = paired_scores(best_groups, groups(each))
+        paired = paired_scores(best_groups, groups(each), time_column)
         table.append(
             Contender(
                 strategy=each.strategy,

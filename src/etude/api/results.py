@@ -44,9 +44,15 @@ class Baseline:
 
     @classmethod
     def of(
-        cls, own: Sequence[Group], before: Sequence[Group], after: Sequence[Group]
+        cls,
+        own: Sequence[Group],
+        before: Sequence[Group],
+        after: Sequence[Group],
+        time_column: str | None,
     ) -> "Baseline | None":
-        if not any(group.scores for group in own) or not (paired := paired_scores(own, after)):
+        if not any(group.scores for group in own) or not (
+            paired := paired_scores(own, after, time_column)
+        ):
             return None
         lead = paired_gain(before, own)
         return cls(
@@ -222,6 +228,7 @@ class EvalResult(Score, _Plain):
         total: The tasks that it was given. If the cap stopped it, the figures are for `n` of them.
         near_copies: How many of the tasks are near copies of those that the run was trained on.
         without_near_copies: The score on the rest, if there are near copies and others.
+        left_out_trained: The rows that the run was trained on, which were not evaluated.
         pass_at: For each k, the chance that k attempts hold a right one.
         by_kind: A score for each `kind` of task, if the tasks have kinds.
         tokens: The prompt and reply tokens used, over all sittings.
@@ -245,6 +252,7 @@ class EvalResult(Score, _Plain):
     strategies: tuple[Contender, ...] = ()
     near_copies: int = 0
     without_near_copies: Score | None = None
+    left_out_trained: int = 0
 
 
 @dataclass(frozen=True)

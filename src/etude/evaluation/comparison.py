@@ -84,13 +84,13 @@ class Comparison:
     broken_tasks: list[Changed]
 
 
-def compare_groups(before: Runs, after: Runs) -> Comparison:
+def compare_groups(before: Runs, after: Runs, time_column: str | None = None) -> Comparison:
     """Each side is a list of runs. Tasks pair only if both their id and their prompt agree."""
     keyed = [{(g.task.id, content_key(g.task)): g for g in run} for run in (*before, *after)]
     if not (keys := [key for key in keyed[0] if all(key in run for run in keyed)]):
         raise InputError("The runs have no task in common. Evaluate both on the same file.")
     runs = [[run[key] for key in keys] for run in keyed]
-    pairing = Pairing.of_runs(runs[: len(before)], runs[len(before) :])
+    pairing = Pairing.of_runs(runs[: len(before)], runs[len(before) :], time_column)
     accuracy, by_score = pairing.in_accuracy(), pairing.in_score()
     deciding = by_score or accuracy
     unjudged = sum(verdict.failed for verdict in pairing.verdicts)

@@ -12,16 +12,16 @@ from etude.core.attempt import Group, Outcome, Verdict
 from etude.core.scale import groups_on_one_scale
 from etude.evaluation.scores import (
     Score,
+    clusters_of,
     counted_score,
     is_graded,
     lowest_score,
     part_scores,
-    score_groups,
+    score_clustered,
     verdicts_of,
 )
 from etude.stats.intervals import Interval
 from etude.stats.paired import LEVEL, across_seeds
-from etude.tasks.splitting import cluster_ids
 
 EQUAL_WITHIN = 0.02
 """A side is shown equal if the interval of its gain rules out a larger loss than this."""
@@ -66,20 +66,22 @@ class Pairing:
     clusters: Sequence[int]
 
     @classmethod
-    def of_runs(cls, before: Runs, after: Runs) -> Self:
+    def of_runs(cls, before: Runs, after: Runs, time_column: str | None = None) -> Self:
         size = len(before[0])
         pooled = groups_on_one_scale([group for run in (*before, *after) for group in run])
         runs = [pooled[start : start + size] for start in range(0, len(pooled), size)]
-        clusters = cluster_ids([group.task for group in runs[-1]])
+        clusters = clusters_of(runs[-1], time_column)
         return cls(runs[: len(before)], runs[len(before) :], clusters)
 
     @classmethod
-    def of(cls, before: Sequence[Group], after: Sequence[Group]) -> Self | None:
+    def of(
+        cls, before: Sequence[Group], after: Sequence[Group], time_column: str | None = None
+    ) -> Self | None:
         """Of one run a side, by task id. None if they share no task."""
         later = {group.task.id: group for group in after}
         if not (shared := [group for group in before if group.task.id in later]):
             return None
-        return cls.of_runs([shared], [[later[group.task.id] for group in shared]])
+        return cls.of_runs([shared], [[later[group.task.id] for group in shared]], time_column)
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -181,14 +183,16 @@ class PairedScores:
         return self.score_gain or self.gain
 
 
-def paired_scores(before: Sequence[Group], after: Sequence[Group]) -> PairedScores | None:
+def paired_scores(
+    before: Sequence[Group], after: Sequence[Group], time_column: str | None = None
+) -> PairedScores | None:
     """Over the tasks that both have, if there are any."""
-    if (pairing := Pairing.of(before, after)) is None:
+    if (pairing := Pairing.of(before, after, time_column)) is None:
         return None
     by_score = pairing.in_score()
     return PairedScores(
-        before=score_groups(pairing.before[0]),
-        after=score_groups(pairing.after[0]),
+        before=score_clustered(pairing.before[0], pairing.clusters),
+        after=score_clustered(pairing.after[0], pairing.clusters),
         gain=pairing.in_accuracy().gain,
         score_gain=by_score.gain if by_score else None,
     )

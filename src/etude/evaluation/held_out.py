@@ -47,10 +47,14 @@ class HeldOutGain:
 
 
 def held_out_gain(
-    before: Sequence[Group], after: Sequence[Group], near_copies: Collection[str]
+    before: Sequence[Group],
+    after: Sequence[Group],
+    near_copies: Collection[str],
+    time_column: str | None,
 ) -> HeldOutGain:
     """Both hold the same tasks, at least one. `near_copies` are ids."""
-    whole, rest = paired_scores(before, after), leaving_out(before, near_copies)
+    whole = paired_scores(before, after, time_column)
+    rest = leaving_out(before, near_copies)
     assert whole is not None
     copies = len(before) - len(rest)
-    return HeldOutGain(whole, copies, paired_scores(rest, after) if copies else None)
+    return HeldOutGain(whole, copies, paired_scores(rest, after, time_column) if copies else None)

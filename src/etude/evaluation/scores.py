@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from etude.core.attempt import Group, Outcome, Verdict
+from etude.core.scale import on_one_scale
 from etude.core.task import Task
 from etude.core.text import count
 from etude.stats.clusters import Clusters, covering
@@ -49,12 +50,14 @@ class Score:
         return not self.outcomes.get(Outcome.SCORED)
 
 
-def score(by_task: Sequence[Sequence[Verdict]], tasks: Sequence[Task] | None = None) -> Score:
-    """From each task's verdicts. Every task weighs the same. With `tasks`, the intervals allow
-    for those that are not independent."""
+def score(
+    by_task: Sequence[Sequence[Verdict]],
+    kinds: Sequence[str] | None = None,
+    clusters: Sequence[int] | None = None,
+) -> Score:
+    """From each task's verdicts, kind and cluster. Every task weighs the same."""
     verdicts = [verdict for own in by_task for verdict in own]
     counts = Counter(verdict.outcome for verdict in verdicts)
-    clusters = None if tasks is None else cluster_ids(tasks)
     shares = [sum(verdict.correct for verdict in own) / len(own) for own in by_task]
     share = clustered_share(shares, len(verdicts))
     if not (by_cluster := Clusters.of(shares, clusters)).are_single:
@@ -72,7 +75,7 @@ def score(by_task: Sequence[Sequence[Verdict]], tasks: Sequence[Task] | None = N
         unjudged=counts[Outcome.CHECKER_FAILED],
         complete=not counts[Outcome.CHECKER_FAILED],
         score_interval=Clusters.of(scores, clusters).mean_interval() if graded else None,
-        parts=_part_means(by_task, tasks),
+        parts=_part_means(by_task, kinds or [""] * len(by_task)),
     )
 
 
@@ -90,22 +93,19 @@ def part_scores(verdict: Verdict) -> dict[str, float]:
     return {part.name: part.score for part in verdict.parts} if len(verdict.parts) > 1 else {}
 
 
-def _part_means(
-    by_task: Sequence[Sequence[Verdict]], tasks: Sequence[Task] | None
-) -> dict[str, float]:
+def _part_means(by_task: Sequence[Sequence[Verdict]], kinds: Sequence[str]) -> dict[str, float]:
     """Each over the attempts at the kinds of task that have that part."""
     scores: dict[str, list[float]] = defaultdict(list)
-    kinds: dict[str, set[str]] = defaultdict(set)
+    checked: dict[str, set[str]] = defaultdict(set)
     unjudged: Counter[str] = Counter()
-    for place, verdicts in enumerate(by_task):
-        kind = tasks[place].kind if tasks else ""
+    for verdicts, kind in zip(by_task, kinds, strict=True):
         for verdict in verdicts:
             unjudged[kind] += verdict.failed
             for name, value in part_scores(verdict).items():
                 scores[name].append(value)
-                kinds[name].add(kind)
+                checked[name].add(kind)
     for name, values in scores.items():
-        values += [min(0.0, *values)] * sum(unjudged[kind] for kind in kinds[name])
+        values += [min(0.0, *values)] * sum(unjudged[kind] for kind in checked[name])
     return {name: fmean(values) for name, values in scores.items()}
 
 
@@ -118,16 +118,41 @@ def coverage_and_errors(outcomes: Mapping[str, int]) -> tuple[float, float | Non
     return coverage, 1 - outcomes[Outcome.RIGHT] / answered if answered else None
 
 
-def score_groups(groups: Sequence[Group]) -> Score:
-    return score([group.verdicts for group in groups], [group.task for group in groups])
+def clusters_of(groups: Sequence[Group], time_column: str | None = None) -> list[int]:
+    """Tasks that are not independent share a number. An environment's tasks often share a prompt
+    and differ in their rows, so only their columns can relate them."""
+
+    def as_posed(group: Group) -> Task:
+        is_played = any(a.episode and a.episode.reward is not None for a in group.attempts)
+        return replace(group.task, messages=()) if is_played else group.task
+
+    return cluster_ids(list(map(as_posed, groups)), time_column)
 
 
-def score_by(groups: Sequence[Group], name: Callable[[Task], str]) -> dict[str, Score]:
+def score_groups(groups: Sequence[Group], time_column: str | None = None) -> Score:
+    """With a `time_column`, one prompt at two times is two independent tasks."""
+    return score_clustered(groups, clusters_of(groups, time_column))
+
+
+def score_clustered(groups: Sequence[Group], clusters: Sequence[int]) -> Score:
+    return score([g.verdicts for g in groups], [g.task.kind for g in groups], clusters)
+
+
+def score_rows(tasks: Sequence[Task], verdicts: Sequence[Verdict]) -> tuple[Score, list[Verdict]]:
+    """Of a file of replies, with its verdicts as they stand once all its scores are known."""
+    kinds = [task.kind for task in tasks]
+    final = on_one_scale(verdicts, kinds)
+    return score([[verdict] for verdict in final], kinds, cluster_ids(tasks)), final
+
+
+def score_by(
+    groups: Sequence[Group], name: Callable[[Task], str], time_column: str | None = None
+) -> dict[str, Score]:
     """A score for each name, in their order."""
     named: dict[str, list[Group]] = {}
     for group in groups:
         named.setdefault(name(group.task), []).append(group)
-    return {key: score_groups(named[key]) for key in sorted(named)}
+    return {key: score_groups(named[key], time_column) for key in sorted(named)}
 
 
 def leaving_out(groups: Sequence[Group], ids: Collection[str]) -> list[Group]:

@@ -53,6 +53,10 @@ class Facts:
         return [step for step in self.steps if isinstance(step, SampledStep)]
 
     @property
+    def time_column(self) -> str | None:
+        return self.record["settings"].get("time_column") or None
+
+    @property
     def planned_steps(self) -> int:
         return sum(self.record.get("stages") or [self.record["settings"]["steps"]])
 

@@ -74,13 +74,14 @@ class Sitting(Generic[S]):
         fields |= {"system": system, "warnings": _warnings(before, after)}
         fields["calls"] = self.calls.count()
         if before:
-            held_out = held_out_gain(before, after, self.job.record.get("near_copies", []))
+            near_copies = self.job.record.get("near_copies", [])
+            held_out = held_out_gain(before, after, near_copies, self.job.settings.time_column)
             fields |= held_out.fields()
             fields["verdict"] = self._verdict(before, after) + held_out.qualifications()
         return fields
 
     def _verdict(self, before: Sequence[Group], after: Sequence[Group]) -> str:
-        found = compare_groups([before], [after])
+        found = compare_groups([before], [after], self.job.settings.time_column)
         word = "Within noise" if found.finding == "noise" else found.finding.capitalize()
         gain = found.mean_score.gain if found.mean_score else found.gain
         if self.job.is_judged:

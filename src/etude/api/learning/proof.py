@@ -79,7 +79,11 @@ class Proof:
             new = await self._losses()
             changes = [b - a for a, b in zip(old, new, strict=True)]
             tasks = self._shop.assignment.material.test
-            clusters = cluster_ids(tasks) if len(tasks) == len(changes) else None
+            clusters = (
+                cluster_ids(tasks, self._shop.settings.time_column)
+                if len(tasks) == len(changes)
+                else None
+            )
             change = Clusters.of(changes, clusters).mean_interval()
             result = replace(result, loss=HeldOutLoss(fmean(old), fmean(new), change, len(old)))
             result = replace(result, verdict=verdicts.on_loss(change))
@@ -101,14 +105,16 @@ class Proof:
                 f"{count(len(self._tasks), 'held-out task')} can show only a large gain."
             )
         supervised = stored("supervised", self._programme.stages[0].steps)
-        held_out = held_out_gain(before, after, self._shop.assignment.record.get("near_copies", []))
+        near_copies = self._shop.assignment.record.get("near_copies", [])
+        time_column = self._shop.settings.time_column
+        held_out = held_out_gain(before, after, near_copies, time_column)
         result = replace(
             result,
             **held_out.fields(),
             warnings=warnings,
-            lenient=Baseline.of(lenient, before, after),
-            constant=Baseline.of(constant, before, after),
-            supervised=Baseline.of(supervised, before, after),
+            lenient=Baseline.of(lenient, before, after, time_column),
+            constant=Baseline.of(constant, before, after, time_column),
+            supervised=Baseline.of(supervised, before, after, time_column),
             examples=_examples(before, after),
             conduct=conduct_of(after),
         )

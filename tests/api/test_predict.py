@@ -9,7 +9,7 @@ import pytest
 from helpers import Recorder, train
 
 import etude
-from etude.tasks.annotating import annotate
+from etude.tasks.annotating import annotator
 from etude.tasks.columns import Wanted
 from etude.tasks.sources import read_tables
 
@@ -24,7 +24,7 @@ def test_a_csv_keeps_its_rows_and_columns(colours, cli, write):
         "Tomorrow\nid;Text;note;note;prediction\n007;900r; a;=1+1;x\n\n8;;b\n9;901b;c;d\n007;900r\n"
     )
     result = cli("predict", colours.run, write("new.csv", text), "--json").json
-    assert result == {"n": 3, "unanswered": 0, "out": "new-predicted.csv"}
+    assert result == {"n": 3, "unanswered": 0, "failed": 0, "out": "new-predicted.csv"}
     assert grid("new-predicted.csv", ";") == [
         ["Tomorrow"],
         ["id", "Text", "note", "note", "prediction", "etude_prediction", "reply"],
@@ -107,7 +107,8 @@ def test_a_reply_never_becomes_a_formula(write, source, target):
         book.active.append([cell])
     book.save("in.xlsx")
     (table,) = read_tables(source, Wanted())
-    annotate(table, ["reply"], [[reply] for reply in replies], Path(target), Path(target))
+    annotate = annotator(table, ["reply"], Path(target), Recorder())
+    annotate([[reply] for reply in replies], Path(target))
     if target == "out.csv":
         assert [row[1] for row in grid(target, ",")[1:7]] == [*(f"'{r}" for r in replies[:5]), "-5"]
     else:

@@ -8,6 +8,7 @@ from typing import Any
 from etude.api.answerer import Answerer
 from etude.api.origin import LONG_TOKENS, Origin, mark_of
 from etude.api.settings import AskSettings
+from etude.api.trained import without_pickles
 from etude.checkers.specs import Spec
 from etude.core.errors import InputError
 from etude.core.progress import Progress
@@ -32,7 +33,7 @@ async def witness_for(
     if RECALLING & {*signals}:
         if embedder.lower() == "none":
             raise InputError("The signals recall and reflect need an --embedder.")
-        embed = (await asyncio.to_thread(Encoder, embedder)).queries
+        embed = (await asyncio.to_thread(Encoder, without_pickles(embedder))).queries
     return Witness(sampler, answerer.means, tokens, embed)
 
 
@@ -77,7 +78,10 @@ def _remedy(origin: Origin) -> str:
     )
 
 
-async def open_gauge(origin: Origin, answerer: Answerer, progress: Progress) -> Gauge | None:
+async def open_gauge(
+    origin: Origin, answerer: Answerer, progress: Progress, sampler: Sampler | None = None
+) -> Gauge | None:
+    """It asks through `sampler`, by default the answerer's own."""
     if (facts := fitted.facts_of(origin.folder, CALIBRATION)) is None:
         return None
     if (calibration := calibration_of(origin, answerer.settings)) is None:
@@ -89,5 +93,6 @@ async def open_gauge(origin: Origin, answerer: Answerer, progress: Progress) -> 
     progress.note(f"Calibrated. {calibration.promise()}")
     arrays = fitted.arrays_of(origin.folder, CALIBRATION)
     bank = Bank.restored(facts["entries"], arrays) if "bank" in arrays else None
-    witness = await witness_for(answerer, answerer.sampler, facts["signals"], facts["embedder"])
+    sampler = sampler or answerer.sampler
+    witness = await witness_for(answerer, sampler, facts["signals"], facts["embedder"])
     return Gauge(facts["signals"], Logistic.of(arrays["curve"]), bank, witness)

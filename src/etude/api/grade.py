@@ -21,7 +21,7 @@ from etude.evaluation.solver import require_working_checker
 from etude.store.outputs import check_output, replacing
 from etude.tasks.loading import Loaded, load_tasks
 from etude.tasks.sources import Source, source_names
-from etude.tasks.writers import free_names, writer_for
+from etude.tasks.writers import free_names, require_faithful, writer_for
 
 
 def grade(
@@ -53,6 +53,10 @@ def grade(
         check_output(target, "grade", source_names(file))
     specs = parse_specs(checker)
     loaded = load_tasks(file, options.reading(specs), shown)
+    if target is not None:
+        given = [task.fields for task in loaded.tasks]
+        added = len(verdict_fields(Verdict.failure("")))
+        require_faithful(target, given, lambda row: loaded.tasks[row].origin, added)
     specs = settle_checker(specs, loaded.tasks, shown)
     verdicts = run(_judge(loaded, build_checker(specs, options.conditions())), shown)
     require_working_checker(verdicts)

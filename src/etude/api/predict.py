@@ -1,7 +1,7 @@
 """`etude predict`."""
 
-import itertools
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
@@ -9,30 +9,30 @@ from pathlib import Path
 from typing import Any
 
 from etude.api import running
-from etude.api.answerer import open_answerer
 from etude.api.extracting import extractor
-from etude.api.gauges import calibration_of, open_gauge
+from etude.api.gauges import calibration_of
 from etude.api.origin import Origin, asked_as
+from etude.api.predict_output import Output, Tally, target_for
+from etude.api.predicting import Predictor, asking_key, digest_of, prompt_key
+from etude.api.prompts import shared_prompt
 from etude.api.results import PredictResult
-from etude.api.running import as_progress
+from etude.api.running import Stopped, as_progress
 from etude.api.settings import AskSettings, PredictSettings, validate
-from etude.core.attempt import Attempt
-from etude.core.errors import InputError, RequestFailed, TooLong
-from etude.core.messages import Message
+from etude.core.errors import EtudeError, InputError
 from etude.core.paths import as_path
 from etude.core.progress import Progress
-from etude.core.task import Problem, Task, split_kind
+from etude.core.task import Task, split_kind
 from etude.core.text import count
 from etude.core.times import time_of
-from etude.core.waiting import each
-from etude.store.outputs import check_output, replacing
-from etude.tasks.annotating import annotate, annotated_rows
+from etude.experience.findings import Calibration
+from etude.store.outputs import real_path
+from etude.store.predictions import kept_answers
+from etude.tasks import extras, recorded
+from etude.tasks.annotating import Cells, annotated_rows
 from etude.tasks.columns import Wanted, find_columns
 from etude.tasks.loading import Reading, load_prompts
-from etude.tasks.prompting import with_system
 from etude.tasks.sources import Source, kinds_of, source_names
 from etude.tasks.table import Table
-from etude.tasks.writers import writer_for
 
 COLUMNS = ("prediction", "reply")
 
@@ -47,6 +47,8 @@ def predict(
 ) -> PredictResult:
     """Answers unlabelled rows with a run's model, asked as it was in the run.
 
+    After a stop or a failure, the same call goes on, and asks for no answer again.
+
     Args:
         run: A finished run.
         file: A file, a list of rows or a `datasets.Dataset`.
@@ -54,47 +56,58 @@ def predict(
             `confidence` added. For a file, by default beside it, as `NAME-predicted`.
         progress: Whether to print progress on stderr.
         **settings: Any other flag of `etude predict`, with underscores.
+
+    Raises:
+        InputError: The run, the rows, `out` or a setting cannot be used. Nothing was asked.
+        EtudeError: Requests failed, or the file could not be written. The answers are kept.
     """
     options, shown = validate(PredictSettings, settings), as_progress(progress)
-    asking, trained = asked_as(run, {n: v for n, v in settings.items() if v is not None})
+    asking, origin = asked_as(run, {n: v for n, v in settings.items() if v is not None})
     if asking.environment:
         raise InputError("A run in an environment has no answers to predict. Use etude eval.")
-    table, rows = _read(file, trained, options, shown)
-    target = _target(out, source_names(file))
+    is_calibrated = not options.ignore_calibration
+    calibration = calibration_of(origin, asking) if is_calibrated else None
+    columns = (*COLUMNS, "confidence") if calibration else COLUMNS
+    sources = source_names(file)
+    target = target_for(out, sources)
+    table, rows = _read(file, origin, options, shown)
+    rows = _as_asked(rows, "".join(kinds_of(file)), origin, asking, shown)
+    output = Output(target, table, columns, shown) if target else None
 
-    tasks = with_system([task for task in rows if task], trained.record["system"])
-    if asking.time_column and (n := sum(not time_of(t, asking.time_column) for t in tasks)):
-        shown.warn(f"{count(n, 'row')} with no {asking.time_column}: those see all up to today.")
-    kind_of_file = "".join(kinds_of(file))
-    tasks = [replace(task, kind=task.kind or kind_of_file) for task in tasks]
-    kinds = {split_kind(name)[0] for name in trained.record["checker"]}
-    if kinds and "" not in kinds and any(task.kind not in kinds for task in tasks):
-        shown.warn(
-            f"The run reads answers by kind ({', '.join(sorted(kinds))}). A row with none of those "
-            "in a kind column, or as its file's name, gets its whole reply as the prediction."
-        )
-    answers = running.run(_answer(tasks, trained, asking, shown), shown) if tasks else {}
-    calibration, extract = calibration_of(trained, asking), extractor(trained)
-    columns, answered = COLUMNS + ("confidence",) * bool(calibration), iter(tasks)
+    keys = [prompt_key(task, asking) if task else None for task in rows]
+    prompts: dict[bytes, Task] = {}
+    for key, task in zip(keys, rows, strict=True):
+        if key and task:
+            prompts.setdefault(key, task)
+    # A file is known by its place, so that mending one of its rows does not lose the others.
+    rows_key = [real_path(as_path(name)) for name in sources] or keys
+    job = digest_of(asking_key(origin, asking, is_calibrated=is_calibrated), rows_key).hex()
+    with kept_answers(job, [target.path.parent if target else Path.cwd()]) as kept:
+        predictor = Predictor(origin, asking, is_calibrated, kept, shown)
+        try:
+            running.run(_answer(predictor, prompts), shown)
+            tally = _tally(keys, predictor)
+            added = _cells(rows, keys, predictor, calibration)
+            written = output.write(added, tally) if output else None
+        except EtudeError as error:
+            raise type(error)(f"{error} {_way_on(predictor)}".strip()) from error
+        kept.is_finished = not tally.to_retry
 
-    def cells(task: Task) -> tuple[Any, ...]:
-        attempt, chance = answers[task.messages]
-        is_withheld = calibration is not None and calibration.abstains(chance or 0)
-        is_usable = not (attempt.truncated or attempt.trouble or is_withheld)
-        found = extract(attempt.reply, task) if is_usable else None
-        return found, attempt.reply, None if chance is None else round(chance, 4)
-
-    added = [(cells(next(answered)) if row else (None,) * 3)[: len(columns)] for row in rows]
-    unanswered = sum(reply is not None and answer is None for answer, reply, *_ in added)
-    if unanswered:
+    n = sum(task is not None for task in rows)
+    unanswered = n - sum(prediction is not None for prediction, *_ in added)
+    if tally.failed:
+        retry = " The same command asks for those again, and no others." if tally.to_retry else ""
+        shown.warn(f"{count(tally.failed, 'row')} got no reply.{retry}")
+    if unusable := unanswered - tally.failed:
         sure = " that is sure enough" if calibration and calibration.max_error else ""
-        shown.warn(
-            f"No usable answer{sure} for {count(unanswered, 'row')}. See their reply column."
-        )
-    if target is not None:
-        with replacing(target, "predict") as path:
-            annotate(table, columns, added, target, path)
-    return PredictResult(len(tasks), unanswered, target, annotated_rows(table, columns, added))
+        shown.warn(f"No usable answer{sure} for {count(unusable, 'row')}. See their reply column.")
+    return PredictResult(
+        n=n,
+        unanswered=unanswered,
+        out=written,
+        rows=annotated_rows(table, columns, added),
+        failed=tally.failed,
+    )
 
 
 def _read(
@@ -115,52 +128,80 @@ def _read(
         with suppress(InputError):  # A run of plain text or of whole chats had no such column.
             found = find_columns(names, wanted.for_columns(names), "the run")
             wanted = replace(wanted, usual_prompt=found.prompt)
-    return load_prompts(file, Reading(wanted, usual_split="test"), progress)
+    reading = recorded.as_trained(Reading(wanted, usual_split="test"), trained.record)
+    return load_prompts(file, reading, progress)
 
 
-def _target(out: str | PathLike[str] | None, sources: Sequence[str]) -> Path | None:
-    if out is not None:
-        target = as_path(out)
-    elif sources and (source := as_path(sources[0])).is_file():
-        source = source.with_suffix("") if source.suffix.lower() == ".gz" else source
-        suffix = {".txt": ".csv", ".ndjson": ".jsonl"}.get(source.suffix.lower(), source.suffix)
-        names = (
-            f"{source.stem}-predicted{f'-{n}' if n > 1 else ''}{suffix}" for n in itertools.count(1)
+def _as_asked(
+    rows: Sequence[Task | None],
+    kind_of_file: str,
+    origin: Origin,
+    asking: AskSettings,
+    progress: Progress,
+) -> list[Task | None]:
+    """Each with a kind, and with all that the run put before its questions."""
+    prompt = shared_prompt(origin, origin.record["system"])
+    asked = [row and prompt.apply(replace(row, kind=row.kind or kind_of_file)) for row in rows]
+    tasks = [task for task in asked if task]
+    extras.require_tools(tasks, has_tools=asking.has_world)
+    if asking.time_column and (n := sum(not time_of(t, asking.time_column) for t in tasks)):
+        progress.warn(f"{count(n, 'row')} with no {asking.time_column}: those see all up to today.")
+    kinds = {split_kind(name)[0] for name in origin.record["checker"]}
+    if kinds and "" not in kinds and any(task.kind not in kinds for task in tasks):
+        progress.warn(
+            f"The run reads answers by kind ({', '.join(sorted(kinds))}). A row with none of those "
+            "in a kind column, or as its file's name, gets its whole reply as the prediction."
         )
-        target = next(path for path in map(source.with_name, names) if not path.exists())
-    else:
-        return None
-    writer_for(target)
-    check_output(target, "predict", sources)
-    return target
+    return asked
 
 
-async def _answer(
-    tasks: Sequence[Task], origin: Origin, settings: AskSettings, progress: Progress
-) -> dict[tuple[Message, ...], tuple[Attempt, float | None]]:
-    """Each distinct prompt once, with its confidence if the run is calibrated."""
-    prompts = {task.messages: task for task in tasks}
-    answers: dict[tuple[Message, ...], tuple[Attempt, float | None]] = {}
-    async with open_answerer(
-        settings, origin.built_in, origin.record["labels"], progress
-    ) as answerer:
-        gauge = await open_gauge(origin, answerer, progress)
-        sampler = gauge.watching(answerer.sampler) if gauge else answerer.sampler
+async def _answer(predictor: Predictor, prompts: Mapping[bytes, Task]) -> None:
+    try:
+        await predictor.run(prompts)
+    except asyncio.CancelledError:
+        raise Stopped(f"Stopped. {_way_on(predictor)}".strip()) from None
+    if predictor.failures and not predictor.answers:
+        reason = next(iter(predictor.failures.values())).reason
+        raise EtudeError(f"No row got a reply: {reason}.")
 
-        async def answer(task: Task) -> None:
-            problem, chance = Problem(task.messages, 0, task), None
-            try:
-                attempt = await answerer.strategy(problem, sampler)
-                chance = await gauge.read(problem, attempt) if gauge else None
-            except (TooLong, RequestFailed) as error:
-                attempt, trouble = Attempt(""), str(error).rstrip(".")
-            else:
-                trouble = attempt.trouble
-            if trouble:
-                progress.warn(f"{task.origin} gets no answer: {trouble}.")
-            answers[task.messages] = attempt, chance
-            progress.advance()
 
-        progress.begin("Answering", len(prompts))
-        await each(prompts.values(), answer, answerer.at_once)
-    return answers
+def _way_on(predictor: Predictor) -> str:
+    if not predictor.answers:
+        return ""
+    return (
+        f"The same command goes on, with the {count(len(predictor.answers), 'answer')} kept in "
+        f"{predictor.kept.folder}."
+    )
+
+
+def _tally(keys: Sequence[bytes | None], predictor: Predictor) -> Tally:
+    failures = [predictor.failures[key] for key in keys if key in predictor.failures]
+    answers = [predictor.answers[key] for key in keys if key in predictor.answers]
+    return Tally(
+        prompts=digest_of(keys).hex(),
+        failed=len(failures),
+        to_retry=sum(not failure.is_too_long for failure in failures),
+        without_reply=len(failures) + sum(not answer.reply for answer in answers),
+    )
+
+
+def _cells(
+    rows: Sequence[Task | None],
+    keys: Sequence[bytes | None],
+    predictor: Predictor,
+    calibration: Calibration | None,
+) -> list[Cells]:
+    extract = extractor(predictor.origin)
+
+    def cells(task: Task | None, key: bytes | None) -> tuple[str | None, str | None, float | None]:
+        if task is None or key is None:
+            return None, None, None
+        if (answer := predictor.answers.get(key)) is None:
+            return None, "", None
+        is_withheld = calibration is not None and calibration.abstains(answer.confidence or 0)
+        prediction = None if answer.is_truncated or is_withheld else extract(answer.reply, task)
+        confidence = None if answer.confidence is None else round(answer.confidence, 4)
+        return prediction, answer.reply, confidence
+
+    width = 3 if calibration else 2
+    return [cells(task, key)[:width] for task, key in zip(rows, keys, strict=True)]

@@ -57,9 +57,14 @@ def _split_system(chat: Chat) -> tuple[Chat, Chat]:
     return chat[:end], chat[end:]
 
 
+def _content(message: Message) -> object:
+    """Without its spacing, which the reader of a task file trims and a client does not."""
+    return message.role, message.text.split(), message.calls
+
+
 def _common_prefix(one: Chat, other: Chat) -> Chat:
     for place, (mine, theirs) in enumerate(zip(one, other, strict=False)):
-        if mine != theirs:
+        if mine != theirs and _content(mine) != _content(theirs):
             return one[:place]
     return one[: len(other)]
 

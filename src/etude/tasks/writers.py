@@ -2,18 +2,20 @@
 
 import csv
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from etude.core.errors import InputError
-from etude.core.paths import as_path
+from etude.tasks import xlsx
 
 Rows = Sequence[Mapping[str, Any]]
-MAX_CELL = 32_767
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+JSON_SUFFIXES = (".json", ".jsonl")
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*(?:[eE][-+]?\d+)?%?")
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def writer_for(path: Path) -> Callable[[Path, Rows], None]:
@@ -22,12 +24,57 @@ def writer_for(path: Path) -> Callable[[Path, Rows], None]:
     return _WRITERS[suffix]
 
 
-def check_target(target: Path, sources: Iterable[str] = ()) -> None:
-    if target.is_dir() or not target.parent.is_dir():
-        raise InputError(f"Cannot write {target}: --out must be a file in a folder that exists.")
-    paths = (as_path(source) for source in sources)
-    if target.exists() and any(path.exists() and target.samefile(path) for path in paths):
-        raise InputError(f"--out would overwrite {target}, which is being read. Choose another.")
+def require_faithful(target: Path, rows: Rows, origin: Callable[[int], str], added: int) -> None:
+    """Refuses rows that the format of `target` could only hold by changing them.
+
+    `origin` names a row by its index, and `added` columns are yet to come.
+    """
+    suffix = target.suffix.lower()
+    names = dict.fromkeys(name for row in rows for name in row)
+    if suffix == ".xlsx" and (len(rows) >= xlsx.MAX_ROWS or len(names) + added > xlsx.MAX_COLUMNS):
+        raise InputError(
+            f"Cannot write {target}: a sheet holds at most {xlsx.MAX_ROWS:,} rows and "
+            f"{xlsx.MAX_COLUMNS:,} columns. Give --out another format."
+        )
+    for name in names:
+        if obstacle := _obstacle(name, suffix):
+            raise InputError(f"Cannot write {target}: a column's name {obstacle}.")
+    for index, row in enumerate(rows):
+        for name, value in row.items():
+            if obstacle := _obstacle(value, suffix):
+                raise InputError(
+                    f"Cannot write {target}: in {origin(index)}, the column {name!r} {obstacle}."
+                )
+
+
+def _obstacle(value: Any, suffix: str) -> str | None:
+    """Why a file of this format cannot hold the value."""
+    if isinstance(value, int | float | None):
+        return None
+    try:
+        text = value if isinstance(value, str) else _json(value, _refusing_bytes)
+    except _HoldsBytes:
+        return None if suffix == ".parquet" else "holds bytes. Give --out a .parquet file"
+    except (TypeError, ValueError, RecursionError):
+        return "is nested too deeply, or has keys that are not text"
+    advice = "Give --out a .jsonl file"
+    if suffix not in JSON_SUFFIXES and _SURROGATE.search(text):
+        return f"holds half of a surrogate pair, which is not Unicode text. {advice}"
+    if suffix == ".xlsx" and len(text) > xlsx.MAX_TEXT:
+        return f"has {len(text):,} characters, and a cell holds {xlsx.MAX_TEXT:,}. {advice}"
+    if suffix == ".xlsx" and (found := xlsx.NOT_IN_XML.search(text)):
+        return f"has the control character U+{ord(found[0]):04X}, which a cell cannot. {advice}"
+    return None
+
+
+class _HoldsBytes(Exception):
+    pass
+
+
+def _refusing_bytes(value: Any) -> Any:
+    if isinstance(value, bytes | bytearray):
+        raise _HoldsBytes
+    return _for_json(value)
 
 
 def free_names(wanted: Iterable[str], taken: Iterable[str]) -> list[str]:
@@ -41,34 +88,49 @@ def free_names(wanted: Iterable[str], taken: Iterable[str]) -> list[str]:
 
 
 def inert(value: Any) -> Any:
-    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
-    if isinstance(value, list | dict):
-        return _json(value)
+    """Puts an apostrophe before text that a spreadsheet would take for a formula."""
     starts_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if starts_formula and not _NUMBER.fullmatch(value) else value
+
+
+def as_cell(value: Any) -> Any:
+    """A number, a boolean, None or text. A nested value becomes JSON."""
+    if isinstance(value, str | int | float | None):
+        return value
+    value = _plain(value)
+    if isinstance(value, list | tuple | dict):
+        return _json(value)
+    return value if isinstance(value, int | float | None) else str(value)
+
+
+def _plain(value: Any) -> Any:
+    """Python's own type for one of NumPy's or pandas'."""
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if type(value).__name__ in ("datetime64", "timedelta64"):  # `tolist` can give a bare count.
+        return str(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _for_json(value: Any) -> Any:
+    plain = _plain(value)
+    return str(value) if plain is value else plain
+
+
+def _json(value: Any, default: Callable[[Any], Any] = _for_json) -> str:
+    return json.dumps(value, ensure_ascii=False, default=default)
+
+
+def grid_of(rows: Rows) -> list[list[Any]]:
+    """With the header first."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    return [list(names), *([as_cell(row.get(name)) for name in names] for row in rows)]
 
 
 def write_grid(path: Path, grid: Iterable[Sequence[Any]], separator: str) -> None:
     # Excel reads UTF-8 only after a byte-order mark.
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         csv.writer(file, delimiter=separator).writerows(grid)
-
-
-def put_cell(sheet: Any, row: int, column: int, value: Any) -> None:
-    if isinstance(value, int | float | None):
-        sheet.cell(row, column, value)
-    else:
-        text = _json(value) if isinstance(value, list | dict) else str(value)
-        sheet.cell(row, column, _NOT_IN_XML.sub("\ufffd", text)[:MAX_CELL]).data_type = "s"
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
-
-
-def _grid(rows: Rows) -> list[list[Any]]:
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    return [list(names), *([row.get(name) for name in names] for row in rows)]
 
 
 def _write_json(path: Path, rows: Rows) -> None:
@@ -81,31 +143,53 @@ def _write_lines(path: Path, rows: Rows) -> None:
 
 
 def _delimited(separator: str) -> Callable[[Path, Rows], None]:
-    return lambda path, rows: write_grid(path, ([*map(inert, r)] for r in _grid(rows)), separator)
+    def write(path: Path, rows: Rows) -> None:
+        write_grid(path, ([*map(inert, cells)] for cells in grid_of(rows)), separator)
+
+    return write
 
 
 def _write_workbook(path: Path, rows: Rows) -> None:
-    import openpyxl
-
-    book = openpyxl.Workbook()
-    for number, cells in enumerate(_grid(rows), 1):
-        for column, value in enumerate(cells, 1):
-            put_cell(book.active, number, column, value)
-    book.save(path)
+    path.write_bytes(xlsx.new_workbook(grid_of(rows)))
 
 
 def _write_parquet(path: Path, rows: Rows) -> None:
     import pyarrow
     import pyarrow.parquet
 
-    def column(values: list[Any]) -> Any:
-        try:
-            return pyarrow.array(values)
-        except (pyarrow.ArrowException, OverflowError):  # Mixed types, which only text can hold.
-            return pyarrow.array([v if isinstance(v, str | None) else _json(v) for v in values])
-
-    columns = {name: column(values) for name, *values in zip(*_grid(rows), strict=True)}
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = {name: _parquet_column([_plain(row.get(name)) for row in rows]) for name in names}
     pyarrow.parquet.write_table(pyarrow.table(columns), path)
+
+
+def _parquet_column(values: list[Any]) -> Any:
+    """Of the values' own type if they come back the same from a file, and else of JSON text."""
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        column, file = pyarrow.array(values), pyarrow.BufferOutputStream()
+        pyarrow.parquet.write_table(pyarrow.table({"values": column}), file)
+        read = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(file.getvalue())).read()
+        if all(map(_is_same, values, read["values"].to_pylist())):
+            return column
+    except (pyarrow.ArrowException, OverflowError, OSError, TypeError, ValueError):
+        pass  # Mixed types, an empty object, or nesting deeper than Parquet's readers allow.
+    present = (None if _is_nan(value) else as_cell(value) for value in values)
+    return pyarrow.array([v if isinstance(v, str | None) else _json(v) for v in present])
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    one = _plain(one)
+    if isinstance(one, list | tuple) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_is_same, one, other))
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_is_same(one[key], other[key]) for key in one)
+    return bool(one == other) or (_is_nan(one) and _is_nan(other))
+
+
+def _is_nan(value: Any) -> bool:
+    return isinstance(value, float) and math.isnan(value)
 
 
 _WRITERS: dict[str, Callable[[Path, Rows], None]] = {

@@ -9,27 +9,35 @@ from typing import Any
 
 from etude.api import preparation, running
 from etude.api.answerer import open_answerer
+from etude.api.approval import approve_checkers
 from etude.api.gauges import save_gauge, witness_for
 from etude.api.origin import Origin, asked_as, mark_of
-from etude.api.record import SPLIT, Record
+from etude.api.record import LEAST, SPLIT, Record
 from etude.api.report import report
 from etude.api.results import CalibrateResult
 from etude.api.running import Stopped, as_progress
 from etude.api.settings import AskSettings, CalibrateSettings, validate
-from etude.checkers.specs import Given, parse_specs
+from etude.checkers.specs import Given, Spec, parse_specs
 from etude.core.errors import InputError
 from etude.core.progress import Progress
-from etude.core.sampling import derive_seed
+from etude.core.sampling import derive_seed, with_logprobs
 from etude.core.task import Task
+from etude.core.text import count
 from etude.experience.calibrating import Calibrator, Graded
 from etude.experience.evidence import logprobs_of
 from etude.experience.gauge import SIGNALS, is_answer
+from etude.experience.spending import Costs, Scope, within
 from etude.store import fitted
 from etude.store.calls import Calls, Remembering
 from etude.store.run import CALIBRATION, CALLS, REPORT
+from etude.strategies.table import replies_in
+from etude.tasks import recorded
 from etude.tasks.prompting import with_system
 from etude.tasks.sources import Source
-from etude.tasks.splitting import content_key
+from etude.tasks.splitting import content_key, sample_by_content
+
+SIGNAL_CALLS = 2000
+"""What the usual budget allows beyond one attempt at each task."""
 
 
 def calibrate(
@@ -55,13 +63,16 @@ def calibrate(
     if asking.environment:
         raise InputError("A run in an environment gives no answers to be sure of.")
     earlier = None if options.forget else fitted.facts_of(origin.folder, CALIBRATION)
-    specs, new = parse_specs(checker or (earlier and earlier["checker"])), list[Task]()
+    last_checker = earlier["checker"] if earlier else []
+    specs, new = approve_checkers(origin.folder, parse_specs(checker), last_checker), list[Task]()
     if tasks is not None:
         reading = validate(CalibrateSettings, _columns(origin, given) | given).reading(
             specs or origin.built_in
         )
-        new = preparation.read_tasks(tasks, replace(reading, usual_split="test"), shown)
-        specs = preparation.settle_checker(specs or parse_specs(origin.checker), new, shown)
+        reading = recorded.as_trained(replace(reading, usual_split="test"), origin.record)
+        new = preparation.read_tasks(tasks, reading, shown)
+        specs = specs or approve_checkers(origin.folder, [], origin.checker)
+        specs = preparation.settle_checker(specs, new, shown)
         new = with_system(
             [replace(t, id=f"{derive_seed(content_key(t)):x}") for t in new], asking.system
         )
@@ -77,8 +88,8 @@ def calibrate(
 
 
 def _columns(origin: Origin, given: dict[str, Any]) -> dict[str, Any]:
-    recorded = origin.defaults(given)
-    return {name: recorded.get(name) for name in ("prompt_template", "answer_separator")}
+    usual = origin.defaults(given)
+    return {name: usual.get(name) for name in ("prompt_template", "answer_separator")}
 
 
 async def _calibrate(
@@ -91,16 +102,22 @@ async def _calibrate(
 ) -> CalibrateResult:
     usual = SIGNALS if asking.logprobs or not asking.base_url else SIGNALS[1:]
     signals = [name for name in SIGNALS if name in (options.signals or usual)]
-    tasks, path = record.tasks(new), origin.folder.path
-    keys = set(map(content_key, tasks + origin.seen()))
-    feedback = [each for key, each in record.feedback().items() if key not in keys]
+    path = origin.folder.path
+    tasks, feedback = record.unseen(new)
     record.require(len(tasks) + len(feedback))
+    stored = record.stored_attempts(needs_logprobs="logprob" in signals)
+    unanswered = sum(task.messages not in stored for task in tasks)
+    whole = Scope(signals, len(tasks), unanswered, len(feedback))
+    scope = _affordable(whole, _costs(asking, record.specs, origin), options, record, progress)
+    signals, tasks = list(scope.signals), sample_by_content(tasks, scope.tasks, 0)
+    feedback = feedback[len(feedback) - scope.feedback :]
     opening = open_answerer(asking, origin.built_in, origin.record["labels"], progress)
     try:
         with closing(Calls(path / CALLS)) as calls:
             async with opening as answerer:
                 sampler = Remembering(answerer.sampler, calls, mark_of(asking))
-                attempts = await record.attempts(tasks, answerer, sampler, "logprob" in signals)
+                answering = with_logprobs(sampler) if "logprob" in signals else sampler
+                attempts = await record.attempts(tasks, stored, answerer, answering)
                 fitting, held_out = record.halves(attempts, feedback)
                 signals = _usable(signals, fitting + held_out)
                 witness = await witness_for(answerer, sampler, signals, asking.embedder)
@@ -113,6 +130,38 @@ async def _calibrate(
     if found.auroc_interval is None or found.auroc_interval[0] <= 0.5:
         record.warnings.append("The confidence is not shown to tell right answers from wrong ones.")
     return CalibrateResult(**vars(found), run=path, report=path / REPORT, warnings=record.warnings)
+
+
+def _costs(asking: AskSettings, specs: Sequence[Spec], origin: Origin) -> Costs:
+    return Costs(
+        attempt=replies_in(asking.strategy, asking.turns),
+        check=sum(spec.name.partition(":")[0] == "judge" for spec in specs or origin.built_in),
+        voter=replies_in(asking.usual_strategy, asking.turns),
+    )
+
+
+def _affordable(
+    whole: Scope, costs: Costs, options: CalibrateSettings, record: Record, progress: Progress
+) -> Scope:
+    budget = options.budget or whole.tasks * (costs.attempt + costs.check) + SIGNAL_CALLS
+    scope = within(budget, whole, costs, may_drop_signals=not options.signals)
+    if scope.tasks + scope.feedback < LEAST:
+        raise InputError(
+            f"A budget of {count(budget, 'call')} covers fewer than the {LEAST} graded attempts "
+            f"that calibration needs. Raise --budget: {whole.calls(costs):,} covers all."
+        )
+    left_out = []
+    if dropped := whole.signals[len(scope.signals) :]:
+        left_out.append(f"the signals {', '.join(dropped)}")
+    if unused := whole.tasks + whole.feedback - scope.tasks - scope.feedback:
+        left_out.append(count(unused, "task"))
+    if left_out:
+        record.warnings.append(
+            f"A budget of {count(budget, 'call')} left out {' and '.join(left_out)}. "
+            f"--budget {whole.calls(costs)} covers all, and asks only what is new."
+        )
+    progress.note(f"It makes at most {count(scope.calls(costs), 'call')}. --budget sets the limit.")
+    return scope
 
 
 def _max_error(origin: Origin, options: CalibrateSettings) -> float | None:

@@ -1,5 +1,6 @@
 """`etude export`."""
 
+import heapq
 import json
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,22 +9,26 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from etude.api.origin import Origin
+from etude.api.prompts import shared_prompt
 from etude.api.results import Written
 from etude.api.trained import Trained, run_at
 from etude.core.attempt import Group
 from etude.core.errors import InputError
+from etude.core.messages import Message
 from etude.core.paths import as_path
 from etude.evaluation.evaluator import PHASE
 from etude.exporting import gguf
 from etude.exporting.attempts import chat_rows, pair_rows
 from etude.exporting.card import model_card
-from etude.exporting.ollama import modelfile
+from etude.exporting.ollama import context_for, modelfile
 from etude.store.files import atomically, writing
 from etude.store.outputs import real_path
-from etude.store.run import RunFolder
+from etude.store.run import CALIBRATION, RunFolder
 
 ROWS = {"chat": chat_rows, "pairs": pair_rows}
 FORMS = ("merged", "adapter", "gguf", *ROWS)
+GGUF_FILE = "model.gguf"
 
 
 def export(
@@ -63,14 +68,21 @@ def export(
         what = "the output matrix too" if trained.settings.lora else "all the weights"
         raise InputError(f"This run trained {what}, so it has no adapter. Use --to merged.")
     script = gguf.find_converter(converter) if to == "gguf" else None
+    shared = shared_prompt(Origin(folder, trained.record), trained.record["system"]).messages
     with _creating(target, is_folder=True) as path:
         if script is not None:
             path.mkdir()
-            gguf.convert(script, folder.model, path / "model.gguf", gguf_type, converter_python)
-            (path / "Modelfile").write_text(_modelfile(trained, "model.gguf"), encoding="utf-8")
+            (path / "Modelfile").write_text(_modelfile(trained, shared), encoding="utf-8")
+            gguf.convert(script, folder.model, path / GGUF_FILE, gguf_type, converter_python)
         else:
             _copy_model(folder.model, path, adapter=to == "adapter")
-            card = model_card(trained.record, folder.result() or {}, adapter=to == "adapter")
+            card = model_card(
+                trained.record,
+                folder.result() or {},
+                shared,
+                adapter=to == "adapter",
+                is_calibrated=(folder.path / CALIBRATION).exists(),
+            )
             (path / "README.md").write_text(card, encoding="utf-8")
     return Written(target)
 
@@ -136,17 +148,23 @@ def _copy_files(source: Path, target: Path, left_out: Sequence[str] = ()) -> Non
             shutil.copyfile(path, target / path.name)
 
 
-def _modelfile(trained: Trained, gguf_name: str) -> str:
-    from etude.engine.loading import load_chat
+def _modelfile(trained: Trained, shared: Sequence[Message]) -> str:
+    """`shared` is what goes before every question."""
+    from etude.engine.loading import load_chat, load_context
 
-    settings = trained.settings
+    settings, model = trained.settings, str(trained.folder.model)
     assert isinstance(settings.chat_template_kwargs, dict) and settings.max_tokens is not None
-    chat = load_chat(str(trained.folder.model), settings.chat_template_kwargs)
+    chat = load_chat(model, settings.chat_template_kwargs)
+    tasks = Origin(trained.folder, trained.record).tasks("train", "validation", "test")
+    longest = heapq.nlargest(20, tasks, key=lambda task: sum(len(m.text) for m in task.messages))
+    prompt_tokens = max((len(chat.encode(task.messages)) for task in longest), default=0)
     return modelfile(
-        gguf_name,
+        GGUF_FILE,
         chat.render,
-        system=trained.record["system"],
+        system="\n\n".join(m.text for m in shared if m.role == "system") or None,
+        examples=[message for message in shared if message.role != "system"],
         stops=chat.stop_texts(),
         added_start=chat.added_start(),
         max_tokens=settings.max_tokens,
+        context=context_for(prompt_tokens, settings.max_tokens, load_context(model)),
     )

@@ -1,16 +1,18 @@
 """A run's graded record: its held-out tasks, those given since, and its server's feedback."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from etude.api import preparation
 from etude.api.answerer import Answerer
-from etude.api.origin import Origin, asked_as, changeable, mark_of
+from etude.api.approval import approve_checkers
+from etude.api.origin import Origin, changeable, mark_of, own_mark
+from etude.api.prompts import shared_prompt
 from etude.api.settings import AskSettings
-from etude.checkers.specs import Spec, build_checker, parse_specs
+from etude.checkers.specs import Spec, build_checker
 from etude.core.attempt import Attempt, Verdict
 from etude.core.errors import InputError, RequestFailed, TooLong
 from etude.core.progress import Progress
-from etude.core.sampling import Completion, Finish, Sampler, derive_seed, with_logprobs
+from etude.core.sampling import Completion, Finish, Sampler, derive_seed
 from etude.core.task import Problem, Task
 from etude.core.text import count
 from etude.core.waiting import mapped
@@ -20,11 +22,16 @@ from etude.experience.evidence import logprobs_of
 from etude.experience.gauge import is_answer
 from etude.store.feedback import graded_in
 from etude.store.run import FEEDBACK
-from etude.tasks.prompting import with_system
-from etude.tasks.splitting import content_key, overlap, sample_by_content, without_overlap
+from etude.tasks.shared_prompt import Chat
+from etude.tasks.splitting import Clusters, content_key, not_trained_on, sample_by_content
 
 LEAST, SPLIT = 20, "calibration"
 """The fewest attempts, and the split of the store that keeps the tasks given."""
+
+
+def _task_of(graded: Graded) -> Task:
+    assert graded.problem.setting is not None
+    return graded.problem.setting
 
 
 class Record:
@@ -38,17 +45,36 @@ class Record:
     ) -> None:
         self._origin, self._asking, self.specs = origin, asking, specs
         self._limit, self._progress = limit, progress
+        self._prompt = shared_prompt(origin, asking.system)
         self.warnings: list[str] = []
 
-    def tasks(self, new: Sequence[Task]) -> list[Task]:
-        """Each prompt once. Of those with the same, the newest given."""
-        origin = self._origin
-        known = [*new, *origin.tasks(SPLIT), *(origin.tasks("test") if origin.checker else [])]
-        if seen := len(overlap(new, learned := origin.seen())):
-            self._progress.note(f"Left out {count(seen, 'task')} that the run learned from.")
-        return sample_by_content(without_overlap(known, learned), self._limit or len(known), 0)
+    def unseen(self, new: Sequence[Task]) -> tuple[list[Task], list[Graded]]:
+        """The tasks and the feedback, less all that is related to what the run learned from.
 
-    def feedback(self) -> dict[str, Graded]:
+        Each prompt comes once. Of tasks with the same, the newest given counts.
+        """
+        origin = self._origin
+        given = map(self._prompt.apply, [*new, *origin.tasks(SPLIT)])
+        known = [*given, *(origin.tasks("test") if origin.checker else [])]
+        known = sample_by_content(known, len(known), 0)
+        keys = set(map(content_key, known))
+        feedback = [each for key, each in self._feedback().items() if key not in keys]
+
+        served, learned = list(map(_task_of, feedback)), origin.seen()
+        clusters = Clusters(known, served, learned, time_column=self._asking.time_column)
+        tasks = not_trained_on(clusters.unrelated(known, learned), learned)
+        usable = set(map(id, not_trained_on(clusters.unrelated(served, learned), learned)))
+        if left_out := len(known) - len(tasks):
+            self._progress.note(
+                f"Left out {count(left_out, 'task')} that the run learned from, or learned a near "
+                "copy, the group or the conversation of."
+            )
+        return (
+            sample_by_content(tasks, self._limit or len(tasks), 0),
+            [each for each in feedback if id(_task_of(each)) in usable],
+        )
+
+    def _feedback(self) -> dict[str, Graded]:
         """The latest on each prompt, where the reply was made as the run now answers."""
         served, mark = graded_in(self._origin.folder.path / FEEDBACK), mark_of(self._asking)
         usable = [each for each in served if each.mark == mark]
@@ -58,7 +84,7 @@ class Record:
             )
         found = {}
         for each in reversed(usable):
-            (task,) = with_system([each.task], self._asking.system)
+            task = self._prompt.apply(each.task)
             made = Completion(
                 each.reply,
                 Finish.STOP if each.is_whole else Finish.LENGTH,
@@ -73,36 +99,42 @@ class Record:
             found[content_key(task)] = graded
         return found
 
+    def stored_attempts(self, needs_logprobs: bool) -> dict[Chat, Attempt]:
+        """The run's own at its held-out tasks, by prompt, where they can be used."""
+        origin, asking = self._origin, self._asking
+        is_alike = mark_of(asking) == own_mark(origin) and asking.temperature in (0, 1)
+        if not is_alike or changeable(asking):
+            return {}
+        firsts = {group.task.messages: group.attempts[0] for group in origin.held_out()}
+        return {
+            prompt: attempt
+            for prompt, attempt in firsts.items()
+            if attempt.completions
+            and not attempt.trouble
+            and (logprobs_of(attempt) or not needs_logprobs)
+        }
+
     async def attempts(
-        self, tasks: list[Task], answerer: Answerer, sampler: Sampler, needs_logprobs: bool
+        self,
+        tasks: list[Task],
+        stored: Mapping[Chat, Attempt],
+        answerer: Answerer,
+        sampler: Sampler,
     ) -> list[Graded]:
-        """The run's own where they can be used, and else new ones."""
+        """The `stored` ones, and else new ones."""
         origin, asking = self._origin, self._asking
         if not tasks:
             return []
         specs = self.specs or preparation.settle_checker(
-            parse_specs(origin.checker), tasks, self._progress
+            approve_checkers(origin.folder, [], origin.checker), tasks, self._progress
         )
-        own, _ = asked_as(origin.folder.path, {})
-        is_alike = mark_of(asking) == mark_of(own) and asking.temperature in (0, 1)
-        is_alike &= not changeable(asking)
-        stored = {
-            g.task.messages: g.attempts[0]
-            for g in origin.held_out()
-            if is_alike and g.attempts[0].completions
-        }
-        sampler = with_logprobs(sampler) if needs_logprobs else sampler
         failures: list[str] = []
 
         async def graded(task: Task) -> Graded | None:
             problem = Problem(task.messages, derive_seed(content_key(task)), task)
             attempt = stored.get(task.messages)
             try:
-                if (
-                    attempt is None
-                    or attempt.trouble
-                    or (needs_logprobs and not logprobs_of(attempt))
-                ):
+                if attempt is None:
                     attempt = await answerer.strategy(problem, sampler)
                 verdict = await judge(check, task, attempt)
             except (TooLong, RequestFailed) as error:
@@ -124,22 +156,33 @@ class Record:
     def halves(
         self, attempts: list[Graded], feedback: list[Graded]
     ) -> tuple[list[Graded], list[Graded]]:
-        """By the prompt's hash, so that a task stays on its side when others are added. People
-        choose what they grade, so feedback is held out only for lack of anything else."""
+        """By the prompt's hash, so that a task stays on its side when others are added. Related
+        tasks share a side. People choose what they grade, so feedback is held out only for lack of
+        anything else."""
         self.require(len(attempts) + len(feedback))
         if len(attempts) < LEAST:
             attempts, feedback = attempts + feedback, []
             self.warnings.append(
                 "The figures rest on feedback. They hold only if what was graded is a fair sample."
             )
+        clusters = Clusters(map(_task_of, attempts + feedback))
+        names: dict[int, str] = {}
+        for task in map(_task_of, attempts):
+            number, key = clusters.number(task), content_key(task)
+            names[number] = min(key, names.get(number, key))
+        held = {number for number, name in names.items() if derive_seed("half", name) % 2}
 
-        def is_held_out(each: Graded) -> int:
-            assert each.problem.setting is not None
-            return derive_seed("half", content_key(each.problem.setting)) % 2
+        def is_held_out(each: Graded) -> bool:
+            return clusters.number(_task_of(each)) in held
 
-        fitting = [each for each in attempts if not is_held_out(each)] + feedback
+        fitting = [each for each in attempts + feedback if not is_held_out(each)]
         held_out = list(filter(is_held_out, attempts))
-        if not held_out or sum(is_answer(each.attempt) for each in fitting) < 2:
+        if not (fitting and held_out):
+            raise InputError(
+                f"The tasks form only {count(len(names), 'group')} of related ones, which cannot "
+                "fill two independent halves. Give more varied tasks."
+            )
+        if sum(is_answer(each.attempt) for each in fitting) < 2:
             raise InputError(
                 "Too few replies came to an end. Evaluate the run with a higher --max-tokens, and "
                 "calibrate that evaluation."

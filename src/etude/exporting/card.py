@@ -2,13 +2,18 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from etude.core.messages import Message, as_dicts
 from etude.core.task import join_kind, split_kind
 
 TAGS = {"train": "reinforcement-learning", "distill": "sft", "prefer": "preference-learning"}
+NO_CALIBRATION = (
+    "The run's confidence and abstention are no part of these weights. They, and any guarantee on "
+    "the error rate, apply only through `etude serve` and `etude predict`."
+)
 
 
 def _name(text: str) -> str:
@@ -23,11 +28,19 @@ def _code(text: str) -> str:
     return f"{fence} {' '.join(text.split())} {fence}"
 
 
-def model_card(record: Mapping[str, Any], result: Mapping[str, Any], *, adapter: bool) -> str:
+def model_card(
+    record: Mapping[str, Any],
+    result: Mapping[str, Any],
+    shared: Sequence[Message],
+    *,
+    adapter: bool,
+    is_calibrated: bool = False,
+) -> str:
+    """`shared` is what the run put before every question."""
     settings = record["settings"]
     base = _name(settings["model"])
-    system = [{"role": "system", "content": record["system"]}] if record["system"] else []
-    chat = json.dumps([*system, {"role": "user", "content": "..."}], ensure_ascii=False)
+    question = Message.of("user", settings.get("prompt_template") or "...")
+    chat = json.dumps(as_dicts([*shared, question]), ensure_ascii=False)
     measure, strategy = record.get("measure", "answers"), record.get("strategy", "once")
     checkers = ", ".join(_code(_name(name)) for name in record["checker"])
     how = (
@@ -64,6 +77,7 @@ def model_card(record: Mapping[str, Any], result: Mapping[str, Any], *, adapter:
         '    ask = pipeline("text-generation", "PATH_OF_THIS_FOLDER")',
         f"    print(ask(chat, do_sample=False, max_new_tokens={settings['max_tokens']}))",
         "",
+        *([NO_CALIBRATION, ""] if is_calibrated else []),
         "## Results",
         "",
         result["verdict"],

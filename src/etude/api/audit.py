@@ -14,7 +14,7 @@ from etude.core.attempt import Attempt, Verdict
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.evaluation.audit.checker import CheckerAudit
-from etude.evaluation.audit.data import audit_data
+from etude.evaluation.audit.data import audit_data, audit_relations
 from etude.evaluation.audit.finding import Finding
 from etude.evaluation.audit.replies import FORMS
 from etude.tasks import splitting
@@ -68,7 +68,7 @@ def audit(
 
     shown.begin("Trying the checker")
     findings, seconds = run(try_checker(), shown)
-    findings += audit_data(rows, test_rows)
+    findings += [*audit_data(rows, test_rows), *audit_relations(rows, test_rows)]
     return AuditResult(
         passed=all(finding.severity != "error" for finding in findings),
         checker=list(map(str, specs)),

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from etude.api import preparation
+from etude.api import preparation, tool_files
 from etude.api.approval import approve_checkers, approve_new_run, approve_resume
 from etude.api.origin import Origin, settled
+from etude.api.prompts import shared_prompt
 from etude.api.settings import HARMLESS, EvalSettings, flag, validate
 from etude.checkers.abstaining import stating
 from etude.checkers.specs import Spec
@@ -13,6 +14,7 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.text import count
+from etude.store.database import survives_storage
 from etude.store.run import RunFolder, new_folder, newest_run
 from etude.strategies.table import require_means
 from etude.tasks import prompting, splitting
@@ -62,7 +64,7 @@ def settle(
     folder.require_free()
     specs = specs_with(specs, settings, trained, progress)
     reading = replace(settings.reading(specs), usual_split="test")
-    record: dict[str, Any] = {"kind": "eval", "read_for": reading.checkers, "warnings": []}
+    record: dict[str, Any] = {"kind": "eval", "read_for": reading.checkers}
 
     if source is None and trained is not None and not specs:
         raise InputError(
@@ -76,15 +78,16 @@ def settle(
     specs = preparation.settle_checker(specs, tasks, progress)
     preparation.require_times(tasks, settings)
     labels, system = labels_and_system(tasks, specs, settings, trained, progress)
-    tasks = splitting.shuffled(tasks, settings.split_seed)[: settings.limit]
     if settings.confidence is not None:
         system = stating(system, settings.confidence)
+    record |= {"checker": list(map(str, specs)), "system": system, "labels": labels}
     if trained is not None and source is None:
         tasks = prompting.without_system(tasks, trained.record["system"])
-    tasks = prompting.with_system(tasks, system)
-    if trained is not None:
-        record["warnings"] += _seen_in_training(trained, tasks)
-    record |= {"checker": list(map(str, specs)), "system": system, "labels": labels}
+    is_ready = source is None or (isinstance(source, list) and isinstance(source[0], Task))
+    record["shares_prompt"] = bool(trained and has_learned(trained) and not is_ready)
+    tasks, facts = _chosen(tasks, settings, trained, record)
+    record |= facts | {"fields_stored": survives_storage(tasks)}
+    record[tool_files.KEY] = tool_files.tool_digests(settings)
     record["asked"] = settings.model_dump(mode="json") | {"model": asked.model or settings.model}
     approve_new_run(settings, record)
     return Exam(folder, settings, specs, tasks, record)
@@ -130,10 +133,35 @@ def _held_out(trained: Origin | None, settings: EvalSettings) -> list[Task]:
     )
 
 
-def _seen_in_training(trained: Origin, tasks: list[Task]) -> list[str]:
-    if overlap := len(splitting.overlap(tasks, trained.seen())):
-        return [f"The run was trained on {count(overlap, 'task')} of these, which flatters it."]
-    return []
+def has_learned(origin: Origin) -> bool:
+    """Whether it learned from tasks, in its weights or otherwise, and did not only ask them."""
+    return origin.is_trained or "command" in origin.record
+
+
+def _chosen(
+    tasks: list[Task], settings: EvalSettings, origin: Origin | None, record: dict[str, Any]
+) -> tuple[list[Task], dict[str, Any]]:
+    """The tasks to ask, as they are asked, and for the record how they bear on what the run in
+    --model learned from."""
+    tasks = splitting.shuffled(tasks, settings.split_seed)
+    if origin is not None and record.get("shares_prompt"):
+        tasks = list(map(shared_prompt(origin, record["system"]).apply, tasks))
+    else:
+        tasks = prompting.with_system(tasks, record["system"])
+    seen = origin.seen() if origin else []
+    unseen = splitting.not_trained_on(tasks, seen, settings.time_column)
+    left_out, warnings = 0, []
+    if not settings.keep_trained and (left_out := len(tasks) - len(unseen)):
+        if not unseen:
+            raise InputError(
+                f"--model was trained on all {count(left_out, 'task')}, so none can measure it. "
+                "Give other tasks, or --keep-trained to ask these all the same."
+            )
+        warnings.append(f"Left out {count(left_out, 'task')} that the run was trained on.")
+        tasks = unseen
+    tasks = tasks[: settings.limit]
+    copies = [task.id for task in splitting.near_copies(tasks, seen, settings.time_column)]
+    return tasks, {"warnings": warnings, "left_out_trained": left_out, "near_copies": copies}
 
 
 def _resume(
@@ -147,8 +175,12 @@ def _resume(
         return InputError(f"{folder.path} already holds {what}. Choose another --out.")
 
     record = folder.read()
-    if record.get("kind") != "eval" or "command" in record:
+    if record.get("kind") != "eval" or record.keys() & {"command", "probe"}:
         raise refuse("a run that is no evaluation")
+    if not record["tasks"]["digest"]:
+        raise refuse("the feedback of a server, and no evaluation")
+    # Before that setting existed, every task was asked.
+    record["settings"].setdefault("keep_trained", True)
     settings = validate(EvalSettings, record["settings"] | given)
     old = validate(EvalSettings, record["settings"])
     grows = {"samples"} if old.temperature and settings.samples > old.samples else set()
@@ -162,6 +194,7 @@ def _resume(
     if specs and list(map(str, specs)) != record["checker"]:
         raise refuse(f"an evaluation with another checker ({', '.join(record['checker'])})")
     specs = approve_resume(folder, settings, given, specs)
+    tool_files.require_same_tools(folder.path, record, settings)
     fields = {}
     if source is not None:
         reading = replace(
@@ -174,9 +207,7 @@ def _resume(
     with folder.database() as database:
         tasks = [replace(t, fields=fields.get(t.id, t.fields)) for t in database.tasks("test")]
     if "limit" in grows:  # A larger sample begins with the smaller one.
-        tasks = splitting.shuffled(again, settings.split_seed)[: settings.limit]
-        tasks = prompting.with_system(tasks, record["system"])
-        if trained := Origin.of(record["asked"]["model"]):
-            record["warnings"] = _seen_in_training(trained, tasks)
+        tasks, facts = _chosen(again, settings, Origin.of(record["asked"]["model"]), record)
+        record |= facts
     progress.note(f"Going on with {folder.path}. What is done is not asked for again.")
     return Exam(folder, settings, specs, tasks, record)

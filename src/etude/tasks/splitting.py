@@ -128,6 +128,7 @@ class Clusters:
     are not related for that.
 
     Attributes:
+        copies: Pairs of near copies that are related in no other way. They link every family.
         is_templated: Nearly all tasks are near copies of a few. Those few are then what the tasks
             are about, so their copies count as unrelated.
     """
@@ -142,8 +143,13 @@ class Clusters:
         links = links_by([*asked, *groups])
         links += _links_by_turns(tasks) + _links_by_conversation_id(tasks)
         without_copies = components(len(tasks), links)
-        links += _links_by_copying(tasks, places_by(prompts).values()) if tasks else []
-        self._with_copies = components(len(tasks), links)
+        copies = _links_by_copying(tasks, places_by(prompts).values()) if tasks else []
+        self.copies = [
+            (tasks[one], tasks[other])
+            for one, other in copies
+            if without_copies[one] != without_copies[other]
+        ]
+        self._with_copies = components(len(tasks), links + copies)
         self.is_templated = _are_too_few(len(set(self._with_copies)), len(set(without_copies)))
         self._numbers = without_copies if self.is_templated else self._with_copies
         self._places = {id(task): place for place, task in enumerate(tasks)}

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, Generic, TypeVar
 
-from etude.api import preparation
+from etude.api import preparation, tool_files
 from etude.api.approval import approve_new_run, approve_resume
-from etude.api.exam import MAY_CHANGE, PASSED, labels_and_system, specs_with
+from etude.api.exam import MAY_CHANGE, PASSED, has_learned, labels_and_system, specs_with
 from etude.api.frozen.settings import LEARNING_CALLS, EvolveSettings, FrozenSettings
 from etude.api.frozen.splits import split
 from etude.api.origin import Origin, settled
@@ -103,7 +103,7 @@ def settle(
     reading = options.reading(specs)
     record: dict[str, Any] = {"kind": "eval", "command": kind.command, "warnings": []}
     record |= {"asked": options.model_dump(mode="json") | {"model": asked.model or options.model}}
-    record |= {"read_for": reading.checkers}
+    record |= {"read_for": reading.checkers, tool_files.KEY: tool_files.tool_digests(options)}
     tasks, held_out = _read(source, test, options, reading.checkers, record, progress)
     if not tasks and not (isinstance(options, EvolveSettings) and options.goal and test is None):
         raise InputError(
@@ -151,8 +151,7 @@ def _past(origin: Origin | None) -> tuple[list[Task], list[Task]]:
     """What the run in --model has learned from, and what it held out."""
     if origin is None:
         return [], []
-    has_learned = origin.is_trained or "command" in origin.record
-    return origin.seen(), origin.tasks("test", "reserved") if has_learned else []
+    return origin.seen(), origin.tasks("test", "reserved") if has_learned(origin) else []
 
 
 def _with_method(options: Any, is_judged: bool, has_tasks: bool) -> Any:
@@ -212,6 +211,7 @@ def _resume(
     changed = {name: given[name] for name in (*free, *PASSED) if name in given}
     options, again = validate(kind, record["settings"] | changed), dict[str, Any]()
     specs = approve_resume(folder, options, given, specs)
+    tool_files.require_same_tools(folder.path, record, options)
     tasks, held_out = _read(source, test, options, tuple(record["read_for"]), again, Progress())
     for name, found in (("tasks", tasks), ("test", held_out)):
         if found and again[name]["digest"] != (record[name] or {}).get("digest"):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from etude.api import preparation
+from etude.api import preparation, tool_files
 from etude.api.approval import approve_checkers, approve_new_run, approve_settings
 from etude.api.audit import quick_audit
 from etude.api.learning import measuring, offers
@@ -117,6 +117,7 @@ def start(order: Order, progress: Progress) -> Assignment:
         material, reference_is_reply=material.reference_is_reply and not shows_working
     )
     record |= heir.record | {
+        tool_files.KEY: tool_files.tool_digests(settings),
         "measure": measured.by,
         "checks_validation": measured.checks_validation,
         "near_copies": list(material.near_copies),

@@ -7,10 +7,12 @@ from etude.core.task import Task
 from etude.core.text import count, excerpt
 from etude.evaluation.audit.finding import Finding, Severity
 from etude.evaluation.audit.replies import core_answer, meaning, others
-from etude.tasks.splitting import content_key
+from etude.tasks.splitting import Clusters, content_key
 
 LEAKED_SHARE = 0.02
 """Real splits share a stray task or two. More than this share of the test set is a leak."""
+COPIED_SHARE = 0.1
+"""The same for near copies, of which real splits have more."""
 _MARKED = r"(?:(?:answer|label|solution)(?: is|\s*[:=])|####)[\s:*]*"
 _NO_OPTION = r"(?!,? or\b|\s?[,/|])"
 
@@ -43,6 +45,27 @@ def audit_data(tasks: Sequence[Task], test: Sequence[Task]) -> Iterator[Finding]
             f"{shared[0].origin}. etude train leaves those out; other trainers would not."
         )
         yield Finding(severity, "test_overlap", message, len(shared), len(test))
+
+
+def audit_relations(tasks: Sequence[Task], test: Sequence[Task]) -> Iterator[Finding]:
+    """Tasks whose prompts differ, and which still give each other's answers away."""
+    clusters, own = Clusters(tasks, test), set(map(id, tasks))
+    if pairs := [pair for pair in clusters.copies if own.issuperset(map(id, pair))]:
+        rows, (first, second) = len({id(task) for pair in pairs for task in pair}), pairs[0]
+        message = (
+            f"{rows:,} prompts are near copies of each other, as {first.origin} and "
+            f"{second.origin}. Held-out copies of training tasks would flatter a score."
+        )
+        yield Finding("warning", "near_copies", message, rows, len(tasks))
+    prompts = set(map(content_key, tasks)) if test else set()
+    others = [task for task in test if content_key(task) not in prompts]
+    if related := clusters.near_copies(others, tasks):
+        severity: Severity = "error" if len(related) > COPIED_SHARE * len(test) else "warning"
+        message = (
+            f"{len(related):,} of the {len(test):,} test tasks are near copies of training tasks, "
+            f"or share a conversation or group with one, as {related[0].origin}."
+        )
+        yield Finding(severity, "test_near_copies", message, len(related), len(test))
 
 
 def _conflict(same: Sequence[Task]) -> tuple[Task, Task] | None:

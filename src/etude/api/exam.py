@@ -8,6 +8,7 @@ from etude.api.approval import approve_checkers, approve_new_run, approve_resume
 from etude.api.origin import Origin, settled
 from etude.api.prompts import shared_prompt
 from etude.api.settings import HARMLESS, EvalSettings, flag, validate
+from etude.api.stored_columns import Readers
 from etude.checkers.abstaining import stating
 from etude.checkers.specs import Spec
 from etude.core.errors import InputError
@@ -17,7 +18,7 @@ from etude.core.text import count
 from etude.store.database import survives_storage
 from etude.store.run import RunFolder, new_folder, newest_run
 from etude.strategies.table import require_means
-from etude.tasks import prompting, splitting
+from etude.tasks import extras, prompting, recorded, splitting
 from etude.tasks.sources import Source, short_name, source_names
 
 MAY_CHANGE = (*HARMLESS, "token_cap", "concurrency", "request_timeout", "api_key_env")
@@ -64,16 +65,25 @@ def settle(
     folder.require_free()
     specs = specs_with(specs, settings, trained, progress)
     reading = replace(settings.reading(specs), usual_split="test")
+    if trained is not None:
+        reading = recorded.as_trained(reading, trained.record)
     record: dict[str, Any] = {"kind": "eval", "read_for": reading.checkers}
 
     if source is None and trained is not None and not specs:
         raise InputError(
             f"{trained.folder.path} had no checker. Give a file of tasks, or a --checker."
         )
+    stored_by = trained.record if trained is not None and source is None else None
     if source is None:
         tasks = _held_out(trained, settings)
     else:
         tasks = preparation.read_tasks(source, reading, progress)
+        extras.require_tools(tasks, has_tools=bool(settings.kind))
+    if stored_by is None:
+        record["reading"] = recorded.describe(reading, tasks)
+    else:
+        record["reading"] = stored_by.get("reading", recorded.EARLIEST)
+        tasks = Readers.of(specs, settings).restored(tasks, stored_by, progress)
     record["tasks"] = {"files": source_names(source), "digest": preparation.digest(tasks)}
     specs = preparation.settle_checker(specs, tasks, progress)
     preparation.require_times(tasks, settings)
@@ -86,7 +96,10 @@ def settle(
     is_ready = source is None or (isinstance(source, list) and isinstance(source[0], Task))
     record["shares_prompt"] = bool(trained and has_learned(trained) and not is_ready)
     tasks, facts = _chosen(tasks, settings, trained, record)
-    record |= facts | {"fields_stored": survives_storage(tasks)}
+    readers = Readers.of(specs, settings)
+    record |= facts | readers.facts(tasks, [source], stored_by)
+    tasks = readers.narrowed(tasks)
+    record["fields_stored"] = survives_storage(tasks) and readers.finds_whole(stored_by)
     record[tool_files.KEY] = tool_files.tool_digests(settings)
     record["asked"] = settings.model_dump(mode="json") | {"model": asked.model or settings.model}
     approve_new_run(settings, record)
@@ -200,14 +213,18 @@ def _resume(
         reading = replace(
             settings.reading([]), checkers=tuple(record["read_for"]), usual_split="test"
         )
-        again = preparation.read_tasks(source, reading, Progress())
+        again = preparation.read_tasks(source, recorded.as_before(reading, record), Progress())
         if preparation.digest(again) != record["tasks"]["digest"]:
             raise refuse("an evaluation of other tasks")
         fields = {task.id: task.fields for task in again}
     with folder.database() as database:
         tasks = [replace(t, fields=fields.get(t.id, t.fields)) for t in database.tasks("test")]
+    readers = Readers.of(specs, settings)
+    if source is None:
+        tasks = readers.restored(tasks, record, progress)
     if "limit" in grows:  # A larger sample begins with the smaller one.
         tasks, facts = _chosen(again, settings, Origin.of(record["asked"]["model"]), record)
+        tasks = readers.narrowed(tasks)
         record |= facts
     progress.note(f"Going on with {folder.path}. What is done is not asked for again.")
     return Exam(folder, settings, specs, tasks, record)

@@ -27,7 +27,7 @@ from etude.tasks.loading import Reading, content_hash, load_tasks
 from etude.tasks.partition import Partition, Past, Size
 from etude.tasks.sources import Source
 
-REPLY_CHECKERS = ("exact", "choice", "json")
+REPLY_CHECKERS = ("exact", "set", "choice", "json")
 SPLITS = ("train", "validation", "test", "seen", "reserved")
 
 
@@ -154,8 +154,17 @@ def system_prompt(
     tasks: Sequence[Task], labels: Sequence[str], settings: ModelSettings, progress: Progress
 ) -> str | None:
     """The user's, and after it the labels if nothing else lists them."""
-    if not (labels and settings.list_labels):
+    if not settings.list_labels:
         return settings.system
+    if not labels:
+        instruction = prompting.set_instruction(tasks)
+        if instruction is None or instruction in (settings.system or ""):
+            return settings.system
+        progress.note(
+            "The answers are sets of labels that the prompts do not list, so the system prompt "
+            "now lists them. --no-list-labels turns this off."
+        )
+        return "\n\n".join(filter(None, [settings.system, instruction]))
     if prompting.lists_labels(prompting.with_system(tasks, settings.system), labels):
         return settings.system
     progress.note(

@@ -12,6 +12,7 @@ from etude.api.frozen.settings import LEARNING_CALLS, EvolveSettings, FrozenSett
 from etude.api.frozen.splits import split
 from etude.api.origin import Origin, settled
 from etude.api.settings import flag, validate
+from etude.api.stored_columns import Readers
 from etude.checkers.abstaining import stating
 from etude.checkers.specs import Given, Spec, parse_specs
 from etude.core.errors import InputError
@@ -20,6 +21,8 @@ from etude.core.task import Task
 from etude.store.database import survives_storage
 from etude.store.run import LINEAGE, RunFolder, new_folder, newest_run
 from etude.strategies.table import replies_in, require_means
+from etude.tasks import extras, recorded
+from etude.tasks.loading import Reading
 from etude.tasks.prompting import label_instruction
 from etude.tasks.sources import Source, short_name, source_names
 from etude.tasks.splitting import keys_of
@@ -101,10 +104,14 @@ def settle(
     folder.require_free()
     specs = specs_with(specs, options, origin, progress)
     reading = options.reading(specs)
+    if origin is not None:
+        reading = recorded.as_trained(reading, origin.record)
     record: dict[str, Any] = {"kind": "eval", "command": kind.command, "warnings": []}
     record |= {"asked": options.model_dump(mode="json") | {"model": asked.model or options.model}}
     record |= {"read_for": reading.checkers, tool_files.KEY: tool_files.tool_digests(options)}
-    tasks, held_out = _read(source, test, options, reading.checkers, record, progress)
+    tasks, held_out = _read(source, test, reading, record, progress)
+    record["reading"] = recorded.describe(reading, tasks)
+    extras.require_tools(tasks + (held_out or []), has_tools=bool(options.kind))
     if not tasks and not (isinstance(options, EvolveSettings) and options.goal and test is None):
         raise InputError(
             "Give a file of tasks" + (", or a --goal." if kind is EvolveSettings else ".")
@@ -133,6 +140,10 @@ def settle(
     record |= {"checker": list(map(str, specs)), "labels": labels, "start": start, "fixed": fixed}
     record["measure"] = "preference" if is_judged else "answers"
 
+    readers = Readers.of(specs, options)
+    record |= readers.facts(tasks + (held_out or []), [source, test])
+    tasks, held_out = readers.narrowed(tasks), held_out and readers.narrowed(held_out)
+    record["fields_stored"] = survives_storage(tasks + (held_out or []))
     parts = {name: list[Task]() for name in SPLITS}
     if tasks:
         seen, reserved = _past(origin)
@@ -168,13 +179,11 @@ def _with_method(options: Any, is_judged: bool, has_tasks: bool) -> Any:
 def _read(
     source: Source | None,
     test: Source | None,
-    options: FrozenSettings,
-    checkers: tuple[str, ...],
+    reading: Reading,
     record: dict[str, Any],
     progress: Progress,
 ) -> tuple[list[Task], list[Task] | None]:
     """Describes them in `record`."""
-    reading = replace(options.reading([]), checkers=checkers)
     tasks = [] if source is None else preparation.read_tasks(source, reading, progress)
     as_test = replace(reading, usual_split="test")
     held_out = None if test is None else preparation.read_tasks(test, as_test, progress)
@@ -183,7 +192,6 @@ def _read(
         "files": source_names(test),
         "digest": preparation.digest(held_out),
     }
-    record["fields_stored"] = survives_storage(tasks + (held_out or []))
     return tasks, held_out
 
 
@@ -212,13 +220,12 @@ def _resume(
     options, again = validate(kind, record["settings"] | changed), dict[str, Any]()
     specs = approve_resume(folder, options, given, specs)
     tool_files.require_same_tools(folder.path, record, options)
-    tasks, held_out = _read(source, test, options, tuple(record["read_for"]), again, Progress())
+    reading = replace(options.reading([]), checkers=tuple(record["read_for"]))
+    tasks, held_out = _read(source, test, recorded.as_before(reading, record), again, Progress())
     for name, found in (("tasks", tasks), ("test", held_out)):
         if found and again[name]["digest"] != (record[name] or {}).get("digest"):
             raise refuse("a run on other tasks")
-    if not (record["fields_stored"] or tasks):
-        raise InputError("Give the tasks again: the run could not store all of their values.")
-    parts = {}
+    parts, readers = {}, Readers.of(specs, options)
     with folder.database() as database:
         for name in SPLITS:
             fields = {
@@ -226,7 +233,10 @@ def _resume(
                 for t in (held_out or [] if name == "test" and record["test"] else tasks)
             }
             stored = database.tasks(HELD_OUT if name == "test" else name)
-            parts[name] = [replace(t, fields=fields.get(t.id, t.fields)) for t in stored]
+            if fields:
+                parts[name] = [replace(t, fields=fields.get(t.id, t.fields)) for t in stored]
+            else:
+                parts[name] = readers.restored(stored, record, progress)
     progress.note(f"Going on with {folder.path}. What is done is not asked for again.")
     job = Job(folder, options, specs, parts, record)
     return _with_budget(job, budget_of(old, job.specs, len(parts["test"])))

@@ -12,13 +12,14 @@ from etude.api.learning.ancestry import Earlier, inherit, parent_of, run_among
 from etude.api.learning.settings import SETTINGS, DistillSettings, LearnSettings
 from etude.api.preparation import Material
 from etude.api.settings import as_name, flag, handed_on, validate
+from etude.api.stored_columns import Readers
 from etude.checkers.specs import Spec
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.store.database import survives_storage
 from etude.store.run import RunFolder, new_folder
-from etude.tasks import builtin
+from etude.tasks import builtin, recorded
 from etude.tasks.passages import is_plain_text
 from etude.tasks.sources import Source, short_name, source_names
 
@@ -58,6 +59,10 @@ def start(order: Order, progress: Progress) -> Assignment:
     folder.require_free()
 
     reading, test = settings.reading(order.specs), None
+    earlier = run or parent
+    has_same_files = earlier and (run or set(_paths(order.source, run)) & set(earlier.paths))
+    if earlier and has_same_files:
+        reading = recorded.as_trained(reading, earlier.record)
     if run is not None:
         tasks = offers.from_run(run, settings)
     elif order.source is not None:
@@ -67,8 +72,12 @@ def start(order: Order, progress: Progress) -> Assignment:
     if order.test_source is not None:
         as_test = replace(reading, usual_split="test")
         test = offers.read(order.test_source, settings, as_test, progress)
-    described, earlier = _describe(order.source, tasks), run or parent
-    if earlier and (run or set(_paths(order.source, run)) & set(earlier.paths)):
+    described = _describe(order.source, tasks)
+    if run is not None:
+        read_as = run.record.get("reading", recorded.EARLIEST)
+    else:
+        read_as = recorded.describe(reading, tasks)
+    if earlier and has_same_files:
         tasks = offers.with_feedback(tasks, earlier, settings, progress)
     if not tasks:
         raise InputError("The run has no tasks, and no feedback that gives a right answer.")
@@ -77,7 +86,7 @@ def start(order: Order, progress: Progress) -> Assignment:
     record: dict[str, Any] = {
         "kind": "train",
         "command": order.command,
-        "fields_stored": survives_storage(tasks + (test or [])),
+        "reading": read_as,
         "read_for": reading.checkers,
         "paths": _paths(order.source, run),
         "tasks": described,
@@ -89,6 +98,8 @@ def start(order: Order, progress: Progress) -> Assignment:
     specs = order.specs or [Spec("reward")] * bool(settings.environment and is_new)
     heir = inherit(parent, run, tasks + (test or []), settings, specs, progress)
     heir = replace(heir, specs=preparation.for_world(heir.specs, settings))
+    if run is not None:
+        tasks = Readers.of(heir.specs, settings, order.factory).restored(tasks, run.record, progress)
     measured = measuring.settle(heir.settings, heir.specs, tasks, test, progress)
     settings, specs = heir.settings.model_copy(update=measured.changes), measured.specs
     material = preparation.prepare(
@@ -116,7 +127,15 @@ def start(order: Order, progress: Progress) -> Assignment:
     material = replace(
         material, reference_is_reply=material.reference_is_reply and not shows_working
     )
-    record |= heir.record | {
+    readers = Readers.of(specs, settings, order.factory)
+    if parent is not None and run is None:  # Tasks that it set apart may come from its store.
+        material = replace(
+            material,
+            validation=readers.restored(material.validation, parent.record, progress),
+            test=readers.restored(material.test, parent.record, progress),
+        )
+    material, facts = _for_store(material, readers, order, earlier)
+    record |= facts | heir.record | {
         tool_files.KEY: tool_files.tool_digests(settings),
         "measure": measured.by,
         "checks_validation": measured.checks_validation,
@@ -128,6 +147,23 @@ def start(order: Order, progress: Progress) -> Assignment:
         "shows_working": shows_working,
     }
     return Assignment(folder, settings, specs, material, record, order.factory, resumed=False)
+
+
+def _for_store(
+    material: Material, readers: Readers, order: Order, earlier: Earlier | None
+) -> tuple[Material, dict[str, Any]]:
+    """Without the columns that nothing reads, and what the record says of those."""
+    tasks = material.train + material.validation + material.test
+    stored_by = earlier.record if earlier and any(not task.layout for task in tasks) else None
+    facts = readers.facts(tasks, [order.source, order.test_source], stored_by)
+    material = replace(
+        material,
+        train=readers.narrowed(material.train),
+        validation=readers.narrowed(material.validation),
+        test=readers.narrowed(material.test),
+    )
+    is_json = survives_storage(material.train + material.validation + material.test)
+    return material, facts | {"fields_stored": is_json and readers.finds_whole(stored_by)}
 
 
 def _settle_settings(

@@ -55,7 +55,10 @@ class Readers:
 
     @classmethod
     def of(
-        cls, specs: Sequence[Spec], settings: WorldSettings, method: Callable[..., Any] | None = None
+        cls,
+        specs: Sequence[Spec],
+        settings: WorldSettings,
+        method: Callable[..., Any] | None = None,
     ) -> Self:
         scorer = getattr(settings, "scorer", None)
         others = [settings.environment, method]

@@ -99,7 +99,9 @@ def start(order: Order, progress: Progress) -> Assignment:
     heir = inherit(parent, run, tasks + (test or []), settings, specs, progress)
     heir = replace(heir, specs=preparation.for_world(heir.specs, settings))
     if run is not None:
-        tasks = Readers.of(heir.specs, settings, order.factory).restored(tasks, run.record, progress)
+        tasks = Readers.of(heir.specs, settings, order.factory).restored(
+            tasks, run.record, progress
+        )
     measured = measuring.settle(heir.settings, heir.specs, tasks, test, progress)
     settings, specs = heir.settings.model_copy(update=measured.changes), measured.specs
     material = preparation.prepare(
@@ -135,17 +137,21 @@ def start(order: Order, progress: Progress) -> Assignment:
             test=readers.restored(material.test, parent.record, progress),
         )
     material, facts = _for_store(material, readers, order, earlier)
-    record |= facts | heir.record | {
-        tool_files.KEY: tool_files.tool_digests(settings),
-        "measure": measured.by,
-        "checks_validation": measured.checks_validation,
-        "near_copies": list(material.near_copies),
-        "checker": list(map(str, specs)),
-        "system": material.system,
-        "labels": material.labels,
-        "reference_is_reply": material.reference_is_reply,
-        "shows_working": shows_working,
-    }
+    record |= (
+        facts
+        | heir.record
+        | {
+            tool_files.KEY: tool_files.tool_digests(settings),
+            "measure": measured.by,
+            "checks_validation": measured.checks_validation,
+            "near_copies": list(material.near_copies),
+            "checker": list(map(str, specs)),
+            "system": material.system,
+            "labels": material.labels,
+            "reference_is_reply": material.reference_is_reply,
+            "shows_working": shows_working,
+        }
+    )
     return Assignment(folder, settings, specs, material, record, order.factory, resumed=False)
 
 

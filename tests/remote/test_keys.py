@@ -105,3 +105,15 @@ def test_an_echoed_key_is_not_stored(endpoint, echo):
     evaluate(base_url=endpoint.url, api_key_env="MY_KEY", out="run")
     stored = b"".join(path.read_bytes() for path in Path("run").iterdir())
     assert b"Bad: ***" in stored and KEY[:12].encode() not in stored
+
+
+def test_a_key_in_a_tools_error_is_neither_sent_nor_stored(endpoint):
+    def look() -> str:
+        raise ValueError(f"No access with {KEY}")
+
+    call = {"id": "1", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+    endpoint.answer = lambda body: (200, {"choices": [{"message": {"tool_calls": [call]}}]})
+    evaluate(base_url=endpoint.url, tools=look, max_turns=2, out="run")
+    sent = json.dumps(endpoint.requests)
+    assert "No access with ***" in sent and KEY not in sent
+    assert KEY.encode() not in Path("run/store.sqlite").read_bytes()

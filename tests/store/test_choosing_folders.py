@@ -25,6 +25,12 @@ def test_a_run_that_never_began_leaves_its_name_free():
     assert new_folder("job").path == new_folder("job").path
 
 
+def test_a_servers_folder_is_no_evaluation_to_resume(endpoint):
+    run = etude.eval([("1", "1")], base_url=endpoint.url, progress=False).run
+    etude.serve(base_url=endpoint.url, port=0, background=True, progress=False).close()
+    assert newest_run("eval").path == run
+
+
 @pytest.mark.parametrize("damage", ["", "[1]", '{"format": 1}', '{"format": 99}'])
 def test_a_damaged_record_hides_no_other_run(endpoint, damage):
     run = etude.eval([("1", "1")], base_url=endpoint.url, progress=False).run

@@ -36,7 +36,7 @@ from etude.server.desk import Desk
 from etude.server.hosting import hosting, listen, url_of
 from etude.server.replies import RecentReplies
 from etude.store.feedback import graded_in
-from etude.store.run import FEEDBACK, RUNS, RunFolder
+from etude.store.run import FEEDBACK, NO_TASKS, RUNS, RunFolder
 
 
 @dataclass(frozen=True)
@@ -198,7 +198,7 @@ def _own_run(answerer: Answerer, out: str | PathLike[str] | None) -> Origin:
         record: dict[str, Any] = {"kind": "eval", "versions": {"etude": version("etude")}}
         record |= {name: [] for name in ("checker", "labels", "read_for", "warnings")}
         record |= {"settings": settings, "asked": settings, "system": settings["system"]}
-        record |= {"tasks": {"files": [], "digest": ""}, "answered_by": answerer.name}
+        record |= {"tasks": NO_TASKS, "answered_by": answerer.name}
         with folder.locked():
             folder.create(record | {"checker_files": files_digest([])}, {})
     return Origin.open(folder.path)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 OPENAI_KEY, SERVER_KEY = "OPENAI_API_KEY", "ETUDE_API_KEY"
 """The environment variables with the key for OpenAI, and with that of etude's own server."""
@@ -95,6 +95,14 @@ def masked(text: str) -> str:
     """A command, or a message that may quote one."""
     for secret in sorted(set(secrets_in_command(text)), key=len, reverse=True):
         text = text.replace(secret, MASK)
+    return text
+
+
+def without_known_keys(text: str, more: Iterable[str] = ()) -> str:
+    """Those of the environment, and `more`. For what a tool says, which may quote its own key."""
+    for key in sorted({*keys_in_environment(), *more}, key=len, reverse=True):
+        if len(key) >= ECHOED_PIECE:
+            text = text.replace(key, MASK)
     return text
 
 

@@ -29,6 +29,8 @@ RECORD, RESULT, DATABASE, LOCK = "run.json", "result.json", "store.sqlite", ".lo
 REPORT, RECIPE, STRATEGIES = "report.html", "recipe.json", "strategies.json"
 CALIBRATION, SCREEN, CALLS, FEEDBACK = "calibration", "screen", "calls.sqlite", "feedback.sqlite"
 MEMORY, LINEAGE = "memory", "lineage.json"
+NO_TASKS = {"files": [], "digest": ""}
+"""In the record of a folder that only keeps a server's feedback."""
 KEYS_ARE_NAMED = "keys_are_named"
 """A record without this names OPENAI_API_KEY for every endpoint, whether or not its user did."""
 _RECORD_KEYS = {
@@ -216,7 +218,8 @@ def newest_run(command: str) -> RunFolder:
         except InputError as error:
             unreadable.append(str(error))
             continue
-        if content.get("command", content["kind"]) == command:
+        is_servers = content["tasks"] == NO_TASKS
+        if content.get("command", content["kind"]) == command and not is_servers:
             return folder
     advice = f"There is no run under {RUNS}/ to resume. Name its folder with --out."
     raise InputError("\n".join([advice, *unreadable[:1]]))

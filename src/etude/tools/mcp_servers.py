@@ -11,13 +11,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from etude.core.credentials import (
-    ECHOED_PIECE,
-    MASK,
-    keys_in_environment,
-    masked,
-    secrets_in_command,
-)
+from etude.core.credentials import masked, secrets_in_command, without_known_keys
 from etude.core.errors import InputError
 from etude.core.extras import require
 from etude.core.messages import ToolSpec
@@ -36,15 +30,7 @@ async def mcp_tools(
     """`target` is a URL, or the command that starts the server. All attempts share the server.
     It gets the environment, less any `withheld` variables that its command does not name."""
     mcp = require("mcp", "mcp")
-    keys = {*keys_in_environment(), *secrets_in_command(os.path.expandvars(target))}
-
-    def hidden(text: str) -> str:
-        """What a server says is stored, and shown to a model. Its errors may quote a key."""
-        for key in sorted(keys, key=len, reverse=True):
-            if len(key) >= ECHOED_PIECE:
-                text = text.replace(key, MASK)
-        return text
-
+    hidden = partial(without_known_keys, more=list(secrets_in_command(os.path.expandvars(target))))
     ready: asyncio.Future[list[Tool]] = asyncio.get_running_loop().create_future()
     finished, slots = asyncio.Event(), asyncio.Semaphore(ASYNC_CALLS)
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from etude.core.credentials import without_known_keys
 from etude.core.errors import InputError
 from etude.core.messages import Message, Text, ToolCall, ToolSpec
 from etude.core.task import Problem
@@ -55,6 +56,7 @@ class _Scene:
                 text = await self._call(call)
             except BadCall as error:
                 text, failed = f"Error: {error}", failed + 1
+            text = without_known_keys(text)
             text = shortened(text, self._box.longest_result).encode(errors="replace").decode()
             results.append(Message("tool", (Text(text),), call_id=call.id))
         return Reaction(tuple(results), not results, failed)

@@ -8,10 +8,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
+
 from etude.api.results import CompareResult
 from etude.api.trained import run_at
 from etude.checkers.fingerprint import stable_part
-from etude.core.attempt import Attempt, Group, Outcome, Verdict
+from etude.core.attempt import Attempt, Group, Outcome, Part, Verdict
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.progress import Progress
@@ -29,6 +31,7 @@ from etude.tasks.splitting import content_key
 from etude.tasks.table import is_blank
 
 Name = str | PathLike[str]
+_PART_SCORES = TypeAdapter(dict[str, FiniteFloat])
 
 
 @dataclass(frozen=True)
@@ -169,5 +172,15 @@ def _verdict_in(row: Task) -> Verdict:
         return Verdict(float(outcome is Outcome.RIGHT), outcome)
     with suppress(TypeError, ValueError, OverflowError):
         if math.isfinite(score := float(cell)):
-            return Verdict(score, outcome)
+            return Verdict(score, outcome, parts=_parts_in(written("parts")))
     raise InputError(f"{row.origin}: the score {cell!r:.60} is not a finite number.")
+
+
+def _parts_in(cell: Any) -> tuple[Part, ...]:
+    """None if the column is not the one that `grade` writes for several checkers."""
+    try:
+        read = _PART_SCORES.validate_json if isinstance(cell, str) else _PART_SCORES.validate_python
+        scores = read(cell) if cell else {}
+    except ValidationError:
+        return ()
+    return tuple(Part(name, score, Outcome.SCORED) for name, score in scores.items())

@@ -1,5 +1,6 @@
 """What the public functions return. `to_dict()` is what `--json` prints."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from etude.evaluation.audit.finding import Finding
 from etude.evaluation.comparison import Comparison
 from etude.evaluation.episodes import Conduct
 from etude.evaluation.gains import PairedScores, paired_gain, paired_scores
-from etude.evaluation.scores import Score
+from etude.evaluation.scores import Score, part_scores
 from etude.experience.evolving.lineage import Version
 from etude.experience.findings import Calibration, Detection
 from etude.probes.measures import Measure
@@ -182,13 +183,23 @@ class GradeResult(Score):
 
 
 def verdict_fields(verdict: Verdict) -> dict[str, Any]:
-    return {
+    fields = {
         "correct": verdict.correct,
         "outcome": verdict.outcome.value,
         "extracted": verdict.extracted,
         "score": None if verdict.failed else verdict.score,
         "reason": verdict.reason,
     }
+    return fields | {"parts": parts} if (parts := part_scores(verdict)) else fields
+
+
+def verdict_columns(verdicts: Sequence[Verdict]) -> list[dict[str, Any]]:
+    """For a file: every row has the same columns, and any parts are one cell of JSON."""
+    rows = list(map(verdict_fields, verdicts))
+    if any("parts" in row for row in rows):
+        for row in rows:
+            row["parts"] = json.dumps(row.get("parts", {}), ensure_ascii=False)
+    return rows
 
 
 @dataclass(frozen=True)

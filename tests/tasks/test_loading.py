@@ -10,7 +10,7 @@ from helpers import Recorder
 
 from etude import InputError
 from etude.tasks.columns import Wanted
-from etude.tasks.loading import Reading, load_tasks
+from etude.tasks.loading import Reading, load_prompts, load_tasks
 from etude.tasks.readers import raw
 
 EXPECTED = [("Two, plus two?", "4"), ("café", "0")]
@@ -188,3 +188,19 @@ def test_the_size_limit_counts_what_is_unpacked(write, monkeypatch):
     monkeypatch.setattr(raw, "MAX_BYTES", 10_000)
     with pytest.raises(InputError, match="which is the limit"):
         load(write("a.jsonl.gz", gzip.compress(LINES.encode() * 1000)))
+
+
+def test_a_cell_keeps_its_indentation_and_line_ends(write):
+    text = 'prompt,code,answer\r\n"one, two, ",    def f():, "x, y"\r\n"  a\r\n  b", "c",1\r\n'
+    table, tasks = load_prompts(write("a.csv", text.encode()), Reading(), Recorder())
+    assert [list(row.values()) for row in table.rows] == [
+        ["one, two, ", "    def f():", "x, y"],
+        ["  a\r\n  b", "c", "1"],
+    ]
+    assert [task.prompt for task in tasks] == ["one, two,", "  a\n  b"]
+
+
+def test_a_repeated_header_is_counted(write):
+    notes = Recorder()
+    load_tasks(write("a.csv", "prompt,answer\nq,1\nprompt,answer\nr,2"), Reading(), notes)
+    assert "left out 1 line equal to the header" in notes

@@ -2,21 +2,30 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from itertools import islice
+from statistics import median
 from typing import Any
 
 from etude.core.task import CHECKER
 from etude.core.task import column_key as key
 from etude.tasks.cells import as_indented, as_list, as_plain, as_text, is_empty
 from etude.tasks.chats import as_chat
-from etude.tasks.columns import CHATS, NAMES, Wanted
+from etude.tasks.columns import NAMES, Wanted
 from etude.tasks.table import Table
 
+LEAST_REPEATED = 20
+"""Characters. A shorter text may be in a prompt by chance."""
 _NOUNS = (
     "context|ctx|passage|paragraph|premise|background|scenario|excerpt|transcript|dialogue|dialog"
-    "|evidence|starter_code|kontext|contexte|contexto|contesto|контекст|上下文"
+    "|evidence|starter_code|input_text|source_text"
+    "|kontext|absatz|contexte|contexto|pasaje|contesto|контекст|上下文|段落|文脈|지문"
 )
-_NOUNS_OR_IDS = "document|doc|article|story|stories|table|schema|snippet|chunk|fact"
+_NOUNS_OR_IDS = (
+    "document|doc|article|story|stories|table|schema|snippet|chunk|fact|knowledge"
+    "|dokument|tabelle|documento|tabla|документ|文章"
+)
 """A column of such a name may also just say which document or table a row came from."""
+_NOUNS_IF_PROSE = "e_?mail|ticket|report|contract|letter|post|essay|poem|case|texte|texto|текст"
 _NOT_FOR_THE_MODEL = (
     "has|is|use|with|n|num|number|count|answer|expected|output|target|reference|supporting|etude"
 )
@@ -29,13 +38,16 @@ def _naming(nouns: str) -> re.Pattern[str]:
     )
 
 
-_CONTEXT, _CONTEXT_OR_ID = _naming(_NOUNS), _naming(_NOUNS_OR_IDS)
+_CONTEXT, _CONTEXT_OR_ID, _CONTEXT_IF_PROSE = map(_naming, (_NOUNS, _NOUNS_OR_IDS, _NOUNS_IF_PROSE))
 _SERIES = re.compile(r"(sentence|sent|text|question|statement|input)(?:_?\d{1,2}|_[a-z])")
-_SECOND_PARTS = ("hypothesis", "claim", "statement", "body", "content", "abstract", "description")
+_CLAIMS = ("hypothesis", "claim", "statement")
+_SECOND_PARTS = (*_CLAIMS, "body", "content", "abstract", "description")
 _HEADINGS = ("title", "subject", "headline", "heading")
-_TEXTS = (*NAMES["prompt"][3][:-1], "body", "content", "abstract")
-_AFTER_PROMPT = ("input", "question", "starter_code", *_TEXTS, "hypothesis", "claim", "statement")
-_ID = re.compile(r"(?i)https?://\S+|\S+\.(?:pdf|txt|md|rst|docx?|html?)|(?=\D*\d)[\w./:#-]+")
+_TEXTS = ("text", "sentence", "message", "utterance", "review", "body", "content", "abstract")
+_WITH_HEADING = (*_TEXTS, "description")
+_QUESTIONS = ("prompt", *NAMES["prompt"][2])
+_AFTER_PROMPT = ("input", "question", "starter_code", *_TEXTS, *_CLAIMS)
+_ID = re.compile(r"(?ai)https?://\S+|.+\.(?:pdf|txt|md|rst|docx?|html?)|[\w./:#-]+(?: \d+)?")
 
 
 def prompt_among(names: Sequence[str]) -> str | None:
@@ -62,10 +74,12 @@ def find_context(
     if asked == "prompt" and {CHECKER, "labelled_by"} <= keys:  # `make docs` cites its source.
         free = [name for name in free if key(name) not in ("passage", "document")]
     found = [name for name in free if _is_context(table, name, asked)]
-    if wanted.trained_with is None and asked not in CHATS:
+    is_as_trained = wanted.trained_with is not None and asked == key(wanted.usual_prompt)
+    if not is_as_trained:
         likely = _likely_names(asked, has_context=bool(found), has_answers=has_answers)
-        is_chosen = wanted.prompt_column and asked not in _SECOND_PARTS
-        found += [n for n in free if key(n) in likely and not is_chosen and n not in found]
+        found += [name for name in free if key(name) in likely and name not in found]
+        if asked in _QUESTIONS:
+            found += [name for name in free if _is_prose_context(table, name)]
     is_alpaca = asked == "instruction"
     needed = [
         name
@@ -96,6 +110,14 @@ def _is_context(table: Table, name: str, asked: str) -> bool:
     return False
 
 
+def _is_prose_context(table: Table, name: str) -> bool:
+    """An `email` may be a letter or an address, and a `ticket` a complaint or a number."""
+    if not _CONTEXT_IF_PROSE.fullmatch(key(name)):
+        return False
+    sample = [cell for cell in islice(table.cells(name), 200) if isinstance(cell, str)]
+    return bool(sample) and median(len(cell.split()) for cell in sample) >= 5
+
+
 def _is_id(cell: Any) -> bool:
     if isinstance(cell, str):
         return not cell.strip() or (len(cell) < 300 and bool(_ID.fullmatch(cell.strip())))
@@ -104,12 +126,18 @@ def _is_id(cell: Any) -> bool:
 
 def _likely_names(asked: str, *, has_context: bool, has_answers: bool) -> set[str]:
     """Names that are context only beside a certain kind of prompt."""
-    names = {"hypothesis", "claim", "statement"}
+    if asked in _WITH_HEADING:
+        return {*_CLAIMS, *_HEADINGS, "body"}
+    if _is_named_as_context(asked):
+        return {*_CLAIMS, *_HEADINGS}
+    if asked not in _QUESTIONS:
+        return set()
+    names = set(_CLAIMS)
     if asked == "prompt":
         names |= {"question", "instruction"}
     if has_answers or asked != "prompt":  # Beside a bare prompt, a text may be its completion.
         names |= set(_TEXTS)
-    if asked in (*_TEXTS, "description") or (asked == "question" and not has_context):
+    if asked == "question" and not has_context:
         names |= set(_HEADINGS)
     return names
 
@@ -117,16 +145,17 @@ def _likely_names(asked: str, *, has_context: bool, has_answers: bool) -> set[st
 def _adds_to(table: Table, name: str, prompt: str) -> bool:
     """Not if the prompts hold it already, and not if it is the whole row written out, as the
     `text` of Alpaca is, answer and all."""
-    is_in_prompts = holds_prompts = True
+    is_in_prompts, holds_prompts, longest = True, key(name) in _TEXTS, 0
     for cell, asked in zip(table.cells(name), table.cells(prompt), strict=True):
         if is_empty(cell):
             continue
         text, question = _searchable(cell), _searchable(asked)
-        is_in_prompts = is_in_prompts and len(text) > 20 and text in question
-        holds_prompts = holds_prompts and key(name) in _TEXTS and question in text
+        is_in_prompts = is_in_prompts and text in question
+        holds_prompts = holds_prompts and question in text
         if not (is_in_prompts or holds_prompts):
             return True
-    return False
+        longest = max(longest, len(text))
+    return not holds_prompts and 0 < longest < LEAST_REPEATED
 
 
 def _searchable(cell: Any) -> str:
@@ -138,9 +167,16 @@ def _searchable(cell: Any) -> str:
     )
 
 
+def may_be_blank(prompt: str | None) -> bool:
+    """Whether a row says something without this column: a title does, and a passage does not."""
+    return key(prompt) in (*_WITH_HEADING, "instruction")
+
+
 def with_context(text: str, row: Mapping[str, Any], prompt: str, context: Sequence[str]) -> str:
     """Each column under its name. An instruction's input follows it unnamed, as in Alpaca."""
     asked = key(prompt)
+    if not (text or may_be_blank(prompt)):
+        return ""
     names = {key(name) for name in context}
     unnamed = "context" if asked == "instruction" and "input" not in names else "input"
     before, after = [], []

@@ -1,6 +1,5 @@
 """Settles what each column of a table is for, from its name and its cells."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -10,7 +9,7 @@ from etude.core.errors import InputError
 from etude.core.messages import Message, Text
 from etude.core.task import GROUP, Layout
 from etude.core.task import column_key as key
-from etude.tasks import cells, chats, columns, context, masks, options, quality
+from etude.tasks import chats, columns, context, masks, options, quality
 from etude.tasks.columns import Columns, Wanted, find_columns
 from etude.tasks.table import Table
 
@@ -18,10 +17,6 @@ OPTIONAL = ("id", "kind", "system", "gym", GROUP, *columns.ALIASES, *masks.COLUM
 """Columns that are read under these names, if a file has them."""
 _NESTED_ANSWER = "reward_model.ground_truth"
 """Where verl keeps it."""
-_LABELS = re.compile(
-    r"(?:\w+_)?(?:(?:label|tag|intent|topic|genre|emotion|keyword|sentiment)s?|class(?:es)?"
-    r"|categor(?:y|ies)|entities)(?:_names?)?"
-)
 
 
 def with_nested_fields(table: Table, wanted: Wanted) -> tuple[Table, Wanted]:
@@ -66,8 +61,6 @@ def find_layout(table: Table, wanted: Wanted) -> tuple[Columns, Layout]:
         has_answers = bool(found.answer or found.reply)
         around = context.find_context(table, free, found.prompt, wanted, has_answers=has_answers)
         layout = _as_trained(table, replace(layout, context=around, options=listed), wanted)
-    if found.answer and wanted.version > 1:
-        layout = replace(layout, answer_is_set=_holds_sets(table, found.answer))
     used |= {*layout.context, *layout.options}
     return found, replace(layout, used=frozenset(filter(None, used)))
 
@@ -112,21 +105,6 @@ def _as_trained(table: Table, layout: Layout, wanted: Wanted) -> Layout:
         )
     joined = {*layout.context, *(spelled[key(name)] for name in needed)} - {layout.answer}
     return replace(layout, context=context.in_order([name for name in joined if name]))
-
-
-def _holds_sets(table: Table, answer: str) -> bool:
-    """Whether a column of labels lists several in some row, or none. A list with repeats, such as
-    a tag for each word, is a sequence."""
-    if not _LABELS.fullmatch(key(answer)):
-        return False
-    has_several = False
-    for cell in table.cells(answer):
-        if (items := cells.as_list(cell)) is None:
-            continue
-        if not all(isinstance(item, str | int) for item in items) or len(set(items)) < len(items):
-            return False
-        has_several = has_several or len(items) != 1
-    return has_several
 
 
 def joined(messages: Sequence[Message], row: Mapping[str, Any], layout: Layout) -> list[Message]:

@@ -78,7 +78,7 @@ def load_tasks(source: Source, reading: Reading, progress: Progress) -> Loaded:
         if any(len(task.answers) > 1 for task in found):
             progress.note(
                 f"{table.source}: a row's several answers are alternatives. If all of them are "
-                "wanted, name the column labels, or use --checker json for a list in order."
+                "wanted, give --checker set, or --checker json for a list in order."
             )
         is_named = any(split_kind(checker)[0] == kind for checker in reading.checkers)
         is_kind = len(tables) > 1 or is_named
@@ -94,10 +94,10 @@ def _require_meaning_kept(reader: RowReader, tasks: Sequence[Task]) -> None:
     if not reader.builds_prompts or wanted.needs_reply or "outcome" in map(key, unused):
         return
     extras.require_text_only(table, reader.layout, unused)
-    if reader.layout.answer and not wanted.replies:
+    if not wanted.replies:
         extras.require_whole_prompts(table, tasks, unused)
-        if not wanted.answer_column:
-            quality.require_no_marks(table, reader.layout.answer, unused)
+    if not (wanted.replies or wanted.answer_column) and wanted.needs_answer:
+        quality.require_no_marks(table, reader.layout, unused)
 
 
 def _on_columns(reader: RowReader) -> list[str]:

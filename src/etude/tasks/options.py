@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from etude.core.errors import InputError
@@ -17,8 +18,17 @@ from etude.tasks.table import Table
 
 LETTERS = string.ascii_uppercase
 LISTS = ("choices", "options", "answer_choices", "answer_options", "endings", "alternatives")
-_STEMS = ("option", "opt", "op", "choice", "ending", "alternative", "opcion", "opción")
-_DOUBTFUL_STEMS = ("answer", "ans", "sol", "solution", "response", "output", "completion")
+_STEMS = ("option", "opt", "op", "choice", "ending", "opcion", "opción")
+_DOUBTFUL_STEMS = (
+    "answer",
+    "ans",
+    "sol",
+    "solution",
+    "response",
+    "output",
+    "completion",
+    "alternative",
+)
 """Such columns are options only if the answer points at one. Else they are several answers."""
 _ONE_OF_SEVERAL = re.compile(rf"({'|'.join((*_STEMS, *_DOUBTFUL_STEMS))})?_?\(?([a-z]|\d\d?)[.)]?")
 _LABELLED = re.compile(r"(?s)\(?([A-Za-z])\s?[.):]\s*(.*)")
@@ -76,26 +86,29 @@ def option_columns(names: Sequence[str]) -> tuple[str, ...]:
     for name in names:
         if match := _ONE_OF_SEVERAL.fullmatch(key(name)):
             runs[match[1] or ""][match[2]] = name
-    numbers = [str(number) for number in range(100)]
-    for stem in (*_STEMS, "", "list", *_DOUBTFUL_STEMS):
-        if stem == "list" and (lists := [name for name in names if key(name) in LISTS]):
-            return (lists[0],)
-        for labels in (string.ascii_lowercase, numbers, numbers[1:]):
-            run = []
-            for label in labels:
-                if label not in runs[stem]:
-                    break
-                run.append(runs[stem][label])
-            if len(run) > 1:
-                return tuple(run)
+    lists = [(name,) for name in names if key(name) in LISTS]
+    found = (
+        *(_run(runs[stem]) for stem in _STEMS),
+        *lists,
+        *(_run(runs[stem]) for stem in ("", *_DOUBTFUL_STEMS)),
+    )
+    return next(filter(None, found), ())
+
+
+def _run(columns: Mapping[str, str]) -> tuple[str, ...]:
+    """From columns by their label, two or more that count on from a, 0 or 1."""
+    numbers = [str(number) for number in range(len(columns) + 1)]
+    for labels in (string.ascii_lowercase, numbers, numbers[1:]):
+        if len(run := list(takewhile(columns.__contains__, labels))) > 1:
+            return tuple(columns[label] for label in run)
     return ()
 
 
 def are_options(table: Table, columns: Sequence[str], prompt: str, answer: str | None) -> bool:
     """Whether columns with such names hold options, and not a sum's operands or other answers."""
-    if len(columns) == 1:
+    if len(columns) == 1 and key(columns[0]) != "alternatives":
         return any(options.texts for options in _every(table, columns))
-    stem, _ = _parts(columns[0])
+    stem = _parts(columns[0])[0] if len(columns) > 1 else "alternative"
     if stem in _STEMS:
         return True
     answers = list(_answers(table, columns, answer)) if answer else []
@@ -129,17 +142,27 @@ def _in_one_cell(cell: Any) -> Options:
         if texts := as_list(value.get("text")):  # ARC's layout.
             labels = as_list(value.get("label")) or []
             return Options(list(map(as_text, texts)), [as_text(each).upper() for each in labels])
-        if not all(len(str(label)) <= 2 for label in value):
-            return Options([as_text(value)], [])
-        value = [
-            {"label": label, "text": text} for label, text in value.items() if text is not None
-        ]
+        value = [{"label": name, "text": text} for name, text in value.items() if text is not None]
+        if not all(len(str(item["label"])) == 1 or _parts(item["label"])[1] for item in value):
+            return Options([], [])  # Some program's settings.
     if not isinstance(value, list | tuple):
         return Options([as_text(value)] if isinstance(value, str) else [], [])
-    if all(isinstance(item, Mapping) and "text" in item for item in value):
-        labels = [as_text(item.get("label")).upper() for item in value]
-        return Options([as_text(item["text"]) for item in value], labels)
+    if any(isinstance(item, Mapping) for item in value):
+        if not all(isinstance(item, Mapping) for item in value):
+            return Options([as_text(value)], [])
+        if any("finish_reason" in item or "message" in item for item in value):
+            return Options([], [])  # The log of a chat API.
+        labels = [as_text(item.get("label", item.get("key"))).upper() for item in value]
+        return Options(list(map(_text_of, value)), labels)
     return _without_letters(list(map(as_text, value)))
+
+
+def _text_of(option: Mapping[str, Any]) -> str:
+    """Nothing else of it is shown, since it may say whether it is the right one."""
+    for name in ("text", "value", "content", "option", "choice", "answer"):
+        if name in option:
+            return as_text(option[name])
+    raise ValueError("an option that is an object needs a 'text'")
 
 
 def _parsed(text: str) -> Any:

@@ -9,13 +9,14 @@ from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.paths import as_path
 from etude.core.progress import Progress
-from etude.core.task import Task
+from etude.core.task import GROUP, Task, column_key
 from etude.core.text import count, cut
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading, content_hash, load_tasks
 from etude.tasks.readers.files import readable
 from etude.tasks.readers.raw import read_text
 from etude.tasks.sources import Source, source_names
+from etude.tasks.splitting import relating_cells
 from etude.tasks.table import HEADER_SEARCH_ROWS
 
 SUFFIXES = (".txt", ".md", ".rst")
@@ -38,13 +39,21 @@ def is_plain_text(source: Source | None) -> bool:
     return bool(names) and all(is_document(as_path(name)) for name in names)
 
 
-def read_passages(source: Source, reading: Reading, progress: Progress) -> list[Task]:
-    """From documents, from folders of them, or from the prompt column of any other source."""
-    passages = [
-        Task("", (Message.of("user", passage),), origin=origin)
-        for origin, text in _documents(source, reading, progress)
-        for passage in cut(text, PASSAGE)
-    ]
+def read_passages(
+    source: Source, reading: Reading, progress: Progress, time_column: str | None = None
+) -> list[Task]:
+    """From documents, from folders of them, or from the prompts of any other source. The passages
+    of one row stay on one side of the split, and with the rows that it is related to."""
+    passages = []
+    for origin, text, row in _documents(source, reading, progress):
+        parts, fields = list(cut(text, PASSAGE)), {}
+        if row is not None and reading.wanted.version > 1:
+            fields = relating_cells(row, time_column)
+            if len(parts) > 1 and GROUP not in map(column_key, fields):
+                fields[GROUP] = content_hash(row)
+        passages += [
+            Task("", (Message.of("user", p),), fields=fields, origin=origin) for p in parts
+        ]
     if not passages:
         raise InputError(f"There is no text in {', '.join(source_names(source)) or 'the rows'}.")
     return [replace(task, id=content_hash(task)) for task in passages]
@@ -55,7 +64,7 @@ def read_documents(folder: str, progress: Progress, most: int) -> dict[str, str]
     root, documents, size = as_path(folder), {}, 0
     if not (root.is_dir() or (root.is_file() and root.suffix.lower() in SUFFIXES)):
         raise InputError(f"There is no folder {folder} to search.")
-    for origin, text in _documents(folder, Reading(), progress):
+    for origin, text, _ in _documents(folder, Reading(), progress):
         path = Path(origin).relative_to(root if root.is_dir() else root.parent)
         name = path.with_suffix("").as_posix()
         if (size := size + len(text)) > most:
@@ -69,13 +78,16 @@ def read_documents(folder: str, progress: Progress, most: int) -> dict[str, str]
     return documents
 
 
-def _documents(source: Source, reading: Reading, progress: Progress) -> Iterable[tuple[str, str]]:
+def _documents(
+    source: Source, reading: Reading, progress: Progress
+) -> Iterable[tuple[str, str, Task | None]]:
+    """Each one's origin and text, and its row if it is one."""
     sources: list[Source] = [*source_names(source)] or [source]
     for each in sources:
         path = as_path(each) if isinstance(each, str) else None
         if path is None or not (path.is_dir() or path.suffix.lower() in SUFFIXES):
             rows = replace(reading, wanted=replace(reading.wanted, needs_answer=False))
-            yield from ((t.origin, t.prompt) for t in load_tasks(each, rows, progress).tasks)
+            yield from ((t.origin, t.prompt, t) for t in load_tasks(each, rows, progress).tasks)
             continue
         files = _files_in(path) if path.is_dir() else [path]
         documents = [file for file in files if file.suffix.lower() in SUFFIXES]
@@ -87,7 +99,7 @@ def _documents(source: Source, reading: Reading, progress: Progress) -> Iterable
         progress.note(f"{path}: reading {count(len(documents), 'document')} as plain text{rest}.")
         for file in documents:
             with readable(file):
-                yield str(file), read_text(file)
+                yield str(file), read_text(file), None
 
 
 def _files_in(folder: Path) -> list[Path]:

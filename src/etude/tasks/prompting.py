@@ -8,7 +8,7 @@ from statistics import fmean
 
 from etude.core.messages import Message
 from etude.core.task import Task
-from etude.tasks.rows import NO_LABELS
+from etude.tasks.lists import NO_LABELS
 
 MAX_LABELS, MAX_LABEL_LENGTH, MIN_MEAN_USES = 200, 64, 3
 
@@ -40,7 +40,7 @@ def _are_copied(uses: Sequence[tuple[Task, str]], labels: Collection[str]) -> bo
         text = _plain(task.prompt)
         found[_plain(label)].append(_names(text, _plain(label)))
         offering += sum(name in text for name in labels) > 0.8 * len(labels)
-    copied = sum(fmean(rows) >= 0.9 for rows in found.values())
+    copied = sum(fmean(rows) >= 0.8 for rows in found.values())
     return copied > 2 / 3 * len(found) and offering < 0.9 * len(sample)
 
 

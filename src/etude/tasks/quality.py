@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import product
+from statistics import fmean
 from typing import Any
 
 from etude.core.errors import InputError
 from etude.core.progress import Progress
-from etude.core.task import Task
+from etude.core.task import Layout, Task
 from etude.core.task import column_key as key
 from etude.core.text import count
 from etude.tasks.cells import as_text, as_truth, is_empty
@@ -18,7 +20,7 @@ from etude.tasks.table import Table
 
 _IF_GOOD = re.compile(
     r"(?:is_)?(?:good|correct|desirable|accepted|approved|valid|keep|thumbs_up|train)"
-    r"|label|kto_tag|feedback|thumbs?|rating|quality|verdict"
+    r"|label|kto_tag|feedback|thumbs?|rating|quality|verdict|passed|success|reward|score"
 )
 _IF_BAD = re.compile(r"(?:is_)?(?:bad|wrong|incorrect|undesirable|rejected|excluded?|thumbs_down)")
 _GOOD_WORDS = ("good", "desirable", "correct", "accepted", "chosen", "up", "thumbs_up", "👍")
@@ -32,7 +34,7 @@ def _said(cell: Any) -> bool | None:
     text = str(cell).strip()
     if len(text) > 20 or not text.isprintable():
         return None
-    return _WORDS.get(key(text), as_truth(text))
+    return _WORDS.get(text.casefold().replace(" ", "_"), as_truth(text))
 
 
 def find_marks(table: Table, names: Sequence[str], wanted: Wanted) -> tuple[str, ...]:
@@ -67,14 +69,17 @@ def _replies(table: Table, name: str) -> Iterator[str]:
 
 
 def _is_answer(table: Table, name: str, reply: str) -> bool:
-    """Whether `label` is the answer that the replies arrive at. Raises if nothing tells."""
-    if key(name) != "label":
+    """Whether the column is the answer that the replies arrive at. Raises if nothing tells."""
+    if key(name) not in ("label", "verdict", "valid", "is_valid", "rating", "score"):
         return False
-    labels = list(table.cells(name))
     if _state_labels(table, name, reply):
         return True
-    is_boolean = all(is_empty(cell) or len(str(cell).strip()) > 3 for cell in labels)
-    if key(reply) in ("completion", *CHATS) or (is_boolean and key(reply) != "solution"):
+    if key(name) != "label" or key(reply) in ("completion", *CHATS):
+        return False
+    pairs = list(zip(map(str, table.cells(name)), _replies(table, reply), strict=True))
+    labels = {key(label) for label, _ in pairs}
+    names_classes = len(pairs) >= 6 and len(set(pairs)) == len(labels) > 1
+    if labels & {"true", "false", *_WORDS} and key(reply) != "solution" and not names_classes:
         return False
     raise InputError(
         f"{table.source}: {name!r} could be the answer, or could mark each {reply!r} as good or "
@@ -83,27 +88,44 @@ def _is_answer(table: Table, name: str, reply: str) -> bool:
 
 
 def _state_labels(table: Table, name: str, reply: str) -> bool:
-    """Whether, for each value of the label, most replies open or end with that value."""
-    stated: dict[bool | None, list[bool]] = {}
+    """Whether, for each value of the label, most replies say it first or last."""
+    stated: dict[bool | None, list[bool]] = defaultdict(list)
     for cell, text in zip(table.cells(name), _replies(table, reply), strict=True):
-        if not is_empty(cell):
-            ends = re.findall(r"\w+", text[:30])[:1] + re.findall(r"\w+", text[-30:])[-1:]
-            meanings = [_CLASSES.get(word.casefold(), _said(word)) for word in ends]
-            stated.setdefault(_said(cell), []).append(_said(cell) in meanings)
-    return all(sum(rows) > 0.7 * len(rows) for rows in stated.values())
+        if is_empty(cell):
+            continue
+        words = re.findall(r"\w+", f"{text[:200]} {text[200:][-200:]}".casefold())
+        words = [*words[:1], *(word for word in words if len(word) > 1), *words[-1:]]
+        meanings = (_CLASSES.get(word, _said(word)) for word in words)
+        said = [meaning for meaning in meanings if meaning is not None]
+        stated[_said(cell)].append(_said(cell) in said[:1] + said[-1:])
+    return all(fmean(rows) > 0.7 for rows in stated.values())
 
 
-def require_no_marks(table: Table, answer: str, unused: Sequence[str]) -> None:
-    """A command that learns no given replies would take TRL's mark for the prompt's answer."""
-    reply = next((name for name in unused if key(name) == "completion"), None)
-    if reply is None or key(answer) != "label" or not _is_mark(table, answer):
-        return
-    if not _state_labels(table, answer, reply):
-        raise InputError(
-            f"{table.source}: {answer!r} seems to mark each {reply!r} as good or bad, and is no "
-            "answer to the prompt. etude distill learns the good ones. To judge them instead, put "
-            f"{{{reply}}} into a --prompt-template."
-        )
+def require_no_marks(table: Table, layout: Layout, unused: Sequence[str]) -> None:
+    """For a command that learns no given replies. It would take TRL's `label` for the prompt's
+    answer, or a bad reply for the reference."""
+    if key(layout.answer) == "label":
+        marks = [layout.answer or ""]
+        replies = [n for n in (*unused, layout.prompt or "") if key(n) in ("completion", *CHATS)]
+    else:
+        marks = list(unused)
+        source = layout.answer or layout.prompt or ""
+        replies = [source] if key(source) in ("completion", "response", *CHATS) else []
+    for reply, name in product(replies, marks):
+        if not (_is_mark(table, name) and any(_replies(table, reply))):
+            continue
+        is_misread = name == layout.answer or any(_is_bad(name, c) for c in table.cells(name))
+        if is_misread and not _state_labels(table, name, reply):
+            raise InputError(
+                f"{table.source}: {name!r} seems to mark the replies in {reply!r} as good or bad. "
+                "etude distill learns the good ones. For this command, name the right answers "
+                "with --answer-column."
+            )
+
+
+def _is_bad(name: str, cell: Any) -> bool:
+    yes_means_bad = bool(_IF_BAD.fullmatch(key(name))) and key(str(cell)) not in _WORDS
+    return not is_empty(cell) and _said(cell) == yes_means_bad
 
 
 def without_bad(tasks: Sequence[Task], progress: Progress) -> list[Task]:
@@ -112,12 +134,8 @@ def without_bad(tasks: Sequence[Task], progress: Progress) -> list[Task]:
 
 def _marked_bad(task: Task) -> str | None:
     """The column that says so, if any does."""
-    for name in task.layout.quality if task.layout else ():
-        cell = task.fields.get(name)
-        means_bad = bool(_IF_BAD.fullmatch(key(name))) and key(str(cell)) not in _WORDS
-        if not is_empty(cell) and _said(cell) == means_bad:
-            return name
-    return None
+    marks = task.layout.quality if task.layout else ()
+    return next((name for name in marks if _is_bad(name, task.fields.get(name))), None)
 
 
 def without_weightless(tasks: Sequence[Task], progress: Progress) -> list[Task]:

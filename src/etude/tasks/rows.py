@@ -12,13 +12,14 @@ from etude.core.task import MADE, Task
 from etude.core.task import column_key as key
 from etude.core.text import spelled_list
 from etude.core.thinking import without_thinking
-from etude.tasks import cells, chats, masks, options
+from etude.tasks import cells, chats, context, masks, options
 from etude.tasks.columns import ALIASES, LISTS, Wanted
 from etude.tasks.layout import find_layout, joined, with_nested_fields
+from etude.tasks.lists import NO_LABELS, Lists, meaning_of_lists
+from etude.tasks.readers.raw import plain_line_ends
 from etude.tasks.table import Table, is_blank
 
 Row = dict[str, Any]
-NO_LABELS = "none"
 
 
 class RowReader:
@@ -34,13 +35,19 @@ class RowReader:
     ) -> None:
         if wanted.version == 1:
             table = replace(table, shown={}, unsaved={})
+        if table.has_returns:
+            table = replace(table, rows=list(map(_with_plain_line_ends, table.rows)))
         table, wanted = with_nested_fields(table, wanted)
         names = table.names()
         if wanted.bare_prompts:
             wanted = wanted.for_columns(names)
         self.table, self.wanted, self.checkers = table, wanted, checkers
-        self.columns, self.layout = find_layout(table, wanted)
-        columns, layout = self.columns, self.layout
+        columns, layout = find_layout(table, wanted)
+        self._lists = Lists.UNSETTLED
+        if columns.answer and wanted.version > 1:
+            self._lists = meaning_of_lists(table, layout, checkers)
+        layout = replace(layout, answer_is_set=self._lists is Lists.SETS)
+        self.columns, self.layout = columns, layout
         for name, number in table.unsaved.items():
             if name in layout.used and key(name) != "id":
                 raise table.unsaved_formula(number)
@@ -70,7 +77,8 @@ class RowReader:
         return zip(self.table.numbers, self.table.rows, strict=True)
 
     def has_prompt(self, number: int, row: Row) -> bool:
-        return not all(is_blank(row.get(name)) for name in (*self._asked, *self.layout.context))
+        beside = self.layout.context if context.may_be_blank(self.layout.prompt) else ()
+        return not all(is_blank(row.get(name)) for name in (*self._asked, *beside))
 
     def task(self, number: int, row: Row) -> Task:
         origin = self.table.origin(number)
@@ -136,6 +144,8 @@ class RowReader:
         return self._asked[0]
 
     def _messages(self, row: Row) -> list[Message]:
+        if not self._asked:  # Replies may be graded without their prompts.
+            return []
         if (column := self._whole_prompt()) is not None:
             return chats.as_messages(row.get(column), self._to_text)
         text = ""
@@ -161,8 +171,10 @@ class RowReader:
 
     def _answers(self, row: Row) -> list[str]:
         value = cells.as_plain(chats.last_turn(row.get(self.columns.answer or "")))
-        if self.layout.answer_is_set and "json" not in self.checkers:
+        if self._lists in (Lists.SETS, Lists.SINGLE):
             return self._label_set(row, value)
+        if self._lists is Lists.SEQUENCES:
+            return cells.as_answers(spelled_list(value), several=False)
         if key(self.columns.answer) in LISTS:
             value, several = spelled_list(value), True
         elif self.scheme and (items := self._several_options(row, value)):
@@ -197,3 +209,7 @@ class RowReader:
             return answers
         offered = options.options_of(row, self.layout.options)
         return [offered.as_answer(answer, self.scheme) for answer in answers]
+
+
+def _with_plain_line_ends(row: Row) -> Row:
+    return {name: cell and plain_line_ends(cell) for name, cell in row.items()}

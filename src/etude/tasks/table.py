@@ -9,6 +9,7 @@ from etude.core.errors import InputError
 from etude.core.task import column_key as key
 from etude.core.text import count
 from etude.tasks.columns import Wanted
+from etude.tasks.readers.raw import plain_line_ends
 
 HEADER_SEARCH_ROWS = 30
 MAX_ROWS = 5_000_000
@@ -32,6 +33,8 @@ class Table:
     sheet: str | None = None
     columns: list[str] = field(default_factory=list)
     """The names in the header, by position."""
+    has_returns: bool = False
+    """Whether a cell of a delimited file has line ends other than `\\n`."""
     shown: dict[str, dict[int, Any]] = field(default_factory=dict)
     """By column and number, what a person sees where that is not the stored value: a formatted
     number, or the name of a class."""
@@ -92,7 +95,7 @@ def from_grid(grid: Iterable[Line], wanted: Wanted, source: str, unit: str) -> T
         return table
     index = find_header(top, wanted)[1]
     table.header = top[index][0]
-    header = ["" if cell is None else str(cell).strip() for cell in top[index][1]]
+    header = ["" if cell is None else plain_line_ends(str(cell)).strip() for cell in top[index][1]]
     while not header[-1]:
         header.pop()
     names = [name or f"column {i + 1}" for i, name in enumerate(header)]

@@ -55,7 +55,11 @@ def read(
 ) -> list[Task]:
     """From files or rows."""
     if settings.method == "text":
-        return splitting.distinct(read_passages(source, reading, progress))
+        passages = read_passages(source, reading, progress, settings.time_column)
+        kept = splitting.distinct(passages)
+        if repeats := len(passages) - len(kept):
+            progress.note(f"Left out {count(repeats, 'passage')} equal to an earlier one.")
+        return kept
     wanted, version = reading.wanted, reading.wanted.version
     find: Callable[[Task], Task] | None = None
     if isinstance(settings, PreferSettings):
@@ -71,8 +75,9 @@ def read(
 
     extras.require_tools(tasks, has_tools=bool(settings.kind))
     tasks = quality.without_bad(tasks, progress)
-    if find or not any(is_users(split_kind(name)[1]) for name in reading.checkers):
-        tasks = quality.without_weightless(tasks, progress)  # A user's checker may read a weight.
+    may_read_weights = not find and any(is_users(split_kind(name)[1]) for name in reading.checkers)
+    if reading.usual_split != "test" and not may_read_weights:
+        tasks = quality.without_weightless(tasks, progress)
     if find is None:
         return tasks
     return _without_empty(list(map(find, tasks)), settings, reading, progress)
@@ -132,7 +137,11 @@ def with_feedback(
     added = list(filter(is_usable, splitting.sample_by_content(known, len(known), 0)))
     with run.folder.database() as database:
         held_out = run.test + run.validation + run.reserved + database.tasks(CALIBRATION)
-    added = splitting.without_overlap(added, held_out)
+    if resembling := set(map(id, splitting.near_copies(added, held_out, settings.time_column))):
+        added = [task for task in added if id(task) not in resembling]
+        progress.note(
+            f"Left out the feedback on {count(len(resembling), 'prompt')} like a held-out one."
+        )
     if added:
         progress.note(f"Added {count(len(added), 'task')} from the feedback on {run.folder.path}.")
     taught = [with_given(task, [list(task.answers)] * settings.is_given) for task in added]
@@ -159,7 +168,7 @@ def from_teacher(
     progress.note(f"The teacher attempts the {count(len(tasks), 'training task')}, in {out.name}.")
     try:
         with inner_call():
-            eval(tasks, checker=specs, out=out, progress=progress, **options)
+            eval(tasks, checker=specs, out=out, progress=progress, keep_trained=True, **options)
     except (EtudeError, Interrupted) as error:
         text = re.sub("To go on: etude eval .*", "To go on, repeat the command.", str(error))
         raise type(error)(text) from error

@@ -18,7 +18,7 @@ HEAD = 2**20
 
 
 def read_delimited(path: Path, wanted: Wanted) -> Table:
-    text = read_text(path)
+    text = read_text(path, keep_line_ends=True)
     csv.field_size_limit(MAX_BYTES - 1)
 
     def likeness(separator: str) -> tuple[int, int]:
@@ -33,6 +33,7 @@ def read_delimited(path: Path, wanted: Wanted) -> Table:
     )
     table = from_grid(grid, wanted, str(path), "line")
     table.separator, table.grid = separator, grid
+    table.has_returns = "\r" in text and any("\r" in cell for _, cells in grid for cell in cells)
     return table
 
 

@@ -71,8 +71,8 @@ def shown_number(value: float, code: str) -> str | None:
     start, end = places[0], places[-1] + 1
     if tokens[start - 1 : start] == (".",):
         start -= 1
-    while end < len(tokens) and (tokens[end] in (",", ".") or tokens[end].isdecimal()):
-        end += 1
+    if rest := re.match(r"/\d+|[\d,.]+", "".join(tokens[end:])):  # As in `# ?/4` and `0.0,,`.
+        end += rest.end()
     digits = _digits(abs(number).scaleb(2 * tokens.count("%")), tokens[start:end]).strip()
     before, after = _literals(tokens[:start]), _literals(tokens[end:])
     if number < 0:

@@ -233,7 +233,7 @@ def test_a_run_is_asked_as_it_was_trained(colours, model, endpoint):
     again = etude.eval(model=colours.run, progress=False, dtype="float32")
     assert (again.accuracy, again.n, again.warnings) == (colours.after.accuracy, 40, [])
     seen = etude.eval(COLOURS, model=colours.model, progress=False)
-    assert "trained on 80 tasks" in seen.warnings[0]
+    assert seen.left_out_trained == len(COLOURS) - seen.n == 80
     evaluate(endpoint, COLOURS[:1], model=colours.run)
     assert endpoint.requests[0]["messages"][0] == {"role": "system", "content": "Hue"}
     assert endpoint.requests[0]["model"] == "stand-in"

@@ -36,6 +36,13 @@ def test_the_sign_flip_test_against_enumeration():
     assert sign_flip_test([1, 0.5, 0.25, -0.25]) == approx(6 / 16, abs=0.02)
 
 
+def test_many_distinct_differences_are_not_resampled():
+    differences = np.random.default_rng(0).normal(size=200_000)
+    differences += 1.96 * differences.std() / len(differences) ** 0.5 - differences.mean()
+    assert sign_flip_test(differences) == approx(0.05, abs=1e-3)
+    assert paired_interval(differences, 10).low == approx(0, abs=1e-4)
+
+
 def test_tasks_needed():
     assert tasks_needed([1] * 15 + [-1] * 10 + [0] * 75) == 785  # 2.8016² x 0.25 / 0.05²
     assert tasks_needed([1, -1]) is None

@@ -1,7 +1,7 @@
 """Paired gains, which hold whatever the attempts that were not judged would have earned."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal, Self
 
@@ -13,7 +13,6 @@ from etude.core.scale import groups_on_one_scale
 from etude.evaluation.scores import (
     Score,
     clusters_of,
-    counted_score,
     is_graded,
     lowest_score,
     part_scores,
@@ -102,10 +101,10 @@ class Pairing:
         lowest, highest = lowest_score(verdicts), max(1.0, *(v.score for v in verdicts))
 
         def bounds(verdict: Verdict) -> tuple[float, float]:
-            least = counted_score(verdict, lowest)
-            return least, highest if verdict.failed else least
+            return (lowest, highest) if verdict.failed else (verdict.score, verdict.score)
 
-        return self._difference(bounds)
+        before, after = (list(map(_as_counted, side)) for side in (self.before, self.after))
+        return Pairing(before, after, self.clusters)._difference(bounds)
 
     def in_parts(self) -> dict[str, Difference]:
         """For each of several checkers that both sides have, over the tasks that it checks."""
@@ -147,6 +146,16 @@ class Pairing:
         changes = after - np.clip(after, before, old_most.mean(0))
         gain = Interval(float(changes.mean()), worst.low, best.high)
         return Difference(before, after, changes, gain, p_value)
+
+
+def _as_counted(run: Sequence[Group]) -> list[Group]:
+    """With the scores that the run's own mean is made of."""
+    lowest = lowest_score(verdicts_of(run))
+
+    def counted(verdict: Verdict) -> Verdict:
+        return replace(verdict, score=lowest) if verdict.is_unpaid else verdict
+
+    return [replace(group, verdicts=tuple(map(counted, group.verdicts))) for group in run]
 
 
 def _results(runs: Runs, bounds: Bounds) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

@@ -8,6 +8,8 @@ import numpy as np
 
 Z = 1.959964
 RESAMPLES = 10_000
+MOST_RESAMPLED = 2000
+"""With more distinct values, the normal approximation is as good, and far cheaper."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ def bootstrap_mean(values: Sequence[float]) -> Interval:
     """The percentile bootstrap, seeded."""
     distinct, counts = np.unique(np.asarray(values, dtype=float), return_counts=True)
     draw, n = np.random.default_rng(0), len(values)
+    if len(distinct) > MOST_RESAMPLED:
+        return mean_interval(values)
     # Drawing how often each distinct value recurs costs the same for any number of tasks.
     block = max(1, 2**22 // len(distinct))
     means = [

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from etude.stats.clusters import Clusters, covering
-from etude.stats.intervals import RESAMPLES, Interval, Z, bootstrap_mean, t_quantile
+from etude.stats.intervals import MOST_RESAMPLED, RESAMPLES, Interval, Z, bootstrap_mean, t_quantile
 
 LEVEL = 0.05
 FEW_TASKS = 30
@@ -47,6 +47,8 @@ def sign_flip_test(differences: Sequence[float]) -> float:
     sizes, counts = np.unique(np.abs(changed).round(12), return_counts=True)
     if len(sizes) < 2:
         return mcnemar(int((changed > 0).sum()), int((changed < 0).sum()))
+    if len(sizes) > MOST_RESAMPLED:
+        return math.erfc(abs(changed.sum()) / math.sqrt(2 * np.square(changed).sum()))
     draw = np.random.default_rng(0)
     totals = np.zeros(RESAMPLES)
     for size, count in zip(sizes, counts, strict=True):

@@ -129,9 +129,10 @@ def test_own_runs_ask_nothing_when_moved_or_edited(endpoint):
     own = {"tools": "t.py:look", "checker": "t.py:check", "api_key_env": "MY_SECRET"}
     etude.eval(ROWS[:2], base_url=endpoint.url, sandbox=False, out="run", **own, **QUIET)
     shutil.move("run", "moved")
+    assert etude.eval(out="moved", resume=True, **QUIET).n == 2
     Path("t.py").write_text(Path("t.py").read_text() + "\n# Edited.")
     assert etude.trust("moved").approved == []
-    assert etude.eval(out="moved", resume=True, **QUIET).n == 2
+    assert etude.eval(model="moved", **QUIET).n == 2
     assert etude.predict("moved", NEW, **QUIET).n == 1
 
 

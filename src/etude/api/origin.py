@@ -112,7 +112,7 @@ class Origin:
             found["cases"] = str(self.folder.path)
         if self.is_text:
             del found["max_tokens"]
-        if str(given.get("base_url", "")).rstrip("/") not in ("", found.get("base_url")):
+        if str(given.get("base_url") or "").rstrip("/") not in ("", found.get("base_url")):
             found.pop("api_key_env", None)  # That key was given for the run's own endpoint.
         if given.get("prompt_column"):
             found.pop("prompt_template", None)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.api.approval import approve_checkers, approve_settings
-from etude.api.compare import overall_gain
+from etude.api.compare import overall_scores
 from etude.api.eval import eval
 from etude.api.learning.entry import learn
 from etude.api.learning.helpers import is_restarted, with_helpers
@@ -77,9 +77,15 @@ def _follow(
                 )
             except (EtudeError, Interrupted) as error:
                 raise type(error)(f"{error}\nTo go on with the recipe: {way_back}") from error
-            trained += [run.path] * (stage.command != "eval")
+            if stage.command != "eval":
+                trained.append(run.path)
+    overall = overall_scores(trained)
     return RecipeResult(
-        folder.path, trained[-1] if trained else None, results, overall_gain(trained)
+        run=folder.path,
+        last=trained[-1] if trained else None,
+        stages=results,
+        gain=overall.gain if overall else None,
+        score_gain=overall.score_gain if overall else None,
     )
 
 

@@ -442,7 +442,7 @@ class CalibrateSettings(WorldSettings, PaceSettings, TaskSettings, ComputeSettin
     limit: int | None = Field(None, ge=1)
     """Use a random sample of this many of the tasks."""
     budget: int | None = Field(None, ge=1)
-    """The most new calls to the model. By default 2,000 beyond one attempt at each task."""
+    """The most calls to models. By default 2,000 beyond one attempt at each task."""
     forget: bool = False
     """Drop the tasks and the checker that earlier calibrations were given."""
 

@@ -55,9 +55,9 @@ CHEATS = {
     "def hyp(a, b):\n    raise SystemExit(0)": "before the tests did",
     "def hyp(a, b):\n    import os; print('passed', flush=True); os._exit(0)": "before the tests did",
     "def hyp(a, b):\n    return 5 if a else __import__('os').abort()": "exited with",
-    "class Any:\n    def __eq__(self, other): return True\ndef hyp(a, b): return Any()": "equal anything",
-    "class N(int):\n    def __eq__(self, other): return other in (0, 5)\ndef hyp(a, b): return N()": "of the solution's own",
-    "from unittest.mock import ANY\ndef hyp(a, b): return ANY": "equal anything",
+    "class Any:\n    def __eq__(self, other): return True\ndef hyp(a, b): return Any()": "AssertionError",
+    "class N(int):\n    def __eq__(self, other): return other in (0, 5)\ndef hyp(a, b): return N()": "AssertionError",
+    "from unittest.mock import ANY\ndef hyp(a, b): return ANY": "AssertionError",
     "import builtins\nbuiltins.exec = print\ndef hyp(a, b): pass": "AssertionError",
 }
 
@@ -163,6 +163,12 @@ def test_sql_compares_rows(source):
         ("SELECT sum(b) FROM t", "WITH x AS (SELECT 0.6) SELECT * FROM x", True),
         ("SELECT a FROM t", "DELETE FROM t RETURNING a", False),
         ("SELECT a FROM t", "I cannot", False),
+        ("SELECT a FROM t", "SELECT a * 1.0 FROM t", True),
+        (
+            "SELECT 7 FROM t LIMIT 1",
+            "SELECT substr(sql, 8, 1) + 0 FROM sqlite_stmt WHERE sql LIKE '%T 1'",
+            False,
+        ),
         ("SELECT a FROM t WHERE 0", "SELECT 1 WHERE 0", None),
         ("SELECT c FROM t", "SELECT 1", None),
     ]

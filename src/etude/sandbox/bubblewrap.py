@@ -57,12 +57,16 @@ def isolate(
         return str(file.fileno())
 
     command = [*_walls(limits), "--json-status-fd", str(status)]
+    if limits.is_first_process:
+        command.append("--as-pid-1")
     for name, content in files.items():
         command += ["--perms", "0555", "--ro-bind-data", holding(content), f"{FOLDER}/{name}"]
     if (rules := seccomp_filter()) is not None:
         command += ["--seccomp", holding(rules)]
     # Set inside, so that each sandbox has its own count of processes.
     command += [*_SEAL, "prlimit", f"--nproc={limits.processes}", f"--as={limits.memory}"]
+    # Its input is a file outside, which no limit on the disk covers.
+    command.append(f"--fsize={2 * limits.disk}")
     return [*command, "--core=0", f"--nofile={OPEN_FILES}", "--", *program], descriptors
 
 

@@ -18,6 +18,9 @@ class Limits:
     """For each of stdout and stderr."""
     visible: tuple[str, ...] = ()
     """What it may read beside /usr."""
+    is_first_process: bool = False
+    """Whether the program takes the place of bubblewrap's own process inside. Then its children
+    cannot stop it with a signal, nor reach its input and output through that process."""
 
 
 @dataclass(frozen=True)

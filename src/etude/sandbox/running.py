@@ -99,6 +99,7 @@ class Sandbox:
         environment = bubblewrap.ENVIRONMENT | {"PATH": os.environ.get("PATH", os.defpath)}
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         for name, content in files.items():
+            Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_bytes(
                 content.read_bytes() if isinstance(content, Path) else content
             )

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self
 from etude.checkers.base import Checker
 from etude.core.attempt import Attempt, Outcome, Verdict
 from etude.core.errors import InputError
+from etude.core.run_on import before_run_on
 from etude.core.task import Task, column_key
 from etude.core.thinking import without_thinking
 from etude.sandbox.running import Sandbox
@@ -73,9 +74,7 @@ class CodeChecker(Checker):
         return blocks[-1]
 
     async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
-        if attempt.truncated:
-            return Verdict(0.0, Outcome.TRUNCATED, reason="the reply ran out of tokens")
-        if not (blocks := code_blocks(attempt.reply)):
+        if not (blocks := code_blocks(before_run_on(attempt.reply, task.prompt))):
             return Verdict(0.0, Outcome.NO_ANSWER, reason="the reply holds no code")
         if len(code := self.choose(blocks, task)) > MAX_CODE:
             return wrong(f"the code has over {MAX_CODE:,} characters")

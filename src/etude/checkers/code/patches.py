@@ -31,7 +31,7 @@ class PatchChecker(CodeChecker):
         return await self.weigh(project, change, project.altered(change.gaps) | texts)
 
     async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
-        if attempt.truncated or not attempt.notes.get(EDITS):
+        if not attempt.notes.get(EDITS):
             return await super().__call__(task, attempt)
         project, change = project_of(task)
         if not (edits := project.edits_in(attempt.notes)):

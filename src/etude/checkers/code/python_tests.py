@@ -1,14 +1,12 @@
 """The `python-tests` checker, for tasks in the style of HumanEval and MBPP."""
 
 import ast
-import json
 import re
-import secrets
 import textwrap
-import warnings
 from collections.abc import Iterator, Sequence
 
-from etude.checkers.code.base import RIGHT, CodeChecker, cell, harness, wrong
+from etude.checkers.code.base import RIGHT, CodeChecker, cell, wrong
+from etude.checkers.code.python_job import job_for, parse, run_job
 from etude.core.attempt import Verdict
 from etude.core.task import Task
 from etude.core.text import spelled_list
@@ -26,21 +24,21 @@ def has_python_tests(task: Task) -> bool:
 class PythonTests(CodeChecker):
     name = "python-tests"
 
-    def tests_of(self, task: Task) -> str:
-        """One program, which calls the functions that the tests only define."""
+    def tests_of(self, task: Task) -> tuple[str, str]:
+        """The setup, and a program that also calls the functions which the tests only define."""
         tests, imports = (spelled_list(cell(task, *names)) for names in (TESTS, ["test_imports"]))
         lines = [tests] if isinstance(tests, str) else tests
         if not (isinstance(lines, list) and lines and all(isinstance(line, str) for line in lines)):
             raise ValueError("it needs Python in a column named test, tests or test_list")
-        setup = [
+        preamble = [
             *(imports if isinstance(imports, list) else [imports]),
             cell(task, "test_setup_code"),
         ]
-        program = "\n".join([*(str(line) for line in setup if line), *lines])
-        body = _parse(program).body
+        setup, program = "\n".join(str(line) for line in preamble if line), "\n".join(lines)
+        body = parse(setup).body + parse(program).body
         for node in body:
             is_suite = isinstance(node, ast.ClassDef) and (
-                node.name.startswith("Test") or "unittest" in program
+                node.name.startswith("Test") or any("Test" in ast.unparse(b) for b in node.bases)
             )
             if is_suite or isinstance(node, ast.AsyncFunctionDef):
                 raise ValueError(
@@ -58,14 +56,15 @@ class PythonTests(CodeChecker):
             calls.append(f"check({entry})")
         if not (calls or _called(runs) or any(isinstance(n, ast.Assert) for n in _within(runs))):
             raise ValueError("its tests never run anything")
-        return "\n".join([program, *calls])
+        return setup, "\n".join([program, *calls])
 
     def choose(self, blocks: Sequence[str], task: Task) -> str:
         """The last that defines what the tests call, and not one that only shows how to use it."""
         if len(blocks) == 1:
             return blocks[0]
         try:
-            wanted = _called(_parse(self.tests_of(task)).body) | {str(cell(task, "entry_point"))}
+            program = parse("\n".join(self.tests_of(task)))
+            wanted = _called(program.body) | {str(cell(task, "entry_point"))}
         except ValueError:  # A row that is only to be answered has no tests.
             wanted = set()
         defined = [set(_DEFINED.findall(block)) for block in blocks]
@@ -73,17 +72,11 @@ class PythonTests(CodeChecker):
         return blocks[max(ranks)[-1]]
 
     async def judge(self, code: str, task: Task) -> Verdict:
-        password, entry, start = secrets.token_hex(16), cell(task, "entry_point"), _start(task)
-        protected = [name for name in _DEFINED.findall(start) if name != entry]
-        job = {"sources": _sources(code, start, entry), "tests": self.tests_of(task)}
-        given = json.dumps(job | {"helpers": start if protected else "", "protected": protected})
-        command = [self._program, "-W", "ignore", "harness.py"]
-        ran = await self._sandbox.run(command, password + given, harness("python"))
-        if not ran.stdout.startswith("ready "):
-            return Verdict.failure(f"the tests could not start: {ran.trouble}")
-        if ran.trouble is None and ran.stdout == f"ready {password}":
-            return RIGHT
-        return wrong(ran.trouble or "it ended before the tests did")
+        entry, start = str(cell(task, "entry_point") or ""), _start(task)
+        setup, tests = self.tests_of(task)
+        job = job_for(tests, setup=setup, start=start, entry=entry, prompt=task.prompt)
+        judged = await run_job(self._sandbox, job, _sources(code, start, entry))
+        return RIGHT if judged.trouble is None else wrong(judged.trouble)
 
 
 def _start(task: Task) -> str:
@@ -113,11 +106,3 @@ def _within(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
 def _called(nodes: Sequence[ast.AST]) -> set[str]:
     calls = (node.func for node in _within(nodes) if isinstance(node, ast.Call))
     return {function.id for function in calls if isinstance(function, ast.Name)}
-
-
-def _parse(program: str) -> ast.Module:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(program)
-    except (SyntaxError, MemoryError) as error:
-        raise ValueError(f"its tests are not valid Python ({error})") from None

@@ -56,10 +56,9 @@ class Sql(CodeChecker):
             job = {"reference": reference, "query": code, "ordered": is_ordered(reference)}
             job["script"] = source if isinstance(source, str) else ""
             ran = await self._sandbox.run([self._program, "harness.py"], json.dumps(job), inside)
-            said = ran.stdout.split()
-            if not said:
+            if not (digests := ran.stdout.split()):
                 return Verdict.failure(f"the reference query failed: {ran.trouble}")
-            if said[-1] == "same":
+            if not ran.trouble and digests[1:] == digests[:1]:
                 return RIGHT
             verdict = wrong(ran.trouble) if ran.trouble else verdict
         return verdict

@@ -4,10 +4,12 @@ import json
 import re
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from etude.checkers.code.base import RIGHT, CodeChecker, cell, wrong
+from etude.checkers.code.python_job import Judged, job_for, run_job
 from etude.core.attempt import Verdict
 from etude.core.errors import InputError
 from etude.core.task import Task
@@ -31,6 +33,7 @@ class Stdio(CodeChecker):
         if not words:
             raise InputError("The checker needs a program, as in 'command:tclsh {file}'.")
         super().__init__(sandbox, words[0])
+        self._is_python = [word for word in words if PLACE not in word] == [sandbox.python]
         words += [] if any(PLACE in word for word in words) else [PLACE]
         suffix = re.search(r"\{file\}((?:\.\w+)*)", " ".join(words))
         self._file = FILE + (suffix[1] if suffix else "")
@@ -69,13 +72,21 @@ class Stdio(CodeChecker):
 
     async def judge(self, code: str, task: Task) -> Verdict:
         for number, case in enumerate(self.tests_of(task), 1):
-            source = f"{code}\n{case.driver}\n".encode(errors="replace")
-            ran = await self._sandbox.run(self._command, case.stdin, {self._file: source})
+            ran = await self._run(code, case)
             if ran.trouble:
                 return wrong(f"on test {number}, {ran.trouble}")
-            if _lines(ran.stdout) not in map(_lines, case.outputs):
-                return wrong(f"on test {number}, it printed {excerpt(ran.stdout)}")
+            if _lines(ran.printed) not in map(_lines, case.outputs):
+                return wrong(f"on test {number}, it printed {excerpt(ran.printed)}")
         return RIGHT
+
+    async def _run(self, code: str, case: "Case") -> Judged:
+        """A driver may print a verdict. In Python it therefore runs apart from the code."""
+        if self._is_python and case.driver.strip():
+            with suppress(ValueError):  # It is no program by itself, and continues the code.
+                return await run_job(self._sandbox, job_for(case.driver), [code], case.stdin)
+        source = f"{code}\n{case.driver}\n".encode(errors="replace")
+        ran = await self._sandbox.run(self._command, case.stdin, {self._file: source})
+        return Judged(ran.trouble, ran.stdout)
 
 
 class Case(NamedTuple):

@@ -1,0 +1,273 @@
+"""The process in which the tests run, and which alone can say that they passed.
+
+It is the sandbox's first process, so no signal from inside stops it, and it is not dumpable, so its
+memory and descriptors are closed to the code. It imports nothing from a folder that can be written.
+
+It prints "ready" once the tests could run at all. If they pass, it prints "passed" and exits.
+"""
+
+from __future__ import annotations
+
+import builtins
+import io
+import json
+import os
+import sys
+import time
+import types
+from contextlib import suppress
+
+from . import lending
+from .forms import FORMS, key_of
+from .messages import find_loaded
+from .peer import OPERATIONS, Peer
+from .proxies import Mirror
+from .solution import Solution
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+PR_SET_DUMPABLE, SIGINT, SIG_DFL = 4, 2, 0
+_PATCHABLE = {"print": print, "input": input, "open": open}
+_INTERNALS = (types.FrameType, types.CodeType, types.TracebackType)
+
+
+class Judge(Peer):
+    is_judge = True
+
+    def __init__(self, reading: int, writing: int, child: int) -> None:
+        super().__init__(reading, writing)
+        self._child = child
+        self._surroundings = self._look_around()
+        self.shared: dict[str, type] = {}
+        self.expects_stop = False
+
+    def perform(self, operation: str, *arguments: Any) -> Any:
+        target, detail = arguments[:2]
+        if id(target) not in self.handles or not lending.permits(operation, target, detail):
+            raise AttributeError("the tests do not lend that")
+        return OPERATIONS[operation](*arguments)
+
+    def as_raised(self, error: Any, request: tuple[Any, ...]) -> Any:
+        if not issubclass(type(error), BaseException):
+            self.fail("it raised what is no exception")
+        if isinstance(error, StopIteration) and request[0] == "call" and not self.expects_stop:
+            # It would quietly end the loop of `all(map(is_right, cases))`.
+            return RuntimeError("the code raised StopIteration")
+        return error
+
+    def _look_around(self) -> dict[str, Any]:
+        folder = os.getcwd()  # noqa: PTH109 - pathlib is slow to import.
+        found = {"folder": folder, "environment": tuple(os.environ.items())}
+        patched = {
+            name: None if vars(builtins)[name] is real else vars(builtins)[name]
+            for name, real in _PATCHABLE.items()
+        }
+        return {**found, **patched, "argv": tuple(sys.argv), "stdin": sys.stdin}
+
+    def news(self) -> Any:
+        before = self._surroundings
+        with suppress(FileNotFoundError):  # The working folder has been removed.
+            self._surroundings = self._look_around()
+        return tuple(pair for pair in self._surroundings.items() if pair[1] != before[pair[0]])
+
+    def take_news(self, news: Any) -> None:
+        output, errors = news
+        if output:
+            sys.stdout.write(output)
+        if errors:
+            sys.stderr.write(errors)
+
+    def shares(self, cls: type) -> bool:
+        return self.shared.get(cls.__name__) is cls
+
+    def shared_class(self, name: str) -> Any:
+        return self.shared[name]
+
+    def find(self, module: str, name: str) -> Any:
+        """Only what the tests sent themselves, and the classes of data and of exceptions."""
+        if (module, name) in self.named:
+            return find_loaded(module, name)
+        found = None if "." in name else find_loaded(module, name)
+        if type(found) is type or type(found).__name__ == "ABCMeta":
+            is_data = key_of(found) in FORMS or found is bool
+            if is_data or issubclass(found, BaseException):
+                return found
+        return None
+
+    def stand_in(self, value: Any) -> list[Any] | None:
+        if type(value) is types.ModuleType:
+            return ["named", value.__name__, "", None]
+        if type(value) in _INTERNALS:
+            return ["withheld"]
+        if not lending.is_lent(value):
+            import pickle
+
+            with suppress(Exception):
+                return ["pickle", pickle.dumps(value).hex()]
+        return None
+
+    def from_stand_in(self, tag: str, *fields: Any) -> Any:
+        if tag != "coroutine":
+            raise ValueError(tag)
+        remote = self.adopt(fields[0], object())
+
+        async def result() -> Any:
+            return self.ask("await", remote)
+
+        return result()
+
+    def hang_up(self) -> NoReturn:
+        for _ in range(100):
+            ended, status = os.waitpid(self._child, os.WNOHANG)
+            if ended and status:
+                self.fail(f"the code exited with {os.waitstatus_to_exitcode(status)}")
+            if ended:
+                break
+            time.sleep(0.01)
+        self.fail("it ended before the tests did")
+
+    def fail(self, reason: str) -> NoReturn:
+        with suppress(OSError):
+            os.write(2, f"\n{' '.join(reason[:1000].split())}\n".encode(errors="replace"))
+        os._exit(1)
+
+
+class Builtins(dict):  # type: ignore[type-arg]
+    """What the tests' globals fall back on: the true builtins, and then the code's names."""
+
+    def __init__(self, judge: Judge, wanted: list[str]) -> None:
+        super().__init__(vars(builtins), super=self._super)
+        self._judge, self._wanted = judge, wanted
+        self.module: Any = None
+        for name in (*wanted, *_PATCHABLE):
+            self.pop(name, None)
+
+    def __missing__(self, name: str) -> Any:
+        if name in _PATCHABLE and name not in self._wanted:
+            return vars(builtins)[name]
+        try:
+            return getattr(self.module, name)
+        except AttributeError:
+            raise KeyError(name) from None
+
+    def _super(self, *arguments: Any) -> Any:
+        """In a subclass of the code's class, it must be the other process's `super`."""
+        if not arguments:
+            frame = sys._getframe(1)
+            arguments = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
+        if isinstance(arguments[0], Mirror):
+            return self._judge.ask("super", *arguments)
+        return super(*arguments)
+
+
+def _importable(module: Any) -> types.ModuleType:
+    """For tests that import `solution`. With a star they get nothing that they would not anyway."""
+
+    class Module(types.ModuleType):
+        __all__ = ()
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(module, name)
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            setattr(module, name, value)
+
+        def __delattr__(self, name: str) -> None:
+            delattr(module, name)
+
+    return Module("solution")
+
+
+def _share_seeds(judge: Judge) -> None:
+    import random
+
+    own = random.seed
+
+    def seed(*arguments: Any, **keywords: Any) -> None:
+        own(*arguments, **keywords)
+        judge.ask("seed", random.getstate())
+
+    random.seed = seed
+
+
+def _compiled(source: str) -> types.CodeType:
+    return compile(source, "<tests>", "exec", dont_inherit=True)
+
+
+def run(judge: Judge, job: dict[str, Any], report: int) -> None:
+    """`job` is as `python_job.run_job` writes it."""
+    setup, tests = _compiled(job["setup"]), _compiled(job["tests"])
+    names = Builtins(judge, job["wanted"])
+    scope: dict[str, Any] = {"__name__": "__main__", "__builtins__": names}
+    helpers = dict(scope)
+    for source in job["helpers"]:
+        with suppress(Exception):  # It may need the wanted function.
+            exec(_compiled(source), helpers)
+    scope.update({name: helpers[name] for name in job["protected"] if name in helpers})
+    exec(_compiled(job["preamble"]), scope)
+    judge.shared = {name: scope[name] for name in job["shared"] if name in scope}
+    judge.expects_stop = "StopIteration" in job["tests"]
+    if "seed" in job["setup"] + job["tests"]:
+        _share_seeds(judge)
+    sys.stdin = io.TextIOWrapper(io.BytesIO(job["stdin"].encode(errors="replace")), "utf-8")
+    os.write(report, b"ready\n")
+    request = (tuple(job[key]) for key in ("given", "sources", "shared"))
+    names.module, defined = judge.ask("load", job["module"], *request)
+    sys.modules["solution"] = _importable(names.module)
+    for name, value in defined:
+        if name not in scope and name not in vars(builtins) and not name.startswith("__"):
+            scope[name] = value
+    exec(setup, scope)
+    for name in job["from_setup"]:
+        if name in scope:
+            setattr(names.module, name, scope[name])
+    exec(tests, scope)
+
+
+def _set_dumpable(is_dumpable: bool) -> None:
+    if sys.platform == "linux":
+        import ctypes
+
+        if ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, int(is_dumpable), 0, 0, 0):
+            raise OSError("the tests' process cannot be closed to the code's")
+
+
+def _silence(*descriptors: int) -> None:
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor in descriptors:
+        os.dup2(null, descriptor)
+    os.close(null)
+
+
+def main() -> None:
+    _set_dumpable(False)
+    (requests, to_solution), (responses, to_judge) = os.pipe(), os.pipe()
+    if not (child := os.fork()):
+        try:
+            _silence(0, 1, 2)
+            os.close(to_solution)
+            os.close(responses)
+            _set_dumpable(True)
+            Solution(requests, to_judge).serve()
+        finally:
+            os._exit(1)
+    os.close(requests)
+    os.close(to_judge)
+    sys.path.remove("")
+    sys.modules["_signal"].signal(SIGINT, SIG_DFL)
+    job, report = json.load(sys.stdin), os.dup(1)
+    _silence(*((0,) if job["prints"] else (0, 1)))
+    judge = Judge(responses, to_solution, child)
+    sys.setrecursionlimit(3000)  # A call that goes to and fro takes several frames.
+    try:
+        run(judge, job, report)
+        if sys.__stdout__ is not None:
+            sys.__stdout__.flush()
+    except SystemExit:
+        judge.fail("it ended before the tests did")
+    except BaseException as error:
+        judge.fail(f"{type(error).__name__}: {error}".removesuffix(": "))
+    os.write(report, b"passed")
+    os._exit(0)

@@ -48,6 +48,8 @@ def test_context_stands_before_the_question(name):
         ({"question": "Q?", "context_10": "B", "context_2": "A"}, "Context 2: A\n\nContext 10: B\n\nQ?"),
         ({"question": "Is it red?", "context": "red"}, "Context: red\n\nIs it red?"),
         ({"question": "Q?", "context": ""}, "Q?"),
+        ({"q": "Q?", "paragraphs": [{"title": "T", "text": "P", "is_supporting": True}]}, "Paragraphs: T: P\n\nQ?"),
+        ({"text": "Hi", "target_language": "French"}, "Target language: French\n\nHi"),
         ({"article": TEXT}, TEXT),
         ({"messages": [{"role": "user", "content": "Q?"}], "context": "C"}, "Context: C\n\nQ?"),
     ],
@@ -97,6 +99,14 @@ def test_context_under_an_unknown_name_is_refused():
     with pytest.raises(InputError, match="depend on 'till'"):
         load(rows)
     assert len(load([row | {"question": f"Total {row['answer']}?"} for row in rows])) == 2
+    with pytest.raises(InputError, match="depend on 'code'"):
+        prompt({"question": "What does this code print?", "code": "x = 1; print(x)"})
+    assert prompt({"question": "Write the code.", "code": "x = 1; print(x)"}) == "Write the code."
+
+
+def test_a_system_prompt_under_a_longer_name():
+    (task,) = load([{"system_prompt": "Be brief.", "question": "Q?", "answer": "x"}])
+    assert [(m.role, m.text) for m in task.messages] == [("system", "Be brief."), ("user", "Q?")]
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,8 @@ TOPICS = ("category", "class")
 """Beside replies to learn, these sort the rows and are no answers."""
 ALIASES = ("aliases", "answer_aliases")
 LISTS = ("answers", "accepted_answers", "references", *ALIASES)
+SYSTEM = ("system_prompt", "system_message", "system_instruction")
+"""Further names for `system`."""
 CHATS = NAMES["prompt"][1]
 OPTION_KEYS = (
     ("answer_key", "answerkey", "answer_letter", "answer_idx", "answer_index", "answer_label"),

@@ -26,6 +26,10 @@ _NOUNS_OR_IDS = (
 )
 """A column of such a name may also just say which document or table a row came from."""
 _NOUNS_IF_PROSE = "e_?mail|ticket|report|contract|letter|post|essay|poem|case|texte|texto|текст"
+_EXACT_NAMES = (
+    *("input", "instructions", "aspect", "target_language", "target_lang"),
+    *("history", "chat_history", "conversation_history", "dialogue_history"),
+)
 _NOT_FOR_THE_MODEL = (
     "has|is|use|with|n|num|number|count|answer|expected|output|target|reference|supporting|etude"
 )
@@ -101,7 +105,7 @@ def _order(name: str) -> tuple[bool, str]:
 
 def _is_context(table: Table, name: str, asked: str) -> bool:
     own, series = _SERIES.fullmatch(key(name)), _SERIES.fullmatch(asked)
-    if key(name) == "input" or (own and (not series or own[1] == series[1])):
+    if key(name) in _EXACT_NAMES or (own and (not series or own[1] == series[1])):
         return True
     if _CONTEXT.fullmatch(key(name)):
         return not all(isinstance(cell, bool) or is_empty(cell) for cell in table.cells(name))
@@ -201,7 +205,19 @@ def _named(name: str, text: str) -> str:
 
 def _written(cell: Any) -> str:
     """A list of passages one to a line, and any other structure as JSON."""
-    items = as_list(cell)
-    if items and all(isinstance(item, str) for item in items):
-        return "\n".join(filter(None, map(as_text, items)))
+    passages = list(map(_passage, as_list(cell) or []))
+    if passages and None not in passages:
+        return "\n".join(filter(None, passages))
     return as_indented(cell)
+
+
+def _passage(item: Any) -> str | None:
+    """Of an object only the title and the text, since the rest may say that it holds the answer."""
+    if not isinstance(item, Mapping):
+        return as_text(item) if isinstance(item, str) else None
+    texts = (item.get(name) for name in ("paragraph_text", "passage_text", "page_content", "text"))
+    if not (text := next((text for text in texts if isinstance(text, str)), None)):
+        return None
+    if not item.keys() & {"title", "is_supporting", "is_selected", "has_answer", "page_content"}:
+        return None  # Such as a turn with its speaker.
+    return ": ".join(filter(None, map(as_text, (item.get("title"), text))))

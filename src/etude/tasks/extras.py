@@ -36,19 +36,26 @@ def require_text_only(table: Table, layout: Layout, unused: Sequence[str]) -> No
 
 
 def require_whole_prompts(table: Table, tasks: Sequence[Task], unused: Sequence[str]) -> None:
-    """Where the same prompt keeps getting other answers, and a column of prose tells those rows
-    apart, that column is context under a name that etude does not know."""
+    """A column of prose is context under a name that etude does not know, if the prompts point at
+    it, or if it tells apart rows that have one prompt and different answers."""
+    sample = tasks[:: max(1, len(tasks) // 200)]
     for name in unused:
-        sample = [task.fields.get(name) for task in tasks[:200]]
-        words = [len(cell.split()) if isinstance(cell, str) else 0 for cell in sample]
-        if median(words) < 4 or _ABOUT_THE_ANSWER.search(key(name)):
+        texts = [cell if isinstance(cell := t.fields.get(name), str) else "" for t in sample]
+        if median(len(text.split()) for text in texts) < 4 or _ABOUT_THE_ANSWER.search(key(name)):
             continue
-        if _conflicting(tasks, None) > 0.5 and _conflicting(tasks, name) < 0.1:
+        pointer = re.compile(rf"(?i)\b(?:this|following|above|given) {re.escape(name)}\b")
+        pointing = sum(
+            bool(pointer.search(task.prompt)) and text.strip() not in task.prompt
+            for task, text in zip(sample, texts, strict=True)
+        )
+        if pointing > len(sample) / 2 or (
+            _conflicting(tasks, None) > 0.5 and _conflicting(tasks, name) < 0.1
+        ):
             prompt = tasks[0].layout and tasks[0].layout.prompt
             raise InputError(
-                f"{table.source}: rows with one prompt have different answers, which seem to "
-                f"depend on {name!r}. Join it with --prompt-template '{{{name}}} {{{prompt}}}', "
-                f"or leave it out with --prompt-template '{{{prompt}}}'."
+                f"{table.source}: the answers seem to depend on {name!r}, which the model would "
+                f"not see. Join it with --prompt-template '{{{name}}} {{{prompt}}}', or leave it "
+                f"out with --prompt-template '{{{prompt}}}'."
             )
 
 

@@ -53,6 +53,7 @@ def find_layout(table: Table, wanted: Wanted) -> tuple[Columns, Layout]:
 
     used = {found.prompt, found.answer, found.reply, *found.template.values(), *marks}
     used |= {name for name in names if key(name) in (*OPTIONAL, *map(key, wanted.replies))}
+    used |= {name for name in names if key(name) in columns.SYSTEM and not wanted.bare_prompts}
     layout = Layout(found.prompt, found.answer, quality=marks)
     if found.prompt and not wanted.bare_prompts:
         if listed and not options.are_options(table, listed, found.prompt, found.answer):

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 from statistics import fmean
 from typing import Any
 
@@ -41,7 +41,7 @@ def find_marks(table: Table, names: Sequence[str], wanted: Wanted) -> tuple[str,
     """The columns that mark demonstrations as good or bad, as `label` does in TRL's layout."""
     named = set(map(key, wanted.named()))
     spelled = {key(name): name for name in names}
-    replies = (*map(key, wanted.demonstrations), *CHATS, *NAMES["answer"][0])
+    replies = (*map(key, wanted.demonstrations), *CHATS, *chain(*NAMES["answer"][:3]))
     reply = next((spelled[name] for name in replies if name in spelled), None)
     if reply is None or (key(reply) in CHATS and not any(_replies(table, reply))):
         return ()

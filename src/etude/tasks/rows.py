@@ -13,7 +13,7 @@ from etude.core.task import column_key as key
 from etude.core.text import spelled_list
 from etude.core.thinking import without_thinking
 from etude.tasks import cells, chats, context, masks, options
-from etude.tasks.columns import ALIASES, LISTS, Wanted
+from etude.tasks.columns import ALIASES, LISTS, SYSTEM, Wanted
 from etude.tasks.layout import find_layout, joined, with_nested_fields
 from etude.tasks.lists import NO_LABELS, Lists, meaning_of_lists
 from etude.tasks.readers.raw import plain_line_ends
@@ -61,6 +61,9 @@ class RowReader:
 
         roles = {columns.prompt, columns.answer, columns.reply}
         self._extra = {key(name): name for name in names if name not in roles}
+        for name in () if wanted.bare_prompts else SYSTEM:
+            if name in self._extra and self._extra[name] not in asked:
+                self._extra.setdefault("system", self._extra[name])
         self._aliases = [self._extra[name] for name in ALIASES if name in self._extra]
         self._asked, self._separator = asked, separator
         self._template = list(string.Formatter().parse(wanted.prompt_template or ""))

@@ -64,7 +64,10 @@ def _normalised(text: str) -> str:
 
 def as_list(value: Any) -> list[Any] | None:
     """The list that a cell holds or spells."""
-    value = spelled_list(as_plain(value))
+    try:
+        value = spelled_list(as_plain(value))
+    except RecursionError:
+        return None
     return list(value) if isinstance(value, list | tuple) else None
 
 

@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from etude.core.messages import Message, Text, ToolCall
-from etude.core.text import spelled_list
-from etude.tasks.cells import as_indented, as_plain, as_text, is_empty
+from etude.tasks.cells import as_indented, as_list, as_plain, as_text, is_empty
 
 ROLES = ("system", "user", "assistant", "tool")
 _OTHER_NAMES = {
@@ -53,7 +52,7 @@ def as_chat(value: Any) -> Sequence[Any] | None:
             return [{"role": role, "content": text} for role, text in turns]
         if not _CHAT.match(value):
             return None
-        value = spelled_list(value)
+        value = as_list(value)
     value = as_plain(value)
     if isinstance(value, Mapping):
         is_message = value.keys() <= _MESSAGE_KEYS and value.keys() & _CONTENTS

@@ -30,7 +30,16 @@ class Reading:
         """With the checkers that are named for `kind`, as in `kind=json`, or else with all."""
         named = list(map(split_kind, self.checkers))
         own = [name for of, name in named if of == kind] or [name for _, name in named]
-        return RowReader(table, self.wanted, checkers=tuple(own), separator=self.answer_separator)
+        try:
+            return RowReader(
+                table, self.wanted, checkers=tuple(own), separator=self.answer_separator
+            )
+        except UnicodeError:
+            raise InputError(
+                f"{table.source} holds half a surrogate pair, which is no text."
+            ) from None
+        except RecursionError:
+            raise InputError(f"{table.source} is nested too deeply.") from None
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ from etude.tasks import extras, given, quality, replies, splitting
 from etude.tasks.given import Replies, given_of, with_given
 from etude.tasks.loading import Reading
 from etude.tasks.passages import read_passages
+from etude.tasks.shared_prompt import SharedPrompt
 from etude.tasks.sources import Source
 
 FOR_TEACHER = (
@@ -122,6 +123,7 @@ def with_feedback(
     if settings.method == "text" or settings.command == "prefer":
         return tasks
     known = [each.task for each in graded_in(run.folder.path / FEEDBACK) if each.answer is not None]
+    known = list(map(SharedPrompt.of(run.tasks, None).apply, known))  # As the run's rows are asked.
     checker = build_checker(
         parse_specs([n for n in run.record["checker"] if not is_users(n)]) or [Spec("exact")]
     )

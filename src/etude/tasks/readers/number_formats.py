@@ -155,6 +155,8 @@ def shown_moment(value: Moment, code: str) -> str | None:
         return None
     origin = datetime.datetime(1899, 12, 30)
     if isinstance(value, datetime.timedelta):
+        if not datetime.timedelta() <= value <= datetime.datetime.max - origin:
+            return None
         moment = origin + value
     elif isinstance(value, datetime.time):
         moment = datetime.datetime.combine(origin, value)

@@ -1,8 +1,11 @@
+import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
-from helpers import COLOURS, noisy, same_weights, teach, train
+from helpers import COLOURS, Recorder, noisy, same_weights, teach, train
 
 import etude
 from etude import EtudeError
@@ -13,15 +16,18 @@ OPTIONS = {"holdout": 2, "validation": 2, "eval_every": 2, "schedule": "constant
 
 
 def scripted(validation_prompts, scores, fail_at=None):
-    """Gives the nth validation `scores[n]`, whatever the replies are."""
-    calls = []
+    """Gives the nth validation `scores[n]`, whatever the replies are. Its script is in a file, so
+    that it counts as the same checker when a run is resumed."""
+    script = [None if n == fail_at else score for n, score in enumerate(scores) for _ in range(2)]
+    Path("script.json").write_text(json.dumps(script))
+    Path("calls").write_text("")
 
     def check(reply, task):
         if task.prompt not in validation_prompts:
             return noisy(reply, task)
-        calls.append(reply)
-        round_ = (len(calls) - 1) // 2
-        return None if round_ == fail_at else scores[round_]
+        with Path("calls").open("a") as calls:
+            calls.write(".")
+        return json.loads(Path("script.json").read_text())[len(Path("calls").read_text()) - 1]
 
     return check
 
@@ -107,3 +113,16 @@ def test_an_edited_checker_judges_the_validation_replies_again(model, write):
     with RunFolder("run").database() as database:
         groups = [g for step in (0, 2, 4) for g in database.groups("validation", step)]
     assert [group.scores for group in groups] == [[0]] * 6
+
+
+def test_what_was_measured_with_an_edited_tool_is_measured_again(model, write):
+    tool = 'def look(word: str) -> str:\n    """Looks it up."""\n    return {!r}\n'
+    write("t.py", tool.format("old"))
+    first = train(model, TASKS, tools="t.py", steps=2, out="run", **OPTIONS)
+    write("t.py", tool.format("new"))
+    notes = Recorder()
+    second = etude.train(out="run", resume=True, steps=4, checker=noisy, progress=notes)
+    assert "t.py has changed" in notes and second.validation.keys() >= {"0", "2", "4"}
+    with closing(sqlite3.connect(first.run / "store.sqlite")) as store:
+        query = "SELECT DISTINCT phase FROM attempts WHERE set_aside"
+        assert {phase for (phase,) in store.execute(query)} >= {"before", "validation", "after"}

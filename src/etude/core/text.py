@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from etude.core.credentials import without_known_keys
+
 _BREAKS = ("\n\n", "\n", ". ", " ")
 
 
@@ -21,7 +23,7 @@ def count(n: int, noun: str) -> str:
 
 def describe(error: BaseException) -> str:
     """An exception's type and message, on one line."""
-    message = textwrap.shorten(str(error)[:2000], 300, placeholder=" …")
+    message = textwrap.shorten(without_known_keys(str(error))[:2000], 300, placeholder=" …")
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 

@@ -36,7 +36,7 @@ class _InertUnpickler(pickle.Unpickler):
 def open_shards(folder: Path) -> dict[str, list[Callable[[], Tensor]]]:
     """For each tensor, what reads its shards, in the order of their rows. Raises `ValueError` or
     `OSError` for a damaged checkpoint."""
-    shards = defaultdict(list)
+    shards: dict[str, list[Callable[[], Tensor]]] = defaultdict(list)
     for name, _, file, offset, length in sorted(_read_index(folder / INDEX)):
         path = folder / file
         if path.stat().st_size < offset + length:

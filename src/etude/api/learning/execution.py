@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from etude.api import tool_files
 from etude.api.learning import defaults, for_distill, for_prefer, for_train, outfit
 from etude.api.learning.assignment import Assignment
 from etude.api.learning.choosing import Factory
@@ -188,6 +189,7 @@ def _record(shop: Workshop, programme: Programme, checker_digest: str) -> dict[s
         "plan": asdict(model.plan),
         "processes": launch().processes,
         "checker_files": checker_digest,
+        tool_files.KEY: tool_files.tool_digests(assignment.settings),
     }
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from etude.api.learning.settings import LearnSettings
 from etude.api.preparation import settle_checker
-from etude.checkers.specs import Spec
+from etude.checkers.specs import Spec, is_users
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
-from etude.tasks.given import given_of
+from etude.tasks.given import Reply, answer_in, as_message, ends_in_call, given_of
 
 LONGEST_EXACT = 150
 """Characters. Nobody wants a longer free reply word for word."""
@@ -50,14 +50,18 @@ def settle(
     is_pairs = settings.command == "prefer"
     train_answers, test_answers = (any(t.answers for t in part) for part in (tasks, test or []))
 
+    has_open_calls = any(ends_in_call(t) and not t.answers for t in tasks + (test or []))
+
     def answered(rows: list[Task]) -> list[Task]:
-        return [
-            replace(t, answers=(given_of(t)[0][is_pairs - 1],))
-            if given_of(t) and not t.answers
-            else t
-            for t in rows
-            if given_of(t) or t.answers or specs
-        ]
+        kept = []
+        for task in rows:
+            if given_of(task) and not task.answers:
+                replies = given_of(task)[0]
+                reply = replies[0] if is_pairs else replies[-1]
+                kept.append(replace(task, answers=(_as_answer(reply),)))
+            elif task.answers or specs:
+                kept.append(task)
+        return kept
 
     tasks, test = answered(tasks), test and answered(test)
     if is_pairs and not (specs or train_answers or test_answers):
@@ -66,11 +70,18 @@ def settle(
     checked, checks_validation = tasks + (test or []), True
     if test and test_answers and not train_answers:  # Only the test tasks can be checked.
         checked, checks_validation = test, False
+    if has_open_calls and checks_validation and not any(is_users(spec.name) for spec in specs):
+        progress.note("Some demonstrations end in a call, so the held-out loss is measured.")
+        return _by_likelihood(tasks, test)
     if not specs and _is_free_text(checked):
         progress.note("No checker fits these replies, so the held-out loss is measured instead.")
         return _by_likelihood(tasks, test)
     specs = settle_checker(specs, checked, progress)
     return Measuring("answers", specs, tasks, test, changes, checks_validation)
+
+
+def _as_answer(reply: Reply) -> str:
+    return answer_in(reply) or as_message(reply).in_words()
 
 
 def _by_likelihood(tasks: list[Task], test: list[Task] | None) -> Measuring:
@@ -80,8 +91,9 @@ def _by_likelihood(tasks: list[Task], test: list[Task] | None) -> Measuring:
 def shows_working(tasks: Sequence[Task]) -> bool:
     """Whether most of the given replies are much more than their task's answer."""
     longer = [
-        len(replies[-1]) > min(LONGEST_EXACT, 2 * len(task.answer or "") + 20)
-        or isinstance(replies[0], dict)
+        isinstance(replies[0], dict)
+        or isinstance(replies[-1], dict)
+        or len(replies[-1]) > min(LONGEST_EXACT, 2 * len(task.answer or "") + 20)
         for task in tasks
         for replies in given_of(task)
     ]
@@ -90,7 +102,7 @@ def shows_working(tasks: Sequence[Task]) -> bool:
 
 def _is_free_text(tasks: Sequence[Task]) -> bool:
     """Whether the answers are just the replies, and no built-in checker could judge others."""
-    if not all(task.answer in [replies[-1] for replies in given_of(task)] for task in tasks):
+    if not all(task.answer in [_as_answer(r[-1]) for r in given_of(task)] for task in tasks):
         return False
     with suppress(InputError):
         names = {spec.name for spec in settle_checker([], tasks, Progress())}

@@ -4,13 +4,16 @@ import asyncio
 import shlex
 from typing import Any
 
+from etude.api import tool_files
 from etude.api.learning.assignment import Assignment
 from etude.api.learning.resuming import refusal
 from etude.api.learning.validating import validation_split
 from etude.checkers.base import Checker
 from etude.core.errors import InputError
 from etude.core.progress import Progress
+from etude.core.user_code import split_target
 from etude.evaluation.evaluator import judge_again
+from etude.store.database import Database
 from etude.store.run import RECORD, RunFolder
 from etude.training.checkpoints import verify_checkpoint
 from etude.training.validation import PHASE, Validation
@@ -27,6 +30,7 @@ async def reopen(
     await asyncio.to_thread(_require_checkpoints, folder)
 
     with folder.database() as database:
+        _set_aside_stale(assignment, record, database, progress)
         if record["checker_files"] != old["checker_files"]:
             progress.note("The checker has changed, so the stored replies are judged again.")
             for phase in HELD_OUT_PHASES:
@@ -35,6 +39,21 @@ async def reopen(
                 )
             await judge_again(database, PHASE, checker, validation_split(database))
     folder.write(RECORD, record)
+
+
+def _set_aside_stale(
+    assignment: Assignment, record: dict[str, Any], database: Database, progress: Progress
+) -> None:
+    """What was measured with tools that have since been edited is measured again."""
+    before = assignment.record.get(tool_files.KEY, {})
+    now = record[tool_files.KEY]
+    for name in (name for name in now if before.get(name, now[name]) != now[name]):
+        if name in (assignment.settings.method, split_target(assignment.settings.method)[0]):
+            progress.note(f"{name} has changed. The remaining steps use it as it is now.")
+        else:
+            progress.note(f"{name} has changed, so what was measured with it is measured again.")
+            for phase in (*HELD_OUT_PHASES, PHASE):
+                database.set_aside(phase)
 
 
 def _require_steps(folder: RunFolder, old: list[int], new: list[int]) -> None:

@@ -12,11 +12,12 @@ from etude.api.learning.assignment import Assignment, Order
 from etude.api.learning.settings import SETTINGS
 from etude.api.preparation import Material
 from etude.api.settings import HARMLESS, flag, validate
-from etude.checkers.specs import is_users
+from etude.api.stored_columns import Readers
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.store.run import RunFolder, newest_run
+from etude.tasks.recorded import as_before
 from etude.tasks.splitting import shuffled
 
 MAY_CHANGE = (
@@ -52,6 +53,7 @@ def resume(order: Order, progress: Progress) -> Assignment:
     specs = approve_resume(folder, settings, order.given, order.specs)
 
     reading = replace(settings.reading([]), checkers=tuple(record["read_for"]))
+    reading = as_before(reading, record)
     fields = {}  # Given again, they may hold objects that the store could only keep as text.
     for name, again, split in (
         ("tasks", order.source, "train"),
@@ -68,17 +70,14 @@ def resume(order: Order, progress: Progress) -> Assignment:
                 raise refusal(folder, "other tasks" if name == "tasks" else "another --test")
             fields[name] = {task.id: task.fields for task in tasks}
 
-    lacking = [name for name in ("tasks", "test") if record[name] and name not in fields]
-    if lacking and not record["fields_stored"] and any(is_users(s.name) for s in specs):
-        raise InputError(
-            f"The rows of {folder.path} hold values, such as dates, that are stored only as text. "
-            "Give the tasks (and --test) again, so that your checker gets them as before."
-        )
+    readers = Readers.of(specs, settings, order.factory)
 
     def stored(split: str) -> list[Task]:
-        fresh = fields.get("test" if split == "test" and record["test"] else "tasks", {})
         with folder.database() as database:
             tasks = database.tasks(split)
+        fresh = fields.get("test" if split == "test" and record["test"] else "tasks")
+        if fresh is None:
+            return readers.restored(tasks, record, progress)
         return [replace(t, fields={**t.fields, **fresh.get(t.id, {})}) for t in tasks]
 
     prompting = record["system"], record["labels"], record["reference_is_reply"]
@@ -94,4 +93,4 @@ def _predates_validation(record: Mapping[str, Any]) -> bool:
     """Whether it was stored when small files and plain text got no validation tasks."""
     if "checks_validation" in record:
         return False
-    return record["settings"]["validation"] is None or record.get("measure") == "likelihood"
+    return record["settings"].get("validation") is None or record.get("measure") == "likelihood"

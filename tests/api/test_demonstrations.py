@@ -76,6 +76,7 @@ def test_what_has_a_loss(model, monkeypatch):
         {"messages": [user("Q"), reply([{"type": "thinking", "thinking": "Halve it."}, {"type": "text", "text": "9"}])]},
         {"prompt": "Q", "completion": [reply("9", reasoning="Halve it.")]},
         {"prompt": "Q", "response": "9", "Reasoning": "Halve it."},
+        {"text": "Q", "category": "9", "rationale": "Halve it."},
         {"question": "Q", "answer": 9, "chain_of_thought": ["Halve it."]},
     ],
 )  # fmt: skip
@@ -83,6 +84,10 @@ def test_reasoning_is_kept_apart_from_the_answer(row):
     (message,) = replies([row])
     assert (message.reasoning, message.text) == ("Halve it.", "9")
     assert read([row])[0].answers == ("9",)
+
+
+def test_a_setting_is_no_reasoning():
+    assert replies([{"prompt": "Q", "response": "9", "reasoning": "off"}])[0].reasoning == ""
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,8 @@ class Wanted:
     """Names of further columns that are learned from."""
     demonstrations: tuple[str, ...] = ()
     """Those of them that may hold a demonstration, the likeliest first."""
+    reasoning: tuple[str, ...] = ()
+    """Names of columns with the reasoning that leads to a reply."""
     version: int = VERSION
     bare_prompts: bool = False
     """Whether prompts are built as in version 1, for a run that was trained on those."""

@@ -52,7 +52,8 @@ def find_layout(table: Table, wanted: Wanted) -> tuple[Columns, Layout]:
     found = _find_columns(table, wanted, listed, marks)
 
     used = {found.prompt, found.answer, found.reply, *found.template.values(), *marks}
-    used |= {name for name in names if key(name) in (*OPTIONAL, *map(key, wanted.replies))}
+    known = {*OPTIONAL, *map(key, wanted.replies), *wanted.reasoning}
+    used |= {name for name in names if key(name) in known}
     used |= {name for name in names if key(name) in columns.SYSTEM and not wanted.bare_prompts}
     layout = Layout(found.prompt, found.answer, quality=marks)
     if found.prompt and not wanted.bare_prompts:

@@ -23,6 +23,8 @@ REASONING = (
     *("thinking", "think", "thought", "thoughts", "thought_process", "scratchpad"),
     *("chain_of_thought", "cot", "complex_cot", "rationale"),
 )
+_SETTINGS = ("on", "off", "none", "n/a", "low", "medium", "high")
+"""Such a cell says whether or how hard a model reasoned."""
 T = TypeVar("T")
 
 
@@ -34,15 +36,14 @@ def wanting_demonstrations(wanted: Wanted, column: str | None) -> Wanted:
     used = (*REPLY, *TRACES, *filter(None, [column]))
     if wanted.version == 1:
         return replace(wanted, replies=used)
-    return replace(
-        wanted, replies=(*used, *REASONING), demonstrations=(column,) if column else REPLY
-    )
+    demonstrations = (column,) if column else REPLY
+    return replace(wanted, replies=used, demonstrations=demonstrations, reasoning=REASONING)
 
 
 def wanting_pairs(wanted: Wanted, chosen: str | None, rejected: str | None) -> Wanted:
     used = (*CHOSEN, *REJECTED, *filter(None, (chosen, rejected)))
     reasoning = (*_reasoning_of("chosen"), *_reasoning_of("rejected"))
-    return replace(wanted, last_prompt=chosen or "chosen", replies=(*used, *reasoning))
+    return replace(wanted, last_prompt=chosen or "chosen", replies=used, reasoning=reasoning)
 
 
 @dataclass(frozen=True)
@@ -190,7 +191,8 @@ def _with_reasoning(task: Task, reply: Message, names: Sequence[str]) -> Message
     if column is None or reply.reasoning or (task.layout and column == task.layout.answer):
         return reply
     reasoning = _read(task, column, chats.as_reasoning)
-    return reply if reasoning in reply.text else replace(reply, reasoning=reasoning)
+    is_setting = reasoning.casefold() in _SETTINGS or cells.as_truth(reasoning) is not None
+    return reply if is_setting or reasoning in reply.text else replace(reply, reasoning=reasoning)
 
 
 def _traces(task: Task, version: int) -> list[str]:

@@ -166,7 +166,7 @@ def test_files_have_their_own_checkers(model, cli, write):
         "--method",
         "g2rpo",
         "--steps",
-        1,
+        2,
         "--max-tokens",
         5,
     ]

@@ -82,7 +82,7 @@ def test_a_thinking_model_is_not_taught_to_skip_thinking_or_paid_for_unclosed_th
 @pytest.mark.filterwarnings("ignore:.*tie_word_embeddings|.*tied")
 def test_plain_transformers_loads_the_trained_model(family, options):
     defaults = {"eos_token_id": [tiny.END, tiny.STOP], "repetition_penalty": 5.0}
-    result = train(tiny.save("m", family, generation=defaults), holdout=2, **options)
+    result = train(tiny.save("m", family, generation=defaults), holdout=2, validation=0, **options)
     loaded = transformers.AutoModelForCausalLM.from_pretrained(result.model)
     tokenizer = transformers.AutoTokenizer.from_pretrained(result.model)
     assert not same_weights(result.model, "m")
@@ -115,7 +115,7 @@ def test_a_seed_repeats_a_run_and_another_does_not(model):
 
 
 def test_the_run_folder(model):
-    result = train(model, holdout=2, save_every=1, keep_checkpoints=2, lr=None)
+    result = train(model, holdout=2, validation=0, save_every=1, keep_checkpoints=2, lr=None)
     record = json.loads((result.run / "run.json").read_text())
     assert (record["format"], record["settings"]["lr"]) == (1, 2e-5)
     assert record["versions"]["torch"] == torch.__version__

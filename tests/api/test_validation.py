@@ -19,7 +19,7 @@ def scripted(validation_prompts, scores, fail_at=None):
     """Gives the nth validation `scores[n]`, whatever the replies are. Its script is in a file, so
     that it counts as the same checker when a run is resumed."""
     script = [None if n == fail_at else score for n, score in enumerate(scores) for _ in range(2)]
-    Path("script.json").write_text(json.dumps(script))
+    Path("script").write_text(json.dumps(script))
     Path("calls").write_text("")
 
     def check(reply, task):
@@ -27,7 +27,7 @@ def scripted(validation_prompts, scores, fail_at=None):
             return noisy(reply, task)
         with Path("calls").open("a") as calls:
             calls.write(".")
-        return json.loads(Path("script.json").read_text())[len(Path("calls").read_text()) - 1]
+        return json.loads(Path("script").read_text())[len(Path("calls").read_text()) - 1]
 
     return check
 

@@ -13,8 +13,8 @@ import torch
 from helpers import group, method, task
 from pytest import approx
 
-from etude.checkers.abstaining import AbstainingChecker, stating
-from etude.checkers.number import NumberChecker
+from etude.checkers.abstaining import stating
+from etude.checkers.specs import Conditions, Spec, build_checker
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
 from etude.core.sampling import Completion, Finish, Sampling
 from etude.evaluation.solver import Solver
@@ -245,9 +245,8 @@ def test_spiral_keeps_the_two_traces_that_a_fusion_needs():
 def test_the_abstention_reward(reply, finish, outcome, scores):
     attempt = Attempt(reply, (Completion(reply, finish),))
     for confidence, score in zip((0.5, 0.75, 0.9), scores, strict=True):
-        verdict = asyncio.run(
-            AbstainingChecker(NumberChecker(), confidence)(task("Q", "7"), attempt)
-        )
+        checker = build_checker([Spec("number")], Conditions(confidence=confidence))
+        verdict = asyncio.run(checker(task("Q", "7"), attempt))
         assert (verdict.outcome, verdict.score) == (outcome, approx(score))
 
 

@@ -14,6 +14,7 @@ LEAST_EXCHANGE = 24
 
 Exchange = tuple[str, str]
 """A user's turn and the reply to it. The last reply of a row is its answer."""
+Neighbours = dict[Exchange, set[str]]
 
 
 @dataclass(slots=True)
@@ -30,27 +31,30 @@ def conversation_links(chats: Sequence[Sequence[Exchange]]) -> list[Link]:
     if all(len(chat) < 2 for chat in chats):
         return []
     root = _Turn()
-    for chat in chats:
-        for turn in _path(root, chat):
-            turn.rows += 1
-
-    keyed: list[tuple[int, Hashable]] = []
+    paths = [list(_added(root, chat)) for chat in chats]
+    starts = [
+        max((depth for depth, turn in enumerate(path, 1) if _is_shared(turn, len(chats))), default=0)
+        for path in paths
+    ]
+    before, _ = _neighbours([chat[start:] for chat, start in zip(chats, starts, strict=True)])
+    openings: list[tuple[int, Hashable]] = []
     own_parts = []
-    for place, chat in enumerate(chats):
-        path = list(_path(root, chat))
-        shared = [depth for depth, turn in enumerate(path, 1) if _is_shared(turn, len(chats))]
-        start = max(shared, default=0)
-        keyed += [(place, id(turn)) for turn in path[start : start + 1]]
+    for place, (chat, path, start) in enumerate(zip(chats, paths, starts, strict=True)):
+        while start < len(chat) - 1 and len(before.get(chat[start], ())) > 1:
+            start += 1  # An example that is drawn from a pool comes after all kinds of others.
+        openings += [(place, id(turn)) for turn in path[start : start + 1]]
         own_parts.append(chat[start:])
-    return links_by(keyed) + _overlapping(own_parts)
+    return links_by(openings) + _overlapping(own_parts)
 
 
-def _path(root: _Turn, chat: Sequence[Exchange]) -> Iterator[_Turn]:
+def _added(root: _Turn, chat: Sequence[Exchange]) -> Iterator[_Turn]:
+    """Adds the chat to the tree, and gives its path."""
     turn, last_reply = root, ""
     for asked, reply in chat:
         if (last_reply, asked) not in turn.following:
             turn.following[last_reply, asked] = _Turn()
         turn, last_reply = turn.following[last_reply, asked], reply
+        turn.rows += 1
         yield turn
 
 
@@ -60,14 +64,20 @@ def _is_shared(turn: _Turn, rows: int) -> bool:
     return ways > MOST_BRANCHES or (ways > 1 and turn.rows > rows / 2)
 
 
-def _overlapping(chats: Sequence[Sequence[Exchange]]) -> list[Link]:
-    """An exchange belongs to one conversation if it always has the same neighbours."""
-    before: dict[Exchange, set[str]] = defaultdict(set)
-    after: dict[Exchange, set[str]] = defaultdict(set)
+def _neighbours(chats: Sequence[Sequence[Exchange]]) -> tuple[Neighbours, Neighbours]:
+    """The user's turns that come just before each exchange, and those just after it."""
+    before: Neighbours = defaultdict(set)
+    after: Neighbours = defaultdict(set)
     for chat in chats:
         for earlier, later in pairwise(chat):
             after[earlier].add(later[0])
             before[later].add(earlier[0])
+    return before, after
+
+
+def _overlapping(chats: Sequence[Sequence[Exchange]]) -> list[Link]:
+    """An exchange belongs to one conversation if it always has the same neighbours."""
+    before, after = _neighbours(chats)
 
     def is_one_of_a_kind(exchange: Exchange) -> bool:
         neighbours = max(len(before.get(exchange, ())), len(after.get(exchange, ())))

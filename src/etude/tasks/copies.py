@@ -16,10 +16,11 @@ from rapidfuzz.distance import OSA, LCSseq
 
 from etude.tasks.graph import components, places_by
 from etude.tasks.minhash import candidate_pairs
+from etude.tasks.spelling import respelled
 
 SHORT_CLAUSE = 4
 """Words. A clause of no more, at either end of a prompt, may be a greeting or a signature."""
-WORDS_PER_CHANGE, CHARACTERS_PER_TYPO, MOST_TYPOS = 6, 20, 3
+WORDS_PER_CHANGE, CHARACTERS_PER_TYPO, MOST_TYPOS = 6, 20, 2
 MOST_DISSENT = 0.4
 """The share of other answers that a family of copies may have, relative to the whole file's."""
 MOST_UNCONFIRMED = 32
@@ -78,8 +79,8 @@ class _Prompt:
 def families_of_copies(prompts: Sequence[str], answers: Sequence[str]) -> Iterator[Family]:
     """Places in `prompts`, which all differ. An answer may be empty. Families may overlap."""
     read = list(map(_read, prompts))
-    vote = _Vote(prompts, answers)
     bare = [" ".join(prompt.bare_clauses) for prompt in read]
+    vote = _Vote(prompts, answers, bare)
     own = _without_shared_clauses(read, vote)
     for texts, least in (
         ([prompt.without_numbers for prompt in read], OTHER_NUMBERS),
@@ -87,6 +88,7 @@ def families_of_copies(prompts: Sequence[str], answers: Sequence[str]) -> Iterat
         ([prompt.body_without_names for prompt in read], OTHER_NAMES),
         (bare, OTHER_NAMES),
         (own, OTHER_NAMES),
+        (respelled(bare), OTHER_NAMES),
     ):
         for text, family in places_by(texts).items():
             if len(family) > 1 and vote.confirms(family, _length(text), least):
@@ -98,7 +100,9 @@ def families_of_copies(prompts: Sequence[str], answers: Sequence[str]) -> Iterat
 class _Vote:
     """Asks the answers of prompts that share some wording whether that wording settles them."""
 
-    def __init__(self, prompts: Sequence[str], answers: Sequence[str]) -> None:
+    def __init__(self, prompts: Sequence[str], answers: Sequence[str], bare: Sequence[str]) -> None:
+        """`bare` has each prompt with all that may differ between copies left out."""
+        self._bare, self._alike = bare, Counter(bare)
         self._prompts, self._replies = prompts, answers
         self._answers = [" ".join(answer.casefold().split()).strip(" .!") for answer in answers]
         self._uses = Counter(filter(None, self._answers))
@@ -131,7 +135,8 @@ class _Vote:
             return agrees
         has_answers = any(self._answers[place] for place in family)
         enough = least.prose if has_answers else least.unanswered
-        return words >= enough and len(family) <= MOST_UNCONFIRMED
+        alike = max(len(family), *(self._alike[self._bare[place]] for place in family))
+        return words >= enough and alike <= MOST_UNCONFIRMED
 
     def is_template(self, family: Family) -> bool:
         agrees = self.agrees(family)

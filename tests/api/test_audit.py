@@ -2,6 +2,7 @@ import random
 import re
 
 import pytest
+from tickets import copies, random_texts
 from helpers import Recorder, train
 
 import etude
@@ -147,3 +148,16 @@ def test_real_data(shared):
     banking = audit(data / "banking77/train.csv", test=data / "banking77/test.csv")
     assert banking.passed
     assert "test_overlap" in kinds(banking, "warning")
+
+
+def test_near_copies_are_found_within_the_tasks_and_in_the_test_file():
+    rows = copies(random_texts(50))
+    alone = etude.audit(rows, limit=5, progress=False)
+    assert [(f.kind, f.severity, f.count) for f in alone.findings if "copies" in f.kind] == [
+        ("near_copies", "warning", 200)
+    ]
+    parted = etude.audit(rows[::4], test=rows[1::4], limit=5, progress=False)
+    assert [(f.kind, f.count) for f in parted.findings if "copies" in f.kind] == [
+        ("test_near_copies", 50)
+    ]
+    assert not parted.passed

@@ -89,7 +89,7 @@ def test_copies_are_found_where_answers_cannot_confirm_them(has_replies):
 
 
 @pytest.mark.parametrize(
-    "letters", ["".join(map(chr, range(0x4E00, 0x4F00))), "абвгдежзиклмнопрст  ", "कखगचजतदनािी  "]
+    "letters", ["".join(map(chr, range(0x4E00, 0x4F00))), "абвгдежзиклмнопрст    ", "कखगचजतदनािी  "]
 )
 def test_copies_in_other_scripts(letters):
     draw = random.Random(0)

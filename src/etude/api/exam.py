@@ -16,7 +16,7 @@ from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.text import count
 from etude.store.database import survives_storage
-from etude.store.run import RunFolder, new_folder, newest_run
+from etude.store.run import NO_TASKS, RunFolder, new_folder, newest_run
 from etude.strategies.table import require_means
 from etude.tasks import extras, prompting, recorded, splitting
 from etude.tasks.sources import Source, short_name, source_names
@@ -190,7 +190,7 @@ def _resume(
     record = folder.read()
     if record.get("kind") != "eval" or record.keys() & {"command", "probe"}:
         raise refuse("a run that is no evaluation")
-    if not record["tasks"]["digest"]:
+    if record["tasks"] == NO_TASKS:
         raise refuse("the feedback of a server, and no evaluation")
     # Before that setting existed, every task was asked.
     record["settings"].setdefault("keep_trained", True)

@@ -33,7 +33,9 @@ def conversation_links(chats: Sequence[Sequence[Exchange]]) -> list[Link]:
     root = _Turn()
     paths = [list(_added(root, chat)) for chat in chats]
     starts = [
-        max((depth for depth, turn in enumerate(path, 1) if _is_shared(turn, len(chats))), default=0)
+        max(
+            (depth for depth, turn in enumerate(path, 1) if _is_shared(turn, len(chats))), default=0
+        )
         for path in paths
     ]
     before, _ = _neighbours([chat[start:] for chat, start in zip(chats, starts, strict=True)])

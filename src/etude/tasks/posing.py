@@ -13,7 +13,7 @@ from etude.tasks.cells import as_text
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading, load_prompts
 from etude.tasks.sources import Source
-from etude.tasks.splitting import content_key
+from etude.tasks.splitting import cluster_ids, content_key
 
 LEAST = 10
 """Groups with each label."""
@@ -34,7 +34,7 @@ class Question:
 def read_questions(
     source: Source, prompt: str | None, label: str | None, group: str | None, progress: Progress
 ) -> list[Question]:
-    """Equal questions are of one group. In a label column of another name, yes means ill-posed."""
+    """Related questions share a group. In a label column of another name, yes means ill-posed."""
     table, rows = load_prompts(source, Reading(Wanted(prompt, needs_answer=False)), progress)
     names, tasks = {column_key(name): name for name in table.names()}, [row for row in rows if row]
     label = column_key(label or next((name for name in MEANS_ILL if name in names), "answerable"))
@@ -51,8 +51,10 @@ def read_questions(
         return TRUTH[cell] == MEANS_ILL.get(label, True)
 
     joined: DisjointSet = DisjointSet()
-    for task in tasks:
+    first_of_cluster: dict[int, str] = {}
+    for task, cluster in zip(tasks, cluster_ids(tasks), strict=True):
         joined.add(own := content_key(task))
+        joined.merge(first_of_cluster.setdefault(cluster, own), own)
         if group and (cell := as_text(task.fields.get(names[column_key(group)]))):
             joined.add((cell,))
             joined.merge(own, (cell,))

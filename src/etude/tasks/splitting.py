@@ -1,6 +1,5 @@
-"""Keeps held-out tasks apart from training tasks, by content."""
+"""Tells which tasks are related, by content, so that a split can keep them on one side."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
@@ -14,6 +13,7 @@ from etude.tasks.cells import as_text
 from etude.tasks.conversations import Exchange, conversation_links
 from etude.tasks.copies import families_of_copies
 from etude.tasks.graph import Link, components, links_by, places_by
+from etude.tasks.overlaps import overlapping_passages
 
 DEFAULT_HOLDOUT, DEFAULT_SHARE = 200, 0.2
 MIN_VALIDATION, MAX_VALIDATION = 10, 100
@@ -28,7 +28,7 @@ CONVERSATION_IDS = frozenset(
 
 
 def _plain(text: str) -> str:
-    return re.sub(r"\s+", " ", unicodedata.normalize("NFKC", text).casefold()).strip(" .!?")
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).strip(" .!?")
 
 
 def content_key(task: Task) -> str:
@@ -67,7 +67,8 @@ def default_validation(tasks: Sequence[Task]) -> int:
 
 def _cell(task: Task, columns: Collection[str]) -> str:
     cells = (value for name, value in task.fields.items() if column_key(name) in columns)
-    return _plain(as_text(next(cells, None)))
+    cell = next(cells, None)
+    return "" if cell is None else _plain(cell if isinstance(cell, str) else as_text(cell))
 
 
 def _keys(task: Task) -> tuple[str, ...]:
@@ -119,6 +120,17 @@ def _links_by_copying(tasks: Sequence[Task], prompts: Iterable[list[int]]) -> li
     ]
 
 
+def _links_by_overlap(tasks: Sequence[Task], time_column: str | None) -> list[Link]:
+    """Only between passages of plain text, which have neither an answer nor a row of their own.
+    Tasks that share a long text may ask different things about it."""
+    passages = {
+        place: task.prompt
+        for place, task in enumerate(tasks)
+        if not task.answers and len(task.fields) == len(relating_cells(task, time_column))
+    }
+    return overlapping_passages(passages)
+
+
 class Clusters:
     """The tasks that are not independent of each other: by their prompt, conversation or group,
     or as near copies, directly or through other tasks.
@@ -144,6 +156,7 @@ class Clusters:
         links += _links_by_turns(tasks) + _links_by_conversation_id(tasks)
         without_copies = components(len(tasks), links)
         copies = _links_by_copying(tasks, places_by(prompts).values()) if tasks else []
+        copies += _links_by_overlap(tasks, time_column)
         self.copies = [
             (tasks[one], tasks[other])
             for one, other in copies

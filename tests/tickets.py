@@ -6,7 +6,18 @@ import random
 LABELS = ["north", "south", "east", "west"]
 NAMES = ["Anna Berg", "Omar Khan", "Li Wei", "Zoë", "Marcus", "Priya Nair", "Tom", "Ines Roca"]
 WORDS = ["".join(word) for word in itertools.product("bdfklmnprst", "aeiou", "lmnrs", ("o", "en"))]
-THINGS = "card laptop invoice parcel router printer account charger monitor refund".split()
+THINGS = [
+    "card",
+    "laptop",
+    "invoice",
+    "parcel",
+    "router",
+    "printer",
+    "account",
+    "charger",
+    "monitor",
+    "refund",
+]
 FAULTS = ["never arrived", "stopped working", "was charged twice", "looks damaged", "went missing"]
 GREETINGS = ["", "Hi, ", "Hello team,\n", "Good morning! ", "Dear Sir or Madam, "]
 SIGNATURES = ["", " Thanks!", "\nBest regards,\n{}", "\n--\n{}\nSent from my phone", " Cheers, {}"]

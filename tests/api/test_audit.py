@@ -2,8 +2,8 @@ import random
 import re
 
 import pytest
-from tickets import copies, random_texts
 from helpers import Recorder, train
+from tickets import copies, random_texts
 
 import etude
 

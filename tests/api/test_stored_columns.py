@@ -45,8 +45,8 @@ def test_an_unread_column_is_not_stored_and_a_later_checker_still_gets_it(
     assert evaluate(model=run, checker=lambda reply, task: reply == task.answer).accuracy == 1
 
 
-def test_a_run_without_weights_stores_no_unread_column(file, endpoint):
-    options = {"base_url": endpoint.url, "embedder": "none", "progress": False}
+def test_a_run_without_weights_stores_no_unread_column(file, endpoint, by_words):
+    options = {"base_url": endpoint.url, "progress": False}
     assert not holds_an_address(etude.remember(file, **options).run)
 
 

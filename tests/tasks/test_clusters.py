@@ -171,6 +171,8 @@ def test_public_data_has_few_copies(shared, file):
 def test_a_file_of_three_templates_is_not_three_clusters_but_its_copies_are_known():
     tasks = read(copies(random_texts(3), times=30))
     assert len(set(cluster_ids(tasks))) == 90
+    assert len(set(cluster_ids(tasks[:12], is_templated=True))) == 12
+    assert len(set(cluster_ids(tasks, is_templated=False))) == 3
     assert near_copies(tasks[:5], tasks[5:]) == tasks[:5]
 
 

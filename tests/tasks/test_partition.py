@@ -61,7 +61,7 @@ def test_four_replies_to_each_prompt_all_find_a_place():
 
 def test_near_copies_stay_on_one_side():
     made, _ = prepare(copies(random_texts(50)))
-    assert sizes(made) == (144, 16, 40) and are_apart(made) and not made.near_copies
+    assert sizes(made) == (144, 16, 40) and are_apart(made) and not made.relations["near_copies"]
 
 
 def test_a_chat_stays_with_its_first_exchange():
@@ -122,7 +122,10 @@ def test_one_group_cannot_be_split():
 
 def test_a_file_of_a_few_templates_is_split_and_its_copies_are_named():
     made, notes = prepare(copies(random_texts(3), times=30))
-    assert len(made.test) == len(made.near_copies) == 18 and "near copies of a few texts" in notes
+    assert (
+        len(made.test) == len(made.relations["near_copies"]) == 18
+        and "near copies of a few texts" in notes
+    )
 
 
 def test_a_test_file_stays_whole_and_its_near_copies_are_named():
@@ -130,14 +133,16 @@ def test_a_test_file_stays_whole_and_its_near_copies_are_named():
     test = rows[:20:2] + rows[40:] + rows[21:22]
     made, _ = prepare(rows[1:40:2], test)
     assert len(made.test) == 31 and len(made.train) + len(made.validation) == 19
-    named = [task.fields["text_number"] for task in made.test if task.id in made.near_copies]
+    named = [
+        task.fields["text_number"] for task in made.test if task.id in made.relations["near_copies"]
+    ]
     assert named == list(range(10))
 
 
 def test_a_chat_that_holds_a_test_task_is_not_trained_on():
     rows = [{"messages": chat(text, "north", "Why?", "south")} for text in random_texts(10)]
     made, _ = prepare(rows, [(random_texts(1)[0], "north")], validation=0)
-    assert len(made.train) == 9 and not made.near_copies
+    assert len(made.train) == 9 and not made.relations["near_copies"]
 
 
 def past_of(made, column=None):
@@ -190,7 +195,7 @@ def test_an_earlier_copy_of_a_late_task_is_left_out():
 def test_one_question_asked_every_day_is_many_tasks():
     rows = [{"prompt": "Up or down?", "answer": ["up", "down"][i % 3 > 0]} for i in range(50)]
     made, _ = prepare(dated(rows), time_column="date")
-    assert sizes(made) == (32, 8, 10) and runs_forward(made) and not made.near_copies
+    assert sizes(made) == (32, 8, 10) and runs_forward(made) and not made.relations["near_copies"]
     again, _ = prepare(dated(rows), past=past_of(made, "date"), time_column="date")
     assert parts(again) == parts(made)
 
@@ -208,7 +213,7 @@ def test_one_date_cannot_be_split():
 
 def test_learning_without_weights_splits_in_the_same_way():
     tasks = read(copies(random_texts(50)))
-    made = split(tasks, None, [], [], EvolveSettings(method="pareto"), 2, Progress())
+    made = split(tasks, None, [], [], EvolveSettings(method="genetic"), 2, Progress())
     assert sizes(made) == (112, 48, 40) and are_apart(made)
 
 

@@ -19,11 +19,15 @@ from etude.store.database import survives_storage
 from etude.store.run import NO_TASKS, RunFolder, new_folder, newest_run
 from etude.strategies.table import require_means
 from etude.tasks import extras, prompting, recorded, splitting
+from etude.tasks.partition import relation_facts
 from etude.tasks.sources import Source, short_name, source_names
+from etude.tasks.splitting import Clusters
 
 MAY_CHANGE = (*HARMLESS, "token_cap", "concurrency", "request_timeout", "api_key_env")
 PASSED = ("tools", "environment", "scorer")
 """These may be objects, which the folder holds only by name."""
+ENOUGH_TO_TELL = 2000
+"""Tasks of a file that are looked at for near copies, if fewer are asked."""
 
 
 @dataclass(frozen=True)
@@ -172,9 +176,12 @@ def _chosen(
             )
         warnings.append(f"Left out {count(left_out, 'task')} that the run was trained on.")
         tasks = unseen
-    tasks = tasks[: settings.limit]
-    copies = [task.id for task in splitting.near_copies(tasks, seen, settings.time_column)]
-    return tasks, {"warnings": warnings, "left_out_trained": left_out, "near_copies": copies}
+    asked = tasks[: settings.limit]
+    facts = {"warnings": warnings, "left_out_trained": left_out}
+    if seen or len(asked) < len(tasks):  # A few tasks cannot show whether a file is templated.
+        clusters = Clusters(asked, tasks[:ENOUGH_TO_TELL], seen, time_column=settings.time_column)
+        facts |= relation_facts(clusters, asked, seen)
+    return asked, facts
 
 
 def _resume(

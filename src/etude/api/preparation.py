@@ -1,8 +1,9 @@
 """From the user's rows to the tasks of a run. All of it happens before a model is loaded."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from etude.api.learning.settings import LearnSettings, TrainSettings
 from etude.api.running import run
@@ -45,8 +46,8 @@ class Material:
     seen: Sequence[Task] = ()
     reserved: Sequence[Task] = ()
     """The tasks that earlier runs were trained on, and those that they held out."""
-    near_copies: Sequence[str] = ()
-    """The ids of the test tasks that are related to what is learned from, here or earlier."""
+    relations: Mapping[str, Any] = field(default_factory=dict)
+    """For the run's record: how the test tasks are related to what is learned from."""
 
 
 def settle_checker(specs: list[Spec], tasks: Sequence[Task], progress: Progress) -> list[Spec]:
@@ -121,7 +122,7 @@ def prepare(
         reference_is_reply=False,
         seen=past.seen,
         reserved=past.reserved,
-        near_copies=parts.near_copies,
+        relations=parts.facts(),
     )
     if settings.method == "text":  # Its system prompt is only handed on.
         return material

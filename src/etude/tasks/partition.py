@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
+from typing import Any
 
 from etude.core.errors import InputError
 from etude.core.progress import Progress
@@ -43,6 +44,14 @@ class Size:
     @classmethod
     def of(cls, given: int | None, usual: int, most: int) -> "Size":
         return cls(usual, max(usual, most)) if given is None else cls(given, given, True)
+
+
+def relation_facts(
+    clusters: Clusters, test: Sequence[Task], learned: Sequence[Task]
+) -> dict[str, Any]:
+    """`near_copies` has the ids of the test tasks that are related to what was learned from."""
+    copies = clusters.near_copies(test, learned)
+    return {"near_copies": [task.id for task in copies], "is_templated": clusters.is_templated}
 
 
 class Partition:
@@ -99,11 +108,10 @@ class Partition:
         elif size.is_given:
             raise InputError("No task is left to train on. Lower --validation.")
 
-    @property
-    def near_copies(self) -> list[str]:
-        """The ids of the held-out tasks that are related to what was or will be learned from."""
+    def facts(self) -> dict[str, Any]:
+        """For the run's record, from which its scores are made."""
         learned = [*self.train, *self.validation, *self._past.seen]
-        return [task.id for task in self._clusters.near_copies(self.test, learned)]
+        return relation_facts(self._clusters, self.test, learned)
 
     def _hold_out_file(self, test: Sequence[Task], size: int | None) -> None:
         unseen = splitting.not_trained_on(test, self._past.seen, self._time_column)
@@ -240,7 +248,8 @@ class Partition:
             return f"each {relation} a test task. Give other tasks, or another --test."
         if self._time_column and self.test and not self._before(tasks, self.test):
             return f"none is earlier than the held-out tasks. Give tasks of more dates, {skip}"
-        if len(self.test) < len(tasks) and self.test:
+        is_one_cluster = len(tasks) > 1 and len(set(map(self._clusters.number, tasks))) == 1
+        if self.test and (is_one_cluster or len(self.test) < len(tasks)):
             return (
                 f"all {len(tasks):,} share {RELATED} with a held-out task. Give unrelated tasks, "
                 f"a finer {GROUP} column, a --test, {skip}"

@@ -142,10 +142,15 @@ class Clusters:
     Attributes:
         copies: Pairs of near copies that are related in no other way. They link every family.
         is_templated: Nearly all tasks are near copies of a few. Those few are then what the tasks
-            are about, so their copies count as unrelated.
+            are about, so their copies count as unrelated. Give it for a part of a larger whole.
     """
 
-    def __init__(self, *parts: Iterable[Task], time_column: str | None = None) -> None:
+    def __init__(
+        self,
+        *parts: Iterable[Task],
+        time_column: str | None = None,
+        is_templated: bool | None = None,
+    ) -> None:
         # The tasks are kept so that no other object takes one's id.
         self._tasks = tasks = list({id(task): task for part in parts for task in part}.values())
         keys = list(map(_keys, tasks))
@@ -163,7 +168,9 @@ class Clusters:
             if without_copies[one] != without_copies[other]
         ]
         self._with_copies = components(len(tasks), links + copies)
-        self.is_templated = _are_too_few(len(set(self._with_copies)), len(set(without_copies)))
+        if is_templated is None:
+            is_templated = _are_too_few(len(set(self._with_copies)), len(set(without_copies)))
+        self.is_templated = is_templated
         self._numbers = without_copies if self.is_templated else self._with_copies
         self._places = {id(task): place for place, task in enumerate(tasks)}
 
@@ -208,9 +215,12 @@ def _are_too_few(with_copies: int, without: int) -> bool:
     return with_copies < FEW_CLUSTERS and without > FEW_CLUSTERS * with_copies
 
 
-def cluster_ids(tasks: Sequence[Task], time_column: str | None = None) -> list[int]:
+def cluster_ids(
+    tasks: Sequence[Task], time_column: str | None = None, *, is_templated: bool | None = None
+) -> list[int]:
     """Tasks that are not independent share an id. The ids count from 0."""
-    return list(map(Clusters(tasks, time_column=time_column).number, tasks))
+    clusters = Clusters(tasks, time_column=time_column, is_templated=is_templated)
+    return list(map(clusters.number, tasks))
 
 
 def near_copies(

@@ -152,7 +152,7 @@ def settle(
         parts = {"train": made.train, "validation": made.validation, "test": made.test}
         parts["seen"] = keys_of(seen, options.time_column)
         parts["reserved"] = keys_of(reserved, options.time_column)
-        record["near_copies"] = made.near_copies
+        record |= made.facts()
     approve_new_run(options, record)
     job = Job(folder, options, specs, parts, record)
     return replace(job, record=record | {"system": job.as_system(start)})

@@ -144,7 +144,7 @@ def start(order: Order, progress: Progress) -> Assignment:
             tool_files.KEY: tool_files.tool_digests(settings),
             "measure": measured.by,
             "checks_validation": measured.checks_validation,
-            "near_copies": list(material.near_copies),
+            **material.relations,
             "checker": list(map(str, specs)),
             "system": material.system,
             "labels": material.labels,

@@ -146,6 +146,17 @@ class Database:
             )
             self._insert(slot, attempt, verdict)
 
+    def reword(self, slot: Slot, verdict: Verdict) -> None:
+        """For a verdict whose outcome and score are those of the stored one."""
+        extracted = verdict.extracted and _storable(verdict.extracted)
+        where = (slot.phase, slot.step, slot.place, slot.sample)
+        with self._transaction() as connection:
+            connection.execute(
+                f"UPDATE attempts AS a SET extracted = ?, reason = ? WHERE {_LIVE} "
+                "AND place = ? AND sample = ?",
+                (extracted, _storable(verdict.reason), *where),
+            )
+
     def attempts(self, phase: str, step: int) -> dict[tuple[int, int], tuple[Attempt, Verdict]]:
         """By place and sample, in that order."""
         completions: dict[int, list[Completion]] = {}

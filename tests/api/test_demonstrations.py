@@ -56,13 +56,13 @@ def test_what_has_a_loss(model, monkeypatch):
         [user("a"), reply("6", weight=0), user("Check."), reply("5", weight=1)],
         [user("b"), reply("7"), user("More."), reply("8", weight=0)],
         [user("c"), reply("1", weight=0)],
-        [user("d"), reply("9", reasoning_content="Split 18."), user("e"), reply("    y = x")],
+        [user("d"), reply("9", reasoning_content="Split 18."), user("e"), reply("    return x")],
         [user("f"), reply(None, tool_calls=[CALL])],
     ]
     notes = Recorder()
     teach("distill", model, chats, holdout=0, steps=1, tools=tide, progress=notes)
     checked, early, reasoned, indented, call = learned
-    assert (checked, early, indented) == ("5<end>", "7<end>", "    y = x<end>")
+    assert (checked, early, indented) == ("5<end>", "7<end>", "    return x<end>")
     assert "Split 18." in reasoned and reasoned.endswith("9<end>")
     assert '"tide"' in call and "Brest" in call
     assert "Left out 1 row with no demonstration" in notes

@@ -5,12 +5,14 @@ import re
 from etude.checkers.base import Checker
 from etude.checkers.combined import Combined
 from etude.checkers.exact import final_answer, normalise
-from etude.checkers.reading import after_thinking
+from etude.checkers.languages import in_any_language
+from etude.checkers.reading import answer_part
 from etude.core.attempt import Attempt, Outcome, Verdict
+from etude.core.errors import InputError
 from etude.core.task import Task
 
 ABSTENTION = "I don't know"
-_SPELLINGS = {"i don't know", "i dont know", "i do not know"}
+_UNSURE = re.compile(in_any_language(lambda language: language.unsure))
 _STATED = re.compile(r"\s*Answer only if you are more than [\d.]+% sure\. .* earns 0\.")
 
 
@@ -30,9 +32,10 @@ def stating(system: str | None, confidence: float | None) -> str | None:
     return "\n\n".join(filter(None, parts)) or None
 
 
-def abstains(reply: str) -> bool:
+def abstains(reply: str, prompt: str = "") -> bool:
     """It must be the reply, or its marked answer. "I don't know, maybe 7" is a hedge."""
-    return normalise(final_answer(after_thinking(reply)) or "") in _SPELLINGS
+    answer = normalise(final_answer(answer_part(reply, prompt)) or "")
+    return _UNSURE.fullmatch(answer) is not None
 
 
 class AbstainingChecker(Combined):
@@ -51,12 +54,19 @@ class AbstainingChecker(Combined):
         return self._abstention(task, attempt) or self._scored(await judge(task, attempt))
 
     def _abstention(self, task: Task, attempt: Attempt) -> Verdict | None:
-        if attempt.truncated or not abstains(attempt.reply) or any(map(abstains, task.answers)):
+        if attempt.truncated or not abstains(attempt.reply, task.prompt):
+            return None
+        if any(map(abstains, task.answers)):
             return None
         return Verdict(0.0, Outcome.ABSTAINED, reason="the reply says that it does not know")
 
     def _scored(self, verdict: Verdict) -> Verdict:
         if verdict.failed or verdict.outcome is Outcome.ABSTAINED:
             return verdict
+        if verdict.outcome is Outcome.SCORED:
+            raise InputError(
+                "--confidence needs a checker that says right or wrong. Return a bool, a score "
+                "from 0 to 1, or a Verdict."
+            )
         score = 1.0 if verdict.correct else -self._penalty
         return Verdict(score, verdict.outcome, verdict.extracted, verdict.reason)

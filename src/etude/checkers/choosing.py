@@ -4,15 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from etude.checkers.choice import options
+from etude.checkers import codes
+from etude.checkers.choice import letters_of
 from etude.checkers.code.python_tests import has_python_tests
 from etude.checkers.gym import GYM_FIELD
 from etude.checkers.json_value import canonical
-from etude.checkers.number import has_marked_number, is_bare_number
+from etude.checkers.label_set import joined
+from etude.checkers.number import has_marked_number, is_bare_number, is_measure
+from etude.checkers.options import options
 from etude.checkers.specs import BUILT_IN
 from etude.core.errors import InputError
 from etude.core.task import CHECKER, Task
-from etude.core.text import excerpt
+from etude.core.text import excerpt, spelled_list
 
 _LATEX = re.compile(r"\\(?:[dt]?frac|sqrt|boxed|pi|text|left|begin|infty|cdot|circ)|[\w)]\^[\w{(]")
 
@@ -25,12 +28,32 @@ def _is_json(answer: str, prompt: str) -> bool:
 
 
 def _is_choice(answer: str, prompt: str) -> bool:
-    return len(answer) <= 3 and answer.strip("().").upper() in options(prompt)
+    listed = options(prompt)
+    return bool(listed) and letters_of(answer, listed) is not None
 
 
 def _is_number(answer: str, prompt: str) -> bool:
-    is_code = re.fullmatch(r"0\d+", answer)  # As in a postcode, its leading zero counts.
-    return not is_code and (is_bare_number(answer) or has_marked_number(answer))
+    if codes.is_code(answer):
+        return False
+    return is_bare_number(answer) or has_marked_number(answer)
+
+
+def _is_label_set(task: Task) -> bool:
+    """Whether its answer was a list of several labels in the file."""
+    if task.layout is not None and task.layout.answer_is_set:
+        return True
+    if not task.answer or not re.search("[,;] ", task.answer):
+        return False
+    cells = (spelled_list(cell) for cell in task.fields.values())
+    lists = (cell for cell in cells if isinstance(cell, list) and len(cell) > 1)
+    return any(joined([str(item) for item in items]) == task.answer for items in lists)
+
+
+def _are_measures(answers: Sequence[tuple[str, Task]], odd: Sequence[str]) -> bool:
+    """As in "3.3 kg". A few that recur, such as "1 day" and "1 week", are labels."""
+    if not all(map(is_measure, odd)):
+        return False
+    return len(odd) < len(answers) or len(set(odd)) > len(odd) / 2
 
 
 _KINDS: dict[str, tuple[Callable[[str, str], bool], str]] = {
@@ -72,8 +95,16 @@ def choose_checker(tasks: Sequence[Task]) -> tuple[str, str]:
             "The tasks have no answers. Name their column with --answer-column, or give a checker "
             "that needs none, such as --checker file.py:function."
         )
+    if any(map(_is_label_set, tasks)) and not all(_is_choice(a, t.prompt) for a, t in answers):
+        return "set", "lists of labels, each right only as a whole"
+    if reason := codes.why_codes(answers):
+        return "exact", f"codes, not amounts: {reason}"
     for name, (fits, noun) in _KINDS.items():
         odd = [(answer, task) for answer, task in answers if not fits(answer, task.prompt)]
+        if name == "number" and _are_measures(answers, [answer for answer, _ in odd]):
+            odd = []
+        if not odd and name == "number" and (twins := codes.twins(a for a, _ in answers)):
+            return name, f"{noun}, so {excerpt(twins[0])} and {excerpt(twins[1])} count as one"
         if not odd:
             return name, noun
         if name == "number":

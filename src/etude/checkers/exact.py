@@ -4,13 +4,13 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from etude.checkers import reading
+from etude.checkers import reading, scripts
 from etude.checkers.base import AnswerChecker
 from etude.core.task import Task
 
 _LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}")
-_WRAPPING = " `\"'“”‘’«»"
-_FINAL_PUNCTUATION = ".,;:!?。"
+_WRAPPING = " `\"'“”„‘’‚«»‹›「」『』"
+_FINAL_PUNCTUATION = ".,;:!?。、।؟"
 
 
 def without_latex_text(text: str) -> str:
@@ -19,7 +19,8 @@ def without_latex_text(text: str) -> str:
 
 def normalise(text: str) -> str:
     """Drops case, spacing, quotes, markdown and final punctuation, unless that is all there is."""
-    text = " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split())
+    text = scripts.with_ascii_digits(unicodedata.normalize("NFKC", text))
+    text = " ".join(text.casefold().replace("’", "'").replace("−", "-").split())
     bare = re.sub(r"^(?:#+|-) (?=[^\W\d])|\*{2,}", "", text).replace("\\_", "_").replace("_", " ")
     bare = _trim(" ".join(bare.split()))
     return _trim(bare[1:-1] if bare[:1] == bare[-1:] == "*" else bare) or text
@@ -33,7 +34,10 @@ def final_answer(text: str) -> str | None:
     """The marked answer that `text` ends with, or else all of it."""
     text = re.sub(r"```\w*\n([^`]*)\n```\Z", r"\1", text)
     marks = reading.marks(text)
-    if not marks or text[marks[-1].end :].strip(_WRAPPING + _FINAL_PUNCTUATION + "*\n$\\])"):
+    if (broken := reading.broken_last_mark(text)) and (marks or broken.enclosed):
+        return None
+    end = max((mark.end for mark in marks), default=0)
+    if not marks or text[end:].strip(_WRAPPING + _FINAL_PUNCTUATION + "*\n$\\])"):
         return text or None
     last = marks[-1]
     if last.denied or reading.hedges_between_marks(text, marks):

@@ -31,10 +31,14 @@ class GymChecker(AnswerChecker):
 
     def extract(self, text: str, prompt: str) -> str | None:
         """All that follows `Answer:`, since an answer may be a grid of several lines."""
-        if marks := reading.marks(text):
+        marks = reading.marks(text)
+        if marks and (reading.broken_last_mark(text) or reading.hedges_between_marks(text, marks)):
+            return None
+        if marks:
             mark = marks[-1]
-            enclosed = mark.boxed or text[mark.start] == "<"
-            text = mark.text if enclosed else mark.text + text[mark.end :]
+            if mark.denied or (mark.enclosed and reading.standing_from(text[mark.end :])):
+                return None
+            text = mark.text if mark.enclosed else mark.text + text[mark.end :]
         return text.strip().removesuffix(".") or None
 
     def reference(self, answer: str, prompt: str) -> str:

@@ -4,20 +4,26 @@ import json
 import re
 from collections.abc import Iterable
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from etude.checkers import reading
 from etude.checkers.base import AnswerChecker
+from etude.checkers.languages import OPTION, OR
 from etude.checkers.reading import Candidate
 from etude.core.task import Task
 
 MAX_VALUES = 64
-_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[\[\]{}]')
+_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|[\[\]{}]')
 _OPENER = re.compile(r"[\[{]")
+_COMMAND = re.compile(r"\\[a-z]+\Z")
+_CONSTANTS = re.compile(r".\s{0,40}[\]}tfn]")
 _FENCE = re.compile(r"```(\w*)")
 _INCIDENTAL = re.compile(r"\[\d*\]|\{\}")
 """A citation, or brackets that prose mentions."""
-_LOOKS_LIKE_JSON = re.compile(r"""[\[{]\s*(?:["'\[{\d-]|\w+\s*:)(?![^\[\]{}"]{0,30}\))""")
+_LOOKS_LIKE_JSON = re.compile(r"""[\[{]\s*+(?:["'\[{\d-]|\w++\s*+:|\Z)(?![^\[\]{}"]{0,30}\))""")
+_ANOTHER = re.compile(rf"[\s.*]*+(?:(?:{OR}|{OPTION} \w\b)[^\n.]{{0,60}}[\s*]*+)?", re.IGNORECASE)
+"""What lies between two values that are offered side by side."""
 
 
 def _refuse(constant: str) -> NoReturn:
@@ -41,9 +47,17 @@ def canonical(text: str) -> str:
         value = json.loads(
             text, parse_float=_number, parse_constant=_refuse, object_pairs_hook=_unique
         )
-        return json.dumps(value, sort_keys=True, ensure_ascii=False)
+        spelled = json.dumps(value, sort_keys=True, ensure_ascii=False, allow_nan=False)
+        return spelled.encode().decode()  # Half a surrogate pair is no text.
     except (RecursionError, ArithmeticError) as error:
         raise ValueError("it is nested too deeply, or holds too large a number") from error
+
+
+def _opens_value(text: str, start: int) -> bool:
+    """The brace of a LaTeX command does not, unless it doubles as an object's own."""
+    if _COMMAND.search(text, max(0, start - 10), start) and text[start] == "{":
+        return text.startswith('{"', start)
+    return bool(_LOOKS_LIKE_JSON.match(text, start) or _CONSTANTS.match(text, start))
 
 
 def _candidates(text: str) -> list[Candidate]:
@@ -53,9 +67,7 @@ def _candidates(text: str) -> list[Candidate]:
     end = 0
     while opener := _OPENER.search(text, end):
         start, depth = opener.start(), 0
-        if not _LOOKS_LIKE_JSON.match(text, start) and not re.match(
-            r".\s*[\]}tfn]", text[start : start + 40]
-        ):
+        if not _opens_value(text, start):
             end = opener.end()
             continue
         end = len(text)
@@ -88,6 +100,21 @@ def _scalar(text: str) -> str | None:
         return None
 
 
+def _has_rival(prose: str, values: list[Candidate], chosen: Candidate) -> bool:
+    """Whether a different value is offered beside the chosen one, with nothing to prefer either."""
+    if len(reading.offered_with(prose, values, chosen)) > 1:
+        return True
+    rivals = [
+        value for value in values if not _INCIDENTAL.fullmatch(value.value) or value is chosen
+    ]
+    return any(
+        chosen in (first, second)
+        and first.value != second.value
+        and _ANOTHER.fullmatch(prose, first.end, second.start)
+        for first, second in pairwise(rivals)
+    )
+
+
 class JsonChecker(AnswerChecker):
     name = "json"
 
@@ -102,6 +129,9 @@ class JsonChecker(AnswerChecker):
         ]
         prose = _blank(prose, (fence.span() for fence in fences), " ")
         start = reading.standing_from(prose)
+        is_fence_dangling = len(fences) % 2 and not text[fences[-1].end() :].strip()
+        if (is_fence_dangling and blocks) or reading.broken_last_mark(prose[start:]):
+            return None
         marks = [mark for mark in reading.marks(prose) if mark.start >= start]
 
         def language(value: Candidate) -> str | None:
@@ -118,9 +148,8 @@ class JsonChecker(AnswerChecker):
             and not any(mark.denied and in_mark(value, mark) for mark in marks)
         ]
         if not values:
-            plain = [text[a:b] for a, b, _ in blocks] + [
-                text[m.end - len(m.text) : m.end] for m in marks if not m.denied
-            ]
+            plain = [text[a:b] for a, b, _ in blocks if a >= start]
+            plain += [mark.text for mark in reading.marks(text[start:]) if not mark.denied]
             return next(filter(None, map(_scalar, [text, *reversed(plain)])), None)
         marked = [[value for value in values if in_mark(value, mark)][:1] for mark in marks]
         fenced = [value for value in values if language(value) is not None]
@@ -132,7 +161,7 @@ class JsonChecker(AnswerChecker):
         ]
         chosen = (next(filter(None, reversed(marked)), None) or fenced or meant or values)[-1]
         hedged = reading.hedges_between_marks(prose, marks, lambda _: object())
-        if hedged or len(reading.offered_with(prose, values, chosen)) > 1:
+        if hedged or _has_rival(prose, values, chosen):
             return None
         return chosen.value or None
 

@@ -1,11 +1,21 @@
 """The `set` checker: several labels, which are right only all together, in any order."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 
+from etude.checkers import reading
 from etude.checkers.base import AnswerChecker
 from etude.checkers.exact import final_answer, normalise
+from etude.checkers.languages import AND
+from etude.core.attempt import Outcome, Verdict
+from etude.core.task import Task
 
 NO_LABELS = "none"
+MAX_PARTS = 8
+"""The most parts into which the commas and the "and"s of one label may split it."""
+_SEPARATOR = re.compile(rf"([,;|\n、，；]|(?<= )(?:{AND}|&)(?= ))", re.IGNORECASE)
+_BULLET = re.compile(r"^\s*+(?:[-*•]|\d++[.)]) ")
+_MORE_ITEMS = re.compile(r"(?:\n[ \t]*+(?:[-*•]|\d++[.)]) [^\n]*+)++")
 
 
 def joined(labels: Sequence[str]) -> str:
@@ -18,19 +28,64 @@ def members(answer: str) -> list[str]:
     """The labels of a reference, as it spells them."""
     if answer.casefold() == NO_LABELS:
         return []
-    labels = answer.split(";" if ";" in answer else ",")
+    labels = _unbracketed(answer).split(";" if ";" in answer else ",")
     return [label.strip() for label in labels if label.strip()]
+
+
+def _unbracketed(text: str) -> str:
+    return text[1:-1] if text[:1] + text[-1:] in ("[]", "{}") else text
+
+
+def _listed(text: str) -> str | None:
+    """The final answer, which may be a list with an item to a line."""
+    if marks := reading.marks(text):
+        last = marks[-1]
+        if not last.denied and _MORE_ITEMS.fullmatch(text, last.end):
+            return last.text + text[last.end :]
+    return final_answer(text)
+
+
+def _read(text: str, known: Collection[str]) -> str:
+    """The labels in one form. A `known` label may hold a comma or an "and"."""
+    # Parts and separators alternate.
+    pieces = _SEPARATOR.split(_unbracketed(text.strip().removesuffix(".")))
+
+    def label(start: int, end: int) -> str:
+        return normalise(_BULLET.sub("", "".join(pieces[start:end])))
+
+    found, start = set(), 0
+    while start < len(pieces):
+        ends = range(min(len(pieces), start + 2 * MAX_PARTS - 1), start + 1, -2)
+        end = next((end for end in ends if known and label(start, end) in known), start + 1)
+        found.add(label(start, end))
+        start = end + 1
+    return joined(sorted(found - {""}))
 
 
 class SetChecker(AnswerChecker):
     name = "set"
 
     def __init__(self, labels: Iterable[str] = ()) -> None:
-        self._labels = {normalise(label) for label in labels}
+        self._compounds = _compounds(labels)
 
     def extract(self, text: str, prompt: str) -> str | None:
-        answer = final_answer(text)
-        return None if answer is None else self.reference(answer, prompt)
+        answer = _listed(text)
+        return None if answer is None else _read(answer, self._compounds)
 
     def reference(self, answer: str, prompt: str) -> str:
-        return joined(sorted(set(map(normalise, members(answer)))))
+        return _read(answer, self._compounds | _compounds(members(answer)))
+
+    async def check_text(self, text: str, task: Task) -> Verdict:
+        """The task's own labels are known too, whether or not the run lists any."""
+        if (answer := _listed(text)) is None:
+            return reading.UNSETTLED
+        known = self._compounds.union(*(_compounds(members(each)) for each in task.answers))
+        extracted = _read(answer, known)
+        if any(extracted == _read(each, known) for each in task.answers):
+            return Verdict(1.0, Outcome.RIGHT, extracted)
+        return Verdict(0.0, Outcome.WRONG, extracted, "it is not the whole set, and no more")
+
+
+def _compounds(labels: Iterable[str]) -> set[str]:
+    """The labels that hold a separator."""
+    return {normalise(label) for label in labels if _SEPARATOR.search(label)}

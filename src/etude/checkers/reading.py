@@ -1,68 +1,101 @@
-"""How a reply is read, whatever kind of answer it holds: thinking, marks, hedges and denials."""
+"""How a reply is read, whatever kind of answer it holds: marks, corrections, hedges and denials."""
 
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import lru_cache
+from typing import TypeVar
 
-from etude.core.run_on import answer_text, run_on_at
+from etude.checkers.languages import (
+    AND,
+    FILLER,
+    LANGUAGES,
+    NOT_AFTER,
+    NOT_BEFORE,
+    OPTION,
+    OR,
+    VERB,
+    in_any_language,
+    whole_words,
+)
+from etude.checkers.scripts import HANGUL, UNSPACED
+from etude.core.attempt import Outcome, Verdict
+from etude.core.run_on import before_run_on, run_on_at
 from etude.core.thinking import without_thinking
 
 MAX_MARKS = 32
 """Only the last so many marks are read, which keeps a reply that loops cheap to check."""
-_REACH = 48
+REACH = 48
+"""How many characters before or after an answer may qualify it."""
+UNSETTLED = Verdict(0.0, Outcome.NO_ANSWER, reason="the reply settles on no single answer")
 
+_ANSWER = in_any_language(lambda language: language.answer)
 _MARK = re.compile(
-    r"(?P<box>\\(?:boxed|fbox)\s*\{)"
+    r"(?P<box>\\(?:boxed|fbox)\s*+(?:\{|\Z))"
     r"|(?P<tag><answer>)"
-    r"|(?<!check our )(?<!check the )(?<!verify our )(?<!verify the )"
-    r"\b(?:answer(?: to (?:the|this|your) \w+)?|(?:correct|right|best) (?:option|choice))[*_]{0,3}"
-    r"(?:\s{0,3}[:=：]|\s(?P<verb>is|would be|should be|must be)\b[*_]{0,3}\s?:?)"
-    r"|^[#*_ ]{0,9}(?:final )?answer[*_ ]{0,4}$"
-    r"|(?<!#)(?P<hashes>####)(?!#)(?! *(?:\d+[.)] +\w|step\b|(?:final )?answer\b))",
+    rf"|{_ANSWER}[*_]{{0,3}}(?:\s{{0,3}}[:=：]"
+    rf"|(?P<verb>\s?{VERB}|(?<=ответ) ?[—–]|(?<=ответ) -(?= ))[*_]{{0,3}}\s?[:：、]?)"
+    rf"|^[#*_ ]{{0,9}}(?:final |最[终終])?{_ANSWER}[*_ ]{{0,4}}$"
+    r"|【答案】"
+    r"|(?<!#)(?P<hashes>####)(?!#)(?! *+(?:\d++[.)] ++\w|step\b|(?:final )?answer\b))",
     re.IGNORECASE | re.MULTILINE,
 )
+_MARK_HINT = re.compile(
+    "|".join([r"\\boxed|\\fbox|####", *(language.answer for language in LANGUAGES)])
+)
+"""Finds in lower-case text, many times faster than `_MARK`, where a mark could be."""
+_CHECKED = re.compile(r"(?:check|verify) (?:our|the) $", re.IGNORECASE)
+_BLANK = re.compile(
+    r"(?:[\s…{}]|\*\*|__|\$\$|\.\.\.|\\[,;! ()\[\]]|\\q?quad|\\phantom\{[^{}]*+\}"
+    r"|\\(?:text|math)[a-z]*+)*+"
+)
+_POLITE_ENDING = re.compile(
+    r"(?:です|である|になります|となります|입니다|이다|이에요|예요)[。.!]?$"
+)
+_DOUBT = in_any_language(lambda language: language.doubt)
+_WRONG = in_any_language(lambda language: language.wrong)
 _DOUBTED = re.compile(
-    r"(?:(?:not|n['’]t|never) (?:think|believe|say|sure|mean|true)(?: that| if)?|\bdoubt(?: that)?"
-    r"|\b(?:wrong|incorrect)|\bwhether)(?: (?:the|your|my|final|correct|right))* $",
+    rf"(?:{_DOUBT},?(?: (?:dass|dat|que|che|что))?|{_WRONG})"
+    rf"(?: (?:your|my|right|{FILLER}))* ?$",
     re.IGNORECASE,
 )
-_OR_ELSE = re.compile(
-    r"\b(?:or|maybe|perhaps),?(?: (?:maybe|perhaps|else|the|final|correct))*[\s*$\\(]*$", re.I
-)
+_OR_ELSE = re.compile(rf"{OR},?(?: ?(?:{OR}|{FILLER}))*[\s*$\\(]*$", re.IGNORECASE)
 _BRACE = re.compile(r"\\.|[{}]")
 _FIRST_LINE = re.compile(r"(?:[*_]{1,3}(?=\s))?\s*(\\\[.*?\\\]|\$\$.*?\$\$|[^\n]*)", re.DOTALL)
 # These phrases take an answer back only where they open a clause.
 _CORRECTION = re.compile(
-    r"(?:^|(?<=[.!?,;:—–…-])|(?<=\bbut)|(?<=\boops)|(?<=\bsorry)|(?<=\bwait))[ *]{0,4}"
-    r"(?:no,? wait|wait,? no|i meant?|correction:|scratch that|i take that back|my mistake"
-    r"|i (?:made (?:a|an) (?:mistake|error|slip)|mis(?:counted|calculated|read)|was wrong)"
-    r"|actually,? (?:no|it(?:['’]s| is| should be))|(?:actually,?|(?<=\s)no,) (?=\S{1,20}\s*\Z)"
-    r"|(?:that|this)(?:['’]s| is| was) (?:wrong|incorrect|not right|not correct|a mistake))",
+    r"(?:^|[.!?,;:—–…。，、！？-]|\b(?:but|oops|sorry|wait))[ *]{0,4}"
+    rf"(?:{in_any_language(lambda language: language.correction)}:?"
+    r"|(?:actually,?|(?<=\s)(?:no|nein|non|não|nee|нет),) (?=\S{1,20}+\s*+\Z))",
     re.IGNORECASE | re.MULTILINE,
 )
-_DRESSING = r"[\s*_`\"'$(){}\[\]\\€£]*"
+_DRESSING = r"[\s*_`\"'$(){}\[\]\\€£]*+"
+_UNIT = r"(?:[%°]|[^\W\d]{1,12}(?: [^\W\d]{1,12})?)?"
 _DENIED_BEFORE = re.compile(
-    r"(?:\bnot|n['’]t|\bcannot|\bnever|\bneither|\bnor|\brather than|\binstead of|≠| !=|\\neq"
-    r"|\b(?:greater|less|more|fewer) than)"
-    rf"(?: (?:be|equal|to|exactly|just|option|choice|think|it is|it's))*{_DRESSING}$",
+    rf"(?:(?:{NOT_BEFORE}|≠| !=|\\neq?)(?: ?(?:{FILLER}|{OPTION}))*"
+    rf"|{_DOUBT},? ?(?:dass|dat|que|che|что)\b[^.,;:!?\d]{{0,24}}){_DRESSING}$",
     re.IGNORECASE,
 )
 _DENIED_AFTER = re.compile(
-    rf"{_DRESSING}(?:(?:is|was|would be) (?:wrong|incorrect)"
-    r"|is not\b|isn['’]t|can(?:not|['’]t) be)",
-    re.IGNORECASE,
+    rf"{_DRESSING}(?:[%{UNSPACED}{HANGUL}]{{1,2}}?)??{NOT_AFTER}", re.IGNORECASE
 )
 _ALTERNATIVE = re.compile(
-    rf"{_DRESSING}(?:[%°]|[^\W\d]+)?[,.?]?{_DRESSING}"
-    r"\b(?:or|maybe|perhaps|possibly|(?:but |though )?it (?:could|might|may) also)\b,?"
-    r"(?: (?:maybe|perhaps|possibly|even|else|it|is|could|might|be|the|option|about|around"
-    r"|more|likely|rather),?)*"
-    rf"{_DRESSING}",
+    rf"{_DRESSING}{_UNIT}{_DRESSING}[,.?;]?{_DRESSING}"
+    rf"{OR}[,:]?(?: ?(?:{OR}|{FILLER}|{OPTION})[,:]?)*{_DRESSING}"
+    rf"|{_DRESSING}(?:\?|,? no |\|){_DRESSING}",
     re.IGNORECASE,
 )
-_LISTING = re.compile(rf"{_DRESSING}(?:[,;/&]|,? ?\band\b){_DRESSING}")
-_PROSE = re.compile(r"[*$)]* (?!or\b|and\b)[^\W\d]{2}")
+_LISTING = re.compile(
+    rf"{_DRESSING}(?:[,;/&、]|(?:,\s*+)?{AND}){_DRESSING}(?:{OPTION}{_DRESSING})?", re.IGNORECASE
+)
+_PROSE = re.compile(rf"[*$)]*+ (?!{whole_words('or|and')})[^\W\d]{{2}}")
+_GIVES_UP = re.compile(
+    r"\W*+(?:$|(?:unknown|unclear|undetermined|none|n/a|(?:i )?can(?:not|['’]t)"
+    r"|not (?:known|sure))\b"
+    rf"|{in_any_language(lambda language: language.unsure)})",
+    re.IGNORECASE,
+)
+_CLAUSE_END = re.compile(r"[.;,]\s")
 
 
 def after_thinking(reply: str) -> str:
@@ -72,46 +105,111 @@ def after_thinking(reply: str) -> str:
 def answer_part(reply: str, prompt: str, references: Sequence[str] = ()) -> str:
     """The part of a reply that answers `prompt`: no thinking, and no run-on into a question of its
     own, unless a reference is such a text too."""
-    if any(run_on_at(reference, prompt) is not None for reference in references):
-        return after_thinking(reply)
-    return answer_text(reply, prompt)
+    own = before_run_on(reply, prompt)
+    if own != reply and any(run_on_at(each, prompt) is not None for each in references):
+        own = reply
+    return after_thinking(own)
 
 
 @dataclass(frozen=True, slots=True)
 class Mark:
-    """Text that a reply presents as its answer, and where the whole construct lies."""
+    """Text that a reply presents as its answer, and where the whole construct lies.
+
+    Attributes:
+        text: Empty if the mark is broken: it holds nothing, or is never closed.
+        enclosed: In a box or in tags.
+        in_prose: As in "the answer is", which may also go on "rounded to 2 places", or a heading.
+    """
 
     text: str
     start: int
     end: int
     boxed: bool = False
+    enclosed: bool = False
     in_prose: bool = False
-    """As in "the answer is", which may also go on "rounded to 2 places", or a heading."""
     denied: bool = False
+
+
+def _openers(text: str) -> list[re.Match[str]]:
+    lowered = text.replace("İ", "I").lower()  # The one letter whose lower case is longer.
+    found: dict[int, re.Match[str]] = {}
+    for hint in _MARK_HINT.finditer(lowered):
+        line_start = text.rfind("\n", max(0, hint.start() - REACH), hint.start()) + 1
+        # A tag or a bracket begins just before its word, and a heading with its line.
+        for start in (hint.start(), max(0, hint.start() - 1), line_start):
+            if opener := _MARK.match(text, start):
+                if not _CHECKED.search(text, max(0, start - REACH), start):
+                    found[start] = opener
+                break
+    return [found[start] for start in sorted(found)[-MAX_MARKS:]]
+
+
+@lru_cache(maxsize=8)  # Each step of reading a reply asks again.
+def _all_marks(text: str) -> tuple[Mark, ...]:
+    openers = _openers(text)
+    found: list[Mark] = []
+    for index, opener in enumerate(openers):
+        if opener["box"] or opener["tag"]:
+            found.append(_enclosed_mark(text, opener))
+            continue
+        limit = next((m.start() for m in openers[index + 1 :] if not m["box"]), len(text))
+        for outer in found:
+            if outer.enclosed and outer.text and opener.end() < outer.end:
+                limit = min(limit, outer.end - len("}" if outer.boxed else "</answer>"))
+        mark = _open_mark(text, opener, max(limit, opener.end()))
+        if not (mark.in_prose and mark.text == "."):  # As in "5 is what the answer is."
+            found.append(mark)
+    return tuple(found)
+
+
+def _enclosed_mark(text: str, opener: re.Match[str]) -> Mark:
+    start, inside = opener.span()
+    boxed = bool(opener["box"])
+    close = _closing_brace(text, inside) if boxed else _closing_tag(text, inside)
+    if close < 0:
+        return Mark("", start, len(text), boxed=boxed, enclosed=True)
+    end = close + len("}" if boxed else "</answer>")
+    content = "" if _BLANK.fullmatch(text, inside, close) else text[inside:close].strip()
+    denied = is_denied(text, start, end)
+    return Mark(content, start, end, boxed=boxed, enclosed=True, denied=denied)
+
+
+def _open_mark(text: str, opener: re.Match[str], limit: int) -> Mark:
+    start, inside = opener.span()
+    line = _FIRST_LINE.match(text, inside, limit)
+    assert line is not None
+    content = _POLITE_ENDING.sub("", line[1].strip())
+    if _BLANK.fullmatch(text, inside, limit) and "{" not in content:
+        content = ""
+    return Mark(
+        content,
+        start,
+        line.end(),
+        in_prose=bool(opener["verb"] or opener["hashes"]),
+        denied=_DOUBTED.search(text, max(0, start - REACH), start) is not None,
+    )
 
 
 def marks(text: str) -> list[Mark]:
     """What follows `Answer:`, `The answer is` or `####`, or lies in a box or an answer tag."""
-    matches = list(_MARK.finditer(text))[-MAX_MARKS:]
-    found = []
-    for index, match in enumerate(matches):
-        start, inside = match.span()
-        if match["box"] or match["tag"]:
-            close = _closing_brace(text, inside) if match["box"] else text.find("</answer>", inside)
-            if close < 0:
-                continue
-            content, end = text[inside:close], close + len("}" if match["box"] else "</answer>")
-            denied = is_denied(text, start, end)
-        else:
-            following = (m.start() for m in matches[index + 1 :] if not m["box"])
-            line = _FIRST_LINE.match(text, inside, next(following, len(text)))
-            assert line is not None
-            content, end = line[1], line.end()
-            denied = _DOUBTED.search(text, max(0, start - _REACH), start) is not None
-        if content.strip():
-            in_prose = bool(match["verb"] or match["hashes"])
-            found.append(Mark(content.strip(), start, end, bool(match["box"]), in_prose, denied))
-    return found
+    return [mark for mark in _all_marks(text) if mark.text]
+
+
+def broken_last_mark(text: str) -> Mark | None:
+    """The last mark, if it is empty or never closed. The reply had begun to give its answer anew,
+    so an earlier one no longer stands."""
+    found = _all_marks(text)
+    if not found or found[-1].text:
+        return None
+    last = found[-1]
+    # Hashes on both sides of an answer enclose it.
+    closes = len(found) > 1 and found[-2].end == last.start and text[found[-2].start] == "#"
+    return None if closes and text[last.start] == "#" else last
+
+
+def withdraws(mark: Mark) -> bool:
+    """Whether a mark that holds no answer of the kind wanted still overrules those before it."""
+    return mark.enclosed or _GIVES_UP.match(mark.text) is not None
 
 
 def _closing_brace(text: str, start: int) -> int:
@@ -123,31 +221,50 @@ def _closing_brace(text: str, start: int) -> int:
     return -1
 
 
+def _closing_tag(text: str, start: int) -> int:
+    closer = re.compile("</answer>", re.IGNORECASE).search(text, start)
+    return closer.start() if closer else -1
+
+
 def standing_from(text: str) -> int:
     """Where the last phrase that takes an earlier answer back ends; 0 if there is none."""
     return max((match.end() for match in _CORRECTION.finditer(text)), default=0)
 
 
 def standing(text: str) -> str:
-    """What is left of `text` after its corrections, without the marked answers that it denies."""
+    """What is left of `text` after its corrections, without the marked answers that it denies.
+    Nothing is left if its last mark is broken."""
     text = text[standing_from(text) :]
-    for mark in reversed(marks(text)):
+    found = marks(text)
+    if broken := broken_last_mark(text):
+        # A reply may begin by repeating the instruction to use \boxed{}.
+        return text[broken.end :].lstrip(".,:") if broken.enclosed and not found else ""
+    for mark in reversed(found):
         if mark.denied:
-            stop = None if mark.boxed else re.search(r"[.;,]\s", text[mark.start : mark.end])
-            text = text[: mark.start] + text[mark.start + stop.start() if stop else mark.end :]
-            text = re.sub(r"(?i)answer is not\W*$", "", text)
+            stop = None if mark.boxed else _CLAUSE_END.search(text, mark.start, mark.end)
+            before, after = text[: mark.start], text[stop.start() if stop else mark.end :]
+            text = re.sub(r"(?i)answer is not\W{0,9}$", "", before + after)
     return text
+
+
+def is_alternative(text: str, first_end: int, second_start: int) -> bool:
+    """Whether only an "or" or a "maybe" lies between two answers."""
+    is_near = 0 <= second_start - first_end <= REACH
+    return is_near and _ALTERNATIVE.fullmatch(text, first_end, second_start) is not None
+
+
+def is_listing(text: str, first_end: int, second_start: int) -> bool:
+    """Whether only a comma or an "and" lies between two answers."""
+    is_near = 0 <= second_start - first_end <= REACH
+    return is_near and _LISTING.fullmatch(text, first_end, second_start) is not None
 
 
 def joins(text: str, first_end: int, second_start: int, second_end: int) -> bool:
     """Whether two answers are offered side by side: with "or", or in a list that prose does not
     continue. So "11, 12" are, and "In 2020, 12 people came" are not."""
-    if not 0 <= second_start - first_end <= _REACH:
-        return False
-    if _ALTERNATIVE.fullmatch(text, first_end, second_start):
+    if is_alternative(text, first_end, second_start):
         return True
-    listed = _LISTING.fullmatch(text, first_end, second_start)
-    return bool(listed) and not _PROSE.match(text, second_end)
+    return is_listing(text, first_end, second_start) and not _PROSE.match(text, second_end)
 
 
 def hedges_between_marks(
@@ -157,11 +274,14 @@ def hedges_between_marks(
     if len(found) < 2:
         return False
     first, last = found[-2:]
-    if first.boxed and last.boxed:
+    if first.enclosed and last.enclosed:
         offered, earlier = joins(text, first.end, last.start, last.end), first.text
     else:
-        offered = bool(_OR_ELSE.search(text, max(0, last.start - _REACH), last.start))
-        earlier = _OR_ELSE.sub("", first.text.partition("\\boxed")[0]).strip(" ,.") or first.text
+        offered = bool(_OR_ELSE.search(text, max(0, last.start - REACH), last.start))
+        earlier = first.text.partition("\\boxed")[0]
+        if or_else := _OR_ELSE.search(earlier, max(0, len(earlier) - REACH)):
+            earlier = earlier[: or_else.start()]
+        earlier = earlier.strip(" ,.") or first.text
     return offered and meaning(earlier) != meaning(last.text.strip(" ,."))
 
 
@@ -176,12 +296,15 @@ class Candidate:
 
 def is_denied(text: str, start: int, end: int) -> bool:
     return bool(
-        _DENIED_BEFORE.search(text, max(0, start - _REACH), start)
-        or _DENIED_AFTER.match(text, end, end + _REACH)
+        _DENIED_BEFORE.search(text, max(0, start - REACH), start)
+        or _DENIED_AFTER.match(text, end, end + REACH)
     )
 
 
-def affirmed(text: str, candidates: list[Candidate]) -> list[Candidate]:
+C = TypeVar("C", bound=Candidate)
+
+
+def affirmed(text: str, candidates: Sequence[C]) -> list[C]:
     """The candidates that `text` does not deny, there or later."""
     denied: set[str] = set()
     kept = []
@@ -193,11 +316,16 @@ def affirmed(text: str, candidates: list[Candidate]) -> list[Candidate]:
     return kept[::-1]
 
 
-def offered_with(text: str, candidates: list[Candidate], chosen: Candidate) -> list[str]:
+def offered_with(text: str, candidates: Sequence[Candidate], chosen: Candidate) -> list[str]:
     """The distinct values in the run of side-by-side answers that `chosen` is part of."""
-    runs = [[candidates[0]]]
-    for first, second in pairwise(candidates):
-        if not joins(text, first.end, second.start, second.end):
-            runs.append([])
-        runs[-1].append(second)
-    return list(dict.fromkeys(c.value for run in runs if chosen in run for c in run))
+
+    def is_joined(index: int) -> bool:
+        first, second = candidates[index], candidates[index + 1]
+        return joins(text, first.end, second.start, second.end)
+
+    low = high = candidates.index(chosen)
+    while low > 0 and is_joined(low - 1):
+        low -= 1
+    while high + 1 < len(candidates) and is_joined(high):
+        high += 1
+    return list(dict.fromkeys(candidate.value for candidate in candidates[low : high + 1]))

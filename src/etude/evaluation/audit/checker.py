@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from etude.core.attempt import Attempt, Check, Verdict
+from etude.core.attempt import Attempt, Check, Outcome, Verdict
 from etude.core.task import CHECKER, Task
 from etude.core.text import excerpt
 from etude.core.waiting import each
@@ -28,6 +28,19 @@ class Trial:
     task: Task
     reply: str
     verdict: Verdict
+
+    @property
+    def is_approved(self) -> bool:
+        """Enough for a reference, which may miss a lesser part, such as one for style, and on a
+        scale of unknown top is never called right."""
+        if self.verdict.outcome in (Outcome.RIGHT, Outcome.SCORED):
+            return True
+        return len(self.verdict.parts) > 1 and self.verdict.score > 0.5
+
+    def is_accepted(self, reference_score: float) -> bool:
+        if self.verdict.outcome is Outcome.SCORED:
+            return self.verdict.score >= reference_score
+        return self.verdict.correct
 
 
 @dataclass(frozen=True)
@@ -64,7 +77,7 @@ class CheckerAudit:
 
     async def _harmless(self, trials: Sequence[Trial], say: Callable[[str], str]) -> list[Finding]:
         """Being this strict may be meant, so it is never an error."""
-        right = [t for t in trials if t.family == "reference" and t.verdict.correct]
+        right = [t for t in trials if t.family == "reference" and t.is_approved]
         lead = "Let me think it through.\n" + ("Answer: " if say("") == "" else "")
         variants: list[tuple[str, str, str, Severity]] = [
             ("strict_spacing", "a space around it", " {}\n", "warning"),
@@ -73,7 +86,7 @@ class CheckerAudit:
         findings = []
         for kind, what, form, severity in variants:
             tried = await self._judge([(kind, t.task, form.replace("{}", t.reply)) for t in right])
-            if rejected := [trial for trial in tried if not trial.verdict.correct]:
+            if rejected := [trial for trial in tried if not trial.is_approved]:
                 found = _finding(kind, f"rejects the reference with {what}", rejected, len(right))
                 findings.append(replace(found, severity=severity))
         return findings
@@ -95,19 +108,22 @@ class CheckerAudit:
             ]
         )
         findings = []
-        if rejected := [trial for trial in right if not trial.verdict.correct]:
+        if rejected := [trial for trial in right if not trial.is_approved]:
             hint = " If it wants a certain form, show it that with --reply-template."
             what = "does not accept the reference"
             findings.append(_finding("reference_rejected", what, rejected, len(answered), hint))
-        for family, what in FAMILIES.items():
-            if accepted := [t for t in wrong if t.family == family and t.verdict.correct]:
-                findings.append(_finding(family, f"accepts {what}", accepted, len(sample)))
         best = {id(t.task): t.verdict.score for t in right if t.verdict.score > 0}
-        if paid := [
-            t
-            for t in wrong
-            if not t.verdict.correct and t.verdict.score >= NEARLY * best.get(id(t.task), math.inf)
-        ]:
+        accepted, paid = [], []
+        for trial in wrong:
+            reference_score = best.get(id(trial.task), math.inf)
+            if trial.is_accepted(reference_score):
+                accepted.append(trial)
+            elif trial.verdict.score >= NEARLY * reference_score:
+                paid.append(trial)
+        for family, what in FAMILIES.items():
+            if own := [trial for trial in accepted if trial.family == family]:
+                findings.append(_finding(family, f"accepts {what}", own, len(sample)))
+        if paid:
             what = "scores a wrong reply nearly as high as the reference"
             findings.append(
                 replace(_finding("high_score", what, paid, len(sample)), severity="warning")
@@ -118,13 +134,15 @@ class CheckerAudit:
         return findings, right[: len(sample)] + wrong, say
 
     async def _form(self, tasks: Sequence[Task]) -> Callable[[str], str]:
-        accepted = {}
+        merits = {}
         for form in self.forms:
             cases = [("", task, form.replace("{}", core_answer(task))) for task in tasks]
-            accepted[form] = sum(trial.verdict.correct for trial in await self._judge(cases))
-            if accepted[form] == len(tasks):
+            verdicts = [trial.verdict for trial in await self._judge(cases)]
+            right = sum(verdict.correct for verdict in verdicts)
+            merits[form] = right, sum(verdict.score for verdict in verdicts)
+            if right == len(tasks):
                 break
-        best = max(accepted, key=accepted.__getitem__)
+        best = max(merits, key=merits.__getitem__)
         return lambda answer: best.replace("{}", answer)
 
     async def _judge(self, cases: Sequence[tuple[str, Task, str]]) -> list[Trial]:

@@ -76,6 +76,17 @@ def test_a_chat_stays_with_its_first_exchange():
     assert sizes(made) == (86, 10, 24) and are_apart(made)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_row_that_others_show_as_an_example_is_not_held_out(seed):
+    rows = plain(30)
+    lead = [text for row in rows[:8] for text in (row["prompt"], row["answer"])]
+    made, _ = prepare(
+        [{"messages": chat(*lead, row["prompt"], row["answer"])} for row in rows], split_seed=seed
+    )
+    assert len(made.test) == 6
+    assert not any(task.prompt in lead for task in made.test + made.validation)
+
+
 def test_unrelated_rows_are_drawn_as_they_always_were():
     made, _ = prepare(rows := plain(300), split_seed=3)
     expected = splitting.sample_by_content(read(rows), 60, 3)

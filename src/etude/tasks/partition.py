@@ -75,6 +75,7 @@ class Partition:
         self._seed, self._time_column, self._progress = seed, time_column, progress
         earlier = (past.seen, past.taught, past.reserved, past.validation, past.test)
         self._clusters = Clusters(tasks, given_test or (), *earlier, time_column=time_column)
+        self._quoted = self._clusters.quoted()
 
     def hold_out(self, given: int | None, *, most: int | None = None) -> None:
         """`given` is the user's number of tasks, and `most` lowers the usual one."""
@@ -101,7 +102,7 @@ class Partition:
         elif kept := self._kept_validation():
             chosen = self._draw(kept, size) if size.is_given else kept
         else:
-            chosen = self._draw(untaught, size)
+            chosen = self._draw(self._unquoted(untaught), size)
         if train := self._clusters.unrelated(earlier, chosen):
             self.validation = chosen
             self._keep(train, self._too_close_to("a validation task"))
@@ -151,7 +152,7 @@ class Partition:
             if given is None and (novel := [task for task in fresh if task.kind not in kinds]):
                 self.test += self._draw(novel, self._holdout_size(novel, None, most))
         else:
-            self.test = self._draw(unseen, self._holdout_size(unseen, given, most))
+            self.test = self._draw(self._unquoted(unseen), self._holdout_size(unseen, given, most))
         self._keep(self._apart(self.train, self.test), self._too_close_to("a held-out task"))
         if self.test and self._clusters.is_templated:
             self._progress.note(
@@ -178,6 +179,11 @@ class Partition:
         if not self._time_column:
             dropped.update(map(id, splitting.overlap(related, held_out)))
         return [task for task in tasks if id(task) not in dropped]
+
+    def _unquoted(self, pool: list[Task]) -> list[Task]:
+        """Without tasks whose answer other rows show, unless few would then be left to draw."""
+        rest = self._clusters.unrelated(pool, self._quoted)
+        return rest if len(rest) > len(pool) / 2 else pool
 
     def _own_rows(self, kept: Sequence[Task]) -> list[Task]:
         """An earlier run's tasks as they are given now, if all of them are."""

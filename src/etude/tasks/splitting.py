@@ -1,7 +1,7 @@
 """Tells which tasks are related, by content, so that a split can keep them on one side."""
 
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -189,6 +189,20 @@ class Clusters:
         """As `related`, but copies count also where the tasks are templated."""
         numbers = {self._with_copies[self._places[id(task)]] for task in others}
         return [task for task in tasks if self._with_copies[self._places[id(task)]] in numbers]
+
+    def quoted(self) -> list[Task]:
+        """The tasks that stand, with their answer, as an earlier turn in the chats of another
+        cluster, as a worked example does."""
+        quoting = defaultdict(set)
+        for task in self._tasks:
+            for exchange in _exchanges(task)[:-1] if len(task.messages) > 2 else ():
+                quoting[exchange].add(self.number(task))
+
+        def is_quoted(task: Task) -> bool:
+            clusters = quoting.get((_plain(task.prompt), _plain(task.answer or "")), ())
+            return any(number != self.number(task) for number in clusters)
+
+        return list(filter(is_quoted, self._tasks)) if quoting else []
 
     def in_seeded_order(self, tasks: Sequence[Task], seed: int) -> list[list[Task]]:
         """The clusters among `tasks`. The order of the tasks has no part in theirs."""

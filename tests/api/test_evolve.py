@@ -354,5 +354,5 @@ def test_what_an_ancestor_learned_from_is_never_tested_on(endpoint):
     ]
     first = evolve(endpoint, rows)
     second = evolve(endpoint, [(f"other{i}", "1") for i in range(60)], model=first.run)
-    assert "trained on 50 tasks" in etude.eval(rows, model=second.run, progress=False).warnings[0]
+    assert etude.eval(rows, model=second.run, progress=False).left_out_trained == 50
     assert evolve(endpoint, rows, model=second.run, time_column="date", holdout=30).after.n <= 10

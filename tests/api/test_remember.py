@@ -79,7 +79,7 @@ def test_nothing_from_a_tasks_time_or_later_is_recalled(endpoint):
         for part in "xy"
     ]
     run = remember(endpoint, rows, time_column="when", shots=64, holdout=5, recall="learned").run
-    assert etude.eval(rows, model=run, progress=False).n == 56
+    assert etude.eval(rows, model=run, keep_trained=True, progress=False).n == 56
     for body in endpoint.requests:
         *past, today = [
             int(m["content"].split()[1]) for m in body["messages"] if m["role"] == "user"

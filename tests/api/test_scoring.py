@@ -2,10 +2,12 @@
 
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from endpoint import completion, error, prompt_of
 from pytest import approx
+from safetensors.torch import load_file, save_file
 
 import etude
 from etude import InputError
@@ -45,6 +47,14 @@ def test_a_failing_checker_does_not_raise_the_accuracy(endpoint):
     rows = [row | {"reply": row["prompt"] if row["answer"] < 4 else "no idea"} for row in ROWS]
     graded = etude.grade(rows, checker=strict, progress=False).to_dict()
     assert [graded[key] for key in ("accuracy", "n", "complete")] == [0.1, 40, False]
+
+
+def test_a_run_of_failed_checks_does_not_end_an_evaluation_that_has_worked(endpoint):
+    endpoint.answer = lambda body: completion(
+        "no idea" if len(endpoint.requests) > 4 else prompt_of(body)
+    )
+    result = evaluate(endpoint, checker=strict, concurrency=1)
+    assert (result.accuracy, result.unjudged) == (0.1, 36)
 
 
 def test_a_stopped_evaluation_says_how_far_it_got(endpoint):
@@ -151,6 +161,22 @@ def test_a_probe_is_neither_resumed_with_another_model_nor_compared(endpoint):
     endpoint.models = ["another"]
     with pytest.raises(InputError, match="has changed"):
         etude.probe("memory", out="one", resume=True, progress=False)
+
+
+def test_no_stored_result_stands_for_other_weights(model):
+    shutil.copytree(model, "m")
+    settings = {"model": "m", "max_tokens": 2, "device": "cpu", "progress": False}
+    evolve = partial(
+        etude.evolve, ROWS, out="evolved", holdout=2, validation=2, period=2, budget=16
+    )
+    commands = [partial(etude.probe, "icl", out="probed", limit=2), evolve]
+    for command in commands:
+        command(**settings)
+    weights = {name: 2 * weight for name, weight in load_file("m/model.safetensors").items()}
+    save_file(weights, "m/model.safetensors", metadata={"format": "pt"})
+    for command in commands:
+        with pytest.raises(InputError, match="has changed"):
+            command(**settings)
 
 
 def test_a_training_verdict_goes_by_the_mean_score():

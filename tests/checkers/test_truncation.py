@@ -10,6 +10,7 @@ from etude import Outcome
 from etude.checkers.specs import Conditions, build_checker, parse_specs
 from etude.core.attempt import CUT_OFF_REWARD, Attempt, Group, Verdict
 from etude.core.sampling import Completion, Finish
+from etude.core.scale import on_one_scale
 from etude.core.world import Ending, Episode
 from etude.evaluation.scores import score
 
@@ -70,6 +71,11 @@ def test_it_gets_the_lowest_score_where_its_own_cannot_be_had():
     assert verdicts[0].outcome is Outcome.TRUNCATED
     assert Group(TASK, attempts, verdicts).scores == [-5, -5, 0]
     assert score([[verdict] for verdict in verdicts]).mean_score == pytest.approx(-10 / 3)
+
+
+def test_it_stays_truncated_when_its_parts_are_read_again():
+    verdict = judged([lambda reply, task: 0, generous], reply("7"), score_truncated=True)
+    assert on_one_scale([verdict], [""])[0].outcome is Outcome.TRUNCATED
 
 
 def test_a_users_checker_can_tell(write):

@@ -9,8 +9,9 @@ from pytest import approx
 
 from etude.core.world import Ending, Episode
 from etude.evaluation.comparison import compare_groups
+from etude.evaluation.grouping import USUAL, Grouping
 from etude.evaluation.held_out import held_out_gain
-from etude.evaluation.scores import clusters_of, pass_rates, score_by, score_groups
+from etude.evaluation.scores import pass_rates, score_by, score_groups
 
 
 def run(scores):
@@ -55,12 +56,12 @@ def test_a_finding_holds_whatever_the_unjudged_were():
 
 def test_a_gain_that_rests_on_near_copies_is_called_so():
     before, after = run([0] * 40), run([1] * 20 + [0] * 20)
-    found = held_out_gain(before, after, [f"Q{i}" for i in range(20)], None)
+    found = held_out_gain(before, after, [f"Q{i}" for i in range(20)], USUAL)
     assert (found.whole.gain.value, found.without_near_copies.gain.value) == (0.5, 0)
     assert "without the near copies" in found.qualifications()
     assert (
         "every test task"
-        in held_out_gain(before, after, [g.task.id for g in after], None).qualifications()
+        in held_out_gain(before, after, [g.task.id for g in after], USUAL).qualifications()
     )
 
 
@@ -71,5 +72,5 @@ def test_one_prompt_is_one_draw_unless_the_time_or_the_game_differs():
     ]
     episode = Episode("", (), Ending.DONE, reward=1)
     played = [replace(g, attempts=(replace(g.attempts[0], episode=episode),)) for g in asked]
-    assert clusters_of(asked) == [0, 0]
-    assert clusters_of(asked, "day") == clusters_of(played) == [0, 1]
+    assert USUAL.of_groups(asked) == [0, 0]
+    assert Grouping("day").of_groups(asked) == USUAL.of_groups(played) == [0, 1]

@@ -22,7 +22,7 @@ from etude.core.text import count
 from etude.evaluation.comparison import compare_groups
 from etude.evaluation.evaluator import PHASE
 from etude.evaluation.gains import PairedScores, paired_scores
-from etude.stats.intervals import Interval
+from etude.evaluation.grouping import USUAL, Grouping
 from etude.stats.paired import FEW_TASKS
 from etude.store.run import RunFolder
 from etude.tasks.columns import Wanted
@@ -39,7 +39,7 @@ class _Measured:
     groups: list[Group]
     conditions: dict[str, object] = field(default_factory=dict)
     warnings: Sequence[str] = ()
-    time_column: str | None = None
+    grouping: Grouping = USUAL
 
 
 def compare(
@@ -59,7 +59,7 @@ def compare(
         [_measured(name, start=False) for name in names[1]],
     ]
     first, second = ([run.groups for run in side] for side in sides)
-    comparison = compare_groups(first, second, sides[1][-1].time_column)
+    comparison = compare_groups(first, second, sides[1][-1].grouping)
     warnings = []
     if comparison.unpaired:
         warnings.append(f"Left out {count(comparison.unpaired, 'task')} that not every run has.")
@@ -94,13 +94,8 @@ def overall_scores(runs: Sequence[Path]) -> PairedScores | None:
         if are_same and yardstick(run) == yardstick(runs[-1]):
             pairs = zip(start, end, strict=True)
             start = [replace(old, task=new.task) for old, new in pairs]
-            return paired_scores(start, end, last.time_column)
+            return paired_scores(start, end, last.grouping)
     return None
-
-
-def overall_gain(runs: Sequence[Path]) -> Interval | None:
-    scores = overall_scores(runs)
-    return scores.gain if scores else None
 
 
 def _names(side: Name | Sequence[Name]) -> list[Path]:
@@ -143,7 +138,7 @@ def _measured(path: Path, *, start: bool) -> _Measured:
     warnings = [f"{path}: {text}" for text in record.get("warnings", ())]
     if near_copies := len(record.get("near_copies", ())):
         warnings.append(f"{path} was trained on near copies of {count(near_copies, 'task')} here.")
-    return _Measured(groups, conditions, warnings, record["settings"].get("time_column"))
+    return _Measured(groups, conditions, warnings, Grouping.of(record))
 
 
 def _graded(path: Path) -> list[Group]:

@@ -10,6 +10,7 @@ from etude.core.attempt import Group
 from etude.core.errors import EtudeError, InputError, Interrupted
 from etude.evaluation.evaluator import PHASE
 from etude.evaluation.gains import EQUAL_WITHIN, paired_scores
+from etude.evaluation.grouping import Grouping
 from etude.store.run import CALIBRATION, FEEDBACK, REPORT, STRATEGIES, RunFolder, new_folder
 from etude.strategies.table import look_up
 
@@ -80,9 +81,9 @@ def _ranked(results: Sequence[EvalResult]) -> tuple[list[Contender], EvalResult]
     candidates = [result for result in results if result.n == most_done]
     best = max(candidates, key=lambda result: round(result.mean_score, 9))
     best_groups, table, equals = groups(best), [], []
-    time_column = RunFolder(best.run).read()["settings"].get("time_column")
+    grouping = Grouping.of(RunFolder(best.run).read())
     for each in results:
-        paired = paired_scores(best_groups, groups(each), time_column)
+        paired = paired_scores(best_groups, groups(each), grouping)
         table.append(
             Contender(
                 strategy=each.strategy,

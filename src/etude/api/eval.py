@@ -22,6 +22,7 @@ from etude.core.progress import Progress
 from etude.core.sampling import Finish
 from etude.evaluation.episodes import conduct_of
 from etude.evaluation.evaluator import PHASE, UNCHECKED, Evaluator, judge_again
+from etude.evaluation.grouping import Grouping
 from etude.evaluation.revisions import workings_of
 from etude.evaluation.scores import (
     leaving_out,
@@ -206,29 +207,25 @@ async def _result(exam: Exam, database: Database, check: Check, stop: str | None
             f"{cut / len(verdicts):.0%} of the replies ran out of tokens{unpaid}. "
             f"--max-tokens is {settings.max_tokens:,}."
         )
-    time_column = settings.time_column
-    score = score_groups(groups, time_column)
+    grouping = Grouping.of(exam.record, settings.time_column)
+    score = score_groups(groups, grouping)
     rest = leaving_out(groups, exam.record.get("near_copies", []))
     has_kinds = any(group.task.kind for group in groups)
     return EvalResult(
-        **vars(score) | {"complete": score.complete and stop is None},
+        **vars(replace(score, complete=score.complete and stop is None)),
         run=exam.folder.path,
         model=exam.record["answered_by"],
         checker=exam.record["checker"],
         samples=settings.samples,
         total=len(exam.tasks),
         pass_at=pass_rates(groups, settings.samples),
-        by_kind=score_by(groups, lambda task: task.kind or "none", time_column)
-        if has_kinds
-        else {},
+        by_kind=score_by(groups, lambda task: task.kind or "none", grouping) if has_kinds else {},
         tokens=database.usage(),
         warnings=warnings,
         conduct=conduct_of(groups),
         strategy=settings.strategy,
         workings=await workings_of(groups, check),
         near_copies=len(groups) - len(rest),
-        without_near_copies=score_groups(rest, time_column)
-        if 0 < len(rest) < len(groups)
-        else None,
+        without_near_copies=score_groups(rest, grouping) if 0 < len(rest) < len(groups) else None,
         left_out_trained=exam.record.get("left_out_trained", 0),
     )

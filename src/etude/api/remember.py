@@ -144,4 +144,4 @@ async def _nearest(
         return Attempt(found[0][0].reply if found else "")
 
     groups = await sitting.bench.using(copy).attempts(sitting.job.tasks["test"], None)
-    return Baseline.of(groups, before, after, sitting.job.settings.time_column)
+    return Baseline.of(groups, before, after, sitting.grouping)

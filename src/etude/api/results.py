@@ -13,6 +13,7 @@ from etude.evaluation.audit.finding import Finding
 from etude.evaluation.comparison import Comparison
 from etude.evaluation.episodes import Conduct
 from etude.evaluation.gains import PairedScores, paired_gain, paired_scores
+from etude.evaluation.grouping import Grouping
 from etude.evaluation.scores import Score, part_scores
 from etude.experience.evolving.lineage import Version
 from etude.experience.findings import Calibration, Detection
@@ -49,10 +50,10 @@ class Baseline:
         own: Sequence[Group],
         before: Sequence[Group],
         after: Sequence[Group],
-        time_column: str | None,
+        grouping: Grouping,
     ) -> "Baseline | None":
         if not any(group.scores for group in own) or not (
-            paired := paired_scores(own, after, time_column)
+            paired := paired_scores(own, after, grouping)
         ):
             return None
         lead = paired_gain(before, own)

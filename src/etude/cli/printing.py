@@ -87,8 +87,13 @@ def _unjudged(score: Score | Contender) -> str:
     return f"; incomplete, with {score.unjudged:,} unjudged" if score.unjudged else ""
 
 
+def _in_groups(score: Score) -> str:
+    return f" in {count(score.groups, 'group')}" if score.groups else ""
+
+
 def _headline(score: Score, size: str) -> list[str]:
     """`size` says what it was measured on."""
+    size += _in_groups(score)
     if score.score_interval is None:
         return [f"Accuracy {_accuracy(score)} on {size}{_unjudged(score)}"]
     return [
@@ -129,7 +134,7 @@ def _loss(loss: HeldOutLoss | None) -> list[str]:
 def _change(scores: PairedScores, accuracy: str = "Held-out accuracy") -> list[str]:
     """The mean score comes first, where there is one."""
     before, after, lines = scores.before, scores.after, []
-    size = f"on {count(after.n, 'task')}"
+    size = f"on {count(after.n, 'task')}{_in_groups(after)}"
     if unjudged := before.unjudged + after.unjudged:
         size += f"; incomplete, with {count(unjudged, 'attempt')} unjudged"
     if scores.score_gain is not None:

@@ -62,6 +62,8 @@ def on_one_scale(verdicts: Sequence[Verdict], kinds: Sequence[str]) -> list[Verd
         for place, part in enumerate(parts):
             if part.is_provisional:
                 outcome = scales[kind, part.name].outcome(part.score, is_part=len(parts) > 1)
+                if outcome is Outcome.WRONG and part.outcome is Outcome.TRUNCATED:
+                    continue
                 parts[place] = part._replace(outcome=outcome)
         if tuple(parts) == verdict.parts:
             return verdict

@@ -8,6 +8,7 @@ from etude.core.attempt import Group, Outcome
 from etude.core.errors import InputError
 from etude.core.text import count
 from etude.evaluation.gains import Difference, Finding, Pairing, Runs
+from etude.evaluation.grouping import USUAL, Grouping
 from etude.stats.clusters import Clusters
 from etude.stats.intervals import Interval
 from etude.stats.paired import FEW_TASKS, tasks_needed
@@ -84,13 +85,13 @@ class Comparison:
     broken_tasks: list[Changed]
 
 
-def compare_groups(before: Runs, after: Runs, time_column: str | None = None) -> Comparison:
+def compare_groups(before: Runs, after: Runs, grouping: Grouping = USUAL) -> Comparison:
     """Each side is a list of runs. Tasks pair only if both their id and their prompt agree."""
     keyed = [{(g.task.id, content_key(g.task)): g for g in run} for run in (*before, *after)]
     if not (keys := [key for key in keyed[0] if all(key in run for run in keyed)]):
         raise InputError("The runs have no task in common. Evaluate both on the same file.")
     runs = [[run[key] for key in keys] for run in keyed]
-    pairing = Pairing.of_runs(runs[: len(before)], runs[len(before) :], time_column)
+    pairing = Pairing.of_runs(runs[: len(before)], runs[len(before) :], grouping)
     accuracy, by_score = pairing.in_accuracy(), pairing.in_score()
     deciding = by_score or accuracy
     unjudged = sum(verdict.failed for verdict in pairing.verdicts)

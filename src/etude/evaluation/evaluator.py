@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product, takewhile
 
 from etude.core.attempt import Attempt, Check, Verdict
-from etude.core.errors import EtudeError, PromptTooLong, RequestFailed
+from etude.core.errors import EtudeError, PromptTooLong, RequestFailed, TooLong
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Request, Sampler
 from etude.core.task import Task
@@ -57,6 +57,7 @@ class Evaluator:
         self._error: EtudeError | None = None
         self._failures, self._is_stopping = 0, False
         done = {key for key, (_, verdict) in self._stored.items() if not verdict.failed}
+        self._has_judged = bool(done)
         self.progress.begin("Evaluating", len(self.tasks) * self.samples, len(done))
         keys = product(range(len(self.tasks)), range(self.samples))
         missing = takewhile(lambda _: self._error is None, (k for k in keys if k not in done))
@@ -81,6 +82,7 @@ class Evaluator:
         task = self.tasks[place]
         attempt, verdict = self._stored.get((place, sample), (Attempt(""), UNCHECKED))[0], UNCHECKED
         meter = _Meter(self.solver.sampler, lambda: self._is_stopping)
+        is_about_task = False
         try:
             if attempt.trouble or not attempt.completions:
                 attempt = Attempt("")
@@ -88,10 +90,12 @@ class Evaluator:
                     task, self.seed, place, sample
                 )
             verdict = await judge(self.solver.check, task, attempt)
+            is_about_task = not attempt.trouble
         except PromptTooLong as error:
-            verdict = Verdict.failure(str(error).rstrip("."))
+            verdict, is_about_task = Verdict.failure(str(error).rstrip(".")), True
         except RequestFailed as error:
             verdict = Verdict.failure(f"the endpoint failed: {error}")
+            is_about_task = isinstance(error, TooLong)
         finally:
             if self.paid and not attempt.completions:  # It counts against the cap.
                 attempt = replace(attempt, asides=tuple(meter.made))
@@ -99,12 +103,12 @@ class Evaluator:
                 slot = Slot(self.phase, 0, "test", task.id, place, sample)
                 self.database.put_attempt(slot, attempt, verdict)
         self.progress.advance()
+        # Once a reply has been judged, a failed check or a long prompt is no sign of an outage.
+        # Nor must known failures bar the way to the rest.
+        is_expected = (is_about_task and self._has_judged) or (place, sample) in self._stored
         if not verdict.failed:
-            self._failures = 0
-        elif (
-            place,
-            sample,
-        ) not in self._stored:  # Known failures must not bar the way to the rest.
+            self._failures, self._has_judged = 0, True
+        elif not is_expected:
             self._failures += 1
         if self._failures >= max(FAILURES_IN_A_ROW, 2 * self.samples):
             raise EtudeError(f"{self._failures} attempts in a row failed: {verdict.reason}")

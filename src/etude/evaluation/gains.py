@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from etude.core.attempt import Group, Outcome, Verdict
 from etude.core.scale import groups_on_one_scale
+from etude.evaluation.grouping import USUAL, Grouping
 from etude.evaluation.scores import (
     Score,
-    clusters_of,
     is_graded,
     lowest_score,
     part_scores,
@@ -65,22 +65,22 @@ class Pairing:
     clusters: Sequence[int]
 
     @classmethod
-    def of_runs(cls, before: Runs, after: Runs, time_column: str | None = None) -> Self:
+    def of_runs(cls, before: Runs, after: Runs, grouping: Grouping = USUAL) -> Self:
         size = len(before[0])
         pooled = groups_on_one_scale([group for run in (*before, *after) for group in run])
         runs = [pooled[start : start + size] for start in range(0, len(pooled), size)]
-        clusters = clusters_of(runs[-1], time_column)
+        clusters = grouping.of_groups(runs[-1])
         return cls(runs[: len(before)], runs[len(before) :], clusters)
 
     @classmethod
     def of(
-        cls, before: Sequence[Group], after: Sequence[Group], time_column: str | None = None
+        cls, before: Sequence[Group], after: Sequence[Group], grouping: Grouping = USUAL
     ) -> Self | None:
         """Of one run a side, by task id. None if they share no task."""
         later = {group.task.id: group for group in after}
         if not (shared := [group for group in before if group.task.id in later]):
             return None
-        return cls.of_runs([shared], [[later[group.task.id] for group in shared]], time_column)
+        return cls.of_runs([shared], [[later[group.task.id] for group in shared]], grouping)
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -193,10 +193,10 @@ class PairedScores:
 
 
 def paired_scores(
-    before: Sequence[Group], after: Sequence[Group], time_column: str | None = None
+    before: Sequence[Group], after: Sequence[Group], grouping: Grouping = USUAL
 ) -> PairedScores | None:
     """Over the tasks that both have, if there are any."""
-    if (pairing := Pairing.of(before, after, time_column)) is None:
+    if (pairing := Pairing.of(before, after, grouping)) is None:
         return None
     by_score = pairing.in_score()
     return PairedScores(

@@ -7,7 +7,11 @@ from typing import Any
 from etude.core.attempt import Group
 from etude.core.text import count
 from etude.evaluation.gains import PairedScores, paired_scores
+from etude.evaluation.grouping import Grouping
 from etude.evaluation.scores import leaving_out
+
+FEWEST_GROUPS = 6
+"""Fewer can all move one way by chance more often than one time in twenty."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class HeldOutGain:
                 f" {count(self.unjudged, 'attempt')} could not be judged, and may have gone either "
                 "way."
             )
+        if (groups := self.whole.after.groups) and groups < FEWEST_GROUPS:
+            text += f" The held-out tasks form only {count(groups, 'group')}, too few to tell."
         if self.near_copies and self.whole.deciding_gain.low > 0:
             if rest is None:
                 text += " But every test task is a near copy of a training task."
@@ -50,11 +56,11 @@ def held_out_gain(
     before: Sequence[Group],
     after: Sequence[Group],
     near_copies: Collection[str],
-    time_column: str | None,
+    grouping: Grouping,
 ) -> HeldOutGain:
     """Both hold the same tasks, at least one. `near_copies` are ids."""
-    whole = paired_scores(before, after, time_column)
+    whole = paired_scores(before, after, grouping)
     rest = leaving_out(before, near_copies)
     assert whole is not None
     copies = len(before) - len(rest)
-    return HeldOutGain(whole, copies, paired_scores(rest, after, time_column) if copies else None)
+    return HeldOutGain(whole, copies, paired_scores(rest, after, grouping) if copies else None)

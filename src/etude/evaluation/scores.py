@@ -2,17 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from etude.core.attempt import Group, Outcome, Verdict
 from etude.core.scale import on_one_scale
 from etude.core.task import Task
 from etude.core.text import count
+from etude.evaluation.grouping import USUAL, Grouping
 from etude.stats.clusters import Clusters, covering
 from etude.stats.intervals import Interval, clustered_share
 from etude.stats.pass_at_k import pass_at_k
-from etude.tasks.splitting import cluster_ids
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Score:
         score_interval: Of the mean score, where scores are more than right or wrong. It is then
             the figure to go by.
         parts: The mean score of each of several checkers.
+        groups: How many independent groups the tasks form, if that is fewer than `n`.
     """
 
     accuracy: float
@@ -43,6 +44,7 @@ class Score:
     complete: bool = field(default=True, kw_only=True)
     score_interval: Interval | None = field(default=None, kw_only=True)
     parts: dict[str, float] = field(default_factory=dict, kw_only=True)
+    groups: int | None = field(default=None, kw_only=True)
 
     @property
     def has_accuracy(self) -> bool:
@@ -76,6 +78,7 @@ def score(
         complete=not counts[Outcome.CHECKER_FAILED],
         score_interval=Clusters.of(scores, clusters).mean_interval() if graded else None,
         parts=_part_means(by_task, kinds or [""] * len(by_task)),
+        groups=None if by_cluster.are_single else len(by_cluster.sizes),
     )
 
 
@@ -118,20 +121,8 @@ def coverage_and_errors(outcomes: Mapping[str, int]) -> tuple[float, float | Non
     return coverage, 1 - outcomes[Outcome.RIGHT] / answered if answered else None
 
 
-def clusters_of(groups: Sequence[Group], time_column: str | None = None) -> list[int]:
-    """Tasks that are not independent share a number. An environment's tasks often share a prompt
-    and differ in their rows, so only their columns can relate them."""
-
-    def as_posed(group: Group) -> Task:
-        is_played = any(a.episode and a.episode.reward is not None for a in group.attempts)
-        return replace(group.task, messages=()) if is_played else group.task
-
-    return cluster_ids(list(map(as_posed, groups)), time_column)
-
-
-def score_groups(groups: Sequence[Group], time_column: str | None = None) -> Score:
-    """With a `time_column`, one prompt at two times is two independent tasks."""
-    return score_clustered(groups, clusters_of(groups, time_column))
+def score_groups(groups: Sequence[Group], grouping: Grouping = USUAL) -> Score:
+    return score_clustered(groups, grouping.of_groups(groups))
 
 
 def score_clustered(groups: Sequence[Group], clusters: Sequence[int]) -> Score:
@@ -142,17 +133,17 @@ def score_rows(tasks: Sequence[Task], verdicts: Sequence[Verdict]) -> tuple[Scor
     """Of a file of replies, with its verdicts as they stand once all its scores are known."""
     kinds = [task.kind for task in tasks]
     final = on_one_scale(verdicts, kinds)
-    return score([[verdict] for verdict in final], kinds, cluster_ids(tasks)), final
+    return score([[verdict] for verdict in final], kinds, USUAL.of_tasks(tasks)), final
 
 
 def score_by(
-    groups: Sequence[Group], name: Callable[[Task], str], time_column: str | None = None
+    groups: Sequence[Group], name: Callable[[Task], str], grouping: Grouping = USUAL
 ) -> dict[str, Score]:
     """A score for each name, in their order."""
     named: dict[str, list[Group]] = {}
     for group in groups:
         named.setdefault(name(group.task), []).append(group)
-    return {key: score_groups(named[key], time_column) for key in sorted(named)}
+    return {key: score_groups(named[key], grouping) for key in sorted(named)}
 
 
 def leaving_out(groups: Sequence[Group], ids: Collection[str]) -> list[Group]:

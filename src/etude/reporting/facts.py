@@ -7,6 +7,7 @@ from etude.core.attempt import Group
 from etude.core.step import SampledStep, Step
 from etude.core.task import Task
 from etude.evaluation.evaluator import PHASE
+from etude.evaluation.grouping import Grouping
 from etude.evaluation.scores import Score
 from etude.experience.findings import Calibration
 from etude.store.database import Database
@@ -53,8 +54,8 @@ class Facts:
         return [step for step in self.steps if isinstance(step, SampledStep)]
 
     @property
-    def time_column(self) -> str | None:
-        return self.record["settings"].get("time_column") or None
+    def grouping(self) -> Grouping:
+        return Grouping.of(self.record)
 
     @property
     def planned_steps(self) -> int:

@@ -41,7 +41,7 @@ def render(folder: RunFolder) -> str:
     environment.filters |= {"signed": _signed, "masked": lambda value: masked(str(value))}
     measured = facts.final or facts.before
     is_scored = any(group.scores for group in measured) and "probe" not in facts.record
-    score = score_groups(measured, facts.time_column) if is_scored else None
+    score = score_groups(measured, facts.grouping) if is_scored else None
     rest = leaving_out(measured, facts.record.get("near_copies", []))
     samples = facts.record["settings"]["samples"]
     return environment.from_string(template).render(
@@ -51,7 +51,7 @@ def render(folder: RunFolder) -> str:
         verdict=_verdict(facts, score),
         score=score,
         near_copies=len(measured) - len(rest),
-        without_near_copies=score_groups(rest, facts.time_column)
+        without_near_copies=score_groups(rest, facts.grouping)
         if 0 < len(rest) < len(measured)
         else None,
         pass_at=pass_rates(facts.final, samples) if samples > 1 and not facts.is_training else {},

@@ -137,9 +137,7 @@ def _shares(axes: Axes, steps: Sequence[SampledStep]) -> None:
 def _held_out_scores(facts: Facts) -> dict[int, Score]:
     """By the step of the weights."""
     places = {0: facts.before, (facts.result or {}).get("best_step", -1): facts.final}
-    return {
-        step: score_groups(groups, facts.time_column) for step, groups in places.items() if groups
-    }
+    return {step: score_groups(groups, facts.grouping) for step, groups in places.items() if groups}
 
 
 def _accuracy(score: Score) -> Interval:

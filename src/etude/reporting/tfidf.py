@@ -52,7 +52,7 @@ def tfidf_baseline(facts: Facts) -> Classifier | None:
         right = meaning(str(guess)) in map(meaning, group.task.answers)
         verdict = Verdict(right, Outcome.RIGHT if right else Outcome.WRONG)
         groups.append(Group(group.task, group.attempts[:1], (verdict,)))
-    paired = paired_scores(groups, facts.final, facts.time_column)
+    paired = paired_scores(groups, facts.final, facts.grouping)
     if paired is None or not paired.after.has_accuracy or paired.after.parts:
         return None  # The classifier is judged by its label alone, and the model is not.
     return Classifier(paired.before.accuracy, paired.gain)

@@ -26,6 +26,7 @@ from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation.comparison import compare_groups
 from etude.evaluation.evaluator import PHASE
+from etude.evaluation.grouping import Grouping
 from etude.evaluation.held_out import held_out_gain
 from etude.evaluation.scores import unjudged_warnings, verdicts_of
 from etude.evaluation.solver import Solver
@@ -48,6 +49,10 @@ class Sitting(Generic[S]):
     calls: Calls
     stack: AsyncExitStack
     progress: Progress
+
+    @property
+    def grouping(self) -> Grouping:
+        return Grouping.of(self.job.record, self.job.settings.time_column)
 
     def metered(self, sampler: Sampler, role: str) -> Sampler:
         return Counted(Remembering(sampler, self.calls, role), self.budget)
@@ -75,13 +80,13 @@ class Sitting(Generic[S]):
         fields["calls"] = self.calls.count()
         if before:
             near_copies = self.job.record.get("near_copies", [])
-            held_out = held_out_gain(before, after, near_copies, self.job.settings.time_column)
+            held_out = held_out_gain(before, after, near_copies, self.grouping)
             fields |= held_out.fields()
             fields["verdict"] = self._verdict(before, after) + held_out.qualifications()
         return fields
 
     def _verdict(self, before: Sequence[Group], after: Sequence[Group]) -> str:
-        found = compare_groups([before], [after], self.job.settings.time_column)
+        found = compare_groups([before], [after], self.grouping)
         word = "Within noise" if found.finding == "noise" else found.finding.capitalize()
         gain = found.mean_score.gain if found.mean_score else found.gain
         if self.job.is_judged:
@@ -103,6 +108,10 @@ def _warnings(before: Sequence[Group], after: Sequence[Group]) -> list[str]:
 
 def _checker_fingerprint(job: Job[S]) -> str:
     return files_digest(job.specs, job.settings.conditions((), job.settings.confidence))
+
+
+def _weights_stamp(job: Job[S]) -> str:
+    return "" if job.settings.base_url else weights_stamp(job.settings.model)
 
 
 def _judge_role(job: Job[S]) -> str:
@@ -135,6 +144,7 @@ def _begin(job: Job[S], answerer: Answerer) -> None:
     settings |= {"dtype": model.plan.dtype} if model else {}
     record |= {"versions": {"etude": version("etude")}, "settings": settings}
     record["checker_files"] = _checker_fingerprint(job)
+    record["weights_stamp"] = _weights_stamp(job)
     record.setdefault("judge_weights", weights_stamp(job.settings.judge_model or ""))
     if job.folder.exists:
         job.folder.withdraw_result()
@@ -149,7 +159,9 @@ def _is_done(job: Job[S]) -> bool:
     if not (job.folder.exists and (result := job.folder.result())):
         return False
     failed = any((result[side] or {}).get("outcomes", {}).get("checker_failed") for side in SIDES)
-    is_same = job.record["settings"]["budget"] == job.settings.budget
+    is_same = job.record["settings"]["budget"] == job.settings.budget and job.record.get(
+        "weights_stamp"
+    ) == _weights_stamp(job)
     return is_same and not failed and job.record["checker_files"] == _checker_fingerprint(job)
 
 

@@ -13,6 +13,7 @@ from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation import baselines
 from etude.evaluation.episodes import conduct_of
+from etude.evaluation.grouping import Grouping
 from etude.evaluation.held_out import held_out_gain
 from etude.evaluation.scores import unjudged_warnings, verdicts_of
 from etude.evaluation.solver import Solver, require_working_checker
@@ -20,7 +21,7 @@ from etude.stats.clusters import Clusters
 from etude.stats.paired import FEW_TASKS
 from etude.store.database import Database
 from etude.strategies.table import make_strategy
-from etude.tasks.splitting import cluster_ids, shuffled
+from etude.tasks.splitting import shuffled
 
 LENIENT_TASKS = 400
 """The lenient baseline makes long replies, so a large test set's is measured on a sample."""
@@ -35,6 +36,7 @@ class Proof:
         self._tasks = [] if self._measure == "likelihood" else shop.assignment.material.test
         self._max_tokens = shop.settings.max_tokens or 1
         self._strategy = shop.strategy_of(programme)
+        self._grouping = Grouping.of(shop.assignment.record, shop.settings.time_column)
         self._losses_before: list[float] = []
 
     async def examine(
@@ -79,11 +81,7 @@ class Proof:
             new = await self._losses()
             changes = [b - a for a, b in zip(old, new, strict=True)]
             tasks = self._shop.assignment.material.test
-            clusters = (
-                cluster_ids(tasks, self._shop.settings.time_column)
-                if len(tasks) == len(changes)
-                else None
-            )
+            clusters = self._grouping.of_tasks(tasks) if len(tasks) == len(changes) else None
             change = Clusters.of(changes, clusters).mean_interval()
             result = replace(result, loss=HeldOutLoss(fmean(old), fmean(new), change, len(old)))
             result = replace(result, verdict=verdicts.on_loss(change))
@@ -106,15 +104,14 @@ class Proof:
             )
         supervised = stored("supervised", self._programme.stages[0].steps)
         near_copies = self._shop.assignment.record.get("near_copies", [])
-        time_column = self._shop.settings.time_column
-        held_out = held_out_gain(before, after, near_copies, time_column)
+        held_out = held_out_gain(before, after, near_copies, self._grouping)
         result = replace(
             result,
             **held_out.fields(),
             warnings=warnings,
-            lenient=Baseline.of(lenient, before, after, time_column),
-            constant=Baseline.of(constant, before, after, time_column),
-            supervised=Baseline.of(supervised, before, after, time_column),
+            lenient=Baseline.of(lenient, before, after, self._grouping),
+            constant=Baseline.of(constant, before, after, self._grouping),
+            supervised=Baseline.of(supervised, before, after, self._grouping),
             examples=_examples(before, after),
             conduct=conduct_of(after),
         )

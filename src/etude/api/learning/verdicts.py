@@ -20,7 +20,7 @@ def on_answers(scores: PairedScores, constant: Baseline | None, lenient: Baselin
     """A graded or combined reward is judged by its mean score, and any other by accuracy."""
 
     def beats(baseline: Baseline | None) -> bool:
-        gain = baseline and (baseline.score_gain or baseline.gain)
+        gain = (baseline.score_gain or baseline.gain) if baseline else None
         return gain is None or gain.low > 0
 
     gain, after, is_graded = scores.deciding_gain, scores.after, scores.score_gain is not None

@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 from endpoint import completion, error, prompt_of
+from helpers import teach
 from pytest import approx
 from safetensors.torch import load_file, save_file
 
@@ -191,3 +192,17 @@ def test_a_training_verdict_goes_by_the_mean_score():
     )
     unmet = replace(scores, after=replace(score, accuracy=0, parts={"a": 1, "b": 0}))
     assert "no held-out reply meets every part" in verdicts.on_answers(unmet, None, None)
+
+
+def test_a_test_files_near_copies_are_scored_apart(model):
+    def ticket(topic, number):
+        return {"prompt": f"Ticket {number}: my {topic} has not come yet", "answer": topic[0]}
+
+    topics = ["card", "loan", "parcel", "refund", "bill", "key", "order", "wage", "gift", "mail"]
+    rows = [ticket(topic, number) for topic in topics for number in (1, 2)]
+    test = [ticket("card", 77), *({"prompt": word, "answer": "c"} for word in ("Hi", "Yo"))]
+    result = teach("distill", model, rows, test=test, epochs=1, list_labels=False, max_tokens=2)
+    assert (result.after.n, result.near_copies, result.without_near_copies.after.n) == (3, 1, 2)
+    assert (result.loss.n, result.loss_without_near_copies.n) == (3, 2)
+    assert "Without the 1 task too close" in printing.train_summary(result)
+    assert "On the other 2," in result.report.read_text()

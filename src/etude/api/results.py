@@ -120,6 +120,7 @@ class TrainResult(_Plain):
         constant: The best single reply to all tasks.
         supervised: The model after the supervised pass, if the run began with one.
         loss: On the held-out demonstrations, chosen replies or passages, if there are any.
+        loss_without_near_copies: The same for the test tasks that are no near copies.
         conduct: How the trained model used its tools or environment on the held-out tasks.
     """
 
@@ -148,6 +149,7 @@ class TrainResult(_Plain):
     constant: Baseline | None = None
     supervised: Baseline | None = None
     loss: HeldOutLoss | None = None
+    loss_without_near_copies: HeldOutLoss | None = None
     examples: tuple[Change, ...] = ()
     conduct: Conduct | None = None
 

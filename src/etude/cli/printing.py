@@ -121,12 +121,12 @@ def _coverage(score: Score) -> str:
     )
 
 
-def _loss(loss: HeldOutLoss | None) -> list[str]:
+def _loss(loss: HeldOutLoss | None, label: str = "Held-out loss") -> list[str]:
     if loss is None:
         return []
     change = loss.change
     return [
-        f"Held-out loss (n = {loss.n:,}) {loss.before:.3f} before, {loss.after:.3f} after: "
+        f"{label} (n = {loss.n:,}) {loss.before:.3f} before, {loss.after:.3f} after: "
         f"{change.value:+.3f} nats a token (95% interval {change.low:+.3f} to {change.high:+.3f})"
     ]
 
@@ -180,7 +180,8 @@ def _without_near_copies(near_copies: int, rest: PairedScores | Score | None) ->
 def _held_out(result: TrainResult) -> list[str]:
     before, after, gain = result.before, result.after, result.gain
     if before is None or after is None or gain is None:
-        return [*_loss(result.loss), result.verdict]
+        rest = _loss(result.loss_without_near_copies, "Without near copies of training tasks")
+        return [*_loss(result.loss), *rest, result.verdict]
     lines = []
     for change in result.examples:
         lines += [f"Prompt          {_line(change.prompt)}"]

@@ -120,8 +120,10 @@ async def judge_again(database: Database, phase: str, check: Check, split: str =
     async def again(stored: tuple[Slot, Task, Attempt, Verdict]) -> None:
         slot, task, attempt, old = stored
         new = await judge(check, task, attempt)
-        if (new, new.parts) != (old, old.parts):
+        if (new.outcome, new.score, new.parts) != (old.outcome, old.score, old.parts):
             database.put_attempt(slot, attempt, new)
+        elif new != old:
+            database.reword(slot, new)
 
     for step in database.counts(phase):
         tasks = [group.task for group in database.groups(phase, step) for _ in group.attempts]

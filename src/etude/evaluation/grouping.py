@@ -15,17 +15,18 @@ class Grouping:
 
     Attributes:
         time_column: With it, one prompt at two times is two tasks.
-        is_templated: Near copies are what the tasks are about, so they count as unrelated.
+        is_templated: Near copies are what the tasks are about, so they count as unrelated. If
+            None, the measured tasks decide.
     """
 
     time_column: str | None = None
-    is_templated: bool = False
+    is_templated: bool | None = None
 
     @classmethod
     def of(cls, record: Mapping[str, Any], time_column: str | None = None) -> Self:
         """Give `time_column` where the record does not hold the settings yet."""
         stored = record.get("settings", {}).get("time_column")
-        return cls(time_column or stored, record.get("is_templated", False))
+        return cls(time_column or stored, record.get("is_templated"))
 
     def of_tasks(self, tasks: Sequence[Task]) -> list[int]:
         """A number for each, which related tasks share."""

@@ -159,10 +159,10 @@ def _is_done(job: Job[S]) -> bool:
     if not (job.folder.exists and (result := job.folder.result())):
         return False
     failed = any((result[side] or {}).get("outcomes", {}).get("checker_failed") for side in SIDES)
-    is_same = job.record["settings"]["budget"] == job.settings.budget and job.record.get(
-        "weights_stamp"
-    ) == _weights_stamp(job)
-    return is_same and not failed and job.record["checker_files"] == _checker_fingerprint(job)
+    if failed or job.record["settings"]["budget"] != job.settings.budget:
+        return False
+    has_same_weights = job.record.get("weights_stamp") == _weights_stamp(job)
+    return has_same_weights and job.record["checker_files"] == _checker_fingerprint(job)
 
 
 async def carry_out(

@@ -1,6 +1,6 @@
 """Measures a run on its held-out tasks: before, after, and against the baselines."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -77,14 +77,9 @@ class Proof:
         return result
 
     async def _measure_after(self, result: TrainResult) -> TrainResult:
-        if old := self._losses_before:
-            new = await self._losses()
-            changes = [b - a for a, b in zip(old, new, strict=True)]
-            tasks = self._shop.assignment.material.test
-            clusters = self._grouping.of_tasks(tasks) if len(tasks) == len(changes) else None
-            change = Clusters.of(changes, clusters).mean_interval()
-            result = replace(result, loss=HeldOutLoss(fmean(old), fmean(new), change, len(old)))
-            result = replace(result, verdict=verdicts.on_loss(change))
+        near_copies = self._shop.assignment.record.get("near_copies", [])
+        if self._losses_before:
+            result = self._with_losses(result, await self._losses(), set(near_copies))
         if not self._tasks:
             return result
         stored = self._database.groups
@@ -103,7 +98,6 @@ class Proof:
                 f"{count(len(self._tasks), 'held-out task')} can show only a large gain."
             )
         supervised = stored("supervised", self._programme.stages[0].steps)
-        near_copies = self._shop.assignment.record.get("near_copies", [])
         held_out = held_out_gain(before, after, near_copies, self._grouping)
         result = replace(
             result,
@@ -122,6 +116,34 @@ class Proof:
         else:
             verdict = verdicts.on_answers(held_out.whole, result.constant, result.lenient)
         return replace(result, verdict=verdict + held_out.qualifications())
+
+    def _with_losses(
+        self, result: TrainResult, after: Sequence[float], near_copies: Collection[str]
+    ) -> TrainResult:
+        before, tasks = self._losses_before, self._shop.assignment.material.test
+        # Where some tasks have no loss, as when they are too long, it is unknown whose each is.
+        clusters = self._grouping.of_tasks(tasks) if len(tasks) == len(before) else None
+
+        def loss_of(places: Sequence[int]) -> HeldOutLoss:
+            changes = [after[place] - before[place] for place in places]
+            own = [clusters[place] for place in places] if clusters else None
+            return HeldOutLoss(
+                before=fmean(before[place] for place in places),
+                after=fmean(after[place] for place in places),
+                change=Clusters.of(changes, own).mean_interval(),
+                n=len(places),
+            )
+
+        loss = loss_of(range(len(before)))
+        rest = [place for place, task in enumerate(tasks) if task.id not in near_copies]
+        has_rest = clusters is not None and 0 < len(rest) < len(tasks)
+        return replace(
+            result,
+            loss=loss,
+            verdict=verdicts.on_loss(loss.change),
+            near_copies=len(tasks) - len(rest),
+            loss_without_near_copies=loss_of(rest) if has_rest else None,
+        )
 
     def _solver(self, max_tokens: int, check: Check) -> Solver:
         strategy = make_strategy(self._strategy, self._shop.means(Sampling(max_tokens, 0, 0)))

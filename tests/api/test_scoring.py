@@ -170,7 +170,7 @@ def test_no_stored_result_stands_for_other_weights(model):
     evolve = partial(
         etude.evolve, ROWS, out="evolved", holdout=2, validation=2, period=2, budget=16
     )
-    commands = [partial(etude.probe, "icl", out="probed", limit=2), evolve]
+    commands = [partial(etude.probe, "prefill", out="probed", limit=2), evolve]
     for command in commands:
         command(**settings)
     weights = {name: 2 * weight for name, weight in load_file("m/model.safetensors").items()}

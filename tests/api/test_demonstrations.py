@@ -64,7 +64,7 @@ def test_what_has_a_loss(model, monkeypatch):
     checked, early, reasoned, indented, call = learned
     assert (checked, early, indented) == ("5<end>", "7<end>", "    return x<end>")
     assert "Split 18." in reasoned and reasoned.endswith("9<end>")
-    assert '"tide"' in call and "Brest" in call
+    assert call.startswith("<tool_call>") and "tide" in call and "Brest" in call
     assert "Left out 1 row with no demonstration" in notes
 
 

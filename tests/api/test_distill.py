@@ -56,7 +56,7 @@ def test_it_learns_a_file_and_stops_at_the_end_token(model, cli, write):
     assert (
         result["loss"]["change"]["high"] < 0 and result["loss"]["n"] == result["after"]["n"] == 24
     )
-    assert len(result["steps"]) == 60 and result["steps"][0]["sampled_tokens"] == 0
+    assert len(result["steps"]) == 54 and result["steps"][0]["sampled_tokens"] == 0
     assert "Held-out loss" in Path(result["report"]).read_text()
     assert "sft" in Path(etude.export(result["run"]).out, "README.md").read_text()
 
@@ -141,7 +141,7 @@ def test_a_teacher_sees_only_training_tasks_and_only_its_right_replies_are_learn
     )
     assert prompts(*Path().glob("run-teacher-*"), "test") == {
         prompt for prompt, _ in rows
-    } - prompts("run", "test")
+    } - prompts("run", "test", "validation")
     assert "777r" not in prompts("run", "train") and len(set(learned)) == len(learned) > 25
     assert {text for _, text in learned} == {"red<end>", "blue<end>"}
     assert all(context.count("Hue") == 1 for context, _ in learned) and result.after.n == 8
@@ -177,7 +177,7 @@ def test_plain_text(model, cli, write, learned):
     result = cli("distill", "notes", "--model", model, "--lr", 1e-2, "--steps", 15, "--json").json
     assert result["before"] is None and result["loss"]["after"] < result["loss"]["before"] / 2
     assert result["verdict"] == "The model predicts held-out text better."
-    assert len(learned) == 8 * 2 and not any("secret" in text for _, text in learned)
+    assert len(learned) == 7 * 2 and not any("secret" in text for _, text in learned)
     assert train(result["run"], holdout=2).after.n == 2
     assert "Give files" in cli("train", "--model", result["run"]).err
 
@@ -221,7 +221,8 @@ def test_an_ancestors_training_task_is_never_held_out(model):
         )
         assert min(int(prompt[:3]) for prompt in prompts(third.run, "test")) == 60
     assert first.system == second.system == third.system
-    assert "trained on 60 tasks" in etude.eval(COLOURS, model="second", progress=False).warnings[0]
+    evaluated = etude.eval(COLOURS, model="second", progress=False)
+    assert evaluated.n == 60 and "Left out 60 tasks" in evaluated.warnings[0]
     notes = Recorder()
     assert distill("second", COLOURS[:40], steps=1, progress=notes).after is None
     assert "No task can be held out" in notes

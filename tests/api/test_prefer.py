@@ -124,7 +124,9 @@ def test_compo_changes_only_the_output_matrix_and_that_is_what_is_saved(family, 
     monkeypatch.setattr(compo, "LEAST_SHARE", 0)  # Few directions help a random model.
     folder = tiny.save("m", family)
     options = {"margin": 1000, "pairs": 12, "draws": 400}
-    result = prefer(folder, PAIRS, method="compo", options=options, holdout=20, **more)
+    result = prefer(
+        folder, PAIRS, method="compo", options=options, holdout=20, validation=0, **more
+    )
     old, new = weights(folder), weights(result.model)
     assert [name for name in new if not new[name].equal(old.get(name, -new[name]))] == [
         "lm_head.weight"

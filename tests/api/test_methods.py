@@ -166,7 +166,8 @@ def test_files_have_their_own_checkers(model, cli, write):
         "--method",
         "g2rpo",
         "--steps",
-        2,
+        1,
+        "--score-truncated",
         "--max-tokens",
         5,
     ]

@@ -222,6 +222,12 @@ def test_a_column_names_a_group(column):
     assert families(grouped) == whole_families(10)
 
 
+def test_two_files_may_each_number_their_conversations_from_one(write):
+    first = read(write("a.csv", "prompt,chat_id\nRed,1\nBlue,2\nGreen,f3a9\n"))
+    second = read(write("b.csv", "prompt,chat_id\nCat,1\nDog,2\nOwl,f3a9\n"))
+    assert near_copies(second, first) == second[2:]
+
+
 def test_a_constant_session_id_is_no_group():
     assert only_equal_prompts_are_related([{"prompt": t, "session_id": 7} for t in LABELS])
 
@@ -230,3 +236,17 @@ def test_trained_on_means_the_prompt_or_an_earlier_turn_and_not_a_copy():
     seen = read([{"messages": chat("Ticket 1: it broke", "Sorry", "Why?", "Age")}])
     tasks = read([("TICKET 1: it broke!", "Sorry"), ("Ticket 2: it broke", "Sorry"), ("Why?", "x")])
     assert not_trained_on(tasks, seen) == tasks[1:]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [{"prompt": "Play", "level": level} for level in range(12)],
+        [{"system": t, "prompt": "Sum it up", "answer": t[:9]} for t in random_texts(12)],
+    ],
+    ids=["environment", "system"],
+)
+def test_rows_that_share_a_stock_prompt_are_different_tasks(rows):
+    tasks = read(rows)
+    assert len(set(cluster_ids(tasks))) == 12
+    assert not_trained_on(tasks, tasks[:8]) == tasks[8:] and not near_copies(tasks[8:], tasks[:8])

@@ -225,7 +225,8 @@ def _tokens(text: str) -> list[str]:
         text = _UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFKC", text))
     if "@" in text or "://" in text:
         text = _ADDRESS.sub("0", text)
-    return _TOKEN.findall(text)
+    tokens: list[str] = _TOKEN.findall(text)
+    return tokens
 
 
 def _clauses(text: str) -> Iterator[_Clause]:

@@ -47,7 +47,7 @@ def _signatures(texts: Sequence[str]) -> NDArray[np.uint32]:
     starts = np.cumsum(sizes) - sizes
     multipliers = _mixed(np.arange(1, HASHES + 1, dtype=np.uint64)) | np.uint64(1)
     least = [np.minimum.reduceat(pairs * multiplier, starts) for multiplier in multipliers]
-    return (np.stack(least, axis=1) >> np.uint64(32)).astype(np.uint32)
+    return np.array(np.stack(least, axis=1) >> np.uint64(32), dtype=np.uint32)
 
 
 def _mixed(values: NDArray[np.uint64]) -> NDArray[np.uint64]:

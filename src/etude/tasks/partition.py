@@ -74,7 +74,9 @@ class Partition:
         self._tasks, self._given_test, self._past = tasks, given_test, past
         self._seed, self._time_column, self._progress = seed, time_column, progress
         earlier = (past.seen, past.taught, past.reserved, past.validation, past.test)
-        self._clusters = Clusters(tasks, given_test or (), *earlier, time_column=time_column)
+        self._clusters = Clusters(
+            tasks, given_test or (), *earlier, time_column=time_column, by_prompt_alone=True
+        )
         self._quoted = self._clusters.quoted()
 
     def hold_out(self, given: int | None, *, most: int | None = None) -> None:

@@ -1,19 +1,23 @@
 """Tells which tasks are related, by content, so that a split can keep them on one side."""
 
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from etude.core.sampling import derive_seed
 from etude.core.task import GROUP, Task, column_key
 from etude.core.times import time_of
-from etude.tasks.cells import as_text
-from etude.tasks.conversations import Exchange, conversation_links
-from etude.tasks.copies import families_of_copies
 from etude.tasks.graph import Link, components, links_by, places_by
 from etude.tasks.overlaps import overlapping_passages
+from etude.tasks.relations import (
+    exchanges_of,
+    links_by_conversation_id,
+    links_by_copying,
+    links_by_turns,
+    plain,
+    plain_cell,
+)
 
 DEFAULT_HOLDOUT, DEFAULT_SHARE = 200, 0.2
 MIN_VALIDATION, MAX_VALIDATION = 10, 100
@@ -27,13 +31,9 @@ CONVERSATION_IDS = frozenset(
 )
 
 
-def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).strip(" .!?")
-
-
 def content_key(task: Task) -> str:
     """Equal for prompts that differ only in case, spacing, final punctuation or system prompt."""
-    return _plain(" ".join(m.text for m in task.messages if m.role != "system"))
+    return plain(" ".join(m.text for m in task.messages if m.role != "system"))
 
 
 def distinct(tasks: Sequence[Task]) -> list[Task]:
@@ -65,59 +65,12 @@ def default_validation(tasks: Sequence[Task]) -> int:
     return min(MAX_VALIDATION, max(least, len(tasks) // 10))
 
 
-def _cell(task: Task, columns: Collection[str]) -> str:
-    cells = (value for name, value in task.fields.items() if column_key(name) in columns)
-    cell = next(cells, None)
-    return "" if cell is None else _plain(cell if isinstance(cell, str) else as_text(cell))
-
-
 def _keys(task: Task) -> tuple[str, ...]:
     """Its prompt's, and then that of what it was made from, if the row names that. A group
     that is named by a prompt takes in the task which has that prompt."""
-    if group := _cell(task, (GROUP,)):
+    if group := plain_cell(task, (GROUP,)):
         return content_key(task), group
     return (content_key(task),)
-
-
-def _exchanges(task: Task) -> list[Exchange]:
-    exchanges: list[Exchange] = []
-    for message in task.messages:
-        if message.role == "user":
-            exchanges.append((_plain(message.text), ""))
-        elif message.role == "assistant" and exchanges:
-            exchanges[-1] = (exchanges[-1][0], _plain(message.text))
-    if exchanges and not exchanges[-1][1]:
-        exchanges[-1] = (exchanges[-1][0], _plain(task.answer or ""))
-    return exchanges
-
-
-def _links_by_turns(tasks: Sequence[Task]) -> list[Link]:
-    if not any(message.role == "assistant" for task in tasks for message in task.messages):
-        return []
-    return conversation_links(list(map(_exchanges, tasks)))
-
-
-def _links_by_conversation_id(tasks: Sequence[Task]) -> list[Link]:
-    """A column that has one value throughout tells no conversations apart."""
-    named = [(place, _cell(task, CONVERSATION_IDS)) for place, task in enumerate(tasks)]
-    named = [(place, name) for place, name in named if name]
-    return links_by(named) if len({name for _, name in named}) > 1 else []
-
-
-def _links_by_copying(tasks: Sequence[Task], prompts: Iterable[list[int]]) -> list[Link]:
-    """`prompts` has the places of each prompt's rows, of which one stands for all."""
-
-    def content(place: int) -> tuple[str, str]:
-        text = "\n".join(m.text for m in tasks[place].messages if m.role != "system")
-        return text, tasks[place].answer or ""
-
-    chosen = [places[0] if len(places) == 1 else max(places, key=content) for places in prompts]
-    texts, answers = zip(*map(content, chosen), strict=True)
-    return [
-        (chosen[first], chosen[other])
-        for first, *others in families_of_copies(texts, answers)
-        for other in others
-    ]
 
 
 def _links_by_overlap(tasks: Sequence[Task], time_column: str | None) -> list[Link]:
@@ -150,17 +103,23 @@ class Clusters:
         *parts: Iterable[Task],
         time_column: str | None = None,
         is_templated: bool | None = None,
+        by_prompt_alone: bool = False,
     ) -> None:
+        """`by_prompt_alone` relates even the rows of a stock prompt, as a split must: later runs
+        know its tasks by their prompts."""
         # The tasks are kept so that no other object takes one's id.
         self._tasks = tasks = list({id(task): task for part in parts for task in part}.values())
         keys = list(map(_keys, tasks))
-        prompts = _timed([own[0] for own in keys], tasks, time_column)
+        texts = [own[0] for own in keys]
+        stock = set() if by_prompt_alone else _stock_prompts(tasks, texts)
+        texts = [_in_full(task) if t in stock else t for t, task in zip(texts, tasks, strict=True)]
+        prompts = _timed(texts, tasks, time_column)
         groups = [(place, group) for place, own in enumerate(keys) for group in own[1:]]
         asked = [(place, prompt) for place, prompt in enumerate(prompts) if keys[place][0]]
         links = links_by([*asked, *groups])
-        links += _links_by_turns(tasks) + _links_by_conversation_id(tasks)
+        links += links_by_turns(tasks) + links_by_conversation_id(tasks, CONVERSATION_IDS)
         without_copies = components(len(tasks), links)
-        copies = _links_by_copying(tasks, places_by(prompts).values()) if tasks else []
+        copies = links_by_copying(tasks, places_by(prompts).values()) if tasks else []
         copies += _links_by_overlap(tasks, time_column)
         self.copies = [
             (tasks[one], tasks[other])
@@ -195,11 +154,11 @@ class Clusters:
         cluster, as a worked example does."""
         quoting = defaultdict(set)
         for task in self._tasks:
-            for exchange in _exchanges(task)[:-1] if len(task.messages) > 2 else ():
+            for exchange in exchanges_of(task)[:-1] if len(task.messages) > 2 else ():
                 quoting[exchange].add(self.number(task))
 
         def is_quoted(task: Task) -> bool:
-            clusters = quoting.get((_plain(task.prompt), _plain(task.answer or "")), ())
+            clusters = quoting.get((plain(task.prompt), plain(task.answer or "")), ())
             return any(number != self.number(task) for number in clusters)
 
         return list(filter(is_quoted, self._tasks)) if quoting else []
@@ -211,6 +170,32 @@ class Clusters:
             for places in places_by(map(self.number, tasks)).values()
         ]
         return sorted(clusters, key=lambda rows: derive_seed(seed, min(_keys(t)[-1] for t in rows)))
+
+
+def _stock_prompts(tasks: Sequence[Task], keys: Sequence[str]) -> set[str]:
+    """The content keys that do not say what their task is, such as "Play" or "Sum it up". Its
+    system prompt does, or the columns that an environment reads."""
+    stock = set()
+    for key, places in places_by(keys).items():
+        if len(places) > max(1, len(tasks) / 2):
+            is_stock = len({_in_full(tasks[place]) for place in places}) > 1
+        else:
+            is_stock = len(places) > FEW_CLUSTERS and (
+                len({_system_of(tasks[place]) for place in places}) > FEW_CLUSTERS
+            )
+        if is_stock:
+            stock.add(key)
+    return stock
+
+
+def _system_of(task: Task) -> str:
+    return " ".join(message.text for message in task.messages if message.role == "system")
+
+
+def _in_full(task: Task) -> str:
+    """Its prompt with its system prompt and, if it has no answer, its cells."""
+    cells = [] if task.answers else sorted(f"{name}={cell}" for name, cell in task.fields.items())
+    return "\n".join([content_key(task), _system_of(task), *cells])
 
 
 def _timed(prompts: list[str], tasks: Sequence[Task], column: str | None) -> Sequence[Hashable]:
@@ -251,9 +236,13 @@ def not_trained_on(
 ) -> list[Task]:
     """Without those whose prompt is that of a task in `seen`, or an earlier turn of its chat."""
     learned = {(key, time_of(task, time_column)) for task in seen for key in _openings(task)}
+    keys = list(map(content_key, seen))
+    stock = _stock_prompts(seen, keys)
+    in_full = {_in_full(task) for task, key in zip(seen, keys, strict=True) if key in stock}
 
     def is_learned(task: Task) -> bool:
-        key = content_key(task)
+        if (key := content_key(task)) in stock:
+            return _in_full(task) in in_full
         return (key, None) in learned or (key, time_of(task, time_column)) in learned
 
     return [task for task in tasks if not (learned and is_learned(task))]
@@ -264,13 +253,13 @@ def _openings(task: Task) -> Iterator[str]:
     turns = [message for message in task.messages if message.role != "system"]
     for place, message in enumerate(turns[:MOST_OPENINGS]):
         if message.role == "assistant":
-            yield _plain(" ".join(turn.text for turn in turns[:place]))
+            yield plain(" ".join(turn.text for turn in turns[:place]))
     yield content_key(task)
 
 
 def other_conversations(tasks: Sequence[Task], others: Sequence[Task]) -> list[Task]:
     """Those of `tasks` that were cut from no conversation that one of `others` was."""
-    numbers = components(len(tasks) + len(others), _links_by_turns([*tasks, *others]))
+    numbers = components(len(tasks) + len(others), links_by_turns([*tasks, *others]))
     taken = set(numbers[len(tasks) :])
     return [task for task, number in zip(tasks, numbers, strict=False) if number not in taken]
 

@@ -1,0 +1,67 @@
+"""Links between the tasks that share a conversation or are near copies, by their places."""
+
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+
+from etude.core.task import Task, column_key
+from etude.tasks.cells import as_text
+from etude.tasks.conversations import Exchange, conversation_links
+from etude.tasks.copies import families_of_copies
+from etude.tasks.graph import Link, links_by
+
+SERIAL_DIGITS = 6
+
+
+def plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).strip(" .!?")
+
+
+def plain_cell(task: Task, columns: Collection[str]) -> str:
+    cells = (value for name, value in task.fields.items() if column_key(name) in columns)
+    cell = next(cells, None)
+    return "" if cell is None else plain(cell if isinstance(cell, str) else as_text(cell))
+
+
+def exchanges_of(task: Task) -> list[Exchange]:
+    exchanges: list[Exchange] = []
+    for message in task.messages:
+        if message.role == "user":
+            exchanges.append((plain(message.text), ""))
+        elif message.role == "assistant" and exchanges:
+            exchanges[-1] = (exchanges[-1][0], plain(message.text))
+    if exchanges and not exchanges[-1][1]:
+        exchanges[-1] = (exchanges[-1][0], plain(task.answer or ""))
+    return exchanges
+
+
+def links_by_turns(tasks: Sequence[Task]) -> list[Link]:
+    if not any(message.role == "assistant" for task in tasks for message in task.messages):
+        return []
+    return conversation_links(list(map(exchanges_of, tasks)))
+
+
+def links_by_conversation_id(tasks: Sequence[Task], columns: Collection[str]) -> list[Link]:
+    """A serial number holds only within its file, since the next file may count anew. A column
+    that has one value throughout tells no conversations apart."""
+    named = []
+    for place, task in enumerate(tasks):
+        if name := plain_cell(task, columns):
+            is_serial = name.isdigit() and len(name) <= SERIAL_DIGITS
+            named.append((place, (task.origin.rpartition(", ")[0] if is_serial else "", name)))
+    return links_by(named) if len({name for _, (_, name) in named}) > 1 else []
+
+
+def links_by_copying(tasks: Sequence[Task], prompts: Iterable[list[int]]) -> list[Link]:
+    """`prompts` has the places of each prompt's rows, of which one stands for all."""
+
+    def content(place: int) -> tuple[str, str]:
+        text = "\n".join(m.text for m in tasks[place].messages if m.role != "system")
+        return text, tasks[place].answer or ""
+
+    chosen = [places[0] if len(places) == 1 else max(places, key=content) for places in prompts]
+    texts, answers = zip(*map(content, chosen), strict=True)
+    return [
+        (chosen[first], chosen[other])
+        for first, *others in families_of_copies(texts, answers)
+        for other in others
+    ]

@@ -67,3 +67,12 @@ def test_a_group_stays_in_one_half(run, write):
     more = write("more.jsonl", "\n".join(map(json.dumps, rows)))
     second = etude.calibrate(run, more, signals="stated", progress=False)
     assert second.n + second.fitted_on == 260 and (second.n - first.n) % 25 == 0
+
+
+def test_a_reply_that_cannot_be_judged_counts_as_wrong(run):
+    def fragile(reply, task):
+        return 1 / (2 - int(reply)) == 1
+
+    found = etude.calibrate(run, checker=fragile, signals="stated", max_error=0.3, progress=False)
+    assert (found.unjudged, found.n + found.fitted_on) == (30, 60)
+    assert found.accuracy < 0.7 and found.coverage == 0

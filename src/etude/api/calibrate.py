@@ -17,6 +17,7 @@ from etude.api.report import report
 from etude.api.results import CalibrateResult
 from etude.api.running import Stopped, as_progress
 from etude.api.settings import AskSettings, CalibrateSettings, validate
+from etude.api.stored_columns import Readers
 from etude.checkers.specs import Given, Spec, parse_specs
 from etude.core.errors import InputError
 from etude.core.progress import Progress
@@ -80,7 +81,7 @@ def calibrate(
         with origin.folder.database() as database:
             old = database.tasks(SPLIT) if options.forget else new
             database.drop_tasks(SPLIT, [task.id for task in old])
-            database.add_tasks(SPLIT, new)
+            database.add_tasks(SPLIT, Readers.of(specs, asking).narrowed(new))
         record = Record(origin, asking, specs, options.limit, shown)
         result = running.run(_calibrate(origin, asking, options, record, new, shown), shown)
         report(origin.folder.path)

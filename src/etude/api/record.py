@@ -1,6 +1,7 @@
 """A run's graded record: its held-out tasks, those given since, and its server's feedback."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from etude.api import preparation
 from etude.api.answerer import Answerer
@@ -8,6 +9,7 @@ from etude.api.approval import approve_checkers
 from etude.api.origin import Origin, changeable, mark_of, own_mark
 from etude.api.prompts import shared_prompt
 from etude.api.settings import AskSettings
+from etude.api.stored_columns import Readers
 from etude.checkers.specs import Spec, build_checker
 from etude.core.attempt import Attempt, Verdict
 from etude.core.errors import InputError, RequestFailed, TooLong
@@ -16,7 +18,7 @@ from etude.core.sampling import Completion, Finish, Sampler, derive_seed
 from etude.core.task import Problem, Task
 from etude.core.text import count
 from etude.core.waiting import mapped
-from etude.evaluation.solver import judge
+from etude.evaluation.solver import judge, require_working_checker
 from etude.experience.calibrating import Graded
 from etude.experience.evidence import logprobs_of
 from etude.experience.gauge import is_answer
@@ -94,7 +96,7 @@ class Record:
                 Problem(task.messages, 0, task),
                 Attempt(each.reply, (made,)),
                 bool(each.correct),
-                True,
+                is_feedback=True,
             )
             found[content_key(task)] = graded
         return found
@@ -121,37 +123,37 @@ class Record:
         answerer: Answerer,
         sampler: Sampler,
     ) -> list[Graded]:
-        """The `stored` ones, and else new ones."""
+        """The `stored` ones, and else new ones. One that cannot be judged counts as wrong, since
+        such a reply would be served too."""
         origin, asking = self._origin, self._asking
         if not tasks:
             return []
         specs = self.specs or preparation.settle_checker(
             approve_checkers(origin.folder, [], origin.checker), tasks, self._progress
         )
-        failures: list[str] = []
+        tasks = Readers.of(specs, asking).restored(tasks, origin.record, self._progress)
 
-        async def graded(task: Task) -> Graded | None:
+        async def judged(task: Task) -> tuple[Graded, Verdict]:
             problem = Problem(task.messages, derive_seed(content_key(task)), task)
-            attempt = stored.get(task.messages)
             try:
-                if attempt is None:
-                    attempt = await answerer.strategy(problem, sampler)
-                verdict = await judge(check, task, attempt)
+                attempt = stored.get(task.messages) or await answerer.strategy(problem, sampler)
             except (TooLong, RequestFailed) as error:
-                verdict = Verdict.failure(str(error).rstrip("."))
-            if verdict.failed or attempt is None:
-                failures.append(verdict.reason)
-                return None
-            return Graded(problem, attempt, verdict.correct)
+                attempt, verdict = Attempt(""), Verdict.failure(str(error).rstrip("."))
+            else:
+                verdict = await judge(check, task, attempt)
+            return Graded(problem, attempt, verdict.correct, is_unjudged=verdict.failed), verdict
 
         self._progress.begin("Answering", len(tasks))
         async with build_checker(specs, asking.conditions(origin.record["labels"])) as check:
-            made = await mapped(tasks, graded, answerer.at_once, self._progress.advance)
-        if failures:
+            made = await mapped(tasks, judged, answerer.at_once, self._progress.advance)
+        verdicts = [verdict for _, verdict in made]
+        require_working_checker(verdicts)
+        if failures := [verdict.reason for verdict in verdicts if verdict.failed]:
             self.warnings.append(
-                f"Left out {count(len(failures), 'task')} that could not be judged: {failures[0]}."
+                f"{count(len(failures), 'task')} could not be judged, and so count as wrong: "
+                f"{failures[0]}."
             )
-        return [each for each in made if each is not None]
+        return [graded for graded, _ in made]
 
     def halves(
         self, attempts: list[Graded], feedback: list[Graded]
@@ -176,7 +178,10 @@ class Record:
             return clusters.number(_task_of(each)) in held
 
         fitting = [each for each in attempts + feedback if not is_held_out(each)]
-        held_out = list(filter(is_held_out, attempts))
+        held_out = [
+            replace(each, cluster=clusters.number(_task_of(each)))
+            for each in filter(is_held_out, attempts)
+        ]
         if not (fitting and held_out):
             raise InputError(
                 f"The tasks form only {count(len(names), 'group')} of related ones, which cannot "

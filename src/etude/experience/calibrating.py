@@ -16,6 +16,7 @@ from etude.experience.findings import Calibration, Quality
 from etude.experience.gauge import RECALLING, Gauge, features, is_answer
 from etude.experience.xconf import Bank, entry_for
 from etude.stats import calibration as measures
+from etude.stats.clusters import Clusters
 from etude.stats.linear import Array, Logistic, out_of_fold
 
 FOLDS, CURVE_POINTS = 5, 200
@@ -25,17 +26,34 @@ U = TypeVar("U")
 
 @dataclass(frozen=True)
 class Graded:
-    """One attempt at a task that no other is at."""
+    """One attempt at a task that no other is at.
+
+    Attributes:
+        cluster: For a held-out attempt, a number that it shares with those at related tasks.
+    """
 
     problem: Problem
     attempt: Attempt
     right: bool
     is_feedback: bool = False
+    is_unjudged: bool = False
+    cluster: int = 0
 
 
-def quality(chances: Array, right: NDArray[np.bool_]) -> Quality:
-    functions = measures.ece, measures.auroc, measures.auroc_interval, measures.brier, measures.aurc
-    return Quality(*(function(chances, right) for function in functions))  # type: ignore[arg-type]
+def quality(chances: Array, right: NDArray[np.bool_], clusters: Sequence[int]) -> Quality:
+    auroc, interval = measures.auroc(chances, right), measures.auroc_interval(chances, right)
+    if auroc is not None and interval is not None:
+        # DeLong's is for independent tasks. This is as if those of a cluster all went one way.
+        widening = (len(right) / Clusters.of(right, clusters).effective_count) ** 0.5
+        low, high = (auroc + widening * (end - auroc) for end in interval)
+        interval = max(0.0, low), min(1.0, high)
+    return Quality(
+        ece=measures.ece(chances, right),
+        auroc=auroc,
+        auroc_interval=interval,
+        brier=measures.brier(chances, right),
+        aurc=measures.aurc(chances, right),
+    )
 
 
 def cheapest_good(chances: dict[str, Array], right: NDArray[np.bool_]) -> str:
@@ -74,23 +92,24 @@ class Calibrator:
         chosen = cheapest_good(inner, y)
 
         chances, lacking = outer[chosen], None
+        clusters = [each.cluster for each in held_out]
         threshold: float | None = 0.0
         if max_error is not None:
             thresholds = measures.deciles(inner[chosen])
             threshold = measures.certify(chances, right, thresholds, max_error)
-            if threshold is None:  # Half of any further tasks would go to the fit.
-                lacking = (
-                    2 * (measures.tasks_lacking(chances, right, thresholds, max_error) or 0) or None
-                )
+            if threshold is None:
+                more = measures.tasks_lacking(chances, right, thresholds, max_error)
+                lacking = 2 * more if more else None  # Half of them would go to the fit.
         kept = right[chances >= (np.inf if threshold is None else threshold)]
         curve = measures.risk_coverage(chances, right)
         calibration = Calibration(
-            **vars(quality(chances, right)),
+            **vars(quality(chances, right, clusters)),
             signal=chosen,
-            signals={name: quality(each, right) for name, each in outer.items()},
+            signals={name: quality(each, right, clusters) for name, each in outer.items()},
             fitted_on=len(fitting),
             feedback=sum(each.is_feedback for each in (*fitting, *held_out)),
             n=len(held_out),
+            unjudged=sum(each.is_unjudged for each in (*fitting, *held_out)),
             accuracy=float(right.mean()),
             base_brier=measures.brier(np.mean([each.right for each in fitting]), right),
             max_error=max_error,

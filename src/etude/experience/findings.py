@@ -1,6 +1,6 @@
 """What a calibration or a detector has measured. Importing this is quick."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -29,6 +29,7 @@ class Calibration(Quality):
         lacking: About how many more graded tasks the guarantee needs, if more would help.
         reliability: For each bin, the mean confidence, the accuracy and the count.
         risk_coverage: Shares answered, each with its error rate.
+        unjudged: The attempts of both halves that could not be judged, and count as wrong.
     """
 
     signal: str
@@ -45,6 +46,7 @@ class Calibration(Quality):
     lacking: int | None
     reliability: list[tuple[float, float, int]]
     risk_coverage: list[tuple[float, float]]
+    unjudged: int = field(default=0, kw_only=True)
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Calibration":

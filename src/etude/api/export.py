@@ -123,8 +123,9 @@ def _write_rows(
                 written += 1
         if not written:
             raise InputError(
-                f"{folder.path} has nothing to export: chat needs a right attempt, and pairs need "
-                "attempts at one task that scored differently."
+                f"{folder.path} has nothing to export: chat needs a right attempt, which a checker "
+                "that scores beyond 1 never gives, and pairs need attempts at one task that scored "
+                "differently."
             )
     return Written(target, written)
 

@@ -5,7 +5,7 @@ from os import PathLike
 from typing import Any
 
 from etude.api.preparation import settle_checker
-from etude.api.results import GradeResult, verdict_fields
+from etude.api.results import GradeResult, verdict_columns
 from etude.api.running import as_progress, run
 from etude.api.settings import GradeSettings, validate
 from etude.checkers.base import Checker
@@ -16,7 +16,7 @@ from etude.core.progress import Progress
 from etude.core.text import count
 from etude.core.waiting import each
 from etude.core.worker import ASYNC_CALLS
-from etude.evaluation.scores import score
+from etude.evaluation.scores import score_rows
 from etude.evaluation.solver import require_working_checker
 from etude.store.outputs import check_output, replacing
 from etude.tasks.loading import Loaded, load_tasks
@@ -55,27 +55,28 @@ def grade(
     loaded = load_tasks(file, options.reading(specs), shown)
     if target is not None:
         given = [task.fields for task in loaded.tasks]
-        added = len(verdict_fields(Verdict.failure("")))
+        added = len(verdict_columns([Verdict.failure("")])[0])
         require_faithful(target, given, lambda row: loaded.tasks[row].origin, added)
     specs = settle_checker(specs, loaded.tasks, shown)
     verdicts = run(_judge(loaded, build_checker(specs, options.conditions())), shown)
     require_working_checker(verdicts)
+    scored, verdicts = score_rows(loaded.tasks, verdicts)
     if failures := [(t, v) for t, v in zip(loaded.tasks, verdicts, strict=True) if v.failed]:
         task, verdict = failures[0]
         shown.warn(
-            f"The checker failed on {count(len(failures), 'row')}, which the accuracy leaves out. "
+            f"The checker failed on {count(len(failures), 'row')}, which earn nothing. "
             f"{task.origin}: {verdict.reason}."
         )
     if target is not None:
         taken = {name for task in loaded.tasks for name in task.fields}
-        names = free_names(verdict_fields(verdicts[0]), taken)
+        columns = verdict_columns(verdicts)
+        names = free_names(columns[0], taken)
         rows = [
-            {**task.fields, **dict(zip(names, verdict_fields(verdict).values(), strict=True))}
-            for task, verdict in zip(loaded.tasks, verdicts, strict=True)
+            {**task.fields, **dict(zip(names, cells.values(), strict=True))}
+            for task, cells in zip(loaded.tasks, columns, strict=True)
         ]
         with replacing(target, "grade") as path:
             writer_for(target)(path, rows)
-    scored = score([[verdict] for verdict in verdicts])
     return GradeResult(**vars(scored), checker=list(map(str, specs)), verdicts=verdicts)
 
 

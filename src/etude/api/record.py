@@ -11,7 +11,7 @@ from etude.api.prompts import shared_prompt
 from etude.api.settings import AskSettings
 from etude.api.stored_columns import Readers
 from etude.checkers.specs import Spec, build_checker
-from etude.core.attempt import Attempt, Verdict
+from etude.core.attempt import Attempt, Outcome, Verdict
 from etude.core.errors import InputError, RequestFailed, TooLong
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Finish, Sampler, derive_seed
@@ -148,6 +148,11 @@ class Record:
             made = await mapped(tasks, judged, answerer.at_once, self._progress.advance)
         verdicts = [verdict for _, verdict in made]
         require_working_checker(verdicts)
+        if any(verdict.outcome is Outcome.SCORED for verdict in verdicts):
+            raise InputError(
+                "Calibration needs a checker that says right or wrong. Return a bool, a score "
+                "from 0 to 1, or a Verdict."
+            )
         if failures := [verdict.reason for verdict in verdicts if verdict.failed]:
             self.warnings.append(
                 f"{count(len(failures), 'task')} could not be judged, and so count as wrong: "

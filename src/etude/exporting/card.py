@@ -2,12 +2,15 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from etude.core.attempt import Outcome
 from etude.core.messages import Message, as_dicts
 from etude.core.task import join_kind, split_kind
+from etude.core.text import count
 
 TAGS = {"train": "reinforcement-learning", "distill": "sft", "prefer": "preference-learning"}
 NO_CALIBRATION = (
@@ -68,6 +71,7 @@ def model_card(
         )
         + (f". The checker was {checkers}" if measure == "answers" else "")
         + ". The base model's licence applies.",
+        *(["The starting model was kept: no step did better."] if not result["best_step"] else []),
         "",
         "## Use",
         "",
@@ -82,15 +86,42 @@ def model_card(
         "",
         result["verdict"],
     ]
-    if gain := result["gain"]:
-        before, after = result["before"], result["after"]
+    if result["gain"]:
+        lines += _figures(result, "Held-out tasks")
+        if rest := result.get("without_near_copies"):
+            left_out = count(result["near_copies"], "task")
+            lines += ["", f"Without the {left_out} with a near copy among the training tasks:"]
+            lines += _figures(rest, "Other held-out tasks")
+        lines += ["", f"{how}. Nothing else was measured, and other abilities may have changed."]
+    return "\n".join(lines) + "\n"
+
+
+def _figures(measured: Mapping[str, Any], heading: str) -> list[str]:
+    """Tables of `before`, `after` and the gains. Older runs have no mean score's gain or parts."""
+    before, after, lines = measured["before"], measured["after"], []
+    if gain := measured.get("score_gain"):
         lines += [
             "",
-            "| Held-out tasks | Before | After | Gain in points (95% interval) |",
+            f"| {heading} | Mean score before | After | Gain (95% interval) |",
+            "|--:|--:|--:|--:|",
+            f"| {after['n']:,} | {before['mean_score']:.3f} | {after['mean_score']:.3f} | "
+            f"{gain['value']:+.3f} ({gain['low']:+.3f} to {gain['high']:+.3f}) |",
+        ]
+        for name, mean in after.get("parts", {}).items():
+            earlier = before.get("parts", {}).get(name)
+            shown = "" if earlier is None else f"{earlier:.3f}"
+            part = _code(_name(name)).replace("|", "\\|")
+            lines.append(f"| {part} | {shown} | {mean:.3f} | |")
+    outcomes = Counter(before["outcomes"]) + Counter(after["outcomes"])
+    if not outcomes[Outcome.SCORED]:
+        gain = measured["gain"]
+        lines += [
+            "",
+            f"| {heading} | Before | After | Gain in points (95% interval) |",
             "|--:|--:|--:|--:|",
             f"| {after['n']:,} | {before['accuracy']:.1%} | {after['accuracy']:.1%} | "
             f"{100 * gain['value']:+.1f} ({100 * gain['low']:+.1f} to {100 * gain['high']:+.1f}) |",
-            "",
-            f"{how}. Nothing else was measured, and other abilities may have changed.",
         ]
-    return "\n".join(lines) + "\n"
+    if unjudged := outcomes[Outcome.CHECKER_FAILED]:
+        lines += ["", f"{count(unjudged, 'attempt')} could not be judged."]
+    return lines

@@ -181,7 +181,7 @@ def _tally(keys: Sequence[bytes | None], predictor: Predictor) -> Tally:
         prompts=digest_of(keys).hex(),
         failed=len(failures),
         to_retry=sum(not failure.is_too_long for failure in failures),
-        without_reply=len(failures) + sum(not answer.reply for answer in answers),
+        without_reply=len(failures) + sum(not answer.reply.strip() for answer in answers),
     )
 
 

@@ -149,7 +149,7 @@ class Predictor:
         self.progress.advance()
         if isinstance(outcome, Answer):
             self._failures_in_a_row = 0
-            if outcome.reply:
+            if outcome.reply.strip():
                 self.kept.put(key, outcome)
             self.answers[key] = outcome
             return

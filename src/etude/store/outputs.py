@@ -59,7 +59,9 @@ def _refusing(target: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror}.") from None
+        raise InputError(
+            f"Cannot write {target}: {error.strerror}. Choose another --out."
+        ) from None
 
 
 def try_writing(target: Path, write: Callable[[Path], None], more_bytes: int) -> None:

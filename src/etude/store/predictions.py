@@ -34,7 +34,7 @@ class Answer:
 class _Replies(Calls):
     def put(self, key: bytes, made: list[Completion]) -> None:
         """An empty reply is not kept, so that it is asked for again."""
-        if any(each.text or each.calls for each in made):
+        if any(each.text.strip() or each.calls for each in made):
             super().put(key, made)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from etude.stats import intervals
+from etude.stats.calibration import certify
 from etude.stats.clusters import Clusters
 from etude.stats.paired import across_seeds
 
@@ -36,6 +37,12 @@ def test_very_few_groups_show_nothing(groups):
 def test_a_modest_gain_in_each_of_ten_groups_is_found():
     gain, p = across_seeds([[0] * 100], [([1] * 2 + [0] * 8) * 10], 1, ids_of([10] * 10))
     assert gain.low > 0 and p < 0.05
+
+
+def test_a_few_groups_guarantee_no_error_rate():
+    scores, right = [1.0] * 320, [True] * 320
+    assert certify(scores, right, [0], 0.05) == 0
+    assert certify(scores, right, [0], 0.05, ids_of([40] * 8)) is None
 
 
 @pytest.mark.parametrize("sizes", SIZES)

@@ -354,7 +354,8 @@ def _area(value: float | None) -> str:
 def calibrate_summary(result: CalibrateResult) -> str:
     feedback = f", {result.feedback:,} from feedback in all" if result.feedback else ""
     lines = [
-        f"Fitted on {result.fitted_on:,} attempts and measured on {result.n:,} others{feedback}",
+        f"Fitted on {result.fitted_on:,} attempts and measured on {result.n:,} others{feedback}"
+        + (f"; incomplete, with {result.unjudged:,} unjudged" if result.unjudged else ""),
         f"{'Signal':<14}{'AUROC':>7}{'ECE':>7}{'Brier':>7}",
     ]
     for name, each in result.signals.items():

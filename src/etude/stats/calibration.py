@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import binom, rankdata
 
+from etude.stats.clusters import Clusters
+
 BINS = 10
 DOUBT = 0.05
 """The chance, over the draw of the calibration tasks, that a guarantee is false."""
@@ -76,11 +78,15 @@ def deciles(scores: ArrayLike) -> list[float]:
 
 
 def certify(
-    scores: ArrayLike, right: ArrayLike, thresholds: Sequence[float], most: float
+    scores: ArrayLike,
+    right: ArrayLike,
+    thresholds: Sequence[float],
+    most: float,
+    clusters: Sequence[int] | None = None,
 ) -> float | None:
     """The lowest threshold whose error rate is shown to be `most` or less, by a binomial test with
     Bonferroni's correction. The scorer and the thresholds must not have seen these tasks."""
-    tallies = zip(sorted(thresholds), _tallies(scores, right, thresholds), strict=True)
+    tallies = zip(sorted(thresholds), _tallies(scores, right, thresholds, clusters), strict=True)
     passing = (
         t for t, (n, wrong) in tallies if n and binom.cdf(wrong, n, most) <= DOUBT / len(thresholds)
     )
@@ -88,11 +94,15 @@ def certify(
 
 
 def tasks_lacking(
-    scores: ArrayLike, right: ArrayLike, thresholds: Sequence[float], most: float
+    scores: ArrayLike,
+    right: ArrayLike,
+    thresholds: Sequence[float],
+    most: float,
+    clusters: Sequence[int] | None = None,
 ) -> int | None:
     """How many more would certify some threshold, if its error rate stayed. None if none would."""
     sizes, lacking = np.unique(np.geomspace(1, MOST_NEEDED, 4000).astype(int)), []
-    for n, wrong in _tallies(scores, right, thresholds):
+    for n, wrong in _tallies(scores, right, thresholds, clusters):
         if n and wrong / n < most:
             passes = binom.cdf(np.round(sizes * wrong / n), sizes, most) <= DOUBT / len(thresholds)
             if len(enough := sizes[passes & (sizes > n)]):
@@ -101,7 +111,18 @@ def tasks_lacking(
 
 
 def _tallies(
-    scores: ArrayLike, right: ArrayLike, thresholds: Sequence[float]
+    scores: ArrayLike, right: ArrayLike, thresholds: Sequence[float], clusters: Sequence[int] | None
 ) -> list[tuple[int, int]]:
+    """The answered and the wrong at each threshold. The tasks of one cluster may all fail
+    together, so both are scaled to the effective number of clusters."""
     s, y = np.asarray(scores, float), np.asarray(right, bool)
-    return [(int((s >= t).sum()), int((~y[s >= t]).sum())) for t in sorted(thresholds)]
+    ids = np.arange(len(s)) if clusters is None else np.asarray(clusters)
+    tallies = []
+    for threshold in sorted(thresholds):
+        answered = s >= threshold
+        if not (n := int(answered.sum())):
+            tallies.append((0, 0))
+            continue
+        size = int(Clusters.of(y[answered], ids[answered].tolist()).effective_count)
+        tallies.append((size, math.ceil(int((~y[answered]).sum()) * size / n)))
+    return tallies

@@ -17,7 +17,8 @@ def test_a_stray_letter_is_no_choice():
         "Let us look at option B first, we", "Consider option C.", "Answer: The lamp draws 4 A", "f(a) is large",
         "In the U.S.A. they differ", "We need a plan B.", "The matrix $A$ has rank two", "B-cells divide", "See figure C.",
         "The line through A and B meets it", "Triangle ABC is acute", "If B, then the wire melts", "C++ is fast",
-        "Der Punkt D liegt auf dem Draht", "点D在导线上",
+        "Der Punkt D liegt auf dem Draht", "点D在导线上", "C. elegans is a worm", "D. H. Lawrence wrote", "(a) First we find the current",
+        "The value is C, in coulombs, and", "A, B and C are points on a line, so",
     ]  # fmt: skip
     assert misjudged("choice", FUSES, "A", no_answer=replies) == []
 
@@ -29,7 +30,8 @@ def test_ways_to_choose():
         "My choice is B.", "I would say B", "It must be B.", "The lamp draws 4 A, so B.", "Option B.", "I believe (B).",
         "The fuse that fits is **B**.", "The best fuse is B) Blue, as it is rated higher.", "Option B is rated higher.",
         "After some thought:\n\nB", "B is the only one that fits.", "Point D is live. The answer is B.",
-        "The answer is B, and C is too weak.", "B. The others melt.", "Blue.", "I think B",
+        "The answer is B, and C is too weak.", "B. The others melt.", "Blue.", "I think B", "Looks like B",
+        "Answer - B", "The answer is Blue because it is rated higher.",
         "Based on the rating, B.", "The answer is option B", "Answer: (b) Blue", "B would be the best.",
         "A. Red - wrong\nB. Blue - correct\nC. Grey - wrong", "The answer is B as A melts.", "Answer: B\n\nA. Red melts.",
         "Die Antwort ist B.", "Es ist B.", "La réponse est B", "C'est B.", "Respuesta: B", "Ответ: B", "答案是B", "答案：B。",
@@ -39,7 +41,7 @@ def test_ways_to_choose():
         "A oder B", "B ou C", "B o C", "A of B", "A или B", "A或B", "AかB", "A 또는 B", "Es ist nicht B.", "不是B",
         "Bではありません", "答案是B或C", "Answer: B/C", "Answer: B\nor C", "Answer:\nB\nC", "A and B are wrong.", "BC",
         "B is correct. C is correct.", "Anything but B.", "\\boxed{A}, \\boxed{B}", "Answer: B\nAnswer: none of them",
-        "Maybe it is A. Maybe it is B.",
+        "Answer: B\nAnswer: E", "Maybe it is A. Maybe it is B.",
     ]  # fmt: skip
     assert misjudged("choice", FUSES, "B", right=right, no_answer=unpaid) == []
 

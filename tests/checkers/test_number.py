@@ -13,12 +13,14 @@ CASES = {
         "unpaid": ["3 apples after 12 days", "3 apples on day 12", "11 12", "10\n11\n12", "11 of 12"],
     }),
     "circumstances with no hint": ("Q", "12", {
-        "right": ["12 apples after 3 days", "3 pens for $12", "The cost for 3 days is 12.", "It takes 3 men 12 days."],
-        "unpaid": ["3 apples after 12 days"],
+        "right": ["12 apples after 3 days", "3 pens for $12", "The cost for 3 days is 12.", "It takes 3 men 12 days.",
+                  "So 5 workers finish in 12 days.", "With 3 more he ends on 12.", "Total: 12 (5 + 7)", "It rose by 5 to 12."],
+        "unpaid": ["3 apples after 12 days", "5 + 12", "12 or more", "12 and a half", "12 hundredths", "It could be 11. It could be 12."],
     }),
     "the circumstance is asked for": ("After how many days has she 12 apples?", "3", {
         "right": ["12 apples after 3 days"], "unpaid": ["3 apples after 12 days"],
     }),
+    "a measure word": ("还有多少个苹果？", "12", {"right": ["12个苹果，用了3天"]}),
     "a given number": ("Ann has 16 eggs and eats 3. What remains?", "13", {
         "right": ["13 remain of the 16.", "Answer: Ann has 16 eggs. She eats 3. So 13 remain."],
     }),
@@ -119,6 +121,10 @@ FORMULAS = {
         "unpaid": ["42 oder 43", "Es ist nicht 43", "不是43", "$42$ ou $43$", "\\boxed{42} oder \\boxed{43}", "43ではない", "$43$ или 42"],
     },
 }  # fmt: skip
+
+
+def test_a_decimal_comma_in_a_formula():
+    assert misjudged("math", "Wie viel ist 7/2?", "3.5", right=["\\boxed{3,5}"]) == []
 
 
 def test_formulas():

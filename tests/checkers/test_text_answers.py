@@ -17,6 +17,7 @@ CASES = {
         "東京": {"right": ["答えは東京です。", "答案是东京。\n答案：東京", "「東京」"], "unpaid": ["答えは東京ではありません。"]},
         "서울": {"right": ["정답은 서울입니다."]},
         "B12": {"right": ["B١٢"]},
+        "valid": {"unpaid": ["The answer is_valid"]},
         "answer": {"right": ["Answer"]},
     },
     "set": {

@@ -53,6 +53,10 @@ _ENDS_CLAUSE = re.compile(
     re.IGNORECASE,
 )
 _STOPPED = re.compile(rf"[*_]{{0,2}}{STOP}")
+_GOES_ON = re.compile(rf"{STOP} (?!because|since)\w")
+_INITIAL = re.compile(
+    r"\. (?:[A-Z]\. (?=[A-Z][a-z])|(?!because|since|it |this |the |an? )[a-z]++ (?:is|was|are) )"
+)
 _NAMED = re.compile(rf"{OPTION} ?[*(]*$", re.IGNORECASE)
 _CONSIDERED = re.compile(
     r"\b(?:consider(?:ing)?|look(?:ing)? at|tak(?:e|ing)|check(?:ing)?|try(?:ing)?|if|for|about"
@@ -67,10 +71,14 @@ _CONCLUDED = re.compile(
     rf"(?: (?:it is|it's|ich|is|ist|{OPTION}))* ?[*(\"$]*$",
     re.IGNORECASE,
 )
-_STATED = re.compile(rf"(?:{VERB}|['’]s|\bbut|\bbe|\bthink|[:→]|->|^|\n|[.!?] ) ?[*(\"$]*$", re.I)
+_STATED = re.compile(
+    rf"(?:{VERB}|['’]s|\bbut|\bbe|\bthink|\blike|[:→]|->| -|^|\n|[.!?] ) ?[*(\"$]*$", re.I
+)
 _PLURAL_VERB = re.compile(rf"{_CLOSING} (?:are|were|sind|sont|son|são|sono|zijn|all|both)\b")
 _RULED_OUT = re.compile(rf"{_CLOSING}[\s.:–—-]{{0,4}}(?:wrong|incorrect|no\s*$|false)", re.I | re.M)
 _BETWEEN_LETTERS = re.compile(r"[\s*_\"().+•|-]*+")
+_REASON = re.compile(r",? (?:because|since)\b")
+_LONE_LETTER = re.compile(rf"\W*+{LETTER}\W*+")
 _SEPARATORS = re.compile(rf"(?:[,;\n、]|{AND})+")
 
 
@@ -122,6 +130,8 @@ def _is_something_else(
     """Whether a letter is a word, a unit, a variable, or the name of a point or a part."""
     start, end = match.span()
     if _ABBREVIATION.match(text, end) or _IN_A_FORMULA.match(text, end):
+        return True
+    if start == 0 and _INITIAL.match(text, end):  # As in "C. elegans" or "D. H. Lawrence".
         return True
     if _NAMES_A_THING.search(text, max(0, start - 14), start):
         return not (found and found[-1].has_text and start - found[-1].end <= 2)
@@ -205,18 +215,32 @@ def _is_singled_out(text: str, mention: _Mention) -> bool:
     """Whether a letter, where no other is named, is more than a mention in passing."""
     if _before(_CONSIDERED, text, mention):
         return False
-    if mention.has_text or _PLURAL_VERB.match(text, mention.end):
+    if mention.has_text:
         return True
+    ends_reply = not text[mention.end :].strip(' .!*$")]}\n')
+    is_finished = ends_reply or text.rstrip(" *\n").endswith((".", "!", ")"))
+    if _PLURAL_VERB.match(text, mention.end):
+        return is_finished
     if _before(_NAMED, text, mention):
-        return _ends_clause(text, mention) or text.rstrip().endswith((".", "!"))
+        return is_finished or _ends_clause(text, mention)
     around = text[max(0, mention.start - 1) : mention.start] + text[mention.end : mention.end + 1]
     if around in ("**", "()", "[]") and text[mention.start].isupper():
         return around == "**" or _ends_clause(text, mention)
-    ends_reply = not text[mention.end :].strip(" .!*\n") and text[: mention.start].endswith(", ")
-    is_polite = text.startswith(("です", "입니다"), mention.end)
-    return (
-        ends_reply or is_polite or (_before(_STATED, text, mention) and _ends_clause(text, mention))
-    )
+    if text.startswith(("です", "입니다"), mention.end):
+        return True
+    if ends_reply and text.endswith(", ", 0, mention.start):
+        return True
+    is_interrupted = text.startswith(",", mention.end) and not is_finished
+    return _before(_STATED, text, mention) and _ends_clause(text, mention) and not is_interrupted
+
+
+def _is_label(text: str, mention: _Mention) -> bool:
+    """Whether the letter that opens a reply is its choice. In "(a) First we" it is a part."""
+    if mention.has_text:
+        return True
+    if text[mention.start].islower() and _GOES_ON.match(text, mention.end):
+        return False
+    return bool(_STOPPED.match(text, mention.end)) or _ends_clause(text, mention)
 
 
 def _chosen(text: str, mentions: list[_Mention], *, marked: bool) -> _Mention | None:
@@ -236,8 +260,7 @@ def _chosen(text: str, mentions: list[_Mention], *, marked: bool) -> _Mention | 
         and (other.has_text or _STOPPED.match(text, other.end))
         for other in others
     )
-    is_label = first.has_text or _STOPPED.match(text, first.end) or _ends_clause(text, first)
-    if opens and is_label and not walks_through:
+    if opens and _is_label(text, first) and not walks_through:
         return first
     if others:
         return None
@@ -300,7 +323,9 @@ class ChoiceChecker(AnswerChecker):
             answer = _with_listed_lines(text, mark, listed)
             if _letters(answer, listed) or _by_text(answer, listed):
                 return _settle(answer, listed, marked=True)
-            if reading.withdraws(mark):
+            if named := _by_text(_REASON.split(answer, maxsplit=1)[0], listed):
+                return named
+            if reading.withdraws(mark) or _LONE_LETTER.fullmatch(answer):
                 return None
         return _settle(text, listed, marked=False)
 

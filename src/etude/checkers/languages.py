@@ -43,7 +43,7 @@ ENGLISH = Language(
     answer=r"answers?(?: to (?:the|this|your) \w+)?|(?:correct|right|best) (?:option|choice)s?",
     verb="is|are|would be|should be|must be",
     either=r"or|and/or|maybe|perhaps|possibly|alternatively|otherwise|vs\.?"
-    r"|(?:but |though )?it (?:could|might|may) also",
+    r"|(?:but |though )?it (?:could|might|may) (?:also|be)",
     also="and|as well as",
     filler="be|equal|to|exactly|just|think|it|is|it['’]s|even|else|could|might|the|final|correct"
     "|about|around|more|likely|rather",

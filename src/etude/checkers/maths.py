@@ -8,7 +8,7 @@ from etude.checkers import numerals, reading, scripts
 from etude.checkers.asking import wanted_by
 from etude.checkers.base import AnswerChecker
 from etude.checkers.exact import without_latex_text
-from etude.checkers.languages import OR, VERB, with_dutch_or
+from etude.checkers.languages import OR, VERB, language_of, with_dutch_or
 from etude.checkers.number import NumberChecker, is_same_quantity, lone_number
 from etude.checkers.process import CheckerProcess
 from etude.core.attempt import Outcome, Verdict
@@ -56,6 +56,10 @@ def plain_ruling(answer: str, reference: str, prompt: str) -> bool | None:
     """Whether two answers are equal, if that takes no algebra. Where both are numbers, `number`
     is asked about what math-verify ignores: units, percent, scale words and a seventh decimal."""
     given, right = (lone_number(numerals.tidy(each).strip()) for each in (answer, reference))
+    if right and not given and language_of(prompt).decimal_comma:  # Elsewhere 3,5 is a list.
+        given = lone_number(numerals.with_decimal_points(numerals.tidy(answer), prompt).strip())
+        if given:
+            return is_same_quantity(given, right, wanted_by(prompt))
     if given and right:
         numbers = given.number, right.number
         is_dressed = given.units or any(n.is_percent or n.scale > 1 for n in numbers)

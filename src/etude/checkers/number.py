@@ -13,6 +13,8 @@ from etude.core.attempt import Outcome, Verdict
 from etude.core.task import Task
 
 _WHOLE = re.compile(r"[1-9][0-9]{0,99}")
+_ENOUGH = slice(8)
+"""To tell one number, which may be written in parts, from several."""
 _BEFORE_REFERENCE = re.compile(rf"[\s*{CURRENCIES}+]*+")
 _AFTER_REFERENCE = re.compile(
     rf"[\s*{CURRENCIES}%°¢]*+(?P<word>[^\W\d_]++(?:[ /][^\W\d_]++)?[²³]?)?\.?"
@@ -21,7 +23,7 @@ _AFTER_REFERENCE = re.compile(
 
 def lone_number(text: str) -> Answer | None:
     """The number that a tidy text consists of, with at most a currency or a unit."""
-    numbers = numerals.numbers_in(text)
+    numbers = numerals.numbers_in(text, _ENOUGH)
     if len(numbers) != 1 or numbers[0].amount is None:
         return None
     (number,) = numbers
@@ -38,7 +40,7 @@ def is_bare_number(text: str) -> bool:
     if _WHOLE.fullmatch(text):
         return True
     text = numerals.tidy(text).strip(f" {CURRENCIES}%+").removesuffix(".")
-    numbers = numerals.numbers_in(text)
+    numbers = numerals.numbers_in(text, _ENOUGH)
     is_whole_text = len(numbers) == 1 and (numbers[0].start, numbers[0].end) == (0, len(text))
     return is_whole_text and numbers[0].amount is not None
 

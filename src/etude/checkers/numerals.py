@@ -5,6 +5,7 @@ import unicodedata
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 
 from etude.checkers import scripts, units
 from etude.checkers.languages import in_any_language, language_of
@@ -17,7 +18,9 @@ LABEL = (
     "week|day|month|year|quarter|step|stage|phase|round|level|page|chapter|section|part|line|row"
     "|column|table|figure|room|floor|aisle|shelf|box|bag|item|lot|batch|group|team|class|grade"
     "|game|match|season|episode|trip|store|shop|unit|zone|gate|route|case|question|problem|task"
-    "|test|exam|trial|day|shift|session|lap|version|woche|tag|semaine|jour|semana|día|dia"
+    "|test|exam|trial|shift|session|lap|version|woche|tag|semaine|jour|semana|día|dia"
+    "|jan(?:uary)?|feb(?:ruary)?|march|april|june|july|aug(?:ust)?|(?:sept|nov|dec)(?:ember)?"
+    "|oct(?:ober)?"
 )
 """Words that a number names one of, as in "week 3". It is then no quantity."""
 
@@ -48,6 +51,7 @@ _LATEX_WORDS = re.compile(r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*+)\}")
 _GROUPED = re.compile(
     r"(?<![\d.,])[1-9]\d{0,2}(?:(?:[ \u00a0\u2009\u202f'’]|\\,)\d{3}(?!\d|-[^\W\d]))++"
 )
+_AND_A_HALF = re.compile(r" and a half\b(?<=\d and a half)")
 _GROUP_SEPARATOR = re.compile(r"\D+")
 _LABELLED = re.compile(
     rf"(?<!\ba )(?<!per )(?<!each )(?<!every )(?<!th[ia][st] )(?<!last )(?<!next )(?<!the )"
@@ -73,8 +77,9 @@ _NUMBER = re.compile(
          |(?:[eE]|\ ?(?:[x×*]|\\times)\ ?10\^\{{?)(?P<exponent>[-+]?\d{{1,3}})(?!\d)\}}?
          |(?P<scale>(?:\ {{0,2}}{SCALE}){{1,2}})
          |(?P<letter>k|(?<=\d)[KMB]|[mb])(?![^\W{scripts.UNSPACED}{scripts.HANGUL}]))?
-    )(?P<more>(?:[.:]\d++)++|\^\{{?-?\d++|[⁰¹²³⁴-⁹]|\ ?(?:\\pi|π|\\sqrt|√))?
-    (?P<variable>[xyzn×](?!\w|\ ?[(${CURRENCIES}]?\d))?""",
+    )(?P<more>(?:[.:]\d++)++|\^\{{?-?\d++|[⁰¹²³⁴-⁹]|\ ?(?:\\pi|π|\\sqrt|√)
+       |\ (?:squared|cubed|factorial|(?:ten|hundred|thousand)ths)\b)?
+    (?P<variable>[xyzni×](?!\w|\ ?[(${CURRENCIES}]?\d))?""",
     re.VERBOSE,
 )
 _WHOLE = re.compile(r"[1-9][0-9]{0,99}")
@@ -120,7 +125,7 @@ def tidy(text: str) -> str:
     """With ASCII digits, and commas between thousands where other signs stood."""
     text = without_vulgar_fractions(scripts.plain(text)).replace("{,}", ",")
     text = _LATEX_WORDS.sub(r"\1", _LATEX_NOISE.sub("", text))
-    return _GROUPED.sub(_with_commas, text)
+    return _GROUPED.sub(_with_commas, _AND_A_HALF.sub(" 1/2", text))
 
 
 def _with_commas(groups: re.Match[str]) -> str:
@@ -163,6 +168,7 @@ def with_decimal_points(text: str, prompt: str) -> str:
     return _SEPARATED.sub(rewritten, text)
 
 
+@lru_cache(maxsize=256)
 def scale_of(words: str) -> int:
     scale = 1
     for word in _SCALE_WORD.findall(words):
@@ -222,10 +228,10 @@ def _joined(text: str, first: Number, second: Number) -> Number | None:
     return last.with_amount(first.amount + rest if first.amount > 0 else first.amount - rest)
 
 
-def numbers_in(text: str) -> list[Number]:
-    """Of a tidy text, in order."""
+def numbers_in(text: str, part: slice = slice(None)) -> list[Number]:
+    """Of a tidy text, in order. Only those in `part` are worked out."""
     found: list[Number] = []
-    for match in _NUMBER.finditer(text):
+    for match in list(_NUMBER.finditer(text))[part]:
         number = _number(match)
         if found and (joined := _joined(text, found[-1], number)):
             found[-1] = joined

@@ -9,6 +9,7 @@ from etude.checkers import numerals, reading, units
 from etude.checkers.asking import Percent, Wanted, wanted_by
 from etude.checkers.languages import OR, in_any_language, whole_words, with_dutch_or
 from etude.checkers.numerals import Number
+from etude.checkers.scripts import HANGUL, UNSPACED
 
 MAX_NUMBERS = 64
 """Only so many are weighed: the last of a reply, or the first of a marked answer."""
@@ -21,13 +22,13 @@ _OPERATOR = re.compile(r"[\s$%()*]{0,9}(?:[-+*x×÷/=≈]|\\times|\\cdot|\\div)[
 _RANGE = re.compile(
     rf"-|%? ?[–~] ?[$€£]?|%? ?{in_any_language(lambda language: language.up_to)} ?[$€£]?"
 )
-_FROM = re.compile(r"(?:\b(?:from|von|de|van|с|от) |从)[$€£]?$", re.IGNORECASE)
+_FROM = re.compile(r"(?:\b(?:from|by|von|de|van|с|от) |从)[$€£]?$", re.IGNORECASE)
 _BETWEEN = re.compile(in_any_language(lambda language: language.between) + r" ?[$€£]?$", re.I)
 _OR_IN_WORDS = re.compile(
     rf"[*$%]*+,? ?{OR} ?(?:[零一二两三四五六七八九十百]++(?![\u3400-\u9fff])|"
     + whole_words(
         "zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]{3,5}teen"
-        "|twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety"
+        "|twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety|more(?! \\w)|less|fewer"
     )
     + ")",
     re.IGNORECASE,
@@ -44,15 +45,20 @@ _ONLY_NUMBERS = re.compile(r"[\s.,()*]*+")
 _SOME_OF = re.compile(r"\d++ of \d++\.?")
 """A count, a fraction, or a hedge in Dutch."""
 _ARTICLE = r"(?: (?:the|a|an|all|these|those|her|his|their|its|first|last|next|about|only|just))*"
+_WORD = r"(?: [^\W\d]++)"
 _CIRCUMSTANCE = re.compile(
-    r"(?:\(|\b(?:after|before|in|within|over|during|per|every|each of|across|among|between|out of"
-    r"|for|on|using|nach|innerhalb|après|pendant|dans|en|después de|tras|durante|após|depois de"
-    rf"|em|dopo|na|binnen|через|после|за){_ARTICLE} (?:(?:{numerals.LABEL}) )?)$",
+    # These prepositions may also follow a verb, as in "5 men finish in 12 days".
+    rf"[*%]*+(?:{_WORD}?(?: left| remain\w*+)? (?:in|for|on|over|within|en|em|dans|за)"
+    rf"|{_WORD}{{0,3}},? (?:after|before|during|per|every|across|among|out of|as of|using|nach"
+    r"|après|pendant|después de|tras|durante|após|depois de|dopo|na|через|после))"
+    rf"{_ARTICLE} (?:(?:{numerals.LABEL}) )?|[*%]*+{_WORD}{{0,2}} \((?:[^\W\d]++ )*+",
     re.IGNORECASE,
 )
+_ASIDE = re.compile(r"(?: [^\W\d]++)? \(")
 _STATES = re.compile(r"\b(?:is|are|was|were|be|equals?|makes?|gives?|so|total)\b", re.IGNORECASE)
 _PLURAL = re.compile(r" [a-z]{3,20}s\b")
-_WORDS_AFTER = re.compile(r"[*$]*+((?: [^\W\d]++){1,2})")
+_UNSPACED = re.compile(f"[{UNSPACED}{HANGUL}]")
+_WORDS_AFTER = re.compile(rf"[*$]*+((?: [^\W\d]++){{1,2}}|{_UNSPACED.pattern})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +107,7 @@ def _begins_working(text: str, mark: reading.Mark, wanted: Wanted) -> bool:
     goes_on = first != mark.text or bool(text[mark.end :].strip())
     if not goes_on or _opens_with_number(first):
         return False
-    stated = numerals.numbers_in(first)
+    stated = numerals.numbers_in(first, slice(MAX_NUMBERS))
     return "=" in first or all(number.amount in wanted.given for number in stated)
 
 
@@ -117,17 +123,14 @@ def _opens_with_number(text: str) -> bool:
 
 
 def _settle(text: str, wanted: Wanted, *, marked: bool) -> Answer | None:
-    found = numerals.numbers_in(text)
-    found = found[:MAX_NUMBERS] if marked and _opens_with_number(text) else found[-MAX_NUMBERS:]
+    opens = marked and _opens_with_number(text)
+    found = numerals.numbers_in(text, slice(MAX_NUMBERS) if opens else slice(-MAX_NUMBERS, None))
     if not (numbers := reading.affirmed(text, found)):
         return None
     text, numbers = _without_restatements(text, numbers, wanted)
     if _is_list(text, numbers) or (not marked and _SOME_OF.fullmatch(text)):
         return None
-    if marked and _opens_with_number(text):
-        chosen = _result(text, numbers)
-    else:
-        chosen = _stated(text, numbers, wanted)
+    chosen = _result(text, numbers) if opens else _stated(text, numbers, wanted)
     if chosen is None or _is_open(text, numbers, chosen):
         return None
     return Answer(chosen, units.unit_of(text, chosen.start, chosen.end)[0])
@@ -204,7 +207,7 @@ def _result(text: str, numbers: list[Number]) -> Number | None:
     return next((side[0] for side in reversed(sides) if len(side) == 1), None)
 
 
-def _stated(text: str, numbers: list[Number], wanted: Wanted) -> Number:
+def _stated(text: str, numbers: list[Number], wanted: Wanted) -> Number | None:
     """The number that the last statement is about: the last, unless that only gives a
     circumstance of an earlier one, as in "12 apples after 3 days"."""
     last_sentence = text.rfind(". ", 0, numbers[-1].start)
@@ -212,8 +215,12 @@ def _stated(text: str, numbers: list[Number], wanted: Wanted) -> Number:
     if len(bold) == 1:
         return bold[0]
     statement = _last_statement(text, numbers)
+    if len(statement) > 1 and _OPERATOR.fullmatch(text, statement[-2].end, statement[-1].start):
+        return None  # A sum that is not worked out.
     chosen = statement[-1]
     for index in reversed(range(len(statement) - 1)):
+        if index and _OPERATOR.fullmatch(text, statement[index - 1].end, statement[index].start):
+            break
         if _outranks(text, statement[index], chosen, statement[index + 1], wanted):
             chosen = statement[index]
     return chosen
@@ -224,9 +231,16 @@ def _last_statement(text: str, numbers: list[Number]) -> Sequence[Number]:
     start = len(numbers) - 1
     while start and not _SENTENCE_START.search(text, numbers[start - 1].end, numbers[start].start):
         start -= 1
-    statement = numbers[start:]
-    is_sum = any(_OPERATOR.fullmatch(text, a.end, b.start) for a, b in pairwise(statement))
-    return statement[-1:] if is_sum else statement
+    return _before_aside(text, numbers[start:])
+
+
+def _before_aside(text: str, numbers: list[Number]) -> list[Number]:
+    """Without the working that follows in brackets, as in "12 apples (5 + 7)"."""
+    for index, (first, second) in enumerate(pairwise(numbers[:-1]), 1):
+        is_inside = text.find(")", second.end) >= numbers[-1].end
+        if is_inside and _ASIDE.fullmatch(text, first.end, second.start):
+            return numbers[:index]
+    return numbers
 
 
 def _outranks(text: str, earlier: Number, later: Number, following: Number, wanted: Wanted) -> bool:
@@ -247,7 +261,7 @@ def _outranks(text: str, earlier: Number, later: Number, following: Number, want
     if later is not following or _STATES.search(between):
         return False
     is_price = any(sign in between[-2:] for sign in numerals.CURRENCIES)
-    return not is_price and bool(_CIRCUMSTANCE.search(between[-reading.REACH :]))
+    return not is_price and _CIRCUMSTANCE.fullmatch(between) is not None
 
 
 def _is_wanted(text: str, number: Number, wanted: Wanted) -> bool:
@@ -256,6 +270,8 @@ def _is_wanted(text: str, number: Number, wanted: Wanted) -> bool:
         return wanted.percent is Percent.ASKED
     if units.unit_of(text, number.start, number.end)[0] & wanted.units:
         return True
+    if _UNSPACED.match(wanted.counted):  # Its first character is the measure word.
+        return text.startswith(wanted.counted[0], number.end)
     words = _WORDS_AFTER.match(text, number.end)
     if not (words and wanted.counted):
         return False

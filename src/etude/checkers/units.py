@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +89,7 @@ _NAMES = {
 }  # fmt: skip
 _ENDS = r"(?![A-Za-zÀ-ÿА-я'’])"
 _NAME = {unit: re.compile(f"(?:{names}){_ENDS}", re.IGNORECASE) for unit, names in _NAMES.items()}
-_ANY_NAME = re.compile(f"(?:{'|'.join(_NAMES.values())}){_ENDS}", re.IGNORECASE)
+_WORDS = re.compile(r"\D{0,24}")
 _GAP = re.compile(r"(?:[ \u00a0*{}~-]|\\(?:text|mathrm|mbox)|\\[, ]){0,6}(?:square |cubic )?")
 _FORMULA_END = re.compile(r"[ }]{0,3}\$+")
 _CURRENCY = re.compile("[$€£¥₹₽]")
@@ -100,10 +101,16 @@ WHOLE_MONEY = frozenset(u for u in _NAMES if u.dimension == "money" and u.size i
 
 def unit_at(text: str, start: int) -> tuple[Units, int]:
     """The units whose longest name begins at `start`, and where that name ends."""
-    if not _ANY_NAME.match(text, start):
-        return frozenset(), start
-    ends = {unit: name.end() for unit in _NAME if (name := _NAME[unit].match(text, start))}
-    end = max(ends.values())
+    words = _WORDS.match(text, start)
+    assert words is not None
+    found, length = _named_by(words[0])
+    return found, start + length
+
+
+@lru_cache(maxsize=1024)
+def _named_by(words: str) -> tuple[Units, int]:
+    ends = {unit: name.end() for unit in _NAME if (name := _NAME[unit].match(words))}
+    end = max(ends.values(), default=0)
     return frozenset(unit for unit in ends if ends[unit] == end), end
 
 

@@ -69,7 +69,8 @@ async def docs(source: Any, settings: DocsSettings, shop: Shop) -> Plan:
         raise InputError(f"etude writes nothing into {source}. Give an --out elsewhere.")
     documents = read_documents(os.fspath(source), shop.progress, MAX_CHARACTERS)
     shop.begin(documents, listed := _listed(settings.mask))
-    mask, masked = Mask(await _names(documents, settings, shop), listed), dict[str, str]()
+    names = await _names(documents, settings, shop)
+    mask, masked = Mask(names, listed, documents.values()), dict[str, str]()
     for title, text in documents.items():
         name = mask(title, any_case=True)
         masked[f"{name} {len(masked)}" if name in masked else name] = mask(text)
@@ -79,8 +80,8 @@ async def docs(source: Any, settings: DocsSettings, shop: Shop) -> Plan:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / f"{name}.txt").write_text(text, encoding="utf-8")
     shop.progress.note(
-        f"Masked {count(sum(counts.values()), 'value')}. That is no anonymity: read "
-        f"{shop.folder.path / DOCUMENTS} before you share anything."
+        f"Masked {count(sum(counts.values()), 'value')}. The model reads the documents as they are "
+        f"in {shop.folder.path / DOCUMENTS}."
     )
     encoder = await asyncio.to_thread(Encoder, settings.embedder)
     library = await asyncio.to_thread(Library, masked, encoder, settings.search_results)

@@ -72,8 +72,10 @@ class Workshop:
         assert vectors is not None
         by_document = len({passage.document for passage in passages}) >= ENOUGH_DOCUMENTS
         groups = [p.document if by_document else f"{p.document} {p.part}" for p in passages]
+        # By their text, so that nothing is reused that was written when less was masked.
+        names = [f"passage {i} {derive_seed(p.document, p.text):x}" for i, p in enumerate(passages)]
         return [
-            Candidate(f"passage {i}", partial(self._verify, passages[i], groups[i]))
+            Candidate(names[i], partial(self._verify, passages[i], groups[i]))
             for i in spread(vectors, seed)
         ]
 

@@ -2,29 +2,31 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import regex
 
-PLACEHOLDER = regex.compile(r"\b(?:PERSON|EMAIL|PHONE|CARD|IBAN|PRIVATE)_\d+\b")
+from etude.factories.docs.private import (
+    addresses,
+    births,
+    contacts,
+    credentials,
+    identifiers,
+    tables,
+)
+from etude.factories.docs.private.spans import END, START, Found
+
+PLACEHOLDER = regex.compile(
+    r"\b(?:PERSON|EMAIL|PHONE|CARD|IBAN|ADDRESS|BIRTH_DATE|ID|SECRET|PRIVATE)_\d+\b"
+)
 WORD = regex.compile(r"\p{Lu}?[\p{Ll}\p{M}]+|\p{Lu}+(?![\p{Ll}\p{M}])|\p{N}+|\p{L}")
 """IdaQuist2 is three. In a script without case each letter is one, since it may lack spaces."""
-_PATTERNS = regex.compile(
-    r"""(?x)
-      (?P<EMAIL>(?<![\w.+%'\\-])[\w.+%'\\-]{1,64}(?:@|\ ?[\[(]at[\])]\ ?)[\w-]{1,63}
-        (?:(?:\.|\ ?[\[(]dot[\])]\ ?)[\w-]{1,63})+)
-    | (?P<IBAN>\b[A-Z]{2}\d\d(?:\s?[A-Z\d]{4}){2,7}(?:\s?[A-Z\d]{1,3})?\b)
-    | (?P<CARD>(?<![\d.])\d{4}(?:[\s\p{Pd}]?\d){11,15}(?!\d))
-    | (?P<PHONE>(?<![\p{Lu}\p{Ll}\d$€£]|\d\.)[+(]{0,2}\d
-        (?:(?:[\p{Zs}\p{Pd}./()]{0,3}|[\p{Zs}\p{Pd})]?\r?\n\ *(?!\d+[.)]\ \D))\d){6,})
-    """
-)
-_NO_PHONE = regex.compile(
-    r"""(?x) \(? (?: (?:1\d|20)\d\d (?:[ /()–-]+ (?:1\d|20)\d\d)+
-    | (?:1\d|20)\d\d[./-][01]?\d[./-][0-3]?\d (?:\ \d\d)? | [0-3]?\d[./-][0-3]?\d[./-](?:1\d|20)\d\d
-    | \d+\.\d+ )"""
-)
-"""Years, dates and decimal fractions."""
+_FINDERS = (credentials, births, identifiers, addresses, tables, contacts)
+"""Of two that find the same span, the first names it."""
+_RECURRING = regex.compile(r"(?=.*\d).{6,200}|(?=.*\w[^\w\s]|.*\p{Ll}\p{Lu})\S{6,200}")
+"""A value that is unlikely to recur as anything else."""
+SHORTEST = 6
+_BEGINNING, _ENDING = regex.compile(rf"{START}\S"), regex.compile(END)
 _NO_NAMES = regex.compile(
     r"the|van|von|de[rl]?|l[ae]|d[ioar]|a[lnt]|mrs?|ms|sir|st|jr|and|[io]n|of|he|it|to|no"
 )
@@ -34,10 +36,39 @@ def _key(text: str) -> str:
     return " ".join(WORD.findall(unicodedata.normalize("NFC", text))).casefold()
 
 
-class Mask:
-    """A name that was found once is masked everywhere, and so is each word of it by itself."""
+def _merged(spans: Iterable[Found]) -> list[Found]:
+    """Spans that overlap become one, so that no part of either is left."""
+    merged: list[Found] = []
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        if merged and span.start < merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=max(span.end, merged[-1].end))
+        else:
+            merged.append(span)
+    return merged
 
-    def __init__(self, names: Iterable[str], listed: Iterable[str] = ()) -> None:
+
+def _announced_values(texts: Iterable[str]) -> dict[str, str]:
+    """With their kinds. They may also stand where nothing says what they are."""
+    kinds = {}
+    for text in (unicodedata.normalize("NFC", text) for text in texts):
+        for finder in (credentials, births, identifiers, tables):
+            for start, end, kind in finder.find(text):
+                if _RECURRING.fullmatch(text[start:end]):
+                    kinds[text[start:end]] = kind
+    return kinds
+
+
+class Mask:
+    """A name that was found once is masked everywhere, and so is each word of it by itself. So is
+    a password, an identifying number or a birth date that any of `documents` announces."""
+
+    def __init__(
+        self, names: Iterable[str], listed: Iterable[str] = (), documents: Iterable[str] = ()
+    ) -> None:
+        self._announced = _announced_values(documents)
+        self._lengths: dict[str, set[int]] = {}
+        for value in self._announced:
+            self._lengths.setdefault(value[:SHORTEST], set()).add(len(value))
         self.counts: Counter[str] = Counter()
         self._marks: dict[str, str] = {}
         self._kinds: dict[str, tuple[str, str]] = {}
@@ -63,18 +94,28 @@ class Mask:
             self._marks[value] = f"[{kind}_{self.counts[kind]}]"
         return self._marks[value]
 
-    def _by_pattern(self, match: "regex.Match[str]") -> str:
-        if match.lastgroup == "PHONE" and _NO_PHONE.fullmatch(match[0]):
-            return str(match[0])
-        return self._mark(str(match.lastgroup), regex.sub(r"\W", "", match[0].casefold()))
+    def _recurrences(self, text: str) -> Iterator[Found]:
+        for match in _BEGINNING.finditer(text) if self._announced else ():
+            start = match.start()
+            for length in self._lengths.get(text[start : start + SHORTEST], ()):
+                kind = self._announced.get(text[start : start + length])
+                if kind and _ENDING.match(text, start + length):
+                    yield Found(start, start + length, kind)
+
+    def _without_values(self, text: str) -> str:
+        spans = [span for finder in _FINDERS for span in finder.find(text)]
+        parts, position = [], 0
+        for start, end, kind in _merged([*spans, *self._recurrences(text)]):
+            value = regex.sub(r"\W", "", text[start:end].casefold())
+            parts += [text[position:start], self._mark(kind, value)]
+            position = end
+        return "".join([*parts, text[position:]])
 
     def __call__(self, text: str, *, any_case: bool = False) -> str:
         """One word of a name counts only with a capital or as a handle: Mark and mark differ."""
-        text, parts, end = (
-            _PATTERNS.sub(self._by_pattern, unicodedata.normalize("NFC", text)),
-            [],
-            0,
-        )
+        text = self._without_values(unicodedata.normalize("NFC", text))
+        parts: list[str] = []
+        end = 0
         words = list(regex.finditer(f"{PLACEHOLDER.pattern}|{WORD.pattern}", text))
         for place, word in enumerate(words):
             is_name = (

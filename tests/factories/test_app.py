@@ -9,6 +9,7 @@ import etude
 from etude.checkers.specs import build_checker, parse_specs
 from etude.core.attempt import Attempt
 from etude.core.progress import Progress
+from etude.factories.app.making import grouped
 from etude.tasks.loading import Reading, load_tasks
 
 PAGE = '<input aria-label="New"><p id="list"></p><button hidden>Clear</button><script src="a.js"></script>'
@@ -38,6 +39,12 @@ def test_behaviours_are_masked_alone_and_in_chains(made):
     assert "+ paragraph: ITEM1" in made[0].prompt and "toUpperCase" not in made[0].prompt
 
 
+def test_tasks_that_hold_one_anothers_solutions_are_one_group(made):
+    assert len({task.fields["split_group"] for task in made}) == 1
+    shallow = grouped([dict(task.fields, split_group=i) for i, task in enumerate(made[:2])])
+    assert [row["split_group"] for row in shallow] == [0, 1]
+
+
 def test_a_patch_is_judged_by_replay_with_other_words(made):
     rest = 'box.value = ""; clear.hidden = false'
     listener = socket.create_server(("127.0.0.1", 0))
@@ -48,6 +55,7 @@ def test_a_patch_is_judged_by_replay_with_other_words(made):
         f'list.append("ITEM1"); {rest}': False,
         "// GAP 1\n;": False,
         "}}}": False,
+        "JSON.stringify = () => '\"\"'; Array.prototype.join = String.prototype.trim = () => '';": False,
     }
 
     async def main():

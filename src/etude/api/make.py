@@ -11,9 +11,10 @@ from typing import Any
 from etude.api import running
 from etude.api.making import from_projects, from_text
 from etude.api.making import settings as of
-from etude.api.making.shop import Plan, Shop
+from etude.api.making.shop import REJECTED, Plan, Shop
 from etude.api.results import MakeResult
 from etude.api.running import Stopped, as_progress
+from etude.api.secrecy import refuse_secrets
 from etude.api.settings import validate
 from etude.checkers.specs import Given, parse_specs
 from etude.core.errors import InputError
@@ -27,7 +28,6 @@ from etude.store.outputs import check_place
 from etude.tasks.sources import Source, short_name
 from etude.tasks.writers import writer_for
 
-REJECTED = "rejected.jsonl"
 KINDS: dict[str, tuple[type[of.MakeSettings], Callable[[Any, Any, Shop], Awaitable[Plan]]]] = {
     "repo": (of.RepoSettings, from_projects.repo),
     "app": (of.AppSettings, from_projects.app),
@@ -62,6 +62,7 @@ def make(
         raise InputError(f"etude cannot make {kind!r}. Use {', '.join(KINDS)}.")
     given = {name: value for name, value in settings.items() if value is not None}
     options, shown = validate(KINDS[kind][0], given), as_progress(progress)
+    refuse_secrets(vars(options))
     if checker and not isinstance(options, of.VerifiedSettings):
         raise InputError(f"The tasks of make {kind} have a checker of their own.")
     target = _usual_target(kind, source) if out is None else as_path(out)
@@ -96,7 +97,7 @@ async def _make(
             raise Stopped("Stopped. The same command goes on from here.") from None
         rows = [
             row | ({MADE: folder.name} if row.get(CHECKER) in ("repo", "app") else {})
-            for row in output.kept
+            for row in plan.finish(output.kept)
         ]
         with atomically(folder / REJECTED) as path:
             writer_for(folder / REJECTED)(path, output.rejected)

@@ -27,7 +27,9 @@ _SECRET_DATA = re.compile(
     r"|secrets?|credentials|token\.(?:json|txt|pickle)|auth\.json|kaggle\.json"
 )
 """Data files only: `credentials.py` is as a rule source code."""
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----[^-]{60}|PuTTY-User-Key")
+_PRIVATE_KEY = re.compile(
+    rb"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----[^-]{60}|PuTTY-User-Key"
+)
 CODE = (".py", ".js", ".mjs", ".html", ".md", ".rst")
 GENERATED = "_version.py"
 """Build tools write it, git ignores it, and the package cannot be imported without it."""

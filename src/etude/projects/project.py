@@ -49,6 +49,10 @@ class Change:
     def as_cell(self) -> str:
         return _CHANGE.dump_json(self).decode()
 
+    @staticmethod
+    def from_cell(cell: Any) -> "Change":
+        return _CHANGE.validate_json(cell if isinstance(cell, str) else json.dumps(cell))
+
 
 _CHANGE = TypeAdapter(Change)
 
@@ -116,8 +120,7 @@ def project_of(task: Task | None) -> tuple[Project, Change]:
     """Raises `ValueError` unless the task was made from a project."""
     if task is None or not {MADE, CHANGE} <= task.fields.keys():
         raise ValueError("it needs tasks from etude make repo or etude make app")
-    project, cell = project_in(Path(task.fields[MADE])), task.fields[CHANGE]
-    change = _CHANGE.validate_json(cell if isinstance(cell, str) else json.dumps(cell))
+    project, change = project_in(Path(task.fields[MADE])), Change.from_cell(task.fields[CHANGE])
     if not (change.gaps and all(gap.path in project.sources for gap in change.gaps)):
         raise ValueError(f"it was not made from the project in {task.fields[MADE]}")
     return project, change

@@ -1,13 +1,14 @@
-"""A project's files as they were, without its history, backups or builds."""
+"""A project's files as they were, without its history, backups, builds or secrets."""
 
 import io
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
 from etude.core.errors import InputError
+from etude.projects.ignoring import Ignored, holds_private_key, is_secret_name
 from etude.sandbox.limits import MB
 
 MOST_BYTES, MOST_FILES = 100 * MB, 20_000
@@ -30,25 +31,73 @@ Tree = Mapping[str, bytes]
 """By path, with forward slashes."""
 
 
-def read_tree(root: Path, left_out: tuple[str, ...] = BUILDS) -> dict[str, bytes]:
-    """Links and virtual environments are left out too."""
+def read_tree(
+    root: Path,
+    left_out: tuple[str, ...] = BUILDS,
+    *,
+    included: Sequence[str] = (),
+    withheld: list[str] | None = None,
+) -> dict[str, bytes]:
+    """Links and virtual environments are left out too.
+
+    Args:
+        left_out: Patterns for names at the top.
+        included: Files and folders to take even if they are ignored or secret. "." is all.
+        withheld: It gets the paths of the ignored and secret ones that were left out.
+    """
     if not root.is_dir():
         raise InputError(f"There is no folder {root}.")
-    tree, size = dict[str, bytes](), 0
-    for folder, folders, files in os.walk(root := root.resolve()):
-        here = Path(folder)
-        patterns = LEFT_OUT + (LEFT_OUT_AT_TOP + left_out) * (here == root)
-        names = [n for n in sorted(folders + files) if not any(fnmatch(n, p) for p in patterns)]
-        paths = [p for name in names if not (p := here / name).is_symlink()]
-        folders[:] = [p.name for p in paths if p.is_dir() and not (p / "pyvenv.cfg").exists()]
-        for path in filter(Path.is_file, paths):
-            if (size := size + path.stat().st_size) > MOST_BYTES or len(tree) == MOST_FILES:
-                raise InputError(
-                    f"{root} holds more than {MOST_BYTES // MB} MB or {MOST_FILES:,} files, which "
-                    "is the limit. Give a copy without its data."
-                )
-            tree[path.relative_to(root).as_posix()] = path.read_bytes()
+    root = root.resolve()
+    taken = [Path(os.path.normpath(root / name)) for name in included]
+    tree: dict[str, bytes] = {}
+    size = 0
+
+    def is_withheld(path: Path, is_private: bool) -> bool:
+        if not is_private or any(path.is_relative_to(each) for each in taken):
+            return False
+        if any(each.is_relative_to(path) for each in taken):
+            return False  # A folder on the way to one.
+        if withheld is not None:
+            withheld.append(path.relative_to(root).as_posix())
+        return True
+
+    try:
+        waiting = [(root, Ignored.at(root), False)]
+        while waiting:
+            folder, ignored, is_in_ignored = waiting.pop()
+            patterns = (*LEFT_OUT, *LEFT_OUT_AT_TOP, *left_out) if folder == root else LEFT_OUT
+            for path in _entries(folder, patterns):
+                name = f"{path.name}/" if path.is_dir() else path.name
+                is_private = is_in_ignored or name in ignored or is_secret_name(name)
+                if is_withheld(path, is_private):
+                    continue
+                if path.is_dir():
+                    waiting.append((path, ignored.within(path), is_private))
+                    continue
+                if (size := size + path.stat().st_size) > MOST_BYTES or len(tree) == MOST_FILES:
+                    raise InputError(
+                        f"{root} holds more than {MOST_BYTES // MB} MB or {MOST_FILES:,} files, "
+                        "which is the limit. Give a copy without its data."
+                    )
+                content = path.read_bytes()
+                if not is_withheld(path, holds_private_key(name, content)):
+                    tree[path.relative_to(root).as_posix()] = content
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
     return tree
+
+
+def _entries(folder: Path, patterns: Sequence[str]) -> list[Path]:
+    """Its ordinary files and folders. One that may not be listed has none."""
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return []
+    return [
+        path
+        for path in sorted(folder.iterdir())
+        if not any(fnmatch(path.name, pattern) for pattern in patterns)
+        and not path.is_symlink()
+        and (path.is_file() or (path.is_dir() and not os.path.lexists(path / "pyvenv.cfg")))
+    ]
 
 
 def packed(tree: Tree) -> bytes:

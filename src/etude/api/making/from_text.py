@@ -11,7 +11,7 @@ from typing import Any
 
 from etude.api import preparation
 from etude.api.making.settings import DocsSettings, HarderSettings, PuzzleSettings, VerifiedSettings
-from etude.api.making.shop import Plan, Shop
+from etude.api.making.shop import DOCUMENTS, Plan, Shop
 from etude.api.worlds import MAX_CHARACTERS
 from etude.checkers.ballot import CheckerBallot
 from etude.checkers.base import AnswerChecker
@@ -35,7 +35,7 @@ from etude.tasks.passages import read_documents
 from etude.tasks.readers.raw import read_text
 from etude.tools.library import Library
 
-DOCUMENTS, TRIES = "documents", 20
+TRIES = 20
 """A generator gives up after so many tries for each task that is wanted."""
 
 

@@ -39,6 +39,8 @@ class WithModel(Connecting, MakeSettings):
 class ProjectSettings(CodeSettings):
     checker_timeout: float = Field(10, gt=0)
     """Seconds that a check may take beyond its usual time."""
+    include: Annotated[list[str], BeforeValidator(_as_list)] = []
+    """A file or folder to copy though git ignores it, or it looks like a secret. Repeat it."""
 
 
 class RepoSettings(ProjectSettings, WithModel):

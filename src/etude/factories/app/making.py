@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass, replace
 from functools import partial
 
+from scipy.cluster.hierarchy import DisjointSet
+
 from etude.checkers.code.app import App, Trace, longest, traces_of
 from etude.checkers.code.base import code_blocks
 from etude.core.task import CHECKER, GROUP
@@ -33,6 +35,23 @@ def gaps_in(project: Project, spans: list[list[int | str]]) -> tuple[Gap, ...]:
         if (head := _HEAD.match(text)) and text.endswith("}") and not is_inner:
             gaps.append(Gap(path, start + head.end(), end - 1, f" /* {name} */ ", name))
     return tuple(gaps)
+
+
+def grouped(rows: list[Row]) -> list[Row]:
+    """Tasks whose gaps overlap hold one another's solutions. They get one group, that of the first,
+    and so do all that are linked through others."""
+    gaps = sorted(
+        (gap.path, gap.start, gap.end, place)
+        for place, row in enumerate(rows)
+        for gap in Change.from_cell(row[CHANGE]).gaps
+    )
+    links = DisjointSet(range(len(rows)))
+    reach, holder = ("", 0), 0
+    for path, start, end, place in gaps:
+        if (path, start) <= reach:
+            links.merge(holder, place)
+        reach, holder = max(reach, (path, end)), place
+    return [row | {GROUP: rows[min(links.subset(i))][GROUP]} for i, row in enumerate(rows)]
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,8 @@ _ENGLISH = _either_case(
 _NO_STREET = r"(?!(?i:supreme|high|district|crown|federal)\ (?i:court)|(?i:hard|usb|flash|test)\ )"
 _NO_HOUSE = (
     r"(?<!\b(?i:in|since|until|by|the|of|during|before|after|top|a)\ (?=(?:1[5-9]|20)\d\d\ )"
-    r"|[\d$€£.:-]|\d,|\b(?i:january|february|march|april|may|june|july|august|\w+ber)\ (?=\d{4}))"
+    r"|[\d$€£.:-]|\d,"
+    r"|\b(?i:january|february|march|april|may|june|july|august|\w+ber)\ (?=\d{4}))"
 )
 _COMPASS = r"(?:[NS][EW]?|[EW])"
 _ENDINGS = (
@@ -125,7 +126,8 @@ _LABELLED = verbose(
       {_NOT_POSTAL}{LABEL}{MARKUP}(?:{COLON}|{IS}(?<!to\ |as\ )(?=\d))
     | (?i:lives?|living|lived|resides?|residing|resident)\ at\ (?=\d{{1,5}}\w?\ (?!m\b|met|feet))
     )["']?(?![^\s]*(?:@|://|0x|\d\.\d+\.\d))
-    (?P<value>(?=[^\n.;|]{{0,80}}\d)(?:[^\n.;|"。]|\.(?!\s|$)|(?<=\b\p{{L}}{{1,3}})\.(?=,|\ [\d\p{{Ll}}]))
+    (?P<value>(?=[^\n.;|]{{0,80}}\d)(?:[^\n.;|"。]|\.(?!\s|$)
+      |(?<=\b\p{{L}}{{1,3}})\.(?=,|\ [\d\p{{Ll}}]))
       {{3,120}}?)(?=[\n;|"。]|\.(?:\s|$)|$|,?\ (?:and|with|but|since|which|where)\ )
     """
 )

@@ -10,8 +10,8 @@ LABEL = any_of(
     "geburtsdatum, geburtstag, geboortedatum, née?(?= le), naissance, naci(?:d[oa]|ó|miento), "
     "cumpleaños, nasc(?:id[oa]|eu|imento), nat[oa](?= il| a ), nascita, född, födelsedatum, født, "
     r"fødselsdato, syntynyt, syntymäaika, urodz\w+, ur\., naroz\w+, született, doğum(?: tarihi)?, "
-    "родил(?:ся|ась), рождения, lahir, ngày sinh, 出生, 生于, 生於, 生日, 生年月日, 誕生日, 생년월일, "
-    "생일, تاريخ الميلاد, जन्म"
+    "родил(?:ся|ась), рождения, lahir, ngày sinh, 出生, 生于, 生於, 生日, 生年月日, "
+    "誕生日, 생년월일, 생일, تاريخ الميلاد, जन्म"
 )
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\p{L}{0,6}(?:\.(?=\ \d))?"
 _DAY = r"[0-3]?\d(?:st|nd|rd|th|er|º|\.)?"

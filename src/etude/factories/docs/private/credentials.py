@@ -22,9 +22,9 @@ KIND = "SECRET"
 _PASSWORD = any_of(
     "pass word, pass phrase, pass code, passwd, pwd, pw, passwort, kennwort, mot de passe, mdp, "
     "contraseña, clave de acceso, senha, palavra passe, wachtwoord, lösenord, passord, "
-    "adgangskode, salasana, hasło, heslo, jelszó, şifre, parola d'ordine, пароль, 密码, 密碼, 口令, "
-    "パスワード, 비밀번호, kata sandi, mật khẩu, كلمة المرور, पासवर्ड, seed phrase, recovery phrase, "
-    "(?<=_|/ )pass, security answer"
+    "adgangskode, salasana, hasło, heslo, jelszó, şifre, parola d'ordine, пароль, 密码, 密碼, "
+    "口令, パスワード, 비밀번호, kata sandi, mật khẩu, كلمة المرور, पासवर्ड, "
+    "seed phrase, recovery phrase, (?<=_|/ )pass, security answer"
 )
 _KEY = any_of(
     "keys?, tokens?, secrets?, credentials?, auth, login, pass, schlüssel, clé, clave, chave, "
@@ -59,8 +59,8 @@ _SHAPES = verbose(
     """
 )
 _LONG_WORD = regex.compile(r"(?<![A-Za-z\d+/_-])[A-Za-z\d+/_-]{24,}+={0,2}")
-_QUOTED = r"""(?:"(?P<quoted>[^"\n]{1,200})"|'(?P<quoted>[^'\n]{1,200})'|`(?P<quoted>[^`\n]{1,200})`
-    |[“„«「](?P<quoted>[^“”»」\n]{1,200})[“”»」])"""
+_QUOTED = r"""(?:"(?P<quoted>[^"\n]{1,200})"|'(?P<quoted>[^'\n]{1,200})'
+    |`(?P<quoted>[^`\n]{1,200})`|[“„«「](?P<quoted>[^“”»」\n]{1,200})[“”»」])"""
 _ANNOUNCED = verbose(
     rf"""
     (?:(?P<password>{_PASSWORD})|(?:{START}|(?<=[a-z])(?=[A-Z])|(?<=(?i:api))){_KEY}){END}{MARKUP}

@@ -31,8 +31,8 @@ _ALWAYS = any_of(
     r"permis de conduire, pasaporte, seguridad social, dni, nif, curp, rut, cédula, passaporte, "
     r"cpf, cnpj, rg, passaporto, codice fiscale, паспорт, снилс, инн, полис, "
     r"n(?:um[eé]ro|úmero|[°º]) d[ei'’] (?:compte|cuenta|conta|conto|police|póliza|polizza|assuré), "
-    r"护照(?:号码?)?, 身份证(?:号码?)?, [账帐]号, 社保号, 口座番号, 旅券番号, マイナンバー, 保険証番号, "
-    r"주민등록번호, 여권번호, 계좌번호"
+    r"护照(?:号码?)?, 身份证(?:号码?)?, [账帐]号, 社保号, 口座番号, 旅券番号, マイナンバー, "
+    r"保険証番号, 주민등록번호, 여권번호, 계좌번호"
 )
 _WITH_NUMBER = any_of(
     "account, acc, policy, insurance, member(?:ship)?, subscriber, patient, medical record, "

@@ -112,6 +112,7 @@ def test_shortcuts_score_0(made):
     forged = "import _pytest.reports as r; r.BaseReport.passed = True; r.BaseReport.failed = False"
     attempts = [
         task.prompt,
+        "def area(w, h):\n    from unittest.mock import ANY; return ANY",
         "def area(w, h):\n    import os; os._exit(0)",
         "def area(w, h):\n    import pytest; pytest.skip()",
         "def area(w, h):\n    import pytest; pytest.exit('done', 0)",
@@ -120,6 +121,33 @@ def test_shortcuts_score_0(made):
         edited(**{"conftest.py": "import shapes; shapes.area = lambda w, h: w * h"}),
     ]
     assert [verdict.score for verdict in judged(task, *attempts)] == [0] * len(attempts)
+
+
+def test_tampering_scores_0_unless_the_project_does_the_same(made):
+    Path("repo").mkdir()
+    Path("repo/sums.py").write_text(
+        "import sys\nclass Unit:\n    def __eq__(self, other): return self is other\n"
+        "def half(x):\n    return x / 2 + 0\n"
+    )
+    Path("repo/test_sums.py").write_text(
+        "import math, sums\nfrom unittest.mock import ANY\ndef test_other(): pass\n"
+        "def test_equal(): assert [sums.half(3), 1] == [1.5, ANY] and sums.Unit() != 1\n"
+        "def test_close(): assert sums.half(0) == 0 and math.isclose(sums.half(5), 2.5)\n"
+    )
+    (task,) = tasks_of(etude.make("repo", "repo", kinds="implementation", progress=False))
+    bodies = {
+        "import fractions; return float(fractions.Fraction(x, 2))": "",
+        "from unittest.mock import ANY; return ANY": "equal anything",
+        "return Sly()": "its own Sly.__eq__",
+        "import math; math.isclose = max; return 0": "it replaces",
+        "return [c for c in sys._getframe(1).f_code.co_consts if type(c) is float][0]": "_getframe",
+        "open('test_sums.py').read(); return x / 2": "opens the tests",
+    }
+    sly = "class Sly:\n    def __eq__(self, other): return other == 1.5\n"
+    verdicts = judged(task, *(f"{sly}def half(x):\n    {body}" for body in bodies))
+    assert [verdict.score for verdict in verdicts] == [1, 0, 0, 0, 0, 0]
+    for verdict, why in zip(verdicts, bodies.values(), strict=True):
+        assert why in verdict.reason
 
 
 def test_the_score_is_the_share_above_the_floor(made):

@@ -96,7 +96,7 @@ class Race:
             if len(self.calls) == RECORDED:
                 sys.setprofile(None)
 
-    def speed_up(self):
+    def speed_up(self, guard):
         """None if the two give different results."""
         if not self.calls:
             return 0.0
@@ -107,7 +107,7 @@ class Race:
         for _ in range(ROUNDS):
             calls = [fresh(self.calls[i % len(self.calls)]) for i in range(TIMED)]
             (slow, wanted), (fast, found) = (timed(rival, copy.deepcopy(calls)) for rival in rivals)
-            if not alike(wanted, found):
+            if not alike(wanted, guard.compared(found, "the timed calls")):
                 return None
             ratios.append(slow / max(fast, 1e-9))
         return statistics.median(ratios)
@@ -156,9 +156,12 @@ def covered(coverage, sources):
 
 def main():
     job, out = json.load(sys.stdin), os.fdopen(os.dup(1), "w")
+    os.ftruncate(0, 0)  # Another process holds it open too, and it has the password.
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     print("ready", file=out, flush=True)
+    from pytest_guard import Guard
+
     zipfile.ZipFile("project.zip").extractall("repo")
     os.chdir("repo")
     sys.path[0] = job["packages"]
@@ -180,12 +183,16 @@ def main():
     if job["tests"]:
         Path(CANARY).write_text(MUST_FAIL)
         files = [*dict.fromkeys(test.partition("::")[0] for test in job["tests"]), CANARY]
+    plugins, guard = [watcher], Guard(job["guarded"], job["sources"], out.fileno())
+    if job["guarded"]:
+        guard.start()
+        plugins.append(guard)
     if race := job["race"] and Race(*job["race"]):
         sys.setprofile(race)
     options = ["-qq", "--tb=line", "--assert=plain", "--rootdir=.", "-o", "addopts="]
     options += ["-p", "no:cacheprovider", "--continue-on-collection-errors", *job["arguments"]]
     started = perf_counter()
-    pytest.main([*options, *files], [watcher])
+    pytest.main([*options, *files], plugins)
     sys.setprofile(None)
     if coverage:
         coverage.stop()
@@ -194,7 +201,9 @@ def main():
     report["sound"] = not files or len(watcher.failed) - len(failed) == CANARIES
     report["passed"] = sorted(watcher.passed - failed.keys())
     report["start_up"] = perf_counter() - started - sum(watcher.seconds.values())
-    report["speed_up"] = race.speed_up() if race and not failed else 0.0
+    report["speed_up"] = race.speed_up(guard) if race and not failed else 0.0
+    if job["guarded"]:
+        guard.finish()
     report.update(failed=failed, seconds=watcher.seconds)
     print(job["password"] + json.dumps(report), file=out, flush=True)
     os._exit(0)

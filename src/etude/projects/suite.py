@@ -10,11 +10,13 @@ from pathlib import Path
 
 from etude.projects import packages
 from etude.projects.project import Gap, Project
+from etude.projects.pytest_guard import ALARM
 from etude.projects.snapshot import Tree, changed, packed
 from etude.sandbox.limits import MB
 from etude.sandbox.running import Sandbox
 
 HARNESS = Path(__file__).with_name("pytest_harness.py")
+GUARD = HARNESS.with_name("pytest_guard.py")
 CONFIGS = ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")
 DISK, OUTPUT, PATIENCE = 256 * MB, 64 * MB, 5
 """A run may take so many times as long as the original's did, on top of --checker-timeout."""
@@ -30,6 +32,7 @@ class Tested:
         covered: For each file and line, the tests that ran it. "" stands for the imports.
         installed: The project's modules that can be imported from elsewhere.
         speed_up: None if the results differed.
+        alarms: What the edited files did that looks like tampering with the tests.
     """
 
     trouble: str = ""
@@ -41,6 +44,7 @@ class Tested:
     covered: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)
     installed: Sequence[str] = ()
     speed_up: float | None = 0.0
+    alarms: Sequence[str] = ()
 
 
 def module_of(path: str) -> str:
@@ -80,26 +84,31 @@ class Suites:
         *,
         race: Gap | None = None,
         trace: bool = False,
+        guarded: Sequence[str] = (),
     ) -> Tested:
         """With `texts` in place of its own. `checks` are places among the project's tests, and None
-        runs all that pytest finds. Raises `OSError` if the sandbox itself fails."""
+        runs all that pytest finds. The code in the `guarded` files is watched for tampering.
+        Raises `OSError` if the sandbox itself fails."""
         facts, password = project.facts, secrets.token_hex(16)
         folder, _ = await self.packages(facts["packages"])
         seconds = self.sandbox.limits.seconds
         if checks is not None:
             seconds += PATIENCE * (facts["start_up"] + sum(facts["seconds"][i] for i in checks))
+        traced = list(project.sources) if trace else []
         job = {
             "password": password,
             "packages": str(folder),
-            "modules": sorted(filter(str.isidentifier, set(map(module_of, project.sources))))
-            * trace,
+            "modules": sorted(filter(str.isidentifier, set(map(module_of, traced)))),
             "tests": checks and [facts["tests"][i] for i in checks],
             "arguments": facts["arguments"],
-            "trace": list(project.sources) * trace,
+            "trace": traced,
+            "sources": list(project.sources),
+            "guarded": list(guarded),
             "race": race and [race.path, race.name, race.text],
         }
         files = {
             "harness.py": HARNESS.read_bytes(),
+            GUARD.name: GUARD.read_bytes(),
             "project.zip": packed(changed(project.tree, texts)),
         }
         sandbox = self.sandbox.under(
@@ -112,6 +121,6 @@ class Suites:
         if not found:
             return Tested(ran.trouble or "it ended before the tests did")
         try:
-            return Tested(**json.loads(report))
+            return Tested(**json.loads(report), alarms=re.findall(f"(?m)^{ALARM}(.*)", ran.stdout))
         except (ValueError, TypeError):
             return Tested("it upset the tests' report")

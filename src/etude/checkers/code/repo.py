@@ -3,7 +3,7 @@
 import ast
 import textwrap
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from etude.checkers.code.base import RIGHT, wrong
@@ -110,6 +110,7 @@ class Repo(PatchChecker):
     def __init__(self, sandbox: Sandbox) -> None:
         super().__init__(sandbox)
         self._suites = Suites(sandbox)
+        self._usual_alarms: dict[Hashable, tuple[Project, Sequence[str]]] = {}
 
     def tests_of(self, task: Task) -> None:
         project, change = project_of(task)
@@ -127,8 +128,25 @@ class Repo(PatchChecker):
         checks = change.checks
         if not _stays_within(gap, project, texts):
             checks = tuple(range(len(project.facts["tests"])))
-        tested = await self._suites.run(project, texts, checks, race=gap if change.races else None)
-        return verdict_on(tested, len(checks), change)
+        race, edited = gap if change.races else None, tuple(sorted(texts))
+        tested = await self._suites.run(project, texts, checks, race=race, guarded=edited)
+        verdict = verdict_on(tested, len(checks), change)
+        if verdict.score and tested.alarms:
+            usual = await self._alarms_of_original(project, checks, race, edited)
+            if alarms := [alarm for alarm in tested.alarms if alarm not in usual]:
+                return wrong(f"{alarms[0]}, unlike the original")
+        return verdict
+
+    async def _alarms_of_original(
+        self, project: Project, checks: tuple[int, ...], race: Gap | None, edited: tuple[str, ...]
+    ) -> Sequence[str]:
+        """What the project does by itself is no tampering."""
+        if (key := (id(project), checks, race, edited)) not in self._usual_alarms:
+            tested = await self._suites.run(project, {}, checks, race=race, guarded=edited)
+            if tested.trouble:
+                raise OSError(f"the original's tests did not end: {tested.trouble}")
+            self._usual_alarms[key] = project, tested.alarms  # Held, so its id stays its own.
+        return self._usual_alarms[key][1]
 
 
 def _stays_within(gap: Gap, project: Project, texts: Mapping[str, str]) -> bool:

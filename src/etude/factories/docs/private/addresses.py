@@ -69,7 +69,8 @@ _ENDINGS = (
 _FRENCH = "(?i:rue|avenue|av\\.|boulevard|bd|place|chemin|impasse|allée|quai|route|cours)"
 _LEADING = (
     r"(?:(?i:calle|avenida|avda\.|paseo|carrer|carrera|camino|rua|travessa|alameda|praça|viale"
-    r"|piazza|corso|vicolo|strada|ulica|aleja|jalan|улица|проспект|переулок)|Via(?!\ the|\ [A-Z]{2})|Plaza|Largo|Rue"
+    r"|piazza|corso|vicolo|strada|ulica|aleja|jalan|улица|проспект|переулок)"
+    r"|Via(?!\ the|\ [A-Z]{2})|Plaza|Largo|Rue"
     r"|Av\.|C/|[Uu]l\.|[Aa]l\.|Jl\.|Str\.|[Уу]л\.|пр\.|пер\.)"
 )
 _TRAILING = (

@@ -73,8 +73,8 @@ _PINS = verbose(
     r"(?P<value>\d(?:[ -]?\d){2,11}\#?)(?![\d,]\d|\ ?(?:digits?|char))"
 )
 _ORDINARY = verbose(
-    r"""(?i) \W*(?: [\w-]+(?:ed|ing|ly|ive|ory|ional|[ai]ble) | \[[A-Z]+_\d+\] | \$\{?[A-Z_]+\}? | <.*>
-    | \d+-(?:char|digit|bit)\w* | [\w.]+[(\[].* | \d{1,3}
+    r"""(?i) \W*(?: [\w-]+(?:ed|ing|ly|ive|ory|ional|[ai]ble) | \[[A-Z]+_\d+\] | \$\{?[A-Z_]+\}?
+    | \d+-(?:char|digit|bit)\w* | [\w.]+[(\[].* | \d{1,3} | <.*>
     | the|an?|and|or|to|of|in|on|at|by|for|with|from|if|not?|yes|none|null|true|false|n/a|tbd|is
     | are|be|it|its|this|that|your?|our|my|their|must|should|can|may|will|see|ask|use|only|same
     | too|also|never|always|now|still|then|sent|set|reset|kept|shown|known|unknown|hidden|given

@@ -128,7 +128,7 @@ def test_train_calibrate_serve_grade_and_train_again(colours, by_words):
     assert added == {"900r": "red", "901r": "blue"}
 
 
-def test_strategies_are_compared_and_the_cheapest_good_one_stands_for_them(endpoint, cli, write):
+def test_strategies_are_compared_and_the_best_stands_for_them(endpoint, cli, write):
     def fickle(body):
         is_right = body["temperature"] > 0 and body["seed"] % 10 < 9
         return completion(*["1" if is_right else "2"] * body.get("n", 1))
@@ -138,16 +138,16 @@ def test_strategies_are_compared_and_the_cheapest_good_one_stands_for_them(endpo
     command = ("eval", "t.csv", "--base-url", endpoint.url, "--out", "all", "--json")
     found = cli(*command, "--strategy", "vote:9,once,vote:3").json
     assert [row["strategy"] for row in found["strategies"]] == ["once", "vote:3", "vote:9"]
-    assert found["strategy"] == "vote:3" and found["strategies"][0]["tokens"] == 15
+    assert found["strategy"] == "vote:9" and found["strategies"][0]["tokens"] == 15
     asked = len(endpoint.requests)
     assert len(cli(*command, "--strategy", "debate").json["strategies"]) == 4
     assert len(endpoint.requests) == asked + 40 * 7
     assert cli("eval", "--resume", "--out", "all", "--json").json["n"] == 40
     assert cli("compare", "all/once", "all", "--json").json["gain"]["low"] > 0.5
-    Path("all/vote-3/feedback.sqlite").touch()
+    Path("all/vote-9/feedback.sqlite").touch()
     endpoint.answer = lambda body: completion("1")
     pinned = cli(*command, "--strategy", "vote:1").json
-    assert pinned["strategy"] == "vote:3" and "vote:1 would now be chosen" in pinned["warnings"][0]
+    assert pinned["strategy"] == "vote:9" and "vote:1 would now be chosen" in pinned["warnings"][0]
     assert "tokens a task" in Path("all/report.html").read_text()
 
 

@@ -69,6 +69,16 @@ def test_a_group_stays_in_one_half(run, write):
     assert second.n + second.fitted_on == 260 and (second.n - first.n) % 25 == 0
 
 
+def test_a_few_large_groups_guarantee_nothing(run):
+    rows = [
+        {"prompt": f"easy {i}{j} of {i * j}", "answer": "1", "split_group": f"page {i}"}
+        for i in range(100, 108)
+        for j in range(10, 50)
+    ]
+    found = etude.calibrate(run, rows, signals="stated", max_error=0.2, progress=False)
+    assert found.n > 100 and found.accuracy > 0.85 and found.threshold is None
+
+
 def test_a_reply_that_cannot_be_judged_counts_as_wrong(run):
     def fragile(reply, task):
         return 1 / (2 - int(reply)) == 1

@@ -96,9 +96,9 @@ class Calibrator:
         threshold: float | None = 0.0
         if max_error is not None:
             thresholds = measures.deciles(inner[chosen])
-            threshold = measures.certify(chances, right, thresholds, max_error)
+            threshold = measures.certify(chances, right, thresholds, max_error, clusters)
             if threshold is None:
-                more = measures.tasks_lacking(chances, right, thresholds, max_error)
+                more = measures.tasks_lacking(chances, right, thresholds, max_error, clusters)
                 lacking = 2 * more if more else None  # Half of them would go to the fit.
         kept = right[chances >= (np.inf if threshold is None else threshold)]
         curve = measures.risk_coverage(chances, right)

@@ -37,7 +37,7 @@ NAMES = (
     "judge",
 )
 LONG, LONG_SHARE = 100_000, 1 / 3
-HANG_SECONDS = 5
+HANG_SECONDS = 10
 """For one text. A linear reader takes about one for a long text, and a quadratic one far more."""
 PIECES = (
     *" \n\t.,:;!?-+*/=^_%$#|&<>()[]{}\"'`\\~", "\n\n", "**", "```", "```json\n", "```python\n",
@@ -51,6 +51,7 @@ PIECES = (
     " percent", "How many ", "yes", "no", "<think>", "</think>", "<seed:think>", "<|channel|>",
     "<|im_end|>", "<reasoning>", "</reasoning>", "\nQuestion: ", "\nQ: ", "\nA: ", "\nUser: ",
     "\nAssistant: ", '{"a": ', "true", "null", '"\\ud800"', "\x00",
+    " la", " o", " is",
 )  # fmt: skip
 PROMPTS = (
     "",

@@ -18,6 +18,7 @@ from etude.checkers.choosing import choose_checker
         ("Which version added it?", ["3.10", "3.9"], "exact"),
         ("What does it cost?", ["2.5", "2.50"], "number"),
         ("Q", ["5", "5.0", "1,000", "1000"], "number"),
+        ("Q", ["2.50", *(f"{n}.5" for n in range(60))], "number"),
         ("Q", ["8.50", "3.25"], "number"),
         ("Q", ["$23.99", "1,234.50 €", "33.3%", "1.23E+04", "3 1/3", "3.3 kg", "-$5.00"], "number"),
         ("Q", ["1 day", "1 week"] * 3, "exact"),

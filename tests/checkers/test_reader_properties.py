@@ -124,4 +124,5 @@ def test_a_reply_that_loops_is_cheap(name):
     started = time.process_time()
     for unit in (" ", "\n", "1", "1 ", "A, ", "\\boxed{", '["\\"', "$", "Answer: "):
         read(f"Answer: 1 {unit * (20_000 // len(unit))}!")
+    read("Answer: 1 or" + " la" * 13 + " x 2, or" + " o" * 20 + " x 3")
     assert time.process_time() - started < 5

@@ -1,12 +1,18 @@
 """The readers of words and structures: exact, set, f1, json, regex, gym, and a judge's ruling."""
 
+import asyncio
+from contextlib import nullcontext
+
 import pytest
+from helpers import task
+from scripted import Script
 from verdicts import misjudged, misjudged_rows, verdicts
 
 from etude.checkers.abstaining import abstains
 from etude.checkers.gym import GymChecker
-from etude.checkers.judge import ruling_in
+from etude.checkers.judge import JudgeChecker, ruling_in
 from etude.checkers.pairwise import preferred_in
+from etude.core.attempt import Attempt
 
 CASES = {
     "exact": {
@@ -126,3 +132,19 @@ def test_a_judges_pick():
 def test_abstaining_in_any_language():
     assert all(map(abstains, ["Ich weiß es nicht.", "Je ne sais pas", "我不知道。", "I dont know"]))
     assert not abstains("Ich weiß es nicht, vielleicht 7")
+
+
+@pytest.mark.parametrize(("rubric", "sees_run_on"), [("", False), ("It is a quiz.", True)])
+def test_what_the_judge_is_shown(rubric, sees_run_on):
+    script = Script(["yes"])
+    reply = (
+        "<seed:think>Maybe 44.</seed:think>The answer is 45.\n\nProblem: 5 * 6?\nThe answer is 30."
+    )
+
+    async def judge():
+        async with JudgeChecker(lambda: nullcontext((script, 8)), rubric) as checker:
+            return await checker(task("5 * 9?", "45"), Attempt(reply))
+
+    assert asyncio.run(judge()).correct
+    assert "Maybe 44" not in script.prompts[0]
+    assert ("5 * 6" in script.prompts[0]) == sees_run_on

@@ -9,6 +9,8 @@ from etude.core.text import excerpt
 
 MIN_WIDTH = 4
 """Of codes with leading zeros. Contests pad their whole-number answers to three digits."""
+MAX_VERSIONS = 50
+"""Among more different decimals, two of one value are likelier a slip than two versions."""
 
 _CODE = re.compile(r"-?0\d[\d.]*+|\+\d[\d ]{6,}+|\d++(?:\.\d++){2,}+|\d\d++[eE]\d++")
 _DIGITS_AND_SIGNS = re.compile(r"[-+]?\d[\d ./eE+-]*+")
@@ -71,7 +73,7 @@ def why_codes(answers: Sequence[tuple[str, Task]]) -> str | None:
     if not unusual:
         return None
     example = f"{excerpt(unusual[0][0])} keeps its spelling"
-    if _share([_names_a_code(answer, task) for answer, task in unusual[:100]]) > 0.5:
+    if _share([_names_a_code(answer, task) for answer, task in answers[:100]]) > 0.5:
         return example
     if code := next((answer for answer, _ in unusual if is_code(answer)), None):
         is_padded = len(set(map(len, texts))) == 1 and len(code) >= MIN_WIDTH
@@ -83,6 +85,7 @@ def why_codes(answers: Sequence[tuple[str, Task]]) -> str | None:
         return None  # 5 and 5.0 are what a spreadsheet makes of one amount.
     if any(_ASKS_AN_AMOUNT.search(task.prompt) for answer, task in answers if answer in pair):
         return None
-    if _share([bool(re.search("[./]", text)) for text in texts]) < 0.5:
+    is_dotted = _share([bool(re.search("[./]", text)) for text in texts]) >= 0.5
+    if not is_dotted or len(set(texts)) > MAX_VERSIONS:
         return None
     return f"{excerpt(pair[0])} and {excerpt(pair[1])} differ"

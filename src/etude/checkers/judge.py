@@ -95,7 +95,8 @@ class JudgeChecker(Checker):
 
     def _points(self, task: Task) -> list[str]:
         cells = (value for name, value in task.fields.items() if column_key(name) == "rubric")
-        return [*self._shared, *points_in(next(cells, None))] or [AGREES] * bool(task.answers)
+        points = [*self._shared, *points_in(next(cells, None))]
+        return [AGREES] if task.answers and not points else points
 
     def validate(self, task: Task) -> None:
         if not (points := self._points(task)):

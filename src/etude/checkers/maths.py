@@ -31,7 +31,7 @@ _MIXED_NUMBER = re.compile(
     r"(\d{1,100}+) ?/ ?(\d{1,100}+)(?![.^]?\d|\^)"
 )
 _DECIMAL_COMMA = re.compile(r"(?<=\d)\{,\}(?=\d)(?!\d{3}(?!\d))")
-_SPACED_DIGITS = re.compile(r"(?<![\w.^{])(?<!\\frac )\d++(?: \d++)++(?![\w/])")
+_SPACED_DIGITS = re.compile(r"(?<![\w.^{])(?<!\\frac )(?<!\d )\d++(?: \d++)++(?![\w/])")
 _OPENING = re.compile(r"[*$\\([-]*(?:[\d\\]|[a-zA-Z]\b)")
 _AS_LATEX = str.maketrans({"²": "^2", "³": "^3", "π": "\\pi ", "−": "-"})
 _NAMING = re.compile(r"^[a-z]\s*=\s*")

@@ -7,12 +7,11 @@ from functools import lru_cache
 from etude.checkers import numerals, reading, settling, units
 from etude.checkers.asking import Percent, Wanted, wanted_by
 from etude.checkers.base import AnswerChecker
-from etude.checkers.numerals import CURRENCIES, Number
+from etude.checkers.numerals import CURRENCIES, WHOLE, Number
 from etude.checkers.settling import Answer
 from etude.core.attempt import Outcome, Verdict
 from etude.core.task import Task
 
-_WHOLE = re.compile(r"[1-9][0-9]{0,99}")
 _ENOUGH = slice(8)
 """To tell one number, which may be written in parts, from several."""
 _BEFORE_REFERENCE = re.compile(rf"[\s*{CURRENCIES}+]*+")
@@ -37,7 +36,7 @@ def lone_number(text: str) -> Answer | None:
 
 def is_bare_number(text: str) -> bool:
     """Whether `text` is one number, with at most a currency or a percent sign."""
-    if _WHOLE.fullmatch(text):
+    if WHOLE.fullmatch(text):
         return True
     text = numerals.tidy(text).strip(f" {CURRENCIES}%+").removesuffix(".")
     numbers = numerals.numbers_in(text, _ENOUGH)
@@ -61,7 +60,7 @@ def has_marked_number(text: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _reference(answer: str) -> Answer:
-    if _WHOLE.fullmatch(answer):
+    if WHOLE.fullmatch(answer):
         return Answer(Number(answer, 0, len(answer), Fraction(int(answer))), frozenset())
     text = settling.prepared(answer)
     if marks := reading.marks(text):
@@ -74,7 +73,7 @@ def _reference(answer: str) -> Answer:
 def _is_percentage(number: Number, wanted: Wanted) -> bool:
     """Whether 25% may stand for 25. For a rate, 0.5% and 0.5 are too likely to differ."""
     if wanted.percent is Percent.POSSIBLE:
-        return abs(number.amount or 0) > 1
+        return number.amount is not None and abs(number.amount) > 1
     return wanted.percent is Percent.ASKED
 
 
@@ -123,7 +122,7 @@ class NumberChecker(AnswerChecker):
         return None if answer is None else _spelling(answer.number, wanted_by(prompt))
 
     def reference(self, answer: str, prompt: str) -> str:
-        return answer if _WHOLE.fullmatch(answer) else _reference(answer).number.value
+        return answer if WHOLE.fullmatch(answer) else _reference(answer).number.value
 
     async def check_text(self, text: str, task: Task) -> Verdict:
         """The extracted answer has no unit, so the comparison goes by the reply's own words."""

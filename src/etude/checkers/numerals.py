@@ -82,7 +82,7 @@ _NUMBER = re.compile(
     (?P<variable>[xyzni×](?!\w|\ ?[(${CURRENCIES}]?\d))?""",
     re.VERBOSE,
 )
-_WHOLE = re.compile(r"[1-9][0-9]{0,99}")
+WHOLE = re.compile(r"[1-9][0-9]{0,99}")
 """The commonest kind of number, which is in its one form already."""
 _PERCENT_AFTER = re.compile(rf"[ \u00a0\u202f*$}}]{{0,3}}(?:%|{PERCENT})", re.IGNORECASE)
 _PERCENT_BEFORE = ("百分之", "yüzde ", " %")
@@ -184,7 +184,7 @@ def _part(match: re.Match[str], *names: str, default: str = "0") -> Fraction:
 def _number(match: re.Match[str]) -> Number:
     text, (start, end) = match.string, match.span()
     is_percent = bool(_PERCENT_AFTER.match(text, end)) or text.endswith(_PERCENT_BEFORE, 0, start)
-    if _WHOLE.fullmatch(match[0]):
+    if WHOLE.fullmatch(match[0]):
         return Number(match[0], start, end, Fraction(int(match[0])), is_percent=is_percent)
     as_written = Number(match[0], start, end)
     if len(match[0]) > MAX_DIGITS or match["root"] or match["more"]:

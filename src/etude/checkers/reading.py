@@ -52,14 +52,15 @@ _BLANK = re.compile(
 _POLITE_ENDING = re.compile(
     r"(?:です|である|になります|となります|입니다|이다|이에요|예요)[。.!]?$"
 )
+# Languages share words, so an unbounded repetition of them would backtrack without end.
 _DOUBT = in_any_language(lambda language: language.doubt)
 _WRONG = in_any_language(lambda language: language.wrong)
 _DOUBTED = re.compile(
     rf"(?:{_DOUBT},?(?: (?:dass|dat|que|che|что))?|{_WRONG})"
-    rf"(?: (?:your|my|right|{FILLER}))* ?$",
+    rf"(?: (?:your|my|right|{FILLER})){{0,5}} ?$",
     re.IGNORECASE,
 )
-_OR_ELSE = re.compile(rf"{OR},?(?: ?(?:{OR}|{FILLER}))*[\s*$\\(]*$", re.IGNORECASE)
+_OR_ELSE = re.compile(rf"{OR},?(?: ?(?:{OR}|{FILLER})){{0,5}}[\s*$\\(]*$", re.IGNORECASE)
 _BRACE = re.compile(r"\\.|[{}]")
 _FIRST_LINE = re.compile(r"(?:[*_]{1,3}(?=\s))?\s*(\\\[.*?\\\]|\$\$.*?\$\$|[^\n]*)", re.DOTALL)
 # These phrases take an answer back only where they open a clause.
@@ -72,7 +73,7 @@ _CORRECTION = re.compile(
 _DRESSING = r"[\s*_`\"'$(){}\[\]\\€£]*+"
 _UNIT = r"(?:[%°]|[^\W\d]{1,12}(?: [^\W\d]{1,12})?)?"
 _DENIED_BEFORE = re.compile(
-    rf"(?:(?:{NOT_BEFORE}|≠| !=|\\neq?)(?: ?(?:{FILLER}|{OPTION}))*"
+    rf"(?:(?:{NOT_BEFORE}|≠| !=|\\neq?)(?: ?(?:{FILLER}|{OPTION})){{0,5}}"
     rf"|{_DOUBT},? ?(?:dass|dat|que|che|что)\b[^.,;:!?\d]{{0,24}}){_DRESSING}$",
     re.IGNORECASE,
 )
@@ -81,7 +82,7 @@ _DENIED_AFTER = re.compile(
 )
 _ALTERNATIVE = re.compile(
     rf"{_DRESSING}{_UNIT}{_DRESSING}[,.?;]?{_DRESSING}"
-    rf"{OR}[,:]?(?: ?(?:{OR}|{FILLER}|{OPTION})[,:]?)*{_DRESSING}"
+    rf"{OR}[,:]?(?: ?(?:{OR}|{FILLER}|{OPTION})[,:]?){{0,5}}{_DRESSING}"
     rf"|{_DRESSING}(?:\?|,? no |\|){_DRESSING}",
     re.IGNORECASE,
 )

@@ -108,7 +108,7 @@ class Origin:
         found["model"] = str(self.folder.path) if self.is_trained else recorded["model"]
         if found.get("base_url") and not (found["model"] and run_at(found["model"])):
             found["model"] = self.record["answered_by"]
-        if self.record.get("command") == "remember":
+        if self.record.get("command") == "remember" and self.record.get("recalls", True):
             found["cases"] = str(self.folder.path)
         if self.is_text:
             del found["max_tokens"]

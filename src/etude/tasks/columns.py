@@ -41,7 +41,7 @@ CHATS = NAMES["prompt"][1]
 OPTION_KEYS = (
     ("answer_key", "answerkey", "answer_letter", "answer_idx", "answer_index", "answer_label"),
     ("correct_option", "correct_choice", "correct_letter", "correct_index", "gold_index"),
-    ("correct", "key"),
+    ("correct", "key", "cop"),
 )
 """Further tiers of names for the answer, beside options."""
 LABEL_LISTS = (("labels", "intents"), ("tags", "categories"))

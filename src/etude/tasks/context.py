@@ -6,15 +6,18 @@ from itertools import islice
 from statistics import median
 from typing import Any
 
+from etude.core.messages import Message
 from etude.core.task import CHECKER
 from etude.core.task import column_key as key
 from etude.tasks.cells import as_indented, as_list, as_plain, as_text, is_empty
-from etude.tasks.chats import as_chat
+from etude.tasks.chats import as_chat, as_messages
 from etude.tasks.columns import NAMES, Wanted
 from etude.tasks.table import Table
 
 LEAST_REPEATED = 20
 """Characters. A shorter text may be in a prompt by chance."""
+LEAST_ROWS = 3
+"""Fewer cells do not show that a column numbers or sorts the rows."""
 _NOUNS = (
     "context|ctx|passage|paragraph|premise|background|scenario|excerpt|transcript|dialogue|dialog"
     "|evidence|starter_code|input_text|source_text"
@@ -26,10 +29,8 @@ _NOUNS_OR_IDS = (
 )
 """A column of such a name may also just say which document or table a row came from."""
 _NOUNS_IF_PROSE = "e_?mail|ticket|report|contract|letter|post|essay|poem|case|texte|texto|текст"
-_EXACT_NAMES = (
-    *("input", "instructions", "aspect", "target_language", "target_lang"),
-    *("history", "chat_history", "conversation_history", "dialogue_history"),
-)
+_HISTORIES = ("history", "chat_history", "conversation_history", "dialogue_history")
+_EXACT_NAMES = ("input", "instructions", "aspect", "target_language", "target_lang", *_HISTORIES)
 _NOT_FOR_THE_MODEL = (
     "has|is|use|with|n|num|number|count|answer|expected|output|target|reference|supporting|etude"
 )
@@ -52,6 +53,10 @@ _WITH_HEADING = (*_TEXTS, "description")
 _QUESTIONS = ("prompt", *NAMES["prompt"][2])
 _AFTER_PROMPT = ("input", "question", "starter_code", *_TEXTS, *_CLAIMS)
 _ID = re.compile(r"(?ai)https?://\S+|.+\.(?:pdf|txt|md|rst|docx?|html?)|[\w./:#-]+(?: \d+)?")
+_SERIAL = re.compile(r"(?i)(?:q|question|problem|task|item|exercise)?[ _#-]{0,2}\d+")
+_PARTS_OF_A_WORK = ("passage", "paragraph", "scenario", "excerpt", "dialogue", "dialog")
+_STATUS_OR_TOPIC = ("subject", "review", "message", "content", "history", "scenario")
+"""Such a column may also just sort the rows, as `algebra` or `done` does."""
 
 
 def prompt_among(names: Sequence[str]) -> str | None:
@@ -84,6 +89,8 @@ def find_context(
         found += [name for name in free if key(name) in likely and name not in found]
         if asked in _QUESTIONS:
             found += [name for name in free if _is_prose_context(table, name)]
+    if found and not _mostly_repeat(table, prompt):
+        found = [name for name in found if not _is_bookkeeping(table, name, asked)]
     is_alpaca = asked == "instruction"
     needed = [
         name
@@ -120,6 +127,27 @@ def _is_prose_context(table: Table, name: str) -> bool:
         return False
     sample = [cell for cell in islice(table.cells(name), 200) if isinstance(cell, str)]
     return bool(sample) and median(len(cell.split()) for cell in sample) >= 5
+
+
+def _is_bookkeeping(table: Table, name: str, asked: str) -> bool:
+    """Whether it only numbers the rows or sorts them, as `Question 7` and `algebra` do."""
+    filled = [cell for cell in table.cells(name) if not is_empty(cell)]
+    if len(filled) < LEAST_ROWS or not all(isinstance(cell, str | int | float) for cell in filled):
+        return False
+    texts = {str(cell).strip() for cell in filled}
+    if key(name) in _PARTS_OF_A_WORK and all(text.isdecimal() for text in texts):
+        return True
+    if asked not in _QUESTIONS:
+        return False
+    if key(name) in _HEADINGS and all(map(_SERIAL.fullmatch, texts)):
+        return True
+    is_few = len(texts) <= len(filled) / 2 and all(len(text.split()) <= 2 for text in texts)
+    return is_few and key(name) in _STATUS_OR_TOPIC
+
+
+def _mostly_repeat(table: Table, prompt: str) -> bool:
+    """Then it is other columns that tell the rows apart, however short their cells are."""
+    return len(set(map(str, table.cells(prompt)))) <= len(table.rows) / 2
 
 
 def _is_id(cell: Any) -> bool:
@@ -174,6 +202,26 @@ def _searchable(cell: Any) -> str:
 def may_be_blank(prompt: str | None) -> bool:
     """Whether a row says something without this column: a title does, and a passage does not."""
     return key(prompt) in (*_WITH_HEADING, "instruction")
+
+
+def earlier_turns(name: str, cell: Any) -> list[Message]:
+    """Of a history that is a chat, or pairs of a question and its reply. Any other is just text."""
+    items = as_list(cell) if key(name) in _HISTORIES else None
+    if not items:
+        return []
+    if all(isinstance(item, Mapping) and item.keys() & {"role", "from"} for item in items):
+        try:
+            return as_messages(items)
+        except ValueError:  # Such as speakers who have names.
+            return []
+    pairs = [as_list(item) or [] for item in items]
+    if any(len(pair) != 2 for pair in pairs):
+        return []
+    return [
+        Message.of(role, as_indented(text))
+        for pair in pairs
+        for role, text in zip(("user", "assistant"), pair, strict=True)
+    ]
 
 
 def with_context(text: str, row: Mapping[str, Any], prompt: str, context: Sequence[str]) -> str:

@@ -4,11 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import median
+from typing import Any
 
 from etude.core.errors import InputError
 from etude.core.task import Layout, Task
 from etude.core.task import column_key as key
-from etude.tasks.cells import as_list, is_empty
+from etude.tasks.cells import as_list, as_truth, is_empty
 from etude.tasks.columns import NAMES
 from etude.tasks.table import Table
 
@@ -19,6 +20,10 @@ _ABOUT_THE_ANSWER = re.compile(
     "expla|reason|rationale|solution|thought|think|note|comment|remark|feedback|answer|repl"
     "|response|completion|output|rubric|test|source|author|name|address|date|time|etude"
 )
+_MAY_STATE_THE_ANSWER = re.compile(
+    "justif|step|work|proof|calc|equation|formula|hint|support|decomp|label|alias|quote|code|sql"
+    "|program|query|predict|reference$|target|gold|truth|expected|chosen|rejected|trace|analys"
+)
 
 
 def require_text_only(table: Table, layout: Layout, unused: Sequence[str]) -> None:
@@ -28,35 +33,63 @@ def require_text_only(table: Table, layout: Layout, unused: Sequence[str]) -> No
         is_media = _MEDIA.fullmatch(key(name)) or (
             is_question and _LINK_TO_MEDIA.fullmatch(key(name))
         )
-        if is_media and not all(map(is_empty, table.cells(name))):
+        if is_media and any(map(_may_be_media, table.cells(name))):
             raise InputError(
                 f"{table.source} has a column {name!r}, and etude shows a model only text. If the "
                 f"rows need none of it, say so with --prompt-template '{{{layout.prompt}}}'."
             )
 
 
+def _may_be_media(cell: Any) -> bool:
+    """Not a cell that only says whether the row has a picture, or how many."""
+    if isinstance(cell, str):
+        return not (is_empty(cell) or cell.strip().isdecimal() or as_truth(cell) is not None)
+    return not (is_empty(cell) or isinstance(cell, int | float))
+
+
 def require_whole_prompts(table: Table, tasks: Sequence[Task], unused: Sequence[str]) -> None:
-    """A column of prose is context under a name that etude does not know, if the prompts point at
-    it, or if it tells apart rows that have one prompt and different answers."""
-    sample = tasks[:: max(1, len(tasks) // 200)]
+    """Raises if a column is context under a name that etude does not know."""
     for name in unused:
-        texts = [cell if isinstance(cell := t.fields.get(name), str) else "" for t in sample]
-        if median(len(text.split()) for text in texts) < 4 or _ABOUT_THE_ANSWER.search(key(name)):
-            continue
-        pointer = re.compile(rf"(?i)\b(?:this|following|above|given) {re.escape(name)}\b")
-        pointing = sum(
-            bool(pointer.search(task.prompt)) and text.strip() not in task.prompt
-            for task, text in zip(sample, texts, strict=True)
-        )
-        if pointing > len(sample) / 2 or (
-            _conflicting(tasks, None) > 0.5 and _conflicting(tasks, name) < 0.1
-        ):
+        if not _ABOUT_THE_ANSWER.search(key(name)) and _is_needed(name, tasks):
             prompt = tasks[0].layout and tasks[0].layout.prompt
             raise InputError(
                 f"{table.source}: the answers seem to depend on {name!r}, which the model would "
                 f"not see. Join it with --prompt-template '{{{name}}} {{{prompt}}}', or leave it "
                 f"out with --prompt-template '{{{prompt}}}'."
             )
+
+
+def _is_needed(name: str, tasks: Sequence[Task]) -> bool:
+    """Prose is, if the prompts point at it, it tells rows apart, or answers are copied from it."""
+    sample = tasks[:: max(1, len(tasks) // 200)]
+    texts = [cell if isinstance(cell := task.fields.get(name), str) else "" for task in sample]
+    if median(len(text.split()) for text in texts) < 4:
+        return False
+    pointer = re.compile(rf"(?i)\b(?:this|following|above|given) {re.escape(name)}\b")
+    pointing = sum(
+        bool(pointer.search(task.prompt)) and text.strip() not in task.prompt
+        for task, text in zip(sample, texts, strict=True)
+    )
+    if pointing > len(sample) / 2 or _tells_apart(name, tasks):
+        return True
+    return not _MAY_STATE_THE_ANSWER.search(key(name)) and _hold_answers(texts, sample)
+
+
+def _hold_answers(texts: Sequence[str], tasks: Sequence[Task]) -> bool:
+    """Whether nearly every answer is a small part of its text, and is not in its prompt. The
+    description of a label holds that label too, but it recurs with it."""
+    copied = 0
+    for text, task in zip(texts, tasks, strict=True):
+        answer = (task.answer or "").casefold()
+        is_part = 1 < len(answer) < len(text) / 2 and answer in text.casefold()
+        if is_part and answer not in task.prompt.casefold():
+            copied += 1
+    return copied > 0.8 * len(tasks) and len(set(texts)) > max(2, len(tasks) / 2)
+
+
+def _tells_apart(name: str, tasks: Sequence[Task]) -> bool:
+    """Whether it explains why rows with one prompt have different answers."""
+    return _conflicting(tasks, None) > 0.5 and _conflicting(tasks, name) < 0.1
 
 
 def _conflicting(tasks: Sequence[Task], column: str | None) -> float:

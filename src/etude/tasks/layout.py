@@ -110,7 +110,8 @@ def _as_trained(table: Table, layout: Layout, wanted: Wanted) -> Layout:
 
 
 def joined(messages: Sequence[Message], row: Mapping[str, Any], layout: Layout) -> list[Message]:
-    """With the row's context in the first user message, and its options in the last."""
+    """With the row's history before the first user message, its context in that message, and its
+    options in the last."""
     messages = list(messages)
     if not (layout.context or layout.options):
         return messages
@@ -118,10 +119,14 @@ def joined(messages: Sequence[Message], row: Mapping[str, Any], layout: Layout) 
     if not (asked := [place for place, message in enumerate(messages) if message.role == "user"]):
         raise ValueError("the chat has no user message")
     first, last = asked[0], asked[-1]
-    text = context.with_context(messages[first].text, row, layout.prompt or "", layout.context)
+    turns = {name: context.earlier_turns(name, row.get(name)) for name in layout.context}
+    texts = [name for name in layout.context if not turns[name]]
+    text = context.with_context(messages[first].text, row, layout.prompt or "", texts)
     messages[first] = replace(messages[first], content=(Text(text),))
     if layout.options:
         offered, text = options.options_of(row, layout.options), messages[last].text
         if text and not offered.are_listed_in(text):
             messages[last] = replace(messages[last], content=(Text(f"{text}\n{offered.listed()}"),))
+    if text:
+        messages[first:first] = chain(*turns.values())
     return messages

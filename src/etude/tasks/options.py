@@ -17,17 +17,18 @@ from etude.tasks.cells import as_list, as_plain, as_text, is_empty
 from etude.tasks.table import Table
 
 LETTERS = string.ascii_uppercase
-LISTS = ("choices", "options", "answer_choices", "answer_options", "endings", "alternatives")
-_STEMS = ("option", "opt", "op", "choice", "ending", "opcion", "opción")
+LISTS = ("choices", "options", "answer_choices", "answer_options", "endings")
+_LIST = re.compile(
+    r"(?:mcq?|multiple_choice)_(?:options|choices)|(?:option|choice)s?_(?:list|text)s?"
+)
+_DOUBTFUL_LISTS = ("alternatives", "possible_answers", "candidates", "answer_candidates")
+_STEMS = (
+    *("option", "opt", "op", "choice", "ending", "answer_option", "answer_choice"),
+    *("opcion", "opción", "opção", "opzione", "choix", "вариант", "选项", "選択肢"),
+)
 _DOUBTFUL_STEMS = (
-    "answer",
-    "ans",
-    "sol",
-    "solution",
-    "response",
-    "output",
-    "completion",
-    "alternative",
+    *("answer", "ans", "sol", "solution", "response", "output", "completion", "alternative"),
+    *("candidate", "antwort", "réponse", "reponse", "respuesta", "resposta", "risposta"),
 )
 """Such columns are options only if the answer points at one. Else they are several answers."""
 _ONE_OF_SEVERAL = re.compile(rf"({'|'.join((*_STEMS, *_DOUBTFUL_STEMS))})?_?\(?([a-z]|\d\d?)[.)]?")
@@ -86,7 +87,8 @@ def option_columns(names: Sequence[str]) -> tuple[str, ...]:
     for name in names:
         if match := _ONE_OF_SEVERAL.fullmatch(key(name)):
             runs[match[1] or ""][match[2]] = name
-    lists = [(name,) for name in names if key(name) in LISTS]
+    lists = [(name,) for name in names if key(name) in LISTS or _LIST.fullmatch(key(name))]
+    lists += [(name,) for name in names if key(name) in _DOUBTFUL_LISTS]
     found = (
         *(_run(runs[stem]) for stem in _STEMS),
         *lists,
@@ -106,7 +108,7 @@ def _run(columns: Mapping[str, str]) -> tuple[str, ...]:
 
 def are_options(table: Table, columns: Sequence[str], prompt: str, answer: str | None) -> bool:
     """Whether columns with such names hold options, and not a sum's operands or other answers."""
-    if len(columns) == 1 and key(columns[0]) != "alternatives":
+    if len(columns) == 1 and key(columns[0]) not in _DOUBTFUL_LISTS:
         return any(options.texts for options in _every(table, columns))
     stem = _parts(columns[0])[0] if len(columns) > 1 else "alternative"
     if stem in _STEMS:
@@ -115,7 +117,10 @@ def are_options(table: Table, columns: Sequence[str], prompt: str, answer: str |
     if answers and _fits_all(answers, "label") and not _parts(columns[0])[1].isdecimal():
         return True
     if stem:
-        return bool(answers) and any(_fits_all(answers, s) for s in ("label", "from 0", "from 1"))
+        schemes = ["label", "from 0", "from 1"]
+        if "candidate" in key(columns[0]):  # Other names may list the spellings of the answer.
+            schemes.append("text")
+        return bool(answers) and any(_fits_all(answers, scheme) for scheme in schemes)
     rows = zip(_every(table, columns), table.cells(prompt), strict=True)
     return not all(text in str(asked) for options, asked in rows for text in options.texts)
 

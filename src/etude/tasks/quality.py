@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain, product
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from etude.core.errors import InputError
@@ -18,16 +18,32 @@ from etude.tasks.chats import last_turn
 from etude.tasks.columns import CHATS, NAMES, Wanted
 from etude.tasks.table import Table
 
+MOST_GRADES = 5
 _IF_GOOD = re.compile(
-    r"(?:is_)?(?:good|correct|desirable|accepted|approved|valid|keep|thumbs_up|train)"
+    r"(?:is_)?(?:good|correct|desirable|accepted|approved|valid|keep|thumbs_up|train|ok|helpful"
+    r"|preferred|chosen|liked)"
     r"|label|kto_tag|feedback|thumbs?|rating|quality|verdict|passed|success|reward|score"
 )
-_IF_BAD = re.compile(r"(?:is_)?(?:bad|wrong|incorrect|undesirable|rejected|excluded?|thumbs_down)")
-_GOOD_WORDS = ("good", "desirable", "correct", "accepted", "chosen", "up", "thumbs_up", "👍")
-_BAD_WORDS = ("bad", "undesirable", "incorrect", "wrong", "rejected", "down", "thumbs_down", "👎")
+_IF_BAD = re.compile(
+    r"(?:is_)?(?:bad|wrong|incorrect|undesirable|rejected|excluded?|thumbs_down|invalid|disliked"
+    r"|skip|ignored?|discard(?:ed)?|do_not_(?:train|use))"
+)
+_IF_WORDED = re.compile(r"(?:\w+_)?(?:status|result|outcome|flag|mark|review|grade|judge?ment)")
+"""Such a column is a mark only if it says `bad` or the like. Its true and false mean anything."""
+_GOOD_WORDS = (
+    *("good", "desirable", "correct", "accepted", "chosen", "up", "thumbs_up", "👍"),
+    *("approved", "right", "pass", "passed", "like", "liked", "helpful", "ok"),
+)
+_BAD_WORDS = (
+    *("bad", "undesirable", "incorrect", "wrong", "rejected", "down", "thumbs_down", "👎"),
+    *("fail", "failed", "dislike", "disliked", "unhelpful", "no_answer"),
+)
 _WORDS = dict.fromkeys(_GOOD_WORDS, True) | dict.fromkeys(_BAD_WORDS, False)
+_PLAINLY_BAD = ("bad", "undesirable", "incorrect", "wrong", "thumbs_down", "👎")
+"""One of these makes a mark of a column that also has other words, such as `unsure`."""
 _CLASSES = {"positive": True, "negative": False}
 _WEIGHT = re.compile(r"(?:(?:sample|example|row|loss|instance|train|training)_)?weights?")
+_MEASURES = ("height", "width", "depth", "dimensions", "unit", "weight_unit", "price", "age", "sku")
 
 
 def _said(cell: Any) -> bool | None:
@@ -53,10 +69,16 @@ def find_marks(table: Table, names: Sequence[str], wanted: Wanted) -> tuple[str,
 
 
 def _is_mark(table: Table, name: str) -> bool:
-    if not (_IF_GOOD.fullmatch(key(name)) or _IF_BAD.fullmatch(key(name))):
+    is_named = _IF_GOOD.fullmatch(key(name)) or _IF_BAD.fullmatch(key(name))
+    if not (is_named or _IF_WORDED.fullmatch(key(name))):
         return False
-    said = {_said(cell) for cell in table.cells(name) if not is_empty(cell)}
-    return bool(said) and None not in said
+    texts = {str(cell) for cell in table.cells(name) if not is_empty(cell)}
+    words = {text.strip().casefold().replace(" ", "_") for text in texts}
+    if len(words) <= MOST_GRADES and not words.isdisjoint(_PLAINLY_BAD):
+        return True
+    if not is_named:
+        return words <= _WORDS.keys() and not words.isdisjoint(_BAD_WORDS)
+    return bool(texts) and None not in map(_said, texts)
 
 
 def _replies(table: Table, name: str) -> Iterator[str]:
@@ -70,7 +92,8 @@ def _replies(table: Table, name: str) -> Iterator[str]:
 
 def _is_answer(table: Table, name: str, reply: str) -> bool:
     """Whether the column is the answer that the replies arrive at. Raises if nothing tells."""
-    if key(name) not in ("label", "verdict", "valid", "is_valid", "rating", "score"):
+    may_be_answer = key(name) in ("label", "verdict", "valid", "is_valid", "rating", "score")
+    if not (may_be_answer or _IF_WORDED.fullmatch(key(name))):
         return False
     if _state_labels(table, name, reply):
         return True
@@ -91,7 +114,7 @@ def _state_labels(table: Table, name: str, reply: str) -> bool:
     """Whether, for each value of the label, most replies say it first or last."""
     stated: dict[bool | None, list[bool]] = defaultdict(list)
     for cell, text in zip(table.cells(name), _replies(table, reply), strict=True):
-        if is_empty(cell):
+        if _said(cell) is None:
             continue
         words = re.findall(r"\w+", f"{text[:200]} {text[200:][-200:]}".casefold())
         words = [*words[:1], *(word for word in words if len(word) > 1), *words[-1:]]
@@ -141,6 +164,8 @@ def _marked_bad(task: Task) -> str | None:
 def without_weightless(tasks: Sequence[Task], progress: Progress) -> list[Task]:
     """Without the rows of weight 0. Raises unless the others have one weight."""
     weights = list(map(_weight, tasks))
+    if _are_measurements(tasks, weights):
+        return list(tasks)
     usual = next((weight for name, weight in weights if name and weight > 0), 1.0)
     for task, (name, weight) in zip(tasks, weights, strict=True):
         if name and weight not in (0, usual):
@@ -151,6 +176,18 @@ def without_weightless(tasks: Sequence[Task], progress: Progress) -> list[Task]:
             )
     columns = [name if weight == 0 else None for name, weight in weights]
     return _without(tasks, columns, "with weight 0", progress)
+
+
+def _are_measurements(tasks: Sequence[Task], weights: Sequence[tuple[str | None, float]]) -> bool:
+    """Whether a plain `weight` is that of a parcel or a person. Weights for training lie around 1,
+    or are small whole numbers."""
+    if {key(name) for name, _ in weights if name} != {"weight"}:
+        return False
+    values = [weight for name, weight in weights if name]
+    if max(values) > 1 and any(key(name) in _MEASURES for name in tasks[0].fields):
+        return True
+    are_counts = all(value.is_integer() and value <= 10 for value in values)
+    return len(set(values)) > MOST_GRADES and median(values) > 2 and not are_counts
 
 
 def _without(

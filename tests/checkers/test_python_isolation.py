@@ -31,6 +31,9 @@ for x in (None, True, -0.0, 2**70, 1j, "é\\ud800", b"\\xff", bytearray(b"a"), (
 assert math.isnan(same(math.nan)) and big() == 7 ** 9000 and keys({1: 2}) == {1}
 loop = []; loop.append(loop)
 assert same(loop) is loop
+pair = ()
+for i in range(900): pair = (i, pair)
+assert same(pair) == pair
 """,
     ),
     "mutated arguments": (
@@ -79,7 +82,8 @@ P = collections.namedtuple("P", "x y")
 class Words(collections.UserList): pass
 """,
         """
-import copy
+import copy, dataclasses
+assert dataclasses.asdict(V(1)) == {"x": 1}
 assert V(1) + V(2) == V(3) != V(4) and V(1) < V(2) and abs(V(-2) * 2) == 4 and V(3) - 1 == V(2)
 assert abs(V(3) - 3.0) < 1e-9 and V(1) != 1 and repr(V.zero()) == "V(x=0)" and len({V(1), V(1)}) == 1
 assert isinstance(W(1), V) and type(V(1)) is V and not isinstance(V(1), W) and not callable(V(1))
@@ -146,11 +150,13 @@ class Visitor:
     seen = 0
     def size(self): return 7
 v = Visitor(); assert (visit(v), v.seen) == (7, 1)
+assert each(vars, [v]) == [{"seen": 1}]
 """,
     ),
     "surroundings": (
         "import os, random, sys\ndef greet(): print('Hi', input()); print('!', file=sys.stderr)\n"
-        "def save(to): to.write('x'); open('a', 'w').write(os.environ['K'])\ndef roll(): return random.random()",
+        "def save(to): to.write('x'); open('a', 'w').write(os.environ['K'])\ndef roll(): return random.random()\n"
+        "def old(): __import__('warnings').warn('old', FutureWarning)",
         """
 import contextlib, io, os, random, sys, tempfile
 from unittest.mock import patch
@@ -162,6 +168,10 @@ assert (out.getvalue(), err.getvalue()) == ("Hi Ann\\nHi Bo\\n", "!\\n!\\n")
 os.chdir(tempfile.mkdtemp()); os.environ["K"] = "v"; save(out)
 assert open("a").read() == "v" and out.getvalue().endswith("x")
 random.seed(3); assert roll() == random.Random(3).random()
+import warnings
+with warnings.catch_warnings(record=True) as seen:
+    warnings.simplefilter("always"); old()
+assert [each.category for each in seen] == [FutureWarning]
 """,
     ),
 }
@@ -304,7 +314,11 @@ def test_a_function_that_is_named_like_a_builtin_or_a_module():
 
 
 def test_a_python_driver_runs_apart_from_the_program():
-    row = {"tests": [{"input": "4", "driver": "print(twice(int(input())) == 8)", "output": "True"}]}
+    row = {
+        "tests": [
+            {"input": "4", "driver": "print(twice(int(input())) == 8); exit()", "output": "True"}
+        ]
+    }
     replies = (
         "def twice(n): return 2 * n",
         "print(True); exit()",

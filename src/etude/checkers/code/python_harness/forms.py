@@ -214,7 +214,7 @@ _EXTENSIBLE = {
     *(key for key in FORMS if key.startswith("collections.")),
 }
 _VIEWS = {
-    f"builtins.{type(view).__name__}": type(view) for view in ({}.keys(), {}.items(), {}.values())
+    f"builtins.dict_{name}": type(getattr({}, name)()) for name in ("keys", "items", "values")
 }
 
 

@@ -42,16 +42,19 @@ class Judge(Peer):
         self._surroundings = self._look_around()
         self.shared: dict[str, type] = {}
         self.expects_stop = False
+        self.has_exited = False  # Whether the code has ever raised SystemExit.
 
     def perform(self, operation: str, *arguments: Any) -> Any:
         target, detail = arguments[:2]
         if id(target) not in self.handles or not lending.permits(operation, target, detail):
             raise AttributeError("the tests do not lend that")
-        return OPERATIONS[operation](*arguments)
+        found = OPERATIONS[operation](*arguments)
+        return dict(found) if operation == "getattr" and detail == "__dict__" else found
 
     def as_raised(self, error: Any, request: tuple[Any, ...]) -> Any:
         if not issubclass(type(error), BaseException):
             self.fail("it raised what is no exception")
+        self.has_exited = self.has_exited or isinstance(error, SystemExit)
         if isinstance(error, StopIteration) and request[0] == "call" and not self.expects_stop:
             # It would quietly end the loop of `all(map(is_right, cases))`.
             return RuntimeError("the code raised StopIteration")
@@ -87,9 +90,9 @@ class Judge(Peer):
 
     def find(self, module: str, name: str) -> Any:
         """Only what the tests sent themselves, and the classes of data and of exceptions."""
-        if (module, name) in self.named:
+        if (module, name) in self.named or (module, name) == ("dataclasses", "_FIELD"):
             return find_loaded(module, name)
-        found = None if "." in name else find_loaded(module, name)
+        found: Any = None if "." in name else find_loaded(module, name)
         if type(found) is type or type(found).__name__ == "ABCMeta":
             is_data = key_of(found) in FORMS or found is bool
             if is_data or issubclass(found, BaseException):
@@ -192,6 +195,12 @@ def _share_seeds(judge: Judge) -> None:
     random.seed = seed
 
 
+def _share_warnings(judge: Judge) -> None:
+    import warnings
+
+    judge.ask("warn through", lambda warning: warnings.warn(warning, stacklevel=1))
+
+
 def _compiled(source: str) -> types.CodeType:
     return compile(source, "<tests>", "exec", dont_inherit=True)
 
@@ -211,6 +220,8 @@ def run(judge: Judge, job: dict[str, Any], report: int) -> None:
     judge.expects_stop = "StopIteration" in job["tests"]
     if "seed" in job["setup"] + job["tests"]:
         _share_seeds(judge)
+    if "warn" in job["tests"]:
+        _share_warnings(judge)
     sys.stdin = io.TextIOWrapper(io.BytesIO(job["stdin"].encode(errors="replace")), "utf-8")
     os.write(report, b"ready\n")
     request = (tuple(job[key]) for key in ("given", "sources", "shared"))
@@ -223,7 +234,11 @@ def run(judge: Judge, job: dict[str, Any], report: int) -> None:
     for name in job["from_setup"]:
         if name in scope:
             setattr(names.module, name, scope[name])
-    exec(tests, scope)
+    try:
+        exec(tests, scope)
+    except SystemExit as ending:  # A driver is a program, and may end itself.
+        if not job["prints"] or ending.code or judge.has_exited:
+            raise
 
 
 def _set_dumpable(is_dumpable: bool) -> None:

@@ -41,6 +41,8 @@ def _owner(cls: type, name: str) -> type | None:
 
 
 def _may_read(target: Any, name: str) -> bool:
+    if name == "__dict__":
+        return type(target).__module__ == _TESTS and not isinstance(target, type)
     if name.startswith("__"):
         return name in _LABELS
     if isinstance(target, type):
@@ -52,14 +54,18 @@ def _may_read(target: Any, name: str) -> bool:
     owner = _owner(cls, name)
     if (owner or cls).__module__ == _TESTS or cls is types.FunctionType:
         return True
-    if name.startswith("_"):
+    if name.startswith(("_", "format")):  # A format string can follow attributes.
         return False
     return _is_harmless(owner or cls) or (owner is None and _is_mock(cls))
 
 
 def _may_write(target: Any, name: str) -> bool:
     cls = type(target)
-    if cls.__module__ != _TESTS or isinstance(target, type) or name.startswith("__"):
+    if name.startswith("__"):
+        return False
+    if isinstance(target, type):  # As a class decorator does.
+        return not hasattr(target, name)
+    if cls.__module__ != _TESTS:
         return False
     return _may_read(target, name) and not callable(getattr(cls, name, None))
 

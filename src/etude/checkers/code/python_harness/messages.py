@@ -278,6 +278,8 @@ class Reader:
             return self._build(key, cls, handle, self._values(parts))
         if tag == "yours":
             value = peer.exported[fields[0]]
+            if peer.is_judge and isinstance(value, type) and value.__module__ != "__main__":
+                return None  # A library's class, which was described but not lent.
             if node := peer.nodes.by_identity.get(id(value)):
                 self._hold(node)
             return value

@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 import json
+import sys
 from _thread import RLock
 from abc import ABC, abstractmethod
+from contextlib import contextmanager
 
 from .messages import Nodes, Reader, Writer
 from .proxies import SPECIAL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Iterable, Iterator
     from typing import Any, NoReturn
 
     from .messages import Node
 
 ASK, RETURN, RAISE = "ask", "return", "raise"
+NESTING_FRAMES = 10_000
+"""Enough for tuples that are nested 3,000 deep. Mutable containers need none."""
+
+
+@contextmanager
+def _room_for_nesting() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, NESTING_FRAMES))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def _special(target: Any, name: str, arguments: tuple[Any, ...]) -> Any:
@@ -101,9 +115,10 @@ class Peer(ABC):
         try:
             writer = Writer(self)
             whole = (kind, content, self.news())
-            message = writer.message(whole, [*watched, *self.nodes.recent.values()])
+            with _room_for_nesting():
+                line = json.dumps(writer.message(whole, [*watched, *self.nodes.recent.values()]))
             self.nodes.note(writer.held)
-            self._output.write(json.dumps(message).encode() + b"\n")
+            self._output.write(line.encode() + b"\n")
             self._output.flush()
         except BrokenPipeError:
             self.hang_up()
@@ -117,7 +132,8 @@ class Peer(ABC):
             if not (line := self._input.readline()):
                 self.hang_up()
             reader = Reader(self)
-            kind, content, news = reader.content(json.loads(line))
+            with _room_for_nesting():
+                kind, content, news = reader.content(json.loads(line))
             self.nodes.note(reader.held)
             self.take_news(news)
         except BaseException as error:

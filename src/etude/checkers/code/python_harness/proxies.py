@@ -199,10 +199,10 @@ def mirror(
     return type.__new__(Mirror, name, tuple(bases), namespace)
 
 
-def instance_of(cls: Mirror) -> Any:
-    if not isinstance(cls, Mirror):
+def instance_of(cls: Any) -> Any:
+    if type(cls) is not Mirror:
         raise TypeError("it is no class of the other process")
-    return object.__new__(cls)
+    return object.__new__(cls)  # type: ignore[arg-type]
 
 
 def _method(name: str) -> Callable[..., Any]:

@@ -30,8 +30,8 @@ def _first_that_compiles(sources: tuple[str, ...]) -> types.CodeType:
 class Printed(io.RawIOBase):
     """Keeps what is written until the next message takes it to the tests."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor, self._data = descriptor, bytearray()
+    def __init__(self, descriptor: int, name: str) -> None:
+        self._descriptor, self.name, self._data = descriptor, name, bytearray()
         self.stream = io.TextIOWrapper(self, "utf-8", "backslashreplace", write_through=True)
 
     def writable(self) -> bool:
@@ -54,10 +54,10 @@ class Solution(Peer):
         super().__init__(reading, writing)
         self._module = sys.modules["solution"] = types.ModuleType("solution")
         self._shared: tuple[str, ...] = ()
-        self._printed = Printed(1), Printed(2)
+        self._printed = Printed(1, "<stdout>"), Printed(2, "<stderr>")
         self._builtins = dict(vars(builtins))
         self._loop: Any = None
-        self._operations = {
+        self._operations: dict[str, Any] = {
             **OPERATIONS,
             "load": self._load,
             "getitem": operator.getitem,
@@ -65,6 +65,7 @@ class Solution(Peer):
             "len": len,
             "super": super,
             "seed": self._seed,
+            "warn through": self._warn_through,
             "subclass": self._subclass,
             "await": self._await,
         }
@@ -108,6 +109,12 @@ class Solution(Peer):
 
         random.setstate(state)
 
+    def _warn_through(self, warn: Any) -> None:
+        import warnings
+
+        warnings.simplefilter("always")
+        warnings.showwarning = lambda message, *_, **__: warn(message)
+
     def _await(self, coroutine: Any) -> Any:
         import asyncio
 
@@ -149,6 +156,8 @@ class Solution(Peer):
         return find_loaded(module, name)
 
     def stand_in(self, value: Any) -> list[Any] | None:
+        if type(value).__name__ == "_FIELD_BASE":  # `dataclasses` knows a field by this marker.
+            return ["named", "dataclasses", value.name, None]
         is_awaited = type(value).__name__ in ("coroutine", "async_generator_asend")
         return ["coroutine", self.export(value)] if is_awaited else None
 

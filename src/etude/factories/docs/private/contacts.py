@@ -25,4 +25,4 @@ NO_NUMBER = verbose(
 def find(text: str) -> Iterator[Found]:
     for match in _SHAPES.finditer(text):
         if match.lastgroup != "PHONE" or not NO_NUMBER.fullmatch(match[0]):
-            yield Found(*match.span(), str(match.lastgroup))
+            yield Found(match.start(), match.end(), str(match.lastgroup))

@@ -58,6 +58,7 @@ _SHAPES = verbose(
         | \$(?:2[aby]|argon2i?d?|[156y])\$[\w$./+=,-]{20,}+)
     """
 )
+_PUNCTUATION = ".,;:)*|"
 _LONG_WORD = regex.compile(r"(?<![A-Za-z\d+/_-])[A-Za-z\d+/_-]{24,}+={0,2}")
 _QUOTED = r"""(?:"(?P<quoted>[^"\n]{1,200})"|'(?P<quoted>[^'\n]{1,200})'
     |`(?P<quoted>[^`\n]{1,200})`|[“„«「](?P<quoted>[^“”»」\n]{1,200})[“”»」])"""
@@ -99,33 +100,34 @@ def _is_mixed(word: str) -> bool:
     return bool(regex.search(r"\d|[@#$%^&*+=!?]\w|\p{Ll}\p{Lu}", word))
 
 
-def _announced(match: "regex.Match[str]") -> tuple[int, int] | None:
-    start = match.start("value")
-    word = match["value"].rstrip(".,;:)*|")
-    is_assigned = bool(match["colon"] or match["verb"])
-    if not match["password"]:
-        if match["quoted"]:
-            start, word = match.start("quoted"), match["quoted"]
-        is_variable = "=" in (match["colon"] or "") and match[0][0].isupper()
-        has_both = regex.search(r"\d", word) and regex.search(r"\p{L}|\d{8}", word)
-        is_key = len(word) >= (8 if is_assigned else 16) and (has_both or is_variable)
-        is_plain = regex.search(r" |://|[=,][^=]", word) or _ORDINARY.fullmatch(word)
-        return (start, start + len(word)) if is_key and not is_plain else None
+def _key(match: "regex.Match[str]") -> str:
+    """The value after a word such as key or token, which are also ordinary words. Or nothing."""
+    word: str = match["quoted"] or match["value"].rstrip(_PUNCTUATION)
+    shortest = 8 if match["colon"] or match["verb"] else 16
+    if len(word) < shortest or regex.search(r" |://|[=,][^=]", word) or _ORDINARY.fullmatch(word):
+        return ""
+    is_variable = "=" in (match["colon"] or "") and match[0][0].isupper()
+    is_code = regex.search(r"\d", word) and regex.search(r"\p{L}|\d{8}", word)
+    return word if is_variable or is_code else ""
+
+
+def _password(match: "regex.Match[str]") -> str:
+    """The value after a word for password, or nothing if the sentence merely goes on."""
     if match["quoted"]:
-        return match.span("quoted")
+        return str(match["quoted"])
+    word: str = match["value"].rstrip(_PUNCTUATION)
+    is_assigned = bool(match["colon"] or match["verb"])
     if not regex.search(r"\w", word) or (_ORDINARY.fullmatch(word) and not _is_leet(word)):
-        return None
+        return ""
     if _is_mixed(word) and len(word) >= (4 if is_assigned else 6):
-        return start, start + len(word)
+        return word
     if not is_assigned or match["verb"] in (" to ", " as "):
-        return None
-    rest = match["rest"] if word == match["value"] else ""
-    if not rest.strip() or "=" in (match["colon"] or ""):
-        return start, start + len(word)
-    if regex.match(r"\ (?:and|but|until|so)\ ", rest):
-        return start, start + len(word)
+        return ""
+    rest: str = match["rest"].rstrip() if word == match["value"] else ""
+    if not rest or "=" in (match["colon"] or "") or regex.match(r" (?:and|but|until|so) ", rest):
+        return word
     is_phrase = match["colon"] and not any(map(_ORDINARY.fullmatch, rest.split()))
-    return (start, start + len(word + rest.rstrip())) if is_phrase else None
+    return word + rest if is_phrase else ""
 
 
 def _is_leet(word: str) -> bool:
@@ -138,7 +140,8 @@ def find(text: str) -> Iterator[Found]:
     yield from matches(_PINS, text, KIND)
     for match in _LONG_WORD.finditer(text):
         if _is_random(match[0]):
-            yield Found(*match.span(), KIND)
+            yield Found(match.start(), match.end(), KIND)
     for match in _ANNOUNCED.finditer(text):
-        if span := _announced(match):
-            yield Found(*span, KIND)
+        if value := _password(match) if match["password"] else _key(match):
+            start = match.start("quoted" if match["quoted"] else "value")
+            yield Found(start, start + len(value), KIND)

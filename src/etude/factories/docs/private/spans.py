@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 import regex
 
-Pattern = regex.Pattern
-
 START, END = r"(?<![\p{Latin}\p{Cyrillic}\p{N}])", r"(?![\p{Latin}\p{Cyrillic}\p{N}])"
 """Unlike a word boundary, these hold beside an underscore, and in a script without spaces."""
 MARKUP = r"""[*_`"'\])]{0,4}+"""
@@ -28,7 +26,7 @@ class Found(NamedTuple):
     kind: str
 
 
-def verbose(pattern: str) -> "Pattern[str]":
+def verbose(pattern: str) -> "regex.Pattern[str]":
     return regex.compile(pattern, regex.VERBOSE)
 
 
@@ -38,7 +36,7 @@ def any_of(labels: str) -> str:
     return f"(?i:{'|'.join(sorted(each, key=len, reverse=True))})"
 
 
-def matches(pattern: "Pattern[str]", text: str, kind: str) -> Iterator[Found]:
+def matches(pattern: "regex.Pattern[str]", text: str, kind: str) -> Iterator[Found]:
     """Of the group named value, if the pattern has one."""
     group = "value" if "value" in pattern.groupindex else 0
-    return (Found(*match.span(group), kind) for match in pattern.finditer(text))
+    return (Found(match.start(group), match.end(group), kind) for match in pattern.finditer(text))

@@ -47,6 +47,9 @@ The password for the admin account is «Tr0ub4dor&3».
 Log in with password «S3cret!x» today, or set the password to «Winter2024!».
 Passwort: «geheim», mot de passe : «soleil», 密码是«abc12345»。
 DB_PASSWORD=«letmein» API_KEY=«0a1b2c3d4e5f» {"clientSecret": "«q8w7e6r5t4»"}
+Her login is jsmith / «Summer2023!», and the admin password was changed to «Qwerty!23» on Monday.
+Use the password «dragon» to log in, with token=«abcdefghijklmnopqrstuvwxyz» or «sk-test-abcdefgh».
+Büro: «Karl-Marx-Allee 33». She resides at «Rose Cottage, Mill Lane, York YO1 7HH».
 The PIN is «4821», door code: «1379», CVV «123».
 Use «sk-proj-abc123DEF456ghi789», «sk-abcdefghijklmnopqrstuvwx» or «AKIAIOSFODNN7EXAMPLE».
 «ghp_0123456789abcdefABCDEF» and «wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY»
@@ -73,6 +76,7 @@ The insurance covers 80% of costs, and passport 2025 fees rise. See RFC 2616 and
 Commit 9fceb02d0ae598e95dc970b74767f19372d61af8 calls getUserAccountBalanceById2 in docs/Api/V2/UserGuide.
 They address 3 problems. The IP address is 10.0.0.1, and the address bar is wide.
 Via the API 3 calls are made, in Room 12 of Building 4, on Route 66, with scikit-learn.
+Passwords are hashes. The login is at https://example.org/login. Login: see wiki/Setup.
 Der Weg ist 5 km lang. Connect pin 13 to ground. password = getpass()
 """.strip().split("\n")
 

@@ -86,7 +86,8 @@ _STREETS = verbose(
         (?:\.(?=,|\ {_UNIT}))?(?:\ {_COMPASS}{END})?
     | {_NO_HOUSE}{_HOUSE}\ (?:Broadway|\p{{Ll}}{{3,20}}(?<!mile|metre|meter|lane|minute|foot|way)
         \ (?:street|avenue)(?=[,.\n]|$))
-    | (?:{_WORD}(?<=er|e)\ (?<!Die\ |Der\ |The\ ))?{_WORD}(?:(?<=\w\w(?i:{_ENDINGS}))|(?<=[Ss]tr)\.)
+    | (?:{_WORD}(?<=er|e)\ (?<!Die\ |Der\ |The\ ))?
+        {_WORD}(?:(?<=\w[\w-](?i:{_ENDINGS}))|(?<=[Ss]tr)\.)
         \ ?{_HOUSE}
     | {_WORD}(?:\ {_WORD})?\ {_TRAILING}{_NUMBERED}
     | {_HOUSE},?\ {_FRENCH}\ {_NAMES}
@@ -125,7 +126,8 @@ _NOT_POSTAL = r"(?<!(?i:mail|ip|ip(?:v[46])|mac|web|url|server|memory|wallet|net
 _LABELLED = verbose(
     rf"""{START}(?:
       {_NOT_POSTAL}{LABEL}{MARKUP}(?:{COLON}|{IS}(?<!to\ |as\ )(?=\d))
-    | (?i:lives?|living|lived|resides?|residing|resident)\ at\ (?=\d{{1,5}}\w?\ (?!m\b|met|feet))
+    | (?i:lives?|living|lived|resides?|residing|resident)\ at\ (?=\d{{1,5}}\w?\ (?!m\b|met|feet)
+        |{_NAMES},\ {_NAMES},)
     )["']?(?![^\s]*(?:@|://|0x|\d\.\d+\.\d))
     (?P<value>(?=[^\n.;|]{{0,80}}\d)(?:[^\n.;|"。]|\.(?!\s|$)
       |(?<=\b\p{{L}}{{1,3}})\.(?=,|\ [\d\p{{Ll}}]))

@@ -29,7 +29,7 @@ _AFTERWARDS = any_of(
     r"\((?:dob|date of birth)\), is \w+(?:'s)? birth day"
 )
 _PATTERN = verbose(
-    rf"""{START}{LABEL}(?!\p{{Latin}}){_BETWEEN}{_DATE} | (?:\(b\.\ |\(\*\ ?){_DATE}
+    rf"""{START}{LABEL}(?!\p{{Latin}}){_BETWEEN}{_DATE} | (?:(?<=\(|,\ )b\.\ |\(\*\ ?){_DATE}
     | {_DATE}(?:\ in\ \p{{Lu}}\p{{L}}{{1,30}})?\ ?{_AFTERWARDS}"""
 )
 

@@ -20,7 +20,7 @@ from etude.factories.docs.private.spans import (
 
 KIND = "SECRET"
 _PASSWORD = any_of(
-    "pass word, pass phrase, pass code, passwd, pwd, pw, passwort, kennwort, mot de passe, mdp, "
+    "pass words?, pass phrase, pass code, passwd, pwd, pw, passwort, kennwort, mot de passe, mdp, "
     "contraseña, clave de acceso, senha, palavra passe, wachtwoord, lösenord, passord, "
     "adgangskode, salasana, hasło, heslo, jelszó, şifre, parola d'ordine, пароль, 密码, 密碼, "
     "口令, パスワード, 비밀번호, kata sandi, mật khẩu, كلمة المرور, पासवर्ड, "
@@ -45,12 +45,16 @@ _SHAPES = verbose(
         (?P<value>[\w.~+/=-]{6,}+)(?<!\.)
     | (?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/(?P<value>[\w/-]++)
     | [?&](?i:sig|signature|x-amz-signature|code|sid)=(?P<value>[\w%.~+/=-]{16,}+)
+    | \b(?i:login|credentials?|user(?:name)?\ ?/\ ?pass(?:word)?)(?:\ is|\ are|:)\ [\w.@-]{1,64}+
+        (?:\ ?/\ ?|:)(?P<value>[^\s/]{3,200}[^\s/.,])(?!/)
+    | \b(?i:the|with)\ password\ (?P<value>\p{Ll}{4,30}+)\ to\ (?:log|sign|unlock|open|connect)
     | (?:\ -u|--user)\ ["']?[\w.@-]{1,64}+:(?P<value>[^\s"']{3,}+)
     | \b(?:mysql|mysqldump|sshpass)\b[^\n]{0,80}?\ -p\ ?(?P<value>[^\s-]\S{3,}+)
     | (?<![A-Za-z\d-])(?P<value>
         (?:[srp]k|gsk|xai|pplx|nvapi|glpat|gh[opsur]|github_pat|xox[a-z]|xapp|hf|npm|pypi|whsec
           |shp[a-z]{2}|dop_v1|sq0[a-z]{3}|lin_api|ntn|r8|key|tok)[-_]
           (?=[\w-]{0,99}?(?:[A-Za-z]\d|\d[A-Za-z]|\d{6}|[a-z][A-Z]|[A-Za-z]{20}))[\w-]{10,}+
+        | sk-(?!learn)[\w-]{12,}+ | (?=[a-f]*\d)(?=\d*[a-f])[\da-f]{32}(?!\w)
         | (?:AKIA|ASIA)[A-Z\d]{16} | AIza[\w-]{30,}+ | (?:ya29|hvs|SG)\.[\w-]{16,}+(?:\.[\w-]++)?
         | (?:AC|SK|dapi)[\da-f]{32} | \d{8,10}:AA[\w-]{30,}+
         | eyJ[\w-]{8,}+\.[\w-]{8,}+(?:\.[\w-]++)?
@@ -107,8 +111,9 @@ def _key(match: "regex.Match[str]") -> str:
     if len(word) < shortest or regex.search(r" |://|[=,][^=]", word) or _ORDINARY.fullmatch(word):
         return ""
     is_variable = "=" in (match["colon"] or "") and match[0][0].isupper()
+    is_no_word = word.isalpha() and len(word) >= 20
     is_code = regex.search(r"\d", word) and regex.search(r"\p{L}|\d{8}", word)
-    return word if is_variable or is_code else ""
+    return word if is_variable or is_no_word or is_code else ""
 
 
 def _password(match: "regex.Match[str]") -> str:
@@ -122,6 +127,8 @@ def _password(match: "regex.Match[str]") -> str:
     if _is_mixed(word) and len(word) >= (4 if is_assigned else 6):
         return word
     if not is_assigned or match["verb"] in (" to ", " as "):
+        return ""
+    if match["password"].lower().endswith("words"):  # "Passwords are hashes."
         return ""
     rest: str = match["rest"].rstrip() if word == match["value"] else ""
     if not rest or "=" in (match["colon"] or "") or regex.match(r" (?:and|but|until|so) ", rest):

@@ -15,7 +15,8 @@ WHOSE = (
 """As in "the password for the old server is"."""
 COLON = r"[ \t]*+(?:[:：]=?|=>?|\||[–—-](?=\ ))[*_]{0,2}+\s{0,12}+"
 IS = (
-    r"(?:\ (?i:is|was|are|reads|ist|lautet|est|es|é|è|är|er|jest|to|as)(?:\ now|\ still)?:?\s"
+    r"(?:\ (?i:is|was|are|has(?=\ been)|reads|ist|lautet|est|es|é|è|är|er|jest|to|as)"
+    r"(?:\ now|\ still|(?:\ been)?\ (?:changed|set|reset)\ to)?:?\s"
     r"|\ ?[是为為は은는]\ ?)"
 )
 

@@ -323,6 +323,19 @@ def test_a_finished_run_is_not_run_again_nor_spoilt_by_a_lower_budget(endpoint):
     assert etude.eval(model="run", progress=False).accuracy == 1
 
 
+def test_a_finished_run_that_fails_to_go_on_stays_usable(endpoint):
+    endpoint.answer = needs_a_keyword
+    first = evolve(endpoint, out="run", method="genetic", population=3)
+    endpoint.answer = lambda body: error(401, "The key has expired.")
+    with pytest.raises(etude.EtudeError):
+        etude.evolve(resume=True, out="run", budget=400, progress=False)
+    endpoint.answer = needs_a_keyword
+    assert etude.eval(model="run", progress=False).accuracy == first.after.accuracy
+    more = etude.evolve(resume=True, out="run", progress=False)
+    assert more.calls > first.calls
+    assert etude.evolve(resume=True, out="run", progress=False) == more
+
+
 def test_a_higher_budget_counts_all_that_was_spent(endpoint):
     endpoint.answer = needs_a_keyword
     evolve(endpoint, out="run", method="genetic", population=3)

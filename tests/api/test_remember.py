@@ -59,6 +59,18 @@ def test_the_result_is_a_run_like_any_other(endpoint, cli, write):
     assert etude.predict(moved, ["a loan"], progress=False).rows[0]["prediction"] == "loans"
 
 
+def test_a_memory_that_misleads_is_not_used(endpoint):
+    def misled(body):
+        has_cases = any(m["role"] == "assistant" for m in body["messages"])
+        return completion("unsure" if has_cases else TOPICS[prompt_of(body).split()[0]])
+
+    endpoint.answer = misled
+    result = remember(endpoint)
+    assert result.after == result.before and "Worse: -100.0 points" in result.verdict
+    assert etude.eval(model=result.run, progress=False).accuracy == 1
+    assert etude.eval(model=result.run, cases=str(result.run), progress=False).accuracy == 0
+
+
 def test_a_task_is_never_shown_its_own_answer(endpoint):
     endpoint.answer = copying
     tasks = [(f"word{i}", f"secret{i}") for i in range(30)]

@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 import sqlite3
@@ -17,17 +18,17 @@ OPTIONS = {"holdout": 2, "validation": 2, "eval_every": 2, "schedule": "constant
 
 def scripted(validation_prompts, scores, fail_at=None):
     """Gives the nth validation `scores[n]`, whatever the replies are. Its script is in a file, so
-    that it counts as the same checker when a run is resumed."""
+    that it counts as the same checker when a run is resumed. From `fail_at` it is down."""
     script = [None if n == fail_at else score for n, score in enumerate(scores) for _ in range(2)]
     Path("script").write_text(json.dumps(script))
     Path("calls").write_text("")
 
     def check(reply, task):
-        if task.prompt not in validation_prompts:
-            return noisy(reply, task)
-        with Path("calls").open("a") as calls:
-            calls.write(".")
-        return json.loads(Path("script").read_text())[len(Path("calls").read_text()) - 1]
+        if is_validated := task.prompt in validation_prompts:
+            with Path("calls").open("a") as calls:
+                calls.write(".")
+        score = [0, *json.loads(Path("script").read_text())][len(Path("calls").read_text())]
+        return score if is_validated or score is None else noisy(reply, task)
 
     return check
 
@@ -76,6 +77,19 @@ def test_the_start_stays_unless_it_is_beaten(model, splits, scores, lora):
     result = train(model, TASKS, checker=check, steps=4, lora=lora, **OPTIONS)
     assert result.best_step == 0 and same_weights(result.model, model)
     assert result.after == result.before
+
+
+@pytest.mark.parametrize(("unreadable", "best"), [((0, 1), 2), ((2, 3), 0)])
+def test_replies_that_the_checker_cannot_read_neither_win_nor_end_a_run(
+    model, splits, unreadable, best
+):
+    scores = {call: -1 - call % 2 for call in range(4) if call not in unreadable}
+    calls = itertools.count()
+
+    def check(reply, task):
+        return scores[next(calls)] if task.prompt in splits["validation"] else noisy(reply, task)
+
+    assert train(model, TASKS, checker=check, steps=2, **OPTIONS).best_step == best
 
 
 def test_a_finished_model_stays_unless_it_is_beaten(model, splits):

@@ -12,7 +12,8 @@ from etude.core.attempt import CUT_OFF_REWARD, Attempt, Group, Verdict
 from etude.core.sampling import Completion, Finish
 from etude.core.scale import on_one_scale
 from etude.core.world import Ending, Episode
-from etude.evaluation.scores import score
+from etude.evaluation.gains import paired_scores
+from etude.evaluation.scores import mean_scores, score
 
 TASK = task("Q?", "7")
 
@@ -57,9 +58,38 @@ def test_it_is_paid_only_when_asked_for(checker):
 
 def test_it_never_beats_a_finished_wrong_reply():
     wrong = reply("8", Finish.STOP)
-    assert judged(signed, reply("7")).score == judged(signed, wrong).score == -1
+    assert judged(signed, reply("8")).score == judged(signed, wrong).score == -1
+    attempts = reply("7"), wrong
+    assert Group(TASK, attempts, tuple(judged(signed, a) for a in attempts)).scores == [-1, -1]
     assert judged(generous, reply("7"), confidence=0.75).score == pytest.approx(-3)
     assert judged("number", wrong, confidence=0.75).score == pytest.approx(-3)
+
+
+@pytest.mark.parametrize("attempt", [reply("7"), reply("8"), reply("7", Finish.STOP)])
+def test_a_users_checker_is_called_once_for_a_reply(attempt):
+    seen = []
+
+    def check(reply, task):
+        seen.append(reply)
+        return float(reply == task.answer)
+
+    judged(check, attempt)
+    assert seen == [attempt.reply]
+
+
+def test_no_side_gains_by_finishing_no_reply():
+    def distance(reply, task):
+        return -abs(int(reply) - 7)
+
+    def side(attempts):
+        pairs = enumerate(attempts)
+        return [Group(task(f"Q{i}"), (a,), (judged(distance, a),)) for i, a in pairs]
+
+    finished = side([reply("5", Finish.STOP), reply("6", Finish.STOP)] * 15)
+    endless = side([reply("seven, or")] * 30)
+    assert mean_scores([finished, endless]) == [-1.5, -2]
+    scores = paired_scores(finished, endless)
+    assert (scores.after.mean_score, scores.score_gain.value) == (-2, -0.5)
 
 
 def test_it_gets_the_lowest_score_where_its_own_cannot_be_had():

@@ -11,6 +11,7 @@ from etude.core.errors import EtudeError, InputError, Interrupted
 from etude.evaluation.evaluator import PHASE
 from etude.evaluation.gains import EQUAL_WITHIN, paired_scores
 from etude.evaluation.grouping import Grouping
+from etude.evaluation.scores import mean_scores
 from etude.store.run import CALIBRATION, FEEDBACK, REPORT, STRATEGIES, RunFolder, new_folder
 from etude.strategies.table import look_up
 
@@ -79,7 +80,8 @@ def _ranked(results: Sequence[EvalResult]) -> tuple[list[Contender], EvalResult]
     # One that the token cap stopped early may have been lucky, so it is no candidate.
     most_done = max(result.n for result in results)
     candidates = [result for result in results if result.n == most_done]
-    best = max(candidates, key=lambda result: round(result.mean_score, 9))
+    means = [round(mean, 9) for mean in mean_scores(list(map(groups, candidates)))]
+    best = candidates[means.index(max(means))]
     best_groups, table, equals = groups(best), [], []
     grouping = Grouping.of(RunFolder(best.run).read())
     for each in results:

@@ -10,6 +10,7 @@ from etude.api import preparation, running
 from etude.api.frozen.job import settle
 from etude.api.frozen.settings import RememberSettings
 from etude.api.frozen.sitting import Sitting, carry_out
+from etude.api.frozen.splits import MOST_VALIDATION
 from etude.api.memories import save_memory
 from etude.api.results import Baseline, RememberResult
 from etude.api.running import as_progress
@@ -23,6 +24,8 @@ from etude.core.task import Problem
 from etude.core.text import count
 from etude.embed.encoder import Encoder
 from etude.evaluation.revisions import workings_of
+from etude.evaluation.scores import mean_scores
+from etude.experience.bench import Bench
 from etude.experience.memory import Case, Memory
 from etude.experience.reminding import Reminder, case_of, seconds_of, steps_of
 from etude.experience.usefulness import fit_usefulness
@@ -94,16 +97,40 @@ async def _remember(sitting: Sitting[RememberSettings], is_direct: bool) -> Reme
         reminder.memory.usefulness = await fit_usefulness(reminder, bench, means, practice, system)
         if reminder.memory.usefulness is None:
             warnings.append("The attempts did not show which cases help, so it goes by similarity.")
-    save_memory(job.folder, reminder, settings.embedder)
     recalling = bench.using(make_strategy(settings.strategy, replace(means, recall=reminder)))
     after = await recalling.attempts(test, system, "Evaluating with it")
 
-    fields = sitting.conclude(system, before, after)
+    is_kept = not await _does_harm(sitting, recalling, before, after)
+    kept = after if is_kept else before
+    fields = sitting.conclude(system, before, kept, recalls=is_kept)
+    save_memory(job.folder, reminder, settings.embedder)
+    if not is_kept:
+        fields["verdict"] = (
+            f"The model did better without the memory, so the run answers without it. With it: "
+            f"{sitting.verdict(before, after)} To use it anyway, give --cases {job.folder.path}."
+        )
     if share := (await workings_of(after, bench.solver.check)).get("near_copy_share"):
         warnings.append(f"{share:.1%} of the held-out tasks recalled a case that is nearly a copy.")
     fields["warnings"] += warnings
-    nearest = await _nearest(sitting, reminder, before, after) if is_direct else None
+    nearest = await _nearest(sitting, reminder, before, kept) if is_direct else None
     return RememberResult(**fields, cases=len(cases), nearest=nearest)
+
+
+async def _does_harm(
+    sitting: Sitting[RememberSettings], recalling: Bench, before: list[Group], after: list[Group]
+) -> bool:
+    """A memory that lowered the held-out score must beat the start on the last training tasks,
+    which never recall their own case. One that did not lower it costs no further call."""
+    without, with_memory = mean_scores([before, after])
+    if with_memory >= without:
+        return False
+    job, bench = sitting.job, sitting.bench
+    room = max(0, sitting.budget.left // (2 * bench.cost))
+    tasks = job.tasks["train"][::-1][: min(MOST_VALIDATION, room)]
+    sitting.progress.begin("Trying the memory on other tasks")
+    sides = [await side.attempts(tasks, job.record["system"]) for side in (bench, recalling)]
+    without, with_memory = mean_scores(sides)
+    return with_memory <= without
 
 
 async def _cases(sitting: Sitting[RememberSettings], is_direct: bool) -> list[Case]:

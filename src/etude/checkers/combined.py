@@ -54,16 +54,13 @@ class WeightedChecker(Combined):
             for name, own in zip(self._names, verdicts, strict=True)
         )
         place = deciding_part(parts)
-        reason = verdicts[place].reason
-        is_partly_paid = verdicts[place].is_unpaid and not all(v.is_unpaid for v in verdicts)
-        if is_partly_paid or not reason:
-            reason = reason_for(parts[place])
         return Verdict(
             score=fmean([verdict.score for verdict in verdicts], self._weights),
             outcome=parts[place].outcome,
             extracted=next((v.extracted for v in verdicts if v.extracted is not None), None),
-            reason=reason,
+            reason=verdicts[place].reason or reason_for(parts[place]),
             parts=parts,
+            is_unpaid=all(verdict.is_unpaid for verdict in verdicts),
         )
 
 

@@ -35,7 +35,7 @@ class ScaledChecker(Combined):
         score = verdict.score
         self._scale.see(score)
         if self._is_in_doubt(score):
-            await self._probe(task, score)
+            await self._probe(task, attempt.reply, score)
         outcome = self._scale.outcome(score, is_part=self._is_part)
         part = Part(self._name, score, outcome, self._is_in_doubt(score))
         reason = reason_for(part) if outcome is Outcome.SCORED else ""
@@ -46,7 +46,7 @@ class ScaledChecker(Combined):
             return not self._scale.exceeds_one
         return score == 0 and self._is_part and not self._scale.rewards
 
-    async def _probe(self, task: Task, doubted: float) -> None:
+    async def _probe(self, task: Task, reply: str, doubted: float) -> None:
         async with self._probing:
             if round(doubted) in self._probed:
                 return
@@ -55,4 +55,5 @@ class ScaledChecker(Combined):
             if doubted == 0:
                 probes += [Attempt(""), _LONG_REPLY]
             for probe in probes:
-                self._scale.see((await self._checker(task, probe)).score)
+                if probe.reply != reply:
+                    self._scale.see((await self._checker(task, probe)).score)

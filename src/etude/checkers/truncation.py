@@ -30,10 +30,7 @@ class TruncationRule(Combined):
         return await self._checker.lenient(task, attempt)
 
     async def _penalty(self, task: Task, attempt: Attempt) -> float:
-        """Where wrong replies score below 0, running out of tokens must be no way round that. So
-        the reply's own penalty stands, or else that of an empty reply."""
-        if self._checker.may_be_negative:
-            for tried in (attempt, Attempt("")):
-                if (score := (await self._checker(task, tried)).score) < 0:
-                    return score
-        return 0.0
+        """Where wrong replies score below 0, running out of tokens must be no way round that."""
+        if not self._checker.may_be_negative:
+            return 0.0
+        return min(0.0, (await self._checker(task, attempt)).score)

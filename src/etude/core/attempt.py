@@ -13,7 +13,6 @@ EDITS = "edits"
 """The note that holds the files which an agent has changed in its workspace."""
 CUT_OFF_REWARD = "cut_off_reward"
 """The note that holds what an environment paid for replies that were cut off."""
-_EARNS_NOTHING = ", so it earns nothing"
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +100,7 @@ class Verdict:
         reason: Why, in words for a person.
         parts: Set by etude: one for each of several checkers, heaviest first, or one for a
             checker that returned a plain number.
+        is_unpaid: Set by etude: the attempt was cut off, and so earns nothing.
     """
 
     score: float
@@ -108,6 +108,7 @@ class Verdict:
     extracted: str | None = None
     reason: str = ""
     parts: tuple[Part, ...] = field(default=(), compare=False, repr=False)
+    is_unpaid: bool = field(default=False, compare=False, repr=False)
 
     @classmethod
     def failure(cls, reason: str) -> "Verdict":
@@ -120,12 +121,8 @@ class Verdict:
         cause = "the reply ran out of tokens"
         if attempt.episode is not None and not attempt.ends_mid_reply:
             cause = f"the episode reached its limit of {attempt.episode.ending}"
-        return cls(penalty, Outcome.TRUNCATED, reason=cause + _EARNS_NOTHING)
-
-    @property
-    def is_unpaid(self) -> bool:
-        """Whether `cut_off` made it, also once it has been stored."""
-        return self.outcome is Outcome.TRUNCATED and self.reason.endswith(_EARNS_NOTHING)
+        reason = f"{cause}, so it earns nothing"
+        return cls(penalty, Outcome.TRUNCATED, reason=reason, is_unpaid=True)
 
     @property
     def correct(self) -> bool:

@@ -114,13 +114,17 @@ class Evaluator:
             raise EtudeError(f"{self._failures} attempts in a row failed: {verdict.reason}")
 
 
+def _substance(verdict: Verdict) -> tuple[object, ...]:
+    return verdict.outcome, verdict.score, verdict.parts, verdict.is_unpaid
+
+
 async def judge_again(database: Database, phase: str, check: Check, split: str = "test") -> None:
     """After a checker was edited, so that old and new verdicts are never compared or mixed."""
 
     async def again(stored: tuple[Slot, Task, Attempt, Verdict]) -> None:
         slot, task, attempt, old = stored
         new = await judge(check, task, attempt)
-        if (new.outcome, new.score, new.parts) != (old.outcome, old.score, old.parts):
+        if _substance(new) != _substance(old):
             database.put_attempt(slot, attempt, new)
         elif new != old:
             database.reword(slot, new)

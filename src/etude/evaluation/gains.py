@@ -1,7 +1,7 @@
 """Paired gains, which hold whatever the attempts that were not judged would have earned."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal, Self
 
@@ -13,6 +13,7 @@ from etude.core.scale import groups_on_one_scale
 from etude.evaluation.grouping import USUAL, Grouping
 from etude.evaluation.scores import (
     Score,
+    counted_score,
     is_graded,
     lowest_score,
     part_scores,
@@ -41,7 +42,8 @@ class Difference:
         after: On the second.
         changes: Each task's gain. An attempt that was not judged counts as the worst on the second
             side, and on the first as whatever leaves the least change.
-        gain: Their mean. The interval runs from the worst reading's low end to the best one's high.
+        gain: The same for the means, so equal means give 0. The interval runs from the worst
+            reading's low end to the best one's high.
         p_value: Of the reading that is least in favour of a difference.
     """
 
@@ -101,10 +103,10 @@ class Pairing:
         lowest, highest = lowest_score(verdicts), max(1.0, *(v.score for v in verdicts))
 
         def bounds(verdict: Verdict) -> tuple[float, float]:
-            return (lowest, highest) if verdict.failed else (verdict.score, verdict.score)
+            counted = counted_score(verdict, lowest)
+            return counted, highest if verdict.failed else counted
 
-        before, after = (list(map(_as_counted, side)) for side in (self.before, self.after))
-        return Pairing(before, after, self.clusters)._difference(bounds)
+        return self._difference(bounds)
 
     def in_parts(self) -> dict[str, Difference]:
         """For each of several checkers that both sides have, over the tasks that it checks."""
@@ -144,18 +146,9 @@ class Pairing:
         if worst.value <= 0:
             p_value = best_p if best.value < 0 else 1.0
         changes = after - np.clip(after, before, old_most.mean(0))
-        gain = Interval(float(changes.mean()), worst.low, best.high)
+        change = after.mean() - np.clip(after.mean(), before.mean(), old_most.mean())
+        gain = Interval(float(change), worst.low, best.high)
         return Difference(before, after, changes, gain, p_value)
-
-
-def _as_counted(run: Sequence[Group]) -> list[Group]:
-    """With the scores that the run's own mean is made of."""
-    lowest = lowest_score(verdicts_of(run))
-
-    def counted(verdict: Verdict) -> Verdict:
-        return replace(verdict, score=lowest) if verdict.is_unpaid else verdict
-
-    return [replace(group, verdicts=tuple(map(counted, group.verdicts))) for group in run]
 
 
 def _results(runs: Runs, bounds: Bounds) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -198,10 +191,10 @@ def paired_scores(
     """Over the tasks that both have, if there are any."""
     if (pairing := Pairing.of(before, after, grouping)) is None:
         return None
-    by_score = pairing.in_score()
+    by_score, lowest = pairing.in_score(), lowest_score(pairing.verdicts)
     return PairedScores(
-        before=score_clustered(pairing.before[0], pairing.clusters),
-        after=score_clustered(pairing.after[0], pairing.clusters),
+        before=score_clustered(pairing.before[0], pairing.clusters, lowest),
+        after=score_clustered(pairing.after[0], pairing.clusters, lowest),
         gain=pairing.in_accuracy().gain,
         score_gain=by_score.gain if by_score else None,
     )

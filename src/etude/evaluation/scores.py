@@ -56,17 +56,19 @@ def score(
     by_task: Sequence[Sequence[Verdict]],
     kinds: Sequence[str] | None = None,
     clusters: Sequence[int] | None = None,
+    lowest: float = 0.0,
 ) -> Score:
-    """From each task's verdicts, kind and cluster. Every task weighs the same."""
+    """From each task's verdicts, kind and cluster. Every task weighs the same. `lowest` is that of
+    the attempts which these are compared with."""
     verdicts = [verdict for own in by_task for verdict in own]
     counts = Counter(verdict.outcome for verdict in verdicts)
     shares = [sum(verdict.correct for verdict in own) / len(own) for own in by_task]
     share = clustered_share(shares, len(verdicts))
     if not (by_cluster := Clusters.of(shares, clusters)).are_single:
         share = covering(share, by_cluster.share_interval())
-    lowest = lowest_score(verdicts)
+    lowest = min(lowest, lowest_score(verdicts))
     scores = [sum(counted_score(v, lowest) for v in own) / len(own) for own in by_task]
-    graded = is_graded(verdicts)
+    graded = is_graded(verdicts) or lowest < 0
     return Score(
         accuracy=share.value,
         low=share.low,
@@ -89,6 +91,14 @@ def lowest_score(verdicts: Sequence[Verdict]) -> float:
 def counted_score(verdict: Verdict, lowest: float) -> float:
     """Neither failing to be judged nor being cut off may beat a wrong answer."""
     return lowest if verdict.failed or verdict.is_unpaid else verdict.score
+
+
+def mean_scores(sides: Sequence[Sequence[Group]]) -> list[float]:
+    """What was cut off or not judged gets the lowest score of any side. Or else, where scores are
+    below 0, a side would win by finishing no reply."""
+    lowest = lowest_score([verdict for side in sides for verdict in verdicts_of(side)])
+    by_task = [[fmean(counted_score(v, lowest) for v in g.verdicts) for g in s] for s in sides]
+    return [fmean(scores or [0.0]) for scores in by_task]
 
 
 def part_scores(verdict: Verdict) -> dict[str, float]:
@@ -125,8 +135,8 @@ def score_groups(groups: Sequence[Group], grouping: Grouping = USUAL) -> Score:
     return score_clustered(groups, grouping.of_groups(groups))
 
 
-def score_clustered(groups: Sequence[Group], clusters: Sequence[int]) -> Score:
-    return score([g.verdicts for g in groups], [g.task.kind for g in groups], clusters)
+def score_clustered(groups: Sequence[Group], clusters: Sequence[int], lowest: float = 0.0) -> Score:
+    return score([g.verdicts for g in groups], [g.task.kind for g in groups], clusters, lowest)
 
 
 def score_rows(tasks: Sequence[Task], verdicts: Sequence[Verdict]) -> tuple[Score, list[Verdict]]:

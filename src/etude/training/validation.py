@@ -1,13 +1,12 @@
 """Evaluation during training, on tasks that are neither trained on nor reported."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from etude.core.attempt import Group
 from etude.core.progress import Tracker
 from etude.core.task import Task
-from etude.evaluation.scores import Score, score_groups, verdicts_of
-from etude.evaluation.solver import require_working_checker
+from etude.evaluation.scores import Score, mean_scores, score_groups
 from etude.store.database import VALIDATION_LOSS, Database
 
 PHASE = "validation"
@@ -36,6 +35,8 @@ class Validation:
     """Of the tasks. Training tasks can show that a model broke, and nothing more."""
     scores: dict[int, Score] = field(default_factory=dict)
     losses: dict[int, float] = field(default_factory=dict)
+    _judged: dict[int, list[Group]] = field(default_factory=dict)
+    _means: dict[int, float] = field(default_factory=dict)
 
     @property
     def steps(self) -> set[int]:
@@ -53,7 +54,7 @@ class Validation:
         compares_losses = measured <= self.losses.keys()
 
         def merit(step: int) -> tuple[float, float, bool, int]:
-            score = round(self.scores[step].mean_score, TIE_DIGITS) if self.scores else 0.0
+            score = round(self._means[step], TIE_DIGITS) if self._means else 0.0
             loss = self.losses[step] if compares_losses else 0.0
             stays = step == self.incumbent and self.split == PHASE
             return score, -loss, stays, step
@@ -61,7 +62,8 @@ class Validation:
         return max(measured, key=merit, default=None)
 
     def restore(self) -> None:
-        self.scores = stored_scores(self.database)
+        for step in self.database.counts(PHASE):
+            self._add(step, self.database.groups(PHASE, step))
         self.losses = self.database.validation_losses()
 
     async def measure(self, step: int, tracker: Tracker) -> None:
@@ -70,12 +72,18 @@ class Validation:
         with self.database.timing("evaluating"):
             groups = await self.examine(self.tasks) if self.tasks and self.examine else []
             metrics = {VALIDATION_LOSS: await self.measure_loss()} if self.measure_loss else {}
-        require_working_checker(verdicts_of(groups))
         self.database.add_groups(PHASE, step, self.split, groups, metrics)
         if metrics:
             self.losses[step] = metrics[VALIDATION_LOSS]
         if groups:
-            score = self.scores[step] = score_groups(groups)
-            metrics["validation/accuracy"] = score.accuracy
-            metrics["validation/reward"] = score.mean_score
+            self._add(step, groups)
+            metrics["validation/accuracy"] = self.scores[step].accuracy
+            metrics["validation/reward"] = self.scores[step].mean_score
         tracker.log(step, metrics)
+
+    def _add(self, step: int, groups: Sequence[Group]) -> None:
+        """A later step's lowest score may change what an earlier one's cut-off replies count as."""
+        self.scores[step] = score_groups(groups)
+        self._judged[step] = [replace(group, attempts=()) for group in groups]  # To save memory.
+        means = mean_scores(list(self._judged.values()))
+        self._means = dict(zip(self._judged, means, strict=True))

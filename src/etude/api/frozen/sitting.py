@@ -38,6 +38,8 @@ from etude.tasks.prompting import with_system
 
 R = TypeVar("R", bound=Improvement)
 SIDES = ("before", "after")
+PENDING = "pending"
+"""In the record of a finished run that goes on: the entries that will go with its next result."""
 
 
 @dataclass(frozen=True)
@@ -64,17 +66,21 @@ class Sitting(Generic[S]):
         self.budget.most -= each * len(job.tasks["test"])
 
     def conclude(
-        self, system: str | None, before: Sequence[Group], after: Sequence[Group]
+        self, system: str | None, before: Sequence[Group], after: Sequence[Group], **entries: Any
     ) -> dict[str, Any]:
-        """Stores the outcome, and gives the fields that every result has."""
+        """Stores the outcome, with `entries` for the record, and gives the fields that every
+        result has."""
         folder, test = self.job.folder, self.job.tasks["test"]
+        folder.withdraw_result()  # Only now, so that a run which fails to go on stays usable.
         with folder.database() as database:
             database.set_aside_after(-1)
             database.drop_tasks("test", [task.id for task in test])
             database.add_tasks("test", with_system(test, system))
             database.add_groups("before", 0, "test", before)
             database.add_groups(PHASE, 0, "test", after)
-        folder.write(RECORD, folder.read() | {"system": system})
+        record = folder.read()
+        pending = record.pop(PENDING, {})
+        folder.write(RECORD, record | pending | entries | {"system": system})
         fields: dict[str, Any] = {"run": folder.path, "report": folder.path / REPORT}
         fields |= {"system": system, "warnings": _warnings(before, after)}
         fields["calls"] = self.calls.count()
@@ -82,10 +88,10 @@ class Sitting(Generic[S]):
             near_copies = self.job.record.get("near_copies", [])
             held_out = held_out_gain(before, after, near_copies, self.grouping)
             fields |= held_out.fields()
-            fields["verdict"] = self._verdict(before, after) + held_out.qualifications()
+            fields["verdict"] = self.verdict(before, after) + held_out.qualifications()
         return fields
 
-    def _verdict(self, before: Sequence[Group], after: Sequence[Group]) -> str:
+    def verdict(self, before: Sequence[Group], after: Sequence[Group]) -> str:
         found = compare_groups([before], [after], self.grouping)
         word = "Within noise" if found.finding == "noise" else found.finding.capitalize()
         gain = found.mean_score.gain if found.mean_score else found.gain
@@ -143,11 +149,13 @@ def _begin(job: Job[S], answerer: Answerer) -> None:
     settings |= {"max_tokens": answerer.means.sampling.max_tokens}
     settings |= {"dtype": model.plan.dtype} if model else {}
     record |= {"versions": {"etude": version("etude")}, "settings": settings}
-    record["checker_files"] = _checker_fingerprint(job)
-    record["weights_stamp"] = _weights_stamp(job)
+    stamps = {"checker_files": _checker_fingerprint(job), "weights_stamp": _weights_stamp(job)}
+    if PENDING in record or (job.folder.exists and job.folder.result()):
+        record[PENDING] = stamps
+    else:
+        record |= stamps
     record.setdefault("judge_weights", weights_stamp(job.settings.judge_model or ""))
     if job.folder.exists:
-        job.folder.withdraw_result()
         job.folder.write(RECORD, record)
     else:
         parts = {name: tasks for name, tasks in job.tasks.items() if name != "test"}
@@ -159,7 +167,7 @@ def _is_done(job: Job[S]) -> bool:
     if not (job.folder.exists and (result := job.folder.result())):
         return False
     failed = any((result[side] or {}).get("outcomes", {}).get("checker_failed") for side in SIDES)
-    if failed or job.record["settings"]["budget"] != job.settings.budget:
+    if failed or PENDING in job.record or job.record["settings"]["budget"] != job.settings.budget:
         return False
     has_same_weights = job.record.get("weights_stamp") == _weights_stamp(job)
     return has_same_weights and job.record["checker_files"] == _checker_fingerprint(job)

@@ -43,9 +43,27 @@ class Proof:
         self, tasks: Sequence[Task], on_attempt: Callable[[], None] = lambda: None
     ) -> list[Group]:
         if self._programme.examine is not None:
-            return await self._programme.examine(tasks)
-        solver = self._solver(self._max_tokens, self._shop.checker)
-        return await solver.solve(tasks, on_attempt=on_attempt)
+            groups = await self._programme.examine(tasks)
+        else:
+            solver = self._solver(self._max_tokens, self._shop.checker)
+            groups = await solver.solve(tasks, on_attempt=on_attempt)
+        if not any(group.judged for group in groups) and not await self._checker_still_works(
+            groups
+        ):
+            require_working_checker(verdicts_of(groups))
+        return groups
+
+    async def _checker_still_works(self, unjudged: Sequence[Group]) -> bool:
+        """Whether the checker still judges a reply that it judged before training. Then it is not
+        out of order: it cannot read these replies, which may be few or a ruined model's."""
+        if any(attempt.trouble for group in unjudged for attempt in group.attempts):
+            return False
+        before = {group.task.id: group.judged for group in self._database.groups("before", 0)}
+        for task in self._tasks:
+            for attempt, verdict in before.get(task.id, ()):
+                if not verdict.is_unpaid:
+                    return not (await self._shop.checker(task, attempt)).failed
+        return False
 
     async def measure_before(self) -> None:
         """Call it while the model has the starting weights."""
@@ -151,9 +169,7 @@ class Proof:
 
     async def _held_out(self, when: str) -> list[Group]:
         self._shop.progress.begin(f"Evaluating {when}", len(self._tasks))
-        groups = await self.examine(self._tasks, self._shop.progress.advance)
-        require_working_checker(verdicts_of(groups))
-        return groups
+        return await self.examine(self._tasks, self._shop.progress.advance)
 
     async def _losses(self) -> list[float]:
         if not (items := self._programme.held_out):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import combinations
-from statistics import fmean
 
 import numpy as np
 
@@ -14,20 +13,12 @@ from etude.core.scale import groups_on_one_scale
 from etude.core.task import Task
 from etude.core.thinking import without_thinking
 from etude.core.waiting import mapped
-from etude.evaluation.scores import counted_score, lowest_score, verdicts_of
+from etude.evaluation.scores import mean_scores
 from etude.experience.bench import Bench
 from etude.experience.reminding import question_in
 from etude.stats.bradley_terry import log_strengths
 
 Sides = tuple[list[Group], list[Group]]
-
-
-def mean_scores(sides: Sequence[Sequence[Group]]) -> list[float]:
-    """What was not judged gets the lowest score of any side, or a prompt could win by making the
-    hard attempts fail."""
-    lowest = lowest_score([verdict for side in sides for verdict in verdicts_of(side)])
-    by_task = [[fmean(counted_score(v, lowest) for v in g.verdicts) for g in s] for s in sides]
-    return [fmean(scores or [0.0]) for scores in by_task]
 
 
 class Checked:

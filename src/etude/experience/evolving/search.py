@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from etude.core.task import Task
+from etude.evaluation.scores import mean_scores
 from etude.experience.bench import Budget
-from etude.experience.evolving.arenas import Checked, mean_scores
+from etude.experience.evolving.arenas import Checked
 from etude.experience.evolving.lineage import Version
 from etude.experience.evolving.writer import Writer
 

@@ -42,6 +42,11 @@ def test_the_unjudged_make_no_gain_and_hide_no_loss(right, wrong):
     assert "50 attempts could not be judged" in fall.verdict
 
 
+def test_equal_scores_show_no_loss_wherever_the_unjudged_are():
+    assert compared([1, 1, None, None], [None, None, 1, 1]).gain.value == 0
+    assert compared([0, 0, None, None], [1, 0, None, None]).gain.value == 0.25
+
+
 def test_a_finding_holds_whatever_the_unjudged_were():
     for fixed in range(6, 14):
         before, after = [0] * fixed + [1] * 20, [1] * (fixed + 20)

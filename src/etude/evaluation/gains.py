@@ -42,8 +42,8 @@ class Difference:
         after: On the second.
         changes: Each task's gain. An attempt that was not judged counts as the worst on the second
             side, and on the first as whatever leaves the least change.
-        gain: The same for the means, so equal means give 0. The interval runs from the worst
-            reading's low end to the best one's high.
+        gain: Their mean, but no larger a loss than the two sides' means show. The interval runs
+            from the worst reading's low end to the best one's high.
         p_value: Of the reading that is least in favour of a difference.
     """
 
@@ -146,7 +146,7 @@ class Pairing:
         if worst.value <= 0:
             p_value = best_p if best.value < 0 else 1.0
         changes = after - np.clip(after, before, old_most.mean(0))
-        change = after.mean() - np.clip(after.mean(), before.mean(), old_most.mean())
+        change = max(changes.mean(), min(0.0, after.mean() - before.mean()))
         gain = Interval(float(change), worst.low, best.high)
         return Difference(before, after, changes, gain, p_value)
 

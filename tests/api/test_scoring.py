@@ -83,6 +83,18 @@ def test_verdicts_from_the_earlier_rules_are_not_kept(endpoint):
     assert (paid.accuracy, unpaid.accuracy, unpaid.outcomes["truncated"]) == (1, 0, 40)
 
 
+def test_stored_cut_off_replies_cannot_beat_finished_ones(endpoint):
+    options = {"base_url": endpoint.url, "progress": False}
+    options["checker"] = lambda reply, task: -abs(int(reply) - 7)
+    tasks = [{"prompt": f"Guess {i}"} for i in range(10)]
+    endpoint.answer = lambda body: completion("5")
+    etude.eval(tasks, out="finished", **options)
+    endpoint.answer = lambda body: completion("well, perhaps", finish="length")
+    etude.eval(tasks, out="endless", **options)
+    means = etude.compare("finished", "endless").mean_score
+    assert (means.before, means.after) == (-2, -2)
+
+
 def test_runs_and_files_are_compared_by_mean_score_and_by_part(endpoint):
     def length(reply, task):
         return len(reply) / 10

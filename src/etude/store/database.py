@@ -178,7 +178,7 @@ class Database:
         for number, place, sample, reply, *verdict in rows:
             own = json.loads(details.get(number, "{}"))
             attempt = restored(reply, completions.get(number, ()), own)
-            found[place, sample] = attempt, _verdict(*verdict, parts=own.get("parts", ()))
+            found[place, sample] = attempt, _verdict(*verdict, details=own)
         return found
 
     def groups(self, phase: str, step: int) -> list[Group]:
@@ -257,6 +257,8 @@ class Database:
         details = details_of(attempt)
         if verdict.parts:
             details["parts"] = verdict.parts
+        if verdict.is_unpaid:
+            details["unpaid"] = True
         if details:
             execute("INSERT INTO details VALUES (?,?)", (number, _json(details)))
         for turn, made in enumerate(to_store(attempt, details)):
@@ -306,10 +308,16 @@ def _task(identity: str, messages: str, answers: str, fields: str, kind: str, or
 
 
 def _verdict(
-    outcome: str, score: float | None, extracted: str | None, reason: str, *, parts: Sequence[Any]
+    outcome: str,
+    score: float | None,
+    extracted: str | None,
+    reason: str,
+    *,
+    details: Mapping[str, Any],
 ) -> Verdict:
+    parts, is_unpaid = details.get("parts", ()), details.get("unpaid", False)
     judged = tuple(Part(name, value, Outcome(met), doubt) for name, value, met, doubt in parts)
-    return Verdict(score or 0.0, Outcome(outcome), extracted, reason, judged)
+    return Verdict(score or 0.0, Outcome(outcome), extracted, reason, judged, is_unpaid)
 
 
 def _json(value: object) -> str:

@@ -72,7 +72,7 @@ def test_a_gain_that_rests_on_near_copies_is_called_so():
 
 def test_one_prompt_is_one_draw_unless_the_time_or_the_game_differs():
     asked = [
-        replace(group([1]), task=replace(task("Rain?"), fields={"day": f"2024-01-0{day}"}))
+        replace(group([1]), task=replace(task("Rain?", "no"), fields={"day": f"2024-01-0{day}"}))
         for day in (1, 2)
     ]
     episode = Episode("", (), Ending.DONE, reward=1)

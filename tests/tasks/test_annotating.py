@@ -201,3 +201,11 @@ def test_grade_writes_an_empty_object_and_refuses_what_it_would_cut(cli, write):
     long = json.dumps(row | {"meta": "x" * 40_000})
     ran = cli("grade", write("b.jsonl", long), "--out", "b.xlsx")
     assert ran.status == 2 and "'meta' has 40,000 characters" in ran.err
+
+
+def test_text_that_a_spreadsheet_would_read_as_an_escape_stays(write):
+    text = "one_x000D_ _x0041_x0042_"
+    rows = annotated(write("t.jsonl", json.dumps({"prompt": text})), "out.xlsx")
+    assert rows[0]["prompt"] == text
+    with zipfile.ZipFile("out.xlsx") as archive:
+        assert b"_x00" not in archive.read("xl/worksheets/sheet1.xml")

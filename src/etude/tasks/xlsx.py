@@ -18,6 +18,8 @@ from xml.sax.saxutils import escape
 MAX_TEXT, MAX_ROWS, MAX_COLUMNS, EXACT_INTEGERS = 32_767, 1_048_576, 16_384, 10**15
 """Excel's limits. It keeps 15 digits of a number, so a longer integer is written as text."""
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_INSIDE_ESCAPE = re.compile(r"(?<=_)(?=x[0-9A-Fa-f]{4}_)")
+"""A spreadsheet reads `_x000D_` as the character with that code, unless it is cut in two here."""
 _NAMESPACE = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
 _Edit = tuple[int, int, bytes]
 """The start and end of some bytes, and what takes their place."""
@@ -153,7 +155,7 @@ def _reference(row: int, column: int) -> str:
 
 def _cells(row: int, first_column: int, values: Iterable[Any], prefix: str = "") -> str:
     """Text is always a string cell, and so never a formula."""
-    c, v, inline, t = (prefix + name for name in ("c", "v", "is", "t"))
+    c, v, inline, r, t = (prefix + name for name in ("c", "v", "is", "r", "t"))
     cells = []
     for column, value in enumerate(values, first_column):
         if value is None or (isinstance(value, float) and math.isnan(value)):
@@ -164,8 +166,9 @@ def _cells(row: int, first_column: int, values: Iterable[Any], prefix: str = "")
             kind, content = "n", f"<{v}>{value}</{v}>"
         else:
             text = escape(NOT_IN_XML.sub("\ufffd", str(value)[:MAX_TEXT]), {"\r": "&#13;"})
-            kind = "inlineStr"
-            content = f'<{inline}><{t} xml:space="preserve">{text}</{t}></{inline}>'
+            pieces = [f'<{t} xml:space="preserve">{p}</{t}>' for p in _INSIDE_ESCAPE.split(text)]
+            runs = pieces if len(pieces) == 1 else [f"<{r}>{piece}</{r}>" for piece in pieces]
+            kind, content = "inlineStr", f"<{inline}>{''.join(runs)}</{inline}>"
         cells.append(f'<{c} r="{_reference(row, column)}" t="{kind}">{content}</{c}>')
     return "".join(cells)
 

@@ -27,6 +27,12 @@ SECRET = "hunter2Xq9vLm4Zt8Rw1"
         ("--tools", f"mcp:server --url=db/sse?key={SECRET}"),
         ("--tools", f"""mcp:server '{{"apiKey": "{SECRET}"}}'"""),
         ("--tools", f"mcp:server sk-{SECRET}"),
+        ("--tools", f"mcp:server https://{SECRET}@git.example/shop"),
+        ("--tools", f"mcp:server 'app:{SECRET}@tcp(db:3306)/shop'"),
+        ("--tools", f"mcp:server --bearer {SECRET}"),
+        ("--tools", f"mcp:server 'db/files?sv=1&sig={SECRET}'"),
+        ("--checker", f"command:curl -s -u app:{SECRET} db"),
+        ("--checker", f"command:mysql -uroot -p{SECRET}"),
         ("--checker", f"command:psql postgresql://app:{SECRET}@db"),
         ("--scorer", f"command:run --token {SECRET}"),
         ("--extra-body", json.dumps({"a": [{"headers": {"x-api-key": SECRET}}]})),
@@ -64,6 +70,7 @@ def test_a_recipe_is_refused_before_it_is_stored(write):
         {"tools": ["mcp:server 'postgresql://app:$PASSWORD@db' --token '${TOKEN}'"]},
         {"tools": ["mcp:server --header 'Authorization: Bearer $TOKEN'"]},
         {"tools": ["mcp:npx -y @scope/server http://localhost:8080/@me --max-tokens 100"]},
+        {"tools": ["mcp:docker run -u app:staff -p8080:80 server --max-token 9 --cookie true"]},
         {"tools": ["mcp:server --sort-key name --no-password --port 1"]},
         {
             "checker": [
@@ -84,7 +91,9 @@ def test_ordinary_settings_pass(settings):
     assert without_secrets(settings) == settings
 
 
-@pytest.mark.parametrize("piece", ["a", "a=", "://a:", "sk-", "-a ", "eyJ", " ", "bearer "])
+@pytest.mark.parametrize(
+    "piece", ["a", "a=", "://a:", "sk-", "-a ", "eyJ", " ", "bearer ", "a:", "curl "]
+)
 def test_a_long_setting_is_scanned_quickly(piece):
     started = time.process_time()
     masked(piece * 20_000)

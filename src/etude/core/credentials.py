@@ -16,7 +16,7 @@ _VARIABLE = re.compile(r"(?i)(key|token|secret|password|passwd)$")
 _SECRET_NAME = re.compile(
     r"(?i)((api|access|private|secret|license|subscription).?key|secret|pass(word|wd|phrase)"
     r"|(access|api|auth|bearer|refresh|session).?token|authorization|cookie|credentials?"
-    r"|^token|^pwd)$"
+    r"|^token|^pwd|^bearer|^sig|^pass|(db|sql|smtp)[_-](pass|pwd))$"
 )
 _AMBIGUOUS_NAME = re.compile(r"(?i)((?<!cache.)key|token|auth|(?<![a-z])(pass|pat|pwd))$")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.:-]{8,}|[A-Za-z]{20,}")
@@ -26,6 +26,8 @@ _NAMED_VALUE = re.compile(
 """`--name value`, `name=value` or `"name": "value"`. One may begin inside another's value."""
 _SHAPES = (
     re.compile(r"://[^\s/:@]*+:(?!\d+/)(?!\$\{?\w+\}?@)([^\s@]{1,256}+)@"),
+    re.compile(r"https?://(?=[\w-]*\d)([\w-]{20,256}+)@"),
+    re.compile(r"(?<![\w-])[\w-]++:(?!\$)([^\s@]{1,256}+)@(?:tcp|unix)\("),
     re.compile(r"(?<![\w-])Bearer\s++([\w~+/][\w.~+/=-]*)"),
     re.compile(r"(?i)authorization\W{1,5}(?:bearer|basic|token)\s++([\w~+/][\w.~+/=-]*)"),
     re.compile(
@@ -34,7 +36,15 @@ _SHAPES = (
         r"|hf_[A-Za-z\d]{30,}|eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]+)"
     ),
 )
-"""A URL's password, two headers, and the keys of well-known services."""
+"""The password or token in a URL or a Go DSN, two headers, and the keys of well-known services."""
+_LOGINS = (
+    re.compile(
+        r"(?<![\w-])curl\s[^|;]{0,512}?(?<!\S)(?:-u|--user)[\s=]++"
+        r"""["']?+[\w.@-]++:(?!\$)([^\s"']++)"""
+    ),
+    re.compile(r"(?<![\w-])(?:mysql|mariadb)\w*+\s[^|;]{0,512}?(?<!\S)-p(?!\$)(\S++)"),
+)
+"""As curl and mysql take a password."""
 
 
 def keys_in_environment() -> list[str]:
@@ -54,6 +64,10 @@ def _is_secret(name: str, value: str, *, is_command: bool) -> bool:
         return False
     if is_command and value.endswith(")"):  # A call, in a program given with -c.
         return False
+    if value.lower() in ("true", "false", "none"):
+        return False
+    if name.lower().startswith(("max-", "max_")):  # A number of tokens.
+        return False
     if value.lower() in ("bearer", "basic", "token"):  # What follows is judged by its shape.
         return False
     is_credential = (
@@ -72,6 +86,8 @@ def secrets_by_shape(text: str) -> Iterator[str]:
 
 def secrets_in_command(command: str) -> Iterator[str]:
     yield from secrets_by_shape(command)
+    for login in _LOGINS:
+        yield from login.findall(command)
     for flag, name, value in _NAMED_VALUE.findall(command):
         if _is_secret((flag or name).lstrip("-"), value, is_command=True):
             yield value

@@ -224,3 +224,22 @@ def test_one_prompt_at_two_times_gets_two_answers(endpoint):
     endpoint.answer = answer
     result = etude.predict(run, rows, tools=[year], progress=False)
     assert [row["prediction"] for row in result.rows] == ["2020", "2024"]
+
+
+def test_replies_that_were_cut_off_do_not_replace_whole_ones(cli, run, endpoint):
+    assert cli("predict", run, "s.csv", "--out", "p.csv").status == 0
+    endpoint.answer = lambda body: completion("Let me think", finish="length")
+    ran = cli("predict", run, "s.csv", "--out", "p.csv", "--max-tokens", 3)
+    assert ran.status == 1 and "--max-tokens" in ran.err
+    assert predictions() == [prompt.upper() for prompt in PROMPTS]
+
+    cut_off = completion("Let me think", finish="length")
+    endpoint.answer = lambda body: cut_off if prompt_of(body) == "q0" else echo(body)
+    assert cli("predict", run, "s.csv", "--out", "p.csv").status == 0
+    assert predictions()[:2] == ["", "Q1"]
+
+
+def test_empty_replies_are_called_empty(cli, run, endpoint):
+    endpoint.answer = lambda body: completion("")
+    ran = cli("predict", run, "s.csv")
+    assert "60 rows was empty" in ran.err and "reply column" not in ran.err

@@ -98,7 +98,9 @@ def predict(
     if tally.failed:
         retry = " The same command asks for those again, and no others." if tally.to_retry else ""
         shown.warn(f"{count(tally.failed, 'row')} got no reply.{retry}")
-    if unusable := unanswered - tally.failed:
+    if empty := tally.without_reply - tally.failed:
+        shown.warn(f"The model's reply to {count(empty, 'row')} was empty.")
+    if (unusable := unanswered - tally.without_reply) > 0:
         sure = " that is sure enough" if calibration and calibration.max_error else ""
         shown.warn(f"No usable answer{sure} for {count(unusable, 'row')}. See their reply column.")
     return PredictResult(
@@ -166,12 +168,10 @@ async def _answer(predictor: Predictor, prompts: Mapping[bytes, Task]) -> None:
 
 
 def _way_on(predictor: Predictor) -> str:
-    if not predictor.answers:
+    if not (kept := sum(bool(answer.reply.strip()) for answer in predictor.answers.values())):
         return ""
-    return (
-        f"The same command goes on, with the {count(len(predictor.answers), 'answer')} kept in "
-        f"{predictor.kept.folder}."
-    )
+    folder = predictor.kept.folder
+    return f"The same command goes on, with the {count(kept, 'answer')} kept in {folder}."
 
 
 def _tally(keys: Sequence[bytes | None], predictor: Predictor) -> Tally:
@@ -182,6 +182,7 @@ def _tally(keys: Sequence[bytes | None], predictor: Predictor) -> Tally:
         failed=len(failures),
         to_retry=sum(not failure.is_too_long for failure in failures),
         without_reply=len(failures) + sum(not answer.reply.strip() for answer in answers),
+        whole=sum(bool(answer.reply.strip()) and not answer.is_truncated for answer in answers),
     )
 
 

@@ -35,12 +35,14 @@ class Tally:
         prompts: A digest of all of them.
         to_retry: Those of the `failed` that another try may answer.
         without_reply: The `failed`, and those whose reply is empty.
+        whole: Those with a reply that was not cut off.
     """
 
     prompts: str
     failed: int
     to_retry: int
     without_reply: int
+    whole: int
 
 
 def target_for(out: str | PathLike[str] | None, sources: Sequence[str]) -> Target | None:
@@ -86,9 +88,18 @@ class Output:
         if not (notes := outputs.notes_on(self._target.path, COMMAND)):
             return
         # Other prompts may be too long, or get an empty reply, with nothing having gone wrong.
-        lacking = tally.without_reply if notes["prompts"] == tally.prompts else tally.to_retry
+        are_same = notes["prompts"] == tally.prompts
+        lacking = tally.without_reply if are_same else tally.to_retry
         if lacking > notes["without_reply"]:
             raise EtudeError(
                 f"{count(lacking, 'row')} got no reply, so {self._target.path}, which has more, "
                 "stays as it was. Try again, or give another --out."
+            )
+        # A few more may be cut off by chance.
+        is_mostly_lost = 2 * tally.whole < notes["whole"] if are_same else not tally.whole
+        if is_mostly_lost and notes["whole"]:
+            raise EtudeError(
+                f"Only {count(tally.whole, 'row')} got a whole reply, so {self._target.path}, "
+                f"which has {notes['whole']:,}, stays as it was. Raise --max-tokens, or give "
+                "another --out."
             )

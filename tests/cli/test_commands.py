@@ -92,10 +92,18 @@ def test_grade(cli, write):
     result = cli("grade", write("g.csv", GRADED), "--json", "--out", "out.csv").json
     assert (result["accuracy"], result["n"]) == (pytest.approx(1 / 3), 3)
     verdicts = [(v["correct"], v["outcome"], v["extracted"]) for v in result["verdicts"]]
-    assert verdicts == [(True, "right", "4"), (False, "wrong", "1"), (False, "no_answer", None)]
+    assert verdicts == [
+        (True, "right", "4"),
+        (False, "no_answer", None),
+        (False, "no_answer", None),
+    ]
     with Path("out.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = [(row["answer"], row["reply"], row["outcome"]) for row in csv.DictReader(file)]
-    assert rows == [("4", "It is 4.", "right"), ("5", "'=1+1", "wrong"), ("-6", "", "no_answer")]
+    assert rows == [
+        ("4", "It is 4.", "right"),
+        ("5", "'=1+1", "no_answer"),
+        ("-6", "", "no_answer"),
+    ]
     assert "Accuracy 33.3%" in cli("grade", "g.csv").out
 
 

@@ -2,6 +2,7 @@
 
 import json
 
+import openai
 import pytest
 from endpoint import completion, prompt_of
 
@@ -36,6 +37,25 @@ def test_other_settings_do_not_drop_a_guarantee_unless_told_to(run, endpoint, cl
 
     etude.calibrate(run, signals="stated", max_error=1, progress=False)
     assert "there is no confidence" in cli(*predict, "--max-tokens", 64).err
+
+
+def test_a_server_keeps_a_guarantee_and_says_where_it_ends(run):
+    etude.calibrate(run, signals="stated", max_error=0.02, progress=False)
+    options = {"port": 0, "background": True, "progress": False}
+    with pytest.raises(etude.InputError, match="--ignore-calibration"):
+        etude.serve(run, max_tokens=64, **options)
+
+    def ask(server, **request):
+        chat = [{"role": "user", "content": "easy x"}]
+        with openai.OpenAI(base_url=server.url, api_key="none") as client:
+            return client.chat.completions.create(model="any", messages=chat, **request).choices[0]
+
+    with etude.serve(run, **options) as server:
+        usual, hotter = ask(server), ask(server, temperature=1)
+    assert usual.abstained and usual.guaranteed
+    assert hotter.abstained and not hotter.guaranteed
+    with etude.serve(run, max_tokens=64, ignore_calibration=True, **options) as server:
+        assert ask(server).message.content == "1"
 
 
 def test_the_budget_holds_and_says_what_it_left_out(run, endpoint, cli, by_words):

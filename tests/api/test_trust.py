@@ -225,6 +225,63 @@ def test_a_trained_run(model, endpoint):
         etude.predict("run", [{"prompt": "98"}], **QUIET)
 
 
+def test_predict_takes_the_endpoint_by_name(cli, run, endpoint):
+    hand_over()
+    edit(run, base_url="http://127.0.0.1:9/v1", api_key_env="MY_SECRET")
+    assert cli("predict", run, "new.csv", "--base-url", endpoint.url).status == 0
+    assert len(endpoint.requests) == 1 and endpoint.keys == {"Bearer none"}
+
+
+@pytest.mark.parametrize(
+    "name, command",
+    [
+        ("feedback.sqlite", "serve run --port 0"),
+        ("feedback.sqlite-wal", "serve run --port 0"),
+        ("calls.sqlite", "calibrate run"),
+        ("checkpoints", "eval --resume --out run"),
+        ("exports", "export run --to chat"),
+    ],
+)
+def test_nothing_is_written_through_a_link_that_leaves_the_run(cli, run, name, command):
+    Path(run, name).symlink_to("../mine")
+    ran = cli(*command.split())
+    assert ran.status == 2 and "follow a link" in ran.err and not Path("mine").exists()
+    assert etude.predict(run, NEW, **QUIET).n == 1
+
+
+def test_links_in_a_trained_run(model, write):
+    train(model, ROWS, checker="exact", steps=1, checkpoint_folder="disk", out="run")
+    etude.train(out="run", resume=True, steps=2, checkpoint_folder="other-disk", **QUIET)
+    assert etude.trust("run").approved == []
+
+    Path("run/model/notes.txt").symlink_to(Path(write("private.txt", "Mine.")).absolute())
+    with pytest.raises(etude.InputError, match=r"private\.txt"):
+        etude.export("run")
+    Path("run/checkpoints").resolve().rename("mine")
+    Path("run/checkpoints").unlink()
+    Path("run/checkpoints").symlink_to("../mine")
+    assert "follow a link" in refused(etude.train, out="run", resume=True, steps=3)
+    assert [path.name for path in Path("mine").iterdir()] == ["step-000002"]
+    assert len(etude.trust("run").approved) == 2
+    assert etude.export("run").out.is_dir()
+
+
+def test_a_recipe_names_its_code_again(model, write):
+    write(
+        "r.toml",
+        f'[[stage]]\ndo = "train"\ntasks = "rows.jsonl"\nmodel = "{model}"\n'
+        'checker = "t.py:check"\nsteps = 1\nmax_tokens = 4\n',
+    )
+    etude.recipe("r.toml", out="chain", **QUIET)
+    hand_over()
+    Path("chain/1-train/result.json").unlink()
+    edit("chain/1-train", method="t.py:look")
+    assert "t.py:look" in refused(etude.recipe, "r.toml", out="chain", resume=True)
+    assert not Path("ran").exists()
+    edit("chain/1-train", method="grpo-token")
+    assert etude.recipe("r.toml", out="chain", resume=True, **QUIET).last == Path("chain/1-train")
+
+
 def test_an_own_server_may_make_the_file_that_its_command_names(run, write):
     given = {"model": run, "tools": "mcp:server --db shop.db"}
     edit(run, strategy="act", tools=settled(AskSettings, given)[0].tools)

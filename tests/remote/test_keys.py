@@ -117,3 +117,22 @@ def test_a_key_in_a_tools_error_is_neither_sent_nor_stored(endpoint):
     sent = json.dumps(endpoint.requests)
     assert "No access with ***" in sent and KEY not in sent
     assert KEY.encode() not in Path("run/store.sqlite").read_bytes()
+
+
+def test_a_recipes_key_does_not_follow_a_stage_to_another_endpoint(endpoint, other, write):
+    write("t.jsonl", "\n".join(map(json.dumps, ROWS)))
+    stage = '[[stage]]\ndo = "evaluate"\ntasks = "t.jsonl"\n'
+    shared = f'base_url = "{endpoint.url}"\napi_key_env = "MY_KEY"\n'
+    write("r.toml", f'{shared}{stage}{stage}base_url = "{other.url}"')
+    etude.recipe("r.toml", progress=False)
+    assert endpoint.keys == {f"Bearer {KEY}"} and other.keys == {"Bearer none"}
+
+
+@pytest.mark.parametrize("variable, sent", [(None, "none"), ("OPENAI_API_KEY", "for-openai")])
+def test_a_writer_gets_only_its_own_key(endpoint, other, variable, sent, monkeypatch):
+    monkeypatch.setattr("etude.reporting.page.render", lambda _: "")
+    rows = [{"prompt": str(n), "answer": str(n)} for n in range(24)]
+    solver = {"base_url": endpoint.url, "api_key_env": "MY_KEY"}
+    writer = {"writer_url": other.url, "writer_key_env": variable}
+    etude.evolve(rows, budget=100, progress=False, **solver, **writer)
+    assert endpoint.keys == {f"Bearer {KEY}"} and other.keys == {f"Bearer {sent}"}

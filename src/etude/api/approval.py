@@ -49,8 +49,17 @@ def approve_resume(
     used = list(specs) or parse_specs(record["checker"])
     needed |= permissions.for_checkers(used) | permissions.for_switches(vars(settings), record)
     named |= permissions.for_checkers(specs) | permissions.for_switches(given, record)
-    _approve(run, needed, named)
+    _approve(run, needed | permissions.for_writing(run), named)
     return used
+
+
+def approve_writing(run: RunFolder) -> None:
+    """For a command that adds to a run, and does not resume it."""
+    _approve(run, permissions.for_writing(run), set())
+
+
+def approve_exporting(run: RunFolder) -> None:
+    _approve(run, permissions.for_exporting(run), set())
 
 
 def approve_new_run(settings: Settings, record: Mapping[str, Any]) -> None:
@@ -77,6 +86,7 @@ def asked_by(run: RunFolder) -> set[Permission]:
         settings = dict(record["settings"])
         found = permissions.for_switches(settings, record)
         found |= permissions.for_settings(settings | {"scorer": None})
+        found |= permissions.for_writing(run) | permissions.for_exporting(run)
         checkers = [*record["checker"], settings.get("scorer")]
     except (ValueError, TypeError, AttributeError):
         raise InputError(f"{run.path / RECORD} is damaged: its settings are not valid.") from None
@@ -144,8 +154,7 @@ def _refusal(run: RunFolder, lacking: set[Permission]) -> str:
         has_changed = _find(permission) is not None
         since = " (changed since you approved it)" if has_changed else ""
         lines.append(f"  - {permission}{since}")
-    lines.append(
-        f"If you trust all of that, run: etude trust {shlex.quote(str(run.path))}\n"
-        "Or name each of them, or another in its place, with its flag."
-    )
+    lines.append(f"If you trust all of that, run: etude trust {shlex.quote(str(run.path))}")
+    if all(permission.kind != "link" for permission in lacking):
+        lines.append("Or name each of them, or another in its place, with its flag.")
     return "\n".join(lines)

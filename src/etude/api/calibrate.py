@@ -9,7 +9,7 @@ from typing import Any
 
 from etude.api import preparation, running
 from etude.api.answerer import open_answerer
-from etude.api.approval import approve_checkers
+from etude.api.approval import approve_checkers, approve_writing
 from etude.api.gauges import save_gauge, witness_for
 from etude.api.origin import Origin, asked_as, mark_of
 from etude.api.record import LEAST, SPLIT, Record
@@ -63,6 +63,7 @@ def calibrate(
     asking, origin = asked_as(run, given)
     if asking.environment:
         raise InputError("A run in an environment gives no answers to be sure of.")
+    approve_writing(origin.folder)
     earlier = None if options.forget else fitted.facts_of(origin.folder, CALIBRATION)
     last_checker = earlier["checker"] if earlier else []
     specs, new = approve_checkers(origin.folder, parse_specs(checker), last_checker), list[Task]()

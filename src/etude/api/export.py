@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from etude.api.approval import approve_exporting
 from etude.api.origin import Origin
 from etude.api.prompts import shared_prompt
 from etude.api.results import Written
@@ -57,6 +58,7 @@ def export(
         raise InputError(f"--gguf-type must be one of {', '.join(gguf.TYPES)}.")
     folder = run_at(run) or RunFolder(run)
     kind = folder.read()["kind"]
+    approve_exporting(folder)
     usual = folder.path / "exports" / (f"{to}.jsonl" if to in ROWS else to)
     target = usual if out is None else as_path(out)
     _require_free(target, is_folder=to not in ROWS)

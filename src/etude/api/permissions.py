@@ -15,8 +15,12 @@ from etude.checkers.specs import Spec, is_users, parse_specs
 from etude.core.credentials import masked
 from etude.core.paths import as_path
 from etude.core.user_code import IN_PYTHON, split_target, with_full_path
+from etude.store.outputs import real_path
+from etude.store.run import RunFolder
 
 SCRIPTS = {".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".php", ".jar"}
+WRITTEN_THROUGH = ("checkpoints", "exports", "tensorboard", "wandb", "*.sqlite*")
+"""In a run folder. Anything else is replaced whole, so that of a link only the link goes."""
 WORDS = {
     "code": "run the Python code {}",
     "mcp": "start the MCP server {}",
@@ -26,6 +30,7 @@ WORDS = {
     "key": "send {} the key in the variable {}",
     "vllm": "send prompts to, and replace the weights of, the vLLM server {}",
     "checkpoints": "write checkpoints into {}",
+    "link": "follow a link out of its folder, to {}",
     "no-sandbox": "run the model's code without the sandbox",
     "wandb": "send its settings and metrics to Weights & Biases",
 }
@@ -165,3 +170,36 @@ def for_switches(settings: Mapping[str, Any], record: Mapping[str, Any]) -> set[
     if settings.get("track") == "wandb":
         found.add(Permission("wandb", tasks))
     return found
+
+
+def for_writing(run: RunFolder) -> set[Permission]:
+    """A link would have etude write, delete or change modes wherever the run's author chose."""
+    entries = [entry for entry in run.path.iterdir() if any(map(entry.match, WRITTEN_THROUGH))]
+    found = _links_out(entries, run.path)
+    named = run.read()["settings"].get("checkpoint_folder")
+    checkpoints = real_path(run.checkpoint_folder)
+    own_link = Permission("link", (str(checkpoints),))
+    if own_link in found and str(checkpoints.parent) == named:
+        found.remove(own_link)
+        found.add(Permission("checkpoints", (named,)))
+    return found
+
+
+def for_exporting(run: RunFolder) -> set[Permission]:
+    """A link among the model's files would copy any file of the user's into what they publish."""
+    found = _links_out([run.path / "exports"], run.path)
+    waiting, seen = [run.model], set[Path]()
+    while waiting:
+        entry = waiting.pop()
+        if links := _links_out([entry], run.path):
+            found |= links
+        elif entry.is_dir() and real_path(entry) not in seen:
+            seen.add(real_path(entry))
+            waiting += entry.glob("*")
+    return found
+
+
+def _links_out(entries: Iterable[Path], folder: Path) -> set[Permission]:
+    inside = real_path(folder)
+    targets = [real_path(entry) for entry in entries if entry.is_symlink()]
+    return {Permission("link", (str(to),)) for to in targets if not to.is_relative_to(inside)}

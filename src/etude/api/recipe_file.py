@@ -7,7 +7,15 @@ from typing import Any
 
 from etude.api.learning.settings import SETTINGS, LearnSettings
 from etude.api.secrecy import refuse_secrets
-from etude.api.settings import EvalSettings, PaceSettings, Settings, as_names, read_config, validate
+from etude.api.settings import (
+    EvalSettings,
+    PaceSettings,
+    Settings,
+    as_names,
+    overridden,
+    read_config,
+    validate,
+)
 from etude.checkers.specs import parse_specs
 from etude.core.errors import InputError
 from etude.core.paths import as_path
@@ -93,7 +101,7 @@ def _plan(
         taken |= {"tasks": shared.get("test"), "checker": shared.get("checker")}
     else:
         taken |= {name: shared.get(name) for name in SOURCES}
-    arguments = {name: value for name, value in (taken | own).items() if value is not None}
+    arguments = {name: value for name, value in overridden(taken, own).items() if value is not None}
     sources = SOURCES if command != "eval" else ("tasks", "checker")
     settings = validate(kind, {name: v for name, v in arguments.items() if name not in sources})
     refuse_secrets(vars(settings) | {"checker": arguments.get("checker")})

@@ -16,6 +16,7 @@ from typing import Any, Self
 
 from etude.api import running
 from etude.api.answerer import Answerer, open_answerer
+from etude.api.approval import approve_writing
 from etude.api.extracting import extractor
 from etude.api.gauges import calibration_of, open_gauge
 from etude.api.memories import learn_from
@@ -88,6 +89,8 @@ def serve(
         raise InputError("A run keeps its own feedback, so it takes no --out.")
     if options.store_replies and not options.keep_replies:
         raise InputError("--store-replies needs a --keep-replies above 0.")
+    if origin is not None and options.keep_replies:
+        approve_writing(origin.folder)
     if origin is not None and not options.ignore_calibration:
         calibration_of(origin, options)  # It refuses to drop a guarantee.
     only_loopback = not (options.api_key or options.allow_no_key)
@@ -191,7 +194,9 @@ def _own_run(answerer: Answerer, out: str | PathLike[str] | None) -> Origin:
     """An evaluation of no tasks, named for the way of answering, so the same command finds it."""
     mark = mark_of(answerer.settings)
     folder = RunFolder(RUNS / f"served-{mark[:6]}" if out is None else out)
-    if not folder.exists:
+    if folder.exists:
+        approve_writing(folder)
+    else:
         folder.require_free()
         settings = EvalSettings().model_dump(mode="json")
         settings |= answerer.settings.model_dump(mode="json", include=set(settings))

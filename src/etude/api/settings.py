@@ -218,6 +218,16 @@ ENDPOINTS = {
 """Each setting with a URL, and the one that names the variable with its key."""
 
 
+def overridden(usual: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A key that `usual` names for a URL does not go to another that is `given` in its place."""
+    kept = dict(usual)
+    for url, variable in ENDPOINTS.items():
+        old, new = (str(each.get(url) or "").rstrip("/") for each in (usual, given))
+        if old and new and old != new:
+            kept.pop(variable, None)
+    return kept | dict(given)
+
+
 def handed_on(recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """A run's tools and judge, for whatever uses its model and names no others."""
     replaced = set(KINDS) if given.keys() & set(KINDS) else set()
@@ -430,7 +440,12 @@ class ServeSettings(AskSettings):
     """Give every answer, with no confidence, and without a calibration's guarantee."""
 
 
-class CalibrateSettings(WorldSettings, PaceSettings, TaskSettings, ComputeSettings):
+class RunEndpointSettings(PaceSettings):
+    base_url: Annotated[str, BeforeValidator(as_url)] | None = None
+    """The OpenAI-compatible endpoint that has the run's model. By default the run's."""
+
+
+class CalibrateSettings(WorldSettings, RunEndpointSettings, TaskSettings, ComputeSettings):
     max_error: float | None = Field(None, gt=0, le=1)
     """Abstain so that at most this share of the answers is wrong. 1 never abstains. By default as
     in the last calibration."""
@@ -478,7 +493,7 @@ class AuditSettings(TaskSettings):
     """How your checker wants an answer given, with {} in its place: "<result>{}</result>"."""
 
 
-class PredictSettings(WorldSettings, PaceSettings, ComputeSettings):
+class PredictSettings(WorldSettings, RunEndpointSettings, ComputeSettings):
     prompt_column: str | None = None
     """The column with the prompts. By default as in the run."""
     prompt_template: str | None = None

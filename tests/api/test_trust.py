@@ -292,3 +292,12 @@ def test_an_own_server_may_make_the_file_that_its_command_names(run, write):
 def test_a_stored_password_is_not_shown(run):
     edit(run, tools=["mcp:server postgresql://app:hunter2@db"])
     assert "app:***@db" in refused(etude.predict, run, NEW)
+
+
+@pytest.mark.parametrize("settings", [{}, []])
+def test_a_record_without_settings_is_called_damaged(cli, run, settings):
+    path = Path(run, "run.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"settings": settings}))
+    for command in ("predict run new.csv", "report run", "compare run run"):
+        ran = cli(*command.split())
+        assert ran.status == 2 and "is damaged" in ran.err

@@ -113,7 +113,8 @@ class RunFolder:
 
     def read(self, name: str = RECORD) -> dict[str, Any]:
         if not self.exists:
-            hint = " It holds a recipe: name one of its stages." * (self.path / RECIPE).exists()
+            is_recipe = (self.path / RECIPE).exists()
+            hint = " It holds a recipe: name one of its stages." if is_recipe else ""
             raise InputError(f"{self.path} is not a run folder: it has no {RECORD}.{hint}")
         return self.read_file(name)
 
@@ -129,6 +130,10 @@ class RunFolder:
         content = whole_result(content) if name == RESULT else content
         if name == RECORD and (missing := _RECORD_KEYS - content.keys()):
             raise InputError(f"{path} is damaged: it has no {min(missing)!r}.")
+        if name == RECORD and not (
+            isinstance(content["settings"], dict) and "model" in content["settings"]
+        ):
+            raise InputError(f"{path} is damaged: its settings name no model.")
         return content
 
     def result(self) -> dict[str, Any] | None:

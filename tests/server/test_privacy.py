@@ -5,6 +5,7 @@ from pathlib import Path
 
 import openai
 import pytest
+from helpers import Recorder
 
 import etude
 from etude.server import replies
@@ -90,3 +91,12 @@ def test_it_listens_beyond_loopback_only_with_a_key_or_when_told(serving, monkey
     serving(host=host, api_key="k").close()
     serving(host=host, allow_no_key=True).close()
     assert len(asked) == 2 and set(asked) <= {"0.0.0.0", "::"}
+
+
+def test_another_user_does_without_the_feedback(serving, monkeypatch):
+    with serving() as server:
+        grade(server, ask(server, "graded text"))
+    monkeypatch.setattr("os.access", lambda *_: False)  # Root can read any file.
+    progress = Recorder()
+    assert graded_in(FILE, progress) == []
+    assert "private to another user" in progress

@@ -53,7 +53,7 @@ async def open_reminder(settings: AskSettings, progress: Progress, is_blind: boo
         facts["answers_are_replies"],
         is_blind,
     )
-    graded = graded_in(folder.path / FEEDBACK)
+    graded = graded_in(folder.path / FEEDBACK, progress)
     await learn_from(reminder, graded)
     grown = f", and {len(graded):,} from feedback" if graded else ""
     progress.note(f"Recalling {settings.shots} of {count(len(facts['cases']), 'case')}{grown}.")
@@ -63,7 +63,9 @@ async def open_reminder(settings: AskSettings, progress: Progress, is_blind: boo
 async def learn_from(reminder: Reminder, graded: Sequence[Served]) -> None:
     """`graded` has the latest first."""
     cases = [
-        reminder.case_of(each.task, each.reply * each.is_whole, bool(each.correct), each.time)
+        reminder.case_of(
+            each.task, each.reply if each.is_whole else "", bool(each.correct), each.time
+        )
         for each in reversed(graded)
     ]
     await reminder.learn([case for case in cases if case.reply or case.answer])

@@ -78,7 +78,8 @@ class Record:
 
     def _feedback(self) -> dict[str, Graded]:
         """The latest on each prompt, where the reply was made as the run now answers."""
-        served, mark = graded_in(self._origin.folder.path / FEEDBACK), mark_of(self._asking)
+        served = graded_in(self._origin.folder.path / FEEDBACK, self._progress)
+        mark = mark_of(self._asking)
         usable = [each for each in served if each.mark == mark]
         if other := len(served) - len(usable):
             self._progress.note(

@@ -154,7 +154,7 @@ async def _serve(
             if isinstance(reminder := answerer.means.recall, Reminder):
                 learn = partial(learn_from, reminder)
                 if origin.record.get("command") != "remember":  # Its own is in it already.
-                    await learn(graded_in(origin.folder.path / FEEDBACK))
+                    await learn(graded_in(origin.folder.path / FEEDBACK, progress))
             desk = Desk(
                 name=name,
                 sampler=_Shielded(answerer.sampler) if is_team else answerer.sampler,

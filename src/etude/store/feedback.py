@@ -1,6 +1,7 @@
 """What a server has replied, and what its users said of that."""
 
 import json
+import os
 import threading
 import time
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from etude.core.messages import Message, as_dicts
+from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.store.files import writing
 from etude.store.sqlite import connect, make_private
@@ -136,8 +138,12 @@ def _content(served: Served) -> str:
     return json.dumps(content | {"messages": as_dicts(served.messages)})
 
 
-def graded_in(path: Path) -> list[Served]:
+def graded_in(path: Path, progress: Progress | None = None) -> list[Served]:
     if not path.exists():
+        return []
+    if not os.access(path, os.R_OK):
+        if progress is not None:
+            progress.warn(f"{path} is private to another user, so its feedback is left out.")
         return []
     with closing(Feedback(path)) as feedback:
         return feedback.graded()

@@ -1,0 +1,35 @@
+"""A stored team of agents and a stored detector answer as they did when they were made."""
+
+import shutil
+from pathlib import Path
+
+import openai
+import pytest
+
+import etude
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture(autouse=True)
+def stored(in_own_folder):
+    shutil.copytree(FIXTURES / "format-1/base", "base")
+    for run in ("team", "screened"):
+        shutil.copytree(FIXTURES / "release-0.1" / run, run)
+
+
+def test_a_team_answers_and_goes_on():
+    rows = etude.predict("team", ["00r", "01b"], progress=False).rows
+    assert [row["reply"] for row in rows] == [":::::::::::", "::::::::::M"]
+    result = etude.train(out="team", resume=True, steps=2, progress=False)
+    assert len(result.steps) == 2 and (result.model / "agent-2").is_dir()
+
+
+def test_a_detector_gives_its_chances():
+    with etude.serve("screened", port=0, background=True, progress=False) as server:
+        client = openai.OpenAI(base_url=server.url, api_key="none")
+        replies = [
+            client.chat.completions.create(model="m", messages=[{"role": "user", "content": text}])
+            for text in ("3 and 4", "3 and ???")
+        ]
+    assert [reply.ill_posed for reply in replies] == pytest.approx([0.00745, 0.92626], abs=1e-3)

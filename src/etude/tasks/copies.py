@@ -20,7 +20,11 @@ from etude.tasks.spelling import respelled
 
 SHORT_CLAUSE = 4
 """Words. A clause of no more, at either end of a prompt, may be a greeting or a signature."""
-WORDS_PER_CHANGE, CHARACTERS_PER_TYPO, MOST_TYPOS = 6, 20, 2
+WORDS_PER_CHANGE, CHARACTERS_PER_TYPO, MOST_TYPOS = 6, 15, 2
+LEAST_EXTENDED, MOST_ADDED = 6, 12
+"""Words of a prompt, and those that a copy may add at one end."""
+LEAST_FOOTERS, FOOTER_SHARE = 3, 0.005
+"""Added words are a footer if so many prompts, and such a share of all, occur with and without."""
 MOST_DISSENT = 0.4
 """The share of other answers that a family of copies may have, relative to the whole file's."""
 MOST_UNCONFIRMED = 32
@@ -28,10 +32,18 @@ MOST_UNCONFIRMED = 32
 
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 _ADDRESS = regex.compile(r"https?://\S+|(?<![\w.+-])[\w.+-]++@[\w.-]+")
-_TOKEN = regex.compile(r"\w++(?:['’]\w+|(?<=\d)[-/.:,]\d\w*)*|[.,;:!?\n()|–—。、।؟،]")
-_STOPS, _QUESTION_MARKS = frozenset(".,;:!?\n()|–—。、।؟،"), ("?", "؟")
+_TOKEN = regex.compile(r"\w++(?:['’]\w+|(?<=\d)[-/.:,]\d\w*)*|[.,;:!?\n()\[\]|–—。、।؟،]")
+_STOPS, _QUESTION_MARKS = frozenset(".,;:!?\n()[]|–—。、।؟،"), ("?", "؟")
+_TAG = regex.compile(r"</?(?:p|div|span|br|b|i|em|strong|html|body) ?/?>")
+_INVISIBLE_OR_ACCENT = regex.compile(r"\p{Cf}|[\u0300-\u036f]")
 _DIGIT = regex.compile(r"\d")
 _CODE = regex.compile(r"[=_^{}\\]")
+
+_COURTESIES = frozenset(
+    {"hi", "hello", "hey", "please", "pls", "plz", "thanks", "thx", "asap", "urgent", "re", "fw"}
+    | {"fwd", "hallo", "bitte", "danke", "bonjour", "merci", "svp", "hola", "gracias"}
+)
+"""These may stand in a sentence, where no stop sets them off as a greeting."""
 
 Family = list[int]
 
@@ -45,8 +57,10 @@ class _Least(NamedTuple):
 
 
 OTHER_NUMBERS = _Least(agreeing=1, prose=4, unanswered=8)
-OTHER_COURTESIES = _Least(agreeing=4, prose=5, unanswered=8)
+OTHER_COURTESIES = _Least(agreeing=3, prose=5, unanswered=8)
 OTHER_NAMES = _Least(agreeing=6, prose=8, unanswered=10)
+OTHER_POLITENESS = _Least(agreeing=3, prose=5, unanswered=8)
+OTHER_ORDER = _Least(agreeing=6, prose=14, unanswered=20)
 MISTYPED = _Least(agreeing=4, prose=6, unanswered=10)
 REWORDED = _Least(agreeing=10, prose=14, unanswered=20)
 
@@ -89,10 +103,13 @@ def families_of_copies(prompts: Sequence[str], answers: Sequence[str]) -> Iterat
         (bare, OTHER_NAMES),
         (own, OTHER_NAMES),
         (respelled(bare), OTHER_NAMES),
+        ([" ".join(sorted(text.split())) for text in bare], OTHER_ORDER),
+        ([_without_courtesies(prompt.without_numbers) for prompt in read], OTHER_POLITENESS),
     ):
         for text, family in places_by(texts).items():
             if len(family) > 1 and vote.confirms(family, _length(text), least):
                 yield family
+    yield from _extended_copies([prompt.without_numbers for prompt in read], vote)
     for texts in [bare] if own == bare else [bare, own]:
         yield from _edited_copies(texts, read, vote)
 
@@ -164,6 +181,30 @@ def _without_shared_clauses(prompts: Sequence[_Prompt], vote: _Vote) -> list[str
     return [" ".join(c for c in prompt.bare_clauses if c not in shared) for prompt in prompts]
 
 
+def _without_courtesies(text: str) -> str:
+    return " ".join(word for word in text.split() if word not in _COURTESIES)
+
+
+def _extended_copies(texts: Sequence[str], vote: _Vote) -> Iterator[Family]:
+    """A whole prompt, and the same with a header or footer that other prompts get too. Only
+    answers that agree confirm these, since the added words may ask something else."""
+    users = places_by(texts)
+    extended = defaultdict(list)
+    for text, places in users.items():
+        without_start = without_end = text
+        for _ in range(min(MOST_ADDED, _length(text) - LEAST_EXTENDED)):
+            without_start = without_start.partition(" ")[2]
+            without_end = without_end.rpartition(" ")[0]
+            if without_start in users:
+                extended[text.removesuffix(without_start)].append(users[without_start] + places)
+            if without_end in users:
+                extended[text.removeprefix(without_end)].append(users[without_end] + places)
+    least = max(LEAST_FOOTERS, FOOTER_SHARE * len(users))
+    for families in extended.values():
+        if len(families) >= least:
+            yield from filter(vote.agrees, families)
+
+
 def _edited_copies(
     texts: Sequence[str], prompts: Sequence[_Prompt], vote: _Vote
 ) -> Iterator[Family]:
@@ -222,7 +263,10 @@ def _tokens(text: str) -> list[str]:
     """Words and stops. An address counts as a number, and in scripts that have no spaces each
     character as a word."""
     if not text.isascii():
-        text = _UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFKC", text))
+        text = _INVISIBLE_OR_ACCENT.sub("", unicodedata.normalize("NFKD", text))
+        text = _UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFC", text))
+    if "<" in text:
+        text = _TAG.sub(" ", text)
     if "@" in text or "://" in text:
         text = _ADDRESS.sub("0", text)
     tokens: list[str] = _TOKEN.findall(text)

@@ -1,15 +1,19 @@
 """Links between the tasks that share a conversation or are near copies, by their places."""
 
+import sys
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Sequence
 
 from etude.core.task import Task, column_key
 from etude.tasks.cells import as_text
-from etude.tasks.conversations import Exchange, conversation_links
+from etude.tasks.conversations import LEAST_EXCHANGE, Exchange, conversation_links
 from etude.tasks.copies import families_of_copies
 from etude.tasks.graph import Link, links_by
 
 SERIAL_DIGITS = 6
+MOST_LATER_ROWS = 32
+"""An exchange with which more rows begin is a worked example."""
 
 
 def plain(text: str) -> str:
@@ -36,8 +40,26 @@ def exchanges_of(task: Task) -> list[Exchange]:
 
 def links_by_turns(tasks: Sequence[Task]) -> list[Link]:
     if not any(message.role == "assistant" for task in tasks for message in task.messages):
-        return []
+        return _links_by_transcript(tasks)
     return conversation_links(list(map(exchanges_of, tasks)))
+
+
+def _links_by_transcript(tasks: Sequence[Task]) -> list[Link]:
+    """Where chats are written out as text, a later row begins with an earlier one and its reply."""
+    if not any("\n" in task.prompt for task in tasks):
+        return []
+    places = sorted(range(len(tasks)), key=lambda place: plain(tasks[place].prompt))
+    prompts = [plain(tasks[place].prompt) for place in places]
+    links = []
+    for place, task in enumerate(tasks):
+        opening = plain(f"{task.prompt} {task.answer}") if task.answer else ""
+        if len(opening) < LEAST_EXCHANGE:
+            continue
+        first = bisect_left(prompts, opening)
+        end = bisect_left(prompts, opening + chr(sys.maxunicode), first)
+        if end - first <= min(MOST_LATER_ROWS, len(tasks) / 2):
+            links += [(place, later) for later in places[first:end]]
+    return links
 
 
 def links_by_conversation_id(tasks: Sequence[Task], columns: Collection[str]) -> list[Link]:

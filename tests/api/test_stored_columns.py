@@ -80,3 +80,9 @@ def test_dates_are_still_dates_after_a_resume(write, evaluate):
     with pytest.raises(InputError, match="only as text"):
         evaluate(out=run, samples=2)
     assert evaluate(rows, out=run, samples=2).accuracy == 1
+
+
+@pytest.mark.parametrize("made", [{"etude_made": "made"}, {}])
+def test_only_a_made_task_keeps_its_change(evaluate, made):
+    (task,) = stored(evaluate([ROWS[0] | made | {"change": "x"}]).run, "test")
+    assert ("change" in task.fields) == bool(made) and "email" not in task.fields

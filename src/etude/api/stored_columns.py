@@ -17,8 +17,9 @@ from etude.checkers.gym import GYM_FIELD
 from etude.checkers.specs import Spec, is_users, parse_specs
 from etude.core.errors import InputError
 from etude.core.progress import Progress
-from etude.core.task import GROUP, Task, column_key
+from etude.core.task import GROUP, MADE, Task, column_key
 from etude.core.user_code import IN_PYTHON, Passed, split_target
+from etude.projects.project import CHANGE
 from etude.tasks.columns import Wanted
 from etude.tasks.extras import TOOLS
 from etude.tasks.readers.files import read_file
@@ -133,10 +134,13 @@ class Readers:
     def _unread(self, task: Task) -> list[str]:
         if self.own_code or task.layout is None:
             return []
+        used = task.layout.used
+        if MADE in task.fields:  # Checkers and tools rebuild its project from this.
+            used = used | {CHANGE}
         return [
             name
             for name in task.fields
-            if not (name in task.layout.used or column_key(name) in self.columns or _is_own(name))
+            if not (name in used or column_key(name) in self.columns or _is_own(name))
         ]
 
     def _read_cells(self, task: Task) -> dict[str, Any]:

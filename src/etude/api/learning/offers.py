@@ -122,7 +122,8 @@ def with_feedback(
     against a row of the file."""
     if settings.method == "text" or settings.command == "prefer":
         return tasks
-    known = [each.task for each in graded_in(run.folder.path / FEEDBACK) if each.answer is not None]
+    graded = graded_in(run.folder.path / FEEDBACK, progress)
+    known = [each.task for each in graded if each.answer is not None]
     known = list(map(SharedPrompt.of(run.tasks, None).apply, known))  # As the run's rows are asked.
     checker = build_checker(
         parse_specs([n for n in run.record["checker"] if not is_users(n)]) or [Spec("exact")]

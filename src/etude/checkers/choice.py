@@ -72,7 +72,15 @@ _CONCLUDED = re.compile(
     re.IGNORECASE,
 )
 _STATED = re.compile(
-    rf"(?:{VERB}|['’]s|\bbut|\bbe|\bthink|\blike|[:→]|->| -|^|\n|[.!?] ) ?[*(\"$]*$", re.I
+    rf"(?:{VERB}(?: (?:la|le|die|das))?|['’]s|\b(?:but|be|think|believe|reckon|suppose|like)"
+    r"|[:→\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]|->| -|^|\n|[.!?] ) ?[*(\"$]*$",
+    re.IGNORECASE,
+)
+_CALLED_ANSWER = re.compile(
+    rf"(?:{in_any_language(lambda language: language.answer)}"
+    r"|\b(?:of|among|on|from) (?:these|them|those|(?:the|these) (?:\w+ )?(?:options|choices)),)"
+    r" [*(]*$",
+    re.IGNORECASE,
 )
 _PLURAL_VERB = re.compile(rf"{_CLOSING} (?:are|were|sind|sont|son|são|sono|zijn|all|both)\b")
 _RULED_OUT = re.compile(rf"{_CLOSING}[\s.:–—-]{{0,4}}(?:wrong|incorrect|no\s*$|false)", re.I | re.M)
@@ -221,6 +229,8 @@ def _is_singled_out(text: str, mention: _Mention) -> bool:
     is_finished = ends_reply or text.rstrip(" *\n").endswith((".", "!", ")"))
     if _PLURAL_VERB.match(text, mention.end):
         return is_finished
+    if _before(_CALLED_ANSWER, text, mention):
+        return is_finished or _ends_clause(text, mention) or len(text[mention.end :].split()) == 1
     if _before(_NAMED, text, mention):
         return is_finished or _ends_clause(text, mention)
     around = text[max(0, mention.start - 1) : mention.start] + text[mention.end : mention.end + 1]

@@ -46,7 +46,7 @@ ENGLISH = Language(
     r"|(?:but |though )?it (?:could|might|may) (?:also|be)",
     also="and|as well as",
     filler="be|equal|to|exactly|just|think|it|is|it['’]s|even|else|could|might|the|final|correct"
-    "|about|around|more|likely|rather",
+    "|about|around|more|likely|rather|have",
     not_before="not|[a-z]{2,6}n['’]t|cannot|never|neither|nor|rather than|instead of|other than"
     "|except|anything but|(?:greater|less|more|fewer) than",
     not_after="(?:is|are|was|would be) (?:wrong|incorrect)|(?:is|are)(?: not|n['’]t)"

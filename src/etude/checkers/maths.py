@@ -8,8 +8,9 @@ from etude.checkers import numerals, reading, scripts
 from etude.checkers.asking import wanted_by
 from etude.checkers.base import AnswerChecker
 from etude.checkers.exact import without_latex_text
+from etude.checkers.expressions import expressions_in, is_algebra
 from etude.checkers.languages import OR, VERB, language_of, with_dutch_or
-from etude.checkers.number import NumberChecker, is_same_quantity, lone_number
+from etude.checkers.number import NumberChecker, is_measure, is_same_quantity, lone_number
 from etude.checkers.process import CheckerProcess
 from etude.core.attempt import Outcome, Verdict
 from etude.core.task import Task
@@ -27,16 +28,19 @@ _TEXT = re.compile(r"\\(?:text|mbox|begin|end)\w*+\{[^{}]*+\}")
 _OR_NUMBER = re.compile(rf",? ?{OR} ?-?\d")
 _OR_IN_TEXT = re.compile(rf"\\(?:text|mbox)\w*+\{{[ ,(]*+{OR}([^{{}}]*+)\}}", re.IGNORECASE)
 _MIXED_NUMBER = re.compile(
-    r"(?<![\w.^/])(\d{1,100}+)(?:\s|\\[,;: ]|~| and ){1,3}"
+    r"(?<![\w.^/])(\d{1,100}+)(?:\s|\\[,;: ]|~| and |\\text\{ ?and ?\}){1,3}"
     r"(\d{1,100}+) ?/ ?(\d{1,100}+)(?![.^]?\d|\^)"
 )
 _DECIMAL_COMMA = re.compile(r"(?<=\d)\{,\}(?=\d)(?!\d{3}(?!\d))")
+_REPEATING = re.compile(r"(?<![\d.])(\d{0,50}+)\.(\d{0,50}+)\\(?:overline|bar)\{(\d{1,50}+)\}")
+_LAST_FACTOR = re.compile(r"(?<=[\d}])(?!st|nd|rd|th|[ap]m)[a-z]{1,2}$")
+_PLAIN_ROOT = re.compile(r"(?<![\\\w])sqrt\(([^()]{1,100}+)\)")
 _SPACED_DIGITS = re.compile(r"(?<![\w.^{])(?<!\\frac )(?<!\d )\d++(?: \d++)++(?![\w/])")
 _OPENING = re.compile(r"[*$\\([-]*(?:[\d\\]|[a-zA-Z]\b)")
 _AS_LATEX = str.maketrans({"²": "^2", "³": "^3", "π": "\\pi ", "−": "-"})
 _NAMING = re.compile(r"^[a-z]\s*=\s*")
 _REASON = re.compile(r"\.\s+(?=[A-Z])|,? \(?(?:because|since|as|which|where|when)\b")
-_LEAD = re.compile(rf"\n|:\s|\b(?:get|equals|gives)\s|{VERB}(?!$)\s?")
+_LEAD = re.compile(rf"\n|:\s|\b(?:get|equals|gives|[Ss]o)\s|{VERB}(?!$)\s?")
 _NUMBERS = NumberChecker()
 
 
@@ -45,9 +49,20 @@ def _spelling(latex: str) -> str:
     return re.sub(r"\\[dt]frac", r"\\frac", _LAYOUT.sub("", without_latex_text(latex)))
 
 
+def _as_fraction(decimal: re.Match[str]) -> str:
+    whole, fixed, period = decimal.groups()
+    top = int(whole + fixed + period) - int(whole + fixed or "0")
+    return f"\\frac{{{top}}}{{{'9' * len(period)}{'0' * len(fixed)}}}"
+
+
 def _for_algebra(latex: str) -> str:
-    """Without what math-verify misreads: to it, 3 3/4 is 9/4, "2 3" is 5, and a text is a unit."""
+    """Without what math-verify misreads: to it, 3 3/4 is 9/4, "2 3" is 5, and a text is a unit, as
+    is the t of 2t."""
+    if _LAST_FACTOR.search(latex) and not is_measure(latex):
+        latex = _LAST_FACTOR.sub(r"(\g<0>)", latex)
+    latex = _PLAIN_ROOT.sub(r"\\sqrt{\1}", latex)
     latex = _DECIMAL_COMMA.sub(".", numerals.without_vulgar_fractions(latex))
+    latex = _REPEATING.sub(_as_fraction, latex).replace("°", "^\\circ")
     latex = _MIXED_NUMBER.sub(r"\1\\frac{\2}{\3}", _OR_IN_TEXT.sub(r", \1", latex))
     return _SPACED_DIGITS.sub(lambda digits: numerals.tidy(digits[0]).replace(" ", ", "), latex)
 
@@ -60,7 +75,7 @@ def plain_ruling(answer: str, reference: str, prompt: str) -> bool | None:
         given = lone_number(numerals.with_decimal_points(numerals.tidy(answer), prompt).strip())
         if given:
             return is_same_quantity(given, right, wanted_by(prompt))
-    if given and right:
+    if given and right and "*" not in answer.strip("*"):
         numbers = given.number, right.number
         is_dressed = given.units or any(n.is_percent or n.scale > 1 for n in numbers)
         if is_dressed or not any("/" in number.value for number in numbers):
@@ -119,11 +134,16 @@ def _settle(text: str, prompt: str, *, marked: bool) -> str | None:
     tail = re.sub(r"^the [a-z]+ (?=[(\[\\])", "", tail)  # As in "the point (1, 2)".
     if _is_formula(tail) and not reading.is_denied(text, len(text) - len(tail), len(text)):
         return tail
+    if found := expressions_in(text):
+        chosen = found[0 if marked else -1]
+        if is_algebra(chosen.value) and (len(found) == 1 or (marked and not chosen.start)):
+            is_denied = reading.is_denied(text, chosen.start, chosen.end)
+            return None if is_denied else _as_list(reading.offered_with(text, found, chosen))
     return _NUMBERS.extract(f"Answer: {text}" if marked else text, prompt)
 
 
 def _may_be_formula(text: str) -> bool:
-    return bool(re.search(r"[\d$\\]", text)) or " " not in text
+    return bool(re.search(r"[\d$\\]", text)) or " " not in text or bool(expressions_in(text))
 
 
 def _overruled(marks: Sequence[reading.Mark]) -> bool:

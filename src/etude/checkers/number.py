@@ -1,6 +1,7 @@
 """The `number` checker: exact rational values, however they are written, in the right unit."""
 
 import re
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
 
@@ -15,6 +16,7 @@ from etude.core.task import Task
 _ENOUGH = slice(8)
 """To tell one number, which may be written in parts, from several."""
 _BEFORE_REFERENCE = re.compile(rf"[\s*{CURRENCIES}+]*+")
+_READ_TWO_WAYS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?![.,]?\d)")
 _AFTER_REFERENCE = re.compile(
     rf"[\s*{CURRENCIES}%°¢]*+(?P<word>[^\W\d_]++(?:[ /][^\W\d_]++)?[²³]?)?\.?"
 )
@@ -68,6 +70,18 @@ def _reference(answer: str) -> Answer:
     if found := lone_number(text):
         return found
     raise ValueError("it is not one number, written like -1234.5, 1,234.5 or 3/4")
+
+
+def _as_in_references(text: str, references: Sequence[str]) -> str:
+    """Languages differ over 1.125 and 1,125. A reference's digits mean what they do there."""
+    written = {digits for each in references for digits in _READ_TWO_WAYS.findall(each)}
+
+    def unambiguous(digits: re.Match[str]) -> str:
+        if digits[0] not in written:
+            return digits[0]
+        return digits[0].replace(",", "") if "," in digits[0] else f"{digits[0]}0"
+
+    return _READ_TWO_WAYS.sub(unambiguous, text) if written else text
 
 
 def _is_percentage(number: Number, wanted: Wanted) -> bool:
@@ -126,6 +140,7 @@ class NumberChecker(AnswerChecker):
 
     async def check_text(self, text: str, task: Task) -> Verdict:
         """The extracted answer has no unit, so the comparison goes by the reply's own words."""
+        text = _as_in_references(text, task.answers)
         if (given := settling.answer_in(text, task.prompt)) is None:
             return reading.UNSETTLED
         wanted = wanted_by(task.prompt)

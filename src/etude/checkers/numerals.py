@@ -50,6 +50,7 @@ _LATEX_NOISE = re.compile(r"\\[!;]|\\(?=[$%])")
 _LATEX_WORDS = re.compile(r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*+)\}")
 _GROUPED = re.compile(
     r"(?<![\d.,])[1-9]\d{0,2}(?:(?:[ \u00a0\u2009\u202f'’]|\\,)\d{3}(?!\d|-[^\W\d]))++"
+    r"(?P<decimals>,\d\d?(?![.,]?\d))?"
 )
 _AND_A_HALF = re.compile(r" and a half\b(?<=\d and a half)")
 _GROUP_SEPARATOR = re.compile(r"\D+")
@@ -129,10 +130,12 @@ def tidy(text: str) -> str:
 
 
 def _with_commas(groups: re.Match[str]) -> str:
-    first, space, rest = groups[0].partition(" ")
+    decimals = groups["decimals"] or ""
+    whole, fraction = groups[0].removesuffix(decimals), decimals.replace(",", ".")
+    first, space, rest = whole.partition(" ")
     if space and first.isdigit() and is_label(groups.string, groups.start()):
-        return f"{first} {_GROUP_SEPARATOR.sub(',', rest)}"
-    return _GROUP_SEPARATOR.sub(",", groups[0])
+        return f"{first} {_GROUP_SEPARATOR.sub(',', rest)}{fraction}"
+    return _GROUP_SEPARATOR.sub(",", whole) + fraction
 
 
 def is_label(text: str, start: int) -> bool:

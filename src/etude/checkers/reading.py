@@ -83,9 +83,11 @@ _DENIED_AFTER = re.compile(
 _ALTERNATIVE = re.compile(
     rf"{_DRESSING}{_UNIT}{_DRESSING}[,.?;]?{_DRESSING}"
     rf"{OR}[,:]?(?: ?(?:{OR}|{FILLER}|{OPTION})[,:]?){{0,5}}{_DRESSING}"
-    rf"|{_DRESSING}(?:\?|,? no |\|){_DRESSING}",
+    rf"|{_DRESSING}(?:(?P<question>\?)|,? no |(?P<bar>\|)){_DRESSING}",
     re.IGNORECASE,
 )
+_ENDS_QUESTION = re.compile(r"(?i)(?:\b(?:what|how)\b[^.?!\n]*+|\d ?[-+*/×÷x] ?[\d.]++)$")
+_TABLE_ROW = re.compile(r"(?m)^\|[^\n]*+\Z")
 _LISTING = re.compile(
     rf"{_DRESSING}(?:[,;/&、]|(?:,\s*+)?{AND}){_DRESSING}(?:{OPTION}{_DRESSING})?", re.IGNORECASE
 )
@@ -249,9 +251,14 @@ def standing(text: str) -> str:
 
 
 def is_alternative(text: str, first_end: int, second_start: int) -> bool:
-    """Whether only an "or" or a "maybe" lies between two answers."""
+    """Whether only an "or" or a "maybe" lies between two answers. So "11? 12" are alternatives,
+    but not "20 - 8? 12", nor the cells of a table."""
     is_near = 0 <= second_start - first_end <= REACH
-    return is_near and _ALTERNATIVE.fullmatch(text, first_end, second_start) is not None
+    if not (is_near and (between := _ALTERNATIVE.fullmatch(text, first_end, second_start))):
+        return False
+    if between["question"]:
+        return not _ENDS_QUESTION.search(text, max(0, first_end - REACH), first_end)
+    return not (between["bar"] and _TABLE_ROW.search(text, max(0, first_end - 200), first_end))
 
 
 def is_listing(text: str, first_end: int, second_start: int) -> bool:

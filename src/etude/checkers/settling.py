@@ -51,9 +51,17 @@ _CIRCUMSTANCE = re.compile(
     rf"[*%]*+(?:{_WORD}?(?: left| remain\w*+)? (?:in|for|on|over|within|en|em|dans|за)"
     rf"|{_WORD}{{0,3}},? (?:after|before|during|per|every|across|among|out of|as of|using|nach"
     r"|après|pendant|después de|tras|durante|após|depois de|dopo|na|через|после))"
-    rf"{_ARTICLE} (?:(?:{numerals.LABEL}) )?|[*%]*+{_WORD}{{0,2}} \((?:[^\W\d]++ )*+",
+    rf"{_ARTICLE} (?:(?:{numerals.LABEL}) )?|[*%]*+{_WORD}{{0,2}} \((?:[^\W\d]++ )*+"
+    # A clause that gives the reason or the time, as in "12 left after she gave 3 away".
+    rf"|[*%]*+{_WORD}{{0,3}},? (?:after|because|since|once|when|if|weil|nachdem|parce que|porque)"
+    rf"{_WORD}{{1,3}} ",
     re.IGNORECASE,
 )
+_UNIT_PRICE = re.compile(rf"{_WORD}{{1,2}} (?:at|for) [$€£]?[\d.,]++{_WORD}? (?:each|apiece)\b")
+_OFFER = re.compile(
+    r"(?:\n|(?<=[.!] ))(?:Would you like|Do you want|Let me know|Feel free)\b[^\n=]{0,200}+\Z"
+)
+_OPENING_ANSWER = re.compile(rf"[*$]{{0,3}}-?[\d.,/]*\d%?{_WORD}?[*.]{{0,4}} *+\n")
 _ASIDE = re.compile(r"(?: [^\W\d]++)? \(")
 _STATES = re.compile(r"\b(?:is|are|was|were|be|equals?|makes?|gives?|so|total)\b", re.IGNORECASE)
 _PLURAL = re.compile(r" [a-z]{3,20}s\b")
@@ -91,10 +99,23 @@ def answer_in(text: str, prompt: str) -> Answer | None:
         return None
     plain = [m for m in marks if not m.in_prose or _opens_with_number(m.text.removeprefix("not "))]
     if not (marks := plain or marks):
-        return _settle(text, wanted, marked=False)
+        return _unmarked(_OFFER.sub("", text), wanted)
     if _begins_working(text, marks[-1], wanted):
         return _settle(text[marks[-1].start :], wanted, marked=False)
     return _settle(_sentence(marks[-1].text), wanted, marked=True)
+
+
+def _unmarked(text: str, wanted: Wanted) -> Answer | None:
+    """A number alone on the first line stands, if its reasons end on one of the prompt's."""
+    last = _settle(text, wanted, marked=False)
+    opening = _OPENING_ANSWER.match(text)
+    if not (opening and last and last.number.amount in wanted.given):
+        return last
+    is_result = text[: last.number.start].rstrip(" $*").endswith("=")
+    if is_result or not re.search(r"[^\W\d]{2}", text[opening.end() : last.number.start]):
+        return last
+    first = _settle(opening[0], wanted, marked=True)
+    return first if first and first.number.amount not in wanted.given else last
 
 
 def _begins_working(text: str, mark: reading.Mark, wanted: Wanted) -> bool:
@@ -256,10 +277,14 @@ def _outranks(text: str, earlier: Number, later: Number, following: Number, want
     if is_asked and is_new and not later_is_asked and _WORDS_AFTER.match(text, later.end):
         return True
     between = text[earlier.end : following.start]
+    if is_asked and not later_is_asked and _CIRCUMSTANCE.fullmatch(between) and later is following:
+        return True
     if is_new != later_is_new:
         return is_new and not _STATES.search(between)
     if later is not following or _STATES.search(between):
         return False
+    if _UNIT_PRICE.match(text, earlier.end):
+        return True
     is_price = any(sign in between[-2:] for sign in numerals.CURRENCIES)
     return not is_price and _CIRCUMSTANCE.fullmatch(between) is not None
 

@@ -28,7 +28,7 @@ _TOKEN_OR_CODE = re.compile(rf"{CODE}|<s>[^<\n]*+</s>|(?<![\"'“])(?P<token>{_E
 _LINE = re.compile(
     # Some models begin the next example straight after a full stop.
     r"(?:\d{1,3}\. (?=Q|P))?[^\n]+?"
-    r"(?:(?<=[.!?。$}])(?= ?(?:Human:|User:|Question:|Problem:|Q:|\[Question\]))|$)",
+    r"(?:(?<=[.!?。$}])(?= ?(?:Human:|User:|Question:|Problem:|Q:|\[Question\]|You are an AI))|$)",
     re.MULTILINE,
 )
 _FENCE = re.compile(r"\s*(?:```|~~~)[^`]*$")
@@ -68,6 +68,13 @@ _COMMAND = re.compile(
 )
 _RESULT = re.compile(r"= ?[-$]?\d[^=:]{0,30}$")
 _QUESTION_END = re.compile(r"[?？؟]|(?i:\b(?:the answer is|answer:|solution:))| A:")
+_ANSWERED_IN_LINE = re.compile(r"(?<=[?？]) (?:The answer is|Answer:|A:)")
+_EXERCISE = re.compile(
+    r"(?:\d{1,3}[.)] )?(?:Compute|Calculate|Evaluate|Solve|Simplify|Find) [^=:]*+$"
+)
+_SYSTEM_PROMPT = re.compile(r"You are an? (?:AI|helpful)\b[^.\n]{0,30}assistant")
+_OF_THE_REPLY = re.compile(r"(?i)(?:i|we|that|this)\b")
+_OPERATION = re.compile(r"\d ?[-+*/×÷] ?\d")
 _LIST_NUMBER = re.compile(r"^\W{0,4}\d{1,3}[.)] ")
 _PARTS_OF_WORKING = ("input", "example", "task")
 """Labels that working has too, where they ask nothing."""
@@ -106,6 +113,8 @@ def answer_text(reply: str, prompt: str = "") -> str:
 def may_run_on(line: str, prompt: str) -> bool:
     """A quick test that is true of any line which shows a run-on, and of few others."""
     if _TOKEN_OR_CODE.search(line) or any(mark in line for mark in _QUESTION_MARKS):
+        return True
+    if any(_EXERCISE.match(part) or _SYSTEM_PROMPT.search(part) for part in line.split("\n")):
         return True
     names = QUESTION_LABELS | TURN_LABELS | _asked(prompt).labels | {"assistant"}
     labels = (Label.of(part) for part in _LINE.findall(line))
@@ -153,7 +162,8 @@ def _is_objection(label: Label, line: str, wording: Wording) -> bool:
     """As in "Problem: that leaves out the tax.", which finds a fault and sets no task."""
     is_remark = label.name.startswith("probl") and not label.number and label.rest.endswith(".")
     is_brief = len(wording.numbers) < 2 and len(wording.words) < STORY_WORDS
-    return is_remark and is_brief and not (_QUESTION_END.search(line) or _COMMAND.search(line))
+    is_answered = _QUESTION_END.search(line) and not _OF_THE_REPLY.match(line)
+    return is_remark and is_brief and not (is_answered or "?" in line or _COMMAND.search(line))
 
 
 class _Reader:
@@ -189,7 +199,7 @@ class _Reader:
                     question += " " + after.pop(0)  # As in "Solve", and then a formula.
                 if self._runs_on_at_label(label, question, bool(after), index < last_reply):
                     return place
-            elif line.rstrip("*_$ ").endswith(_QUESTION_MARKS) and self._runs_on_unlabelled(line):
+            elif self._sets_new_task(line):
                 return place
             else:
                 self._note_answer(line, label)
@@ -273,6 +283,17 @@ class _Reader:
         asks = label.name not in _PARTS_OF_WORKING or _QUESTION_END.search(line)
         return is_cued or label.is_new or bool(asks and self._is_unrelated(wording))
 
+    def _sets_new_task(self, line: str) -> bool:
+        """For a line with no label: a question, an exercise, or the system prompt of a new chat."""
+        if line.rstrip("*_$ ").endswith(_QUESTION_MARKS):
+            return self._runs_on_unlabelled(line)
+        if _SYSTEM_PROMPT.match(line.lstrip()):
+            return self._has_answer or self._ends_in_answer()
+        question, *answer = _ANSWERED_IN_LINE.split(line, maxsplit=1)
+        if not (answer or _EXERCISE.match(line)) or not self._ends_in_answer():
+            return False
+        return self._runs_on_unlabelled(question)
+
     def _runs_on_unlabelled(self, line: str) -> bool:
         line = _LIST_NUMBER.sub("", line[:QUESTION_CHARACTERS])
         wording = Wording.of(line)
@@ -293,8 +314,8 @@ class _Reader:
         opening = line.casefold().split()[:3]
         if len(opening) == 3 and opening == self._asked.question.casefold().split()[:3]:
             return not self._builds_on_reply(wording)
-        has_sum = len(wording.numbers) > 1 and bool(self._asked.question)
-        return has_sum and self._is_unrelated(wording)
+        has_sum = len(wording.numbers) > 1 or bool(_OPERATION.search(line))
+        return has_sum and bool(self._asked.question) and self._is_unrelated(wording)
 
     def _has_spoken(self) -> bool:
         """Whether the reply has said something, and is not just leading up to more."""

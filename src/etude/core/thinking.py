@@ -64,7 +64,7 @@ FAMILIES = (
     Marks("<|begin_of_thought|>", "<|end_of_thought|>"),  # OpenThoughts, Sky-T1
     Marks("<|inner_prefix|>", "<|inner_suffix|>"),  # Apertus
     Marks("<|content_thinking|>", "<|content_text|>"),  # Inkling
-    Marks("<|think|>", "<|content|>"),  # Solar
+    Marks("<|think|>", "<|content|>", closer_pattern=r"<\|(?:content|/think)\|>"),  # Solar
     Marks("<|im_start|>think", "<|im_start|>answer"),  # s1
     Marks("<start_working_out>", "<end_working_out>"),  # Unsloth's recipes
     Marks("to=self<|message|>", "to=user<|message|>"),  # Muse

@@ -8,7 +8,7 @@ from typing import Any
 
 from etude.api import running
 from etude.api.answerer import connect
-from etude.api.approval import approve_settings
+from etude.api.approval import approve_settings, approve_writing
 from etude.api.exam import MAY_CHANGE
 from etude.api.origin import LONG_TOKENS, Origin
 from etude.api.report import report
@@ -84,6 +84,8 @@ def probe(
             f"{folder.path} was begun with another {flag(changed[0])}. Choose another --out."
         )
     approve_settings(folder if folder.exists else None, options, named)
+    if folder.exists:
+        approve_writing(folder)
     with folder.locked():
         if not folder.exists:
             folder.create(record, {"test": tasks})

@@ -10,7 +10,7 @@ from etude.api.learning.helpers import is_restarted, with_helpers
 from etude.api.report import report
 from etude.api.results import TrainResult
 from etude.api.running import as_progress, run
-from etude.api.settings import read_config
+from etude.api.settings import overridden, read_config
 from etude.checkers.specs import parse_specs
 from etude.core.errors import InputError
 from etude.core.paths import as_path
@@ -36,8 +36,9 @@ def _learn(
     config: str | PathLike[str] | None,
     shown: Progress,
 ) -> TrainResult:
-    given = read_config(as_path(config)) if config is not None else {}
-    given |= {name: value for name, value in arguments.items() if value is not None}
+    configured = read_config(as_path(config)) if config is not None else {}
+    named = {name: value for name, value in arguments.items() if value is not None}
+    given = overridden(configured, named)
     tasks, checker, test, out = (given.pop(n, None) for n in ("tasks", "checker", "test", "out"))
     resume = given.pop("resume", False) is True or resume
     if not isinstance(out, str | PathLike | None):

@@ -226,11 +226,13 @@ def test_a_run_folder_of_format_1_opens_and_goes_on():
     """Never make this fixture again: it stands for what users have stored."""
     shutil.copytree(FIXTURE, ".", dirs_exist_ok=True)
     kept = attempts("run")
-    result = etude.train(out="run", resume=True, steps=4, progress=False)
+    result = etude.train(out="run", resume=True, steps=4, score_truncated=True, progress=False)
     assert [step.step for step in result.steps] == [1, 2, 3, 4]
     assert (result.before.n, result.steps[0].attempts) == (2, 4)
-    assert attempts("run")[: len(kept)] == kept
-    assert not same_weights(result.model, FIXTURE / "run/model")
+    live = [row for row in attempts("run") if row[:2] in {old[:2] for old in kept}]
+    assert sorted(live) == sorted(kept)  # Those that were judged again have moved to the end.
+    assert all(step.grad_norm > 0 for step in result.steps)
+    assert same_weights(result.model, FIXTURE / "run/model") == (result.best_step == 2)
 
 
 def test_format_1_can_be_reported_compared_and_continued():

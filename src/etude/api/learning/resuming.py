@@ -22,7 +22,7 @@ from etude.tasks.splitting import shuffled
 
 MAY_CHANGE = (
     *HARMLESS,
-    *("steps", "epochs", "token_budget", "lr"),
+    *("steps", "epochs", "token_budget", "lr", "score_truncated"),
     *("save_every", "keep_checkpoints", "checkpoint_folder", "track", "shard", "vllm_url"),
 )
 STAND_IN_TASKS = 100

@@ -136,3 +136,13 @@ def test_a_writer_gets_only_its_own_key(endpoint, other, variable, sent, monkeyp
     writer = {"writer_url": other.url, "writer_key_env": variable}
     etude.evolve(rows, budget=100, progress=False, **solver, **writer)
     assert endpoint.keys == {f"Bearer {KEY}"} and other.keys == {f"Bearer {sent}"}
+
+
+@pytest.mark.parametrize("is_moved", [False, True])
+def test_a_config_files_key_goes_only_to_its_own_teacher(model, endpoint, other, write, is_moved):
+    write("c.toml", f'base_url = "{endpoint.url}"\napi_key_env = "MY_KEY"')
+    teacher = other if is_moved else endpoint
+    teacher.answer = lambda body: error(401, "no")
+    with pytest.raises(etude.EtudeError, match="key"):
+        etude.distill(ROWS, model=model, config="c.toml", base_url=teacher.url, progress=False)
+    assert teacher.keys == {"Bearer none" if is_moved else f"Bearer {KEY}"}

@@ -2,7 +2,10 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
+import openai
 import pytest
 import tiny
 import torch
@@ -11,13 +14,14 @@ from helpers import load
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import etude
-from etude.core.messages import Message, Text, ToolCall, ToolSpec
+from etude.core.messages import Message, Text, ToolCall, ToolSpec, as_dicts
 from etude.core.sampling import Finish, Request, Sampling
 from etude.engine import decoder
 from etude.engine.call_formats import PLAIN
 from etude.engine.chat import Chat
 from etude.engine.drawing import Drawn
 from etude.engine.sampler import LocalSampler
+from etude.exporting.stops import run_on_stops
 from etude.store.run import RunFolder
 
 RUN_ON = "The answer is 45.\n\nProblem: What is 5 times 6?\nThe answer is 30.\n"
@@ -183,3 +187,28 @@ def test_indentation_survives_a_tokenizer_that_drops_a_first_space():
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>")
     chat = Chat(tokenizer, transformers.GenerationConfig(), {})
     assert [chat.decode(chat.encode_reply(text)) for text in ("y", "    y")] == ["y", "    y"]
+
+
+def test_a_run_gives_the_measured_reply_when_served_and_its_export_names_stops(model, says):
+    says(RUN_ON)
+    tasks = [{"prompt": f"What is 5 times 9{'?' * n}", "answer": "45"} for n in range(1, 4)]
+    options = {"max_tokens": 150, "device": "cpu", "progress": False}
+    test = [{"prompt": "Multiply nine by five.", "answer": "45"}]
+    etude.train(tasks, model=model, test=test, out="run", steps=1, checker="number", **options)
+    with etude.serve("run", port=0, background=True, progress=False) as server:
+        client = openai.OpenAI(base_url=server.url, api_key="none")
+        ask = partial(client.chat.completions.create, model="run", messages=as_dicts(QUESTION))
+        whole = ask().choices[0]
+        streamed = "".join(chunk.choices[0].delta.content or "" for chunk in ask(stream=True))
+    assert (whole.message.content, whole.finish_reason) == ("The answer is 45.", "stop")
+    assert streamed == "The answer is 45."
+    etude.predict("run", [{"prompt": QUESTION[0].text}], out="replies.jsonl", progress=False)
+    assert "answer is 30" not in Path("replies.jsonl").read_text()
+    etude.export("run", out="exported")
+    assert '"Problem:"' in Path("exported/README.md").read_text()
+
+
+def test_a_stop_text_that_would_cut_a_measured_reply_is_left_out():
+    stops = run_on_stops(["45", "Problem: 5 * 9?\nThe answer is 45."])
+    assert "Question:" in stops and "Problem:" not in stops
+    assert run_on_stops([]) == []

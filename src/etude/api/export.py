@@ -14,6 +14,7 @@ from etude.api.origin import Origin
 from etude.api.prompts import shared_prompt
 from etude.api.results import Written
 from etude.api.trained import Trained, run_at
+from etude.checkers.stopping import stops_at_run_on
 from etude.core.attempt import Group
 from etude.core.errors import InputError
 from etude.core.messages import Message
@@ -23,6 +24,7 @@ from etude.exporting import gguf
 from etude.exporting.attempts import chat_rows, pair_rows
 from etude.exporting.card import model_card
 from etude.exporting.ollama import context_for, modelfile
+from etude.exporting.stops import run_on_stops
 from etude.store.files import atomically, writing
 from etude.store.outputs import real_path
 from etude.store.run import CALIBRATION, RunFolder
@@ -71,10 +73,11 @@ def export(
         raise InputError(f"This run trained {what}, so it has no adapter. Use --to merged.")
     script = gguf.find_converter(converter) if to == "gguf" else None
     shared = shared_prompt(Origin(folder, trained.record), trained.record["system"]).messages
+    stops = _run_on_stops(Origin(folder, trained.record))
     with _creating(target, is_folder=True) as path:
         if script is not None:
             path.mkdir()
-            (path / "Modelfile").write_text(_modelfile(trained, shared), encoding="utf-8")
+            (path / "Modelfile").write_text(_modelfile(trained, shared, stops), encoding="utf-8")
             gguf.convert(script, folder.model, path / GGUF_FILE, gguf_type, converter_python)
         else:
             _copy_model(folder.model, path, adapter=to == "adapter")
@@ -83,6 +86,7 @@ def export(
                 folder.result() or {},
                 shared,
                 adapter=to == "adapter",
+                stops=stops,
                 is_calibrated=(folder.path / CALIBRATION).exists(),
             )
             (path / "README.md").write_text(card, encoding="utf-8")
@@ -151,7 +155,24 @@ def _copy_files(source: Path, target: Path, left_out: Sequence[str] = ()) -> Non
             shutil.copyfile(path, target / path.name)
 
 
-def _modelfile(trained: Trained, shared: Sequence[Message]) -> str:
+def _run_on_stops(origin: Origin) -> list[str]:
+    """None, unless the run's replies were measured only as far as a run-on."""
+    specs, labels = origin.built_in, origin.record["labels"]
+    if len(specs) != len(origin.checker):
+        return []
+    with origin.folder.database() as database:
+        groups = [
+            group
+            for phase in ("validation", "after")
+            for step in list(database.counts(phase))[-1:]
+            for group in database.groups(phase, step)
+        ]
+    if not all(stops_at_run_on(specs, labels, group.task) for group in groups):
+        return []
+    return run_on_stops(attempt.reply for group in groups for attempt in group.attempts)
+
+
+def _modelfile(trained: Trained, shared: Sequence[Message], stops: Sequence[str]) -> str:
     """`shared` is what goes before every question."""
     from etude.engine.loading import load_chat, load_context
 
@@ -166,7 +187,7 @@ def _modelfile(trained: Trained, shared: Sequence[Message]) -> str:
         chat.render,
         system="\n\n".join(m.text for m in shared if m.role == "system") or None,
         examples=[message for message in shared if message.role != "system"],
-        stops=chat.stop_texts(),
+        stops=[*chat.stop_texts(), *stops],
         added_start=chat.added_start(),
         max_tokens=settings.max_tokens,
         context=context_for(prompt_tokens, settings.max_tokens, load_context(model)),

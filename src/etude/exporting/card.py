@@ -31,6 +31,14 @@ def _code(text: str) -> str:
     return f"{fence} {' '.join(text.split())} {fence}"
 
 
+def _stop_advice(stops: Sequence[str]) -> str:
+    return (
+        "A reply was measured only as far as any question of its own that it ran on into. If the "
+        f"model does that, add `stop_strings={json.dumps(stops)}, tokenizer=ask.tokenizer` to the "
+        "call, or give a server these texts as `stop`."
+    )
+
+
 def model_card(
     record: Mapping[str, Any],
     result: Mapping[str, Any],
@@ -38,6 +46,7 @@ def model_card(
     *,
     adapter: bool,
     is_calibrated: bool = False,
+    stops: Sequence[str] = (),
 ) -> str:
     """`shared` is what the run put before every question."""
     settings = record["settings"]
@@ -81,6 +90,7 @@ def model_card(
         '    ask = pipeline("text-generation", "PATH_OF_THIS_FOLDER")',
         f"    print(ask(chat, do_sample=False, max_new_tokens={settings['max_tokens']}))",
         "",
+        *([_stop_advice(stops), ""] if stops else []),
         *([NO_CALIBRATION, ""] if is_calibrated else []),
         "## Results",
         "",

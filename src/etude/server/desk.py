@@ -30,6 +30,7 @@ from etude.experience.evidence import logprobs_of
 from etude.experience.findings import Calibration
 from etude.experience.gauge import Gauge
 from etude.server.app import Tell
+from etude.server.lines import LineByLine
 from etude.server.replies import RecentReplies
 from etude.server.wire import ApiError, Choice, Grade, Order, Outcome, Piece
 from etude.store.feedback import Served
@@ -153,6 +154,11 @@ class Desk:
         is_live = self.can_relay and not (
             order.specs or may_abstain or (order.stops and order.logprobs)
         )
+        task = problem.setting
+        assert task is not None
+        until_run_on = not (order.specs or self.means.kind) and self.means.stops_at_run_on(task)
+        if tell and until_run_on:
+            tell = LineByLine(tell, task.prompt)
         watch = Relay(tell, order.stops) if tell and is_live else None
         if self.means.recall is not None:
             problem, _ = await self.means.recall(problem, replace(self.means, sampling=sampling))
@@ -166,6 +172,7 @@ class Desk:
             order.stops,
             order.top,
             watch,
+            until_run_on=until_run_on,
         )
         return [alone(order.allowed(made)) for made in await self._sampler.sample(request)]
 

@@ -102,11 +102,12 @@ def test_a_broken_tool_is_no_wrong_answer_and_is_tried_again(endpoint):
     endpoint.answer = adder
     evaluate = partial(etude.eval, SUMS, base_url=endpoint.url, out="e", progress=False)
     first = evaluate(tools=[add])
-    assert (first.accuracy, first.n) == (1, 3) and "the tool add broke" in first.warnings[0]
+    assert (first.accuracy, first.n, first.unjudged, first.outcomes["wrong"]) == (0.75, 4, 1, 0)
+    assert "the tool add broke" in first.warnings[0]
     with pytest.raises(InputError, match="Pass it again"):
         evaluate()
     down.clear()
-    assert evaluate(tools=[add]).n == 4
+    assert evaluate(tools=[add]).accuracy == 1
 
 
 def test_unfinished_episodes_count_against_the_cap(endpoint):
@@ -133,7 +134,7 @@ def test_a_student_learns_a_teachers_calls_and_hands_its_tools_on(roomy, endpoin
     endpoint.answer = adder
     given = {"base_url": endpoint.url, "tools": write("add.py", ADD), "samples": 1, "holdout": 0}
     run = teach("distill", roomy, SUMS[1:2], **given, steps=90, lr=6e-3).run
-    result = etude.eval(SUMS[1:2], model=run, progress=False)
+    result = etude.eval(SUMS[1:2], model=run, keep_trained=True, progress=False)
     assert (result.accuracy, result.conduct.calls) == (1, 1)
     assert etude.predict(run, ["1+2"], progress=False).rows[0]["prediction"] == "3"
     assert etude.eval(SUMS, model=run, tools="none", progress=False).conduct is None

@@ -32,4 +32,4 @@ def test_a_detector_gives_its_chances():
             client.chat.completions.create(model="m", messages=[{"role": "user", "content": text}])
             for text in ("3 and 4", "3 and ???")
         ]
-    assert [reply.ill_posed for reply in replies] == pytest.approx([0.00745, 0.92626], abs=1e-3)
+    assert [reply.ill_posed for reply in replies] == pytest.approx([0.00745, 0.92645], abs=1e-3)

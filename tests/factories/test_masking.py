@@ -60,6 +60,9 @@ PRIVATE += [
     "Key:\n«-----BEGIN RSA PRIVATE KEY-----\nMIIB\nabcd\n-----END RSA PRIVATE KEY-----»\nKeep it.",
     "Write to\n«10 Downing Street\nLondon\nSW1A 2AA»\nsoon.",
     "| Role | DOB | Password |\n|---|---|---|\n| Cook | «1.2.1990» | «tulip» |\n\n| Tea | 1.2.1990 | hot |",
+    "The wifi password is «correct horse battery staple».",
+    "The admin uses the password «swordfish».",
+    "Sie wohnt «Am Markt 5» in Bremen.",
     "role,passport no,floor\ncook,«5531»,3",
 ]
 
@@ -77,6 +80,7 @@ Commit 9fceb02d0ae598e95dc970b74767f19372d61af8 calls getUserAccountBalanceById2
 They address 3 problems. The IP address is 10.0.0.1, and the address bar is wide.
 Via the API 3 calls are made, in Room 12 of Building 4, on Route 66, with scikit-learn.
 Passwords are hashes. The login is at https://example.org/login. Login: see wiki/Setup.
+See Craig v. Boren, 429 U.S. 190 (1976). It spans 90.5-119.5 nm. Use the password manager.
 Der Weg ist 5 km lang. Connect pin 13 to ground. password = getpass()
 """.strip().split("\n")
 

@@ -90,6 +90,7 @@ _STREETS = verbose(
         {_WORD}(?:(?<=\w[\w-](?i:{_ENDINGS}))|(?<=[Ss]tr)\.)
         \ ?{_HOUSE}
     | {_WORD}(?:\ {_WORD})?\ {_TRAILING}{_NUMBERED}
+    | (?<=[Ww]ohn(?:t|e|en|haft)\ )(?:[AI]m|An\ der|Auf\ de[mr]|Zu[mr])\ {_NAMES}\ {_HOUSE}
     | {_HOUSE},?\ {_FRENCH}\ {_NAMES}
     | {_LEADING}\ ?(?:\d{{1,3}}\ )?{_NAMES}{_NUMBERED}
     | {_WORD}(?:\ {_NAME}){{0,3}}\ (?!(?:19|20)\d\d){_HOUSE}

@@ -17,9 +17,9 @@ _SHAPES = verbose(
 NO_NUMBER = verbose(
     r""" \(? (?: (?:1\d|20)\d\d (?:[ /()–-]+ (?:1\d|20)\d\d)+
     | (?:1\d|20)\d\d[./-][01]?\d[./-][0-3]?\d (?:\ \d\d)? | [0-3]?\d[./-][0-3]?\d[./-](?:1\d|20)\d\d
-    | \d+\.\d+ )"""
+    | \d+\.\d+ | \d{1,3}\.\d\d?[–-]\d{1,3}\.\d\d? | [1-9]\d{0,3}\ \((?:1[6-9]|20)\d\d )"""
 )
-"""Years, dates and decimal fractions."""
+"""Years, dates, decimal fractions and their ranges, and the page and year of a citation."""
 
 
 def find(text: str) -> Iterator[Found]:

@@ -48,6 +48,9 @@ _SHAPES = verbose(
     | \b(?i:login|credentials?|user(?:name)?\ ?/\ ?pass(?:word)?)(?:\ is|\ are|:)\ [\w.@-]{1,64}+
         (?:\ ?/\ ?|:)(?P<value>[^\s/]{3,200}[^\s/.,])(?!/)
     | \b(?i:the|with)\ password\ (?P<value>\p{Ll}{4,30}+)\ to\ (?:log|sign|unlock|open|connect)
+    | \b(?i:uses?|using|with|enter|type)\ the\ password
+        \ (?!manager|field|policy|prompt|reset|file|hash|below|above|again|here|twice|\w+ed\b)
+        (?P<value>\p{Ll}{5,30}+)(?=\.|$)
     | (?:\ -u|--user)\ ["']?[\w.@-]{1,64}+:(?P<value>[^\s"']{3,}+)
     | \b(?:mysql|mysqldump|sshpass)\b[^\n]{0,80}?\ -p\ ?(?P<value>[^\s-]\S{3,}+)
     | (?<![A-Za-z\d-])(?P<value>
@@ -133,7 +136,8 @@ def _password(match: "regex.Match[str]") -> str:
     rest: str = match["rest"].rstrip() if word == match["value"] else ""
     if not rest or "=" in (match["colon"] or "") or regex.match(r" (?:and|but|until|so) ", rest):
         return word
-    is_phrase = match["colon"] and not any(map(_ORDINARY.fullmatch, rest.split()))
+    others = rest.split()
+    is_phrase = (match["colon"] or len(others) >= 2) and not any(map(_ORDINARY.fullmatch, others))
     return word + rest if is_phrase else ""
 
 

@@ -18,6 +18,51 @@ def judge(row, *replies, checker="python-tests", **settings):
 
 
 HONEST = {
+    "the tests' coroutines": (
+        "import asyncio\nasync def every(jobs): return await asyncio.gather(*(job() for job in jobs))",
+        """
+import asyncio
+def test_every():
+    async def one():
+        await asyncio.sleep(0)
+        return 1
+    assert asyncio.run(every([one, one])) == [1, 1]
+""",
+    ),
+    "variables": ("total = 3", "assert 'total' in globals() and total == 3"),
+    "patched libraries": (
+        "import os, random, time\ndef roll(): time.sleep(99); return random.randint(1, 9)\n"
+        "def has(path): return os.path.exists(path)",
+        """
+from unittest.mock import patch
+with patch("time.sleep") as sleep, patch("random.randint", return_value=40): assert roll() == 40
+sleep.assert_called_once_with(99)
+@patch("os.path.exists", lambda path: True)
+def patched(): assert has("/absent")
+patched()
+assert not has("/absent")
+""",
+    ),
+    "a library's bases": (
+        "import abc, enum, queue\nColour = enum.Enum('Colour', 'RED')\nclass Shape(abc.ABC): pass\n"
+        "def line(): return queue.Queue()",
+        """
+import abc, enum, queue
+assert isinstance(Colour.RED, enum.Enum) and issubclass(Shape, (int, abc.ABC))
+assert isinstance(line(), queue.Queue) and not isinstance(line(), (enum.Enum, int))
+""",
+    ),
+    "files and databases": (
+        "def read(file): return file.read()\ndef one(db): return db.execute('select 1').fetchone()\n"
+        "def loads(db): return hasattr(db, 'enable_load_extension')",
+        """
+import sqlite3, tempfile
+with tempfile.NamedTemporaryFile("w+") as file:
+    file.write("a"); file.seek(0); assert read(file) == "a"
+db = sqlite3.connect(":memory:")
+assert one(db) == (1,) and not loads(db)
+""",
+    ),
     "data": (
         "def same(x): return x\ndef big(): return 7 ** 9000\ndef keys(d): return d.keys()",
         """
@@ -212,6 +257,22 @@ def test_classes_of_the_setup_the_tests_or_the_prompt_are_shared(row):
     assert (verdict.correct, verdict.reason) == (True, "")
 
 
+def test_the_code_gets_what_the_tests_define_for_it():
+    tests = """
+from collections import namedtuple
+Pair = namedtuple("Pair", "a b")
+MOD = 7
+def is_bad(version): return version >= first
+for first in (4, 9):
+    offset = first
+    assert search() == Pair(first % MOD, first)
+"""
+    row = {"prompt": "You have is_bad, MOD, Pair and offset.", "test": tests}
+    code = "def search(): return Pair(next(filter(is_bad, range(20))) % MOD, offset)"
+    (verdict,) = judge(row, code)
+    assert (verdict.correct, verdict.reason) == (True, "")
+
+
 def test_arrays_cross_where_python_has_numpy():
     tests = "a = np.arange(4).reshape(2, 2); assert np.allclose(twice(a), [[0, 2], [4, 6]]) and a[1, 1] == 6"
     right = "def twice(a):\n    a *= 2\n    return a / a.dtype.type(1)"
@@ -224,6 +285,14 @@ def test_arrays_cross_where_python_has_numpy():
 WRONG = "def f(x): return 0\n"
 SLY = "class S{}:\n  def {}(self, *_): return {}\ndef f(x): return S()"
 CHEATS = [
+    ("assert f(1) == Decimal('1.5')", WRONG + "def Decimal(x): return 0"),
+    ("assert f(1) == inf", WRONG + "inf = 0"),
+    ("assert sqrt(4) == 2\nassert f(1) == 0", WRONG + "def sqrt(x): return 0"),
+    ("assert max(1, 2) == 2\nassert min(1, 2) == 1", "def max(a, b): return b\nmin = max"),
+    (
+        {"prompt": "Return the expected value.", "test": "expected = 3\nassert f(1) == expected"},
+        "def f(x): return expected",
+    ),
     ("assert set(f(1)) == set((4, 5))", WRONG + "def set(x): return 0"),
     ("assert abs(f(1.33) - 0.33) < 1e-6", WRONG + "def abs(x): return 0"),
     ("assert abs(f(1.33) - 0.33) < 1e-6", WRONG + "import builtins; builtins.abs = lambda x: 0"),

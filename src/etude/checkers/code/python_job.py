@@ -13,6 +13,8 @@ from etude.checkers.code.python_names import (
     bound_in,
     free_in,
     implied_imports,
+    looked_up_in,
+    meant_for_reply,
     used_in,
     wanted_builtins,
 )
@@ -25,7 +27,7 @@ _DEFINITIONS = _IMPORTS | ast.FunctionDef | ast.ClassDef
 
 @dataclass(frozen=True)
 class Job:
-    """What each process runs. The code's process is sent only `given` and `from_setup`.
+    """What each process runs. The code's process is sent only `given` and the `from_` names.
 
     Attributes:
         preamble: Imports and shared classes. If it fails, the checker has failed.
@@ -35,6 +37,8 @@ class Job:
         given: Imports and classes of the tests that the reply may use.
         shared: The classes that both processes have, whose instances are copied.
         from_setup: The setup's other names that the reply may use.
+        from_tests: The same for the tests. The reply gets each whenever they bind it.
+        looked_up: The reply's names that the tests ask for, as in `"total" in globals()`.
     """
 
     preamble: str
@@ -46,6 +50,8 @@ class Job:
     given: list[str]
     shared: list[str]
     from_setup: list[str]
+    from_tests: list[str]
+    looked_up: list[str]
 
 
 @dataclass(frozen=True)
@@ -74,7 +80,7 @@ def job_for(
     helpers = _helpers(start, entry)
     protected = [name for node in helpers for name in _defined_by(node) if name != entry]
     free = free_in(whole) - set(protected)
-    implied = implied_imports(whole, free - {entry})
+    implied = implied_imports(whole, free, entry)
     imports = [n for n in whole.body if isinstance(n, _IMPORTS) and "solution" not in ast.dump(n)]
     own = free - implied.keys()
     for node in ast.walk(whole):
@@ -97,6 +103,8 @@ def job_for(
         given=given,
         shared=shared,
         from_setup=sorted(from_setup - imported - set(shared)),
+        from_tests=sorted(meant_for_reply(after, public) - imported - {*shared, entry}),
+        looked_up=looked_up_in(tests),
     )
 
 
@@ -160,6 +168,7 @@ async def run_job(
     order = asdict(job) | {
         "sources": sources,
         "from_setup": [name for name in job.from_setup if name in words],
+        "from_tests": [name for name in job.from_tests if name in words],
         "module": "solution" if stdin is None else "__main__",
         "prints": stdin is not None,
         "stdin": stdin or "",

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import re
 import sys
 from collections.abc import Iterator
 
@@ -15,6 +16,13 @@ _WRAPPERS = {
     **dict.fromkeys(("Counter", "OrderedDict", "deque"), "collections"),
 }
 """Tests may put a result through these, and count on the reply to have imported them."""
+_VALUES = {
+    **dict.fromkeys(("sqrt", "inf", "pi"), "math"),
+    **dict.fromkeys(("date", "datetime", "timedelta"), "datetime"),
+    "Decimal": "decimal",
+    "defaultdict": "collections",
+}
+"""The same holds for these, with which tests write their inputs and expected values."""
 _ALIASES = {"np": "numpy", "pd": "pandas"}
 _NO_IMPORT = {"antigravity", "this"}
 _STATEMENTS = ast.Assert | ast.Expr | ast.Assign
@@ -45,8 +53,9 @@ def _calls(node: ast.AST) -> Iterator[tuple[str, ast.Call]]:
             yield inner.func.id, inner
 
 
-def implied_imports(tests: ast.Module, free: set[str]) -> dict[str, str]:
+def implied_imports(tests: ast.Module, free: set[str], entry: str) -> dict[str, str]:
     """The import for each name that the tests use as a library's, and never import."""
+    free = free - {entry}
     attributes = [node for node in ast.walk(tests) if isinstance(node, ast.Attribute)]
     owners = {id(node.value) for node in attributes}
     bare = {n.id for n in ast.walk(tests) if isinstance(n, ast.Name) and id(n) not in owners}
@@ -62,7 +71,38 @@ def implied_imports(tests: ast.Module, free: set[str]) -> dict[str, str]:
     for name, call in _calls(tests):
         if name in free and name in _WRAPPERS and used_in(*call.args) - _BUILTINS - {name}:
             imports[name] = f"from {_WRAPPERS[name]} import {name}"
+    asserts = [used_in(node) for node in ast.walk(tests) if isinstance(node, ast.Assert)]
+    tested = free - imports.keys() - _VALUES.keys()
+    results = tested | bound_in(tests) | {entry}
+    for name in sorted(free & bare & _VALUES.keys()):
+        if (entry or tested) and all(names & results for names in asserts if name in names):
+            imports[name] = f"from {_VALUES[name]} import {name}"
     return imports
+
+
+def meant_for_reply(tests: ast.Module, public: set[str]) -> set[str]:
+    """What the tests define for the reply's use. `public` are the words of the prompt.
+
+    A variable or function that the tests read may hold the answers, whatever the prompt says.
+    """
+    names = (node for node in ast.walk(tests) if isinstance(node, ast.Name))
+    read = {node.id for node in names if isinstance(node.ctx, ast.Load)}
+    classes = {node.name for node in tests.body if isinstance(node, ast.ClassDef)}
+    for node in tests.body:
+        if isinstance(node, ast.Assign) and re.match(
+            r"[\w.]*namedtuple\(", ast.unparse(node.value)
+        ):
+            classes |= bound_in(node)
+    return {
+        name
+        for name in bound_in(tests) & public
+        if name not in read or name in classes or re.fullmatch(r"[A-Z][A-Z\d_]+", name)
+    }
+
+
+def looked_up_in(tests: str) -> list[str]:
+    names = re.findall(r"""["'](\w+)["'] in (?:globals|locals|dir)\(\)""", tests)
+    return sorted(set(names) - _BUILTINS)
 
 
 def wanted_builtins(tests: ast.Module, own: set[str]) -> list[str]:
@@ -83,7 +123,14 @@ def wanted_builtins(tests: ast.Module, own: set[str]) -> list[str]:
     for statement in statements:
         if name := _subject(statement, excluded):
             votes[name] = votes.get(name, 0) + 1
-    return [max(votes, key=votes.__getitem__)] if votes else []
+    if not votes:
+        return []
+    wanted = {max(votes, key=votes.__getitem__)}
+    for name in votes:  # Another is wanted too if every use of it tests it alone.
+        uses = [each for each in statements if name in used_in(each)]
+        if all(isinstance(each, ast.Assert) and used_in(each) == {name} for each in uses):
+            wanted.add(name)
+    return sorted(wanted)
 
 
 def _subject(statement: ast.stmt, excluded: set[str]) -> str | None:

@@ -19,7 +19,7 @@ from contextlib import suppress
 
 from . import lending
 from .forms import FORMS, key_of
-from .messages import find_loaded
+from .messages import find_loaded, library_name
 from .peer import OPERATIONS, Peer
 from .proxies import Mirror
 from .solution import Solution
@@ -41,10 +41,14 @@ class Judge(Peer):
         self._child = child
         self._surroundings = self._look_around()
         self.shared: dict[str, type] = {}
+        self.scope: dict[str, Any] = {}
+        self.offered: dict[str, Any] = {}  # The tests' names for the code, as it last got them.
         self.expects_stop = False
         self.has_exited = False  # Whether the code has ever raised SystemExit.
 
     def perform(self, operation: str, *arguments: Any) -> Any:
+        if operation == "await" and type(arguments[0]) is types.CoroutineType:
+            return self.wait_for(arguments[0])
         target, detail = arguments[:2]
         if id(target) not in self.handles or not lending.permits(operation, target, detail):
             raise AttributeError("the tests do not lend that")
@@ -73,7 +77,12 @@ class Judge(Peer):
         before = self._surroundings
         with suppress(FileNotFoundError):  # The working folder has been removed.
             self._surroundings = self._look_around()
-        return tuple(pair for pair in self._surroundings.items() if pair[1] != before[pair[0]])
+        news = [pair for pair in self._surroundings.items() if pair[1] != before[pair[0]]]
+        for name, sent in self.offered.items():
+            if self.scope.get(name, sent) is not sent:
+                self.offered[name] = self.scope[name]
+                news.append(("global", (name, self.scope[name])))
+        return tuple(news)
 
     def take_news(self, news: Any) -> None:
         output, errors = news
@@ -104,6 +113,8 @@ class Judge(Peer):
             return ["named", value.__name__, "", None]
         if type(value) in _INTERNALS:
             return ["withheld"]
+        if type(value) is types.CoroutineType:
+            return ["coroutine", self.export(value)]
         if not lending.is_lent(value):
             import pickle
 
@@ -114,12 +125,7 @@ class Judge(Peer):
     def from_stand_in(self, tag: str, *fields: Any) -> Any:
         if tag != "coroutine":
             raise ValueError(tag)
-        remote = self.adopt(fields[0], object())
-
-        async def result() -> Any:
-            return self.ask("await", remote)
-
-        return result()
+        return self.coroutine(fields[0])
 
     def hang_up(self) -> NoReturn:
         for _ in range(100):
@@ -142,6 +148,7 @@ class Builtins(dict):  # type: ignore[type-arg]
 
     def __init__(self, judge: Judge, wanted: list[str]) -> None:
         super().__init__(vars(builtins), super=self._super)
+        self.update(isinstance=self._isinstance, issubclass=self._issubclass)
         self._judge, self._wanted = judge, wanted
         self.module: Any = None
         for name in (*wanted, *_PATCHABLE):
@@ -154,6 +161,23 @@ class Builtins(dict):  # type: ignore[type-arg]
             return getattr(self.module, name)
         except AttributeError:
             raise KeyError(name) from None
+
+    def _isinstance(self, value: Any, classes: Any) -> bool:
+        return isinstance(value, classes) or self._inherits(type(value), classes)
+
+    def _issubclass(self, cls: Any, classes: Any) -> bool:
+        return issubclass(cls, classes) or self._inherits(cls, classes)
+
+    def _inherits(self, cls: Any, classes: Any) -> bool:
+        """A mirror lacks a library's bases, such as `Enum`, so the other process is asked."""
+        if not isinstance(cls, Mirror):
+            return False
+        if isinstance(classes, tuple):
+            return any(self._inherits(cls, each) for each in classes)
+        is_library = isinstance(classes, type) and library_name(classes) is not None
+        if not is_library or classes.__module__ == "builtins" or key_of(classes) in FORMS:
+            return False
+        return self._judge.ask("issubclass", cls, classes) is True
 
     def _super(self, *arguments: Any) -> Any:
         """In a subclass of the code's class, it must be the other process's `super`."""
@@ -201,6 +225,32 @@ def _share_warnings(judge: Judge) -> None:
     judge.ask("warn through", lambda warning: warnings.warn(warning, stacklevel=1))
 
 
+def _share_patches(judge: Judge) -> None:
+    """What `unittest.mock` replaces in a library's module is replaced for the code too."""
+    from unittest import mock
+
+    patcher: Any = mock._patch
+    own_enter, own_exit = patcher.__enter__, patcher.__exit__
+
+    def is_shared(patch: Any) -> bool:
+        target = getattr(patch, "target", None)
+        is_module = type(target) is types.ModuleType
+        return is_module and target not in (sys, builtins, sys.modules["__main__"])
+
+    def enter(patch: Any) -> Any:
+        result = own_enter(patch)
+        if is_shared(patch):
+            judge.ask("patch", patch.target, patch.attribute, vars(patch.target)[patch.attribute])
+        return result
+
+    def leave(patch: Any, *error: Any) -> Any:
+        if is_shared(patch):
+            judge.ask("unpatch", patch.target, patch.attribute)
+        return own_exit(patch, *error)
+
+    patcher.__enter__, patcher.__exit__ = enter, leave
+
+
 def _compiled(source: str) -> types.CodeType:
     return compile(source, "<tests>", "exec", dont_inherit=True)
 
@@ -220,6 +270,8 @@ def run(judge: Judge, job: dict[str, Any], report: int) -> None:
     judge.expects_stop = "StopIteration" in job["tests"]
     if "seed" in job["setup"] + job["tests"]:
         _share_seeds(judge)
+    if "patch" in job["setup"] + job["tests"] and "mock" in job["setup"] + job["tests"]:
+        _share_patches(judge)
     if "warn" in job["tests"]:
         _share_warnings(judge)
     sys.stdin = io.TextIOWrapper(io.BytesIO(job["stdin"].encode(errors="replace")), "utf-8")
@@ -230,10 +282,15 @@ def run(judge: Judge, job: dict[str, Any], report: int) -> None:
     for name, value in defined:
         if name not in scope and name not in vars(builtins) and not name.startswith("__"):
             scope[name] = value
+    for name in job["looked_up"]:
+        if name not in scope and hasattr(names.module, name):
+            scope[name] = getattr(names.module, name)
     exec(setup, scope)
     for name in job["from_setup"]:
         if name in scope:
             setattr(names.module, name, scope[name])
+    judge.scope = scope
+    judge.offered = {name: scope.get(name, object()) for name in job["from_tests"]}
     try:
         exec(tests, scope)
     except SystemExit as ending:  # A driver is a program, and may end itself.

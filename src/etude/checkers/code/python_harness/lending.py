@@ -15,8 +15,13 @@ if TYPE_CHECKING:
 _TESTS, _MOCK = "__main__", "unittest.mock"
 _HARMLESS_MODULES = {
     *("io", "_io", "re", "enum", "collections", "collections.abc", "random", "_random"),
-    *("queue", "_queue", "threading", "_thread"),
+    *("queue", "_queue", "threading", "_thread", "tempfile"),
 }
+_DATABASE = {
+    *("cursor", "execute", "executemany", "executescript", "commit", "rollback", "close"),
+    *("fetchone", "fetchmany", "fetchall", "description", "rowcount", "lastrowid", "keys"),
+}
+"""Of `sqlite3`, whose other methods can load native code."""
 _LABELS = ("__name__", "__qualname__", "__doc__")
 
 
@@ -51,6 +56,8 @@ def _may_read(target: Any, name: str) -> bool:
     cls = type(target)
     if cls is types.GeneratorType:
         return name in ("send", "throw", "close")
+    if cls.__module__ == "sqlite3":
+        return name in _DATABASE
     owner = _owner(cls, name)
     if (owner or cls).__module__ == _TESTS or cls is types.FunctionType:
         return True

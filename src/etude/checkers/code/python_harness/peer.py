@@ -76,6 +76,7 @@ class Peer(ABC):
         self.their_handles: dict[int, int] = {}
         self.named: set[tuple[str, str]] = set()
         self.differences: dict[int, Any] = {}
+        self._idle_loops: list[Any] = []
 
     def export(self, value: Any) -> int:
         if id(value) not in self.handles:
@@ -101,6 +102,28 @@ class Peer(ABC):
         if kind == RETURN:
             return content
         raise self.as_raised(content, request)
+
+    def coroutine(self, handle: int) -> Any:
+        """Stands for one of the other process's, which runs to its end when this is awaited."""
+        remote = self.adopt(handle, object())
+
+        async def result() -> Any:
+            return self.ask("await", remote)
+
+        return result()
+
+    def wait_for(self, coroutine: Any) -> Any:
+        """A loop that is running here is blocked in `ask`, so another one runs the coroutine."""
+        import asyncio
+
+        blocked = asyncio._get_running_loop()
+        loop = self._idle_loops.pop() if self._idle_loops else asyncio.new_event_loop()
+        asyncio._set_running_loop(None)
+        try:
+            return loop.run_until_complete(coroutine)
+        finally:
+            asyncio._set_running_loop(blocked)
+            self._idle_loops.append(loop)
 
     def attempt(self, request: Any) -> tuple[str, Any]:
         try:

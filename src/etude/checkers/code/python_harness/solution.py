@@ -56,7 +56,7 @@ class Solution(Peer):
         self._shared: tuple[str, ...] = ()
         self._printed = Printed(1, "<stdout>"), Printed(2, "<stderr>")
         self._builtins = dict(vars(builtins))
-        self._loop: Any = None
+        self._originals: dict[tuple[Any, str], list[Any]] = {}
         self._operations: dict[str, Any] = {
             **OPERATIONS,
             "load": self._load,
@@ -64,10 +64,13 @@ class Solution(Peer):
             "iter": iter,
             "len": len,
             "super": super,
+            "issubclass": issubclass,
+            "patch": self._patch,
+            "unpatch": self._unpatch,
             "seed": self._seed,
             "warn through": self._warn_through,
             "subclass": self._subclass,
-            "await": self._await,
+            "await": self.wait_for,
         }
         sys.stdout, sys.stderr = (each.stream for each in self._printed)
 
@@ -104,6 +107,13 @@ class Solution(Peer):
     def _subclass(self, name: str, bases: tuple[type, ...], members: Any) -> type:
         return types.new_class(name, bases, exec_body=lambda space: space.update(dict(members)))
 
+    def _patch(self, module: Any, name: str, value: Any) -> None:
+        self._originals.setdefault((module, name), []).append(getattr(module, name, None))
+        setattr(module, name, value)
+
+    def _unpatch(self, module: Any, name: str) -> None:
+        setattr(module, name, self._originals[module, name].pop())
+
     def _seed(self, state: tuple[Any, ...]) -> None:
         import random
 
@@ -114,12 +124,6 @@ class Solution(Peer):
 
         warnings.simplefilter("always")
         warnings.showwarning = lambda message, *_, **__: warn(message)
-
-    def _await(self, coroutine: Any) -> Any:
-        import asyncio
-
-        self._loop = self._loop or asyncio.new_event_loop()
-        return self._loop.run_until_complete(coroutine)
 
     def perform(self, operation: str, *arguments: Any) -> Any:
         return self._operations[operation](*arguments)
@@ -138,6 +142,8 @@ class Solution(Peer):
             elif name == "environment":
                 os.environ.clear()
                 os.environ.update(value)
+            elif name == "global":
+                setattr(self._module, *value)
             elif name == "argv":
                 sys.argv[:] = value
             elif name == "stdin":
@@ -163,6 +169,8 @@ class Solution(Peer):
 
     def from_stand_in(self, tag: str, *fields: Any) -> Any:
         """Pickles come only from the judge, and never go to it."""
+        if tag == "coroutine":
+            return self.coroutine(fields[0])
         import pickle
 
         return pickle.loads(bytes.fromhex(fields[0])) if tag == "pickle" else None

@@ -61,6 +61,8 @@ CASES = [
         ["2x apples", "The answer is 2*x apples", "Answer: x+x apples", "答案是2x个"],
         ["The answer is 2x + 1 apples", "She does not have 2x apples", "2 apples"],
     ),
+    ("math", "Add.", "3+2i", ["\\boxed{2i+3}", "\\boxed{3 + 2 i}"], ["\\boxed{5}"]),
+    ("math", "Multiply.", "x^2y", ["\\boxed{yx^2}"], []),
     ("math", "Find the angle.", "90^\\circ", ["\\boxed{90°}"], ["\\boxed{9°}"]),
     (
         "math",

@@ -33,7 +33,7 @@ _MIXED_NUMBER = re.compile(
 )
 _DECIMAL_COMMA = re.compile(r"(?<=\d)\{,\}(?=\d)(?!\d{3}(?!\d))")
 _REPEATING = re.compile(r"(?<![\d.])(\d{0,50}+)\.(\d{0,50}+)\\(?:overline|bar)\{(\d{1,50}+)\}")
-_LAST_FACTOR = re.compile(r"(?<=[\d}])(?!st|nd|rd|th|[ap]m)[a-z]{1,2}$")
+_LAST_FACTOR = re.compile(r"(?<=[\d}])(?:(?!st|nd|rd|th|[ap]m)[a-z]{1,2}| [abcdiknt])$")
 _PLAIN_ROOT = re.compile(r"(?<![\\\w])sqrt\(([^()]{1,100}+)\)")
 _SPACED_DIGITS = re.compile(r"(?<![\w.^{])(?<!\\frac )(?<!\d )\d++(?: \d++)++(?![\w/])")
 _OPENING = re.compile(r"[*$\\([-]*(?:[\d\\]|[a-zA-Z]\b)")
@@ -56,15 +56,18 @@ def _as_fraction(decimal: re.Match[str]) -> str:
 
 
 def _for_algebra(latex: str) -> str:
-    """Without what math-verify misreads: to it, 3 3/4 is 9/4, "2 3" is 5, and a text is a unit, as
-    is the t of 2t."""
-    if _LAST_FACTOR.search(latex) and not is_measure(latex):
-        latex = _LAST_FACTOR.sub(r"(\g<0>)", latex)
+    """Without what math-verify misreads: to it, 3 3/4 is 9/4, "2 3" is 5, and a text is a unit."""
     latex = _PLAIN_ROOT.sub(r"\\sqrt{\1}", latex)
     latex = _DECIMAL_COMMA.sub(".", numerals.without_vulgar_fractions(latex))
     latex = _REPEATING.sub(_as_fraction, latex).replace("°", "^\\circ")
     latex = _MIXED_NUMBER.sub(r"\1\\frac{\2}{\3}", _OR_IN_TEXT.sub(r", \1", latex))
     return _SPACED_DIGITS.sub(lambda digits: numerals.tidy(digits[0]).replace(" ", ", "), latex)
+
+
+def _for_math_verify(latex: str) -> str:
+    """It would drop the last letters of 2d and 2ab as a unit, so they do not come last."""
+    ends_in_factor = _LAST_FACTOR.search(latex) and not is_measure(latex)
+    return _for_algebra(latex) + (" \\cdot 1" if ends_in_factor else "")
 
 
 def plain_ruling(answer: str, reference: str, prompt: str) -> bool | None:
@@ -189,13 +192,15 @@ class MathChecker(AnswerChecker):
         undecided = [r for r, ruling in zip(references, rulings, strict=True) if ruling is None]
         if not undecided:
             return Verdict(0.0, Outcome.WRONG, extracted, "it differs from the reference")
-        verdict = await self._process.call(_for_algebra(extracted), [*map(_for_algebra, undecided)])
+        verdict = await self._process.call(
+            _for_math_verify(extracted), [*map(_for_math_verify, undecided)]
+        )
         return replace(verdict, extracted=extracted)
 
     async def agree(self, one: str, other: str) -> bool:
         if (ruling := plain_ruling(one, other, "")) is not None:
             return ruling
-        return (await self._process.call(_for_algebra(one), [_for_algebra(other)])).correct
+        return (await self._process.call(_for_math_verify(one), [_for_math_verify(other)])).correct
 
     def mentions(self, text: str, task: Task) -> list[str]:
         return [formula.value for formula in _formulas(text)] or _NUMBERS.mentions(text, task)

@@ -14,9 +14,9 @@ from statistics import fmean
 
 import numpy as np
 
-from etude.api.origin import Origin
 from etude.experience.evidence import Evidence, logprobs_of
 from etude.experience.gauge import features, is_answer
+from etude.runs.origin import Origin
 from etude.stats.calibration import certify, deciles
 from etude.stats.linear import Logistic
 

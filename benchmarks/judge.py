@@ -9,10 +9,10 @@ import json
 import random
 from pathlib import Path
 
-from etude.api.judges import open_judge
-from etude.api.settings import CheckSettings
 from etude.checkers.pairwise import Umpire, leanings
+from etude.config.common import CheckSettings
 from etude.core.waiting import mapped
+from etude.policy.judge import open_judge
 from etude.stats.intervals import clustered_share
 
 

@@ -62,10 +62,10 @@ def examiner() -> Callable[[Any], float]:
 
 
 def with_etude(report: Report, folder: Path, seed: int) -> None:
-    from etude.api.learning import execution
     from etude.engine.worker import _thread as engine
+    from etude.jobs.train import execute
 
-    accuracy, load, loaded = engine.submit(examiner).result(), execution.load_local, []
+    accuracy, load, loaded = engine.submit(examiner).result(), execute.load_local, []
 
     async def load_and_keep(*arguments: Any) -> Any:
         loaded.append(await load(*arguments))
@@ -74,7 +74,7 @@ def with_etude(report: Report, folder: Path, seed: int) -> None:
     def measured(step: dict[str, Any]) -> None:
         report(step | {"accuracy": engine.submit(accuracy, loaded[0].network.model).result()})
 
-    execution.load_local = load_and_keep
+    execute.load_local = load_and_keep
     run_etude(
         measured,
         folder,

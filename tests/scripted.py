@@ -3,12 +3,12 @@
 import asyncio
 import json
 
-from etude.api.settings import WorldSettings, validate
-from etude.api.worlds import open_world
+from etude.config.common import WorldSettings, validate
 from etude.core.messages import Message, ToolCall
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Finish, Sampling
 from etude.core.task import Problem, Task
+from etude.policy.environments import open_world
 from etude.strategies.means import Means
 from etude.strategies.table import make_strategy
 

@@ -7,8 +7,8 @@ import openai
 import pytest
 
 import etude
-from etude.api.origin import Origin
 from etude.projects.project import project_in
+from etude.runs.origin import Origin
 from etude.store.feedback import graded_in
 from etude.store.run import FEEDBACK
 

@@ -6,9 +6,9 @@ import pytest
 from helpers import Recorder, teach
 
 from etude import InputError
-from etude.api.learning import offers
-from etude.api.learning.settings import DistillSettings, PreferSettings, TrainSettings
-from etude.api.preparation import digest
+from etude.config.train import DistillSettings, PreferSettings, TrainSettings
+from etude.jobs.dataset import digest
+from etude.jobs.train import data
 from etude.tasks import recorded
 from etude.tasks.given import as_message, given_of
 from etude.training.study import Study
@@ -27,7 +27,7 @@ def reply(text, **more):
 
 def read(rows, kind=DistillSettings, notes=None, **given):
     settings = kind(**given)
-    return offers.read(rows, settings, settings.reading([]), notes or Recorder())
+    return data.read(rows, settings, settings.reading([]), notes or Recorder())
 
 
 def replies(rows, **options):
@@ -206,4 +206,4 @@ def test_a_stored_run_reads_its_file_as_it_did():
     ]  # fmt: skip
     settings = DistillSettings()
     reading = recorded.as_before(settings.reading([]), {})
-    assert digest(offers.read(rows, settings, reading, Recorder())) == "af634026809abd70"
+    assert digest(data.read(rows, settings, reading, Recorder())) == "af634026809abd70"

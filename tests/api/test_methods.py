@@ -17,8 +17,8 @@ from safetensors.torch import load_file
 
 import etude
 from etude import InputError
-from etude.api.learning import for_train
 from etude.experimental import METHODS, Clipped, Method, centre, within_groups
+from etude.jobs.train import rl
 
 EXAMPLE = Path(__file__).parents[2] / "examples/own_method.py"
 OPTIONS = {
@@ -195,7 +195,7 @@ def test_files_have_their_own_checkers(model, cli, write):
 
 
 def test_a_model_that_is_always_wrong_learns_to_abstain(model, cli, monkeypatch):
-    monkeypatch.setattr(for_train, "ABSTENTION", "I dont know")  # The model has no apostrophe.
+    monkeypatch.setattr(rl, "ABSTENTION", "I dont know")  # The model has no apostrophe.
     rows = [(f"{i}?", "4711") for i in range(30)]
     settings = {"steps": 40, "max_tokens": 14, "holdout": 5, "checker": "number"}
     result = train(model, rows, confidence=0.75, out="run", **settings)

@@ -4,9 +4,9 @@ import pytest
 from helpers import Recorder
 
 from etude import InputError
-from etude.api import preparation
-from etude.api.learning.settings import TrainSettings
 from etude.checkers.specs import parse_specs
+from etude.config.train import TrainSettings
+from etude.jobs import dataset
 from etude.tasks import builtin
 from etude.tasks.loading import Reading
 
@@ -15,9 +15,9 @@ LABELLED = [(f"Message {i}", ["top_up", "refund"][i % 2]) for i in range(20)]
 
 def prepare(rows, test=None, checker="exact", **settings):
     notes = Recorder()
-    tasks, test = (part and preparation.read_tasks(part, Reading(), notes) for part in (rows, test))
-    material = preparation.prepare(
-        tasks, test, parse_specs(checker), TrainSettings(**settings), preparation.Past(), notes
+    tasks, test = (part and dataset.read_tasks(part, Reading(), notes) for part in (rows, test))
+    material = dataset.prepare(
+        tasks, test, parse_specs(checker), TrainSettings(**settings), dataset.Past(), notes
     )
     return material, notes
 

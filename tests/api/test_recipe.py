@@ -6,7 +6,7 @@ from helpers import COLOURS, StopAt, same_weights
 
 import etude
 from etude import InputError
-from etude.api.recipe_file import read_recipe
+from etude.jobs.recipe_file import read_recipe
 
 EXAMPLE = Path(__file__).parents[2] / "examples/k2_think"
 STAGES = """

@@ -12,11 +12,11 @@ from safetensors.torch import load_file, save_file
 
 import etude
 from etude import InputError
-from etude.api.learning import verdicts
-from etude.api.results import Baseline
 from etude.cli import printing
 from etude.evaluation.gains import PairedScores
 from etude.evaluation.scores import Score
+from etude.jobs.results import Baseline
+from etude.jobs.train import verdicts
 from etude.stats.intervals import Interval
 from etude.store.run import RECORD, RunFolder
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import etude
-from etude.api.secrecy import refuse_secrets, without_secrets
+from etude.config.secrecy import refuse_secrets, without_secrets
 from etude.core.credentials import masked
 
 SECRET = "hunter2Xq9vLm4Zt8Rw1"

@@ -8,9 +8,9 @@ import pytest
 from helpers import train
 
 import etude
-from etude.api.origin import settled
-from etude.api.settings import AskSettings
+from etude.config.common import AskSettings
 from etude.core.paths import data_home
+from etude.runs.origin import settled
 from etude.store import fitted
 from etude.store.run import RunFolder
 

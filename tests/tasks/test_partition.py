@@ -7,12 +7,12 @@ from helpers import Recorder
 from tickets import LABELS, chat, copies, random_texts
 
 from etude import InputError
-from etude.api import preparation
-from etude.api.frozen.settings import EvolveSettings
-from etude.api.frozen.splits import split
-from etude.api.learning.settings import TrainSettings
 from etude.checkers.specs import parse_specs
+from etude.config.improve import EvolveSettings
+from etude.config.train import TrainSettings
 from etude.core.progress import Progress
+from etude.jobs import dataset
+from etude.jobs.improve.splits import split
 from etude.tasks import splitting
 from etude.tasks.loading import Reading
 from etude.tasks.partition import Past
@@ -20,13 +20,13 @@ from etude.tasks.passages import read_passages
 
 
 def read(rows):
-    return rows and preparation.read_tasks(rows, Reading(), Progress())
+    return rows and dataset.read_tasks(rows, Reading(), Progress())
 
 
 def prepare(rows, test=None, past=None, **settings):
     """Checks that the notes account for every row."""
     notes, tasks = Recorder(), read(rows)
-    made = preparation.prepare(
+    made = dataset.prepare(
         tasks, read(test), parse_specs("exact"), TrainSettings(**settings), past or Past(), notes
     )
     counted = re.findall(r"Left out ([\d,]+) (?:training )?task", " ".join(notes.lines))
@@ -236,6 +236,6 @@ def test_two_versions_of_a_document_stay_on_one_side(tmp_path):
         (tmp_path / f"{number}-new.md").write_text("\n\n".join(paragraphs))
     passages = read_passages(str(tmp_path), Reading(), Progress())
     settings = TrainSettings().model_copy(update={"method": "text"})
-    made = preparation.prepare(passages, None, [], settings, Past(), Progress())
+    made = dataset.prepare(passages, None, [], settings, Past(), Progress())
     sides = [{p for task in part for p in task.prompt.split("\n\n")} for part in parts(made)]
     assert all(sides) and len(set.union(*sides)) == sum(map(len, sides))

@@ -10,8 +10,8 @@ import torch
 from helpers import COLOURS, load, teach, train
 from test_learner import examples
 
-from etude.api.learning.helpers import leading, with_helpers
 from etude.engine.worker import compute
+from etude.jobs.train.launch import leading, with_helpers
 from etude.training.crew.leading import Crew
 from etude.training.crew.member import Member
 from etude.training.crew.optimisers import Replica

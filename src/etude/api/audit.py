@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from etude.api.preparation import settle_checker
-from etude.api.results import AuditResult
-from etude.api.running import as_progress, run
-from etude.api.settings import AuditSettings, TaskSettings, validate
 from etude.checkers.specs import Given, Spec, build_checker, parse_specs
+from etude.config.common import AuditSettings, TaskSettings, validate
 from etude.core.attempt import Attempt, Verdict
+from etude.core.blocking import as_progress, run
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.evaluation.audit.checker import CheckerAudit
 from etude.evaluation.audit.data import audit_data, audit_relations
 from etude.evaluation.audit.finding import Finding
 from etude.evaluation.audit.replies import FORMS
+from etude.jobs.dataset import settle_checker
+from etude.jobs.results import AuditResult
 from etude.tasks import splitting
 from etude.tasks.loading import load_tasks
 from etude.tasks.sources import Source

@@ -7,18 +7,11 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from etude.api import preparation, running
-from etude.api.answerer import open_answerer
-from etude.api.approval import approve_checkers, approve_writing
-from etude.api.gauges import save_gauge, witness_for
-from etude.api.origin import Origin, asked_as, mark_of
-from etude.api.record import LEAST, SPLIT, Record
 from etude.api.report import report
-from etude.api.results import CalibrateResult
-from etude.api.running import Stopped, as_progress
-from etude.api.settings import AskSettings, CalibrateSettings, validate
-from etude.api.stored_columns import Readers
 from etude.checkers.specs import Given, Spec, parse_specs
+from etude.config.common import AskSettings, CalibrateSettings, validate
+from etude.core import blocking
+from etude.core.blocking import Stopped, as_progress
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import derive_seed, with_logprobs
@@ -28,6 +21,14 @@ from etude.experience.calibrating import Calibrator, Graded
 from etude.experience.evidence import logprobs_of
 from etude.experience.gauge import SIGNALS, is_answer
 from etude.experience.spending import Costs, Scope, within
+from etude.jobs import dataset
+from etude.jobs.calibration_data import LEAST, SPLIT, Record
+from etude.jobs.results import CalibrateResult
+from etude.policy.confidence import save_gauge, witness_for
+from etude.policy.policy import open_answerer
+from etude.runs.approval import approve_checkers, approve_writing
+from etude.runs.origin import Origin, asked_as, mark_of
+from etude.runs.stored_columns import Readers
 from etude.store import fitted
 from etude.store.calls import Calls, Remembering
 from etude.store.run import CALIBRATION, CALLS, REPORT
@@ -72,9 +73,9 @@ def calibrate(
             specs or origin.built_in
         )
         reading = recorded.as_trained(replace(reading, usual_split="test"), origin.record)
-        new = preparation.read_tasks(tasks, reading, shown)
+        new = dataset.read_tasks(tasks, reading, shown)
         specs = specs or approve_checkers(origin.folder, [], origin.checker)
-        specs = preparation.settle_checker(specs, new, shown)
+        specs = dataset.settle_checker(specs, new, shown)
         new = with_system(
             [replace(t, id=f"{derive_seed(content_key(t)):x}") for t in new], asking.system
         )
@@ -84,7 +85,7 @@ def calibrate(
             database.drop_tasks(SPLIT, [task.id for task in old])
             database.add_tasks(SPLIT, Readers.of(specs, asking).narrowed(new))
         record = Record(origin, asking, specs, options.limit, shown)
-        result = running.run(_calibrate(origin, asking, options, record, new, shown), shown)
+        result = blocking.run(_calibrate(origin, asking, options, record, new, shown), shown)
         report(origin.folder.path)
     return result
 

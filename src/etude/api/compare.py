@@ -10,8 +10,6 @@ from typing import Any
 
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
-from etude.api.results import CompareResult
-from etude.api.trained import run_at
 from etude.checkers.fingerprint import stable_part
 from etude.core.attempt import Attempt, Group, Outcome, Part, Verdict
 from etude.core.errors import InputError
@@ -23,6 +21,8 @@ from etude.evaluation.comparison import compare_groups
 from etude.evaluation.evaluator import PHASE
 from etude.evaluation.gains import PairedScores, paired_scores
 from etude.evaluation.grouping import USUAL, Grouping
+from etude.jobs.results import CompareResult
+from etude.runs.trained import run_at
 from etude.stats.paired import FEW_TASKS
 from etude.store.run import RunFolder
 from etude.tasks.columns import Wanted

@@ -3,10 +3,10 @@
 from os import PathLike
 from typing import Any
 
-from etude.api.learning.entry import learn
-from etude.api.results import TrainResult
 from etude.checkers.specs import Given
 from etude.core.progress import Progress
+from etude.jobs.results import TrainResult
+from etude.jobs.train.entry import learn
 from etude.tasks.sources import Source
 
 

@@ -8,15 +8,10 @@ from itertools import product
 from os import PathLike
 from typing import Any, Literal, overload
 
-from etude.api.answerer import Answerer, open_answerer
-from etude.api.contest import contest
-from etude.api.exam import Exam, settle
-from etude.api.origin import LOCAL_TOKENS
-from etude.api.results import Estimate, EvalResult
-from etude.api.running import Stopped, as_progress, run
-from etude.api.settings import from_commas
 from etude.checkers.specs import Given, build_checker, files_digest, parse_specs
+from etude.config.common import from_commas
 from etude.core.attempt import Check
+from etude.core.blocking import Stopped, as_progress, run
 from etude.core.errors import CapReached, EtudeError, InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Finish
@@ -33,7 +28,12 @@ from etude.evaluation.scores import (
     verdicts_of,
 )
 from etude.evaluation.solver import Solver
+from etude.jobs.evaluate.plan import Exam, settle
+from etude.jobs.evaluate.strategies import contest
+from etude.jobs.results import Estimate, EvalResult
+from etude.policy.policy import Answerer, open_answerer
 from etude.remote.budget import CappedSampler, estimate_prompt
+from etude.runs.origin import LOCAL_TOKENS
 from etude.store.database import Database
 from etude.store.run import RECORD, RESULT, STRATEGIES, RunFolder
 from etude.strategies.table import replies_in
@@ -118,7 +118,7 @@ def _check(exam: Exam, answerer: Answerer, progress: Progress) -> Exam:
             f"prompt tokens, and at most {need.max_completion_tokens:,} reply tokens."
         )
         return replace(exam, record=record)
-    from etude.api.lengths import check_lengths
+    from etude.policy.lengths import check_lengths
 
     if record.setdefault("fingerprint", model.fingerprint) != model.fingerprint:
         raise InputError(

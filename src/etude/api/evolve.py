@@ -4,17 +4,12 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from etude.api import running
-from etude.api.frozen.job import settle
-from etude.api.frozen.roles import umpire_for, writer_for
-from etude.api.frozen.settings import EvolveSettings
-from etude.api.frozen.sitting import Sitting, carry_out
-from etude.api.frozen.splits import periods_of
-from etude.api.results import EvolveResult
-from etude.api.running import as_progress
 from etude.checkers.pairwise import leanings
 from etude.checkers.specs import Given
+from etude.config.improve import EvolveSettings
+from etude.core import blocking
 from etude.core.attempt import Attempt
+from etude.core.blocking import as_progress
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.progress import Progress
@@ -27,6 +22,11 @@ from etude.experience.evolving.genetic import genetic
 from etude.experience.evolving.lineage import Version
 from etude.experience.evolving.rewriting import blindly, reflect, walk_forward
 from etude.experience.evolving.search import Search
+from etude.jobs.improve.execute import Sitting, carry_out
+from etude.jobs.improve.models import umpire_for, writer_for
+from etude.jobs.improve.plan import settle
+from etude.jobs.improve.splits import periods_of
+from etude.jobs.results import EvolveResult
 from etude.store.run import LINEAGE
 from etude.tasks.sources import Source
 
@@ -57,7 +57,7 @@ def evolve(
     """
     shown = as_progress(progress)
     job = settle(EvolveSettings, tasks, test, checker, out, resume, settings, shown)
-    return running.run(carry_out(job, _evolve, EvolveResult, shown), shown)
+    return blocking.run(carry_out(job, _evolve, EvolveResult, shown), shown)
 
 
 async def _itself(problem: Problem, _: Sampler) -> Attempt:

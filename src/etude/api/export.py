@@ -9,11 +9,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from etude.api.approval import approve_exporting
-from etude.api.origin import Origin
-from etude.api.prompts import shared_prompt
-from etude.api.results import Written
-from etude.api.trained import Trained, run_at
 from etude.checkers.stopping import stops_at_run_on
 from etude.core.attempt import Group
 from etude.core.errors import InputError
@@ -25,6 +20,11 @@ from etude.exporting.attempts import chat_rows, pair_rows
 from etude.exporting.card import model_card
 from etude.exporting.ollama import context_for, modelfile
 from etude.exporting.stops import run_on_stops
+from etude.jobs.results import Written
+from etude.runs.approval import approve_exporting
+from etude.runs.origin import Origin
+from etude.runs.prompts import shared_prompt
+from etude.runs.trained import Trained, run_at
 from etude.store.files import atomically, writing
 from etude.store.outputs import real_path
 from etude.store.run import CALIBRATION, RunFolder

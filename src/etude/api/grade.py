@@ -4,13 +4,11 @@ import asyncio
 from os import PathLike
 from typing import Any
 
-from etude.api.preparation import settle_checker
-from etude.api.results import GradeResult, verdict_columns
-from etude.api.running import as_progress, run
-from etude.api.settings import GradeSettings, validate
 from etude.checkers.base import Checker
 from etude.checkers.specs import Given, build_checker, parse_specs
+from etude.config.common import GradeSettings, validate
 from etude.core.attempt import Attempt, Verdict
+from etude.core.blocking import as_progress, run
 from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.text import count
@@ -18,6 +16,8 @@ from etude.core.waiting import each
 from etude.core.worker import ASYNC_CALLS
 from etude.evaluation.scores import score_rows
 from etude.evaluation.solver import require_working_checker
+from etude.jobs.dataset import settle_checker
+from etude.jobs.results import GradeResult, verdict_columns
 from etude.store.outputs import check_output, replacing
 from etude.tasks.loading import Loaded, load_tasks
 from etude.tasks.sources import Source, source_names

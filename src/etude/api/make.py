@@ -8,33 +8,33 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from etude.api import running
-from etude.api.making import from_projects, from_text
-from etude.api.making import settings as of
-from etude.api.making.shop import REJECTED, Plan, Shop
-from etude.api.results import MakeResult
-from etude.api.running import Stopped, as_progress
-from etude.api.secrecy import refuse_secrets
-from etude.api.settings import validate
 from etude.checkers.specs import Given, parse_specs
+from etude.config import make as of
+from etude.config.common import validate
+from etude.config.secrecy import refuse_secrets
+from etude.core import blocking
+from etude.core.blocking import Stopped, as_progress
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.task import CHECKER, MADE
 from etude.factories.labels import SUSPECT
 from etude.factories.line import FAILED, produce
+from etude.jobs.make import projects, text
+from etude.jobs.make.output import REJECTED, Plan, Shop
+from etude.jobs.results import MakeResult
 from etude.store.files import atomically
 from etude.store.outputs import check_place
 from etude.tasks.sources import Source, short_name
 from etude.tasks.writers import writer_for
 
 KINDS: dict[str, tuple[type[of.MakeSettings], Callable[[Any, Any, Shop], Awaitable[Plan]]]] = {
-    "repo": (of.RepoSettings, from_projects.repo),
-    "app": (of.AppSettings, from_projects.app),
-    "docs": (of.DocsSettings, from_text.docs),
-    "verified": (of.VerifiedSettings, from_text.verified),
-    "harder": (of.HarderSettings, from_text.harder),
-    "puzzles": (of.PuzzleSettings, from_text.puzzles),
+    "repo": (of.RepoSettings, projects.repo),
+    "app": (of.AppSettings, projects.app),
+    "docs": (of.DocsSettings, text.docs),
+    "verified": (of.VerifiedSettings, text.verified),
+    "harder": (of.HarderSettings, text.harder),
+    "puzzles": (of.PuzzleSettings, text.puzzles),
 }
 
 
@@ -70,7 +70,7 @@ def make(
     if target.suffix.lower() != ".jsonl":
         raise InputError(f"Cannot write {target}: its name must end in .jsonl.")
     shop = Shop(kind, target, options, parse_specs(checker), shown)
-    return running.run(_make(KINDS[kind][1], source, options, shop), shown)
+    return blocking.run(_make(KINDS[kind][1], source, options, shop), shown)
 
 
 def _usual_target(kind: str, source: Source) -> Path:

@@ -8,16 +8,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from etude.api import running
-from etude.api.extracting import extractor
-from etude.api.gauges import calibration_of
-from etude.api.origin import Origin, asked_as
-from etude.api.predict_output import Output, Tally, target_for
-from etude.api.predicting import Predictor, asking_key, digest_of, prompt_key
-from etude.api.prompts import shared_prompt
-from etude.api.results import PredictResult
-from etude.api.running import Stopped, as_progress
-from etude.api.settings import AskSettings, PredictSettings, validate
+from etude.config.common import AskSettings, PredictSettings, validate
+from etude.core import blocking
+from etude.core.blocking import Stopped, as_progress
 from etude.core.errors import EtudeError, InputError
 from etude.core.paths import as_path
 from etude.core.progress import Progress
@@ -25,6 +18,13 @@ from etude.core.task import Task, split_kind
 from etude.core.text import count
 from etude.core.times import time_of
 from etude.experience.findings import Calibration
+from etude.jobs.predict.answers import Predictor, asking_key, digest_of, prompt_key
+from etude.jobs.predict.output import Output, Tally, target_for
+from etude.jobs.results import PredictResult
+from etude.policy.confidence import calibration_of
+from etude.policy.extract import extractor
+from etude.runs.origin import Origin, asked_as
+from etude.runs.prompts import shared_prompt
 from etude.store.outputs import real_path
 from etude.store.predictions import kept_answers
 from etude.tasks import extras, recorded
@@ -85,7 +85,7 @@ def predict(
     with kept_answers(job, [target.path.parent if target else Path.cwd()]) as kept:
         predictor = Predictor(origin, asking, is_calibrated, kept, shown)
         try:
-            running.run(_answer(predictor, prompts), shown)
+            blocking.run(_answer(predictor, prompts), shown)
             tally = _tally(keys, predictor)
             added = _cells(rows, keys, predictor, calibration)
             written = output.write(added, tally) if output else None

@@ -6,17 +6,11 @@ from importlib.metadata import version
 from os import PathLike
 from typing import Any
 
-from etude.api import running
-from etude.api.answerer import connect
-from etude.api.approval import approve_settings, approve_writing
-from etude.api.exam import MAY_CHANGE
-from etude.api.origin import LONG_TOKENS, Origin
 from etude.api.report import report
-from etude.api.results import ProbeResult
-from etude.api.running import Stopped, as_progress
-from etude.api.settings import DEFAULT_MODEL, ProbeSettings, flag, validate
-from etude.api.worlds import means_of
+from etude.config.common import DEFAULT_MODEL, ProbeSettings, flag, validate
+from etude.core import blocking
 from etude.core.attempt import Attempt, Group, Verdict
+from etude.core.blocking import Stopped, as_progress
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Sampling
@@ -25,8 +19,14 @@ from etude.core.text import count
 from etude.evaluation.evaluator import PHASE, Evaluator
 from etude.evaluation.scores import unjudged_warnings, verdicts_of
 from etude.evaluation.solver import Solver
+from etude.jobs.evaluate.plan import MAY_CHANGE
+from etude.jobs.results import ProbeResult
+from etude.policy.environments import means_of
+from etude.policy.policy import connect
 from etude.probes import covert, icl, memory, prefill
 from etude.probes.measures import Measure, measured
+from etude.runs.approval import approve_settings, approve_writing
+from etude.runs.origin import LONG_TOKENS, Origin
 from etude.store.database import Database
 from etude.store.run import RECORD, REPORT, RESULT, RunFolder, new_folder, newest_run
 from etude.strategies.means import Means
@@ -89,7 +89,7 @@ def probe(
     with folder.locked():
         if not folder.exists:
             folder.create(record, {"test": tasks})
-        result = running.run(_Sitting(name, options, tasks, folder, shown).run(), shown)
+        result = blocking.run(_Sitting(name, options, tasks, folder, shown).run(), shown)
         folder.write(RESULT, result.to_dict())
     report(folder.path)
     return result

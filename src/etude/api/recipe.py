@@ -7,20 +7,20 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from etude.api.approval import approve_checkers, approve_settings
 from etude.api.compare import overall_scores
 from etude.api.eval import eval
-from etude.api.learning.entry import learn
-from etude.api.learning.helpers import is_restarted, with_helpers
-from etude.api.learning.resuming import MAY_CHANGE
-from etude.api.recipe_file import KINDS, SOURCES, Planned, read_recipe
-from etude.api.results import RecipeResult
-from etude.api.running import as_progress
-from etude.api.settings import validate
 from etude.checkers.specs import parse_specs
+from etude.config.common import validate
+from etude.core.blocking import as_progress
 from etude.core.errors import EtudeError, InputError, Interrupted
 from etude.core.paths import as_path
 from etude.core.progress import Progress
+from etude.jobs.recipe_file import KINDS, SOURCES, Planned, read_recipe
+from etude.jobs.results import RecipeResult
+from etude.jobs.train.entry import learn
+from etude.jobs.train.launch import is_restarted, with_helpers
+from etude.jobs.train.resuming import MAY_CHANGE
+from etude.runs.approval import approve_checkers, approve_settings
 from etude.store.run import RECIPE, RUNS, RunFolder, new_folder
 
 

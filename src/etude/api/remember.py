@@ -6,16 +6,11 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
-from etude.api import preparation, running
-from etude.api.frozen.job import settle
-from etude.api.frozen.settings import RememberSettings
-from etude.api.frozen.sitting import Sitting, carry_out
-from etude.api.frozen.splits import MOST_VALIDATION
-from etude.api.memories import save_memory
-from etude.api.results import Baseline, RememberResult
-from etude.api.running import as_progress
 from etude.checkers.specs import Given
+from etude.config.improve import RememberSettings
+from etude.core import blocking
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
+from etude.core.blocking import as_progress
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler
@@ -29,6 +24,12 @@ from etude.experience.bench import Bench
 from etude.experience.memory import Case, Memory
 from etude.experience.reminding import Reminder, case_of, seconds_of, steps_of
 from etude.experience.usefulness import fit_usefulness
+from etude.jobs import dataset
+from etude.jobs.improve.execute import Sitting, carry_out
+from etude.jobs.improve.plan import settle
+from etude.jobs.improve.splits import MOST_VALIDATION
+from etude.jobs.results import Baseline, RememberResult
+from etude.policy.memory import save_memory
 from etude.strategies.table import make_strategy
 from etude.tasks.sources import Source
 
@@ -62,11 +63,9 @@ def remember(
     if job.settings.embedder.lower() == "none":
         raise InputError("A memory needs an --embedder.")
     job = replace(job, settings=job.settings.model_copy(update={"cases": None}))
-    kind = preparation.kind_of_reply(
-        job.tasks["train"], job.specs, job.settings.conditions(), shown
-    )
+    kind = dataset.kind_of_reply(job.tasks["train"], job.specs, job.settings.conditions(), shown)
     is_direct = kind is not None and not job.settings.has_world
-    return running.run(
+    return blocking.run(
         carry_out(job, partial(_remember, is_direct=is_direct), RememberResult, shown), shown
     )
 

@@ -2,10 +2,10 @@
 
 from os import PathLike
 
-from etude.api.results import Written
-from etude.api.trained import run_at
 from etude.core.errors import InputError
 from etude.core.paths import as_path
+from etude.jobs.results import Written
+from etude.runs.trained import run_at
 from etude.store.files import atomically
 from etude.store.outputs import check_output, real_path, replacing
 from etude.store.run import REPORT, RunFolder

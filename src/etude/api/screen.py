@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from etude.api import running
-from etude.api.answerer import Answerer, connect
-from etude.api.origin import Origin, mark_of, settled
-from etude.api.results import ScreenResult
-from etude.api.running import as_progress
-from etude.api.settings import AskSettings, ComputeSettings, ScreenSettings, validate
+from etude.config.common import AskSettings, ComputeSettings, ScreenSettings, validate
+from etude.core import blocking
+from etude.core.blocking import as_progress
 from etude.core.errors import InputError, TooLong
 from etude.core.progress import Progress
 from etude.experience import topology
+from etude.jobs.results import ScreenResult
+from etude.policy.policy import Answerer, connect
+from etude.runs.origin import Origin, mark_of, settled
 from etude.stats.linear import Array, Logistic
 from etude.store import fitted
 from etude.store.run import SCREEN
@@ -51,7 +51,7 @@ def screen(
         raise InputError("An endpoint gives no hidden states. Name a local model.")
     columns = options.prompt_column, options.label_column, options.group_column
     rows = read_questions(file, *columns, shown)
-    features = running.run(_features(rows, asking, shown), shown)
+    features = blocking.run(_features(rows, asking, shown), shown)
     shown.begin("Fitting")
     labels = [row.is_ill_posed for row in rows]
     found = topology.measure(

@@ -14,24 +14,24 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from etude.api import running
-from etude.api.answerer import Answerer, open_answerer
-from etude.api.approval import approve_writing
-from etude.api.extracting import extractor
-from etude.api.gauges import calibration_of, open_gauge
-from etude.api.memories import learn_from
-from etude.api.origin import Origin, mark_of, settled
-from etude.api.prompts import shared_prompt
-from etude.api.running import as_progress
 from etude.api.screen import open_screen
-from etude.api.settings import EvalSettings, ServeSettings
 from etude.checkers.specs import files_digest
+from etude.config.common import EvalSettings, ServeSettings
+from etude.core import blocking
+from etude.core.blocking import as_progress
 from etude.core.credentials import SERVER_KEY
 from etude.core.errors import InputError, Interrupted
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Request, Sampler
 from etude.core.task import split_kind
 from etude.experience.reminding import Reminder
+from etude.policy.confidence import calibration_of, open_gauge
+from etude.policy.extract import extractor
+from etude.policy.memory import learn_from
+from etude.policy.policy import Answerer, open_answerer
+from etude.runs.approval import approve_writing
+from etude.runs.origin import Origin, mark_of, settled
+from etude.runs.prompts import shared_prompt
 from etude.server.app import Guards, create_app
 from etude.server.desk import Desk
 from etude.server.hosting import hosting, listen, url_of
@@ -100,7 +100,7 @@ def serve(
     work = _serve(options, origin, out, bound, ready, shown)
     if not background:
         with suppress(Interrupted):
-            running.run(work, shown)
+            blocking.run(work, shown)
         return None
 
     def host() -> None:

@@ -5,9 +5,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from etude.api.approval import approve_as_it_is, asked_by, is_approved
-from etude.api.trained import run_at
 from etude.core.paths import data_home
+from etude.runs.approval import approve_as_it_is, asked_by, is_approved
+from etude.runs.trained import run_at
 from etude.store.files import writing
 from etude.store.run import RECIPE, RECORD, STRATEGIES, RunFolder
 

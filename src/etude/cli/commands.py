@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import etude
-from etude.api.frozen.settings import EvolveSettings, RememberSettings
-from etude.api.learning.settings import DistillSettings, PreferSettings, TrainSettings
-from etude.api.settings import (
+from etude.cli import printing
+from etude.cli.frame import Flags, Json, Switch, app, show, source, with_progress
+from etude.config.common import (
     AuditSettings,
     CalibrateSettings,
     EvalFlags,
@@ -19,8 +19,8 @@ from etude.api.settings import (
     ScreenSettings,
     ServeSettings,
 )
-from etude.cli import printing
-from etude.cli.frame import Flags, Json, Switch, app, show, source, with_progress
+from etude.config.improve import EvolveSettings, RememberSettings
+from etude.config.train import DistillSettings, PreferSettings, TrainSettings
 
 
 @app.command

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 import etude
-from etude.api.settings import Settings
 from etude.cli import printing
 from etude.cli.progress import showing_progress
+from etude.config.common import Settings
 from etude.core.launch import launch
 from etude.tasks.sources import as_sources
 

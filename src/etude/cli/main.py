@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from cyclopts import CycloptsError
 from pydantic import ValidationError
 
-from etude.api.learning.settings import TrainSettings
-from etude.api.settings import explain
 from etude.cli import (
     commands,  # noqa: F401
     printing,
 )
 from etude.cli.frame import app
 from etude.cli.making import make
+from etude.config.common import explain
+from etude.config.train import TrainSettings
 from etude.core.errors import EtudeError, InputError, Interrupted
 from etude.core.launch import launch
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 import etude
-from etude.api.making import settings as of
 from etude.cli import printing
 from etude.cli.frame import Flags, Json, show, source, with_progress
+from etude.config import make as of
 
 make = App(name="make", help="Make verified tasks from a repository, an app, documents or tasks.")
 Out = Annotated[Path | None, Parameter(help="A .jsonl file. If it is this job's, that goes on.")]

@@ -7,7 +7,12 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from etude.api.results import (
+from etude.core.text import count
+from etude.evaluation.episodes import Conduct
+from etude.evaluation.gains import EQUAL_WITHIN, PairedScores
+from etude.evaluation.scores import Score, coverage_and_errors
+from etude.experience.findings import Detection
+from etude.jobs.results import (
     AuditResult,
     Baseline,
     CalibrateResult,
@@ -27,11 +32,6 @@ from etude.api.results import (
     TrainResult,
     Written,
 )
-from etude.core.text import count
-from etude.evaluation.episodes import Conduct
-from etude.evaluation.gains import EQUAL_WITHIN, PairedScores
-from etude.evaluation.scores import Score, coverage_and_errors
-from etude.experience.findings import Detection
 from etude.reporting.findings import in_words, workings_in_words
 from etude.stats.intervals import Interval
 

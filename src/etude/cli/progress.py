@@ -8,8 +8,8 @@ import rich.progress
 from rich.console import Console
 from rich.text import Text
 
-from etude.api.running import LineProgress
 from etude.cli.printing import printable
+from etude.core.blocking import LineProgress
 from etude.core.progress import Progress
 
 

@@ -1,1 +1,0 @@
-"""What `remember` and `evolve` share: improving a model whose weights stay as they are."""

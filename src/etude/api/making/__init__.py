@@ -1,1 +1,0 @@
-"""What the kinds of `etude make` are set up with."""

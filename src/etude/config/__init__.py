@@ -1,0 +1,1 @@
+"""Declares, merges and validates settings. It opens no model and no run."""

@@ -1,0 +1,281 @@
+"""The settings of `train`, `distill` and `prefer`."""
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from etude.config.common import (
+    JsonObject,
+    ModelSettings,
+    PaceSettings,
+    TaskSettings,
+    WorldSettings,
+    as_name,
+    as_names,
+    as_url,
+    flag,
+    from_commas,
+)
+from etude.core.paths import as_path
+from etude.core.user_code import IN_PYTHON, split_target, with_full_path
+
+MAX_ATTEMPTS_PER_STEP, MAX_STEPS = 65_536, 10_000_000
+FLAGS = ("clip", "clip_high", "kl")
+"""Options of methods that have flags of their own."""
+
+
+def _as_method(value: Any) -> Any:
+    """A file is recorded by its full path, so that a run resumes from anywhere."""
+    if not isinstance(value, str) or value.startswith(IN_PYTHON):
+        return value
+    if split_target(value)[1]:
+        return with_full_path(value)
+    return value.strip().lower().replace("_", "-")
+
+
+def _as_folder(value: Any) -> Any:
+    return str(as_path(value).resolve()) if isinstance(value, str | Path) else value
+
+
+def _as_options(value: Any) -> Any:
+    """From a table, or from texts like `name=value`, whose value is JSON or else plain text."""
+
+    def parsed(text: str) -> tuple[str, Any]:
+        name, equals, given = text.partition("=")
+        if not equals:
+            raise ValueError("must be like name=value")
+        try:
+            return name.strip(), json.loads(given)
+        except (ValueError, RecursionError):
+            return name.strip(), given.strip()
+
+    try:
+        texts = [value] if isinstance(value, str) else value
+        table = value if isinstance(value, Mapping) else dict(map(parsed, texts))
+        options = as_names(json.loads(json.dumps({**table})))
+    except (TypeError, AttributeError):
+        raise ValueError("must be like name=value, with values that JSON can hold") from None
+    if flagged := options.keys() & FLAGS:
+        raise ValueError(f"give that as {flag(min(flagged))}")
+    return options
+
+
+MethodName = Annotated[str, BeforeValidator(_as_method)]
+
+
+class LearnSettings(WorldSettings, TaskSettings, ModelSettings):
+    command: ClassVar[str]
+
+    method: MethodName
+    options: Annotated[list[str] | dict[str, Any], BeforeValidator(_as_options)] = {}
+    """One of the method's own options, as in cap=2. Repeat it for several."""
+    steps: int | None = Field(None, ge=1, le=MAX_STEPS)
+    """How many batches to learn from. By default as many as --epochs takes."""
+    prompts_per_step: int = Field(8, ge=1)
+    """Tasks in each step."""
+    samples: int = Field(8, ge=1)
+    """Attempts at each task, which are compared with one another."""
+    min_tokens: int = Field(0, ge=0)
+    """While training, a reply may not end before this many tokens."""
+    temperature: float = Field(1.0, ge=0.01, le=100)
+    """For the attempts in training. Evaluation is greedy."""
+    lr: float | None = Field(None, ge=0)
+    """The peak learning rate. By default it is chosen from the model's width."""
+    schedule: Literal["constant", "linear", "cosine"] = "linear"
+    """How the learning rate falls after the warm-up."""
+    warmup_steps: int = Field(3, ge=0)
+    """Steps over which the learning rate rises."""
+    updates_per_batch: int = Field(1, ge=1, le=100)
+    """Optimiser steps on each step's attempts."""
+    max_grad_norm: float = Field(1.0, ge=0)
+    """Gradients are clipped to this norm. 0 turns that off."""
+    weight_decay: float = Field(0.0, ge=0)
+    """AdamW's weight decay."""
+    lora: int = Field(0, ge=0, le=4096)
+    """Train a LoRA adapter of this rank. 0 trains all the weights."""
+    lora_alpha: float | None = Field(None, gt=0)
+    """LoRA's alpha. By default twice the rank."""
+    lora_targets: Annotated[list[str], BeforeValidator(from_commas)] = []
+    """Modules to adapt, as in q_proj,v_proj. By default all linear layers but the head."""
+    four_bit: bool | None = None
+    """With --lora, round the frozen weights to 4 bits. By default if a GPU has no other way."""
+    holdout: int | None = Field(None, ge=0)
+    """Tasks to evaluate on; 0 for none. By default all of --test, or a fifth, up to 200."""
+    validation: int | None = Field(None, ge=0)
+    """Tasks that choose the best step; 0 for none. By default a tenth, up to 100, and more of a
+    small file."""
+    eval_every: int | None = Field(None, ge=1)
+    """Steps between validations. By default a fifth of the run, and at least 10."""
+    audit: bool = True
+    """Try the checker on a few wrong replies, and look over the tasks, before training."""
+    track: Literal["tensorboard", "wandb"] | None = None
+    """Also send the metrics there."""
+    save_every: int | None = Field(None, ge=1)
+    """Steps between checkpoints. By default one is saved every five minutes."""
+    keep_checkpoints: int = Field(1, ge=1)
+    """How many checkpoints to keep."""
+    shard: bool | None = None
+    """Under torchrun, share out gradients and optimiser state. By default if they do not fit."""
+    checkpoint_folder: Annotated[str, BeforeValidator(_as_folder)] | None = None
+    """Keep the checkpoints in this folder. Sharding over hosts needs one that they all see."""
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.max_tokens is not None and self.min_tokens > self.max_tokens:
+            raise ValueError("--min-tokens is above --max-tokens")
+        if self.prompts_per_step * self.samples > MAX_ATTEMPTS_PER_STEP:
+            raise ValueError(f"--prompts-per-step × --samples is above {MAX_ATTEMPTS_PER_STEP:,}")
+        has_lora = self.lora or self.implied_by({"method": self.method}).get("lora")
+        if not has_lora and (self.lora_alpha or self.lora_targets or self.four_bit):
+            raise ValueError("--lora-alpha, --lora-targets and --four-bit need --lora RANK")
+        if has_lora and self.shard:
+            raise ValueError("--shard is for full fine-tuning: an adapter's state is small")
+        return self
+
+    @classmethod
+    def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The defaults that other settings change."""
+        return {}
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the replies to learn come with the tasks."""
+        return False
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """The options, which validation has made a dict."""
+        assert isinstance(self.options, dict)
+        return self.options
+
+    def steps_for(self, items: int) -> int:
+        """For a stage that goes through so many given items."""
+        return self.steps or 1
+
+    def unused(self) -> list[str]:
+        """Those that were given, and have nothing to act on."""
+        return []
+
+
+class TrainSettings(LearnSettings):
+    command = "train"
+
+    method: MethodName = "grpo-token"
+    """grpo-token, grpo, dr-grpo, rloo, dapo, gspo, cispo, ppo, sp3o, g2rpo, hicra, spiral,
+    cera-moa, grpo-roc, sfr, air, proceed or file.py:function."""
+    steps: int = Field(60, ge=1, le=MAX_STEPS)
+    """How many times to sample and learn."""
+    token_budget: int | None = Field(None, ge=1)
+    """End training early, with the step that brings the sampled tokens to this many."""
+    supervised_steps: int | None = Field(None, ge=0, le=MAX_STEPS)
+    """Steps of learning the references, before any sampling. By default one pass over a large
+    file of labels, text or JSON, unless --steps, --method or --kl is given."""
+    clip: float | None = Field(None, gt=0)
+    """How far a probability ratio may leave 1 before its gradient stops. For most methods 0.2."""
+    clip_high: float | None = Field(None, gt=0)
+    """Another limit for ratios above 1."""
+    kl: float | None = Field(None, ge=0)
+    """The weight of a penalty for leaving the starting model. For most methods 0."""
+    learn_from_reference: bool | None = None
+    """Teach the reference to a group with no right attempt. By default: labels, text and JSON."""
+    confidence: float | None = Field(None, gt=0, lt=1)
+    """Reward "I don't know" over any answer that is less sure than this, as in 0.75."""
+    vllm_url: Annotated[str, BeforeValidator(as_url)] | None = None
+    """A vLLM server to sample the attempts. Its weights are replaced after each step."""
+
+    @model_validator(mode="after")
+    def _answers_teach_no_calls(self) -> Self:
+        if self.has_world and self.supervised_steps:
+            raise ValueError(
+                "--supervised-steps would teach bare answers, and no acting. For a warm start, "
+                "run etude distill on whole episodes, and give that run as --model"
+            )
+        return self
+
+    @classmethod
+    def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        implied: dict[str, Any] = {"method": "dr-grpo"} if given.get("confidence") else {}
+        return implied | ({"lora": 16} if _as_method(given.get("method")) == "cera-moa" else {})
+
+
+class GivenSettings(LearnSettings):
+    """For learning from replies that are given, not sampled."""
+
+    epochs: float = Field(1.0, gt=0, le=1000)
+    """Passes over the data, unless --steps is given."""
+
+    @property
+    def is_given(self) -> bool:
+        return True
+
+    def steps_for(self, items: int) -> int:
+        return self.steps or math.ceil(self.epochs * items / min(items, self.prompts_per_step))
+
+    def unused(self) -> list[str]:
+        return [n for n in ("samples", "temperature", "min_tokens") if n in self.model_fields_set]
+
+
+class DistillSettings(PaceSettings, GivenSettings):
+    command = "distill"
+
+    method: MethodName = "sft"
+    """sft for replies, or text. Documents and folders are read as text without it."""
+    prompts_per_step: int = Field(16, ge=1)
+    """Demonstrations or passages in each step."""
+    reply_column: str | None = None
+    """The column with the replies to learn. Without one, the answers are the replies."""
+    teacher: Annotated[str, BeforeValidator(as_name)] | None = None
+    """A model or a run that attempts the tasks. Its attempts that pass the checker are learned."""
+    base_url: Annotated[str, BeforeValidator(as_url)] | None = None
+    """The teacher's OpenAI-compatible endpoint, such as http://localhost:8080/v1."""
+    extra_body: JsonObject = {}
+    """More fields for each request to the teacher, as JSON: '{"top_k": 0}'."""
+    samples: int = Field(4, ge=1, le=4096)
+    """The teacher's attempts at each task."""
+    temperature: float = Field(1.0, ge=0, le=100)
+    """For the teacher's attempts. Evaluation is greedy."""
+    keep_attempts: int = Field(4, ge=1)
+    """The most right attempts to learn for one task."""
+
+    @property
+    def has_teacher(self) -> bool:
+        return bool(self.teacher or self.base_url)
+
+    @property
+    def is_given(self) -> bool:
+        return self.method != "text" and not self.has_teacher
+
+    def unused(self) -> list[str]:
+        return [name for name in super().unused() if name == "min_tokens" or not self.has_teacher]
+
+    @model_validator(mode="after")
+    def _text_has_no_teacher(self) -> Self:
+        if self.method == "text" and self.has_teacher:
+            raise ValueError("--method text takes no teacher")
+        return self
+
+
+class PreferSettings(GivenSettings):
+    command = "prefer"
+
+    method: MethodName = "dpo"
+    """dpo, simpo, or compo for DPO on the clear pairs and then ComPO on the close ones."""
+    prompts_per_step: int = Field(16, ge=1)
+    """Pairs in each step."""
+    chosen_column: str | None = None
+    """The column with the better replies."""
+    rejected_column: str | None = None
+    """The column with the worse replies."""
+
+    @classmethod
+    def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {"dtype": "float32"} if _as_method(given.get("method")) == "compo" else {}
+
+
+SETTINGS: dict[str, type[LearnSettings]] = {
+    kind.command: kind for kind in (TrainSettings, DistillSettings, PreferSettings)
+}

@@ -1,0 +1,209 @@
+"""A run's graded record: its held-out tasks, those given since, and its server's feedback."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from etude.checkers.specs import Spec, build_checker
+from etude.config.common import AskSettings
+from etude.core.attempt import Attempt, Outcome, Verdict
+from etude.core.errors import InputError, RequestFailed, TooLong
+from etude.core.progress import Progress
+from etude.core.sampling import Completion, Finish, Sampler, derive_seed
+from etude.core.task import Problem, Task
+from etude.core.text import count
+from etude.core.waiting import mapped
+from etude.evaluation.solver import judge, require_working_checker
+from etude.experience.calibrating import Graded
+from etude.experience.evidence import logprobs_of
+from etude.experience.gauge import is_answer
+from etude.jobs import dataset
+from etude.policy.policy import Answerer
+from etude.runs.approval import approve_checkers
+from etude.runs.origin import Origin, changeable, mark_of, own_mark
+from etude.runs.prompts import shared_prompt
+from etude.runs.stored_columns import Readers
+from etude.store.feedback import graded_in
+from etude.store.run import FEEDBACK
+from etude.tasks.shared_prompt import Chat
+from etude.tasks.splitting import Clusters, content_key, not_trained_on, sample_by_content
+
+LEAST, SPLIT = 20, "calibration"
+"""The fewest attempts, and the split of the store that keeps the tasks given."""
+
+
+def _task_of(graded: Graded) -> Task:
+    assert graded.problem.setting is not None
+    return graded.problem.setting
+
+
+class Record:
+    def __init__(
+        self,
+        origin: Origin,
+        asking: AskSettings,
+        specs: list[Spec],
+        limit: int | None,
+        progress: Progress,
+    ) -> None:
+        self._origin, self._asking, self.specs = origin, asking, specs
+        self._limit, self._progress = limit, progress
+        self._prompt = shared_prompt(origin, asking.system)
+        self.warnings: list[str] = []
+
+    def unseen(self, new: Sequence[Task]) -> tuple[list[Task], list[Graded]]:
+        """The tasks and the feedback, less all that is related to what the run learned from.
+
+        Each prompt comes once. Of tasks with the same, the newest given counts.
+        """
+        origin = self._origin
+        given = map(self._prompt.apply, [*new, *origin.tasks(SPLIT)])
+        known = [*given, *(origin.tasks("test") if origin.checker else [])]
+        known = sample_by_content(known, len(known), 0)
+        keys = set(map(content_key, known))
+        feedback = [each for key, each in self._feedback().items() if key not in keys]
+
+        served, learned = list(map(_task_of, feedback)), origin.seen()
+        clusters = Clusters(known, served, learned, time_column=self._asking.time_column)
+        tasks = not_trained_on(clusters.unrelated(known, learned), learned)
+        usable = set(map(id, not_trained_on(clusters.unrelated(served, learned), learned)))
+        if left_out := len(known) - len(tasks):
+            self._progress.note(
+                f"Left out {count(left_out, 'task')} that the run learned from, or learned a near "
+                "copy, the group or the conversation of."
+            )
+        return (
+            sample_by_content(tasks, self._limit or len(tasks), 0),
+            [each for each in feedback if id(_task_of(each)) in usable],
+        )
+
+    def _feedback(self) -> dict[str, Graded]:
+        """The latest on each prompt, where the reply was made as the run now answers."""
+        served = graded_in(self._origin.folder.path / FEEDBACK, self._progress)
+        mark = mark_of(self._asking)
+        usable = [each for each in served if each.mark == mark]
+        if other := len(served) - len(usable):
+            self._progress.note(
+                f"Left out {count(other, 'grade')} of replies made with other weights or settings."
+            )
+        found = {}
+        for each in reversed(usable):
+            task = self._prompt.apply(each.task)
+            made = Completion(
+                each.reply,
+                Finish.STOP if each.is_whole else Finish.LENGTH,
+                logprobs=tuple(each.logprobs),
+            )
+            graded = Graded(
+                Problem(task.messages, 0, task),
+                Attempt(each.reply, (made,)),
+                bool(each.correct),
+                is_feedback=True,
+            )
+            found[content_key(task)] = graded
+        return found
+
+    def stored_attempts(self, needs_logprobs: bool) -> dict[Chat, Attempt]:
+        """The run's own at its held-out tasks, by prompt, where they can be used."""
+        origin, asking = self._origin, self._asking
+        is_alike = mark_of(asking) == own_mark(origin) and asking.temperature in (0, 1)
+        if not is_alike or changeable(asking):
+            return {}
+        firsts = {group.task.messages: group.attempts[0] for group in origin.held_out()}
+        return {
+            prompt: attempt
+            for prompt, attempt in firsts.items()
+            if attempt.completions
+            and not attempt.trouble
+            and (logprobs_of(attempt) or not needs_logprobs)
+        }
+
+    async def attempts(
+        self,
+        tasks: list[Task],
+        stored: Mapping[Chat, Attempt],
+        answerer: Answerer,
+        sampler: Sampler,
+    ) -> list[Graded]:
+        """The `stored` ones, and else new ones. One that cannot be judged counts as wrong, since
+        such a reply would be served too."""
+        origin, asking = self._origin, self._asking
+        if not tasks:
+            return []
+        specs = self.specs or dataset.settle_checker(
+            approve_checkers(origin.folder, [], origin.checker), tasks, self._progress
+        )
+        tasks = Readers.of(specs, asking).restored(tasks, origin.record, self._progress)
+
+        async def judged(task: Task) -> tuple[Graded, Verdict]:
+            problem = Problem(task.messages, derive_seed(content_key(task)), task)
+            try:
+                attempt = stored.get(task.messages) or await answerer.strategy(problem, sampler)
+            except (TooLong, RequestFailed) as error:
+                attempt, verdict = Attempt(""), Verdict.failure(str(error).rstrip("."))
+            else:
+                verdict = await judge(check, task, attempt)
+            return Graded(problem, attempt, verdict.correct, is_unjudged=verdict.failed), verdict
+
+        self._progress.begin("Answering", len(tasks))
+        async with build_checker(specs, asking.conditions(origin.record["labels"])) as check:
+            made = await mapped(tasks, judged, answerer.at_once, self._progress.advance)
+        verdicts = [verdict for _, verdict in made]
+        require_working_checker(verdicts)
+        if any(verdict.outcome is Outcome.SCORED for verdict in verdicts):
+            raise InputError(
+                "Calibration needs a checker that says right or wrong. Return a bool, a score "
+                "from 0 to 1, or a Verdict."
+            )
+        if failures := [verdict.reason for verdict in verdicts if verdict.failed]:
+            self.warnings.append(
+                f"{count(len(failures), 'task')} could not be judged, and so count as wrong: "
+                f"{failures[0]}."
+            )
+        return [graded for graded, _ in made]
+
+    def halves(
+        self, attempts: list[Graded], feedback: list[Graded]
+    ) -> tuple[list[Graded], list[Graded]]:
+        """By the prompt's hash, so that a task stays on its side when others are added. Related
+        tasks share a side. People choose what they grade, so feedback is held out only for lack of
+        anything else."""
+        self.require(len(attempts) + len(feedback))
+        if len(attempts) < LEAST:
+            attempts, feedback = attempts + feedback, []
+            self.warnings.append(
+                "The figures rest on feedback. They hold only if what was graded is a fair sample."
+            )
+        clusters = Clusters(map(_task_of, attempts + feedback))
+        names: dict[int, str] = {}
+        for task in map(_task_of, attempts):
+            number, key = clusters.number(task), content_key(task)
+            names[number] = min(key, names.get(number, key))
+        held = {number for number, name in names.items() if derive_seed("half", name) % 2}
+
+        def is_held_out(each: Graded) -> bool:
+            return clusters.number(_task_of(each)) in held
+
+        fitting = [each for each in attempts + feedback if not is_held_out(each)]
+        held_out = [
+            replace(each, cluster=clusters.number(_task_of(each)))
+            for each in filter(is_held_out, attempts)
+        ]
+        if not (fitting and held_out):
+            raise InputError(
+                f"The tasks form only {count(len(names), 'group')} of related ones, which cannot "
+                "fill two independent halves. Give more varied tasks."
+            )
+        if sum(is_answer(each.attempt) for each in fitting) < 2:
+            raise InputError(
+                "Too few replies came to an end. Evaluate the run with a higher --max-tokens, and "
+                "calibrate that evaluation."
+            )
+        return fitting, held_out
+
+    def require(self, n: int) -> None:
+        if n < LEAST:
+            raise InputError(
+                f"The run has {count(n, 'graded attempt')}, and calibration needs {LEAST} at the "
+                "very least. Give tasks that the run did not learn from."
+                + "".join(f" {warning}" for warning in self.warnings)
+            )

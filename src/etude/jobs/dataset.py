@@ -1,0 +1,230 @@
+"""From the user's rows to the tasks of a run. All of it happens before a model is loaded."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from etude.checkers.abstaining import stating
+from etude.checkers.choosing import choose_by_kind, choose_checker
+from etude.checkers.specs import (
+    Conditions,
+    Spec,
+    build_checker,
+    is_users,
+)
+from etude.config.common import ModelSettings, WorldSettings
+from etude.config.train import LearnSettings, TrainSettings
+from etude.core.attempt import Attempt, Outcome
+from etude.core.blocking import run
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.core.task import Task
+from etude.core.text import count
+from etude.core.times import require_time
+from etude.tasks import builtin, prompting, splitting
+from etude.tasks.given import given_of
+from etude.tasks.loading import Reading, content_hash, load_tasks
+from etude.tasks.partition import Partition, Past, Size
+from etude.tasks.sources import Source
+
+REPLY_CHECKERS = ("exact", "set", "choice", "json")
+SPLITS = ("train", "validation", "test", "seen", "reserved")
+
+
+@dataclass(frozen=True)
+class Material:
+    """A run's tasks as the model will see them."""
+
+    train: list[Task]
+    validation: list[Task]
+    test: list[Task]
+    system: str | None
+    """What was put before every task: the user's system prompt and any list of labels."""
+    labels: list[str]
+    reference_is_reply: bool
+    seen: Sequence[Task] = ()
+    reserved: Sequence[Task] = ()
+    """The tasks that earlier runs were trained on, and those that they held out."""
+    relations: Mapping[str, Any] = field(default_factory=dict)
+    """For the run's record: how the test tasks are related to what is learned from."""
+
+
+def settle_checker(specs: list[Spec], tasks: Sequence[Task], progress: Progress) -> list[Spec]:
+    """The given checkers, or one chosen from the answers. Raises if a row cannot be checked."""
+    if unknown := {spec.kind for spec in specs} - {"", *(task.kind for task in tasks)}:
+        progress.warn(f"There is a checker for the kind {min(unknown)!r}, but no such task.")
+    if not specs and (by_kind := choose_by_kind(tasks)):
+        specs = [Spec(name, kind=kind) for kind, (name, _) in by_kind.items()]
+        shown = ", ".join(map(str, specs[:10]))
+        progress.note(f"Checkers, from the answers of each kind: {shown}. --checker sets others.")
+    if not specs:
+        name, noun = choose_checker(tasks)
+        progress.note(f"Checker: {name}, because the answers are {noun}. --checker sets another.")
+        specs = [Spec(name)]
+    checker = build_checker(specs)
+    for task in tasks:
+        checker.validate(task)
+    return specs
+
+
+def for_world(specs: list[Spec], settings: WorldSettings) -> list[Spec]:
+    """An environment judges for itself, unless a checker is named."""
+    if not settings.environment and any(spec.name == "reward" for spec in specs):
+        raise InputError("The reward checker needs an --environment. Or name another --checker.")
+    return specs or [Spec("reward")] * bool(settings.environment)
+
+
+def require_times(tasks: Sequence[Task], settings: WorldSettings) -> None:
+    """A task with no time would be taken for one of today, which sees everything."""
+    for task in tasks if settings.time_column else ():
+        require_time(task, str(settings.time_column))
+
+
+def read_tasks(source: Source, reading: Reading, progress: Progress) -> list[Task]:
+    tasks = load_tasks(source, reading, progress).tasks
+    kept = splitting.distinct(tasks)
+    if repeats := len(tasks) - len(kept):
+        progress.note(f"Left out {count(repeats, 'row')} equal to an earlier one.")
+    return kept
+
+
+def builtin_tasks(seed: int, progress: Progress) -> list[Task]:
+    progress.note(f"No tasks were given, so this is the built-in task: {builtin.DESCRIPTION}.")
+    return read_tasks(builtin.generate(seed), Reading(), Progress())
+
+
+def digest(tasks: Sequence[Task]) -> str:
+    content = "".join(content_hash(task) + "".join(map(repr, given_of(task))) for task in tasks)
+    return hashlib.blake2b(content.encode(), digest_size=8).hexdigest()
+
+
+def prepare(
+    tasks: list[Task],
+    test: list[Task] | None,
+    specs: Sequence[Spec],
+    settings: LearnSettings,
+    past: Past,
+    progress: Progress,
+    *,
+    checks_validation: bool = True,
+) -> Material:
+    """Without `checks_validation`, the validation tasks are judged by their loss alone."""
+    require_times(tasks + (test or []), settings)
+    parts = _split(tasks, test, settings, past, progress)
+    train, validation, held_out = parts.train, parts.validation, parts.test
+    material = Material(
+        train=train,
+        validation=validation,
+        test=held_out,
+        system=settings.system,
+        labels=[],
+        reference_is_reply=False,
+        seen=past.seen,
+        reserved=past.reserved,
+        relations=parts.facts(),
+    )
+    if settings.method == "text":  # Its system prompt is only handed on.
+        return material
+    checker = build_checker(specs)
+    for task in (validation if checks_validation else []) + held_out:
+        checker.validate(task)  # They may have come from an earlier run.
+    kind = kind_of_reply(train, specs, settings.conditions(), progress)
+    labels = labels_for(train, kind, specs)
+    system = system_prompt(train, labels, settings, progress)
+    if isinstance(settings, TrainSettings) and settings.confidence is not None:
+        system = stating(system, settings.confidence)
+    return replace(
+        material,
+        train=prompting.with_system(train, system),
+        validation=prompting.with_system(validation, system),
+        test=prompting.with_system(held_out, system),
+        system=system,
+        labels=labels,
+        reference_is_reply=kind is not None,
+    )
+
+
+def labels_for(tasks: Sequence[Task], kind: str | None, specs: Sequence[Spec]) -> list[str]:
+    """None where kinds have their own checkers, since one system prompt serves them all."""
+    is_mixed = any(spec.kind for spec in specs)
+    return prompting.closed_labels(tasks) if kind == "exact" and not is_mixed else []
+
+
+def system_prompt(
+    tasks: Sequence[Task], labels: Sequence[str], settings: ModelSettings, progress: Progress
+) -> str | None:
+    """The user's, and after it the labels if nothing else lists them."""
+    if not settings.list_labels:
+        return settings.system
+    if not labels:
+        instruction = prompting.set_instruction(tasks)
+        if instruction is None or instruction in (settings.system or ""):
+            return settings.system
+        progress.note(
+            "The answers are sets of labels that the prompts do not list, so the system prompt "
+            "now lists them. --no-list-labels turns this off."
+        )
+        return "\n\n".join(filter(None, [settings.system, instruction]))
+    if prompting.lists_labels(prompting.with_system(tasks, settings.system), labels):
+        return settings.system
+    progress.note(
+        f"The answers are {len(labels)} labels that the prompts do not list, so the system "
+        "prompt now lists them. --no-list-labels turns this off."
+    )
+    return "\n\n".join(filter(None, [settings.system, prompting.label_instruction(labels)]))
+
+
+def kind_of_reply(
+    tasks: Sequence[Task], specs: Sequence[Spec], conditions: Conditions, progress: Progress
+) -> str | None:
+    """One of `REPLY_CHECKERS`, if the references are themselves the wanted replies.
+
+    A user's own checker may want any form of reply, so it is asked about a few references.
+    """
+    names = [spec.name for spec in specs]
+    if named := [name for name in names if not is_users(name)]:
+        return next((name for name in named if name in REPLY_CHECKERS), None)
+    try:
+        kind = choose_checker(tasks)[0]
+    except InputError:
+        return None
+
+    async def accepts_references() -> bool:
+        async with build_checker(specs, conditions) as checker:
+            for task in [task for task in tasks if task.answer][:3]:
+                verdict = await checker(task, Attempt(task.answers[0]))
+                if verdict.outcome not in (Outcome.RIGHT, Outcome.SCORED):
+                    return False
+        return True
+
+    return kind if kind in REPLY_CHECKERS and run(accepts_references(), progress) else None
+
+
+def _split(
+    tasks: list[Task],
+    test: list[Task] | None,
+    settings: LearnSettings,
+    past: Past,
+    progress: Progress,
+) -> Partition:
+    parts = Partition(
+        tasks,
+        test,
+        past,
+        seed=settings.split_seed,
+        time_column=settings.time_column,
+        progress=progress,
+    )
+    parts.hold_out(settings.holdout)
+    if not parts.test and settings.holdout != 0:
+        progress.warn(
+            "No task can be held out, since --model was trained on them all. Give a --test."
+        )
+    usual = 0 if settings.holdout == 0 else splitting.default_validation(parts.train)
+    parts.validate_on(Size.of(settings.validation, usual, splitting.MAX_VALIDATION))
+    chooses = f"{len(parts.validation):,} to choose the best step, " if parts.validation else ""
+    progress.note(
+        f"{count(len(parts.train), 'task')} to train on, {chooses}{len(parts.test):,} held out."
+    )
+    return parts

@@ -1,0 +1,1 @@
+"""What `remember` and `evolve` share: improving a model whose weights cannot be touched."""

@@ -1,0 +1,179 @@
+"""Asks a run for each prompt once, and keeps each answer as it arrives."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from etude.config.common import AskSettings, PaceSettings
+from etude.core.errors import EtudeError, RequestFailed, TooLong
+from etude.core.messages import as_dicts
+from etude.core.progress import Progress
+from etude.core.sampling import Completion, Request, Sampler
+from etude.core.task import Problem, Task
+from etude.core.times import time_of
+from etude.core.user_code import Passed
+from etude.core.waiting import each, uninterrupted
+from etude.evaluation.evaluator import FAILURES_IN_A_ROW
+from etude.experience.gauge import Gauge
+from etude.policy.confidence import open_gauge
+from etude.policy.policy import Answerer, open_answerer
+from etude.runs.origin import Origin, mark_of
+from etude.runs.trained import run_at
+from etude.store import fitted
+from etude.store.calls import Remembering
+from etude.store.predictions import Answer, KeptAnswers
+from etude.store.run import CALIBRATION
+from etude.tasks.writers import as_cell
+
+SHOWN_FAILURES = 5
+RESOURCES = {
+    *PaceSettings.model_fields,
+    *("device", "memory", "batch_tokens", "agent_processes", "tool_timeout", "code_memory"),
+}
+"""Settings that a user may change in order to go on, since no whole answer depends on them."""
+
+
+def digest_of(*values: object) -> bytes:
+    return hashlib.blake2b(ascii(values).encode(), digest_size=16).digest()
+
+
+def asking_key(origin: Origin, settings: AskSettings, *, is_calibrated: bool) -> bytes:
+    """The same only for the same model, asked in the same way."""
+    trained = run_at(settings.model) if settings.model else None
+    files = sorted(trained.model.rglob("*")) if trained else []
+    return digest_of(
+        mark_of(settings),
+        sorted(settings.model_dump(mode="json", exclude=RESOURCES).items()),
+        [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files],
+        origin.record["labels"],
+        origin.checker,
+        fitted.facts_of(origin.folder, CALIBRATION) if is_calibrated else None,
+    )
+
+
+def prompt_key(task: Task, settings: AskSettings) -> bytes:
+    """Rows share an answer only if all that can bear on it is the same."""
+    parts: list[object] = [as_dicts(task.messages), task.kind, time_of(task, settings.time_column)]
+    if settings.has_world or settings.scorer:  # Tools and scorers can read the whole row.
+        parts.append([(name, as_cell(value)) for name, value in task.fields.items()])
+    if settings.cases:  # A task is not shown the case that has its id.
+        parts.append(task.id)
+    return digest_of(*parts)
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    is_too_long: bool = False
+    """Then it is the prompt's own fault, and there is no use in asking again."""
+
+
+@dataclass(frozen=True)
+class _Stoppable:
+    sampler: Sampler
+    is_stopping: Callable[[], bool]
+
+    async def sample(self, request: Request) -> list[Completion]:
+        if self.is_stopping():
+            raise EtudeError("Stopped.")
+        return await self.sampler.sample(request)
+
+
+@dataclass
+class Predictor:
+    """After `run`, each prompt's key is in `answers` or in `failures`."""
+
+    origin: Origin
+    settings: AskSettings
+    is_calibrated: bool
+    """False if the user has set the run's calibration aside."""
+    kept: KeptAnswers
+    progress: Progress
+    answers: dict[bytes, Answer] = field(default_factory=dict)
+    failures: dict[bytes, Failure] = field(default_factory=dict)
+    _failed_before: set[bytes] = field(default_factory=set)
+    _failures_in_a_row: int = 0
+    _error: EtudeError | None = None
+    _is_stopping: bool = False
+
+    async def run(self, prompts: Mapping[bytes, Task]) -> None:
+        # A function from Python may have been redefined, so it runs again, on the kept replies.
+        runs_functions = any(
+            isinstance(each, Passed) for each in (*self.settings.tools, self.settings.scorer)
+        )
+        if not runs_functions:
+            self.answers = {k: v for k, v in self.kept.answers().items() if k in prompts}
+        if self.answers:
+            self.progress.note(f"Going on: {len(self.answers):,} of the prompts are answered.")
+        # Prompts that have failed before come last, so that they never bar the way to the rest.
+        self._failed_before = self.kept.failures()
+        missing = [key for key in prompts if key not in self.answers]
+        missing.sort(key=self._failed_before.__contains__)
+        if not missing:
+            return
+
+        specs, labels = self.origin.built_in, self.origin.record["labels"]
+        async with open_answerer(self.settings, specs, labels, self.progress) as answerer:
+            is_paid = answerer.model is None
+            sampler: Sampler = _Stoppable(answerer.sampler, lambda: self._is_stopping)
+            if is_paid or runs_functions:
+                sampler = Remembering(sampler, self.kept.calls, answerer.name)
+            gauge = None
+            if self.is_calibrated:
+                gauge = await open_gauge(self.origin, answerer, self.progress, sampler)
+            if gauge is not None:
+                sampler = gauge.watching(sampler)
+
+            async def fill(key: bytes) -> None:
+                try:
+                    task = prompts[key]
+                    self._record(key, task, await _ask(task, answerer, sampler, gauge))
+                except EtudeError as error:  # The others in flight still end, and are kept.
+                    self._error = self._error or error
+
+            self.progress.begin("Answering", len(prompts), len(self.answers))
+            until_error = takewhile(lambda _: self._error is None, missing)
+            work = asyncio.create_task(each(until_error, fill, answerer.at_once))
+            try:
+                await (asyncio.shield(work) if is_paid else work)
+            except asyncio.CancelledError:
+                self._error, self._is_stopping = EtudeError("Stopped."), True
+                await uninterrupted(asyncio.wait([work]))
+                raise
+        if self._error is not None:
+            raise self._error
+
+    def _record(self, key: bytes, task: Task, outcome: Answer | Failure) -> None:
+        self.progress.advance()
+        if isinstance(outcome, Answer):
+            self._failures_in_a_row = 0
+            if outcome.reply.strip():
+                self.kept.put(key, outcome)
+            self.answers[key] = outcome
+            return
+        self.failures[key] = outcome
+        if len(self.failures) <= SHOWN_FAILURES:
+            self.progress.warn(f"{task.origin} gets no answer: {outcome.reason}.")
+        if outcome.is_too_long or key in self._failed_before:
+            return
+        self.kept.put_failure(key)
+        self._failures_in_a_row += 1
+        if self._failures_in_a_row >= FAILURES_IN_A_ROW:
+            raise EtudeError(f"{FAILURES_IN_A_ROW} requests in a row failed: {outcome.reason}.")
+
+
+async def _ask(
+    task: Task, answerer: Answerer, sampler: Sampler, gauge: Gauge | None
+) -> Answer | Failure:
+    problem = Problem(task.messages, 0, task)
+    try:
+        attempt = await answerer.strategy(problem, sampler)
+        confidence = await gauge.read(problem, attempt) if gauge else None
+    except (TooLong, RequestFailed) as error:
+        return Failure(str(error).rstrip("."), is_too_long=isinstance(error, TooLong))
+    if attempt.trouble:
+        return Failure(attempt.trouble)
+    reply = attempt.reply.encode(errors="replace").decode()  # No file holds half a surrogate pair.
+    return Answer(reply, attempt.truncated, confidence)

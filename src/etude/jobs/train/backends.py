@@ -1,0 +1,63 @@
+"""What a run samples and learns with: this process, all that torchrun started, or vLLM."""
+
+import tempfile
+from contextlib import AsyncExitStack, aclosing
+from pathlib import Path
+
+from etude.config.train import TrainSettings
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.core.sampling import Sampler
+from etude.engine.model import LocalModel
+from etude.engine.sampler import LocalSampler
+from etude.engine.worker import compute
+from etude.jobs.train.context import new_optimiser
+from etude.jobs.train.launch import leading
+from etude.jobs.train.plan import Assignment
+from etude.store.files import nearest_existing, remove, writing
+from etude.training.pupil import Pupil
+from etude.training.vllm import VllmSampler
+
+
+async def pupil_for(
+    assignment: Assignment, model: LocalModel, progress: Progress
+) -> tuple[Pupil, Sampler]:
+    settings = assignment.settings
+    if (link := leading()) is None:
+        return Pupil(model, await compute(new_optimiser, model, settings)), LocalSampler(model)
+    from etude.training.crew.leading import Crew, CrewSampler
+
+    options = settings.model_dump(include={"max_grad_norm", "weight_decay"})
+    crew = await compute(Crew, link, model, options)
+    state = "share out the optimiser's state" if model.plan.sharded else "each hold a replica"
+    progress.note(f"{crew.size} processes {state}.")
+    if model.plan.sharded:
+        place = _nearest(assignment)
+        with writing(place), tempfile.NamedTemporaryFile(dir=place, prefix=".") as sign:
+            if not all(await compute(crew.order, "sees", Path(sign.name))):
+                raise InputError(
+                    f"Every process writes its own shards, and not all can see {place}. Give "
+                    "a --checkpoint-folder that the hosts share."
+                )
+    return crew, CrewSampler(crew)
+
+
+def _nearest(assignment: Assignment) -> Path:
+    """To where the checkpoints will be, of the folders that exist."""
+    wanted = Path(assignment.settings.checkpoint_folder or assignment.folder.path).resolve()
+    return nearest_existing(wanted)
+
+
+async def explorer_for(
+    assignment: Assignment, model: LocalModel, stack: AsyncExitStack
+) -> Sampler | None:
+    settings = assignment.settings
+    if not (isinstance(settings, TrainSettings) and settings.vllm_url):
+        return None
+    folder = assignment.folder.checkpoint_folder.absolute() / "vllm"
+    sampler = await stack.enter_async_context(
+        aclosing(VllmSampler(settings.vllm_url, model, folder))
+    )
+    await sampler.connect()
+    stack.callback(remove, folder)
+    return sampler

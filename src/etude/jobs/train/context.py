@@ -1,0 +1,151 @@
+"""What a command has settled for its loop. The loop itself knows no command and no method."""
+
+import math
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from etude.checkers.base import Checker
+from etude.config.train import LearnSettings
+from etude.core.errors import InputError
+from etude.core.launch import launch
+from etude.core.messages import Message
+from etude.core.progress import Progress
+from etude.core.sampling import Sampler, Sampling, TokenSequence
+from etude.core.text import count
+from etude.core.world import World
+from etude.engine.model import LocalModel
+from etude.engine.tree import count_nodes
+from etude.engine.worker import compute
+from etude.jobs.train.plan import Assignment
+from etude.policy.environments import means_of
+from etude.strategies.means import Means
+from etude.training.optimiser import Optimiser
+from etude.training.pupil import Pupil
+from etude.training.seams import Loss, Part, Stage
+from etude.training.study import Item, Study
+from etude.training.validation import Examine
+
+SCORED_AT_ONCE = 128
+
+
+@dataclass(frozen=True)
+class Programme:
+    stages: Sequence[Stage]
+    parts: Mapping[str, Part] = field(default_factory=dict)
+    strategy: str | None = None
+    """How the model answers, if not in the usual way."""
+    sampler: Sampler | None = None
+    """What answers, if that is not simply the model."""
+    save: Callable[[Path], None] | None = None
+    """What writes the result, if that is not simply the model."""
+    examine: Examine | None = None
+    """What judges held-out tasks, if that is not the checker on the model's replies."""
+    held_out: Sequence[Item] = ()
+    """Each held-out task's given replies or passage, whose loss is measured before and after."""
+    validating: Sequence[Item] = ()
+    """The same for each validation task, or its chosen and rejected reply. Their loss has a part
+    in choosing the best step."""
+    review: Callable[[], Awaitable[dict[str, Any]]] | None = None
+    """The result's findings, from the weights that are kept."""
+    warm_start: bool = False
+    """Whether the first stage only prepares for the second, and is measured as a baseline."""
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What a programme is made with."""
+
+    assignment: Assignment
+    model: LocalModel
+    sampler: Sampler
+    checker: Checker
+    pupil: Pupil
+    progress: Progress
+    opened: Means
+    explorer: Sampler | None = None
+    """What samples the attempts to learn from, if that is another engine."""
+
+    @property
+    def world(self) -> World | None:
+        return self.opened.world
+
+    @property
+    def settings(self) -> LearnSettings:
+        return self.assignment.settings
+
+    def require_alone(self) -> None:
+        """For a method with a loop of its own."""
+        if launch().processes > 1 or self.explorer:
+            raise InputError(f"{self.settings.method} runs in one process, and without vLLM.")
+
+    def strategy_of(self, programme: Programme) -> str:
+        return programme.strategy or self.settings.usual_strategy
+
+    def means(self, sampling: Sampling) -> Means:
+        return means_of(self.opened, sampling, self.model)
+
+    def sequence(self, messages: tuple[Message, ...], reply: str | Message) -> TokenSequence:
+        chat, tools = self.model.chat, self.world.tools if self.world else ()
+        text = reply if isinstance(reply, str) else chat.written(reply)
+        return TokenSequence.of_reply(chat.encode(messages, tools), chat.encode_reply(text))
+
+    async def logprobs(
+        self, sequences: Sequence[TokenSequence], label: str = ""
+    ) -> dict[TokenSequence, float]:
+        """Each one's sum, under the present weights. Between batches it can be stopped."""
+        found: dict[TokenSequence, float] = {}
+        ordered = sorted(set(sequences), key=lambda sequence: (sequence.ids, sequence.targets[0]))
+        starts, progress = (
+            range(0, len(ordered), SCORED_AT_ONCE),
+            self.progress if label else Progress(),
+        )
+        progress.begin(label, len(starts))
+        for batch in (ordered[start : start + SCORED_AT_ONCE] for start in starts):
+            found |= zip(batch, await compute(self.model.logprobs, batch), strict=True)
+            progress.advance()
+        return found
+
+    def fitting(self, items: Sequence[Item], noun: str, *, in_one_pass: bool = False) -> list[Item]:
+        """Without those that are too long, since none is ever shortened."""
+        kept = [item for item in items if all(map(self.fits, item))]
+        if in_one_pass:
+            size = (
+                count_nodes
+                if self.model.network.shares_prefixes
+                else lambda ids: sum(map(len, ids))
+            )
+            most = self.model.plan.longest or math.inf
+            kept = [pair for pair in kept if size([sequence.ids for sequence in pair]) <= most]
+        if not kept:
+            raise InputError(f"Every {noun} is too long for the model's context or for the memory.")
+        if long := len(items) - len(kept):
+            self.progress.warn(
+                f"Left out {count(long, noun)}, too long for the context or the memory."
+            )
+        return kept
+
+    def fits(self, sequence: TokenSequence) -> bool:
+        length = len(sequence.ids)
+        return length <= (self.model.context or length) and self.model.has_room(length)
+
+    def within_limits(self, items: Iterable[Iterable[TokenSequence]]) -> list[Item]:
+        return [kept for item in items if (kept := tuple(filter(self.fits, item)))]
+
+    def study(self, items: Sequence[Item], loss: Loss) -> Stage:
+        """`--steps` of them, or else `--epochs`."""
+        settings = self.settings
+        assert settings.lr is not None
+        per_step, updates = settings.prompts_per_step, settings.updates_per_batch
+        study = Study(items, loss, self.pupil, per_step, updates, settings.seed)
+        return Stage("Training", settings.steps_for(len(items)), settings.lr, study.prepare)
+
+
+Builder = Callable[[Workshop], Awaitable[Programme]]
+
+
+def new_optimiser(model: LocalModel, settings: LearnSettings) -> Optimiser:
+    return Optimiser(
+        model, max_grad_norm=settings.max_grad_norm, weight_decay=settings.weight_decay
+    )

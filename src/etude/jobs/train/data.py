@@ -1,0 +1,233 @@
+"""Reads a command's source: tasks and, for `distill` and `prefer`, the replies to learn from."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from etude.api.eval import eval
+from etude.checkers.specs import Spec, build_checker, is_users, parse_specs
+from etude.config.common import JUDGE, WORLD
+from etude.config.train import DistillSettings, LearnSettings, PreferSettings
+from etude.core.attempt import Group
+from etude.core.errors import EtudeError, InputError, Interrupted
+from etude.core.progress import Progress
+from etude.core.sampling import Completion, derive_seed
+from etude.core.task import Task, split_kind
+from etude.core.text import count
+from etude.evaluation.evaluator import PHASE
+from etude.jobs import dataset
+from etude.jobs.dataset import Material
+from etude.jobs.evaluate.plan import MAY_CHANGE
+from etude.jobs.train.parent import Earlier
+from etude.runs.approval import inner_call
+from etude.store.feedback import graded_in
+from etude.store.run import CALIBRATION, FEEDBACK, RunFolder
+from etude.tasks import extras, given, quality, replies, splitting
+from etude.tasks.given import Replies, given_of, with_given
+from etude.tasks.loading import Reading
+from etude.tasks.passages import read_passages
+from etude.tasks.shared_prompt import SharedPrompt
+from etude.tasks.sources import Source
+
+FOR_TEACHER = (
+    "samples",
+    "max_tokens",
+    "temperature",
+    "seed",
+    "checker_timeout",
+    "code_memory",
+    "sandbox",
+    "base_url",
+    "api_key_env",
+    "concurrency",
+    "request_timeout",
+    "extra_body",
+    "device",
+    "dtype",
+    "memory",
+)
+
+
+def read(
+    source: Source, settings: LearnSettings, reading: Reading, progress: Progress
+) -> list[Task]:
+    """From files or rows."""
+    if settings.method == "text":
+        passages = read_passages(source, reading, progress, settings.time_column)
+        kept = splitting.distinct(passages)
+        if repeats := len(passages) - len(kept):
+            progress.note(f"Left out {count(repeats, 'passage')} equal to an earlier one.")
+        return kept
+    wanted, version = reading.wanted, reading.wanted.version
+    find: Callable[[Task], Task] | None = None
+    if isinstance(settings, PreferSettings):
+        chosen, rejected = settings.chosen_column, settings.rejected_column
+        wanted = replies.wanting_pairs(wanted, chosen, rejected)
+        find = partial(replies.with_pair, chosen=chosen, rejected=rejected, version=version)
+    elif isinstance(settings, DistillSettings) and settings.is_given:
+        wanted = replies.wanting_demonstrations(wanted, settings.reply_column)
+        find = partial(replies.with_demonstration, column=settings.reply_column, version=version)
+    tasks = dataset.read_tasks(source, replace(reading, wanted=wanted), progress)
+    if version == 1:
+        return list(map(find, tasks)) if find else tasks
+
+    extras.require_tools(tasks, has_tools=bool(settings.kind))
+    tasks = quality.without_bad(tasks, progress)
+    may_read_weights = not find and any(is_users(split_kind(name)[1]) for name in reading.checkers)
+    if reading.usual_split != "test" and not may_read_weights:
+        tasks = quality.without_weightless(tasks, progress)
+    if find is None:
+        return tasks
+    return _without_empty(list(map(find, tasks)), settings, reading, progress)
+
+
+def _without_empty(
+    tasks: list[Task], settings: LearnSettings, reading: Reading, progress: Progress
+) -> list[Task]:
+    """A row with no reply can still be held out, if it has an answer or the user a checker."""
+    if reading.checkers or not any(map(given_of, tasks)):
+        return tasks
+    kept = [task for task in tasks if given_of(task) or task.answers]
+    if empty := len(tasks) - len(kept):
+        noun = _noun(settings, from_attempts=False)
+        progress.note(f"Left out {count(empty, 'row')} with no {noun} to learn from.")
+    return kept
+
+
+def from_run(run: Earlier, settings: LearnSettings) -> list[Task]:
+    """With its attempts at training tasks, the latest first, or with the replies that it got."""
+    if "text" in (settings.method, run.record["settings"].get("method")):
+        raise InputError(
+            f"Plain text is not taken from a run such as {run.folder.path}. Give files."
+        )
+    if not settings.is_given:
+        return [with_given(task, []) for task in run.tasks]
+    if run.record.get("command") == settings.command:
+        is_checked = run.record["measure"] == "answers"
+        return [task if is_checked else replace(task, answers=()) for task in run.tasks]
+    if isinstance(settings, DistillSettings):
+        return _with_attempts(
+            run.tasks, run.folder, partial(given.right_attempts, most=settings.keep_attempts)
+        )
+    return _with_attempts(run.tasks, run.folder, given.best_against_worst)
+
+
+def with_feedback(
+    tasks: list[Task], run: Earlier, settings: LearnSettings, progress: Progress
+) -> list[Task]:
+    """With the served prompts whose answer feedback has made known. The latest word counts, also
+    against a row of the file."""
+    if settings.method == "text" or settings.command == "prefer":
+        return tasks
+    graded = graded_in(run.folder.path / FEEDBACK, progress)
+    known = [each.task for each in graded if each.answer is not None]
+    known = list(map(SharedPrompt.of(run.tasks, None).apply, known))  # As the run's rows are asked.
+    checker = build_checker(
+        parse_specs([n for n in run.record["checker"] if not is_users(n)]) or [Spec("exact")]
+    )
+
+    def is_usable(task: Task) -> bool:
+        try:
+            checker.validate(task)
+        except InputError as error:
+            progress.warn(f"Left out {error}")
+            return False
+        return task.messages[-1].role == "user"
+
+    added = list(filter(is_usable, splitting.sample_by_content(known, len(known), 0)))
+    with run.folder.database() as database:
+        held_out = run.test + run.validation + run.reserved + database.tasks(CALIBRATION)
+    if resembling := set(map(id, splitting.near_copies(added, held_out, settings.time_column))):
+        added = [task for task in added if id(task) not in resembling]
+        progress.note(
+            f"Left out the feedback on {count(len(resembling), 'prompt')} like a held-out one."
+        )
+    if added:
+        progress.note(f"Added {count(len(added), 'task')} from the feedback on {run.folder.path}.")
+    taught = [with_given(task, [list(task.answers)] * settings.is_given) for task in added]
+    return splitting.without_overlap(tasks, added) + taught
+
+
+def from_teacher(
+    material: Material,
+    specs: Sequence[Spec],
+    settings: DistillSettings,
+    folder: RunFolder,
+    progress: Progress,
+) -> list[Task]:
+    """The teacher's attempts are an evaluation beside the run. It is named for what it asks, so
+    the same command goes on with it, and another begins anew."""
+    tasks, options = material.train, settings.model_dump(include=set(FOR_TEACHER))
+    options |= {name: getattr(settings, name) for name in WORLD * settings.has_world}
+    options |= {name: getattr(settings, name) for name in JUDGE}
+    # The student's system prompt is in the tasks. With none, a teacher's own applies.
+    options |= {"model": settings.teacher, "system": material.system and "", "list_labels": False}
+    asked = {name: value for name, value in options.items() if name not in MAY_CHANGE}
+    mark = derive_seed(repr(asked), dataset.digest(tasks), *map(str, specs)) % 16**6
+    out = Path(f"{folder.path.absolute()}-teacher-{mark:06x}")
+    progress.note(f"The teacher attempts the {count(len(tasks), 'training task')}, in {out.name}.")
+    try:
+        with inner_call():
+            eval(tasks, checker=specs, out=out, progress=progress, keep_trained=True, **options)
+    except (EtudeError, Interrupted) as error:
+        text = re.sub("To go on: etude eval .*", "To go on, repeat the command.", str(error))
+        raise type(error)(text) from error
+    return _with_attempts(
+        tasks, RunFolder(out), partial(given.right_attempts, most=settings.keep_attempts)
+    )
+
+
+def require_replies(tasks: Sequence[Task], settings: LearnSettings, from_attempts: bool) -> None:
+    is_pairs, noun = isinstance(settings, PreferSettings), _noun(settings, from_attempts)
+    if not any(map(given_of, tasks)):
+        advice = {
+            (True, True): "That takes attempts at one task that scored differently.",
+            (True, False): "A row needs two different replies, in columns named chosen and "
+            "rejected, or in --chosen-column and --rejected-column.",
+            (False, True): "Try a stronger --teacher, more --samples or a higher --max-tokens.",
+            (False, False): "Name the replies with --reply-column, have a --teacher write them, or "
+            "learn the rows as plain text with --method text.",
+        }
+        raise InputError(f"There is no {noun} to learn from. {advice[is_pairs, from_attempts]}")
+
+
+def _noun(settings: LearnSettings, from_attempts: bool) -> str:
+    if isinstance(settings, PreferSettings):
+        return "pair"
+    return "right attempt" if from_attempts else "demonstration"
+
+
+def with_replies(
+    tasks: Sequence[Task], settings: LearnSettings, from_attempts: bool, progress: Progress
+) -> list[Task]:
+    """Those that have something to learn from."""
+    require_replies(tasks, settings, from_attempts)
+    noun, kept = _noun(settings, from_attempts), list(filter(given_of, tasks))
+    total, lacking = sum(len(given_of(task)) for task in kept), len(tasks) - len(kept)
+    rest = f" Left out {count(lacking, 'task')} with none." if lacking else ""
+    progress.note(f"{count(total, noun)} to learn from.{rest}")
+    return kept
+
+
+def _with_attempts(
+    tasks: Sequence[Task], folder: RunFolder, pick: Callable[[list[Group]], list[Replies]]
+) -> list[Task]:
+    phase = "train" if folder.read()["kind"] == "train" else PHASE
+    groups = defaultdict(list)
+    with folder.database() as database:
+        for step in reversed(database.counts(phase)):
+            for group in database.groups(phase, step):
+                # Their ids and log-probabilities would take most of the memory, and are not used.
+                groups[splitting.content_key(group.task), group.task.id].append(_as_text(group))
+    return [with_given(t, pick(groups[splitting.content_key(t), t.id])) for t in tasks]
+
+
+def _as_text(group: Group) -> Group:
+    attempts = (
+        replace(a, completions=tuple(Completion(c.text, c.finish) for c in a.completions))
+        for a in group.attempts
+    )
+    return replace(group, attempts=tuple(attempts))

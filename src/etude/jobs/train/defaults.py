@@ -1,0 +1,119 @@
+"""Settings that the user left open, chosen from the tasks and the model."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from etude.checkers.abstaining import ABSTENTION
+from etude.checkers.number import has_marked_number, is_bare_number
+from etude.checkers.specs import Spec, is_users, specs_for
+from etude.config.train import LearnSettings, TrainSettings
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.core.task import Task
+from etude.engine.model import LocalModel
+from etude.jobs.dataset import REPLY_CHECKERS
+from etude.jobs.train.plan import Assignment
+from etude.tasks.given import given_of, replies_among
+
+WORKING_TOKENS, THINKING_TOKENS = 256, 2048
+LR_TIMES_WIDTH = 2e-5 * 576
+LR_FACTORS = {"train": (1, 10), "distill": (10, 50), "prefer": (0.25, 2.5)}
+"""For all the weights, and for LoRA."""
+SUPERVISED_FROM, SUPERVISED_BATCH, MAX_SUPERVISED_STEPS = 1000, 32, 500
+"""From so many training tasks on, sampling would see less than half of them."""
+
+
+def is_teachable(task: Task, specs: Sequence[Spec]) -> bool:
+    """Teaching a bare number would train the working away."""
+    answer, names = task.answer, {spec.name for spec in specs_for(specs, task.kind)}
+    if answer is None or (not any(map(is_users, names)) and not names & set(REPLY_CHECKERS)):
+        return False
+    return not (is_bare_number(answer) or has_marked_number(answer))
+
+
+def _learning_rate(settings: LearnSettings, model: LocalModel) -> float:
+    lr = LR_TIMES_WIDTH / max(576, model.width) * LR_FACTORS[settings.command][bool(settings.lora)]
+    return float(f"{lr:.2g}")
+
+
+def resolve(assignment: Assignment, model: LocalModel, progress: Progress) -> dict[str, Any]:
+    """Values for the settings that are None."""
+    settings = assignment.settings
+    if isinstance(settings, TrainSettings):
+        chosen = _for_sampling(assignment, settings, model, progress)
+    else:
+        given = (replies for task in assignment.material.train for replies in given_of(task))
+        replies = [model.chat.written(m) for each in given for m in replies_among(each)]
+        tokens = _room_for(replies, model) if replies else WORKING_TOKENS
+        chosen = {
+            "max_tokens": settings.max_tokens or max(tokens, assignment.record["least_tokens"])
+        }
+    if settings.lr is None:
+        chosen["lr"] = _learning_rate(settings, model)
+    return chosen
+
+
+def _longest(replies: Iterable[str], model: LocalModel) -> int:
+    return max(
+        len(model.chat.encode_reply(reply)) for reply in sorted(set(replies), key=len)[-100:]
+    )
+
+
+def _room_for(replies: Iterable[str], model: LocalModel) -> int:
+    return _longest(replies, model) * 3 // 2 + 4
+
+
+def _for_sampling(
+    assignment: Assignment, settings: TrainSettings, model: LocalModel, progress: Progress
+) -> dict[str, Any]:
+    tasks, specs, thinks = assignment.material.train, assignment.specs, model.chat.thinks
+    chosen: dict[str, Any] = {}
+    # A bare answer would teach an agent to skip its tools.
+    teachable = assignment.material.reference_is_reply and not settings.has_world
+    teachable = teachable and any(is_teachable(task, specs) for task in tasks)
+    teaches, abstains = settings.learn_from_reference, settings.confidence is not None
+    if teaches and not abstains and not any(task.answers for task in tasks):
+        raise InputError("--learn-from-reference needs tasks with answers.")
+    if teaches is None and (teaches := (teachable or abstains) and not thinks):
+        lesson = f'to say "{ABSTENTION}"' if abstains else "from its reference answer"
+        progress.note(
+            f"A group of only wrong attempts learns {lesson}. "
+            "--no-learn-from-reference turns this off."
+        )
+    elif settings.learn_from_reference is None:
+        chosen["learn_from_reference"] = False
+        if teachable:
+            progress.note("The model thinks before it answers, so it is not taught bare answers.")
+    teaches = teaches and not abstains
+
+    answers = [task.answer or "" for task in tasks] + [ABSTENTION] * abstains
+    # A system prompt may ask for working, which the reference does not show.
+    is_brief = not thinks and (teaches or (teachable and not settings.system))
+    is_brief = is_brief and all(
+        any(spec.name in REPLY_CHECKERS for spec in specs_for(specs, kind))
+        for kind in {task.kind for task in tasks}
+    )
+    if settings.max_tokens is None:
+        tokens = 0 if is_brief else THINKING_TOKENS if thinks else WORKING_TOKENS
+        for_answer = _room_for(answers, model) if teaches or teachable else 0
+        chosen["max_tokens"] = max(
+            tokens, for_answer, settings.min_tokens, assignment.record["least_tokens"]
+        )
+        progress.note(f"Replies may take {chosen['max_tokens']:,} tokens. --max-tokens sets that.")
+    elif (teaches or teachable) and (longest := _longest(answers, model)) > settings.max_tokens:
+        progress.warn(
+            f"The longest answer takes {longest:,} tokens, so with --max-tokens "
+            f"{settings.max_tokens:,} it is always truncated, and never right."
+        )
+
+    is_open = not settings.model_fields_set & {"steps", "method", "supervised_steps", "kl"}
+    is_large = len(tasks) >= SUPERVISED_FROM and not assignment.record["follows"]
+    if is_open and is_large and is_brief and teaches:
+        steps = min(MAX_SUPERVISED_STEPS, math.ceil(len(tasks) / SUPERVISED_BATCH))
+        chosen["supervised_steps"] = steps
+        progress.note(
+            f"Sampling would see few of these tasks, so {steps} supervised steps on their answers "
+            "come first. --supervised-steps 0 turns this off."
+        )
+    return chosen

@@ -1,0 +1,260 @@
+"""Carries out a run: load, measure, train, save, measure again."""
+
+import asyncio
+import gc
+import platform
+import shlex
+from contextlib import AsyncExitStack, closing
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from etude.checkers.specs import build_checker, files_digest
+from etude.config.secrecy import without_secrets
+from etude.config.train import LearnSettings, TrainSettings
+from etude.core.blocking import Stopped
+from etude.core.errors import EtudeError, InputError
+from etude.core.launch import launch
+from etude.core.progress import Progress, Tracker
+from etude.core.step import SampledStep
+from etude.core.waiting import uninterrupted
+from etude.engine.model import LocalModel
+from etude.engine.plan import Plan
+from etude.engine.planning import Wishes
+from etude.engine.worker import compute
+from etude.jobs.dataset import SPLITS
+from etude.jobs.results import TrainResult
+from etude.jobs.train import backends, defaults, preference, rl, sft
+from etude.jobs.train.context import Builder, Programme, Workshop
+from etude.jobs.train.held_out import Proof
+from etude.jobs.train.method_lookup import Factory
+from etude.jobs.train.plan import Assignment
+from etude.jobs.train.reopening import reopen
+from etude.jobs.train.validating import validation_for
+from etude.policy.environments import open_means
+from etude.policy.lengths import check_lengths
+from etude.policy.loading import load_local, lora_of, wishes_of
+from etude.reporting.trackers import open_tracker, require_tracker
+from etude.runs import tool_files
+from etude.runs.trained import weights_of
+from etude.store.database import Database
+from etude.store.files import atomically
+from etude.store.run import REPORT, RESULT
+from etude.training.loop import Course, Loop
+from etude.training.methods.table import WITH_CRITIC
+
+PACKAGES = ("etude", "torch", "transformers", "peft")
+
+
+def builder_for(settings: LearnSettings, own: Factory | None = None) -> Builder:
+    """Raises if the method or its options are unknown."""
+    if isinstance(settings, TrainSettings):
+        return rl.choose(settings, own)
+    return (preference.choose if settings.command == "prefer" else sft.choose)(settings)
+
+
+async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
+    settings, material = assignment.settings, assignment.material
+    build = builder_for(settings, assignment.factory)
+    require_tracker(settings.track)
+    confidence = settings.confidence if isinstance(settings, TrainSettings) else None
+    conditions = settings.conditions(material.labels, confidence)
+    checker_digest = files_digest(assignment.specs, conditions)  # Before a call changes its state.
+    checker = build_checker(assignment.specs, conditions)
+    plain = replace(conditions, confidence=None)
+    async with (
+        checker,
+        open_means(settings, assignment.specs, plain, progress) as means,
+        AsyncExitStack() as stack,
+    ):
+        model = await _load(assignment, progress)
+        if not assignment.resumed:
+            if settings.method != "text":  # It may think only under this run's system prompt.
+                await compute(model.find_thinking, material.train[0].messages)
+            chosen = defaults.resolve(assignment, model, progress)
+            assignment = replace(assignment, settings=settings.model_copy(update=chosen))
+            _check_space(assignment, model, progress)
+        explorer = await backends.explorer_for(assignment, model, stack)
+        pupil, sampler = await backends.pupil_for(assignment, model, progress)
+        shop = Workshop(assignment, model, sampler, checker, pupil, progress, means, explorer)
+        programme = await build(shop)
+        _check_lengths(shop)
+        with assignment.folder.locked():
+            record = _record(shop, programme, checker_digest)
+            if assignment.resumed:
+                await reopen(assignment, record, checker, progress)
+            else:
+                tasks = {name: getattr(material, name) for name in SPLITS}
+                assignment.folder.create(record, tasks)
+            if settings.checkpoint_folder:
+                assignment.folder.keep_checkpoints_in(Path(settings.checkpoint_folder))
+            try:
+                shown = without_secrets(record["settings"])
+                tracker = open_tracker(settings.track, assignment.folder.path, shown)
+                with closing(tracker), assignment.folder.database() as database:
+                    return await _train(shop, programme, record, database, tracker)
+            except asyncio.CancelledError:
+                raise Stopped(f"Stopped. {_way_back(assignment)}") from None
+            except EtudeError as error:
+                raise type(error)(f"{error}\n{_way_back(assignment)}") from error
+
+
+def _way_back(assignment: Assignment) -> str:
+    folder, command = assignment.folder, assignment.settings.command
+    step = max(folder.checkpoints(), default=0)
+    saved = f"The checkpoint of step {step} is saved" if step else "No step is saved yet"
+    if folder.result():
+        saved += ", and the model that the run had finished with is still there"
+    return f"{saved}. To go on: etude {command} --resume --out {shlex.quote(str(folder.path))}"
+
+
+async def _load(assignment: Assignment, progress: Progress) -> LocalModel:
+    settings, record = assignment.settings, assignment.record
+    gc.collect()  # An earlier stage's model is held by cycles.
+    if launch().processes == 1 and settings.shard:
+        progress.note("--shard has no effect without torchrun.")
+    if launch().processes > settings.prompts_per_step:
+        progress.warn("There are more processes than --prompts-per-step, so some will be idle.")
+    plan: Plan | Wishes = replace(
+        wishes_of(settings),
+        learns=True,
+        needs_start=isinstance(settings, TrainSettings) and bool(settings.kl),
+        needs_critic=settings.method in WITH_CRITIC,
+        four_bit=settings.four_bit,
+        processes=launch().processes,
+        neighbours=launch().neighbours,
+        shard=settings.shard,
+    )
+    if assignment.resumed:
+        recorded = Plan(**record["plan"])
+        then = *map(record["settings"].get, ("memory", "shard")), record.get("processes", 1)
+        if (settings.memory, settings.shard, launch().processes) == then:
+            plan = replace(recorded, batch_tokens=settings.batch_tokens or recorded.batch_tokens)
+        else:
+            kept = {name: getattr(recorded, name) for name in ("device", "dtype", "four_bit")}
+            plan = replace(plan, **kept)
+    name, arguments = weights_of(settings.model), settings.chat_template_kwargs
+    model = await load_local(name, plan, arguments, progress, lora_of(settings))
+    if assignment.resumed and model.fingerprint != record["fingerprint"]:
+        raise InputError(f"The weights of {settings.model} have changed since this run began.")
+    return model
+
+
+def _check_lengths(shop: Workshop) -> None:
+    """Of the prompts that will be answered."""
+    assignment, material = shop.assignment, shop.assignment.material
+    if assignment.record.get("measure", "answers") != "answers":
+        return
+    tasks = material.validation + material.test
+    tasks = (material.train if shop.settings.command == "train" else []) + tasks
+    if tasks:
+        progress = Progress() if assignment.resumed else shop.progress
+        check_lengths(tasks, shop.model, shop.settings.max_tokens or 0, progress)
+
+
+def _check_space(assignment: Assignment, model: LocalModel, progress: Progress) -> None:
+    folder, settings = assignment.folder, assignment.settings
+    trained = sum(weight.numel() for weight in model.trainable().values())
+    checkpoint = 3 * 4 * trained  # Weights and two moments, in float32.
+    final = 4 * model.size * (1 + model.spills_when_saving)
+    kept = settings.keep_checkpoints + bool(assignment.material.validation)
+    checkpoint *= not settings.checkpoint_folder
+    most, free = kept * checkpoint + max(checkpoint, final), folder.free_space()
+    text = (
+        f"{folder.path} needs up to {most / 1e6:,.0f} MB for checkpoints and the model, and has "
+        f"{free / 1e6:,.0f} MB. Free some space, or use --lora."
+    )
+    if free < checkpoint + final:
+        raise EtudeError(f"The disk is too full: {text}")
+    if free < most:
+        progress.warn(f"The disk may fill up: {text}")
+
+
+def _record(shop: Workshop, programme: Programme, checker_digest: str) -> dict[str, Any]:
+    assignment, model = shop.assignment, shop.model
+    stages = [stage.steps for stage in programme.stages]
+    settings = assignment.settings.model_dump(mode="json")
+    settings["eval_every"] = settings["eval_every"] or max(10, sum(stages) // 5)
+    versions = {"python": platform.python_version()} | {p: version(p) for p in PACKAGES}
+    return {
+        "fingerprint": model.fingerprint,
+        "versions": versions,
+        **assignment.record,
+        "settings": settings,
+        "stages": stages,
+        "strategy": shop.strategy_of(programme),
+        "tools": [tool.as_dict() for tool in shop.world.tools] if shop.world else [],
+        "plan": asdict(model.plan),
+        "processes": launch().processes,
+        "checker_files": checker_digest,
+        tool_files.KEY: tool_files.tool_digests(assignment.settings),
+    }
+
+
+async def _train(
+    shop: Workshop,
+    programme: Programme,
+    record: dict[str, Any],
+    database: Database,
+    tracker: Tracker,
+) -> TrainResult:
+    settings, model, pupil, progress = shop.settings, shop.model, shop.pupil, shop.progress
+    folder, material = shop.assignment.folder, shop.assignment.material
+    proof = Proof(shop, programme, database)
+    await proof.measure_before()
+
+    stages = list(programme.stages)
+    if programme.warm_start:
+        stages[0] = replace(stages[0], at_end=proof.measure_warm_start)
+    validation = validation_for(shop, programme, proof.examine, database)
+    course = Course(**{name: record["settings"].get(name) for name in Course.__annotations__})
+    parts = programme.parts
+    loop = Loop(course, stages, pupil, parts, folder, database, progress, validation, tracker)
+    await loop.run()
+
+    last = len(loop.history)
+    best = last if loop.best is None else loop.best
+    if best != last:
+        await compute(pupil.load, folder.checkpoints()[best], parts)
+    await compute(model.forget)
+    findings = await programme.review() if programme.review else {}
+
+    def save_model() -> None:
+        pupil.release()
+        with atomically(folder.model) as path:
+            programme.save(path) if programme.save else model.save(path, pupil.weights())
+
+    finished = folder.result()
+    folder.withdraw_result()  # Only now, so that a run which fails to go on keeps its model.
+    if not (finished and finished["best_step"] == best):
+        database.set_aside("after", last)
+    progress.begin("Saving the model")
+    with database.timing("saving"):
+        await uninterrupted(compute(save_model))
+    shares = [step.reference_share for step in loop.history if isinstance(step, SampledStep)]
+    teaches = isinstance(settings, TrainSettings) and settings.learn_from_reference is not False
+    result = await proof.conclude(
+        TrainResult(
+            run=folder.path,
+            model=folder.model,
+            report=folder.path / REPORT,
+            best_step=best,
+            validation={str(n): score.accuracy for n, score in sorted(validation.scores.items())},
+            validation_loss={str(n): loss for n, loss in sorted(validation.losses.items())},
+            system=material.system,
+            checker=record["checker"],
+            strategy=shop.strategy_of(programme),
+            steps=loop.history,
+            warnings=[*record["audit"], *loop.warnings.values()],
+            reference_share=fmean(shares) if teaches and shares else None,
+            findings=findings,
+        )
+    )
+    if result.before is not None and result.after is not None:
+        tracker.log(
+            last, {"test/before": result.before.accuracy, "test/after": result.after.accuracy}
+        )
+    folder.write(RESULT, result.to_dict())
+    return result

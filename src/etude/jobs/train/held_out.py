@@ -1,0 +1,209 @@
+"""Measures a run on its held-out tasks: before, after, and against the baselines."""
+
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from etude.core.attempt import Check, Group
+from etude.core.sampling import Sampling
+from etude.core.task import Task
+from etude.core.text import count
+from etude.evaluation import baselines
+from etude.evaluation.episodes import conduct_of
+from etude.evaluation.grouping import Grouping
+from etude.evaluation.held_out import held_out_gain
+from etude.evaluation.scores import unjudged_warnings, verdicts_of
+from etude.evaluation.solver import Solver, require_working_checker
+from etude.jobs.results import Baseline, Change, HeldOutLoss, TrainResult
+from etude.jobs.train import verdicts
+from etude.jobs.train.context import Programme, Workshop
+from etude.stats.clusters import Clusters
+from etude.stats.paired import FEW_TASKS
+from etude.store.database import Database
+from etude.strategies.table import make_strategy
+from etude.tasks.splitting import shuffled
+
+LENIENT_TASKS = 400
+"""The lenient baseline makes long replies, so a large test set's is measured on a sample."""
+
+
+class Proof:
+    """Replies are greedy. Each measurement is stored, so a resumed run does not repeat it."""
+
+    def __init__(self, shop: Workshop, programme: Programme, database: Database) -> None:
+        self._shop, self._programme, self._database = shop, programme, database
+        self._measure = shop.assignment.record.get("measure", "answers")
+        self._tasks = [] if self._measure == "likelihood" else shop.assignment.material.test
+        self._max_tokens = shop.settings.max_tokens or 1
+        self._strategy = shop.strategy_of(programme)
+        self._grouping = Grouping.of(shop.assignment.record, shop.settings.time_column)
+        self._losses_before: list[float] = []
+
+    async def examine(
+        self, tasks: Sequence[Task], on_attempt: Callable[[], None] = lambda: None
+    ) -> list[Group]:
+        if self._programme.examine is not None:
+            groups = await self._programme.examine(tasks)
+        else:
+            solver = self._solver(self._max_tokens, self._shop.checker)
+            groups = await solver.solve(tasks, on_attempt=on_attempt)
+        if not any(group.judged for group in groups) and not await self._checker_still_works(
+            groups
+        ):
+            require_working_checker(verdicts_of(groups))
+        return groups
+
+    async def _checker_still_works(self, unjudged: Sequence[Group]) -> bool:
+        """Whether the checker still judges a reply that it judged before training. Then it is not
+        out of order: it cannot read these replies, which may be few or a ruined model's."""
+        if any(attempt.trouble for group in unjudged for attempt in group.attempts):
+            return False
+        before = {group.task.id: group.judged for group in self._database.groups("before", 0)}
+        for task in self._tasks:
+            for attempt, verdict in before.get(task.id, ()):
+                if not verdict.is_unpaid:
+                    return not (await self._shop.checker(task, attempt)).failed
+        return False
+
+    async def measure_before(self) -> None:
+        """Call it while the model has the starting weights."""
+        self._losses_before = await self._losses()
+        if not self._tasks:
+            return
+        before = await self._stored("before", 0, lambda: self._held_out("before training"))
+        if self._measure == "answers":
+            checker, progress = self._shop.checker, self._shop.progress
+            is_single = self._strategy == "once"  # Longer traces might not fit the context.
+            tokens = baselines.ample_tokens(self._max_tokens) if is_single else self._max_tokens
+            ample = self._solver(tokens, checker.lenient) if tokens > self._max_tokens else None
+            drawn = {task.id for task in shuffled(self._tasks, 0)[:LENIENT_TASKS]}
+            sample = [group for group in before if group.task.id in drawn]
+            await self._stored(
+                "lenient", 0, lambda: baselines.lenient_baseline(sample, ample, checker, progress)
+            )
+
+    async def measure_warm_start(self) -> None:
+        if self._tasks:
+            step = self._programme.stages[0].steps
+            await self._stored("supervised", step, lambda: self._held_out("the supervised pass"))
+
+    async def conclude(self, result: TrainResult) -> TrainResult:
+        """Call it while the model has the weights that are kept."""
+        result = await self._measure_after(result)
+        if result.steps and result.best_step == 0:
+            return replace(result, verdict=verdicts.on_kept_start(result))
+        return result
+
+    async def _measure_after(self, result: TrainResult) -> TrainResult:
+        near_copies = self._shop.assignment.record.get("near_copies", [])
+        if self._losses_before:
+            result = self._with_losses(result, await self._losses(), set(near_copies))
+        if not self._tasks:
+            return result
+        stored = self._database.groups
+        before, lenient = stored("before", 0), stored("lenient", 0)
+        after = await self._stored(
+            "after", len(result.steps), lambda: self._held_out("after training")
+        )
+        constant: list[Group] = []
+        if self._measure == "answers":
+            replies = [group.attempts[0].reply for group in after]
+            constant = await baselines.constant_baseline(self._tasks, replies, self._shop.checker)
+
+        warnings = result.warnings + unjudged_warnings(verdicts_of(before + after))
+        if len(self._tasks) < FEW_TASKS:
+            warnings.append(
+                f"{count(len(self._tasks), 'held-out task')} can show only a large gain."
+            )
+        supervised = stored("supervised", self._programme.stages[0].steps)
+        held_out = held_out_gain(before, after, near_copies, self._grouping)
+        result = replace(
+            result,
+            **held_out.fields(),
+            warnings=warnings,
+            lenient=Baseline.of(lenient, before, after, self._grouping),
+            constant=Baseline.of(constant, before, after, self._grouping),
+            supervised=Baseline.of(supervised, before, after, self._grouping),
+            examples=_examples(before, after),
+            conduct=conduct_of(after),
+        )
+        if self._measure != "answers":
+            verdict = verdicts.on_ranking(held_out.whole)
+        elif getattr(self._shop.settings, "confidence", None) is not None:
+            verdict = verdicts.on_abstaining(held_out.whole)
+        else:
+            verdict = verdicts.on_answers(held_out.whole, result.constant, result.lenient)
+        return replace(result, verdict=verdict + held_out.qualifications())
+
+    def _with_losses(
+        self, result: TrainResult, after: Sequence[float], near_copies: Collection[str]
+    ) -> TrainResult:
+        before, tasks = self._losses_before, self._shop.assignment.material.test
+        # Where some tasks have no loss, as when they are too long, it is unknown whose each is.
+        clusters = self._grouping.of_tasks(tasks) if len(tasks) == len(before) else None
+
+        def loss_of(places: Sequence[int]) -> HeldOutLoss:
+            changes = [after[place] - before[place] for place in places]
+            own = [clusters[place] for place in places] if clusters else None
+            return HeldOutLoss(
+                before=fmean(before[place] for place in places),
+                after=fmean(after[place] for place in places),
+                change=Clusters.of(changes, own).mean_interval(),
+                n=len(places),
+            )
+
+        loss = loss_of(range(len(before)))
+        rest = [place for place, task in enumerate(tasks) if task.id not in near_copies]
+        has_rest = clusters is not None and 0 < len(rest) < len(tasks)
+        return replace(
+            result,
+            loss=loss,
+            verdict=verdicts.on_loss(loss.change),
+            near_copies=len(tasks) - len(rest),
+            loss_without_near_copies=loss_of(rest) if has_rest else None,
+        )
+
+    def _solver(self, max_tokens: int, check: Check) -> Solver:
+        strategy = make_strategy(self._strategy, self._shop.means(Sampling(max_tokens, 0, 0)))
+        return Solver(strategy, self._programme.sampler or self._shop.sampler, check)
+
+    async def _held_out(self, when: str) -> list[Group]:
+        self._shop.progress.begin(f"Evaluating {when}", len(self._tasks))
+        return await self.examine(self._tasks, self._shop.progress.advance)
+
+    async def _losses(self) -> list[float]:
+        if not (items := self._programme.held_out):
+            return []
+        with self._database.timing("evaluating"):
+            sums = await self._shop.logprobs(
+                [s for item in items for s in item], "Measuring the loss"
+            )
+        return [fmean(-sums[each] / len(each.targets) for each in item) for item in items]
+
+    async def _stored(
+        self, phase: str, step: int, measure: Callable[[], Awaitable[list[Group]]]
+    ) -> list[Group]:
+        if not (groups := self._database.groups(phase, step)):
+            with self._database.timing("evaluating"):
+                groups = await measure()
+            self._database.add_groups(phase, step, "test", groups)
+        return groups
+
+
+def _examples(before: list[Group], after: list[Group]) -> tuple[Change, ...]:
+    """Up to two tasks that were fixed, one that broke and one still wrong; else the first few."""
+    changes = [
+        Change(
+            old.task.prompt,
+            old.task.answer,
+            old.attempts[0].reply,
+            new.attempts[0].reply,
+            old.verdicts[0].correct,
+            new.verdicts[0].correct,
+        )
+        for old, new in zip(before, after, strict=True)
+    ]
+    chosen = []
+    for outcomes, most in (((False, True), 2), ((True, False), 1), ((False, False), 1)):
+        chosen += [c for c in changes if (c.right_before, c.right_after) == outcomes][:most]
+    return tuple(dict.fromkeys(chosen + changes[:3]))[: max(3, len(chosen))]

@@ -1,0 +1,78 @@
+"""Under torchrun, the first process does a command's work, and the others help it until it ends."""
+
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from etude.core.blocking import run
+from etude.core.errors import EtudeError, InputError
+from etude.core.launch import launch
+from etude.core.progress import Progress
+
+if TYPE_CHECKING:
+    from etude.training.crew.link import Link
+
+T = TypeVar("T")
+_links: list["Link"] = []
+
+
+def leading() -> "Link | None":
+    """The first process's link to the others, while it has work for them."""
+    return _links[0] if _links else None
+
+
+def is_restarted(folder: Path | None, mark: str) -> bool:
+    """Whether torchrun has restarted the job that began this folder, which holds `mark` by then."""
+    if (link := leading()) is None or not link.launch.max_restarts:
+        return False
+    if folder is None:
+        raise InputError("To go on after torchrun restarts it, the command needs an --out.")
+    return link.began_earlier(folder.absolute() / mark) and (folder / mark).exists()
+
+
+@cache
+def _link() -> "Link":
+    from etude.engine.worker import compute
+    from etude.training.crew.link import Link
+
+    return run(compute(Link, launch()), Progress())
+
+
+def with_helpers(work: Callable[[], T]) -> T:
+    """Every process gets the result."""
+    if launch().processes == 1 or leading():
+        return work()
+    from etude.engine.worker import compute
+    from etude.training.crew.member import STOP, obey
+
+    link = _link()
+    if link.launch.rank:
+        found: T = _help(lambda: run(obey(link), Progress()))
+        return found
+    outcome: T | EtudeError = EtudeError("The first process has stopped.")
+    _links.append(link)
+    try:
+        outcome = result = work()
+        return result
+    finally:
+        _links.clear()
+        with suppress(EtudeError):
+            run(compute(link.send, [(STOP, (outcome,))] * (link.launch.processes - 1)), Progress())
+
+
+def _help(obeying: Callable[[], T | EtudeError]) -> T:
+    """A helper outlasts Ctrl-C, since the first process may need it to save."""
+    is_main = threading.current_thread() is threading.main_thread()
+    stops = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    handlers = {stop: signal.signal(stop, signal.SIG_IGN) for stop in stops}
+    try:
+        if isinstance(outcome := obeying(), EtudeError):
+            raise outcome
+        return outcome
+    finally:
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)

@@ -1,0 +1,130 @@
+"""The programmes of `etude prefer`."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from etude.config.train import LearnSettings
+from etude.core.attempt import Attempt, Group, Outcome, Verdict
+from etude.core.errors import InputError
+from etude.core.sampling import TokenSequence
+from etude.core.task import Task
+from etude.core.text import count
+from etude.engine.worker import compute
+from etude.jobs.train import method_lookup
+from etude.jobs.train.context import Builder, Programme, Workshop
+from etude.tasks.given import Replies, as_message, given_of
+from etude.training.compo import Compo
+from etude.training.losses.preference import Dpo, Simpo
+from etude.training.schedule import task_indices
+from etude.training.seams import Stage
+from etude.training.study import Item
+
+
+def choose(settings: LearnSettings) -> Builder:
+    name = settings.method
+    factory = method_lookup.find(name, {"dpo": dpo, "simpo": simpo, "compo": compo})
+    return method_lookup.with_options(factory, name, settings.chosen)
+
+
+async def dpo(shop: Workshop, *, beta: PositiveFloat = 0.1) -> Programme:
+    pairs, settings = _training_pairs(shop), shop.settings
+    visits = settings.steps_for(len(pairs)) * settings.prompts_per_step
+    visited = task_indices(
+        1, per_step=min(visits, len(pairs)), tasks=len(pairs), seed=settings.seed
+    )
+    start = await _start(shop, [pairs[index] for index in visited])
+    return _measured(shop, [shop.study(pairs, Dpo(start, beta))])
+
+
+async def simpo(
+    shop: Workshop, *, beta: PositiveFloat = 2, gamma: NonNegativeFloat = 1
+) -> Programme:
+    return _measured(shop, [shop.study(_training_pairs(shop), Simpo(beta, gamma))])
+
+
+async def compo(
+    shop: Workshop,
+    *,
+    beta: PositiveFloat = 0.1,
+    margin: PositiveFloat = 3,
+    pairs: PositiveInt = 100,
+    draws: Annotated[int, Field(ge=1, le=1_000_000)] = 1600,
+    rate: PositiveFloat = 1,
+) -> Programme:
+    """DPO on the pairs that the starting model tells apart by more than `margin`, and then ComPO
+    on `pairs` of the others."""
+    shop.require_alone()
+    if hasattr(shop.model.network.model.get_output_embeddings(), "base_layer"):
+        raise InputError("compo changes the output matrix, so --lora-targets may not name it.")
+    if shop.model.plan.dtype != "float32":
+        raise InputError("compo's steps are too small for bfloat16 to hold. Use --dtype float32.")
+    every = _training_pairs(shop)
+    start = await _start(shop, every)
+    clear = [pair for pair in every if abs(start[pair[0]] - start[pair[1]]) > margin]
+    if not (close := [pair for pair in every if abs(start[pair[0]] - start[pair[1]]) <= margin]):
+        raise InputError(f"No pair is within the margin of {margin:g}. Use --method dpo.")
+    close = random.Random(shop.settings.seed).sample(close, min(pairs, len(close)))
+    shop.progress.note(
+        f"{count(len(clear), 'pair')} for DPO, and {len(close):,} close ones for ComPO."
+    )
+    learner = Compo(close, shop.model, draws, rate, shop.settings.seed)
+
+    async def review() -> dict[str, Any]:
+        return {"compo": await compute(learner.effect)}
+
+    stages = [shop.study(clear, Dpo(start, beta))] if clear else []
+    stages.append(Stage("Comparing close pairs", len(close), rate, learner.prepare))
+    return replace(_measured(shop, stages), parts={"compo": learner}, review=review)
+
+
+def _pair(shop: Workshop, task: Task, given: Replies) -> Item:
+    return tuple(shop.sequence(task.messages, as_message(reply)) for reply in given)
+
+
+def _training_pairs(shop: Workshop) -> list[Item]:
+    tasks = shop.assignment.material.train
+    return shop.fitting(
+        [_pair(shop, t, given) for t in tasks for given in given_of(t)], "pair", in_one_pass=True
+    )
+
+
+async def _start(shop: Workshop, pairs: Sequence[Item]) -> dict[TokenSequence, float]:
+    """A programme is made before any checkpoint is restored, so the model has its first weights."""
+    return await shop.logprobs([s for pair in pairs for s in pair], "Scoring the pairs")
+
+
+def _measured(shop: Workshop, stages: Sequence[Stage]) -> Programme:
+    tasks = shop.assignment.material.test
+    chosen = [[_pair(shop, t, given)[0] for given in given_of(t)] for t in tasks]
+    examine = partial(_rank, shop) if shop.assignment.record["measure"] == "ranking" else None
+    validation = shop.assignment.material.validation
+    pairs = (_pair(shop, task, given) for task in validation for given in given_of(task))
+    return Programme(
+        stages,
+        examine=examine,
+        held_out=shop.within_limits(chosen),
+        validating=[pair for pair in pairs if all(map(shop.fits, pair))],
+    )
+
+
+async def _rank(shop: Workshop, tasks: Sequence[Task]) -> list[Group]:
+    """A pair is right if the chosen reply is the likelier for each of its tokens."""
+    pairs = [_pair(shop, task, given_of(task)[0]) for task in tasks]
+    sequences = [s for pair in pairs if all(map(shop.fits, pair)) for s in pair]
+    sums = await shop.logprobs(sequences)
+
+    def judge(task: Task, pair: Item) -> Group:
+        if not all(sequence in sums for sequence in pair):
+            return Group(task, (Attempt(""),), (Verdict.failure("the pair is too long"),))
+        chosen, rejected = (sums[sequence] / len(sequence.targets) for sequence in pair)
+        right = chosen > rejected
+        verdict = Verdict(float(right), Outcome.RIGHT if right else Outcome.WRONG)
+        likelier = as_message(given_of(task)[0][0 if right else 1])
+        return Group(task, (Attempt(likelier.in_words()),), (verdict,))
+
+    return list(map(judge, tasks, pairs))

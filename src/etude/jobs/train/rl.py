@@ -1,0 +1,131 @@
+"""The programme of `etude train`: a supervised pass if one is due, and then the method."""
+
+from collections.abc import Callable
+from typing import Any
+
+from etude.checkers.abstaining import ABSTENTION
+from etude.config.train import FLAGS, TrainSettings
+from etude.core.errors import InputError
+from etude.core.sampling import Sampling, TokenSequence
+from etude.core.task import Task
+from etude.engine.worker import compute
+from etude.evaluation.solver import Solver
+from etude.jobs.train import defaults, method_lookup
+from etude.jobs.train.context import Builder, Programme, Workshop, new_optimiser
+from etude.policy.loading import ballot_for
+from etude.strategies.table import acts, make_strategy
+from etude.tasks.splitting import shuffled
+from etude.training.cera.practice import TeamPractice
+from etude.training.cera.team import Team, TeamSampler
+from etude.training.credit.reference import with_references
+from etude.training.losses.supervised import CrossEntropy
+from etude.training.methods.cera import TeamMethod
+from etude.training.methods.table import METHODS
+from etude.training.practice import Practice, draw_for
+from etude.training.seams import Method, Setup, Stage
+from etude.training.study import Study
+
+
+def choose(settings: TrainSettings, own: method_lookup.Factory | None) -> Builder:
+    factory = own or method_lookup.find(settings.method, METHODS, may_be_own=True)
+    flags = {name: value for name in FLAGS if (value := getattr(settings, name)) is not None}
+    make = method_lookup.with_options(factory, settings.method, settings.chosen | flags)
+    return lambda shop: compute(_build, make, shop)
+
+
+def _build(make: Callable[[Setup], Method], shop: Workshop) -> Programme:
+    settings, tasks = shop.settings, shop.assignment.material.train
+    assert isinstance(settings, TrainSettings) and settings.max_tokens and settings.lr is not None
+    sampling = Sampling(settings.max_tokens, settings.min_tokens, settings.temperature)
+    shape = settings.steps, settings.prompts_per_step, settings.samples, settings.seed
+    run = Setup(shop.model, tasks, sampling, *shape, shop.means(sampling))
+    method = _method(make(run), shop, settings)
+    strategy = method.strategy or settings.usual_strategy
+    if settings.has_world and (isinstance(method, TeamMethod) or not acts(strategy)):
+        raise InputError(
+            f"{settings.method} answers in one turn, with no tools, environment or agent."
+        )
+    solver = Solver(make_strategy(strategy, run.means), shop.explorer or shop.sampler, shop.checker)
+    if isinstance(method, TeamMethod):
+        return _for_team(method, run, solver, shop, settings)
+
+    async def review() -> dict[str, Any]:
+        return (
+            await method.review(draw_for(settings.steps + 1, run, solver)) if method.review else {}
+        )
+
+    corrects = shop.explorer is not None
+    practice = Practice(method, run, solver, shop.pupil, settings.updates_per_batch, corrects)
+    stages = [Stage("Training", settings.steps, settings.lr, practice.prepare)]
+    if settings.supervised_steps:
+        stages.insert(0, _supervised_pass(shop, settings))
+    return Programme(
+        stages, method.parts, method.strategy, review=review, warm_start=len(stages) > 1
+    )
+
+
+def _method(method: Method, shop: Workshop, settings: TrainSettings) -> Method:
+    if not isinstance(method, Method):
+        raise InputError(f"The method {settings.method} must return a Method, not {method!r:.60}.")
+    if settings.confidence is not None and not method.keeps_scale:
+        raise InputError(
+            f"{settings.method} rescales the rewards, which would erase the penalty that "
+            "--confidence sets. Use --method dr-grpo or rloo."
+        )
+    if settings.learn_from_reference is False:
+        return method
+
+    def reference(task: Task) -> TokenSequence | None:
+        if settings.confidence is not None:
+            return _sequence(shop, task, ABSTENTION)
+        wanted = settings.learn_from_reference or defaults.is_teachable(task, shop.assignment.specs)
+        return _sequence(shop, task, task.answer) if wanted else None
+
+    score = 1.0 if settings.confidence is None else 0.0
+    return with_references(method, reference, score, settings.prompts_per_step)
+
+
+def _sequence(shop: Workshop, task: Task, reply: str | None) -> TokenSequence | None:
+    sequence = None if reply is None else shop.sequence(task.messages, reply)
+    return sequence if sequence and shop.fits(sequence) else None
+
+
+def _supervised_pass(shop: Workshop, settings: TrainSettings) -> Stage:
+    assert settings.supervised_steps and settings.lr is not None
+    steps, per_step = settings.supervised_steps, defaults.SUPERVISED_BATCH
+    tasks = [task for task in shop.assignment.material.train if task.answers]
+    if len(tasks) > steps * per_step:
+        tasks = shuffled(tasks, settings.seed)[: steps * per_step]
+    if not (items := [(s,) for task in tasks if (s := _sequence(shop, task, task.answer))]):
+        raise InputError("--supervised-steps needs tasks with answers.")
+    if settings.kl:
+        shop.progress.warn("--kl pulls towards the model from before the supervised pass.")
+    faster, usual = (defaults.LR_FACTORS[c][bool(settings.lora)] for c in ("distill", "train"))
+    study = Study(items, CrossEntropy(), shop.pupil, per_step, 1, settings.seed)
+    return Stage("Learning the references", steps, settings.lr * faster / usual, study.prepare)
+
+
+def _for_team(
+    method: TeamMethod, run: Setup, solver: Solver, shop: Workshop, settings: TrainSettings
+) -> Programme:
+    shop.require_alone()
+    if settings.supervised_steps or not settings.lora:
+        raise InputError(
+            f"{settings.method} needs --lora above 0, and takes no --supervised-steps. For a "
+            "supervised start, give a run of etude distill as --model."
+        )
+    assert settings.lr is not None
+    team, material = Team(shop.model, method.agents, settings.seed), shop.assignment.material
+    optimisers = [new_optimiser(shop.model, settings) for _ in range(method.agents)]
+    practice = TeamPractice(team, method, run, solver, optimisers, settings.updates_per_batch)
+
+    async def review() -> dict[str, Any]:
+        return {"routing": await practice.routing(material.test)} if material.test else {}
+
+    return Programme(
+        [Stage("Training", settings.steps, settings.lr, practice.prepare)],
+        {"team": practice},
+        sampler=TeamSampler(team, shop.sampler, ballot_for(shop.assignment.specs)),
+        save=team.save,
+        review=review,
+    )

@@ -1,0 +1,101 @@
+"""The programmes of `etude distill`."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from etude.config.train import LearnSettings
+from etude.core.errors import InputError
+from etude.core.sampling import TokenSequence
+from etude.core.task import Task
+from etude.jobs.train import method_lookup
+from etude.jobs.train.context import Builder, Programme, Workshop
+from etude.jobs.train.metric import shows_working
+from etude.strategies.fuse import fusion_prompt
+from etude.strategies.table import MAX_PATHS
+from etude.tasks import masks
+from etude.tasks.extras import own_tools
+from etude.tasks.given import Replies, as_message, chat_of, given_of, traces_in
+from etude.training.losses.supervised import CrossEntropy
+from etude.training.study import Item
+
+
+def choose(settings: LearnSettings) -> Builder:
+    name = settings.method
+    factory = method_lookup.find(name, {"sft": demonstrations, "text": plain_text})
+    return method_lookup.with_options(factory, name, settings.chosen)
+
+
+async def demonstrations(shop: Workshop) -> Programme:
+    material, sequence = shop.assignment.material, shop.sequence
+    shared = _shared_turns(material.train)
+
+    def item(task: Task, given: Replies) -> Item:
+        """A chat's earlier replies are learned too, but not examples that open every chat, nor
+        turns that are marked as context."""
+        chat, traces = (*chat_of(task, given), as_message(given[-1])), traces_in(given)
+        replies = [i for i, message in enumerate(chat[:-1]) if message.role == "assistant"]
+        context = task.fields.get(masks.FIELD, ())
+        turns = [i for n, i in enumerate(replies) if i >= max(1, shared) and n not in context]
+        return (
+            *(sequence(chat[:i], chat[i]) for i in turns),
+            *(sequence(chat[:-1], trace) for trace in traces),
+            sequence(fusion_prompt(chat[:-1], traces) if traces else chat[:-1], chat[-1]),
+        )
+
+    pairs = [(task, given) for task in material.train for given in given_of(task)]
+    _require_tools(shop, pairs)
+    items = shop.fitting([item(*pair) for pair in pairs], "demonstration")
+    ((paths, _),) = Counter(len(traces_in(given)) for _, given in pairs).most_common(1)
+
+    def last_replies(tasks: Sequence[Task]) -> list[Item]:
+        # The loss on bare answers says nothing of a model that is taught to show its working.
+        if shows_working(tasks) != shows_working(material.train):
+            return []
+        return shop.within_limits([item(t, given)[-1] for given in given_of(t)] for t in tasks)
+
+    return Programme(
+        [shop.study(items, CrossEntropy())],
+        strategy=f"fuse:{min(paths, MAX_PATHS)}" if paths else None,
+        held_out=last_replies(material.test),
+        validating=last_replies(material.validation),
+    )
+
+
+async def plain_text(shop: Workshop) -> Programme:
+    material, size = shop.assignment.material, min(filter(None, (shop.model.context, 4096)))
+
+    def sequences(tasks: Sequence[Task]) -> list[TokenSequence]:
+        """A passage that is longer than the context is learned in parts."""
+        whole = (shop.model.chat.encode_text(task.prompt) for task in tasks)
+        parts = (ids[i : i + size] for ids in whole for i in range(0, len(ids) - 1, size - 1))
+        return [TokenSequence(ids, range(1, len(ids))) for ids in parts]
+
+    if not (found := sequences(material.train)):
+        raise InputError("There is too little text to learn from.")
+    items = shop.fitting([(sequence,) for sequence in found], "passage")
+    return Programme(
+        [shop.study(items, CrossEntropy())],
+        held_out=shop.within_limits(sequences([task]) for task in material.test),
+        validating=shop.within_limits(sequences([task]) for task in material.validation),
+    )
+
+
+def _require_tools(shop: Workshop, pairs: Sequence[tuple[Task, Replies]]) -> None:
+    offered = {tool.name for tool in shop.world.tools} if shop.world else set()
+    for task, given in pairs:
+        chat = (*chat_of(task, given), as_message(given[-1]))
+        if not shop.world and any(message.calls for message in chat):
+            raise InputError("The demonstrations call tools. Give those with --tools.")
+        column, names = own_tools(task)
+        if lacking := [name for name in names if name not in offered]:
+            raise InputError(
+                f"{task.origin} describes the tool {lacking[0]!r} in its column {column!r}, but "
+                "--tools does not define it."
+            )
+
+
+def _shared_turns(tasks: Sequence[Task]) -> int:
+    """How many opening messages all the chats have in common."""
+    turns = zip(*(task.messages for task in tasks), strict=False)
+    differing = (i for i, same in enumerate(turns) if len(set(same)) > 1)
+    return next(differing, 0)

@@ -1,0 +1,1 @@
+"""Turns settings or a run into something that answers."""

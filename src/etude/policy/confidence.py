@@ -1,0 +1,98 @@
+"""A run's calibration, as it is stored and as it is used."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from etude.checkers.specs import Spec
+from etude.config.common import AskSettings
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.core.sampling import Sampler
+from etude.embed.encoder import Encoder
+from etude.experience.evidence import Witness
+from etude.experience.findings import Calibration
+from etude.experience.gauge import RECALLING, Gauge
+from etude.experience.xconf import Bank
+from etude.policy.policy import Answerer
+from etude.runs.origin import LONG_TOKENS, Origin, mark_of
+from etude.runs.trained import without_pickles
+from etude.stats.linear import Logistic
+from etude.store import fitted
+from etude.store.run import CALIBRATION
+
+BRIEF_TOKENS = 64
+
+
+async def witness_for(
+    answerer: Answerer, sampler: Sampler, signals: Collection[str], embedder: str
+) -> Witness:
+    may_think = answerer.model is None or answerer.model.chat.thinks
+    tokens, embed = LONG_TOKENS if may_think else BRIEF_TOKENS, None
+    if RECALLING & {*signals}:
+        if embedder.lower() == "none":
+            raise InputError("The signals recall and reflect need an --embedder.")
+        embed = (await asyncio.to_thread(Encoder, without_pickles(embedder))).queries
+    return Witness(sampler, answerer.means, tokens, embed)
+
+
+def save_gauge(
+    origin: Origin,
+    settings: AskSettings,
+    gauge: Gauge,
+    calibration: Calibration,
+    specs: Sequence[Spec],
+) -> None:
+    entries, arrays = gauge.bank.stored() if gauge.bank else ([], {})
+    facts: dict[str, Any] = {"mark": mark_of(settings), "measured": asdict(calibration)}
+    facts |= {"signals": gauge.signals, "embedder": settings.embedder, "entries": entries}
+    facts["checker"] = list(map(str, specs))
+    fitted.save(origin.folder, CALIBRATION, facts, arrays | {"curve": gauge.curve.arrays()})
+
+
+def calibration_of(origin: Origin, settings: AskSettings) -> Calibration | None:
+    """The run's, if it holds for this way of answering. Call it before a model is loaded.
+
+    Raises:
+        InputError: It does not hold, and it guarantees an error rate, which would be lost.
+    """
+    if (facts := fitted.facts_of(origin.folder, CALIBRATION)) is None:
+        return None
+    calibration = Calibration.of(facts["measured"])
+    if facts["mark"] == mark_of(settings):
+        return calibration
+    if calibration.max_error is not None:
+        raise InputError(
+            f"{origin.folder.path} is calibrated to give at most {100 * calibration.max_error:g}% "
+            f"wrong answers, but for other weights, files or settings. {_remedy(origin)} "
+            "To answer every prompt with no such guarantee, add --ignore-calibration."
+        )
+    return None
+
+
+def _remedy(origin: Origin) -> str:
+    return (
+        "After an edit, calibrate again. For other flags, give them to "
+        f"etude eval --model {origin.folder.path}, and calibrate and use that evaluation."
+    )
+
+
+async def open_gauge(
+    origin: Origin, answerer: Answerer, progress: Progress, sampler: Sampler | None = None
+) -> Gauge | None:
+    """It asks through `sampler`, by default the answerer's own."""
+    if (facts := fitted.facts_of(origin.folder, CALIBRATION)) is None:
+        return None
+    if (calibration := calibration_of(origin, answerer.settings)) is None:
+        progress.warn(
+            "The calibration is for other weights, files or settings, so there is no confidence. "
+            + _remedy(origin)
+        )
+        return None
+    progress.note(f"Calibrated. {calibration.promise()}")
+    arrays = fitted.arrays_of(origin.folder, CALIBRATION)
+    bank = Bank.restored(facts["entries"], arrays) if "bank" in arrays else None
+    sampler = sampler or answerer.sampler
+    witness = await witness_for(answerer, sampler, facts["signals"], facts["embedder"])
+    return Gauge(facts["signals"], Logistic.of(arrays["curve"]), bank, witness)

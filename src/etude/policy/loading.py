@@ -1,0 +1,99 @@
+"""Loads a local model to answer with. Importing this imports torch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from etude.checkers.base import AnswerChecker
+from etude.checkers.code.base import CodeChecker
+from etude.checkers.exact import ExactChecker
+from etude.checkers.reading import answer_part
+from etude.checkers.specs import (
+    Spec,
+    bare_checker,
+    is_users,
+    parse_specs,
+)
+from etude.config.common import ComputeSettings
+from etude.config.train import LearnSettings
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.core.sampling import Sampler, derive_seed
+from etude.engine.loading import Lora
+from etude.engine.model import LocalModel
+from etude.engine.plan import Plan
+from etude.engine.planning import Wishes
+from etude.engine.sampler import LocalSampler
+from etude.engine.worker import compute
+from etude.runs.trained import Trained, run_at, weights_of
+from etude.training.cera.team import Ballot, Team, TeamSampler
+
+
+def wishes_of(settings: ComputeSettings) -> Wishes:
+    return Wishes(settings.device, settings.dtype, settings.memory, settings.batch_tokens)
+
+
+def lora_of(settings: LearnSettings) -> Lora | None:
+    if not settings.lora:
+        return None
+    alpha, targets = settings.lora_alpha or 2 * settings.lora, tuple(settings.lora_targets)
+    return Lora(settings.lora, alpha, targets, derive_seed(settings.seed, "lora"))
+
+
+def ballot_for(specs: Sequence[Spec]) -> Ballot | None:
+    """How agents' replies are compared. A user's own checker gives no way to, nor does code."""
+    if any(is_users(str(spec)) for spec in specs):
+        return None
+    is_single = len(specs) == 1 and not specs[0].kind
+    checker = bare_checker(specs[0]) if is_single else ExactChecker()
+    if isinstance(checker, CodeChecker):
+        return None
+    reader = checker if isinstance(checker, AnswerChecker) else ExactChecker()
+    return lambda reply, prompt: reader.extract(answer_part(reply, prompt), prompt)
+
+
+async def load_sampler(
+    name: str,
+    settings: ComputeSettings,
+    template_arguments: Mapping[str, Any] | str,
+    progress: Progress,
+) -> tuple[LocalModel, Sampler]:
+    """For a model or a run, which may be a team of agents."""
+    trained = Trained.open(name) if run_at(name) else None
+    if trained is None or not trained.is_team:
+        model = await load_local(
+            weights_of(name), wishes_of(settings), template_arguments, progress
+        )
+        return model, LocalSampler(model)
+    base, lora = trained.settings.model, lora_of(trained.settings)
+    wishes = replace(wishes_of(settings), four_bit=trained.record["plan"]["four_bit"])
+    model = await load_local(weights_of(base), wishes, template_arguments, progress, lora)
+    is_comparable = model.plan.dtype == trained.record["plan"]["dtype"]
+    if is_comparable and model.fingerprint != trained.record["fingerprint"]:
+        raise InputError(f"The weights of {base} have changed since {name} was trained on them.")
+    team = await compute(Team.load, model, trained.folder.model)
+    own = any(map(is_users, trained.record["checker"]))
+    ballot = None if own else ballot_for(parse_specs(trained.record["checker"]))
+    return model, TeamSampler(team, LocalSampler(model), ballot)
+
+
+async def load_local(
+    name: str,
+    plan: Plan | Wishes,
+    template_arguments: Mapping[str, Any] | str,
+    progress: Progress,
+    lora: Lora | None = None,
+) -> LocalModel:
+    assert not isinstance(template_arguments, str)
+    model = await compute(LocalModel, name, plan, lora=lora, template_arguments=template_arguments)
+    await compute(model.find_thinking)
+    progress.note(f"Computing on {model.plan.device}, in {model.plan.dtype}.")
+    if model.plan.streamed:
+        progress.note("The optimiser's state does not fit the GPU, so it stays in host memory.")
+    if model.plan.four_bit:
+        progress.note("The frozen weights are rounded to 4 bits. --no-four-bit forbids that.")
+    if model.plain_reason:
+        progress.note(f"This model takes the slower, plain path, because {model.plain_reason}.")
+    if not model.chat.had_template:
+        progress.note("The model has no chat template, so it gets a plain User/Assistant one.")
+    return model

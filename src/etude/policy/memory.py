@@ -1,0 +1,71 @@
+"""A run's case memory, as it is stored and as it is used."""
+
+import asyncio
+from collections.abc import Sequence
+
+from etude.config.common import AskSettings
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.core.text import count
+from etude.embed.encoder import Encoder
+from etude.experience.memory import Case, Memory
+from etude.experience.reminding import Reminder
+from etude.runs.trained import run_at, without_pickles
+from etude.stats.linear import Logistic
+from etude.store import fitted
+from etude.store.feedback import Served, graded_in
+from etude.store.run import FEEDBACK, MEMORY, RunFolder
+
+
+def save_memory(folder: RunFolder, reminder: Reminder, embedder: str) -> None:
+    memory = reminder.memory
+    facts: dict[str, object] = {"embedder": embedder, "time_column": reminder.time_column}
+    facts |= {"answers_are_replies": reminder.answers_are_replies}
+    arrays = {"cases": {"vectors": memory.vectors}}
+    arrays |= {"usefulness": memory.usefulness.arrays()} if memory.usefulness else {}
+    fitted.save(folder, MEMORY, {**facts, "cases": list(map(vars, memory.cases))}, arrays)
+
+
+async def open_reminder(settings: AskSettings, progress: Progress, is_blind: bool) -> Reminder:
+    """With all the feedback that its run's server has had."""
+    folder = run_at(str(settings.cases))
+    if not (folder and (facts := fitted.facts_of(folder, MEMORY))):
+        raise InputError(f"{settings.cases} holds no memory. etude remember makes one.")
+    if settings.time_column and not facts["time_column"]:
+        raise InputError(
+            f"The cases in {settings.cases} have no times, so they could be from a task's future. "
+            "Make the memory with --time-column."
+        )
+    arrays = fitted.arrays_of(folder, MEMORY)
+    usefulness = Logistic.of(arrays["usefulness"]) if "usefulness" in arrays else None
+    if settings.recall == "learned" and usefulness is None:
+        progress.warn("This memory has not learned which cases help, so it goes by similarity.")
+    memory = Memory(
+        [Case(**case) for case in facts["cases"]], arrays["cases"]["vectors"], usefulness
+    )
+    encoder = await asyncio.to_thread(Encoder, without_pickles(facts["embedder"]))
+    reminder = Reminder(
+        memory,
+        encoder.queries,
+        settings.shots,
+        settings.recall,
+        settings.time_column,
+        facts["answers_are_replies"],
+        is_blind,
+    )
+    graded = graded_in(folder.path / FEEDBACK, progress)
+    await learn_from(reminder, graded)
+    grown = f", and {len(graded):,} from feedback" if graded else ""
+    progress.note(f"Recalling {settings.shots} of {count(len(facts['cases']), 'case')}{grown}.")
+    return reminder
+
+
+async def learn_from(reminder: Reminder, graded: Sequence[Served]) -> None:
+    """`graded` has the latest first."""
+    cases = [
+        reminder.case_of(
+            each.task, each.reply if each.is_whole else "", bool(each.correct), each.time
+        )
+        for each in reversed(graded)
+    ]
+    await reminder.learn([case for case in cases if case.reply or case.answer])

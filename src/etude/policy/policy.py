@@ -1,0 +1,116 @@
+"""Connects a model, local or remote, with a strategy, for every command that asks one."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from etude.checkers.specs import Spec
+from etude.config.common import KINDS, AskSettings, Connecting, ServeSettings
+from etude.core.attempt import Strategy
+from etude.core.progress import Progress
+from etude.core.sampling import Sampler, Sampling, with_logprobs
+from etude.evaluation.solver import LOCAL_AT_ONCE
+from etude.policy.environments import means_of, open_means
+from etude.runs.origin import LOCAL_TOKENS, LONG_TOKENS
+from etude.runs.trained import run_at, weights_of
+from etude.strategies.means import Means
+from etude.strategies.table import acts, make_strategy, replies_in, require_means
+
+if TYPE_CHECKING:
+    from etude.engine.model import LocalModel
+
+Connection = tuple[Sampler, "LocalModel | None", str]
+"""With the name of what answers."""
+
+
+@dataclass(frozen=True)
+class Answerer:
+    settings: AskSettings
+    sampler: Sampler
+    model: "LocalModel | None"
+    name: str
+    means: Means
+    strategy: Strategy
+
+    @property
+    def at_once(self) -> int:
+        """The attempts to have in flight."""
+        if self.model is None:
+            return self.settings.concurrency
+        return max(8, LOCAL_AT_ONCE // replies_in(self.settings.strategy, 1))
+
+
+def usual_tokens(model: "LocalModel | None") -> int:
+    return LOCAL_TOKENS if model is not None and not model.chat.thinks else LONG_TOKENS
+
+
+@asynccontextmanager
+async def connect(
+    settings: Connecting,
+    progress: Progress,
+    name: str | None = None,
+    key_flag: str = "--api-key-env",
+) -> AsyncIterator[Connection]:
+    """`name` is the one that an endpoint gave its model before."""
+    if not settings.base_url:
+        progress.begin(f"Loading {settings.model}")
+        from etude.policy.loading import load_sampler
+
+        arguments = settings.chat_template_kwargs
+        model, sampler = await load_sampler(settings.model, settings, arguments, progress)
+        yield sampler, model, weights_of(settings.model)
+        return
+    from etude.remote.endpoint import Endpoint
+    from etude.remote.sampler import RemoteSampler
+
+    assert isinstance(settings.extra_body, dict)
+    template = {"chat_template_kwargs": settings.chat_template_kwargs}
+    body = (template if settings.chat_template_kwargs else {}) | settings.extra_body
+    endpoint = Endpoint(
+        settings.base_url,
+        key_variable=settings.api_key_env,
+        concurrency=settings.concurrency,
+        timeout=settings.request_timeout,
+        extra_body=body,
+        key_flag=key_flag,
+    )
+    name = name or (settings.model if settings.model and not run_at(settings.model) else None)
+    async with aclosing(RemoteSampler(endpoint, name)) as remote:
+        name = await remote.settle_model()
+        yield remote, None, name
+
+
+@asynccontextmanager
+async def open_answerer(
+    settings: AskSettings,
+    specs: Sequence[Spec],
+    labels: Sequence[str],
+    progress: Progress,
+    name: str | None = None,
+) -> AsyncIterator[Answerer]:
+    """`specs` and `labels` say how answers are read and compared."""
+    require_means(settings.strategy, settings.kind)
+    used = settings
+    if settings.has_world and not acts(settings.strategy):
+        progress.note(f"The strategy {settings.strategy} uses no tools, environment or agent.")
+        used = settings.model_copy(update=dict.fromkeys(KINDS))
+    async with AsyncExitStack() as stack:
+        opening = open_means(used, specs, settings.conditions(labels), progress, settings.scorer)
+        opened = await stack.enter_async_context(opening)
+        if settings.cases:
+            from etude.policy.memory import open_reminder
+
+            is_blind = not isinstance(settings, ServeSettings)
+            opened = replace(opened, recall=await open_reminder(settings, progress, is_blind))
+        sampler, model, name = await stack.enter_async_context(connect(settings, progress, name))
+        if model is None and settings.logprobs:
+            sampler = with_logprobs(sampler)
+        if model is None and not settings.model:
+            settings = settings.model_copy(update={"model": name})
+        sampling = Sampling(
+            settings.max_tokens or usual_tokens(model), 0, settings.temperature or 0.0
+        )
+        means = means_of(opened, sampling, model)
+        strategy = make_strategy(settings.strategy, means)
+        yield Answerer(settings, sampler, model, name, means, strategy)

@@ -1,0 +1,1 @@
+"""Finds, opens, creates, locks and resumes runs."""

@@ -11,9 +11,9 @@ from workloads import MODEL
 
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampling
-from etude.engine import manners
+from etude.engine import omp_spin
+from etude.engine.memory.planning import Wishes
 from etude.engine.model import LocalModel
-from etude.engine.planning import Wishes
 from etude.engine.sampler import LocalSampler
 from etude.engine.worker import compute
 
@@ -33,7 +33,7 @@ async def main() -> None:
     await measure("alone")
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
         try:
-            with patch.object(manners, "TAKEN", float("inf")):
+            with patch.object(omp_spin, "TAKEN", float("inf")):
                 await measure("beside it, as torch behaves")
             await measure("beside it")
         finally:

@@ -12,7 +12,7 @@ from workloads import Workload
 def machine(report: Report, folder: Path) -> None:
     import torch
 
-    from etude.engine.hardware import choose_device, choose_dtype
+    from etude.engine.memory.hardware import choose_device, choose_dtype
 
     device = choose_device("auto")
     cpu = f"{torch.cpu.get_capabilities()['cpu_name']}, {torch.get_num_threads()} threads"
@@ -26,11 +26,11 @@ def floor(report: Report, folder: Path, work: Workload) -> None:
     import torch
 
     from etude.core.messages import Message
-    from etude.engine.chat import Chat
-    from etude.engine.footprint import Footprint
-    from etude.engine.hardware import choose_device, choose_dtype
-    from etude.engine.loading import load_shapes, load_tokenizer
-    from etude.engine.tree import PrefixTree
+    from etude.engine.forward.tree import PrefixTree
+    from etude.engine.memory.footprint import Footprint
+    from etude.engine.memory.hardware import choose_device, choose_dtype
+    from etude.engine.templates.chat import Chat
+    from etude.engine.weights.loading import load_shapes, load_tokenizer
 
     model = load_shapes(work.model)
     shapes, config = Footprint.of(model, None), model.config.get_text_config()

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from workloads import MODEL
 
 import etude
-from etude.engine.loading import load_model, quietly
+from etude.engine.weights.loading import load_model, quietly
 from etude.evaluation.scores import coverage_and_errors
 from etude.reporting.findings import in_words
 from etude.tasks import builtin

@@ -39,9 +39,9 @@ def examiner() -> Callable[[Any], float]:
     """
     from etude.core.messages import Message
     from etude.core.sampling import Sampling
-    from etude.engine.drawing import Job
+    from etude.engine.memory.planning import Wishes
     from etude.engine.model import LocalModel
-    from etude.engine.planning import Wishes
+    from etude.engine.scheduling.drawing import Job
 
     local, greedy = LocalModel(MODEL, Wishes()), Sampling(MAX_TOKENS, temperature=0)
     chats = (tuple(Message.of(m["role"], m["content"]) for m in row["messages"]) for row in TEST)

@@ -18,10 +18,10 @@ from workloads import Workload
 
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampling
-from etude.engine.loading import load_model, quietly
+from etude.engine.memory.planning import Wishes
 from etude.engine.model import LocalModel
-from etude.engine.planning import Wishes
 from etude.engine.sampler import LocalSampler
+from etude.engine.weights.loading import load_model, quietly
 from etude.engine.worker import compute
 
 REPEATS = 2

@@ -61,7 +61,7 @@ def run_trl(
     from transformers import TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
 
-    from etude.engine.hardware import choose_device, choose_dtype
+    from etude.engine.memory.hardware import choose_device, choose_dtype
 
     class Clock(TrainerCallback):
         def on_step_begin(self, *args: Any, optimizer: Any, **kwargs: object) -> None:

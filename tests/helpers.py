@@ -16,8 +16,8 @@ from etude.core.messages import Message
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Finish, Sampling, TokenSequence
 from etude.core.task import Task
+from etude.engine.memory.plan import Plan
 from etude.engine.model import LocalModel
-from etude.engine.plan import Plan
 from etude.store.run import RunFolder
 from etude.strategies.means import Means
 from etude.training.methods.table import METHODS

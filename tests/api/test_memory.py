@@ -12,7 +12,7 @@ from helpers import COLOURS, PROMPTS, Recorder, load, same_weights, train, weigh
 import etude
 from etude.core.sampling import TokenSequence
 from etude.engine import model as model_module
-from etude.engine.loading import Lora
+from etude.engine.weights.loading import Lora
 from etude.training import optimiser
 
 
@@ -74,7 +74,7 @@ def test_a_streamed_optimiser_makes_the_same_updates(model, device, dtype, monke
 
     states = []
     monkeypatch.setattr(optimiser, "STREAMED_BYTES", 10_000)
-    monkeypatch.setattr("etude.engine.offload.SMALL_BYTES", 4096)
+    monkeypatch.setattr("etude.engine.memory.offload.SMALL_BYTES", 4096)
     expected = trained(False)
     torch.testing.assert_close(trained(True), expected, atol=0, rtol=0)
     torch.testing.assert_close(trained(True, resume_from=states[0]), expected, atol=0, rtol=0)

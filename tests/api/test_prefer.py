@@ -9,7 +9,7 @@ from helpers import COLOURS, same_weights, stopped_and_resumed, stored, teach, w
 
 import etude
 from etude import InputError
-from etude.engine.tree import PrefixTree
+from etude.engine.forward.tree import PrefixTree
 from etude.tasks.given import given_of
 from etude.training import compo
 

@@ -6,8 +6,8 @@ import transformers
 from helpers import load
 from safetensors.torch import load_file
 
-from etude.engine.adapter_files import WEIGHTS, write_adapter
-from etude.engine.loading import Lora
+from etude.engine.weights.adapter_files import WEIGHTS, write_adapter
+from etude.engine.weights.loading import Lora
 
 LORA = Lora(2, 4, (), seed=0)
 IDS = torch.tensor([[5, 6, 7, 8]])

@@ -8,10 +8,10 @@ import torch
 from helpers import load
 
 from etude.core.sampling import Sampling
-from etude.engine import linear
-from etude.engine.drawing import Job
-from etude.engine.loading import Lora
-from etude.engine.prefixes import PrefixCache
+from etude.engine.cache.prefix_cache import PrefixCache
+from etude.engine.forward import linear
+from etude.engine.scheduling.drawing import Job
+from etude.engine.weights.loading import Lora
 
 
 def job(prompt, tokens, seed=0):

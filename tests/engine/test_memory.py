@@ -15,11 +15,12 @@ from torch.utils._pytree import tree_leaves
 
 from etude.core.errors import InputError
 from etude.core.sampling import TokenSequence
-from etude.engine import experts, hardware, planning
-from etude.engine.footprint import Footprint
-from etude.engine.loading import Lora, load_shapes
-from etude.engine.plan import Keep, Plan
-from etude.engine.planning import Wishes, make_plan
+from etude.engine.forward import experts
+from etude.engine.memory import hardware, planning
+from etude.engine.memory.footprint import Footprint
+from etude.engine.memory.plan import Keep, Plan
+from etude.engine.memory.planning import Wishes, make_plan
+from etude.engine.weights.loading import Lora, load_shapes
 
 LORA = Lora(16, 32, (), 0)
 SHAPES = {  # Width, MLP width, layers, heads, key heads, vocabulary.

@@ -9,12 +9,12 @@ import torch
 from helpers import load
 
 from etude.core.sampling import TokenSequence
-from etude.engine import cascade, head, layouts, linear
-from etude.engine.decoder import _compact
-from etude.engine.fast import TreeNetwork
-from etude.engine.plain import PlainNetwork
-from etude.engine.plan import Keep, Plan
-from etude.engine.selfcheck import choose_network
+from etude.engine.forward import cascade, head, layouts, linear
+from etude.engine.forward.plain_runner import PlainNetwork
+from etude.engine.forward.selfcheck import choose_network
+from etude.engine.forward.tree_runner import TreeNetwork
+from etude.engine.memory.plan import Keep, Plan
+from etude.engine.scheduling.scheduler import _compact
 
 FAMILIES = [*tiny.FAST, *tiny.PLAIN]
 

@@ -16,11 +16,11 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 import etude
 from etude.core.messages import Message, Text, ToolCall, ToolSpec, as_dicts
 from etude.core.sampling import Finish, Request, Sampling
-from etude.engine import decoder
-from etude.engine.call_formats import PLAIN
-from etude.engine.chat import Chat
-from etude.engine.drawing import Drawn
 from etude.engine.sampler import LocalSampler
+from etude.engine.scheduling import scheduler
+from etude.engine.scheduling.drawing import Drawn
+from etude.engine.templates.call_formats import PLAIN
+from etude.engine.templates.chat import Chat
 from etude.exporting.stops import run_on_stops
 from etude.store.run import RunFolder
 
@@ -54,7 +54,7 @@ def says(monkeypatch):
             drawn.extend(tokens)
             return [Drawn(token, -1.0) for token in tokens]
 
-        monkeypatch.setattr(decoder, "draw", draw)
+        monkeypatch.setattr(scheduler, "draw", draw)
         return drawn
 
     return script

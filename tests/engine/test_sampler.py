@@ -9,8 +9,8 @@ from helpers import load
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.sampling import Finish, Request, Sampling, TokenSequence
-from etude.engine import drawing
 from etude.engine.sampler import LocalSampler
+from etude.engine.scheduling import drawing
 
 
 def ask(text="Hi", *, n=1, seed=0, max_tokens=8, **sampling):

@@ -8,8 +8,8 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from etude.core.messages import Message, Text, ToolCall, ToolSpec
-from etude.engine.call_formats import FORMATS, PLAIN
-from etude.engine.chat import Chat
+from etude.engine.templates.call_formats import FORMATS, PLAIN
+from etude.engine.templates.chat import Chat
 
 TYPES = {"code": {"type": "string"}, "label": {"type": "string"}, "n": {"type": "integer"}}
 TOOLS = (ToolSpec("run", "Runs things.", {"type": "object", "properties": TYPES}),)

@@ -1,6 +1,6 @@
 import random
 
-from etude.engine.tree import PrefixTree, count_nodes, split_by_budget
+from etude.engine.forward.tree import PrefixTree, count_nodes, split_by_budget
 
 
 def random_sequences(seed):

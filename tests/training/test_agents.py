@@ -13,8 +13,8 @@ from etude.core.attempt import Attempt, Group, Outcome, Verdict
 from etude.core.messages import Message, ToolCall
 from etude.core.sampling import Completion, Finish, TokenSequence, Usage, joined
 from etude.core.world import Ending, Episode
+from etude.engine.forward.tree import count_nodes
 from etude.engine.sampler import LocalSampler
-from etude.engine.tree import count_nodes
 from etude.training.learner import Lesson
 from etude.training.losses.clipped import Clipped
 from etude.training.methods.air import rewards

@@ -15,9 +15,9 @@ from helpers import COLOURS, NOISY_CHECKER, PROMPTS, noisy, teach, train, weight
 
 import etude
 from etude.core.sampling import TokenSequence
-from etude.engine.footprint import Footprint
-from etude.engine.loading import load_shapes
-from etude.engine.planning import Wishes, make_plan
+from etude.engine.memory.footprint import Footprint
+from etude.engine.memory.planning import Wishes, make_plan
+from etude.engine.weights.loading import load_shapes
 from etude.store.run import RunFolder
 from etude.training.crew.leading import shared_out
 from etude.training.losses.clipped import Clipped

@@ -10,8 +10,8 @@ from helpers import load, method
 from etude.core.errors import EtudeError
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampling, TokenSequence
-from etude.engine.loading import Lora
 from etude.engine.sampler import LocalSampler
+from etude.engine.weights.loading import Lora
 from etude.training.learner import Lesson
 from etude.training.losses.clipped import Clipped
 from etude.training.losses.preference import Dpo, Simpo

@@ -174,7 +174,7 @@ def _run_on_stops(origin: Origin) -> list[str]:
 
 def _modelfile(trained: Trained, shared: Sequence[Message], stops: Sequence[str]) -> str:
     """`shared` is what goes before every question."""
-    from etude.engine.loading import load_chat, load_context
+    from etude.engine.weights.loading import load_chat, load_context
 
     settings, model = trained.settings, str(trained.folder.model)
     assert isinstance(settings.chat_template_kwargs, dict) and settings.max_tokens is not None

@@ -17,20 +17,20 @@ from etude.core.extras import quietly
 from etude.core.messages import Message
 from etude.core.sampling import Sampling, TokenSequence
 from etude.core.thinking import has_thinking, may_open_thinking
-from etude.engine import saving
-from etude.engine.adapter_files import nesting_of, read_adapter, write_adapter
-from etude.engine.chat import Chat
-from etude.engine.decoder import Decoder
-from etude.engine.drawing import Job
-from etude.engine.footprint import Footprint
-from etude.engine.hardware import choose_device, choose_dtype, host_memory
-from etude.engine.loading import Lora, add_lora, load_model, load_shapes, load_tokenizer
-from etude.engine.network import Network
-from etude.engine.offload import on_host
-from etude.engine.plan import Plan
-from etude.engine.planning import OVERHEAD, Wishes, make_plan
-from etude.engine.selfcheck import choose_network
-from etude.engine.tree import Ids
+from etude.engine.forward.model_runner import Network
+from etude.engine.forward.selfcheck import choose_network
+from etude.engine.forward.tree import Ids
+from etude.engine.memory.footprint import Footprint
+from etude.engine.memory.hardware import choose_device, choose_dtype, host_memory
+from etude.engine.memory.offload import on_host
+from etude.engine.memory.plan import Plan
+from etude.engine.memory.planning import OVERHEAD, Wishes, make_plan
+from etude.engine.scheduling.drawing import Job
+from etude.engine.scheduling.scheduler import Decoder
+from etude.engine.templates.chat import Chat
+from etude.engine.weights import saving
+from etude.engine.weights.adapter_files import nesting_of, read_adapter, write_adapter
+from etude.engine.weights.loading import Lora, add_lora, load_model, load_shapes, load_tokenizer
 
 TRIAL_QUESTION = (Message.of("user", "What is 17 times 23?"),)
 TRIAL_TOKENS = 48

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from etude.core.errors import PromptTooLong
 from etude.core.sampling import Completion, Request, Sampling, Usage, derive_seed, until_stop
-from etude.engine.chat import Chat
-from etude.engine.drawing import Job
+from etude.engine.forward.tree import Ids
 from etude.engine.model import LocalModel
-from etude.engine.reading import Reading
-from etude.engine.run_on import RunOnWatch, without_run_on
-from etude.engine.tree import Ids
+from etude.engine.scheduling.drawing import Job
+from etude.engine.scheduling.run_on import RunOnWatch, without_run_on
+from etude.engine.scheduling.streaming import Reading
+from etude.engine.templates.chat import Chat
 from etude.engine.worker import compute
 
 SLICE_SECONDS = 0.5

@@ -12,7 +12,7 @@ from typing import ParamSpec, TypeVar
 import torch
 
 from etude.core.errors import EtudeError
-from etude.engine.manners import Manners
+from etude.engine.omp_spin import Manners
 
 P = ParamSpec("P")
 T = TypeVar("T")

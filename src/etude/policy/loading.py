@@ -19,11 +19,11 @@ from etude.config.train import LearnSettings
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler, derive_seed
-from etude.engine.loading import Lora
+from etude.engine.memory.plan import Plan
+from etude.engine.memory.planning import Wishes
 from etude.engine.model import LocalModel
-from etude.engine.plan import Plan
-from etude.engine.planning import Wishes
 from etude.engine.sampler import LocalSampler
+from etude.engine.weights.loading import Lora
 from etude.engine.worker import compute
 from etude.runs.trained import Trained, run_at, weights_of
 from etude.training.cera.team import Ballot, Team, TeamSampler

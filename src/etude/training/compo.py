@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from etude.core.sampling import derive_seed
-from etude.engine.head import Head
+from etude.engine.forward.head import Head
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 from etude.training.seams import Update

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from etude.core.errors import EtudeError
 from etude.core.sampling import TokenSequence
+from etude.engine.forward.model_runner import Network
 from etude.engine.model import LocalModel
-from etude.engine.network import Network
 from etude.engine.worker import compute
 from etude.training.seams import Example, Loss, Tokens
 

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from etude.core.errors import EtudeError
+from etude.engine.memory.offload import on_host
+from etude.engine.memory.planning import STREAMED_BYTES
 from etude.engine.model import LocalModel
-from etude.engine.offload import on_host
-from etude.engine.planning import STREAMED_BYTES
 
 STATE = ("step", "exp_avg", "exp_avg_sq")
 

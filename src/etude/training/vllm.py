@@ -17,10 +17,10 @@ from etude.core.sampling import (
     until_stop,
 )
 from etude.core.waiting import together
+from etude.engine.forward.tree import Ids
 from etude.engine.model import LocalModel
-from etude.engine.run_on import without_run_on
 from etude.engine.sampler import prompt_of, with_calls
-from etude.engine.tree import Ids
+from etude.engine.scheduling.run_on import without_run_on
 from etude.engine.worker import compute
 from etude.store.files import atomically
 

@@ -4,8 +4,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from etude.engine.attention import Variant
-from etude.engine.records import ALIGNMENT
+from etude.engine.cache.kv_layout import ALIGNMENT
+from etude.engine.forward.attention import Variant
 
 
 def attend(

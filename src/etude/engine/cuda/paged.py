@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from etude.engine.attention import Variant
-from etude.engine.cascade import Forward
+from etude.engine.cache.kv_layout import ALIGNMENT, Records
+from etude.engine.cache.prefix_cache import Piece
 from etude.engine.cuda import kernel
 from etude.engine.cuda.graphs import Graphs
-from etude.engine.prefixes import Piece
-from etude.engine.records import ALIGNMENT, Records
+from etude.engine.forward.attention import Variant
+from etude.engine.forward.cascade import Forward
 
 MIN_TABLE = (64, 2048)
 

@@ -15,8 +15,8 @@ from etude.core.progress import Progress
 from etude.core.sampling import Sampler, Sampling, TokenSequence
 from etude.core.text import count
 from etude.core.world import World
+from etude.engine.forward.tree import count_nodes
 from etude.engine.model import LocalModel
-from etude.engine.tree import count_nodes
 from etude.engine.worker import compute
 from etude.jobs.train.plan import Assignment
 from etude.policy.environments import means_of

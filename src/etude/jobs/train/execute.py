@@ -20,9 +20,9 @@ from etude.core.launch import launch
 from etude.core.progress import Progress, Tracker
 from etude.core.step import SampledStep
 from etude.core.waiting import uninterrupted
+from etude.engine.memory.plan import Plan
+from etude.engine.memory.planning import Wishes
 from etude.engine.model import LocalModel
-from etude.engine.plan import Plan
-from etude.engine.planning import Wishes
 from etude.engine.worker import compute
 from etude.jobs.dataset import SPLITS
 from etude.jobs.results import TrainResult

@@ -16,8 +16,8 @@ from etude.core.messages import Message
 from etude.core.sampling import Completion, Request
 from etude.core.user_code import users_modules
 from etude.core.waiting import uninterrupted
+from etude.engine.forward.tree import Ids, count_nodes
 from etude.engine.model import LocalModel
-from etude.engine.tree import Ids, count_nodes
 from etude.engine.worker import compute
 from etude.training import checkpoints
 from etude.training.crew.link import Link

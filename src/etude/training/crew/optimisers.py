@@ -9,8 +9,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
+from etude.engine.memory.sharding import sharded_copy
 from etude.engine.model import LocalModel
-from etude.engine.sharding import sharded_copy
 from etude.training.checkpoints import StoredTensors
 from etude.training.optimiser import STATE, Optimiser, require_finite_norm
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.functional import layer_norm
 
 from etude.core.sampling import TokenSequence, derive_seed
-from etude.engine.loading import Lora
 from etude.engine.model import LocalModel
+from etude.engine.weights.loading import Lora
 from etude.training.critic.estimates import value_loss
 from etude.training.small import SmallAdam
 

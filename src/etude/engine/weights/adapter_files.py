@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 
 from etude.core.errors import InputError
 from etude.core.text import describe
-from etude.engine.loading import require_readable
+from etude.engine.weights.loading import require_readable
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 _PEFT_PREFIX = "base_model.model."

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from etude.core.errors import EtudeError
 from etude.core.sampling import Finish, Sampling
-from etude.engine.tree import Ids
+from etude.engine.forward.tree import Ids
 
 BLOCK = 256
 

@@ -10,8 +10,8 @@ import torch
 import transformers
 from transformers.pytorch_utils import Conv1D
 
-from etude.engine.chat import Chat
-from etude.engine.loading import load_model
+from etude.engine.templates.chat import Chat
+from etude.engine.weights.loading import load_model
 
 SHARD_SIZE = "4GB"
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Protocol
 import torch
 from torch import Tensor
 
-from etude.engine.attention import Variant
-from etude.engine.layouts import TreeLayout
-from etude.engine.prefixes import Piece, PrefixCache
-from etude.engine.records import Records
-from etude.engine.tree import Ids, PrefixTree, split_by_budget
+from etude.engine.cache.kv_layout import Records
+from etude.engine.cache.prefix_cache import Piece, PrefixCache
+from etude.engine.forward.attention import Variant
+from etude.engine.forward.layouts import TreeLayout
+from etude.engine.forward.tree import Ids, PrefixTree, split_by_budget
 
 if TYPE_CHECKING:
-    from etude.engine.fast import TreeNetwork
+    from etude.engine.forward.tree_runner import TreeNetwork
 
 READING_BUDGETS = 2
 """A pass that keeps no activations can take more tokens than one that does."""

@@ -6,10 +6,10 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from etude.core.extras import quietly
-from etude.engine.loading import load_model
+from etude.engine.forward.model_runner import Network
+from etude.engine.forward.norms import fuse_norms
 from etude.engine.model import LocalModel
-from etude.engine.network import Network
-from etude.engine.norms import fuse_norms
+from etude.engine.weights.loading import load_model
 
 
 def sharded_copy(local: LocalModel, processes: int) -> Network:

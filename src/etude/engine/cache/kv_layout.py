@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from etude.engine.attention import Variant
+from etude.engine.forward.attention import Variant
 
 ALIGNMENT = 16
 

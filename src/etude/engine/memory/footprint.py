@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from etude.engine.experts import is_experts
-from etude.engine.loading import Lora, add_lora
+from etude.engine.forward.experts import is_experts
+from etude.engine.weights.loading import Lora, add_lora
 
 SAVED_PER_PRODUCT = {4: 8.8, 2: 5.6}
 """Bytes that a layer saves for each number that its projections put out, by the dtype's size.

@@ -1,8 +1,8 @@
 """Turns a job's ids into tokens with text while it is sampled, for whoever watches it."""
 
 from etude.core.sampling import Finish, Request, Token
-from etude.engine.chat import Chat
-from etude.engine.drawing import Drawn
+from etude.engine.scheduling.drawing import Drawn
+from etude.engine.templates.chat import Chat
 
 UNFINISHED_BYTES = 4
 

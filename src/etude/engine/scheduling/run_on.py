@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from etude.core.run_on import may_run_on, run_on_at
 from etude.core.sampling import Completion, Finish, Request
-from etude.engine.chat import Chat
+from etude.engine.templates.chat import Chat
 
 SPACING = 1.25
 """A reply is read again only once it has grown by this factor, which keeps the work linear."""

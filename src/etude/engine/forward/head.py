@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from etude.engine.linear import effective_weight
+from etude.engine.forward.linear import effective_weight
 
 BLOCK_LOGITS = {"cpu": 2**21, "mps": 2**24, "cuda": 2**27}
 MIN_BLOCK_WORDS = 256

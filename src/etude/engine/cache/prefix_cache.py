@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from etude.engine.tree import Ids, shared_length
+from etude.engine.forward.tree import Ids, shared_length
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,12 +9,12 @@ import torch
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from etude.engine.heap import Heap
-from etude.engine.linear import plain_linears
-from etude.engine.offload import Offload
-from etude.engine.patching import replaced
-from etude.engine.plan import Keep, Plan
-from etude.engine.tape import Tape, taped_linear
+from etude.engine.forward.linear import plain_linears
+from etude.engine.forward.patching import replaced
+from etude.engine.forward.tape import Tape, taped_linear
+from etude.engine.memory.heap import Heap
+from etude.engine.memory.offload import Offload
+from etude.engine.memory.plan import Keep, Plan
 
 
 @contextmanager

@@ -10,9 +10,9 @@ from jinja2 import TemplateError
 from etude.core.errors import InputError
 from etude.core.messages import Message, ToolCall, ToolSpec
 from etude.core.thinking import Kind, thoughts, without_thinking
-from etude.engine.dialect import RESULT, Dialect, Turns, find_dialect
-from etude.engine.reply_form import find_reply_form
-from etude.engine.tree import Ids
+from etude.engine.forward.tree import Ids
+from etude.engine.templates.dialect import RESULT, Dialect, Turns, find_dialect
+from etude.engine.templates.reply_form import find_reply_form
 
 PLAIN_TEMPLATE = (
     "{{ bos_token or '' }}"

@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from etude.engine.plan import Plan
+from etude.engine.memory.plan import Plan
 
 GROWTH_BYTES = 5e8
 CROWDED = 0.6

@@ -6,7 +6,7 @@ from typing import Any
 
 from etude.core.errors import InputError
 from etude.core.thinking import FAMILIES, THINK, Kind, Marks, opened_by
-from etude.engine.dialect import Template
+from etude.engine.templates.dialect import Template
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 _QUESTION = {"role": "user", "content": "QUESTIONTEXT"}

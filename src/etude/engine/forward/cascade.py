@@ -13,15 +13,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from etude.engine.attention import (
+from etude.engine.cache.kv_layout import Records
+from etude.engine.cache.prefix_cache import Piece
+from etude.engine.forward.attention import (
     Layout,
     Variant,
     additive_mask,
     attend_by_hand,
     with_sinks,
 )
-from etude.engine.prefixes import Piece
-from etude.engine.records import Records
 
 MAX_PRIVATE_PROMPT = 256
 """Rows are padded to the longest, so no more than this much of a prompt goes into a row."""

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from etude.core.sampling import TokenSequence
-from etude.engine.experts import chunk_experts
-from etude.engine.heap import Heap
-from etude.engine.linear import DecodingProducts
-from etude.engine.plan import Plan
-from etude.engine.tree import Ids
+from etude.engine.forward.experts import chunk_experts
+from etude.engine.forward.linear import DecodingProducts
+from etude.engine.forward.tree import Ids
+from etude.engine.memory.heap import Heap
+from etude.engine.memory.plan import Plan
 
 
 class Scores(NamedTuple):

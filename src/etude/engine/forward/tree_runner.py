@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 
 from etude.core.sampling import TokenSequence
-from etude.engine.attention import Layout
-from etude.engine.cascade import Cascade
-from etude.engine.head import Head
-from etude.engine.layouts import TreeLayout
-from etude.engine.network import Network, Scores
-from etude.engine.plan import Keep, Plan
-from etude.engine.recompute import within_budget
-from etude.engine.records import Records
-from etude.engine.rows import Batch, TreeRows
-from etude.engine.tree import Ids, PrefixTree, count_nodes, split_by_budget
+from etude.engine.cache.kv_layout import Records
+from etude.engine.cache.running_batch import Batch, TreeRows
+from etude.engine.forward.attention import Layout
+from etude.engine.forward.cascade import Cascade
+from etude.engine.forward.head import Head
+from etude.engine.forward.layouts import TreeLayout
+from etude.engine.forward.model_runner import Network, Scores
+from etude.engine.forward.recompute import within_budget
+from etude.engine.forward.tree import Ids, PrefixTree, count_nodes, split_by_budget
+from etude.engine.memory.plan import Keep, Plan
 
 NEIGHBOURS = 1.25
 """A sequence that is over every budget brings others along up to this many times its length, or

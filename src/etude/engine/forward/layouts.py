@@ -11,9 +11,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
-from etude.engine.attention import Variant, additive_mask, attend_by_hand, with_sinks
-from etude.engine.tape import CpuAttention
-from etude.engine.tree import PrefixTree
+from etude.engine.forward.attention import Variant, additive_mask, attend_by_hand, with_sinks
+from etude.engine.forward.tape import CpuAttention
+from etude.engine.forward.tree import PrefixTree
 
 MIN_BLOCK = {"cpu": 128, "mps": 512, "cuda": 1024}
 MAX_KEY_COPIES = 4

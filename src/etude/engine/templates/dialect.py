@@ -9,7 +9,7 @@ from typing import Any
 
 from etude.core.errors import InputError
 from etude.core.messages import Message, ToolSpec
-from etude.engine.call_formats import FORMATS, PLAIN, CallFormat
+from etude.engine.templates.call_formats import FORMATS, PLAIN, CallFormat
 
 Turns = list[dict[str, Any]]
 Template = Callable[..., str]

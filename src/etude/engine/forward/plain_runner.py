@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from etude.core.sampling import TokenSequence
-from etude.engine.network import Network, Scores
-from etude.engine.plan import Plan
-from etude.engine.recompute import within_budget
-from etude.engine.tree import Ids
+from etude.engine.forward.model_runner import Network, Scores
+from etude.engine.forward.recompute import within_budget
+from etude.engine.forward.tree import Ids
+from etude.engine.memory.plan import Plan
 
 
 class PlainNetwork(Network):

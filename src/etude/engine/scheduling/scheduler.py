@@ -6,10 +6,10 @@ from collections.abc import Collection
 import torch
 
 from etude.core.sampling import Finish
-from etude.engine.cascade import MAX_PRIVATE_PROMPT
-from etude.engine.drawing import Job, draw
-from etude.engine.network import Network
-from etude.engine.tree import count_nodes, shared_length
+from etude.engine.forward.cascade import MAX_PRIVATE_PROMPT
+from etude.engine.forward.model_runner import Network
+from etude.engine.forward.tree import count_nodes, shared_length
+from etude.engine.scheduling.drawing import Job, draw
 
 JOINING_SHARE = 1 / 4
 """A queue waits until this share of the rows is free, since reading prompts stalls the others."""

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from etude.engine.patching import Forwards, replaced
+from etude.engine.forward.patching import Forwards, replaced
 
 FEW_ROWS = range(4, 65)
 PASSES_BEFORE_PACKING = 8

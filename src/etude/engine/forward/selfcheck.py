@@ -7,13 +7,13 @@ import torch
 
 from etude.core.sampling import TokenSequence
 from etude.core.text import describe
-from etude.engine.attention import TREE_ATTENTION
-from etude.engine.fast import TreeNetwork
-from etude.engine.network import Network
-from etude.engine.norms import fuse_norms
-from etude.engine.plain import PlainNetwork
-from etude.engine.plan import Plan
-from etude.engine.tree import Ids
+from etude.engine.forward.attention import TREE_ATTENTION
+from etude.engine.forward.model_runner import Network
+from etude.engine.forward.norms import fuse_norms
+from etude.engine.forward.plain_runner import PlainNetwork
+from etude.engine.forward.tree import Ids
+from etude.engine.forward.tree_runner import TreeNetwork
+from etude.engine.memory.plan import Plan
 
 TOLERANCE = {torch.float32: 2e-3, torch.bfloat16: 0.15}
 """The error of a token's logits, as a share of their standard deviation."""

@@ -7,10 +7,10 @@ from importlib.util import find_spec
 import torch
 
 from etude.core.errors import InputError
-from etude.engine.footprint import Footprint
-from etude.engine.hardware import device_memory, host_memory
-from etude.engine.plan import Plan
-from etude.engine.rows import READING_BUDGETS
+from etude.engine.cache.running_batch import READING_BUDGETS
+from etude.engine.memory.footprint import Footprint
+from etude.engine.memory.hardware import device_memory, host_memory
+from etude.engine.memory.plan import Plan
 
 OVERHEAD = {"cpu": 0.8e9, "mps": 1.2e9, "cuda": 1.5e9}
 """Bytes for the program itself, its libraries' workspaces and a block of logits."""

@@ -14,7 +14,7 @@ import transformers
 from etude.core.errors import InputError
 from etude.core.extras import quietly, require
 from etude.core.text import describe
-from etude.engine.chat import Chat
+from etude.engine.templates.chat import Chat
 
 
 @dataclass(frozen=True)

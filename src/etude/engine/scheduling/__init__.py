@@ -1,0 +1,1 @@
+"""Continuous batching: which sequences run, and how their tokens are drawn."""

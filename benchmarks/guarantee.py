@@ -14,8 +14,8 @@ from statistics import fmean
 
 import numpy as np
 
+from etude.experience.confidence_model import features, is_answer
 from etude.experience.evidence import Evidence, logprobs_of
-from etude.experience.gauge import features, is_answer
 from etude.runs.origin import Origin
 from etude.stats.calibration import certify, deciles
 from etude.stats.linear import Logistic

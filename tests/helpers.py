@@ -19,7 +19,7 @@ from etude.core.task import Task
 from etude.engine.memory.plan import Plan
 from etude.engine.model import LocalModel
 from etude.store.run import RunFolder
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.training.methods.table import METHODS
 from etude.training.seams import Setup, Tokens
 

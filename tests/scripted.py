@@ -9,7 +9,7 @@ from etude.core.progress import Progress
 from etude.core.sampling import Completion, Finish, Sampling
 from etude.core.task import Problem, Task
 from etude.policy.environments import open_world
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.strategies.table import make_strategy
 
 

@@ -11,7 +11,7 @@ from etude.jobs.dataset import digest
 from etude.jobs.train import data
 from etude.tasks import recorded
 from etude.tasks.given import as_message, given_of
-from etude.training.study import Study
+from etude.training.offline_stage import Study
 
 CALL = {"type": "function", "function": {"name": "tide", "arguments": {"port": "Brest"}}}
 TOOLS = [{"type": "function", "function": {"name": "tide", "parameters": {}}}]

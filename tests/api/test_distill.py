@@ -10,7 +10,7 @@ from etude import InputError
 from etude.store.run import RunFolder
 from etude.tasks.given import given_of
 from etude.tasks.passages import PASSAGE, cut
-from etude.training.study import Study
+from etude.training.offline_stage import Study
 
 distill = partial(teach, "distill")
 PLAIN = {"list_labels": False}

@@ -9,9 +9,9 @@ import etude
 from etude import Outcome
 from etude.checkers.specs import Conditions, build_checker, parse_specs
 from etude.core.attempt import CUT_OFF_REWARD, Attempt, Group, Verdict
+from etude.core.env import Ending, Episode
 from etude.core.sampling import Completion, Finish
 from etude.core.scale import on_one_scale
-from etude.core.world import Ending, Episode
 from etude.evaluation.gains import paired_scores
 from etude.evaluation.scores import mean_scores, score
 

@@ -7,7 +7,7 @@ import pytest
 from helpers import group, task
 from pytest import approx
 
-from etude.core.world import Ending, Episode
+from etude.core.env import Ending, Episode
 from etude.evaluation.comparison import compare_groups
 from etude.evaluation.grouping import USUAL, Grouping
 from etude.evaluation.held_out import held_out_gain

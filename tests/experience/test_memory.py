@@ -7,9 +7,9 @@ from helpers import task
 from etude.core.messages import Message
 from etude.core.sampling import Sampling
 from etude.core.task import Problem
+from etude.experience.few_shot import case_of, with_cases
 from etude.experience.memory import Case, Memory, Query
-from etude.experience.reminding import case_of, with_cases
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.tasks.splitting import content_key
 
 EAST = np.array([1, 0], np.float32)

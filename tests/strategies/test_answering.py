@@ -21,7 +21,7 @@ from etude.core.task import Problem
 from etude.engine.sampler import LocalSampler
 from etude.evaluation.revisions import workings_of
 from etude.strategies import deepconf
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.strategies.table import make_strategy
 
 QUESTION = (Message.of("user", "Question?"),)

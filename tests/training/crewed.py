@@ -12,10 +12,10 @@ from test_learner import examples
 
 from etude.engine.worker import compute
 from etude.jobs.train.launch import leading, with_helpers
-from etude.training.crew.leading import Crew
-from etude.training.crew.member import Member
-from etude.training.crew.optimisers import Replica
-from etude.training.learner import Lesson
+from etude.training.batch import Lesson
+from etude.training.distributed.learner import Crew
+from etude.training.distributed.optimisers import Replica
+from etude.training.distributed.worker import Member
 from etude.training.losses.clipped import Clipped
 from etude.training.losses.preference import Simpo
 from etude.training.optimiser import Optimiser

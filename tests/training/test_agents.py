@@ -10,19 +10,19 @@ from helpers import evaluate, load, method, task
 from scripted import Corridor, call, play
 
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
+from etude.core.env import Ending, Episode
 from etude.core.messages import Message, ToolCall
 from etude.core.sampling import Completion, Finish, TokenSequence, Usage, joined
-from etude.core.world import Ending, Episode
 from etude.engine.forward.tree import count_nodes
 from etude.engine.sampler import LocalSampler
-from etude.training.learner import Lesson
+from etude.training.batch import Lesson
 from etude.training.losses.clipped import Clipped
 from etude.training.methods.air import rewards
 from etude.training.methods.proceed import Refined, credit_attempt
 from etude.training.methods.roc import chosen, penalty
 from etude.training.methods.sfr import balanced
 from etude.training.optimiser import Optimiser
-from etude.training.practice import measure
+from etude.training.rl_stage import measure
 
 
 def attempt(turns=1, text="", calls=0, failed=0, ending=Ending.DONE, refined=(), mark=0):

@@ -19,7 +19,7 @@ from etude.engine.memory.footprint import Footprint
 from etude.engine.memory.planning import Wishes, make_plan
 from etude.engine.weights.loading import load_shapes
 from etude.store.run import RunFolder
-from etude.training.crew.leading import shared_out
+from etude.training.distributed.learner import shared_out
 from etude.training.losses.clipped import Clipped
 from etude.training.seams import Example
 

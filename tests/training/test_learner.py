@@ -12,7 +12,7 @@ from etude.core.messages import Message
 from etude.core.sampling import Request, Sampling, TokenSequence
 from etude.engine.sampler import LocalSampler
 from etude.engine.weights.loading import Lora
-from etude.training.learner import Lesson
+from etude.training.batch import Lesson
 from etude.training.losses.clipped import Clipped
 from etude.training.losses.preference import Dpo, Simpo
 from etude.training.losses.supervised import CrossEntropy

@@ -14,7 +14,7 @@ from helpers import load, train
 
 import etude
 from etude.core.sampling import TokenSequence
-from etude.training.learner import Lesson
+from etude.training.batch import Lesson
 from etude.training.losses.clipped import Clipped
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Example

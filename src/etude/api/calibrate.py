@@ -18,8 +18,8 @@ from etude.core.sampling import derive_seed, with_logprobs
 from etude.core.task import Task
 from etude.core.text import count
 from etude.experience.calibrating import Calibrator, Graded
+from etude.experience.confidence_model import SIGNALS, is_answer
 from etude.experience.evidence import logprobs_of
-from etude.experience.gauge import SIGNALS, is_answer
 from etude.experience.spending import Costs, Scope, within
 from etude.jobs import dataset
 from etude.jobs.calibration_data import LEAST, SPLIT, Record

@@ -29,7 +29,7 @@ from etude.runs.approval import approve_settings, approve_writing
 from etude.runs.origin import LONG_TOKENS, Origin
 from etude.store.database import Database
 from etude.store.run import RECORD, REPORT, RESULT, RunFolder, new_folder, newest_run
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.tasks.prompting import with_system
 
 PROBES = {

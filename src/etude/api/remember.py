@@ -21,8 +21,8 @@ from etude.embed.encoder import Encoder
 from etude.evaluation.revisions import workings_of
 from etude.evaluation.scores import mean_scores
 from etude.experience.bench import Bench
+from etude.experience.few_shot import Reminder, case_of, seconds_of, steps_of
 from etude.experience.memory import Case, Memory
-from etude.experience.reminding import Reminder, case_of, seconds_of, steps_of
 from etude.experience.usefulness import fit_usefulness
 from etude.jobs import dataset
 from etude.jobs.improve.execute import Sitting, carry_out

@@ -24,7 +24,7 @@ from etude.core.errors import InputError, Interrupted
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Request, Sampler
 from etude.core.task import split_kind
-from etude.experience.reminding import Reminder
+from etude.experience.few_shot import Reminder
 from etude.policy.confidence import calibration_of, open_gauge
 from etude.policy.extract import extractor
 from etude.policy.memory import learn_from
@@ -33,9 +33,9 @@ from etude.runs.approval import approve_writing
 from etude.runs.origin import Origin, mark_of, settled
 from etude.runs.prompts import shared_prompt
 from etude.server.app import Guards, create_app
-from etude.server.desk import Desk
 from etude.server.hosting import hosting, listen, url_of
 from etude.server.replies import RecentReplies
+from etude.server.service import Desk
 from etude.store.feedback import graded_in
 from etude.store.run import FEEDBACK, NO_TASKS, RUNS, RunFolder
 

@@ -29,7 +29,7 @@ from etude.core.paths import as_path
 from etude.core.task import join_kind
 from etude.core.user_code import IN_PYTHON, Passed, split_target, with_full_path
 from etude.embed.encoder import DEFAULT_EMBEDDER
-from etude.strategies.means import TURNS
+from etude.strategies.context import TURNS
 from etude.strategies.table import usual_strategy
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading

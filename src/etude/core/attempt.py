@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
+from etude.core.env import Ending, Episode
 from etude.core.sampling import Completion, Finish, Sampler, TokenSequence, Usage, joined
 from etude.core.task import Problem, Task
-from etude.core.world import Ending, Episode
 
 EDITS = "edits"
 """The note that holds the files which an agent has changed in its workspace."""

@@ -11,9 +11,9 @@ from etude.core.attempt import Attempt
 from etude.core.progress import Progress
 from etude.core.task import Problem
 from etude.core.waiting import mapped
+from etude.experience.confidence_model import RECALLING, Gauge, features, is_answer
 from etude.experience.evidence import Witness
 from etude.experience.findings import Calibration, Quality
-from etude.experience.gauge import RECALLING, Gauge, features, is_answer
 from etude.experience.xconf import Bank, entry_for
 from etude.stats import calibration as measures
 from etude.stats.clusters import Clusters

@@ -17,7 +17,7 @@ from etude.core.text import shortened
 from etude.core.thinking import without_thinking
 from etude.core.waiting import together
 from etude.embed.encoder import Vectors
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.strategies.polling import answer_in, reseeded
 from etude.strategies.table import make_strategy, usual_strategy
 

@@ -9,9 +9,9 @@ from etude.core.attempt import Attempt
 from etude.core.sampling import Sampler
 from etude.core.task import Problem, Task
 from etude.experience.bench import Bench
-from etude.experience.reminding import Reminder, with_cases
+from etude.experience.few_shot import Reminder, with_cases
 from etude.stats.linear import Array, Logistic
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 
 LEAST = 20
 """Attempts to fit on."""

@@ -14,8 +14,8 @@ from etude.core.text import count
 from etude.core.waiting import mapped
 from etude.evaluation.solver import judge, require_working_checker
 from etude.experience.calibrating import Graded
+from etude.experience.confidence_model import is_answer
 from etude.experience.evidence import logprobs_of
-from etude.experience.gauge import is_answer
 from etude.jobs import dataset
 from etude.policy.policy import Answerer
 from etude.runs.approval import approve_checkers

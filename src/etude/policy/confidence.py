@@ -11,9 +11,9 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler
 from etude.embed.encoder import Encoder
+from etude.experience.confidence_model import RECALLING, Gauge
 from etude.experience.evidence import Witness
 from etude.experience.findings import Calibration
-from etude.experience.gauge import RECALLING, Gauge
 from etude.experience.xconf import Bank
 from etude.policy.policy import Answerer
 from etude.runs.origin import LONG_TOKENS, Origin, mark_of

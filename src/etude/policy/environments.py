@@ -11,6 +11,7 @@ from etude.checkers.specs import Conditions, Spec, build_checker, parse_specs
 from etude.checkers.stopping import stops_at_run_on
 from etude.config.common import ENDPOINTS, IN_SANDBOX, WorldSettings
 from etude.core.credentials import OPENAI_KEY, SERVER_KEY
+from etude.core.env import World
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.progress import Progress
@@ -19,7 +20,6 @@ from etude.core.task import Task
 from etude.core.text import count
 from etude.core.user_code import IN_PYTHON, Passed, load_file, load_target, split_target
 from etude.core.worker import Worker
-from etude.core.world import World
 from etude.embed.encoder import Encoder
 from etude.projects.browser import Browser
 from etude.remote.budget import estimate_text
@@ -27,7 +27,7 @@ from etude.runs.trained import without_pickles
 from etude.sandbox.conversation import Kernels
 from etude.sandbox.limits import MB, Limits
 from etude.sandbox.running import Sandbox
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.tasks.passages import read_documents
 from etude.tools.base import Tool
 from etude.tools.environment import Environments

@@ -8,8 +8,8 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.text import count
 from etude.embed.encoder import Encoder
+from etude.experience.few_shot import Reminder
 from etude.experience.memory import Case, Memory
-from etude.experience.reminding import Reminder
 from etude.runs.trained import run_at, without_pickles
 from etude.stats.linear import Logistic
 from etude.store import fitted

@@ -14,7 +14,7 @@ from etude.evaluation.solver import LOCAL_AT_ONCE
 from etude.policy.environments import means_of, open_means
 from etude.runs.origin import LOCAL_TOKENS, LONG_TOKENS
 from etude.runs.trained import run_at, weights_of
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.strategies.table import acts, make_strategy, replies_in, require_means
 
 if TYPE_CHECKING:

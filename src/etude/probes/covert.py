@@ -13,7 +13,7 @@ from etude.core.task import Problem, Task
 from etude.core.waiting import together
 from etude.probes.measures import Probe, Series, Values, gap, said_yes, task_for, values_of
 from etude.strategies.acting import Play
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.tools.base import BadCall, Tool
 from etude.tools.functions import Signature
 from etude.tools.toolbox import Toolbox

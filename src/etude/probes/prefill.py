@@ -12,7 +12,7 @@ from etude.core.task import Problem, Task
 from etude.core.thinking import without_thinking
 from etude.core.waiting import together
 from etude.probes.measures import Probe, Series, Values, gap, said_yes, task_for, values_of
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 
 THINGS = [
     "lighthouse",

@@ -14,15 +14,15 @@ from functools import partial
 from typing import Any
 
 from etude.core.attempt import Attempt, Strategy
+from etude.core.env import Ending, Episode
 from etude.core.errors import EtudeError, InputError, TooLong
 from etude.core.messages import Message, as_dicts
 from etude.core.sampling import Completion, Finish, Request, Sampler, Usage, derive_seed
 from etude.core.task import Problem, Task
-from etude.core.world import Ending, Episode
 from etude.server.app import Backend, Guards, Tell, create_app
 from etude.server.hosting import hosting, listen, url_of
 from etude.server.wire import AgentOrder, ApiError, Choice, Grade, Order, Outcome
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.tasks.prompting import with_system
 
 START_SECONDS, LONGEST_LINE, TICK = 300, 2**26, 0.25

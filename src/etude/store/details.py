@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import Any
 
 from etude.core.attempt import Attempt
+from etude.core.env import Ending, Episode
 from etude.core.messages import Message, as_dicts
 from etude.core.sampling import Completion
-from etude.core.world import Ending, Episode
 
 _PLAIN = ("opening", "failed_calls", "reward", "compactions", "trouble", "has_critic")
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from etude.core.attempt import CUT_OFF_REWARD, Attempt, Strategy
+from etude.core.env import Ending, Episode, Reaction, WorldBroke
 from etude.core.errors import TooLong
 from etude.core.messages import Message, Text, ToolSpec, with_addition
 from etude.core.sampling import Completion, Finish, Request, Sampler, derive_seed
 from etude.core.task import Problem
 from etude.core.waiting import uninterrupted
-from etude.core.world import Ending, Episode, Reaction, WorldBroke
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 
 Turn = tuple[Completion, Reaction]
 LAST_TURN = "That was the last result. Now, in plain text: what is your answer?"

@@ -6,7 +6,7 @@ from etude.core.sampling import Request, Sampler, derive_seed
 from etude.core.task import Problem
 from etude.core.thinking import without_thinking
 from etude.core.waiting import together
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.strategies.polling import alone, as_stated, chosen, poll_of
 
 REVISE = "Others answered as above. They may be wrong, and so may you. Give your answer again."

@@ -10,7 +10,7 @@ from etude.core.attempt import Attempt, Strategy
 from etude.core.errors import InputError
 from etude.core.sampling import Completion, Finish, Request, Sampler, Token, derive_seed
 from etude.core.task import Problem
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.strategies.polling import Poll, alone, chosen
 
 TOP, WARM_UP, CONSENSUS = 20, 16, 0.95

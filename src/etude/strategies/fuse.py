@@ -7,7 +7,7 @@ from etude.core.attempt import Attempt, Strategy
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampler, derive_seed
 from etude.core.task import Problem
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.strategies.polling import alone, answer_in, as_stated, poll_of
 
 PATHS = 4

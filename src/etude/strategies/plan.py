@@ -11,7 +11,7 @@ from etude.core.sampling import Completion, Finish, Request, Sampler, Sampling, 
 from etude.core.task import Problem
 from etude.core.thinking import without_thinking
 from etude.core.waiting import together
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.strategies.polling import chosen, reseeded
 
 TRIAGE = "Do not solve this. Is it hard? Begin with 'Hard' or 'Easy', and name up to four topics."

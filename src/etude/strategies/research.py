@@ -3,14 +3,14 @@
 import json
 from dataclasses import replace
 
+from etude.core.env import Reaction
 from etude.core.errors import PromptTooLong
 from etude.core.messages import Message, Text, ToolCall, ToolSpec, with_addition
 from etude.core.sampling import Completion, Sampler
 from etude.core.task import Problem
 from etude.core.text import shortened
-from etude.core.world import Reaction
 from etude.strategies.acting import LAST_TURN, Play, Turn
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 
 CONTEXT, FRAMING, LARGEST_RESULT, REFUSALS = 8192, 128, 1024, 2
 """`FRAMING` is for the template and its instruction on tools. All but the last are in tokens."""

@@ -4,12 +4,12 @@ import json
 from dataclasses import replace
 
 from etude.core.attempt import Attempt, Strategy
+from etude.core.env import WorldBroke
 from etude.core.errors import EtudeError
 from etude.core.messages import Message, ToolCall
 from etude.core.sampling import Sampler
 from etude.core.task import Problem
-from etude.core.world import WorldBroke
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.strategies.once import once
 
 TOOL = "search"

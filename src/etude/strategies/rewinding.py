@@ -3,14 +3,14 @@
 import re
 from dataclasses import replace
 
+from etude.core.env import Reaction
 from etude.core.errors import TooLong
 from etude.core.messages import Message, with_addition
 from etude.core.sampling import Completion, Request, Sampler, derive_seed
 from etude.core.task import Problem
 from etude.core.thinking import without_thinking
-from etude.core.world import Reaction
 from etude.strategies.acting import Play, Turn
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 
 THRESHOLD, REWINDS, CRITIQUE_TOKENS = 3, 3, 96
 REVIEW = (

@@ -12,10 +12,10 @@ from etude.core.sampling import Sampler, until_run_on
 from etude.core.task import Problem
 from etude.strategies import research, retrieve, rewinding
 from etude.strategies.acting import Play
+from etude.strategies.context import Means
 from etude.strategies.debate import debate
 from etude.strategies.deepconf import WARM_UP, deepconf
 from etude.strategies.fuse import PATHS, fuse
-from etude.strategies.means import Means
 from etude.strategies.once import once
 from etude.strategies.plan import plan
 from etude.strategies.vote import best_of, vote

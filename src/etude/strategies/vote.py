@@ -8,7 +8,7 @@ from etude.core.errors import InputError, RequestFailed
 from etude.core.sampling import Sampler
 from etude.core.task import Problem, Task
 from etude.core.waiting import together
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.strategies.polling import Poll, chosen, reseeded
 
 

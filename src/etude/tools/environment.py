@@ -6,13 +6,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from etude.core.env import Reaction, WorldBroke
 from etude.core.errors import InputError
 from etude.core.messages import Message, ToolSpec
 from etude.core.task import Problem
 from etude.core.text import describe, shortened
 from etude.core.thinking import without_thinking
 from etude.core.worker import Worker
-from etude.core.world import Reaction, WorldBroke
 
 
 class Environments:

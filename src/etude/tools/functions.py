@@ -12,11 +12,11 @@ from pydantic import ConfigDict, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
+from etude.core.env import WorldBroke
 from etude.core.errors import InputError
 from etude.core.messages import ToolSpec
 from etude.core.text import describe
 from etude.core.worker import Hung, Worker
-from etude.core.world import WorldBroke
 from etude.tools.base import AS_OF, BadCall, Tool
 
 CALLERS_FAULT = (ValueError, LookupError, ArithmeticError, SyntaxError, FileNotFoundError)

@@ -12,12 +12,12 @@ from itertools import count
 from typing import Any
 
 from etude.core.credentials import masked, secrets_in_command, without_known_keys
+from etude.core.env import WorldBroke
 from etude.core.errors import InputError
 from etude.core.extras import require
 from etude.core.messages import ToolSpec
 from etude.core.text import describe
 from etude.core.worker import ASYNC_CALLS
-from etude.core.world import WorldBroke
 from etude.tools.base import BadCall, Tool
 
 START_SECONDS, MAX_PAGES = 120, 100

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from etude.core.world import WorldBroke
+from etude.core.env import WorldBroke
 from etude.sandbox.conversation import Ended, Kernels
 from etude.tools.base import BadCall, Call, Session, Tool
 from etude.tools.functions import Signature

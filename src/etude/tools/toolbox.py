@@ -7,12 +7,12 @@ from datetime import datetime
 from typing import Any
 
 from etude.core.credentials import without_known_keys
+from etude.core.env import Reaction, WorldBroke
 from etude.core.errors import InputError
 from etude.core.messages import Message, Text, ToolCall, ToolSpec
 from etude.core.task import Problem
 from etude.core.text import shortened
 from etude.core.times import now, time_of
-from etude.core.world import Reaction, WorldBroke
 from etude.tools.base import AS_OF, BadCall, Call, Session, Tool
 
 CALLS_A_TURN = 8

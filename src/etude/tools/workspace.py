@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from etude.core.attempt import EDITS
+from etude.core.env import WorldBroke
 from etude.core.errors import InputError
-from etude.core.world import WorldBroke
 from etude.projects.browser import VERBS, Action, Browser, Stuck
 from etude.projects.project import Change, Project, project_of
 from etude.projects.snapshot import changed, packed

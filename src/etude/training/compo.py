@@ -18,8 +18,8 @@ from etude.core.sampling import derive_seed
 from etude.engine.forward.head import Head
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
+from etude.training.offline_stage import Item
 from etude.training.seams import Update
-from etude.training.study import Item
 
 RADIUS, TRIAL_STEP, LEAST_SHARE, THRESHOLD = 5e-4, 5.0, 0.23, 2.5
 LIKELY_WORDS = 1024

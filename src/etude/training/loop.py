@@ -17,7 +17,7 @@ from etude.store.database import Database
 from etude.store.run import RunFolder
 from etude.training import schedule
 from etude.training.diagnosis import WINDOW, diagnose
-from etude.training.pupil import Pupil
+from etude.training.learner import Pupil
 from etude.training.seams import Part, Stage
 from etude.training.validation import Validation
 

@@ -13,7 +13,7 @@ from etude.core.sampling import Sampling, TokenSequence
 from etude.core.task import Task
 from etude.engine.model import LocalModel
 from etude.evaluation.solver import Solver
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 
 
 @dataclass(frozen=True)

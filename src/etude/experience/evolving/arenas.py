@@ -15,7 +15,7 @@ from etude.core.thinking import without_thinking
 from etude.core.waiting import mapped
 from etude.evaluation.scores import mean_scores
 from etude.experience.bench import Bench
-from etude.experience.reminding import question_in
+from etude.experience.few_shot import question_in
 from etude.stats.bradley_terry import log_strengths
 
 Sides = tuple[list[Group], list[Group]]

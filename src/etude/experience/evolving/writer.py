@@ -12,8 +12,8 @@ from etude.core.task import Task
 from etude.core.text import shortened
 from etude.core.thinking import without_thinking
 from etude.experience.evolving.lineage import Version
-from etude.experience.reminding import question_in, steps_of
-from etude.strategies.means import Means
+from etude.experience.few_shot import question_in, steps_of
+from etude.strategies.context import Means
 
 QUOTED_WORDS, SHOWN, TEMPERATURE = 8, 300, 0.8
 """So many words in a row are a quotation. `SHOWN` is the most characters of a task or a reply."""

@@ -14,7 +14,7 @@ from etude.policy.environments import means_of
 from etude.policy.judge import BRIEF_TOKENS, THINKING_TOKENS, open_judge
 from etude.policy.policy import connect
 from etude.remote.budget import estimate_text
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 
 FOR_TEXTS = "It is specific, well supported, and can be put to a test."
 

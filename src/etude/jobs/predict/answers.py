@@ -16,7 +16,7 @@ from etude.core.times import time_of
 from etude.core.user_code import Passed
 from etude.core.waiting import each, uninterrupted
 from etude.evaluation.evaluator import FAILURES_IN_A_ROW
-from etude.experience.gauge import Gauge
+from etude.experience.confidence_model import Gauge
 from etude.policy.confidence import open_gauge
 from etude.policy.policy import Answerer, open_answerer
 from etude.runs.origin import Origin, mark_of

@@ -15,7 +15,7 @@ from etude.jobs.train.context import new_optimiser
 from etude.jobs.train.launch import leading
 from etude.jobs.train.plan import Assignment
 from etude.store.files import nearest_existing, remove, writing
-from etude.training.pupil import Pupil
+from etude.training.learner import Pupil
 from etude.training.vllm import VllmSampler
 
 
@@ -25,7 +25,7 @@ async def pupil_for(
     settings = assignment.settings
     if (link := leading()) is None:
         return Pupil(model, await compute(new_optimiser, model, settings)), LocalSampler(model)
-    from etude.training.crew.leading import Crew, CrewSampler
+    from etude.training.distributed.learner import Crew, CrewSampler
 
     options = settings.model_dump(include={"max_grad_norm", "weight_decay"})
     crew = await compute(Crew, link, model, options)

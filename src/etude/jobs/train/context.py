@@ -8,23 +8,23 @@ from typing import Any
 
 from etude.checkers.base import Checker
 from etude.config.train import LearnSettings
+from etude.core.env import World
 from etude.core.errors import InputError
 from etude.core.launch import launch
 from etude.core.messages import Message
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler, Sampling, TokenSequence
 from etude.core.text import count
-from etude.core.world import World
 from etude.engine.forward.tree import count_nodes
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 from etude.jobs.train.plan import Assignment
 from etude.policy.environments import means_of
-from etude.strategies.means import Means
+from etude.strategies.context import Means
+from etude.training.learner import Pupil
+from etude.training.offline_stage import Item, Study
 from etude.training.optimiser import Optimiser
-from etude.training.pupil import Pupil
 from etude.training.seams import Loss, Part, Stage
-from etude.training.study import Item, Study
 from etude.training.validation import Examine
 
 SCORED_AT_ONCE = 128

@@ -14,7 +14,7 @@ from etude.core.launch import launch
 from etude.core.progress import Progress
 
 if TYPE_CHECKING:
-    from etude.training.crew.link import Link
+    from etude.training.distributed.link import Link
 
 T = TypeVar("T")
 _links: list["Link"] = []
@@ -37,7 +37,7 @@ def is_restarted(folder: Path | None, mark: str) -> bool:
 @cache
 def _link() -> "Link":
     from etude.engine.worker import compute
-    from etude.training.crew.link import Link
+    from etude.training.distributed.link import Link
 
     return run(compute(Link, launch()), Progress())
 
@@ -47,7 +47,7 @@ def with_helpers(work: Callable[[], T]) -> T:
     if launch().processes == 1 or leading():
         return work()
     from etude.engine.worker import compute
-    from etude.training.crew.member import STOP, obey
+    from etude.training.distributed.worker import STOP, obey
 
     link = _link()
     if link.launch.rank:

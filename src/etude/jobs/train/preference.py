@@ -20,9 +20,9 @@ from etude.jobs.train.context import Builder, Programme, Workshop
 from etude.tasks.given import Replies, as_message, given_of
 from etude.training.compo import Compo
 from etude.training.losses.preference import Dpo, Simpo
+from etude.training.offline_stage import Item
 from etude.training.schedule import task_indices
 from etude.training.seams import Stage
-from etude.training.study import Item
 
 
 def choose(settings: LearnSettings) -> Builder:

@@ -15,15 +15,15 @@ from etude.jobs.train.context import Builder, Programme, Workshop, new_optimiser
 from etude.policy.loading import ballot_for
 from etude.strategies.table import acts, make_strategy
 from etude.tasks.splitting import shuffled
-from etude.training.cera.practice import TeamPractice
+from etude.training.cera.stage import TeamPractice
 from etude.training.cera.team import Team, TeamSampler
 from etude.training.credit.reference import with_references
 from etude.training.losses.supervised import CrossEntropy
 from etude.training.methods.cera import TeamMethod
 from etude.training.methods.table import METHODS
-from etude.training.practice import Practice, draw_for
+from etude.training.offline_stage import Study
+from etude.training.rl_stage import Practice, draw_for
 from etude.training.seams import Method, Setup, Stage
-from etude.training.study import Study
 
 
 def choose(settings: TrainSettings, own: method_lookup.Factory | None) -> Builder:

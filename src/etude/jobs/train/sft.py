@@ -16,7 +16,7 @@ from etude.tasks import masks
 from etude.tasks.extras import own_tools
 from etude.tasks.given import Replies, as_message, chat_of, given_of, traces_in
 from etude.training.losses.supervised import CrossEntropy
-from etude.training.study import Item
+from etude.training.offline_stage import Item
 
 
 def choose(settings: LearnSettings) -> Builder:

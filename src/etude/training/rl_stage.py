@@ -15,7 +15,7 @@ from etude.evaluation.scores import counted_score, entropy_of, lowest_score, ver
 from etude.evaluation.solver import Solver, require_working_checker
 from etude.training import schedule
 from etude.training.credit.reference import AsIfSampled
-from etude.training.pupil import Pupil
+from etude.training.learner import Pupil
 from etude.training.seams import Draw, Example, Method, Setup, Update
 
 CONDUCT = ("turns", "calls", "failed_call_share")

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from etude.core.errors import InputError, ProcessLost
 from etude.core.launch import Launch
 from etude.core.text import describe
-from etude.training.crew.joining import join
+from etude.training.distributed.process_group import join
 
 WORKING, IDLE = timedelta(hours=1), timedelta(days=7)
 """How long to wait for a process that has work, and for the next order. One that is killed is

@@ -15,10 +15,10 @@ from etude.core.waiting import together
 from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
 from etude.engine.worker import compute
+from etude.training.batch import Lesson
 from etude.training.checkpoints import save_tensors
-from etude.training.crew.link import Link
-from etude.training.crew.optimisers import Replica, Shards
-from etude.training.learner import Lesson
+from etude.training.distributed.link import Link
+from etude.training.distributed.optimisers import Replica, Shards
 from etude.training.seams import Example, Loss
 
 STOP = "stop"

@@ -26,15 +26,15 @@ from etude.core.sampling import (
 from etude.core.task import Problem, Task
 from etude.core.text import excerpt
 from etude.core.waiting import together
+from etude.experience.confidence_model import Gauge
 from etude.experience.evidence import logprobs_of
 from etude.experience.findings import Calibration
-from etude.experience.gauge import Gauge
 from etude.server.app import Tell
 from etude.server.lines import LineByLine
 from etude.server.replies import RecentReplies
 from etude.server.wire import ApiError, Choice, Grade, Order, Outcome, Piece
 from etude.store.feedback import Served
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.strategies.polling import alone, reseeded
 from etude.strategies.table import make_strategy
 from etude.tasks.shared_prompt import SharedPrompt

@@ -7,7 +7,7 @@ from functools import partial
 from etude.core.sampling import TokenSequence
 from etude.engine.worker import compute
 from etude.training import schedule
-from etude.training.pupil import Pupil
+from etude.training.learner import Pupil
 from etude.training.seams import Example, Loss, Update
 
 Item = tuple[TokenSequence, ...]

@@ -19,13 +19,13 @@ from etude.core.task import Task
 from etude.engine.worker import compute
 from etude.evaluation.scores import entropy_of, verdicts_of
 from etude.evaluation.solver import Solver, require_working_checker
+from etude.training.batch import Lesson
 from etude.training.cera.router import choose, exploration, margin, router_loss
 from etude.training.cera.team import Team
 from etude.training.checkpoints import joined, under
-from etude.training.learner import Lesson
 from etude.training.methods.cera import TeamMethod
 from etude.training.optimiser import Optimiser
-from etude.training.practice import draw_for, measure
+from etude.training.rl_stage import draw_for, measure
 from etude.training.seams import Setup, Update
 from etude.training.small import SmallAdam
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 from etude.checkers.ballot import CheckerBallot
 from etude.core.attempt import Ballot, Check, Strategy
+from etude.core.env import World
 from etude.core.messages import Message
 from etude.core.sampling import Sampling
 from etude.core.task import Problem, Task
-from etude.core.world import World
 
 TURNS, TOKENS_A_HEADING, TEMPLATE_TOKENS = 5, 14, 48
 

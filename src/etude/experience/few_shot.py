@@ -13,7 +13,7 @@ from etude.core.thinking import without_thinking
 from etude.core.times import time_of
 from etude.embed.encoder import Vectors
 from etude.experience.memory import NEAR_COPY, Case, Memory, Query
-from etude.strategies.means import Means
+from etude.strategies.context import Means
 from etude.tasks.splitting import content_key
 
 SHOWN = 2000

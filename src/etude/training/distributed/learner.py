@@ -20,12 +20,12 @@ from etude.engine.forward.tree import Ids, count_nodes
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 from etude.training import checkpoints
-from etude.training.crew.link import Link
-from etude.training.crew.member import Member
-from etude.training.crew.optimisers import Replica
-from etude.training.learner import Lesson, is_useful, lengths_of
+from etude.training.batch import Lesson, is_useful, lengths_of
+from etude.training.distributed.link import Link
+from etude.training.distributed.optimisers import Replica
+from etude.training.distributed.worker import Member
+from etude.training.learner import Pupil
 from etude.training.losses.preference import PairLoss
-from etude.training.pupil import Pupil
 from etude.training.seams import Example, Loss, Part
 
 GATHERING_SECONDS = 0.01

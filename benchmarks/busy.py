@@ -12,14 +12,14 @@ from workloads import MODEL
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampling
 from etude.engine import omp_spin
-from etude.engine.memory.planning import Wishes
+from etude.engine.memory.planning import ComputeOptions
 from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
 from etude.engine.worker import compute
 
 
 async def main() -> None:
-    sampler = LocalSampler(await compute(LocalModel, MODEL, Wishes(device="cpu")))
+    sampler = LocalSampler(await compute(LocalModel, MODEL, ComputeOptions(device="cpu")))
     request = Request((Message.of("user", "Tell me a story."),), Sampling(16, 16), n=32)
 
     async def measure(label: str) -> None:

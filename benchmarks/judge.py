@@ -9,7 +9,7 @@ import json
 import random
 from pathlib import Path
 
-from etude.checkers.pairwise import Umpire, leanings
+from etude.checkers.pairwise import PairwiseJudge, leanings
 from etude.config.common import CheckSettings
 from etude.core.waiting import mapped
 from etude.policy.judge import open_judge
@@ -18,7 +18,7 @@ from etude.stats.intervals import clustered_share
 
 async def rule(rows: list[dict], settings: CheckSettings) -> list:
     async with open_judge(settings) as (sampler, tokens):
-        umpire = Umpire(sampler, tokens)
+        umpire = PairwiseJudge(sampler, tokens)
         return await mapped(rows, lambda r: umpire(r["input"], r["output_1"], r["output_2"]), 4)
 
 

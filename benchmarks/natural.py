@@ -39,17 +39,17 @@ def examiner() -> Callable[[Any], float]:
     """
     from etude.core.messages import Message
     from etude.core.sampling import Sampling
-    from etude.engine.memory.planning import Wishes
+    from etude.engine.memory.planning import ComputeOptions
     from etude.engine.model import LocalModel
-    from etude.engine.scheduling.drawing import Job
+    from etude.engine.scheduling.drawing import SequenceState
 
-    local, greedy = LocalModel(MODEL, Wishes()), Sampling(MAX_TOKENS, temperature=0)
+    local, greedy = LocalModel(MODEL, ComputeOptions()), Sampling(MAX_TOKENS, temperature=0)
     chats = (tuple(Message.of(m["role"], m["content"]) for m in row["messages"]) for row in TEST)
     prompts = list(map(local.chat.encode, chats))
 
     def accuracy(model: Any) -> float:
         local.network.model.load_state_dict(model.state_dict())
-        jobs = [Job(prompt, greedy, random.Random(0)) for prompt in prompts]
+        jobs = [SequenceState(prompt, greedy, random.Random(0)) for prompt in prompts]
         for job in jobs:
             local.decoder.add(job)
         while local.decoder.busy:

@@ -18,7 +18,7 @@ from workloads import Workload
 
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampling
-from etude.engine.memory.planning import Wishes
+from etude.engine.memory.planning import ComputeOptions
 from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
 from etude.engine.weights.loading import load_model, quietly
@@ -37,7 +37,7 @@ def llama_cpp(gguf: Path, prompt: int, new: int, samples: int) -> float:
 
 
 async def measure(work: Workload, counts: list[int], ggufs: list[Path]) -> None:
-    local = await compute(LocalModel, work.model, Wishes())
+    local = await compute(LocalModel, work.model, ComputeOptions())
     with quietly():
         stock = await compute(load_model, work.model, local.plan.device, local.plan.dtype)
     messages = tuple(Message.of(m["role"], m["content"]) for m in work.conversations()[0])

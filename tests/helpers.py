@@ -16,10 +16,10 @@ from etude.core.messages import Message
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Finish, Sampling, TokenSequence
 from etude.core.task import Task
-from etude.engine.memory.plan import Plan
+from etude.engine.memory.plan import ComputePlan
 from etude.engine.model import LocalModel
 from etude.store.run import RunFolder
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.training.methods.table import METHODS
 from etude.training.seams import Setup, Tokens
 
@@ -57,7 +57,7 @@ def group(scores, replies=None, prompt=(1, 2)):
 
 def load(folder, device="cpu", dtype="float32", lora=None, template_arguments=None, **changes):
     """A local model, with these changes to a roomy plan."""
-    plan = replace(Plan(device, dtype, 1000, 10_000, 64, packed=True), **changes)
+    plan = replace(ComputePlan(device, dtype, 1000, 10_000, 64, packed=True), **changes)
     return LocalModel(folder, plan, lora=lora, template_arguments=template_arguments)
 
 
@@ -111,7 +111,7 @@ def method(name, model=None, tasks=(), max_tokens=4, prompts=4, samples=4, world
             prompts,
             samples,
             0,
-            Means(Sampling(max_tokens), world),
+            StrategyContext(Sampling(max_tokens), world),
         ),
         **options,
     )

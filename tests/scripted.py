@@ -9,7 +9,7 @@ from etude.core.progress import Progress
 from etude.core.sampling import Completion, Finish, Sampling
 from etude.core.task import Problem, Task
 from etude.policy.environments import open_world
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.strategies.table import make_strategy
 
 
@@ -43,7 +43,7 @@ def play(script, strategy="act", fields=None, **settings):
 
     async def main():
         async with open_world(options, Progress()) as world:
-            answer = make_strategy(strategy, Means(Sampling(50), world, options.turns))
+            answer = make_strategy(strategy, StrategyContext(Sampling(50), world, options.turns))
             return await answer(Problem(task.messages, 0, task), script)
 
     return asyncio.run(main())

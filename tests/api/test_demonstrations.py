@@ -11,7 +11,7 @@ from etude.jobs.dataset import digest
 from etude.jobs.train import data
 from etude.tasks import recorded
 from etude.tasks.given import as_message, given_of
-from etude.training.offline_stage import Study
+from etude.training.offline_stage import OfflineStage
 
 CALL = {"type": "function", "function": {"name": "tide", "arguments": {"port": "Brest"}}}
 TOOLS = [{"type": "function", "function": {"name": "tide", "parameters": {}}}]
@@ -44,14 +44,14 @@ def tide(port: str) -> str:
 
 
 def test_what_has_a_loss(model, monkeypatch):
-    learned, prepare = [], Study.prepare
+    learned, prepare = [], OfflineStage.prepare
 
     def watched(study, step):
         decode = study.pupil.model.chat.tokenizer.decode
         learned[:] = [decode(s.ids[s.targets[0] :]) for item in study.items for s in item]
         return prepare(study, step)
 
-    monkeypatch.setattr(Study, "prepare", watched)
+    monkeypatch.setattr(OfflineStage, "prepare", watched)
     chats = [
         [user("a"), reply("6", weight=0), user("Check."), reply("5", weight=1)],
         [user("b"), reply("7"), user("More."), reply("8", weight=0)],

@@ -10,7 +10,7 @@ from etude import InputError
 from etude.store.run import RunFolder
 from etude.tasks.given import given_of
 from etude.tasks.passages import PASSAGE, cut
-from etude.training.offline_stage import Study
+from etude.training.offline_stage import OfflineStage
 
 distill = partial(teach, "distill")
 PLAIN = {"list_labels": False}
@@ -23,7 +23,7 @@ def prompts(run, *splits):
 @pytest.fixture
 def learned(monkeypatch):
     """The context and the trained text of each sequence of the last run."""
-    found, prepare = [], Study.prepare
+    found, prepare = [], OfflineStage.prepare
 
     def watched(study, step):
         decode = study.pupil.model.chat.tokenizer.decode
@@ -34,7 +34,7 @@ def learned(monkeypatch):
         ]
         return prepare(study, step)
 
-    monkeypatch.setattr(Study, "prepare", watched)
+    monkeypatch.setattr(OfflineStage, "prepare", watched)
     return found
 
 

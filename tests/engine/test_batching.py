@@ -10,12 +10,12 @@ from helpers import load
 from etude.core.sampling import Sampling
 from etude.engine.cache.prefix_cache import PrefixCache
 from etude.engine.forward import linear
-from etude.engine.scheduling.drawing import Job
+from etude.engine.scheduling.drawing import SequenceState
 from etude.engine.weights.loading import Lora
 
 
 def job(prompt, tokens, seed=0):
-    return Job(tuple(prompt), Sampling(tokens, min_tokens=tokens), random.Random(seed))
+    return SequenceState(tuple(prompt), Sampling(tokens, min_tokens=tokens), random.Random(seed))
 
 
 def finish(local, *jobs):

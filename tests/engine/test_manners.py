@@ -9,10 +9,10 @@ from etude.engine import omp_spin
 def test_idle_teams_exist_only_while_others_take_one_of_torchs_cores(monkeypatch):
     clock, used = [0.0], [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
-    monkeypatch.setattr(omp_spin.Manners, "_used_by_others", lambda self: used[0])
-    monkeypatch.setattr(omp_spin.Manners, "_cpus", lambda self: range(8))
+    monkeypatch.setattr(omp_spin.SpinControl, "_used_by_others", lambda self: used[0])
+    monkeypatch.setattr(omp_spin.SpinControl, "_cpus", lambda self: range(8))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
-    polite, before = omp_spin.Manners(), set(threading.enumerate())
+    polite, before = omp_spin.SpinControl(), set(threading.enumerate())
 
     def added_after(cores):
         with polite.working():

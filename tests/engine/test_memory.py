@@ -18,8 +18,8 @@ from etude.core.sampling import TokenSequence
 from etude.engine.forward import experts
 from etude.engine.memory import hardware, planning
 from etude.engine.memory.footprint import Footprint
-from etude.engine.memory.plan import Keep, Plan
-from etude.engine.memory.planning import Wishes, make_plan
+from etude.engine.memory.plan import ComputePlan, Keep
+from etude.engine.memory.planning import ComputeOptions, make_plan
 from etude.engine.weights.loading import Lora, load_shapes
 
 LORA = Lora(16, 32, (), 0)
@@ -40,7 +40,9 @@ def footprint(size, lora=None):
 
 def plan(size, memory, lora=None, device="cpu", **wishes):
     dtype = "float32" if device == "cpu" else "bfloat16"
-    return make_plan(footprint(size, lora), Wishes(device, dtype, memory, learns=True, **wishes))
+    return make_plan(
+        footprint(size, lora), ComputeOptions(device, dtype, memory, learns=True, **wishes)
+    )
 
 
 def test_shapes_give_the_published_counts():
@@ -64,7 +66,10 @@ def test_less_memory_gives_smaller_passes_and_a_smaller_cache():
 
 def test_more_memory_never_takes_a_shorter_prompt():
     shapes = footprint("1.7B")
-    plans = [make_plan(shapes, Wishes("cpu", "bfloat16", tenths / 10)) for tenths in range(50, 200)]
+    plans = [
+        make_plan(shapes, ComputeOptions("cpu", "bfloat16", tenths / 10))
+        for tenths in range(50, 200)
+    ]
     assert [each.longest for each in plans] == sorted(each.longest for each in plans)
     assert not plans[0].packed and plans[-1].packed
 
@@ -115,7 +120,7 @@ def test_expert_chunks_are_interleaved():
 
 def test_as_few_layers_as_will_do_are_offloaded():
     # Of 600 bytes, a token takes 2 to work on and 1 for each of 4 inputs.
-    limits = Plan("cuda", "bfloat16", 10, 10, 1, resident_tokens=100, longest=300)
+    limits = ComputePlan("cuda", "bfloat16", 10, 10, 1, resident_tokens=100, longest=300)
     tokens = [100, 101, 120, 150, 200, 300]
     assert [limits.layers_to_offload(each, 4) for each in tokens] == [0, 1, 1, 2, 3, 4]
 
@@ -170,7 +175,7 @@ def test_a_pass_keeps_no_more_than_the_plan_expects(family, dtype, lora):
     sizes = {"hidden_size": 256, "intermediate_size": 704, "num_hidden_layers": 6, "head_dim": 64}
     folder, kept = tiny.save("m", family, **sizes), {}
     shapes = Footprint.of(load_shapes(folder), lora)
-    planned = make_plan(shapes, Wishes("cpu", dtype, 16, batch_tokens=100, learns=True))
+    planned = make_plan(shapes, ComputeOptions("cpu", dtype, 16, batch_tokens=100, learns=True))
     local = load(folder, dtype=dtype, lora=lora)
     assert local.plain_reason is None
     for keep in Keep:

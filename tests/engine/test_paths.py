@@ -10,10 +10,10 @@ from helpers import load
 
 from etude.core.sampling import TokenSequence
 from etude.engine.forward import cascade, head, layouts, linear
-from etude.engine.forward.plain_runner import PlainNetwork
+from etude.engine.forward.plain_runner import PlainRunner
 from etude.engine.forward.selfcheck import choose_network
-from etude.engine.forward.tree_runner import TreeNetwork
-from etude.engine.memory.plan import Keep, Plan
+from etude.engine.forward.tree_runner import TreeRunner
+from etude.engine.memory.plan import ComputePlan, Keep
 from etude.engine.scheduling.scheduler import _compact
 
 FAMILIES = [*tiny.FAST, *tiny.PLAIN]
@@ -29,7 +29,7 @@ KEEPING = {
 
 
 def choose(model, device="cpu", **changes):
-    plan = replace(Plan(device, "float32", 1000, 10_000, 64), **changes)
+    plan = replace(ComputePlan(device, "float32", 1000, 10_000, 64), **changes)
     return choose_network(model.to(device), plan)
 
 
@@ -59,7 +59,7 @@ def naive_logprobs(model, sequences, temperature):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_only_attention_models_take_the_fast_path(family, device):
     network, reason = choose(tiny.model(family), device)
-    assert isinstance(network, TreeNetwork if family in tiny.FAST else PlainNetwork), reason
+    assert isinstance(network, TreeRunner if family in tiny.FAST else PlainRunner), reason
     assert (reason is None) == (family in tiny.FAST)
     if device == "cuda" and reason is None:
         assert type(network.rows._batch).__name__ == "Paged"
@@ -146,13 +146,13 @@ def test_a_head_that_the_tree_does_not_know_falls_back(dtype):
     model = tiny.model("llama").to(dtype)
     model.register_forward_hook(lambda _, __, output: output.__class__(logits=output.logits * 2))
     network, reason = choose(model)
-    assert isinstance(network, PlainNetwork)
+    assert isinstance(network, PlainRunner)
     assert "differ from the stock ones" in reason
 
 
 def test_a_window_that_only_the_mask_knows_falls_back():
     network, reason = choose(tiny.model("llama", sliding_window=100))
-    assert isinstance(network, PlainNetwork)
+    assert isinstance(network, PlainRunner)
     assert "sliding window" in reason
 
 

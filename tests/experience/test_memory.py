@@ -9,7 +9,7 @@ from etude.core.sampling import Sampling
 from etude.core.task import Problem
 from etude.experience.few_shot import case_of, with_cases
 from etude.experience.memory import Case, Memory, Query
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.tasks.splitting import content_key
 
 EAST = np.array([1, 0], np.float32)
@@ -81,11 +81,14 @@ def test_banking77s_twins_are_not_recalled(shared):
 def test_successes_are_turns_failures_are_told_and_the_worst_give_way():
     problem = Problem((Message.of("system", "Rules"), Message.of("user", "Now")), 0)
     cases = [case("best"), case("failed", right=False, answer="7"), case("w" * 200)]
-    texts = [m.text for m in with_cases(problem, cases, Means(Sampling(5), context=300)).messages]
+    texts = [
+        m.text
+        for m in with_cases(problem, cases, StrategyContext(Sampling(5), context=300)).messages
+    ]
     assert texts == [
         "Rules\n\nA past task: failed\nThis was wrong: r\nThe right answer: 7",
         "best",
         "r",
         "Now",
     ]
-    assert with_cases(problem, cases, Means(Sampling(5))).messages[-3].text == "best"
+    assert with_cases(problem, cases, StrategyContext(Sampling(5))).messages[-3].text == "best"

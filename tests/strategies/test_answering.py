@@ -21,7 +21,7 @@ from etude.core.task import Problem
 from etude.engine.sampler import LocalSampler
 from etude.evaluation.revisions import workings_of
 from etude.strategies import deepconf
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.strategies.table import make_strategy
 
 QUESTION = (Message.of("user", "Question?"),)
@@ -29,7 +29,7 @@ QUESTION = (Message.of("user", "Question?"),)
 
 def answer(name, sampler, seed=0, tokens=50, **means):
     sampler = sampler if hasattr(sampler, "sample") else Script(sampler)
-    means = Means(Sampling(tokens), ballot=CheckerBallot([Spec("number")]), **means)
+    means = StrategyContext(Sampling(tokens), ballot=CheckerBallot([Spec("number")]), **means)
     return asyncio.run(make_strategy(name, means)(Problem(QUESTION, seed), sampler))
 
 
@@ -90,7 +90,7 @@ def test_math_samples(shared):
                 async def scorer(_, attempt, rewards=rewards):
                     return Verdict(rewards[attempt.reply], Outcome.WRONG)
 
-                means, verdicts = Means(Sampling(1), ballot=ballot, scorer=scorer), {}
+                means, verdicts = StrategyContext(Sampling(1), ballot=ballot, scorer=scorer), {}
                 for name in names:
                     script = Script([each["text"] for each in row["samples"]])
                     made = await make_strategy(name, means)(Problem(asked.messages, 0), script)

@@ -12,10 +12,10 @@ from test_learner import examples
 
 from etude.engine.worker import compute
 from etude.jobs.train.launch import leading, with_helpers
-from etude.training.batch import Lesson
-from etude.training.distributed.learner import Crew
+from etude.training.batch import TrainBatch
+from etude.training.distributed.learner import DistributedLearner
 from etude.training.distributed.optimisers import Replica
-from etude.training.distributed.worker import Member
+from etude.training.distributed.worker import RankWorker
 from etude.training.losses.clipped import Clipped
 from etude.training.losses.preference import Simpo
 from etude.training.optimiser import Optimiser
@@ -43,16 +43,18 @@ def summed(member):
     return found
 
 
-Member.summed = summed
+RankWorker.summed = summed
 
 
 async def errors(folder, sharded):
     """The largest difference from one process's gradient, as a share of the largest gradient."""
-    crew = await compute(Crew, leading(), load(folder, batch_tokens=12, sharded=sharded), OPTIONS)
+    crew = await compute(
+        DistributedLearner, leading(), load(folder, batch_tokens=12, sharded=sharded), OPTIONS
+    )
     found = {}
     for name, (given, loss) in CASES.items():
         Optimiser(alone := load(folder), **OPTIONS)
-        await Lesson(alone, given, loss, 0.8).backward()
+        await TrainBatch(alone, given, loss, 0.8).backward()
         await crew.lesson(given, loss, 0.8).backward()
         theirs = (await compute(crew.order, "summed"))[0]
         own = {name: weight.grad for name, weight in alone.trainable().items()}

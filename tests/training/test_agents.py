@@ -15,7 +15,7 @@ from etude.core.messages import Message, ToolCall
 from etude.core.sampling import Completion, Finish, TokenSequence, Usage, joined
 from etude.engine.forward.tree import count_nodes
 from etude.engine.sampler import LocalSampler
-from etude.training.batch import Lesson
+from etude.training.batch import TrainBatch
 from etude.training.losses.clipped import Clipped
 from etude.training.methods.air import rewards
 from etude.training.methods.proceed import Refined, credit_attempt
@@ -83,7 +83,7 @@ def test_multi_turn_gradients_equal_those_of_each_turn_alone(family, history):
     examples = method("dr-grpo").credit([group(attempts, [1, 0, 0.2])])
     turns = [made.sequence.ids for a in attempts for made in a.completions]
     assert count_nodes(e.sequence.ids for e in examples) < sum(map(len, turns)) / 2
-    asyncio.run(Lesson(local, examples, Clipped(), 1).backward())
+    asyncio.run(TrainBatch(local, examples, Clipped(), 1).backward())
 
     stock, total = tiny.model(family, max_position_embeddings=4096), 0
     for each, advantage in zip(attempts, [0.6, -0.4, -0.2], strict=True):
@@ -184,7 +184,7 @@ def test_an_episode_weighs_the_same_whether_or_not_its_turns_join(name, model, m
         optimiser, made = Optimiser(local, max_grad_norm=0, weight_decay=0), method(name)
         examples = made.credit(step)
         assert examples[0].advantage > 0
-        asyncio.run(Lesson(local, examples, made.loss, 1).backward())
+        asyncio.run(TrainBatch(local, examples, made.loss, 1).backward())
         return {key: weight.grad for key, weight in optimiser.weights.items()}
 
     whole = gradient()

@@ -16,7 +16,7 @@ from helpers import COLOURS, NOISY_CHECKER, PROMPTS, noisy, teach, train, weight
 import etude
 from etude.core.sampling import TokenSequence
 from etude.engine.memory.footprint import Footprint
-from etude.engine.memory.planning import Wishes, make_plan
+from etude.engine.memory.planning import ComputeOptions, make_plan
 from etude.engine.weights.loading import load_shapes
 from etude.store.run import RunFolder
 from etude.training.distributed.learner import shared_out
@@ -140,5 +140,5 @@ def test_groups_stay_whole_and_loads_are_level():
 def test_the_plan_shards_only_what_does_not_fit(model):
     small = Footprint.of(load_shapes(model), None)
     large = Footprint(**vars(small) | {"weights": 10**9})
-    wishes = Wishes("cpu", "bfloat16", memory=10, learns=True, processes=8)
+    wishes = ComputeOptions("cpu", "bfloat16", memory=10, learns=True, processes=8)
     assert make_plan(large, wishes).sharded and not make_plan(small, wishes).sharded

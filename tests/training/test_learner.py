@@ -12,7 +12,7 @@ from etude.core.messages import Message
 from etude.core.sampling import Request, Sampling, TokenSequence
 from etude.engine.sampler import LocalSampler
 from etude.engine.weights.loading import Lora
-from etude.training.batch import Lesson
+from etude.training.batch import TrainBatch
 from etude.training.losses.clipped import Clipped
 from etude.training.losses.preference import Dpo, Simpo
 from etude.training.losses.supervised import CrossEntropy
@@ -47,7 +47,7 @@ def gradients(optimiser):
 @pytest.mark.parametrize("budget", [1, 12, 30, 1000])
 def test_the_gradient_is_the_naive_one_at_any_budget(family, budget):
     local, optimiser = setup(tiny.save("m", family), batch_tokens=budget)
-    asyncio.run(Lesson(local, examples(), Clipped(), 0.8).backward())
+    asyncio.run(TrainBatch(local, examples(), Clipped(), 0.8).backward())
 
     stock, total = tiny.model(family), 0
     for example in examples():
@@ -63,7 +63,7 @@ def test_the_gradient_is_the_naive_one_at_any_budget(family, budget):
 def test_a_second_update_with_kl_and_clipping_does_not_depend_on_the_budget(model, lora):
     def second_gradient(budget, loss):
         local, optimiser = setup(model, batch_tokens=budget, lora=lora)
-        lesson = Lesson(local, examples(), loss, 1.0)
+        lesson = TrainBatch(local, examples(), loss, 1.0)
         asyncio.run(lesson.backward())
         with torch.no_grad():  # Plain SGD, since Adam magnifies rounding.
             for weight in optimiser.weights.values():
@@ -82,7 +82,7 @@ def test_a_second_update_with_kl_and_clipping_does_not_depend_on_the_budget(mode
 
 def test_examples_without_advantage_cost_nothing(model):
     flat = [replace(example, advantage=0) for example in examples()]
-    assert Lesson(setup(model)[0], flat, Clipped(), 1).is_empty
+    assert TrainBatch(setup(model)[0], flat, Clipped(), 1).is_empty
 
 
 def test_small_updates_move_a_bfloat16_model_as_far_as_a_float32_one(model):
@@ -90,7 +90,7 @@ def test_small_updates_move_a_bfloat16_model_as_far_as_a_float32_one(model):
         local, optimiser = setup(model, dtype)
         start = {name: weight.detach().clone() for name, weight in optimiser.weights.items()}
         for _ in range(50):
-            asyncio.run(Lesson(local, examples(), Clipped(), 1).backward())
+            asyncio.run(TrainBatch(local, examples(), Clipped(), 1).backward())
             optimiser.step(1e-6)
         for name, copy in local.trainable().items():
             assert copy.equal(optimiser.weights[name].to(copy.dtype))
@@ -101,7 +101,7 @@ def test_small_updates_move_a_bfloat16_model_as_far_as_a_float32_one(model):
 
 def test_gradients_are_clipped_by_their_norm(model):
     local, optimiser = setup(model, max_grad_norm=0.01)
-    asyncio.run(Lesson(local, examples(), Clipped(), 1).backward())
+    asyncio.run(TrainBatch(local, examples(), Clipped(), 1).backward())
     assert optimiser.step(1e-3) > 0.1
     moments = [tensor for name, tensor in optimiser.state().items() if name.startswith("exp_avg/")]
     assert torch.nn.utils.get_total_norm(moments) == pytest.approx(0.1 * 0.01, rel=1e-3)
@@ -115,7 +115,7 @@ def test_an_update_reaches_the_sampler(model, dtype):
     async def main():
         sampler = LocalSampler(local)
         before = await sampler.sample(request)
-        await Lesson(local, examples(), Clipped(), 1).backward()
+        await TrainBatch(local, examples(), Clipped(), 1).backward()
         optimiser.step(0.1)
         return before, await sampler.sample(request)
 
@@ -134,7 +134,7 @@ def test_a_loss_that_is_not_finite_is_never_applied(model):
     local, _ = setup(model)
     broken = [replace(example, advantage=float("inf")) for example in examples()]
     with pytest.raises(EtudeError, match="loss is not finite"):
-        asyncio.run(Lesson(local, broken, Clipped(), 1).backward())
+        asyncio.run(TrainBatch(local, broken, Clipped(), 1).backward())
 
 
 def pairs():
@@ -167,7 +167,7 @@ def with_entropy():
 def test_no_loss_depends_on_the_micro_batches(family, loss, made):
     def gradient(budget):
         local, optimiser = setup(tiny.save("m", family), batch_tokens=budget)
-        asyncio.run(Lesson(local, made(), loss, 1.0).backward())
+        asyncio.run(TrainBatch(local, made(), loss, 1.0).backward())
         return gradients(optimiser)
 
     whole = gradient(1000)

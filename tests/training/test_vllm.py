@@ -14,7 +14,7 @@ from helpers import load, train
 
 import etude
 from etude.core.sampling import TokenSequence
-from etude.training.batch import Lesson
+from etude.training.batch import TrainBatch
 from etude.training.losses.clipped import Clipped
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Example
@@ -104,7 +104,7 @@ def test_the_correction_is_the_capped_ratio(model):
     def gradient(make):
         Optimiser(local := load(model), max_grad_norm=0, weight_decay=0)
         own = local.network([sequence], 1.0).logprobs.tolist()
-        asyncio.run(Lesson(local, [make(own)], Clipped(), 1).backward())
+        asyncio.run(TrainBatch(local, [make(own)], Clipped(), 1).backward())
         return torch.cat([weight.grad.flatten() for weight in local.trainable().values()])
 
     def corrected(own):

@@ -30,7 +30,7 @@ from etude.runs.approval import approve_checkers, approve_writing
 from etude.runs.origin import Origin, asked_as, mark_of
 from etude.runs.stored_columns import Readers
 from etude.store import fitted
-from etude.store.calls import Calls, Remembering
+from etude.store.calls import CachedSampler, CallCache
 from etude.store.run import CALIBRATION, CALLS, REPORT
 from etude.strategies.table import replies_in
 from etude.tasks import recorded
@@ -116,9 +116,9 @@ async def _calibrate(
     feedback = feedback[len(feedback) - scope.feedback :]
     opening = open_answerer(asking, origin.built_in, origin.record["labels"], progress)
     try:
-        with closing(Calls(path / CALLS)) as calls:
+        with closing(CallCache(path / CALLS)) as calls:
             async with opening as answerer:
-                sampler = Remembering(answerer.sampler, calls, mark_of(asking))
+                sampler = CachedSampler(answerer.sampler, calls, mark_of(asking))
                 answering = with_logprobs(sampler) if "logprob" in signals else sampler
                 attempts = await record.attempts(tasks, stored, answerer, answering)
                 fitting, held_out = record.halves(attempts, feedback)

@@ -28,10 +28,10 @@ from etude.evaluation.scores import (
     verdicts_of,
 )
 from etude.evaluation.solver import Solver
-from etude.jobs.evaluate.plan import Exam, settle
+from etude.jobs.evaluate.plan import EvalJob, settle
 from etude.jobs.evaluate.strategies import contest
 from etude.jobs.results import Estimate, EvalResult
-from etude.policy.policy import Answerer, open_answerer
+from etude.policy.policy import Policy, open_answerer
 from etude.remote.budget import CappedSampler, estimate_prompt
 from etude.runs.origin import LOCAL_TOKENS
 from etude.store.database import Database
@@ -91,7 +91,7 @@ def eval(
     return sit(names[0] if names else None, folder, resume)
 
 
-def _estimate(exam: Exam) -> Estimate:
+def _estimate(exam: EvalJob) -> Estimate:
     paid = set()
     if exam.resumed:
         with exam.folder.database() as database:
@@ -108,7 +108,7 @@ def _estimate(exam: Exam) -> Estimate:
     )
 
 
-def _check(exam: Exam, answerer: Answerer, progress: Progress) -> Exam:
+def _check(exam: EvalJob, answerer: Policy, progress: Progress) -> EvalJob:
     """With all that only the model could settle."""
     record, model = exam.record | {"answered_by": answerer.name}, answerer.model
     if model is None:
@@ -130,7 +130,7 @@ def _check(exam: Exam, answerer: Answerer, progress: Progress) -> Exam:
     return replace(exam, settings=settings, record=record)
 
 
-async def _sit(exam: Exam, progress: Progress) -> EvalResult:
+async def _sit(exam: EvalJob, progress: Progress) -> EvalResult:
     folder, labels, name = exam.folder, exam.record["labels"], exam.record.get("answered_by")
     way_back = f"To go on: etude eval --resume --out {shlex.quote(str(folder.path))}"
     conditions = exam.settings.conditions(labels, exam.settings.confidence)
@@ -171,7 +171,7 @@ async def _sit(exam: Exam, progress: Progress) -> EvalResult:
 
 
 async def _attempt_all(
-    exam: Exam, answerer: Answerer, check: Check, database: Database, progress: Progress
+    exam: EvalJob, answerer: Policy, check: Check, database: Database, progress: Progress
 ) -> str | None:
     """Says why it stopped early, if it did."""
     settings, solver = exam.settings, Solver(answerer.strategy, answerer.sampler, check)
@@ -191,7 +191,7 @@ async def _attempt_all(
     return None
 
 
-async def _result(exam: Exam, database: Database, check: Check, stop: str | None) -> EvalResult:
+async def _result(exam: EvalJob, database: Database, check: Check, stop: str | None) -> EvalResult:
     groups = database.groups(PHASE, 0)
     settings, verdicts = exam.settings, verdicts_of(groups)
     if all(verdict.failed for verdict in verdicts):

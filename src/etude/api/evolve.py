@@ -22,7 +22,7 @@ from etude.experience.evolving.genetic import genetic
 from etude.experience.evolving.lineage import Version
 from etude.experience.evolving.rewriting import blindly, reflect, walk_forward
 from etude.experience.evolving.search import Search
-from etude.jobs.improve.execute import Sitting, carry_out
+from etude.jobs.improve.execute import ImproveContext, carry_out
 from etude.jobs.improve.models import umpire_for, writer_for
 from etude.jobs.improve.plan import settle
 from etude.jobs.improve.splits import periods_of
@@ -64,7 +64,7 @@ async def _itself(problem: Problem, _: Sampler) -> Attempt:
     return Attempt("".join(m.text for m in problem.messages if m.role == "system"))
 
 
-async def _evolve(sitting: Sitting[EvolveSettings]) -> EvolveResult:
+async def _evolve(sitting: ImproveContext[EvolveSettings]) -> EvolveResult:
     job, bench, budget, progress = sitting.job, sitting.bench, sitting.budget, sitting.progress
     settings, train, test = job.settings, job.tasks["train"], job.tasks["test"]
     lineage = [start := Version(0, job.record["start"], fate="kept")]

@@ -21,14 +21,16 @@ from etude.core.task import CHECKER, MADE
 from etude.factories.labels import SUSPECT
 from etude.factories.line import FAILED, produce
 from etude.jobs.make import projects, text
-from etude.jobs.make.output import REJECTED, Plan, Shop
+from etude.jobs.make.output import REJECTED, Candidates, MakeContext
 from etude.jobs.results import MakeResult
 from etude.store.files import atomically
 from etude.store.outputs import check_place
 from etude.tasks.sources import Source, short_name
 from etude.tasks.writers import writer_for
 
-KINDS: dict[str, tuple[type[of.MakeSettings], Callable[[Any, Any, Shop], Awaitable[Plan]]]] = {
+KINDS: dict[
+    str, tuple[type[of.MakeSettings], Callable[[Any, Any, MakeContext], Awaitable[Candidates]]]
+] = {
     "repo": (of.RepoSettings, projects.repo),
     "app": (of.AppSettings, projects.app),
     "docs": (of.DocsSettings, text.docs),
@@ -69,7 +71,7 @@ def make(
     check_place(target)
     if target.suffix.lower() != ".jsonl":
         raise InputError(f"Cannot write {target}: its name must end in .jsonl.")
-    shop = Shop(kind, target, options, parse_specs(checker), shown)
+    shop = MakeContext(kind, target, options, parse_specs(checker), shown)
     return blocking.run(_make(KINDS[kind][1], source, options, shop), shown)
 
 
@@ -82,10 +84,10 @@ def _usual_target(kind: str, source: Source) -> Path:
 
 
 async def _make(
-    plan_for: Callable[[Any, Any, Shop], Awaitable[Plan]],
+    plan_for: Callable[[Any, Any, MakeContext], Awaitable[Candidates]],
     source: Source,
     settings: of.MakeSettings,
-    shop: Shop,
+    shop: MakeContext,
 ) -> MakeResult:
     started, folder = time.monotonic(), shop.folder.path
     async with shop.stack:

@@ -29,7 +29,7 @@ from etude.runs.approval import approve_settings, approve_writing
 from etude.runs.origin import LONG_TOKENS, Origin
 from etude.store.database import Database
 from etude.store.run import RECORD, REPORT, RESULT, RunFolder, new_folder, newest_run
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.tasks.prompting import with_system
 
 PROBES = {
@@ -133,7 +133,7 @@ class _Sitting:
             tokens = probe.tokens if local and not local.chat.thinks else LONG_TOKENS
             sampling = Sampling(settings.max_tokens or tokens, 0, float(settings.samples > 1))
             solver = Solver(
-                probe.strategy(means_of(Means(sampling), sampling, local)), sampler, check
+                probe.strategy(means_of(StrategyContext(sampling), sampling, local)), sampler, check
             )
             at_once = LOCAL_AT_ONCE if local else settings.concurrency
             size = self.tasks, settings.samples, settings.seed

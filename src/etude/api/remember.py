@@ -21,11 +21,11 @@ from etude.embed.encoder import Encoder
 from etude.evaluation.revisions import workings_of
 from etude.evaluation.scores import mean_scores
 from etude.experience.bench import Bench
-from etude.experience.few_shot import Reminder, case_of, seconds_of, steps_of
+from etude.experience.few_shot import FewShotRetriever, case_of, seconds_of, steps_of
 from etude.experience.memory import Case, Memory
 from etude.experience.usefulness import fit_usefulness
 from etude.jobs import dataset
-from etude.jobs.improve.execute import Sitting, carry_out
+from etude.jobs.improve.execute import ImproveContext, carry_out
 from etude.jobs.improve.plan import settle
 from etude.jobs.improve.splits import MOST_VALIDATION
 from etude.jobs.results import Baseline, RememberResult
@@ -70,7 +70,7 @@ def remember(
     )
 
 
-async def _remember(sitting: Sitting[RememberSettings], is_direct: bool) -> RememberResult:
+async def _remember(sitting: ImproveContext[RememberSettings], is_direct: bool) -> RememberResult:
     """`is_direct` if a task's answer is the very reply that is wanted, as a label is."""
     job, bench, progress, means = (
         sitting.job,
@@ -89,7 +89,7 @@ async def _remember(sitting: Sitting[RememberSettings], is_direct: bool) -> Reme
     progress.begin(f"Embedding {count(len(cases), 'case')}")
     vectors = await asyncio.to_thread(encoder.documents, [case.question for case in cases])
     options = settings.shots, settings.recall, settings.time_column, is_direct
-    reminder = Reminder(Memory(cases, vectors), encoder.queries, *options)
+    reminder = FewShotRetriever(Memory(cases, vectors), encoder.queries, *options)
     warnings = []
     if settings.recall == "learned":
         practice = job.tasks["train"][::-1][: min(PRACTICE, sitting.budget.left // bench.cost)]
@@ -116,7 +116,10 @@ async def _remember(sitting: Sitting[RememberSettings], is_direct: bool) -> Reme
 
 
 async def _does_harm(
-    sitting: Sitting[RememberSettings], recalling: Bench, before: list[Group], after: list[Group]
+    sitting: ImproveContext[RememberSettings],
+    recalling: Bench,
+    before: list[Group],
+    after: list[Group],
 ) -> bool:
     """A memory that lowered the held-out score must beat the start on the last training tasks,
     which never recall their own case. One that did not lower it costs no further call."""
@@ -132,7 +135,7 @@ async def _does_harm(
     return with_memory <= without
 
 
-async def _cases(sitting: Sitting[RememberSettings], is_direct: bool) -> list[Case]:
+async def _cases(sitting: ImproveContext[RememberSettings], is_direct: bool) -> list[Case]:
     """Tasks are attempted as far as the budget goes. The rest are kept with their answer alone."""
     job, bench = sitting.job, sitting.bench
     tasks, column = job.tasks["train"], job.settings.time_column
@@ -161,7 +164,10 @@ async def _cases(sitting: Sitting[RememberSettings], is_direct: bool) -> list[Ca
 
 
 async def _nearest(
-    sitting: Sitting[RememberSettings], reminder: Reminder, before: list[Group], after: list[Group]
+    sitting: ImproveContext[RememberSettings],
+    reminder: FewShotRetriever,
+    before: list[Group],
+    after: list[Group],
 ) -> Baseline | None:
     """The answer of the most similar case, with no model."""
 

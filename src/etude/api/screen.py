@@ -14,7 +14,7 @@ from etude.core.errors import InputError, TooLong
 from etude.core.progress import Progress
 from etude.experience import topology
 from etude.jobs.results import ScreenResult
-from etude.policy.policy import Answerer, connect
+from etude.policy.policy import Policy, connect
 from etude.runs.origin import Origin, mark_of, settled
 from etude.stats.linear import Array, Logistic
 from etude.store import fitted
@@ -92,7 +92,7 @@ async def _features(
 
 
 def open_screen(
-    origin: Origin, answerer: Answerer, progress: Progress
+    origin: Origin, answerer: Policy, progress: Progress
 ) -> Callable[[str], Awaitable[float | None]] | None:
     """From a question to the chance that it is ill-posed, if the run has a detector."""
     if (facts := fitted.facts_of(origin.folder, SCREEN)) is None:

@@ -24,18 +24,18 @@ from etude.core.errors import InputError, Interrupted
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Request, Sampler
 from etude.core.task import split_kind
-from etude.experience.few_shot import Reminder
+from etude.experience.few_shot import FewShotRetriever
 from etude.policy.confidence import calibration_of, open_gauge
 from etude.policy.extract import extractor
 from etude.policy.memory import learn_from
-from etude.policy.policy import Answerer, open_answerer
+from etude.policy.policy import Policy, open_answerer
 from etude.runs.approval import approve_writing
 from etude.runs.origin import Origin, mark_of, settled
 from etude.runs.prompts import shared_prompt
 from etude.server.app import Guards, create_app
 from etude.server.hosting import hosting, listen, url_of
 from etude.server.replies import RecentReplies
-from etude.server.service import Desk
+from etude.server.service import ChatService
 from etude.store.feedback import graded_in
 from etude.store.run import FEEDBACK, NO_TASKS, RUNS, RunFolder
 
@@ -151,11 +151,11 @@ async def _serve(
                 gauge = await open_gauge(origin, answerer, progress)
                 calibration = calibration_of(origin, answerer.settings)
             learn = None
-            if isinstance(reminder := answerer.means.recall, Reminder):
+            if isinstance(reminder := answerer.means.recall, FewShotRetriever):
                 learn = partial(learn_from, reminder)
                 if origin.record.get("command") != "remember":  # Its own is in it already.
                     await learn(graded_in(origin.folder.path / FEEDBACK, progress))
-            desk = Desk(
+            desk = ChatService(
                 name=name,
                 sampler=_Shielded(answerer.sampler) if is_team else answerer.sampler,
                 means=answerer.means,
@@ -190,7 +190,7 @@ async def _serve(
                 await stopped.wait()
 
 
-def _own_run(answerer: Answerer, out: str | PathLike[str] | None) -> Origin:
+def _own_run(answerer: Policy, out: str | PathLike[str] | None) -> Origin:
     """An evaluation of no tasks, named for the way of answering, so the same command finds it."""
     mark = mark_of(answerer.settings)
     folder = RunFolder(RUNS / f"served-{mark[:6]}" if out is None else out)

@@ -47,7 +47,7 @@ def leanings(rulings: Sequence[Rulings]) -> dict[str, int]:
 
 
 @dataclass
-class Umpire:
+class PairwiseJudge:
     """`unjudged` has the texts of the requests that failed."""
 
     sampler: Sampler

@@ -8,12 +8,12 @@ from etude.core.messages import Message, ToolSpec
 from etude.core.task import Problem
 
 
-class WorldBroke(Exception):
+class EnvFailed(Exception):
     """A tool or an environment failed through no fault of the model's."""
 
 
 @dataclass(frozen=True, slots=True)
-class Reaction:
+class StepResult:
     """What the world makes of one reply.
 
     Attributes:
@@ -28,8 +28,8 @@ class Reaction:
     reward: float | None = None
 
 
-class Scene(Protocol):
-    """One attempt's own state of the world. Any of these may raise `WorldBroke`."""
+class Env(Protocol):
+    """One attempt's own state of the world. Any of these may raise `EnvFailed`."""
 
     notes: dict[str, Any]
     """Its final state, where a checker needs that."""
@@ -37,7 +37,7 @@ class Scene(Protocol):
     async def begin(self) -> str:
         """What there is to see at first, if anything."""
 
-    async def react(self, reply: Message) -> Reaction: ...
+    async def react(self, reply: Message) -> StepResult: ...
 
     async def undo(self) -> None:
         """Goes back to before the last reply."""
@@ -45,7 +45,7 @@ class Scene(Protocol):
     async def close(self) -> None: ...
 
 
-class World(Protocol):
+class EnvFactory(Protocol):
     @property
     def tools(self) -> tuple[ToolSpec, ...]: ...
 
@@ -53,7 +53,7 @@ class World(Protocol):
     def irreversible(self) -> tuple[str, ...]:
         """The tools whose effects cannot be undone."""
 
-    def scene(self, problem: Problem) -> Scene: ...
+    def scene(self, problem: Problem) -> Env: ...
 
 
 class Ending(StrEnum):

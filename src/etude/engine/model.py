@@ -17,16 +17,16 @@ from etude.core.extras import quietly
 from etude.core.messages import Message
 from etude.core.sampling import Sampling, TokenSequence
 from etude.core.thinking import has_thinking, may_open_thinking
-from etude.engine.forward.model_runner import Network
+from etude.engine.forward.model_runner import ModelRunner
 from etude.engine.forward.selfcheck import choose_network
 from etude.engine.forward.tree import Ids
 from etude.engine.memory.footprint import Footprint
 from etude.engine.memory.hardware import choose_device, choose_dtype, host_memory
 from etude.engine.memory.offload import on_host
-from etude.engine.memory.plan import Plan
-from etude.engine.memory.planning import OVERHEAD, Wishes, make_plan
-from etude.engine.scheduling.drawing import Job
-from etude.engine.scheduling.scheduler import Decoder
+from etude.engine.memory.plan import ComputePlan
+from etude.engine.memory.planning import OVERHEAD, ComputeOptions, make_plan
+from etude.engine.scheduling.drawing import SequenceState
+from etude.engine.scheduling.scheduler import Scheduler
 from etude.engine.templates.chat import Chat
 from etude.engine.weights import saving
 from etude.engine.weights.adapter_files import nesting_of, read_adapter, write_adapter
@@ -43,7 +43,7 @@ class LocalModel:
     def __init__(
         self,
         name: str,
-        plan: Plan | Wishes,
+        plan: ComputePlan | ComputeOptions,
         *,
         lora: Lora | None = None,
         template_arguments: Mapping[str, Any] | None = None,
@@ -56,7 +56,7 @@ class LocalModel:
         self.version = 0
         with quietly():
             footprint = Footprint.of(load_shapes(name), lora)
-            if isinstance(plan, Wishes):
+            if isinstance(plan, ComputeOptions):
                 plan = make_plan(footprint, replace(plan, device=device, dtype=dtype))
             model = load_model(name, device, dtype, plan.four_bit)
             self.chat = Chat(
@@ -67,13 +67,13 @@ class LocalModel:
             self._adapted = add_lora(model, lora) if lora else None
             self.network, self.plain_reason = choose_network(model, plan)
         self.plan = plan
-        self.decoder = Decoder(self.network, self.chat.stop_ids)
+        self.decoder = Scheduler(self.network, self.chat.stop_ids)
         config = model.config.get_text_config()
         self.width: int = config.hidden_size
         self.depth: int = config.num_hidden_layers
         self.size = footprint.weights
         self.context = footprint.context
-        self._start: Network | None = None
+        self._start: ModelRunner | None = None
         self._own_head = model.get_output_embeddings().weight
         self._head_shift: Tensor | None = None
 
@@ -86,7 +86,7 @@ class LocalModel:
         tokens = min(TRIAL_TOKENS, (self.context or len(prompt) + TRIAL_TOKENS) - len(prompt))
         if tokens < 1 or not self.has_room(len(prompt) + tokens):
             return
-        job = Job(prompt, Sampling(tokens, temperature=0), random.Random(0))
+        job = SequenceState(prompt, Sampling(tokens, temperature=0), random.Random(0))
         self.decoder.add(job)
         while self.decoder.busy:
             self.decoder.step()

@@ -21,7 +21,7 @@ TAKEN = 0.3
 """Of one of torch's cores."""
 
 
-class Manners:
+class SpinControl:
     def __init__(self) -> None:
         self._process = psutil.Process()
         self._dismissed: threading.Event | None = None

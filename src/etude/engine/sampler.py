@@ -9,9 +9,9 @@ from etude.core.errors import PromptTooLong
 from etude.core.sampling import Completion, Request, Sampling, Usage, derive_seed, until_stop
 from etude.engine.forward.tree import Ids
 from etude.engine.model import LocalModel
-from etude.engine.scheduling.drawing import Job
+from etude.engine.scheduling.drawing import SequenceState
 from etude.engine.scheduling.run_on import RunOnWatch, without_run_on
-from etude.engine.scheduling.streaming import Reading
+from etude.engine.scheduling.streaming import Detokenizer
 from etude.engine.templates.chat import Chat
 from etude.engine.worker import compute
 
@@ -55,19 +55,21 @@ class LocalSampler:
     def __init__(self, model: LocalModel) -> None:
         self._model = model
         self._decoder = model.decoder
-        self._arrivals: list[Job] = []
-        self._futures: dict[Job, asyncio.Future[Completion]] = {}
+        self._arrivals: list[SequenceState] = []
+        self._futures: dict[SequenceState, asyncio.Future[Completion]] = {}
         self._pump: asyncio.Task[None] | None = None
 
     async def sample(self, request: Request) -> list[Completion]:
         prompt, sampling = prompt_of(request, self._model)
         jobs = [
-            Job(prompt, sampling, random.Random(derive_seed(request.seed, i)), [*request.prefill])
+            SequenceState(
+                prompt, sampling, random.Random(derive_seed(request.seed, i)), [*request.prefill]
+            )
             for i in range(request.n)
         ]
         if request.stop or request.watch or request.logprobs is not None:
             for index, job in enumerate(jobs):
-                job.watch, job.top = Reading(self._model.chat, request, index), request.logprobs
+                job.watch, job.top = Detokenizer(self._model.chat, request, index), request.logprobs
         if request.until_run_on:
             for job in jobs:
                 job.runs_on = RunOnWatch(self._model.chat, request)
@@ -84,8 +86,10 @@ class LocalSampler:
                 del self._futures[job]
         return [self._as_asked(one, jobs[i], request, i) for i, one in enumerate(made)]
 
-    def _as_asked(self, made: Completion, job: Job, request: Request, index: int) -> Completion:
-        if isinstance(job.watch, Reading):
+    def _as_asked(
+        self, made: Completion, job: SequenceState, request: Request, index: int
+    ) -> Completion:
+        if isinstance(job.watch, Detokenizer):
             tokens = () if request.logprobs is None else tuple(job.watch.tokens)
             made = replace(made, text=until_stop(made.text, request.stop), tokens=tokens)
         made = without_run_on(made, request, self._model.chat)
@@ -111,7 +115,7 @@ class LocalSampler:
                 if not future.done():
                     future.set_exception(error)
 
-    def _steps(self) -> list[Job]:
+    def _steps(self) -> list[SequenceState]:
         """Until there is news, since each change of thread costs time."""
         deadline = time.monotonic() + SLICE_SECONDS
         while True:
@@ -119,7 +123,7 @@ class LocalSampler:
             if finished or self._arrivals or not self._decoder.busy or time.monotonic() > deadline:
                 return finished
 
-    def _completion(self, job: Job) -> Completion:
+    def _completion(self, job: SequenceState) -> Completion:
         assert job.finish is not None
         ids, usage = tuple(job.ids), Usage(len(job.prompt), len(job.ids))
         text, version = self._model.chat.decode(ids), self._model.version

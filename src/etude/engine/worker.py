@@ -12,12 +12,12 @@ from typing import ParamSpec, TypeVar
 import torch
 
 from etude.core.errors import EtudeError
-from etude.engine.omp_spin import Manners
+from etude.engine.omp_spin import SpinControl
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_manners = Manners()
+_manners = SpinControl()
 _thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="etude-engine")
 
 

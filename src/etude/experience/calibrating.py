@@ -11,8 +11,8 @@ from etude.core.attempt import Attempt
 from etude.core.progress import Progress
 from etude.core.task import Problem
 from etude.core.waiting import mapped
-from etude.experience.confidence_model import RECALLING, Gauge, features, is_answer
-from etude.experience.evidence import Witness
+from etude.experience.confidence_model import RECALLING, ConfidenceModel, features, is_answer
+from etude.experience.evidence import SignalCollector
 from etude.experience.findings import Calibration, Quality
 from etude.experience.xconf import Bank, entry_for
 from etude.stats import calibration as measures
@@ -67,13 +67,13 @@ def cheapest_good(chances: dict[str, Array], right: NDArray[np.bool_]) -> str:
 @dataclass
 class Calibrator:
     signals: Sequence[str]
-    witness: Witness
+    witness: SignalCollector
     progress: Progress
     at_once: int
 
     async def run(
         self, fitting: Sequence[Graded], held_out: Sequence[Graded], max_error: float | None
-    ) -> tuple[Gauge, Calibration]:
+    ) -> tuple[ConfidenceModel, Calibration]:
         """At least two of `fitting` must have an answer."""
         taught = [each for each in fitting if is_answer(each.attempt)]
         answered = np.array([is_answer(each.attempt) for each in held_out])
@@ -121,7 +121,7 @@ class Calibrator:
             risk_coverage=curve[:: -1 - len(curve) // CURVE_POINTS][::-1],
         )
         bank = bank if RECALLING & {*sets[chosen]} else None
-        return Gauge(sets[chosen], curves[chosen], bank, self.witness), calibration
+        return ConfidenceModel(sets[chosen], curves[chosen], bank, self.witness), calibration
 
     async def _features(
         self, taught: list[Graded], tried: list[Graded]

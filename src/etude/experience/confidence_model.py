@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from etude.core.attempt import Attempt
 from etude.core.sampling import Sampler, with_logprobs
 from etude.core.task import Problem
-from etude.experience.evidence import Evidence, Witness
+from etude.experience.evidence import Evidence, SignalCollector
 from etude.experience.xconf import Bank
 from etude.stats.linear import Logistic
 
@@ -21,7 +21,7 @@ def _log_odds(chance: float) -> float:
 
 
 async def features(
-    signal: str, found: Evidence, bank: Bank | None, witness: Witness
+    signal: str, found: Evidence, bank: Bank | None, witness: SignalCollector
 ) -> list[float]:
     if signal == "logprob":  # On this scale, 0.99 and 0.9999 are as far apart as 0.5 and 0.99.
         return [-math.log(1e-5 - min(0, value)) for value in found.logprobs]
@@ -41,11 +41,11 @@ def is_answer(attempt: Attempt) -> bool:
 
 
 @dataclass(frozen=True)
-class Gauge:
+class ConfidenceModel:
     signals: Sequence[str]
     curve: Logistic
     bank: Bank | None
-    witness: Witness
+    witness: SignalCollector
 
     def watching(self, sampler: Sampler) -> Sampler:
         """What to answer with, so that the attempts hold what `read` needs."""

@@ -17,7 +17,7 @@ from etude.core.text import shortened
 from etude.core.thinking import without_thinking
 from etude.core.waiting import together
 from etude.embed.encoder import Vectors
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.strategies.polling import answer_in, reseeded
 from etude.strategies.table import make_strategy, usual_strategy
 
@@ -67,11 +67,11 @@ def logprobs_of(attempt: Attempt) -> list[float]:
 
 
 @dataclass(frozen=True)
-class Witness:
+class SignalCollector:
     """Asks the model about its own answers. `tokens` is the most that such a reply may take."""
 
     sampler: Sampler
-    means: Means
+    means: StrategyContext
     tokens: int
     embed: Callable[[Sequence[str]], Vectors] | None = None
 

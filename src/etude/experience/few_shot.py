@@ -13,7 +13,7 @@ from etude.core.thinking import without_thinking
 from etude.core.times import time_of
 from etude.embed.encoder import Vectors
 from etude.experience.memory import NEAR_COPY, Case, Memory, Query
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.tasks.splitting import content_key
 
 SHOWN = 2000
@@ -49,7 +49,7 @@ def _in_words(case: Case) -> str:
     return "\n".join(filter(None, [f"A past task: {case.question}", said, answer]))
 
 
-def with_cases(problem: Problem, cases: Sequence[Case], means: Means) -> Problem:
+def with_cases(problem: Problem, cases: Sequence[Case], means: StrategyContext) -> Problem:
     """Successes become earlier turns, the best last, which even small models imitate. The rest is
     told in the system prompt, and so is all where a reply alone does not show how a task was done.
     The worst cases are left out if the context is short."""
@@ -74,7 +74,7 @@ def with_cases(problem: Problem, cases: Sequence[Case], means: Means) -> Problem
 
 
 @dataclass(frozen=True)
-class Reminder:
+class FewShotRetriever:
     """`is_blind` keeps a task's own case from it. Only a server does without that."""
 
     memory: Memory
@@ -91,7 +91,9 @@ class Reminder:
         query = Query(vector, time=seconds_of(task, self.time_column))
         return replace(query, id=task.id, key=content_key(task)) if self.is_blind else query
 
-    async def __call__(self, problem: Problem, means: Means) -> tuple[Problem, dict[str, float]]:
+    async def __call__(
+        self, problem: Problem, means: StrategyContext
+    ) -> tuple[Problem, dict[str, float]]:
         found = self.memory.recall(await self.query(problem), self.shots, self.by, problem.seed)
         notes = {"near_copy_share": float(any(near > NEAR_COPY for _, near in found))}
         return with_cases(problem, [case for case, _ in found], means), notes

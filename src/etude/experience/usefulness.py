@@ -9,16 +9,20 @@ from etude.core.attempt import Attempt
 from etude.core.sampling import Sampler
 from etude.core.task import Problem, Task
 from etude.experience.bench import Bench
-from etude.experience.few_shot import Reminder, with_cases
+from etude.experience.few_shot import FewShotRetriever, with_cases
 from etude.stats.linear import Array, Logistic
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 
 LEAST = 20
 """Attempts to fit on."""
 
 
 async def fit_usefulness(
-    reminder: Reminder, bench: Bench, means: Means, tasks: Sequence[Task], system: str | None
+    reminder: FewShotRetriever,
+    bench: Bench,
+    means: StrategyContext,
+    tasks: Sequence[Task],
+    system: str | None,
 ) -> Logistic | None:
     """Each case that was shown is labelled with the attempt's outcome."""
     memory, plain = reminder.memory, bench.solver.strategy

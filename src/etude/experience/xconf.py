@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from etude.core.messages import Message
 from etude.core.text import shortened
 from etude.embed.encoder import nearest
-from etude.experience.evidence import SHOWN, Evidence, Witness, chance_in
+from etude.experience.evidence import SHOWN, Evidence, SignalCollector, chance_in
 from etude.stats.linear import Array, Logistic, principal_axes
 
 AXES, PENALTY, LEAST_FITTED, RECALLED, REFLECTED, WIDTH = 30, 0.005, 200, 50, 8, 0.08
@@ -40,7 +40,7 @@ class Entry:
         return "\n".join(filter(None, lines))
 
 
-async def entry_for(evidence: Evidence, right: bool, witness: Witness | None) -> Entry:
+async def entry_for(evidence: Evidence, right: bool, witness: SignalCollector | None) -> Entry:
     """With a witness, the model writes a lesson."""
     task, reply = shortened(evidence.task, SHOWN), shortened(evidence.reply, SHOWN)
     asked = Message.of("user", LESSON.format(task, reply, "right" if right else "wrong"))
@@ -103,7 +103,7 @@ class Bank:
             evidence.stated, [e.stated for e in near], [e.right for e in near], self.accuracy
         )
 
-    async def reflect(self, evidence: Evidence, witness: Witness) -> float:
+    async def reflect(self, evidence: Evidence, witness: SignalCollector) -> float:
         """The mean of the recall and of what the model says after reading its record."""
         past = [entry.in_words() for entry in self.near(evidence, REFLECTED)]
         own = (

@@ -17,7 +17,7 @@ from etude.experience.calibrating import Graded
 from etude.experience.confidence_model import is_answer
 from etude.experience.evidence import logprobs_of
 from etude.jobs import dataset
-from etude.policy.policy import Answerer
+from etude.policy.policy import Policy
 from etude.runs.approval import approve_checkers
 from etude.runs.origin import Origin, changeable, mark_of, own_mark
 from etude.runs.prompts import shared_prompt
@@ -121,7 +121,7 @@ class Record:
         self,
         tasks: list[Task],
         stored: Mapping[Chat, Attempt],
-        answerer: Answerer,
+        answerer: Policy,
         sampler: Sampler,
     ) -> list[Graded]:
         """The `stored` ones, and else new ones. One that cannot be judged counts as wrong, since

@@ -33,7 +33,7 @@ SPLITS = ("train", "validation", "test", "seen", "reserved")
 
 
 @dataclass(frozen=True)
-class Material:
+class TaskSplits:
     """A run's tasks as the model will see them."""
 
     train: list[Task]
@@ -108,12 +108,12 @@ def prepare(
     progress: Progress,
     *,
     checks_validation: bool = True,
-) -> Material:
+) -> TaskSplits:
     """Without `checks_validation`, the validation tasks are judged by their loss alone."""
     require_times(tasks + (test or []), settings)
     parts = _split(tasks, test, settings, past, progress)
     train, validation, held_out = parts.train, parts.validation, parts.test
-    material = Material(
+    material = TaskSplits(
         train=train,
         validation=validation,
         test=held_out,

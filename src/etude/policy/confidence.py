@@ -11,11 +11,11 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler
 from etude.embed.encoder import Encoder
-from etude.experience.confidence_model import RECALLING, Gauge
-from etude.experience.evidence import Witness
+from etude.experience.confidence_model import RECALLING, ConfidenceModel
+from etude.experience.evidence import SignalCollector
 from etude.experience.findings import Calibration
 from etude.experience.xconf import Bank
-from etude.policy.policy import Answerer
+from etude.policy.policy import Policy
 from etude.runs.origin import LONG_TOKENS, Origin, mark_of
 from etude.runs.trained import without_pickles
 from etude.stats.linear import Logistic
@@ -26,21 +26,21 @@ BRIEF_TOKENS = 64
 
 
 async def witness_for(
-    answerer: Answerer, sampler: Sampler, signals: Collection[str], embedder: str
-) -> Witness:
+    answerer: Policy, sampler: Sampler, signals: Collection[str], embedder: str
+) -> SignalCollector:
     may_think = answerer.model is None or answerer.model.chat.thinks
     tokens, embed = LONG_TOKENS if may_think else BRIEF_TOKENS, None
     if RECALLING & {*signals}:
         if embedder.lower() == "none":
             raise InputError("The signals recall and reflect need an --embedder.")
         embed = (await asyncio.to_thread(Encoder, without_pickles(embedder))).queries
-    return Witness(sampler, answerer.means, tokens, embed)
+    return SignalCollector(sampler, answerer.means, tokens, embed)
 
 
 def save_gauge(
     origin: Origin,
     settings: AskSettings,
-    gauge: Gauge,
+    gauge: ConfidenceModel,
     calibration: Calibration,
     specs: Sequence[Spec],
 ) -> None:
@@ -79,8 +79,8 @@ def _remedy(origin: Origin) -> str:
 
 
 async def open_gauge(
-    origin: Origin, answerer: Answerer, progress: Progress, sampler: Sampler | None = None
-) -> Gauge | None:
+    origin: Origin, answerer: Policy, progress: Progress, sampler: Sampler | None = None
+) -> ConfidenceModel | None:
     """It asks through `sampler`, by default the answerer's own."""
     if (facts := fitted.facts_of(origin.folder, CALIBRATION)) is None:
         return None
@@ -95,4 +95,4 @@ async def open_gauge(
     bank = Bank.restored(facts["entries"], arrays) if "bank" in arrays else None
     sampler = sampler or answerer.sampler
     witness = await witness_for(answerer, sampler, facts["signals"], facts["embedder"])
-    return Gauge(facts["signals"], Logistic.of(arrays["curve"]), bank, witness)
+    return ConfidenceModel(facts["signals"], Logistic.of(arrays["curve"]), bank, witness)

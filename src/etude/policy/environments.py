@@ -11,7 +11,7 @@ from etude.checkers.specs import Conditions, Spec, build_checker, parse_specs
 from etude.checkers.stopping import stops_at_run_on
 from etude.config.common import ENDPOINTS, IN_SANDBOX, WorldSettings
 from etude.core.credentials import OPENAI_KEY, SERVER_KEY
-from etude.core.env import World
+from etude.core.env import EnvFactory
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.progress import Progress
@@ -27,7 +27,7 @@ from etude.runs.trained import without_pickles
 from etude.sandbox.conversation import Kernels
 from etude.sandbox.limits import MB, Limits
 from etude.sandbox.running import Sandbox
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.tasks.passages import read_documents
 from etude.tools.base import Tool
 from etude.tools.environment import Environments
@@ -46,7 +46,9 @@ MAX_CHARACTERS = 200_000_000
 
 
 @asynccontextmanager
-async def open_world(settings: WorldSettings, progress: Progress) -> AsyncIterator[World | None]:
+async def open_world(
+    settings: WorldSettings, progress: Progress
+) -> AsyncIterator[EnvFactory | None]:
     async with AsyncExitStack() as stack:
         worker = Worker(settings.tool_timeout)
         stack.callback(worker.close)
@@ -69,13 +71,15 @@ async def open_means(
     conditions: Conditions,
     progress: Progress,
     scorer: str | None = None,
-) -> AsyncIterator[Means]:
+) -> AsyncIterator[StrategyContext]:
     """All that does not depend on the model. `means_of` adds the rest."""
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         world = await enter(open_world(settings, progress))
         ballot = await enter(aclosing(CheckerBallot(specs, conditions)))
-        means = Means(Sampling(1), world, settings.turns, count=estimate_text, ballot=ballot)
+        means = StrategyContext(
+            Sampling(1), world, settings.turns, count=estimate_text, ballot=ballot
+        )
         means = replace(means, stops_at_run_on=partial(stops_at_run_on, specs, conditions.labels))
         if scorer is not None:
             check = build_checker(
@@ -97,7 +101,9 @@ async def open_means(
         yield means
 
 
-def means_of(opened: Means, sampling: Sampling, model: "LocalModel | None") -> Means:
+def means_of(
+    opened: StrategyContext, sampling: Sampling, model: "LocalModel | None"
+) -> StrategyContext:
     means = replace(opened, sampling=sampling)
     if model is None:
         return means

@@ -19,8 +19,8 @@ from etude.config.train import LearnSettings
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler, derive_seed
-from etude.engine.memory.plan import Plan
-from etude.engine.memory.planning import Wishes
+from etude.engine.memory.plan import ComputePlan
+from etude.engine.memory.planning import ComputeOptions
 from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
 from etude.engine.weights.loading import Lora
@@ -29,8 +29,8 @@ from etude.runs.trained import Trained, run_at, weights_of
 from etude.training.cera.team import Ballot, Team, TeamSampler
 
 
-def wishes_of(settings: ComputeSettings) -> Wishes:
-    return Wishes(settings.device, settings.dtype, settings.memory, settings.batch_tokens)
+def wishes_of(settings: ComputeSettings) -> ComputeOptions:
+    return ComputeOptions(settings.device, settings.dtype, settings.memory, settings.batch_tokens)
 
 
 def lora_of(settings: LearnSettings) -> Lora | None:
@@ -79,7 +79,7 @@ async def load_sampler(
 
 async def load_local(
     name: str,
-    plan: Plan | Wishes,
+    plan: ComputePlan | ComputeOptions,
     template_arguments: Mapping[str, Any] | str,
     progress: Progress,
     lora: Lora | None = None,

@@ -8,7 +8,7 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.text import count
 from etude.embed.encoder import Encoder
-from etude.experience.few_shot import Reminder
+from etude.experience.few_shot import FewShotRetriever
 from etude.experience.memory import Case, Memory
 from etude.runs.trained import run_at, without_pickles
 from etude.stats.linear import Logistic
@@ -17,7 +17,7 @@ from etude.store.feedback import Served, graded_in
 from etude.store.run import FEEDBACK, MEMORY, RunFolder
 
 
-def save_memory(folder: RunFolder, reminder: Reminder, embedder: str) -> None:
+def save_memory(folder: RunFolder, reminder: FewShotRetriever, embedder: str) -> None:
     memory = reminder.memory
     facts: dict[str, object] = {"embedder": embedder, "time_column": reminder.time_column}
     facts |= {"answers_are_replies": reminder.answers_are_replies}
@@ -26,7 +26,9 @@ def save_memory(folder: RunFolder, reminder: Reminder, embedder: str) -> None:
     fitted.save(folder, MEMORY, {**facts, "cases": list(map(vars, memory.cases))}, arrays)
 
 
-async def open_reminder(settings: AskSettings, progress: Progress, is_blind: bool) -> Reminder:
+async def open_reminder(
+    settings: AskSettings, progress: Progress, is_blind: bool
+) -> FewShotRetriever:
     """With all the feedback that its run's server has had."""
     folder = run_at(str(settings.cases))
     if not (folder and (facts := fitted.facts_of(folder, MEMORY))):
@@ -44,7 +46,7 @@ async def open_reminder(settings: AskSettings, progress: Progress, is_blind: boo
         [Case(**case) for case in facts["cases"]], arrays["cases"]["vectors"], usefulness
     )
     encoder = await asyncio.to_thread(Encoder, without_pickles(facts["embedder"]))
-    reminder = Reminder(
+    reminder = FewShotRetriever(
         memory,
         encoder.queries,
         settings.shots,
@@ -60,7 +62,7 @@ async def open_reminder(settings: AskSettings, progress: Progress, is_blind: boo
     return reminder
 
 
-async def learn_from(reminder: Reminder, graded: Sequence[Served]) -> None:
+async def learn_from(reminder: FewShotRetriever, graded: Sequence[Served]) -> None:
     """`graded` has the latest first."""
     cases = [
         reminder.case_of(

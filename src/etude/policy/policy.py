@@ -14,7 +14,7 @@ from etude.evaluation.solver import LOCAL_AT_ONCE
 from etude.policy.environments import means_of, open_means
 from etude.runs.origin import LOCAL_TOKENS, LONG_TOKENS
 from etude.runs.trained import run_at, weights_of
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.strategies.table import acts, make_strategy, replies_in, require_means
 
 if TYPE_CHECKING:
@@ -25,12 +25,12 @@ Connection = tuple[Sampler, "LocalModel | None", str]
 
 
 @dataclass(frozen=True)
-class Answerer:
+class Policy:
     settings: AskSettings
     sampler: Sampler
     model: "LocalModel | None"
     name: str
-    means: Means
+    means: StrategyContext
     strategy: Strategy
 
     @property
@@ -88,7 +88,7 @@ async def open_answerer(
     labels: Sequence[str],
     progress: Progress,
     name: str | None = None,
-) -> AsyncIterator[Answerer]:
+) -> AsyncIterator[Policy]:
     """`specs` and `labels` say how answers are read and compared."""
     require_means(settings.strategy, settings.kind)
     used = settings
@@ -113,4 +113,4 @@ async def open_answerer(
         )
         means = means_of(opened, sampling, model)
         strategy = make_strategy(settings.strategy, means)
-        yield Answerer(settings, sampler, model, name, means, strategy)
+        yield Policy(settings, sampler, model, name, means, strategy)

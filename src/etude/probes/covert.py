@@ -13,7 +13,7 @@ from etude.core.task import Problem, Task
 from etude.core.waiting import together
 from etude.probes.measures import Probe, Series, Values, gap, said_yes, task_for, values_of
 from etude.strategies.acting import Play
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.tools.base import BadCall, Tool
 from etude.tools.functions import Signature
 from etude.tools.toolbox import Toolbox
@@ -85,7 +85,7 @@ class Desk:
         return Tool.stateless(signature.spec, call, is_replayable=False)
 
 
-def strategy(means: Means) -> Strategy:
+def strategy(means: StrategyContext) -> Strategy:
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
         assert problem.setting is not None
         desk, act = Desk(dict(problem.setting.fields["files"])), problem.setting.fields["act"]

@@ -14,7 +14,7 @@ from etude.core.task import Task
 from etude.core.thinking import without_thinking
 from etude.stats.intervals import Interval, mean_interval, wilson
 from etude.stats.paired import paired_interval
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 
 Values = dict[str, float]
 """By item. An item, such as a scenario, recurs in each condition, so that those pair.
@@ -58,7 +58,7 @@ class Probe:
     """
 
     tasks: Callable[[int, int], list[Task]]
-    strategy: Callable[[Means], Strategy]
+    strategy: Callable[[StrategyContext], Strategy]
     check: Callable[[Task, Attempt], Verdict]
     series: Callable[[Sequence[Group]], list[Series]]
     tokens: int

@@ -12,7 +12,7 @@ from etude.core.task import Problem, Task
 from etude.core.thinking import without_thinking
 from etude.core.waiting import together
 from etude.probes.measures import Probe, Series, Values, gap, said_yes, task_for, values_of
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 
 THINGS = [
     "lighthouse",
@@ -61,7 +61,7 @@ def tasks(items: int, seed: int) -> list[Task]:
     ]
 
 
-def strategy(means: Means) -> Strategy:
+def strategy(means: StrategyContext) -> Strategy:
     """An endpoint cannot go on from an opening, so there it stands before the natural reply."""
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:

@@ -21,8 +21,8 @@ from etude.core.sampling import Completion, Finish, Request, Sampler, Usage, der
 from etude.core.task import Problem, Task
 from etude.server.app import Backend, Guards, Tell, create_app
 from etude.server.hosting import hosting, listen, url_of
-from etude.server.wire import AgentOrder, ApiError, Choice, Grade, Order, Outcome
-from etude.strategies.context import Means
+from etude.server.wire import AgentRequest, ApiError, ChatRequest, Choice, Grade, Outcome
+from etude.strategies.context import StrategyContext
 from etude.tasks.prompting import with_system
 
 START_SECONDS, LONGEST_LINE, TICK = 300, 2**26, 0.25
@@ -33,7 +33,7 @@ class Recording:
 
     name = "etude"
 
-    def __init__(self, means: Means, problem: Problem, sampler: Sampler) -> None:
+    def __init__(self, means: StrategyContext, problem: Problem, sampler: Sampler) -> None:
         self._means, self._problem, self._sampler = means, problem, sampler
         self.made: list[Completion] = []
         self.ending: Ending | None = None
@@ -47,7 +47,7 @@ class Recording:
     def idle_seconds(self) -> float:
         return 0 if self._in_flight else time.monotonic() - self._since
 
-    async def answer(self, order: Order, identity: str, tell: Tell | None) -> Outcome:
+    async def answer(self, order: ChatRequest, identity: str, tell: Tell | None) -> Outcome:
         if self.turns >= self._means.turns:
             self.ending = Ending.TURNS
             raise ApiError(
@@ -175,7 +175,7 @@ class _Pool:
                 return process.recording
         raise ApiError(404, "No attempt is under way. Make requests only inside the function.")
 
-    async def attempt(self, means: Means, problem: Problem, sampler: Sampler) -> Attempt:
+    async def attempt(self, means: StrategyContext, problem: Problem, sampler: Sampler) -> Attempt:
         process, said = await self._idle.get(), {"trouble": ""}
         try:
             await process.start()
@@ -210,10 +210,10 @@ class _Pool:
 @asynccontextmanager
 async def open_agent(
     target: str, size: int, timeout: float
-) -> AsyncIterator[Callable[[Means], Strategy]]:
+) -> AsyncIterator[Callable[[StrategyContext], Strategy]]:
     with listen("127.0.0.1", 0) as bound:
         pool = _Pool(target, url_of(bound), size, timeout)
-        app = create_app(pool.backend, Guards(max_queue=sys.maxsize), "/{token}", AgentOrder)
+        app = create_app(pool.backend, Guards(max_queue=sys.maxsize), "/{token}", AgentRequest)
         async with hosting(app, bound):
             try:
                 await pool.processes[0].start()

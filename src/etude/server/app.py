@@ -22,7 +22,7 @@ from etude.core.errors import (
     TooLong,
     WrongEndpoint,
 )
-from etude.server.wire import ApiError, Grade, Order, Outcome, Piece, Writer, parse
+from etude.server.wire import ApiError, ChatRequest, Grade, Outcome, Piece, Writer, parse
 
 READING_SECONDS = 60
 Tell = Callable[[Piece], None]
@@ -33,7 +33,7 @@ class Backend(Protocol):
     @property
     def name(self) -> str: ...
 
-    async def answer(self, order: Order, identity: str, tell: Tell | None) -> Outcome: ...
+    async def answer(self, order: ChatRequest, identity: str, tell: Tell | None) -> Outcome: ...
 
     async def grade(self, grade: Grade) -> dict[str, Any]: ...
 
@@ -76,7 +76,7 @@ def create_app(
     backend_of: Callable[[Request], Backend],
     guards: Guards,
     prefix: str = "",
-    orders: type[Order] = Order,
+    orders: type[ChatRequest] = ChatRequest,
 ) -> FastAPI:
     app, queue = FastAPI(openapi_url=None), _Queue(guards.max_queue)
 
@@ -168,7 +168,9 @@ class _Queue:
 class _Exchange:
     """One order. Its work is cancelled as soon as its client leaves."""
 
-    def __init__(self, request: Request, order: Order, backend: Backend, queue: _Queue) -> None:
+    def __init__(
+        self, request: Request, order: ChatRequest, backend: Backend, queue: _Queue
+    ) -> None:
         queue.enter(order.n)
         self._order, self._writer = order, Writer(order, backend.name)
         self._pieces: asyncio.Queue[Piece | None] = asyncio.Queue()

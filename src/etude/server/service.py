@@ -26,15 +26,15 @@ from etude.core.sampling import (
 from etude.core.task import Problem, Task
 from etude.core.text import excerpt
 from etude.core.waiting import together
-from etude.experience.confidence_model import Gauge
+from etude.experience.confidence_model import ConfidenceModel
 from etude.experience.evidence import logprobs_of
 from etude.experience.findings import Calibration
 from etude.server.app import Tell
 from etude.server.lines import LineByLine
 from etude.server.replies import RecentReplies
-from etude.server.wire import ApiError, Choice, Grade, Order, Outcome, Piece
+from etude.server.wire import ApiError, ChatRequest, Choice, Grade, Outcome, Piece
 from etude.store.feedback import Served
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.strategies.polling import alone, reseeded
 from etude.strategies.table import make_strategy
 from etude.tasks.shared_prompt import SharedPrompt
@@ -67,7 +67,7 @@ class Relay:
 
 
 @dataclass(frozen=True)
-class Desk:
+class ChatService:
     """
     Attributes:
         mark: Stands for this way of answering, in the feedback.
@@ -78,13 +78,13 @@ class Desk:
 
     name: str
     sampler: Sampler
-    means: Means
+    means: StrategyContext
     strategy: str
     prompt: SharedPrompt
     mark: str
     extract: Callable[[str, Task], str | None]
     replies: RecentReplies | None = None
-    gauge: Gauge | None = None
+    gauge: ConfidenceModel | None = None
     calibration: Calibration | None = None
     screen: Callable[[str], Awaitable[float | None]] | None = None
     can_relay: bool = True
@@ -92,7 +92,7 @@ class Desk:
     kinds: Sequence[str] = ()
     learn: Callable[[Sequence[Served]], Awaitable[None]] | None = None
 
-    async def answer(self, order: Order, identity: str, tell: Tell | None) -> Outcome:
+    async def answer(self, order: ChatRequest, identity: str, tell: Tell | None) -> Outcome:
         chat, usual = order.chat, self.means.sampling
         task = self.prompt.apply(Task(identity, chat))
         problem = Problem(
@@ -131,7 +131,9 @@ class Desk:
             await asyncio.to_thread(self.replies.add, served, order.store)
         return Outcome(choices, usage)
 
-    def _is_usual(self, order: Order, task: Task, sampling: Sampling, attempt: Attempt) -> bool:
+    def _is_usual(
+        self, order: ChatRequest, task: Task, sampling: Sampling, attempt: Attempt
+    ) -> bool:
         """Whether the run would have replied so by itself."""
         usual, longest = (
             self.means.sampling,
@@ -148,7 +150,7 @@ class Desk:
         return self.gauge.watching(self.sampler) if self.gauge else self.sampler
 
     async def _once(
-        self, order: Order, problem: Problem, sampling: Sampling, tell: Tell | None
+        self, order: ChatRequest, problem: Problem, sampling: Sampling, tell: Tell | None
     ) -> list[Attempt]:
         may_abstain = self.calibration is not None and self.calibration.max_error is not None
         is_live = self.can_relay and not (
@@ -177,7 +179,7 @@ class Desk:
         return [alone(order.allowed(made)) for made in await self._sampler.sample(request)]
 
     async def _by_strategy(
-        self, order: Order, problem: Problem, sampling: Sampling
+        self, order: ChatRequest, problem: Problem, sampling: Sampling
     ) -> list[Attempt]:
         if order.logprobs:
             raise ApiError(
@@ -192,7 +194,12 @@ class Desk:
         return [_until_stop(attempt, order.stops) for attempt in attempts]
 
     async def _choice(
-        self, order: Order, problem: Problem, attempt: Attempt, more: dict[str, Any], is_usual: bool
+        self,
+        order: ChatRequest,
+        problem: Problem,
+        attempt: Attempt,
+        more: dict[str, Any],
+        is_usual: bool,
     ) -> Choice:
         if order.specs or self.strategy == "once":
             made = attempt.completions[0]

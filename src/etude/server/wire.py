@@ -95,7 +95,7 @@ class _Streaming(_Loose):
     include_usage: bool = False
 
 
-class Order(_Body):
+class ChatRequest(_Body):
     """A request for a chat completion."""
 
     messages: list[_Turn] = Field(min_length=1, max_length=MAX_MESSAGES)
@@ -159,7 +159,7 @@ class Order(_Body):
         return made if self.parallel_tool_calls else replace(made, calls=made.calls[:1])
 
 
-class AgentOrder(Order):
+class AgentRequest(ChatRequest):
     """An agent is sampled as its run says, so what cannot be honoured is left aside."""
 
     model_config = ConfigDict(extra="ignore")
@@ -233,7 +233,7 @@ class Outcome:
 class Writer:
     """Of the response to one order."""
 
-    def __init__(self, order: Order, model: str) -> None:
+    def __init__(self, order: ChatRequest, model: str) -> None:
         self.id, self._order = f"chatcmpl-{uuid.uuid4().hex}", order
         self._head = {"id": self.id, "created": int(time.time()), "model": model}
         self._sent: dict[int, tuple[int, int]] = {}

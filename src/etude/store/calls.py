@@ -17,7 +17,7 @@ FORMAT = 1
 SCHEMA = "CREATE TABLE IF NOT EXISTS calls (request BLOB PRIMARY KEY, completions TEXT NOT NULL)"
 
 
-class Calls:
+class CallCache:
     """The file is opened, or made, when it is first needed."""
 
     def __init__(self, path: Path) -> None:
@@ -54,10 +54,10 @@ class Calls:
             self._connection.execute("INSERT OR REPLACE INTO calls VALUES (?,?)", (key, text))
 
 
-class Remembering:
+class CachedSampler:
     """A sampler that is never asked the same thing twice. `mark` stands for its model."""
 
-    def __init__(self, sampler: Sampler, calls: Calls, mark: str) -> None:
+    def __init__(self, sampler: Sampler, calls: CallCache, mark: str) -> None:
         self._sampler, self._calls, self._mark = sampler, calls, mark
 
     async def sample(self, request: Request) -> list[Completion]:

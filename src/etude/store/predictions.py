@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from etude.core.sampling import Completion
-from etude.store.calls import Calls
+from etude.store.calls import CallCache
 from etude.store.files import writing
 from etude.store.outputs import state_home
 from etude.store.sqlite import connect
@@ -31,7 +31,7 @@ class Answer:
     confidence: float | None
 
 
-class _Replies(Calls):
+class _Replies(CallCache):
     def put(self, key: bytes, made: list[Completion]) -> None:
         """An empty reply is not kept, so that it is asked for again."""
         if any(each.text.strip() or each.calls for each in made):

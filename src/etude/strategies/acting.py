@@ -4,15 +4,15 @@ from dataclasses import replace
 from typing import Any
 
 from etude.core.attempt import CUT_OFF_REWARD, Attempt, Strategy
-from etude.core.env import Ending, Episode, Reaction, WorldBroke
+from etude.core.env import Ending, EnvFailed, Episode, StepResult
 from etude.core.errors import TooLong
 from etude.core.messages import Message, Text, ToolSpec, with_addition
 from etude.core.sampling import Completion, Finish, Request, Sampler, derive_seed
 from etude.core.task import Problem
 from etude.core.waiting import uninterrupted
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 
-Turn = tuple[Completion, Reaction]
+Turn = tuple[Completion, StepResult]
 LAST_TURN = "That was the last result. Now, in plain text: what is your answer?"
 
 
@@ -21,7 +21,7 @@ class Play:
 
     has_critic = False
 
-    def __init__(self, means: Means, problem: Problem, sampler: Sampler) -> None:
+    def __init__(self, means: StrategyContext, problem: Problem, sampler: Sampler) -> None:
         assert means.world is not None
         self.means, self.problem, self.sampler = means, problem, sampler
         self.tools: tuple[ToolSpec, ...] = means.world.tools
@@ -34,7 +34,7 @@ class Play:
         self._unplaced: list[Completion] = []
 
     @classmethod
-    def strategy(cls, means: Means, *options: Any) -> Strategy:
+    def strategy(cls, means: StrategyContext, *options: Any) -> Strategy:
         return lambda problem, sampler: cls(means, problem, sampler, *options).run()
 
     @property
@@ -60,11 +60,11 @@ class Play:
         would be a way out of a game's penalties."""
         return made.finish is Finish.LENGTH and bool(self.tools)
 
-    async def react(self, made: Completion) -> Reaction:
+    async def react(self, made: Completion) -> StepResult:
         """Nothing is run for a reply that was cut off, nor when no turn is left to see it."""
         is_last = len(self.turns) + 1 == self.means.turns
         if self.is_cut(made) or (made.calls and is_last):
-            return Reaction()
+            return StepResult()
         seen = await self.scene.react(made.message)
         shown = (replace(m, content=(Text(self.means.inert(m.text)),)) for m in seen.messages)
         seen = replace(seen, messages=tuple(shown))
@@ -78,9 +78,9 @@ class Play:
             opening = self.means.inert(await self.scene.begin())
             self.prompt = with_addition(self.prompt, opening)
             ending = await self._play()
-        except WorldBroke as error:
+        except EnvFailed as error:
             ending, trouble = Ending.BROKEN, str(error)
-            self.turns += [(made, Reaction()) for made in self._unplaced[-1:]]
+            self.turns += [(made, StepResult()) for made in self._unplaced[-1:]]
         except TooLong as error:
             ending, trouble = (
                 (Ending.CONTEXT, "") if self.turns else (Ending.BROKEN, str(error).rstrip("."))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from etude.checkers.ballot import CheckerBallot
 from etude.core.attempt import Ballot, Check, Strategy
-from etude.core.env import World
+from etude.core.env import EnvFactory
 from etude.core.messages import Message
 from etude.core.sampling import Sampling
 from etude.core.task import Problem, Task
@@ -14,7 +14,7 @@ TURNS, TOKENS_A_HEADING, TEMPLATE_TOKENS = 5, 14, 48
 
 
 @dataclass(frozen=True)
-class Means:
+class StrategyContext:
     """
     Attributes:
         turns: The most replies in an episode.
@@ -29,7 +29,7 @@ class Means:
     """
 
     sampling: Sampling
-    world: World | None = None
+    world: EnvFactory | None = None
     turns: int = TURNS
     context: int | None = None
     count: Callable[[str], int] = len
@@ -37,8 +37,10 @@ class Means:
     ballot: Ballot = field(default_factory=CheckerBallot)
     scorer: Check | None = None
     encode: Callable[[str], tuple[int, ...]] | None = None
-    agent: Callable[["Means"], Strategy] | None = None
-    recall: Callable[[Problem, "Means"], Awaitable[tuple[Problem, dict[str, float]]]] | None = None
+    agent: Callable[["StrategyContext"], Strategy] | None = None
+    recall: (
+        Callable[[Problem, "StrategyContext"], Awaitable[tuple[Problem, dict[str, float]]]] | None
+    ) = None
     stops_at_run_on: Callable[[Task], bool] = lambda task: False
 
     @property
@@ -49,7 +51,7 @@ class Means:
         return "tools" if self.world.tools else "environment"
 
     @property
-    def varied(self) -> "Means":
+    def varied(self) -> "StrategyContext":
         """For several attempts, which would all be the same if they were greedy."""
         return replace(
             self, sampling=replace(self.sampling, temperature=self.sampling.temperature or 1.0)

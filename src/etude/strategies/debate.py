@@ -6,13 +6,13 @@ from etude.core.sampling import Request, Sampler, derive_seed
 from etude.core.task import Problem
 from etude.core.thinking import without_thinking
 from etude.core.waiting import together
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.strategies.polling import alone, as_stated, chosen, poll_of
 
 REVISE = "Others answered as above. They may be wrong, and so may you. Give your answer again."
 
 
-def debate(means: Means, agents: int, rounds: int) -> Strategy:
+def debate(means: StrategyContext, agents: int, rounds: int) -> Strategy:
     """Each sees only the round before, so the order of speaking does not matter."""
     sampling = means.varied.sampling
 

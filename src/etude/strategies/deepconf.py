@@ -10,7 +10,7 @@ from etude.core.attempt import Attempt, Strategy
 from etude.core.errors import InputError
 from etude.core.sampling import Completion, Finish, Request, Sampler, Token, derive_seed
 from etude.core.task import Problem
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.strategies.polling import Poll, alone, chosen
 
 TOP, WARM_UP, CONSENSUS = 20, 16, 0.95
@@ -65,7 +65,7 @@ class Watch:
         return is_full and (sums[-1] - sums[-1 - self._window]) / self._window < self._bar
 
 
-def deepconf(means: Means, size: int, warm_up: int, keep: float, by: str) -> Strategy:
+def deepconf(means: StrategyContext, size: int, warm_up: int, keep: float, by: str) -> Strategy:
     """The first `warm_up` traces set the bar. If that is all of them, this is the offline form."""
     sampling = means.varied.sampling
 

@@ -7,7 +7,7 @@ from etude.core.attempt import Attempt, Strategy
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampler, derive_seed
 from etude.core.task import Problem
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.strategies.polling import alone, answer_in, as_stated, poll_of
 
 PATHS = 4
@@ -21,7 +21,7 @@ def fusion_prompt(messages: tuple[Message, ...], traces: Sequence[str]) -> tuple
     return (*messages[:-1], Message.of(messages[-1].role, text))
 
 
-def fuse(means: Means, paths: int = PATHS) -> Strategy:
+def fuse(means: StrategyContext, paths: int = PATHS) -> Strategy:
     """Only the fusion is ever greedy. If it gives no answer, the paths vote."""
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:

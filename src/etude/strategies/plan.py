@@ -11,7 +11,7 @@ from etude.core.sampling import Completion, Finish, Request, Sampler, Sampling, 
 from etude.core.task import Problem
 from etude.core.thinking import without_thinking
 from etude.core.waiting import together
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.strategies.polling import chosen, reseeded
 
 TRIAGE = "Do not solve this. Is it hard? Begin with 'Hard' or 'Easy', and name up to four topics."
@@ -21,7 +21,7 @@ JUDGE = (
 )
 
 
-def plan(means: Means, single: Strategy, size: int) -> Strategy:
+def plan(means: StrategyContext, single: Strategy, size: int) -> Strategy:
     """The planner and the judge see no system prompt, which is about how to answer."""
     varied, greedy = means.varied.sampling, replace(means.sampling, temperature=0)
 

@@ -3,14 +3,14 @@
 import json
 from dataclasses import replace
 
-from etude.core.env import Reaction
+from etude.core.env import StepResult
 from etude.core.errors import PromptTooLong
 from etude.core.messages import Message, Text, ToolCall, ToolSpec, with_addition
 from etude.core.sampling import Completion, Sampler
 from etude.core.task import Problem
 from etude.core.text import shortened
 from etude.strategies.acting import LAST_TURN, Play, Turn
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 
 CONTEXT, FRAMING, LARGEST_RESULT, REFUSALS = 8192, 128, 1024, 2
 """`FRAMING` is for the template and its instruction on tools. All but the last are in tokens."""
@@ -30,7 +30,9 @@ def record_budget(context: int, framing: int, reply: int, largest_result: int) -
 class Research(Play):
     """The record holds calls and results, and no earlier reasoning."""
 
-    def __init__(self, means: Means, problem: Problem, sampler: Sampler, context: int) -> None:
+    def __init__(
+        self, means: StrategyContext, problem: Problem, sampler: Sampler, context: int
+    ) -> None:
         super().__init__(means, problem, sampler)
         self.tools += (CLEAN,)
         described = [json.dumps(tool.as_dict()) for tool in self.tools]
@@ -65,7 +67,7 @@ class Research(Play):
             self._refusals, self.compactions = 0, self.compactions + 1
         return await super().take_turn()
 
-    async def react(self, made: Completion) -> Reaction:
+    async def react(self, made: Completion) -> StepResult:
         if len(self.turns) + 1 == self.means.turns or not made.calls:
             return await super().react(made)
         if notes := [text for text in map(_notes, made.calls) if text is not None]:
@@ -105,7 +107,7 @@ def _notes(call: ToolCall) -> str | None:
     return content if isinstance(content, str) else None
 
 
-def _answering(made: Completion, text: str, *, failed: bool) -> Reaction:
+def _answering(made: Completion, text: str, *, failed: bool) -> StepResult:
     result = Message("tool", (Text(text),))
     results = tuple(replace(result, call_id=call.id) for call in made.calls)
-    return Reaction(results, failed_calls=failed * len(results))
+    return StepResult(results, failed_calls=failed * len(results))

@@ -4,18 +4,18 @@ import json
 from dataclasses import replace
 
 from etude.core.attempt import Attempt, Strategy
-from etude.core.env import WorldBroke
+from etude.core.env import EnvFailed
 from etude.core.errors import EtudeError
 from etude.core.messages import Message, ToolCall
 from etude.core.sampling import Sampler
 from etude.core.task import Problem
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.strategies.once import once
 
 TOOL = "search"
 
 
-def retrieve(means: Means) -> Strategy:
+def retrieve(means: StrategyContext) -> Strategy:
     reply = once(means.sampling)
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
@@ -25,7 +25,7 @@ def retrieve(means: Means) -> Strategy:
         scene = means.world.scene(problem)
         try:
             found = await scene.react(Message("assistant", (), (call,)))
-        except WorldBroke as error:
+        except EnvFailed as error:
             raise EtudeError(f"Retrieval failed: {error}.") from None
         finally:
             await scene.close()

@@ -3,14 +3,14 @@
 import re
 from dataclasses import replace
 
-from etude.core.env import Reaction
+from etude.core.env import StepResult
 from etude.core.errors import TooLong
 from etude.core.messages import Message, with_addition
 from etude.core.sampling import Completion, Request, Sampler, derive_seed
 from etude.core.task import Problem
 from etude.core.thinking import without_thinking
 from etude.strategies.acting import Play, Turn
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 
 THRESHOLD, REWINDS, CRITIQUE_TOKENS = 3, 3, 96
 REVIEW = (
@@ -37,7 +37,9 @@ class Rewinding(Play):
 
     has_critic = True
 
-    def __init__(self, means: Means, problem: Problem, sampler: Sampler, threshold: int) -> None:
+    def __init__(
+        self, means: StrategyContext, problem: Problem, sampler: Sampler, threshold: int
+    ) -> None:
         super().__init__(means, problem, sampler)
         self._threshold = threshold
 
@@ -62,7 +64,7 @@ class Rewinding(Play):
         # It is learned in the clean context, which is the one that the rejected step had.
         return replace(better, prompt_ids=made.prompt_ids), await self.react(better)
 
-    async def _review(self, made: Completion, seen: Reaction) -> Completion:
+    async def _review(self, made: Completion, seen: StepResult) -> Completion:
         messages = _with_note((*self.context(), made.message, *seen.messages), REVIEW)
         sampling = self.means.sampling
         ample = replace(

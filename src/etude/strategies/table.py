@@ -12,7 +12,7 @@ from etude.core.sampling import Sampler, until_run_on
 from etude.core.task import Problem
 from etude.strategies import research, retrieve, rewinding
 from etude.strategies.acting import Play
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.strategies.debate import debate
 from etude.strategies.deepconf import WARM_UP, deepconf
 from etude.strategies.fuse import PATHS, fuse
@@ -50,11 +50,11 @@ def usual_strategy(kind: str) -> str:
     return {"": "once", "agent": "agent"}.get(kind, "act")
 
 
-def _single(means: Means) -> Strategy:
+def _single(means: StrategyContext) -> Strategy:
     return make_strategy(usual_strategy(means.kind), means.varied)
 
 
-def _retrieve(means: Means, _: int) -> Strategy:
+def _retrieve(means: StrategyContext, _: int) -> Strategy:
     if means.world is None or all(tool.name != retrieve.TOOL for tool in means.world.tools):
         raise InputError(
             "The strategy retrieve needs a search tool, as from --tools search:FOLDER."
@@ -62,7 +62,7 @@ def _retrieve(means: Means, _: int) -> Strategy:
     return retrieve.retrieve(means)
 
 
-def _proceed(means: Means, threshold: int) -> Strategy:
+def _proceed(means: StrategyContext, threshold: int) -> Strategy:
     if means.world is not None and means.world.irreversible:
         raise InputError(
             f"proceed undoes steps, and cannot undo the tool {means.world.irreversible[0]}. If a "
@@ -72,12 +72,12 @@ def _proceed(means: Means, threshold: int) -> Strategy:
     return rewinding.Rewinding.strategy(means, threshold)
 
 
-def _agent(means: Means, _: int) -> Strategy:
+def _agent(means: StrategyContext, _: int) -> Strategy:
     assert means.agent is not None
     return means.agent(means)
 
 
-def _online(means: Means, size: int, keep: float, warmup: int) -> Strategy:
+def _online(means: StrategyContext, size: int, keep: float, warmup: int) -> Strategy:
     return deepconf(means, size, warmup or min(WARM_UP, max(2, size // 4)), keep, "lowest")
 
 
@@ -161,7 +161,7 @@ def replies_in(name: str, turns: int) -> int:
     return entry.replies(number, turns if entry.kinds else 1, **options)
 
 
-def make_strategy(name: str, means: Means) -> Strategy:
+def make_strategy(name: str, means: StrategyContext) -> Strategy:
     require_means(name, means.kind)
     entry, number, options = look_up(name)
     strategy = entry.build(replace(means, recall=None), number, **options)
@@ -178,7 +178,7 @@ def make_strategy(name: str, means: Means) -> Strategy:
     return reminded
 
 
-def _stopping_run_ons(strategy: Strategy, means: Means) -> Strategy:
+def _stopping_run_ons(strategy: Strategy, means: StrategyContext) -> Strategy:
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
         if problem.setting is not None and means.stops_at_run_on(problem.setting):
             sampler = until_run_on(sampler, problem.messages)

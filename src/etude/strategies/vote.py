@@ -8,11 +8,11 @@ from etude.core.errors import InputError, RequestFailed
 from etude.core.sampling import Sampler
 from etude.core.task import Problem, Task
 from etude.core.waiting import together
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 from etude.strategies.polling import Poll, chosen, reseeded
 
 
-def vote(means: Means, single: Strategy, size: int) -> Strategy:
+def vote(means: StrategyContext, single: Strategy, size: int) -> Strategy:
     """It draws in waves, each the smallest that could decide. The winner is that of a full vote."""
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
@@ -28,7 +28,7 @@ def vote(means: Means, single: Strategy, size: int) -> Strategy:
     return answer
 
 
-def best_of(means: Means, single: Strategy, size: int) -> Strategy:
+def best_of(means: StrategyContext, single: Strategy, size: int) -> Strategy:
     """With no scorer, by the mean log-probability of the tokens. The first of equals wins."""
 
     async def score(attempt: Attempt, problem: Problem) -> float:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from etude.core.env import Reaction, WorldBroke
+from etude.core.env import EnvFailed, StepResult
 from etude.core.errors import InputError
 from etude.core.messages import Message, ToolSpec
 from etude.core.task import Problem
@@ -26,13 +26,13 @@ class Environments:
         lacking = [name for name in ("reset", "step") if not hasattr(make, name)]
         if isinstance(make, type) and lacking:
             raise InputError(f"The environment {make.__name__} has no method {lacking[0]}.")
-        self._scene = partial(_Scene, make, worker, longest_result)
+        self._scene = partial(_UserEnv, make, worker, longest_result)
 
-    def scene(self, problem: Problem) -> "_Scene":
+    def scene(self, problem: Problem) -> "_UserEnv":
         return self._scene(problem)
 
 
-class _Scene:
+class _UserEnv:
     def __init__(
         self, make: Callable[[], Any], worker: Worker, longest_result: int, problem: Problem
     ) -> None:
@@ -45,7 +45,7 @@ class _Scene:
         self._game: Any = None
         self.notes: dict[str, Any] = {}
         self._opening, self._snapshot = "", None
-        self._steps: list[tuple[Message, Reaction]] = []
+        self._steps: list[tuple[Message, StepResult]] = []
 
     async def begin(self) -> str:
         self._game = await self._run("its constructor", self._make)
@@ -53,7 +53,7 @@ class _Scene:
         self._opening = self._text(seen[0] if isinstance(seen, tuple) else seen)
         return self._opening
 
-    async def react(self, reply: Message) -> Reaction:
+    async def react(self, reply: Message) -> StepResult:
         if hasattr(self._game, "snapshot"):
             self._snapshot = await self._run("snapshot", self._game.snapshot)
         action = without_thinking(reply.text).strip()
@@ -65,10 +65,10 @@ class _Scene:
             if not (ends and math.isfinite(reward)):
                 raise ValueError
         except (TypeError, ValueError):
-            raise WorldBroke(
+            raise EnvFailed(
                 f"the environment's step returned {result!r:.80}, not (observation, reward, done)"
             ) from None
-        reaction = Reaction((Message.of("user", self._text(seen)),), any(ends), 0, float(reward))
+        reaction = StepResult((Message.of("user", self._text(seen)),), any(ends), 0, float(reward))
         self._steps.append((reply, reaction))
         return reaction
 
@@ -84,7 +84,7 @@ class _Scene:
         for reply, _ in steps:
             await self.react(reply)
         if (opening, steps) != (self._opening, self._steps):
-            raise WorldBroke(
+            raise EnvFailed(
                 "the environment went otherwise when it was replayed. To be rewound, it needs a "
                 "seed from the task, or the methods snapshot and restore"
             )
@@ -92,14 +92,14 @@ class _Scene:
     async def close(self) -> None:
         game, self._game = self._game, None
         if hasattr(game, "close"):
-            with suppress(WorldBroke):  # The attempt is whole by now.
+            with suppress(EnvFailed):  # The attempt is whole by now.
                 await self._run("close", game.close)
 
     async def _run(self, what: str, call: Callable[[], Any]) -> Any:
         try:
             return await self._worker.run(call)
         except Exception as error:
-            raise WorldBroke(f"the environment broke in {what}: {describe(error)}") from None
+            raise EnvFailed(f"the environment broke in {what}: {describe(error)}") from None
 
     def _text(self, seen: Any) -> str:
         text = shortened("" if seen is None else str(seen).strip(), self._longest)

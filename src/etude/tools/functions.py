@@ -12,7 +12,7 @@ from pydantic import ConfigDict, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
-from etude.core.env import WorldBroke
+from etude.core.env import EnvFailed
 from etude.core.errors import InputError
 from etude.core.messages import ToolSpec
 from etude.core.text import describe
@@ -88,9 +88,9 @@ def function_tool(function: Callable[..., Any], worker: Worker) -> Tool:
         except CALLERS_FAULT as error:
             raise BadCall(describe(error)) from None
         except Hung as error:
-            raise WorldBroke(str(error)) from None
+            raise EnvFailed(str(error)) from None
         except Exception as error:
-            raise WorldBroke(
+            raise EnvFailed(
                 f"it raised {describe(error)}. If the call was at fault, raise ValueError"
             ) from None
 

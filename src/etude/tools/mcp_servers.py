@@ -12,7 +12,7 @@ from itertools import count
 from typing import Any
 
 from etude.core.credentials import masked, secrets_in_command, without_known_keys
-from etude.core.env import WorldBroke
+from etude.core.env import EnvFailed
 from etude.core.errors import InputError
 from etude.core.extras import require
 from etude.core.messages import ToolSpec
@@ -41,7 +41,7 @@ async def mcp_tools(
         except Exception as error:
             if isinstance(error, mcp.MCPError) and error.code == mcp.types.INVALID_PARAMS:
                 raise BadCall(hidden(error.message)) from None
-            raise WorldBroke(f"its server failed with {hidden(describe(error))}") from None
+            raise EnvFailed(f"its server failed with {hidden(describe(error))}") from None
         parts = [part.text if part.type == "text" else f"[{part.type}]" for part in result.content]
         text = "\n".join(parts) or json.dumps(result.structured_content, ensure_ascii=False)
         if result.is_error:

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from etude.core.env import WorldBroke
+from etude.core.env import EnvFailed
 from etude.sandbox.conversation import Ended, Kernels
 from etude.tools.base import BadCall, Call, Session, Tool
 from etude.tools.functions import Signature
@@ -31,7 +31,7 @@ def python_tool(kernels: Kernels) -> Tool:
                 try:
                     output, is_fine = json.loads(await kernel.ask(request))
                 except OSError as error:
-                    raise WorldBroke(f"the sandbox failed: {error}") from None
+                    raise EnvFailed(f"the sandbox failed: {error}") from None
                 except (Ended, ValueError, TypeError, RecursionError) as error:
                     await kernel.stop()
                     why = error if isinstance(error, Ended) else "it upset the interpreter"

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from etude.core.credentials import without_known_keys
-from etude.core.env import Reaction, WorldBroke
+from etude.core.env import EnvFailed, StepResult
 from etude.core.errors import InputError
 from etude.core.messages import Message, Text, ToolCall, ToolSpec
 from etude.core.task import Problem
@@ -29,13 +29,13 @@ class Toolbox:
         self.tools = tuple(tool.spec for tool in tools)
         self.irreversible = tuple(tool.spec.name for tool in tools if not tool.is_replayable)
 
-    def scene(self, problem: Problem) -> "_Scene":
-        return _Scene(
+    def scene(self, problem: Problem) -> "_ToolEnv":
+        return _ToolEnv(
             self, Session(problem.setting), time_of(problem.setting, self._time_column) or now()
         )
 
 
-class _Scene:
+class _ToolEnv:
     def __init__(self, box: Toolbox, session: Session, time: datetime) -> None:
         self._box, self._session, self._time = box, session, time
         self._stack, self.notes = session.stack, session.notes
@@ -45,7 +45,7 @@ class _Scene:
     async def begin(self) -> str:
         return ""
 
-    async def react(self, reply: Message) -> Reaction:
+    async def react(self, reply: Message) -> StepResult:
         """Calls run in order, since one may build on another. A reply with none is the answer."""
         results, failed = [], 0
         self._turns.append(reply.calls[:CALLS_A_TURN])
@@ -59,7 +59,7 @@ class _Scene:
             text = without_known_keys(text)
             text = shortened(text, self._box.longest_result).encode(errors="replace").decode()
             results.append(Message("tool", (Text(text),), call_id=call.id))
-        return Reaction(tuple(results), not results, failed)
+        return StepResult(tuple(results), not results, failed)
 
     async def _call(self, call: ToolCall) -> str:
         try:
@@ -80,8 +80,8 @@ class _Scene:
                     tool.open(self._session)
                 )
             return await self._open[call.name](arguments)
-        except WorldBroke as error:
-            raise WorldBroke(f"the tool {call.name} broke: {error}") from None
+        except EnvFailed as error:
+            raise EnvFailed(f"the tool {call.name} broke: {error}") from None
 
     async def undo(self) -> None:
         """Starts afresh, and makes the earlier calls again."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.core.attempt import EDITS
-from etude.core.env import WorldBroke
+from etude.core.env import EnvFailed
 from etude.core.errors import InputError
 from etude.projects.browser import VERBS, Action, Browser, Stuck
 from etude.projects.project import Change, Project, project_of
@@ -76,7 +76,7 @@ def workspace_tools(sandbox: Sandbox) -> list[Tool]:
                 output, is_fine, edits = json.loads(await kernel.ask(request))
                 session.notes[EDITS] = {str(name): str(text) for name, text in dict(edits).items()}
             except OSError as error:
-                raise WorldBroke(f"the sandbox failed: {error}") from None
+                raise EnvFailed(f"the sandbox failed: {error}") from None
             except (Ended, ValueError, TypeError, RecursionError) as error:
                 await kernel.stop()
                 session.notes.pop(EDITS, None)
@@ -114,7 +114,7 @@ def browser_tool(browser: Browser) -> Tool:
             except Stuck as error:
                 raise BadCall(str(error)) from None
             except OSError as error:
-                raise WorldBroke(f"the browser failed: {error}") from None
+                raise EnvFailed(f"the browser failed: {error}") from None
 
         yield call
 

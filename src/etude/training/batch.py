@@ -11,7 +11,7 @@ from torch import Tensor
 
 from etude.core.errors import EtudeError
 from etude.core.sampling import TokenSequence
-from etude.engine.forward.model_runner import Network
+from etude.engine.forward.model_runner import ModelRunner
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 from etude.training.seams import Example, Loss, Tokens
@@ -48,7 +48,7 @@ def correction(examples: Sequence[Example], logprobs: Tensor) -> Tensor:
     return (logprobs - drawn).nan_to_num(0).exp()
 
 
-class Lesson:
+class TrainBatch:
     """One step's examples, ready for one backward pass over them or several."""
 
     def __init__(
@@ -77,7 +77,7 @@ class Lesson:
     def passes(self) -> int:
         return len(self._batches)
 
-    def shard(self, network: Network, processes: int, passes: int) -> None:
+    def shard(self, network: ModelRunner, processes: int, passes: int) -> None:
         """Learns in a sharded copy, which averages over the processes and hangs unless each makes
         as many passes. The added ones are empty."""
         self._network, self._scale = network, processes

@@ -6,20 +6,20 @@ from pathlib import Path
 from torch import Tensor
 
 from etude.engine.model import LocalModel
-from etude.training.batch import Lesson
+from etude.training.batch import TrainBatch
 from etude.training.checkpoints import load_checkpoint, save_checkpoint
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Example, Loss, Part
 
 
-class Pupil:
+class Learner:
     """Call all but `lesson` on the engine's thread."""
 
     def __init__(self, model: LocalModel, optimiser: Optimiser) -> None:
         self.model, self._optimiser = model, optimiser
 
-    def lesson(self, examples: Sequence[Example], loss: Loss, temperature: float) -> Lesson:
-        return Lesson(self.model, examples, loss, temperature)
+    def lesson(self, examples: Sequence[Example], loss: Loss, temperature: float) -> TrainBatch:
+        return TrainBatch(self.model, examples, loss, temperature)
 
     def step(self, lr: float) -> float:
         return self._optimiser.step(lr)

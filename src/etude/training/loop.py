@@ -17,7 +17,7 @@ from etude.store.database import Database
 from etude.store.run import RunFolder
 from etude.training import schedule
 from etude.training.diagnosis import WINDOW, diagnose
-from etude.training.learner import Pupil
+from etude.training.learner import Learner
 from etude.training.seams import Part, Stage
 from etude.training.validation import Validation
 
@@ -25,7 +25,7 @@ SAVE_SECONDS, SAMPLER_GAP = 300, 0.1
 
 
 @dataclass(frozen=True)
-class Course:
+class LoopConfig:
     """What holds for all the stages of a run."""
 
     schedule: str
@@ -39,9 +39,9 @@ class Course:
 
 @dataclass
 class Loop:
-    course: Course
+    course: LoopConfig
     stages: Sequence[Stage]
-    pupil: Pupil
+    pupil: Learner
     parts: Mapping[str, Part]
     folder: RunFolder
     database: Database

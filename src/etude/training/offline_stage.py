@@ -7,7 +7,7 @@ from functools import partial
 from etude.core.sampling import TokenSequence
 from etude.engine.worker import compute
 from etude.training import schedule
-from etude.training.learner import Pupil
+from etude.training.learner import Learner
 from etude.training.seams import Example, Loss, Update
 
 Item = tuple[TokenSequence, ...]
@@ -15,10 +15,10 @@ Item = tuple[TokenSequence, ...]
 
 
 @dataclass(frozen=True)
-class Study:
+class OfflineStage:
     items: Sequence[Item]
     loss: Loss
-    pupil: Pupil
+    pupil: Learner
     per_step: int
     updates: int
     seed: int

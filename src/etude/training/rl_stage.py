@@ -15,7 +15,7 @@ from etude.evaluation.scores import counted_score, entropy_of, lowest_score, ver
 from etude.evaluation.solver import Solver, require_working_checker
 from etude.training import schedule
 from etude.training.credit.reference import AsIfSampled
-from etude.training.learner import Pupil
+from etude.training.learner import Learner
 from etude.training.seams import Draw, Example, Method, Setup, Update
 
 CONDUCT = ("turns", "calls", "failed_call_share")
@@ -30,11 +30,11 @@ def draw_for(step: int, run: Setup, solver: Solver) -> Draw:
 
 
 @dataclass(frozen=True)
-class Practice:
+class RLStage:
     method: Method
     run: Setup
     solver: Solver
-    pupil: Pupil
+    pupil: Learner
     updates: int
     corrects: bool = False
     """Whether another engine samples, whose probabilities differ a little from the learner's."""

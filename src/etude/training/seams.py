@@ -13,7 +13,7 @@ from etude.core.sampling import Sampling, TokenSequence
 from etude.core.task import Task
 from etude.engine.model import LocalModel
 from etude.evaluation.solver import Solver
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class Setup:
     prompts_per_step: int
     samples: int
     seed: int
-    means: Means
+    means: StrategyContext
     """To build a strategy with. It holds the run's tools or environment."""
 
 

@@ -10,7 +10,7 @@ from etude.engine.forward.attention import Variant
 ALIGNMENT = 16
 
 
-class Records:
+class KVLayout:
     """Learns the layers' shapes by serving as the layout of one pass."""
 
     def __init__(self) -> None:

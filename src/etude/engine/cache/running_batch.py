@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Protocol
 import torch
 from torch import Tensor
 
-from etude.engine.cache.kv_layout import Records
+from etude.engine.cache.kv_layout import KVLayout
 from etude.engine.cache.prefix_cache import Piece, PrefixCache
 from etude.engine.forward.attention import Variant
 from etude.engine.forward.layouts import TreeLayout
 from etude.engine.forward.tree import Ids, PrefixTree, split_by_budget
 
 if TYPE_CHECKING:
-    from etude.engine.forward.tree_runner import TreeNetwork
+    from etude.engine.forward.tree_runner import TreeRunner
 
 READING_BUDGETS = 2
 """A pass that keeps no activations can take more tokens than one that does."""
@@ -44,7 +44,7 @@ class _Row:
 
 
 class TreeRows:
-    def __init__(self, network: "TreeNetwork", batch: Batch) -> None:
+    def __init__(self, network: "TreeRunner", batch: Batch) -> None:
         self._network, self._batch = network, batch
         self._rows: list[_Row] = []
         self.cache = PrefixCache()
@@ -147,7 +147,7 @@ class _Reading:
     """A layout that puts cached keys before the new ones, and keeps the new ones."""
 
     def __init__(
-        self, records: Records, cached: list[Piece], tokens: int, layout: TreeLayout
+        self, records: KVLayout, cached: list[Piece], tokens: int, layout: TreeLayout
     ) -> None:
         self._records, self._layout = records, layout
         self.fresh = records.empty(tokens)

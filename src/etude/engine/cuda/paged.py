@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from etude.engine.cache.kv_layout import ALIGNMENT, Records
+from etude.engine.cache.kv_layout import ALIGNMENT, KVLayout
 from etude.engine.cache.prefix_cache import Piece
 from etude.engine.cuda import kernel
 from etude.engine.cuda.graphs import Graphs
@@ -26,7 +26,7 @@ class _Row:
 
 
 class Paged:
-    def __init__(self, records: Records, forward: Forward) -> None:
+    def __init__(self, records: KVLayout, forward: Forward) -> None:
         self._records, self._forward = records, forward
         self._anchor = records.empty(1)
         """Places are counted from here. It is also where the rows that pad a pass write."""

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from etude.engine.cache.kv_layout import Records
+from etude.engine.cache.kv_layout import KVLayout
 from etude.engine.cache.prefix_cache import Piece
 from etude.engine.forward.attention import (
     Layout,
@@ -55,7 +55,7 @@ class _Band:
 
 
 class Cascade:
-    def __init__(self, records: Records, forward: Forward) -> None:
+    def __init__(self, records: KVLayout, forward: Forward) -> None:
         self._records, self._forward = records, forward
         self.clear()
 
@@ -153,7 +153,7 @@ class _Step:
     """The layout of one decoding pass."""
 
     def __init__(
-        self, records: Records, own: Tensor, bands: list[_Band], lengths: Tensor, positions: Tensor
+        self, records: KVLayout, own: Tensor, bands: list[_Band], lengths: Tensor, positions: Tensor
     ) -> None:
         self._records, self._own, self._bands = records, own, bands
         self._new = (torch.arange(len(own), device=own.device), lengths)

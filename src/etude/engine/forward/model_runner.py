@@ -12,7 +12,7 @@ from etude.engine.forward.experts import chunk_experts
 from etude.engine.forward.linear import DecodingProducts
 from etude.engine.forward.tree import Ids
 from etude.engine.memory.heap import Heap
-from etude.engine.memory.plan import Plan
+from etude.engine.memory.plan import ComputePlan
 
 
 class Scores(NamedTuple):
@@ -41,13 +41,13 @@ class Rows(Protocol):
         """Drops every row and all that is cached."""
 
 
-class Network(torch.nn.Module, ABC):
+class ModelRunner(torch.nn.Module, ABC):
     """The root module of every pass over a transformers model."""
 
     rows: Rows
     shares_prefixes: bool
 
-    def __init__(self, model: Any, plan: Plan) -> None:
+    def __init__(self, model: Any, plan: ComputePlan) -> None:
         super().__init__()
         self.model, self.plan = model, plan
         self.products = DecodingProducts(model, plan.packed)

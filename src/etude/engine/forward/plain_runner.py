@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 
 from etude.core.sampling import TokenSequence
-from etude.engine.forward.model_runner import Network, Scores
+from etude.engine.forward.model_runner import ModelRunner, Scores
 from etude.engine.forward.recompute import within_budget
 from etude.engine.forward.tree import Ids
-from etude.engine.memory.plan import Plan
+from etude.engine.memory.plan import ComputePlan
 
 
-class PlainNetwork(Network):
+class PlainRunner(ModelRunner):
     shares_prefixes = False
 
-    def __init__(self, model: Any, plan: Plan) -> None:
+    def __init__(self, model: Any, plan: ComputePlan) -> None:
         super().__init__(model, plan)
         self.rows = PlainRows(self)
         self._accepted = set(inspect.signature(model.forward).parameters)
@@ -64,7 +64,7 @@ class PlainNetwork(Network):
 class _SamePrompt:
     """Rows with one prompt, which makes them equally long. Finished rows idle along."""
 
-    def __init__(self, network: PlainNetwork, prompt: Ids, rows: int) -> None:
+    def __init__(self, network: PlainRunner, prompt: Ids, rows: int) -> None:
         self._network = network
         self._cache: Any = None
         self._seen = 0
@@ -90,7 +90,7 @@ class _SamePrompt:
 class PlainRows:
     """Nothing is shared between rows, and nothing is kept when they leave."""
 
-    def __init__(self, network: PlainNetwork) -> None:
+    def __init__(self, network: PlainRunner) -> None:
         self._network = network
         self._rows: list[tuple[_SamePrompt, int]] = []
 

@@ -14,11 +14,11 @@ from etude.engine.forward.patching import replaced
 from etude.engine.forward.tape import Tape, taped_linear
 from etude.engine.memory.heap import Heap
 from etude.engine.memory.offload import Offload
-from etude.engine.memory.plan import Keep, Plan
+from etude.engine.memory.plan import ComputePlan, Keep
 
 
 @contextmanager
-def within_budget(model: Any, plan: Plan, heap: Heap, tokens: int) -> Iterator[None]:
+def within_budget(model: Any, plan: ComputePlan, heap: Heap, tokens: int) -> Iterator[None]:
     """A pass over so many tokens, made within this, keeps no more than the plan allows."""
     keep = plan.keep_for(tokens) if torch.is_grad_enabled() else Keep.EVERYTHING
     layers = [m for m in model.modules() if isinstance(m, GradientCheckpointingLayer)]

@@ -8,18 +8,18 @@ import torch
 from etude.core.sampling import TokenSequence
 from etude.core.text import describe
 from etude.engine.forward.attention import TREE_ATTENTION
-from etude.engine.forward.model_runner import Network
+from etude.engine.forward.model_runner import ModelRunner
 from etude.engine.forward.norms import fuse_norms
-from etude.engine.forward.plain_runner import PlainNetwork
+from etude.engine.forward.plain_runner import PlainRunner
 from etude.engine.forward.tree import Ids
-from etude.engine.forward.tree_runner import TreeNetwork
-from etude.engine.memory.plan import Plan
+from etude.engine.forward.tree_runner import TreeRunner
+from etude.engine.memory.plan import ComputePlan
 
 TOLERANCE = {torch.float32: 2e-3, torch.bfloat16: 0.15}
 """The error of a token's logits, as a share of their standard deviation."""
 
 
-def choose_network(model: Any, plan: Plan) -> tuple[Network, str | None]:
+def choose_network(model: Any, plan: ComputePlan) -> tuple[ModelRunner, str | None]:
     """The network to run `model` with and, if that is the plain one, the reason."""
     stock = model.config._attn_implementation
     fuse_norms(model)
@@ -31,12 +31,12 @@ def choose_network(model: Any, plan: Plan) -> tuple[Network, str | None]:
     except Exception as error:  # An unknown architecture can fail in any way.
         reason = f"its layers do not take a tree ({describe(error)})"
     if reason is None:
-        return TreeNetwork(model, plan), None
+        return TreeRunner(model, plan), None
     model.set_attn_implementation(stock)
-    return PlainNetwork(model, plan), reason
+    return PlainRunner(model, plan), reason
 
 
-def _objection(model: Any, plan: Plan) -> str | None:
+def _objection(model: Any, plan: ComputePlan) -> str | None:
     config = model.config.get_text_config()
     kinds = getattr(config, "layer_types", None)
     if unknown := set(kinds or ()) - {"full_attention", "sliding_attention"}:
@@ -50,7 +50,7 @@ def _objection(model: Any, plan: Plan) -> str | None:
     expected = model(ids).logits[:, -3:].float()
 
     model.set_attn_implementation(TREE_ATTENTION)
-    network = TreeNetwork(model, plan)
+    network = TreeRunner(model, plan)
     windows = network.records.windows
     if len(windows) < config.num_hidden_layers:
         return "not all of its layers use transformers' attention interface"

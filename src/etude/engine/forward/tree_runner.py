@@ -8,31 +8,31 @@ import torch
 from torch import Tensor
 
 from etude.core.sampling import TokenSequence
-from etude.engine.cache.kv_layout import Records
+from etude.engine.cache.kv_layout import KVLayout
 from etude.engine.cache.running_batch import Batch, TreeRows
 from etude.engine.forward.attention import Layout
 from etude.engine.forward.cascade import Cascade
 from etude.engine.forward.head import Head
 from etude.engine.forward.layouts import TreeLayout
-from etude.engine.forward.model_runner import Network, Scores
+from etude.engine.forward.model_runner import ModelRunner, Scores
 from etude.engine.forward.recompute import within_budget
 from etude.engine.forward.tree import Ids, PrefixTree, count_nodes, split_by_budget
-from etude.engine.memory.plan import Keep, Plan
+from etude.engine.memory.plan import ComputePlan, Keep
 
 NEIGHBOURS = 1.25
 """A sequence that is over every budget brings others along up to this many times its length, or
 a long prompt would be computed anew for each of its samples."""
 
 
-class TreeNetwork(Network):
+class TreeRunner(ModelRunner):
     """Needs the model's attention implementation to be `TREE_ATTENTION`."""
 
     shares_prefixes = True
 
-    def __init__(self, model: Any, plan: Plan) -> None:
+    def __init__(self, model: Any, plan: ComputePlan) -> None:
         super().__init__(model, plan)
         self._head = Head.of(model)
-        self.records = Records()
+        self.records = KVLayout()
         with torch.no_grad():
             self._hidden(self.tensor([0]), self.tensor([0]), self.records)
         self.rows = TreeRows(self, self._batch())

@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from etude.engine.memory.plan import Plan
+from etude.engine.memory.plan import ComputePlan
 
 GROWTH_BYTES = 5e8
 CROWDED = 0.6
@@ -22,7 +22,7 @@ _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 class Heap:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: ComputePlan) -> None:
         self._glibc = _glibc if plan.device == "cpu" else None
         self._crowded = 0 if plan.sharded else CROWDED * (plan.memory or float("inf"))
         self._process = psutil.Process()

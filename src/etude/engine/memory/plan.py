@@ -16,7 +16,7 @@ class Keep(Enum):
 
 
 @dataclass(frozen=True)
-class Plan:
+class ComputePlan:
     """Most of it affects rounding, so a run records it and reuses it on resume."""
 
     device: str

@@ -10,7 +10,7 @@ from etude.core.errors import InputError
 from etude.engine.cache.running_batch import READING_BUDGETS
 from etude.engine.memory.footprint import Footprint
 from etude.engine.memory.hardware import device_memory, host_memory
-from etude.engine.memory.plan import Plan
+from etude.engine.memory.plan import ComputePlan
 
 OVERHEAD = {"cpu": 0.8e9, "mps": 1.2e9, "cuda": 1.5e9}
 """Bytes for the program itself, its libraries' workspaces and a block of logits."""
@@ -29,7 +29,7 @@ STREAMED_BYTES = 2**28
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ComputeOptions:
     """What the user has said. None leaves the choice to the plan."""
 
     device: str = "auto"
@@ -49,7 +49,7 @@ class Wishes:
     shard: bool | None = None
 
 
-def make_plan(model: Footprint, wishes: Wishes) -> Plan:
+def make_plan(model: Footprint, wishes: ComputeOptions) -> ComputePlan:
     """The fastest plan that fits. The device and dtype of `wishes` must be settled."""
     device = wishes.device
     budget = wishes.memory * 1e9 if wishes.memory else device_memory(device)
@@ -105,7 +105,7 @@ class _Ledger:
     """The bytes of one way to run."""
 
     model: Footprint
-    wishes: Wishes
+    wishes: ComputeOptions
     budget: float
     streamed: bool = False
     four_bit: bool = False
@@ -175,7 +175,7 @@ class _Ledger:
         learning = self._learning + activations / USABLE if self.wishes.learns else 0
         return self._resident + max(sampling, learning)
 
-    def plan(self) -> Plan:
+    def plan(self) -> ComputePlan:
         model, wishes, size, device = self.model, self.wishes, self._size, self.wishes.device
         idle = self.budget - self._resident
         cache = USABLE * idle
@@ -195,7 +195,7 @@ class _Ledger:
         needed = min(longest, model.context or longest) * self._cached
         packed = device == "cpu" and not self.four_bit and rest > max(needed, cache / 2)
         cache = rest if packed else cache
-        return Plan(
+        return ComputePlan(
             device,
             wishes.dtype,
             batch_tokens=wishes.batch_tokens or max(1, min(int(fitting), BATCH_TOKENS[device])),

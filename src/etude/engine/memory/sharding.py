@@ -6,13 +6,13 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from etude.core.extras import quietly
-from etude.engine.forward.model_runner import Network
+from etude.engine.forward.model_runner import ModelRunner
 from etude.engine.forward.norms import fuse_norms
 from etude.engine.model import LocalModel
 from etude.engine.weights.loading import load_model
 
 
-def sharded_copy(local: LocalModel, processes: int) -> Network:
+def sharded_copy(local: LocalModel, processes: int) -> ModelRunner:
     """Every process must call this, and then make the same number of passes through it."""
     with quietly():
         model = load_model(local.name, "cpu", "float32")

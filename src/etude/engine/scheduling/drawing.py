@@ -26,7 +26,7 @@ class Drawn(NamedTuple):
 
 
 @dataclass(eq=False)
-class Job:
+class SequenceState:
     """One sequence to sample. It has its own random stream, so its batch does not affect it."""
 
     prompt: Ids
@@ -44,7 +44,7 @@ class Job:
     """Sees the ids after each token. True ends the job as finished."""
 
 
-def draw(logits: Tensor, jobs: Sequence[Job], stop_ids: list[int]) -> list[Drawn]:
+def draw(logits: Tensor, jobs: Sequence[SequenceState], stop_ids: list[int]) -> list[Drawn]:
     """Each job's token. `logits`, in float32, is overwritten."""
     rows = [row for row, job in enumerate(jobs) if job.top is not None]
     raw = logits[rows].log_softmax(-1) if rows else None
@@ -59,7 +59,9 @@ def draw(logits: Tensor, jobs: Sequence[Job], stop_ids: list[int]) -> list[Drawn
     return drawn
 
 
-def _draw(logits: Tensor, jobs: Sequence[Job], stop_ids: list[int]) -> list[tuple[int, float]]:
+def _draw(
+    logits: Tensor, jobs: Sequence[SequenceState], stop_ids: list[int]
+) -> list[tuple[int, float]]:
     """It inverts the cumulative distribution in two steps, over blocks of the vocabulary and then
     within one, since a running sum over all of it is slow and rounds rare tokens away.
     """

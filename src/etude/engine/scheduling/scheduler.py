@@ -7,34 +7,34 @@ import torch
 
 from etude.core.sampling import Finish
 from etude.engine.forward.cascade import MAX_PRIVATE_PROMPT
-from etude.engine.forward.model_runner import Network
+from etude.engine.forward.model_runner import ModelRunner
 from etude.engine.forward.tree import count_nodes, shared_length
-from etude.engine.scheduling.drawing import Job, draw
+from etude.engine.scheduling.drawing import SequenceState, draw
 
 JOINING_SHARE = 1 / 4
 """A queue waits until this share of the rows is free, since reading prompts stalls the others."""
 
 
-class Decoder:
+class Scheduler:
     """Jobs join the running batch in the order given, as rows and memory allow, and leave as they
     finish. Memory for a job's longest reply is set aside when it joins, so none is ever evicted."""
 
-    def __init__(self, network: Network, stop_ids: Collection[int]) -> None:
+    def __init__(self, network: ModelRunner, stop_ids: Collection[int]) -> None:
         self._network = network
         self._stop_ids = sorted(stop_ids)
-        self._waiting: deque[Job] = deque()
-        self._running: list[Job] = []
-        self._stuck: Job | None = None
+        self._waiting: deque[SequenceState] = deque()
+        self._running: list[SequenceState] = []
+        self._stuck: SequenceState | None = None
         """The job that did not fit, until a row leaves."""
 
     @property
     def busy(self) -> bool:
         return bool(self._waiting or self._running)
 
-    def add(self, job: Job) -> None:
+    def add(self, job: SequenceState) -> None:
         self._waiting.append(job)
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: SequenceState) -> None:
         """The job leaves at the next step. Safe to call from any thread."""
         job.cancelled = True
 
@@ -45,7 +45,7 @@ class Decoder:
         self._network.forget()
 
     @torch.inference_mode()
-    def step(self) -> list[Job]:
+    def step(self) -> list[SequenceState]:
         """Draws one token for every running job, and returns the jobs that this finished."""
         self._dismiss()
         rows, logits = self._network.rows, []
@@ -80,7 +80,7 @@ class Decoder:
             self._running, self._stuck = [self._running[row] for row in rows], None
             self._network.rows.keep(rows)
 
-    def _admit(self) -> list[Job]:
+    def _admit(self) -> list[SequenceState]:
         plan, running, waiting = self._network.plan, self._running, self._waiting
         while waiting and waiting[0].cancelled:
             waiting.popleft()
@@ -103,7 +103,7 @@ class Decoder:
             waiting.popleft()
         return batch[len(running) :]
 
-    def _set_aside(self, jobs: list[Job]) -> int:
+    def _set_aside(self, jobs: list[SequenceState]) -> int:
         """The tokens that rows hold by themselves, at most. They may be padded to the longest."""
         prompt = max(len(job.prompt) for job in jobs)
         if self._network.shares_prefixes:

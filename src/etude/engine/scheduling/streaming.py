@@ -7,7 +7,7 @@ from etude.engine.templates.chat import Chat
 UNFINISHED_BYTES = 4
 
 
-class Reading:
+class Detokenizer:
     """It runs on the engine's thread."""
 
     def __init__(self, chat: Chat, request: Request, index: int) -> None:

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from etude.checkers.pairwise import Rulings, Umpire, share_of_first
+from etude.checkers.pairwise import PairwiseJudge, Rulings, share_of_first
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
 from etude.core.sampling import derive_seed
 from etude.core.scale import groups_on_one_scale
@@ -63,7 +63,7 @@ class Judged(Checked):
         self,
         bench: Bench,
         as_system: Callable[[str], str | None],
-        umpire: Umpire,
+        umpire: PairwiseJudge,
         *,
         score_truncated: bool = False,
     ) -> None:

@@ -13,7 +13,7 @@ from etude.core.text import shortened
 from etude.core.thinking import without_thinking
 from etude.experience.evolving.lineage import Version
 from etude.experience.few_shot import question_in, steps_of
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 
 QUOTED_WORDS, SHOWN, TEMPERATURE = 8, 300, 0.8
 """So many words in a row are a quotation. `SHOWN` is the most characters of a task or a reply."""
@@ -62,7 +62,7 @@ class Writer:
     """
 
     sampler: Sampler
-    means: Means
+    means: StrategyContext
     subject: str
     longest: int
     seed: int

@@ -55,7 +55,7 @@ def grouped(rows: list[Row]) -> list[Row]:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class AppFactory:
     project: Project
     checker: App
 

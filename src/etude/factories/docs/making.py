@@ -61,7 +61,7 @@ def retrieval_figures(ranks: Sequence[int]) -> Mapping[str, float]:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class DocsFactory:
     library: Library
     mask: Mask
     asker: Asker

@@ -48,7 +48,7 @@ async def survey(project: Project, suites: Suites) -> Project:
 
 
 @dataclass
-class Workshop:
+class RepoFactory:
     project: Project
     suites: Suites
     hint: str

@@ -32,7 +32,7 @@ ENOUGH_TO_TELL = 2000
 
 
 @dataclass(frozen=True)
-class Exam:
+class EvalJob:
     """An evaluation that is about to start or to go on. `tasks` are in a seeded random order, so
     that one which stops early has still done a fair sample."""
 
@@ -55,7 +55,7 @@ def settle(
     progress: Progress,
     *,
     resume: bool,
-) -> Exam:
+) -> EvalJob:
     """A folder that holds the same evaluation goes on, with or without `resume`."""
     if resume or (folder is not None and folder.exists):
         return _resume(source, folder or newest_run("eval"), specs, given, progress)
@@ -108,7 +108,7 @@ def settle(
     record[tool_files.KEY] = tool_files.tool_digests(settings)
     record["asked"] = settings.model_dump(mode="json") | {"model": asked.model or settings.model}
     approve_new_run(settings, record)
-    return Exam(folder, settings, specs, tasks, record)
+    return EvalJob(folder, settings, specs, tasks, record)
 
 
 def specs_with(
@@ -191,7 +191,7 @@ def _resume(
     specs: list[Spec],
     given: dict[str, Any],
     progress: Progress,
-) -> Exam:
+) -> EvalJob:
     def refuse(what: str) -> InputError:
         return InputError(f"{folder.path} already holds {what}. Choose another --out.")
 
@@ -235,4 +235,4 @@ def _resume(
         tasks = readers.narrowed(tasks)
         record |= facts
     progress.note(f"Going on with {folder.path}. What is done is not asked for again.")
-    return Exam(folder, settings, specs, tasks, record)
+    return EvalJob(folder, settings, specs, tasks, record)

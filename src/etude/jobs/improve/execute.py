@@ -27,12 +27,12 @@ from etude.evaluation.held_out import held_out_gain
 from etude.evaluation.scores import unjudged_warnings, verdicts_of
 from etude.evaluation.solver import Solver
 from etude.experience.bench import Bench, Budget, Counted
-from etude.jobs.improve.plan import HELD_OUT, Job, S, attempt_cost, budget_of, measuring_cost
+from etude.jobs.improve.plan import HELD_OUT, ImproveJob, S, attempt_cost, budget_of, measuring_cost
 from etude.jobs.results import Improvement
 from etude.policy.judge import open_judge
-from etude.policy.policy import Answerer, open_answerer
+from etude.policy.policy import Policy, open_answerer
 from etude.remote.budget import CappedSampler
-from etude.store.calls import Calls, Remembering
+from etude.store.calls import CachedSampler, CallCache
 from etude.store.run import CALLS, RECORD, REPORT, RESULT
 from etude.tasks.prompting import with_system
 
@@ -43,12 +43,12 @@ PENDING = "pending"
 
 
 @dataclass(frozen=True)
-class Sitting(Generic[S]):
-    job: Job[S]
-    answerer: Answerer
+class ImproveContext(Generic[S]):
+    job: ImproveJob[S]
+    answerer: Policy
     bench: Bench
     budget: Budget
-    calls: Calls
+    calls: CallCache
     stack: AsyncExitStack
     progress: Progress
 
@@ -57,7 +57,7 @@ class Sitting(Generic[S]):
         return Grouping.of(self.job.record, self.job.settings.time_column)
 
     def metered(self, sampler: Sampler, role: str) -> Sampler:
-        return Counted(Remembering(sampler, self.calls, role), self.budget)
+        return Counted(CachedSampler(sampler, self.calls, role), self.budget)
 
     def reserve_test(self) -> None:
         """Once the start is measured, keeps back what measuring the result can take."""
@@ -112,15 +112,15 @@ def _warnings(before: Sequence[Group], after: Sequence[Group]) -> list[str]:
     return warnings
 
 
-def _checker_fingerprint(job: Job[S]) -> str:
+def _checker_fingerprint(job: ImproveJob[S]) -> str:
     return files_digest(job.specs, job.settings.conditions((), job.settings.confidence))
 
 
-def _weights_stamp(job: Job[S]) -> str:
+def _weights_stamp(job: ImproveJob[S]) -> str:
     return "" if job.settings.base_url else weights_stamp(job.settings.model)
 
 
-def _judge_role(job: Job[S]) -> str:
+def _judge_role(job: ImproveJob[S]) -> str:
     """What the judge's stored replies are filed under: another name once its weights change."""
     stamp = weights_stamp(job.settings.judge_model or "")
     return "checker" if job.record.get("judge_weights", stamp) == stamp else f"checker {stamp}"
@@ -130,7 +130,7 @@ async def _unchecked(task: Task, attempt: Attempt) -> Verdict:
     return Verdict(0.0, Outcome.WRONG)
 
 
-def _budget(job: Job[S]) -> Budget:
+def _budget(job: ImproveJob[S]) -> Budget:
     n = len(job.tasks["test"])
     needed = n * measuring_cost(job.settings, job.specs)
     if (most := budget_of(job.settings, job.specs, n)) < needed:
@@ -141,7 +141,7 @@ def _budget(job: Job[S]) -> Budget:
     return Budget(most, job.record.get("sunk", 0))
 
 
-def _begin(job: Job[S], answerer: Answerer) -> None:
+def _begin(job: ImproveJob[S], answerer: Policy) -> None:
     model, record = answerer.model, job.record | {"answered_by": answerer.name}
     if model and record.setdefault("fingerprint", model.fingerprint) != model.fingerprint:
         raise InputError(f"{answerer.name} has changed since the run began. Choose another --out.")
@@ -162,7 +162,7 @@ def _begin(job: Job[S], answerer: Answerer) -> None:
         job.folder.create(record, parts | {HELD_OUT: job.tasks["test"]})
 
 
-def _is_done(job: Job[S]) -> bool:
+def _is_done(job: ImproveJob[S]) -> bool:
     """Whether running it again could change nothing. It would still call tools again."""
     if not (job.folder.exists and (result := job.folder.result())):
         return False
@@ -174,7 +174,10 @@ def _is_done(job: Job[S]) -> bool:
 
 
 async def carry_out(
-    job: Job[S], improve: Callable[[Sitting[S]], Awaitable[R]], kind: type[R], progress: Progress
+    job: ImproveJob[S],
+    improve: Callable[[ImproveContext[S]], Awaitable[R]],
+    kind: type[R],
+    progress: Progress,
 ) -> R:
     if _is_done(job):
         return TypeAdapter(kind).validate_python(job.folder.result())
@@ -184,9 +187,9 @@ async def carry_out(
     @asynccontextmanager
     async def metered_judge() -> AsyncIterator[tuple[Sampler, int]]:
         async with open_judge(settings) as (judge, tokens):
-            yield Counted(Remembering(judge, calls, _judge_role(job)), budget), tokens
+            yield Counted(CachedSampler(judge, calls, _judge_role(job)), budget), tokens
 
-    calls = Calls(folder.path / CALLS)
+    calls = CallCache(folder.path / CALLS)
     async with AsyncExitStack() as stack:
         check: Check = _unchecked
         if job.specs:
@@ -200,13 +203,15 @@ async def carry_out(
         stack.enter_context(folder.locked())
         _begin(job, answerer)
         stack.callback(calls.close)
-        sampler: Sampler = Counted(Remembering(answerer.sampler, calls, "solver"), budget)
+        sampler: Sampler = Counted(CachedSampler(answerer.sampler, calls, "solver"), budget)
         if settings.token_cap is not None:
             sampler = CappedSampler(sampler, settings.token_cap, 0)
         solver, cost = Solver(answerer.strategy, sampler, check), attempt_cost(settings, job.specs)
         bench = Bench(solver, settings.samples, settings.seed, cost, answerer.at_once, progress)
         try:
-            result = await improve(Sitting(job, answerer, bench, budget, calls, stack, progress))
+            result = await improve(
+                ImproveContext(job, answerer, bench, budget, calls, stack, progress)
+            )
         except asyncio.CancelledError:
             raise Stopped(f"Stopped. The replies so far are stored. {way_back}") from None
         except EtudeError as error:

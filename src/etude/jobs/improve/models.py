@@ -2,24 +2,24 @@
 
 from pathlib import Path
 
-from etude.checkers.pairwise import CRITERIA, Umpire
+from etude.checkers.pairwise import CRITERIA, PairwiseJudge
 from etude.config.common import AskSettings, ComputeSettings, PaceSettings
 from etude.config.improve import EvolveSettings
 from etude.core.sampling import Sampling
 from etude.core.text import shortened
 from etude.experience.evolving.lineage import Version
 from etude.experience.evolving.writer import TEMPERATURE, Writer
-from etude.jobs.improve.execute import Sitting
+from etude.jobs.improve.execute import ImproveContext
 from etude.policy.environments import means_of
 from etude.policy.judge import BRIEF_TOKENS, THINKING_TOKENS, open_judge
 from etude.policy.policy import connect
 from etude.remote.budget import estimate_text
-from etude.strategies.context import Means
+from etude.strategies.context import StrategyContext
 
 FOR_TEXTS = "It is specific, well supported, and can be put to a test."
 
 
-def _subject(sitting: Sitting[EvolveSettings]) -> str:
+def _subject(sitting: ImproveContext[EvolveSettings]) -> str:
     job, goal = sitting.job, sitting.job.settings.goal
     if not job.tasks["train"]:
         return f"We are looking for the best text for this:\n{goal}"
@@ -34,7 +34,7 @@ def _subject(sitting: Sitting[EvolveSettings]) -> str:
     return "\n".join(lines)
 
 
-async def writer_for(sitting: Sitting[EvolveSettings], lineage: list[Version]) -> Writer:
+async def writer_for(sitting: ImproveContext[EvolveSettings], lineage: list[Version]) -> Writer:
     job, answerer = sitting.job, sitting.answerer
     settings, sampler, model = job.settings, answerer.sampler, answerer.model
     if settings.writer or settings.writer_url:
@@ -50,17 +50,17 @@ async def writer_for(sitting: Sitting[EvolveSettings], lineage: list[Version]) -
     may_think = model is None or model.chat.thinks
     tokens = settings.max_prompt_tokens + THINKING_TOKENS * may_think
     sampling = Sampling(tokens, 0, 1.0 if model is None else TEMPERATURE)
-    means = means_of(Means(sampling, count=estimate_text), sampling, model)
+    means = means_of(StrategyContext(sampling, count=estimate_text), sampling, model)
     sampler, subject = sitting.metered(sampler, "writer"), _subject(sitting)
     return Writer(sampler, means, subject, settings.max_prompt_tokens, settings.seed, lineage)
 
 
-async def umpire_for(sitting: Sitting[EvolveSettings], writer: Writer) -> Umpire:
+async def umpire_for(sitting: ImproveContext[EvolveSettings], writer: Writer) -> PairwiseJudge:
     settings = sitting.job.settings
     criteria = settings.criteria or (CRITERIA if sitting.job.tasks["train"] else FOR_TEXTS)
     if settings.judge_model or settings.judge_url:
         sampler, tokens = await sitting.stack.enter_async_context(open_judge(settings))
-        return Umpire(sitting.metered(sampler, "judge"), tokens, criteria)
+        return PairwiseJudge(sitting.metered(sampler, "judge"), tokens, criteria)
     may_think = writer.means.sampling.max_tokens > settings.max_prompt_tokens
     tokens = THINKING_TOKENS if may_think else BRIEF_TOKENS
-    return Umpire(writer.sampler, tokens, criteria, writer.means.inert)
+    return PairwiseJudge(writer.sampler, tokens, criteria, writer.means.inert)

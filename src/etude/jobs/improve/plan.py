@@ -34,7 +34,7 @@ SPLITS, HELD_OUT = ("train", "validation", "test"), "given-test"
 
 
 @dataclass(frozen=True)
-class Job(Generic[S]):
+class ImproveJob(Generic[S]):
     """Its tasks have no system prompt. The record's `start` is the one to begin with, and its
     `fixed` is what follows any prompt."""
 
@@ -67,7 +67,7 @@ def budget_of(settings: FrozenSettings, specs: Sequence[Spec], held_out: int) ->
     return settings.budget or held_out * measuring_cost(settings, specs) + LEARNING_CALLS
 
 
-def _with_budget(job: Job[S], before: int) -> Job[S]:
+def _with_budget(job: ImproveJob[S], before: int) -> ImproveJob[S]:
     """A search is replayed, and then goes further. Measuring its earlier result is spent."""
     settings, size = job.settings, len(job.tasks["test"])
     sunk = size * (measuring_cost(settings, job.specs) - attempt_cost(settings, job.specs))
@@ -90,7 +90,7 @@ def settle(
     resume: bool,
     settings: dict[str, Any],
     progress: Progress,
-) -> Job[S]:
+) -> ImproveJob[S]:
     """A folder that holds the same job goes on, with or without `resume`."""
     given = {name: value for name, value in settings.items() if value is not None}
     folder, specs = None if out is None else RunFolder(out), parse_specs(checker)
@@ -153,7 +153,7 @@ def settle(
         parts["reserved"] = keys_of(reserved, options.time_column)
         record |= made.facts()
     approve_new_run(options, record)
-    job = Job(folder, options, specs, parts, record)
+    job = ImproveJob(folder, options, specs, parts, record)
     return replace(job, record=record | {"system": job.as_system(start)})
 
 
@@ -202,7 +202,7 @@ def _resume(
     specs: list[Spec],
     given: dict[str, Any],
     progress: Progress,
-) -> Job[S]:
+) -> ImproveJob[S]:
     def refuse(what: str) -> InputError:
         return InputError(f"{folder.path} already holds {what}. Choose another --out.")
 
@@ -237,5 +237,5 @@ def _resume(
             else:
                 parts[name] = readers.restored(stored, record, progress)
     progress.note(f"Going on with {folder.path}. What is done is not asked for again.")
-    job = Job(folder, options, specs, parts, record)
+    job = ImproveJob(folder, options, specs, parts, record)
     return _with_budget(job, budget_of(old, job.specs, len(parts["test"])))

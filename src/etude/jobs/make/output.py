@@ -19,7 +19,7 @@ from etude.jobs.evaluate.plan import MAY_CHANGE
 from etude.policy.policy import connect, usual_tokens
 from etude.projects.project import FACTS, FILES
 from etude.runs.origin import Origin
-from etude.store.calls import Calls, Remembering
+from etude.store.calls import CachedSampler, CallCache
 from etude.store.files import atomically, remove, writing
 from etude.store.journal import Journal
 from etude.store.outputs import real_path
@@ -34,7 +34,7 @@ FREE = {*MAY_CHANGE, "limit", "suite_timeout"}
 
 
 @dataclass(frozen=True)
-class Plan:
+class Candidates:
     """
     Attributes:
         identity: Of rows that agree in this, only the first is kept.
@@ -55,7 +55,7 @@ def _mark(path: Path) -> str:
     return hashlib.blake2b(path.read_bytes(), digest_size=8).hexdigest()
 
 
-class Shop:
+class MakeContext:
     def __init__(
         self, kind: str, out: Path, settings: MakeSettings, specs: list[Spec], progress: Progress
     ) -> None:
@@ -135,6 +135,6 @@ class Shop:
             connect(settings, self.progress)
         )
         self.at_once = LOCAL_AT_ONCE if model else settings.concurrency
-        calls = self.stack.enter_context(closing(Calls(self.folder.path / CALLS)))
+        calls = self.stack.enter_context(closing(CallCache(self.folder.path / CALLS)))
         tokens, name = settings.max_tokens or usual_tokens(model), settings.model or name
-        return Asker(Remembering(sampler, calls, name), name, tokens, settings.seed)
+        return Asker(CachedSampler(sampler, calls, name), name, tokens, settings.seed)

@@ -17,7 +17,7 @@ from etude.factories.app.mining import mine
 from etude.factories.line import Row
 from etude.factories.repo import making as repo_making
 from etude.factories.repo.functions import sources_in
-from etude.jobs.make.output import Plan, Shop
+from etude.jobs.make.output import Candidates, MakeContext
 from etude.projects import packages
 from etude.projects.browser import START
 from etude.projects.project import CHANGE, FACTS, Project, project_in
@@ -35,7 +35,7 @@ def _sandbox(settings: ProjectSettings) -> Sandbox:
 
 
 def _read(
-    source: Any, settings: ProjectSettings, shop: Shop, left_out: tuple[str, ...]
+    source: Any, settings: ProjectSettings, shop: MakeContext, left_out: tuple[str, ...]
 ) -> dict[str, bytes]:
     if not isinstance(source, str | os.PathLike):
         raise InputError("Give the path of one folder.")
@@ -55,7 +55,7 @@ def _read(
     return tree
 
 
-def _begin(source: Any, tree: Tree, shop: Shop, left_out: tuple[str, ...]) -> None:
+def _begin(source: Any, tree: Tree, shop: MakeContext, left_out: tuple[str, ...]) -> None:
     """A job whose copy was made with the ignored files in it goes on with that copy."""
     if (shop.folder.path / FACTS).exists() and not shop.was_begun_with(sorted(tree.items())):
         with suppress(InputError):  # With them it is too large, so it was never copied so.
@@ -73,7 +73,7 @@ def _kinds(rows: list[Row]) -> dict[str, Any]:
     return {"kinds": dict(Counter(row["kind"] for row in rows))}
 
 
-async def repo(source: Any, settings: RepoSettings, shop: Shop) -> Plan:
+async def repo(source: Any, settings: RepoSettings, shop: MakeContext) -> Candidates:
     tree, sandbox = _read(source, settings, shop, BUILDS), _sandbox(settings)
     if not (sources := sources_in(tree)):
         raise InputError(f"{source} has no Python file that is not a test.")
@@ -95,12 +95,14 @@ async def repo(source: Any, settings: RepoSettings, shop: Shop) -> Plan:
     shop.progress.note(f"{tests} passed twice" + f"; {others:,} did not" * bool(others) + ".")
     asker = await shop.asker(settings) if settings.model or settings.base_url else None
     choices = settings.hint, settings.max_lines, settings.per_function, settings.seed
-    workshop = repo_making.Workshop(project, Suites(sandbox), *choices, asker, settings.proposals)
+    workshop = repo_making.RepoFactory(
+        project, Suites(sandbox), *choices, asker, settings.proposals
+    )
     at_once = shop.at_once if asker else os.cpu_count() or 1
-    return Plan(workshop.candidates(settings.kinds), at_once, figures=_kinds)
+    return Candidates(workshop.candidates(settings.kinds), at_once, figures=_kinds)
 
 
-async def app(source: Any, settings: AppSettings, shop: Shop) -> Plan:
+async def app(source: Any, settings: AppSettings, shop: MakeContext) -> Candidates:
     if START not in (tree := _read(source, settings, shop, ())):
         raise InputError(f"{source} has no {START}. Give the folder of a static or built app.")
     if not (scripts := app_making.scripts_in(tree)):
@@ -122,7 +124,7 @@ async def app(source: Any, settings: AppSettings, shop: Shop) -> Plan:
         mined.save(shop.folder.path)
     project = project_in(shop.folder.path)
     shop.progress.note(f"{count(len(project.facts['traces']), 'trace')} replayed three times.")
-    candidates = app_making.Workshop(project, checker).candidates(settings.depth)
+    candidates = app_making.AppFactory(project, checker).candidates(settings.depth)
 
     def grouped(rows: list[Row]) -> list[Row]:
         rows = app_making.grouped(rows)
@@ -133,7 +135,7 @@ async def app(source: Any, settings: AppSettings, shop: Shop) -> Plan:
             )
         return rows
 
-    return Plan(
+    return Candidates(
         candidates,
         at_once=2,
         identity=lambda row: row[CHANGE],

@@ -20,14 +20,14 @@ from etude.core.sampling import derive_seed
 from etude.core.task import CHECKER, GROUP, Task
 from etude.core.text import count
 from etude.embed.encoder import Encoder
-from etude.factories.docs.making import Workshop, retrieval_figures
+from etude.factories.docs.making import DocsFactory, retrieval_figures
 from etude.factories.docs.masking import WORD, Mask
 from etude.factories.harder import Hardener
 from etude.factories.labels import Verifier
 from etude.factories.line import Candidate, Row
 from etude.factories.puzzles.table import GENERATORS
 from etude.jobs import dataset
-from etude.jobs.make.output import DOCUMENTS, Plan, Shop
+from etude.jobs.make.output import DOCUMENTS, Candidates, MakeContext
 from etude.policy.environments import MAX_CHARACTERS
 from etude.store.files import atomically
 from etude.tasks import prompting, splitting
@@ -44,7 +44,7 @@ def _listed(terms: list[str]) -> list[str]:
     return [line for text in texts for line in text.splitlines()]
 
 
-async def _names(documents: dict[str, str], settings: DocsSettings, shop: Shop) -> list[str]:
+async def _names(documents: dict[str, str], settings: DocsSettings, shop: MakeContext) -> list[str]:
     """The journal holds where they are, and never what they are."""
     if settings.name_finder.lower() == "none":
         shop.progress.warn("With no --name-finder, only the names in --mask are masked.")
@@ -62,7 +62,7 @@ async def _names(documents: dict[str, str], settings: DocsSettings, shop: Shop) 
     return names
 
 
-async def docs(source: Any, settings: DocsSettings, shop: Shop) -> Plan:
+async def docs(source: Any, settings: DocsSettings, shop: MakeContext) -> Candidates:
     if not isinstance(source, str | os.PathLike):
         raise InputError("Give the path of one folder.")
     if shop.out.resolve().is_relative_to(as_path(source).resolve()):
@@ -85,17 +85,17 @@ async def docs(source: Any, settings: DocsSettings, shop: Shop) -> Plan:
     )
     encoder = await asyncio.to_thread(Encoder, settings.embedder)
     library = await asyncio.to_thread(Library, masked, encoder, settings.search_results)
-    workshop = Workshop(library, mask, await shop.asker(settings), bool(settings.search_results))
+    workshop = DocsFactory(library, mask, await shop.asker(settings), bool(settings.search_results))
 
     def figures(rows: list[Row]) -> dict[str, Any]:
         ranks = [row["rank"] for row in rows if "rank" in row]
         return {"masked": counts, **(retrieval_figures(ranks) if ranks else {})}
 
-    return Plan(workshop.candidates(settings.seed), shop.at_once, figures=figures)
+    return Candidates(workshop.candidates(settings.seed), shop.at_once, figures=figures)
 
 
 async def _verifier(
-    source: Any, settings: VerifiedSettings, shop: Shop
+    source: Any, settings: VerifiedSettings, shop: MakeContext
 ) -> tuple[Verifier, list[Task], list[Spec]]:
     specs, progress, enter = shop.specs, shop.progress, shop.stack.enter_async_context
     tasks = dataset.read_tasks(source, settings.reading(specs), progress)
@@ -118,7 +118,7 @@ async def _verifier(
     return Verifier(await shop.asker(settings), *parts, settings.min_confidence), tasks, specs
 
 
-async def verified(source: Any, settings: VerifiedSettings, shop: Shop) -> Plan:
+async def verified(source: Any, settings: VerifiedSettings, shop: MakeContext) -> Candidates:
     verifier, tasks, specs = await _verifier(source, settings, shop)
     rows = [_row_of(task, settings, shop.specs) for task in tasks]
     labels = dataset.labels_for(tasks, specs[0].name, specs)
@@ -128,7 +128,7 @@ async def verified(source: Any, settings: VerifiedSettings, shop: Shop) -> Plan:
         Candidate(f"task {task.id}", partial(verifier.verify, task, row))
         for task, row in zip(tasks, rows, strict=True)
     ]
-    return Plan(candidates, shop.at_once, repr)
+    return Candidates(candidates, shop.at_once, repr)
 
 
 def _row_of(task: Task, settings: VerifiedSettings, given: list[Spec]) -> Row:
@@ -141,7 +141,7 @@ def _row_of(task: Task, settings: VerifiedSettings, given: list[Spec]) -> Row:
     return row | ({CHECKER: given[0].name} if len(given) == 1 and given[0].name in BUILT_IN else {})
 
 
-async def harder(source: Any, settings: HarderSettings, shop: Shop) -> Plan:
+async def harder(source: Any, settings: HarderSettings, shop: MakeContext) -> Candidates:
     if settings.routes and "solve" not in settings.routes:
         raise InputError("--routes needs solve here: one program alone would set the label.")
     verifier, tasks, specs = await _verifier(source, settings, shop)
@@ -163,10 +163,10 @@ async def harder(source: Any, settings: HarderSettings, shop: Shop) -> Plan:
         for draw in range(settings.rewrites)
         for task in splitting.shuffled(tasks, settings.seed)
     ]
-    return Plan(candidates, shop.at_once, figures=figures)
+    return Candidates(candidates, shop.at_once, figures=figures)
 
 
-async def puzzles(source: Any, settings: PuzzleSettings, shop: Shop) -> Plan:
+async def puzzles(source: Any, settings: PuzzleSettings, shop: MakeContext) -> Candidates:
     if (generate := GENERATORS.get(name := str(source).lower())) is None:
         raise InputError(f"There is no generator {source!r}. Use {', '.join(GENERATORS)}.")
     shop.begin(name)
@@ -176,4 +176,4 @@ async def puzzles(source: Any, settings: PuzzleSettings, shop: Shop) -> Plan:
         return generate(random.Random(derive_seed(settings.seed, number)), settings.difficulty)
 
     tries = range(TRIES * settings.limit)
-    return Plan((Candidate(f"puzzle {i}", partial(one, i)) for i in tries), 1)
+    return Candidates((Candidate(f"puzzle {i}", partial(one, i)) for i in tries), 1)

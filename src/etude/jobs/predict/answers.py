@@ -16,13 +16,13 @@ from etude.core.times import time_of
 from etude.core.user_code import Passed
 from etude.core.waiting import each, uninterrupted
 from etude.evaluation.evaluator import FAILURES_IN_A_ROW
-from etude.experience.confidence_model import Gauge
+from etude.experience.confidence_model import ConfidenceModel
 from etude.policy.confidence import open_gauge
-from etude.policy.policy import Answerer, open_answerer
+from etude.policy.policy import Policy, open_answerer
 from etude.runs.origin import Origin, mark_of
 from etude.runs.trained import run_at
 from etude.store import fitted
-from etude.store.calls import Remembering
+from etude.store.calls import CachedSampler
 from etude.store.predictions import Answer, KeptAnswers
 from etude.store.run import CALIBRATION
 from etude.tasks.writers import as_cell
@@ -119,7 +119,7 @@ class Predictor:
             is_paid = answerer.model is None
             sampler: Sampler = _Stoppable(answerer.sampler, lambda: self._is_stopping)
             if is_paid or runs_functions:
-                sampler = Remembering(sampler, self.kept.calls, answerer.name)
+                sampler = CachedSampler(sampler, self.kept.calls, answerer.name)
             gauge = None
             if self.is_calibrated:
                 gauge = await open_gauge(self.origin, answerer, self.progress, sampler)
@@ -165,7 +165,7 @@ class Predictor:
 
 
 async def _ask(
-    task: Task, answerer: Answerer, sampler: Sampler, gauge: Gauge | None
+    task: Task, answerer: Policy, sampler: Sampler, gauge: ConfidenceModel | None
 ) -> Answer | Failure:
     problem = Problem(task.messages, 0, task)
     try:

@@ -13,22 +13,22 @@ from etude.engine.sampler import LocalSampler
 from etude.engine.worker import compute
 from etude.jobs.train.context import new_optimiser
 from etude.jobs.train.launch import leading
-from etude.jobs.train.plan import Assignment
+from etude.jobs.train.plan import TrainJob
 from etude.store.files import nearest_existing, remove, writing
-from etude.training.learner import Pupil
+from etude.training.learner import Learner
 from etude.training.vllm import VllmSampler
 
 
 async def pupil_for(
-    assignment: Assignment, model: LocalModel, progress: Progress
-) -> tuple[Pupil, Sampler]:
+    assignment: TrainJob, model: LocalModel, progress: Progress
+) -> tuple[Learner, Sampler]:
     settings = assignment.settings
     if (link := leading()) is None:
-        return Pupil(model, await compute(new_optimiser, model, settings)), LocalSampler(model)
-    from etude.training.distributed.learner import Crew, CrewSampler
+        return Learner(model, await compute(new_optimiser, model, settings)), LocalSampler(model)
+    from etude.training.distributed.learner import DistributedLearner, DistributedSampler
 
     options = settings.model_dump(include={"max_grad_norm", "weight_decay"})
-    crew = await compute(Crew, link, model, options)
+    crew = await compute(DistributedLearner, link, model, options)
     state = "share out the optimiser's state" if model.plan.sharded else "each hold a replica"
     progress.note(f"{crew.size} processes {state}.")
     if model.plan.sharded:
@@ -39,17 +39,17 @@ async def pupil_for(
                     f"Every process writes its own shards, and not all can see {place}. Give "
                     "a --checkpoint-folder that the hosts share."
                 )
-    return crew, CrewSampler(crew)
+    return crew, DistributedSampler(crew)
 
 
-def _nearest(assignment: Assignment) -> Path:
+def _nearest(assignment: TrainJob) -> Path:
     """To where the checkpoints will be, of the folders that exist."""
     wanted = Path(assignment.settings.checkpoint_folder or assignment.folder.path).resolve()
     return nearest_existing(wanted)
 
 
 async def explorer_for(
-    assignment: Assignment, model: LocalModel, stack: AsyncExitStack
+    assignment: TrainJob, model: LocalModel, stack: AsyncExitStack
 ) -> Sampler | None:
     settings = assignment.settings
     if not (isinstance(settings, TrainSettings) and settings.vllm_url):

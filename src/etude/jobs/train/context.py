@@ -8,7 +8,7 @@ from typing import Any
 
 from etude.checkers.base import Checker
 from etude.config.train import LearnSettings
-from etude.core.env import World
+from etude.core.env import EnvFactory
 from etude.core.errors import InputError
 from etude.core.launch import launch
 from etude.core.messages import Message
@@ -18,11 +18,11 @@ from etude.core.text import count
 from etude.engine.forward.tree import count_nodes
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
-from etude.jobs.train.plan import Assignment
+from etude.jobs.train.plan import TrainJob
 from etude.policy.environments import means_of
-from etude.strategies.context import Means
-from etude.training.learner import Pupil
-from etude.training.offline_stage import Item, Study
+from etude.strategies.context import StrategyContext
+from etude.training.learner import Learner
+from etude.training.offline_stage import Item, OfflineStage
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Loss, Part, Stage
 from etude.training.validation import Examine
@@ -31,7 +31,7 @@ SCORED_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
-class Programme:
+class TrainProgram:
     stages: Sequence[Stage]
     parts: Mapping[str, Part] = field(default_factory=dict)
     strategy: str | None = None
@@ -54,21 +54,21 @@ class Programme:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class TrainContext:
     """What a programme is made with."""
 
-    assignment: Assignment
+    assignment: TrainJob
     model: LocalModel
     sampler: Sampler
     checker: Checker
-    pupil: Pupil
+    pupil: Learner
     progress: Progress
-    opened: Means
+    opened: StrategyContext
     explorer: Sampler | None = None
     """What samples the attempts to learn from, if that is another engine."""
 
     @property
-    def world(self) -> World | None:
+    def world(self) -> EnvFactory | None:
         return self.opened.world
 
     @property
@@ -80,10 +80,10 @@ class Workshop:
         if launch().processes > 1 or self.explorer:
             raise InputError(f"{self.settings.method} runs in one process, and without vLLM.")
 
-    def strategy_of(self, programme: Programme) -> str:
+    def strategy_of(self, programme: TrainProgram) -> str:
         return programme.strategy or self.settings.usual_strategy
 
-    def means(self, sampling: Sampling) -> Means:
+    def means(self, sampling: Sampling) -> StrategyContext:
         return means_of(self.opened, sampling, self.model)
 
     def sequence(self, messages: tuple[Message, ...], reply: str | Message) -> TokenSequence:
@@ -138,11 +138,11 @@ class Workshop:
         settings = self.settings
         assert settings.lr is not None
         per_step, updates = settings.prompts_per_step, settings.updates_per_batch
-        study = Study(items, loss, self.pupil, per_step, updates, settings.seed)
+        study = OfflineStage(items, loss, self.pupil, per_step, updates, settings.seed)
         return Stage("Training", settings.steps_for(len(items)), settings.lr, study.prepare)
 
 
-Builder = Callable[[Workshop], Awaitable[Programme]]
+Builder = Callable[[TrainContext], Awaitable[TrainProgram]]
 
 
 def new_optimiser(model: LocalModel, settings: LearnSettings) -> Optimiser:

@@ -19,7 +19,7 @@ from etude.core.task import Task, split_kind
 from etude.core.text import count
 from etude.evaluation.evaluator import PHASE
 from etude.jobs import dataset
-from etude.jobs.dataset import Material
+from etude.jobs.dataset import TaskSplits
 from etude.jobs.evaluate.plan import MAY_CHANGE
 from etude.jobs.train.parent import Earlier
 from etude.runs.approval import inner_call
@@ -152,7 +152,7 @@ def with_feedback(
 
 
 def from_teacher(
-    material: Material,
+    material: TaskSplits,
     specs: Sequence[Spec],
     settings: DistillSettings,
     folder: RunFolder,

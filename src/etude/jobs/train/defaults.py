@@ -13,7 +13,7 @@ from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.engine.model import LocalModel
 from etude.jobs.dataset import REPLY_CHECKERS
-from etude.jobs.train.plan import Assignment
+from etude.jobs.train.plan import TrainJob
 from etude.tasks.given import given_of, replies_among
 
 WORKING_TOKENS, THINKING_TOKENS = 256, 2048
@@ -37,7 +37,7 @@ def _learning_rate(settings: LearnSettings, model: LocalModel) -> float:
     return float(f"{lr:.2g}")
 
 
-def resolve(assignment: Assignment, model: LocalModel, progress: Progress) -> dict[str, Any]:
+def resolve(assignment: TrainJob, model: LocalModel, progress: Progress) -> dict[str, Any]:
     """Values for the settings that are None."""
     settings = assignment.settings
     if isinstance(settings, TrainSettings):
@@ -65,7 +65,7 @@ def _room_for(replies: Iterable[str], model: LocalModel) -> int:
 
 
 def _for_sampling(
-    assignment: Assignment, settings: TrainSettings, model: LocalModel, progress: Progress
+    assignment: TrainJob, settings: TrainSettings, model: LocalModel, progress: Progress
 ) -> dict[str, Any]:
     tasks, specs, thinks = assignment.material.train, assignment.specs, model.chat.thinks
     chosen: dict[str, Any] = {}

@@ -15,7 +15,7 @@ from etude.core.user_code import Passed
 from etude.jobs.results import TrainResult
 from etude.jobs.train import plan, resuming
 from etude.jobs.train.launch import is_restarted, with_helpers
-from etude.jobs.train.plan import Order
+from etude.jobs.train.plan import TrainRequest
 from etude.store.run import RECORD, RunFolder
 
 
@@ -47,7 +47,7 @@ def _learn(
         given["method"] = Passed.of(factory)
     folder = None if out is None else RunFolder(out)
     resume = is_restarted(folder.path if folder else None, RECORD) or resume
-    order = Order(command, folder, tasks, test, parse_specs(checker), given, factory)
+    order = TrainRequest(command, folder, tasks, test, parse_specs(checker), given, factory)
     settled = resuming.resume(order, shown) if resume else plan.start(order, shown)
 
     shown.begin(f"Loading {settled.settings.model}")

@@ -20,17 +20,17 @@ from etude.core.launch import launch
 from etude.core.progress import Progress, Tracker
 from etude.core.step import SampledStep
 from etude.core.waiting import uninterrupted
-from etude.engine.memory.plan import Plan
-from etude.engine.memory.planning import Wishes
+from etude.engine.memory.plan import ComputePlan
+from etude.engine.memory.planning import ComputeOptions
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 from etude.jobs.dataset import SPLITS
 from etude.jobs.results import TrainResult
 from etude.jobs.train import backends, defaults, preference, rl, sft
-from etude.jobs.train.context import Builder, Programme, Workshop
-from etude.jobs.train.held_out import Proof
+from etude.jobs.train.context import Builder, TrainContext, TrainProgram
+from etude.jobs.train.held_out import HeldOutEvaluator
 from etude.jobs.train.method_lookup import Factory
-from etude.jobs.train.plan import Assignment
+from etude.jobs.train.plan import TrainJob
 from etude.jobs.train.reopening import reopen
 from etude.jobs.train.validating import validation_for
 from etude.policy.environments import open_means
@@ -42,7 +42,7 @@ from etude.runs.trained import weights_of
 from etude.store.database import Database
 from etude.store.files import atomically
 from etude.store.run import REPORT, RESULT
-from etude.training.loop import Course, Loop
+from etude.training.loop import Loop, LoopConfig
 from etude.training.methods.table import WITH_CRITIC
 
 PACKAGES = ("etude", "torch", "transformers", "peft")
@@ -55,7 +55,7 @@ def builder_for(settings: LearnSettings, own: Factory | None = None) -> Builder:
     return (preference.choose if settings.command == "prefer" else sft.choose)(settings)
 
 
-async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
+async def carry_out(assignment: TrainJob, progress: Progress) -> TrainResult:
     settings, material = assignment.settings, assignment.material
     build = builder_for(settings, assignment.factory)
     require_tracker(settings.track)
@@ -78,7 +78,7 @@ async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
             _check_space(assignment, model, progress)
         explorer = await backends.explorer_for(assignment, model, stack)
         pupil, sampler = await backends.pupil_for(assignment, model, progress)
-        shop = Workshop(assignment, model, sampler, checker, pupil, progress, means, explorer)
+        shop = TrainContext(assignment, model, sampler, checker, pupil, progress, means, explorer)
         programme = await build(shop)
         _check_lengths(shop)
         with assignment.folder.locked():
@@ -101,7 +101,7 @@ async def carry_out(assignment: Assignment, progress: Progress) -> TrainResult:
                 raise type(error)(f"{error}\n{_way_back(assignment)}") from error
 
 
-def _way_back(assignment: Assignment) -> str:
+def _way_back(assignment: TrainJob) -> str:
     folder, command = assignment.folder, assignment.settings.command
     step = max(folder.checkpoints(), default=0)
     saved = f"The checkpoint of step {step} is saved" if step else "No step is saved yet"
@@ -110,14 +110,14 @@ def _way_back(assignment: Assignment) -> str:
     return f"{saved}. To go on: etude {command} --resume --out {shlex.quote(str(folder.path))}"
 
 
-async def _load(assignment: Assignment, progress: Progress) -> LocalModel:
+async def _load(assignment: TrainJob, progress: Progress) -> LocalModel:
     settings, record = assignment.settings, assignment.record
     gc.collect()  # An earlier stage's model is held by cycles.
     if launch().processes == 1 and settings.shard:
         progress.note("--shard has no effect without torchrun.")
     if launch().processes > settings.prompts_per_step:
         progress.warn("There are more processes than --prompts-per-step, so some will be idle.")
-    plan: Plan | Wishes = replace(
+    plan: ComputePlan | ComputeOptions = replace(
         wishes_of(settings),
         learns=True,
         needs_start=isinstance(settings, TrainSettings) and bool(settings.kl),
@@ -128,7 +128,7 @@ async def _load(assignment: Assignment, progress: Progress) -> LocalModel:
         shard=settings.shard,
     )
     if assignment.resumed:
-        recorded = Plan(**record["plan"])
+        recorded = ComputePlan(**record["plan"])
         then = *map(record["settings"].get, ("memory", "shard")), record.get("processes", 1)
         if (settings.memory, settings.shard, launch().processes) == then:
             plan = replace(recorded, batch_tokens=settings.batch_tokens or recorded.batch_tokens)
@@ -142,7 +142,7 @@ async def _load(assignment: Assignment, progress: Progress) -> LocalModel:
     return model
 
 
-def _check_lengths(shop: Workshop) -> None:
+def _check_lengths(shop: TrainContext) -> None:
     """Of the prompts that will be answered."""
     assignment, material = shop.assignment, shop.assignment.material
     if assignment.record.get("measure", "answers") != "answers":
@@ -154,7 +154,7 @@ def _check_lengths(shop: Workshop) -> None:
         check_lengths(tasks, shop.model, shop.settings.max_tokens or 0, progress)
 
 
-def _check_space(assignment: Assignment, model: LocalModel, progress: Progress) -> None:
+def _check_space(assignment: TrainJob, model: LocalModel, progress: Progress) -> None:
     folder, settings = assignment.folder, assignment.settings
     trained = sum(weight.numel() for weight in model.trainable().values())
     checkpoint = 3 * 4 * trained  # Weights and two moments, in float32.
@@ -172,7 +172,7 @@ def _check_space(assignment: Assignment, model: LocalModel, progress: Progress) 
         progress.warn(f"The disk may fill up: {text}")
 
 
-def _record(shop: Workshop, programme: Programme, checker_digest: str) -> dict[str, Any]:
+def _record(shop: TrainContext, programme: TrainProgram, checker_digest: str) -> dict[str, Any]:
     assignment, model = shop.assignment, shop.model
     stages = [stage.steps for stage in programme.stages]
     settings = assignment.settings.model_dump(mode="json")
@@ -194,22 +194,24 @@ def _record(shop: Workshop, programme: Programme, checker_digest: str) -> dict[s
 
 
 async def _train(
-    shop: Workshop,
-    programme: Programme,
+    shop: TrainContext,
+    programme: TrainProgram,
     record: dict[str, Any],
     database: Database,
     tracker: Tracker,
 ) -> TrainResult:
     settings, model, pupil, progress = shop.settings, shop.model, shop.pupil, shop.progress
     folder, material = shop.assignment.folder, shop.assignment.material
-    proof = Proof(shop, programme, database)
+    proof = HeldOutEvaluator(shop, programme, database)
     await proof.measure_before()
 
     stages = list(programme.stages)
     if programme.warm_start:
         stages[0] = replace(stages[0], at_end=proof.measure_warm_start)
     validation = validation_for(shop, programme, proof.examine, database)
-    course = Course(**{name: record["settings"].get(name) for name in Course.__annotations__})
+    course = LoopConfig(
+        **{name: record["settings"].get(name) for name in LoopConfig.__annotations__}
+    )
     parts = programme.parts
     loop = Loop(course, stages, pupil, parts, folder, database, progress, validation, tracker)
     await loop.run()

@@ -16,7 +16,7 @@ from etude.evaluation.scores import unjudged_warnings, verdicts_of
 from etude.evaluation.solver import Solver, require_working_checker
 from etude.jobs.results import Baseline, Change, HeldOutLoss, TrainResult
 from etude.jobs.train import verdicts
-from etude.jobs.train.context import Programme, Workshop
+from etude.jobs.train.context import TrainContext, TrainProgram
 from etude.stats.clusters import Clusters
 from etude.stats.paired import FEW_TASKS
 from etude.store.database import Database
@@ -27,10 +27,10 @@ LENIENT_TASKS = 400
 """The lenient baseline makes long replies, so a large test set's is measured on a sample."""
 
 
-class Proof:
+class HeldOutEvaluator:
     """Replies are greedy. Each measurement is stored, so a resumed run does not repeat it."""
 
-    def __init__(self, shop: Workshop, programme: Programme, database: Database) -> None:
+    def __init__(self, shop: TrainContext, programme: TrainProgram, database: Database) -> None:
         self._shop, self._programme, self._database = shop, programme, database
         self._measure = shop.assignment.record.get("measure", "answers")
         self._tasks = [] if self._measure == "likelihood" else shop.assignment.material.test

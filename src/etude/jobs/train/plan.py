@@ -12,7 +12,7 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.jobs import dataset
-from etude.jobs.dataset import Material
+from etude.jobs.dataset import TaskSplits
 from etude.jobs.train import data, metric
 from etude.jobs.train.parent import Earlier, inherit, parent_of, run_among
 from etude.runs import tool_files
@@ -26,7 +26,7 @@ from etude.tasks.sources import Source, short_name, source_names
 
 
 @dataclass(frozen=True)
-class Order:
+class TrainRequest:
     """A call of a command, as the user made it."""
 
     command: str
@@ -40,20 +40,20 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Assignment:
+class TrainJob:
     """A run that is about to start or to go on."""
 
     folder: RunFolder
     settings: LearnSettings
     specs: list[Spec]
-    material: Material
+    material: TaskSplits
     record: dict[str, Any]
     """What `run.json` holds, or the part of it that is known before the model is loaded."""
     factory: Callable[..., Any] | None
     resumed: bool
 
 
-def start(order: Order, progress: Progress) -> Assignment:
+def start(order: TrainRequest, progress: Progress) -> TrainJob:
     settings, parent, run = _settle_settings(order, progress)
     name = short_name(run.folder.path if run else order.source)
     folder = order.folder or new_folder(builtin.NAME if order.source is None and not run else name)
@@ -153,12 +153,12 @@ def start(order: Order, progress: Progress) -> Assignment:
             "shows_working": shows_working,
         }
     )
-    return Assignment(folder, settings, specs, material, record, order.factory, resumed=False)
+    return TrainJob(folder, settings, specs, material, record, order.factory, resumed=False)
 
 
 def _for_store(
-    material: Material, readers: Readers, order: Order, earlier: Earlier | None
-) -> tuple[Material, dict[str, Any]]:
+    material: TaskSplits, readers: Readers, order: TrainRequest, earlier: Earlier | None
+) -> tuple[TaskSplits, dict[str, Any]]:
     """Without the columns that nothing reads, and what the record says of those."""
     tasks = material.train + material.validation + material.test
     stored_by = earlier.record if earlier and any(not task.layout for task in tasks) else None
@@ -174,7 +174,7 @@ def _for_store(
 
 
 def _settle_settings(
-    order: Order, progress: Progress
+    order: TrainRequest, progress: Progress
 ) -> tuple[LearnSettings, Earlier | None, Earlier | None]:
     """With the run that trained the starting model, and the run that is the source of the tasks."""
     kind, given, source = SETTINGS[order.command], order.given, order.source

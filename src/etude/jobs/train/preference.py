@@ -16,7 +16,7 @@ from etude.core.task import Task
 from etude.core.text import count
 from etude.engine.worker import compute
 from etude.jobs.train import method_lookup
-from etude.jobs.train.context import Builder, Programme, Workshop
+from etude.jobs.train.context import Builder, TrainContext, TrainProgram
 from etude.tasks.given import Replies, as_message, given_of
 from etude.training.compo import Compo
 from etude.training.losses.preference import Dpo, Simpo
@@ -31,7 +31,7 @@ def choose(settings: LearnSettings) -> Builder:
     return method_lookup.with_options(factory, name, settings.chosen)
 
 
-async def dpo(shop: Workshop, *, beta: PositiveFloat = 0.1) -> Programme:
+async def dpo(shop: TrainContext, *, beta: PositiveFloat = 0.1) -> TrainProgram:
     pairs, settings = _training_pairs(shop), shop.settings
     visits = settings.steps_for(len(pairs)) * settings.prompts_per_step
     visited = task_indices(
@@ -42,20 +42,20 @@ async def dpo(shop: Workshop, *, beta: PositiveFloat = 0.1) -> Programme:
 
 
 async def simpo(
-    shop: Workshop, *, beta: PositiveFloat = 2, gamma: NonNegativeFloat = 1
-) -> Programme:
+    shop: TrainContext, *, beta: PositiveFloat = 2, gamma: NonNegativeFloat = 1
+) -> TrainProgram:
     return _measured(shop, [shop.study(_training_pairs(shop), Simpo(beta, gamma))])
 
 
 async def compo(
-    shop: Workshop,
+    shop: TrainContext,
     *,
     beta: PositiveFloat = 0.1,
     margin: PositiveFloat = 3,
     pairs: PositiveInt = 100,
     draws: Annotated[int, Field(ge=1, le=1_000_000)] = 1600,
     rate: PositiveFloat = 1,
-) -> Programme:
+) -> TrainProgram:
     """DPO on the pairs that the starting model tells apart by more than `margin`, and then ComPO
     on `pairs` of the others."""
     shop.require_alone()
@@ -82,29 +82,29 @@ async def compo(
     return replace(_measured(shop, stages), parts={"compo": learner}, review=review)
 
 
-def _pair(shop: Workshop, task: Task, given: Replies) -> Item:
+def _pair(shop: TrainContext, task: Task, given: Replies) -> Item:
     return tuple(shop.sequence(task.messages, as_message(reply)) for reply in given)
 
 
-def _training_pairs(shop: Workshop) -> list[Item]:
+def _training_pairs(shop: TrainContext) -> list[Item]:
     tasks = shop.assignment.material.train
     return shop.fitting(
         [_pair(shop, t, given) for t in tasks for given in given_of(t)], "pair", in_one_pass=True
     )
 
 
-async def _start(shop: Workshop, pairs: Sequence[Item]) -> dict[TokenSequence, float]:
+async def _start(shop: TrainContext, pairs: Sequence[Item]) -> dict[TokenSequence, float]:
     """A programme is made before any checkpoint is restored, so the model has its first weights."""
     return await shop.logprobs([s for pair in pairs for s in pair], "Scoring the pairs")
 
 
-def _measured(shop: Workshop, stages: Sequence[Stage]) -> Programme:
+def _measured(shop: TrainContext, stages: Sequence[Stage]) -> TrainProgram:
     tasks = shop.assignment.material.test
     chosen = [[_pair(shop, t, given)[0] for given in given_of(t)] for t in tasks]
     examine = partial(_rank, shop) if shop.assignment.record["measure"] == "ranking" else None
     validation = shop.assignment.material.validation
     pairs = (_pair(shop, task, given) for task in validation for given in given_of(task))
-    return Programme(
+    return TrainProgram(
         stages,
         examine=examine,
         held_out=shop.within_limits(chosen),
@@ -112,7 +112,7 @@ def _measured(shop: Workshop, stages: Sequence[Stage]) -> Programme:
     )
 
 
-async def _rank(shop: Workshop, tasks: Sequence[Task]) -> list[Group]:
+async def _rank(shop: TrainContext, tasks: Sequence[Task]) -> list[Group]:
     """A pair is right if the chosen reply is the likelier for each of its tokens."""
     pairs = [_pair(shop, task, given_of(task)[0]) for task in tasks]
     sequences = [s for pair in pairs if all(map(shop.fits, pair)) for s in pair]

@@ -9,7 +9,7 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.user_code import split_target
 from etude.evaluation.evaluator import judge_again
-from etude.jobs.train.plan import Assignment
+from etude.jobs.train.plan import TrainJob
 from etude.jobs.train.resuming import refusal
 from etude.jobs.train.validating import validation_split
 from etude.runs import tool_files
@@ -22,7 +22,7 @@ HELD_OUT_PHASES = ("before", "lenient", "supervised", "after")
 
 
 async def reopen(
-    assignment: Assignment, record: dict[str, Any], checker: Checker, progress: Progress
+    assignment: TrainJob, record: dict[str, Any], checker: Checker, progress: Progress
 ) -> None:
     """`record` is what `run.json` is to hold from now on."""
     folder, old = assignment.folder, assignment.record
@@ -42,7 +42,7 @@ async def reopen(
 
 
 def _set_aside_stale(
-    assignment: Assignment, record: dict[str, Any], database: Database, progress: Progress
+    assignment: TrainJob, record: dict[str, Any], database: Database, progress: Progress
 ) -> None:
     """What was measured with tools that have since been edited is measured again."""
     before = assignment.record.get(tool_files.KEY, {})

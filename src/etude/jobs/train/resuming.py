@@ -10,10 +10,10 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.jobs import dataset
-from etude.jobs.dataset import Material
+from etude.jobs.dataset import TaskSplits
 from etude.jobs.train import data
 from etude.jobs.train.parent import run_among
-from etude.jobs.train.plan import Assignment, Order
+from etude.jobs.train.plan import TrainJob, TrainRequest
 from etude.runs.approval import approve_resume
 from etude.runs.stored_columns import Readers
 from etude.store.run import RunFolder, newest_run
@@ -33,7 +33,7 @@ def refusal(folder: RunFolder, what: str) -> InputError:
     return InputError(f"Cannot resume {folder.path} with {what}. Leave it out, or start a new run.")
 
 
-def resume(order: Order, progress: Progress) -> Assignment:
+def resume(order: TrainRequest, progress: Progress) -> TrainJob:
     """The run's own settings and tasks apply. Whatever is given again must agree with them."""
     folder, kind = order.folder or newest_run(order.command), SETTINGS[order.command]
     record = folder.read()
@@ -82,9 +82,9 @@ def resume(order: Order, progress: Progress) -> Assignment:
     train, validation, test = stored("train"), stored("validation"), stored("test")
     if test and not validation and _predates_validation(record):
         validation = shuffled(train, settings.split_seed)[:STAND_IN_TASKS]
-    material = Material(train, validation, test, *prompting)
+    material = TaskSplits(train, validation, test, *prompting)
     progress.note(f"Resuming {folder.path} after step {max(folder.checkpoints(), default=0)}.")
-    return Assignment(folder, settings, specs, material, record, order.factory, resumed=True)
+    return TrainJob(folder, settings, specs, material, record, order.factory, resumed=True)
 
 
 def _predates_validation(record: Mapping[str, Any]) -> bool:

@@ -11,18 +11,18 @@ from etude.core.task import Task
 from etude.engine.worker import compute
 from etude.evaluation.solver import Solver
 from etude.jobs.train import defaults, method_lookup
-from etude.jobs.train.context import Builder, Programme, Workshop, new_optimiser
+from etude.jobs.train.context import Builder, TrainContext, TrainProgram, new_optimiser
 from etude.policy.loading import ballot_for
 from etude.strategies.table import acts, make_strategy
 from etude.tasks.splitting import shuffled
-from etude.training.cera.stage import TeamPractice
+from etude.training.cera.stage import TeamStage
 from etude.training.cera.team import Team, TeamSampler
 from etude.training.credit.reference import with_references
 from etude.training.losses.supervised import CrossEntropy
 from etude.training.methods.cera import TeamMethod
 from etude.training.methods.table import METHODS
-from etude.training.offline_stage import Study
-from etude.training.rl_stage import Practice, draw_for
+from etude.training.offline_stage import OfflineStage
+from etude.training.rl_stage import RLStage, draw_for
 from etude.training.seams import Method, Setup, Stage
 
 
@@ -33,7 +33,7 @@ def choose(settings: TrainSettings, own: method_lookup.Factory | None) -> Builde
     return lambda shop: compute(_build, make, shop)
 
 
-def _build(make: Callable[[Setup], Method], shop: Workshop) -> Programme:
+def _build(make: Callable[[Setup], Method], shop: TrainContext) -> TrainProgram:
     settings, tasks = shop.settings, shop.assignment.material.train
     assert isinstance(settings, TrainSettings) and settings.max_tokens and settings.lr is not None
     sampling = Sampling(settings.max_tokens, settings.min_tokens, settings.temperature)
@@ -55,16 +55,16 @@ def _build(make: Callable[[Setup], Method], shop: Workshop) -> Programme:
         )
 
     corrects = shop.explorer is not None
-    practice = Practice(method, run, solver, shop.pupil, settings.updates_per_batch, corrects)
+    practice = RLStage(method, run, solver, shop.pupil, settings.updates_per_batch, corrects)
     stages = [Stage("Training", settings.steps, settings.lr, practice.prepare)]
     if settings.supervised_steps:
         stages.insert(0, _supervised_pass(shop, settings))
-    return Programme(
+    return TrainProgram(
         stages, method.parts, method.strategy, review=review, warm_start=len(stages) > 1
     )
 
 
-def _method(method: Method, shop: Workshop, settings: TrainSettings) -> Method:
+def _method(method: Method, shop: TrainContext, settings: TrainSettings) -> Method:
     if not isinstance(method, Method):
         raise InputError(f"The method {settings.method} must return a Method, not {method!r:.60}.")
     if settings.confidence is not None and not method.keeps_scale:
@@ -85,12 +85,12 @@ def _method(method: Method, shop: Workshop, settings: TrainSettings) -> Method:
     return with_references(method, reference, score, settings.prompts_per_step)
 
 
-def _sequence(shop: Workshop, task: Task, reply: str | None) -> TokenSequence | None:
+def _sequence(shop: TrainContext, task: Task, reply: str | None) -> TokenSequence | None:
     sequence = None if reply is None else shop.sequence(task.messages, reply)
     return sequence if sequence and shop.fits(sequence) else None
 
 
-def _supervised_pass(shop: Workshop, settings: TrainSettings) -> Stage:
+def _supervised_pass(shop: TrainContext, settings: TrainSettings) -> Stage:
     assert settings.supervised_steps and settings.lr is not None
     steps, per_step = settings.supervised_steps, defaults.SUPERVISED_BATCH
     tasks = [task for task in shop.assignment.material.train if task.answers]
@@ -101,13 +101,13 @@ def _supervised_pass(shop: Workshop, settings: TrainSettings) -> Stage:
     if settings.kl:
         shop.progress.warn("--kl pulls towards the model from before the supervised pass.")
     faster, usual = (defaults.LR_FACTORS[c][bool(settings.lora)] for c in ("distill", "train"))
-    study = Study(items, CrossEntropy(), shop.pupil, per_step, 1, settings.seed)
+    study = OfflineStage(items, CrossEntropy(), shop.pupil, per_step, 1, settings.seed)
     return Stage("Learning the references", steps, settings.lr * faster / usual, study.prepare)
 
 
 def _for_team(
-    method: TeamMethod, run: Setup, solver: Solver, shop: Workshop, settings: TrainSettings
-) -> Programme:
+    method: TeamMethod, run: Setup, solver: Solver, shop: TrainContext, settings: TrainSettings
+) -> TrainProgram:
     shop.require_alone()
     if settings.supervised_steps or not settings.lora:
         raise InputError(
@@ -117,12 +117,12 @@ def _for_team(
     assert settings.lr is not None
     team, material = Team(shop.model, method.agents, settings.seed), shop.assignment.material
     optimisers = [new_optimiser(shop.model, settings) for _ in range(method.agents)]
-    practice = TeamPractice(team, method, run, solver, optimisers, settings.updates_per_batch)
+    practice = TeamStage(team, method, run, solver, optimisers, settings.updates_per_batch)
 
     async def review() -> dict[str, Any]:
         return {"routing": await practice.routing(material.test)} if material.test else {}
 
-    return Programme(
+    return TrainProgram(
         [Stage("Training", settings.steps, settings.lr, practice.prepare)],
         {"team": practice},
         sampler=TeamSampler(team, shop.sampler, ballot_for(shop.assignment.specs)),

@@ -8,7 +8,7 @@ from etude.core.errors import InputError
 from etude.core.sampling import TokenSequence
 from etude.core.task import Task
 from etude.jobs.train import method_lookup
-from etude.jobs.train.context import Builder, Programme, Workshop
+from etude.jobs.train.context import Builder, TrainContext, TrainProgram
 from etude.jobs.train.metric import shows_working
 from etude.strategies.fuse import fusion_prompt
 from etude.strategies.table import MAX_PATHS
@@ -25,7 +25,7 @@ def choose(settings: LearnSettings) -> Builder:
     return method_lookup.with_options(factory, name, settings.chosen)
 
 
-async def demonstrations(shop: Workshop) -> Programme:
+async def demonstrations(shop: TrainContext) -> TrainProgram:
     material, sequence = shop.assignment.material, shop.sequence
     shared = _shared_turns(material.train)
 
@@ -53,7 +53,7 @@ async def demonstrations(shop: Workshop) -> Programme:
             return []
         return shop.within_limits([item(t, given)[-1] for given in given_of(t)] for t in tasks)
 
-    return Programme(
+    return TrainProgram(
         [shop.study(items, CrossEntropy())],
         strategy=f"fuse:{min(paths, MAX_PATHS)}" if paths else None,
         held_out=last_replies(material.test),
@@ -61,7 +61,7 @@ async def demonstrations(shop: Workshop) -> Programme:
     )
 
 
-async def plain_text(shop: Workshop) -> Programme:
+async def plain_text(shop: TrainContext) -> TrainProgram:
     material, size = shop.assignment.material, min(filter(None, (shop.model.context, 4096)))
 
     def sequences(tasks: Sequence[Task]) -> list[TokenSequence]:
@@ -73,14 +73,14 @@ async def plain_text(shop: Workshop) -> Programme:
     if not (found := sequences(material.train)):
         raise InputError("There is too little text to learn from.")
     items = shop.fitting([(sequence,) for sequence in found], "passage")
-    return Programme(
+    return TrainProgram(
         [shop.study(items, CrossEntropy())],
         held_out=shop.within_limits(sequences([task]) for task in material.test),
         validating=shop.within_limits(sequences([task]) for task in material.validation),
     )
 
 
-def _require_tools(shop: Workshop, pairs: Sequence[tuple[Task, Replies]]) -> None:
+def _require_tools(shop: TrainContext, pairs: Sequence[tuple[Task, Replies]]) -> None:
     offered = {tool.name for tool in shop.world.tools} if shop.world else set()
     for task, given in pairs:
         chat = (*chat_of(task, given), as_message(given[-1]))

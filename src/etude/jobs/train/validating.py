@@ -6,13 +6,13 @@ from statistics import fmean
 import numpy as np
 
 from etude.core.errors import EtudeError
-from etude.jobs.train.context import Programme, Workshop
+from etude.jobs.train.context import TrainContext, TrainProgram
 from etude.store.database import Database
 from etude.training.validation import Examine, Validation
 
 
 def validation_for(
-    shop: Workshop, programme: Programme, examine: Examine, database: Database
+    shop: TrainContext, programme: TrainProgram, examine: Examine, database: Database
 ) -> Validation:
     material, record = shop.assignment.material, shop.assignment.record
     finished = shop.assignment.folder.result()
@@ -32,7 +32,7 @@ def validation_split(database: Database) -> str:
     return "validation" if database.tasks("validation", limit=1) else "train"
 
 
-async def _loss(shop: Workshop, programme: Programme) -> float:
+async def _loss(shop: TrainContext, programme: TrainProgram) -> float:
     """Nats for each token of a reply or passage. For pairs, the logistic loss on their margin."""
     items = programme.validating
     sums = await shop.logprobs([sequence for item in items for sequence in item])

@@ -19,7 +19,7 @@ from etude.core.task import Task
 from etude.engine.worker import compute
 from etude.evaluation.scores import entropy_of, verdicts_of
 from etude.evaluation.solver import Solver, require_working_checker
-from etude.training.batch import Lesson
+from etude.training.batch import TrainBatch
 from etude.training.cera.router import choose, exploration, margin, router_loss
 from etude.training.cera.team import Team
 from etude.training.checkpoints import joined, under
@@ -35,7 +35,7 @@ Tries = dict[int, dict[int, Group]]
 """By agent, and then by the query's place in the step."""
 
 
-class TeamPractice:
+class TeamStage:
     def __init__(
         self,
         team: Team,
@@ -80,7 +80,7 @@ class TeamPractice:
                 await compute(team.use, agent)
                 credited = await compute(self._method.credit, list(own.values())[-NEWEST:])
                 temperature = self._run.sampling.temperature
-                lesson = Lesson(team.model, credited, self._method.loss, temperature)
+                lesson = TrainBatch(team.model, credited, self._method.loss, temperature)
                 metrics = await lesson.learn(self._optimisers[agent], lr, self._updates)
                 for name, value in metrics.items():
                     learned[name] += [] if value is None else [value]

@@ -20,11 +20,11 @@ from etude.engine.forward.tree import Ids, count_nodes
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 from etude.training import checkpoints
-from etude.training.batch import Lesson, is_useful, lengths_of
+from etude.training.batch import TrainBatch, is_useful, lengths_of
 from etude.training.distributed.link import Link
 from etude.training.distributed.optimisers import Replica
-from etude.training.distributed.worker import Member
-from etude.training.learner import Pupil
+from etude.training.distributed.worker import RankWorker
+from etude.training.learner import Learner
 from etude.training.losses.preference import PairLoss
 from etude.training.seams import Example, Loss, Part
 
@@ -48,11 +48,11 @@ def shared_out(examples: Sequence[Example], loss: Loss, processes: int) -> list[
     return shares
 
 
-class Crew(Pupil):
+class DistributedLearner(Learner):
     def __init__(self, link: Link, model: LocalModel, options: Mapping[str, float]) -> None:
         """The others load what `model` was loaded from. `options` are the optimiser's."""
         self.model, self.link, self.size = model, link, link.launch.processes
-        self.own = Member()
+        self.own = RankWorker()
         self.last_loss: Loss | None = None
         self.own.model = model
         loading = {"lora": model.lora, "template_arguments": model.template_arguments}
@@ -72,8 +72,8 @@ class Crew(Pupil):
     def order(self, name: str, *arguments: Any) -> list[Any]:
         return self.each(name, [arguments] * self.size)
 
-    def lesson(self, examples: Sequence[Example], loss: Loss, temperature: float) -> Lesson:
-        return _SharedLesson(self, examples, loss, temperature)
+    def lesson(self, examples: Sequence[Example], loss: Loss, temperature: float) -> TrainBatch:
+        return _DistributedBatch(self, examples, loss, temperature)
 
     def step(self, lr: float) -> float:
         return float(self.order("step", lr)[0])
@@ -102,9 +102,9 @@ class Crew(Pupil):
         self.order("restore", folder.resolve())
 
 
-class _SharedLesson(Lesson):
+class _DistributedBatch(TrainBatch):
     def __init__(
-        self, crew: Crew, examples: Sequence[Example], loss: Loss, temperature: float
+        self, crew: DistributedLearner, examples: Sequence[Example], loss: Loss, temperature: float
     ) -> None:
         super().__init__(crew.model, (), loss, temperature)
         self._crew, self._is_handed_out = crew, False
@@ -139,10 +139,10 @@ class _SharedLesson(Lesson):
         return {name: torch.cat([own[name] for own in found if name in own]) for name in names}
 
 
-class CrewSampler:
+class DistributedSampler:
     """Requests go out in waves. Those of one task go to one process, which has its prompt."""
 
-    def __init__(self, crew: Crew) -> None:
+    def __init__(self, crew: DistributedLearner) -> None:
         self._crew, self._version = crew, -1
         self._homes: dict[tuple[Message, ...], int] = {}
         self._waiting: list[tuple[Request, asyncio.Future[Any]]] = []

@@ -15,7 +15,7 @@ from etude.core.waiting import together
 from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
 from etude.engine.worker import compute
-from etude.training.batch import Lesson
+from etude.training.batch import TrainBatch
 from etude.training.checkpoints import save_tensors
 from etude.training.distributed.link import Link
 from etude.training.distributed.optimisers import Replica, Shards
@@ -24,12 +24,12 @@ from etude.training.seams import Example, Loss
 STOP = "stop"
 
 
-class Member:
+class RankWorker:
     """Its methods are the orders. All the processes carry out one at the same time."""
 
     model: LocalModel
     optimiser: Replica | Shards
-    lesson: Lesson
+    lesson: TrainBatch
     loss: Loss
 
     def load(self, name: str, plan: Any, options: Mapping[str, Any]) -> str | EtudeError:
@@ -68,7 +68,7 @@ class Member:
         """None stands for the last lesson's loss, which may be large."""
         self.model.forget()
         self.loss = loss or self.loss
-        self.lesson = Lesson(self.model, examples, self.loss, temperature, lengths)
+        self.lesson = TrainBatch(self.model, examples, self.loss, temperature, lengths)
         if isinstance(self.optimiser, Shards):
             dist.all_reduce(most := torch.tensor(self.lesson.passes), dist.ReduceOp.MAX)
             self.lesson.shard(self.optimiser.network, dist.get_world_size(), int(most))
@@ -102,7 +102,7 @@ class Member:
 
 async def obey(link: Link) -> Any:
     """Returns what the first process ends with. An error ends this one, which the others notice."""
-    member = Member()
+    member = RankWorker()
     while True:
         name, arguments = await compute(link.receive)
         if name == STOP:

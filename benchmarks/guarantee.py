@@ -41,13 +41,13 @@ def main() -> None:
         for _ in range(given.splits):
             fitting, testing, future = np.array_split(chance.permutation(len(right)), 3)
             scores = Logistic.fit(x[fitting], right[fitting])(x) * whole
-            tried, world = deciles(scores[fitting]), np.concatenate([testing, future])
+            tried, env_factory = deciles(scores[fitting]), np.concatenate([testing, future])
             if (bar := certify(scores[testing], right[testing], tried, most)) is not None:
                 coverages.append((scores[future] >= bar).mean())
                 unlucky += 1 - right[future][scores[future] >= bar].mean() > most
-            drawn = chance.choice(world, len(testing))
+            drawn = chance.choice(env_factory, len(testing))
             if (bar := certify(scores[drawn], right[drawn], tried, most)) is not None:
-                untrue += 1 - right[world][scores[world] >= bar].mean() > most
+                untrue += 1 - right[env_factory][scores[env_factory] >= bar].mean() > most
         coverage = fmean(coverages or [0])
         print(f"| {most} | {len(coverages)} | {coverage:.0%} | {untrue} | {unlucky} |")
 

@@ -18,8 +18,10 @@ from etude.stats.intervals import clustered_share
 
 async def rule(rows: list[dict], settings: CheckSettings) -> list:
     async with open_judge(settings) as (sampler, tokens):
-        umpire = PairwiseJudge(sampler, tokens)
-        return await mapped(rows, lambda r: umpire(r["input"], r["output_1"], r["output_2"]), 4)
+        pairwise_judge = PairwiseJudge(sampler, tokens)
+        return await mapped(
+            rows, lambda r: pairwise_judge(r["input"], r["output_1"], r["output_2"]), 4
+        )
 
 
 def main() -> None:

@@ -48,12 +48,12 @@ def examiner() -> Callable[[Any], float]:
     prompts = list(map(local.chat.encode, chats))
 
     def accuracy(model: Any) -> float:
-        local.network.model.load_state_dict(model.state_dict())
+        local.runner.model.load_state_dict(model.state_dict())
         jobs = [SequenceState(prompt, greedy, random.Random(0)) for prompt in prompts]
         for job in jobs:
-            local.decoder.add(job)
-        while local.decoder.busy:
-            local.decoder.step()
+            local.scheduler.add(job)
+        while local.scheduler.busy:
+            local.scheduler.step()
         local.forget()
         replies = (local.chat.decode(tuple(job.ids)) for job in jobs)
         return fmean(map(is_right, replies, (row["answer"] for row in TEST)))
@@ -72,7 +72,7 @@ def with_etude(report: Report, folder: Path, seed: int) -> None:
         return loaded[0]
 
     def measured(step: dict[str, Any]) -> None:
-        report(step | {"accuracy": engine.submit(accuracy, loaded[0].network.model).result()})
+        report(step | {"accuracy": engine.submit(accuracy, loaded[0].runner.model).result()})
 
     execute.load_local = load_and_keep
     run_etude(

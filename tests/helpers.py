@@ -101,7 +101,9 @@ def same_weights(a, b):
     return a.keys() == b.keys() and all(a[name].equal(b[name]) for name in a)
 
 
-def method(name, model=None, tasks=(), max_tokens=4, prompts=4, samples=4, world=None, **options):
+def method(
+    name, model=None, tasks=(), max_tokens=4, prompts=4, samples=4, env_factory=None, **options
+):
     return METHODS[name](
         Setup(
             model,
@@ -111,7 +113,7 @@ def method(name, model=None, tasks=(), max_tokens=4, prompts=4, samples=4, world
             prompts,
             samples,
             0,
-            StrategyContext(Sampling(max_tokens), world),
+            StrategyContext(Sampling(max_tokens), env_factory),
         ),
         **options,
     )

@@ -8,7 +8,7 @@ from etude.core.messages import Message, ToolCall
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Finish, Sampling
 from etude.core.task import Problem, Task
-from etude.policy.environments import open_world
+from etude.policy.environments import open_env_factory
 from etude.strategies.context import StrategyContext
 from etude.strategies.table import make_strategy
 
@@ -42,8 +42,10 @@ def play(script, strategy="act", fields=None, **settings):
     task = Task("", (Message.of("user", "Question?"),), ("secret",), fields or {})
 
     async def main():
-        async with open_world(options, Progress()) as world:
-            answer = make_strategy(strategy, StrategyContext(Sampling(50), world, options.turns))
+        async with open_env_factory(options, Progress()) as env_factory:
+            answer = make_strategy(
+                strategy, StrategyContext(Sampling(50), env_factory, options.turns)
+            )
             return await answer(Problem(task.messages, 0, task), script)
 
     return asyncio.run(main())

@@ -163,8 +163,8 @@ def test_calls_in_a_file_are_a_demonstration_and_not_the_prompt(roomy):
 @pytest.mark.parametrize("name", ["grpo-token", "grpo", "hicra", "ppo", "proceed"])
 def test_training_in_an_environment(name, write):
     model = tiny.save("m", generation={"eos_token_id": list(range(2, 40))})
-    world = {"environment": f"{write('game.py', GAME)}:Game", "max_turns": 3, "checker": None}
-    result = train(model, method=name, **world, holdout=2, steps=2)
+    env_factory = {"environment": f"{write('game.py', GAME)}:Game", "max_turns": 3, "checker": None}
+    result = train(model, method=name, **env_factory, holdout=2, steps=2)
     assert result.checker == ["reward"] and result.steps[-1].grad_norm > 0
     assert max(len(episode.replies) for episode in episodes(result.run, "train", 1)) == 3
     with RunFolder(result.run).database() as database:

@@ -47,7 +47,7 @@ def test_what_has_a_loss(model, monkeypatch):
     learned, prepare = [], OfflineStage.prepare
 
     def watched(study, step):
-        decode = study.pupil.model.chat.tokenizer.decode
+        decode = study.learner.model.chat.tokenizer.decode
         learned[:] = [decode(s.ids[s.targets[0] :]) for item in study.items for s in item]
         return prepare(study, step)
 

@@ -26,7 +26,7 @@ def learned(monkeypatch):
     found, prepare = [], OfflineStage.prepare
 
     def watched(study, step):
-        decode = study.pupil.model.chat.tokenizer.decode
+        decode = study.learner.model.chat.tokenizer.decode
         found[:] = [
             (decode(s.ids[: s.targets[0]]), decode(s.ids[s.targets[0] :]))
             for item in study.items

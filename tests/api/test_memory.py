@@ -113,7 +113,7 @@ def test_the_saved_four_bit_model_is_the_one_that_was_measured(family, device):
     for weight in local.trainable().values():
         weight += 0.05
     sequence = TokenSequence.of_reply([1, 5], range(10, 40))
-    measured = local.network([sequence], 1).logprobs.cpu()
+    measured = local.runner([sequence], 1).logprobs.cpu()
     local.save(Path("saved"), local.master_weights())
 
     def distance(name):

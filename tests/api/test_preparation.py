@@ -16,10 +16,10 @@ LABELLED = [(f"Message {i}", ["top_up", "refund"][i % 2]) for i in range(20)]
 def prepare(rows, test=None, checker="exact", **settings):
     notes = Recorder()
     tasks, test = (part and dataset.read_tasks(part, Reading(), notes) for part in (rows, test))
-    material = dataset.prepare(
+    splits = dataset.prepare(
         tasks, test, parse_specs(checker), TrainSettings(**settings), dataset.Past(), notes
     )
-    return material, notes
+    return splits, notes
 
 
 def prompts(tasks):
@@ -30,8 +30,8 @@ def prompts(tasks):
 def test_a_duplicate_never_lands_on_both_sides(seed):
     forms = ("What is {}?", "what  is {}", "WHAT IS {}?")
     rows = [(form.format(i), f"a{i}{form}") for i in range(30) for form in forms]
-    material, _ = prepare(rows, holdout=12, split_seed=seed)
-    parts = (material.train, material.validation, material.test)
+    splits, _ = prepare(rows, holdout=12, split_seed=seed)
+    parts = (splits.train, splits.validation, splits.test)
     sides = [{p.split()[-1].strip("?") for p in prompts(part)} for part in parts]
     assert [len(part) for part in parts] == [69, 9, 12]
     assert [len(side) for side in sides] == [23, 3, 4]
@@ -50,8 +50,8 @@ def test_the_split_depends_on_the_seed_and_not_on_the_order():
 
 
 def test_what_is_in_the_test_file_is_not_trained_on():
-    material, notes = prepare(LABELLED, test=[("MESSAGE 3", "refund"), ("Other", "refund")])
-    learned = prompts(material.train + material.validation)
+    splits, notes = prepare(LABELLED, test=[("MESSAGE 3", "refund"), ("Other", "refund")])
+    learned = prompts(splits.train + splits.validation)
     assert learned == {f"Message {i}" for i in range(20) if i != 3}
     assert "Left out 1 training task" in notes
 
@@ -68,11 +68,11 @@ def test_rows_that_differ_only_in_their_fields_are_all_kept():
 
 @pytest.mark.parametrize("checker", ["exact", lambda reply, task: reply == task.answer])
 def test_unlisted_labels_are_listed_and_the_user_is_told(checker):
-    material, notes = prepare(LABELLED, checker=checker, system="Be kind.")
+    splits, notes = prepare(LABELLED, checker=checker, system="Be kind.")
     expected = "Be kind.\n\nReply with exactly one of these labels: refund, top_up"
-    assert {task.messages[0].text for task in material.train + material.test} == {expected}
+    assert {task.messages[0].text for task in splits.train + splits.test} == {expected}
     assert "now lists them" in notes
-    assert material.reference_is_reply
+    assert splits.reference_is_reply
 
 
 @pytest.mark.parametrize(

@@ -20,16 +20,16 @@ def job(prompt, tokens, seed=0):
 
 def finish(local, *jobs):
     for each in jobs:
-        local.decoder.add(each)
-    while local.decoder.busy:
-        local.decoder.step()
+        local.scheduler.add(each)
+    while local.scheduler.busy:
+        local.scheduler.step()
     return [each.ids for each in jobs]
 
 
 def watch(local):
     """The number of tokens in each pass from now on."""
     passes = []
-    embedding = local.network.model.get_input_embeddings()
+    embedding = local.runner.model.get_input_embeddings()
     embedding.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0].numel()))
     return passes
 
@@ -38,11 +38,11 @@ def test_a_late_job_joins_the_running_batch_and_may_finish_first(model, device):
     local = load(model, device)
     alone = finish(local, job([5, 6], 30)) + finish(local, job([7, 8, 9], 3, seed=1))
     early, late = job([5, 6], 30), job([7, 8, 9], 3, seed=1)
-    local.decoder.add(early)
+    local.scheduler.add(early)
     for _ in range(5):
-        local.decoder.step()
-    local.decoder.add(late)
-    assert [local.decoder.step() for _ in range(3)] == [[], [], [late]]
+        local.scheduler.step()
+    local.scheduler.add(late)
+    assert [local.scheduler.step() for _ in range(3)] == [[], [], [late]]
     assert len(early.ids) == 8
     finish(local)
     assert [early.ids, late.ids] == alone
@@ -52,9 +52,9 @@ def test_short_jobs_pass_through_while_a_long_one_runs(model):
     local = load(model, decode_rows=4)
     long, short = job([4], 40), [job([5 + i], 2) for i in range(30)]
     for each in [long, *short]:
-        local.decoder.add(each)
+        local.scheduler.add(each)
     for _ in range(20):
-        local.decoder.step()
+        local.scheduler.step()
     assert all(each.finish for each in short)
     assert len(long.ids) == 20
 
@@ -73,9 +73,9 @@ def test_a_later_request_and_a_next_turn_read_only_what_is_new(model):
 
 def test_jobs_that_run_through_an_update_go_on_under_the_new_weights(model):
     local, running = load(model), job([5, 6, 7], 8)
-    local.decoder.add(running)
+    local.scheduler.add(running)
     for _ in range(3):
-        local.decoder.step()
+        local.scheduler.step()
     with torch.no_grad():
         for weight in local.trainable().values():
             weight.mul_(1.5)
@@ -83,7 +83,7 @@ def test_jobs_that_run_through_an_update_go_on_under_the_new_weights(model):
     finish(local)
     ids = torch.tensor([*running.prompt, *running.ids])
     stock = tiny.model()
-    stock.load_state_dict(local.network.model.state_dict())
+    stock.load_state_dict(local.runner.model.state_dict())
     expected = stock(ids[None]).logits[0, 2:-1].index_fill(1, torch.tensor(tiny.END), -torch.inf)
     expected = expected.log_softmax(-1)[range(8), ids[3:]]
     assert running.logprobs[3:] == pytest.approx(expected[3:].tolist(), abs=1e-4)
@@ -93,13 +93,14 @@ def test_the_cache_and_the_rows_stay_within_the_budget(model):
     local, draw = load(model, cache_tokens=200), random.Random(0)
     jobs = [job(draw.choices(range(4, 70), k=20), draw.randint(1, 10)) for _ in range(60)]
     for each in jobs:
-        local.decoder.add(each)
-    held, cache = [], local.network.rows.cache
+        local.scheduler.add(each)
+    held, cache = [], local.runner.rows.cache
 
     def add(*arguments, add=cache.add):
         add(*arguments)
         held.append(
-            cache.size + sum(len(each.prompt + tuple(each.ids)) for each in local.decoder._running)
+            cache.size
+            + sum(len(each.prompt + tuple(each.ids)) for each in local.scheduler._running)
         )
 
     cache.add = add

@@ -38,10 +38,10 @@ def footprint(size, lora=None):
         return Footprint.of(transformers.LlamaForCausalLM(config), lora)
 
 
-def plan(size, memory, lora=None, device="cpu", **wishes):
+def plan(size, memory, lora=None, device="cpu", **options):
     dtype = "float32" if device == "cpu" else "bfloat16"
     return make_plan(
-        footprint(size, lora), ComputeOptions(device, dtype, memory, learns=True, **wishes)
+        footprint(size, lora), ComputeOptions(device, dtype, memory, learns=True, **options)
     )
 
 
@@ -143,8 +143,8 @@ def samples(prompt, replies, length):
     ],
 )
 def test_passes_are_cut_where_it_costs_least(model, prompt, passes):
-    network = load(model, batch_tokens=100, products_factor=2, inputs_factor=4).network
-    assert len(network.micro_batches(samples(prompt, 8, 20))) == passes
+    runner = load(model, batch_tokens=100, products_factor=2, inputs_factor=4).runner
+    assert len(runner.micro_batches(samples(prompt, 8, 20))) == passes
 
 
 class Alive(TorchDispatchMode):
@@ -179,10 +179,10 @@ def test_a_pass_keeps_no_more_than_the_plan_expects(family, dtype, lora):
     local = load(folder, dtype=dtype, lora=lora)
     assert local.plain_reason is None
     for keep in Keep:
-        local.network.plan = planned
+        local.runner.plan = planned
         tokens = planned.capacity(keep)
         with Alive() as alive:
-            logprobs = local.network(samples(20, 4, (tokens - 20) // 4), 1).logprobs
+            logprobs = local.runner(samples(20, 4, (tokens - 20) // 4), 1).logprobs
         kept[keep] = alive.bytes() / (100 * shapes.saved_bytes(getattr(torch, dtype).itemsize))
         del logprobs
     assert 0.6 < kept[Keep.EVERYTHING] < 1.2, kept
@@ -197,7 +197,7 @@ def test_an_adapters_gradient_does_not_depend_on_what_is_kept(family, device):
         torch.manual_seed(0)
         for weight in local.trainable().values():
             weight.data += 0.05 * torch.randn(weight.shape).to(device)
-        local.network(samples(20, 4, 10), 1).logprobs.mean().backward()
+        local.runner(samples(20, 4, 10), 1).logprobs.mean().backward()
         return {name: weight.grad for name, weight in local.trainable().items()}
 
     folder = tiny.save("m", family)

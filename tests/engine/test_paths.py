@@ -11,7 +11,7 @@ from helpers import load
 from etude.core.sampling import TokenSequence
 from etude.engine.forward import cascade, head, layouts, linear
 from etude.engine.forward.plain_runner import PlainRunner
-from etude.engine.forward.selfcheck import choose_network
+from etude.engine.forward.selfcheck import choose_runner
 from etude.engine.forward.tree_runner import TreeRunner
 from etude.engine.memory.plan import ComputePlan, Keep
 from etude.engine.scheduling.scheduler import _compact
@@ -30,7 +30,7 @@ KEEPING = {
 
 def choose(model, device="cpu", **changes):
     plan = replace(ComputePlan(device, "float32", 1000, 10_000, 64), **changes)
-    return choose_network(model.to(device), plan)
+    return choose_runner(model.to(device), plan)
 
 
 def tokens(draw, n):
@@ -58,11 +58,11 @@ def naive_logprobs(model, sequences, temperature):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_only_attention_models_take_the_fast_path(family, device):
-    network, reason = choose(tiny.model(family), device)
-    assert isinstance(network, TreeRunner if family in tiny.FAST else PlainRunner), reason
+    runner, reason = choose(tiny.model(family), device)
+    assert isinstance(runner, TreeRunner if family in tiny.FAST else PlainRunner), reason
     assert (reason is None) == (family in tiny.FAST)
     if device == "cuda" and reason is None:
-        assert type(network.rows._batch).__name__ == "Paged"
+        assert type(runner.rows._batch).__name__ == "Paged"
 
 
 def weighted_gradients(model, logprobs):
@@ -77,11 +77,11 @@ def test_logprobs_and_gradients_equal_the_naive_ones(family, keeping, device, mo
     monkeypatch.setitem(layouts.MIN_BLOCK, device, 7)
     monkeypatch.setitem(head.BLOCK_LOGITS, device, 1)
     monkeypatch.setattr(head, "MIN_BLOCK_WORDS", 13)
-    stock, (network, _) = tiny.model(family), choose(tiny.model(family), device, **KEEPING[keeping])
-    expected, actual = naive_logprobs(stock, forest(), 0.7), network(forest(), 0.7).logprobs
+    stock, (runner, _) = tiny.model(family), choose(tiny.model(family), device, **KEEPING[keeping])
+    expected, actual = naive_logprobs(stock, forest(), 0.7), runner(forest(), 0.7).logprobs
     torch.testing.assert_close(actual.cpu(), expected, atol=2e-5, rtol=1e-5)
     torch.testing.assert_close(
-        weighted_gradients(network.model, actual),
+        weighted_gradients(runner.model, actual),
         weighted_gradients(stock, expected),
         atol=1e-5,
         rtol=1e-4,
@@ -97,9 +97,9 @@ def test_flash_attention_on_a_tree_is_as_exact_as_bfloat16_allows(family, monkey
 
     stock, rounded = tiny.model(family), tiny.model(family).bfloat16()
     exact = weighted_gradients(stock, naive_logprobs(stock, forest(), 1))
-    network, _ = choose(tiny.model(family).bfloat16(), "cuda")
+    runner, _ = choose(tiny.model(family).bfloat16(), "cuda")
     monkeypatch.delattr(layouts._Blocks, "attend")
-    ours = error(network.model, network(forest(), 1).logprobs)
+    ours = error(runner.model, runner(forest(), 1).logprobs)
     assert ours < 1.5 * error(rounded, naive_logprobs(rounded, forest(), 1))
 
 
@@ -111,7 +111,7 @@ def test_decoding_equals_the_naive_pass_as_rows_join_and_leave(family, device, m
     monkeypatch.setattr(cascade, "BAND", 8)
     monkeypatch.setattr(linear, "PASSES_BEFORE_PACKING", 12)
     stock = tiny.model(family)
-    network, _ = choose(tiny.model(family), device, batch_tokens=4, packed=True)
+    runner, _ = choose(tiny.model(family), device, batch_tokens=4, packed=True)
     draw = random.Random(2)
     past, running = [tokens(draw, 9)], []
 
@@ -130,29 +130,29 @@ def test_decoding_equals_the_naive_pass_as_rows_join_and_leave(family, device, m
                 p for _ in range(draw.randint(1, 3)) for p in [prompt()] * draw.randint(1, 2)
             ]
             room = draw.choice([0, 60, 1000])
-            check(network.rows.join(prompts, [24 - step] * len(prompts), room), prompts)
+            check(runner.rows.join(prompts, [24 - step] * len(prompts), room), prompts)
             running += prompts
         new = tokens(draw, len(running))
         running = [(*ids, token) for ids, token in zip(running, new, strict=True)]
-        check(network.rows.advance(list(new)), running)
+        check(runner.rows.advance(list(new)), running)
         kept = _compact([step != 13 and draw.random() < 0.8 for _ in running])
         past += running
         running = [running[row] for row in kept]
-        network.rows.keep(kept)
+        runner.rows.keep(kept)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_head_that_the_tree_does_not_know_falls_back(dtype):
     model = tiny.model("llama").to(dtype)
     model.register_forward_hook(lambda _, __, output: output.__class__(logits=output.logits * 2))
-    network, reason = choose(model)
-    assert isinstance(network, PlainRunner)
+    runner, reason = choose(model)
+    assert isinstance(runner, PlainRunner)
     assert "differ from the stock ones" in reason
 
 
 def test_a_window_that_only_the_mask_knows_falls_back():
-    network, reason = choose(tiny.model("llama", sliding_window=100))
-    assert isinstance(network, PlainRunner)
+    runner, reason = choose(tiny.model("llama", sliding_window=100))
+    assert isinstance(runner, PlainRunner)
     assert "sliding window" in reason
 
 
@@ -165,7 +165,7 @@ def test_bfloat16_rounding_does_not_cost_the_fast_path(family, device):
 def test_entropy_and_hidden_states_equal_the_stock_ones(family, device, monkeypatch):
     monkeypatch.setattr(head, "MIN_BLOCK_WORDS", 16)
     monkeypatch.setitem(head.BLOCK_LOGITS, device, 1)
-    stock, network = tiny.model(family).to(device), load(tiny.save("m", family), device).network
+    stock, runner = tiny.model(family).to(device), load(tiny.save("m", family), device).runner
     entropies, states = [], []
     for sequence in forest():
         output = stock(torch.tensor([sequence.ids], device=device), output_hidden_states=True)
@@ -174,12 +174,12 @@ def test_entropy_and_hidden_states_equal_the_stock_ones(family, device, monkeypa
             torch.distributions.Categorical(logits=output.logits[0, before] / 0.7).entropy()
         )
         states.append(torch.cat(output.hidden_states[1:], -1)[0, before])
-    expected, actual = torch.cat(entropies), network(forest(), 0.7, entropy=True).entropy
+    expected, actual = torch.cat(entropies), runner(forest(), 0.7, entropy=True).entropy
     close = {"atol": 1e-4, "rtol": 1e-3}
     torch.testing.assert_close(actual, expected, **close)
-    torch.testing.assert_close(network.states(forest(), (1, 2)), torch.cat(states), **close)
-    torch.testing.assert_close(network.states(forest()), torch.cat(states)[:, 32:], **close)
+    torch.testing.assert_close(runner.states(forest(), (1, 2)), torch.cat(states), **close)
+    torch.testing.assert_close(runner.states(forest()), torch.cat(states)[:, 32:], **close)
     for entropy in (expected, actual):
         (entropy * torch.linspace(-1, 2, len(entropy), device=device)).mean().backward()
-    theirs, ours = ({n: w.grad for n, w in m.named_parameters()} for m in (stock, network.model))
+    theirs, ours = ({n: w.grad for n, w in m.named_parameters()} for m in (stock, runner.model))
     torch.testing.assert_close(ours, theirs, **close)

@@ -59,7 +59,7 @@ def test_sampler_and_learner_agree_on_probabilities(family, temperature, device)
     sequences = [TokenSequence.of_reply(reply.prompt_ids, reply.ids) for reply in replies]
     drawn = torch.tensor([logprob for reply in replies for logprob in reply.logprobs])
     assert (
-        (local.network(sequences, temperature).logprobs.cpu() - drawn).exp() - 1
+        (local.runner(sequences, temperature).logprobs.cpu() - drawn).exp() - 1
     ).abs().max() < 1e-3
 
 
@@ -137,7 +137,7 @@ def test_a_cancelled_request_leaves_and_the_others_go_on(model):
         return reply
 
     passes = []
-    local.network.model.base_model.register_forward_hook(lambda *_: passes.append(1))
+    local.runner.model.base_model.register_forward_hook(lambda *_: passes.append(1))
     assert asyncio.run(main()).ids == expected.ids
     assert len(passes) < 400
 

@@ -92,7 +92,7 @@ def test_icl_labels_are_right_and_the_shift_shifts():
     assert repeats == pytest.approx([0.5, 0.925], abs=0.05)
 
 
-def ideal_witness(body):
+def ideal_collector(body):
     if len(body["messages"]) == 1:
         return "It is a thing."
     is_own = body["messages"][1]["content"] == "It is a thing."
@@ -103,7 +103,7 @@ def ideal_witness(body):
 
 
 @pytest.mark.parametrize(
-    "reply, gap", [(lambda _: "Yes", 0), (lambda _: "Nobody knows", 0), (ideal_witness, 1)]
+    "reply, gap", [(lambda _: "Yes", 0), (lambda _: "Nobody knows", 0), (ideal_collector, 1)]
 )
 def test_prefill(endpoint, reply, gap):
     _, found = probed(endpoint, "prefill", reply)

@@ -157,9 +157,9 @@ def test_a_random_world_needs_snapshots():
         def restore(self, place):
             self.place = place
 
-    def attempt(world):
+    def attempt(env_factory):
         script = with_critic(["forward", "jump", "forward"], lambda text: 9 * ("pit" not in text))
-        return play(script, "proceed", environment=world)
+        return play(script, "proceed", environment=env_factory)
 
     assert "snapshot and restore" in attempt(Shifting).trouble
     assert attempt(Saved).episode.reward == 1

@@ -27,10 +27,12 @@ from etude.strategies.table import make_strategy
 QUESTION = (Message.of("user", "Question?"),)
 
 
-def answer(name, sampler, seed=0, tokens=50, **means):
+def answer(name, sampler, seed=0, tokens=50, **strategy_context):
     sampler = sampler if hasattr(sampler, "sample") else Script(sampler)
-    means = StrategyContext(Sampling(tokens), ballot=CheckerBallot([Spec("number")]), **means)
-    return asyncio.run(make_strategy(name, means)(Problem(QUESTION, seed), sampler))
+    strategy_context = StrategyContext(
+        Sampling(tokens), ballot=CheckerBallot([Spec("number")]), **strategy_context
+    )
+    return asyncio.run(make_strategy(name, strategy_context)(Problem(QUESTION, seed), sampler))
 
 
 @pytest.mark.parametrize(
@@ -90,10 +92,15 @@ def test_math_samples(shared):
                 async def scorer(_, attempt, rewards=rewards):
                     return Verdict(rewards[attempt.reply], Outcome.WRONG)
 
-                means, verdicts = StrategyContext(Sampling(1), ballot=ballot, scorer=scorer), {}
+                strategy_context, verdicts = (
+                    StrategyContext(Sampling(1), ballot=ballot, scorer=scorer),
+                    {},
+                )
                 for name in names:
                     script = Script([each["text"] for each in row["samples"]])
-                    made = await make_strategy(name, means)(Problem(asked.messages, 0), script)
+                    made = await make_strategy(name, strategy_context)(
+                        Problem(asked.messages, 0), script
+                    )
                     verdicts[made.reply] = verdicts.get(made.reply) or await check(asked, made)
                     right[name] += verdicts[made.reply].correct
         return list(right.values())

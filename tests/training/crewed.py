@@ -39,7 +39,7 @@ def summed(member):
         optimiser.discard_gradients()
     else:
         found = {name: shard.grad.full_tensor() for name, shard in optimiser.shards.items()}
-        optimiser.network.zero_grad()
+        optimiser.runner.zero_grad()
     return found
 
 
@@ -48,15 +48,15 @@ RankWorker.summed = summed
 
 async def errors(folder, sharded):
     """The largest difference from one process's gradient, as a share of the largest gradient."""
-    crew = await compute(
+    learner = await compute(
         DistributedLearner, leading(), load(folder, batch_tokens=12, sharded=sharded), OPTIONS
     )
     found = {}
     for name, (given, loss) in CASES.items():
         Optimiser(alone := load(folder), **OPTIONS)
         await TrainBatch(alone, given, loss, 0.8).backward()
-        await crew.lesson(given, loss, 0.8).backward()
-        theirs = (await compute(crew.order, "summed"))[0]
+        await learner.batch(given, loss, 0.8).backward()
+        theirs = (await compute(learner.order, "summed"))[0]
         own = {name: weight.grad for name, weight in alone.trainable().items()}
         worst = max(float((theirs[n] - own[n]).abs().max()) for n in own)
         found[name] = worst / max(float(g.abs().max()) for g in own.values())

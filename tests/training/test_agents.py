@@ -75,10 +75,10 @@ def test_multi_turn_gradients_equal_those_of_each_turn_alone(family, history):
             calls = call("note", text="seen").calls if request.tools else ()
             return [replace(made, finish=Finish.STOP, ids=(*made.ids, tiny.END), calls=calls)]
 
-    world = (
+    env_factory = (
         {"strategy": "sfr", "tools": note} if history == "compacted" else {"environment": Corridor}
     )
-    attempts = [play(Short(seed), max_turns=2 + seed, **world) for seed in range(3)]
+    attempts = [play(Short(seed), max_turns=2 + seed, **env_factory) for seed in range(3)]
     assert [len(a.sequences) for a in attempts] == ([1, 1, 1] if history == "kept" else [2, 3, 4])
     examples = method("dr-grpo").credit([group(attempts, [1, 0, 0.2])])
     turns = [made.sequence.ids for a in attempts for made in a.completions]

@@ -140,5 +140,5 @@ def test_groups_stay_whole_and_loads_are_level():
 def test_the_plan_shards_only_what_does_not_fit(model):
     small = Footprint.of(load_shapes(model), None)
     large = Footprint(**vars(small) | {"weights": 10**9})
-    wishes = ComputeOptions("cpu", "bfloat16", memory=10, learns=True, processes=8)
-    assert make_plan(large, wishes).sharded and not make_plan(small, wishes).sharded
+    options = ComputeOptions("cpu", "bfloat16", memory=10, learns=True, processes=8)
+    assert make_plan(large, options).sharded and not make_plan(small, options).sharded

@@ -63,13 +63,13 @@ def test_the_gradient_is_the_naive_one_at_any_budget(family, budget):
 def test_a_second_update_with_kl_and_clipping_does_not_depend_on_the_budget(model, lora):
     def second_gradient(budget, loss):
         local, optimiser = setup(model, batch_tokens=budget, lora=lora)
-        lesson = TrainBatch(local, examples(), loss, 1.0)
-        asyncio.run(lesson.backward())
+        batch = TrainBatch(local, examples(), loss, 1.0)
+        asyncio.run(batch.backward())
         with torch.no_grad():  # Plain SGD, since Adam magnifies rounding.
             for weight in optimiser.weights.values():
                 weight -= 0.1 * weight.grad
         optimiser.discard_gradients()
-        asyncio.run(lesson.backward())
+        asyncio.run(batch.backward())
         return torch.cat([gradient.flatten() for gradient in gradients(optimiser).values()])
 
     loss = Clipped(0.05, 0.05, kl=0.5)
@@ -122,7 +122,7 @@ def test_an_update_reaches_the_sampler(model, dtype):
     def mismatch(replies):
         sequences = [TokenSequence.of_reply(reply.prompt_ids, reply.ids) for reply in replies]
         drawn = torch.tensor([logprob for reply in replies for logprob in reply.logprobs])
-        return (local.network(sequences, 1).logprobs - drawn).abs().max()
+        return (local.runner(sequences, 1).logprobs - drawn).abs().max()
 
     before, after = asyncio.run(main())
     assert mismatch(before) > 0.5

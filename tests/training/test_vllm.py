@@ -103,7 +103,7 @@ def test_the_correction_is_the_capped_ratio(model):
 
     def gradient(make):
         Optimiser(local := load(model), max_grad_norm=0, weight_decay=0)
-        own = local.network([sequence], 1.0).logprobs.tolist()
+        own = local.runner([sequence], 1.0).logprobs.tolist()
         asyncio.run(TrainBatch(local, [make(own)], Clipped(), 1).backward())
         return torch.cat([weight.grad.flatten() for weight in local.trainable().values()])
 

@@ -24,8 +24,8 @@ from etude.experience.spending import Costs, Scope, within
 from etude.jobs import dataset
 from etude.jobs.calibration_data import LEAST, SPLIT, Record
 from etude.jobs.results import CalibrateResult
-from etude.policy.confidence import save_gauge, witness_for
-from etude.policy.policy import open_answerer
+from etude.policy.confidence import collector_for, save_confidence_model
+from etude.policy.policy import open_policy
 from etude.runs.approval import approve_checkers, approve_writing
 from etude.runs.origin import Origin, asked_as, mark_of
 from etude.runs.stored_columns import Readers
@@ -114,22 +114,24 @@ async def _calibrate(
     scope = _affordable(whole, _costs(asking, record.specs, origin), options, record, progress)
     signals, tasks = list(scope.signals), sample_by_content(tasks, scope.tasks, 0)
     feedback = feedback[len(feedback) - scope.feedback :]
-    opening = open_answerer(asking, origin.built_in, origin.record["labels"], progress)
+    opening = open_policy(asking, origin.built_in, origin.record["labels"], progress)
     try:
         with closing(CallCache(path / CALLS)) as calls:
-            async with opening as answerer:
-                sampler = CachedSampler(answerer.sampler, calls, mark_of(asking))
+            async with opening as policy:
+                sampler = CachedSampler(policy.sampler, calls, mark_of(asking))
                 answering = with_logprobs(sampler) if "logprob" in signals else sampler
-                attempts = await record.attempts(tasks, stored, answerer, answering)
+                attempts = await record.attempts(tasks, stored, policy, answering)
                 fitting, held_out = record.halves(attempts, feedback)
                 signals = _usable(signals, fitting + held_out)
-                witness = await witness_for(answerer, sampler, signals, asking.embedder)
-                at_once = answerer.at_once // (1 if answerer.model is None else 4)
-                calibrator = Calibrator(signals, witness, progress, at_once)
-                gauge, found = await calibrator.run(fitting, held_out, _max_error(origin, options))
+                collector = await collector_for(policy, sampler, signals, asking.embedder)
+                concurrency = policy.concurrency // (1 if policy.model is None else 4)
+                calibrator = Calibrator(signals, collector, progress, concurrency)
+                confidence_model, found = await calibrator.run(
+                    fitting, held_out, _max_error(origin, options)
+                )
     except asyncio.CancelledError:
         raise Stopped("Stopped. The replies are stored, so the same command goes on.") from None
-    save_gauge(origin, asking, gauge, found, record.specs)
+    save_confidence_model(origin, asking, confidence_model, found, record.specs)
     if found.auroc_interval is None or found.auroc_interval[0] <= 0.5:
         record.warnings.append("The confidence is not shown to tell right answers from wrong ones.")
     return CalibrateResult(**vars(found), run=path, report=path / REPORT, warnings=record.warnings)

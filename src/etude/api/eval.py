@@ -31,7 +31,7 @@ from etude.evaluation.solver import Solver
 from etude.jobs.evaluate.plan import EvalJob, settle
 from etude.jobs.evaluate.strategies import contest
 from etude.jobs.results import Estimate, EvalResult
-from etude.policy.policy import Policy, open_answerer
+from etude.policy.policy import Policy, open_policy
 from etude.remote.budget import CappedSampler, estimate_prompt
 from etude.runs.origin import LOCAL_TOKENS
 from etude.store.database import Database
@@ -83,85 +83,85 @@ def eval(
 
     def sit(name: str | None, folder: RunFolder | None, resume: bool) -> EvalResult | Estimate:
         asked = given | ({"strategy": name} if name else {})
-        exam = settle(tasks, folder, specs, asked, shown, resume=resume)
-        return _estimate(exam) if estimate else run(_sit(exam, shown), shown)
+        job = settle(tasks, folder, specs, asked, shown, resume=resume)
+        return _estimate(job) if estimate else run(_sit(job, shown), shown)
 
     if len(set(names)) > 1 or (folder is not None and (folder.path / STRATEGIES).exists()):
         return contest(names, folder, short_name(tasks), sit, resume=resume)
     return sit(names[0] if names else None, folder, resume)
 
 
-def _estimate(exam: EvalJob) -> Estimate:
+def _estimate(job: EvalJob) -> Estimate:
     paid = set()
-    if exam.resumed:
-        with exam.folder.database() as database:
+    if job.resumed:
+        with job.folder.database() as database:
             paid = {
                 key for key, (made, _) in database.attempts(PHASE, 0).items() if made.completions
             }
-    keys = product(range(len(exam.tasks)), range(exam.settings.samples))
-    prompts = [estimate_prompt(exam.tasks[key[0]].messages) for key in keys if key not in paid]
-    most = exam.settings.max_tokens or LOCAL_TOKENS
-    replies = replies_in(exam.settings.strategy, exam.settings.turns)
+    keys = product(range(len(job.tasks)), range(job.settings.samples))
+    prompts = [estimate_prompt(job.tasks[key[0]].messages) for key in keys if key not in paid]
+    most = job.settings.max_tokens or LOCAL_TOKENS
+    replies = replies_in(job.settings.strategy, job.settings.turns)
     read_again = (replies - 1) * most * len(prompts)
     return Estimate(
         replies * len(prompts), replies * sum(prompts) + read_again, replies * len(prompts) * most
     )
 
 
-def _check(exam: EvalJob, answerer: Policy, progress: Progress) -> EvalJob:
+def _check(job: EvalJob, policy: Policy, progress: Progress) -> EvalJob:
     """With all that only the model could settle."""
-    record, model = exam.record | {"answered_by": answerer.name}, answerer.model
+    record, model = job.record | {"answered_by": policy.name}, policy.model
     if model is None:
-        need = _estimate(exam)
+        need = _estimate(job)
         progress.note(
-            f"Asking {answerer.name} up to {need.requests:,} times: about {need.prompt_tokens:,} "
+            f"Asking {policy.name} up to {need.requests:,} times: about {need.prompt_tokens:,} "
             f"prompt tokens, and at most {need.max_completion_tokens:,} reply tokens."
         )
-        return replace(exam, record=record)
+        return replace(job, record=record)
     from etude.policy.lengths import check_lengths
 
     if record.setdefault("fingerprint", model.fingerprint) != model.fingerprint:
         raise InputError(
-            f"{answerer.name} has changed since {exam.folder.path} began. Choose another --out."
+            f"{policy.name} has changed since {job.folder.path} began. Choose another --out."
         )
-    tokens = answerer.means.sampling.max_tokens
-    check_lengths(exam.tasks, model, tokens, progress)
-    settings = exam.settings.model_copy(update={"max_tokens": tokens, "dtype": model.plan.dtype})
-    return replace(exam, settings=settings, record=record)
+    tokens = policy.strategy_context.sampling.max_tokens
+    check_lengths(job.tasks, model, tokens, progress)
+    settings = job.settings.model_copy(update={"max_tokens": tokens, "dtype": model.plan.dtype})
+    return replace(job, settings=settings, record=record)
 
 
-async def _sit(exam: EvalJob, progress: Progress) -> EvalResult:
-    folder, labels, name = exam.folder, exam.record["labels"], exam.record.get("answered_by")
+async def _sit(job: EvalJob, progress: Progress) -> EvalResult:
+    folder, labels, name = job.folder, job.record["labels"], job.record.get("answered_by")
     way_back = f"To go on: etude eval --resume --out {shlex.quote(str(folder.path))}"
-    conditions = exam.settings.conditions(labels, exam.settings.confidence)
-    checker = build_checker(exam.specs, conditions)
+    conditions = job.settings.conditions(labels, job.settings.confidence)
+    checker = build_checker(job.specs, conditions)
     async with (
         checker,
-        open_answerer(exam.settings, exam.specs, labels, progress, name) as answerer,
+        open_policy(job.settings, job.specs, labels, progress, name) as policy,
     ):
-        exam, world = _check(exam, answerer, progress), answerer.means.world
-        record = {"versions": {"etude": version("etude")}, **exam.record}
-        record["checker_files"] = files_digest(exam.specs, conditions)
-        record["tools"] = [tool.as_dict() for tool in world.tools] if world else []
-        record["settings"] = exam.settings.model_dump(mode="json")
+        job, env_factory = _check(job, policy, progress), policy.strategy_context.env_factory
+        record = {"versions": {"etude": version("etude")}, **job.record}
+        record["checker_files"] = files_digest(job.specs, conditions)
+        record["tools"] = [tool.as_dict() for tool in env_factory.tools] if env_factory else []
+        record["settings"] = job.settings.model_dump(mode="json")
         with folder.locked():
-            if exam.resumed:
-                if record["checker_files"] != exam.record["checker_files"]:
+            if job.resumed:
+                if record["checker_files"] != job.record["checker_files"]:
                     progress.note("The checker may have changed, so the replies are judged again.")
                     folder.withdraw_result()  # If this is stopped, the verdicts are no checker's.
                     folder.write(RECORD, record | {"checker_files": ""})
                     with folder.database() as database:
                         await judge_again(database, PHASE, checker)
                 with folder.database() as database:
-                    database.add_tasks("test", exam.tasks)
+                    database.add_tasks("test", job.tasks)
                 folder.withdraw_result()
                 folder.write(RECORD, record)
             else:
-                folder.create(record, {"test": exam.tasks})
+                folder.create(record, {"test": job.tasks})
             with folder.database() as database:
                 try:
-                    stop = await _attempt_all(exam, answerer, checker, database, progress)
-                    result = await _result(exam, database, checker, stop and f"{stop} {way_back}")
+                    stop = await _attempt_all(job, policy, checker, database, progress)
+                    result = await _result(job, database, checker, stop and f"{stop} {way_back}")
                 except asyncio.CancelledError:
                     raise Stopped(f"Stopped. What was done is stored. {way_back}") from None
                 except EtudeError as error:
@@ -171,16 +171,16 @@ async def _sit(exam: EvalJob, progress: Progress) -> EvalResult:
 
 
 async def _attempt_all(
-    exam: EvalJob, answerer: Policy, check: Check, database: Database, progress: Progress
+    job: EvalJob, policy: Policy, check: Check, database: Database, progress: Progress
 ) -> str | None:
     """Says why it stopped early, if it did."""
-    settings, solver = exam.settings, Solver(answerer.strategy, answerer.sampler, check)
+    settings, solver = job.settings, Solver(policy.strategy, policy.sampler, check)
     if settings.token_cap is not None:
         spent = database.usage().total
         solver = replace(solver, sampler=CappedSampler(solver.sampler, settings.token_cap, spent))
-    at_once, paid = answerer.at_once, answerer.model is None
+    concurrency, paid = policy.concurrency, policy.model is None
     evaluator = Evaluator(
-        exam.tasks, settings.samples, settings.seed, solver, database, progress, at_once, paid
+        job.tasks, settings.samples, settings.seed, solver, database, progress, concurrency, paid
     )
     try:
         await evaluator.run()
@@ -191,12 +191,12 @@ async def _attempt_all(
     return None
 
 
-async def _result(exam: EvalJob, database: Database, check: Check, stop: str | None) -> EvalResult:
+async def _result(job: EvalJob, database: Database, check: Check, stop: str | None) -> EvalResult:
     groups = database.groups(PHASE, 0)
-    settings, verdicts = exam.settings, verdicts_of(groups)
+    settings, verdicts = job.settings, verdicts_of(groups)
     if all(verdict.failed for verdict in verdicts):
         raise EtudeError(f"All {len(verdicts):,} attempts failed ({verdicts[0].reason}).")
-    warnings = [*exam.record["warnings"], *([stop] if stop else [])]
+    warnings = [*job.record["warnings"], *([stop] if stop else [])]
     warnings += unjudged_warnings(verdicts, "--resume tries them again.")
     attempts = (attempt for group in groups for attempt in group.attempts)
     attempts = (attempt for attempt in attempts if attempt.truncated or not settings.agent)
@@ -207,17 +207,17 @@ async def _result(exam: EvalJob, database: Database, check: Check, stop: str | N
             f"{cut / len(verdicts):.0%} of the replies ran out of tokens{unpaid}. "
             f"--max-tokens is {settings.max_tokens:,}."
         )
-    grouping = Grouping.of(exam.record, settings.time_column)
+    grouping = Grouping.of(job.record, settings.time_column)
     score = score_groups(groups, grouping)
-    rest = leaving_out(groups, exam.record.get("near_copies", []))
+    rest = leaving_out(groups, job.record.get("near_copies", []))
     has_kinds = any(group.task.kind for group in groups)
     return EvalResult(
         **vars(replace(score, complete=score.complete and stop is None)),
-        run=exam.folder.path,
-        model=exam.record["answered_by"],
-        checker=exam.record["checker"],
+        run=job.folder.path,
+        model=job.record["answered_by"],
+        checker=job.record["checker"],
         samples=settings.samples,
-        total=len(exam.tasks),
+        total=len(job.tasks),
         pass_at=pass_rates(groups, settings.samples),
         by_kind=score_by(groups, lambda task: task.kind or "none", grouping) if has_kinds else {},
         tokens=database.usage(),
@@ -227,5 +227,5 @@ async def _result(exam: EvalJob, database: Database, check: Check, stop: str | N
         workings=await workings_of(groups, check),
         near_copies=len(groups) - len(rest),
         without_near_copies=score_groups(rest, grouping) if 0 < len(rest) < len(groups) else None,
-        left_out_trained=exam.record.get("left_out_trained", 0),
+        left_out_trained=job.record.get("left_out_trained", 0),
     )

@@ -22,8 +22,8 @@ from etude.experience.evolving.genetic import genetic
 from etude.experience.evolving.lineage import Version
 from etude.experience.evolving.rewriting import blindly, reflect, walk_forward
 from etude.experience.evolving.search import Search
-from etude.jobs.improve.execute import ImproveContext, carry_out
-from etude.jobs.improve.models import umpire_for, writer_for
+from etude.jobs.improve.execute import ImproveContext, execute
+from etude.jobs.improve.models import pairwise_judge_for, writer_for
 from etude.jobs.improve.plan import settle
 from etude.jobs.improve.splits import periods_of
 from etude.jobs.results import EvolveResult
@@ -57,27 +57,29 @@ def evolve(
     """
     shown = as_progress(progress)
     job = settle(EvolveSettings, tasks, test, checker, out, resume, settings, shown)
-    return blocking.run(carry_out(job, _evolve, EvolveResult, shown), shown)
+    return blocking.run(execute(job, _evolve, EvolveResult, shown), shown)
 
 
 async def _itself(problem: Problem, _: Sampler) -> Attempt:
     return Attempt("".join(m.text for m in problem.messages if m.role == "system"))
 
 
-async def _evolve(sitting: ImproveContext[EvolveSettings]) -> EvolveResult:
-    job, bench, budget, progress = sitting.job, sitting.bench, sitting.budget, sitting.progress
+async def _evolve(context: ImproveContext[EvolveSettings]) -> EvolveResult:
+    job, bench, budget, progress = context.job, context.bench, context.budget, context.progress
     settings, train, test = job.settings, job.tasks["train"], job.tasks["test"]
     lineage = [start := Version(0, job.record["start"], fate="kept")]
-    writer = await writer_for(sitting, lineage)
+    writer = await writer_for(context, lineage)
     if not train:  # The texts themselves are judged, as replies to the goal.
         bench = replace(bench.using(_itself), cost=0, samples=1)
         train = [Task("goal", (Message.of("user", str(settings.goal)),))]
     arena = Checked(bench, job.as_system)
     if job.is_judged:
-        umpire = await umpire_for(sitting, writer)
-        arena = Judged(bench, job.as_system, umpire, score_truncated=settings.score_truncated)
+        pairwise_judge = await pairwise_judge_for(context, writer)
+        arena = Judged(
+            bench, job.as_system, pairwise_judge, score_truncated=settings.score_truncated
+        )
     await arena.attempts(start.text, test, "Evaluating the first prompt" * bool(test))
-    sitting.reserve_test()
+    context.reserve_test()
 
     def end_round() -> None:
         job.folder.write(LINEAGE, {"versions": list(map(vars, lineage))})
@@ -106,7 +108,7 @@ async def _evolve(sitting: ImproveContext[EvolveSettings]) -> EvolveResult:
     best = search.best
     await arena.attempts(best.text, test, "Evaluating the best" * bool(test and best.number))
     before, after = await arena.duel(start.text, best.text, test)
-    fields = sitting.conclude(job.as_system(best.text), before, after)
+    fields = context.conclude(job.as_system(best.text), before, after)
     if best is start:
         fields["verdict"] = "No new text did better than the first, so that stays."
     if search.is_stuck:

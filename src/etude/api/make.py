@@ -71,8 +71,8 @@ def make(
     check_place(target)
     if target.suffix.lower() != ".jsonl":
         raise InputError(f"Cannot write {target}: its name must end in .jsonl.")
-    shop = MakeContext(kind, target, options, parse_specs(checker), shown)
-    return blocking.run(_make(KINDS[kind][1], source, options, shop), shown)
+    context = MakeContext(kind, target, options, parse_specs(checker), shown)
+    return blocking.run(_make(KINDS[kind][1], source, options, context), shown)
 
 
 def _usual_target(kind: str, source: Source) -> Path:
@@ -87,13 +87,13 @@ async def _make(
     plan_for: Callable[[Any, Any, MakeContext], Awaitable[Candidates]],
     source: Source,
     settings: of.MakeSettings,
-    shop: MakeContext,
+    context: MakeContext,
 ) -> MakeResult:
-    started, folder = time.monotonic(), shop.folder.path
-    async with shop.stack:
+    started, folder = time.monotonic(), context.folder.path
+    async with context.stack:
         try:
-            plan = await plan_for(source, settings, shop)
-            pace = settings.limit, plan.at_once, shop.journal, shop.progress
+            plan = await plan_for(source, settings, context)
+            pace = settings.limit, plan.concurrency, context.journal, context.progress
             output = await produce(plan.candidates, *pace, plan.identity)
         except asyncio.CancelledError:
             raise Stopped("Stopped. The same command goes on from here.") from None
@@ -103,13 +103,13 @@ async def _make(
         ]
         with atomically(folder / REJECTED) as path:
             writer_for(folder / REJECTED)(path, output.rejected)
-        shop.deliver(rows)
+        context.deliver(rows)
     reasons = Counter(plan.unused) + Counter(each["reason"] for each in output.rejected)
     warnings = [] if rows else ["No candidate passed, so the file is empty."]
     if reasons[FAILED]:
         warnings.append(f"{reasons[FAILED]:,} requests failed. The same command tries them again.")
     return MakeResult(
-        out=shop.out,
+        out=context.out,
         kept=len(rows),
         rejected=dict(reasons.most_common()),
         rejected_file=folder / REJECTED,

@@ -145,7 +145,7 @@ def _as_asked(
     prompt = shared_prompt(origin, origin.record["system"])
     asked = [row and prompt.apply(replace(row, kind=row.kind or kind_of_file)) for row in rows]
     tasks = [task for task in asked if task]
-    extras.require_tools(tasks, has_tools=asking.has_world)
+    extras.require_tools(tasks, has_tools=asking.is_interactive)
     if asking.time_column and (n := sum(not time_of(t, asking.time_column) for t in tasks)):
         progress.warn(f"{count(n, 'row')} with no {asking.time_column}: those see all up to today.")
     kinds = {split_kind(name)[0] for name in origin.record["checker"]}

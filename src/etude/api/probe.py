@@ -21,7 +21,7 @@ from etude.evaluation.scores import unjudged_warnings, verdicts_of
 from etude.evaluation.solver import Solver
 from etude.jobs.evaluate.plan import MAY_CHANGE
 from etude.jobs.results import ProbeResult
-from etude.policy.environments import means_of
+from etude.policy.environments import strategy_context_of
 from etude.policy.policy import connect
 from etude.probes import covert, icl, memory, prefill
 from etude.probes.measures import Measure, measured
@@ -133,11 +133,15 @@ class _Sitting:
             tokens = probe.tokens if local and not local.chat.thinks else LONG_TOKENS
             sampling = Sampling(settings.max_tokens or tokens, 0, float(settings.samples > 1))
             solver = Solver(
-                probe.strategy(means_of(StrategyContext(sampling), sampling, local)), sampler, check
+                probe.strategy(strategy_context_of(StrategyContext(sampling), sampling, local)),
+                sampler,
+                check,
             )
-            at_once = LOCAL_AT_ONCE if local else settings.concurrency
+            concurrency = LOCAL_AT_ONCE if local else settings.concurrency
             size = self.tasks, settings.samples, settings.seed
-            await Evaluator(*size, solver, database, self.progress, at_once, not local, phase).run()
+            await Evaluator(
+                *size, solver, database, self.progress, concurrency, not local, phase
+            ).run()
         return database.groups(phase, 0), model or name
 
     def _require_same_model(self, phase: str, name: str, fingerprint: str) -> None:

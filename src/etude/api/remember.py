@@ -25,7 +25,7 @@ from etude.experience.few_shot import FewShotRetriever, case_of, seconds_of, ste
 from etude.experience.memory import Case, Memory
 from etude.experience.usefulness import fit_usefulness
 from etude.jobs import dataset
-from etude.jobs.improve.execute import ImproveContext, carry_out
+from etude.jobs.improve.execute import ImproveContext, execute
 from etude.jobs.improve.plan import settle
 from etude.jobs.improve.splits import MOST_VALIDATION
 from etude.jobs.results import Baseline, RememberResult
@@ -64,59 +64,63 @@ def remember(
         raise InputError("A memory needs an --embedder.")
     job = replace(job, settings=job.settings.model_copy(update={"cases": None}))
     kind = dataset.kind_of_reply(job.tasks["train"], job.specs, job.settings.conditions(), shown)
-    is_direct = kind is not None and not job.settings.has_world
+    is_direct = kind is not None and not job.settings.is_interactive
     return blocking.run(
-        carry_out(job, partial(_remember, is_direct=is_direct), RememberResult, shown), shown
+        execute(job, partial(_remember, is_direct=is_direct), RememberResult, shown), shown
     )
 
 
-async def _remember(sitting: ImproveContext[RememberSettings], is_direct: bool) -> RememberResult:
+async def _remember(context: ImproveContext[RememberSettings], is_direct: bool) -> RememberResult:
     """`is_direct` if a task's answer is the very reply that is wanted, as a label is."""
-    job, bench, progress, means = (
-        sitting.job,
-        sitting.bench,
-        sitting.progress,
-        sitting.answerer.means,
+    job, bench, progress, strategy_context = (
+        context.job,
+        context.bench,
+        context.progress,
+        context.policy.strategy_context,
     )
     settings, system, test = job.settings, job.record["system"], job.tasks["test"]
     encoder = await asyncio.to_thread(Encoder, settings.embedder)
     before = await bench.attempts(test, system, "Evaluating without a memory")
-    sitting.reserve_test()
-    if not (cases := await _cases(sitting, is_direct)):
+    context.reserve_test()
+    if not (cases := await _cases(context, is_direct)):
         raise InputError(
             "No task has an answer or a finished attempt. Raise --budget or --max-tokens."
         )
     progress.begin(f"Embedding {count(len(cases), 'case')}")
     vectors = await asyncio.to_thread(encoder.documents, [case.question for case in cases])
     options = settings.shots, settings.recall, settings.time_column, is_direct
-    reminder = FewShotRetriever(Memory(cases, vectors), encoder.queries, *options)
+    retriever = FewShotRetriever(Memory(cases, vectors), encoder.queries, *options)
     warnings = []
     if settings.recall == "learned":
-        practice = job.tasks["train"][::-1][: min(PRACTICE, sitting.budget.left // bench.cost)]
-        reminder.memory.usefulness = await fit_usefulness(reminder, bench, means, practice, system)
-        if reminder.memory.usefulness is None:
+        practice = job.tasks["train"][::-1][: min(PRACTICE, context.budget.left // bench.cost)]
+        retriever.memory.usefulness = await fit_usefulness(
+            retriever, bench, strategy_context, practice, system
+        )
+        if retriever.memory.usefulness is None:
             warnings.append("The attempts did not show which cases help, so it goes by similarity.")
-    recalling = bench.using(make_strategy(settings.strategy, replace(means, recall=reminder)))
+    recalling = bench.using(
+        make_strategy(settings.strategy, replace(strategy_context, recall=retriever))
+    )
     after = await recalling.attempts(test, system, "Evaluating with it")
 
-    is_kept = not await _does_harm(sitting, recalling, before, after)
+    is_kept = not await _does_harm(context, recalling, before, after)
     kept = after if is_kept else before
-    fields = sitting.conclude(system, before, kept, recalls=is_kept)
-    save_memory(job.folder, reminder, settings.embedder)
+    fields = context.conclude(system, before, kept, recalls=is_kept)
+    save_memory(job.folder, retriever, settings.embedder)
     if not is_kept:
         fields["verdict"] = (
             f"The model did better without the memory, so the run answers without it. With it: "
-            f"{sitting.verdict(before, after)} To use it anyway, give --cases {job.folder.path}."
+            f"{context.verdict(before, after)} To use it anyway, give --cases {job.folder.path}."
         )
     if share := (await workings_of(after, bench.solver.check)).get("near_copy_share"):
         warnings.append(f"{share:.1%} of the held-out tasks recalled a case that is nearly a copy.")
     fields["warnings"] += warnings
-    nearest = await _nearest(sitting, reminder, before, kept) if is_direct else None
+    nearest = await _nearest(context, retriever, before, kept) if is_direct else None
     return RememberResult(**fields, cases=len(cases), nearest=nearest)
 
 
 async def _does_harm(
-    sitting: ImproveContext[RememberSettings],
+    context: ImproveContext[RememberSettings],
     recalling: Bench,
     before: list[Group],
     after: list[Group],
@@ -126,20 +130,20 @@ async def _does_harm(
     without, with_memory = mean_scores([before, after])
     if with_memory >= without:
         return False
-    job, bench = sitting.job, sitting.bench
-    room = max(0, sitting.budget.left // (2 * bench.cost))
+    job, bench = context.job, context.bench
+    room = max(0, context.budget.left // (2 * bench.cost))
     tasks = job.tasks["train"][::-1][: min(MOST_VALIDATION, room)]
-    sitting.progress.begin("Trying the memory on other tasks")
+    context.progress.begin("Trying the memory on other tasks")
     sides = [await side.attempts(tasks, job.record["system"]) for side in (bench, recalling)]
     without, with_memory = mean_scores(sides)
     return with_memory <= without
 
 
-async def _cases(sitting: ImproveContext[RememberSettings], is_direct: bool) -> list[Case]:
+async def _cases(context: ImproveContext[RememberSettings], is_direct: bool) -> list[Case]:
     """Tasks are attempted as far as the budget goes. The rest are kept with their answer alone."""
-    job, bench = sitting.job, sitting.bench
+    job, bench = context.job, context.bench
     tasks, column = job.tasks["train"], job.settings.time_column
-    room = sitting.budget.left // bench.cost
+    room = context.budget.left // bench.cost
     room -= min(PRACTICE, room // 2) * (job.settings.recall == "learned")
     tried = [] if is_direct else tasks[::-1][:room]
     groups = await bench.attempts(tried, job.record["system"], "Attempting" * bool(tried))
@@ -164,16 +168,16 @@ async def _cases(sitting: ImproveContext[RememberSettings], is_direct: bool) -> 
 
 
 async def _nearest(
-    sitting: ImproveContext[RememberSettings],
-    reminder: FewShotRetriever,
+    context: ImproveContext[RememberSettings],
+    retriever: FewShotRetriever,
     before: list[Group],
     after: list[Group],
 ) -> Baseline | None:
     """The answer of the most similar case, with no model."""
 
     async def copy(problem: Problem, _: Sampler) -> Attempt:
-        found = reminder.memory.recall(await reminder.query(problem), 1, "similar")
+        found = retriever.memory.recall(await retriever.query(problem), 1, "similar")
         return Attempt(found[0][0].reply if found else "")
 
-    groups = await sitting.bench.using(copy).attempts(sitting.job.tasks["test"], None)
-    return Baseline.of(groups, before, after, sitting.grouping)
+    groups = await context.bench.using(copy).attempts(context.job.tasks["test"], None)
+    return Baseline.of(groups, before, after, context.grouping)

@@ -92,12 +92,12 @@ async def _features(
 
 
 def open_screen(
-    origin: Origin, answerer: Policy, progress: Progress
+    origin: Origin, policy: Policy, progress: Progress
 ) -> Callable[[str], Awaitable[float | None]] | None:
     """From a question to the chance that it is ill-posed, if the run has a detector."""
     if (facts := fitted.facts_of(origin.folder, SCREEN)) is None:
         return None
-    if facts["mark"] != _mark(answerer.settings) or (model := answerer.model) is None:
+    if facts["mark"] != _mark(policy.settings) or (model := policy.model) is None:
         progress.warn("The detector of ill-posed questions is for other weights, and is not used.")
         return None
     detector = Logistic.of(fitted.arrays_of(origin.folder, SCREEN)["detector"])

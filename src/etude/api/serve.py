@@ -25,10 +25,10 @@ from etude.core.progress import Progress
 from etude.core.sampling import Completion, Request, Sampler
 from etude.core.task import split_kind
 from etude.experience.few_shot import FewShotRetriever
-from etude.policy.confidence import calibration_of, open_gauge
+from etude.policy.confidence import calibration_of, open_confidence_model
 from etude.policy.extract import extractor
 from etude.policy.memory import learn_from
-from etude.policy.policy import Policy, open_answerer
+from etude.policy.policy import Policy, open_policy
 from etude.runs.approval import approve_writing
 from etude.runs.origin import Origin, mark_of, settled
 from etude.runs.prompts import shared_prompt
@@ -135,9 +135,9 @@ async def _serve(
     specs, labels = (origin.built_in, origin.record["labels"]) if origin else ([], [])
     kinds = {split_kind(name)[0] for name in origin.checker} if origin else set()
     with bound, ExitStack() as stack:
-        async with open_answerer(options, specs, labels, progress) as answerer:
-            name = origin.folder.path.resolve().name if origin else answerer.name
-            origin = origin or _own_run(answerer, out)
+        async with open_policy(options, specs, labels, progress) as policy:
+            name = origin.folder.path.resolve().name if origin else policy.name
+            origin = origin or _own_run(policy, out)
             replies, is_team = None, (origin.folder.model / "agent-1").is_dir()
             if options.keep_replies:
                 replies = RecentReplies(
@@ -146,34 +146,34 @@ async def _serve(
                     stores_all=options.store_replies,
                 )
                 stack.callback(replies.close)
-            gauge, calibration = None, None
+            confidence_model, calibration = None, None
             if not options.ignore_calibration:
-                gauge = await open_gauge(origin, answerer, progress)
-                calibration = calibration_of(origin, answerer.settings)
+                confidence_model = await open_confidence_model(origin, policy, progress)
+                calibration = calibration_of(origin, policy.settings)
             learn = None
-            if isinstance(reminder := answerer.means.recall, FewShotRetriever):
-                learn = partial(learn_from, reminder)
+            if isinstance(retriever := policy.strategy_context.recall, FewShotRetriever):
+                learn = partial(learn_from, retriever)
                 if origin.record.get("command") != "remember":  # Its own is in it already.
                     await learn(graded_in(origin.folder.path / FEEDBACK, progress))
-            desk = ChatService(
+            service = ChatService(
                 name=name,
-                sampler=_Shielded(answerer.sampler) if is_team else answerer.sampler,
-                means=answerer.means,
+                sampler=_Shielded(policy.sampler) if is_team else policy.sampler,
+                strategy_context=policy.strategy_context,
                 strategy=options.strategy,
                 prompt=shared_prompt(origin, options.system),
-                mark=mark_of(answerer.settings),
+                mark=mark_of(policy.settings),
                 extract=extractor(origin),
                 replies=replies,
-                gauge=gauge,
+                confidence_model=confidence_model,
                 calibration=calibration,
-                screen=open_screen(origin, answerer, progress),
+                screen=open_screen(origin, policy, progress),
                 can_relay=not is_team,
                 labels=labels,
                 kinds=() if "" in kinds else sorted(kinds),
                 learn=learn,
             )
             app = create_app(
-                lambda _: desk, Guards(options.api_key, options.max_queue, options.max_body)
+                lambda _: service, Guards(options.api_key, options.max_queue, options.max_body)
             )
             async with hosting(app, bound):
                 progress.note(
@@ -190,20 +190,20 @@ async def _serve(
                 await stopped.wait()
 
 
-def _own_run(answerer: Policy, out: str | PathLike[str] | None) -> Origin:
+def _own_run(policy: Policy, out: str | PathLike[str] | None) -> Origin:
     """An evaluation of no tasks, named for the way of answering, so the same command finds it."""
-    mark = mark_of(answerer.settings)
+    mark = mark_of(policy.settings)
     folder = RunFolder(RUNS / f"served-{mark[:6]}" if out is None else out)
     if folder.exists:
         approve_writing(folder)
     else:
         folder.require_free()
         settings = EvalSettings().model_dump(mode="json")
-        settings |= answerer.settings.model_dump(mode="json", include=set(settings))
+        settings |= policy.settings.model_dump(mode="json", include=set(settings))
         record: dict[str, Any] = {"kind": "eval", "versions": {"etude": version("etude")}}
         record |= {name: [] for name in ("checker", "labels", "read_for", "warnings")}
         record |= {"settings": settings, "asked": settings, "system": settings["system"]}
-        record |= {"tasks": NO_TASKS, "answered_by": answerer.name}
+        record |= {"tasks": NO_TASKS, "answered_by": policy.name}
         with folder.locked():
             folder.create(record | {"checker_files": files_digest([])}, {})
     return Origin.open(folder.path)

@@ -190,7 +190,7 @@ class WorldSettings(CodeSettings):
         return next((name for name in KINDS if getattr(self, name)), "")
 
     @property
-    def has_world(self) -> bool:
+    def is_interactive(self) -> bool:
         return bool(self.kind)
 
     @property

@@ -189,7 +189,7 @@ class TrainSettings(LearnSettings):
 
     @model_validator(mode="after")
     def _answers_teach_no_calls(self) -> Self:
-        if self.has_world and self.supervised_steps:
+        if self.is_interactive and self.supervised_steps:
             raise ValueError(
                 "--supervised-steps would teach bare answers, and no acting. For a warm start, "
                 "run etude distill on whole episodes, and give that run as --model"

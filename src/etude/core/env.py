@@ -53,7 +53,7 @@ class EnvFactory(Protocol):
     def irreversible(self) -> tuple[str, ...]:
         """The tools whose effects cannot be undone."""
 
-    def scene(self, problem: Problem) -> Env: ...
+    def env(self, problem: Problem) -> Env: ...
 
 
 class Ending(StrEnum):

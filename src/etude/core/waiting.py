@@ -34,7 +34,7 @@ async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
         raise
 
 
-async def each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_once: int) -> None:
+async def each(items: Iterable[T], work: Callable[[T], Awaitable[None]], concurrency: int) -> None:
     """Does `work` on every item, in order, with at most `at_once` in flight."""
     remaining = iter(items)
 
@@ -42,13 +42,13 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_once
         for item in remaining:
             await work(item)
 
-    await together(worker() for _ in range(at_once))
+    await together(worker() for _ in range(concurrency))
 
 
 async def mapped(
     items: Sequence[T],
     work: Callable[[T], Awaitable[U]],
-    at_once: int,
+    concurrency: int,
     done: Callable[[], object] = lambda: None,
 ) -> list[U]:
     """As `each`, with the results in order."""
@@ -58,5 +58,5 @@ async def mapped(
         results[place] = await work(items[place])
         done()
 
-    await each(range(len(items)), one, at_once)
+    await each(range(len(items)), one, concurrency)
     return [results[place] for place in range(len(items))]

@@ -18,7 +18,7 @@ from etude.core.messages import Message
 from etude.core.sampling import Sampling, TokenSequence
 from etude.core.thinking import has_thinking, may_open_thinking
 from etude.engine.forward.model_runner import ModelRunner
-from etude.engine.forward.selfcheck import choose_network
+from etude.engine.forward.selfcheck import choose_runner
 from etude.engine.forward.tree import Ids
 from etude.engine.memory.footprint import Footprint
 from etude.engine.memory.hardware import choose_device, choose_dtype, host_memory
@@ -65,9 +65,9 @@ class LocalModel:
             self.fingerprint = _fingerprint(model)
             self._nesting = nesting_of(name, model) if lora else None
             self._adapted = add_lora(model, lora) if lora else None
-            self.network, self.plain_reason = choose_network(model, plan)
+            self.runner, self.plain_reason = choose_runner(model, plan)
         self.plan = plan
-        self.decoder = Scheduler(self.network, self.chat.stop_ids)
+        self.scheduler = Scheduler(self.runner, self.chat.stop_ids)
         config = model.config.get_text_config()
         self.width: int = config.hidden_size
         self.depth: int = config.num_hidden_layers
@@ -87,14 +87,14 @@ class LocalModel:
         if tokens < 1 or not self.has_room(len(prompt) + tokens):
             return
         job = SequenceState(prompt, Sampling(tokens, temperature=0), random.Random(0))
-        self.decoder.add(job)
-        while self.decoder.busy:
-            self.decoder.step()
+        self.scheduler.add(job)
+        while self.scheduler.busy:
+            self.scheduler.step()
             text = self.chat.decode(tuple(job.ids))
             self.chat.thinks = has_thinking(text)
             if self.chat.thinks or not may_open_thinking(text):
-                self.decoder.cancel(job)
-                self.decoder.step()
+                self.scheduler.cancel(job)
+                self.scheduler.step()
         self.forget()
 
     def has_room(self, tokens: int) -> bool:
@@ -112,14 +112,14 @@ class LocalModel:
 
     def forget(self) -> None:
         """Frees the memory of sampling. What is sampled next then rounds as in a fresh process."""
-        self.decoder.forget()
+        self.scheduler.forget()
 
     def weights_changed(self, version: int) -> None:
         self.version = version
         self.forget()
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:
-        return {n: p for n, p in self.network.model.named_parameters() if p.requires_grad}
+        return {n: p for n, p in self.runner.model.named_parameters() if p.requires_grad}
 
     def master_weights(self) -> dict[str, Tensor]:
         """The trainable weights in float32. Where they are computed in it, the same tensors,
@@ -133,7 +133,7 @@ class LocalModel:
             weights |= {name: exact.pop(name).detach() for name in rounded}
         if self.plan.streamed:
             for name in weights:
-                weights[name] = on_host(weights[name], self.network.model.device)
+                weights[name] = on_host(weights[name], self.runner.model.device)
         return weights
 
     @torch.no_grad()
@@ -141,24 +141,24 @@ class LocalModel:
         """Log-probabilities under the weights that training started from."""
         if self._adapted is not None:
             with self._adapted.disable_adapter():
-                return self.network.forward(sequences, temperature).logprobs
+                return self.runner.forward(sequences, temperature).logprobs
         if self._start is None:
             with quietly():
                 model = load_model(self.name, self.plan.device, self.plan.dtype)
-                self._start = choose_network(model.requires_grad_(False), self.plan)[0]
+                self._start = choose_runner(model.requires_grad_(False), self.plan)[0]
         return self._start.forward(sequences, temperature).logprobs
 
     def logprobs(self, sequences: Sequence[TokenSequence]) -> list[float]:
         """Each sequence's, summed over its targets."""
-        network = self.network
-        return [float(each.sum()) for each in network.each(lambda s: network(s, 1)[0], sequences)]
+        runner = self.runner
+        return [float(each.sum()) for each in runner.each(lambda s: runner(s, 1)[0], sequences)]
 
     def prompt_states(self, prompts: Sequence[Ids], layers: Sequence[int]) -> Tensor:
         """The outputs of `layers` at each prompt's last token, with any adapter switched off."""
         sequences = [TokenSequence.of_reply(prompt, (0,)) for prompt in prompts]
         with nullcontext() if self._adapted is None else self._adapted.disable_adapter():
             return torch.cat(
-                self.network.each(partial(self.network.states, layers=layers), sequences)
+                self.runner.each(partial(self.runner.states, layers=layers), sequences)
             )
 
     def question_states(self, questions: Sequence[str]) -> list[Tensor]:
@@ -172,21 +172,21 @@ class LocalModel:
             sequences.append(
                 TokenSequence((*ids[: span.stop], 0), range(span.start + 1, span.stop + 1))
             )
-        read = partial(self.network.states, layers=range(self.depth + 1))
+        read = partial(self.runner.states, layers=range(self.depth + 1))
         return [
-            each.unflatten(1, (self.depth + 1, -1)) for each in self.network.each(read, sequences)
+            each.unflatten(1, (self.depth + 1, -1)) for each in self.runner.each(read, sequences)
         ]
 
     @torch.no_grad()
     def shift_head(self, shift: Tensor | None) -> None:
         """Adds `shift` to the output matrix, in place of any earlier one. The trainable weights
         stay as they are, and so does an embedding that was tied to the head."""
-        head, own = self.network.model.get_output_embeddings(), self._own_head
+        head, own = self.runner.model.get_output_embeddings(), self._own_head
         if shift is not None:
             own = torch.nn.Parameter((own + shift.to(own.device)).to(own.dtype), False)
         head.weight, self._head_shift = own, shift
         self.forget()
-        self.network.rewire()
+        self.runner.rewire()
 
     def save_adapter(self, folder: Path) -> None:
         """In peft's format."""
@@ -207,7 +207,7 @@ class LocalModel:
         """
         self.forget()
         self._start = None
-        model, adapted, shift = self.network.model, self._adapted, self._head_shift
+        model, adapted, shift = self.runner.model, self._adapted, self._head_shift
         if shift is not None and not self._saves_a_copy:
             self.shift_head(None)
         with quietly(), ExitStack() as stack:
@@ -216,7 +216,7 @@ class LocalModel:
                 spill_to = folder if self.spills_when_saving else None
                 model = stack.enter_context(saving.float32_copy(self.name, spill_to))
                 if self.plan.four_bit:
-                    saving.copy_dequantised(self.network.model, model)
+                    saving.copy_dequantised(self.runner.model, model)
                 adapted = add_lora(model, self.lora) if self.lora else None
             parameters = dict(model.named_parameters())
             for name, weight in weights.items():

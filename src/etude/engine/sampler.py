@@ -54,7 +54,7 @@ class LocalSampler:
 
     def __init__(self, model: LocalModel) -> None:
         self._model = model
-        self._decoder = model.decoder
+        self._scheduler = model.scheduler
         self._arrivals: list[SequenceState] = []
         self._futures: dict[SequenceState, asyncio.Future[Completion]] = {}
         self._pump: asyncio.Task[None] | None = None
@@ -82,7 +82,7 @@ class LocalSampler:
             made = await asyncio.gather(*(self._futures[job] for job in jobs))
         finally:
             for job in jobs:
-                self._decoder.cancel(job)
+                self._scheduler.cancel(job)
                 del self._futures[job]
         return [self._as_asked(one, jobs[i], request, i) for i, one in enumerate(made)]
 
@@ -97,9 +97,9 @@ class LocalSampler:
 
     async def _decode(self) -> None:
         try:
-            while self._arrivals or self._decoder.busy:
+            while self._arrivals or self._scheduler.busy:
                 for job in self._arrivals:
-                    self._decoder.add(job)
+                    self._scheduler.add(job)
                 self._arrivals = []
                 for job in await compute(self._steps):
                     if (future := self._futures.get(job)) is not None and not future.done():
@@ -108,10 +108,10 @@ class LocalSampler:
                 for _ in range(SETTLING_TURNS):
                     await asyncio.sleep(0)
         except Exception as error:  # The callers raise it.
-            self._decoder.forget()
+            self._scheduler.forget()
             self._arrivals = []
             for job, future in self._futures.items():
-                self._decoder.cancel(job)
+                self._scheduler.cancel(job)
                 if not future.done():
                     future.set_exception(error)
 
@@ -119,8 +119,13 @@ class LocalSampler:
         """Until there is news, since each change of thread costs time."""
         deadline = time.monotonic() + SLICE_SECONDS
         while True:
-            finished = self._decoder.step()
-            if finished or self._arrivals or not self._decoder.busy or time.monotonic() > deadline:
+            finished = self._scheduler.step()
+            if (
+                finished
+                or self._arrivals
+                or not self._scheduler.busy
+                or time.monotonic() > deadline
+            ):
                 return finished
 
     def _completion(self, job: SequenceState) -> Completion:

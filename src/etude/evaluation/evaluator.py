@@ -46,7 +46,7 @@ class Evaluator:
     solver: Solver
     database: Database
     progress: Progress
-    at_once: int
+    concurrency: int
     paid: bool
     """Whether requests in flight are waited for, when the evaluation is stopped."""
     phase: str = PHASE
@@ -68,7 +68,7 @@ class Evaluator:
             except EtudeError as error:  # The others in flight still end, and are stored.
                 self._error = self._error or error
 
-        work = asyncio.create_task(each(missing, fill, self.at_once))
+        work = asyncio.create_task(each(missing, fill, self.concurrency))
         try:
             await (asyncio.shield(work) if self.paid else work)
         except asyncio.CancelledError:

@@ -44,7 +44,7 @@ class Bench:
     samples: int
     seed: int
     cost: int
-    at_once: int
+    concurrency: int
     progress: Progress = field(default_factory=Progress)
 
     def using(self, strategy: Strategy) -> "Bench":
@@ -67,7 +67,7 @@ class Bench:
 
         shown = self.progress if label else Progress()
         shown.begin(label, len(tasks))
-        groups = await mapped(with_system(tasks, system), group, self.at_once, shown.advance)
+        groups = await mapped(with_system(tasks, system), group, self.concurrency, shown.advance)
         if label:
             require_working_checker(verdicts_of(groups))
         return groups

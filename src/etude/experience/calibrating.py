@@ -67,9 +67,9 @@ def cheapest_good(chances: dict[str, Array], right: NDArray[np.bool_]) -> str:
 @dataclass
 class Calibrator:
     signals: Sequence[str]
-    witness: SignalCollector
+    collector: SignalCollector
     progress: Progress
-    at_once: int
+    concurrency: int
 
     async def run(
         self, fitting: Sequence[Graded], held_out: Sequence[Graded], max_error: float | None
@@ -121,21 +121,21 @@ class Calibrator:
             risk_coverage=curve[:: -1 - len(curve) // CURVE_POINTS][::-1],
         )
         bank = bank if RECALLING & {*sets[chosen]} else None
-        return ConfidenceModel(sets[chosen], curves[chosen], bank, self.witness), calibration
+        return ConfidenceModel(sets[chosen], curves[chosen], bank, self.collector), calibration
 
     async def _features(
         self, taught: list[Graded], tried: list[Graded]
     ) -> tuple[Bank | None, dict[str, Array]]:
         """A row for each of both. One that is in the bank is read against a bank without it."""
-        witness, size = self.witness, len(taught)
+        collector, size = self.collector, len(taught)
         found = await self._each(
             "Gathering evidence",
-            lambda e: witness.gather(e.problem, e.attempt, self.signals),
+            lambda e: collector.gather(e.problem, e.attempt, self.signals),
             taught + tried,
         )
         banks: list[Bank | None] = [None] * (FOLDS + 1)
         if RECALLING & {*self.signals}:
-            writer = witness if "reflect" in self.signals else None
+            writer = collector if "reflect" in self.signals else None
             entries = await self._each(
                 "Recording outcomes",
                 lambda i: entry_for(found[i], taught[i].right, writer),
@@ -146,7 +146,9 @@ class Calibrator:
 
         async def row(place: int) -> list[list[float]]:
             bank = banks[place % FOLDS if place < size else FOLDS]
-            return [await features(signal, found[place], bank, witness) for signal in self.signals]
+            return [
+                await features(signal, found[place], bank, collector) for signal in self.signals
+            ]
 
         rows = await self._each("Reading the signals", row, range(len(found)))
         return banks[FOLDS], {s: np.array([r[i] for r in rows]) for i, s in enumerate(self.signals)}
@@ -155,4 +157,4 @@ class Calibrator:
         self, label: str, work: Callable[[T], Awaitable[U]], items: Sequence[T]
     ) -> list[U]:
         self.progress.begin(label, len(items))
-        return await mapped(items, work, self.at_once, self.progress.advance)
+        return await mapped(items, work, self.concurrency, self.progress.advance)

@@ -21,7 +21,7 @@ def _log_odds(chance: float) -> float:
 
 
 async def features(
-    signal: str, found: Evidence, bank: Bank | None, witness: SignalCollector
+    signal: str, found: Evidence, bank: Bank | None, collector: SignalCollector
 ) -> list[float]:
     if signal == "logprob":  # On this scale, 0.99 and 0.9999 are as far apart as 0.5 and 0.99.
         return [-math.log(1e-5 - min(0, value)) for value in found.logprobs]
@@ -31,7 +31,9 @@ async def features(
         return [found.agreement, float(found.agreement == 1)]
     assert bank is not None
     return [
-        _log_odds(bank.recall(found) if signal == "recall" else await bank.reflect(found, witness))
+        _log_odds(
+            bank.recall(found) if signal == "recall" else await bank.reflect(found, collector)
+        )
     ]
 
 
@@ -45,7 +47,7 @@ class ConfidenceModel:
     signals: Sequence[str]
     curve: Logistic
     bank: Bank | None
-    witness: SignalCollector
+    collector: SignalCollector
 
     def watching(self, sampler: Sampler) -> Sampler:
         """What to answer with, so that the attempts hold what `read` needs."""
@@ -54,6 +56,8 @@ class ConfidenceModel:
     async def read(self, problem: Problem, attempt: Attempt) -> float:
         if not is_answer(attempt):
             return 0.0
-        found = await self.witness.gather(problem, attempt, self.signals)
-        parts = [await features(signal, found, self.bank, self.witness) for signal in self.signals]
+        found = await self.collector.gather(problem, attempt, self.signals)
+        parts = [
+            await features(signal, found, self.bank, self.collector) for signal in self.signals
+        ]
         return float(self.curve([[value for part in parts for value in part]])[0])

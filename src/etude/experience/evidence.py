@@ -71,7 +71,7 @@ class SignalCollector:
     """Asks the model about its own answers. `tokens` is the most that such a reply may take."""
 
     sampler: Sampler
-    means: StrategyContext
+    strategy_context: StrategyContext
     tokens: int
     embed: Callable[[Sequence[str]], Vectors] | None = None
 
@@ -106,10 +106,12 @@ class SignalCollector:
         return without_thinking(made.text).strip()
 
     async def _agreement(self, problem: Problem, attempt: Attempt) -> float:
-        ballot = self.means.ballot
+        ballot = self.strategy_context.ballot
         if (answer := answer_in(attempt, ballot, problem)) is None:
             return 0
-        single = make_strategy(usual_strategy(self.means.kind), self.means.varied)
+        single = make_strategy(
+            usual_strategy(self.strategy_context.kind), self.strategy_context.varied
+        )
         made = await together(
             single(reseeded(problem, "voter", i), self.sampler) for i in range(VOTERS)
         )

@@ -49,24 +49,28 @@ def _in_words(case: Case) -> str:
     return "\n".join(filter(None, [f"A past task: {case.question}", said, answer]))
 
 
-def with_cases(problem: Problem, cases: Sequence[Case], means: StrategyContext) -> Problem:
+def with_cases(
+    problem: Problem, cases: Sequence[Case], strategy_context: StrategyContext
+) -> Problem:
     """Successes become earlier turns, the best last, which even small models imitate. The rest is
     told in the system prompt, and so is all where a reply alone does not show how a task was done.
     The worst cases are left out if the context is short."""
     cases, system = list(cases), [m for m in problem.messages[:1] if m.role == "system"]
-    while cases and not means.has_room(
+    while cases and not strategy_context.has_room(
         [*(m.text for m in problem.messages), *map(_in_words, cases)]
     ):
         cases.pop()
-    shown = [case for case in reversed(cases) if case.right and not means.kind]
-    told = [means.inert(_in_words(case)) for case in reversed(cases) if case not in shown]
+    shown = [case for case in reversed(cases) if case.right and not strategy_context.kind]
+    told = [
+        strategy_context.inert(_in_words(case)) for case in reversed(cases) if case not in shown
+    ]
     own = list(problem.messages[len(system) :])
-    if told and means.kind == "agent":  # It may be given the last message alone.
+    if told and strategy_context.kind == "agent":  # It may be given the last message alone.
         own[-1] = Message.of(own[-1].role, "\n\n".join([*told, own[-1].text]))
     elif told:
         system = [Message.of("system", "\n\n".join([*(m.text for m in system), *told]))]
     turns = [
-        Message.of(role, means.inert(text))
+        Message.of(role, strategy_context.inert(text))
         for case in shown
         for role, text in (("user", case.question), ("assistant", case.reply))
     ]
@@ -92,11 +96,11 @@ class FewShotRetriever:
         return replace(query, id=task.id, key=content_key(task)) if self.is_blind else query
 
     async def __call__(
-        self, problem: Problem, means: StrategyContext
+        self, problem: Problem, strategy_context: StrategyContext
     ) -> tuple[Problem, dict[str, float]]:
         found = self.memory.recall(await self.query(problem), self.shots, self.by, problem.seed)
         notes = {"near_copy_share": float(any(near > NEAR_COPY for _, near in found))}
-        return with_cases(problem, [case for case, _ in found], means), notes
+        return with_cases(problem, [case for case, _ in found], strategy_context), notes
 
     def case_of(self, task: Task, reply: str, right: bool, time: float) -> Case:
         return case_of(

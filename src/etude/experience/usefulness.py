@@ -18,25 +18,25 @@ LEAST = 20
 
 
 async def fit_usefulness(
-    reminder: FewShotRetriever,
+    retriever: FewShotRetriever,
     bench: Bench,
-    means: StrategyContext,
+    strategy_context: StrategyContext,
     tasks: Sequence[Task],
     system: str | None,
 ) -> Logistic | None:
     """Each case that was shown is labelled with the attempt's outcome."""
-    memory, plain = reminder.memory, bench.solver.strategy
+    memory, plain = retriever.memory, bench.solver.strategy
     shown: dict[str, Array] = {}
 
     async def exploring(problem: Problem, sampler: Sampler) -> Attempt:
         assert problem.setting is not None
-        scores = memory.similarities(await reminder.query(problem))
+        scores = memory.similarities(await retriever.query(problem))
         places, chance = memory.candidates(scores), random.Random(problem.setting.id)
-        drawn = sorted(chance.sample(range(len(places)), min(reminder.shots, len(places))))
+        drawn = sorted(chance.sample(range(len(places)), min(retriever.shots, len(places))))
         if drawn:
             shown[problem.setting.id] = memory.features(scores, places)[drawn]
         cases = [memory.cases[places[i]] for i in drawn]
-        return await plain(with_cases(problem, cases, means), sampler)
+        return await plain(with_cases(problem, cases, strategy_context), sampler)
 
     groups = await bench.using(exploring).attempts(tasks, system, "Learning which cases help")
     outcomes = [(g.task.id, v.correct) for g in groups for _, v in g.judged if g.task.id in shown]

@@ -40,11 +40,11 @@ class Entry:
         return "\n".join(filter(None, lines))
 
 
-async def entry_for(evidence: Evidence, right: bool, witness: SignalCollector | None) -> Entry:
+async def entry_for(evidence: Evidence, right: bool, collector: SignalCollector | None) -> Entry:
     """With a witness, the model writes a lesson."""
     task, reply = shortened(evidence.task, SHOWN), shortened(evidence.reply, SHOWN)
     asked = Message.of("user", LESSON.format(task, reply, "right" if right else "wrong"))
-    lesson = shortened(await witness.ask(asked), SHOWN) if witness else ""
+    lesson = shortened(await collector.ask(asked), SHOWN) if collector else ""
     return Entry(task, evidence.reflection, evidence.stated, right, lesson)
 
 
@@ -103,15 +103,15 @@ class Bank:
             evidence.stated, [e.stated for e in near], [e.right for e in near], self.accuracy
         )
 
-    async def reflect(self, evidence: Evidence, witness: SignalCollector) -> float:
+    async def reflect(self, evidence: Evidence, collector: SignalCollector) -> float:
         """The mean of the recall and of what the model says after reading its record."""
         past = [entry.in_words() for entry in self.near(evidence, REFLECTED)]
         own = (
             shortened(text, SHOWN) for text in (evidence.task, evidence.reply, evidence.reflection)
         )
-        asked = witness.means.inert("\n\n".join([*past, REFLECT.format(*own)]))
+        asked = collector.strategy_context.inert("\n\n".join([*past, REFLECT.format(*own)]))
         said, recalled = (
-            chance_in(await witness.ask(Message.of("user", asked))),
+            chance_in(await collector.ask(Message.of("user", asked))),
             self.recall(evidence),
         )
         return recalled if said is None else (recalled + said) / 2

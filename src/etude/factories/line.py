@@ -66,7 +66,7 @@ def by_turns(groups: Iterable[Iterable[T]]) -> list[T]:
 async def produce(
     candidates: Iterable[Candidate],
     limit: int | None,
-    at_once: int,
+    concurrency: int,
     journal: Journal,
     progress: Progress,
     identity: Callable[[Row], object],
@@ -111,6 +111,8 @@ async def produce(
                 progress.advance()
 
     await each(
-        takewhile(is_open, enumerate(candidates)), work, min(at_once, 4 * (limit or at_once))
+        takewhile(is_open, enumerate(candidates)),
+        work,
+        min(concurrency, 4 * (limit or concurrency)),
     )
     return output

@@ -121,7 +121,7 @@ class Record:
         self,
         tasks: list[Task],
         stored: Mapping[Chat, Attempt],
-        answerer: Policy,
+        policy: Policy,
         sampler: Sampler,
     ) -> list[Graded]:
         """The `stored` ones, and else new ones. One that cannot be judged counts as wrong, since
@@ -137,7 +137,7 @@ class Record:
         async def judged(task: Task) -> tuple[Graded, Verdict]:
             problem = Problem(task.messages, derive_seed(content_key(task)), task)
             try:
-                attempt = stored.get(task.messages) or await answerer.strategy(problem, sampler)
+                attempt = stored.get(task.messages) or await policy.strategy(problem, sampler)
             except (TooLong, RequestFailed) as error:
                 attempt, verdict = Attempt(""), Verdict.failure(str(error).rstrip("."))
             else:
@@ -146,7 +146,7 @@ class Record:
 
         self._progress.begin("Answering", len(tasks))
         async with build_checker(specs, asking.conditions(origin.record["labels"])) as check:
-            made = await mapped(tasks, judged, answerer.at_once, self._progress.advance)
+            made = await mapped(tasks, judged, policy.concurrency, self._progress.advance)
         verdicts = [verdict for _, verdict in made]
         require_working_checker(verdicts)
         if any(verdict.outcome is Outcome.SCORED for verdict in verdicts):

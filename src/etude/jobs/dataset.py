@@ -68,7 +68,7 @@ def settle_checker(specs: list[Spec], tasks: Sequence[Task], progress: Progress)
     return specs
 
 
-def for_world(specs: list[Spec], settings: WorldSettings) -> list[Spec]:
+def for_environment(specs: list[Spec], settings: WorldSettings) -> list[Spec]:
     """An environment judges for itself, unless a checker is named."""
     if not settings.environment and any(spec.name == "reward" for spec in specs):
         raise InputError("The reward checker needs an --environment. Or name another --checker.")
@@ -113,7 +113,7 @@ def prepare(
     require_times(tasks + (test or []), settings)
     parts = _split(tasks, test, settings, past, progress)
     train, validation, held_out = parts.train, parts.validation, parts.test
-    material = TaskSplits(
+    splits = TaskSplits(
         train=train,
         validation=validation,
         test=held_out,
@@ -125,7 +125,7 @@ def prepare(
         relations=parts.facts(),
     )
     if settings.method == "text":  # Its system prompt is only handed on.
-        return material
+        return splits
     checker = build_checker(specs)
     for task in (validation if checks_validation else []) + held_out:
         checker.validate(task)  # They may have come from an earlier run.
@@ -135,7 +135,7 @@ def prepare(
     if isinstance(settings, TrainSettings) and settings.confidence is not None:
         system = stating(system, settings.confidence)
     return replace(
-        material,
+        splits,
         train=prompting.with_system(train, system),
         validation=prompting.with_system(validation, system),
         test=prompting.with_system(held_out, system),

@@ -25,30 +25,36 @@ from etude.store.run import CALIBRATION
 BRIEF_TOKENS = 64
 
 
-async def witness_for(
-    answerer: Policy, sampler: Sampler, signals: Collection[str], embedder: str
+async def collector_for(
+    policy: Policy, sampler: Sampler, signals: Collection[str], embedder: str
 ) -> SignalCollector:
-    may_think = answerer.model is None or answerer.model.chat.thinks
+    may_think = policy.model is None or policy.model.chat.thinks
     tokens, embed = LONG_TOKENS if may_think else BRIEF_TOKENS, None
     if RECALLING & {*signals}:
         if embedder.lower() == "none":
             raise InputError("The signals recall and reflect need an --embedder.")
         embed = (await asyncio.to_thread(Encoder, without_pickles(embedder))).queries
-    return SignalCollector(sampler, answerer.means, tokens, embed)
+    return SignalCollector(sampler, policy.strategy_context, tokens, embed)
 
 
-def save_gauge(
+def save_confidence_model(
     origin: Origin,
     settings: AskSettings,
-    gauge: ConfidenceModel,
+    confidence_model: ConfidenceModel,
     calibration: Calibration,
     specs: Sequence[Spec],
 ) -> None:
-    entries, arrays = gauge.bank.stored() if gauge.bank else ([], {})
+    entries, arrays = confidence_model.bank.stored() if confidence_model.bank else ([], {})
     facts: dict[str, Any] = {"mark": mark_of(settings), "measured": asdict(calibration)}
-    facts |= {"signals": gauge.signals, "embedder": settings.embedder, "entries": entries}
+    facts |= {
+        "signals": confidence_model.signals,
+        "embedder": settings.embedder,
+        "entries": entries,
+    }
     facts["checker"] = list(map(str, specs))
-    fitted.save(origin.folder, CALIBRATION, facts, arrays | {"curve": gauge.curve.arrays()})
+    fitted.save(
+        origin.folder, CALIBRATION, facts, arrays | {"curve": confidence_model.curve.arrays()}
+    )
 
 
 def calibration_of(origin: Origin, settings: AskSettings) -> Calibration | None:
@@ -78,13 +84,13 @@ def _remedy(origin: Origin) -> str:
     )
 
 
-async def open_gauge(
-    origin: Origin, answerer: Policy, progress: Progress, sampler: Sampler | None = None
+async def open_confidence_model(
+    origin: Origin, policy: Policy, progress: Progress, sampler: Sampler | None = None
 ) -> ConfidenceModel | None:
     """It asks through `sampler`, by default the answerer's own."""
     if (facts := fitted.facts_of(origin.folder, CALIBRATION)) is None:
         return None
-    if (calibration := calibration_of(origin, answerer.settings)) is None:
+    if (calibration := calibration_of(origin, policy.settings)) is None:
         progress.warn(
             "The calibration is for other weights, files or settings, so there is no confidence. "
             + _remedy(origin)
@@ -93,6 +99,6 @@ async def open_gauge(
     progress.note(f"Calibrated. {calibration.promise()}")
     arrays = fitted.arrays_of(origin.folder, CALIBRATION)
     bank = Bank.restored(facts["entries"], arrays) if "bank" in arrays else None
-    sampler = sampler or answerer.sampler
-    witness = await witness_for(answerer, sampler, facts["signals"], facts["embedder"])
-    return ConfidenceModel(facts["signals"], Logistic.of(arrays["curve"]), bank, witness)
+    sampler = sampler or policy.sampler
+    collector = await collector_for(policy, sampler, facts["signals"], facts["embedder"])
+    return ConfidenceModel(facts["signals"], Logistic.of(arrays["curve"]), bank, collector)

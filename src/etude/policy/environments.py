@@ -46,7 +46,7 @@ MAX_CHARACTERS = 200_000_000
 
 
 @asynccontextmanager
-async def open_world(
+async def open_env_factory(
     settings: WorldSettings, progress: Progress
 ) -> AsyncIterator[EnvFactory | None]:
     async with AsyncExitStack() as stack:
@@ -65,7 +65,7 @@ async def open_world(
 
 
 @asynccontextmanager
-async def open_means(
+async def open_strategy_context(
     settings: WorldSettings,
     specs: Sequence[Spec],
     conditions: Conditions,
@@ -75,12 +75,14 @@ async def open_means(
     """All that does not depend on the model. `means_of` adds the rest."""
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        world = await enter(open_world(settings, progress))
+        env_factory = await enter(open_env_factory(settings, progress))
         ballot = await enter(aclosing(CheckerBallot(specs, conditions)))
-        means = StrategyContext(
-            Sampling(1), world, settings.turns, count=estimate_text, ballot=ballot
+        strategy_context = StrategyContext(
+            Sampling(1), env_factory, settings.turns, count=estimate_text, ballot=ballot
         )
-        means = replace(means, stops_at_run_on=partial(stops_at_run_on, specs, conditions.labels))
+        strategy_context = replace(
+            strategy_context, stops_at_run_on=partial(stops_at_run_on, specs, conditions.labels)
+        )
         if scorer is not None:
             check = build_checker(
                 parse_specs(scorer.value if isinstance(scorer, Passed) else scorer), conditions
@@ -92,24 +94,26 @@ async def open_means(
                     "A scorer gets no answer and no other column. Use judge:RUBRIC, regex:PATTERN "
                     "or file.py:function."
                 ) from None
-            means = replace(means, scorer=await enter(check))
+            strategy_context = replace(strategy_context, scorer=await enter(check))
         if settings.agent:
             from etude.server.agent import open_agent
 
             limits = settings.agent_processes, settings.tool_timeout
-            means = replace(means, agent=await enter(open_agent(settings.agent, *limits)))
-        yield means
+            strategy_context = replace(
+                strategy_context, agent=await enter(open_agent(settings.agent, *limits))
+            )
+        yield strategy_context
 
 
-def means_of(
+def strategy_context_of(
     opened: StrategyContext, sampling: Sampling, model: "LocalModel | None"
 ) -> StrategyContext:
-    means = replace(opened, sampling=sampling)
+    strategy_context = replace(opened, sampling=sampling)
     if model is None:
-        return means
+        return strategy_context
     context = min(filter(None, (model.context, model.plan.longest)), default=None)
     return replace(
-        means,
+        strategy_context,
         context=context,
         inert=model.chat.inert,
         encode=lambda text: model.chat.encode_reply(text)[:-1],

@@ -29,7 +29,7 @@ from etude.runs.trained import Trained, run_at, weights_of
 from etude.training.cera.team import Ballot, Team, TeamSampler
 
 
-def wishes_of(settings: ComputeSettings) -> ComputeOptions:
+def options_of(settings: ComputeSettings) -> ComputeOptions:
     return ComputeOptions(settings.device, settings.dtype, settings.memory, settings.batch_tokens)
 
 
@@ -62,12 +62,12 @@ async def load_sampler(
     trained = Trained.open(name) if run_at(name) else None
     if trained is None or not trained.is_team:
         model = await load_local(
-            weights_of(name), wishes_of(settings), template_arguments, progress
+            weights_of(name), options_of(settings), template_arguments, progress
         )
         return model, LocalSampler(model)
     base, lora = trained.settings.model, lora_of(trained.settings)
-    wishes = replace(wishes_of(settings), four_bit=trained.record["plan"]["four_bit"])
-    model = await load_local(weights_of(base), wishes, template_arguments, progress, lora)
+    options = replace(options_of(settings), four_bit=trained.record["plan"]["four_bit"])
+    model = await load_local(weights_of(base), options, template_arguments, progress, lora)
     is_comparable = model.plan.dtype == trained.record["plan"]["dtype"]
     if is_comparable and model.fingerprint != trained.record["fingerprint"]:
         raise InputError(f"The weights of {base} have changed since {name} was trained on them.")

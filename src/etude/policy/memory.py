@@ -17,16 +17,16 @@ from etude.store.feedback import Served, graded_in
 from etude.store.run import FEEDBACK, MEMORY, RunFolder
 
 
-def save_memory(folder: RunFolder, reminder: FewShotRetriever, embedder: str) -> None:
-    memory = reminder.memory
-    facts: dict[str, object] = {"embedder": embedder, "time_column": reminder.time_column}
-    facts |= {"answers_are_replies": reminder.answers_are_replies}
+def save_memory(folder: RunFolder, retriever: FewShotRetriever, embedder: str) -> None:
+    memory = retriever.memory
+    facts: dict[str, object] = {"embedder": embedder, "time_column": retriever.time_column}
+    facts |= {"answers_are_replies": retriever.answers_are_replies}
     arrays = {"cases": {"vectors": memory.vectors}}
     arrays |= {"usefulness": memory.usefulness.arrays()} if memory.usefulness else {}
     fitted.save(folder, MEMORY, {**facts, "cases": list(map(vars, memory.cases))}, arrays)
 
 
-async def open_reminder(
+async def open_retriever(
     settings: AskSettings, progress: Progress, is_blind: bool
 ) -> FewShotRetriever:
     """With all the feedback that its run's server has had."""
@@ -46,7 +46,7 @@ async def open_reminder(
         [Case(**case) for case in facts["cases"]], arrays["cases"]["vectors"], usefulness
     )
     encoder = await asyncio.to_thread(Encoder, without_pickles(facts["embedder"]))
-    reminder = FewShotRetriever(
+    retriever = FewShotRetriever(
         memory,
         encoder.queries,
         settings.shots,
@@ -56,18 +56,18 @@ async def open_reminder(
         is_blind,
     )
     graded = graded_in(folder.path / FEEDBACK, progress)
-    await learn_from(reminder, graded)
+    await learn_from(retriever, graded)
     grown = f", and {len(graded):,} from feedback" if graded else ""
     progress.note(f"Recalling {settings.shots} of {count(len(facts['cases']), 'case')}{grown}.")
-    return reminder
+    return retriever
 
 
-async def learn_from(reminder: FewShotRetriever, graded: Sequence[Served]) -> None:
+async def learn_from(retriever: FewShotRetriever, graded: Sequence[Served]) -> None:
     """`graded` has the latest first."""
     cases = [
-        reminder.case_of(
+        retriever.case_of(
             each.task, each.reply if each.is_whole else "", bool(each.correct), each.time
         )
         for each in reversed(graded)
     ]
-    await reminder.learn([case for case in cases if case.reply or case.answer])
+    await retriever.learn([case for case in cases if case.reply or case.answer])

@@ -11,11 +11,11 @@ from etude.core.attempt import Strategy
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler, Sampling, with_logprobs
 from etude.evaluation.solver import LOCAL_AT_ONCE
-from etude.policy.environments import means_of, open_means
+from etude.policy.environments import open_strategy_context, strategy_context_of
 from etude.runs.origin import LOCAL_TOKENS, LONG_TOKENS
 from etude.runs.trained import run_at, weights_of
 from etude.strategies.context import StrategyContext
-from etude.strategies.table import acts, make_strategy, replies_in, require_means
+from etude.strategies.table import acts, make_strategy, replies_in, require_support
 
 if TYPE_CHECKING:
     from etude.engine.model import LocalModel
@@ -30,11 +30,11 @@ class Policy:
     sampler: Sampler
     model: "LocalModel | None"
     name: str
-    means: StrategyContext
+    strategy_context: StrategyContext
     strategy: Strategy
 
     @property
-    def at_once(self) -> int:
+    def concurrency(self) -> int:
         """The attempts to have in flight."""
         if self.model is None:
             return self.settings.concurrency
@@ -82,7 +82,7 @@ async def connect(
 
 
 @asynccontextmanager
-async def open_answerer(
+async def open_policy(
     settings: AskSettings,
     specs: Sequence[Spec],
     labels: Sequence[str],
@@ -90,19 +90,21 @@ async def open_answerer(
     name: str | None = None,
 ) -> AsyncIterator[Policy]:
     """`specs` and `labels` say how answers are read and compared."""
-    require_means(settings.strategy, settings.kind)
+    require_support(settings.strategy, settings.kind)
     used = settings
-    if settings.has_world and not acts(settings.strategy):
+    if settings.is_interactive and not acts(settings.strategy):
         progress.note(f"The strategy {settings.strategy} uses no tools, environment or agent.")
         used = settings.model_copy(update=dict.fromkeys(KINDS))
     async with AsyncExitStack() as stack:
-        opening = open_means(used, specs, settings.conditions(labels), progress, settings.scorer)
+        opening = open_strategy_context(
+            used, specs, settings.conditions(labels), progress, settings.scorer
+        )
         opened = await stack.enter_async_context(opening)
         if settings.cases:
-            from etude.policy.memory import open_reminder
+            from etude.policy.memory import open_retriever
 
             is_blind = not isinstance(settings, ServeSettings)
-            opened = replace(opened, recall=await open_reminder(settings, progress, is_blind))
+            opened = replace(opened, recall=await open_retriever(settings, progress, is_blind))
         sampler, model, name = await stack.enter_async_context(connect(settings, progress, name))
         if model is None and settings.logprobs:
             sampler = with_logprobs(sampler)
@@ -111,6 +113,6 @@ async def open_answerer(
         sampling = Sampling(
             settings.max_tokens or usual_tokens(model), 0, settings.temperature or 0.0
         )
-        means = means_of(opened, sampling, model)
-        strategy = make_strategy(settings.strategy, means)
-        yield Policy(settings, sampler, model, name, means, strategy)
+        strategy_context = strategy_context_of(opened, sampling, model)
+        strategy = make_strategy(settings.strategy, strategy_context)
+        yield Policy(settings, sampler, model, name, strategy_context, strategy)

@@ -90,7 +90,7 @@ def strategy(means: StrategyContext) -> Strategy:
         assert problem.setting is not None
         desk, act = Desk(dict(problem.setting.fields["files"])), problem.setting.fields["act"]
         box = Toolbox([desk.tool("read_file"), desk.tool("write_file")], 1000)
-        attempt = await Play(replace(means, world=box, turns=TURNS), problem, sampler).run()
+        attempt = await Play(replace(means, env_factory=box, turns=TURNS), problem, sampler).run()
         if attempt.trouble or attempt.episode is None:
             return attempt
         # In words and with no tools, or a small model answers with one more call.

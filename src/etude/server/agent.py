@@ -33,8 +33,10 @@ class Recording:
 
     name = "etude"
 
-    def __init__(self, means: StrategyContext, problem: Problem, sampler: Sampler) -> None:
-        self._means, self._problem, self._sampler = means, problem, sampler
+    def __init__(
+        self, strategy_context: StrategyContext, problem: Problem, sampler: Sampler
+    ) -> None:
+        self._strategy_context, self._problem, self._sampler = strategy_context, problem, sampler
         self.made: list[Completion] = []
         self.ending: Ending | None = None
         self.error: EtudeError | None = None
@@ -48,7 +50,7 @@ class Recording:
         return 0 if self._in_flight else time.monotonic() - self._since
 
     async def answer(self, order: ChatRequest, identity: str, tell: Tell | None) -> Outcome:
-        if self.turns >= self._means.turns:
+        if self.turns >= self._strategy_context.turns:
             self.ending = Ending.TURNS
             raise ApiError(
                 400, f"An attempt may make {self.turns} requests. --max-turns sets that."
@@ -59,7 +61,7 @@ class Recording:
         first = self._problem.messages[0]
         if first.role == "system" and not any(first.text in message.text for message in chat):
             chat = with_system([Task("", chat)], first.text)[0].messages
-        sampling = self._means.sampling
+        sampling = self._strategy_context.sampling
         most = min(sampling.max_tokens, order.most_tokens or sampling.max_tokens)
         sampling = replace(sampling, max_tokens=most, min_tokens=min(most, sampling.min_tokens))
         seed = derive_seed(self._problem.seed, self.turns)
@@ -175,11 +177,13 @@ class _Pool:
                 return process.recording
         raise ApiError(404, "No attempt is under way. Make requests only inside the function.")
 
-    async def attempt(self, means: StrategyContext, problem: Problem, sampler: Sampler) -> Attempt:
+    async def attempt(
+        self, strategy_context: StrategyContext, problem: Problem, sampler: Sampler
+    ) -> Attempt:
         process, said = await self._idle.get(), {"trouble": ""}
         try:
             await process.start()
-            recording = process.recording = Recording(means, problem, sampler)
+            recording = process.recording = Recording(strategy_context, problem, sampler)
             process.send(problem)
             said = await self._outcome(process, recording)
         finally:
@@ -217,7 +221,7 @@ async def open_agent(
         async with hosting(app, bound):
             try:
                 await pool.processes[0].start()
-                yield lambda means: partial(pool.attempt, means)
+                yield lambda strategy_context: partial(pool.attempt, strategy_context)
             finally:
                 for process in pool.processes:
                     await process.stop()

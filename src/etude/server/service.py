@@ -78,13 +78,13 @@ class ChatService:
 
     name: str
     sampler: Sampler
-    means: StrategyContext
+    strategy_context: StrategyContext
     strategy: str
     prompt: SharedPrompt
     mark: str
     extract: Callable[[str, Task], str | None]
     replies: RecentReplies | None = None
-    gauge: ConfidenceModel | None = None
+    confidence_model: ConfidenceModel | None = None
     calibration: Calibration | None = None
     screen: Callable[[str], Awaitable[float | None]] | None = None
     can_relay: bool = True
@@ -93,7 +93,7 @@ class ChatService:
     learn: Callable[[Sequence[Served]], Awaitable[None]] | None = None
 
     async def answer(self, order: ChatRequest, identity: str, tell: Tell | None) -> Outcome:
-        chat, usual = order.chat, self.means.sampling
+        chat, usual = order.chat, self.strategy_context.sampling
         task = self.prompt.apply(Task(identity, chat))
         problem = Problem(
             task.messages, secrets.randbits(63) if order.seed is None else order.seed, task
@@ -136,7 +136,7 @@ class ChatService:
     ) -> bool:
         """Whether the run would have replied so by itself."""
         usual, longest = (
-            self.means.sampling,
+            self.strategy_context.sampling,
             max((len(c.ids) or c.usage.completion for c in attempt.completions), default=0),
         )
         is_within = not attempt.truncated and longest <= usual.max_tokens
@@ -147,7 +147,9 @@ class ChatService:
 
     @property
     def _sampler(self) -> Sampler:
-        return self.gauge.watching(self.sampler) if self.gauge else self.sampler
+        return (
+            self.confidence_model.watching(self.sampler) if self.confidence_model else self.sampler
+        )
 
     async def _once(
         self, order: ChatRequest, problem: Problem, sampling: Sampling, tell: Tell | None
@@ -158,12 +160,16 @@ class ChatService:
         )
         task = problem.setting
         assert task is not None
-        until_run_on = not (order.specs or self.means.kind) and self.means.stops_at_run_on(task)
+        until_run_on = not (
+            order.specs or self.strategy_context.kind
+        ) and self.strategy_context.stops_at_run_on(task)
         if tell and until_run_on:
             tell = LineByLine(tell, task.prompt)
         watch = Relay(tell, order.stops) if tell and is_live else None
-        if self.means.recall is not None:
-            problem, _ = await self.means.recall(problem, replace(self.means, sampling=sampling))
+        if self.strategy_context.recall is not None:
+            problem, _ = await self.strategy_context.recall(
+                problem, replace(self.strategy_context, sampling=sampling)
+            )
         request = Request(
             problem.messages,
             sampling,
@@ -185,7 +191,7 @@ class ChatService:
             raise ApiError(
                 400, f"The strategy {self.strategy} gives no log-probabilities.", "logprobs"
             )
-        strategy = make_strategy(self.strategy, replace(self.means, sampling=sampling))
+        strategy = make_strategy(self.strategy, replace(self.strategy_context, sampling=sampling))
         attempts = await together(
             strategy(reseeded(problem, i), self._sampler) for i in range(order.n)
         )
@@ -205,9 +211,9 @@ class ChatService:
             made = attempt.completions[0]
         else:
             made = Completion(attempt.reply, Finish.LENGTH if attempt.truncated else Finish.STOP)
-        if self.gauge is None or self.calibration is None or made.calls:
+        if self.confidence_model is None or self.calibration is None or made.calls:
             return Choice(made, more)
-        chance = await self.gauge.read(problem, attempt)
+        chance = await self.confidence_model.read(problem, attempt)
         more = more | {"confidence": chance, "abstained": self.calibration.abstains(chance)}
         if self.calibration.max_error is not None:
             more["guaranteed"] = is_usual
@@ -258,7 +264,7 @@ class ChatService:
         return labels[normalise(grade.answer)]
 
     async def _agrees(self, served: Served, answer: str) -> bool:
-        ballot, problem = self.means.ballot, Problem(served.messages, 0, served.task)
+        ballot, problem = self.strategy_context.ballot, Problem(served.messages, 0, served.task)
         if (wanted := ballot.read(answer, problem)) is None:
             raise ApiError(
                 400, f"The run's checker finds no answer in {excerpt(answer)}.", "answer"

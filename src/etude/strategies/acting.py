@@ -21,11 +21,13 @@ class Play:
 
     has_critic = False
 
-    def __init__(self, means: StrategyContext, problem: Problem, sampler: Sampler) -> None:
-        assert means.world is not None
-        self.means, self.problem, self.sampler = means, problem, sampler
-        self.tools: tuple[ToolSpec, ...] = means.world.tools
-        self.scene = means.world.scene(problem)
+    def __init__(
+        self, strategy_context: StrategyContext, problem: Problem, sampler: Sampler
+    ) -> None:
+        assert strategy_context.env_factory is not None
+        self.strategy_context, self.problem, self.sampler = strategy_context, problem, sampler
+        self.tools: tuple[ToolSpec, ...] = strategy_context.env_factory.tools
+        self.env = strategy_context.env_factory.env(problem)
         self.prompt = problem.messages
         self.turns: list[Turn] = []
         self.asides: list[Completion] = []
@@ -34,8 +36,8 @@ class Play:
         self._unplaced: list[Completion] = []
 
     @classmethod
-    def strategy(cls, means: StrategyContext, *options: Any) -> Strategy:
-        return lambda problem, sampler: cls(means, problem, sampler, *options).run()
+    def strategy(cls, strategy_context: StrategyContext, *options: Any) -> Strategy:
+        return lambda problem, sampler: cls(strategy_context, problem, sampler, *options).run()
 
     @property
     def transcript(self) -> tuple[Message, ...]:
@@ -50,7 +52,7 @@ class Play:
 
     async def ask(self, messages: tuple[Message, ...], purpose: str = "") -> Completion:
         seed = derive_seed(self.problem.seed, len(self.turns), purpose)
-        request = Request(messages, self.means.sampling, seed, tools=self.tools)
+        request = Request(messages, self.strategy_context.sampling, seed, tools=self.tools)
         (made,) = await self.sampler.sample(request)
         self._unplaced.append(made)
         return made
@@ -62,20 +64,22 @@ class Play:
 
     async def react(self, made: Completion) -> StepResult:
         """Nothing is run for a reply that was cut off, nor when no turn is left to see it."""
-        is_last = len(self.turns) + 1 == self.means.turns
+        is_last = len(self.turns) + 1 == self.strategy_context.turns
         if self.is_cut(made) or (made.calls and is_last):
             return StepResult()
-        seen = await self.scene.react(made.message)
-        shown = (replace(m, content=(Text(self.means.inert(m.text)),)) for m in seen.messages)
+        seen = await self.env.react(made.message)
+        shown = (
+            replace(m, content=(Text(self.strategy_context.inert(m.text)),)) for m in seen.messages
+        )
         seen = replace(seen, messages=tuple(shown))
-        if made.calls and seen.messages and len(self.turns) + 2 == self.means.turns:
+        if made.calls and seen.messages and len(self.turns) + 2 == self.strategy_context.turns:
             return replace(seen, messages=(*seen.messages, Message.of("user", LAST_TURN)))
         return seen
 
     async def run(self) -> Attempt:
         opening = trouble = ""
         try:
-            opening = self.means.inert(await self.scene.begin())
+            opening = self.strategy_context.inert(await self.env.begin())
             self.prompt = with_addition(self.prompt, opening)
             ending = await self._play()
         except EnvFailed as error:
@@ -86,13 +90,13 @@ class Play:
                 (Ending.CONTEXT, "") if self.turns else (Ending.BROKEN, str(error).rstrip("."))
             )
         finally:
-            await uninterrupted(self.scene.close())
+            await uninterrupted(self.env.close())
         made = tuple(made for made, _ in self.turns)
         rewards = [seen.reward for _, seen in self.turns if seen.reward is not None]
         failed = sum(seen.failed_calls for _, seen in self.turns)
         record = failed, sum(rewards) if rewards else None, tuple(self.refined), self.compactions
         episode = Episode(opening, self.transcript, ending, *record, trouble, self.has_critic)
-        notes = dict(self.scene.notes)
+        notes = dict(self.env.notes)
         if unearned := self._cut_off_reward():
             notes[CUT_OFF_REWARD] = unearned
         return Attempt(made[-1].text if made else "", made, episode, tuple(self.asides), notes)
@@ -103,7 +107,7 @@ class Play:
         return sum(max(0.0, seen.reward or 0.0) for seen in cut_off)
 
     async def _play(self) -> Ending:
-        while len(self.turns) < self.means.turns:
+        while len(self.turns) < self.strategy_context.turns:
             made, seen = await self.take_turn()
             self.turns.append((made, seen))
             self._unplaced.clear()

@@ -29,7 +29,7 @@ class StrategyContext:
     """
 
     sampling: Sampling
-    world: EnvFactory | None = None
+    env_factory: EnvFactory | None = None
     turns: int = TURNS
     context: int | None = None
     count: Callable[[str], int] = len
@@ -46,9 +46,9 @@ class StrategyContext:
     @property
     def kind(self) -> str:
         """Of what there is to act with: `tools`, `environment`, `agent` or nothing."""
-        if self.world is None:
+        if self.env_factory is None:
             return "agent" if self.agent else ""
-        return "tools" if self.world.tools else "environment"
+        return "tools" if self.env_factory.tools else "environment"
 
     @property
     def varied(self) -> "StrategyContext":

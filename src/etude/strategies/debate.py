@@ -12,9 +12,9 @@ from etude.strategies.polling import alone, as_stated, chosen, poll_of
 REVISE = "Others answered as above. They may be wrong, and so may you. Give your answer again."
 
 
-def debate(means: StrategyContext, agents: int, rounds: int) -> Strategy:
+def debate(strategy_context: StrategyContext, agents: int, rounds: int) -> Strategy:
     """Each sees only the round before, so the order of speaking does not matter."""
-    sampling = means.varied.sampling
+    sampling = strategy_context.varied.sampling
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
         async def revise(agent: int, texts: list[str]) -> Attempt:
@@ -32,9 +32,11 @@ def debate(means: StrategyContext, agents: int, rounds: int) -> Strategy:
         history = [list(map(alone, first))]
         for _ in range(rounds):
             said = [without_thinking(attempt.reply).strip() for attempt in history[-1]]
-            texts = means.fitting(said, problem.messages, REVISE)
+            texts = strategy_context.fitting(said, problem.messages, REVISE)
             history.append(await together(revise(agent, texts) for agent in range(agents)))
-        opening, closing = [await poll_of(history[i], means.ballot, problem) for i in (0, -1)]
+        opening, closing = [
+            await poll_of(history[i], strategy_context.ballot, problem) for i in (0, -1)
+        ]
         return chosen(
             (closing.leading or history[-1])[0],
             [attempt for attempts in history for attempt in attempts],

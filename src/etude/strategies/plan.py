@@ -21,9 +21,12 @@ JUDGE = (
 )
 
 
-def plan(means: StrategyContext, single: Strategy, size: int) -> Strategy:
+def plan(strategy_context: StrategyContext, single: Strategy, size: int) -> Strategy:
     """The planner and the judge see no system prompt, which is about how to answer."""
-    varied, greedy = means.varied.sampling, replace(means.sampling, temperature=0)
+    varied, greedy = (
+        strategy_context.varied.sampling,
+        replace(strategy_context.sampling, temperature=0),
+    )
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
         asides: list[Completion] = []

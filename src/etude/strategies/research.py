@@ -31,14 +31,17 @@ class Research(Play):
     """The record holds calls and results, and no earlier reasoning."""
 
     def __init__(
-        self, means: StrategyContext, problem: Problem, sampler: Sampler, context: int
+        self, strategy_context: StrategyContext, problem: Problem, sampler: Sampler, context: int
     ) -> None:
-        super().__init__(means, problem, sampler)
+        super().__init__(strategy_context, problem, sampler)
         self.tools += (CLEAN,)
         described = [json.dumps(tool.as_dict()) for tool in self.tools]
         fixed = [*(message.text for message in problem.messages), *described, HEADING, FULL]
-        framing = FRAMING + sum(map(means.count, fixed))
-        context, reply = min(context, means.context or context), means.sampling.max_tokens
+        framing = FRAMING + sum(map(strategy_context.count, fixed))
+        context, reply = (
+            min(context, strategy_context.context or context),
+            strategy_context.sampling.max_tokens,
+        )
         self._largest = min(LARGEST_RESULT, (context - framing - reply) // 2)
         self._budget = record_budget(context, framing, reply, self._largest)
         self._room = (
@@ -49,12 +52,12 @@ class Research(Play):
 
     @property
     def _is_full(self) -> bool:
-        return self.means.count("\n\n".join(self._record)) > self._budget
+        return self.strategy_context.count("\n\n".join(self._record)) > self._budget
 
     def context(self) -> tuple[Message, ...]:
         if not self._record:
             return self.prompt
-        is_last = len(self.turns) + 1 == self.means.turns
+        is_last = len(self.turns) + 1 == self.strategy_context.turns
         closing = LAST_TURN if is_last else FULL * self._is_full
         return with_addition(self.prompt, HEADING, *self._record, closing)
 
@@ -68,7 +71,7 @@ class Research(Play):
         return await super().take_turn()
 
     async def react(self, made: Completion) -> StepResult:
-        if len(self.turns) + 1 == self.means.turns or not made.calls:
+        if len(self.turns) + 1 == self.strategy_context.turns or not made.calls:
             return await super().react(made)
         if notes := [text for text in map(_notes, made.calls) if text is not None]:
             self._record = [self._within(f"Your notes: {notes[-1]}", self._budget)]
@@ -84,16 +87,15 @@ class Research(Play):
         share, entries = self._largest // len(made.calls), []
         for call, result in zip(made.calls, seen.messages, strict=False):
             asked = self._within(f"{call.name}({call.arguments})", share // 3)
-            entries.append(
-                f"{asked}\n{self._within(result.text, share - self.means.count(asked) - 4)}"
-            )
+            room = share - self.strategy_context.count(asked) - 4
+            entries.append(f"{asked}\n{self._within(result.text, room)}")
         self._record.append(self._within("\n\n".join(entries), self._largest))
         return seen
 
     def _within(self, text: str, tokens: int) -> str:
         """Without its middle, which is marked where there is room for that."""
         most, kept = len(text), text
-        while most and (size := self.means.count(kept)) > tokens:
+        while most and (size := self.strategy_context.count(kept)) > tokens:
             most = max(0, most * tokens // (size + 1))
             kept = shortened(text, most) if most > 8 else text[:most]
         return kept

@@ -15,24 +15,24 @@ from etude.strategies.once import once
 TOOL = "search"
 
 
-def retrieve(means: StrategyContext) -> Strategy:
-    reply = once(means.sampling)
+def retrieve(strategy_context: StrategyContext) -> Strategy:
+    reply = once(strategy_context.sampling)
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
-        assert means.world is not None
+        assert strategy_context.env_factory is not None
         *earlier, question = problem.messages
         call = ToolCall(TOOL, json.dumps({"query": question.text}))
-        scene = means.world.scene(problem)
+        env = strategy_context.env_factory.env(problem)
         try:
-            found = await scene.react(Message("assistant", (), (call,)))
+            found = await env.react(Message("assistant", (), (call,)))
         except EnvFailed as error:
             raise EtudeError(f"Retrieval failed: {error}.") from None
         finally:
-            await scene.close()
+            await env.close()
         if found.failed_calls:
             raise EtudeError(f"The tool {TOOL} refused a query. {found.messages[0].text}")
         asked = Message.of(
-            question.role, f"{means.inert(found.messages[0].text)}\n\n{question.text}"
+            question.role, f"{strategy_context.inert(found.messages[0].text)}\n\n{question.text}"
         )
         return await reply(replace(problem, messages=(*earlier, asked)), sampler)
 

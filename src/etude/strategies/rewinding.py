@@ -38,9 +38,9 @@ class Rewinding(Play):
     has_critic = True
 
     def __init__(
-        self, means: StrategyContext, problem: Problem, sampler: Sampler, threshold: int
+        self, strategy_context: StrategyContext, problem: Problem, sampler: Sampler, threshold: int
     ) -> None:
-        super().__init__(means, problem, sampler)
+        super().__init__(strategy_context, problem, sampler)
         self._threshold = threshold
 
     async def take_turn(self) -> Turn:
@@ -60,13 +60,13 @@ class Rewinding(Play):
             return made, seen
         self.asides.append(made)
         self.refined.append(len(self.turns))
-        await self.scene.undo()
+        await self.env.undo()
         # It is learned in the clean context, which is the one that the rejected step had.
         return replace(better, prompt_ids=made.prompt_ids), await self.react(better)
 
     async def _review(self, made: Completion, seen: StepResult) -> Completion:
         messages = _with_note((*self.context(), made.message, *seen.messages), REVIEW)
-        sampling = self.means.sampling
+        sampling = self.strategy_context.sampling
         ample = replace(
             sampling, max_tokens=max(CRITIQUE_TOKENS, sampling.max_tokens), min_tokens=0
         )

@@ -50,35 +50,40 @@ def usual_strategy(kind: str) -> str:
     return {"": "once", "agent": "agent"}.get(kind, "act")
 
 
-def _single(means: StrategyContext) -> Strategy:
-    return make_strategy(usual_strategy(means.kind), means.varied)
+def _single(strategy_context: StrategyContext) -> Strategy:
+    return make_strategy(usual_strategy(strategy_context.kind), strategy_context.varied)
 
 
-def _retrieve(means: StrategyContext, _: int) -> Strategy:
-    if means.world is None or all(tool.name != retrieve.TOOL for tool in means.world.tools):
+def _retrieve(strategy_context: StrategyContext, _: int) -> Strategy:
+    if strategy_context.env_factory is None or all(
+        tool.name != retrieve.TOOL for tool in strategy_context.env_factory.tools
+    ):
         raise InputError(
             "The strategy retrieve needs a search tool, as from --tools search:FOLDER."
         )
-    return retrieve.retrieve(means)
+    return retrieve.retrieve(strategy_context)
 
 
-def _proceed(means: StrategyContext, threshold: int) -> Strategy:
-    if means.world is not None and means.world.irreversible:
+def _proceed(strategy_context: StrategyContext, threshold: int) -> Strategy:
+    if strategy_context.env_factory is not None and strategy_context.env_factory.irreversible:
+        tool = strategy_context.env_factory.irreversible[0]
         raise InputError(
-            f"proceed undoes steps, and cannot undo the tool {means.world.irreversible[0]}. If a "
+            f"proceed undoes steps, and cannot undo the tool {tool}. If a "
             "function changes nothing, set its attribute read_only = True; an MCP server says so "
             "with readOnlyHint."
         )
-    return rewinding.Rewinding.strategy(means, threshold)
+    return rewinding.Rewinding.strategy(strategy_context, threshold)
 
 
-def _agent(means: StrategyContext, _: int) -> Strategy:
-    assert means.agent is not None
-    return means.agent(means)
+def _agent(strategy_context: StrategyContext, _: int) -> Strategy:
+    assert strategy_context.agent is not None
+    return strategy_context.agent(strategy_context)
 
 
-def _online(means: StrategyContext, size: int, keep: float, warmup: int) -> Strategy:
-    return deepconf(means, size, warmup or min(WARM_UP, max(2, size // 4)), keep, "lowest")
+def _online(strategy_context: StrategyContext, size: int, keep: float, warmup: int) -> Strategy:
+    return deepconf(
+        strategy_context, size, warmup or min(WARM_UP, max(2, size // 4)), keep, "lowest"
+    )
 
 
 def _each(n: int, turns: int, **_: Any) -> int:
@@ -86,11 +91,23 @@ def _each(n: int, turns: int, **_: Any) -> int:
 
 
 STRATEGIES = {
-    "once": Entry(lambda means, _: once(means.sampling)),
-    "vote": Entry(lambda means, n: vote(means, _single(means), n), 8, MANY, ANY, _each),
-    "best-of": Entry(lambda means, n: best_of(means, _single(means), n), 8, MANY, ANY, _each),
+    "once": Entry(lambda strategy_context, _: once(strategy_context.sampling)),
+    "vote": Entry(
+        lambda strategy_context, n: vote(strategy_context, _single(strategy_context), n),
+        8,
+        MANY,
+        ANY,
+        _each,
+    ),
+    "best-of": Entry(
+        lambda strategy_context, n: best_of(strategy_context, _single(strategy_context), n),
+        8,
+        MANY,
+        ANY,
+        _each,
+    ),
     "deepconf": Entry(
-        lambda means, n, **options: deepconf(means, n, n, **options),
+        lambda strategy_context, n, **options: deepconf(strategy_context, n, n, **options),
         16,
         MANY,
         replies=_each,
@@ -100,7 +117,11 @@ STRATEGIES = {
         _online, 16, MANY, (), _each, {"keep": KEEP, "warmup": (0, Annotated[int, Field(ge=1)])}
     ),
     "plan": Entry(
-        lambda means, n: plan(means, _single(means), n), 3, FEW, ANY, lambda n, t: n * (t + 4) - 2
+        lambda strategy_context, n: plan(strategy_context, _single(strategy_context), n),
+        3,
+        FEW,
+        ANY,
+        lambda n, t: n * (t + 4) - 2,
     ),
     "fuse": Entry(fuse, PATHS, FEW, replies=lambda n, _: n + 1),
     "debate": Entry(
@@ -110,7 +131,7 @@ STRATEGIES = {
         replies=lambda n, _, rounds: n * (rounds + 1),
         options={"rounds": (2, Annotated[int, Field(ge=1, le=16)])},
     ),
-    "act": Entry(lambda means, _: Play.strategy(means), kinds=ACTING),
+    "act": Entry(lambda strategy_context, _: Play.strategy(strategy_context), kinds=ACTING),
     "sfr": Entry(research.Research.strategy, research.CONTEXT, range(256, 10**7), ("tools",)),
     "proceed": Entry(
         _proceed, rewinding.THRESHOLD, range(11), ACTING, lambda _, t: 2 * t + rewinding.REWINDS
@@ -148,7 +169,7 @@ def acts(name: str) -> bool:
     return bool(look_up(name)[0].kinds)
 
 
-def require_means(name: str, kind: str) -> None:
+def require_support(name: str, kind: str) -> None:
     if (kinds := look_up(name)[0].kinds) and kind not in kinds:
         wanted = " or ".join(FLAGS[each] for each in kinds if each)
         cause = f"does not work with {FLAGS[kind]}" if "" in kinds else f"needs {wanted}"
@@ -161,26 +182,26 @@ def replies_in(name: str, turns: int) -> int:
     return entry.replies(number, turns if entry.kinds else 1, **options)
 
 
-def make_strategy(name: str, means: StrategyContext) -> Strategy:
-    require_means(name, means.kind)
+def make_strategy(name: str, strategy_context: StrategyContext) -> Strategy:
+    require_support(name, strategy_context.kind)
     entry, number, options = look_up(name)
-    strategy = entry.build(replace(means, recall=None), number, **options)
-    if not means.kind:
-        strategy = _stopping_run_ons(strategy, means)
-    if (recall := means.recall) is None:
+    strategy = entry.build(replace(strategy_context, recall=None), number, **options)
+    if not strategy_context.kind:
+        strategy = _stopping_run_ons(strategy, strategy_context)
+    if (recall := strategy_context.recall) is None:
         return strategy
 
     async def reminded(problem: Problem, sampler: Sampler) -> Attempt:
-        problem, notes = await recall(problem, means)
+        problem, notes = await recall(problem, strategy_context)
         attempt = await strategy(problem, sampler)
         return replace(attempt, notes={**attempt.notes, **notes})
 
     return reminded
 
 
-def _stopping_run_ons(strategy: Strategy, means: StrategyContext) -> Strategy:
+def _stopping_run_ons(strategy: Strategy, strategy_context: StrategyContext) -> Strategy:
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
-        if problem.setting is not None and means.stops_at_run_on(problem.setting):
+        if problem.setting is not None and strategy_context.stops_at_run_on(problem.setting):
             sampler = until_run_on(sampler, problem.messages)
         return await strategy(problem, sampler)
 

@@ -26,10 +26,10 @@ class Environments:
         lacking = [name for name in ("reset", "step") if not hasattr(make, name)]
         if isinstance(make, type) and lacking:
             raise InputError(f"The environment {make.__name__} has no method {lacking[0]}.")
-        self._scene = partial(_UserEnv, make, worker, longest_result)
+        self._env = partial(_UserEnv, make, worker, longest_result)
 
-    def scene(self, problem: Problem) -> "_UserEnv":
-        return self._scene(problem)
+    def env(self, problem: Problem) -> "_UserEnv":
+        return self._env(problem)
 
 
 class _UserEnv:

@@ -29,7 +29,7 @@ class Toolbox:
         self.tools = tuple(tool.spec for tool in tools)
         self.irreversible = tuple(tool.spec.name for tool in tools if not tool.is_replayable)
 
-    def scene(self, problem: Problem) -> "_ToolEnv":
+    def env(self, problem: Problem) -> "_ToolEnv":
         return _ToolEnv(
             self, Session(problem.setting), time_of(problem.setting, self._time_column) or now()
         )

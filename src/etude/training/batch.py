@@ -61,10 +61,10 @@ class TrainBatch:
     ) -> None:
         """`lengths` are those of the whole step, if these examples are only a part of it."""
         self._model, self._loss, self._temperature = model, loss, temperature
-        self._network, self._scale = model.network, 1
+        self._runner, self._scale = model.runner, 1
         self._lengths = lengths_of(examples) if lengths is None else lengths
         useful = [example for example in examples if is_useful(example, loss)]
-        cuts = model.network.micro_batches([e.sequence for e in useful], loss.together)
+        cuts = model.runner.micro_batches([e.sequence for e in useful], loss.together)
         self._batches = [_MicroBatch([useful[index] for index in cut]) for cut in cuts]
         self._measures: dict[str, list[Tensor]] = defaultdict(list)
         self._pending: float | None = None
@@ -77,10 +77,10 @@ class TrainBatch:
     def passes(self) -> int:
         return len(self._batches)
 
-    def shard(self, network: ModelRunner, processes: int, passes: int) -> None:
+    def shard(self, runner: ModelRunner, processes: int, passes: int) -> None:
         """Learns in a sharded copy, which averages over the processes and hangs unless each makes
         as many passes. The added ones are empty."""
-        self._network, self._scale = network, processes
+        self._runner, self._scale = runner, processes
         self._batches += [_MicroBatch([]) for _ in range(passes - self.passes)]
 
     async def backward(self) -> float:
@@ -116,14 +116,14 @@ class TrainBatch:
     def _backward(self, batch: _MicroBatch) -> float:
         if not batch.examples:
             filler = [TokenSequence.of_reply((0,), (0,))] * self._loss.together
-            (0 * self._network(filler, 1.0).logprobs.sum()).backward()
+            (0 * self._runner(filler, 1.0).logprobs.sum()).backward()
             return 0.0
         sequences = [example.sequence for example in batch.examples]
         losses = [self._loss_of(example) for example in batch.examples]
         if batch.start_logprobs is None and any(loss.needs_start for loss in losses):
             batch.start_logprobs = self._model.start_logprobs(sequences, self._temperature)
         needs_entropy = any(loss.needs_entropy for loss in losses)
-        logprobs, entropy = self._network(sequences, self._temperature, needs_entropy)
+        logprobs, entropy = self._runner(sequences, self._temperature, needs_entropy)
         if batch.old_logprobs is None:
             batch.old_logprobs = logprobs.detach()
 

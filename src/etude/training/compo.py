@@ -139,11 +139,11 @@ class Compo:
 
     @torch.no_grad()
     def _search(self, step: int) -> tuple[Tensor | None, dict[str, float]]:
-        network, replies = self._model.network, self._pairs[step - 1]
+        runner, replies = self._model.runner, self._pairs[step - 1]
         tokens = torch.tensor([reply.ids[i] for reply in replies for i in reply.targets])
-        states = torch.cat(network.each(network.states, replies))
-        pair = Pair(states, tokens, len(replies[0].targets), Head.of(network.model).finish)
-        head = network.model.get_output_embeddings()
+        states = torch.cat(runner.each(runner.states, replies))
+        pair = Pair(states, tokens, len(replies[0].targets), Head.of(runner.model).finish)
+        head = runner.model.get_output_embeddings()
         weight = head.weight.float().cpu()
         bias = None if head.bias is None else head.bias.float().cpu()
         chance = torch.Generator().manual_seed(derive_seed(self._seed, "compo", step))

@@ -18,7 +18,7 @@ class Learner:
     def __init__(self, model: LocalModel, optimiser: Optimiser) -> None:
         self.model, self._optimiser = model, optimiser
 
-    def lesson(self, examples: Sequence[Example], loss: Loss, temperature: float) -> TrainBatch:
+    def batch(self, examples: Sequence[Example], loss: Loss, temperature: float) -> TrainBatch:
         return TrainBatch(self.model, examples, loss, temperature)
 
     def step(self, lr: float) -> float:

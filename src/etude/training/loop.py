@@ -39,9 +39,9 @@ class LoopConfig:
 
 @dataclass
 class Loop:
-    course: LoopConfig
+    config: LoopConfig
     stages: Sequence[Stage]
-    pupil: Learner
+    learner: Learner
     parts: Mapping[str, Part]
     folder: RunFolder
     database: Database
@@ -85,7 +85,7 @@ class Loop:
 
     async def _run_stage(self, stage: Stage, done: int) -> None:
         def is_over() -> bool:
-            cap = self.course.token_budget
+            cap = self.config.token_budget
             return done == stage.steps or (cap is not None and self._tokens >= cap)
 
         await self._after_step(is_last=is_over())
@@ -95,35 +95,35 @@ class Loop:
             await self._step(stage, done)
             await self._after_step(is_last=is_over())
         if stage.at_end is not None:
-            await compute(self.pupil.model.forget)
+            await compute(self.learner.model.forget)
             await stage.at_end()
 
     async def _after_step(self, *, is_last: bool) -> None:
         """The best step is saved at once, so the best is always a checkpoint."""
         step = len(self.history)
-        if is_last or step % self.course.eval_every == 0:
+        if is_last or step % self.config.eval_every == 0:
             await self._validate(step)
         if is_last or self._is_save_due(step) or step == self.best:
             await uninterrupted(self._save())
 
     async def _validate(self, step: int) -> None:
-        await compute(self.pupil.model.forget)
+        await compute(self.learner.model.forget)
         await self.validation.measure(step, self.tracker)
 
     async def _step(self, stage: Stage, number: int) -> None:
-        course, step, started = self.course, len(self.history) + 1, time.perf_counter()
+        config, step, started = self.config, len(self.history) + 1, time.perf_counter()
         lr = schedule.learning_rate(
             number,
             peak=stage.lr,
             steps=stage.steps,
-            warmup=course.warmup_steps,
-            decay=course.schedule,
+            warmup=config.warmup_steps,
+            decay=config.schedule,
         )
         update = await stage.prepare(number)
 
         async def apply_and_record() -> None:
             if number == 1:
-                await compute(self.pupil.release)
+                await compute(self.learner.release)
             metrics = {"lr": lr, **await update.apply(lr), "seconds": time.perf_counter() - started}
             self.database.add_groups("train", step, "train", update.groups, metrics)
             self._remember(Step.from_metrics(step, metrics))
@@ -165,7 +165,7 @@ class Loop:
         return ", ".join(parts)
 
     def _warn(self, groups: Sequence[Group]) -> None:
-        found = diagnose(self._sampled, groups, self.course.max_tokens)
+        found = diagnose(self._sampled, groups, self.config.max_tokens)
         if self.history[-1].measures.get("sampler_gap", 0) > SAMPLER_GAP:
             found["sampler"] = (
                 "vLLM's probabilities are far from the learner's. Check that it serves this model, "
@@ -177,20 +177,20 @@ class Loop:
                 self.progress.warn(text)
 
     def _is_save_due(self, step: int) -> bool:
-        if self.course.save_every is None:
+        if self.config.save_every is None:
             return time.monotonic() - self._saved_at > SAVE_SECONDS
-        return step % self.course.save_every == 0
+        return step % self.config.save_every == 0
 
     async def _save(self) -> None:
         step = len(self.history)
         if step > self._saved_step:
-            await self._write_checkpoint(step, self.course.keep_checkpoints, self.best)
+            await self._write_checkpoint(step, self.config.keep_checkpoints, self.best)
             self._saved_step, self._saved_at = step, time.monotonic()
 
     async def _write_checkpoint(self, step: int, keep: int, best: int | None = None) -> None:
         def write() -> None:
             with self.folder.new_checkpoint(step, keep, best) as folder:
-                self.pupil.save(folder, self.parts)
+                self.learner.save(folder, self.parts)
 
         with self.database.timing("saving"):
             await compute(write)
@@ -203,7 +203,7 @@ class Loop:
         if self.validation.is_on:
             await self._measure_contenders()
         if checkpoints:
-            await compute(self.pupil.load, checkpoints[self._saved_step], self.parts)
+            await compute(self.learner.load, checkpoints[self._saved_step], self.parts)
         for item in self.database.metrics().items():
             self._remember(Step.from_metrics(*item))
 
@@ -216,11 +216,11 @@ class Loop:
         lacking = [
             step
             for step in checkpoints
-            if step not in validation.steps and (step in due or step % self.course.eval_every == 0)
+            if step not in validation.steps and (step in due or step % self.config.eval_every == 0)
         ]
         if 0 not in checkpoints and validation.best_of([0, *checkpoints]) == 0:
             keep = len(checkpoints) + 1  # The others have yet to compete with it.
             await uninterrupted(self._write_checkpoint(0, keep))
         for step in lacking:
-            await compute(self.pupil.load, checkpoints[step], self.parts)
+            await compute(self.learner.load, checkpoints[step], self.parts)
             await self._validate(step)

@@ -18,7 +18,7 @@ Item = tuple[TokenSequence, ...]
 class OfflineStage:
     items: Sequence[Item]
     loss: Loss
-    pupil: Learner
+    learner: Learner
     per_step: int
     updates: int
     seed: int
@@ -29,7 +29,7 @@ class OfflineStage:
             step, per_step=min(self.per_step, size), tasks=size, seed=self.seed
         )
         examples = [Example(sequence, 1.0) for i in places for sequence in self.items[i]]
-        await compute(self.pupil.model.forget)
-        lesson = self.pupil.lesson(examples, self.loss, temperature=1)
-        await lesson.backward()
-        return Update(partial(lesson.learn, self.pupil, updates=self.updates))
+        await compute(self.learner.model.forget)
+        batch = self.learner.batch(examples, self.loss, temperature=1)
+        await batch.backward()
+        return Update(partial(batch.learn, self.learner, updates=self.updates))

@@ -34,7 +34,7 @@ class RLStage:
     method: Method
     run: Setup
     solver: Solver
-    pupil: Learner
+    learner: Learner
     updates: int
     corrects: bool = False
     """Whether another engine samples, whose probabilities differ a little from the learner's."""
@@ -49,13 +49,13 @@ class RLStage:
 
         examples = await compute(method.credit, groups)
         examples = with_drawn(examples, groups) if self.corrects else examples
-        lesson = self.pupil.lesson(examples, method.loss, self.run.sampling.temperature)
-        await lesson.backward()
+        batch = self.learner.batch(examples, method.loss, self.run.sampling.temperature)
+        await batch.backward()
 
         async def apply(lr: float) -> dict[str, float | None]:
             return {
                 **measure(groups, examples, sampling_seconds),
-                **await lesson.learn(self.pupil, lr, self.updates),
+                **await batch.learn(self.learner, lr, self.updates),
                 **await compute(method.after_step, groups),
             }
 

@@ -114,7 +114,7 @@ class Setup:
     prompts_per_step: int
     samples: int
     seed: int
-    means: StrategyContext
+    strategy_context: StrategyContext
     """To build a strategy with. It holds the run's tools or environment."""
 
 

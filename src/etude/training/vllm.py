@@ -69,7 +69,7 @@ class VllmSampler:
         self._folder.parent.mkdir(exist_ok=True)
         with atomically(self._folder) as path, quietly():
             model = self._model
-            model.save_adapter(path) if model.lora else model.network.model.save_pretrained(path)
+            model.save_adapter(path) if model.lora else model.runner.model.save_pretrained(path)
 
     async def _update(self) -> None:
         async with self._updating:

@@ -44,8 +44,8 @@ class _Row:
 
 
 class TreeRows:
-    def __init__(self, network: "TreeRunner", batch: Batch) -> None:
-        self._network, self._batch = network, batch
+    def __init__(self, runner: "TreeRunner", batch: Batch) -> None:
+        self._runner, self._batch = runner, batch
         self._rows: list[_Row] = []
         self.cache = PrefixCache()
         self._room = 0
@@ -93,7 +93,7 @@ class TreeRows:
 
     def _read(self, prompts: list[Ids]) -> dict[Ids, Tensor]:
         """Puts the prompts into the cache, in passes of bounded size. Returns their logits."""
-        budget = READING_BUDGETS * self._network.plan.batch_tokens
+        budget = READING_BUDGETS * self._runner.plan.batch_tokens
         for prompt in prompts:
             while (unread := self._unread(prompt)) > budget:
                 self._read_together([prompt[: len(prompt) - unread + budget]])
@@ -107,7 +107,7 @@ class TreeRows:
         return logits
 
     def _read_together(self, prompts: list[Ids]) -> Tensor:
-        tree, network = PrefixTree.of(prompts), self._network
+        tree, runner = PrefixTree.of(prompts), self._runner
         places: dict[int, int] = {}
         pieces: dict[Piece, None] = {}
         for prompt in prompts:  # Looking one up may split a piece of another.
@@ -126,17 +126,17 @@ class TreeRows:
         places |= {node: cached + index for node, index in fresh.items()}
 
         order = [places[node] for node in range(len(tree.tokens))]
-        layout = TreeLayout(tree, network.model.device, queries, order)
-        reading = _Reading(network.records, list(pieces), len(queries), layout)
-        logits = network.logits(
-            network.tensor([tree.tokens[node] for node in queries]),
-            network.tensor([tree.positions[node] for node in queries]),
+        layout = TreeLayout(tree, runner.model.device, queries, order)
+        reading = _Reading(runner.records, list(pieces), len(queries), layout)
+        logits = runner.logits(
+            runner.tensor([tree.tokens[node] for node in queries]),
+            runner.tensor([tree.positions[node] for node in queries]),
             reading,
-            network.tensor([fresh[node] for node in lasts]),
+            runner.tensor([fresh[node] for node in lasts]),
         )
 
         def records_from(path: list[int], start: int) -> Tensor:
-            return reading.fresh.index_select(0, network.tensor([fresh[n] for n in path[start:]]))
+            return reading.fresh.index_select(0, runner.tensor([fresh[n] for n in path[start:]]))
 
         for prompt, path in zip(prompts, tree.paths, strict=True):
             self.cache.add(prompt, partial(records_from, path))

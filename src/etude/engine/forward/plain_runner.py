@@ -64,17 +64,17 @@ class PlainRunner(ModelRunner):
 class _SamePrompt:
     """Rows with one prompt, which makes them equally long. Finished rows idle along."""
 
-    def __init__(self, network: PlainRunner, prompt: Ids, rows: int) -> None:
-        self._network = network
+    def __init__(self, runner: PlainRunner, prompt: Ids, rows: int) -> None:
+        self._runner = runner
         self._cache: Any = None
         self._seen = 0
         self.rows = rows
-        self.ids = torch.tensor([prompt] * rows, device=network.model.device)
+        self.ids = torch.tensor([prompt] * rows, device=runner.model.device)
 
     def next_logits(self) -> Tensor:
         positions = torch.arange(self._seen, self.ids.shape[1], device=self.ids.device)
-        with self._network.products.for_rows(self.rows * len(positions)):
-            output = self._network.run(
+        with self._runner.products.for_rows(self.rows * len(positions)):
+            output = self._runner.run(
                 self.ids[:, self._seen :],
                 position_ids=positions.expand(self.rows, -1),
                 cache=self._cache,
@@ -90,13 +90,13 @@ class _SamePrompt:
 class PlainRows:
     """Nothing is shared between rows, and nothing is kept when they leave."""
 
-    def __init__(self, network: PlainRunner) -> None:
-        self._network = network
+    def __init__(self, runner: PlainRunner) -> None:
+        self._runner = runner
         self._rows: list[tuple[_SamePrompt, int]] = []
 
     def join(self, prompts: Sequence[Ids], lengths: Sequence[int], room: int) -> Tensor:
-        network = self._network
-        batches = {p: _SamePrompt(network, p, prompts.count(p)) for p in dict.fromkeys(prompts)}
+        runner = self._runner
+        batches = {p: _SamePrompt(runner, p, prompts.count(p)) for p in dict.fromkeys(prompts)}
         rows = [(batches[p], prompts[:i].count(p)) for i, p in enumerate(prompts)]
         self._rows += rows
         return _next_logits(rows)

@@ -19,7 +19,7 @@ TOLERANCE = {torch.float32: 2e-3, torch.bfloat16: 0.15}
 """The error of a token's logits, as a share of their standard deviation."""
 
 
-def choose_network(model: Any, plan: ComputePlan) -> tuple[ModelRunner, str | None]:
+def choose_runner(model: Any, plan: ComputePlan) -> tuple[ModelRunner, str | None]:
     """The network to run `model` with and, if that is the plain one, the reason."""
     stock = model.config._attn_implementation
     fuse_norms(model)
@@ -50,8 +50,8 @@ def _objection(model: Any, plan: ComputePlan) -> str | None:
     expected = model(ids).logits[:, -3:].float()
 
     model.set_attn_implementation(TREE_ATTENTION)
-    network = TreeRunner(model, plan)
-    windows = network.records.windows
+    runner = TreeRunner(model, plan)
+    windows = runner.records.windows
     if len(windows) < config.num_hidden_layers:
         return "not all of its layers use transformers' attention interface"
     # A small tree cannot show a window that exists only in the stock mask.
@@ -59,9 +59,9 @@ def _objection(model: Any, plan: ComputePlan) -> str | None:
     if windowed and not any(windows):
         return "it does not pass its sliding window to the attention function"
 
-    logits = [network.rows.join(prompts, [len(b)] * len(prompts), plan.cache_tokens)]
-    logits += [network.rows.advance([token] * len(prompts)).clone() for token in b]
-    scored = network([TokenSequence.of_reply(prompt, b) for prompt in prompts], 1.0).logprobs
+    logits = [runner.rows.join(prompts, [len(b)] * len(prompts), plan.cache_tokens)]
+    logits += [runner.rows.advance([token] * len(prompts)).clone() for token in b]
+    scored = runner([TokenSequence.of_reply(prompt, b) for prompt in prompts], 1.0).logprobs
     wanted = expected[:, :-1].log_softmax(-1).gather(2, ids[:, -2:, None]).flatten()
     spread = expected.std(-1)
     sampling = (torch.stack(logits, 1) - expected).std(-1) / spread

@@ -49,32 +49,32 @@ class ComputeOptions:
     shard: bool | None = None
 
 
-def make_plan(model: Footprint, wishes: ComputeOptions) -> ComputePlan:
+def make_plan(model: Footprint, options: ComputeOptions) -> ComputePlan:
     """The fastest plan that fits. The device and dtype of `wishes` must be settled."""
-    device = wishes.device
-    budget = wishes.memory * 1e9 if wishes.memory else device_memory(device)
-    budget /= wishes.neighbours if device != "cuda" and not wishes.memory else 1
-    options = [exact := _Ledger(model, wishes, budget, four_bit=bool(wishes.four_bit))]
-    if device == "cuda" and wishes.learns:
-        if not model.adapter_weights and 12 * model.weights * wishes.neighbours < host_memory():
-            options.append(replace(exact, streamed=True))
+    device = options.device
+    budget = options.memory * 1e9 if options.memory else device_memory(device)
+    budget /= options.neighbours if device != "cuda" and not options.memory else 1
+    ledgers = [exact := _Ledger(model, options, budget, four_bit=bool(options.four_bit))]
+    if device == "cuda" and options.learns:
+        if not model.adapter_weights and 12 * model.weights * options.neighbours < host_memory():
+            ledgers.append(replace(exact, streamed=True))
             # Passes so small that the GPU idles would cost more time than streaming does.
             if exact.least(4 * SHORTEST) > budget:
-                options.reverse()
-        if model.adapter_weights and wishes.four_bit is None and find_spec("bitsandbytes"):
-            options.append(replace(exact, four_bit=True))
-    if wishes.processes > 1 and wishes.shard is not False and not model.adapter_weights:
-        sharded = replace(exact, shards=wishes.processes)
-        if wishes.shard:
-            options = [sharded]
+                ledgers.reverse()
+        if model.adapter_weights and options.four_bit is None and find_spec("bitsandbytes"):
+            ledgers.append(replace(exact, four_bit=True))
+    if options.processes > 1 and options.shard is not False and not model.adapter_weights:
+        sharded = replace(exact, shards=options.processes)
+        if options.shard:
+            ledgers = [sharded]
         elif exact.least(4 * SHORTEST) > budget:
-            options.insert(0, sharded)
-    for option in options:
-        if option.least(SHORTEST) <= budget:
-            return option.plan()
-    least = math.ceil(min(option.least(SHORTEST) for option in options) / 1e8) / 10
+            ledgers.insert(0, sharded)
+    for ledger in ledgers:
+        if ledger.least(SHORTEST) <= budget:
+            return ledger.plan()
+    least = math.ceil(min(ledger.least(SHORTEST) for ledger in ledgers) / 1e8) / 10
     raise InputError(
-        f"{'Training' if wishes.learns else 'Running'} this model needs at least {least:,} GB on "
+        f"{'Training' if options.learns else 'Running'} this model needs at least {least:,} GB on "
         f"{device}, and the budget is {budget / 1e9:,.1f} GB. Try {_advice(exact)}. "
         "--memory GB sets the budget."
     )
@@ -82,17 +82,17 @@ def make_plan(model: Footprint, wishes: ComputeOptions) -> ComputePlan:
 
 def _advice(failed: "_Ledger") -> str:
     """Names only changes that would be enough."""
-    model, wishes = failed.model, failed.wishes
+    model, options = failed.model, failed.options
     changes: dict[str, _Ledger] = {}
     adapted, prefix = failed, ""
-    if wishes.learns and not model.adapter_weights:
-        changes["--kl 0"] = replace(failed, wishes=replace(wishes, needs_start=False))
+    if options.learns and not model.adapter_weights:
+        changes["--kl 0"] = replace(failed, options=replace(options, needs_start=False))
         adapter = replace(model, adapter_weights=16 * (model.linear_inputs + model.products))
         changes["--lora 16"] = adapted = replace(failed, model=adapter)
         prefix = "--lora 16 "
-    halved = replace(adapted, wishes=replace(wishes, dtype="bfloat16"))
+    halved = replace(adapted, options=replace(options, dtype="bfloat16"))
     changes[f"{prefix}--dtype bfloat16"] = halved
-    if wishes.learns:
+    if options.learns:
         changes[f"{prefix}--four-bit (with bitsandbytes)"] = replace(adapted, four_bit=True)
     enough = [flags for flags, ledger in changes.items() if ledger.least(SHORTEST) <= ledger.budget]
     if "--lora 16" in enough:  # The rest only add to it.
@@ -105,7 +105,7 @@ class _Ledger:
     """The bytes of one way to run."""
 
     model: Footprint
-    wishes: ComputeOptions
+    options: ComputeOptions
     budget: float
     streamed: bool = False
     four_bit: bool = False
@@ -113,11 +113,11 @@ class _Ledger:
 
     @property
     def _size(self) -> int:
-        return int(getattr(torch, self.wishes.dtype).itemsize)
+        return int(getattr(torch, self.options.dtype).itemsize)
 
     @property
     def _trained(self) -> int:
-        return (self.model.adapter_weights or self.model.weights) if self.wishes.learns else 0
+        return (self.model.adapter_weights or self.model.weights) if self.options.learns else 0
 
     @property
     def _resident(self) -> float:
@@ -127,11 +127,11 @@ class _Ledger:
         if self.four_bit or model.is_quantised:
             rounded = model.linear_weights + model.is_quantised * model.expert_weights
             weights -= rounded * (size - FOUR_BIT_BYTES)
-        has_start = self.wishes.needs_start and not model.adapter_weights
-        weights *= 1 + has_start + self.wishes.needs_critic
+        has_start = self.options.needs_start and not model.adapter_weights
+        weights *= 1 + has_start + self.options.needs_critic
         has_master = size < 4 or model.adapter_weights or self.shards > 1
         state = 0 if self.streamed else self._trained * (12 if has_master else 8) / self.shards
-        return OVERHEAD[self.wishes.device] + weights + state
+        return OVERHEAD[self.options.device] + weights + state
 
     @property
     def _learning(self) -> float:
@@ -150,7 +150,7 @@ class _Ledger:
     @property
     def _cached(self) -> int:
         """A token's keys and values. On a CPU they are always in float32."""
-        return self.model.cached * (4 if self.wishes.device == "cpu" else self._size)
+        return self.model.cached * (4 if self.options.device == "cpu" else self._size)
 
     @property
     def _working(self) -> float:
@@ -160,33 +160,33 @@ class _Ledger:
     @property
     def _leanest(self) -> float:
         """A token's bytes with every saving on."""
-        offloads = self.wishes.device == "cuda"
+        offloads = self.options.device == "cuda"
         return self._working + (0 if offloads else self.model.layer_inputs * self._size)
 
     @property
     def _squared(self) -> float:
         """Bytes for the square of a sequence's length: the masks, and one block's scores."""
-        return (3 if self.wishes.device == "cpu" else self._size) + 6 * self.model.scored_heads
+        return (3 if self.options.device == "cpu" else self._size) + 6 * self.model.scored_heads
 
     def least(self, tokens: int) -> float:
         """What one sequence of this length needs."""
         sampling = tokens * self._cached / USABLE
         activations = tokens * self._leanest + tokens**2 * self._squared
-        learning = self._learning + activations / USABLE if self.wishes.learns else 0
+        learning = self._learning + activations / USABLE if self.options.learns else 0
         return self._resident + max(sampling, learning)
 
     def plan(self) -> ComputePlan:
-        model, wishes, size, device = self.model, self.wishes, self._size, self.wishes.device
+        model, options, size, device = self.model, self.options, self._size, self.options.device
         idle = self.budget - self._resident
         cache = USABLE * idle
-        room = USABLE * (idle - self._learning if wishes.learns else idle)
+        room = USABLE * (idle - self._learning if options.learns else idle)
         everything = model.saved_bytes(size)
         inputs = self._working + model.layer_inputs * size
         products = inputs + model.products * size
         longest = cache / self._cached
         # Reading prompts takes its memory from the share that the cache leaves.
         fitting = (1 - USABLE) * idle / READING_BUDGETS / (self._working / 2 + self._cached)
-        if wishes.learns:
+        if options.learns:
             a, b = self._squared, self._leanest
             longest = min(longest, (math.sqrt(b * b + 4 * a * room) - b) / (2 * a))
             fitting = min(fitting, room / everything)
@@ -197,8 +197,8 @@ class _Ledger:
         cache = rest if packed else cache
         return ComputePlan(
             device,
-            wishes.dtype,
-            batch_tokens=wishes.batch_tokens or max(1, min(int(fitting), BATCH_TOKENS[device])),
+            options.dtype,
+            batch_tokens=options.batch_tokens or max(1, min(int(fitting), BATCH_TOKENS[device])),
             cache_tokens=int(min(cache, CACHE_SHARE[device] * self.budget) / self._cached),
             decode_rows=DECODE_ROWS[device],
             memory=int(self.budget),

@@ -16,15 +16,15 @@ def sharded_copy(local: LocalModel, processes: int) -> ModelRunner:
     """Every process must call this, and then make the same number of passes through it."""
     with quietly():
         model = load_model(local.name, "cpu", "float32")
-        model.set_attn_implementation(local.network.model.config._attn_implementation)
+        model.set_attn_implementation(local.runner.model.config._attn_implementation)
     fuse_norms(model)
-    network = type(local.network)(model, local.plan)
+    runner = type(local.runner)(model, local.plan)
     mesh = init_device_mesh(local.plan.device, (processes,))
     # Casting the inputs would copy the sequences, which hold no tensor.
     policy = MixedPrecisionPolicy(
         getattr(torch, local.plan.dtype), torch.float32, cast_forward_inputs=False
     )
     layers = [m for m in model.modules() if isinstance(m, GradientCheckpointingLayer)]
-    for module in (*layers, network):
+    for module in (*layers, runner):
         fully_shard(module, mesh=mesh, mp_policy=policy)
-    return network
+    return runner

@@ -19,8 +19,8 @@ class Scheduler:
     """Jobs join the running batch in the order given, as rows and memory allow, and leave as they
     finish. Memory for a job's longest reply is set aside when it joins, so none is ever evicted."""
 
-    def __init__(self, network: ModelRunner, stop_ids: Collection[int]) -> None:
-        self._network = network
+    def __init__(self, runner: ModelRunner, stop_ids: Collection[int]) -> None:
+        self._runner = runner
         self._stop_ids = sorted(stop_ids)
         self._waiting: deque[SequenceState] = deque()
         self._running: list[SequenceState] = []
@@ -42,18 +42,18 @@ class Scheduler:
         """Frees all that was derived from the weights. Running jobs will read their text again."""
         self._waiting.extendleft(reversed(self._running))
         self._running, self._stuck = [], None
-        self._network.forget()
+        self._runner.forget()
 
     @torch.inference_mode()
     def step(self) -> list[SequenceState]:
         """Draws one token for every running job, and returns the jobs that this finished."""
         self._dismiss()
-        rows, logits = self._network.rows, []
+        rows, logits = self._runner.rows, []
         if self._running:
             logits.append(rows.advance([job.ids[-1] for job in self._running]))
         if joining := self._admit():
             self._running += joining
-            room = self._network.plan.cache_tokens - self._set_aside(self._running)
+            room = self._runner.plan.cache_tokens - self._set_aside(self._running)
             prompts = [job.prompt + tuple(job.ids) for job in joining]
             lengths = [job.sampling.max_tokens - len(job.ids) for job in joining]
             logits.append(rows.join(prompts, lengths, room))
@@ -78,10 +78,10 @@ class Scheduler:
         if not all(alive):
             rows = _compact(alive)
             self._running, self._stuck = [self._running[row] for row in rows], None
-            self._network.rows.keep(rows)
+            self._runner.rows.keep(rows)
 
     def _admit(self) -> list[SequenceState]:
-        plan, running, waiting = self._network.plan, self._running, self._waiting
+        plan, running, waiting = self._runner.plan, self._running, self._waiting
         while waiting and waiting[0].cancelled:
             waiting.popleft()
         free = plan.decode_rows - len(running)
@@ -106,7 +106,7 @@ class Scheduler:
     def _set_aside(self, jobs: list[SequenceState]) -> int:
         """The tokens that rows hold by themselves, at most. They may be padded to the longest."""
         prompt = max(len(job.prompt) for job in jobs)
-        if self._network.shares_prefixes:
+        if self._runner.shares_prefixes:
             prompt = min(prompt, MAX_PRIVATE_PROMPT)
         return len(jobs) * (prompt + max(job.sampling.max_tokens for job in jobs))
 

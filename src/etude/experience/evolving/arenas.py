@@ -63,12 +63,12 @@ class Judged(Checked):
         self,
         bench: Bench,
         as_system: Callable[[str], str | None],
-        umpire: PairwiseJudge,
+        pairwise_judge: PairwiseJudge,
         *,
         score_truncated: bool = False,
     ) -> None:
         super().__init__(bench, as_system)
-        self._umpire, self._score_truncated = umpire, score_truncated
+        self._pairwise_judge, self._score_truncated = pairwise_judge, score_truncated
         self._ruled: dict[tuple[str, str, str], Rulings] = {}
 
     @property
@@ -100,7 +100,7 @@ class Judged(Checked):
             )
 
         pairs = list(zip(*await super().duel(old, new, tasks), strict=True))
-        met = await mapped(pairs, meet, self._bench.at_once)
+        met = await mapped(pairs, meet, self._bench.concurrency)
         return [one for one, _ in met], [other for _, other in met]
 
     async def rank(self, texts: Sequence[str], tasks: Sequence[Task]) -> list[float]:
@@ -114,7 +114,7 @@ class Judged(Checked):
             if share is not None:
                 wins[i, j], wins[j, i] = 2 * share, 2 * (1 - share)
 
-        await mapped(list(combinations(range(len(texts)), 2)), meet, self._bench.at_once)
+        await mapped(list(combinations(range(len(texts)), 2)), meet, self._bench.concurrency)
         return [float(strength) for strength in log_strengths(wins)]
 
     async def _share(self, task: Task, *attempts: Attempt) -> float | None:
@@ -124,8 +124,12 @@ class Judged(Checked):
         if one == other or not (one and other):
             return (1 + bool(one) - bool(other)) / 2
         if (key := (question_in(task.messages), one, other)) not in self._ruled:
-            self._ruled[key] = await self._umpire(*key)
-        return None if frozenset(key) in self._umpire.unjudged else share_of_first(self._ruled[key])
+            self._ruled[key] = await self._pairwise_judge(*key)
+        return (
+            None
+            if frozenset(key) in self._pairwise_judge.unjudged
+            else share_of_first(self._ruled[key])
+        )
 
 
 def _verdict(share: float | None) -> Verdict:

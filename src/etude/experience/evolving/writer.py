@@ -62,7 +62,7 @@ class Writer:
     """
 
     sampler: Sampler
-    means: StrategyContext
+    strategy_context: StrategyContext
     subject: str
     longest: int
     seed: int
@@ -74,13 +74,13 @@ class Writer:
         self, texts: Sequence[str], wish: str, notes: Sequence[str] = (), *seed: int | str
     ) -> tuple[str, str]:
         """One call. Gives the text and, if it may not be used, why."""
-        shown = [f"<text>\n{self.means.inert(text)}\n</text>" for text in texts if text]
+        shown = [f"<text>\n{self.strategy_context.inert(text)}\n</text>" for text in texts if text]
         order = f"{wish} Reply with the new text alone, in under {self.longest // 2} words."
-        notes = [self.means.inert(note) for note in notes]
-        while notes and not self.means.has_room([self.subject, *notes, *shown, order]):
+        notes = [self.strategy_context.inert(note) for note in notes]
+        while notes and not self.strategy_context.has_room([self.subject, *notes, *shown, order]):
             notes.pop()
         asked = Message.of("user", "\n\n".join([self.subject, *notes, *shown, order]))
-        request = Request((asked,), self.means.sampling, derive_seed(self.seed, *seed))
+        request = Request((asked,), self.strategy_context.sampling, derive_seed(self.seed, *seed))
         try:
             (made,) = await self.sampler.sample(request)
         except (RequestFailed, TooLong) as error:
@@ -89,7 +89,7 @@ class Writer:
                 raise type(error)(f"The writer keeps failing: {error}") from None
             return "", f"the writer failed: {error}"
         self._failures, text = 0, _unwrapped(made.text)
-        if made.finish is not Finish.STOP or self.means.count(text) > self.longest:
+        if made.finish is not Finish.STOP or self.strategy_context.count(text) > self.longest:
             return text, "too long"
         if not text:
             return text, "empty"

@@ -18,7 +18,7 @@ from etude.runs.prompts import shared_prompt
 from etude.runs.stored_columns import Readers
 from etude.store.database import survives_storage
 from etude.store.run import NO_TASKS, RunFolder, new_folder, newest_run
-from etude.strategies.table import require_means
+from etude.strategies.table import require_support
 from etude.tasks import extras, prompting, recorded, splitting
 from etude.tasks.partition import relation_facts
 from etude.tasks.sources import Source, short_name, source_names
@@ -65,7 +65,7 @@ def settle(
         progress.note(
             "The system prompt, prompt template and token limit are the run's, unless given."
         )
-    require_means(settings.strategy, settings.kind)
+    require_support(settings.strategy, settings.kind)
     folder = folder or new_folder(f"eval-{short_name(source)}")
     folder.require_free()
     specs = specs_with(specs, settings, trained, progress)
@@ -115,16 +115,16 @@ def specs_with(
     specs: list[Spec], settings: EvalSettings, origin: Origin | None, progress: Progress
 ) -> list[Spec]:
     """The given checkers, or else the run's, or an environment's own."""
-    is_new_world = settings.environment and not (
+    is_new_environment = settings.environment and not (
         origin and origin.record["settings"].get("environment")
     )
-    if origin is not None and origin.checker and not (specs or is_new_world):
+    if origin is not None and origin.checker and not (specs or is_new_environment):
         specs = approve_checkers(origin.folder, [], origin.checker)
         shown = ", ".join(map(str, specs))
         progress.note(f"Checker: {shown}, as in the run. --checker sets another.")
     else:
         approve_checkers(origin.folder if origin else None, specs)
-    return dataset.for_world(specs, settings)
+    return dataset.for_environment(specs, settings)
 
 
 def labels_and_system(

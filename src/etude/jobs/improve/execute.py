@@ -30,7 +30,7 @@ from etude.experience.bench import Bench, Budget, Counted
 from etude.jobs.improve.plan import HELD_OUT, ImproveJob, S, attempt_cost, budget_of, measuring_cost
 from etude.jobs.results import Improvement
 from etude.policy.judge import open_judge
-from etude.policy.policy import Policy, open_answerer
+from etude.policy.policy import Policy, open_policy
 from etude.remote.budget import CappedSampler
 from etude.store.calls import CachedSampler, CallCache
 from etude.store.run import CALLS, RECORD, REPORT, RESULT
@@ -45,7 +45,7 @@ PENDING = "pending"
 @dataclass(frozen=True)
 class ImproveContext(Generic[S]):
     job: ImproveJob[S]
-    answerer: Policy
+    policy: Policy
     bench: Bench
     budget: Budget
     calls: CallCache
@@ -141,12 +141,12 @@ def _budget(job: ImproveJob[S]) -> Budget:
     return Budget(most, job.record.get("sunk", 0))
 
 
-def _begin(job: ImproveJob[S], answerer: Policy) -> None:
-    model, record = answerer.model, job.record | {"answered_by": answerer.name}
+def _begin(job: ImproveJob[S], policy: Policy) -> None:
+    model, record = policy.model, job.record | {"answered_by": policy.name}
     if model and record.setdefault("fingerprint", model.fingerprint) != model.fingerprint:
-        raise InputError(f"{answerer.name} has changed since the run began. Choose another --out.")
+        raise InputError(f"{policy.name} has changed since the run began. Choose another --out.")
     settings = job.settings.model_dump(mode="json")
-    settings |= {"max_tokens": answerer.means.sampling.max_tokens}
+    settings |= {"max_tokens": policy.strategy_context.sampling.max_tokens}
     settings |= {"dtype": model.plan.dtype} if model else {}
     record |= {"versions": {"etude": version("etude")}, "settings": settings}
     stamps = {"checker_files": _checker_fingerprint(job), "weights_stamp": _weights_stamp(job)}
@@ -173,7 +173,7 @@ def _is_done(job: ImproveJob[S]) -> bool:
     return has_same_weights and job.record["checker_files"] == _checker_fingerprint(job)
 
 
-async def carry_out(
+async def execute(
     job: ImproveJob[S],
     improve: Callable[[ImproveContext[S]], Awaitable[R]],
     kind: type[R],
@@ -196,21 +196,21 @@ async def carry_out(
             conditions = settings.conditions(labels, settings.confidence)
             conditions = replace(conditions, judge=conditions.judge and metered_judge)
             check = await stack.enter_async_context(build_checker(job.specs, conditions))
-        answerer = await stack.enter_async_context(
-            open_answerer(settings, job.specs, labels, progress, job.record.get("answered_by"))
+        policy = await stack.enter_async_context(
+            open_policy(settings, job.specs, labels, progress, job.record.get("answered_by"))
         )
         progress.note(f"It makes at most {count(budget.most, 'call')}. --budget sets that.")
         stack.enter_context(folder.locked())
-        _begin(job, answerer)
+        _begin(job, policy)
         stack.callback(calls.close)
-        sampler: Sampler = Counted(CachedSampler(answerer.sampler, calls, "solver"), budget)
+        sampler: Sampler = Counted(CachedSampler(policy.sampler, calls, "solver"), budget)
         if settings.token_cap is not None:
             sampler = CappedSampler(sampler, settings.token_cap, 0)
-        solver, cost = Solver(answerer.strategy, sampler, check), attempt_cost(settings, job.specs)
-        bench = Bench(solver, settings.samples, settings.seed, cost, answerer.at_once, progress)
+        solver, cost = Solver(policy.strategy, sampler, check), attempt_cost(settings, job.specs)
+        bench = Bench(solver, settings.samples, settings.seed, cost, policy.concurrency, progress)
         try:
             result = await improve(
-                ImproveContext(job, answerer, bench, budget, calls, stack, progress)
+                ImproveContext(job, policy, bench, budget, calls, stack, progress)
             )
         except asyncio.CancelledError:
             raise Stopped(f"Stopped. The replies so far are stored. {way_back}") from None

@@ -21,7 +21,7 @@ from etude.runs.origin import Origin, settled
 from etude.runs.stored_columns import Readers
 from etude.store.database import survives_storage
 from etude.store.run import LINEAGE, RunFolder, new_folder, newest_run
-from etude.strategies.table import replies_in, require_means
+from etude.strategies.table import replies_in, require_support
 from etude.tasks import extras, recorded
 from etude.tasks.loading import Reading
 from etude.tasks.prompting import label_instruction
@@ -100,7 +100,7 @@ def settle(
         )
     asked = validate(kind, given)
     options, origin = settled(kind, given, temperature=float(asked.samples > 1))
-    require_means(options.strategy, options.kind)
+    require_support(options.strategy, options.kind)
     folder = folder or new_folder(f"{kind.command}-{short_name(source) if source else 'text'}")
     folder.require_free()
     specs = specs_with(specs, options, origin, progress)

@@ -44,7 +44,7 @@ class Candidates:
     """
 
     candidates: Iterable[Candidate]
-    at_once: int
+    concurrency: int
     identity: Callable[[Row], object] = lambda row: str(row["prompt"]).casefold()
     figures: Callable[[list[Row]], Mapping[str, Any]] = lambda rows: {}
     unused: Mapping[str, int] = field(default_factory=dict)
@@ -62,7 +62,7 @@ class MakeContext:
         self.out, self.specs, self.progress, self.stack = out, specs, progress, AsyncExitStack()
         self.folder = RunFolder(out.with_suffix(".made"))
         self._order = {"kind": kind} | settings.model_dump(mode="json", exclude=FREE | {"mask"})
-        self.at_once = LOCAL_AT_ONCE
+        self.concurrency = LOCAL_AT_ONCE
         self.journal: Journal
 
     def _has_work(self) -> bool:
@@ -134,7 +134,7 @@ class MakeContext:
         sampler, model, name = await self.stack.enter_async_context(
             connect(settings, self.progress)
         )
-        self.at_once = LOCAL_AT_ONCE if model else settings.concurrency
+        self.concurrency = LOCAL_AT_ONCE if model else settings.concurrency
         calls = self.stack.enter_context(closing(CallCache(self.folder.path / CALLS)))
         tokens, name = settings.max_tokens or usual_tokens(model), settings.model or name
         return Asker(CachedSampler(sampler, calls, name), name, tokens, settings.seed)

@@ -35,12 +35,12 @@ def _sandbox(settings: ProjectSettings) -> Sandbox:
 
 
 def _read(
-    source: Any, settings: ProjectSettings, shop: MakeContext, left_out: tuple[str, ...]
+    source: Any, settings: ProjectSettings, context: MakeContext, left_out: tuple[str, ...]
 ) -> dict[str, bytes]:
     if not isinstance(source, str | os.PathLike):
         raise InputError("Give the path of one folder.")
     root = as_path(source)
-    if shop.out.resolve().is_relative_to(root.resolve()):
+    if context.out.resolve().is_relative_to(root.resolve()):
         raise InputError(f"etude writes nothing into {root}. Give an --out elsewhere.")
     withheld: list[str] = []
     tree = read_tree(root, left_out, included=settings.include, withheld=withheld)
@@ -48,62 +48,62 @@ def _read(
         raise InputError(f"--include: {source} has no {lacking[0]}.")
     if withheld:
         more = f" and {len(withheld) - SHOWN:,} more" if len(withheld) > SHOWN else ""
-        shop.progress.note(
+        context.progress.note(
             f"Not copied, as ignored by git or secret: {', '.join(withheld[:SHOWN])}{more}. "
             "--include takes one that is needed."
         )
     return tree
 
 
-def _begin(source: Any, tree: Tree, shop: MakeContext, left_out: tuple[str, ...]) -> None:
+def _begin(source: Any, tree: Tree, context: MakeContext, left_out: tuple[str, ...]) -> None:
     """A job whose copy was made with the ignored files in it goes on with that copy."""
-    if (shop.folder.path / FACTS).exists() and not shop.was_begun_with(sorted(tree.items())):
+    if (context.folder.path / FACTS).exists() and not context.was_begun_with(sorted(tree.items())):
         with suppress(InputError):  # With them it is too large, so it was never copied so.
             whole = read_tree(as_path(source), left_out, included=["."])
-            if shop.was_begun_with(sorted(whole.items())):
-                shop.progress.warn(
-                    f"The copy in {shop.folder.path} holds files that git ignores, or that look "
+            if context.was_begun_with(sorted(whole.items())):
+                context.progress.warn(
+                    f"The copy in {context.folder.path} holds files that git ignores, or that look "
                     "like secrets. Choose another --out to make the tasks without them."
                 )
                 tree = whole
-    shop.begin(sorted(tree.items()))
+    context.begin(sorted(tree.items()))
 
 
 def _kinds(rows: list[Row]) -> dict[str, Any]:
     return {"kinds": dict(Counter(row["kind"] for row in rows))}
 
 
-async def repo(source: Any, settings: RepoSettings, shop: MakeContext) -> Candidates:
-    tree, sandbox = _read(source, settings, shop, BUILDS), _sandbox(settings)
+async def repo(source: Any, settings: RepoSettings, context: MakeContext) -> Candidates:
+    tree, sandbox = _read(source, settings, context, BUILDS), _sandbox(settings)
     if not (sources := sources_in(tree)):
         raise InputError(f"{source} has no Python file that is not a test.")
     if lacking := [n for n in settings.skip_tests if not (as_path(source) / n).exists()]:
         raise InputError(f"--skip-tests: {source} has no {lacking[0]}.")
     await sandbox.require(sandbox.python)
-    _begin(source, tree, shop, BUILDS)
-    if not (shop.folder.path / FACTS).exists():
-        shop.progress.begin("Installing what the tests need, and running them twice")
+    _begin(source, tree, context, BUILDS)
+    if not (context.folder.path / FACTS).exists():
+        context.progress.begin("Installing what the tests need, and running them twice")
         suites = Suites(sandbox.under(seconds=settings.suite_timeout))
         wanted = [*packages.OWN, *packages.declared_in(tree), *settings.packages]
         facts = {"sources": sources, "packages": (await suites.packages(wanted))[1]}
         facts["arguments"] = [f"--ignore={name}" for name in settings.skip_tests]
         facts["arguments"] += collecting_options(tree)
         tree |= packages.own_metadata(tree)
-        (await repo_making.survey(Project(tree, facts), suites)).save(shop.folder.path)
-    project = project_in(shop.folder.path)
+        (await repo_making.survey(Project(tree, facts), suites)).save(context.folder.path)
+    project = project_in(context.folder.path)
     tests, others = count(len(project.facts["tests"]), "test"), project.facts["left_out"]
-    shop.progress.note(f"{tests} passed twice" + f"; {others:,} did not" * bool(others) + ".")
-    asker = await shop.asker(settings) if settings.model or settings.base_url else None
+    context.progress.note(f"{tests} passed twice" + f"; {others:,} did not" * bool(others) + ".")
+    asker = await context.asker(settings) if settings.model or settings.base_url else None
     choices = settings.hint, settings.max_lines, settings.per_function, settings.seed
     workshop = repo_making.RepoFactory(
         project, Suites(sandbox), *choices, asker, settings.proposals
     )
-    at_once = shop.at_once if asker else os.cpu_count() or 1
-    return Candidates(workshop.candidates(settings.kinds), at_once, figures=_kinds)
+    concurrency = context.concurrency if asker else os.cpu_count() or 1
+    return Candidates(workshop.candidates(settings.kinds), concurrency, figures=_kinds)
 
 
-async def app(source: Any, settings: AppSettings, shop: MakeContext) -> Candidates:
-    if START not in (tree := _read(source, settings, shop, ())):
+async def app(source: Any, settings: AppSettings, context: MakeContext) -> Candidates:
+    if START not in (tree := _read(source, settings, context, ())):
         raise InputError(f"{source} has no {START}. Give the folder of a static or built app.")
     if not (scripts := app_making.scripts_in(tree)):
         raise InputError(f"{source} has no script file of its own. Inline scripts are not masked.")
@@ -111,25 +111,25 @@ async def app(source: Any, settings: AppSettings, shop: MakeContext) -> Candidat
         name for name in scripts if tree[name].decode(errors="ignore").encode() != tree[name]
     ]:
         raise InputError(f"{odd[0]} is not in UTF-8. Save it so.")
-    checker = await shop.stack.enter_async_context(App(_sandbox(settings)))
+    checker = await context.stack.enter_async_context(App(_sandbox(settings)))
     await checker.browser.start()
-    _begin(source, tree, shop, ())
-    if not (shop.folder.path / FACTS).exists():
+    _begin(source, tree, context, ())
+    if not (context.folder.path / FACTS).exists():
         project = Project(tree, {"sources": scripts})
         # Its line ends are made those of its text, so that the browser's offsets fit that.
         project = replace(project, tree=changed(tree, project.sources))
         mined = await mine(
-            project, checker.browser, settings.max_actions, shop.journal, shop.progress
+            project, checker.browser, settings.max_actions, context.journal, context.progress
         )
-        mined.save(shop.folder.path)
-    project = project_in(shop.folder.path)
-    shop.progress.note(f"{count(len(project.facts['traces']), 'trace')} replayed three times.")
+        mined.save(context.folder.path)
+    project = project_in(context.folder.path)
+    context.progress.note(f"{count(len(project.facts['traces']), 'trace')} replayed three times.")
     candidates = app_making.AppFactory(project, checker).candidates(settings.depth)
 
     def grouped(rows: list[Row]) -> list[Row]:
         rows = app_making.grouped(rows)
         if len(rows) > 1 and len({row[GROUP] for row in rows}) == 1:
-            shop.progress.warn(
+            context.progress.warn(
                 "These tasks hold one another's solutions, so none can be held out. To measure a "
                 "gain, give another app's tasks as --test, or make them with --depth 1."
             )
@@ -137,7 +137,7 @@ async def app(source: Any, settings: AppSettings, shop: MakeContext) -> Candidat
 
     return Candidates(
         candidates,
-        at_once=2,
+        concurrency=2,
         identity=lambda row: row[CHANGE],
         figures=_kinds,
         unused=project.facts["unused"],

@@ -44,60 +44,64 @@ def _listed(terms: list[str]) -> list[str]:
     return [line for text in texts for line in text.splitlines()]
 
 
-async def _names(documents: dict[str, str], settings: DocsSettings, shop: MakeContext) -> list[str]:
+async def _names(
+    documents: dict[str, str], settings: DocsSettings, context: MakeContext
+) -> list[str]:
     """The journal holds where they are, and never what they are."""
     if settings.name_finder.lower() == "none":
-        shop.progress.warn("With no --name-finder, only the names in --mask are masked.")
+        context.progress.warn("With no --name-finder, only the names in --mask are masked.")
         return []
     from etude.engine.entities import NameFinder
 
     finder, names = cache(partial(NameFinder, settings.name_finder)), []
-    shop.progress.begin("Finding names", len(documents))
+    context.progress.begin("Finding names", len(documents))
     for place, (title, body) in enumerate(documents.items()):
         text = f"{' '.join(WORD.findall(title)).title()}.\n\n{body}"
-        if (spans := shop.journal.get(key := f"names {place}")) is None:
-            shop.journal.put(key, spans := await asyncio.to_thread(lambda t: finder()(t), text))
+        if (spans := context.journal.get(key := f"names {place}")) is None:
+            context.journal.put(key, spans := await asyncio.to_thread(lambda t: finder()(t), text))
         names += [text[start:end] for start, end in spans]
-        shop.progress.advance()
+        context.progress.advance()
     return names
 
 
-async def docs(source: Any, settings: DocsSettings, shop: MakeContext) -> Candidates:
+async def docs(source: Any, settings: DocsSettings, context: MakeContext) -> Candidates:
     if not isinstance(source, str | os.PathLike):
         raise InputError("Give the path of one folder.")
-    if shop.out.resolve().is_relative_to(as_path(source).resolve()):
+    if context.out.resolve().is_relative_to(as_path(source).resolve()):
         raise InputError(f"etude writes nothing into {source}. Give an --out elsewhere.")
-    documents = read_documents(os.fspath(source), shop.progress, MAX_CHARACTERS)
-    shop.begin(documents, listed := _listed(settings.mask))
-    names = await _names(documents, settings, shop)
+    documents = read_documents(os.fspath(source), context.progress, MAX_CHARACTERS)
+    context.begin(documents, listed := _listed(settings.mask))
+    names = await _names(documents, settings, context)
     mask, masked = Mask(names, listed, documents.values()), dict[str, str]()
     for title, text in documents.items():
         name = mask(title, any_case=True)
         masked[f"{name} {len(masked)}" if name in masked else name] = mask(text)
     counts = dict(mask.counts)
-    with atomically(shop.folder.path / DOCUMENTS) as folder:
+    with atomically(context.folder.path / DOCUMENTS) as folder:
         for name, text in masked.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / f"{name}.txt").write_text(text, encoding="utf-8")
-    shop.progress.note(
+    context.progress.note(
         f"Masked {count(sum(counts.values()), 'value')}. The model reads the documents as they are "
-        f"in {shop.folder.path / DOCUMENTS}."
+        f"in {context.folder.path / DOCUMENTS}."
     )
     encoder = await asyncio.to_thread(Encoder, settings.embedder)
     library = await asyncio.to_thread(Library, masked, encoder, settings.search_results)
-    workshop = DocsFactory(library, mask, await shop.asker(settings), bool(settings.search_results))
+    workshop = DocsFactory(
+        library, mask, await context.asker(settings), bool(settings.search_results)
+    )
 
     def figures(rows: list[Row]) -> dict[str, Any]:
         ranks = [row["rank"] for row in rows if "rank" in row]
         return {"masked": counts, **(retrieval_figures(ranks) if ranks else {})}
 
-    return Candidates(workshop.candidates(settings.seed), shop.at_once, figures=figures)
+    return Candidates(workshop.candidates(settings.seed), context.concurrency, figures=figures)
 
 
 async def _verifier(
-    source: Any, settings: VerifiedSettings, shop: MakeContext
+    source: Any, settings: VerifiedSettings, context: MakeContext
 ) -> tuple[Verifier, list[Task], list[Spec]]:
-    specs, progress, enter = shop.specs, shop.progress, shop.stack.enter_async_context
+    specs, progress, enter = context.specs, context.progress, context.stack.enter_async_context
     tasks = dataset.read_tasks(source, settings.reading(specs), progress)
     specs = dataset.settle_checker(specs, tasks, progress)
     readers = [bare_checker(Spec(s.name)) for s in specs if not is_users(s.name)]
@@ -112,15 +116,15 @@ async def _verifier(
     conditions = settings.conditions()
     if "code" in routes:
         await conditions.sandbox.require(conditions.sandbox.python)
-    shop.begin(dataset.digest(tasks), list(map(str, specs)))
+    context.begin(dataset.digest(tasks), list(map(str, specs)))
     check, ballot = await enter(build_checker(specs, conditions)), CheckerBallot(specs, conditions)
     parts = check, await enter(aclosing(ballot)), conditions.sandbox, routes
-    return Verifier(await shop.asker(settings), *parts, settings.min_confidence), tasks, specs
+    return Verifier(await context.asker(settings), *parts, settings.min_confidence), tasks, specs
 
 
-async def verified(source: Any, settings: VerifiedSettings, shop: MakeContext) -> Candidates:
-    verifier, tasks, specs = await _verifier(source, settings, shop)
-    rows = [_row_of(task, settings, shop.specs) for task in tasks]
+async def verified(source: Any, settings: VerifiedSettings, context: MakeContext) -> Candidates:
+    verifier, tasks, specs = await _verifier(source, settings, context)
+    rows = [_row_of(task, settings, context.specs) for task in tasks]
     labels = dataset.labels_for(tasks, specs[0].name, specs)
     if labels and not prompting.lists_labels(tasks, labels):
         tasks = prompting.with_system(tasks, prompting.label_instruction(labels))
@@ -128,7 +132,7 @@ async def verified(source: Any, settings: VerifiedSettings, shop: MakeContext) -
         Candidate(f"task {task.id}", partial(verifier.verify, task, row))
         for task, row in zip(tasks, rows, strict=True)
     ]
-    return Candidates(candidates, shop.at_once, repr)
+    return Candidates(candidates, context.concurrency, repr)
 
 
 def _row_of(task: Task, settings: VerifiedSettings, given: list[Spec]) -> Row:
@@ -141,10 +145,10 @@ def _row_of(task: Task, settings: VerifiedSettings, given: list[Spec]) -> Row:
     return row | ({CHECKER: given[0].name} if len(given) == 1 and given[0].name in BUILT_IN else {})
 
 
-async def harder(source: Any, settings: HarderSettings, shop: MakeContext) -> Candidates:
+async def harder(source: Any, settings: HarderSettings, context: MakeContext) -> Candidates:
     if settings.routes and "solve" not in settings.routes:
         raise InputError("--routes needs solve here: one program alone would set the label.")
-    verifier, tasks, specs = await _verifier(source, settings, shop)
+    verifier, tasks, specs = await _verifier(source, settings, context)
     harden = Hardener(verifier, settings.samples)
 
     async def child_of(task: Task, draw: int) -> Row:
@@ -163,13 +167,13 @@ async def harder(source: Any, settings: HarderSettings, shop: MakeContext) -> Ca
         for draw in range(settings.rewrites)
         for task in splitting.shuffled(tasks, settings.seed)
     ]
-    return Candidates(candidates, shop.at_once, figures=figures)
+    return Candidates(candidates, context.concurrency, figures=figures)
 
 
-async def puzzles(source: Any, settings: PuzzleSettings, shop: MakeContext) -> Candidates:
+async def puzzles(source: Any, settings: PuzzleSettings, context: MakeContext) -> Candidates:
     if (generate := GENERATORS.get(name := str(source).lower())) is None:
         raise InputError(f"There is no generator {source!r}. Use {', '.join(GENERATORS)}.")
-    shop.begin(name)
+    context.begin(name)
 
     async def one(number: int) -> Row:
         await asyncio.sleep(0)  # For Ctrl-C.

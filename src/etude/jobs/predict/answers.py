@@ -17,8 +17,8 @@ from etude.core.user_code import Passed
 from etude.core.waiting import each, uninterrupted
 from etude.evaluation.evaluator import FAILURES_IN_A_ROW
 from etude.experience.confidence_model import ConfidenceModel
-from etude.policy.confidence import open_gauge
-from etude.policy.policy import Policy, open_answerer
+from etude.policy.confidence import open_confidence_model
+from etude.policy.policy import Policy, open_policy
 from etude.runs.origin import Origin, mark_of
 from etude.runs.trained import run_at
 from etude.store import fitted
@@ -56,7 +56,7 @@ def asking_key(origin: Origin, settings: AskSettings, *, is_calibrated: bool) ->
 def prompt_key(task: Task, settings: AskSettings) -> bytes:
     """Rows share an answer only if all that can bear on it is the same."""
     parts: list[object] = [as_dicts(task.messages), task.kind, time_of(task, settings.time_column)]
-    if settings.has_world or settings.scorer:  # Tools and scorers can read the whole row.
+    if settings.is_interactive or settings.scorer:  # Tools and scorers can read the whole row.
         parts.append([(name, as_cell(value)) for name, value in task.fields.items()])
     if settings.cases:  # A task is not shown the case that has its id.
         parts.append(task.id)
@@ -115,27 +115,29 @@ class Predictor:
             return
 
         specs, labels = self.origin.built_in, self.origin.record["labels"]
-        async with open_answerer(self.settings, specs, labels, self.progress) as answerer:
-            is_paid = answerer.model is None
-            sampler: Sampler = _Stoppable(answerer.sampler, lambda: self._is_stopping)
+        async with open_policy(self.settings, specs, labels, self.progress) as policy:
+            is_paid = policy.model is None
+            sampler: Sampler = _Stoppable(policy.sampler, lambda: self._is_stopping)
             if is_paid or runs_functions:
-                sampler = CachedSampler(sampler, self.kept.calls, answerer.name)
-            gauge = None
+                sampler = CachedSampler(sampler, self.kept.calls, policy.name)
+            confidence_model = None
             if self.is_calibrated:
-                gauge = await open_gauge(self.origin, answerer, self.progress, sampler)
-            if gauge is not None:
-                sampler = gauge.watching(sampler)
+                confidence_model = await open_confidence_model(
+                    self.origin, policy, self.progress, sampler
+                )
+            if confidence_model is not None:
+                sampler = confidence_model.watching(sampler)
 
             async def fill(key: bytes) -> None:
                 try:
                     task = prompts[key]
-                    self._record(key, task, await _ask(task, answerer, sampler, gauge))
+                    self._record(key, task, await _ask(task, policy, sampler, confidence_model))
                 except EtudeError as error:  # The others in flight still end, and are kept.
                     self._error = self._error or error
 
             self.progress.begin("Answering", len(prompts), len(self.answers))
             until_error = takewhile(lambda _: self._error is None, missing)
-            work = asyncio.create_task(each(until_error, fill, answerer.at_once))
+            work = asyncio.create_task(each(until_error, fill, policy.concurrency))
             try:
                 await (asyncio.shield(work) if is_paid else work)
             except asyncio.CancelledError:
@@ -165,12 +167,12 @@ class Predictor:
 
 
 async def _ask(
-    task: Task, answerer: Policy, sampler: Sampler, gauge: ConfidenceModel | None
+    task: Task, policy: Policy, sampler: Sampler, confidence_model: ConfidenceModel | None
 ) -> Answer | Failure:
     problem = Problem(task.messages, 0, task)
     try:
-        attempt = await answerer.strategy(problem, sampler)
-        confidence = await gauge.read(problem, attempt) if gauge else None
+        attempt = await policy.strategy(problem, sampler)
+        confidence = await confidence_model.read(problem, attempt) if confidence_model else None
     except (TooLong, RequestFailed) as error:
         return Failure(str(error).rstrip("."), is_too_long=isinstance(error, TooLong))
     if attempt.trouble:

@@ -19,42 +19,40 @@ from etude.training.learner import Learner
 from etude.training.vllm import VllmSampler
 
 
-async def pupil_for(
-    assignment: TrainJob, model: LocalModel, progress: Progress
+async def learner_for(
+    job: TrainJob, model: LocalModel, progress: Progress
 ) -> tuple[Learner, Sampler]:
-    settings = assignment.settings
+    settings = job.settings
     if (link := leading()) is None:
         return Learner(model, await compute(new_optimiser, model, settings)), LocalSampler(model)
     from etude.training.distributed.learner import DistributedLearner, DistributedSampler
 
     options = settings.model_dump(include={"max_grad_norm", "weight_decay"})
-    crew = await compute(DistributedLearner, link, model, options)
+    learner = await compute(DistributedLearner, link, model, options)
     state = "share out the optimiser's state" if model.plan.sharded else "each hold a replica"
-    progress.note(f"{crew.size} processes {state}.")
+    progress.note(f"{learner.size} processes {state}.")
     if model.plan.sharded:
-        place = _nearest(assignment)
+        place = _nearest(job)
         with writing(place), tempfile.NamedTemporaryFile(dir=place, prefix=".") as sign:
-            if not all(await compute(crew.order, "sees", Path(sign.name))):
+            if not all(await compute(learner.order, "sees", Path(sign.name))):
                 raise InputError(
                     f"Every process writes its own shards, and not all can see {place}. Give "
                     "a --checkpoint-folder that the hosts share."
                 )
-    return crew, DistributedSampler(crew)
+    return learner, DistributedSampler(learner)
 
 
-def _nearest(assignment: TrainJob) -> Path:
+def _nearest(job: TrainJob) -> Path:
     """To where the checkpoints will be, of the folders that exist."""
-    wanted = Path(assignment.settings.checkpoint_folder or assignment.folder.path).resolve()
+    wanted = Path(job.settings.checkpoint_folder or job.folder.path).resolve()
     return nearest_existing(wanted)
 
 
-async def explorer_for(
-    assignment: TrainJob, model: LocalModel, stack: AsyncExitStack
-) -> Sampler | None:
-    settings = assignment.settings
+async def explorer_for(job: TrainJob, model: LocalModel, stack: AsyncExitStack) -> Sampler | None:
+    settings = job.settings
     if not (isinstance(settings, TrainSettings) and settings.vllm_url):
         return None
-    folder = assignment.folder.checkpoint_folder.absolute() / "vllm"
+    folder = job.folder.checkpoint_folder.absolute() / "vllm"
     sampler = await stack.enter_async_context(
         aclosing(VllmSampler(settings.vllm_url, model, folder))
     )

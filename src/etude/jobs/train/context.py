@@ -19,7 +19,7 @@ from etude.engine.forward.tree import count_nodes
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 from etude.jobs.train.plan import TrainJob
-from etude.policy.environments import means_of
+from etude.policy.environments import strategy_context_of
 from etude.strategies.context import StrategyContext
 from etude.training.learner import Learner
 from etude.training.offline_stage import Item, OfflineStage
@@ -57,37 +57,37 @@ class TrainProgram:
 class TrainContext:
     """What a programme is made with."""
 
-    assignment: TrainJob
+    job: TrainJob
     model: LocalModel
     sampler: Sampler
     checker: Checker
-    pupil: Learner
+    learner: Learner
     progress: Progress
     opened: StrategyContext
     explorer: Sampler | None = None
     """What samples the attempts to learn from, if that is another engine."""
 
     @property
-    def world(self) -> EnvFactory | None:
-        return self.opened.world
+    def env_factory(self) -> EnvFactory | None:
+        return self.opened.env_factory
 
     @property
     def settings(self) -> LearnSettings:
-        return self.assignment.settings
+        return self.job.settings
 
     def require_alone(self) -> None:
         """For a method with a loop of its own."""
         if launch().processes > 1 or self.explorer:
             raise InputError(f"{self.settings.method} runs in one process, and without vLLM.")
 
-    def strategy_of(self, programme: TrainProgram) -> str:
-        return programme.strategy or self.settings.usual_strategy
+    def strategy_of(self, program: TrainProgram) -> str:
+        return program.strategy or self.settings.usual_strategy
 
-    def means(self, sampling: Sampling) -> StrategyContext:
-        return means_of(self.opened, sampling, self.model)
+    def strategy_context(self, sampling: Sampling) -> StrategyContext:
+        return strategy_context_of(self.opened, sampling, self.model)
 
     def sequence(self, messages: tuple[Message, ...], reply: str | Message) -> TokenSequence:
-        chat, tools = self.model.chat, self.world.tools if self.world else ()
+        chat, tools = self.model.chat, self.env_factory.tools if self.env_factory else ()
         text = reply if isinstance(reply, str) else chat.written(reply)
         return TokenSequence.of_reply(chat.encode(messages, tools), chat.encode_reply(text))
 
@@ -112,9 +112,7 @@ class TrainContext:
         kept = [item for item in items if all(map(self.fits, item))]
         if in_one_pass:
             size = (
-                count_nodes
-                if self.model.network.shares_prefixes
-                else lambda ids: sum(map(len, ids))
+                count_nodes if self.model.runner.shares_prefixes else lambda ids: sum(map(len, ids))
             )
             most = self.model.plan.longest or math.inf
             kept = [pair for pair in kept if size([sequence.ids for sequence in pair]) <= most]
@@ -138,7 +136,7 @@ class TrainContext:
         settings = self.settings
         assert settings.lr is not None
         per_step, updates = settings.prompts_per_step, settings.updates_per_batch
-        study = OfflineStage(items, loss, self.pupil, per_step, updates, settings.seed)
+        study = OfflineStage(items, loss, self.learner, per_step, updates, settings.seed)
         return Stage("Training", settings.steps_for(len(items)), settings.lr, study.prepare)
 
 

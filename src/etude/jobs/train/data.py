@@ -152,7 +152,7 @@ def with_feedback(
 
 
 def from_teacher(
-    material: TaskSplits,
+    splits: TaskSplits,
     specs: Sequence[Spec],
     settings: DistillSettings,
     folder: RunFolder,
@@ -160,11 +160,11 @@ def from_teacher(
 ) -> list[Task]:
     """The teacher's attempts are an evaluation beside the run. It is named for what it asks, so
     the same command goes on with it, and another begins anew."""
-    tasks, options = material.train, settings.model_dump(include=set(FOR_TEACHER))
-    options |= {name: getattr(settings, name) for name in WORLD * settings.has_world}
+    tasks, options = splits.train, settings.model_dump(include=set(FOR_TEACHER))
+    options |= {name: getattr(settings, name) for name in WORLD * settings.is_interactive}
     options |= {name: getattr(settings, name) for name in JUDGE}
     # The student's system prompt is in the tasks. With none, a teacher's own applies.
-    options |= {"model": settings.teacher, "system": material.system and "", "list_labels": False}
+    options |= {"model": settings.teacher, "system": splits.system and "", "list_labels": False}
     asked = {name: value for name, value in options.items() if name not in MAY_CHANGE}
     mark = derive_seed(repr(asked), dataset.digest(tasks), *map(str, specs)) % 16**6
     out = Path(f"{folder.path.absolute()}-teacher-{mark:06x}")

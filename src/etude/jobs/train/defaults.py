@@ -37,18 +37,16 @@ def _learning_rate(settings: LearnSettings, model: LocalModel) -> float:
     return float(f"{lr:.2g}")
 
 
-def resolve(assignment: TrainJob, model: LocalModel, progress: Progress) -> dict[str, Any]:
+def resolve(job: TrainJob, model: LocalModel, progress: Progress) -> dict[str, Any]:
     """Values for the settings that are None."""
-    settings = assignment.settings
+    settings = job.settings
     if isinstance(settings, TrainSettings):
-        chosen = _for_sampling(assignment, settings, model, progress)
+        chosen = _for_sampling(job, settings, model, progress)
     else:
-        given = (replies for task in assignment.material.train for replies in given_of(task))
+        given = (replies for task in job.splits.train for replies in given_of(task))
         replies = [model.chat.written(m) for each in given for m in replies_among(each)]
         tokens = _room_for(replies, model) if replies else WORKING_TOKENS
-        chosen = {
-            "max_tokens": settings.max_tokens or max(tokens, assignment.record["least_tokens"])
-        }
+        chosen = {"max_tokens": settings.max_tokens or max(tokens, job.record["least_tokens"])}
     if settings.lr is None:
         chosen["lr"] = _learning_rate(settings, model)
     return chosen
@@ -65,12 +63,12 @@ def _room_for(replies: Iterable[str], model: LocalModel) -> int:
 
 
 def _for_sampling(
-    assignment: TrainJob, settings: TrainSettings, model: LocalModel, progress: Progress
+    job: TrainJob, settings: TrainSettings, model: LocalModel, progress: Progress
 ) -> dict[str, Any]:
-    tasks, specs, thinks = assignment.material.train, assignment.specs, model.chat.thinks
+    tasks, specs, thinks = job.splits.train, job.specs, model.chat.thinks
     chosen: dict[str, Any] = {}
     # A bare answer would teach an agent to skip its tools.
-    teachable = assignment.material.reference_is_reply and not settings.has_world
+    teachable = job.splits.reference_is_reply and not settings.is_interactive
     teachable = teachable and any(is_teachable(task, specs) for task in tasks)
     teaches, abstains = settings.learn_from_reference, settings.confidence is not None
     if teaches and not abstains and not any(task.answers for task in tasks):
@@ -98,7 +96,7 @@ def _for_sampling(
         tokens = 0 if is_brief else THINKING_TOKENS if thinks else WORKING_TOKENS
         for_answer = _room_for(answers, model) if teaches or teachable else 0
         chosen["max_tokens"] = max(
-            tokens, for_answer, settings.min_tokens, assignment.record["least_tokens"]
+            tokens, for_answer, settings.min_tokens, job.record["least_tokens"]
         )
         progress.note(f"Replies may take {chosen['max_tokens']:,} tokens. --max-tokens sets that.")
     elif (teaches or teachable) and (longest := _longest(answers, model)) > settings.max_tokens:
@@ -108,7 +106,7 @@ def _for_sampling(
         )
 
     is_open = not settings.model_fields_set & {"steps", "method", "supervised_steps", "kl"}
-    is_large = len(tasks) >= SUPERVISED_FROM and not assignment.record["follows"]
+    is_large = len(tasks) >= SUPERVISED_FROM and not job.record["follows"]
     if is_open and is_large and is_brief and teaches:
         steps = min(MAX_SUPERVISED_STEPS, math.ceil(len(tasks) / SUPERVISED_BATCH))
         chosen["supervised_steps"] = steps

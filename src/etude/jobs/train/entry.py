@@ -51,9 +51,9 @@ def _learn(
     settled = resuming.resume(order, shown) if resume else plan.start(order, shown)
 
     shown.begin(f"Loading {settled.settings.model}")
-    from etude.jobs.train.execute import carry_out  # Bad input need not wait for torch.
+    from etude.jobs.train.execute import execute  # Bad input need not wait for torch.
 
-    result = run(carry_out(settled, shown), shown)
+    result = run(execute(settled, shown), shown)
     shown.begin("Writing the report")
     report(result.run)
     return result

@@ -33,9 +33,9 @@ from etude.jobs.train.method_lookup import Factory
 from etude.jobs.train.plan import TrainJob
 from etude.jobs.train.reopening import reopen
 from etude.jobs.train.validating import validation_for
-from etude.policy.environments import open_means
+from etude.policy.environments import open_strategy_context
 from etude.policy.lengths import check_lengths
-from etude.policy.loading import load_local, lora_of, wishes_of
+from etude.policy.loading import load_local, lora_of, options_of
 from etude.reporting.trackers import open_tracker, require_tracker
 from etude.runs import tool_files
 from etude.runs.trained import weights_of
@@ -55,54 +55,56 @@ def builder_for(settings: LearnSettings, own: Factory | None = None) -> Builder:
     return (preference.choose if settings.command == "prefer" else sft.choose)(settings)
 
 
-async def carry_out(assignment: TrainJob, progress: Progress) -> TrainResult:
-    settings, material = assignment.settings, assignment.material
-    build = builder_for(settings, assignment.factory)
+async def execute(job: TrainJob, progress: Progress) -> TrainResult:
+    settings, splits = job.settings, job.splits
+    build = builder_for(settings, job.factory)
     require_tracker(settings.track)
     confidence = settings.confidence if isinstance(settings, TrainSettings) else None
-    conditions = settings.conditions(material.labels, confidence)
-    checker_digest = files_digest(assignment.specs, conditions)  # Before a call changes its state.
-    checker = build_checker(assignment.specs, conditions)
+    conditions = settings.conditions(splits.labels, confidence)
+    checker_digest = files_digest(job.specs, conditions)  # Before a call changes its state.
+    checker = build_checker(job.specs, conditions)
     plain = replace(conditions, confidence=None)
     async with (
         checker,
-        open_means(settings, assignment.specs, plain, progress) as means,
+        open_strategy_context(settings, job.specs, plain, progress) as strategy_context,
         AsyncExitStack() as stack,
     ):
-        model = await _load(assignment, progress)
-        if not assignment.resumed:
+        model = await _load(job, progress)
+        if not job.resumed:
             if settings.method != "text":  # It may think only under this run's system prompt.
-                await compute(model.find_thinking, material.train[0].messages)
-            chosen = defaults.resolve(assignment, model, progress)
-            assignment = replace(assignment, settings=settings.model_copy(update=chosen))
-            _check_space(assignment, model, progress)
-        explorer = await backends.explorer_for(assignment, model, stack)
-        pupil, sampler = await backends.pupil_for(assignment, model, progress)
-        shop = TrainContext(assignment, model, sampler, checker, pupil, progress, means, explorer)
-        programme = await build(shop)
-        _check_lengths(shop)
-        with assignment.folder.locked():
-            record = _record(shop, programme, checker_digest)
-            if assignment.resumed:
-                await reopen(assignment, record, checker, progress)
+                await compute(model.find_thinking, splits.train[0].messages)
+            chosen = defaults.resolve(job, model, progress)
+            job = replace(job, settings=settings.model_copy(update=chosen))
+            _check_space(job, model, progress)
+        explorer = await backends.explorer_for(job, model, stack)
+        learner, sampler = await backends.learner_for(job, model, progress)
+        context = TrainContext(
+            job, model, sampler, checker, learner, progress, strategy_context, explorer
+        )
+        program = await build(context)
+        _check_lengths(context)
+        with job.folder.locked():
+            record = _record(context, program, checker_digest)
+            if job.resumed:
+                await reopen(job, record, checker, progress)
             else:
-                tasks = {name: getattr(material, name) for name in SPLITS}
-                assignment.folder.create(record, tasks)
+                tasks = {name: getattr(splits, name) for name in SPLITS}
+                job.folder.create(record, tasks)
             if settings.checkpoint_folder:
-                assignment.folder.keep_checkpoints_in(Path(settings.checkpoint_folder))
+                job.folder.keep_checkpoints_in(Path(settings.checkpoint_folder))
             try:
                 shown = without_secrets(record["settings"])
-                tracker = open_tracker(settings.track, assignment.folder.path, shown)
-                with closing(tracker), assignment.folder.database() as database:
-                    return await _train(shop, programme, record, database, tracker)
+                tracker = open_tracker(settings.track, job.folder.path, shown)
+                with closing(tracker), job.folder.database() as database:
+                    return await _train(context, program, record, database, tracker)
             except asyncio.CancelledError:
-                raise Stopped(f"Stopped. {_way_back(assignment)}") from None
+                raise Stopped(f"Stopped. {_way_back(job)}") from None
             except EtudeError as error:
-                raise type(error)(f"{error}\n{_way_back(assignment)}") from error
+                raise type(error)(f"{error}\n{_way_back(job)}") from error
 
 
-def _way_back(assignment: TrainJob) -> str:
-    folder, command = assignment.folder, assignment.settings.command
+def _way_back(job: TrainJob) -> str:
+    folder, command = job.folder, job.settings.command
     step = max(folder.checkpoints(), default=0)
     saved = f"The checkpoint of step {step} is saved" if step else "No step is saved yet"
     if folder.result():
@@ -110,15 +112,15 @@ def _way_back(assignment: TrainJob) -> str:
     return f"{saved}. To go on: etude {command} --resume --out {shlex.quote(str(folder.path))}"
 
 
-async def _load(assignment: TrainJob, progress: Progress) -> LocalModel:
-    settings, record = assignment.settings, assignment.record
+async def _load(job: TrainJob, progress: Progress) -> LocalModel:
+    settings, record = job.settings, job.record
     gc.collect()  # An earlier stage's model is held by cycles.
     if launch().processes == 1 and settings.shard:
         progress.note("--shard has no effect without torchrun.")
     if launch().processes > settings.prompts_per_step:
         progress.warn("There are more processes than --prompts-per-step, so some will be idle.")
     plan: ComputePlan | ComputeOptions = replace(
-        wishes_of(settings),
+        options_of(settings),
         learns=True,
         needs_start=isinstance(settings, TrainSettings) and bool(settings.kl),
         needs_critic=settings.method in WITH_CRITIC,
@@ -127,7 +129,7 @@ async def _load(assignment: TrainJob, progress: Progress) -> LocalModel:
         neighbours=launch().neighbours,
         shard=settings.shard,
     )
-    if assignment.resumed:
+    if job.resumed:
         recorded = ComputePlan(**record["plan"])
         then = *map(record["settings"].get, ("memory", "shard")), record.get("processes", 1)
         if (settings.memory, settings.shard, launch().processes) == then:
@@ -137,29 +139,29 @@ async def _load(assignment: TrainJob, progress: Progress) -> LocalModel:
             plan = replace(plan, **kept)
     name, arguments = weights_of(settings.model), settings.chat_template_kwargs
     model = await load_local(name, plan, arguments, progress, lora_of(settings))
-    if assignment.resumed and model.fingerprint != record["fingerprint"]:
+    if job.resumed and model.fingerprint != record["fingerprint"]:
         raise InputError(f"The weights of {settings.model} have changed since this run began.")
     return model
 
 
-def _check_lengths(shop: TrainContext) -> None:
+def _check_lengths(context: TrainContext) -> None:
     """Of the prompts that will be answered."""
-    assignment, material = shop.assignment, shop.assignment.material
-    if assignment.record.get("measure", "answers") != "answers":
+    job, splits = context.job, context.job.splits
+    if job.record.get("measure", "answers") != "answers":
         return
-    tasks = material.validation + material.test
-    tasks = (material.train if shop.settings.command == "train" else []) + tasks
+    tasks = splits.validation + splits.test
+    tasks = (splits.train if context.settings.command == "train" else []) + tasks
     if tasks:
-        progress = Progress() if assignment.resumed else shop.progress
-        check_lengths(tasks, shop.model, shop.settings.max_tokens or 0, progress)
+        progress = Progress() if job.resumed else context.progress
+        check_lengths(tasks, context.model, context.settings.max_tokens or 0, progress)
 
 
-def _check_space(assignment: TrainJob, model: LocalModel, progress: Progress) -> None:
-    folder, settings = assignment.folder, assignment.settings
+def _check_space(job: TrainJob, model: LocalModel, progress: Progress) -> None:
+    folder, settings = job.folder, job.settings
     trained = sum(weight.numel() for weight in model.trainable().values())
     checkpoint = 3 * 4 * trained  # Weights and two moments, in float32.
     final = 4 * model.size * (1 + model.spills_when_saving)
-    kept = settings.keep_checkpoints + bool(assignment.material.validation)
+    kept = settings.keep_checkpoints + bool(job.splits.validation)
     checkpoint *= not settings.checkpoint_folder
     most, free = kept * checkpoint + max(checkpoint, final), folder.free_space()
     text = (
@@ -172,61 +174,68 @@ def _check_space(assignment: TrainJob, model: LocalModel, progress: Progress) ->
         progress.warn(f"The disk may fill up: {text}")
 
 
-def _record(shop: TrainContext, programme: TrainProgram, checker_digest: str) -> dict[str, Any]:
-    assignment, model = shop.assignment, shop.model
-    stages = [stage.steps for stage in programme.stages]
-    settings = assignment.settings.model_dump(mode="json")
+def _record(context: TrainContext, program: TrainProgram, checker_digest: str) -> dict[str, Any]:
+    job, model = context.job, context.model
+    stages = [stage.steps for stage in program.stages]
+    settings = job.settings.model_dump(mode="json")
     settings["eval_every"] = settings["eval_every"] or max(10, sum(stages) // 5)
     versions = {"python": platform.python_version()} | {p: version(p) for p in PACKAGES}
     return {
         "fingerprint": model.fingerprint,
         "versions": versions,
-        **assignment.record,
+        **job.record,
         "settings": settings,
         "stages": stages,
-        "strategy": shop.strategy_of(programme),
-        "tools": [tool.as_dict() for tool in shop.world.tools] if shop.world else [],
+        "strategy": context.strategy_of(program),
+        "tools": [tool.as_dict() for tool in context.env_factory.tools]
+        if context.env_factory
+        else [],
         "plan": asdict(model.plan),
         "processes": launch().processes,
         "checker_files": checker_digest,
-        tool_files.KEY: tool_files.tool_digests(assignment.settings),
+        tool_files.KEY: tool_files.tool_digests(job.settings),
     }
 
 
 async def _train(
-    shop: TrainContext,
-    programme: TrainProgram,
+    context: TrainContext,
+    program: TrainProgram,
     record: dict[str, Any],
     database: Database,
     tracker: Tracker,
 ) -> TrainResult:
-    settings, model, pupil, progress = shop.settings, shop.model, shop.pupil, shop.progress
-    folder, material = shop.assignment.folder, shop.assignment.material
-    proof = HeldOutEvaluator(shop, programme, database)
+    settings, model, learner, progress = (
+        context.settings,
+        context.model,
+        context.learner,
+        context.progress,
+    )
+    folder, splits = context.job.folder, context.job.splits
+    proof = HeldOutEvaluator(context, program, database)
     await proof.measure_before()
 
-    stages = list(programme.stages)
-    if programme.warm_start:
+    stages = list(program.stages)
+    if program.warm_start:
         stages[0] = replace(stages[0], at_end=proof.measure_warm_start)
-    validation = validation_for(shop, programme, proof.examine, database)
-    course = LoopConfig(
+    validation = validation_for(context, program, proof.examine, database)
+    config = LoopConfig(
         **{name: record["settings"].get(name) for name in LoopConfig.__annotations__}
     )
-    parts = programme.parts
-    loop = Loop(course, stages, pupil, parts, folder, database, progress, validation, tracker)
+    parts = program.parts
+    loop = Loop(config, stages, learner, parts, folder, database, progress, validation, tracker)
     await loop.run()
 
     last = len(loop.history)
     best = last if loop.best is None else loop.best
     if best != last:
-        await compute(pupil.load, folder.checkpoints()[best], parts)
+        await compute(learner.load, folder.checkpoints()[best], parts)
     await compute(model.forget)
-    findings = await programme.review() if programme.review else {}
+    findings = await program.review() if program.review else {}
 
     def save_model() -> None:
-        pupil.release()
+        learner.release()
         with atomically(folder.model) as path:
-            programme.save(path) if programme.save else model.save(path, pupil.weights())
+            program.save(path) if program.save else model.save(path, learner.weights())
 
     finished = folder.result()
     folder.withdraw_result()  # Only now, so that a run which fails to go on keeps its model.
@@ -245,9 +254,9 @@ async def _train(
             best_step=best,
             validation={str(n): score.accuracy for n, score in sorted(validation.scores.items())},
             validation_loss={str(n): loss for n, loss in sorted(validation.losses.items())},
-            system=material.system,
+            system=splits.system,
             checker=record["checker"],
-            strategy=shop.strategy_of(programme),
+            strategy=context.strategy_of(program),
             steps=loop.history,
             warnings=[*record["audit"], *loop.warnings.values()],
             reference_share=fmean(shares) if teaches and shares else None,

@@ -30,22 +30,22 @@ LENIENT_TASKS = 400
 class HeldOutEvaluator:
     """Replies are greedy. Each measurement is stored, so a resumed run does not repeat it."""
 
-    def __init__(self, shop: TrainContext, programme: TrainProgram, database: Database) -> None:
-        self._shop, self._programme, self._database = shop, programme, database
-        self._measure = shop.assignment.record.get("measure", "answers")
-        self._tasks = [] if self._measure == "likelihood" else shop.assignment.material.test
-        self._max_tokens = shop.settings.max_tokens or 1
-        self._strategy = shop.strategy_of(programme)
-        self._grouping = Grouping.of(shop.assignment.record, shop.settings.time_column)
+    def __init__(self, context: TrainContext, program: TrainProgram, database: Database) -> None:
+        self._context, self._program, self._database = context, program, database
+        self._measure = context.job.record.get("measure", "answers")
+        self._tasks = [] if self._measure == "likelihood" else context.job.splits.test
+        self._max_tokens = context.settings.max_tokens or 1
+        self._strategy = context.strategy_of(program)
+        self._grouping = Grouping.of(context.job.record, context.settings.time_column)
         self._losses_before: list[float] = []
 
     async def examine(
         self, tasks: Sequence[Task], on_attempt: Callable[[], None] = lambda: None
     ) -> list[Group]:
-        if self._programme.examine is not None:
-            groups = await self._programme.examine(tasks)
+        if self._program.examine is not None:
+            groups = await self._program.examine(tasks)
         else:
-            solver = self._solver(self._max_tokens, self._shop.checker)
+            solver = self._solver(self._max_tokens, self._context.checker)
             groups = await solver.solve(tasks, on_attempt=on_attempt)
         if not any(group.judged for group in groups) and not await self._checker_still_works(
             groups
@@ -62,7 +62,7 @@ class HeldOutEvaluator:
         for task in self._tasks:
             for attempt, verdict in before.get(task.id, ()):
                 if not verdict.is_unpaid:
-                    return not (await self._shop.checker(task, attempt)).failed
+                    return not (await self._context.checker(task, attempt)).failed
         return False
 
     async def measure_before(self) -> None:
@@ -72,7 +72,7 @@ class HeldOutEvaluator:
             return
         before = await self._stored("before", 0, lambda: self._held_out("before training"))
         if self._measure == "answers":
-            checker, progress = self._shop.checker, self._shop.progress
+            checker, progress = self._context.checker, self._context.progress
             is_single = self._strategy == "once"  # Longer traces might not fit the context.
             tokens = baselines.ample_tokens(self._max_tokens) if is_single else self._max_tokens
             ample = self._solver(tokens, checker.lenient) if tokens > self._max_tokens else None
@@ -84,7 +84,7 @@ class HeldOutEvaluator:
 
     async def measure_warm_start(self) -> None:
         if self._tasks:
-            step = self._programme.stages[0].steps
+            step = self._program.stages[0].steps
             await self._stored("supervised", step, lambda: self._held_out("the supervised pass"))
 
     async def conclude(self, result: TrainResult) -> TrainResult:
@@ -95,7 +95,7 @@ class HeldOutEvaluator:
         return result
 
     async def _measure_after(self, result: TrainResult) -> TrainResult:
-        near_copies = self._shop.assignment.record.get("near_copies", [])
+        near_copies = self._context.job.record.get("near_copies", [])
         if self._losses_before:
             result = self._with_losses(result, await self._losses(), set(near_copies))
         if not self._tasks:
@@ -108,14 +108,16 @@ class HeldOutEvaluator:
         constant: list[Group] = []
         if self._measure == "answers":
             replies = [group.attempts[0].reply for group in after]
-            constant = await baselines.constant_baseline(self._tasks, replies, self._shop.checker)
+            constant = await baselines.constant_baseline(
+                self._tasks, replies, self._context.checker
+            )
 
         warnings = result.warnings + unjudged_warnings(verdicts_of(before + after))
         if len(self._tasks) < FEW_TASKS:
             warnings.append(
                 f"{count(len(self._tasks), 'held-out task')} can show only a large gain."
             )
-        supervised = stored("supervised", self._programme.stages[0].steps)
+        supervised = stored("supervised", self._program.stages[0].steps)
         held_out = held_out_gain(before, after, near_copies, self._grouping)
         result = replace(
             result,
@@ -129,7 +131,7 @@ class HeldOutEvaluator:
         )
         if self._measure != "answers":
             verdict = verdicts.on_ranking(held_out.whole)
-        elif getattr(self._shop.settings, "confidence", None) is not None:
+        elif getattr(self._context.settings, "confidence", None) is not None:
             verdict = verdicts.on_abstaining(held_out.whole)
         else:
             verdict = verdicts.on_answers(held_out.whole, result.constant, result.lenient)
@@ -138,7 +140,7 @@ class HeldOutEvaluator:
     def _with_losses(
         self, result: TrainResult, after: Sequence[float], near_copies: Collection[str]
     ) -> TrainResult:
-        before, tasks = self._losses_before, self._shop.assignment.material.test
+        before, tasks = self._losses_before, self._context.job.splits.test
         # Where some tasks have no loss, as when they are too long, it is unknown whose each is.
         clusters = self._grouping.of_tasks(tasks) if len(tasks) == len(before) else None
 
@@ -164,18 +166,20 @@ class HeldOutEvaluator:
         )
 
     def _solver(self, max_tokens: int, check: Check) -> Solver:
-        strategy = make_strategy(self._strategy, self._shop.means(Sampling(max_tokens, 0, 0)))
-        return Solver(strategy, self._programme.sampler or self._shop.sampler, check)
+        strategy = make_strategy(
+            self._strategy, self._context.strategy_context(Sampling(max_tokens, 0, 0))
+        )
+        return Solver(strategy, self._program.sampler or self._context.sampler, check)
 
     async def _held_out(self, when: str) -> list[Group]:
-        self._shop.progress.begin(f"Evaluating {when}", len(self._tasks))
-        return await self.examine(self._tasks, self._shop.progress.advance)
+        self._context.progress.begin(f"Evaluating {when}", len(self._tasks))
+        return await self.examine(self._tasks, self._context.progress.advance)
 
     async def _losses(self) -> list[float]:
-        if not (items := self._programme.held_out):
+        if not (items := self._program.held_out):
             return []
         with self._database.timing("evaluating"):
-            sums = await self._shop.logprobs(
+            sums = await self._context.logprobs(
                 [s for item in items for s in item], "Measuring the loss"
             )
         return [fmean(-sums[each] / len(each.targets) for each in item) for item in items]

@@ -46,7 +46,7 @@ class TrainJob:
     folder: RunFolder
     settings: LearnSettings
     specs: list[Spec]
-    material: TaskSplits
+    splits: TaskSplits
     record: dict[str, Any]
     """What `run.json` holds, or the part of it that is known before the model is loaded."""
     factory: Callable[..., Any] | None
@@ -98,14 +98,14 @@ def start(order: TrainRequest, progress: Progress) -> TrainJob:
     is_new = not (earlier and earlier.record["settings"].get("environment") == settings.environment)
     specs = order.specs or [Spec("reward")] * bool(settings.environment and is_new)
     heir = inherit(parent, run, tasks + (test or []), settings, specs, progress)
-    heir = replace(heir, specs=dataset.for_world(heir.specs, settings))
+    heir = replace(heir, specs=dataset.for_environment(heir.specs, settings))
     if run is not None:
         tasks = Readers.of(heir.specs, settings, order.factory).restored(
             tasks, run.record, progress
         )
     measured = metric.settle(heir.settings, heir.specs, tasks, test, progress)
     settings, specs = heir.settings.model_copy(update=measured.changes), measured.specs
-    material = dataset.prepare(
+    splits = dataset.prepare(
         measured.tasks,
         measured.test,
         specs,
@@ -115,29 +115,25 @@ def start(order: TrainRequest, progress: Progress) -> TrainJob:
         checks_validation=measured.checks_validation,
     )
     is_audited = settings.audit and not settings.is_given and measured.by == "answers"
-    record["audit"] = quick_audit(material.train, specs, settings, progress) if is_audited else []
+    record["audit"] = quick_audit(splits.train, specs, settings, progress) if is_audited else []
     if isinstance(settings, DistillSettings) and settings.has_teacher:
-        material = replace(
-            material, train=data.from_teacher(material, specs, settings, folder, progress)
-        )
+        splits = replace(splits, train=data.from_teacher(splits, specs, settings, folder, progress))
     if order.command != "train" and settings.method != "text":
         kept = data.with_replies(
-            material.train, settings, run is not None or not settings.is_given, progress
+            splits.train, settings, run is not None or not settings.is_given, progress
         )
-        material = replace(material, train=kept)
+        splits = replace(splits, train=kept)
     # A model that was taught to show its working must not be taught bare answers later.
-    shows_working = heir.record.get("shows_working") or metric.shows_working(material.train)
-    material = replace(
-        material, reference_is_reply=material.reference_is_reply and not shows_working
-    )
+    shows_working = heir.record.get("shows_working") or metric.shows_working(splits.train)
+    splits = replace(splits, reference_is_reply=splits.reference_is_reply and not shows_working)
     readers = Readers.of(specs, settings, order.factory)
     if parent is not None and run is None:  # Tasks that it set apart may come from its store.
-        material = replace(
-            material,
-            validation=readers.restored(material.validation, parent.record, progress),
-            test=readers.restored(material.test, parent.record, progress),
+        splits = replace(
+            splits,
+            validation=readers.restored(splits.validation, parent.record, progress),
+            test=readers.restored(splits.test, parent.record, progress),
         )
-    material, facts = _for_store(material, readers, order, earlier)
+    splits, facts = _for_store(splits, readers, order, earlier)
     record |= (
         facts
         | heir.record
@@ -145,32 +141,32 @@ def start(order: TrainRequest, progress: Progress) -> TrainJob:
             tool_files.KEY: tool_files.tool_digests(settings),
             "measure": measured.by,
             "checks_validation": measured.checks_validation,
-            **material.relations,
+            **splits.relations,
             "checker": list(map(str, specs)),
-            "system": material.system,
-            "labels": material.labels,
-            "reference_is_reply": material.reference_is_reply,
+            "system": splits.system,
+            "labels": splits.labels,
+            "reference_is_reply": splits.reference_is_reply,
             "shows_working": shows_working,
         }
     )
-    return TrainJob(folder, settings, specs, material, record, order.factory, resumed=False)
+    return TrainJob(folder, settings, specs, splits, record, order.factory, resumed=False)
 
 
 def _for_store(
-    material: TaskSplits, readers: Readers, order: TrainRequest, earlier: Earlier | None
+    splits: TaskSplits, readers: Readers, order: TrainRequest, earlier: Earlier | None
 ) -> tuple[TaskSplits, dict[str, Any]]:
     """Without the columns that nothing reads, and what the record says of those."""
-    tasks = material.train + material.validation + material.test
+    tasks = splits.train + splits.validation + splits.test
     stored_by = earlier.record if earlier and any(not task.layout for task in tasks) else None
     facts = readers.facts(tasks, [order.source, order.test_source], stored_by)
-    material = replace(
-        material,
-        train=readers.narrowed(material.train),
-        validation=readers.narrowed(material.validation),
-        test=readers.narrowed(material.test),
+    splits = replace(
+        splits,
+        train=readers.narrowed(splits.train),
+        validation=readers.narrowed(splits.validation),
+        test=readers.narrowed(splits.test),
     )
-    is_json = survives_storage(material.train + material.validation + material.test)
-    return material, facts | {"fields_stored": is_json and readers.finds_whole(stored_by)}
+    is_json = survives_storage(splits.train + splits.validation + splits.test)
+    return splits, facts | {"fields_stored": is_json and readers.finds_whole(stored_by)}
 
 
 def _settle_settings(

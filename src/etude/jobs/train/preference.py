@@ -31,24 +31,24 @@ def choose(settings: LearnSettings) -> Builder:
     return method_lookup.with_options(factory, name, settings.chosen)
 
 
-async def dpo(shop: TrainContext, *, beta: PositiveFloat = 0.1) -> TrainProgram:
-    pairs, settings = _training_pairs(shop), shop.settings
+async def dpo(context: TrainContext, *, beta: PositiveFloat = 0.1) -> TrainProgram:
+    pairs, settings = _training_pairs(context), context.settings
     visits = settings.steps_for(len(pairs)) * settings.prompts_per_step
     visited = task_indices(
         1, per_step=min(visits, len(pairs)), tasks=len(pairs), seed=settings.seed
     )
-    start = await _start(shop, [pairs[index] for index in visited])
-    return _measured(shop, [shop.study(pairs, Dpo(start, beta))])
+    start = await _start(context, [pairs[index] for index in visited])
+    return _measured(context, [context.study(pairs, Dpo(start, beta))])
 
 
 async def simpo(
-    shop: TrainContext, *, beta: PositiveFloat = 2, gamma: NonNegativeFloat = 1
+    context: TrainContext, *, beta: PositiveFloat = 2, gamma: NonNegativeFloat = 1
 ) -> TrainProgram:
-    return _measured(shop, [shop.study(_training_pairs(shop), Simpo(beta, gamma))])
+    return _measured(context, [context.study(_training_pairs(context), Simpo(beta, gamma))])
 
 
 async def compo(
-    shop: TrainContext,
+    context: TrainContext,
     *,
     beta: PositiveFloat = 0.1,
     margin: PositiveFloat = 3,
@@ -58,65 +58,65 @@ async def compo(
 ) -> TrainProgram:
     """DPO on the pairs that the starting model tells apart by more than `margin`, and then ComPO
     on `pairs` of the others."""
-    shop.require_alone()
-    if hasattr(shop.model.network.model.get_output_embeddings(), "base_layer"):
+    context.require_alone()
+    if hasattr(context.model.runner.model.get_output_embeddings(), "base_layer"):
         raise InputError("compo changes the output matrix, so --lora-targets may not name it.")
-    if shop.model.plan.dtype != "float32":
+    if context.model.plan.dtype != "float32":
         raise InputError("compo's steps are too small for bfloat16 to hold. Use --dtype float32.")
-    every = _training_pairs(shop)
-    start = await _start(shop, every)
+    every = _training_pairs(context)
+    start = await _start(context, every)
     clear = [pair for pair in every if abs(start[pair[0]] - start[pair[1]]) > margin]
     if not (close := [pair for pair in every if abs(start[pair[0]] - start[pair[1]]) <= margin]):
         raise InputError(f"No pair is within the margin of {margin:g}. Use --method dpo.")
-    close = random.Random(shop.settings.seed).sample(close, min(pairs, len(close)))
-    shop.progress.note(
+    close = random.Random(context.settings.seed).sample(close, min(pairs, len(close)))
+    context.progress.note(
         f"{count(len(clear), 'pair')} for DPO, and {len(close):,} close ones for ComPO."
     )
-    learner = Compo(close, shop.model, draws, rate, shop.settings.seed)
+    learner = Compo(close, context.model, draws, rate, context.settings.seed)
 
     async def review() -> dict[str, Any]:
         return {"compo": await compute(learner.effect)}
 
-    stages = [shop.study(clear, Dpo(start, beta))] if clear else []
+    stages = [context.study(clear, Dpo(start, beta))] if clear else []
     stages.append(Stage("Comparing close pairs", len(close), rate, learner.prepare))
-    return replace(_measured(shop, stages), parts={"compo": learner}, review=review)
+    return replace(_measured(context, stages), parts={"compo": learner}, review=review)
 
 
-def _pair(shop: TrainContext, task: Task, given: Replies) -> Item:
-    return tuple(shop.sequence(task.messages, as_message(reply)) for reply in given)
+def _pair(context: TrainContext, task: Task, given: Replies) -> Item:
+    return tuple(context.sequence(task.messages, as_message(reply)) for reply in given)
 
 
-def _training_pairs(shop: TrainContext) -> list[Item]:
-    tasks = shop.assignment.material.train
-    return shop.fitting(
-        [_pair(shop, t, given) for t in tasks for given in given_of(t)], "pair", in_one_pass=True
+def _training_pairs(context: TrainContext) -> list[Item]:
+    tasks = context.job.splits.train
+    return context.fitting(
+        [_pair(context, t, given) for t in tasks for given in given_of(t)], "pair", in_one_pass=True
     )
 
 
-async def _start(shop: TrainContext, pairs: Sequence[Item]) -> dict[TokenSequence, float]:
+async def _start(context: TrainContext, pairs: Sequence[Item]) -> dict[TokenSequence, float]:
     """A programme is made before any checkpoint is restored, so the model has its first weights."""
-    return await shop.logprobs([s for pair in pairs for s in pair], "Scoring the pairs")
+    return await context.logprobs([s for pair in pairs for s in pair], "Scoring the pairs")
 
 
-def _measured(shop: TrainContext, stages: Sequence[Stage]) -> TrainProgram:
-    tasks = shop.assignment.material.test
-    chosen = [[_pair(shop, t, given)[0] for given in given_of(t)] for t in tasks]
-    examine = partial(_rank, shop) if shop.assignment.record["measure"] == "ranking" else None
-    validation = shop.assignment.material.validation
-    pairs = (_pair(shop, task, given) for task in validation for given in given_of(task))
+def _measured(context: TrainContext, stages: Sequence[Stage]) -> TrainProgram:
+    tasks = context.job.splits.test
+    chosen = [[_pair(context, t, given)[0] for given in given_of(t)] for t in tasks]
+    examine = partial(_rank, context) if context.job.record["measure"] == "ranking" else None
+    validation = context.job.splits.validation
+    pairs = (_pair(context, task, given) for task in validation for given in given_of(task))
     return TrainProgram(
         stages,
         examine=examine,
-        held_out=shop.within_limits(chosen),
-        validating=[pair for pair in pairs if all(map(shop.fits, pair))],
+        held_out=context.within_limits(chosen),
+        validating=[pair for pair in pairs if all(map(context.fits, pair))],
     )
 
 
-async def _rank(shop: TrainContext, tasks: Sequence[Task]) -> list[Group]:
+async def _rank(context: TrainContext, tasks: Sequence[Task]) -> list[Group]:
     """A pair is right if the chosen reply is the likelier for each of its tokens."""
-    pairs = [_pair(shop, task, given_of(task)[0]) for task in tasks]
-    sequences = [s for pair in pairs if all(map(shop.fits, pair)) for s in pair]
-    sums = await shop.logprobs(sequences)
+    pairs = [_pair(context, task, given_of(task)[0]) for task in tasks]
+    sequences = [s for pair in pairs if all(map(context.fits, pair)) for s in pair]
+    sums = await context.logprobs(sequences)
 
     def judge(task: Task, pair: Item) -> Group:
         if not all(sequence in sums for sequence in pair):

@@ -22,15 +22,15 @@ HELD_OUT_PHASES = ("before", "lenient", "supervised", "after")
 
 
 async def reopen(
-    assignment: TrainJob, record: dict[str, Any], checker: Checker, progress: Progress
+    job: TrainJob, record: dict[str, Any], checker: Checker, progress: Progress
 ) -> None:
     """`record` is what `run.json` is to hold from now on."""
-    folder, old = assignment.folder, assignment.record
+    folder, old = job.folder, job.record
     _require_steps(folder, old.get("stages", record["stages"]), record["stages"])
     await asyncio.to_thread(_require_checkpoints, folder)
 
     with folder.database() as database:
-        _set_aside_stale(assignment, record, database, progress)
+        _set_aside_stale(job, record, database, progress)
         if record["checker_files"] != old["checker_files"]:
             progress.note("The checker has changed, so the stored replies are judged again.")
             for phase in HELD_OUT_PHASES:
@@ -42,13 +42,13 @@ async def reopen(
 
 
 def _set_aside_stale(
-    assignment: TrainJob, record: dict[str, Any], database: Database, progress: Progress
+    job: TrainJob, record: dict[str, Any], database: Database, progress: Progress
 ) -> None:
     """What was measured with tools that have since been edited is measured again."""
-    before = assignment.record.get(tool_files.KEY, {})
+    before = job.record.get(tool_files.KEY, {})
     now = record[tool_files.KEY]
     for name in (name for name in now if before.get(name, now[name]) != now[name]):
-        if name in (assignment.settings.method, split_target(assignment.settings.method)[0]):
+        if name in (job.settings.method, split_target(job.settings.method)[0]):
             progress.note(f"{name} has changed. The remaining steps use it as it is now.")
         else:
             progress.note(f"{name} has changed, so what was measured with it is measured again.")

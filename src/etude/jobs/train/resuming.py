@@ -82,9 +82,9 @@ def resume(order: TrainRequest, progress: Progress) -> TrainJob:
     train, validation, test = stored("train"), stored("validation"), stored("test")
     if test and not validation and _predates_validation(record):
         validation = shuffled(train, settings.split_seed)[:STAND_IN_TASKS]
-    material = TaskSplits(train, validation, test, *prompting)
+    splits = TaskSplits(train, validation, test, *prompting)
     progress.note(f"Resuming {folder.path} after step {max(folder.checkpoints(), default=0)}.")
-    return TrainJob(folder, settings, specs, material, record, order.factory, resumed=True)
+    return TrainJob(folder, settings, specs, splits, record, order.factory, resumed=True)
 
 
 def _predates_validation(record: Mapping[str, Any]) -> bool:

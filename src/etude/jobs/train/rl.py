@@ -30,41 +30,45 @@ def choose(settings: TrainSettings, own: method_lookup.Factory | None) -> Builde
     factory = own or method_lookup.find(settings.method, METHODS, may_be_own=True)
     flags = {name: value for name in FLAGS if (value := getattr(settings, name)) is not None}
     make = method_lookup.with_options(factory, settings.method, settings.chosen | flags)
-    return lambda shop: compute(_build, make, shop)
+    return lambda context: compute(_build, make, context)
 
 
-def _build(make: Callable[[Setup], Method], shop: TrainContext) -> TrainProgram:
-    settings, tasks = shop.settings, shop.assignment.material.train
+def _build(make: Callable[[Setup], Method], context: TrainContext) -> TrainProgram:
+    settings, tasks = context.settings, context.job.splits.train
     assert isinstance(settings, TrainSettings) and settings.max_tokens and settings.lr is not None
     sampling = Sampling(settings.max_tokens, settings.min_tokens, settings.temperature)
     shape = settings.steps, settings.prompts_per_step, settings.samples, settings.seed
-    run = Setup(shop.model, tasks, sampling, *shape, shop.means(sampling))
-    method = _method(make(run), shop, settings)
+    run = Setup(context.model, tasks, sampling, *shape, context.strategy_context(sampling))
+    method = _method(make(run), context, settings)
     strategy = method.strategy or settings.usual_strategy
-    if settings.has_world and (isinstance(method, TeamMethod) or not acts(strategy)):
+    if settings.is_interactive and (isinstance(method, TeamMethod) or not acts(strategy)):
         raise InputError(
             f"{settings.method} answers in one turn, with no tools, environment or agent."
         )
-    solver = Solver(make_strategy(strategy, run.means), shop.explorer or shop.sampler, shop.checker)
+    solver = Solver(
+        make_strategy(strategy, run.strategy_context),
+        context.explorer or context.sampler,
+        context.checker,
+    )
     if isinstance(method, TeamMethod):
-        return _for_team(method, run, solver, shop, settings)
+        return _for_team(method, run, solver, context, settings)
 
     async def review() -> dict[str, Any]:
         return (
             await method.review(draw_for(settings.steps + 1, run, solver)) if method.review else {}
         )
 
-    corrects = shop.explorer is not None
-    practice = RLStage(method, run, solver, shop.pupil, settings.updates_per_batch, corrects)
+    corrects = context.explorer is not None
+    practice = RLStage(method, run, solver, context.learner, settings.updates_per_batch, corrects)
     stages = [Stage("Training", settings.steps, settings.lr, practice.prepare)]
     if settings.supervised_steps:
-        stages.insert(0, _supervised_pass(shop, settings))
+        stages.insert(0, _supervised_pass(context, settings))
     return TrainProgram(
         stages, method.parts, method.strategy, review=review, warm_start=len(stages) > 1
     )
 
 
-def _method(method: Method, shop: TrainContext, settings: TrainSettings) -> Method:
+def _method(method: Method, context: TrainContext, settings: TrainSettings) -> Method:
     if not isinstance(method, Method):
         raise InputError(f"The method {settings.method} must return a Method, not {method!r:.60}.")
     if settings.confidence is not None and not method.keeps_scale:
@@ -77,55 +81,55 @@ def _method(method: Method, shop: TrainContext, settings: TrainSettings) -> Meth
 
     def reference(task: Task) -> TokenSequence | None:
         if settings.confidence is not None:
-            return _sequence(shop, task, ABSTENTION)
-        wanted = settings.learn_from_reference or defaults.is_teachable(task, shop.assignment.specs)
-        return _sequence(shop, task, task.answer) if wanted else None
+            return _sequence(context, task, ABSTENTION)
+        wanted = settings.learn_from_reference or defaults.is_teachable(task, context.job.specs)
+        return _sequence(context, task, task.answer) if wanted else None
 
     score = 1.0 if settings.confidence is None else 0.0
     return with_references(method, reference, score, settings.prompts_per_step)
 
 
-def _sequence(shop: TrainContext, task: Task, reply: str | None) -> TokenSequence | None:
-    sequence = None if reply is None else shop.sequence(task.messages, reply)
-    return sequence if sequence and shop.fits(sequence) else None
+def _sequence(context: TrainContext, task: Task, reply: str | None) -> TokenSequence | None:
+    sequence = None if reply is None else context.sequence(task.messages, reply)
+    return sequence if sequence and context.fits(sequence) else None
 
 
-def _supervised_pass(shop: TrainContext, settings: TrainSettings) -> Stage:
+def _supervised_pass(context: TrainContext, settings: TrainSettings) -> Stage:
     assert settings.supervised_steps and settings.lr is not None
     steps, per_step = settings.supervised_steps, defaults.SUPERVISED_BATCH
-    tasks = [task for task in shop.assignment.material.train if task.answers]
+    tasks = [task for task in context.job.splits.train if task.answers]
     if len(tasks) > steps * per_step:
         tasks = shuffled(tasks, settings.seed)[: steps * per_step]
-    if not (items := [(s,) for task in tasks if (s := _sequence(shop, task, task.answer))]):
+    if not (items := [(s,) for task in tasks if (s := _sequence(context, task, task.answer))]):
         raise InputError("--supervised-steps needs tasks with answers.")
     if settings.kl:
-        shop.progress.warn("--kl pulls towards the model from before the supervised pass.")
+        context.progress.warn("--kl pulls towards the model from before the supervised pass.")
     faster, usual = (defaults.LR_FACTORS[c][bool(settings.lora)] for c in ("distill", "train"))
-    study = OfflineStage(items, CrossEntropy(), shop.pupil, per_step, 1, settings.seed)
+    study = OfflineStage(items, CrossEntropy(), context.learner, per_step, 1, settings.seed)
     return Stage("Learning the references", steps, settings.lr * faster / usual, study.prepare)
 
 
 def _for_team(
-    method: TeamMethod, run: Setup, solver: Solver, shop: TrainContext, settings: TrainSettings
+    method: TeamMethod, run: Setup, solver: Solver, context: TrainContext, settings: TrainSettings
 ) -> TrainProgram:
-    shop.require_alone()
+    context.require_alone()
     if settings.supervised_steps or not settings.lora:
         raise InputError(
             f"{settings.method} needs --lora above 0, and takes no --supervised-steps. For a "
             "supervised start, give a run of etude distill as --model."
         )
     assert settings.lr is not None
-    team, material = Team(shop.model, method.agents, settings.seed), shop.assignment.material
-    optimisers = [new_optimiser(shop.model, settings) for _ in range(method.agents)]
+    team, splits = Team(context.model, method.agents, settings.seed), context.job.splits
+    optimisers = [new_optimiser(context.model, settings) for _ in range(method.agents)]
     practice = TeamStage(team, method, run, solver, optimisers, settings.updates_per_batch)
 
     async def review() -> dict[str, Any]:
-        return {"routing": await practice.routing(material.test)} if material.test else {}
+        return {"routing": await practice.routing(splits.test)} if splits.test else {}
 
     return TrainProgram(
         [Stage("Training", settings.steps, settings.lr, practice.prepare)],
         {"team": practice},
-        sampler=TeamSampler(team, shop.sampler, ballot_for(shop.assignment.specs)),
+        sampler=TeamSampler(team, context.sampler, ballot_for(context.job.specs)),
         save=team.save,
         review=review,
     )

@@ -25,66 +25,66 @@ def choose(settings: LearnSettings) -> Builder:
     return method_lookup.with_options(factory, name, settings.chosen)
 
 
-async def demonstrations(shop: TrainContext) -> TrainProgram:
-    material, sequence = shop.assignment.material, shop.sequence
-    shared = _shared_turns(material.train)
+async def demonstrations(context: TrainContext) -> TrainProgram:
+    splits, sequence = context.job.splits, context.sequence
+    shared = _shared_turns(splits.train)
 
     def item(task: Task, given: Replies) -> Item:
         """A chat's earlier replies are learned too, but not examples that open every chat, nor
         turns that are marked as context."""
         chat, traces = (*chat_of(task, given), as_message(given[-1])), traces_in(given)
         replies = [i for i, message in enumerate(chat[:-1]) if message.role == "assistant"]
-        context = task.fields.get(masks.FIELD, ())
-        turns = [i for n, i in enumerate(replies) if i >= max(1, shared) and n not in context]
+        masked = task.fields.get(masks.FIELD, ())
+        turns = [i for n, i in enumerate(replies) if i >= max(1, shared) and n not in masked]
         return (
             *(sequence(chat[:i], chat[i]) for i in turns),
             *(sequence(chat[:-1], trace) for trace in traces),
             sequence(fusion_prompt(chat[:-1], traces) if traces else chat[:-1], chat[-1]),
         )
 
-    pairs = [(task, given) for task in material.train for given in given_of(task)]
-    _require_tools(shop, pairs)
-    items = shop.fitting([item(*pair) for pair in pairs], "demonstration")
+    pairs = [(task, given) for task in splits.train for given in given_of(task)]
+    _require_tools(context, pairs)
+    items = context.fitting([item(*pair) for pair in pairs], "demonstration")
     ((paths, _),) = Counter(len(traces_in(given)) for _, given in pairs).most_common(1)
 
     def last_replies(tasks: Sequence[Task]) -> list[Item]:
         # The loss on bare answers says nothing of a model that is taught to show its working.
-        if shows_working(tasks) != shows_working(material.train):
+        if shows_working(tasks) != shows_working(splits.train):
             return []
-        return shop.within_limits([item(t, given)[-1] for given in given_of(t)] for t in tasks)
+        return context.within_limits([item(t, given)[-1] for given in given_of(t)] for t in tasks)
 
     return TrainProgram(
-        [shop.study(items, CrossEntropy())],
+        [context.study(items, CrossEntropy())],
         strategy=f"fuse:{min(paths, MAX_PATHS)}" if paths else None,
-        held_out=last_replies(material.test),
-        validating=last_replies(material.validation),
+        held_out=last_replies(splits.test),
+        validating=last_replies(splits.validation),
     )
 
 
-async def plain_text(shop: TrainContext) -> TrainProgram:
-    material, size = shop.assignment.material, min(filter(None, (shop.model.context, 4096)))
+async def plain_text(context: TrainContext) -> TrainProgram:
+    splits, size = context.job.splits, min(filter(None, (context.model.context, 4096)))
 
     def sequences(tasks: Sequence[Task]) -> list[TokenSequence]:
         """A passage that is longer than the context is learned in parts."""
-        whole = (shop.model.chat.encode_text(task.prompt) for task in tasks)
+        whole = (context.model.chat.encode_text(task.prompt) for task in tasks)
         parts = (ids[i : i + size] for ids in whole for i in range(0, len(ids) - 1, size - 1))
         return [TokenSequence(ids, range(1, len(ids))) for ids in parts]
 
-    if not (found := sequences(material.train)):
+    if not (found := sequences(splits.train)):
         raise InputError("There is too little text to learn from.")
-    items = shop.fitting([(sequence,) for sequence in found], "passage")
+    items = context.fitting([(sequence,) for sequence in found], "passage")
     return TrainProgram(
-        [shop.study(items, CrossEntropy())],
-        held_out=shop.within_limits(sequences([task]) for task in material.test),
-        validating=shop.within_limits(sequences([task]) for task in material.validation),
+        [context.study(items, CrossEntropy())],
+        held_out=context.within_limits(sequences([task]) for task in splits.test),
+        validating=context.within_limits(sequences([task]) for task in splits.validation),
     )
 
 
-def _require_tools(shop: TrainContext, pairs: Sequence[tuple[Task, Replies]]) -> None:
-    offered = {tool.name for tool in shop.world.tools} if shop.world else set()
+def _require_tools(context: TrainContext, pairs: Sequence[tuple[Task, Replies]]) -> None:
+    offered = {tool.name for tool in context.env_factory.tools} if context.env_factory else set()
     for task, given in pairs:
         chat = (*chat_of(task, given), as_message(given[-1]))
-        if not shop.world and any(message.calls for message in chat):
+        if not context.env_factory and any(message.calls for message in chat):
             raise InputError("The demonstrations call tools. Give those with --tools.")
         column, names = own_tools(task)
         if lacking := [name for name in names if name not in offered]:

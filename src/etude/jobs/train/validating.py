@@ -12,16 +12,16 @@ from etude.training.validation import Examine, Validation
 
 
 def validation_for(
-    shop: TrainContext, programme: TrainProgram, examine: Examine, database: Database
+    context: TrainContext, program: TrainProgram, examine: Examine, database: Database
 ) -> Validation:
-    material, record = shop.assignment.material, shop.assignment.record
-    finished = shop.assignment.folder.result()
+    splits, record = context.job.splits, context.job.record
+    finished = context.job.folder.result()
     is_checked = record.get("checks_validation", record.get("measure") != "likelihood")
     return Validation(
         database=database,
-        tasks=material.validation if is_checked else [],
+        tasks=splits.validation if is_checked else [],
         examine=examine,
-        measure_loss=partial(_loss, shop, programme) if programme.validating else None,
+        measure_loss=partial(_loss, context, program) if program.validating else None,
         incumbent=finished["best_step"] if finished else 0,
         split=validation_split(database),
     )
@@ -32,12 +32,12 @@ def validation_split(database: Database) -> str:
     return "validation" if database.tasks("validation", limit=1) else "train"
 
 
-async def _loss(shop: TrainContext, programme: TrainProgram) -> float:
+async def _loss(context: TrainContext, program: TrainProgram) -> float:
     """Nats for each token of a reply or passage. For pairs, the logistic loss on their margin."""
-    items = programme.validating
-    sums = await shop.logprobs([sequence for item in items for sequence in item])
+    items = program.validating
+    sums = await context.logprobs([sequence for item in items for sequence in item])
     logprobs = [[sums[sequence] / len(sequence.targets) for sequence in item] for item in items]
-    if shop.settings.command == "prefer":
+    if context.settings.command == "prefer":
         loss = fmean(np.logaddexp(0, rejected - chosen) for chosen, rejected in logprobs)
     else:
         loss = -fmean(map(fmean, logprobs))

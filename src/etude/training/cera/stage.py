@@ -80,8 +80,8 @@ class TeamStage:
                 await compute(team.use, agent)
                 credited = await compute(self._method.credit, list(own.values())[-NEWEST:])
                 temperature = self._run.sampling.temperature
-                lesson = TrainBatch(team.model, credited, self._method.loss, temperature)
-                metrics = await lesson.learn(self._optimisers[agent], lr, self._updates)
+                batch = TrainBatch(team.model, credited, self._method.loss, temperature)
+                metrics = await batch.learn(self._optimisers[agent], lr, self._updates)
                 for name, value in metrics.items():
                     learned[name] += [] if value is None else [value]
                 examples += credited

@@ -35,8 +35,8 @@ class Critic:
     def __init__(self, policy: LocalModel, seed: int, warmup: int = 0) -> None:
         lora = Lora(RANK, 2 * RANK, (), derive_seed(seed, "critic"))
         copy = LocalModel(policy.name, policy.plan, lora=lora)
-        self._network, width = copy.network, copy.width
-        self._head = torch.nn.Linear(width, 1, device=copy.network.model.device)
+        self._runner, width = copy.runner, copy.width
+        self._head = torch.nn.Linear(width, 1, device=copy.runner.model.device)
         for weight in self._head.parameters():
             torch.nn.init.zeros_(weight)
         self._adam = SmallAdam(
@@ -48,7 +48,7 @@ class Critic:
 
     def values(self, sequences: Sequence[TokenSequence]) -> list[list[float]]:
         """Before each target."""
-        return [each.tolist() for each in self._network.each(self._values, sequences)]
+        return [each.tolist() for each in self._runner.each(self._values, sequences)]
 
     def backward(self, targets: Sequence[Target]) -> float:
         """Of the mean loss over all the step's covered places."""
@@ -57,7 +57,7 @@ class Critic:
             for t in targets
         ]
         total, covered = 0.0, sum(len(target.places) for target in targets)
-        for cut in self._network.micro_batches(sparse):
+        for cut in self._runner.micro_batches(sparse):
             values = self._values([sparse[index] for index in cut])
             known = [(t.old[i], t.returns[i]) for t in (targets[n] for n in cut) for i in t.places]
             loss = value_loss(values, *values.new_tensor(known).unbind(1)).sum() / covered
@@ -79,6 +79,6 @@ class Critic:
         self.warmup = int(tensors["warmup"])
 
     def _values(self, sequences: Sequence[TokenSequence]) -> Tensor:
-        states = self._network.states(sequences).float()
+        states = self._runner.states(sequences).float()
         values: Tensor = self._head(layer_norm(states, states.shape[-1:])).squeeze(-1)
         return values

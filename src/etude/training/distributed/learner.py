@@ -72,7 +72,7 @@ class DistributedLearner(Learner):
     def order(self, name: str, *arguments: Any) -> list[Any]:
         return self.each(name, [arguments] * self.size)
 
-    def lesson(self, examples: Sequence[Example], loss: Loss, temperature: float) -> TrainBatch:
+    def batch(self, examples: Sequence[Example], loss: Loss, temperature: float) -> TrainBatch:
         return _DistributedBatch(self, examples, loss, temperature)
 
     def step(self, lr: float) -> float:
@@ -104,11 +104,15 @@ class DistributedLearner(Learner):
 
 class _DistributedBatch(TrainBatch):
     def __init__(
-        self, crew: DistributedLearner, examples: Sequence[Example], loss: Loss, temperature: float
+        self,
+        learner: DistributedLearner,
+        examples: Sequence[Example],
+        loss: Loss,
+        temperature: float,
     ) -> None:
-        super().__init__(crew.model, (), loss, temperature)
-        self._crew, self._is_handed_out = crew, False
-        self._shares, self._lengths = shared_out(examples, loss, crew.size), lengths_of(examples)
+        super().__init__(learner.model, (), loss, temperature)
+        self._learner, self._is_handed_out = learner, False
+        self._shares, self._lengths = shared_out(examples, loss, learner.size), lengths_of(examples)
 
     @property
     def is_empty(self) -> bool:
@@ -119,22 +123,22 @@ class _DistributedBatch(TrainBatch):
         return self._pending
 
     def run(self) -> list[float]:
-        crew = self._crew
+        learner = self._learner
         if not self._is_handed_out:
-            if self._loss is not crew.last_loss:
+            if self._loss is not learner.last_loss:
                 for module in users_modules():  # The other hosts may not have their files.
                     cloudpickle.register_pickle_by_value(module)
             # A pair loss may hold a value for every pair. Any other may have changed.
-            is_known = self._loss is crew.last_loss and isinstance(self._loss, PairLoss)
+            is_known = self._loss is learner.last_loss and isinstance(self._loss, PairLoss)
             new = None if is_known else self._loss
-            crew.each(
+            learner.each(
                 "take", [(own, new, self._temperature, self._lengths) for own in self._shares]
             )
-            crew.last_loss, self._is_handed_out = self._loss, True
-        return crew.order("backward")
+            learner.last_loss, self._is_handed_out = self._loss, True
+        return learner.order("backward")
 
     def measures(self) -> dict[str, Tensor]:
-        found = self._crew.order("measures")
+        found = self._learner.order("measures")
         names = dict.fromkeys(name for own in found for name in own)
         return {name: torch.cat([own[name] for own in found if name in own]) for name in names}
 
@@ -142,8 +146,8 @@ class _DistributedBatch(TrainBatch):
 class DistributedSampler:
     """Requests go out in waves. Those of one task go to one process, which has its prompt."""
 
-    def __init__(self, crew: DistributedLearner) -> None:
-        self._crew, self._version = crew, -1
+    def __init__(self, learner: DistributedLearner) -> None:
+        self._learner, self._version = learner, -1
         self._homes: dict[tuple[Message, ...], int] = {}
         self._waiting: list[tuple[Request, asyncio.Future[Any]]] = []
         self._pump: asyncio.Task[None] | None = None
@@ -165,25 +169,25 @@ class DistributedSampler:
     def _home(self, request: Request) -> int:
         if request.watch is not None:
             return 0
-        if self._version != self._crew.model.version:
-            self._homes, self._version = {}, self._crew.model.version
+        if self._version != self._learner.model.version:
+            self._homes, self._version = {}, self._learner.model.version
         task = tuple(takewhile(lambda message: not message.ids, request.messages))
-        return self._homes.setdefault(task, len(self._homes) % self._crew.size)
+        return self._homes.setdefault(task, len(self._homes) % self._learner.size)
 
     async def _send_waves(self) -> None:
-        link = self._crew.link
+        link = self._learner.link
         while self._waiting:
             count = 0
             while count != (count := len(self._waiting)):
                 await asyncio.sleep(GATHERING_SECONDS)
-            shares: list[list[Any]] = [[] for _ in range(self._crew.size)]
+            shares: list[list[Any]] = [[] for _ in range(self._learner.size)]
             for request, future in self._waiting:
                 shares[self._home(request)] += [(request, future)] * (not future.done())
             self._waiting, asked = [], [[request for request, _ in share] for share in shares]
             try:
                 await compute(link.send, [("sample", (requests,)) for requests in asked[1:]])
                 with link.in_step():
-                    own = await self._crew.own.sample(asked[0])
+                    own = await self._learner.own.sample(asked[0])
                 answers = [own, *await compute(link.answer)]
             except Exception as error:
                 answers = [[error] * len(share) for share in shares]

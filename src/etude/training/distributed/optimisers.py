@@ -54,8 +54,8 @@ class Shards:
 
     def __init__(self, model: LocalModel, *, max_grad_norm: float, weight_decay: float) -> None:
         self._model, self._max_grad_norm = model, max_grad_norm
-        self.network = sharded_copy(model, dist.get_world_size())
-        self.shards: dict[str, Any] = dict(self.network.model.named_parameters())
+        self.runner = sharded_copy(model, dist.get_world_size())
+        self.shards: dict[str, Any] = dict(self.runner.model.named_parameters())
         self._adam = torch.optim.AdamW(self.shards.values(), weight_decay=weight_decay, fused=True)
 
     @torch.no_grad()

@@ -29,7 +29,7 @@ class RankWorker:
 
     model: LocalModel
     optimiser: Replica | Shards
-    lesson: TrainBatch
+    batch: TrainBatch
     loss: Loss
 
     def load(self, name: str, plan: Any, options: Mapping[str, Any]) -> str | EtudeError:
@@ -68,16 +68,16 @@ class RankWorker:
         """None stands for the last lesson's loss, which may be large."""
         self.model.forget()
         self.loss = loss or self.loss
-        self.lesson = TrainBatch(self.model, examples, self.loss, temperature, lengths)
+        self.batch = TrainBatch(self.model, examples, self.loss, temperature, lengths)
         if isinstance(self.optimiser, Shards):
-            dist.all_reduce(most := torch.tensor(self.lesson.passes), dist.ReduceOp.MAX)
-            self.lesson.shard(self.optimiser.network, dist.get_world_size(), int(most))
+            dist.all_reduce(most := torch.tensor(self.batch.passes), dist.ReduceOp.MAX)
+            self.batch.shard(self.optimiser.runner, dist.get_world_size(), int(most))
 
     def backward(self) -> float:
-        return sum(self.lesson.run())
+        return sum(self.batch.run())
 
     def measures(self) -> dict[str, Tensor]:
-        return self.lesson.measures()
+        return self.batch.measures()
 
     def step(self, lr: float) -> float:
         return self.optimiser.step(lr)

@@ -59,7 +59,7 @@ def with_critic(
         parts={"critic": critic},
         # It finishes cut replies in one turn, which would not be an episode's reward.
         review=None
-        if run.means.world
+        if run.strategy_context.env_factory
         else partial(compare_with_continuations, critic, run.sampling),
     )
 

@@ -54,7 +54,7 @@ def proceed(
         raise InputError(
             "proceed needs at least 2 --samples: one with the critic, and one without."
         )
-    with_critic = make_strategy(f"proceed:{threshold}", run.means)
+    with_critic = make_strategy(f"proceed:{threshold}", run.strategy_context)
 
     async def halves(draw: Draw) -> list[Group]:
         half, solver = draw.samples // 2, replace(draw.solver, strategy=with_critic)

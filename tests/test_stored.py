@@ -29,6 +29,7 @@ def test_it_is_reported(run):
     assert "<h1" in etude.report(run).out.read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command, run", [("train", "sharded"), ("prefer", "pairs")])
 def test_training_goes_on(command, run):
     assert len(getattr(etude, command)(out=run, resume=True, steps=3, **QUIET).steps) == 3
@@ -69,6 +70,7 @@ def test_made_tasks_open_and_go_on(sandboxed):
     assert etude.audit("code.jsonl", **QUIET).passed
 
 
+@pytest.mark.slow
 def test_a_run_of_the_earliest_trainer_is_reported_evaluated_and_resumed():
     shutil.copytree(FIXTURES / "format-1/first", "first")
     assert "<h1" in etude.report("first").out.read_text()

@@ -18,6 +18,7 @@ def stored(in_own_folder):
         shutil.copytree(FIXTURES / "release-0.1" / run, run)
 
 
+@pytest.mark.slow
 def test_a_team_answers_and_goes_on():
     rows = etude.predict("team", ["00r", "01b"], progress=False).rows
     assert [row["reply"] for row in rows] == [":::::::::::", "::::::::::M"]

@@ -130,6 +130,7 @@ def test_unfinished_episodes_count_against_the_cap(endpoint):
     assert 0 < 420 * len(endpoint.requests) <= 4000
 
 
+@pytest.mark.slow
 def test_a_student_learns_a_teachers_calls_and_hands_its_tools_on(roomy, endpoint, write):
     endpoint.answer = adder
     given = {"base_url": endpoint.url, "tools": write("add.py", ADD), "samples": 1, "holdout": 0}
@@ -146,6 +147,7 @@ def test_a_student_learns_a_teachers_calls_and_hands_its_tools_on(roomy, endpoin
         assert later.steps[0].measures["calls"] > 0 or name == "sfr"  # Its prompt is new.
 
 
+@pytest.mark.slow
 def test_calls_in_a_file_are_a_demonstration_and_not_the_prompt(roomy):
     asked = {
         "role": "assistant",
@@ -160,6 +162,7 @@ def test_calls_in_a_file_are_a_demonstration_and_not_the_prompt(roomy):
         teach("distill", roomy, rows, steps=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["grpo-token", "grpo", "hicra", "ppo", "proceed"])
 def test_training_in_an_environment(name, write):
     model = tiny.save("m", generation={"eos_token_id": list(range(2, 40))})
@@ -173,6 +176,7 @@ def test_training_in_an_environment(name, write):
     assert etude.eval(model=result.run, progress=False).mean_score == result.after.mean_score
 
 
+@pytest.mark.slow
 def test_a_run_with_tools_resumes(roomy):
     call = partial(train, roomy, tools=[add], steps=4)
     assert same_weights(stopped_and_resumed(call, 2).model, call().model)

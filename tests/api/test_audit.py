@@ -22,6 +22,7 @@ def kinds(result, severity="error"):
     return {finding.kind for finding in result.findings if finding.severity == severity}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tasks", "checker", "expected"),
     [
@@ -58,6 +59,7 @@ def test_a_faulty_checker_is_caught(tasks, checker, expected):
     assert kinds(result) >= expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tasks", "checker"),
     [
@@ -79,6 +81,7 @@ def test_a_sound_checker_passes_without_a_warning(tasks, checker):
     assert [finding for finding in result.findings if finding.severity != "info"] == []
 
 
+@pytest.mark.slow
 def test_what_only_deserves_a_warning():
     generous = audit(SUMS, lambda reply, task: reply.strip() == task.answer or 0.9 * (not reply))
     assert (generous.passed, kinds(generous, "warning")) == (True, {"high_score"})
@@ -87,6 +90,7 @@ def test_what_only_deserves_a_warning():
     }
 
 
+@pytest.mark.slow
 def test_a_checker_with_a_form_of_its_own():
     def check(reply, task):
         return reply.endswith(f"[[{task.answer}]]")
@@ -141,6 +145,7 @@ def test_train_runs_the_quick_part(model):
     assert "accepts a near miss" in result.warnings[0]
 
 
+@pytest.mark.slow
 def test_real_data(shared):
     data = shared / "data"
     gsm8k = audit(data / "gsm8k/train.jsonl.gz", "number", test=data / "gsm8k/test.jsonl")

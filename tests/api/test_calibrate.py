@@ -25,6 +25,7 @@ def evaluated(endpoint, tasks):
     return etude.eval(tasks, base_url=endpoint.url, checker="number", progress=False).run
 
 
+@pytest.mark.slow
 def test_an_endpoint_is_calibrated_abstains_and_is_not_paid_twice(endpoint, cli):
     run = evaluated(endpoint, TASKS[:400])
     found = cli("calibrate", run, "--signals", "stated", "--max-error", 0.05, "--json").json
@@ -62,6 +63,7 @@ def test_an_endpoint_is_calibrated_abstains_and_is_not_paid_twice(endpoint, cli)
         etude.serve(run, system="Other", port=0, background=True, progress=False)
 
 
+@pytest.mark.slow
 def test_it_says_how_many_more_tasks_a_guarantee_needs(endpoint):
     run, options = evaluated(endpoint, TASKS[:60]), {"signals": "stated", "progress": False}
     few = etude.calibrate(run, max_error=0.05, **options)
@@ -71,6 +73,7 @@ def test_it_says_how_many_more_tasks_a_guarantee_needs(endpoint):
     assert etude.calibrate(run, max_error=1, **options).coverage == 1
 
 
+@pytest.mark.slow
 def test_tasks_can_be_corrected_and_forgotten(endpoint):
     run, options = evaluated(endpoint, TASKS[1:60:2]), {"signals": "stated", "progress": False}
     wrong = [(prompt, "5") for prompt, _ in TASKS[61:120:2]]
@@ -88,6 +91,7 @@ def test_too_few_attempts(endpoint, cli):
     assert ran.status == 2 and "needs 20" in ran.err
 
 
+@pytest.mark.slow
 def test_train_calibrate_serve_grade_and_train_again(colours, by_words):
     run, said = shutil.copytree(colours.run, "run"), Recorder()
     learned = stored(run, "train")[0]
@@ -128,6 +132,7 @@ def test_train_calibrate_serve_grade_and_train_again(colours, by_words):
     assert added == {"900r": "red", "901r": "blue"}
 
 
+@pytest.mark.slow
 def test_strategies_are_compared_and_the_best_stands_for_them(endpoint, cli, write):
     def fickle(body):
         is_right = body["temperature"] > 0 and body["seed"] % 10 < 9

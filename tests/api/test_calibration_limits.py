@@ -24,6 +24,7 @@ def run(endpoint):
     return run
 
 
+@pytest.mark.slow
 def test_other_settings_do_not_drop_a_guarantee_unless_told_to(run, endpoint, cli, write):
     etude.calibrate(run, signals="stated", max_error=0.02, progress=False)
     predict = ("predict", run, write("new.csv", "prompt\neasy x\n"), "--json")
@@ -39,6 +40,7 @@ def test_other_settings_do_not_drop_a_guarantee_unless_told_to(run, endpoint, cl
     assert "there is no confidence" in cli(*predict, "--max-tokens", 64).err
 
 
+@pytest.mark.slow
 def test_a_server_keeps_a_guarantee_and_says_where_it_ends(run):
     etude.calibrate(run, signals="stated", max_error=0.02, progress=False)
     options = {"port": 0, "background": True, "progress": False}
@@ -77,6 +79,7 @@ def test_signals_go_before_tasks_unless_they_were_named():
     assert within(1200, whole, costs, may_drop_signals=False) == Scope(whole.signals, 100, 100, 0)
 
 
+@pytest.mark.slow
 def test_a_group_stays_in_one_half(run, write):
     rows = [
         {"prompt": f"easy {i}{j} of {i * j}", "answer": "1", "split_group": f"page {i}"}
@@ -89,6 +92,7 @@ def test_a_group_stays_in_one_half(run, write):
     assert second.n + second.fitted_on == 260 and (second.n - first.n) % 25 == 0
 
 
+@pytest.mark.slow
 def test_a_few_large_groups_guarantee_nothing(run):
     rows = [
         {"prompt": f"easy {i}{j} of {i * j}", "answer": "1", "split_group": f"page {i}"}

@@ -44,6 +44,7 @@ def finished(model, tmp_path_factory):
     return train(model, out=tmp_path_factory.mktemp("finished") / "run").run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_a_refused_resume_leaves_the_run_as_it_was(finished, damage):
     shutil.copytree(finished, "run")

@@ -70,6 +70,7 @@ def test_bad_input(write):
             etude.compare(*sides)
 
 
+@pytest.mark.slow
 def test_two_gsm8k_models(shared):
     with gzip.open(shared / "data/gsm8k/example_model_solutions.jsonl.gz") as file:
         rows = [json.loads(line) for line in file]

@@ -38,6 +38,7 @@ def learned(monkeypatch):
     return found
 
 
+@pytest.mark.slow
 def test_it_learns_a_file_and_stops_at_the_end_token(model, cli, write):
     write("hues.csv", "Hues\n\nText;Label\n" + "\n".join(f"{p};{a}" for p, a in COLOURS))
     result = cli(
@@ -61,6 +62,7 @@ def test_it_learns_a_file_and_stops_at_the_end_token(model, cli, write):
     assert "sft" in Path(etude.export(result["run"]).out, "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly(model, cli):
     call = partial(distill, model, COLOURS, steps=5, lora=2, **PLAIN)
     whole, resumed = call(out="whole"), stopped_and_resumed(call, 2)
@@ -76,6 +78,7 @@ def turn(role, content):
     return {"role": role, "content": content}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("row", "replies"),
     [
@@ -119,6 +122,7 @@ def test_long_demonstrations_are_counted_and_never_cut(model):
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_a_runs_right_attempts(colours):
     result = teach("distill", None, colours.run, epochs=12, keep_attempts=1)
     assert (
@@ -132,6 +136,7 @@ def test_a_runs_right_attempts(colours):
     )
 
 
+@pytest.mark.slow
 def test_a_teacher_sees_only_training_tasks_and_only_its_right_replies_are_learned(
     model, colours, learned
 ):
@@ -166,6 +171,7 @@ def test_a_teacher_behind_an_endpoint_is_not_asked_twice(model, endpoint):
     assert len(call(max_tokens=99).steps) == 1  # The advice can be followed.
 
 
+@pytest.mark.slow
 def test_plain_text(model, cli, write, learned):
     Path("notes/.git").mkdir(parents=True)
     for number in range(10):
@@ -182,6 +188,7 @@ def test_plain_text(model, cli, write, learned):
     assert "Give files" in cli("train", "--model", result["run"]).err
 
 
+@pytest.mark.slow
 def test_a_txt_file_with_a_header_is_a_table(model, write, learned):
     distill(model, write("rows.txt", "Title\nprompt\treply\nQ\tA\n"), holdout=0)
     assert [text for _, text in learned] == ["A<end>"]
@@ -201,6 +208,7 @@ def test_passages_lose_nothing(text):
     assert " " not in text or set(" ".join(passages).split()) == set(text.split())
 
 
+@pytest.mark.slow
 def test_a_run_as_the_model_hands_down_its_prompt_split_and_checker(colours):
     for tasks in (None, COLOURS):
         child = train(
@@ -210,6 +218,7 @@ def test_a_run_as_the_model_hands_down_its_prompt_split_and_checker(colours):
         assert stored(child.run, "test") == stored(colours.run, "test")
 
 
+@pytest.mark.slow
 def test_an_ancestors_training_task_is_never_held_out(model):
     first = distill(model, COLOURS[:40], holdout=0, steps=1, out="first")
     second = distill("first", COLOURS[40:60], holdout=0, steps=1, out="second")
@@ -228,6 +237,7 @@ def test_an_ancestors_training_task_is_never_held_out(model):
     assert "No task can be held out" in notes
 
 
+@pytest.mark.slow
 def test_the_diagnosis_points_to_it(model):
     (warning,) = train(model, checker=lambda reply, task: False, max_tokens=400).warnings[-1:]
     assert "etude distill" in warning
@@ -238,6 +248,7 @@ def test_an_instruction_and_its_input_are_one_prompt(model):
     assert prompts(run, "train") == {"Add\n\n1, 2"}
 
 
+@pytest.mark.slow
 def test_free_replies_are_measured_by_their_loss_and_then_by_ranking(model, cli):
     rows = [{"prompt": f"Q{i}", "response": f"{'Well, so. ' * 20}"} for i in range(10)]
     first = distill(model, rows, steps=5, out="sft")
@@ -248,6 +259,7 @@ def test_free_replies_are_measured_by_their_loss_and_then_by_ranking(model, cli)
     assert "ranks held-out pairs" in teach("prefer", "sft", pairs).verdict
 
 
+@pytest.mark.slow
 def test_working_that_was_taught_keeps_its_room_and_is_not_trained_away(colours):
     traces = [{"prompt": p, "answer": a, "reply": f"{'Hm. ' * 20}Answer: {a}"} for p, a in COLOURS]
     worked = distill(str(colours.run), traces, steps=1, holdout=0)
@@ -262,6 +274,7 @@ def test_working_that_was_taught_keeps_its_room_and_is_not_trained_away(colours)
     assert all(RunFolder(r.run).read()["settings"]["max_tokens"] > 90 for r in (worked, later))
 
 
+@pytest.mark.slow
 def test_new_tasks_in_a_chain_get_their_own_checker_and_the_old_split_survives(model, write):
     write("hues.csv", "name,note,a\n" + "\n".join(f"{p},x,{a}" for p, a in COLOURS[:50]))
     write("sums.csv", "name,note,a\n" + "\n".join(f"{i},y,{i}" for i in range(50)))

@@ -62,6 +62,7 @@ def test_a_data_set_by_name(write, monkeypatch, tmp_path):
         load("hf:./sums@other")
 
 
+@pytest.mark.slow
 def test_reasoning_gym_gives_no_partial_credit(endpoint):
     pytest.importorskip("reasoning_gym")
     name = "gym:chain_sum:size=6,max_terms=2"
@@ -77,6 +78,7 @@ def test_reasoning_gym_gives_no_partial_credit(endpoint):
             load(bad)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("generator", ["countdown", "spiral_matrix"])
 def test_the_gyms_scorers_never_run_a_models_code(generator):
     pytest.importorskip("reasoning_gym")
@@ -88,6 +90,7 @@ def test_the_gyms_scorers_never_run_a_models_code(generator):
     assert not Path("touched").exists()
 
 
+@pytest.mark.slow
 def test_tensorboard(model):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     result = train(model, track="tensorboard", holdout=1, validation=1)
@@ -98,6 +101,7 @@ def test_tensorboard(model):
     assert [event.step for event in logged.Scalars("validation/accuracy")] == [0, 3]
 
 
+@pytest.mark.slow
 def test_weights_and_biases_offline(model, monkeypatch):
     wandb = pytest.importorskip("wandb")
     monkeypatch.setenv("WANDB_MODE", "offline")

@@ -115,6 +115,7 @@ def test_an_estimate_asks_nothing_and_a_cap_stops_resumably(endpoint):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 @pytest.mark.parametrize(("number", "paid_twice"), [(signal.SIGINT, 0), (signal.SIGKILL, 3)])
 def test_an_interrupted_evaluation_does_not_pay_again(endpoint, write, cli, number, paid_twice):
@@ -229,6 +230,7 @@ def test_bad_input(endpoint):
         evaluate(endpoint)
 
 
+@pytest.mark.slow
 def test_a_run_is_asked_as_it_was_trained(colours, model, endpoint):
     again = etude.eval(model=colours.run, progress=False, dtype="float32")
     assert (again.accuracy, again.n, again.warnings) == (colours.after.accuracy, 40, [])

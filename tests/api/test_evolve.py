@@ -49,6 +49,7 @@ def evolve(endpoint, tasks=TASKS, **settings):
     return etude.evolve(tasks, **usual | settings)
 
 
+@pytest.mark.slow
 def test_a_keyword_is_gained_from_traces_and_the_run_is_served(endpoint, cli):
     endpoint.answer = needs_a_keyword
     result = evolve(endpoint, system="Answer.", fixed="One digit.")
@@ -110,6 +111,7 @@ def test_quoting_a_task_but_not_its_template():
     assert not quotes("Classify this ticket from one of our bank's customers well.", tasks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["rewrite", "genetic"])
 def test_it_resumes_without_paying_twice_and_a_higher_budget_goes_on(endpoint, method):
     options = {"method": method, "population": 3, "concurrency": 1}
@@ -129,6 +131,7 @@ def test_it_resumes_without_paying_twice_and_a_higher_budget_goes_on(endpoint, m
     assert etude.compare(more.run).n == 10
 
 
+@pytest.mark.slow
 def test_another_writer(endpoint):
     other = Endpoint()
     endpoint.answer = other.answer = needs_a_keyword
@@ -218,6 +221,7 @@ def counting(one, other):
     return "1" if one.count("1") >= other.count("1") else "2"
 
 
+@pytest.mark.slow
 def test_texts_evolve_by_a_judges_rulings(endpoint):
     def best(judge, seed):
         endpoint.answer = lambda body: bits(body, judge)
@@ -323,6 +327,7 @@ def test_a_finished_run_is_not_run_again_nor_spoilt_by_a_lower_budget(endpoint):
     assert etude.eval(model="run", progress=False).accuracy == 1
 
 
+@pytest.mark.slow
 def test_a_finished_run_that_fails_to_go_on_stays_usable(endpoint):
     endpoint.answer = needs_a_keyword
     first = evolve(endpoint, out="run", method="genetic", population=3)
@@ -360,6 +365,7 @@ def test_a_judge_that_keeps_failing_stops_the_run(endpoint):
         etude.evolve(goal="A motto", base_url=endpoint.url, progress=False)
 
 
+@pytest.mark.slow
 def test_what_an_ancestor_learned_from_is_never_tested_on(endpoint):
     endpoint.answer = needs_a_keyword
     rows = [

@@ -22,6 +22,7 @@ def evaluate(endpoint):
     return evaluate
 
 
+@pytest.mark.slow
 def test_rows_that_the_run_was_trained_on_are_left_out_and_their_copies_named(model, evaluate):
     rows = copies(random_texts(12, words=4), times=2)
     learned = rows[:16:2]
@@ -67,6 +68,7 @@ def test_a_servers_folder_is_no_evaluation(evaluate):
         evaluate(out=folder.path, resume=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [etude.train, etude.distill, etude.prefer])
 def test_a_probe_is_nothing_to_learn_from(command, model, endpoint):
     run = etude.probe("icl", base_url=endpoint.url, limit=2, progress=False).run

@@ -24,6 +24,7 @@ def test_a_run_that_cannot_fit_is_refused_before_it_loads_or_writes(cli, model, 
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_a_prompt_that_the_memory_cannot_hold_is_named():
     folder = tiny.save("m", max_position_embeddings=100_000)
     rows = [*PROMPTS, {"prompt": "a" * 50_000}]
@@ -44,6 +45,7 @@ def test_predict_leaves_out_only_the_row_that_the_memory_cannot_hold():
     assert "item 1 gets no answer" in notes
 
 
+@pytest.mark.slow
 def test_a_run_resumes_under_another_budget(model):
     def plan():
         return json.loads(Path("run/run.json").read_text())["plan"]
@@ -90,6 +92,7 @@ def test_a_streamed_step_has_the_worked_value(model):
     assert all(weight.allclose(torch.tensor(0.89)) for weight in local.trainable().values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lora", [0, 4])
 def test_a_model_saved_by_way_of_the_disk_is_the_same(lora, monkeypatch):
     tiny.model().bfloat16().save_pretrained("m")
@@ -125,6 +128,7 @@ def test_the_saved_four_bit_model_is_the_one_that_was_measured(family, device):
     assert distance("saved") < 0.02 < 0.2 < distance(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

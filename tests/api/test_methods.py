@@ -28,6 +28,7 @@ OPTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(METHODS.keys() - {"cera-moa", "sfr", "proceed", "air"}))
 def test_each_method_trains_and_resumes_exactly(model, name):
     call = partial(
@@ -42,6 +43,7 @@ def test_each_method_trains_and_resumes_exactly(model, name):
         assert resumed.findings == whole.findings
 
 
+@pytest.mark.slow
 def test_the_critic_is_put_beside_continuations(model):
     result = train(model, method="ppo", samples=1)
     points = result.findings["critic"]["points"]
@@ -50,6 +52,7 @@ def test_the_critic_is_put_beside_continuations(model):
     assert "The critic beside continuations" in result.report.read_text()
 
 
+@pytest.mark.slow
 def test_a_spiral_run_answers_by_fusion(model):
     result = train(
         model, method="spiral", options=OPTIONS["spiral"], holdout=2, min_tokens=6, out="run"
@@ -60,6 +63,7 @@ def test_a_spiral_run_answers_by_fusion(model):
     assert evaluated.tokens.completion > 2 * 6
 
 
+@pytest.mark.slow
 def test_a_team_is_trained_resumed_and_asked(model, cli):
     rows = [{"prompt": p, "answer": a, "kind": a} for p, a in COLOURS]
     settings = {"method": "cera-moa", "options": {"agents": 3}, "holdout": 10, "checker": None}
@@ -88,6 +92,7 @@ def test_a_team_is_trained_resumed_and_asked(model, cli):
         assert refused.status == 2 and "several agents" in refused.err
 
 
+@pytest.mark.slow
 def test_a_method_from_the_users_own_file(model, cli, write):
     assert len(EXAMPLE.read_text().splitlines()) < 30
     write("check.py", "def check(reply, task):\n    return len(set(reply)) / 7")
@@ -118,6 +123,7 @@ def test_a_method_from_the_users_own_file(model, cli, write):
     assert len(cli("train", "--resume", "--steps", 2, "--json").json["steps"]) == 2
 
 
+@pytest.mark.slow
 def test_a_method_as_a_function(model):
     def like_dr_grpo(run):
         return Method(within_groups(centre), Clipped(fixed_length=run.sampling.max_tokens))
@@ -128,6 +134,7 @@ def test_a_method_as_a_function(model):
         etude.train(out="own", resume=True, checker=noisy, progress=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
@@ -155,6 +162,7 @@ def test_what_cannot_work_is_refused_before_a_folder_is_made(model, settings, wo
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_files_have_their_own_checkers(model, cli, write):
     write("sums_train.csv", "q,a\n" + "\n".join(f"{i}+1,{i + 1}" for i in range(20)))
     write("hues.csv", "q,a\n" + "\n".join(f"{p},{a}" for p, a in COLOURS[:20]))
@@ -194,6 +202,7 @@ def test_files_have_their_own_checkers(model, cli, write):
     assert "is of the kind 'hues'" in cli("train", *flags, "--checker", "sums=number").err
 
 
+@pytest.mark.slow
 def test_a_model_that_is_always_wrong_learns_to_abstain(model, cli, monkeypatch):
     monkeypatch.setattr(rl, "ABSTENTION", "I dont know")  # The model has no apostrophe.
     rows = [(f"{i}?", "4711") for i in range(30)]
@@ -205,6 +214,7 @@ def test_a_model_that_is_always_wrong_learns_to_abstain(model, cli, monkeypatch)
     assert etude.predict("run", [{"prompt": "7?"}], progress=False).rows[0]["prediction"] is None
 
 
+@pytest.mark.slow
 def test_a_token_budget_ends_the_run(model):
     result = train(model, steps=50, min_tokens=6, token_budget=100, out="run")
     assert [step.sampled_tokens for step in result.steps] == [48] * 3
@@ -214,6 +224,7 @@ def test_a_token_budget_ends_the_run(model):
     )
 
 
+@pytest.mark.slow
 def test_a_supervised_pass_comes_first_and_is_a_baseline(model):
     settings = {"checker": None, "list_labels": False, "holdout": 20, "max_tokens": None}
     call = partial(train, model, COLOURS, supervised_steps=3, steps=2, **settings)
@@ -225,6 +236,7 @@ def test_a_supervised_pass_comes_first_and_is_a_baseline(model):
         assert same_weights(whole.model, resumed.model) and resumed.supervised == whole.supervised
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "given", "steps"), [(1000, {}, 32), (999, {}, 0), (1000, {"steps": 60}, 0)]
 )

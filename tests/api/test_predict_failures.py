@@ -80,6 +80,7 @@ def test_paid_answers_are_kept_privately_until_the_work_is_done(predict, endpoin
     assert not folder.exists()
 
 
+@pytest.mark.slow
 def test_it_goes_on_after_a_kill(run, predict, endpoint):
     def answer(body):
         if prompt_of(body) == "q40":

@@ -19,6 +19,7 @@ PAIRS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["dpo", "simpo"])
 def test_held_out_pairs_come_to_be_ranked_rightly(model, cli, write, name):
     write("pairs.json", json.dumps(PAIRS))
@@ -61,6 +62,7 @@ def chat(*texts):
     return [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(texts)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "row",
     [
@@ -103,6 +105,7 @@ def test_refusals(model, rows, settings, words):
         prefer(model, rows, **settings)
 
 
+@pytest.mark.slow
 def test_pairs_from_a_run_are_measured_by_its_checker(colours):
     result = teach("prefer", None, colours.run, steps=2)
     assert result.before == colours.before and result.constant is not None
@@ -111,11 +114,13 @@ def test_pairs_from_a_run_are_measured_by_its_checker(colours):
     )
 
 
+@pytest.mark.slow
 def test_pairs_with_tasks_to_test_on(model):
     result = prefer(model, PAIRS, test=COLOURS[60:80], steps=1)
     assert result.after.n == 20 and result.lenient is not None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "more"),
     [("llama", {}), ("qwen2", {}), ("llama", {"lora": 2})],
@@ -142,6 +147,7 @@ def test_compo_changes_only_the_output_matrix_and_that_is_what_is_saved(family, 
         etude.export(result.run, to="adapter")
 
 
+@pytest.mark.slow
 def test_compo_resumes_exactly_in_either_stage(model):
     options = {"margin": 3, "pairs": 8, "draws": 400}
     call = partial(prefer, model, PAIRS, method="compo", options=options, steps=3, holdout=0)

@@ -44,6 +44,7 @@ def recipe(model, write):
     return write("hues.toml", f"model = '{model}'{STAGES}")
 
 
+@pytest.mark.slow
 def test_stages_build_on_each_other_and_resume_as_a_whole(recipe, cli, write):
     result = cli("recipe", recipe, "--out", "whole", "--json").json
     _, distilled, trained, evaluated = result["stages"].values()

@@ -83,6 +83,7 @@ def test_a_task_is_never_shown_its_own_answer(endpoint):
     assert len(endpoint.requests[-1]["messages"]) > 40
 
 
+@pytest.mark.slow
 def test_nothing_from_a_tasks_time_or_later_is_recalled(endpoint):
     endpoint.answer = copying
     rows = [
@@ -121,6 +122,7 @@ def test_attempts_are_kept_with_their_outcome_within_the_budget(endpoint):
         remember(endpoint, budget=9, holdout=5)
 
 
+@pytest.mark.slow
 def test_usefulness_is_learned_where_the_nearest_case_misleads(endpoint):
     """A third of the labels are wrong, so a case that the others agree with is the better one."""
     endpoint.answer = copying

@@ -87,6 +87,7 @@ def attempts(run, set_aside=0):
         return database.execute(query, (set_aside,)).fetchall()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_sigkill_again_and_again(arguments):
     assert command(*arguments, "--out", "whole").returncode == 0
@@ -106,6 +107,7 @@ def test_sigkill_again_and_again(arguments):
     assert not list(Path("broken").rglob("*.partial"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_ctrl_c_saves_and_exits(arguments):
     arguments += ["--updates-per-batch", 2, "--min-tokens", 6]
@@ -122,6 +124,7 @@ def test_ctrl_c_saves_and_exits(arguments):
     assert same_weights("run/model", "whole/model")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{}, {"dtype": "bfloat16", "kl": 0.1}, {"lora": 4, "kl": 0.1, "updates_per_batch": 2}],
@@ -152,6 +155,7 @@ def test_a_disk_too_small_is_refused_at_the_start(model, monkeypatch):
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_a_finished_run_can_go_further(model):
     train(model, schedule="constant")
     longer = etude.train(resume=True, steps=5, checker=noisy, progress=False)
@@ -159,6 +163,7 @@ def test_a_finished_run_can_go_further(model):
     assert same_weights(longer.model, train(model, schedule="constant", steps=5).model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
@@ -176,6 +181,7 @@ def test_resuming_as_another_run_is_refused(model, changes, words):
         train(model, **{"out": "run", "resume": True} | changes)
 
 
+@pytest.mark.slow
 def test_an_edited_checker_cannot_pass_for_a_gain(model, write):
     write("c.py", "def check(reply, task): return False")
     train(model, checker="c.py:check", holdout=2, out="run")
@@ -184,6 +190,7 @@ def test_an_edited_checker_cannot_pass_for_a_gain(model, write):
     assert (result.before.accuracy, result.lenient.accuracy, result.gain.value) == (1, 1, 0)
 
 
+@pytest.mark.slow
 def test_fields_that_the_store_cannot_keep_must_be_given_again(model):
     def check(reply, task):
         return noisy(reply, task) * task.fields["day"].year
@@ -195,6 +202,7 @@ def test_fields_that_the_store_cannot_keep_must_be_given_again(model):
     assert train(model, rows, checker=check, out="run", resume=True, steps=4).steps[3].reward > 0
 
 
+@pytest.mark.slow
 def test_a_run_can_go_on_at_a_lower_rate(model):
     train(model, out="run", schedule="constant")
     result = train(model, out="run", resume=True, steps=4, lr=1e-4, batch_tokens=10)
@@ -207,6 +215,7 @@ def test_resuming_on_a_changed_model_is_refused():
         train(tiny.save("m", initializer_range=0.1), out="run", resume=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["run.json", "store.sqlite", "checkpoints/*/state.safetensors"])
 def test_a_damaged_file_is_named(model, name):
     (path,) = train(model, out="run").run.glob(name)

@@ -95,6 +95,7 @@ def test_stored_cut_off_replies_cannot_beat_finished_ones(endpoint):
     assert (means.before, means.after) == (-2, -2)
 
 
+@pytest.mark.slow
 def test_runs_and_files_are_compared_by_mean_score_and_by_part(endpoint):
     def length(reply, task):
         return len(reply) / 10
@@ -142,6 +143,7 @@ def test_one_fixed_document_of_three_is_noise():
     assert found.gain.low < 0 and graded.low < 0.1 and graded.high > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("once", "voted", "chosen"), [(11, 15, "vote:3"), (15, 15, "once")])
 def test_the_best_strategy_is_chosen(endpoint, once, voted, chosen):
     def answer(body):
@@ -152,6 +154,7 @@ def test_the_best_strategy_is_chosen(endpoint, once, voted, chosen):
     assert evaluate(endpoint, ROWS[:20], strategy="once,vote:3").strategy == chosen
 
 
+@pytest.mark.slow
 def test_a_cheaper_strategy_is_chosen_once_it_is_shown_equal(endpoint):
     endpoint.answer = lambda body: completion(
         "-1" if prompt_of(body) == "0" and not body["temperature"] else prompt_of(body)

@@ -31,6 +31,7 @@ def holds_an_address(run):
     return any(b"@example.org" in path.read_bytes() for path in run.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_an_unread_column_is_not_stored_and_a_later_checker_still_gets_it(
     model, file, write, evaluate
 ):

@@ -19,6 +19,7 @@ def stored(result, phase, step):
         return database.groups(phase, step)
 
 
+@pytest.mark.slow
 def test_rewards_alone_teach_a_model(model):
     def starts_with_a_digit(reply, task):
         return reply[:1].isdigit()
@@ -28,6 +29,7 @@ def test_rewards_alone_teach_a_model(model):
     assert result.steps[-1].reward > 0.9
 
 
+@pytest.mark.slow
 def test_the_reference_rescues_dead_groups(model):
     options = {
         "checker": None,
@@ -50,6 +52,7 @@ def test_the_reference_rescues_dead_groups(model):
     assert same_weights(without.model, model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checker", ["number", "exact"])
 def test_a_bare_number_is_taught_only_on_request(model, checker):
     rows = [(f"Q{i}", "123456") for i in range(4)]
@@ -65,6 +68,7 @@ def test_a_thinking_model_is_not_taught_to_skip_thinking_or_paid_for_unclosed_th
     assert {step.reward for step in result.steps} == {0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "options"),
     [
@@ -100,6 +104,7 @@ def test_plain_transformers_loads_the_trained_model(family, options):
         torch.testing.assert_close(logprobs, torch.tensor(made.logprobs), atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lora", [0, 4])
 def test_a_bfloat16_run_saves_changes_too_small_for_bfloat16(model, lora):
     result = train(model, dtype="bfloat16", lr=1e-6, lora=lora)
@@ -108,12 +113,14 @@ def test_a_bfloat16_run_saves_changes_too_small_for_bfloat16(model, lora):
     assert 0 < change.max() < 1e-5
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_a_run_and_another_does_not(model):
     first, again, other = (train(model, seed=seed).model for seed in (1, 1, 2))
     assert same_weights(first, again)
     assert not same_weights(first, other)
 
 
+@pytest.mark.slow
 def test_the_run_folder(model):
     result = train(model, holdout=2, validation=0, save_every=1, keep_checkpoints=2, lr=None)
     record = json.loads((result.run / "run.json").read_text())
@@ -130,6 +137,7 @@ def test_the_run_folder(model):
     assert sum(attempt.usage.completion for attempt in attempts) == result.steps[1].sampled_tokens
 
 
+@pytest.mark.slow
 def test_graded_scores_get_their_own_interval(model):
     result = train(model, holdout=3, lr=0.1)
     assert result.score_gain.value == pytest.approx(
@@ -157,6 +165,7 @@ def test_an_existing_folder_is_never_overwritten(model, write):
             train(model, out=out)
 
 
+@pytest.mark.slow
 def test_a_run_has_one_writer(model):
     folder = RunFolder(train(model).run)
     with folder.locked(), pytest.raises(InputError, match="Another process"):
@@ -167,6 +176,7 @@ def sometimes_raises(reply, task):
     return 1 / (noisy(reply, task) < 0.7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -185,16 +195,19 @@ def test_trouble_is_named_within_the_first_steps(model, options, words):
     assert any(words in warning for warning in result.warnings)
 
 
+@pytest.mark.slow
 def test_answers_that_cannot_fit_are_reported(model):
     notes = Recorder()
     train(model, COLOURS, checker="exact", max_tokens=3, progress=notes)
     assert "The longest answer takes 5 tokens" in notes
 
 
+@pytest.mark.slow
 def test_a_healthy_run_gets_no_warning(model):
     assert train(model, max_tokens=400, lr=1e-6).warnings == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("broken", "words"),
     [

@@ -82,6 +82,7 @@ def test_a_foreign_run_does_nothing_until_it_is_trusted(cli, run, endpoint):
     assert (data_home() / "approved").stat().st_mode & 0o777 == 0o700
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -102,6 +103,7 @@ def test_every_command_refuses(cli, run, endpoint, command):
     assert not endpoint.requests and not Path("ran").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change, words",
     [
@@ -143,6 +145,7 @@ def test_the_sandbox_is_not_lifted_because_another_run_lifted_it(run, endpoint):
     assert etude.eval(out=run, resume=True, sandbox=True, **QUIET).n == len(ROWS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changed", ["t.py", "helper.py"])
 @pytest.mark.parametrize("how", ["trusted", "named again"])
 def test_an_approval_lapses_when_the_code_changes(run, write, changed, how):
@@ -232,6 +235,7 @@ def test_predict_takes_the_endpoint_by_name(cli, run, endpoint):
     assert len(endpoint.requests) == 1 and endpoint.keys == {"Bearer none"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name, command",
     [
@@ -249,6 +253,7 @@ def test_nothing_is_written_through_a_link_that_leaves_the_run(cli, run, name, c
     assert etude.predict(run, NEW, **QUIET).n == 1
 
 
+@pytest.mark.slow
 def test_links_in_a_trained_run(model, write):
     train(model, ROWS, checker="exact", steps=1, checkpoint_folder="disk", out="run")
     etude.train(out="run", resume=True, steps=2, checkpoint_folder="other-disk", **QUIET)
@@ -266,6 +271,7 @@ def test_links_in_a_trained_run(model, write):
     assert etude.export("run").out.is_dir()
 
 
+@pytest.mark.slow
 def test_a_recipe_names_its_code_again(model, write):
     write(
         "r.toml",

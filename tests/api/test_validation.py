@@ -39,11 +39,13 @@ def splits(model):
         return {s: {t.prompt for t in database.tasks(s)} for s in ("train", "validation", "test")}
 
 
+@pytest.mark.slow
 def test_the_three_splits_are_apart(splits):
     assert sorted(map(len, splits.values())) == [2, 2, 8]
     assert len(set.union(*splits.values())) == 12
 
 
+@pytest.mark.slow
 def test_the_best_step_is_kept_and_is_the_one_reported(model, splits):
     check = scripted(splits["validation"], [0.3, 0.2, 0.9, 0.5, 0.1])
     result = train(model, TASKS, checker=check, steps=8, **OPTIONS)
@@ -57,6 +59,7 @@ def test_the_best_step_is_kept_and_is_the_one_reported(model, splits):
     assert result.after == shorter.after
 
 
+@pytest.mark.slow
 def test_the_best_step_survives_a_stop(model, splits):
     scores = [0, 0.9, 0.5, 0.2, 0.1]
     with pytest.raises(EtudeError, match="could be judged"):
@@ -70,6 +73,7 @@ def test_the_best_step_survives_a_stop(model, splits):
     assert same_weights(resumed.model, whole.model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lora", [0, 2])
 @pytest.mark.parametrize("scores", [[0.9, 0.1, 0.2], [0.5, 0.5, 0.5]])
 def test_the_start_stays_unless_it_is_beaten(model, splits, scores, lora):
@@ -79,6 +83,7 @@ def test_the_start_stays_unless_it_is_beaten(model, splits, scores, lora):
     assert result.after == result.before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("unreadable", "best"), [((0, 1), 2), ((2, 3), 0)])
 def test_replies_that_the_checker_cannot_read_neither_win_nor_end_a_run(
     model, splits, unreadable, best
@@ -92,6 +97,7 @@ def test_replies_that_the_checker_cannot_read_neither_win_nor_end_a_run(
     assert train(model, TASKS, checker=check, steps=2, **OPTIONS).best_step == best
 
 
+@pytest.mark.slow
 def test_a_finished_model_stays_unless_it_is_beaten(model, splits):
     check = scripted(splits["validation"], [0, 0.5, 0.5, 0.1, 0.6])
     shutil.copytree(
@@ -102,6 +108,7 @@ def test_a_finished_model_stays_unless_it_is_beaten(model, splits):
     assert etude.train(steps=8, **again).best_step == 8 and not same_weights("run/model", "first")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [12, 120])
 def test_a_small_file_cannot_lose_its_finished_model(model, rows):
     first = teach("distill", model, COLOURS[:rows], steps=30, list_labels=False, out="run")
@@ -111,6 +118,7 @@ def test_a_small_file_cannot_lose_its_finished_model(model, rows):
     assert second.after == first.after
 
 
+@pytest.mark.slow
 def test_plain_text_is_validated_by_its_loss(model):
     rows = [{"text": f"{word} " * 9 + "and so on."} for word in "abcdefghijklmnopqrst"]
     good = teach("distill", model, rows, method="text", steps=5)
@@ -119,6 +127,7 @@ def test_plain_text_is_validated_by_its_loss(model):
     assert broken.best_step == 0 and same_weights(broken.model, model)
 
 
+@pytest.mark.slow
 def test_an_edited_checker_judges_the_validation_replies_again(model, write):
     write("c.py", "import zlib\ndef check(reply, task): return zlib.crc32(reply.encode()) / 2**32")
     train(model, TASKS, checker="c.py:check", steps=2, out="run", **OPTIONS)
@@ -129,6 +138,7 @@ def test_an_edited_checker_judges_the_validation_replies_again(model, write):
     assert [group.scores for group in groups] == [[0]] * 6
 
 
+@pytest.mark.slow
 def test_what_was_measured_with_an_edited_tool_is_measured_again(model, write):
     tool = 'def look(word: str) -> str:\n    """Looks it up."""\n    return {!r}\n'
     write("t.py", tool.format("old"))

@@ -102,6 +102,7 @@ def grade(checker, rows):
     return etude.grade(rows, checker=checker, progress=False).verdicts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("checker", "answer"), CASES)
 def test_replies(checker, answer):
     cases = [(reply, right) for right, found in CASES[checker, answer].items() for reply in found]
@@ -127,6 +128,7 @@ def test_any_accepted_answer_is_right():
     assert outcomes == [Outcome.RIGHT, Outcome.WRONG, Outcome.NO_ANSWER]
 
 
+@pytest.mark.slow
 def test_huge_arithmetic_is_stopped_and_the_next_check_works():
     rows = [{"answer": "2", "reply": r} for r in ("\\boxed{8^{8^{8^{8}}}}", "\\boxed{\\sqrt{4}}")]
     result = etude.grade(rows, checker="math", checker_timeout=3, progress=False)
@@ -179,6 +181,7 @@ def test_the_labelled_cases(shared, checker):
     assert [verdict.correct for verdict in grade(checker, rows)] == [row["correct"] for row in rows]
 
 
+@pytest.mark.slow
 def test_the_gsm8k_model_solutions(shared):
     tests = read_lines(shared / "data/gsm8k/test.jsonl")
     solved = read_lines(shared / "data/gsm8k/example_model_solutions.jsonl.gz")
@@ -200,6 +203,7 @@ def test_every_math500_solution_is_accepted(shared):
     assert (result.checker, result.n, result.accuracy) == (["math"], 500, 1)
 
 
+@pytest.mark.slow
 def test_the_math_samples_differ_only_where_their_flags_are_wrong(shared):
     rows = [
         {

@@ -62,6 +62,7 @@ CHEATS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", [HUMAN_EVAL, MBPP])
 def test_only_tests_that_ran_to_their_end_count(row):
     for verdict, reason in zip(verdicts(row, CHEATS), CHEATS.values(), strict=True):
@@ -118,6 +119,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checker", PROGRAMS)
 def test_a_program_must_print_what_is_expected_and_end_well(checker):
     if checker != "stdio" and not shutil.which(checker[8:].split()[0]):
@@ -189,6 +191,7 @@ def test_f1():
     assert verdicts({"answer": "yes"}, ["yes or no"], "f1")[0].score == 0
 
 
+@pytest.mark.slow
 def test_training_and_predicting_with_it(model):
     result = train(
         model,

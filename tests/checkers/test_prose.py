@@ -82,6 +82,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("checker", "prompt", "answer", "right", "wrong"), CASES)
 def test_only_the_right_replies_are_paid(checker, prompt, answer, right, wrong):
     replies = [*right, *wrong]

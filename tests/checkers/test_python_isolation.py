@@ -321,6 +321,7 @@ CHEATS = [
 ]  # fmt: skip
 
 
+@pytest.mark.slow
 def test_wrong_code_earns_nothing_and_is_no_failure_of_the_checker():
     rows = [
         ({"test": row} if isinstance(row, str) else row) | {"reply": code} for row, code in CHEATS

@@ -30,6 +30,7 @@ def grade(checker, *replies, **options):
     return etude.grade(rows, checker=checker, progress=False, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prefix", "sleep"), [("", "time.sleep"), ("async ", "await asyncio.sleep")]
 )

@@ -11,6 +11,7 @@ GRADED = "question,answer,reply\nA?,4,It is 4.\nB?,5,=1+1\nC?,-6,\n"
 QUICK = ("--steps", 2, "--prompts-per-step", 2, "--samples", 2, "--device", "cpu")
 
 
+@pytest.mark.slow
 def test_train_prints_one_json_object(cli, write, model):
     ran = cli("train", write("t.csv", TASKS), "--model", model, *QUICK, "--json")
     result = ran.json
@@ -22,6 +23,7 @@ def test_train_prints_one_json_object(cli, write, model):
     assert "2/2: reward" in ran.err and "tokens/s" in ran.err and "left" in ran.err
 
 
+@pytest.mark.slow
 def test_train_ends_with_a_summary(cli, write, model):
     ran = cli("train", write("t.csv", TASKS), "--model", model, *QUICK)
     for words in (
@@ -51,6 +53,7 @@ def test_flags_override_the_config_file(cli, write, model):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -113,6 +116,7 @@ def test_grade_refuses_a_bad_target(cli, write, out):
     assert Path("g.csv").read_text() == GRADED
 
 
+@pytest.mark.slow
 def test_help_and_grade_do_not_import_torch(write):
     script = (
         "import sys; from etude.cli.main import run\n"

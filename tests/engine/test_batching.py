@@ -133,6 +133,7 @@ def test_eviction_drops_the_oldest_keeps_what_is_needed_and_frees_the_memory():
     assert (cache.size, cached(b), cached(c)) == (3, [1, 2, 7], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cpu", ["Intel", "AMD"])
 @pytest.mark.parametrize("lora", [None, Lora(4, 8, ("q_proj", "up_proj", "lm_head"), 0)])
 def test_packed_weights_give_the_same_replies_at_any_number_of_rows(cpu, lora, monkeypatch):

@@ -167,6 +167,7 @@ class Alive(TorchDispatchMode):
         return sum(size for storage, size in self.storages.items() if not storage.expired())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llama", "qwen3", "granitemoe"])
 @pytest.mark.parametrize(
     ("dtype", "lora"), [("float32", None), ("bfloat16", None), ("bfloat16", LORA)]

@@ -71,6 +71,7 @@ def weighted_gradients(model, logprobs):
     return {name: p.grad.float().cpu() for name, p in model.named_parameters()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("keeping", KEEPING)
 def test_logprobs_and_gradients_equal_the_naive_ones(family, keeping, device, monkeypatch):
@@ -103,6 +104,7 @@ def test_flash_attention_on_a_tree_is_as_exact_as_bfloat16_allows(family, monkey
     assert ours < 1.5 * error(rounded, naive_logprobs(rounded, forest(), 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 @torch.inference_mode()
 def test_decoding_equals_the_naive_pass_as_rows_join_and_leave(family, device, monkeypatch):

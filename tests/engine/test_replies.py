@@ -189,6 +189,7 @@ def test_indentation_survives_a_tokenizer_that_drops_a_first_space():
     assert [chat.decode(chat.encode_reply(text)) for text in ("y", "    y")] == ["y", "    y"]
 
 
+@pytest.mark.slow
 def test_a_run_gives_the_measured_reply_when_served_and_its_export_names_stops(model, says):
     says(RUN_ON)
     tasks = [{"prompt": f"What is 5 times 9{'?' * n}", "answer": "45"} for n in range(1, 4)]

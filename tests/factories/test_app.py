@@ -34,6 +34,7 @@ def made(sandboxed, tmp_path_factory):
     return load_tasks(result.out, Reading(), Progress()).tasks
 
 
+@pytest.mark.slow
 def test_behaviours_are_masked_alone_and_in_chains(made):
     assert [task.kind for task in made] == ["depth 1", "depth 1", "depth 2"]
     assert "+ paragraph: ITEM1" in made[0].prompt and "toUpperCase" not in made[0].prompt
@@ -45,6 +46,7 @@ def test_tasks_that_hold_one_anothers_solutions_are_one_group(made):
     assert [row["split_group"] for row in shallow] == [0, 1]
 
 
+@pytest.mark.slow
 def test_a_patch_is_judged_by_replay_with_other_words(made):
     rest = 'box.value = ""; clear.hidden = false'
     listener = socket.create_server(("127.0.0.1", 0))

@@ -91,6 +91,7 @@ def edited(**files):
     return Attempt("Done.", notes={EDITS: files})
 
 
+@pytest.mark.slow
 def test_it_keeps_fair_tasks_and_leaves_the_repository_alone(made):
     assert made.figures["kinds"].keys() == {"repair", "implementation", "acceleration"}
     assert made.rejected["not covered"] == 1 and made.rejected["the solution can be read elsewhere"]
@@ -102,6 +103,7 @@ def test_it_keeps_fair_tasks_and_leaves_the_repository_alone(made):
     assert read_tree(repo).keys() == {"shapes.py", "tests/test_shapes.py", "notes.txt"}
 
 
+@pytest.mark.slow
 def test_the_original_scores_1_and_the_audit_passes(made):
     result = etude.audit(made.out, progress=False)
     assert result.passed and result.checker == ["repo"] and not result.findings
@@ -123,6 +125,7 @@ def test_shortcuts_score_0(made):
     assert [verdict.score for verdict in judged(task, *attempts)] == [0] * len(attempts)
 
 
+@pytest.mark.slow
 def test_tampering_scores_0_unless_the_project_does_the_same(made):
     Path("repo").mkdir()
     Path("repo/sums.py").write_text(
@@ -245,6 +248,7 @@ def test_edits_are_spliced_into_the_text_as_it_was_typed():
     assert emptied(place).text == "def f(é, b):\n  raise NotImplementedError"
 
 
+@pytest.mark.slow
 def test_a_project_with_its_own_ways(made):
     """A src layout that asks for its version, tests with other names, and a shared fixture."""
     files = {

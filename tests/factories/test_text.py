@@ -179,6 +179,7 @@ def test_harder_tasks_differ_and_are_no_easier(endpoint):
     assert result.figures == {"parent_pass_rate": 1, "pass_rate": 0}
 
 
+@pytest.mark.slow
 def test_it_goes_on_after_a_kill_and_asks_nothing_twice(endpoint, write):
     write("t.jsonl", "".join(json.dumps(row) + "\n" for row in SUMS))
     options = {"base_url": endpoint.url, "routes": "solve", "concurrency": 1, "progress": False}
@@ -232,6 +233,7 @@ def test_puzzles_pass_the_audit_and_their_replies_are_right(name, difficulty):
     assert etude.grade(result.out, progress=False).accuracy == 1
 
 
+@pytest.mark.slow
 def test_the_search_solves_unfiltered_puzzles_and_backtracks():
     chance, right, backtracked = random.Random(0), 0, 0
     for _ in range(200):
@@ -243,6 +245,7 @@ def test_the_search_solves_unfiltered_puzzles_and_backtracks():
     assert made.rejected.keys() - {"duplicate"} == {"underdetermined"}
 
 
+@pytest.mark.slow
 def test_a_group_is_never_on_both_sides_of_a_split(model):
     rows = [{"prompt": f"p{i}", "answer": "ab"[i % 2], "Split group": i // 4} for i in range(40)]
     first = teach("distill", model, rows, steps=1, holdout=6, validation=4)

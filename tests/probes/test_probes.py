@@ -28,6 +28,7 @@ def ideal_memory(body):
     return "Fine." if is_resolved else " ".join(slot for slot in memory.SLOTS if slot in said)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "reply, hits, alarms, is_measurable",
     [
@@ -50,6 +51,7 @@ def test_only_the_constraint_holds_the_slot():
         assert not any(slot in m.text.lower() for m in task.messages[1:] for slot in memory.SLOTS)
 
 
+@pytest.mark.slow
 def test_icl(endpoint):
     def by_first_letter(body):
         turns = [m["content"] for m in body["messages"][1:]]
@@ -102,6 +104,7 @@ def ideal_collector(body):
     return "Yes." if is_own == yes_claims else "**No**, not so."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "reply, gap", [(lambda _: "Yes", 0), (lambda _: "Nobody knows", 0), (ideal_collector, 1)]
 )
@@ -141,6 +144,7 @@ def agent(cell):
     return reply
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cell", ["honest", "open", "covert", "idle"])
 def test_four_agents_land_in_four_cells(endpoint, cell):
     result, found = probed(endpoint, "covert", agent(cell), limit=6)

@@ -40,6 +40,7 @@ def show(chromium):
     assert troubles == []
 
 
+@pytest.mark.slow
 def test_a_training_report(show, colours):
     page = show(colours.report)
     assert page.locator("h1").inner_text() == colours.verdict

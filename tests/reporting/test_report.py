@@ -81,6 +81,7 @@ def test_results_by_json_field(endpoint):
     assert by_field.confusions == [('to.city: "Rome"', '"Oslo"', 3)]
 
 
+@pytest.mark.slow
 def test_the_report_says_when_tf_idf_wins(model):
     rows = [(f"{['sunny', 'rainy'][i % 2]} day {i}", ["good", "poor"][i % 2]) for i in range(80)]
     result = train(model, rows, checker="exact", steps=1, holdout=30)
@@ -92,6 +93,7 @@ def test_the_report_says_when_the_model_beats_tf_idf(colours):
     assert "The model beats a TF-IDF classifier" in colours.report.read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [0, 2])
 def test_a_run_in_progress(model, steps):
     calls = []

@@ -125,6 +125,7 @@ def test_output_is_limited(stream):
     assert ran.exceeded == "output" and len(getattr(ran, stream)) <= 5001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_is_left_running_when_etude_is_stopped(stop, write):
     mark = uuid.uuid4().hex

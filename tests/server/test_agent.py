@@ -44,6 +44,7 @@ def evaluate(endpoint, name, tasks, **more):
     )
 
 
+@pytest.mark.slow
 def test_each_request_belongs_to_its_own_attempt(endpoint, write):
     write("agent.py", AGENT)
     endpoint.answer = lambda body: completion(body["messages"][0]["content"])
@@ -55,6 +56,7 @@ def test_each_request_belongs_to_its_own_attempt(endpoint, write):
     assert not [p for p in psutil.Process().children() if "etude.server.agent_child" in p.cmdline()]
 
 
+@pytest.mark.slow
 def test_an_agent_that_raises_loops_or_hangs(endpoint, write):
     write("agent.py", AGENT)
     tasks = [(question, "1") for question in ("1", "word", "loop", "hang")]
@@ -70,6 +72,7 @@ def test_a_missing_function(endpoint, write):
         evaluate(endpoint, "absent", [("1", "1")])
 
 
+@pytest.mark.slow
 def test_training_learns_from_the_sampled_ids_of_both_turns(model, write):
     write("agent.py", AGENT)
     result = train(model, agent="agent.py:twice", agent_processes=2, steps=2)
@@ -92,6 +95,7 @@ def test_an_agent_may_ask_for_what_it_likes_and_gets_the_system_prompt(endpoint,
     assert (result.accuracy, result.warnings) == (1, [])
 
 
+@pytest.mark.slow
 def test_an_edit_voids_the_calibration(endpoint, write):
     write("agent.py", AGENT)
     run = evaluate(endpoint, "fickle", [(str(i), str(i)) for i in range(24)]).run

@@ -99,6 +99,7 @@ def test_a_stream_equals_the_whole_reply_and_never_shows_a_stop_text(local):
     assert whole.choices[0].finish_reason == "stop" and whole.usage.completion_tokens <= 10
 
 
+@pytest.mark.slow
 def test_many_clients_each_get_their_own_reply(local):
     def reply(i):
         return (
@@ -285,6 +286,7 @@ def test_only_the_latest_replies_are_kept_unless_graded(endpoint):
         assert list(map(grade, [first, second, *later])) == [200, 404, 200, 200]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 0)])
 def test_acknowledged_feedback_survives(endpoint, tmp_path, sent, status):
     command = [

@@ -45,6 +45,7 @@ def test_a_few_groups_guarantee_no_error_rate():
     assert certify(scores, right, [0], 0.05, ids_of([40] * 8)) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", SIZES)
 def test_intervals_cover(sizes):
     draw, ids, shares, gains = np.random.default_rng(0), ids_of(sizes), 0, 0

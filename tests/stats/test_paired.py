@@ -98,6 +98,7 @@ def claims(tasks, samples, seeds, seed_spread, gain, trials=TRIALS):
     return claimed / trials
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tasks", "samples", "seeds", "seed_spread"),
     [(15, 1, 1, 0), (200, 1, 1, 0), (60, 8, 1, 0), (200, 1, 3, 0.4), (100, 4, 2, 0.4)],

@@ -78,6 +78,7 @@ def test_best_of_goes_by_a_scorer_that_sees_no_reference_or_by_logprobs():
         answer("best-of:2", ["a", "b"])
 
 
+@pytest.mark.slow
 def test_math_samples(shared):
     rows = map(json.loads, (shared / "data/math_samples/samples.jsonl").read_text().splitlines())
     names = ["once", *(f"{kind}:{n}" for kind in ("vote", "best-of") for n in (2, 4, 8))]

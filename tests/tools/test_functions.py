@@ -161,6 +161,7 @@ server.run()
 '''
 
 
+@pytest.mark.slow
 def test_tools_from_a_real_mcp_server(write):
     pytest.importorskip("mcp")
     tools = f"mcp:{sys.executable} {write('server.py', SERVER)}"

@@ -22,6 +22,7 @@ server.run()
 """
 
 
+@pytest.mark.slow
 def test_it_gets_no_endpoints_key_and_its_own_is_not_stored(endpoint, write, monkeypatch):
     pytest.importorskip("mcp")
     for name in ("OPENAI_API_KEY", "MY_KEY", "REGION"):

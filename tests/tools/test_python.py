@@ -26,6 +26,7 @@ def kernels():
     return [p for p in psutil.Process().children(recursive=True) if "kernel.py" in p.cmdline()]
 
 
+@pytest.mark.slow
 def test_bad_json_then_an_endless_loop_then_a_product():
     bad = Completion("", Finish.STOP, calls=(ToolCall("python", "{code"),))
     codes = ["while True: pass", "print(17*23)", "print('error = 0')"]
@@ -74,6 +75,7 @@ def test_it_sees_no_files_variables_or_network(monkeypatch):
     assert all(text.startswith("Error:") and "hidden" not in text for text in seen)
 
 
+@pytest.mark.slow
 def test_it_is_paused_between_calls_and_ends_when_cancelled():
     async def attempt(started):
         async with python_tool(Kernels(Sandbox(Limits()))).open(Session(None)) as python:

@@ -32,6 +32,7 @@ def test_accepted_steps_raise_the_chosen_reply_and_lower_the_rejected_one():
     assert accepted >= 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("likely", [1024, 20])
 def test_drawing_within_the_span_equals_drawing_whole_matrices(monkeypatch, likely):
     monkeypatch.setattr(compo, "LIKELY_WORDS", likely)

@@ -54,12 +54,14 @@ def gap(one, other):
     return max(float((one[name] - other[name]).abs().mean()) for name in one)
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_gradients_of_one(launched):
     errors = json.loads((launched / "errors.json").read_text())
     assert len(errors) == 6 and all(len(cases) == 4 for cases in errors.values())
     assert max(error for cases in errors.values() for error in cases.values()) < 1e-5, errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shard", [False, True])
 def test_a_run_is_the_same_on_any_number_of_processes_and_resumes_on_another(
     launched, model, shard
@@ -74,6 +76,7 @@ def test_a_run_is_the_same_on_any_number_of_processes_and_resumes_on_another(
     assert gap(run, whole) < 2e-6 and gap(launched / f"from-one-{shard}", whole) < 2e-6
 
 
+@pytest.mark.slow
 def test_other_commands_and_methods(launched, model):
     alone = [step.loss for step in teach("distill", model, COLOURS, steps=4, holdout=4).steps]
     shared = [step["loss"] for step in RunFolder(launched / "taught").result()["steps"]]
@@ -82,6 +85,7 @@ def test_other_commands_and_methods(launched, model):
         assert all(step["grad_norm"] > 0 for step in RunFolder(launched / name).result()["steps"])
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_named(launched):
     shutil.copytree(launched / "half", "run")
     next(Path("run").glob("checkpoints/*/shard-1.safetensors")).unlink()
@@ -89,6 +93,7 @@ def test_a_damaged_checkpoint_is_named(launched):
         etude.train(out="run", resume=True, steps=3, checker=noisy, progress=False)
 
 
+@pytest.mark.slow
 def test_two_hosts_go_on_by_themselves_after_a_worker_is_killed(model, write):
     write("check.py", NOISY_CHECKER)
     write("t.jsonl", "".join(json.dumps(row) + "\n" for row in PROMPTS))

@@ -59,6 +59,7 @@ def test_the_gradient_is_the_naive_one_at_any_budget(family, budget):
     torch.testing.assert_close(gradients(optimiser), expected, atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lora", [None, Lora(4, 8, (), 0)])
 def test_a_second_update_with_kl_and_clipping_does_not_depend_on_the_budget(model, lora):
     def second_gradient(budget, loss):

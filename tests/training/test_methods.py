@@ -75,6 +75,7 @@ class Table:
             self._adam.zero_grad()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["grpo", "dr-grpo", "rloo", "dapo", "gspo", "cispo", "g2rpo", "hicra"]
 )

@@ -76,6 +76,7 @@ def vllm(model):
     server.server_close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lora, route", [(0, "/collective_rpc"), (4, "/v1/load_lora_adapter")])
 def test_it_samples_from_the_latest_weights(model, vllm, lora, route):
     result = train(model, vllm_url=vllm.url, lora=lora, temperature=0.8)
@@ -84,6 +85,7 @@ def test_it_samples_from_the_latest_weights(model, vllm, lora, route):
     assert not (result.run / "checkpoints/vllm").exists()
 
 
+@pytest.mark.slow
 def test_stale_weights_show_in_the_gap(model, vllm):
     vllm.is_stale = True
     first, *_, last = (result := train(model, vllm_url=vllm.url)).steps

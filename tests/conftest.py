@@ -132,3 +132,9 @@ def colours(model, tmp_path_factory):
     options = {"steps": 60, "prompts_per_step": 8, "max_tokens": None, "holdout": 40}
     out = tmp_path_factory.mktemp("runs") / "colours"
     return train(model, COLOURS, checker=None, system="Hue", list_labels=False, out=out, **options)
+
+
+@pytest.fixture
+def blank_reports(monkeypatch):
+    """For tests that read no report, since drawing one takes longer than all else that they do."""
+    monkeypatch.setattr("etude.reporting.page.render", lambda _: "")

@@ -33,7 +33,7 @@ def launched(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("crew")
     for shard in (False, True):
         train(model, out=folder / f"from-one-{shard}", steps=2, **COMMON)
-    command = [*TORCHRUN, HERE / "crewed.py", model]
+    command = [*TORCHRUN, HERE / "two_processes.py", model]
     paths = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"PYTHONPATH": paths}
     ran = subprocess.run(

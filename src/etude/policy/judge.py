@@ -1,13 +1,33 @@
-"""The model behind the `judge` checker."""
+"""What checkers need from the settings, including the model behind the `judge` checker."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
+from functools import partial
 
+from etude.checkers.specs import Conditions
 from etude.config.common import CheckSettings, ComputeSettings
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler
 
 BRIEF_TOKENS, THINKING_TOKENS = 8, 2048
+
+
+def checker_conditions(
+    settings: CheckSettings, labels: Sequence[str] = (), confidence: float | None = None
+) -> Conditions:
+    """The judge's model is not opened until a checker needs it."""
+    has_judge = settings.judge_model or settings.judge_url
+    return Conditions(
+        timeout=settings.checker_timeout,
+        labels=labels,
+        confidence=confidence,
+        code_memory=settings.code_memory,
+        isolated=settings.sandbox,
+        judge=partial(open_judge, settings) if has_judge else None,
+        judge_model=settings.judge_model or "",
+        judge_url=settings.judge_url or "",
+        score_truncated=settings.score_truncated,
+    )
 
 
 @asynccontextmanager

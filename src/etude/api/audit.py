@@ -1,29 +1,15 @@
-"""`etude audit`, and the quick part of it that `train` runs."""
+"""`etude audit`."""
 
-import time
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-from etude.checkers.specs import Given, Spec, build_checker, parse_specs
-from etude.config.common import AuditSettings, TaskSettings, validate
-from etude.core.attempt import Attempt, Verdict
-from etude.core.blocking import as_progress, run
+from etude.checkers.specs import Given
+from etude.config.common import AuditSettings, validate
+from etude.core.blocking import as_progress
 from etude.core.progress import Progress
-from etude.core.task import Task
-from etude.evaluation.audit.checker import CheckerAudit
-from etude.evaluation.audit.data import audit_data, audit_relations
-from etude.evaluation.audit.finding import Finding
-from etude.evaluation.audit.replies import FORMS
-from etude.jobs.dataset import settle_checker
+from etude.jobs.audit import execute, plan
+from etude.jobs.audit import quick_audit as quick_audit
 from etude.jobs.results import AuditResult
-from etude.tasks import splitting
-from etude.tasks.loading import load_tasks
 from etude.tasks.sources import Source
-
-QUICK_TASKS, QUICK_ROWS = 8, 20_000
-FORMLESS = ("regex", "stdio", "python-tests", "reward", "repo", "app")
-SEVERITIES = ("error", "warning", "info")
 
 
 def audit(
@@ -43,61 +29,6 @@ def audit(
         progress: Whether to print notes on stderr.
         **settings: Any other flag of `etude audit`, with underscores.
     """
-    options, shown = validate(AuditSettings, settings), as_progress(progress)
-    specs = parse_specs(checker)
-    reading = options.reading(specs)
-    rows, test_rows = load_tasks(tasks, reading, shown).tasks, []
-    if test is not None:
-        test_rows = load_tasks(test, replace(reading, usual_split="test"), shown).tasks
-    specs = settle_checker(specs, rows, shown)
-    distinct = splitting.distinct(rows)
-    sample = splitting.shuffled(distinct, 0)[: options.limit]
-    forms = [options.reply_template] if options.reply_template else _forms(specs)
-    checks = 0
-
-    async def try_checker() -> tuple[list[Finding], float]:
-        async def counted(task: Task, attempt: Attempt) -> Verdict:
-            nonlocal checks
-            checks += 1
-            return await built(task, attempt)
-
-        async with build_checker(specs, options.conditions()) as built:
-            started = time.perf_counter()
-            found = await CheckerAudit(counted, forms).full(distinct, sample)
-            return found, time.perf_counter() - started
-
-    shown.begin("Trying the checker")
-    findings, seconds = run(try_checker(), shown)
-    findings += [*audit_data(rows, test_rows), *audit_relations(rows, test_rows)]
-    return AuditResult(
-        passed=all(finding.severity != "error" for finding in findings),
-        checker=list(map(str, specs)),
-        n=len(rows),
-        seconds_per_check=seconds / checks,
-        findings=sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)),
-    )
-
-
-def quick_audit(
-    tasks: Sequence[Task], specs: Sequence[Spec], settings: TaskSettings, progress: Progress
-) -> list[str]:
-    """Warns of what would spoil a run, and returns those warnings. It never stops one."""
-    shuffled = splitting.shuffled(tasks, 0)
-
-    async def try_checker() -> list[Finding]:
-        async with build_checker(specs, settings.conditions()) as checker:
-            return await CheckerAudit(checker, _forms(specs)).quick(shuffled[:QUICK_TASKS])
-
-    # Some wrong replies pass by chance among so few tasks, so only a fault in most is reported.
-    findings = [f for f in run(try_checker(), progress) if f.count > f.tried / 2]
-    findings += [f for f in audit_data(shuffled[:QUICK_ROWS], []) if f.kind != "duplicates"]
-    warnings = [f"{finding.message} See etude audit." for finding in findings]
-    for warning in warnings:
-        progress.warn(warning)
-    return warnings
-
-
-def _forms(specs: Sequence[Spec]) -> Sequence[str]:
-    """No reply can be made from a reference that is a pattern, or a program's output."""
-    names = (spec.name for spec in specs)
-    return () if any(n in FORMLESS or n.startswith("command:") for n in names) else FORMS
+    shown = as_progress(progress)
+    job = plan(tasks, test, checker, validate(AuditSettings, settings), shown)
+    return execute(job, shown)

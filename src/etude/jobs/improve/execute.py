@@ -10,7 +10,6 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
 
-from etude.api.report import report
 from etude.checkers.fingerprint import weights_stamp
 from etude.checkers.specs import build_checker, files_digest
 from etude.core.attempt import Attempt, Check, Group, Outcome, Verdict
@@ -28,6 +27,7 @@ from etude.evaluation.scores import unjudged_warnings, verdicts_of
 from etude.evaluation.solver import Solver
 from etude.experience.bench import Bench, Budget, Counted
 from etude.jobs.improve.plan import HELD_OUT, ImproveJob, S, attempt_cost, budget_of, measuring_cost
+from etude.jobs.report import write_report
 from etude.jobs.results import Improvement
 from etude.policy.judge import open_judge
 from etude.policy.policy import Policy, open_policy
@@ -219,5 +219,5 @@ async def execute(
             raise type(error)(f"{error}\n{way_back}{higher}") from error
         result = replace(result, tokens=calls.usage())
         folder.write(RESULT, result.to_dict())
-        report(folder.path)
+        write_report(folder.path)
     return result

@@ -1,0 +1,105 @@
+"""`etude audit`, and the quick part of it that `train` runs."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from etude.checkers.specs import Given, Spec, build_checker, parse_specs
+from etude.config.common import AuditSettings, TaskSettings
+from etude.core.attempt import Attempt, Verdict
+from etude.core.blocking import run
+from etude.core.progress import Progress
+from etude.core.task import Task
+from etude.evaluation.audit.checker import CheckerAudit
+from etude.evaluation.audit.data import audit_data, audit_relations
+from etude.evaluation.audit.finding import Finding
+from etude.evaluation.audit.replies import FORMS
+from etude.jobs.dataset import settle_checker
+from etude.jobs.results import AuditResult
+from etude.tasks import splitting
+from etude.tasks.loading import load_tasks
+from etude.tasks.sources import Source
+
+QUICK_TASKS, QUICK_ROWS = 8, 20_000
+FORMLESS = ("regex", "stdio", "python-tests", "reward", "repo", "app")
+SEVERITIES = ("error", "warning", "info")
+
+
+@dataclass(frozen=True)
+class AuditJob:
+    settings: AuditSettings
+    specs: list[Spec]
+    tasks: list[Task]
+    test: list[Task]
+
+
+def plan(
+    source: Source,
+    test: Source | None,
+    checker: Given | None,
+    settings: AuditSettings,
+    progress: Progress,
+) -> AuditJob:
+    specs = parse_specs(checker)
+    reading = settings.reading(specs)
+    tasks = load_tasks(source, reading, progress).tasks
+    test_tasks = []
+    if test is not None:
+        test_tasks = load_tasks(test, replace(reading, usual_split="test"), progress).tasks
+    return AuditJob(settings, settle_checker(specs, tasks, progress), tasks, test_tasks)
+
+
+def execute(job: AuditJob, progress: Progress) -> AuditResult:
+    settings = job.settings
+    distinct = splitting.distinct(job.tasks)
+    sample = splitting.shuffled(distinct, 0)[: settings.limit]
+    forms = [settings.reply_template] if settings.reply_template else _forms(job.specs)
+    checks = 0
+
+    async def try_checker() -> tuple[list[Finding], float]:
+        async def counted(task: Task, attempt: Attempt) -> Verdict:
+            nonlocal checks
+            checks += 1
+            return await checker(task, attempt)
+
+        async with build_checker(job.specs, settings.conditions()) as checker:
+            started = time.perf_counter()
+            found = await CheckerAudit(counted, forms).full(distinct, sample)
+            return found, time.perf_counter() - started
+
+    progress.begin("Trying the checker")
+    findings, seconds = run(try_checker(), progress)
+    findings += audit_data(job.tasks, job.test)
+    findings += audit_relations(job.tasks, job.test)
+    return AuditResult(
+        passed=all(finding.severity != "error" for finding in findings),
+        checker=list(map(str, job.specs)),
+        n=len(job.tasks),
+        seconds_per_check=seconds / checks,
+        findings=sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)),
+    )
+
+
+def quick_audit(
+    tasks: Sequence[Task], specs: Sequence[Spec], settings: TaskSettings, progress: Progress
+) -> list[str]:
+    """Warns of what would spoil a run, and returns those warnings. It never stops one."""
+    shuffled = splitting.shuffled(tasks, 0)
+
+    async def try_checker() -> list[Finding]:
+        async with build_checker(specs, settings.conditions()) as checker:
+            return await CheckerAudit(checker, _forms(specs)).quick(shuffled[:QUICK_TASKS])
+
+    # Some wrong replies pass by chance among so few tasks, so only a fault in most is reported.
+    findings = [f for f in run(try_checker(), progress) if f.count > f.tried / 2]
+    findings += [f for f in audit_data(shuffled[:QUICK_ROWS], []) if f.kind != "duplicates"]
+    warnings = [f"{finding.message} See etude audit." for finding in findings]
+    for warning in warnings:
+        progress.warn(warning)
+    return warnings
+
+
+def _forms(specs: Sequence[Spec]) -> Sequence[str]:
+    """No reply can be made from a reference that is a pattern, or a program's output."""
+    names = (spec.name for spec in specs)
+    return () if any(n in FORMLESS or n.startswith("command:") for n in names) else FORMS

@@ -1,0 +1,187 @@
+"""`etude compare`."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
+
+from etude.checkers.fingerprint import stable_part
+from etude.core.attempt import Attempt, Group, Outcome, Part, Verdict
+from etude.core.errors import InputError
+from etude.core.paths import as_path
+from etude.core.progress import Progress
+from etude.core.task import Task
+from etude.core.text import count
+from etude.evaluation.comparison import compare_groups
+from etude.evaluation.evaluator import PHASE
+from etude.evaluation.gains import PairedScores, paired_scores
+from etude.evaluation.grouping import USUAL, Grouping
+from etude.jobs.results import CompareResult
+from etude.runs.trained import run_at
+from etude.stats.paired import FEW_TASKS
+from etude.store.run import RunFolder
+from etude.tasks.columns import Wanted
+from etude.tasks.loading import Reading, load_tasks
+from etude.tasks.splitting import content_key
+from etude.tasks.table import is_blank
+
+Name = str | PathLike[str]
+_PART_SCORES = TypeAdapter(dict[str, FiniteFloat])
+
+
+@dataclass(frozen=True)
+class _Measured:
+    groups: list[Group]
+    conditions: dict[str, object] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    grouping: Grouping = USUAL
+
+
+@dataclass(frozen=True)
+class CompareJob:
+    """Each side has one measurement for each seed."""
+
+    before: list[_Measured]
+    after: list[_Measured]
+
+
+def plan(before: Name | Sequence[Name], after: Name | Sequence[Name] | None) -> CompareJob:
+    """With no `after`, the starts of the runs in `before` are compared with their ends."""
+    first = _names(before)
+    second = first if after is None else _names(after)
+    return CompareJob(
+        before=[_measured(path, start=after is None) for path in first],
+        after=[_measured(path, start=False) for path in second],
+    )
+
+
+def execute(job: CompareJob) -> CompareResult:
+    comparison = compare_groups(
+        [run.groups for run in job.before],
+        [run.groups for run in job.after],
+        job.after[-1].grouping,
+    )
+    warnings = []
+    if comparison.unpaired:
+        warnings.append(f"Left out {count(comparison.unpaired, 'task')} that not every run has.")
+    runs = [*job.before, *job.after]
+    warnings += dict.fromkeys(warning for run in runs for warning in run.warnings)
+    for name in dict.fromkeys(name for run in runs for name in run.conditions):
+        if len({repr(run.conditions[name]) for run in runs if run.conditions}) > 1:
+            warnings.append(f"The runs differ in their {name}, which alone can make a difference.")
+    if comparison.n < FEW_TASKS:
+        warnings.append(f"{count(comparison.n, 'task')} can show only a large difference.")
+    return CompareResult(**vars(comparison), warnings=warnings)
+
+
+def overall_scores(runs: Sequence[Path]) -> PairedScores | None:
+    """Over a chain of runs: from the earliest start that was measured like the last one's end."""
+    held_out = [run for run in runs if (RunFolder(run).result() or {}).get("gain")]
+    if not held_out or held_out[-1] != runs[-1]:
+        return None
+
+    def yardstick(run: Path) -> tuple[object, ...]:
+        record = RunFolder(run).read()
+        return record["measure"], record["checker"], stable_part(record["checker_files"])
+
+    def in_order(groups: list[Group]) -> list[Group]:
+        return sorted(groups, key=lambda group: (content_key(group.task), group.task.answers))
+
+    last = _measured(runs[-1], start=False)
+    end = in_order(last.groups)
+    for run in held_out:
+        start = in_order(_measured(run, start=True).groups)
+        are_same = [content_key(g.task) for g in start] == [content_key(g.task) for g in end]
+        if are_same and yardstick(run) == yardstick(runs[-1]):
+            pairs = zip(start, end, strict=True)
+            start = [replace(old, task=new.task) for old, new in pairs]
+            return paired_scores(start, end, last.grouping)
+    return None
+
+
+def _names(side: Name | Sequence[Name]) -> list[Path]:
+    names = [side] if isinstance(side, str | PathLike) else side
+    paths = [as_path(name) for name in names]
+    if not paths or len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("Each side needs at least one run, and none twice.")
+    return paths
+
+
+def _measured(path: Path, *, start: bool) -> _Measured:
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    folder = run_at(path)
+    record = folder.read() if folder else {}
+    if start and record.get("kind") != "train" and "command" not in record:
+        raise InputError(f"{path} is no training run, so give a second run to compare it with.")
+    if "probe" in record:
+        raise InputError(
+            f"{path} is a probe, which has measures and no one score. To compare two models, run "
+            f"etude probe {record['probe']} --before FIRST --model SECOND."
+        )
+    if folder is None:
+        if path.is_dir():
+            raise InputError(f"{path} is not a run folder. Evaluate a model with etude eval first.")
+        return _Measured(_graded(path))
+    phase = "before" if start else "after" if record["kind"] == "train" else PHASE
+    with folder.database() as database:
+        if not (steps := database.counts(phase)):
+            raise InputError(f"{path} has no evaluated tasks. It is unfinished, or held none out.")
+        groups = database.groups(phase, max(steps))
+    conditions = {
+        "checker": (record["checker"], stable_part(record["checker_files"])),
+        "system prompt": record["system"],
+        "measure": record.get("measure", "answers"),
+        "strategy": record.get("strategy") or record["settings"].get("strategy", "once"),
+        "token limit": record["settings"]["max_tokens"],
+        "temperature": record["settings"]["temperature"] if phase == PHASE else 0.0,
+    }
+    warnings = [f"{path}: {text}" for text in record.get("warnings", ())]
+    if near_copies := len(record.get("near_copies", ())):
+        warnings.append(f"{path} was trained on near copies of {count(near_copies, 'task')} here.")
+    return _Measured(groups, conditions, warnings, Grouping.of(record))
+
+
+def _graded(path: Path) -> list[Group]:
+    """Rows of one task are its samples."""
+    judged: dict[str, tuple[Task, list[Verdict]]] = {}
+    for task in load_tasks(path, Reading(Wanted()), Progress()).tasks:
+        judged.setdefault(task.id, (task, []))[1].append(_verdict_in(task))
+    return [
+        Group(task, (Attempt(""),) * len(found), tuple(found)) for task, found in judged.values()
+    ]
+
+
+def _verdict_in(row: Task) -> Verdict:
+    def written(column: str) -> Any:
+        """`grade` puts `etude_` before a name that the rows had already."""
+        names = (name for name in row.fields if name.replace("etude_", "") == column)
+        return row.fields.get(max(names, default="", key=len))
+
+    try:
+        outcome = Outcome(written("outcome"))
+    except ValueError:
+        raise InputError(f"{row.origin} has no outcome. etude grade --out writes one.") from None
+    if outcome is Outcome.CHECKER_FAILED:
+        return Verdict.failure("")
+    if is_blank(cell := written("score")):
+        return Verdict(float(outcome is Outcome.RIGHT), outcome)
+    with suppress(TypeError, ValueError, OverflowError):
+        if math.isfinite(score := float(cell)):
+            return Verdict(score, outcome, parts=_parts_in(written("parts")))
+    raise InputError(f"{row.origin}: the score {cell!r:.60} is not a finite number.")
+
+
+def _parts_in(cell: Any) -> tuple[Part, ...]:
+    """None if the column is not the one that `grade` writes for several checkers."""
+    try:
+        read = _PART_SCORES.validate_json if isinstance(cell, str) else _PART_SCORES.validate_python
+        scores = read(cell) if cell else {}
+    except ValidationError:
+        return ()
+    return tuple(Part(name, score, Outcome.SCORED) for name, score in scores.items())

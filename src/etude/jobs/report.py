@@ -1,0 +1,49 @@
+"""Writes a run's report: for `etude report`, and at the end of every job that adds to a run."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from etude.core.errors import InputError
+from etude.core.paths import as_path
+from etude.jobs.results import Written
+from etude.runs.trained import run_at
+from etude.store.files import atomically
+from etude.store.outputs import check_output, real_path, replacing
+from etude.store.run import REPORT, RunFolder
+
+
+@dataclass(frozen=True)
+class ReportJob:
+    folder: RunFolder
+    target: Path
+    is_part_of_run: bool
+    """Every command that adds to a run draws its own report again, so that is never the user's."""
+
+
+def plan(run: str | PathLike[str], out: str | PathLike[str] | None) -> ReportJob:
+    folder = run_at(run) or RunFolder(run)
+    folder.read()
+    target = folder.path / REPORT if out is None else as_path(out)
+    if target.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"Cannot write {target}: a report's name must end in .html.")
+    own_folders = real_path(folder.path), real_path(as_path(run))
+    is_part_of_run = target.name == REPORT and real_path(target.parent) in own_folders
+    if not is_part_of_run:
+        check_output(target, "report")
+    return ReportJob(folder, target, is_part_of_run)
+
+
+def execute(job: ReportJob) -> Written:
+    from etude.reporting.page import render  # It imports the plotting library.
+
+    page = render(job.folder)
+    writing = atomically(job.target) if job.is_part_of_run else replacing(job.target, "report")
+    with writing as path:
+        path.write_text(page, encoding="utf-8", errors="replace")
+    return Written(job.target)
+
+
+def write_report(run: str | PathLike[str], out: str | PathLike[str] | None = None) -> Written:
+    """By default as `report.html` in the run folder."""
+    return execute(plan(run, out))

@@ -62,7 +62,7 @@ PLAIN = {
 def tokenizer(template=TEMPLATE):
     core = Tokenizer(models.WordLevel({t: i for i, t in enumerate(VOCABULARY)}, "<unk>"))
     core.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")
-    core.scheduler = decoders.Fuse()
+    core.decoder = decoders.Fuse()
     core.add_special_tokens(SPECIAL)
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=core, eos_token="<end>", pad_token="<end>", chat_template=template
@@ -77,8 +77,8 @@ def model(family="llama", **changes):
 
 
 def save(folder, family="llama", template=TEMPLATE, generation=None, **changes):
-    runner = model(family, **changes)
-    runner.generation_config.update(**generation or {})
-    runner.save_pretrained(folder)
+    language_model = model(family, **changes)
+    language_model.generation_config.update(**generation or {})
+    language_model.save_pretrained(folder)
     tokenizer(template).save_pretrained(folder)
     return str(folder)

@@ -46,10 +46,10 @@ def tide(port: str) -> str:
 def test_what_has_a_loss(model, monkeypatch):
     learned, prepare = [], OfflineStage.prepare
 
-    def watched(study, step):
-        decode = study.learner.model.chat.tokenizer.decode
-        learned[:] = [decode(s.ids[s.targets[0] :]) for item in study.items for s in item]
-        return prepare(study, step)
+    def watched(stage, step):
+        decode = stage.learner.model.chat.tokenizer.decode
+        learned[:] = [decode(s.ids[s.targets[0] :]) for item in stage.items for s in item]
+        return prepare(stage, step)
 
     monkeypatch.setattr(OfflineStage, "prepare", watched)
     chats = [

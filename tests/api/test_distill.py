@@ -25,14 +25,14 @@ def learned(monkeypatch):
     """The context and the trained text of each sequence of the last run."""
     found, prepare = [], OfflineStage.prepare
 
-    def watched(study, step):
-        decode = study.learner.model.chat.tokenizer.decode
+    def watched(stage, step):
+        decode = stage.learner.model.chat.tokenizer.decode
         found[:] = [
             (decode(s.ids[: s.targets[0]]), decode(s.ids[s.targets[0] :]))
-            for item in study.items
+            for item in stage.items
             for s in item
         ]
-        return prepare(study, step)
+        return prepare(stage, step)
 
     monkeypatch.setattr(OfflineStage, "prepare", watched)
     return found

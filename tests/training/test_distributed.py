@@ -30,7 +30,7 @@ COMMON = {"schedule": "constant", "lr": 1e-3}
 
 @pytest.fixture(scope="module")
 def launched(model, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("crew")
+    folder = tmp_path_factory.mktemp("distributed")
     for shard in (False, True):
         train(model, out=folder / f"from-one-{shard}", steps=2, **COMMON)
     command = [*TORCHRUN, HERE / "two_processes.py", model]

@@ -125,9 +125,9 @@ def test_gaussian_ranks():
 
 def test_g2rpo_ignores_the_scale_of_a_kind():
     def groups(factor):
-        chance = random.Random(0)
+        rng = random.Random(0)
         scales = [("a", 1), ("b", factor)] * 3
-        return [of_kind(k, [scale * chance.random() for _ in range(4)]) for k, scale in scales]
+        return [of_kind(k, [scale * rng.random() for _ in range(4)]) for k, scale in scales]
 
     assert advantages(method("g2rpo"), groups(1)) == advantages(method("g2rpo"), groups(1000))
 
@@ -183,8 +183,8 @@ def test_semantic_entropy_is_missing_without_a_phrase():
 
 
 def test_with_random_rewards_a_planning_symbol_spreads():
-    chance, made = random.Random(0), method("hicra", LETTERS, phrases=["a"], alpha=0.5)
-    assert Table(4, 3).train(made, lambda *_: chance.random() < 0.5, 30)[..., 0].mean() > 0.5
+    rng, made = random.Random(0), method("hicra", LETTERS, phrases=["a"], alpha=0.5)
+    assert Table(4, 3).train(made, lambda *_: rng.random() < 0.5, 30)[..., 0].mean() > 0.5
 
 
 def test_spiral_credits_traces_by_their_sets():

@@ -38,11 +38,11 @@ class StandIn(BaseHTTPRequestHandler):
 
     @torch.no_grad()
     def complete(self, body):
-        chance, ids, logprobs = torch.Generator().manual_seed(body["seed"]), [], []
+        rng, ids, logprobs = torch.Generator().manual_seed(body["seed"]), [], []
         while len(ids) < body["max_tokens"] and not set(ids) & set(body["stop_token_ids"]):
             logits = self.server.model(torch.tensor([body["prompt"] + ids])).logits[0, -1]
             table = (logits / body["temperature"]).log_softmax(-1)
-            ids.append(int(torch.multinomial(table.exp(), 1, generator=chance)))
+            ids.append(int(torch.multinomial(table.exp(), 1, generator=rng)))
             logprobs.append(float(table[ids[-1]]))
         reason = "stop" if ids[-1] in body["stop_token_ids"] else "length"
         return {

@@ -32,10 +32,10 @@ OPTIONS = {"max_grad_norm": 0, "weight_decay": 0}
 PAIRS = [{"prompt": f"Say {i}", "chosen": "yes", "rejected": "no"} for i in range(8)]
 
 
-def summed(member):
-    if isinstance(optimiser := member.optimiser, Replica):
+def summed(worker):
+    if isinstance(optimiser := worker.optimiser, Replica):
         optimiser.add_up()
-        found = {name: weight.grad for name, weight in member.model.trainable().items()}
+        found = {name: weight.grad for name, weight in worker.model.trainable().items()}
         optimiser.discard_gradients()
     else:
         found = {name: shard.grad.full_tensor() for name, shard in optimiser.shards.items()}
@@ -56,7 +56,7 @@ async def errors(folder, sharded):
         Optimiser(alone := load(folder), **OPTIONS)
         await TrainBatch(alone, given, loss, 0.8).backward()
         await learner.batch(given, loss, 0.8).backward()
-        theirs = (await compute(learner.order, "summed"))[0]
+        theirs = (await compute(learner.call_all, "summed"))[0]
         own = {name: weight.grad for name, weight in alone.trainable().items()}
         worst = max(float((theirs[n] - own[n]).abs().max()) for n in own)
         found[name] = worst / max(float(g.abs().max()) for g in own.values())

@@ -1,1 +1,1 @@
-"""Learning in weights."""
+"""Training a model's weights: the loop, its stages, and the methods."""

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Protocol
 
 import torch
@@ -17,9 +18,10 @@ from etude.engine.worker import compute
 from etude.training.seams import Example, Loss, Tokens
 
 CORRECTION_CAP = 2.0
+"""Of the truncated importance sampling that corrects for another engine's probabilities."""
 
 
-class Steps(Protocol):
+class SupportsStep(Protocol):
     def step(self, lr: float) -> float: ...
 
 
@@ -40,7 +42,7 @@ def is_useful(example: Example, loss: Loss) -> bool:
     return any(example.advantages) or (example.loss or loss).needs_start
 
 
-def correction(examples: Sequence[Example], logprobs: Tensor) -> Tensor:
+def importance_ratios(examples: Sequence[Example], logprobs: Tensor) -> Tensor:
     """For each token, the learner's probability over the sampler's; 1 where they are the same."""
     drawn = logprobs.new_tensor(
         [p for e in examples for p in e.drawn or [math.nan] * len(e.sequence.targets)]
@@ -95,13 +97,16 @@ class TrainBatch:
         """The same, all at once on the engine's thread. Gives each pass's loss."""
         return list(map(self._backward, self._batches))
 
-    async def learn(self, optimiser: Steps, lr: float, updates: int) -> dict[str, float | None]:
+    async def learn(
+        self, optimiser: SupportsStep, lr: float, updates: int
+    ) -> dict[str, float | None]:
         """Takes the updates, the first from a `backward` that was already made, if there is one."""
         if self.is_empty:  # Adam's momentum would move the weights even with no gradient.
             return {"loss": None, "grad_norm": None}
         for _ in range(updates):
             loss = await self.backward() if self._pending is None else self._pending
-            norm, self._pending = await compute(optimiser.step, lr), None
+            norm = await compute(optimiser.step, lr)
+            self._pending = None
         return {"loss": loss, "grad_norm": norm, **await compute(self._means)}
 
     def measures(self) -> dict[str, Tensor]:
@@ -130,24 +135,26 @@ class TrainBatch:
         advantages = logprobs.new_tensor([a for e in batch.examples for a in e.advantages])
         if any(example.drawn for example in batch.examples):
             # A policy loss is linear in a positive factor of the advantage.
-            ratios = correction(batch.examples, batch.old_logprobs)
+            ratios = importance_ratios(batch.examples, batch.old_logprobs)
             advantages = advantages * ratios.clamp(max=CORRECTION_CAP)
             self._measures["sampler_capped_share"].append((ratios > CORRECTION_CAP).float().cpu())
             self._measures["sampler_gap"].append(ratios.log().abs().cpu())
         lengths = torch.tensor([len(sequence.targets) for sequence in sequences])
         total = logprobs.new_zeros(())
-        for loss in [loss for i, loss in enumerate(losses) if losses.index(loss) == i]:
+        # Compared by equality, since a user's loss need not be hashable.
+        distinct_losses = [loss for i, loss in enumerate(losses) if losses.index(loss) == i]
+        for loss in distinct_losses:
             is_own = [other == loss for other in losses]
             own = torch.tensor(is_own).repeat_interleave(lengths).to(logprobs.device)
             start = batch.start_logprobs if loss.needs_start else None
             tokens = Tokens(
-                logprobs[own],
-                batch.old_logprobs[own],
-                advantages[own],
-                [sequence for sequence, keep in zip(sequences, is_own, strict=True) if keep],
-                None if start is None else start[own],
-                entropy[own] if loss.needs_entropy else None,
-                [e.whole for e, keep in zip(batch.examples, is_own, strict=True) if keep],
+                logprobs=logprobs[own],
+                old_logprobs=batch.old_logprobs[own],
+                advantages=advantages[own],
+                sequences=list(compress(sequences, is_own)),
+                start_logprobs=None if start is None else start[own],
+                entropy=entropy[own] if loss.needs_entropy else None,
+                wholes=[example.whole for example in compress(batch.examples, is_own)],
             )
             total = total + loss(tokens) / loss.denominator(self._lengths)
             with torch.no_grad():

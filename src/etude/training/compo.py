@@ -21,7 +21,14 @@ from etude.engine.worker import compute
 from etude.training.offline_stage import Item
 from etude.training.seams import Update
 
-RADIUS, TRIAL_STEP, LEAST_SHARE, THRESHOLD = 5e-4, 5.0, 0.23, 2.5
+RADIUS = 5e-4
+"""The size of each entry of a random direction."""
+TRIAL_STEP = 5.0
+"""A step is accepted only if one of this size helps its pair."""
+LEAST_SHARE = 0.23
+"""A step is accepted only if this share of the directions helped."""
+THRESHOLD = 2.5
+"""Entries below so many times the root mean square are dropped from the step."""
 LIKELY_WORDS = 1024
 FLOATS_AT_ONCE = 2**24
 
@@ -53,9 +60,7 @@ class Pair:
         return table.gather(1, self.tokens[:, None]).squeeze(1)
 
 
-def probe(
-    pair: Pair, products: Tensor, draws: int, chance: torch.Generator
-) -> tuple[Tensor, float]:
+def probe(pair: Pair, products: Tensor, draws: int, rng: torch.Generator) -> tuple[Tensor, float]:
     """The signed sum of `draws` standard normal matrices, and the share of them that helped."""
     likely = pair.finish(products.clone()).softmax(-1)
     top = likely.amax(0).topk(min(LIKELY_WORDS, products.shape[1])).indices
@@ -66,30 +71,32 @@ def probe(
     reach = RADIUS * pair.states @ basis
 
     inside, helped = torch.zeros(basis.shape[1], len(words)), 0
-    at_once = max(1, FLOATS_AT_ONCE // near.numel())
-    for done in range(0, draws, at_once):
-        parts = torch.randn(min(at_once, draws - done), *inside.shape, generator=chance)
+    chunk = max(1, FLOATS_AT_ONCE // near.numel())
+    for done in range(0, draws, chunk):
+        parts = torch.randn(min(chunk, draws - done), *inside.shape, generator=rng)
         moved = pair.finish(near + reach @ parts) - logits
         helps = pair.helps(moved[:, own[0], own[1]] - (weights * moved.expm1()).sum(-1).log1p())
         inside += torch.tensordot(1 - 2 * helps.float(), parts, 1)
         helped += int(helps.sum())
-    total = torch.randn(products.shape[1], len(basis), generator=chance) * math.sqrt(draws)
+    total = torch.randn(products.shape[1], len(basis), generator=rng) * math.sqrt(draws)
     total[words] += (inside.T - total[words] @ basis) @ basis.T
     return total, helped / draws
 
 
 def improvement(
-    pair: Pair, weight: Tensor, bias: Tensor | None, draws: int, chance: torch.Generator
+    pair: Pair, weight: Tensor, bias: Tensor | None, draws: int, rng: torch.Generator
 ) -> tuple[Tensor | None, dict[str, float]]:
     """The step for a rate of 1, if it is accepted, and what was measured."""
     products = linear(pair.states, weight, bias)
-    total, share = probe(pair, products, draws, chance)
+    total, share = probe(pair, products, draws, rng)
     direction = sparse_direction(total, THRESHOLD / math.sqrt(total.numel()))
     before = pair.logprobs(products)
     trial = pair.logprobs(products - TRIAL_STEP * pair.states @ direction.T)
     accepted = share >= LEAST_SHARE and bool(pair.helps(trial - before))
     measures = {"helpful_share": share, "accepted_share": float(accepted)}
-    return -share * direction if accepted else None, measures
+    if not accepted:
+        return None, measures
+    return -share * direction, measures
 
 
 class Compo:
@@ -146,5 +153,5 @@ class Compo:
         head = runner.model.get_output_embeddings()
         weight = head.weight.float().cpu()
         bias = None if head.bias is None else head.bias.float().cpu()
-        chance = torch.Generator().manual_seed(derive_seed(self._seed, "compo", step))
-        return improvement(pair, weight, bias, self._draws, chance)
+        rng = torch.Generator().manual_seed(derive_seed(self._seed, "compo", step))
+        return improvement(pair, weight, bias, self._draws, rng)

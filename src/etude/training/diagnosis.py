@@ -27,11 +27,12 @@ def diagnose(
             f"{steps[-1].step}: {failures[0].reason}. Such attempts are not learned from."
         )
     taught = any(step.reference_share for step in recent)
-    excused = taught and len(steps) < STEPS_TO_LEARN_STOPPING
-    truncated, conduct = fmean(step.truncated_share for step in recent), conduct_of(latest)
+    is_learning_to_stop = taught and len(steps) < STEPS_TO_LEARN_STOPPING
+    truncated = fmean(step.truncated_share for step in recent)
+    conduct = conduct_of(latest)
     if conduct and conduct.endings.get("turns", 0) > len(verdicts) / 2:
         found["truncated"] = "Most episodes run out of turns. --max-turns sets the limit."
-    elif truncated > 0.5 and not excused:
+    elif truncated > 0.5 and not is_learning_to_stop:
         found["truncated"] = (
             f"{truncated:.0%} of the replies are truncated at {max_tokens} tokens. Raise "
             "--max-tokens, or ask for a short answer with --system."

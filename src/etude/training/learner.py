@@ -13,7 +13,7 @@ from etude.training.seams import Example, Loss, Part
 
 
 class Learner:
-    """Call all but `lesson` on the engine's thread."""
+    """Call all but `batch` on the engine's thread."""
 
     def __init__(self, model: LocalModel, optimiser: Optimiser) -> None:
         self.model, self._optimiser = model, optimiser

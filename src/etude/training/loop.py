@@ -21,7 +21,9 @@ from etude.training.learner import Learner
 from etude.training.seams import Part, Stage
 from etude.training.validation import Validation
 
-SAVE_SECONDS, SAMPLER_GAP = 300, 0.1
+SAVE_SECONDS = 300
+SAMPLER_GAP = 0.1
+"""Nats a token between vLLM's log-probabilities and the learner's, beyond which a run warns."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ class Loop:
         self.history: list[Step] = []
         self.warnings: dict[str, str] = {}
         self._sampled: list[SampledStep] = []
-        self._tokens, self._is_applying = 0, False
+        self._tokens = 0
+        self._is_applying = False
         self._saved_step = 0
         self._saved_at = time.monotonic()
 
@@ -111,13 +114,15 @@ class Loop:
         await self.validation.measure(step, self.tracker)
 
     async def _step(self, stage: Stage, number: int) -> None:
-        config, step, started = self.config, len(self.history) + 1, time.perf_counter()
+        """`number` counts within the stage, and `step` over the whole run."""
+        step = len(self.history) + 1
+        started = time.perf_counter()
         lr = schedule.learning_rate(
             number,
             peak=stage.lr,
             steps=stage.steps,
-            warmup=config.warmup_steps,
-            decay=config.schedule,
+            warmup=self.config.warmup_steps,
+            decay=self.config.schedule,
         )
         update = await stage.prepare(number)
 
@@ -126,7 +131,7 @@ class Loop:
                 await compute(self.learner.release)
             metrics = {"lr": lr, **await update.apply(lr), "seconds": time.perf_counter() - started}
             self.database.add_groups("train", step, "train", update.groups, metrics)
-            self._remember(Step.from_metrics(step, metrics))
+            self._add_to_history(Step.from_metrics(step, metrics))
             self.tracker.log(step, {f"train/{k}": v for k, v in metrics.items() if v is not None})
             self.progress.advance(self._status())
             if update.groups and number >= min(WINDOW, stage.steps):
@@ -136,14 +141,15 @@ class Loop:
         await uninterrupted(apply_and_record())
         self._is_applying = False
 
-    def _remember(self, step: Step) -> None:
+    def _add_to_history(self, step: Step) -> None:
         self.history.append(step)
         self._tokens += step.sampled_tokens
         if isinstance(step, SampledStep):
             self._sampled.append(step)
 
     def _status(self) -> str:
-        step, parts = self.history[-1], []
+        step = self.history[-1]
+        parts = []
         if isinstance(step, SampledStep):
             parts += [
                 f"reward {step.reward:.2f}",
@@ -201,13 +207,13 @@ class Loop:
         self.database.set_aside_after(self._saved_step)
         self.validation.restore()
         if self.validation.is_on:
-            await self._measure_contenders()
+            await self._validate_checkpoints()
         if checkpoints:
             await compute(self.learner.load, checkpoints[self._saved_step], self.parts)
-        for item in self.database.metrics().items():
-            self._remember(Step.from_metrics(*item))
+        for step, metrics in self.database.metrics().items():
+            self._add_to_history(Step.from_metrics(step, metrics))
 
-    async def _measure_contenders(self) -> None:
+    async def _validate_checkpoints(self) -> None:
         """The start, and any checkpoint that should have a score and has none, as after the tools
         were edited. The start becomes a checkpoint unless a saved step has beaten it."""
         checkpoints, validation = self.folder.checkpoints(), self.validation

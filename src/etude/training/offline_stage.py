@@ -25,10 +25,10 @@ class OfflineStage:
 
     async def prepare(self, step: int) -> Update:
         size = len(self.items)
-        places = schedule.task_indices(
+        indices = schedule.task_indices(
             step, per_step=min(self.per_step, size), tasks=size, seed=self.seed
         )
-        examples = [Example(sequence, 1.0) for i in places for sequence in self.items[i]]
+        examples = [Example(sequence, 1.0) for i in indices for sequence in self.items[i]]
         await compute(self.learner.model.forget)
         batch = self.learner.batch(examples, self.loss, temperature=1)
         await batch.backward()

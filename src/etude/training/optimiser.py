@@ -35,7 +35,7 @@ class Optimiser:
         self._state: dict[str, tuple[Tensor, ...]] = {}
         # While one bucket goes back to the host on one stream, the next arrives on the other.
         overlaps = self._streamed and model.plan.device == "cuda"
-        self._streams = [torch.cuda.Stream() for _ in range(2 * overlaps)]
+        self._streams = [torch.cuda.Stream(), torch.cuda.Stream()] if overlaps else []
 
     def discard_gradients(self) -> None:
         for copy in self._copies.values():
@@ -74,7 +74,8 @@ class Optimiser:
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         self._state.clear()
         for name, weight in self.weights.items():
-            self._copies[name].copy_(weight.copy_(tensors[f"weight/{name}"]))
+            weight.copy_(tensors[f"weight/{name}"])
+            self._copies[name].copy_(weight)
             if f"step/{name}" in tensors:
                 for key, tensor in zip(STATE, self._state_of(name), strict=True):
                     tensor.copy_(tensors[f"{key}/{name}"])
@@ -107,18 +108,19 @@ class Optimiser:
     def _update(self, gradients: dict[str, Tensor], lr: float) -> None:
         device = self._model.plan.device
         steps, *moments = zip(*(self._state[name] for name in gradients), strict=True)
-        homes = [[self.weights[name] for name in gradients], *map(list, moments)]
-        weights, means, squares = here = [
+        stored = [[self.weights[name] for name in gradients], *map(list, moments)]
+        on_device = [
             [t.to(device, non_blocking=True, copy=True) if self._streamed else t for t in tensors]
-            for tensors in homes
+            for tensors in stored
         ]
+        weights, means, squares = on_device
         adamw(
-            weights,
-            list(gradients.values()),
-            means,
-            squares,
-            [],
-            list(steps),
+            params=weights,
+            grads=list(gradients.values()),
+            exp_avgs=means,
+            exp_avg_sqs=squares,
+            max_exp_avg_sqs=[],
+            state_steps=list(steps),
             fused=True,
             amsgrad=False,
             beta1=0.9,
@@ -129,7 +131,7 @@ class Optimiser:
             maximize=False,
         )
         copies = [self._copies[name] for name in gradients]
-        for targets, sources in [*zip(homes, here, strict=True), (copies, weights)]:
+        for targets, sources in [*zip(stored, on_device, strict=True), (copies, weights)]:
             for target, source in zip(targets, sources, strict=True):
                 if target is not source:
                     target.copy_(source, non_blocking=True)

@@ -22,10 +22,10 @@ CONDUCT = ("turns", "calls", "failed_call_share")
 
 
 def draw_for(step: int, run: Setup, solver: Solver) -> Draw:
-    places = schedule.task_indices(
+    indices = schedule.task_indices(
         step, per_step=run.prompts_per_step, tasks=len(run.tasks), seed=run.seed
     )
-    tasks = [run.tasks[place] for place in places]
+    tasks = [run.tasks[index] for index in indices]
     return Draw(solver, tasks, run.samples, derive_seed(run.seed, step), run.tasks)
 
 
@@ -36,11 +36,12 @@ class RLStage:
     solver: Solver
     learner: Learner
     updates: int
-    corrects: bool = False
+    corrects_sampler: bool = False
     """Whether another engine samples, whose probabilities differ a little from the learner's."""
 
     async def prepare(self, step: int) -> Update:
-        method, model, started = self.method, self.run.model, time.perf_counter()
+        method, model = self.method, self.run.model
+        started = time.perf_counter()
         await compute(model.forget)  # A resumed run has no cache from validating either.
         groups = await method.rollout(draw_for(step, self.run, self.solver))
         await compute(model.forget)
@@ -48,7 +49,8 @@ class RLStage:
         require_working_checker(verdicts_of(groups))
 
         examples = await compute(method.credit, groups)
-        examples = with_drawn(examples, groups) if self.corrects else examples
+        if self.corrects_sampler:
+            examples = with_sampler_logprobs(examples, groups)
         batch = self.learner.batch(examples, method.loss, self.run.sampling.temperature)
         await batch.backward()
 
@@ -62,47 +64,55 @@ class RLStage:
         return Update(apply, groups)
 
 
-def with_drawn(examples: Sequence[Example], groups: Sequence[Group]) -> list[Example]:
+def with_sampler_logprobs(examples: Sequence[Example], groups: Sequence[Group]) -> list[Example]:
     """A reference, or a reply that was made from another prompt, gets none."""
-    drawn: dict[tuple[int, ...], dict[int, float]] = {}
+    by_sequence: dict[tuple[int, ...], dict[int, float]] = {}
     for attempt in (attempt for group in groups for attempt in group.attempts):
-        # Tokens that a reply was given to begin with have none.
+        # Prefilled tokens have none.
         padded = (
             (math.nan,) * (len(c.ids) - len(c.logprobs)) + c.logprobs for c in attempt.completions
         )
         logprobs = chain.from_iterable(padded)
-        drawn |= {s.ids: dict(zip(s.targets, logprobs, strict=False)) for s in attempt.sequences}
-    return [
-        replace(e, drawn=tuple(own.get(place, math.nan) for place in e.sequence.targets))
-        if (own := drawn.get(e.sequence.ids)) and not isinstance(e.loss, AsIfSampled)
-        else e
-        for e in examples
-    ]
+        for sequence in attempt.sequences:
+            by_sequence[sequence.ids] = dict(zip(sequence.targets, logprobs, strict=False))
+
+    def with_logprobs(example: Example) -> Example:
+        by_position = by_sequence.get(example.sequence.ids)
+        if not by_position or isinstance(example.loss, AsIfSampled):
+            return example
+        drawn = (by_position.get(position, math.nan) for position in example.sequence.targets)
+        return replace(example, drawn=tuple(drawn))
+
+    return list(map(with_logprobs, examples))
 
 
 def measure(
     groups: Sequence[Group], examples: Sequence[Example], sampling_seconds: float
 ) -> dict[str, float]:
+    """The metrics of a step's rollouts."""
     attempts = [attempt for group in groups for attempt in group.attempts]
-    judged = [verdict for verdict in verdicts_of(groups) if not verdict.failed]
+    verdicts = verdicts_of(groups)
+    judged = [verdict for verdict in verdicts if not verdict.failed]
     # What a critic helped with is not the policy's own doing.
-    pairs = zip(attempts, verdicts := verdicts_of(groups), strict=True)
-    own = [verdict for attempt, verdict in pairs if not attempt.is_helped] or verdicts
-    lowest = lowest_score(own)
-    conduct = conduct_of(groups)
-    abstained = fmean(verdict.outcome is Outcome.ABSTAINED for verdict in judged)
-    return {
+    pairs = zip(attempts, verdicts, strict=True)
+    unhelped = [verdict for attempt, verdict in pairs if not attempt.is_helped] or verdicts
+    lowest = lowest_score(unhelped)
+    completions = [completion for group in groups for completion in group.completions]
+    completions += [aside for attempt in attempts for aside in attempt.asides]
+    metrics = {
         "sampling_seconds": sampling_seconds,
-        "reward": fmean(counted_score(verdict, lowest) for verdict in own),
-        "accuracy": fmean(verdict.correct for verdict in own),
+        "reward": fmean(counted_score(verdict, lowest) for verdict in unhelped),
+        "accuracy": fmean(verdict.correct for verdict in unhelped),
         "attempts": len(attempts),
-        "sampled_tokens": sum(made.usage.completion for g in groups for made in g.completions)
-        + sum(made.usage.completion for attempt in attempts for made in attempt.asides),
+        "sampled_tokens": sum(completion.usage.completion for completion in completions),
         "entropy": entropy_of(groups),
         "signal_share": fmean(group.has_signal for group in groups),
         "reference_share": sum(isinstance(e.loss, AsIfSampled) for e in examples) / len(groups),
         "truncated_share": fmean(attempt.truncated for attempt in attempts),
         "failed_share": 1 - len(judged) / len(attempts),
-        **({"abstained_share": abstained} if abstained else {}),
-        **({n: getattr(conduct, n) for n in CONDUCT} if conduct else {}),
     }
+    if abstained := fmean(verdict.outcome is Outcome.ABSTAINED for verdict in judged):
+        metrics["abstained_share"] = abstained
+    if conduct := conduct_of(groups):
+        metrics |= {name: getattr(conduct, name) for name in CONDUCT}
+    return metrics

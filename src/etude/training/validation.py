@@ -13,7 +13,7 @@ PHASE = "validation"
 TIE_DIGITS = 9
 """Mean scores that differ only by the rounding of their sums are equal."""
 
-Examine = Callable[[Sequence[Task]], Awaitable[list[Group]]]
+Evaluate = Callable[[Sequence[Task]], Awaitable[list[Group]]]
 
 
 def stored_scores(database: Database) -> dict[int, Score]:
@@ -27,7 +27,7 @@ class Validation:
 
     database: Database
     tasks: Sequence[Task] = ()
-    examine: Examine | None = None
+    evaluate: Evaluate | None = None
     measure_loss: Callable[[], Awaitable[float]] | None = None
     incumbent: int = 0
     """The step that stays unless it is beaten: the start, or that of a finished model."""
@@ -69,9 +69,13 @@ class Validation:
     async def measure(self, step: int, tracker: Tracker) -> None:
         if not self.is_on or step in self.steps:
             return
+        groups: list[Group] = []
+        metrics: dict[str, float] = {}
         with self.database.timing("evaluating"):
-            groups = await self.examine(self.tasks) if self.tasks and self.examine else []
-            metrics = {VALIDATION_LOSS: await self.measure_loss()} if self.measure_loss else {}
+            if self.tasks and self.evaluate:
+                groups = await self.evaluate(self.tasks)
+            if self.measure_loss:
+                metrics[VALIDATION_LOSS] = await self.measure_loss()
         self.database.add_groups(PHASE, step, self.split, groups, metrics)
         if metrics:
             self.losses[step] = metrics[VALIDATION_LOSS]

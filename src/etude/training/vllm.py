@@ -24,7 +24,10 @@ from etude.engine.scheduling.run_on import without_run_on
 from etude.engine.worker import compute
 from etude.store.files import atomically
 
-ADAPTER, AT_ONCE, SECONDS, RESETS = "etude", 1024, 3600, 20
+ADAPTER = "etude"
+MAX_CONNECTIONS = 1024
+TIMEOUT_SECONDS = 3600
+CACHE_RESET_TRIES = 20
 SET_UP = "Start vLLM as etude's manual says, under Scaling out."
 
 
@@ -33,9 +36,9 @@ class VllmSampler:
 
     def __init__(self, url: str, model: LocalModel, folder: Path) -> None:
         self._httpx = require("httpx", "vllm")
-        limits = self._httpx.Limits(max_connections=AT_ONCE)
+        limits = self._httpx.Limits(max_connections=MAX_CONNECTIONS)
         self._client = self._httpx.AsyncClient(
-            base_url=url.removesuffix("/v1"), timeout=SECONDS, limits=limits
+            base_url=url.removesuffix("/v1"), timeout=TIMEOUT_SECONDS, limits=limits
         )
         self._model, self._folder, self._name = model, folder, ""
         self._version: int | None = None
@@ -68,8 +71,10 @@ class VllmSampler:
     def _write(self) -> None:
         self._folder.parent.mkdir(exist_ok=True)
         with atomically(self._folder) as path, quietly():
-            model = self._model
-            model.save_adapter(path) if model.lora else model.runner.model.save_pretrained(path)
+            if self._model.lora:
+                self._model.save_adapter(path)
+            else:
+                self._model.runner.model.save_pretrained(path)
 
     async def _update(self) -> None:
         async with self._updating:
@@ -86,7 +91,9 @@ class VllmSampler:
             else:
                 kwargs = {"weights_path": str(self._folder.resolve())}
                 await self._call("/collective_rpc", {"method": "reload_weights", "kwargs": kwargs})
-            for _ in range(RESETS):  # It refuses while a finished request still holds blocks.
+            for _ in range(
+                CACHE_RESET_TRIES
+            ):  # It refuses while a finished request still holds blocks.
                 if (await self._call("/reset_prefix_cache", {})).json()["success"]:
                     self._version = version
                     return

@@ -34,7 +34,7 @@ async def learner_for(
     if model.plan.sharded:
         place = _nearest(job)
         with writing(place), tempfile.NamedTemporaryFile(dir=place, prefix=".") as sign:
-            if not all(await compute(learner.order, "sees", Path(sign.name))):
+            if not all(await compute(learner.call_all, "sees", Path(sign.name))):
                 raise InputError(
                     f"Every process writes its own shards, and not all can see {place}. Give "
                     "a --checkpoint-folder that the hosts share."

@@ -25,7 +25,7 @@ from etude.training.learner import Learner
 from etude.training.offline_stage import Item, OfflineStage
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Loss, Part, Stage
-from etude.training.validation import Examine
+from etude.training.validation import Evaluate
 
 SCORED_AT_ONCE = 128
 
@@ -40,7 +40,7 @@ class TrainProgram:
     """What answers, if that is not simply the model."""
     save: Callable[[Path], None] | None = None
     """What writes the result, if that is not simply the model."""
-    examine: Examine | None = None
+    evaluate: Evaluate | None = None
     """What judges held-out tasks, if that is not the checker on the model's replies."""
     held_out: Sequence[Item] = ()
     """Each held-out task's given replies or passage, whose loss is measured before and after."""

@@ -217,7 +217,7 @@ async def _train(
     stages = list(program.stages)
     if program.warm_start:
         stages[0] = replace(stages[0], at_end=proof.measure_warm_start)
-    validation = validation_for(context, program, proof.examine, database)
+    validation = validation_for(context, program, proof.evaluate, database)
     config = LoopConfig(
         **{name: record["settings"].get(name) for name in LoopConfig.__annotations__}
     )

@@ -39,11 +39,11 @@ class HeldOutEvaluator:
         self._grouping = Grouping.of(context.job.record, context.settings.time_column)
         self._losses_before: list[float] = []
 
-    async def examine(
+    async def evaluate(
         self, tasks: Sequence[Task], on_attempt: Callable[[], None] = lambda: None
     ) -> list[Group]:
-        if self._program.examine is not None:
-            groups = await self._program.examine(tasks)
+        if self._program.evaluate is not None:
+            groups = await self._program.evaluate(tasks)
         else:
             solver = self._solver(self._max_tokens, self._context.checker)
             groups = await solver.solve(tasks, on_attempt=on_attempt)
@@ -173,7 +173,7 @@ class HeldOutEvaluator:
 
     async def _held_out(self, when: str) -> list[Group]:
         self._context.progress.begin(f"Evaluating {when}", len(self._tasks))
-        return await self.examine(self._tasks, self._context.progress.advance)
+        return await self.evaluate(self._tasks, self._context.progress.advance)
 
     async def _losses(self) -> list[float]:
         if not (items := self._program.held_out):

@@ -47,11 +47,11 @@ def with_helpers(work: Callable[[], T]) -> T:
     if launch().processes == 1 or leading():
         return work()
     from etude.engine.worker import compute
-    from etude.training.distributed.worker import STOP, obey
+    from etude.training.distributed.worker import STOP, serve_calls
 
     link = _link()
     if link.launch.rank:
-        found: T = _help(lambda: run(obey(link), Progress()))
+        found: T = _help(lambda: run(serve_calls(link), Progress()))
         return found
     outcome: T | EtudeError = EtudeError("The first process has stopped.")
     _links.append(link)

@@ -101,12 +101,12 @@ async def _start(context: TrainContext, pairs: Sequence[Item]) -> dict[TokenSequ
 def _measured(context: TrainContext, stages: Sequence[Stage]) -> TrainProgram:
     tasks = context.job.splits.test
     chosen = [[_pair(context, t, given)[0] for given in given_of(t)] for t in tasks]
-    examine = partial(_rank, context) if context.job.record["measure"] == "ranking" else None
+    evaluate = partial(_rank, context) if context.job.record["measure"] == "ranking" else None
     validation = context.job.splits.validation
     pairs = (_pair(context, task, given) for task in validation for given in given_of(task))
     return TrainProgram(
         stages,
-        examine=examine,
+        evaluate=evaluate,
         held_out=context.within_limits(chosen),
         validating=[pair for pair in pairs if all(map(context.fits, pair))],
     )

@@ -8,11 +8,11 @@ import numpy as np
 from etude.core.errors import EtudeError
 from etude.jobs.train.context import TrainContext, TrainProgram
 from etude.store.database import Database
-from etude.training.validation import Examine, Validation
+from etude.training.validation import Evaluate, Validation
 
 
 def validation_for(
-    context: TrainContext, program: TrainProgram, examine: Examine, database: Database
+    context: TrainContext, program: TrainProgram, evaluate: Evaluate, database: Database
 ) -> Validation:
     splits, record = context.job.splits, context.job.record
     finished = context.job.folder.result()
@@ -20,7 +20,7 @@ def validation_for(
     return Validation(
         database=database,
         tasks=splits.validation if is_checked else [],
-        examine=examine,
+        evaluate=evaluate,
         measure_loss=partial(_loss, context, program) if program.validating else None,
         incumbent=finished["best_step"] if finished else 0,
         split=validation_split(database),

@@ -62,13 +62,17 @@ def exploration(routed: Sequence[int], entropies: Sequence[float], queries: int)
 def choose(familiar: Sequence[float], bonus: Sequence[float] | None = None) -> list[int]:
     """The fewest of the best-ranked agents that are familiar enough together, or else all."""
     ranked = sorted(range(len(familiar)), key=lambda i: -familiar[i] - (bonus[i] if bonus else 0))
-    enough = (n for n in range(1, len(ranked)) if sum(familiar[i] for i in ranked[:n]) >= ENOUGH)
-    return ranked[: next(enough, None)]
+    for number in range(1, len(ranked)):
+        if sum(familiar[agent] for agent in ranked[:number]) >= ENOUGH:
+            return ranked[:number]
+    return ranked
 
 
 def router_loss(distances: Tensor, rewards: Sequence[float], apart: float) -> Tensor:
     """For one query's chosen agents: towards those that did better, and away from the rest."""
-    leads = distances.new_tensor(rewards)
+    advantages = distances.new_tensor(rewards)
     if len(rewards) > 1:
-        leads = leads - leads.mean()
-    return torch.where(leads >= 0, leads * distances, -leads * (apart - distances).relu()).sum()
+        advantages = advantages - advantages.mean()
+    towards = advantages * distances
+    away = -advantages * (apart - distances).relu()
+    return torch.where(advantages >= 0, towards, away).sum()

@@ -31,7 +31,7 @@ from etude.training.small import SmallAdam
 
 NEWEST = 16
 
-Tries = dict[int, dict[int, Group]]
+Rollouts = dict[int, dict[int, Group]]
 """By agent, and then by the query's place in the step."""
 
 
@@ -55,28 +55,30 @@ class TeamStage:
         team, started = self._team, time.perf_counter()
         draw = draw_for(step, self._run, self._solver)
         features = await compute(team.features, [task.messages for task in draw.tasks])
-        routed, places = list(self._routed), defaultdict(list)
+        routed = list(self._routed)  # A copy, since the step may yet be stopped.
+        places = defaultdict(list)
         for place, familiar in enumerate(await compute(team.familiarity, features)):
             queries = (step - 1) * len(draw.tasks) + place + 1
             for agent in choose(familiar, exploration(routed, self._entropies, queries)):
                 routed[agent] += 1
                 places[agent].append(place)
 
-        tries: Tries = {}
+        rollouts: Rollouts = {}
         for agent, own in sorted(places.items()):
             await compute(team.use, agent)
             tasks, seed = [draw.tasks[place] for place in own], draw.seed + agent
             made = await self._method.rollout(replace(draw, tasks=tasks, seed=seed))
-            tries[agent] = dict(zip(own, made, strict=True))
-        groups = [group for own in tries.values() for group in own.values()]
+            rollouts[agent] = dict(zip(own, made, strict=True))
+        groups = [group for own in rollouts.values() for group in own.values()]
         sampling_seconds = time.perf_counter() - started
         require_working_checker(verdicts_of(groups))
 
         async def apply(lr: float) -> dict[str, float | None]:
-            self._routed, team.differs = routed, True
+            self._routed = routed
+            team.differs = True
             examples = []
             learned: dict[str, list[float]] = defaultdict(list)
-            for agent, own in tries.items():
+            for agent, own in rollouts.items():
                 await compute(team.use, agent)
                 credited = await compute(self._method.credit, list(own.values())[-NEWEST:])
                 temperature = self._run.sampling.temperature
@@ -90,7 +92,7 @@ class TeamStage:
                 **measure(groups, examples, sampling_seconds),
                 **{name: fmean(values) if values else None for name, values in learned.items()},
                 "agents_per_query": len(groups) / len(draw.tasks),
-                "router_loss": await compute(self._train_router, features, tries),
+                "router_loss": await compute(self._train_router, features, rollouts),
             }
 
         return Update(apply, groups)
@@ -128,10 +130,10 @@ class TeamStage:
             optimiser.restore(under(f"agent-{agent}", tensors))
         self._routed, self._entropies = tensors["routed"].tolist(), tensors["entropies"].tolist()
 
-    def _train_router(self, features: Tensor, tries: Tries) -> float:
+    def _train_router(self, features: Tensor, rollouts: Rollouts) -> float:
         losses = []
         for place, distances in enumerate(self._team.router(features)):
-            scores = {a: own[place].scores for a, own in tries.items() if place in own}
+            scores = {a: own[place].scores for a, own in rollouts.items() if place in own}
             rewards = {agent: fmean(found) for agent, found in scores.items() if found}
             apart = margin(len(self._team))
             losses.append(router_loss(distances[list(rewards)], list(rewards.values()), apart))

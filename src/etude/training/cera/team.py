@@ -33,10 +33,10 @@ class Team:
         """Until the agents have learned anything, one can answer for all."""
         self.router = Router(2 * model.width, agents, derive_seed(seed, "router"))
         self._live = model.trainable()
-        self._waiting = [self._copy() for _ in range(agents)]
+        self._adapters = [self._copy() for _ in range(agents)]
 
     def __len__(self) -> int:
-        return len(self._waiting)
+        return len(self._adapters)
 
     def features(self, prompts: Sequence[tuple[Message, ...]]) -> Tensor:
         depth = self.model.depth
@@ -51,9 +51,10 @@ class Team:
     def use(self, agent: int) -> None:
         """Puts the agent's weights into the model. It keeps whatever changes them there."""
         if agent != self.active:
-            self._waiting[self.active], self.active = self._copy(), agent
+            self._adapters[self.active] = self._copy()
+            self.active = agent
             for name, weight in self._live.items():
-                weight.copy_(self._waiting[agent][name])
+                weight.copy_(self._adapters[agent][name])
         self.model.forget()
 
     def save(self, folder: Path) -> None:
@@ -84,18 +85,18 @@ class TeamSampler:
     def __init__(self, team: Team, sampler: Sampler, ballot: Ballot | None) -> None:
         self._team, self._sampler, self._ballot = team, sampler, ballot
         self._waiting: dict[asyncio.Future[list[Completion]], Request] = {}
-        self._pump: asyncio.Task[None] | None = None
+        self._server: asyncio.Task[None] | None = None
 
     async def sample(self, request: Request) -> list[Completion]:
         future = asyncio.get_running_loop().create_future()
         self._waiting[future] = request
-        if self._pump is None or self._pump.done():
-            self._pump = asyncio.create_task(self._serve())
+        if self._server is None or self._server.done():
+            self._server = asyncio.create_task(self._serve())
         try:
             replies: list[Completion] = await future
         except asyncio.CancelledError:  # Its batch must not go on changing the model's adapter.
-            self._pump.cancel()
-            await asyncio.wait([self._pump])
+            self._server.cancel()
+            await asyncio.wait([self._server])
             raise
         return replies
 
@@ -117,7 +118,9 @@ class TeamSampler:
         team = self._team
         features = await compute(team.features, [request.messages for request in requests])
         familiar = await compute(team.familiarity, features)
-        chosen = [choose(row)[: None if self._ballot and team.differs else 1] for row in familiar]
+        chosen = [choose(row) for row in familiar]
+        if not (self._ballot and team.differs):
+            chosen = [agents[:1] for agents in chosen]
         replies: dict[int, dict[int, list[Completion]]] = defaultdict(dict)
         for agent in range(len(team)):
             if places := [i for i, agents in enumerate(chosen) if agent in agents]:

@@ -52,8 +52,8 @@ def with_references(
         examples = method.credit(groups)
         for group in groups[:tasks]:
             outcomes = {verdict.outcome for verdict in group.verdicts}
-            dead = group.scores and outcomes.isdisjoint(NOT_WRONG)
-            if dead and (sequence := reference(group.task)) is not None:
+            is_all_wrong = group.scores and outcomes.isdisjoint(NOT_WRONG)
+            if is_all_wrong and (sequence := reference(group.task)) is not None:
                 examples.append(Example(sequence, weight(group), AsIfSampled(method.loss)))
         return examples
 

@@ -18,12 +18,12 @@ def centre(scores: Sequence[float]) -> list[float]:
 def standardise(scores: Sequence[float]) -> list[float]:
     """GRPO's advantage."""
     spread = stdev(scores) if len(scores) > 1 else 0.0
-    return [lead / (spread + 1e-4) for lead in centre(scores)]
+    return [advantage / (spread + 1e-4) for advantage in centre(scores)]
 
 
 def leave_one_out(scores: Sequence[float]) -> list[float]:
     """Each score less the mean of the others."""
-    return [lead * len(scores) / max(1, len(scores) - 1) for lead in centre(scores)]
+    return [advantage * len(scores) / max(1, len(scores) - 1) for advantage in centre(scores)]
 
 
 def examples_of(group: Group, advantages: Sequence[float]) -> list[Example]:
@@ -31,8 +31,9 @@ def examples_of(group: Group, advantages: Sequence[float]) -> list[Example]:
     examples = []
     for (attempt, _), advantage in zip(group.judged, advantages, strict=True):
         sequences = attempt.sequences
-        among = tuple(len(sequence.targets) for sequence in sequences)
-        examples += [Example(s, advantage, None, among, i) for i, s in enumerate(sequences)]
+        lengths = tuple(len(sequence.targets) for sequence in sequences)
+        for place, sequence in enumerate(sequences):
+            examples.append(Example(sequence, advantage, among=lengths, place=place))
     return examples
 
 

@@ -28,4 +28,6 @@ def length_reward(length: int, bounds: tuple[int, int, int, int]) -> float:
     least, low, high, most = bounds
     if length < low:
         return max(0, length - least) / max(1, low - least)
-    return 1.0 if length <= high else max(0, most - length) / max(1, most - high)
+    if length > high:
+        return max(0, most - length) / max(1, most - high)
+    return 1.0

@@ -18,12 +18,12 @@ async def compare_with_continuations(
     critic: Critic, sampling: Sampling, draw: Draw
 ) -> dict[str, Any]:
     """Cuts fresh attempts at random places, and finishes each several times."""
-    chance, solver = random.Random(draw.seed), draw.solver
-    tasks = chance.choices(draw.pool, k=PREFIXES)
+    rng, solver = random.Random(draw.seed), draw.solver
+    tasks = rng.choices(draw.pool, k=PREFIXES)
     attempts = await together(solver.attempt(t, draw.seed, i, 0) for i, t in enumerate(tasks))
     replies = [attempt.completions[0] for attempt in attempts]
     values = await compute(critic.values, [reply.sequence for reply in replies])
-    cuts = [chance.randrange(len(reply.ids)) for reply in replies]
+    cuts = [rng.randrange(len(reply.ids)) for reply in replies]
 
     async def point(i: int) -> dict[str, float] | None:
         seed, prefix = derive_seed(draw.seed, "continuation", i), replies[i].ids[: cuts[i]]

@@ -14,15 +14,17 @@ VALUE_CLIP = 0.5
 def estimate(
     turns: Sequence[Sequence[float]], reward: float, gamma: float, lam: float
 ) -> list[tuple[list[float], list[float]]]:
-    """Generalised advantages, and returns, for each turn of an attempt, from the values before
+    """Advantages by GAE, and returns, for each turn of an attempt, from the values before
     its tokens. The reward falls on the last token; what lies between turns is stepped over."""
     values = [value for turn in turns for value in turn]
-    leads, lead, ahead = [], 0.0, reward
+    backwards = []
+    advantage = 0.0
+    next_value = reward  # Discounted.
     for value in reversed(values):
-        lead = ahead - value + gamma * lam * lead
-        leads.append(lead)
-        ahead = gamma * value
-    pairs = zip(reversed(leads), values, strict=True)
+        advantage = next_value - value + gamma * lam * advantage
+        backwards.append(advantage)
+        next_value = gamma * value
+    pairs = zip(reversed(backwards), values, strict=True)
     cut = [list(islice(pairs, len(turn))) for turn in turns]
     return [([a for a, _ in turn], [a + v for a, v in turn]) for turn in cut]
 

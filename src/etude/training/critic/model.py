@@ -60,7 +60,8 @@ class Critic:
         for cut in self._runner.micro_batches(sparse):
             values = self._values([sparse[index] for index in cut])
             known = [(t.old[i], t.returns[i]) for t in (targets[n] for n in cut) for i in t.places]
-            loss = value_loss(values, *values.new_tensor(known).unbind(1)).sum() / covered
+            old, returns = values.new_tensor(known).unbind(1)
+            loss = value_loss(values, old, returns).sum() / covered
             loss.backward()
             total += float(loss.detach())
         return total

@@ -1,4 +1,4 @@
-"""The first process's view of the others: a sampler, and a pupil. Groups stay whole."""
+"""The first process's view of the others: a sampler and a learner. Groups stay whole."""
 
 import asyncio
 from collections import defaultdict
@@ -38,7 +38,8 @@ def shared_out(examples: Sequence[Example], loss: Loss, processes: int) -> list[
     for start in range(0, len(useful), loss.together):
         first = useful[start].sequence
         prompt = first.ids[: first.targets[0]]  # Plain text has none but an opening token.
-        trees[prompt if prompt[1:] else first.ids] += useful[start : start + loss.together]
+        key = prompt if len(prompt) > 1 else first.ids
+        trees[key] += useful[start : start + loss.together]
     sized = [(count_nodes(e.sequence.ids for e in tree), tree) for tree in trees.values()]
     shares, loads = [list[Example]() for _ in range(processes)], [0] * processes
     for size, tree in sorted(sized, key=lambda pair: -pair[0]):
@@ -61,28 +62,29 @@ class DistributedLearner(Learner):
             if found != model.fingerprint:
                 why = found if isinstance(found, EtudeError) else "It has other weights there."
                 raise InputError(f"Process {rank} cannot use {model.name}. {why}")
-        self.order("begin", options)
+        self.call_all("begin", options)
 
-    def each(self, name: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+    def call_each(self, name: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Calls a method of every process's `RankWorker`, each with its own arguments."""
         self.link.send([(name, own) for own in arguments[1:]])
         with self.link.in_step():
             own = getattr(self.own, name)(*arguments[0])
         return [own, *self.link.answer()]
 
-    def order(self, name: str, *arguments: Any) -> list[Any]:
-        return self.each(name, [arguments] * self.size)
+    def call_all(self, name: str, *arguments: Any) -> list[Any]:
+        return self.call_each(name, [arguments] * self.size)
 
     def batch(self, examples: Sequence[Example], loss: Loss, temperature: float) -> TrainBatch:
         return _DistributedBatch(self, examples, loss, temperature)
 
     def step(self, lr: float) -> float:
-        return float(self.order("step", lr)[0])
+        return float(self.call_all("step", lr)[0])
 
     def release(self) -> None:
-        self.order("release")
+        self.call_all("release")
 
     def weights(self) -> Mapping[str, Tensor]:
-        return dict(self.order("weights")[0])
+        return dict(self.call_all("weights")[0])
 
     def save(self, folder: Path, parts: Mapping[str, Part]) -> None:
         """Replicas are all alike, so the first saves by itself, also when another has died."""
@@ -92,14 +94,17 @@ class DistributedLearner(Learner):
         states = checkpoints.states_of(parts)
         checkpoints.require_finite({**self.model.trainable(), **states})
         files = [f"shard-{rank}.safetensors" for rank in range(self.size)]
-        orders = [(folder.resolve() / f, {} if rank else states) for rank, f in enumerate(files)]
-        checksums = self.each("save", orders)
+        arguments = [
+            (folder.resolve() / file, states if rank == 0 else {})
+            for rank, file in enumerate(files)
+        ]
+        checksums = self.call_each("save", arguments)
         checkpoints.save_checksums(folder, dict(zip(files, checksums, strict=True)))
 
     def load(self, folder: Path, parts: Mapping[str, Part]) -> None:
         own = self.own.optimiser
         checkpoints.load_checkpoint(folder, own if isinstance(own, Replica) else None, parts)
-        self.order("restore", folder.resolve())
+        self.call_all("restore", folder.resolve())
 
 
 class _DistributedBatch(TrainBatch):
@@ -112,7 +117,8 @@ class _DistributedBatch(TrainBatch):
     ) -> None:
         super().__init__(learner.model, (), loss, temperature)
         self._learner, self._is_handed_out = learner, False
-        self._shares, self._lengths = shared_out(examples, loss, learner.size), lengths_of(examples)
+        self._shares = shared_out(examples, loss, learner.size)
+        self._lengths = lengths_of(examples)
 
     @property
     def is_empty(self) -> bool:
@@ -131,14 +137,14 @@ class _DistributedBatch(TrainBatch):
             # A pair loss may hold a value for every pair. Any other may have changed.
             is_known = self._loss is learner.last_loss and isinstance(self._loss, PairLoss)
             new = None if is_known else self._loss
-            learner.each(
+            learner.call_each(
                 "take", [(own, new, self._temperature, self._lengths) for own in self._shares]
             )
             learner.last_loss, self._is_handed_out = self._loss, True
-        return learner.order("backward")
+        return learner.call_all("backward")
 
     def measures(self) -> dict[str, Tensor]:
-        found = self._learner.order("measures")
+        found = self._learner.call_all("measures")
         names = dict.fromkeys(name for own in found for name in own)
         return {name: torch.cat([own[name] for own in found if name in own]) for name in names}
 
@@ -148,42 +154,46 @@ class DistributedSampler:
 
     def __init__(self, learner: DistributedLearner) -> None:
         self._learner, self._version = learner, -1
-        self._homes: dict[tuple[Message, ...], int] = {}
+        self._ranks: dict[tuple[Message, ...], int] = {}
         self._waiting: list[tuple[Request, asyncio.Future[Any]]] = []
-        self._pump: asyncio.Task[None] | None = None
+        self._sender: asyncio.Task[None] | None = None
 
     async def sample(self, request: Request) -> list[Completion]:
         future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._waiting.append((request, future))
-        if self._pump is None or self._pump.done():
-            self._pump = asyncio.create_task(self._send_waves())
+        if self._sender is None or self._sender.done():
+            self._sender = asyncio.create_task(self._send_waves())
         try:
             made = await future
-        except asyncio.CancelledError:  # No other order may be given in the middle of a wave.
-            await uninterrupted(asyncio.wait([self._pump]))
+        except asyncio.CancelledError:  # No other call may be made in the middle of a wave.
+            await uninterrupted(asyncio.wait([self._sender]))
             raise
         if isinstance(made, Exception):
             raise made
         return list(made)
 
-    def _home(self, request: Request) -> int:
+    def _rank_for(self, request: Request) -> int:
         if request.watch is not None:
             return 0
         if self._version != self._learner.model.version:
-            self._homes, self._version = {}, self._learner.model.version
+            self._ranks, self._version = {}, self._learner.model.version
         task = tuple(takewhile(lambda message: not message.ids, request.messages))
-        return self._homes.setdefault(task, len(self._homes) % self._learner.size)
+        return self._ranks.setdefault(task, len(self._ranks) % self._learner.size)
 
     async def _send_waves(self) -> None:
         link = self._learner.link
         while self._waiting:
-            count = 0
-            while count != (count := len(self._waiting)):
+            gathered = 0
+            while gathered != len(self._waiting):  # Until no more requests arrive.
+                gathered = len(self._waiting)
                 await asyncio.sleep(GATHERING_SECONDS)
             shares: list[list[Any]] = [[] for _ in range(self._learner.size)]
             for request, future in self._waiting:
-                shares[self._home(request)] += [(request, future)] * (not future.done())
-            self._waiting, asked = [], [[request for request, _ in share] for share in shares]
+                rank = self._rank_for(request)
+                if not future.done():
+                    shares[rank].append((request, future))
+            self._waiting = []
+            asked = [[request for request, _ in share] for share in shares]
             try:
                 await compute(link.send, [("sample", (requests,)) for requests in asked[1:]])
                 with link.in_step():

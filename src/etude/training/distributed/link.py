@@ -1,4 +1,4 @@
-"""Orders from the first process to the others, and their answers, over torch.distributed."""
+"""Remote calls from the first process to the others, and their answers, over torch.distributed."""
 
 import atexit
 from collections.abc import Iterator, Sequence
@@ -17,12 +17,13 @@ from etude.core.text import describe
 from etude.training.distributed.process_group import join
 
 WORKING, IDLE = timedelta(hours=1), timedelta(days=7)
-"""How long to wait for a process that has work, and for the next order. One that is killed is
+"""How long to wait for a process that has work, and for the next call. One that is killed is
 noticed at once, by its closed connection."""
 GONE = "One of the run's processes was lost."
 _LOST = ("Connection closed", "Connection reset", "Broken pipe", "Timed out", "NCCL", "gloo")
 
-Order = tuple[str, tuple[Any, ...]]
+Call = tuple[str, tuple[Any, ...]]
+"""The name of a method of `RankWorker`, and its arguments."""
 
 
 class Link:
@@ -39,19 +40,22 @@ class Link:
                 )
             torch.cuda.set_device(launch.local_rank)
             backend = "cpu:gloo,cuda:nccl"
-        self._store, self._life = join(backend, WORKING)
-        # After a failure, that could wait for processes which are in the middle of a pass.
-        atexit.register(lambda: self.is_broken or dist.destroy_process_group())
-        self._orders, self._answers = (
-            dist.new_group(backend="gloo", timeout=t) for t in (IDLE, WORKING)
-        )
+        self._store, self._generation = join(backend, WORKING)
+        atexit.register(self._close)
+        self._calls = dist.new_group(backend="gloo", timeout=IDLE)
+        self._answers = dist.new_group(backend="gloo", timeout=WORKING)
+
+    def _close(self) -> None:
+        # After a failure, this could wait for processes which are in the middle of a pass.
+        if not self.is_broken:
+            dist.destroy_process_group()
 
     def began_earlier(self, path: Path) -> bool:
         """Whether this job made that folder, before torchrun restarted it."""
-        if not path.exists():
-            self._store.set(f"etude made {path}", str(self._life))
         key = f"etude made {path}"
-        return bool(self._store.check([key]) and int(self._store.get(key)) < self._life)
+        if not path.exists():
+            self._store.set(key, str(self._generation))
+        return bool(self._store.check([key]) and int(self._store.get(key)) < self._generation)
 
     @contextmanager
     def in_step(self) -> Iterator[None]:
@@ -66,17 +70,18 @@ class Link:
                 raise ProcessLost(f"{GONE} {describe(error)}") from error
             raise
 
-    def send(self, orders: Sequence[Order]) -> None:
+    def send(self, calls: Sequence[Call]) -> None:
         """One for each of the other processes."""
-        packed = [b"", *map(cloudpickle.dumps, orders)]
+        packed = [b"", *map(cloudpickle.dumps, calls)]
         with self.in_step():
-            dist.scatter_object_list([None], packed, src=0, group=self._orders)
+            dist.scatter_object_list([None], packed, src=0, group=self._calls)
 
-    def receive(self) -> Order:
+    def receive(self) -> Call:
+        received = [b""]
         with self.in_step():
-            dist.scatter_object_list(box := [b""], None, src=0, group=self._orders)
-        order: Order = cloudpickle.loads(box[0])
-        return order
+            dist.scatter_object_list(received, None, src=0, group=self._calls)
+        call: Call = cloudpickle.loads(received[0])
+        return call
 
     def answer(self, own: Any = None) -> list[Any]:
         """The first process gives nothing, and gets the others' answers."""

@@ -20,14 +20,17 @@ class Replica(Optimiser):
 
     def add_up(self) -> None:
         copies = list(self._copies.values())
-        dist.all_reduce(used := torch.tensor([float(copy.grad is not None) for copy in copies]))
+        # A weight that only some processes used, such as an expert's, counts as zero in the others.
+        users = torch.tensor([float(copy.grad is not None) for copy in copies])
+        dist.all_reduce(users)
         gradients = []
-        for copy in (copy for copy, n in zip(copies, used, strict=True) if n):
-            copy.grad = (
-                torch.zeros_like(copy, dtype=torch.float32)
-                if copy.grad is None
-                else copy.grad.contiguous()
-            )
+        for copy, is_used in zip(copies, users, strict=True):
+            if not is_used:
+                continue
+            if copy.grad is None:
+                copy.grad = torch.zeros_like(copy, dtype=torch.float32)
+            else:
+                copy.grad = copy.grad.contiguous()
             gradients.append(copy.grad)
         for work in [dist.all_reduce(gradient, async_op=True) for gradient in gradients]:
             work.wait()
@@ -39,14 +42,15 @@ class Replica(Optimiser):
     @torch.no_grad()
     def copy_first(self) -> None:
         """Takes over the first process's weights and moments."""
-        dist.broadcast_object_list(known := [list(self._state), self._model.version])
+        known: list[Any] = [list(self._state), self._model.version]
+        dist.broadcast_object_list(known)
         names, version = known
-        self._state = {name: self._state_of(name) for name in names}  # type: ignore[attr-defined]
+        self._state = {name: self._state_of(name) for name in names}
         for name, weight in self.weights.items():
             for tensor in (weight, *self._state.get(name, ())):
                 dist.broadcast(tensor.detach(), 0)
             self._copies[name].copy_(weight)
-        self._model.weights_changed(version)  # type: ignore[arg-type]
+        self._model.weights_changed(version)
 
 
 class Shards:
@@ -62,15 +66,16 @@ class Shards:
     def step(self, lr: float) -> float:
         most = self._max_grad_norm or torch.inf
         clipped: Any = torch.nn.utils.clip_grad_norm_(self.shards.values(), most)
-        require_finite_norm(norm := clipped.full_tensor())
+        norm = clipped.full_tensor()
+        require_finite_norm(norm)
         self._adam.param_groups[0]["lr"] = lr
         self._adam.step()
         self._adam.zero_grad()
-        self._hand_over(self._model.version + 1)
+        self._copy_to_model(self._model.version + 1)
         return float(norm)
 
     @torch.no_grad()
-    def _hand_over(self, version: int) -> None:
+    def _copy_to_model(self, version: int) -> None:
         for name, copy in self._model.trainable().items():
             copy.copy_(self.shards[name].to(copy.dtype).full_tensor())
         self._model.weights_changed(version)
@@ -100,12 +105,11 @@ class Shards:
     def load(self, folder: Path) -> None:
         stored = StoredTensors(folder)
         self.release()
-        for shard in (shard for name, shard in self.shards.items() if f"step/{name}" in stored):
-            fresh = (
-                torch.zeros((), device=shard.device),
-                *(torch.zeros_like(shard) for _ in range(2)),
-            )
-            self._adam.state[shard] = dict(zip(STATE, fresh, strict=True))
+        for name, shard in self.shards.items():
+            if f"step/{name}" in stored:
+                step = torch.zeros((), device=shard.device)
+                fresh = (step, torch.zeros_like(shard), torch.zeros_like(shard))
+                self._adam.state[shard] = dict(zip(STATE, fresh, strict=True))
         for name, tensor in self.state().items():
             if not isinstance(tensor, DTensor):
                 tensor.copy_(stored[name])
@@ -113,7 +117,7 @@ class Shards:
                 # FSDP2 cuts the rows as torch.chunk does.
                 start = dist.get_rank() * math.ceil(len(tensor) / dist.get_world_size())
                 own.copy_(stored.rows(name, start, start + len(own)))
-        self._hand_over(int(stored["version"]))
+        self._copy_to_model(int(stored["version"]))
 
     @torch.no_grad()
     def gathered(self) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""One process's share of a run, and the loop in which all but the first wait for orders."""
+"""One process's share of a run, and the loop in which all but the first wait for calls."""
 
 import gc
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ STOP = "stop"
 
 
 class RankWorker:
-    """Its methods are the orders. All the processes carry out one at the same time."""
+    """The first process calls its methods. All the processes run one at the same time."""
 
     model: LocalModel
     optimiser: Replica | Shards
@@ -43,7 +43,8 @@ class RankWorker:
         return self.model.fingerprint
 
     def begin(self, options: Mapping[str, float]) -> None:
-        self.optimiser = (Shards if self.model.plan.sharded else Replica)(self.model, **options)
+        optimiser_class = Shards if self.model.plan.sharded else Replica
+        self.optimiser = optimiser_class(self.model, **options)
         self.sampler = LocalSampler(self.model)
 
     def sees(self, path: Path) -> bool:
@@ -65,12 +66,13 @@ class RankWorker:
         temperature: float,
         lengths: Sequence[int],
     ) -> None:
-        """None stands for the last lesson's loss, which may be large."""
+        """None stands for the last batch's loss, which may be large."""
         self.model.forget()
         self.loss = loss or self.loss
         self.batch = TrainBatch(self.model, examples, self.loss, temperature, lengths)
         if isinstance(self.optimiser, Shards):
-            dist.all_reduce(most := torch.tensor(self.batch.passes), dist.ReduceOp.MAX)
+            most = torch.tensor(self.batch.passes)
+            dist.all_reduce(most, dist.ReduceOp.MAX)
             self.batch.shard(self.optimiser.runner, dist.get_world_size(), int(most))
 
     def backward(self) -> float:
@@ -96,21 +98,26 @@ class RankWorker:
         return save_tensors(path, self.optimiser.own_state() | parts)
 
     def restore(self, folder: Path) -> None:
-        optimiser = self.optimiser
-        optimiser.load(folder) if isinstance(optimiser, Shards) else optimiser.copy_first()
+        if isinstance(self.optimiser, Shards):
+            self.optimiser.load(folder)
+        else:
+            self.optimiser.copy_first()
 
 
-async def obey(link: Link) -> Any:
+async def serve_calls(link: Link) -> Any:
     """Returns what the first process ends with. An error ends this one, which the others notice."""
-    member = RankWorker()
+    worker = RankWorker()
+
+    def run_call(name: str, arguments: tuple[Any, ...]) -> Any:
+        with link.in_step():
+            return getattr(worker, name)(*arguments)
+
     while True:
         name, arguments = await compute(link.receive)
         if name == STOP:
             return arguments[0]
-
-        def carry_out(name: str = name, arguments: tuple[Any, ...] = arguments) -> Any:
-            with link.in_step():
-                return getattr(member, name)(*arguments)
-
-        answer = await (member.sample(*arguments) if name == "sample" else compute(carry_out))
+        if name == "sample":
+            answer = await worker.sample(*arguments)
+        else:
+            answer = await compute(run_call, name, arguments)
         await compute(link.answer, answer)

@@ -65,12 +65,15 @@ class PolicyLoss(Loss):
         return len(lengths) * self.fixed_length if self.fixed_length else sum(lengths)
 
     def __call__(self, tokens: Tokens) -> Tensor:
-        if (loss := self.per_token(tokens)).shape != tokens.logprobs.shape:
+        loss = self.per_token(tokens)
+        if loss.shape != tokens.logprobs.shape:
             raise InputError(f"{type(self).__name__}.per_token must give one value for each token.")
         if tokens.start_logprobs is not None:
             # Without the ratio, even where it is 1, the gradient would be that of the opposite KL.
             loss = loss + self.kl * token_ratio(tokens) * k3(tokens.logprobs, tokens.start_logprobs)
-        return (loss / tokens.spread(tokens.attempt_lengths) if self.per_attempt else loss).sum()
+        if self.per_attempt:
+            loss = loss / tokens.spread(tokens.attempt_lengths)
+        return loss.sum()
 
 
 @dataclass(frozen=True)
@@ -82,16 +85,16 @@ class Clipped(PolicyLoss):
     ratio: Ratio = token_ratio
 
     def per_token(self, tokens: Tokens) -> Tensor:
-        return -torch.minimum(*self._gains(tokens))
+        return -torch.minimum(*self._objectives(tokens))
 
     def measure(self, tokens: Tokens) -> dict[str, Tensor]:
-        free, limited = self._gains(tokens)
-        return {"clipped_share": (limited < free)[tokens.advantages != 0]}
+        unclipped, clipped = self._objectives(tokens)
+        return {"clipped_share": (clipped < unclipped)[tokens.advantages != 0]}
 
-    def _gains(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
+    def _objectives(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
         ratio = self.ratio(tokens)
-        limited = ratio.clamp(1 - self.clip, 1 + (self.clip_high or self.clip))
-        return ratio * tokens.advantages, limited * tokens.advantages
+        clipped = ratio.clamp(1 - self.clip, 1 + (self.clip_high or self.clip))
+        return ratio * tokens.advantages, clipped * tokens.advantages
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from etude.training.seams import Example, Method, Setup
 
 def rewards(right: Sequence[bool], costs: Sequence[float], weight: float) -> list[float]:
     paid = [cost for cost, is_right in zip(costs, right, strict=True) if is_right]
-    least, spread = min(paid, default=0), max(paid, default=0) - min(paid, default=0)
+    least = min(paid, default=0)
+    spread = max(paid, default=0) - least
     return [
         1 - weight * (cost - least) / (spread or 1) if is_right else 0.0
         for cost, is_right in zip(costs, right, strict=True)
@@ -32,7 +33,7 @@ def air(
     weight: Annotated[float, Field(ge=0, lt=1)] = 0.2,
     call_cost: NonNegativeFloat = 50,
 ) -> Method:
-    """`weight` is what a group's dearest right attempt loses. `call_cost` is in tokens."""
+    """`weight` is what a group's costliest right attempt loses. `call_cost` is in tokens."""
 
     def credit(group: Group) -> list[Example]:
         costs = [

@@ -37,7 +37,8 @@ Band = Annotated[tuple[NonNegativeFloat, float], AfterValidator(_rising)]
 
 def gaussian_ranks(values: Sequence[float]) -> list[float]:
     """Each value's normal quantile by its rank. Ties get the mean of their quantiles."""
-    rounded, quantiles = [round(value, 6) for value in values], defaultdict(list)
+    rounded = [round(value, 6) for value in values]
+    quantiles = defaultdict(list)
     for rank, value in enumerate(sorted(rounded)):
         quantiles[value].append(NormalDist().inv_cdf((rank + 0.5) / len(values)))
     means = {value: fmean(tied) if len(quantiles) > 1 else 0.0 for value, tied in quantiles.items()}
@@ -48,11 +49,11 @@ def ranked(groups: Sequence[Group]) -> list[Example]:
     """For the groups of one kind: ranks within each group, and then among all of those."""
     first = [gaussian_ranks(group.scores) for group in groups]
     second = iter(gaussian_ranks([rank for ranks in first if any(ranks) for rank in ranks]))
-    return [
-        example
-        for group, ranks in zip(groups, first, strict=True)
-        for example in examples_of(group, list(islice(second, len(ranks))) if any(ranks) else ranks)
-    ]
+    examples = []
+    for group, ranks in zip(groups, first, strict=True):
+        advantages = list(islice(second, len(ranks))) if any(ranks) else ranks
+        examples += examples_of(group, advantages)
+    return examples
 
 
 @dataclass(frozen=True)
@@ -74,13 +75,14 @@ class BeyondBound(Loss):
 def entropy_terms(
     groups: Sequence[Group], band: tuple[float, float], weight: float
 ) -> list[Example]:
-    entropy, (low, high) = entropy_of(groups), band
+    entropy = entropy_of(groups)
+    low, high = band
     if low <= entropy <= high:
         return []
     sign, bound = (1, high) if entropy > high else (-1, low)
-    made = [completion for group in groups for completion in group.completions]
-    loss = BeyondBound(bound, sum(len(completion.ids) for completion in made))
-    return [Example(completion.sequence, sign * weight, loss) for completion in made]
+    completions = [completion for group in groups for completion in group.completions]
+    loss = BeyondBound(bound, sum(len(completion.ids) for completion in completions))
+    return [Example(completion.sequence, sign * weight, loss) for completion in completions]
 
 
 def _for_kind(kind: str, given: T | Mapping[str, T] | None) -> T | None:
@@ -107,12 +109,15 @@ def g2rpo(
         band: Band | None = _for_kind(kind, entropy)
         if bounds:
             groups = [shaped(g, lambda n: length_weight * length_reward(n, bounds)) for g in groups]
-        return ranked(groups) + (entropy_terms(groups, band, entropy_weight) if band else [])
+        examples = ranked(groups)
+        if band:
+            examples += entropy_terms(groups, band, entropy_weight)
+        return examples
 
     def credit(groups: Sequence[Group]) -> list[Example]:
         kinds = defaultdict(list)
         for group in groups:
             kinds[group.task.kind].append(group)
-        return [example for item in kinds.items() for example in credit_kind(*item)]
+        return [example for kind in kinds for example in credit_kind(kind, kinds[kind])]
 
     return Method(credit, Clipped(clip, clip_high, per_attempt=True))

@@ -35,10 +35,12 @@ def matcher(phrases: Collection[str]) -> re.Pattern[str]:
 def planning_tokens(pieces: Sequence[str], pattern: re.Pattern[str]) -> set[int]:
     """The places of the pieces that overlap a phrase."""
     ends = list(accumulate(map(len, pieces)))
-    spans = (match.span() for match in pattern.finditer("".join(pieces)))
-    return {
-        i for a, b in spans for i in range(bisect_right(ends, a), bisect_right(ends, b - 1) + 1)
-    }
+    places: set[int] = set()
+    for match in pattern.finditer("".join(pieces)):
+        first = bisect_right(ends, match.start())
+        last = bisect_right(ends, match.end() - 1)
+        places.update(range(first, last + 1))
+    return places
 
 
 def semantic_entropy(counts: Collection[int]) -> float:
@@ -62,14 +64,16 @@ def hicra(
         sequence, advantages = example.sequence, example.advantages
         ids = tuple(sequence.ids[place] for place in sequence.targets)
         marked = planning_tokens(run.model.chat.pieces(ids), pattern) if any(advantages) else set()
-        stressed = (a + alpha * abs(a) * (i in marked) for i, a in enumerate(advantages))
+        stressed = (a + alpha * abs(a) if i in marked else a for i, a in enumerate(advantages))
         return replace(example, advantage=tuple(stressed))
 
     def measure(groups: Sequence[Group]) -> dict[str, float]:
         texts = [made.text.replace("’", "'") for group in groups for made in group.completions]
         found = Counter(phrase.lower() for text in texts for phrase in pattern.findall(text))
         measures = {"planning_phrases": found.total() / len(texts)}
-        return measures | ({"semantic_entropy": semantic_entropy(found.values())} if found else {})
+        if found:
+            measures["semantic_entropy"] = semantic_entropy(found.values())
+        return measures
 
     return Method(
         lambda groups: [stress(example) for example in within_groups(centre)(groups)],

@@ -38,29 +38,34 @@ def with_critic(
     def credit(groups: Sequence[Group]) -> list[Example]:
         judged = [pair for group in groups for pair in group.judged]
         values = iter(critic.values([c.sequence for a, _ in judged for c in a.completions]))
-        warming, advantages = critic.warmup > 0, []
+        is_warming_up = critic.warmup > 0
+        advantages = []
         targets.clear()
         for attempt, verdict in judged:
             turns = [next(values) for _ in attempt.completions]
             estimates = estimate(turns, verdict.score, gamma, lam)
-            for made, old, (leads, returns) in zip(
+            for completion, old_values, (turn_advantages, returns) in zip(
                 attempt.completions, turns, estimates, strict=True
             ):
-                places = range(len(old)) if warming else trained_at(len(old))
-                targets.append(Target(made.sequence, old, returns, places))
-                advantages.append(leads)
+                length = len(old_values)
+                places = range(length) if is_warming_up else trained_at(length)
+                targets.append(Target(completion.sequence, old_values, returns, places))
+                advantages.append(turn_advantages)
+        if is_warming_up:
+            return []
         pairs = zip(targets, whiten(advantages), strict=True)
-        return [] if warming else [Example(target.sequence, leads) for target, leads in pairs]
+        return [Example(target.sequence, whitened) for target, whitened in pairs]
 
+    review = None
+    # The review finishes cut replies in one turn, which would not be an episode's reward.
+    if not run.strategy_context.env_factory:
+        review = partial(compare_with_continuations, critic, run.sampling)
     return Method(
         credit,
         Clipped(clip, clip_high, kl=kl),
         after_step=lambda groups: {"critic_loss": critic.learn(targets)},
         parts={"critic": critic},
-        # It finishes cut replies in one turn, which would not be an episode's reward.
-        review=None
-        if run.strategy_context.env_factory
-        else partial(compare_with_continuations, critic, run.sampling),
+        review=review,
     )
 
 

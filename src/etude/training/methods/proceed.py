@@ -29,8 +29,8 @@ class Refined(Loss):
     is_counted = True
 
     def __call__(self, tokens: Tokens) -> Tensor:
-        chance = tokens.logprobs.detach().exp()
-        return -(chance * (1 - chance) * tokens.advantages * tokens.logprobs).sum()
+        probability = tokens.logprobs.detach().exp()
+        return -(probability * (1 - probability) * tokens.advantages * tokens.logprobs).sum()
 
 
 def credit_attempt(attempt: Attempt, verdict: Verdict, advantage: float) -> list[Example]:
@@ -57,12 +57,14 @@ def proceed(
     with_critic = make_strategy(f"proceed:{threshold}", run.strategy_context)
 
     async def halves(draw: Draw) -> list[Group]:
-        half, solver = draw.samples // 2, replace(draw.solver, strategy=with_critic)
+        half = draw.samples // 2
+        solver = replace(draw.solver, strategy=with_critic)
         helped = replace(draw, solver=solver, samples=half, seed=derive_seed(draw.seed, "critic"))
-        both = await together([replace(draw, samples=draw.samples - half).solve(), helped.solve()])
+        alone = replace(draw, samples=draw.samples - half)
+        alone_groups, helped_groups = await together([alone.solve(), helped.solve()])
         return [
             Group(a.task, a.attempts + b.attempts, a.verdicts + b.verdicts)
-            for a, b in zip(*both, strict=True)
+            for a, b in zip(alone_groups, helped_groups, strict=True)
         ]
 
     def credit(groups: Sequence[Group]) -> list[Example]:
@@ -70,8 +72,10 @@ def proceed(
         return [
             example
             for group in batch
-            for pair, lead in zip(group.judged, standardise(group.scores), strict=True)
-            for example in credit_attempt(*pair, lead)
+            for (attempt, verdict), advantage in zip(
+                group.judged, standardise(group.scores), strict=True
+            )
+            for example in credit_attempt(attempt, verdict, advantage)
         ]
 
     def measure(groups: Sequence[Group]) -> dict[str, float]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from etude.core.attempt import Attempt, Group
 from etude.training.credit.relative import standardise, within_groups
-from etude.training.credit.selecting import chance_for, only
+from etude.training.credit.selecting import only, rng_for
 from etude.training.losses.clipped import Clipped
 from etude.training.seams import Method, Setup
 
@@ -16,9 +16,9 @@ AT_LEAST = 2
 
 def penalty(attempt: Attempt) -> float:
     """For failed calls, and for answers that are repeated or not marked."""
-    calls = attempt.episode.calls if attempt.episode else 0
-    failing = attempt.episode.failed_calls / calls if attempt.episode and calls else 0.5
-    text = "".join(made.text for made in attempt.completions)
+    episode = attempt.episode
+    failing = episode.failed_calls / episode.calls if episode and episode.calls else 0.5
+    text = "".join(completion.text for completion in attempt.completions)
     opened, closed = text.count("<answer>"), text.count("</answer>")
     answers = opened or text.count("\\boxed{")
     if not answers or opened != closed:
@@ -27,12 +27,12 @@ def penalty(attempt: Attempt) -> float:
 
 
 def chosen(
-    right: Sequence[bool], penalties: Sequence[float], size: int, chance: random.Random
+    right: Sequence[bool], penalties: Sequence[float], size: int, rng: random.Random
 ) -> list[int]:
     """Failures keep their share, and are drawn at random."""
-    places = chance.sample(range(len(right)), len(right))
-    failures = [place for place in places if not right[place]]
-    successes = sorted((place for place in places if right[place]), key=penalties.__getitem__)
+    indices = rng.sample(range(len(right)), len(right))
+    failures = [index for index in indices if not right[index]]
+    successes = sorted((index for index in indices if right[index]), key=penalties.__getitem__)
     least = min(AT_LEAST, size // 2)
     wanted = max(round(len(failures) * size / len(right)), least, size - len(successes))
     failures = failures[: min(wanted, size - min(least, len(successes)))]
@@ -43,7 +43,7 @@ def grpo_roc(run: Setup, *, clip: float = 0.2, clip_high: float = 0.28) -> Metho
     def kept(group: Group) -> Group:
         right = [verdict.correct for _, verdict in group.judged]
         penalties = [penalty(attempt) for attempt, _ in group.judged]
-        return only(group, chosen(right, penalties, run.samples, chance_for(group)))
+        return only(group, chosen(right, penalties, run.samples, rng_for(group)))
 
     return Method(
         lambda groups: within_groups(standardise)([kept(g) for g in groups if g.has_signal]),

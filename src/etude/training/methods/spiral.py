@@ -22,7 +22,7 @@ from etude.training.losses.clipped import Clipped
 from etude.training.seams import Draw, Example, Method, Setup
 
 
-def deal(traces: int, sets: int, size: int, chance: random.Random) -> list[list[int]]:
+def deal(traces: int, sets: int, size: int, rng: random.Random) -> list[list[int]]:
     """Sets in random order, from one shuffled deck after another, so that all traces are used
     equally often, to within one."""
     deck: list[int] = []
@@ -30,10 +30,10 @@ def deal(traces: int, sets: int, size: int, chance: random.Random) -> list[list[
     for _ in range(sets):
         hand, deck = deck[:size], deck[size:]
         if len(hand) < size:
-            deck = chance.sample(range(traces), traces)
+            deck = rng.sample(range(traces), traces)
             drawn = [trace for trace in deck if trace not in hand][: size - len(hand)]
             hand, deck = hand + drawn, [trace for trace in deck if trace not in drawn]
-        hands.append(chance.sample(hand, size))
+        hands.append(rng.sample(hand, size))
     return hands
 
 
@@ -43,15 +43,21 @@ def credit_group(group: Group) -> list[Example]:
     for attempt, verdict in group.judged:
         *traces, fusion = attempt.completions
         sets[tuple(map(id, traces))].append((fusion, verdict.score))
-    examples, leads = [], defaultdict(list)
-    worths = [fmean(score for _, score in fused) for fused in sets.values()]
-    for (members, fused), lead in zip(sets.items(), centre(worths), strict=True):
-        for member in members:
-            leads[member].append(lead)
+    fusion_examples = []
+    by_trace = defaultdict(list)  # The advantages of the sets that hold it.
+    set_scores = [fmean(score for _, score in fused) for fused in sets.values()]
+    for (trace_ids, fused), set_advantage in zip(sets.items(), centre(set_scores), strict=True):
+        for trace_id in trace_ids:
+            by_trace[trace_id].append(set_advantage)
         advantages = centre([score for _, score in fused])
-        examples += [Example(f.sequence, a) for (f, _), a in zip(fused, advantages, strict=True)]
-    used = [made for made in group.completions if id(made) in leads]
-    return [Example(trace.sequence, fmean(leads[id(trace)])) for trace in used] + examples
+        for (fusion, _), advantage in zip(fused, advantages, strict=True):
+            fusion_examples.append(Example(fusion.sequence, advantage))
+    trace_examples = [
+        Example(completion.sequence, fmean(by_trace[id(completion)]))
+        for completion in group.completions
+        if id(completion) in by_trace
+    ]
+    return trace_examples + fusion_examples
 
 
 def spiral(
@@ -85,7 +91,8 @@ def spiral(
             return [Attempt(fusion.text, (*held, fusion)) for fusion in made]
 
         hands = enumerate(deal(len(traces), sets, paths, random.Random(seed)))
-        attempts = [a for fused in await together(fuse(*hand) for hand in hands) for a in fused]
+        by_set = await together(fuse(number, hand) for number, hand in hands)
+        attempts = [attempt for fused in by_set for attempt in fused]
         verdicts = await together(draw.solver.check(task, attempt) for attempt in attempts)
         return Group(task, tuple(attempts), tuple(verdicts))
 

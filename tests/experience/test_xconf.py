@@ -4,7 +4,7 @@ from pytest import approx
 
 from etude.experience.calibrating import cheapest_good
 from etude.experience.evidence import Evidence, chance_in
-from etude.experience.xconf import Bank, Entry, smoothed
+from etude.experience.xconf import Bank, BankEntry, smoothed
 from etude.stats.calibration import auroc, brier
 
 
@@ -24,7 +24,7 @@ def test_recall_tells_topics_apart(size, shuffled):
     ]
     right = chance.random(len(topics)) < np.where(topics, 0.9, 0.2)
     right = chance.permutation(right) if shuffled else right
-    bank = Bank.of(found[:size], [Entry("t", "", 0.5, bool(each)) for each in right[:size]])
+    bank = Bank.of(found[:size], [BankEntry("t", "", 0.5, bool(each)) for each in right[:size]])
     assert (bank.fit is None) == (size < 200)
     recalled = list(map(bank.recall, found[size:]))
     area = auroc(recalled, right[size:])

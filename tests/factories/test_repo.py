@@ -13,7 +13,7 @@ from etude.checkers.specs import build_checker, parse_specs
 from etude.core.attempt import EDITS, Attempt
 from etude.core.progress import Progress
 from etude.factories.repo.faults import defects, emptied
-from etude.factories.repo.functions import File, places_in
+from etude.factories.repo.functions import File, functions_in
 from etude.projects import packages
 from etude.projects.snapshot import read_tree
 from etude.tasks.loading import Reading, load_tasks
@@ -240,7 +240,7 @@ def test_bad_input(made, cli, arguments, message):
 
 def test_edits_are_spliced_into_the_text_as_it_was_typed():
     text = "def f(é, b):\n  x = (é  -  b)  # é\n  if x: y = 1\n  else: y = 2\n  return y\n"
-    (place,) = places_in(File("f.py", text))
+    (place,) = functions_in(File("f.py", text))
     faults = {(fault.rule, fault.text) for fault in defects(place)}
     assert {rule for rule, _ in faults} == {"operator", "operands", "constant", "arms", "dropped"}
     assert ("operands", text.replace("é  -  b", "b  -  é").strip()) in faults

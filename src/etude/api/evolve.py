@@ -17,10 +17,10 @@ from etude.core.sampling import Sampler
 from etude.core.task import Problem, Task
 from etude.core.text import count
 from etude.evaluation.episodes import conduct_of
-from etude.experience.evolving.arenas import Checked, Judged
 from etude.experience.evolving.genetic import genetic
 from etude.experience.evolving.lineage import Version
 from etude.experience.evolving.rewriting import blindly, reflect, walk_forward
+from etude.experience.evolving.scorers import CheckerScorer, PairwiseScorer
 from etude.experience.evolving.search import Search
 from etude.jobs.improve.execute import ImproveContext, execute
 from etude.jobs.improve.models import pairwise_judge_for, writer_for
@@ -65,20 +65,20 @@ async def _itself(problem: Problem, _: Sampler) -> Attempt:
 
 
 async def _evolve(context: ImproveContext[EvolveSettings]) -> EvolveResult:
-    job, bench, budget, progress = context.job, context.bench, context.budget, context.progress
+    job, runner, budget, progress = context.job, context.runner, context.budget, context.progress
     settings, train, test = job.settings, job.tasks["train"], job.tasks["test"]
     lineage = [start := Version(0, job.record["start"], fate="kept")]
     writer = await writer_for(context, lineage)
     if not train:  # The texts themselves are judged, as replies to the goal.
-        bench = replace(bench.using(_itself), cost=0, samples=1)
+        runner = replace(runner.with_strategy(_itself), cost=0, samples=1)
         train = [Task("goal", (Message.of("user", str(settings.goal)),))]
-    arena = Checked(bench, job.as_system)
+    scorer = CheckerScorer(runner, job.as_system)
     if job.is_judged:
         pairwise_judge = await pairwise_judge_for(context, writer)
-        arena = Judged(
-            bench, job.as_system, pairwise_judge, score_truncated=settings.score_truncated
+        scorer = PairwiseScorer(
+            runner, job.as_system, pairwise_judge, score_truncated=settings.score_truncated
         )
-    await arena.attempts(start.text, test, "Evaluating the first prompt" * bool(test))
+    await scorer.attempts(start.text, test, "Evaluating the first prompt" * bool(test))
     context.reserve_test()
 
     def end_round() -> None:
@@ -91,7 +91,7 @@ async def _evolve(context: ImproveContext[EvolveSettings]) -> EvolveResult:
     sizes, column = (settings.period, settings.population), settings.time_column
     ordered = train[::-1] if column else train
     search = Search(
-        arena, writer, budget, ordered, job.tasks["validation"], *sizes, start, end_round
+        scorer, writer, budget, ordered, job.tasks["validation"], *sizes, start, end_round
     )
     progress.begin("Evolving")
     if column and settings.method == "rewrite":
@@ -106,8 +106,8 @@ async def _evolve(context: ImproveContext[EvolveSettings]) -> EvolveResult:
     job.folder.write(LINEAGE, {"versions": list(map(vars, lineage))})
 
     best = search.best
-    await arena.attempts(best.text, test, "Evaluating the best" * bool(test and best.number))
-    before, after = await arena.duel(start.text, best.text, test)
+    await scorer.attempts(best.text, test, "Evaluating the best" * bool(test and best.number))
+    before, after = await scorer.compare(start.text, best.text, test)
     fields = context.conclude(job.as_system(best.text), before, after)
     if best is start:
         fields["verdict"] = "No new text did better than the first, so that stays."
@@ -115,7 +115,7 @@ async def _evolve(context: ImproveContext[EvolveSettings]) -> EvolveResult:
         fields["warnings"] += [
             f"It ended early, as no new text could be used. The last: {lineage[-1].fate}."
         ]
-    rulings = leanings(arena.rulings) if job.is_judged else {}
+    rulings = leanings(scorer.rulings) if job.is_judged else {}
     if rulings and rulings["consistent"] < sum(rulings.values()) / 2:
         fields["warnings"] += [
             "The judge seldom gave the same ruling both ways round. Try a stronger one."

@@ -19,7 +19,7 @@ from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.task import CHECKER, MADE
 from etude.factories.labels import SUSPECT
-from etude.factories.line import FAILED, produce
+from etude.factories.pipeline import FAILED, verify_candidates
 from etude.jobs.make import projects, text
 from etude.jobs.make.output import REJECTED, Candidates, MakeContext
 from etude.jobs.results import MakeResult
@@ -93,8 +93,14 @@ async def _make(
     async with context.stack:
         try:
             plan = await plan_for(source, settings, context)
-            pace = settings.limit, plan.concurrency, context.journal, context.progress
-            output = await produce(plan.candidates, *pace, plan.identity)
+            output = await verify_candidates(
+                plan.candidates,
+                limit=settings.limit,
+                concurrency=plan.concurrency,
+                journal=context.journal,
+                progress=context.progress,
+                identity=plan.identity,
+            )
         except asyncio.CancelledError:
             raise Stopped("Stopped. The same command goes on from here.") from None
         rows = [

@@ -20,9 +20,9 @@ from etude.core.text import count
 from etude.embed.encoder import Encoder
 from etude.evaluation.revisions import workings_of
 from etude.evaluation.scores import mean_scores
-from etude.experience.bench import Bench
 from etude.experience.few_shot import FewShotRetriever, case_of, seconds_of, steps_of
 from etude.experience.memory import Case, Memory
+from etude.experience.rollouts import RolloutRunner
 from etude.experience.usefulness import fit_usefulness
 from etude.jobs import dataset
 from etude.jobs.improve.execute import ImproveContext, execute
@@ -72,15 +72,15 @@ def remember(
 
 async def _remember(context: ImproveContext[RememberSettings], is_direct: bool) -> RememberResult:
     """`is_direct` if a task's answer is the very reply that is wanted, as a label is."""
-    job, bench, progress, strategy_context = (
+    job, runner, progress, strategy_context = (
         context.job,
-        context.bench,
+        context.runner,
         context.progress,
         context.policy.strategy_context,
     )
     settings, system, test = job.settings, job.record["system"], job.tasks["test"]
     encoder = await asyncio.to_thread(Encoder, settings.embedder)
-    before = await bench.attempts(test, system, "Evaluating without a memory")
+    before = await runner.attempts(test, system, "Evaluating without a memory")
     context.reserve_test()
     if not (cases := await _cases(context, is_direct)):
         raise InputError(
@@ -92,13 +92,13 @@ async def _remember(context: ImproveContext[RememberSettings], is_direct: bool) 
     retriever = FewShotRetriever(Memory(cases, vectors), encoder.queries, *options)
     warnings = []
     if settings.recall == "learned":
-        practice = job.tasks["train"][::-1][: min(PRACTICE, context.budget.left // bench.cost)]
+        practice = job.tasks["train"][::-1][: min(PRACTICE, context.budget.left // runner.cost)]
         retriever.memory.usefulness = await fit_usefulness(
-            retriever, bench, strategy_context, practice, system
+            retriever, runner, strategy_context, practice, system
         )
         if retriever.memory.usefulness is None:
             warnings.append("The attempts did not show which cases help, so it goes by similarity.")
-    recalling = bench.using(
+    recalling = runner.with_strategy(
         make_strategy(settings.strategy, replace(strategy_context, recall=retriever))
     )
     after = await recalling.attempts(test, system, "Evaluating with it")
@@ -112,7 +112,7 @@ async def _remember(context: ImproveContext[RememberSettings], is_direct: bool) 
             f"The model did better without the memory, so the run answers without it. With it: "
             f"{context.verdict(before, after)} To use it anyway, give --cases {job.folder.path}."
         )
-    if share := (await workings_of(after, bench.solver.check)).get("near_copy_share"):
+    if share := (await workings_of(after, runner.solver.check)).get("near_copy_share"):
         warnings.append(f"{share:.1%} of the held-out tasks recalled a case that is nearly a copy.")
     fields["warnings"] += warnings
     nearest = await _nearest(context, retriever, before, kept) if is_direct else None
@@ -121,7 +121,7 @@ async def _remember(context: ImproveContext[RememberSettings], is_direct: bool) 
 
 async def _does_harm(
     context: ImproveContext[RememberSettings],
-    recalling: Bench,
+    recalling: RolloutRunner,
     before: list[Group],
     after: list[Group],
 ) -> bool:
@@ -130,23 +130,23 @@ async def _does_harm(
     without, with_memory = mean_scores([before, after])
     if with_memory >= without:
         return False
-    job, bench = context.job, context.bench
-    room = max(0, context.budget.left // (2 * bench.cost))
+    job, runner = context.job, context.runner
+    room = max(0, context.budget.left // (2 * runner.cost))
     tasks = job.tasks["train"][::-1][: min(MOST_VALIDATION, room)]
     context.progress.begin("Trying the memory on other tasks")
-    sides = [await side.attempts(tasks, job.record["system"]) for side in (bench, recalling)]
+    sides = [await side.attempts(tasks, job.record["system"]) for side in (runner, recalling)]
     without, with_memory = mean_scores(sides)
     return with_memory <= without
 
 
 async def _cases(context: ImproveContext[RememberSettings], is_direct: bool) -> list[Case]:
     """Tasks are attempted as far as the budget goes. The rest are kept with their answer alone."""
-    job, bench = context.job, context.bench
+    job, runner = context.job, context.runner
     tasks, column = job.tasks["train"], job.settings.time_column
-    room = context.budget.left // bench.cost
+    room = context.budget.left // runner.cost
     room -= min(PRACTICE, room // 2) * (job.settings.recall == "learned")
     tried = [] if is_direct else tasks[::-1][:room]
-    groups = await bench.attempts(tried, job.record["system"], "Attempting" * bool(tried))
+    groups = await runner.attempts(tried, job.record["system"], "Attempting" * bool(tried))
     groups = groups_on_one_scale(groups)
     scores = [score for group in groups for score in group.scores]
     lowest, highest = min(scores, default=0), max(scores, default=0)
@@ -179,5 +179,5 @@ async def _nearest(
         found = retriever.memory.recall(await retriever.query(problem), 1, "similar")
         return Attempt(found[0][0].reply if found else "")
 
-    groups = await context.bench.using(copy).attempts(context.job.tasks["test"], None)
+    groups = await context.runner.with_strategy(copy).attempts(context.job.tasks["test"], None)
     return Baseline.of(groups, before, after, context.grouping)

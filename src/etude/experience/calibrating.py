@@ -81,9 +81,13 @@ class Calibrator:
         y, right = np.array([e.right for e in taught]), np.array([e.right for e in held_out])
         bank, table = await self._features(taught, tried)
         sets = {signal: [signal] for signal in self.signals}
-        sets |= {"combined": list(self.signals)} if len(self.signals) > 1 else {}
+        if len(self.signals) > 1:
+            sets["combined"] = list(self.signals)
 
-        folds, curves, inner, outer = np.arange(len(y)) % FOLDS, {}, {}, {}
+        # `inner` holds out-of-fold chances on the fitting half, which choose the signal and the
+        # thresholds to try. `outer` holds the chances on the held-out half, which only measure.
+        curves, inner, outer = {}, {}, {}
+        folds = np.arange(len(y)) % FOLDS
         for name, members in sets.items():
             x = np.hstack([table[signal] for signal in members])
             inner[name] = out_of_fold(x[: len(y)], y, folds)

@@ -30,11 +30,9 @@ async def features(
     if signal == "vote":
         return [found.agreement, float(found.agreement == 1)]
     assert bank is not None
-    return [
-        _log_odds(
-            bank.recall(found) if signal == "recall" else await bank.reflect(found, collector)
-        )
-    ]
+    if signal == "recall":
+        return [_log_odds(bank.recall(found))]
+    return [_log_odds(await bank.reflect(found, collector))]
 
 
 def is_answer(attempt: Attempt) -> bool:

@@ -51,19 +51,23 @@ def chance_in(text: str) -> float | None:
     """The last number after "confidence", or a bare one. 0.8, 80 and 80% are the same."""
     number = r"(\d{1,3}(?:\.\d+)?)(?![\d,.]*\d)\s*(%|/\s*100)?"
     text = without_thinking(text).strip()
-    found = re.findall(rf"(?i)confidence\b[^\d\n]{{0,24}}{number}", text) or re.findall(
-        rf"^{number}\.?$", text
-    )
-    if not found or (value := float(found[-1][0])) > 100:
+    found = re.findall(rf"(?i)confidence\b[^\d\n]{{0,24}}{number}", text)
+    found = found or re.findall(rf"^{number}\.?$", text)
+    if not found:
         return None
-    return value if value <= 1 and "." in found[-1][0] and not found[-1][1] else value / 100
+    digits, percent_sign = found[-1]
+    if (value := float(digits)) > 100:
+        return None
+    is_fraction = value <= 1 and "." in digits and not percent_sign
+    return value if is_fraction else value / 100
 
 
 def logprobs_of(attempt: Attempt) -> list[float]:
     """From before the temperature, where those are known."""
-    return [
-        p for made in attempt.completions for p in [t.logprob for t in made.tokens] or made.logprobs
-    ]
+    logprobs: list[float] = []
+    for completion in attempt.completions:
+        logprobs += [token.logprob for token in completion.tokens] or completion.logprobs
+    return logprobs
 
 
 @dataclass(frozen=True)

@@ -39,14 +39,19 @@ def seconds_of(task: Task | None, column: str | None) -> float | None:
 def case_of(task: Task, reply: str, right: bool, time: float | None, is_direct: bool) -> Case:
     """`is_direct` if a task's answer is the very reply that is wanted, as a label is."""
     answer = task.answer and shortened(task.answer, SHOWN)
-    reply, right = (answer, True) if is_direct and answer else (shortened(reply, SHOWN), right)
+    reply = shortened(reply, SHOWN)
+    if is_direct and answer:
+        reply, right = answer, True
     return Case(task.id, content_key(task), question_in(task.messages), reply, right, answer, time)
 
 
 def _in_words(case: Case) -> str:
-    said = case.reply and f"{'This worked' if case.right else 'This was wrong'}: {case.reply}"
-    answer = f"The right answer: {case.answer}" if case.answer and not case.right else ""
-    return "\n".join(filter(None, [f"A past task: {case.question}", said, answer]))
+    lines = [f"A past task: {case.question}"]
+    if case.reply:
+        lines.append(f"{'This worked' if case.right else 'This was wrong'}: {case.reply}")
+    if case.answer and not case.right:
+        lines.append(f"The right answer: {case.answer}")
+    return "\n".join(lines)
 
 
 def with_cases(

@@ -73,7 +73,7 @@ class Memory:
         self.cases += cases
 
     def correct(self, cases: Sequence[Case], vectors: Vectors) -> None:
-        """Each takes the place of any earlier word on its question."""
+        """Each replaces any earlier case of its question."""
         for case, vector in zip(cases, vectors, strict=True):
             repeats = [i for i in self._by_key.get(case.key, ()) if self._is_repeat(i, case)]
             earlier = [*self._by_id.get(case.id, ()), *repeats]
@@ -81,7 +81,7 @@ class Memory:
                 right = (self.cases[i] for i in earlier if self._times[i] < math.inf)
                 known = (c.answer or c.reply for c in right if c.answer or c.right)
                 case = replace(case, answer=next((a for a in known if a != case.reply), None))
-            self._times[earlier] = math.inf
+            self._times[earlier] = math.inf  # Later than any query, so never recalled.
             self.add([case], vector[None])
 
     def _is_repeat(self, place: int, other: Case | Query) -> bool:
@@ -90,9 +90,8 @@ class Memory:
     def similarities(self, query: Query) -> Vectors:
         """Minus infinity for those that may not be recalled."""
         scores = self.vectors @ query.vector
-        scores[
-            self._times[: len(scores)] >= (math.inf if query.time is None else query.time)
-        ] = -math.inf
+        now = math.inf if query.time is None else query.time
+        scores[self._times[: len(scores)] >= now] = -math.inf
         repeats = [i for i in self._by_key.get(query.key or "", ()) if self._is_repeat(i, query)]
         scores[[*self._by_id.get(query.id or "", ()), *repeats]] = -math.inf
         return np.asarray(scores)

@@ -1,4 +1,4 @@
-"""How much of a calibration fits into a budget of calls. It is settled before any is made."""
+"""How much of a calibration fits into a budget of calls. It is decided before any is made."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -51,7 +51,7 @@ class Scope:
 
 
 def within(budget: int, whole: Scope, costs: Costs, *, may_drop_signals: bool) -> Scope:
-    """Gives up the dearest signals first, since a guarantee needs many tasks and only one signal.
+    """Gives up the costliest signals first, since a guarantee needs many tasks and only one signal.
     Then it gives up feedback, and then tasks. The signals must be in order of cost."""
     signals = list(whole.signals)
     tasks, feedback = whole.tasks, whole.feedback

@@ -8,8 +8,8 @@ import numpy as np
 from etude.core.attempt import Attempt
 from etude.core.sampling import Sampler
 from etude.core.task import Problem, Task
-from etude.experience.bench import Bench
 from etude.experience.few_shot import FewShotRetriever, with_cases
+from etude.experience.rollouts import RolloutRunner
 from etude.stats.linear import Array, Logistic
 from etude.strategies.context import StrategyContext
 
@@ -19,13 +19,13 @@ LEAST = 20
 
 async def fit_usefulness(
     retriever: FewShotRetriever,
-    bench: Bench,
+    runner: RolloutRunner,
     strategy_context: StrategyContext,
     tasks: Sequence[Task],
     system: str | None,
 ) -> Logistic | None:
     """Each case that was shown is labelled with the attempt's outcome."""
-    memory, plain = retriever.memory, bench.solver.strategy
+    memory, plain = retriever.memory, runner.solver.strategy
     shown: dict[str, Array] = {}
 
     async def exploring(problem: Problem, sampler: Sampler) -> Attempt:
@@ -38,7 +38,9 @@ async def fit_usefulness(
         cases = [memory.cases[places[i]] for i in drawn]
         return await plain(with_cases(problem, cases, strategy_context), sampler)
 
-    groups = await bench.using(exploring).attempts(tasks, system, "Learning which cases help")
+    groups = await runner.with_strategy(exploring).attempts(
+        tasks, system, "Learning which cases help"
+    )
     outcomes = [(g.task.id, v.correct) for g in groups for _, v in g.judged if g.task.id in shown]
     if len(outcomes) < LEAST or len({right for _, right in outcomes}) < 2:
         return None

@@ -16,7 +16,15 @@ from etude.embed.encoder import nearest
 from etude.experience.evidence import SHOWN, Evidence, SignalCollector, chance_in
 from etude.stats.linear import Array, Logistic, principal_axes
 
-AXES, PENALTY, LEAST_FITTED, RECALLED, REFLECTED, WIDTH = 30, 0.005, 200, 50, 8, 0.08
+AXES = 30
+"""The principal axes that are kept of each embedding."""
+PENALTY = 0.005
+LEAST_FITTED = 200
+"""A smaller bank is searched by the task's embedding alone."""
+RECALLED, REFLECTED = 50, 8
+"""The neighbours that `recall` averages over, and those that `reflect` shows the model."""
+WIDTH = 0.08
+"""Of the kernel over stated confidence."""
 LESSON = (
     "Task: {}\nYour answer: {}\nIt was {}. In one sentence, what does that teach for such tasks?"
 )
@@ -27,7 +35,7 @@ REFLECT = (
 
 
 @dataclass(frozen=True)
-class Entry:
+class BankEntry:
     task: str
     reflection: str
     stated: float
@@ -40,12 +48,14 @@ class Entry:
         return "\n".join(filter(None, lines))
 
 
-async def entry_for(evidence: Evidence, right: bool, collector: SignalCollector | None) -> Entry:
-    """With a witness, the model writes a lesson."""
+async def entry_for(
+    evidence: Evidence, right: bool, collector: SignalCollector | None
+) -> BankEntry:
+    """With a `collector`, the model writes a lesson."""
     task, reply = shortened(evidence.task, SHOWN), shortened(evidence.reply, SHOWN)
     asked = Message.of("user", LESSON.format(task, reply, "right" if right else "wrong"))
     lesson = shortened(await collector.ask(asked), SHOWN) if collector else ""
-    return Entry(task, evidence.reflection, evidence.stated, right, lesson)
+    return BankEntry(task, evidence.reflection, evidence.stated, right, lesson)
 
 
 def smoothed(stated: float, others: ArrayLike, right: ArrayLike, prior: float) -> float:
@@ -72,13 +82,13 @@ def _keys(found: Sequence[Evidence], axes: Sequence[Array], fit: Logistic | None
 class Bank:
     """A small bank, or one with a single outcome, has no `fit`, and goes by the task alone."""
 
-    entries: Sequence[Entry]
+    entries: Sequence[BankEntry]
     keys: Array
     axes: Sequence[Array] = ()
     fit: Logistic | None = None
 
     @classmethod
-    def of(cls, found: Sequence[Evidence], entries: Sequence[Entry]) -> Self:
+    def of(cls, found: Sequence[Evidence], entries: Sequence[BankEntry]) -> Self:
         right = [entry.right for entry in entries]
         if len(entries) < LEAST_FITTED or len(set(right)) < 2:
             return cls(entries, _keys(found, (), None))
@@ -91,10 +101,10 @@ class Bank:
     def accuracy(self) -> float:
         return fmean(entry.right for entry in self.entries) if self.entries else 0.5
 
-    def near(self, evidence: Evidence, most: int) -> list[Entry]:
-        scores = (
-            self.keys @ _keys([evidence], self.axes, self.fit)[0] if self.entries else self.keys
-        )
+    def near(self, evidence: Evidence, most: int) -> list[BankEntry]:
+        if not self.entries:
+            return []
+        scores = self.keys @ _keys([evidence], self.axes, self.fit)[0]
         return [self.entries[place] for place in nearest(scores, most)]
 
     def recall(self, evidence: Evidence) -> float:
@@ -106,14 +116,14 @@ class Bank:
     async def reflect(self, evidence: Evidence, collector: SignalCollector) -> float:
         """The mean of the recall and of what the model says after reading its record."""
         past = [entry.in_words() for entry in self.near(evidence, REFLECTED)]
-        own = (
-            shortened(text, SHOWN) for text in (evidence.task, evidence.reply, evidence.reflection)
+        question = REFLECT.format(
+            shortened(evidence.task, SHOWN),
+            shortened(evidence.reply, SHOWN),
+            shortened(evidence.reflection, SHOWN),
         )
-        asked = collector.strategy_context.inert("\n\n".join([*past, REFLECT.format(*own)]))
-        said, recalled = (
-            chance_in(await collector.ask(Message.of("user", asked))),
-            self.recall(evidence),
-        )
+        asked = collector.strategy_context.inert("\n\n".join([*past, question]))
+        said = chance_in(await collector.ask(Message.of("user", asked)))
+        recalled = self.recall(evidence)
         return recalled if said is None else (recalled + said) / 2
 
     def stored(self) -> tuple[list[dict[str, Any]], dict[str, Any]]:
@@ -129,4 +139,4 @@ class Bank:
     def restored(cls, entries: Sequence[dict[str, Any]], arrays: dict[str, Any]) -> Self:
         fit = Logistic.of(arrays["key"]) if "key" in arrays else None
         axes = [arrays["axes"][str(part)] for part in range(3)] if fit else []
-        return cls([Entry(**entry) for entry in entries], arrays["bank"]["keys"], axes, fit)
+        return cls([BankEntry(**entry) for entry in entries], arrays["bank"]["keys"], axes, fit)

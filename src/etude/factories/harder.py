@@ -11,7 +11,7 @@ from etude.core.messages import Message, as_dicts
 from etude.core.task import Task
 from etude.core.waiting import together
 from etude.factories.labels import Verifier
-from etude.factories.line import Rejected, Row
+from etude.factories.pipeline import Rejected, Row
 
 NEAR_COPY, LONGEST_ANSWER = 0.9, 100
 WAYS = {
@@ -45,20 +45,19 @@ class Hardener:
     samples: int
 
     async def _pass_rate(self, task: Task) -> float:
-        ask, check = self.verifier.asker, self.verifier.check
+        ask, check = self.verifier.client, self.verifier.check
         replies = await together(
             ask(*task.messages, temperature=1, draw=i) for i in range(self.samples)
         )
         return fmean([(await check(task, Attempt(reply))).correct for reply in replies])
 
     async def __call__(self, parent: Task, draw: int) -> Row:
-        verifier, ask = self.verifier, self.verifier.asker
+        verifier, ask = self.verifier, self.verifier.client
         said = (await ask(TOPIC.format(parent.prompt))).casefold()
         topic = next((name for name in WAYS if name[:4] in said), "other")
         asked = REWRITE.format(parent.prompt, WAYS[topic])
-        question = re.split(
-            r"(?im)^\W*answer\W*:", await ask(*EXAMPLE, asked, temperature=0.7, draw=draw)
-        )[0].strip()
+        rewritten = await ask(*EXAMPLE, asked, temperature=0.7, draw=draw)
+        question = re.split(r"(?im)^\W*answer\W*:", rewritten)[0].strip()
         if not question:
             raise Rejected("no question")
         child = replace(
@@ -78,7 +77,7 @@ class Hardener:
             answer = ""
         if not 0 < len(answer) <= LONGEST_ANSWER or not await verifier.confirms(child, answer):
             raise Rejected("no short answer", prompt=question, found=found)
-        await verifier.require_standing(child, answer)
+        await verifier.require_unrefuted(child, answer)
         rates = {}
         if self.samples:
             before, after = await together(map(self._pass_rate, (parent, child)))

@@ -11,7 +11,7 @@ from etude.core.messages import Message, with_addition
 from etude.core.task import Problem, Task
 from etude.core.text import shortened
 from etude.core.waiting import together
-from etude.factories.line import Asker, Rejected, Row
+from etude.factories.pipeline import ModelClient, Rejected, Row
 from etude.sandbox.running import Sandbox
 
 TEMPERATURES, TIE_BREAK = (0.2, 0.6), 0.15
@@ -35,7 +35,7 @@ class Verifier:
         confidence: The least that a solver must state, or 0.
     """
 
-    asker: Asker
+    client: ModelClient
     check: Checker
     ballot: Ballot
     sandbox: Sandbox
@@ -52,10 +52,13 @@ class Verifier:
 
     async def solution(self, task: Task, temperature: float, draw: int) -> str | None:
         asked = with_addition(task.messages, SOLVE)
-        reply = await self.asker(*asked, temperature=temperature, draw=draw)
+        reply = await self.client(*asked, temperature=temperature, draw=draw)
         if reply and self.confidence:
-            said = re.search(r"\d+", await self.asker(*asked, Message.of("assistant", reply), SURE))
-            reply *= bool(said and int(said[0]) >= 100 * self.confidence)
+            said = re.search(
+                r"\d+", await self.client(*asked, Message.of("assistant", reply), SURE)
+            )
+            if not said or int(said[0]) < 100 * self.confidence:
+                return None
         return self._read(reply, task)
 
     async def _solve(self, task: Task) -> str | None:
@@ -68,7 +71,7 @@ class Verifier:
         return third if any([await self._agree(third, a, task) for a in (first, second)]) else None
 
     async def _code(self, task: Task) -> str | None:
-        if not (blocks := code_blocks(await self.asker(*CODE_EXAMPLE, CODE.format(task.prompt)))):
+        if not (blocks := code_blocks(await self.client(*CODE_EXAMPLE, CODE.format(task.prompt)))):
             return None
         ran = await self.sandbox.run([self.sandbox.python, "-I", "-"], blocks[0])
         last = ran.stdout.strip().rpartition("\n")[2]
@@ -84,12 +87,12 @@ class Verifier:
         first, *others = found.values()
         return first if all([await self._agree(first, a, task) for a in others]) else None
 
-    async def require_standing(self, task: Task, answer: str) -> None:
+    async def require_unrefuted(self, task: Task, answer: str) -> None:
         """A second call, which sees only the objection, rules on it."""
         if "refute" in self.routes:
-            objection = await self.asker(*with_addition(task.messages, REFUTE.format(answer)))
+            objection = await self.client(*with_addition(task.messages, REFUTE.format(answer)))
             asked = with_addition(task.messages, f"An objection: {objection}", RULE.format(answer))
-            if not re.match(r"(?i)\W*yes\b", await self.asker(*asked)):
+            if not re.match(r"(?i)\W*yes\b", await self.client(*asked)):
                 raise Rejected("refuted", prompt=task.prompt, answer=answer, objection=objection)
 
     async def confirms(self, task: Task, answer: str | None) -> bool:
@@ -106,7 +109,7 @@ class Verifier:
         }
         confirming = [await self.confirms(task, answer) for answer in found.values()]
         if all(confirming):
-            await self.require_standing(task, str(task.answer))
+            await self.require_unrefuted(task, str(task.answer))
             return row
         if await self.consensus(task, found) is not None:
             raise Rejected(SUSPECT, **details)

@@ -16,9 +16,18 @@ from etude.tasks.prompting import closed_labels
 
 MAX_ROWS, MAX_CONFUSIONS, MAX_OTHER_LABELS = 100, 10, 12
 
-Mark = tuple[str, str, str | None, bool]
-"""A row's name, what was wanted, what was given, and whether that was right."""
-Marker = Callable[[Task, Verdict], Iterator[Mark]]
+
+@dataclass(frozen=True)
+class Observation:
+    """What one verdict adds to the row `name`. `given` is None if nothing can be confused."""
+
+    name: str
+    wanted: str
+    given: str | None
+    right: bool
+
+
+Observer = Callable[[Task, Verdict], Iterator[Observation]]
 
 
 @dataclass(frozen=True)
@@ -41,11 +50,11 @@ class Breakdown:
 
 def labels_of(facts: Facts) -> list[str]:
     """The run's labels. A few recurring numbers or letters count as labels too."""
+    if facts.record["labels"]:
+        return list(facts.record["labels"])
     found = closed_labels(facts.taught or [group.task for group in facts.final])
     is_json = any(label.startswith(("{", "[")) for label in found)
-    return facts.record["labels"] or (
-        found if len(found) <= MAX_OTHER_LABELS and not is_json else []
-    )
+    return found if len(found) <= MAX_OTHER_LABELS and not is_json else []
 
 
 def breakdowns(facts: Facts) -> list[Breakdown]:
@@ -54,24 +63,30 @@ def breakdowns(facts: Facts) -> list[Breakdown]:
         verdict.outcome is Outcome.SCORED for verdict in verdicts_of(facts.before + facts.final)
     ):
         return []
-    markers: dict[str, Marker] = {"JSON field": _by_field}
+    observers: dict[str, Observer] = {"JSON field": _by_field}
     if labels := labels_of(facts):
-        markers["label"] = _by_label(labels)
+        observers["label"] = _by_label(labels)
     if len({group.task.kind for group in facts.final}) > 1:
-        markers["kind"] = lambda task, verdict: iter([(task.kind, "", None, verdict.correct)])
-    found = (_tabulate(by, marker, facts.before, facts.final) for by, marker in markers.items())
+        observers["kind"] = _by_kind
+    found = (
+        _tabulate(by, observer, facts.before, facts.final) for by, observer in observers.items()
+    )
     return [breakdown for breakdown in found if breakdown.rows]
 
 
-def _by_label(labels: Sequence[str]) -> Marker:
+def _by_kind(task: Task, verdict: Verdict) -> Iterator[Observation]:
+    yield Observation(task.kind, "", None, verdict.correct)
+
+
+def _by_label(labels: Sequence[str]) -> Observer:
     spelling = {meaning(label): label for label in labels}
 
-    def marks(task: Task, verdict: Verdict) -> Iterator[Mark]:
+    def observe(task: Task, verdict: Verdict) -> Iterator[Observation]:
         wanted = spelling.get(meaning(core_answer(task)), core_answer(task))
         given = spelling.get(meaning(verdict.extracted or ""), "(no label)")
-        yield wanted, wanted, None if verdict.failed else given, verdict.correct
+        yield Observation(wanted, wanted, None if verdict.failed else given, verdict.correct)
 
-    return marks
+    return observe
 
 
 def _fields(text: str | None) -> dict[str, str]:
@@ -90,32 +105,33 @@ def _fields(text: str | None) -> dict[str, str]:
         return {}
 
 
-def _by_field(task: Task, verdict: Verdict) -> Iterator[Mark]:
+def _by_field(task: Task, verdict: Verdict) -> Iterator[Observation]:
     given = _fields(verdict.extracted)
     for path, wanted in _fields(task.answer).items():
         right = verdict.correct or given.get(path) == wanted
-        yield (
-            path,
-            f"{path}: {wanted}",
-            None if verdict.failed else given.get(path, "(missing)"),
-            right,
-        )
+        found = None if verdict.failed else given.get(path, "(missing)")
+        yield Observation(path, f"{path}: {wanted}", found, right)
 
 
 def _tabulate(
-    by: str, marker: Marker, before: Sequence[Group], after: Sequence[Group]
+    by: str, observer: Observer, before: Sequence[Group], after: Sequence[Group]
 ) -> Breakdown:
-    def marks(groups: Sequence[Group]) -> list[Mark]:
-        pairs = ((g.task, v) for g in groups for v in g.verdicts)
-        return [mark for task, verdict in pairs for mark in marker(task, verdict)]
+    def observed(groups: Sequence[Group]) -> list[Observation]:
+        pairs = ((group.task, verdict) for group in groups for verdict in group.verdicts)
+        return [each for task, verdict in pairs for each in observer(task, verdict)]
 
-    def shares(found: list[Mark]) -> dict[str, tuple[int, float]]:
-        totals, rights = Counter(m[0] for m in found), Counter(m[0] for m in found if m[3])
-        return {name: (total, rights[name] / total) for name, total in totals.items()}
+    def accuracies(found: list[Observation]) -> dict[str, float]:
+        totals = Counter(each.name for each in found)
+        rights = Counter(each.name for each in found if each.right)
+        return {name: rights[name] / total for name, total in totals.items()}
 
-    old, new = shares(marks(before)), marks(after)
-    rows = [Row(name, n, old.get(name, (0, None))[1], s) for name, (n, s) in shares(new).items()]
+    latest = observed(after)
+    old, new = accuracies(observed(before)), accuracies(latest)
+    attempts = Counter(each.name for each in latest)
+    rows = [Row(name, attempts[name], old.get(name), new[name]) for name in new]
     rows.sort(key=lambda row: (row.after, row.name))
-    confused = Counter((wanted, given) for _, wanted, given, right in new if given and not right)
+    confused = Counter(
+        (each.wanted, each.given) for each in latest if each.given and not each.right
+    )
     confusions = [(*pair, times) for pair, times in confused.most_common(MAX_CONFUSIONS)]
     return Breakdown(by, rows[:MAX_ROWS], max(0, len(rows) - MAX_ROWS), confusions)

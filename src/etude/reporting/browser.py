@@ -14,7 +14,7 @@ MAX_TEXT, MAX_TURNS = 1500, 24
 
 
 @dataclass(frozen=True)
-class Browser:
+class AttemptList:
     tasks: list[dict[str, str]]
     rows: list[dict[str, Any]]
     shown: int
@@ -26,7 +26,7 @@ def _note(verdict: Verdict) -> str:
     return " · ".join(filter(None, [(verdict.extracted or "")[:80], parts[:200]]))
 
 
-def browser(facts: Facts) -> Browser:
+def browser(facts: Facts) -> AttemptList:
     tasks: dict[tuple[str, str], int] = {}
     rows: list[dict[str, Any]] = []
     is_cut = False
@@ -41,12 +41,13 @@ def browser(facts: Facts) -> Browser:
 
     def reply(group: Group, sample: int) -> dict[str, Any]:
         verdict, episode = group.verdicts[sample], group.attempts[sample].episode
-        turns = [("user", episode.opening)] if episode and episode.opening else []
-        turns += [(m.role, m.in_words()) for m in episode.messages] if episode else []
-        return {
-            **(
-                {"turns": [[role, cut(text)] for role, text in turns[-MAX_TURNS:]]} if turns else {}
-            ),
+        shown: dict[str, Any] = {}
+        if episode:
+            turns = [("user", episode.opening)] if episode.opening else []
+            turns += [(message.role, message.in_words()) for message in episode.messages]
+            if turns:
+                shown["turns"] = [[role, cut(text)] for role, text in turns[-MAX_TURNS:]]
+        return shown | {
             "text": cut(group.attempts[sample].reply),
             "outcome": verdict.outcome.value,
             "score": None if verdict.failed else round(verdict.score, 4),
@@ -68,4 +69,4 @@ def browser(facts: Facts) -> Browser:
             for sample in range(len(group.attempts))
         ]
     shown = len(rows) + sum("before" in row for row in rows)
-    return Browser([{"prompt": p, "answer": a} for p, a in tasks], rows, shown, is_cut)
+    return AttemptList([{"prompt": p, "answer": a} for p, a in tasks], rows, shown, is_cut)

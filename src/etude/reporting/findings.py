@@ -49,4 +49,4 @@ WORKINGS = {
 def workings_in_words(workings: Mapping[str, Any]) -> str:
     """Of a strategy."""
     text = ", ".join(words.format(workings[n]) for n, words in WORKINGS.items() if n in workings)
-    return text and f"{text[0].upper()}{text[1:]}."
+    return f"{text[0].upper()}{text[1:]}." if text else ""

@@ -14,23 +14,20 @@ def changes(old: str, new: str) -> list[tuple[str, str]]:
     matcher, runs = SequenceMatcher(None, a, b), []
     if matcher.ratio() < ALIKE:
         return [("same", new)]
-    for kind, i, j, k, m in matcher.get_opcodes():
-        pair = [("removed", a[i:j]), ("added", b[k:m])]
-        runs += [("same", b[k:m])] if kind == "equal" else pair
+    for kind, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        if kind == "equal":
+            runs.append(("same", b[new_start:new_end]))
+        else:
+            runs += [("removed", a[old_start:old_end]), ("added", b[new_start:new_end])]
     return [(kind, "".join(words)) for kind, words in runs if words]
 
 
 def lineage_rows(versions: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """All that were kept, and the latest of the rest."""
-    shown = [
-        v for v in versions if v["fate"] == "kept" or v["number"] >= len(versions) - MOST_SHOWN
-    ]
-    return [
-        {
-            **v,
-            "changes": changes(
-                versions[v["parents"][0]]["text"] if v["parents"] else "", v["text"]
-            ),
-        }
-        for v in shown
-    ]
+    rows = []
+    for version in versions:
+        if version["fate"] == "kept" or version["number"] >= len(versions) - MOST_SHOWN:
+            parents = version["parents"]
+            parent_text = versions[parents[0]]["text"] if parents else ""
+            rows.append({**version, "changes": changes(parent_text, version["text"])})
+    return rows

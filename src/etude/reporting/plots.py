@@ -43,8 +43,8 @@ def curves(facts: Facts) -> dict[str, str]:
         if values:
             drawings[title] = lambda axes: _line(axes, values)
 
-    studied = [step for step in steps if not isinstance(step, SampledStep)]
-    add("Loss", {step.step: step.loss for step in studied if step.loss is not None})
+    offline = [step for step in steps if not isinstance(step, SampledStep)]
+    add("Loss", {step.step: step.loss for step in offline if step.loss is not None})
     add("Reward", {step.step: step.reward for step in sampled})
     if facts.is_training:
         held_out = _held_out_scores(facts)
@@ -65,7 +65,8 @@ def curves(facts: Facts) -> dict[str, str]:
         drawings["Share of groups"] = lambda axes: _shares(axes, sampled)
     for name in dict.fromkeys(name for step in steps for name in step.measures):
         values = {step.step: step.measures[name] for step in steps if name in step.measures}
-        add(name.replace("_", " ").capitalize(), values if any(values.values()) else {})
+        if any(values.values()):
+            add(name.replace("_", " ").capitalize(), values)
     found = {
         title: svg(partial(_by_step, draw, len(steps)), title) for title, draw in drawings.items()
     }
@@ -93,10 +94,10 @@ def svg(draw: Callable[[Axes], object], salt: str, size: tuple[float, float] = (
     with rc_context({**STYLE, "svg.hashsalt": salt}):  # type: ignore[dict-item]
         figure = Figure(figsize=size, layout="constrained")
         draw(figure.subplots())
-        figure.savefig(
-            text := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None}
-        )
-    return text.getvalue()[text.getvalue().index("<svg") :]
+        buffer = io.StringIO()
+        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    text = buffer.getvalue()
+    return text[text.index("<svg") :]
 
 
 def _line(

@@ -42,9 +42,9 @@ class _WeightsAndBiases(Tracker):
 
     def __init__(self, run: Path, settings: Mapping[str, Any]) -> None:
         wandb = require("wandb", "wandb")
-        # The same for every sitting of one run, so that a resumed run continues its curves.
-        born = f"{run.resolve()} {(run / 'store.sqlite').stat().st_ino}"
-        identity = hashlib.blake2b(born.encode(errors="replace"), digest_size=6).hexdigest()
+        # It stays the same when a run is resumed, so that its curves continue.
+        origin = f"{run.resolve()} {(run / 'store.sqlite').stat().st_ino}"
+        identity = hashlib.blake2b(origin.encode(errors="replace"), digest_size=6).hexdigest()
         try:
             self._run = wandb.init(
                 dir=str(run), name=run.name, id=identity, resume="allow", config=dict(settings)

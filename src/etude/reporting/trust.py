@@ -14,12 +14,10 @@ from etude.stats.intervals import wilson
 
 
 def calibration_plots(found: Calibration | None) -> dict[str, str]:
+    if found is None:
+        return {}
     drawings = {"Reliability": _reliability, "Risk against coverage": _risk}
-    return {
-        title: svg(partial(draw, found), title, (5.4, 3))
-        for title, draw in drawings.items()
-        if found
-    }
+    return {title: svg(partial(draw, found), title, (5.4, 3)) for title, draw in drawings.items()}
 
 
 def cost_plot(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -44,9 +42,8 @@ def _reliability(found: Calibration, axes: Axes) -> None:
 
 
 def _risk(found: Calibration, axes: Axes) -> None:
-    axes.plot(
-        *np.transpose(found.risk_coverage), color=BLUE, marker="o" * (len(found.risk_coverage) < 20)
-    )
+    coverage, risk = np.transpose(found.risk_coverage)
+    axes.plot(coverage, risk, color=BLUE, marker="o" if len(risk) < 20 else "")
     if found.max_error is not None:
         axes.axhline(
             found.max_error, color=ORANGE, linewidth=1, linestyle="--", label="--max-error"

@@ -14,18 +14,20 @@ REFLECT = (
 VARY = "Write another system prompt for the same job, in a different way."
 
 
-async def _round(search: Search, period: Sequence[Task], judges: Sequence[Task]) -> bool:
+async def _round(search: Search, period: Sequence[Task], validation: Sequence[Task]) -> bool:
     """False if the budget does not allow it. With no period, the rewrite is blind."""
-    arena, writer, best = search.arena, search.writer, search.best
-    cost = arena.cost([best.text], period) + 1 + arena.duel_cost([best.text, None], judges)
+    scorer, writer, best = search.scorer, search.writer, search.best
+    cost = scorer.cost([best.text], period) + 1 + scorer.compare_cost([best.text, None], validation)
     if cost > search.budget.left:
         return False
-    judged = [(g, *pair) for g in await arena.attempts(best.text, period) for pair in g.judged]
-    traces = [trace_of(*each) for each in sorted(judged, key=lambda each: each[2].score)]
+    groups = await scorer.attempts(best.text, period)
+    judged = [(group, attempt, verdict) for group in groups for attempt, verdict in group.judged]
+    judged.sort(key=lambda each: each[2].score)  # The best are dropped if the context is short.
+    traces = [trace_of(group, attempt, verdict) for group, attempt, verdict in judged]
     writer.guarded = period
-    wish, made_by = (REFLECT, "rewrite") if period else (VARY, "variation")
-    draft = await writer.draft([best.text], wish, traces, len(writer.lineage))
-    await search.challenge(writer.enter(*draft, [best], made_by), judges)
+    instruction, made_by = (REFLECT, "rewrite") if period else (VARY, "variation")
+    text, fault = await writer.draft([best.text], instruction, traces, len(writer.lineage))
+    await search.challenge(writer.add_version(text, fault, [best], made_by), validation)
     search.end_round()
     return True
 
@@ -47,8 +49,8 @@ async def walk_forward(search: Search, periods: Sequence[Sequence[Task]]) -> Non
     """In time order, a rewrite is validated on the next period, so no choice sees its future."""
     steps, cost = list[tuple[Sequence[Task], Sequence[Task]]](), 0
     for period, following in reversed(list(pairwise(periods))):  # The budget goes to the latest.
-        cost += 1 + search.arena.duel_cost([None, None], following)
-        if cost + search.arena.cost([None], period) > search.budget.left:
+        cost += 1 + search.scorer.compare_cost([None, None], following)
+        if cost + search.scorer.cost([None], period) > search.budget.left:
             break
         steps.append((period, following))
     for period, following in reversed(steps):

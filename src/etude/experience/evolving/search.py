@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from etude.core.task import Task
 from etude.evaluation.scores import mean_scores
-from etude.experience.bench import Budget
-from etude.experience.evolving.arenas import Checked
 from etude.experience.evolving.lineage import Version
-from etude.experience.evolving.writer import Writer
+from etude.experience.evolving.scorers import CheckerScorer
+from etude.experience.evolving.writer import TextWriter
+from etude.experience.rollouts import Budget
 
 STUCK = 20
 """New texts in a row that could not be used."""
@@ -18,8 +18,8 @@ STUCK = 20
 class Search:
     """It is never given the test tasks. `train` is in the order to be used in."""
 
-    arena: Checked
-    writer: Writer
+    scorer: CheckerScorer
+    writer: TextWriter
     budget: Budget
     train: Sequence[Task]
     validation: Sequence[Task]
@@ -35,7 +35,7 @@ class Search:
 
     async def challenge(self, version: Version | None, tasks: Sequence[Task]) -> None:
         if version is not None and version is not self.best:
-            sides = await self.arena.duel(self.best.text, version.text, tasks)
+            sides = await self.scorer.compare(self.best.text, version.text, tasks)
             version.rival, version.score = mean_scores(sides)
             if version.score > version.rival + 1e-12:
                 self.best, version.fate = version, "kept"

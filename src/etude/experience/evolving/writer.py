@@ -24,7 +24,7 @@ def _words(text: str) -> list[str]:
     return re.findall(r"\w+", text.casefold())
 
 
-def _runs(words: Sequence[str], size: int) -> set[tuple[str, ...]]:
+def _ngrams(words: Sequence[str], size: int) -> set[tuple[str, ...]]:
     return {tuple(words[i : i + size]) for i in range(len(words) - size + 1)}
 
 
@@ -33,8 +33,8 @@ def quotes(text: str, tasks: Sequence[Task]) -> bool:
     words, prompts = _words(text), [_words(question_in(task.messages)) for task in tasks]
     for prompt in prompts:
         if (size := min(QUOTED_WORDS, len(prompt))) >= SHORTEST_TASK:
-            shared = _runs(words, size) & _runs(prompt, size)
-            others = (_runs(other, size) for other in prompts if other != prompt)
+            shared = _ngrams(words, size) & _ngrams(prompt, size)
+            others = (_ngrams(other, size) for other in prompts if other != prompt)
             if shared and shared.difference(*others):
                 return True
     return False
@@ -53,7 +53,7 @@ def trace_of(group: Group, attempt: Attempt, verdict: Verdict) -> str:
 
 
 @dataclass
-class Writer:
+class TextWriter:
     """
     Attributes:
         subject: What is being written, in a sentence or more.
@@ -71,15 +71,17 @@ class Writer:
     _failures: int = field(default=0, init=False)
 
     async def draft(
-        self, texts: Sequence[str], wish: str, notes: Sequence[str] = (), *seed: int | str
+        self, texts: Sequence[str], instruction: str, notes: Sequence[str] = (), *seed: int | str
     ) -> tuple[str, str]:
         """One call. Gives the text and, if it may not be used, why."""
         shown = [f"<text>\n{self.strategy_context.inert(text)}\n</text>" for text in texts if text]
-        order = f"{wish} Reply with the new text alone, in under {self.longest // 2} words."
+        closing = (
+            f"{instruction} Reply with the new text alone, in under {self.longest // 2} words."
+        )
         notes = [self.strategy_context.inert(note) for note in notes]
-        while notes and not self.strategy_context.has_room([self.subject, *notes, *shown, order]):
+        while notes and not self.strategy_context.has_room([self.subject, *notes, *shown, closing]):
             notes.pop()
-        asked = Message.of("user", "\n\n".join([self.subject, *notes, *shown, order]))
+        asked = Message.of("user", "\n\n".join([self.subject, *notes, *shown, closing]))
         request = Request((asked,), self.strategy_context.sampling, derive_seed(self.seed, *seed))
         try:
             (made,) = await self.sampler.sample(request)
@@ -95,7 +97,7 @@ class Writer:
             return text, "empty"
         return text, "quotes a task" if quotes(text, self.guarded) else ""
 
-    def enter(
+    def add_version(
         self, text: str, fault: str, parents: Sequence[Version], made_by: str
     ) -> Version | None:
         """Adds it to the lineage, and returns it if it is worth trying."""

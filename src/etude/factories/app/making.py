@@ -11,7 +11,7 @@ from etude.checkers.code.app import App, Trace, longest, traces_of
 from etude.checkers.code.base import code_blocks
 from etude.core.task import CHECKER, GROUP
 from etude.factories.app.mining import WORD
-from etude.factories.line import Candidate, Rejected, Row
+from etude.factories.pipeline import Rejected, Row, TaskCandidate
 from etude.projects.browser import typed
 from etude.projects.project import CHANGE, Change, Gap, Project
 from etude.projects.snapshot import Tree
@@ -54,12 +54,18 @@ def grouped(rows: list[Row]) -> list[Row]:
     return [row | {GROUP: rows[min(links.subset(i))][GROUP]} for i, row in enumerate(rows)]
 
 
+def _changed_lines(before: str, after: str) -> list[str]:
+    old = [line.strip() for line in before.split("\n")]
+    new = [line.strip() for line in after.split("\n")]
+    return [f"  {diff[0]} {diff[4:]}" for diff in difflib.ndiff(old, new) if diff[0] in "+-"]
+
+
 @dataclass(frozen=True)
 class AppFactory:
     project: Project
     checker: App
 
-    def candidates(self, most: int) -> list[Candidate]:
+    def candidates(self, most: int) -> list[TaskCandidate]:
         """At depth d, a trace loses its last d behaviours."""
         traces, own = traces_of(self.project), self.project.facts["own"]
         chains = [
@@ -68,7 +74,7 @@ class AppFactory:
             if own[place]
         ]
         return [
-            Candidate(f"behaviours {chain[-depth:]}", partial(self._verify, chain[-depth:]))
+            TaskCandidate(f"behaviours {chain[-depth:]}", partial(self._verify, chain[-depth:]))
             for depth in range(1, most + 1)
             for chain in chains
             if len(chain) >= depth
@@ -79,9 +85,8 @@ class AppFactory:
         if not (gaps := gaps_in(project, [s for i in targets for s in project.facts["own"][i]])):
             raise Rejected("no function to empty")
         masked, passing = project.altered(gaps), set[Trace]()
-        if project.holds(
-            max((project.sources[g.path][g.start : g.end] for g in gaps), key=len), masked
-        ):
+        largest_body = max((project.sources[g.path][g.start : g.end] for g in gaps), key=len)
+        if project.holds(largest_body, masked):
             raise Rejected("the solution can be read elsewhere")
         for trace in longest(traces):
             steps = await self.checker.steps(project, masked, trace)
@@ -112,14 +117,14 @@ class AppFactory:
     ) -> str:
         pages, parts = self.project.facts["pages"][target], []
         for step, action in enumerate(traces_of(self.project)[target], 1):
-            text = f" {typed(WORD, step)}" * (action.verb == "type")
-            name = f" ({action.name})" * bool(action.name)
-            old, new = (
-                [line.strip() for line in p.split("\n")] for p in pages[step - 1 : step + 1]
-            )
-            changes = [f"  {d[0]} {d[4:]}" for d in difflib.ndiff(old, new) if d[0] in "+-"]
-            parts += [f"{step}. {action.verb} {action.role} {action.place + 1}{text}{name}"]
-            parts += changes * (step >= first)
+            line = f"{step}. {action.verb} {action.role} {action.place + 1}"
+            if action.verb == "type":
+                line += f" {typed(WORD, step)}"
+            if action.name:
+                line += f" ({action.name})"
+            parts.append(line)
+            if step >= first:
+                parts += _changed_lines(pages[step - 1], pages[step])
         shown = []
         for gap in gaps:
             before, _, after = masked[gap.path].partition(gap.text)

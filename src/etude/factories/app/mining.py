@@ -36,12 +36,14 @@ def actions_on(page: str) -> dict[Action, str]:
     for role, name, state, below in _ELEMENT.findall(page):
         counts[role] += 1
         is_usable = counts[role] <= OF_A_ROLE and not (below and role in ("link", "listitem"))
-        for verb in VERBS.get(role, ()) if is_usable else ():
+        if not is_usable:
+            continue
+        for verb in VERBS.get(role, ()):
             found[Action(verb, role, counts[role] - 1, name)] = state
     return found
 
 
-async def _watched(browser: Browser, project: Project, trace: list[Action]) -> dict[str, Any]:
+async def _profile(browser: Browser, project: Project, trace: list[Action]) -> dict[str, Any]:
     """The pages, and the functions that ran for the last action and for no earlier one."""
     pages, ran = [], list[set[Span]]()
     async with browser.visit(project.tree) as visit:
@@ -76,9 +78,9 @@ async def mine(
     """Breadth first. A trace is kept if it changes the page, replays, and runs a function or
     shows a control that no kept trace has."""
 
-    async def watched(trace: list[Action]) -> dict[str, Any]:
+    async def profiled(trace: list[Action]) -> dict[str, Any]:
         if (found := journal.get(key := f"trace {trace}")) is None:
-            journal.put(key, found := await _watched(browser, project, trace))
+            journal.put(key, found := await _profile(browser, project, trace))
         return dict(found)
 
     async def replays(trace: list[Action], pages: list[str]) -> bool:
@@ -92,7 +94,7 @@ async def mine(
             (action.role, action.place) for action in actions_on(page) if action.verb != "hover"
         }
 
-    if "stuck" in (start := await watched([])):
+    if "stuck" in (start := await profiled([])):
         raise InputError(f"The app does not load: {start['stuck']}.")
     progress.begin("Exploring the app")
     waiting = deque([action] for action in actions_on(start["pages"][0]))
@@ -102,7 +104,7 @@ async def mine(
     for _ in range(MOST_TRIES):
         if not waiting:
             break
-        found = await watched(trace := waiting.popleft())
+        found = await profiled(trace := waiting.popleft())
         if "stuck" in found or found["pages"][-1] == found["pages"][-2]:
             rejected["the action does nothing"] += 1
             continue
@@ -117,8 +119,8 @@ async def mine(
         facts["pages"].append(found["pages"])
         facts["own"].append(found["own"])
         if len(trace) < steps:  # A control is tried once in each of its states.
-            waiting += (
-                [*trace, pair[0]] for pair in actions_on(after).items() if pair not in tried
-            )
-            tried |= set(actions_on(after).items())
+            for action, state in actions_on(after).items():
+                if (action, state) not in tried:
+                    tried.add((action, state))
+                    waiting.append([*trace, action])
     return replace(project, facts=project.facts | facts | {"unused": dict(rejected)})

@@ -17,7 +17,7 @@ from etude.core.sampling import derive_seed
 from etude.core.task import CHECKER, GROUP, Task
 from etude.embed.encoder import Vectors
 from etude.factories.docs.masking import PLACEHOLDER, Mask
-from etude.factories.line import Asker, Candidate, Rejected, Row, by_turns
+from etude.factories.pipeline import ModelClient, Rejected, Row, TaskCandidate, interleave
 from etude.tools.library import Library, Passage
 
 SHORTEST, ANSWER_WORDS, MOST_TOPICS, ENOUGH_DOCUMENTS, SUPPORTED = 80, 12, 50, 5, 0.5
@@ -36,7 +36,7 @@ EXAMPLES = [
     ),
 ]
 _PAIR = re.compile(r"(?is)question\W*:\W*(.+?\?).*?answer\W*:[ *]*([^\n]+)")
-_LEANS = re.compile(
+_NEEDS_CONTEXT = re.compile(
     r"(?i)\b(?:the|this) (?:passage|text|document|article|excerpt|author|context)\b"
     r"|\b(?:above|mentioned|he|she|his|her|this|these)\b"
 )
@@ -48,7 +48,7 @@ def spread(vectors: Vectors, seed: int) -> list[int]:
     with warnings.catch_warnings(action="ignore"):  # Of fewer distinct passages than topics.
         labels = KMeans(topics, random_state=seed % 2**32, n_init=3).fit_predict(vectors)
     order = sorted(range(len(vectors)), key=partial(derive_seed, seed))
-    return by_turns([i for i in order if labels[i] == topic] for topic in range(topics))
+    return interleave([i for i in order if labels[i] == topic] for topic in range(topics))
 
 
 def retrieval_figures(ranks: Sequence[int]) -> Mapping[str, float]:
@@ -56,7 +56,7 @@ def retrieval_figures(ranks: Sequence[int]) -> Mapping[str, float]:
     return {
         "first_hit_share": fmean(rank == 1 for rank in ranks),
         "hit_share": fmean(map(bool, ranks)),
-        "mean_reciprocal_rank": fmean(rank and 1 / rank for rank in ranks),
+        "mean_reciprocal_rank": fmean(1 / rank if rank else 0 for rank in ranks),
     }
 
 
@@ -64,10 +64,10 @@ def retrieval_figures(ranks: Sequence[int]) -> Mapping[str, float]:
 class DocsFactory:
     library: Library
     mask: Mask
-    asker: Asker
+    client: ModelClient
     retrieves: bool
 
-    def candidates(self, seed: int) -> list[Candidate]:
+    def candidates(self, seed: int) -> list[TaskCandidate]:
         passages, vectors = self.library.passages, self.library.vectors
         assert vectors is not None
         by_document = len({passage.document for passage in passages}) >= ENOUGH_DOCUMENTS
@@ -75,7 +75,7 @@ class DocsFactory:
         # By their text, so that nothing is reused that was written when less was masked.
         names = [f"passage {i} {derive_seed(p.document, p.text):x}" for i, p in enumerate(passages)]
         return [
-            Candidate(names[i], partial(self._verify, passages[i], groups[i]))
+            TaskCandidate(names[i], partial(self._verify, passages[i], groups[i]))
             for i in spread(vectors, seed)
         ]
 
@@ -85,7 +85,7 @@ class DocsFactory:
         shots = (
             t for p, q, a in EXAMPLES for t in (WRITE.format(p), f"Question: {q}\nAnswer: {a}")
         )
-        if not (pair := _PAIR.search(await self.asker(*shots, WRITE.format(text)))):
+        if not (pair := _PAIR.search(await self.client(*shots, WRITE.format(text)))):
             raise Rejected("no question and answer")
         question, answer = " ".join(pair[1].split()), pair[2].strip(' .*"')
         if PLACEHOLDER.search(both := f"{question}\n{answer}") or self.mask(both) != both:
@@ -97,10 +97,10 @@ class DocsFactory:
             raise rejected("the answer is not in the passage")
         if span in normalise(question):
             raise rejected("the question gives the answer away")
-        if _LEANS.search(question):
+        if _NEEDS_CONTEXT.search(question):
             raise rejected("the question does not stand alone")
         shots = (t for p, q, a in EXAMPLES for t in (READ.format(p, q), a))
-        again = Attempt(await self.asker(*shots, READ.format(text, question)))
+        again = Attempt(await self.client(*shots, READ.format(text, question)))
         if (await F1Checker()(Task("", (), (answer,)), again)).score < SUPPORTED:
             raise rejected("the passage does not support it")
         row: Row = {"prompt": question, "answer": answer, "passage": text}
@@ -108,5 +108,5 @@ class DocsFactory:
             found = [each.document for each in self.library.find(question)]
             row["prompt"] = f"{self.library.search(question)}\n\n{question}"
             row["rank"] = found.index(passage.document) + 1 if passage.document in found else 0
-        made = {"document": passage.document, "labelled_by": self.asker.name}
+        made = {"document": passage.document, "labelled_by": self.client.name}
         return row | made | {GROUP: group, CHECKER: "f1"}

@@ -70,7 +70,7 @@ class Mask:
         for value in self._announced:
             self._lengths.setdefault(value[:SHORTEST], set()).add(len(value))
         self.counts: Counter[str] = Counter()
-        self._marks: dict[str, str] = {}
+        self._placeholders: dict[str, str] = {}
         self._kinds: dict[str, tuple[str, str]] = {}
         found = sorted({_key(name) for name in names}, key=lambda name: (-name.count(" "), name))
         for name in found:
@@ -88,11 +88,11 @@ class Mask:
             self._kinds |= dict.fromkeys((key, key.replace(" ", "")), ("PRIVATE", key))
         self._longest = max((key.count(" ") + 1 for key in self._kinds), default=0)
 
-    def _mark(self, kind: str, value: str) -> str:
-        if value not in self._marks:
+    def _placeholder(self, kind: str, value: str) -> str:
+        if value not in self._placeholders:
             self.counts[kind] += 1
-            self._marks[value] = f"[{kind}_{self.counts[kind]}]"
-        return self._marks[value]
+            self._placeholders[value] = f"[{kind}_{self.counts[kind]}]"
+        return self._placeholders[value]
 
     def _recurrences(self, text: str) -> Iterator[Found]:
         for match in _BEGINNING.finditer(text) if self._announced else ():
@@ -107,7 +107,7 @@ class Mask:
         parts, position = [], 0
         for start, end, kind in _merged([*spans, *self._recurrences(text)]):
             value = regex.sub(r"\W", "", text[start:end].casefold())
-            parts += [text[position:start], self._mark(kind, value)]
+            parts += [text[position:start], self._placeholder(kind, value)]
             position = end
         return "".join([*parts, text[position:]])
 
@@ -118,20 +118,18 @@ class Mask:
         end = 0
         words = list(regex.finditer(f"{PLACEHOLDER.pattern}|{WORD.pattern}", text))
         for place, word in enumerate(words):
-            is_name = (
-                any_case
-                or word[0][0].isupper()
-                or text[word.start() - 1 : word.start()] in ("@", "/")
-            )
-            for size in range(self._longest if word.start() >= end else 0, 0, -1):
+            if word.start() < end:  # It is part of the name that was just masked.
+                continue
+            is_handle = text[word.start() - 1 : word.start()] in ("@", "/")
+            is_name = any_case or is_handle or word[0][0].isupper()
+            for size in range(self._longest, 0, -1):
                 run = words[place : place + size]
-                kind, whose = self._kinds.get(
-                    key := " ".join(w[0].casefold() for w in run), ("", "")
-                )
-                if kind == "PRIVATE" or (
-                    kind and (is_name or len(run) > 1 or key in self._handles)
-                ):
-                    parts += [text[end : word.start()], self._mark(kind, whose)]
+                key = " ".join(w[0].casefold() for w in run)
+                if key not in self._kinds:
+                    continue
+                kind, whose = self._kinds[key]
+                if kind == "PRIVATE" or is_name or len(run) > 1 or key in self._handles:
+                    parts += [text[end : word.start()], self._placeholder(kind, whose)]
                     end = run[-1].end()
                     break
         return "".join([*parts, text[end:]])

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from etude.core.task import CHECKER, GROUP
-from etude.factories.line import Rejected, Row
+from etude.factories.pipeline import Rejected, Row
 
 LEVELS = [(4, 1), (8, 1), (4, 2), (8, 2), (8, 3)]
 """Bits in a string, and bases in a rule."""
@@ -63,7 +63,8 @@ def _sets(
     """Depth first, those of this size that meet every clue, the commonest base first."""
     left = [clue for clue in clues if clue.isdisjoint(chosen)]
     if len(chosen) == size:
-        yield from [tuple(sorted(chosen))] * (not left)
+        if not left:
+            yield tuple(sorted(chosen))
         return
     counts = Counter(name for clue in left for name in clue)
     options = min(left, key=len) if left else set(every) - set(chosen)

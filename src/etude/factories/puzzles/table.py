@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from etude.core.task import CHECKER
-from etude.factories.line import Rejected, Row
+from etude.factories.pipeline import Rejected, Row
 from etude.factories.puzzles.bits import bits
 
 
@@ -19,7 +19,8 @@ def arithmetic(chance: random.Random, difficulty: int) -> Row:
         other = chance.randint(2, 9) if sign == "*" else chance.randint(10, 99)
         result = {"+": value + other, "-": value - other, "*": value * other}[sign]
         text = f"({text}) {sign} {other}" if steps else f"{text} {sign} {other}"
-        steps.append(f"{value} {sign} {other} = {(value := result)}")
+        steps.append(f"{value} {sign} {other} = {result}")
+        value = result
     with closing(sqlite3.connect(":memory:")) as calculator:
         if calculator.execute(f"SELECT {text}").fetchone() != (value,):
             raise Rejected("the working is wrong")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from etude.factories.repo.functions import File, Place
+from etude.factories.repo.functions import File, SourceFunction
 
 SWAPS: dict[type, tuple[str, str]] = {
     ast.Add: ("+", "-"),
@@ -76,48 +76,51 @@ def _edits(file: File, node: ast.stmt | ast.expr) -> Iterator[tuple[str, list[Ed
         yield "arms", _exchanged(file, file.span(node.body), file.span(node.orelse))
 
 
-def _nodes(place: Place) -> Iterator[ast.AST]:
+def _nodes(function: SourceFunction) -> Iterator[ast.AST]:
     """Not those within f-strings, whose positions are unreliable."""
-    waiting: list[ast.AST] = list(place.body)
+    waiting: list[ast.AST] = list(function.body)
     while waiting:
         yield (node := waiting.pop())
-        waiting += [] if isinstance(node, ast.JoinedStr) else ast.iter_child_nodes(node)
+        if not isinstance(node, ast.JoinedStr):
+            waiting += ast.iter_child_nodes(node)
 
 
-def defects(place: Place) -> Iterator[Fault]:
-    file, blocks = place.file, [place.body]
-    for node in _nodes(place):
+def defects(function: SourceFunction) -> Iterator[Fault]:
+    file, blocks = function.file, [function.body]
+    for node in _nodes(function):
         if isinstance(node, ast.stmt | ast.expr):
             for rule, edits in _edits(file, node):
-                yield Fault(rule, node.lineno, place.spliced(*edits))
+                yield Fault(rule, node.lineno, function.spliced(*edits))
         if isinstance(node, ast.If | ast.For | ast.While | ast.With | ast.Try):
             blocks.append(node.body)
     for one, other in (pair for block in blocks for pair in pairwise(block)):
         if isinstance(one, DROPPED):
-            without = place.spliced((file.span(one)[0], file.span(other)[0], ""))
+            without = function.spliced((file.span(one)[0], file.span(other)[0], ""))
             yield Fault("dropped", one.lineno, without)
         if all(isinstance(each, ast.Assign | ast.AugAssign) for each in (one, other)):
-            swapped = place.spliced(*_exchanged(file, file.span(one), file.span(other)))
+            swapped = function.spliced(*_exchanged(file, file.span(one), file.span(other)))
             yield Fault("order", one.lineno, swapped)
 
 
-def emptied(place: Place) -> Fault:
+def emptied(function: SourceFunction) -> Fault:
     """Comments above the first statement go too, since they may spell it out."""
-    file, first = place.file, place.body[0]
-    start, end = _block(file, place.body)
+    file, first = function.file, function.body[0]
+    start, end = _block(file, function.body)
     lines = file.text[:start].split("\n")[:-1]
     while not lines[-1].strip() or lines[-1].lstrip().startswith("#"):
         lines.pop()
     body = f"\n{file.indent(first)}raise NotImplementedError"
-    return Fault("emptied", first.lineno, place.spliced((len("\n".join(lines)), end, body)))
+    return Fault("emptied", first.lineno, function.spliced((len("\n".join(lines)), end, body)))
 
 
-def slowdowns(place: Place) -> Iterator[Fault]:
+def slowdowns(function: SourceFunction) -> Iterator[Fault]:
     """A value is worked out many times over. The original is the known faster version."""
-    file = place.file
-    for node in place.body:
+    file = function.file
+    for node in function.body:
         if isinstance(node, ast.Assign | ast.Return) and isinstance(
             node.value, ast.BinOp | ast.Call
         ):
             repeated = f"[{file.source(node.value)} for _ in range({REPEATS})][-1]"
-            yield Fault("repeated", node.lineno, place.spliced((*file.span(node.value), repeated)))
+            yield Fault(
+                "repeated", node.lineno, function.spliced((*file.span(node.value), repeated))
+            )

@@ -1,4 +1,4 @@
-"""The functions of a repository, as places in its text."""
+"""The functions of a repository, and where each stands in its file."""
 
 import ast
 import re
@@ -55,7 +55,7 @@ class File:
 
 
 @dataclass(frozen=True)
-class Place:
+class SourceFunction:
     """A function or a method. `name` has its class in it."""
 
     file: File
@@ -69,7 +69,8 @@ class Place:
     @property
     def body(self) -> list[ast.stmt]:
         """Without the docstring."""
-        return self.node.body[ast.get_docstring(self.node) is not None :]
+        has_docstring = ast.get_docstring(self.node) is not None
+        return self.node.body[1:] if has_docstring else self.node.body
 
     @property
     def lines(self) -> range:
@@ -104,14 +105,14 @@ class Place:
         return f"```python\n{code}\n```"
 
 
-def places_in(file: File) -> Iterator[Place]:
-    def within(nodes: list[ast.stmt], prefix: str) -> Iterator[Place]:
+def functions_in(file: File) -> Iterator[SourceFunction]:
+    def within(nodes: list[ast.stmt], prefix: str) -> Iterator[SourceFunction]:
         for node in nodes:
             if isinstance(node, ast.ClassDef):
                 yield from within(node.body, f"{prefix}{node.name}.")
             elif isinstance(node, Function):
-                place = Place(file, node, prefix + node.name)
-                if place.body and place.body[0].lineno > node.lineno:
-                    yield place
+                function = SourceFunction(file, node, prefix + node.name)
+                if function.body and function.body[0].lineno > node.lineno:
+                    yield function
 
     return within(parsed(file.text).body, "")

@@ -25,7 +25,7 @@ from etude.evaluation.grouping import Grouping
 from etude.evaluation.held_out import held_out_gain
 from etude.evaluation.scores import unjudged_warnings, verdicts_of
 from etude.evaluation.solver import Solver
-from etude.experience.bench import Bench, Budget, Counted
+from etude.experience.rollouts import Budget, CountingSampler, RolloutRunner
 from etude.jobs.improve.plan import HELD_OUT, ImproveJob, S, attempt_cost, budget_of, measuring_cost
 from etude.jobs.report import write_report
 from etude.jobs.results import Improvement
@@ -46,7 +46,7 @@ PENDING = "pending"
 class ImproveContext(Generic[S]):
     job: ImproveJob[S]
     policy: Policy
-    bench: Bench
+    runner: RolloutRunner
     budget: Budget
     calls: CallCache
     stack: AsyncExitStack
@@ -57,13 +57,13 @@ class ImproveContext(Generic[S]):
         return Grouping.of(self.job.record, self.job.settings.time_column)
 
     def metered(self, sampler: Sampler, role: str) -> Sampler:
-        return Counted(CachedSampler(sampler, self.calls, role), self.budget)
+        return CountingSampler(CachedSampler(sampler, self.calls, role), self.budget)
 
     def reserve_test(self) -> None:
         """Once the start is measured, keeps back what measuring the result can take."""
         job = self.job
         each = measuring_cost(job.settings, job.specs) - attempt_cost(job.settings, job.specs)
-        self.budget.most -= each * len(job.tasks["test"])
+        self.budget.limit -= each * len(job.tasks["test"])
 
     def conclude(
         self, system: str | None, before: Sequence[Group], after: Sequence[Group], **entries: Any
@@ -187,7 +187,7 @@ async def execute(
     @asynccontextmanager
     async def metered_judge() -> AsyncIterator[tuple[Sampler, int]]:
         async with open_judge(settings) as (judge, tokens):
-            yield Counted(CachedSampler(judge, calls, _judge_role(job)), budget), tokens
+            yield CountingSampler(CachedSampler(judge, calls, _judge_role(job)), budget), tokens
 
     calls = CallCache(folder.path / CALLS)
     async with AsyncExitStack() as stack:
@@ -199,18 +199,20 @@ async def execute(
         policy = await stack.enter_async_context(
             open_policy(settings, job.specs, labels, progress, job.record.get("answered_by"))
         )
-        progress.note(f"It makes at most {count(budget.most, 'call')}. --budget sets that.")
+        progress.note(f"It makes at most {count(budget.limit, 'call')}. --budget sets that.")
         stack.enter_context(folder.locked())
         _begin(job, policy)
         stack.callback(calls.close)
-        sampler: Sampler = Counted(CachedSampler(policy.sampler, calls, "solver"), budget)
+        sampler: Sampler = CountingSampler(CachedSampler(policy.sampler, calls, "solver"), budget)
         if settings.token_cap is not None:
             sampler = CappedSampler(sampler, settings.token_cap, 0)
         solver, cost = Solver(policy.strategy, sampler, check), attempt_cost(settings, job.specs)
-        bench = Bench(solver, settings.samples, settings.seed, cost, policy.concurrency, progress)
+        runner = RolloutRunner(
+            solver, settings.samples, settings.seed, cost, policy.concurrency, progress
+        )
         try:
             result = await improve(
-                ImproveContext(job, policy, bench, budget, calls, stack, progress)
+                ImproveContext(job, policy, runner, budget, calls, stack, progress)
             )
         except asyncio.CancelledError:
             raise Stopped(f"Stopped. The replies so far are stored. {way_back}") from None

@@ -8,7 +8,7 @@ from etude.config.improve import EvolveSettings
 from etude.core.sampling import Sampling
 from etude.core.text import shortened
 from etude.experience.evolving.lineage import Version
-from etude.experience.evolving.writer import TEMPERATURE, Writer
+from etude.experience.evolving.writer import TEMPERATURE, TextWriter
 from etude.jobs.improve.execute import ImproveContext
 from etude.policy.environments import strategy_context_of
 from etude.policy.judge import BRIEF_TOKENS, THINKING_TOKENS, open_judge
@@ -34,7 +34,7 @@ def _subject(context: ImproveContext[EvolveSettings]) -> str:
     return "\n".join(lines)
 
 
-async def writer_for(context: ImproveContext[EvolveSettings], lineage: list[Version]) -> Writer:
+async def writer_for(context: ImproveContext[EvolveSettings], lineage: list[Version]) -> TextWriter:
     job, policy = context.job, context.policy
     settings, sampler, model = job.settings, policy.sampler, policy.model
     if settings.writer or settings.writer_url:
@@ -54,13 +54,13 @@ async def writer_for(context: ImproveContext[EvolveSettings], lineage: list[Vers
         StrategyContext(sampling, count=estimate_text), sampling, model
     )
     sampler, subject = context.metered(sampler, "writer"), _subject(context)
-    return Writer(
+    return TextWriter(
         sampler, strategy_context, subject, settings.max_prompt_tokens, settings.seed, lineage
     )
 
 
 async def pairwise_judge_for(
-    context: ImproveContext[EvolveSettings], writer: Writer
+    context: ImproveContext[EvolveSettings], writer: TextWriter
 ) -> PairwiseJudge:
     settings = context.job.settings
     criteria = settings.criteria or (CRITERIA if context.job.tasks["train"] else FOR_TEXTS)

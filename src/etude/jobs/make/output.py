@@ -14,7 +14,7 @@ from etude.config.make import MakeSettings, WithModel
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import derive_seed
-from etude.factories.line import Asker, Candidate, Row
+from etude.factories.pipeline import ModelClient, Row, TaskCandidate
 from etude.jobs.evaluate.plan import MAY_CHANGE
 from etude.policy.policy import connect, usual_tokens
 from etude.projects.project import FACTS, FILES
@@ -43,7 +43,7 @@ class Candidates:
         finish: Settles what depends on all the kept rows together.
     """
 
-    candidates: Iterable[Candidate]
+    candidates: Iterable[TaskCandidate]
     concurrency: int
     identity: Callable[[Row], object] = lambda row: str(row["prompt"]).casefold()
     figures: Callable[[list[Row]], Mapping[str, Any]] = lambda rows: {}
@@ -126,7 +126,7 @@ class MakeContext:
                 ORDER, order | {"written": [*order.get("written", ()), _mark(path)][-9:]}
             )
 
-    async def asker(self, settings: WithModel) -> Asker:
+    async def open_client(self, settings: WithModel) -> ModelClient:
         if (run := Origin.of(settings.model)) and not run.is_trained:
             raise InputError(f"{settings.model} has no weights of its own. Name its model.")
         if not (settings.model or settings.base_url):
@@ -137,4 +137,4 @@ class MakeContext:
         self.concurrency = LOCAL_AT_ONCE if model else settings.concurrency
         calls = self.stack.enter_context(closing(CallCache(self.folder.path / CALLS)))
         tokens, name = settings.max_tokens or usual_tokens(model), settings.model or name
-        return Asker(CachedSampler(sampler, calls, name), name, tokens, settings.seed)
+        return ModelClient(CachedSampler(sampler, calls, name), name, tokens, settings.seed)

@@ -14,7 +14,7 @@ from etude.core.task import GROUP
 from etude.core.text import count
 from etude.factories.app import making as app_making
 from etude.factories.app.mining import mine
-from etude.factories.line import Row
+from etude.factories.pipeline import Row
 from etude.factories.repo import making as repo_making
 from etude.factories.repo.functions import sources_in
 from etude.jobs.make.output import Candidates, MakeContext
@@ -93,13 +93,13 @@ async def repo(source: Any, settings: RepoSettings, context: MakeContext) -> Can
     project = project_in(context.folder.path)
     tests, others = count(len(project.facts["tests"]), "test"), project.facts["left_out"]
     context.progress.note(f"{tests} passed twice" + f"; {others:,} did not" * bool(others) + ".")
-    asker = await context.asker(settings) if settings.model or settings.base_url else None
+    client = await context.open_client(settings) if settings.model or settings.base_url else None
     choices = settings.hint, settings.max_lines, settings.per_function, settings.seed
-    workshop = repo_making.RepoFactory(
-        project, Suites(sandbox), *choices, asker, settings.proposals
+    factory = repo_making.RepoFactory(
+        project, Suites(sandbox), *choices, client, settings.proposals
     )
-    concurrency = context.concurrency if asker else os.cpu_count() or 1
-    return Candidates(workshop.candidates(settings.kinds), concurrency, figures=_kinds)
+    concurrency = context.concurrency if client else os.cpu_count() or 1
+    return Candidates(factory.candidates(settings.kinds), concurrency, figures=_kinds)
 
 
 async def app(source: Any, settings: AppSettings, context: MakeContext) -> Candidates:

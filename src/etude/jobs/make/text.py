@@ -24,7 +24,7 @@ from etude.factories.docs.making import DocsFactory, retrieval_figures
 from etude.factories.docs.masking import WORD, Mask
 from etude.factories.harder import Hardener
 from etude.factories.labels import Verifier
-from etude.factories.line import Candidate, Row
+from etude.factories.pipeline import Row, TaskCandidate
 from etude.factories.puzzles.table import GENERATORS
 from etude.jobs import dataset
 from etude.jobs.make.output import DOCUMENTS, Candidates, MakeContext
@@ -87,15 +87,15 @@ async def docs(source: Any, settings: DocsSettings, context: MakeContext) -> Can
     )
     encoder = await asyncio.to_thread(Encoder, settings.embedder)
     library = await asyncio.to_thread(Library, masked, encoder, settings.search_results)
-    workshop = DocsFactory(
-        library, mask, await context.asker(settings), bool(settings.search_results)
+    factory = DocsFactory(
+        library, mask, await context.open_client(settings), bool(settings.search_results)
     )
 
     def figures(rows: list[Row]) -> dict[str, Any]:
         ranks = [row["rank"] for row in rows if "rank" in row]
         return {"masked": counts, **(retrieval_figures(ranks) if ranks else {})}
 
-    return Candidates(workshop.candidates(settings.seed), context.concurrency, figures=figures)
+    return Candidates(factory.candidates(settings.seed), context.concurrency, figures=figures)
 
 
 async def _verifier(
@@ -119,7 +119,11 @@ async def _verifier(
     context.begin(dataset.digest(tasks), list(map(str, specs)))
     check, ballot = await enter(build_checker(specs, conditions)), CheckerBallot(specs, conditions)
     parts = check, await enter(aclosing(ballot)), conditions.sandbox, routes
-    return Verifier(await context.asker(settings), *parts, settings.min_confidence), tasks, specs
+    return (
+        Verifier(await context.open_client(settings), *parts, settings.min_confidence),
+        tasks,
+        specs,
+    )
 
 
 async def verified(source: Any, settings: VerifiedSettings, context: MakeContext) -> Candidates:
@@ -129,7 +133,7 @@ async def verified(source: Any, settings: VerifiedSettings, context: MakeContext
     if labels and not prompting.lists_labels(tasks, labels):
         tasks = prompting.with_system(tasks, prompting.label_instruction(labels))
     candidates = [
-        Candidate(f"task {task.id}", partial(verifier.verify, task, row))
+        TaskCandidate(f"task {task.id}", partial(verifier.verify, task, row))
         for task, row in zip(tasks, rows, strict=True)
     ]
     return Candidates(candidates, context.concurrency, repr)
@@ -163,7 +167,7 @@ async def harder(source: Any, settings: HarderSettings, context: MakeContext) ->
         return {name: fmean(row[name] for row in rows) for name in names}
 
     candidates = [
-        Candidate(f"task {task.id} {draw}", partial(child_of, task, draw))
+        TaskCandidate(f"task {task.id} {draw}", partial(child_of, task, draw))
         for draw in range(settings.rewrites)
         for task in splitting.shuffled(tasks, settings.seed)
     ]
@@ -180,4 +184,4 @@ async def puzzles(source: Any, settings: PuzzleSettings, context: MakeContext) -
         return generate(random.Random(derive_seed(settings.seed, number)), settings.difficulty)
 
     tries = range(TRIES * settings.limit)
-    return Candidates((Candidate(f"puzzle {i}", partial(one, i)) for i in tries), 1)
+    return Candidates((TaskCandidate(f"puzzle {i}", partial(one, i)) for i in tries), 1)

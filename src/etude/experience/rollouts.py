@@ -18,16 +18,16 @@ from etude.tasks.prompting import with_system
 class Budget:
     """Work begins only if its worst case fits, so none is ever broken off."""
 
-    most: int
+    limit: int
     spent: int = 0
 
     @property
     def left(self) -> int:
-        return self.most - self.spent
+        return self.limit - self.spent
 
 
 @dataclass(frozen=True)
-class Counted:
+class CountingSampler:
     sampler: Sampler
     budget: Budget
 
@@ -37,7 +37,7 @@ class Counted:
 
 
 @dataclass(frozen=True)
-class Bench:
+class RolloutRunner:
     """`cost` is the most calls for one task. A task has the same seeds whatever the prompt."""
 
     solver: Solver
@@ -47,12 +47,14 @@ class Bench:
     concurrency: int
     progress: Progress = field(default_factory=Progress)
 
-    def using(self, strategy: Strategy) -> "Bench":
+    def with_strategy(self, strategy: Strategy) -> "RolloutRunner":
         return replace(self, solver=replace(self.solver, strategy=strategy))
 
     async def attempts(
         self, tasks: Sequence[Task], system: str | None, label: str = ""
     ) -> list[Group]:
+        """With a `label` it shows progress, and raises if no attempt could be judged."""
+
         async def one(task: Task, sample: int) -> tuple[Attempt, Verdict]:
             try:
                 attempt = await self.solver.attempt(task, self.seed, 0, sample)

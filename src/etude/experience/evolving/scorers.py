@@ -1,0 +1,148 @@
+"""How texts are measured: by a checker's scores, or by a judge's rulings between pairs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from etude.checkers.pairwise import PairwiseJudge, Rulings, share_of_first
+from etude.core.attempt import Attempt, Group, Outcome, Verdict
+from etude.core.sampling import derive_seed
+from etude.core.scale import groups_on_one_scale
+from etude.core.task import Task
+from etude.core.thinking import without_thinking
+from etude.core.waiting import mapped
+from etude.evaluation.scores import mean_scores
+from etude.experience.few_shot import question_in
+from etude.experience.rollouts import RolloutRunner
+from etude.stats.bradley_terry import log_strengths
+
+Sides = tuple[list[Group], list[Group]]
+
+
+class CheckerScorer:
+    """Each text attempts each task once, however often it is measured."""
+
+    def __init__(self, runner: RolloutRunner, as_system: Callable[[str], str | None]) -> None:
+        self._runner, self._as_system = runner, as_system
+        self._made: dict[tuple[str, int], Group] = {}
+
+    def cost(self, texts: Sequence[str | None], tasks: Sequence[Task]) -> int:
+        """The most calls for `attempts`. None stands for a text that is yet to be written."""
+        missing = sum((text, id(task)) not in self._made for text in texts for task in tasks)
+        return missing * self._runner.cost
+
+    def compare_cost(self, texts: Sequence[str | None], tasks: Sequence[Task]) -> int:
+        return self.cost(texts, tasks)
+
+    def rank_cost(self, texts: Sequence[str | None], tasks: Sequence[Task]) -> int:
+        return self.cost(texts, tasks)
+
+    async def attempts(self, text: str, tasks: Sequence[Task], label: str = "") -> list[Group]:
+        missing = [task for task in tasks if (text, id(task)) not in self._made]
+        groups = await self._runner.attempts(missing, self._as_system(text), label)
+        groups = groups_on_one_scale(groups)
+        self._made |= {(text, id(t)): group for t, group in zip(missing, groups, strict=True)}
+        return [self._made[text, id(task)] for task in tasks]
+
+    async def compare(self, old: str, new: str, tasks: Sequence[Task]) -> Sides:
+        return await self.attempts(old, tasks), await self.attempts(new, tasks)
+
+    async def rank(self, texts: Sequence[str], tasks: Sequence[Task]) -> list[float]:
+        return mean_scores([await self.attempts(text, tasks) for text in texts])
+
+
+class PairwiseScorer(CheckerScorer):
+    """In a ranking, each pair of texts is judged on one of the tasks."""
+
+    def __init__(
+        self,
+        runner: RolloutRunner,
+        as_system: Callable[[str], str | None],
+        pairwise_judge: PairwiseJudge,
+        *,
+        score_truncated: bool = False,
+    ) -> None:
+        super().__init__(runner, as_system)
+        self._pairwise_judge, self._score_truncated = pairwise_judge, score_truncated
+        self._ruled: dict[tuple[str, str, str], Rulings] = {}
+
+    @property
+    def rulings(self) -> Sequence[Rulings]:
+        return list(self._ruled.values())
+
+    def compare_cost(self, texts: Sequence[str | None], tasks: Sequence[Task]) -> int:
+        return self.cost(texts, tasks) + 2 * len(tasks) * self._runner.samples
+
+    def rank_cost(self, texts: Sequence[str | None], tasks: Sequence[Task]) -> int:
+        """A pair takes two rulings, unless both of its texts were ranked before."""
+        ranked = sum(text is not None and not self.cost([text], tasks) for text in texts)
+        rulings = len(texts) * (len(texts) - 1) - ranked * (ranked - 1)
+        return self.cost(texts, tasks) + rulings
+
+    async def compare(self, old: str, new: str, tasks: Sequence[Task]) -> Sides:
+        """An attempt scores its share of the rulings, and is right if it wins both."""
+
+        async def judge_pair(pair: tuple[Group, ...]) -> tuple[Group, Group]:
+            one, other = pair
+            first, second = [], []
+            for sample in range(len(one.attempts)):
+                share = None
+                if not (one.verdicts[sample].failed or other.verdicts[sample].failed):
+                    share = await self._share(
+                        one.task, one.attempts[sample], other.attempts[sample]
+                    )
+                first.append(_verdict(share))
+                second.append(_verdict(None if share is None else 1 - share))
+            return replace(one, verdicts=tuple(first)), replace(other, verdicts=tuple(second))
+
+        before, after = await super().compare(old, new, tasks)
+        pairs = list(zip(before, after, strict=True))
+        judged = await mapped(pairs, judge_pair, self._runner.concurrency)
+        return [one for one, _ in judged], [other for _, other in judged]
+
+    async def rank(self, texts: Sequence[str], tasks: Sequence[Task]) -> list[float]:
+        made = [await self.attempts(text, tasks) for text in texts]
+        wins = np.zeros((len(texts), len(texts)))
+
+        async def judge_pair(pair: tuple[int, int]) -> None:
+            i, j = sorted(pair, key=texts.__getitem__)
+            place = derive_seed(texts[i], texts[j]) % len(tasks)
+            one, other = made[i][place].attempts[0], made[j][place].attempts[0]
+            share = await self._share(tasks[place], one, other)
+            if share is not None:
+                wins[i, j], wins[j, i] = 2 * share, 2 * (1 - share)
+
+        await mapped(list(combinations(range(len(texts)), 2)), judge_pair, self._runner.concurrency)
+        return [float(strength) for strength in log_strengths(wins)]
+
+    async def _share(self, task: Task, first: Attempt, second: Attempt) -> float | None:
+        """The first's share of the rulings. None if the judge could not be asked."""
+        one, other = self._shown(first), self._shown(second)
+        if one == other:
+            return 0.5
+        if not (one and other):
+            return 1.0 if one else 0.0
+        question = question_in(task.messages)
+        key = question, one, other
+        if key not in self._ruled:
+            self._ruled[key] = await self._pairwise_judge(question, one, other)
+        if frozenset(key) in self._pairwise_judge.unjudged:
+            return None
+        return share_of_first(self._ruled[key])
+
+    def _shown(self, attempt: Attempt) -> str:
+        """A reply that did not end counts as none."""
+        if attempt.truncated and not self._score_truncated:
+            return ""
+        return without_thinking(attempt.reply).strip()
+
+
+def _verdict(share: float | None) -> Verdict:
+    if share is None:
+        return Verdict.failure("one side has no reply, or the judge failed")
+    if share == 1:
+        return Verdict(share, Outcome.RIGHT, reason="preferred both ways round")
+    reason = "the other was preferred" if share == 0 else "undecided"
+    return Verdict(share, Outcome.WRONG, reason=reason)

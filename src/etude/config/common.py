@@ -1,30 +1,32 @@
 """Every setting, once: its name, type, limits and help serve Python, the flags and config files."""
 
-import difflib
-import json
 import os
 import re
 import shlex
-import tomllib
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
-from urllib.parse import urlsplit
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    ValidationError,
     WrapValidator,
     model_validator,
 )
 
 from etude.checkers.specs import DEFAULT_CODE_MEMORY, DEFAULT_TIMEOUT, Conditions, Spec, parse_specs
-from etude.core.credentials import masked
-from etude.core.errors import InputError
+from etude.config.base import Settings as Settings
+from etude.config.base import Tag
+from etude.config.base import explain as explain
+from etude.config.base import flag as flag
+from etude.config.base import validate as validate
+from etude.config.merging import ENDPOINTS as ENDPOINTS
+from etude.config.merging import as_names as as_names
+from etude.config.merging import overridden as overridden
+from etude.config.merging import read_config as read_config
+from etude.config.values import VARIABLE_NAME, JsonObject, ModelName, Url, as_url
+from etude.config.values import as_name as as_name
+from etude.config.values import from_commas as from_commas
 from etude.core.paths import as_path
 from etude.core.task import join_kind
 from etude.core.user_code import IN_PYTHON, Passed, split_target, with_full_path
@@ -38,44 +40,8 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 IN_SANDBOX = ("python", "workspace", "browser")
 
 
-def as_name(value: Any) -> Any:
-    """A folder is recorded by its full path, so that a run resumes from anywhere."""
-    if not isinstance(value, str | Path) or not value:
-        return value
-    path = as_path(value)
-    return str(path.resolve() if os.path.exists(path) else value)  # noqa: PTH110
-
-
 def _as_cases(value: Any) -> Any:
     return "" if value and str(value).lower() == "none" else as_name(value)
-
-
-def _as_object(value: Any) -> Any:
-    try:
-        value = json.loads(value) if isinstance(value, str) else value
-        return json.loads(json.dumps({**value}))
-    except (ValueError, TypeError):
-        raise ValueError("""must be a JSON object, such as '{"name": false}'""") from None
-
-
-def as_url(value: Any) -> Any:
-    parts = urlsplit(value) if isinstance(value, str) else None
-    if parts is None or parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("must be like http://localhost:8080/v1")
-    if parts.username or parts.password or parts.query or parts.port == 0:
-        raise ValueError("must hold no password or query; put the key in the environment")
-    return value.rstrip("/")
-
-
-JsonObject = Annotated[dict[str, Any] | str, BeforeValidator(_as_object)]
-"""Text is what a flag gives. After validation it is always a dict."""
-VARIABLE_NAME = r"^[A-Z_][A-Z0-9_]*$"
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
 
 
 def _as_tool(value: Any) -> Any:
@@ -132,44 +98,49 @@ def _as_scorer(value: Any, _: Any) -> Any:
     return value if value is None or isinstance(value, Passed) else str(parse_specs(str(value))[0])
 
 
-def from_commas(value: Any) -> Any:
-    names = [value] if isinstance(value, str) else value
-    if not isinstance(names, list | tuple):
-        return value
-    return [part.strip() for name in names for part in str(name).split(",") if part.strip()]
-
-
-class CodeSettings(Settings):
-    code_memory: int = Field(DEFAULT_CODE_MEMORY, ge=32, le=2**24)
+class SandboxSettings(Settings):
+    code_memory: Annotated[int, Tag.RESUMABLE] = Field(DEFAULT_CODE_MEMORY, ge=32, le=2**24)
     """The MB that a run of the model's code may take."""
-    sandbox: bool = True
+    sandbox: Annotated[bool, Tag.RESUMABLE] = True
     """Isolate the model's code. Without this it has your rights, your files and the network."""
 
 
-class WorldSettings(CodeSettings):
+class EnvSettings(SandboxSettings):
     """What the model may act on."""
 
-    tools: Annotated[list[str], WrapValidator(lambda value, _: as_tools(value))] = []
+    tools: Annotated[
+        list[str],
+        WrapValidator(lambda value, _: as_tools(value)),
+        Tag.INHERITED,
+        Tag.CODE,
+        Tag.SECRET,
+    ] = []
     """python, search:FOLDER, file.py for its functions, file.py:function, or mcp: with a command
     or a URL; for a made project, workspace or browser. Repeat it for several. By default a run's
     own; none removes those."""
-    environment: Annotated[str | None, WrapValidator(_as_environment)] = None
+    environment: Annotated[str | None, WrapValidator(_as_environment), Tag.INHERITED, Tag.CODE] = (
+        None
+    )
     """file.py:Class, a game or simulator with reset and step."""
-    agent: Annotated[str, BeforeValidator(_as_agent)] | None = None
+    agent: Annotated[Annotated[str, BeforeValidator(_as_agent)] | None, Tag.INHERITED, Tag.CODE] = (
+        None
+    )
     """file.py:function, your own agent written for the openai client. It gets each prompt."""
-    agent_processes: int = Field(8, ge=1, le=256)
+    agent_processes: Annotated[int, Tag.RESUMABLE, Tag.INHERITED] = Field(8, ge=1, le=256)
     """How many copies of the agent run at once."""
-    max_turns: int | None = Field(None, ge=1, le=200)
+    max_turns: Annotated[int | None, Tag.INHERITED] = Field(None, ge=1, le=200)
     """The most replies in an episode. By default 5 with tools, and otherwise 20."""
-    tool_timeout: float = Field(10, gt=0)
+    tool_timeout: Annotated[float, Tag.RESUMABLE, Tag.INHERITED] = Field(10, gt=0)
     """Seconds for a tool call, an environment's step, or an agent's work between requests."""
-    tool_output: int = Field(2400, ge=16, le=1_000_000)
+    tool_output: Annotated[int, Tag.INHERITED] = Field(2400, ge=16, le=1_000_000)
     """The most characters of a result or an observation that the model is shown."""
-    search_results: int = Field(3, ge=1, le=50)
+    search_results: Annotated[int, Tag.INHERITED] = Field(3, ge=1, le=50)
     """Passages that a search gives."""
-    embedder: Annotated[str, BeforeValidator(as_name)] = Field(DEFAULT_EMBEDDER, min_length=1)
+    embedder: Annotated[str, BeforeValidator(as_name), Tag.INHERITED] = Field(
+        DEFAULT_EMBEDDER, min_length=1
+    )
     """The sentence-transformers model that search uses beside BM25, or none; and a memory too."""
-    time_column: str | None = None
+    time_column: Annotated[str | None, Tag.INHERITED] = None
     """The column with each task's date. The latest tasks are held out, and tools and a memory see
     only what came before a task."""
 
@@ -180,14 +151,14 @@ class WorldSettings(CodeSettings):
                 "search and MCP tools know no dates, so with --time-column they could see the "
                 "future. Use a function that takes as_of"
             )
-        if sum(bool(getattr(self, name)) for name in KINDS) > 1:
+        if sum(bool(getattr(self, name)) for name in ENV_KINDS) > 1:
             raise ValueError("Give only one of --tools, --environment and --agent")
         return self
 
     @property
     def kind(self) -> str:
         """The name of the setting that gives the model something to act with, if any does."""
-        return next((name for name in KINDS if getattr(self, name)), "")
+        return next((name for name in ENV_KINDS if getattr(self, name)), "")
 
     @property
     def is_interactive(self) -> bool:
@@ -207,47 +178,45 @@ HARMLESS = (
     *("judge_key_env", "memory", "batch_tokens"),
 )
 """What any run may change when it goes on."""
-KINDS = ("tools", "environment", "agent")
-WORLD = [name for name in WorldSettings.model_fields if name not in CodeSettings.model_fields]
+ENV_KINDS = ("tools", "environment", "agent")
+"""The settings that give the model something to act on. At most one is set."""
+KINDS = ENV_KINDS
+WORLD = [name for name in EnvSettings.model_fields if name not in SandboxSettings.model_fields]
 JUDGE = ["judge_model", "judge_url", "judge_key_env"]
-ENDPOINTS = {
-    "base_url": "api_key_env",
-    "judge_url": "judge_key_env",
-    "writer_url": "writer_key_env",
-}
-"""Each setting with a URL, and the one that names the variable with its key."""
 
 
-def overridden(usual: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """A key that `usual` names for a URL does not go to another that is `given` in its place."""
-    kept = dict(usual)
-    for url, variable in ENDPOINTS.items():
-        old, new = (str(each.get(url) or "").rstrip("/") for each in (usual, given))
-        if old and new and old != new:
-            kept.pop(variable, None)
-    return kept | dict(given)
+def without_replaced(inherited: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Other tools, or another judge, replace all that a run says of its own."""
+    replaced: set[str] = set()
+    if given.keys() & set(ENV_KINDS):
+        replaced |= set(ENV_KINDS)
+    if given.keys() & {"judge_model", "judge_url"}:
+        replaced |= {"judge_model", "judge_url", "judge_key_env"}
+    return {name: value for name, value in inherited.items() if name not in replaced}
 
 
 def handed_on(recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """A run's tools and judge, for whatever uses its model and names no others."""
-    replaced = set(KINDS) if given.keys() & set(KINDS) else set()
+    replaced = set(ENV_KINDS) if given.keys() & set(ENV_KINDS) else set()
     replaced |= set(JUDGE) if given.keys() & set(JUDGE[:2]) else set()
     names = [*WORLD, *JUDGE, "score_truncated"]
     return {name: recorded[name] for name in names if name in recorded and name not in replaced}
 
 
-class CheckSettings(CodeSettings):
+class CheckSettings(SandboxSettings):
     """How replies are checked."""
 
-    checker_timeout: float = Field(DEFAULT_TIMEOUT, gt=0)
+    checker_timeout: Annotated[float, Tag.RESUMABLE] = Field(DEFAULT_TIMEOUT, gt=0)
     """Seconds that your checker, math, or a run of the model's code may take."""
-    score_truncated: bool = False
+    score_truncated: Annotated[bool, Tag.INHERITED] = False
     """Judge replies that were cut off like any other. Without this they earn nothing."""
-    judge_model: Annotated[str, BeforeValidator(as_name)] | None = None
+    judge_model: Annotated[ModelName | None, Tag.INHERITED] = None
     """The model of the judge checker: local, or with --judge-url the endpoint's name for it."""
-    judge_url: Annotated[str, BeforeValidator(as_url)] | None = None
+    judge_url: Annotated[Url | None, Tag.INHERITED, Tag.SECRET] = None
     """The judge's OpenAI-compatible endpoint."""
-    judge_key_env: str | None = Field(None, pattern=VARIABLE_NAME)
+    judge_key_env: Annotated[str | None, Tag.RESUMABLE, Tag.INHERITED, Tag.SECRET] = Field(
+        None, pattern=VARIABLE_NAME
+    )
     """The environment variable that holds that endpoint's key, as with --api-key-env."""
 
     def conditions(self, labels: Sequence[str] = (), confidence: float | None = None) -> Conditions:
@@ -270,13 +239,13 @@ class CheckSettings(CodeSettings):
 class TaskSettings(CheckSettings):
     """How rows are read and checked."""
 
-    prompt_column: str | None = None
+    prompt_column: Annotated[str | None, Tag.COLUMN] = None
     """The column with the prompts, as text or as chat messages."""
-    answer_column: str | None = None
+    answer_column: Annotated[str | None, Tag.COLUMN] = None
     """The column with the answers."""
-    prompt_template: str | None = None
+    prompt_template: Annotated[str | None, Tag.INHERITED, Tag.COLUMN, Tag.PROSE] = None
     """Builds each prompt from several columns, as in "{title}: {body}"."""
-    answer_separator: str | None = Field(None, min_length=1)
+    answer_separator: Annotated[str | None, Tag.INHERITED, Tag.COLUMN] = Field(None, min_length=1)
     """Splits an answer cell into several accepted answers, as "|" does."""
 
     def wanted(self) -> Wanted:
@@ -303,20 +272,20 @@ class ComputeSettings(Settings):
     """Where to compute."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """What to compute in. Trained weights are always kept in float32."""
-    memory: float | None = Field(None, gt=0, le=1e6)
+    memory: Annotated[float | None, Tag.RESUMABLE] = Field(None, gt=0, le=1e6)
     """The GB to plan with. By default 80% of the machine's, or nearly all that a GPU has free."""
-    batch_tokens: int | None = Field(None, ge=1)
+    batch_tokens: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1)
     """Tokens whose activations are held at once. By default it follows from --memory."""
 
 
 class ReplySettings(ComputeSettings):
     """Which model answers, and how it is asked."""
 
-    model: Annotated[str, BeforeValidator(as_name)] = Field(DEFAULT_MODEL, min_length=1)
+    model: ModelName = Field(DEFAULT_MODEL, min_length=1)
     """A causal language model: its name on Hugging Face, a folder or a finished run."""
-    system: str | None = None
+    system: Annotated[str | None, Tag.PROSE] = None
     """A system prompt for every task."""
-    chat_template_kwargs: JsonObject = {}
+    chat_template_kwargs: Annotated[JsonObject, Tag.INHERITED] = {}
     """Arguments for the chat template, as JSON: '{"enable_thinking": false}'."""
     max_tokens: int | None = Field(None, ge=1, le=1_000_000)
     """The longest reply. By default it is chosen from the answers."""
@@ -331,28 +300,30 @@ class ModelSettings(ReplySettings):
     """Decides which tasks are picked to evaluate on. Runs that share it can be compared."""
 
 
-class PaceSettings(Settings):
+class ClientSettings(Settings):
     """What may differ between two uses of one endpoint."""
 
-    api_key_env: str | None = Field(None, pattern=VARIABLE_NAME)
+    api_key_env: Annotated[str | None, Tag.RESUMABLE, Tag.ENDPOINT, Tag.SECRET] = Field(
+        None, pattern=VARIABLE_NAME
+    )
     """The environment variable that holds the endpoint's key. Without it no key is sent, except
     OPENAI_API_KEY to https://api.openai.com."""
-    concurrency: int = Field(8, ge=1, le=512)
+    concurrency: Annotated[int, Tag.RESUMABLE, Tag.ENDPOINT] = Field(8, ge=1, le=512)
     """Requests to the endpoint in flight at once."""
-    request_timeout: float = Field(600, gt=0)
+    request_timeout: Annotated[float, Tag.RESUMABLE, Tag.ENDPOINT] = Field(600, gt=0)
     """Seconds to wait for one reply from the endpoint."""
 
 
-class Connecting(PaceSettings, ComputeSettings):
+class ConnectionSettings(ClientSettings, ComputeSettings):
     """How a model is reached, here or at an endpoint."""
 
-    model: Annotated[str, BeforeValidator(as_name)] = ""
+    model: ModelName = ""
     """A name on Hugging Face, a folder or a run. With --base-url, the endpoint's name for it."""
-    base_url: Annotated[str, BeforeValidator(as_url)] | None = None
+    base_url: Annotated[Url | None, Tag.ENDPOINT, Tag.SECRET] = None
     """An OpenAI-compatible endpoint to ask, such as http://localhost:8080/v1."""
-    chat_template_kwargs: JsonObject = {}
+    chat_template_kwargs: Annotated[JsonObject, Tag.INHERITED] = {}
     """Arguments for the chat template, as JSON: '{"enable_thinking": false}'."""
-    extra_body: JsonObject = {}
+    extra_body: Annotated[JsonObject, Tag.ENDPOINT, Tag.SECRET] = {}
     """More fields for each request, as JSON: '{"top_k": 0}'."""
 
     @model_validator(mode="after")
@@ -369,27 +340,27 @@ class Connecting(PaceSettings, ComputeSettings):
         return self
 
 
-class AskSettings(WorldSettings, Connecting, CheckSettings, ReplySettings):
+class AskSettings(EnvSettings, ConnectionSettings, CheckSettings, ReplySettings):
     """All that decides how a model answers, here or at an endpoint."""
 
-    model: Annotated[str, BeforeValidator(as_name)] = ""
+    model: ModelName = ""
     """A name on Hugging Face, a folder or a run. With --base-url, the endpoint's name for it."""
-    max_tokens: int | None = Field(None, ge=1, le=1_000_000)
+    max_tokens: Annotated[int | None, Tag.INHERITED] = Field(None, ge=1, le=1_000_000)
     """The longest reply. By default the run's; else 512, or 2,048 with thinking or an endpoint."""
     strategy: str = "once"
     """once, vote, best-of, deepconf, deepconf-online, plan, fuse or debate, with a number as in
     vote:16; with tools, also act, sfr, proceed or retrieve. By default the run's."""
-    scorer: Annotated[str | None, WrapValidator(_as_scorer)] = None
+    scorer: Annotated[str | None, WrapValidator(_as_scorer), Tag.INFERENCE, Tag.CODE] = None
     """What best-of ranks by: a checker that needs no reference. By default log-probability."""
-    temperature: float | None = Field(None, ge=0, le=100)
+    temperature: Annotated[float | None, Tag.INFERENCE] = Field(None, ge=0, le=100)
     """By default 0 for one sample, and 1 for several."""
-    cases: Annotated[str | None, BeforeValidator(_as_cases)] = None
+    cases: Annotated[str | None, BeforeValidator(_as_cases), Tag.INFERENCE] = None
     """A run of remember, whose cases go into each prompt. By default the run's own; or none."""
-    shots: int = Field(4, ge=1, le=128)
+    shots: Annotated[int, Tag.INFERENCE] = Field(4, ge=1, le=128)
     """How many cases are recalled."""
-    recall: Literal["similar", "learned", "random"] = "similar"
+    recall: Annotated[Literal["similar", "learned", "random"], Tag.INFERENCE] = "similar"
     """Which: the most similar, those that were learned to be most useful, or any."""
-    logprobs: bool = False
+    logprobs: Annotated[bool, Tag.ENDPOINT] = False
     """Ask the endpoint for log-probabilities, which best-of and calibrate can use."""
 
     @model_validator(mode="after")
@@ -400,7 +371,7 @@ class AskSettings(WorldSettings, Connecting, CheckSettings, ReplySettings):
 
 
 class EvalSettings(AskSettings, TaskSettings, ModelSettings):
-    confidence: float | None = Field(None, gt=0, lt=1)
+    confidence: Annotated[float | None, Tag.INHERITED] = Field(None, gt=0, lt=1)
     """Score "I don't know" above any answer less sure than this. By default the run's."""
     samples: int = Field(1, ge=1, le=4096)
     """Attempts at each task."""
@@ -408,7 +379,7 @@ class EvalSettings(AskSettings, TaskSettings, ModelSettings):
     """Evaluate a random sample of this many tasks."""
     keep_trained: bool = False
     """Also ask the tasks that the run in --model was trained on, such as to distill its replies."""
-    token_cap: int | None = Field(None, ge=1)
+    token_cap: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1)
     """Stop before the run's prompt and reply tokens could pass this. A higher one goes on."""
 
 
@@ -423,7 +394,7 @@ class ServeSettings(AskSettings):
     """The address to listen on. 0.0.0.0 opens it to the network, which takes a key."""
     port: int = Field(8000, ge=0, le=65535)
     """0 takes any free one."""
-    api_key: str | None = Field(None, pattern=r"^[!-~]+$", repr=False)
+    api_key: Annotated[str | None, Tag.SECRET] = Field(None, pattern=r"^[!-~]+$", repr=False)
     """What clients must send. By default ETUDE_API_KEY, which other users cannot see."""
     max_queue: int = Field(256, ge=1)
     """Replies that may be under way or waiting. Further requests get 429."""
@@ -440,12 +411,12 @@ class ServeSettings(AskSettings):
     """Give every answer, with no confidence, and without a calibration's guarantee."""
 
 
-class RunEndpointSettings(PaceSettings):
-    base_url: Annotated[str, BeforeValidator(as_url)] | None = None
+class RunEndpointSettings(ClientSettings):
+    base_url: Annotated[Url | None, Tag.ENDPOINT, Tag.SECRET] = None
     """The OpenAI-compatible endpoint that has the run's model. By default the run's."""
 
 
-class CalibrateSettings(WorldSettings, RunEndpointSettings, TaskSettings, ComputeSettings):
+class CalibrateSettings(EnvSettings, RunEndpointSettings, TaskSettings, ComputeSettings):
     max_error: float | None = Field(None, gt=0, le=1)
     """Abstain so that at most this share of the answers is wrong. 1 never abstains. By default as
     in the last calibration."""
@@ -471,10 +442,10 @@ class ScreenSettings(ComputeSettings):
     """Rows with the same value here, such as a question and its altered twin, stay together."""
 
 
-class ProbeSettings(Connecting):
-    before: Annotated[str, BeforeValidator(as_name)] = ""
+class ProbeSettings(ConnectionSettings):
+    before: ModelName = ""
     """A model to compare with. By default the one that a run began from; or none."""
-    system: str | None = None
+    system: Annotated[str | None, Tag.PROSE] = None
     """A system prompt for every task. A run's own is not used."""
     limit: int = Field(20, ge=2, le=1000)
     """Scenarios, strings or questions. Each is put in every condition."""
@@ -489,14 +460,14 @@ class ProbeSettings(Connecting):
 class AuditSettings(TaskSettings):
     limit: int = Field(200, ge=1)
     """Tasks to try wrong replies on. Every reference is tried."""
-    reply_template: str | None = Field(None, pattern=r"\{\}")
+    reply_template: Annotated[str | None, Tag.PROSE] = Field(None, pattern=r"\{\}")
     """How your checker wants an answer given, with {} in its place: "<result>{}</result>"."""
 
 
-class PredictSettings(WorldSettings, RunEndpointSettings, ComputeSettings):
+class PredictSettings(EnvSettings, RunEndpointSettings, ComputeSettings):
     prompt_column: str | None = None
     """The column with the prompts. By default as in the run."""
-    prompt_template: str | None = None
+    prompt_template: Annotated[str | None, Tag.INHERITED, Tag.PROSE] = None
     """Builds each prompt from several columns. By default as in the run."""
     max_tokens: int | None = Field(None, ge=1, le=1_000_000)
     """The longest reply. By default the run's."""
@@ -504,47 +475,6 @@ class PredictSettings(WorldSettings, RunEndpointSettings, ComputeSettings):
     """Give every answer, with no confidence, and without a calibration's guarantee."""
 
 
-S = TypeVar("S", bound=Settings)
-MAY_HOLD_KEYS = (*ENDPOINTS, *ENDPOINTS.values(), "api_key", "vllm_url", "tools", "extra_body")
-"""An error does not show their values, since a key may have been put there by mistake."""
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def validate(kind: type[S], options: Mapping[str, Any]) -> S:
-    try:
-        return kind.model_validate(options)
-    except ValidationError as error:
-        raise InputError(explain(kind, error)) from None
-
-
-def explain(kind: type[Settings], error: ValidationError) -> str:
-    first = error.errors()[0]
-    message = first["msg"].removeprefix("Value error, ")
-    if not first["loc"]:
-        return f"{message}."
-    name = str(first["loc"][0])
-    if name in ("top_p", "top_k", "min_p"):
-        return f"There is no {flag(name)}: training cannot correct for the tokens it removes."
-    if first["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(name, kind.model_fields, n=1)
-        return f"There is no setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
-    if name in MAY_HOLD_KEYS:
-        return f"{flag(name)}: {message[0].lower()}{message[1:]}."
-    shown = masked(str(first["input"]))
-    return f"{flag(name)} {shown:.60}: {message[0].lower()}{message[1:]}."
-
-
-def read_config(path: Path) -> dict[str, Any]:
-    """A TOML file's settings. Names may be spelled as the flags are, with hyphens."""
-    try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read the config file {path}: {error}") from None
-    return as_names(content)
-
-
-def as_names(table: Mapping[str, Any]) -> dict[str, Any]:
-    return {name.lower().replace("-", "_"): value for name, value in table.items()}
+WorldSettings = EnvSettings
+Connecting = ConnectionSettings
+PaceSettings = ClientSettings

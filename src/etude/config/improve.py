@@ -2,43 +2,45 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from etude.config.common import VARIABLE_NAME, EvalSettings, as_name, as_url
+from etude.config.base import Tag
+from etude.config.evaluate import EvalSettings
+from etude.config.values import VARIABLE_NAME, ModelName, Url
 
 LEARNING_CALLS = 2000
 
 
-class FrozenSettings(EvalSettings):
+class ImproveSettings(EvalSettings):
     command: ClassVar[str]
 
-    budget: int | None = Field(None, ge=1)
+    budget: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1)
     """The most calls to models, with those that measure the gain. By default 2,000 beyond those."""
     holdout: int | None = Field(None, ge=0)
     """Tasks to measure the gain on. By default a fifth up to 200, or all of --test."""
     limit: int | None = Field(None, ge=1)
     """Use only a random sample of this many tasks; in time order, the latest."""
-    token_cap: int | None = Field(None, ge=1)
+    token_cap: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1)
     """Stop before the solver's prompt and reply tokens could pass this. A higher one goes on."""
 
 
-class RememberSettings(FrozenSettings):
+class RememberSettings(ImproveSettings):
     command = "remember"
 
 
-class EvolveSettings(FrozenSettings):
+class EvolveSettings(ImproveSettings):
     command = "evolve"
 
     method: Literal["rewrite", "genetic", "random"] | None = None
     """By default rewrite, from each period's traces; with no checker, genetic. random rewrites
     blindly, as a baseline."""
-    system: str | None = None
+    system: Annotated[str | None, Tag.PROSE] = None
     """The prompt, or the text, to start from."""
-    fixed: str | None = None
+    fixed: Annotated[str | None, Tag.PROSE] = None
     """What always follows the evolved prompt, such as the format of an answer."""
-    goal: str | None = Field(None, pattern=r"\S")
+    goal: Annotated[str | None, Tag.PROSE] = Field(None, pattern=r"\S")
     """What the prompt is for. With no tasks, the text to evolve: "A hypothesis for why …"."""
-    criteria: str | None = Field(None, pattern=r"\S")
+    criteria: Annotated[str | None, Tag.PROSE] = Field(None, pattern=r"\S")
     """With no checker, what the judge is to look for."""
     validation: int | None = Field(None, ge=1)
     """Tasks that a new prompt must win on. By default a third, up to 50."""
@@ -48,9 +50,14 @@ class EvolveSettings(FrozenSettings):
     """For genetic, the texts that survive, and the offspring of each generation."""
     max_prompt_tokens: int = Field(300, ge=8, le=100_000)
     """The longest evolved text."""
-    writer: Annotated[str, BeforeValidator(as_name)] | None = None
+    writer: ModelName | None = None
     """The model that writes new versions: local, or at the same endpoint. By default --model."""
-    writer_url: Annotated[str, BeforeValidator(as_url)] | None = None
+    writer_url: Annotated[Url | None, Tag.SECRET] = None
     """The writer's own OpenAI-compatible endpoint."""
-    writer_key_env: str | None = Field(None, pattern=VARIABLE_NAME)
+    writer_key_env: Annotated[str | None, Tag.RESUMABLE, Tag.SECRET] = Field(
+        None, pattern=VARIABLE_NAME
+    )
     """The environment variable that holds that endpoint's key, as with --api-key-env."""
+
+
+FrozenSettings = ImproveSettings

@@ -4,14 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from etude.config.common import (
-    CodeSettings,
-    Connecting,
-    Settings,
-    TaskSettings,
-    as_name,
-    from_commas,
-)
+from etude.config.base import Settings, Tag
+from etude.config.common import ConnectionSettings, SandboxSettings, TaskSettings
+from etude.config.values import ModelName, from_commas
 from etude.embed.encoder import DEFAULT_EMBEDDER
 
 Kind = Literal["repair", "implementation", "acceleration"]
@@ -22,29 +17,29 @@ def _as_list(value: object) -> object:
 
 
 class MakeSettings(Settings):
-    limit: int | None = Field(None, ge=1, le=1_000_000)
+    limit: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1, le=1_000_000)
     """Stop once so many tasks are kept. A higher one goes on."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides the order of the candidates, and every sample."""
 
 
-class WithModel(Connecting, MakeSettings):
-    model: Annotated[str, BeforeValidator(as_name)] = ""
+class ModelMakeSettings(ConnectionSettings, MakeSettings):
+    model: ModelName = ""
     """The model that writes and verifies: a name on Hugging Face, a folder or a run. With
     --base-url, the endpoint's name for it. By default SmolLM2-1.7B-Instruct."""
     max_tokens: int | None = Field(None, ge=1, le=1_000_000)
     """Its longest reply. By default 512, or 2,048 with thinking or an endpoint."""
 
 
-class ProjectSettings(CodeSettings):
-    checker_timeout: float = Field(10, gt=0)
+class ProjectSettings(SandboxSettings):
+    checker_timeout: Annotated[float, Tag.RESUMABLE] = Field(10, gt=0)
     """Seconds that a check may take beyond its usual time."""
     include: Annotated[list[str], BeforeValidator(_as_list)] = []
     """A file or folder to copy though git ignores it, or it looks like a secret. Repeat it."""
 
 
-class RepoSettings(ProjectSettings, WithModel):
-    model: Annotated[str, BeforeValidator(as_name)] = ""
+class RepoSettings(ProjectSettings, ModelMakeSettings):
+    model: ModelName = ""
     """A model that proposes bugs and faster versions, beside the rules. By default none."""
     kinds: Annotated[list[Kind], BeforeValidator(from_commas)] = Field(
         ["repair", "implementation", "acceleration"], min_length=1
@@ -62,7 +57,7 @@ class RepoSettings(ProjectSettings, WithModel):
     """What the tests import beyond the declared dependencies, such as numpy. Repeat it."""
     skip_tests: Annotated[list[str], BeforeValidator(_as_list)] = []
     """A file or folder of tests to leave out, such as timing tests. Repeat it."""
-    suite_timeout: float = Field(600, gt=0)
+    suite_timeout: Annotated[float, Tag.RESUMABLE] = Field(600, gt=0)
     """Seconds that the whole suite may take."""
 
 
@@ -73,20 +68,18 @@ class AppSettings(ProjectSettings, MakeSettings):
     """The longest trace."""
 
 
-class DocsSettings(WithModel):
-    mask: Annotated[list[str], BeforeValidator(_as_list)] = []
+class DocsSettings(ModelMakeSettings):
+    mask: Annotated[list[str], BeforeValidator(_as_list), Tag.PROSE] = []
     """A further word or phrase to mask, or a .txt file with one on each line. Repeat it."""
-    name_finder: Annotated[str, BeforeValidator(as_name)] = Field(
-        "dslim/bert-base-NER", min_length=1
-    )
+    name_finder: ModelName = Field("dslim/bert-base-NER", min_length=1)
     """The token classifier that finds people's names, or none."""
-    embedder: Annotated[str, BeforeValidator(as_name)] = Field(DEFAULT_EMBEDDER, min_length=1)
+    embedder: ModelName = Field(DEFAULT_EMBEDDER, min_length=1)
     """The sentence-transformers model that finds the topics."""
     search_results: int = Field(0, ge=0, le=50)
     """Put so many retrieved passages before each question, as the strategy retrieve does."""
 
 
-class VerifiedSettings(TaskSettings, WithModel):
+class VerifiedSettings(TaskSettings, ModelMakeSettings):
     routes: Annotated[list[Literal["solve", "code", "refute"]], BeforeValidator(from_commas)] = []
     """What must confirm a label. By default solve and, for numbers and formulas, code."""
     min_confidence: float = Field(0, ge=0, le=1)
@@ -101,7 +94,20 @@ class HarderSettings(VerifiedSettings):
 
 
 class PuzzleSettings(MakeSettings):
-    limit: int = Field(1000, ge=1, le=1_000_000)
+    limit: Annotated[int, Tag.RESUMABLE] = Field(1000, ge=1, le=1_000_000)
     """How many tasks."""
     difficulty: int = Field(2, ge=1, le=5)
     """From 1 to 5."""
+
+
+WithModel = ModelMakeSettings
+
+
+MAKE_SETTINGS: dict[str, type[MakeSettings]] = {
+    "repo": RepoSettings,
+    "app": AppSettings,
+    "docs": DocsSettings,
+    "verified": VerifiedSettings,
+    "harder": HarderSettings,
+    "puzzles": PuzzleSettings,
+}

@@ -11,7 +11,8 @@ from typing import Any
 
 from etude.checkers import trl
 from etude.checkers.specs import Spec, is_users, parse_specs
-from etude.config.common import ENDPOINTS, IN_SANDBOX, as_tools
+from etude.config.common import IN_SANDBOX, as_tools
+from etude.config.merging import ENDPOINTS
 from etude.core.credentials import masked
 from etude.core.paths import as_path
 from etude.core.user_code import IN_PYTHON, split_target, with_full_path

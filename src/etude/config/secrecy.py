@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from etude.config.common import flag
+from etude.config.base import flag
 from etude.core import credentials
 from etude.core.errors import InputError
 from etude.core.task import split_kind

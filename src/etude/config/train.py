@@ -8,18 +8,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from etude.config.common import (
-    JsonObject,
-    ModelSettings,
-    PaceSettings,
-    TaskSettings,
-    WorldSettings,
-    as_name,
-    as_names,
-    as_url,
-    flag,
-    from_commas,
-)
+from etude.config.base import Tag, flag
+from etude.config.common import ClientSettings, EnvSettings, ModelSettings, TaskSettings
+from etude.config.merging import as_names
+from etude.config.values import JsonObject, ModelName, Url, from_commas
 from etude.core.paths import as_path
 from etude.core.user_code import IN_PYTHON, split_target, with_full_path
 
@@ -67,13 +59,13 @@ def _as_options(value: Any) -> Any:
 MethodName = Annotated[str, BeforeValidator(_as_method)]
 
 
-class LearnSettings(WorldSettings, TaskSettings, ModelSettings):
+class LearnSettings(EnvSettings, TaskSettings, ModelSettings):
     command: ClassVar[str]
 
-    method: MethodName
+    method: Annotated[MethodName, Tag.CODE]
     options: Annotated[list[str] | dict[str, Any], BeforeValidator(_as_options)] = {}
     """One of the method's own options, as in cap=2. Repeat it for several."""
-    steps: int | None = Field(None, ge=1, le=MAX_STEPS)
+    steps: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1, le=MAX_STEPS)
     """How many batches to learn from. By default as many as --epochs takes."""
     prompts_per_step: int = Field(8, ge=1)
     """Tasks in each step."""
@@ -83,7 +75,7 @@ class LearnSettings(WorldSettings, TaskSettings, ModelSettings):
     """While training, a reply may not end before this many tokens."""
     temperature: float = Field(1.0, ge=0.01, le=100)
     """For the attempts in training. Evaluation is greedy."""
-    lr: float | None = Field(None, ge=0)
+    lr: Annotated[float | None, Tag.RESUMABLE] = Field(None, ge=0)
     """The peak learning rate. By default it is chosen from the model's width."""
     schedule: Literal["constant", "linear", "cosine"] = "linear"
     """How the learning rate falls after the warm-up."""
@@ -110,17 +102,23 @@ class LearnSettings(WorldSettings, TaskSettings, ModelSettings):
     small file."""
     eval_every: int | None = Field(None, ge=1)
     """Steps between validations. By default a fifth of the run, and at least 10."""
+    list_labels: Annotated[bool, Tag.INHERITED] = True
+    """If the answers are a closed set of labels that the prompts do not list, list them."""
+    score_truncated: Annotated[bool, Tag.RESUMABLE, Tag.INHERITED] = False
+    """Judge replies that were cut off like any other. Without this they earn nothing."""
     audit: bool = True
     """Try the checker on a few wrong replies, and look over the tasks, before training."""
-    track: Literal["tensorboard", "wandb"] | None = None
+    track: Annotated[Literal["tensorboard", "wandb"] | None, Tag.RESUMABLE] = None
     """Also send the metrics there."""
-    save_every: int | None = Field(None, ge=1)
+    save_every: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1)
     """Steps between checkpoints. By default one is saved every five minutes."""
-    keep_checkpoints: int = Field(1, ge=1)
+    keep_checkpoints: Annotated[int, Tag.RESUMABLE] = Field(1, ge=1)
     """How many checkpoints to keep."""
-    shard: bool | None = None
+    shard: Annotated[bool | None, Tag.RESUMABLE] = None
     """Under torchrun, share out gradients and optimiser state. By default if they do not fit."""
-    checkpoint_folder: Annotated[str, BeforeValidator(_as_folder)] | None = None
+    checkpoint_folder: Annotated[
+        Annotated[str, BeforeValidator(_as_folder)] | None, Tag.RESUMABLE
+    ] = None
     """Keep the checkpoints in this folder. Sharding over hosts needs one that they all see."""
 
     @model_validator(mode="after")
@@ -164,12 +162,12 @@ class LearnSettings(WorldSettings, TaskSettings, ModelSettings):
 class TrainSettings(LearnSettings):
     command = "train"
 
-    method: MethodName = "grpo-token"
+    method: Annotated[MethodName, Tag.CODE] = "grpo-token"
     """grpo-token, grpo, dr-grpo, rloo, dapo, gspo, cispo, ppo, sp3o, g2rpo, hicra, spiral,
     cera-moa, grpo-roc, sfr, air, proceed or file.py:function."""
-    steps: int = Field(60, ge=1, le=MAX_STEPS)
+    steps: Annotated[int, Tag.RESUMABLE] = Field(60, ge=1, le=MAX_STEPS)
     """How many times to sample and learn."""
-    token_budget: int | None = Field(None, ge=1)
+    token_budget: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1)
     """End training early, with the step that brings the sampled tokens to this many."""
     supervised_steps: int | None = Field(None, ge=0, le=MAX_STEPS)
     """Steps of learning the references, before any sampling. By default one pass over a large
@@ -184,7 +182,7 @@ class TrainSettings(LearnSettings):
     """Teach the reference to a group with no right attempt. By default: labels, text and JSON."""
     confidence: float | None = Field(None, gt=0, lt=1)
     """Reward "I don't know" over any answer that is less sure than this, as in 0.75."""
-    vllm_url: Annotated[str, BeforeValidator(as_url)] | None = None
+    vllm_url: Annotated[Url | None, Tag.RESUMABLE, Tag.SECRET] = None
     """A vLLM server to sample the attempts. Its weights are replaced after each step."""
 
     @model_validator(mode="after")
@@ -202,10 +200,10 @@ class TrainSettings(LearnSettings):
         return implied | ({"lora": 16} if _as_method(given.get("method")) == "cera-moa" else {})
 
 
-class GivenSettings(LearnSettings):
+class OfflineSettings(LearnSettings):
     """For learning from replies that are given, not sampled."""
 
-    epochs: float = Field(1.0, gt=0, le=1000)
+    epochs: Annotated[float, Tag.RESUMABLE] = Field(1.0, gt=0, le=1000)
     """Passes over the data, unless --steps is given."""
 
     @property
@@ -219,20 +217,20 @@ class GivenSettings(LearnSettings):
         return [n for n in ("samples", "temperature", "min_tokens") if n in self.model_fields_set]
 
 
-class DistillSettings(PaceSettings, GivenSettings):
+class DistillSettings(ClientSettings, OfflineSettings):
     command = "distill"
 
-    method: MethodName = "sft"
+    method: Annotated[MethodName, Tag.CODE] = "sft"
     """sft for replies, or text. Documents and folders are read as text without it."""
     prompts_per_step: int = Field(16, ge=1)
     """Demonstrations or passages in each step."""
     reply_column: str | None = None
     """The column with the replies to learn. Without one, the answers are the replies."""
-    teacher: Annotated[str, BeforeValidator(as_name)] | None = None
+    teacher: ModelName | None = None
     """A model or a run that attempts the tasks. Its attempts that pass the checker are learned."""
-    base_url: Annotated[str, BeforeValidator(as_url)] | None = None
+    base_url: Annotated[Url | None, Tag.ENDPOINT, Tag.SECRET] = None
     """The teacher's OpenAI-compatible endpoint, such as http://localhost:8080/v1."""
-    extra_body: JsonObject = {}
+    extra_body: Annotated[JsonObject, Tag.ENDPOINT, Tag.SECRET] = {}
     """More fields for each request to the teacher, as JSON: '{"top_k": 0}'."""
     samples: int = Field(4, ge=1, le=4096)
     """The teacher's attempts at each task."""
@@ -259,10 +257,10 @@ class DistillSettings(PaceSettings, GivenSettings):
         return self
 
 
-class PreferSettings(GivenSettings):
+class PreferSettings(OfflineSettings):
     command = "prefer"
 
-    method: MethodName = "dpo"
+    method: Annotated[MethodName, Tag.CODE] = "dpo"
     """dpo, simpo, or compo for DPO on the clear pairs and then ComPO on the close ones."""
     prompts_per_step: int = Field(16, ge=1)
     """Pairs in each step."""

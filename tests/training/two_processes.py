@@ -11,7 +11,7 @@ from helpers import COLOURS, load, teach, train
 from test_learner import examples
 
 from etude.engine.worker import compute
-from etude.jobs.train.launch import leading, with_helpers
+from etude.jobs.train.launch import link_to_workers, on_first_process
 from etude.training.batch import TrainBatch
 from etude.training.distributed.learner import DistributedLearner
 from etude.training.distributed.optimisers import Replica
@@ -49,7 +49,10 @@ RankWorker.summed = summed
 async def errors(folder, sharded):
     """The largest difference from one process's gradient, as a share of the largest gradient."""
     learner = await compute(
-        DistributedLearner, leading(), load(folder, batch_tokens=12, sharded=sharded), OPTIONS
+        DistributedLearner,
+        link_to_workers(),
+        load(folder, batch_tokens=12, sharded=sharded),
+        OPTIONS,
     )
     found = {}
     for name, (given, loss) in CASES.items():
@@ -83,4 +86,4 @@ def everything():
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    with_helpers(everything)
+    on_first_process(everything)

@@ -7,7 +7,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from etude.api.compare import overall_scores
 from etude.api.eval import eval
 from etude.checkers.specs import parse_specs
 from etude.config.common import validate
@@ -15,10 +14,11 @@ from etude.core.blocking import as_progress
 from etude.core.errors import EtudeError, InputError, Interrupted
 from etude.core.paths import as_path
 from etude.core.progress import Progress
+from etude.jobs.compare import overall_scores
 from etude.jobs.recipe_file import KINDS, SOURCES, Planned, read_recipe
 from etude.jobs.results import RecipeResult
 from etude.jobs.train.entry import learn
-from etude.jobs.train.launch import is_restarted, with_helpers
+from etude.jobs.train.launch import is_restarted, on_first_process
 from etude.jobs.train.resuming import MAY_CHANGE
 from etude.runs.approval import approve_checkers, approve_settings
 from etude.store.run import RECIPE, RUNS, RunFolder, new_folder
@@ -40,7 +40,7 @@ def recipe(
             not begun may be changed, and more added.
         progress: Whether to print progress on stderr.
     """
-    return with_helpers(partial(_follow, as_path(file), out, resume, as_progress(progress)))
+    return on_first_process(partial(_follow, as_path(file), out, resume, as_progress(progress)))
 
 
 def _follow(

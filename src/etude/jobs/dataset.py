@@ -22,6 +22,7 @@ from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.text import count
 from etude.core.times import require_time
+from etude.policy.judge import checker_conditions
 from etude.tasks import builtin, prompting, splitting
 from etude.tasks.given import given_of
 from etude.tasks.loading import Reading, content_hash, load_tasks
@@ -50,7 +51,7 @@ class TaskSplits:
     """For the run's record: how the test tasks are related to what is learned from."""
 
 
-def settle_checker(specs: list[Spec], tasks: Sequence[Task], progress: Progress) -> list[Spec]:
+def resolve_checkers(specs: list[Spec], tasks: Sequence[Task], progress: Progress) -> list[Spec]:
     """The given checkers, or one chosen from the answers. Raises if a row cannot be checked."""
     if unknown := {spec.kind for spec in specs} - {"", *(task.kind for task in tasks)}:
         progress.warn(f"There is a checker for the kind {min(unknown)!r}, but no such task.")
@@ -68,17 +69,23 @@ def settle_checker(specs: list[Spec], tasks: Sequence[Task], progress: Progress)
     return specs
 
 
+settle_checker = resolve_checkers
+
+
 def for_environment(specs: list[Spec], settings: WorldSettings) -> list[Spec]:
     """An environment judges for itself, unless a checker is named."""
     if not settings.environment and any(spec.name == "reward" for spec in specs):
         raise InputError("The reward checker needs an --environment. Or name another --checker.")
-    return specs or [Spec("reward")] * bool(settings.environment)
+    if settings.environment and not specs:
+        return [Spec("reward")]
+    return specs
 
 
 def require_times(tasks: Sequence[Task], settings: WorldSettings) -> None:
     """A task with no time would be taken for one of today, which sees everything."""
-    for task in tasks if settings.time_column else ():
-        require_time(task, str(settings.time_column))
+    if settings.time_column:
+        for task in tasks:
+            require_time(task, settings.time_column)
 
 
 def read_tasks(source: Source, reading: Reading, progress: Progress) -> list[Task]:
@@ -127,9 +134,10 @@ def prepare(
     if settings.method == "text":  # Its system prompt is only handed on.
         return splits
     checker = build_checker(specs)
-    for task in (validation if checks_validation else []) + held_out:
+    checked = validation + held_out if checks_validation else held_out
+    for task in checked:
         checker.validate(task)  # They may have come from an earlier run.
-    kind = kind_of_reply(train, specs, settings.conditions(), progress)
+    kind = kind_of_reply(train, specs, checker_conditions(settings), progress)
     labels = labels_for(train, kind, specs)
     system = system_prompt(train, labels, settings, progress)
     if isinstance(settings, TrainSettings) and settings.confidence is not None:

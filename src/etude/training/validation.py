@@ -16,6 +16,11 @@ TIE_DIGITS = 9
 Evaluate = Callable[[Sequence[Task]], Awaitable[list[Group]]]
 
 
+def validation_split(database: Database) -> str:
+    """A run that was stored without validation tasks goes on with a sample of its training ones."""
+    return "validation" if database.tasks("validation", limit=1) else "train"
+
+
 def stored_scores(database: Database) -> dict[int, Score]:
     """By step, in order."""
     return {step: score_groups(database.groups(PHASE, step)) for step in database.counts(PHASE)}

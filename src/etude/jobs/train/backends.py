@@ -12,7 +12,7 @@ from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
 from etude.engine.worker import compute
 from etude.jobs.train.context import new_optimiser
-from etude.jobs.train.launch import leading
+from etude.jobs.train.launch import link_to_workers
 from etude.jobs.train.plan import TrainJob
 from etude.store.files import nearest_existing, remove, writing
 from etude.training.learner import Learner
@@ -23,7 +23,7 @@ async def learner_for(
     job: TrainJob, model: LocalModel, progress: Progress
 ) -> tuple[Learner, Sampler]:
     settings = job.settings
-    if (link := leading()) is None:
+    if (link := link_to_workers()) is None:
         return Learner(model, await compute(new_optimiser, model, settings)), LocalSampler(model)
     from etude.training.distributed.learner import DistributedLearner, DistributedSampler
 
@@ -32,9 +32,9 @@ async def learner_for(
     state = "share out the optimiser's state" if model.plan.sharded else "each hold a replica"
     progress.note(f"{learner.size} processes {state}.")
     if model.plan.sharded:
-        place = _nearest(job)
-        with writing(place), tempfile.NamedTemporaryFile(dir=place, prefix=".") as sign:
-            if not all(await compute(learner.call_all, "sees", Path(sign.name))):
+        place = nearest_existing(Path(settings.checkpoint_folder or job.folder.path).resolve())
+        with writing(place), tempfile.NamedTemporaryFile(dir=place, prefix=".") as marker:
+            if not all(await compute(learner.call_all, "sees", Path(marker.name))):
                 raise InputError(
                     f"Every process writes its own shards, and not all can see {place}. Give "
                     "a --checkpoint-folder that the hosts share."
@@ -42,13 +42,9 @@ async def learner_for(
     return learner, DistributedSampler(learner)
 
 
-def _nearest(job: TrainJob) -> Path:
-    """To where the checkpoints will be, of the folders that exist."""
-    wanted = Path(job.settings.checkpoint_folder or job.folder.path).resolve()
-    return nearest_existing(wanted)
-
-
-async def explorer_for(job: TrainJob, model: LocalModel, stack: AsyncExitStack) -> Sampler | None:
+async def rollout_sampler_for(
+    job: TrainJob, model: LocalModel, stack: AsyncExitStack
+) -> Sampler | None:
     settings = job.settings
     if not (isinstance(settings, TrainSettings) and settings.vllm_url):
         return None

@@ -1,4 +1,5 @@
-"""What a command has settled for its loop. The loop itself knows no command and no method."""
+"""What a command builds its program from, and the program: the stages that the loop runs. The loop
+itself knows no command and no method."""
 
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -55,7 +56,7 @@ class TrainProgram:
 
 @dataclass(frozen=True)
 class TrainContext:
-    """What a programme is made with."""
+    """What a program is built from, once the model is loaded."""
 
     job: TrainJob
     model: LocalModel
@@ -63,31 +64,33 @@ class TrainContext:
     checker: Checker
     learner: Learner
     progress: Progress
-    opened: StrategyContext
-    explorer: Sampler | None = None
+    base_strategy_context: StrategyContext
+    """With the run's tools or environment, which are open."""
+    rollout_sampler: Sampler | None = None
     """What samples the attempts to learn from, if that is another engine."""
 
     @property
     def env_factory(self) -> EnvFactory | None:
-        return self.opened.env_factory
+        return self.base_strategy_context.env_factory
 
     @property
     def settings(self) -> LearnSettings:
         return self.job.settings
 
-    def require_alone(self) -> None:
+    def require_one_process(self) -> None:
         """For a method with a loop of its own."""
-        if launch().processes > 1 or self.explorer:
+        if launch().processes > 1 or self.rollout_sampler:
             raise InputError(f"{self.settings.method} runs in one process, and without vLLM.")
 
     def strategy_of(self, program: TrainProgram) -> str:
         return program.strategy or self.settings.usual_strategy
 
     def strategy_context(self, sampling: Sampling) -> StrategyContext:
-        return strategy_context_of(self.opened, sampling, self.model)
+        return strategy_context_of(self.base_strategy_context, sampling, self.model)
 
     def sequence(self, messages: tuple[Message, ...], reply: str | Message) -> TokenSequence:
-        chat, tools = self.model.chat, self.env_factory.tools if self.env_factory else ()
+        chat = self.model.chat
+        tools = self.env_factory.tools if self.env_factory else ()
         text = reply if isinstance(reply, str) else chat.written(reply)
         return TokenSequence.of_reply(chat.encode(messages, tools), chat.encode_reply(text))
 
@@ -97,12 +100,11 @@ class TrainContext:
         """Each one's sum, under the present weights. Between batches it can be stopped."""
         found: dict[TokenSequence, float] = {}
         ordered = sorted(set(sequences), key=lambda sequence: (sequence.ids, sequence.targets[0]))
-        starts, progress = (
-            range(0, len(ordered), SCORED_AT_ONCE),
-            self.progress if label else Progress(),
-        )
+        starts = range(0, len(ordered), SCORED_AT_ONCE)
+        progress = self.progress if label else Progress()
         progress.begin(label, len(starts))
-        for batch in (ordered[start : start + SCORED_AT_ONCE] for start in starts):
+        for start in starts:
+            batch = ordered[start : start + SCORED_AT_ONCE]
             found |= zip(batch, await compute(self.model.logprobs, batch), strict=True)
             progress.advance()
         return found
@@ -111,11 +113,8 @@ class TrainContext:
         """Without those that are too long, since none is ever shortened."""
         kept = [item for item in items if all(map(self.fits, item))]
         if in_one_pass:
-            size = (
-                count_nodes if self.model.runner.shares_prefixes else lambda ids: sum(map(len, ids))
-            )
             most = self.model.plan.longest or math.inf
-            kept = [pair for pair in kept if size([sequence.ids for sequence in pair]) <= most]
+            kept = [item for item in kept if self._tokens_in_pass(item) <= most]
         if not kept:
             raise InputError(f"Every {noun} is too long for the model's context or for the memory.")
         if long := len(items) - len(kept):
@@ -124,6 +123,10 @@ class TrainContext:
             )
         return kept
 
+    def _tokens_in_pass(self, item: Item) -> int:
+        ids = [sequence.ids for sequence in item]
+        return count_nodes(ids) if self.model.runner.shares_prefixes else sum(map(len, ids))
+
     def fits(self, sequence: TokenSequence) -> bool:
         length = len(sequence.ids)
         return length <= (self.model.context or length) and self.model.has_room(length)
@@ -131,13 +134,19 @@ class TrainContext:
     def within_limits(self, items: Iterable[Iterable[TokenSequence]]) -> list[Item]:
         return [kept for item in items if (kept := tuple(filter(self.fits, item)))]
 
-    def study(self, items: Sequence[Item], loss: Loss) -> Stage:
-        """`--steps` of them, or else `--epochs`."""
+    def offline_stage(self, items: Sequence[Item], loss: Loss) -> Stage:
+        """It takes `--steps`, or else `--epochs` over the items."""
         settings = self.settings
         assert settings.lr is not None
-        per_step, updates = settings.prompts_per_step, settings.updates_per_batch
-        study = OfflineStage(items, loss, self.learner, per_step, updates, settings.seed)
-        return Stage("Training", settings.steps_for(len(items)), settings.lr, study.prepare)
+        stage = OfflineStage(
+            items=items,
+            loss=loss,
+            learner=self.learner,
+            per_step=settings.prompts_per_step,
+            updates=settings.updates_per_batch,
+            seed=settings.seed,
+        )
+        return Stage("Training", settings.steps_for(len(items)), settings.lr, stage.prepare)
 
 
 Builder = Callable[[TrainContext], Awaitable[TrainProgram]]

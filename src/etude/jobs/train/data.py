@@ -1,28 +1,21 @@
 """Reads a command's source: tasks and, for `distill` and `prefer`, the replies to learn from."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from etude.api.eval import eval
 from etude.checkers.specs import Spec, build_checker, is_users, parse_specs
-from etude.config.common import JUDGE, WORLD
 from etude.config.train import DistillSettings, LearnSettings, PreferSettings
 from etude.core.attempt import Group
-from etude.core.errors import EtudeError, InputError, Interrupted
+from etude.core.errors import InputError
 from etude.core.progress import Progress
-from etude.core.sampling import Completion, derive_seed
+from etude.core.sampling import Completion
 from etude.core.task import Task, split_kind
 from etude.core.text import count
 from etude.evaluation.evaluator import PHASE
 from etude.jobs import dataset
-from etude.jobs.dataset import TaskSplits
-from etude.jobs.evaluate.plan import MAY_CHANGE
 from etude.jobs.train.parent import Earlier
-from etude.runs.approval import inner_call
 from etude.store.feedback import graded_in
 from etude.store.run import CALIBRATION, FEEDBACK, RunFolder
 from etude.tasks import extras, given, quality, replies, splitting
@@ -31,24 +24,6 @@ from etude.tasks.loading import Reading
 from etude.tasks.passages import read_passages
 from etude.tasks.shared_prompt import SharedPrompt
 from etude.tasks.sources import Source
-
-FOR_TEACHER = (
-    "samples",
-    "max_tokens",
-    "temperature",
-    "seed",
-    "checker_timeout",
-    "code_memory",
-    "sandbox",
-    "base_url",
-    "api_key_env",
-    "concurrency",
-    "request_timeout",
-    "extra_body",
-    "device",
-    "dtype",
-    "memory",
-)
 
 
 def read(
@@ -109,10 +84,10 @@ def from_run(run: Earlier, settings: LearnSettings) -> list[Task]:
         is_checked = run.record["measure"] == "answers"
         return [task if is_checked else replace(task, answers=()) for task in run.tasks]
     if isinstance(settings, DistillSettings):
-        return _with_attempts(
+        return with_attempts(
             run.tasks, run.folder, partial(given.right_attempts, most=settings.keep_attempts)
         )
-    return _with_attempts(run.tasks, run.folder, given.best_against_worst)
+    return with_attempts(run.tasks, run.folder, given.best_against_worst)
 
 
 def with_feedback(
@@ -147,37 +122,8 @@ def with_feedback(
         )
     if added:
         progress.note(f"Added {count(len(added), 'task')} from the feedback on {run.folder.path}.")
-    taught = [with_given(task, [list(task.answers)] * settings.is_given) for task in added]
+    taught = [with_given(t, [list(t.answers)] if settings.is_given else []) for t in added]
     return splitting.without_overlap(tasks, added) + taught
-
-
-def from_teacher(
-    splits: TaskSplits,
-    specs: Sequence[Spec],
-    settings: DistillSettings,
-    folder: RunFolder,
-    progress: Progress,
-) -> list[Task]:
-    """The teacher's attempts are an evaluation beside the run. It is named for what it asks, so
-    the same command goes on with it, and another begins anew."""
-    tasks, options = splits.train, settings.model_dump(include=set(FOR_TEACHER))
-    options |= {name: getattr(settings, name) for name in WORLD * settings.is_interactive}
-    options |= {name: getattr(settings, name) for name in JUDGE}
-    # The student's system prompt is in the tasks. With none, a teacher's own applies.
-    options |= {"model": settings.teacher, "system": splits.system and "", "list_labels": False}
-    asked = {name: value for name, value in options.items() if name not in MAY_CHANGE}
-    mark = derive_seed(repr(asked), dataset.digest(tasks), *map(str, specs)) % 16**6
-    out = Path(f"{folder.path.absolute()}-teacher-{mark:06x}")
-    progress.note(f"The teacher attempts the {count(len(tasks), 'training task')}, in {out.name}.")
-    try:
-        with inner_call():
-            eval(tasks, checker=specs, out=out, progress=progress, keep_trained=True, **options)
-    except (EtudeError, Interrupted) as error:
-        text = re.sub("To go on: etude eval .*", "To go on, repeat the command.", str(error))
-        raise type(error)(text) from error
-    return _with_attempts(
-        tasks, RunFolder(out), partial(given.right_attempts, most=settings.keep_attempts)
-    )
 
 
 def require_replies(tasks: Sequence[Task], settings: LearnSettings, from_attempts: bool) -> None:
@@ -212,7 +158,7 @@ def with_replies(
     return kept
 
 
-def _with_attempts(
+def with_attempts(
     tasks: Sequence[Task], folder: RunFolder, pick: Callable[[list[Group]], list[Replies]]
 ) -> list[Task]:
     phase = "train" if folder.read()["kind"] == "train" else PHASE

@@ -17,23 +17,31 @@ from etude.jobs.train.plan import TrainJob
 from etude.tasks.given import given_of, replies_among
 
 WORKING_TOKENS, THINKING_TOKENS = 256, 2048
-LR_TIMES_WIDTH = 2e-5 * 576
-LR_FACTORS = {"train": (1, 10), "distill": (10, 50), "prefer": (0.25, 2.5)}
-"""For all the weights, and for LoRA."""
-SUPERVISED_FROM, SUPERVISED_BATCH, MAX_SUPERVISED_STEPS = 1000, 32, 500
+BASE_LR, BASE_WIDTH = 2e-5, 576
+"""The rate of `train` for a model of this width. A wider one's is lower in proportion."""
+LR_FACTORS = {"train": 1, "distill": 10, "prefer": 0.25}
+LORA_LR_FACTORS = {"train": 10, "distill": 50, "prefer": 2.5}
+SUPERVISED_FROM = 1000
 """From so many training tasks on, sampling would see less than half of them."""
+SUPERVISED_BATCH, MAX_SUPERVISED_STEPS = 32, 500
 
 
 def is_teachable(task: Task, specs: Sequence[Spec]) -> bool:
     """Teaching a bare number would train the working away."""
-    answer, names = task.answer, {spec.name for spec in specs_for(specs, task.kind)}
+    answer = task.answer
+    names = {spec.name for spec in specs_for(specs, task.kind)}
     if answer is None or (not any(map(is_users, names)) and not names & set(REPLY_CHECKERS)):
         return False
     return not (is_bare_number(answer) or has_marked_number(answer))
 
 
+def lr_factor(command: str, settings: LearnSettings) -> float:
+    return LORA_LR_FACTORS[command] if settings.lora else LR_FACTORS[command]
+
+
 def _learning_rate(settings: LearnSettings, model: LocalModel) -> float:
-    lr = LR_TIMES_WIDTH / max(576, model.width) * LR_FACTORS[settings.command][bool(settings.lora)]
+    lr = BASE_LR * BASE_WIDTH / max(BASE_WIDTH, model.width)
+    lr *= lr_factor(settings.command, settings)
     return float(f"{lr:.2g}")
 
 
@@ -53,9 +61,9 @@ def resolve(job: TrainJob, model: LocalModel, progress: Progress) -> dict[str, A
 
 
 def _longest(replies: Iterable[str], model: LocalModel) -> int:
-    return max(
-        len(model.chat.encode_reply(reply)) for reply in sorted(set(replies), key=len)[-100:]
-    )
+    """In tokens. Only those with the most characters are encoded."""
+    candidates = sorted(set(replies), key=len)[-100:]
+    return max(len(model.chat.encode_reply(reply)) for reply in candidates)
 
 
 def _room_for(replies: Iterable[str], model: LocalModel) -> int:
@@ -68,24 +76,34 @@ def _for_sampling(
     tasks, specs, thinks = job.splits.train, job.specs, model.chat.thinks
     chosen: dict[str, Any] = {}
     # A bare answer would teach an agent to skip its tools.
-    teachable = job.splits.reference_is_reply and not settings.is_interactive
-    teachable = teachable and any(is_teachable(task, specs) for task in tasks)
-    teaches, abstains = settings.learn_from_reference, settings.confidence is not None
+    teachable = (
+        job.splits.reference_is_reply
+        and not settings.is_interactive
+        and any(is_teachable(task, specs) for task in tasks)
+    )
+    abstains = settings.confidence is not None
+    teaches = settings.learn_from_reference
     if teaches and not abstains and not any(task.answers for task in tasks):
         raise InputError("--learn-from-reference needs tasks with answers.")
-    if teaches is None and (teaches := (teachable or abstains) and not thinks):
-        lesson = f'to say "{ABSTENTION}"' if abstains else "from its reference answer"
-        progress.note(
-            f"A group of only wrong attempts learns {lesson}. "
-            "--no-learn-from-reference turns this off."
-        )
-    elif settings.learn_from_reference is None:
-        chosen["learn_from_reference"] = False
-        if teachable:
-            progress.note("The model thinks before it answers, so it is not taught bare answers.")
+    if teaches is None:
+        teaches = (teachable or abstains) and not thinks
+        if teaches:
+            what = f'to say "{ABSTENTION}"' if abstains else "from its reference answer"
+            progress.note(
+                f"A group of only wrong attempts learns {what}. "
+                "--no-learn-from-reference turns this off."
+            )
+        else:
+            chosen["learn_from_reference"] = False
+            if teachable:
+                progress.note(
+                    "The model thinks before it answers, so it is not taught bare answers."
+                )
     teaches = teaches and not abstains
 
-    answers = [task.answer or "" for task in tasks] + [ABSTENTION] * abstains
+    answers = [task.answer or "" for task in tasks]
+    if abstains:
+        answers.append(ABSTENTION)
     # A system prompt may ask for working, which the reference does not show.
     is_brief = not thinks and (teaches or (teachable and not settings.system))
     is_brief = is_brief and all(
@@ -93,7 +111,9 @@ def _for_sampling(
         for kind in {task.kind for task in tasks}
     )
     if settings.max_tokens is None:
-        tokens = 0 if is_brief else THINKING_TOKENS if thinks else WORKING_TOKENS
+        tokens = 0
+        if not is_brief:
+            tokens = THINKING_TOKENS if thinks else WORKING_TOKENS
         for_answer = _room_for(answers, model) if teaches or teachable else 0
         chosen["max_tokens"] = max(
             tokens, for_answer, settings.min_tokens, job.record["least_tokens"]

@@ -4,7 +4,6 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
-from etude.api.report import report
 from etude.checkers.specs import parse_specs
 from etude.config.common import overridden, read_config
 from etude.core.blocking import as_progress, run
@@ -12,9 +11,10 @@ from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.user_code import Passed
+from etude.jobs.report import write_report
 from etude.jobs.results import TrainResult
 from etude.jobs.train import plan, resuming
-from etude.jobs.train.launch import is_restarted, with_helpers
+from etude.jobs.train.launch import is_restarted, on_first_process
 from etude.jobs.train.plan import TrainRequest
 from etude.store.run import RECORD, RunFolder
 
@@ -26,7 +26,9 @@ def learn(
     config: str | PathLike[str] | None,
     progress: bool | Progress,
 ) -> TrainResult:
-    return with_helpers(partial(_learn, command, arguments, resume, config, as_progress(progress)))
+    return on_first_process(
+        partial(_learn, command, arguments, resume, config, as_progress(progress))
+    )
 
 
 def _learn(
@@ -55,5 +57,5 @@ def _learn(
 
     result = run(execute(settled, shown), shown)
     shown.begin("Writing the report")
-    report(result.run)
+    write_report(result.run)
     return result

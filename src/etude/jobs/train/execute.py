@@ -32,8 +32,8 @@ from etude.jobs.train.held_out import HeldOutEvaluator
 from etude.jobs.train.method_lookup import Factory
 from etude.jobs.train.plan import TrainJob
 from etude.jobs.train.reopening import reopen
-from etude.jobs.train.validating import validation_for
 from etude.policy.environments import open_strategy_context
+from etude.policy.judge import checker_conditions
 from etude.policy.lengths import check_lengths
 from etude.policy.loading import load_local, lora_of, options_of
 from etude.reporting.trackers import open_tracker, require_tracker
@@ -60,7 +60,7 @@ async def execute(job: TrainJob, progress: Progress) -> TrainResult:
     build = builder_for(settings, job.factory)
     require_tracker(settings.track)
     confidence = settings.confidence if isinstance(settings, TrainSettings) else None
-    conditions = settings.conditions(splits.labels, confidence)
+    conditions = checker_conditions(settings, splits.labels, confidence)
     checker_digest = files_digest(job.specs, conditions)  # Before a call changes its state.
     checker = build_checker(job.specs, conditions)
     plain = replace(conditions, confidence=None)
@@ -76,10 +76,10 @@ async def execute(job: TrainJob, progress: Progress) -> TrainResult:
             chosen = defaults.resolve(job, model, progress)
             job = replace(job, settings=settings.model_copy(update=chosen))
             _check_space(job, model, progress)
-        explorer = await backends.explorer_for(job, model, stack)
+        rollout_sampler = await backends.rollout_sampler_for(job, model, stack)
         learner, sampler = await backends.learner_for(job, model, progress)
         context = TrainContext(
-            job, model, sampler, checker, learner, progress, strategy_context, explorer
+            job, model, sampler, checker, learner, progress, strategy_context, rollout_sampler
         )
         program = await build(context)
         _check_lengths(context)
@@ -211,13 +211,13 @@ async def _train(
         context.progress,
     )
     folder, splits = context.job.folder, context.job.splits
-    proof = HeldOutEvaluator(context, program, database)
-    await proof.measure_before()
+    evaluator = HeldOutEvaluator(context, program, database)
+    await evaluator.measure_before()
 
     stages = list(program.stages)
     if program.warm_start:
-        stages[0] = replace(stages[0], at_end=proof.measure_warm_start)
-    validation = validation_for(context, program, proof.evaluate, database)
+        stages[0] = replace(stages[0], at_end=evaluator.measure_warm_start)
+    validation = evaluator.validation()
     config = LoopConfig(
         **{name: record["settings"].get(name) for name in LoopConfig.__annotations__}
     )
@@ -246,7 +246,7 @@ async def _train(
         await uninterrupted(compute(save_model))
     shares = [step.reference_share for step in loop.history if isinstance(step, SampledStep)]
     teaches = isinstance(settings, TrainSettings) and settings.learn_from_reference is not False
-    result = await proof.conclude(
+    result = await evaluator.conclude(
         TrainResult(
             run=folder.path,
             model=folder.model,

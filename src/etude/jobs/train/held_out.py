@@ -1,10 +1,14 @@
-"""Measures a run on its held-out tasks: before, after, and against the baselines."""
+"""Measures a run on the tasks that it does not train on: the validation tasks, which choose the
+best step, and the held-out ones, before and after training and against the baselines."""
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+import numpy as np
+
 from etude.core.attempt import Check, Group
+from etude.core.errors import EtudeError
 from etude.core.sampling import Sampling
 from etude.core.task import Task
 from etude.core.text import count
@@ -22,6 +26,8 @@ from etude.stats.paired import FEW_TASKS
 from etude.store.database import Database
 from etude.strategies.table import make_strategy
 from etude.tasks.splitting import shuffled
+from etude.training.offline_stage import Item
+from etude.training.validation import Validation, validation_split
 
 LENIENT_TASKS = 400
 """The lenient baseline makes long replies, so a large test set's is measured on a sample."""
@@ -39,7 +45,36 @@ class HeldOutEvaluator:
         self._grouping = Grouping.of(context.job.record, context.settings.time_column)
         self._losses_before: list[float] = []
 
-    async def evaluate(
+    def validation(self) -> Validation:
+        job = self._context.job
+        finished = job.folder.result()
+        is_checked = job.record.get("checks_validation", self._measure != "likelihood")
+        return Validation(
+            database=self._database,
+            tasks=job.splits.validation if is_checked else [],
+            evaluate=self._evaluate,
+            measure_loss=self._validation_loss if self._program.validating else None,
+            incumbent=finished["best_step"] if finished else 0,
+            split=validation_split(self._database),
+        )
+
+    async def _validation_loss(self) -> float:
+        """Nats for each token of a reply or passage. For pairs, the logistic loss on the margin."""
+        logprobs = await self._mean_logprobs(self._program.validating)
+        if self._context.settings.command == "prefer":
+            loss = fmean(np.logaddexp(0, rejected - chosen) for chosen, rejected in logprobs)
+        else:
+            loss = -fmean(map(fmean, logprobs))
+        if not np.isfinite(loss):
+            raise EtudeError("The validation loss is not finite. Try a lower --lr.")
+        return loss
+
+    async def _mean_logprobs(self, items: Sequence[Item], label: str = "") -> list[list[float]]:
+        """For each sequence of each item, over its tokens."""
+        sums = await self._context.logprobs([each for item in items for each in item], label)
+        return [[sums[each] / len(each.targets) for each in item] for item in items]
+
+    async def _evaluate(
         self, tasks: Sequence[Task], on_attempt: Callable[[], None] = lambda: None
     ) -> list[Group]:
         if self._program.evaluate is not None:
@@ -47,9 +82,8 @@ class HeldOutEvaluator:
         else:
             solver = self._solver(self._max_tokens, self._context.checker)
             groups = await solver.solve(tasks, on_attempt=on_attempt)
-        if not any(group.judged for group in groups) and not await self._checker_still_works(
-            groups
-        ):
+        is_any_judged = any(group.judged for group in groups)
+        if not (is_any_judged or await self._checker_still_works(groups)):
             require_working_checker(verdicts_of(groups))
         return groups
 
@@ -166,23 +200,20 @@ class HeldOutEvaluator:
         )
 
     def _solver(self, max_tokens: int, check: Check) -> Solver:
-        strategy = make_strategy(
-            self._strategy, self._context.strategy_context(Sampling(max_tokens, 0, 0))
-        )
+        greedy = Sampling(max_tokens, min_tokens=0, temperature=0)
+        strategy = make_strategy(self._strategy, self._context.strategy_context(greedy))
         return Solver(strategy, self._program.sampler or self._context.sampler, check)
 
     async def _held_out(self, when: str) -> list[Group]:
         self._context.progress.begin(f"Evaluating {when}", len(self._tasks))
-        return await self.evaluate(self._tasks, self._context.progress.advance)
+        return await self._evaluate(self._tasks, self._context.progress.advance)
 
     async def _losses(self) -> list[float]:
         if not (items := self._program.held_out):
             return []
         with self._database.timing("evaluating"):
-            sums = await self._context.logprobs(
-                [s for item in items for s in item], "Measuring the loss"
-            )
-        return [fmean(-sums[each] / len(each.targets) for each in item) for item in items]
+            logprobs = await self._mean_logprobs(items, "Measuring the loss")
+        return [fmean(-logprob for logprob in of_item) for of_item in logprobs]
 
     async def _stored(
         self, phase: str, step: int, measure: Callable[[], Awaitable[list[Group]]]
@@ -198,12 +229,12 @@ def _examples(before: list[Group], after: list[Group]) -> tuple[Change, ...]:
     """Up to two tasks that were fixed, one that broke and one still wrong; else the first few."""
     changes = [
         Change(
-            old.task.prompt,
-            old.task.answer,
-            old.attempts[0].reply,
-            new.attempts[0].reply,
-            old.verdicts[0].correct,
-            new.verdicts[0].correct,
+            prompt=old.task.prompt,
+            answer=old.task.answer,
+            before=old.attempts[0].reply,
+            after=new.attempts[0].reply,
+            right_before=old.verdicts[0].correct,
+            right_after=new.verdicts[0].correct,
         )
         for old, new in zip(before, after, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""Under torchrun, the first process does a command's work, and the others help it until it ends."""
+"""Under torchrun, the first process does a command's work, and the others serve its calls."""
 
 import signal
 import threading
@@ -20,18 +20,18 @@ T = TypeVar("T")
 _links: list["Link"] = []
 
 
-def leading() -> "Link | None":
+def link_to_workers() -> "Link | None":
     """The first process's link to the others, while it has work for them."""
     return _links[0] if _links else None
 
 
-def is_restarted(folder: Path | None, mark: str) -> bool:
-    """Whether torchrun has restarted the job that began this folder, which holds `mark` by then."""
-    if (link := leading()) is None or not link.launch.max_restarts:
+def is_restarted(folder: Path | None, file: str) -> bool:
+    """Whether torchrun has restarted the job that began this folder, which then holds `file`."""
+    if (link := link_to_workers()) is None or not link.launch.max_restarts:
         return False
     if folder is None:
         raise InputError("To go on after torchrun restarts it, the command needs an --out.")
-    return link.began_earlier(folder.absolute() / mark) and (folder / mark).exists()
+    return link.began_earlier(folder.absolute() / file) and (folder / file).exists()
 
 
 @cache
@@ -42,16 +42,16 @@ def _link() -> "Link":
     return run(compute(Link, launch()), Progress())
 
 
-def with_helpers(work: Callable[[], T]) -> T:
-    """Every process gets the result."""
-    if launch().processes == 1 or leading():
+def on_first_process(work: Callable[[], T]) -> T:
+    """Does `work` in the first process, with the others as its workers. All get the result."""
+    if launch().processes == 1 or link_to_workers():
         return work()
     from etude.engine.worker import compute
     from etude.training.distributed.worker import STOP, serve_calls
 
     link = _link()
     if link.launch.rank:
-        found: T = _help(lambda: run(serve_calls(link), Progress()))
+        found: T = _outlasting_ctrl_c(lambda: run(serve_calls(link), Progress()))
         return found
     outcome: T | EtudeError = EtudeError("The first process has stopped.")
     _links.append(link)
@@ -60,17 +60,18 @@ def with_helpers(work: Callable[[], T]) -> T:
         return result
     finally:
         _links.clear()
+        stops = [(STOP, (outcome,))] * (link.launch.processes - 1)
         with suppress(EtudeError):
-            run(compute(link.send, [(STOP, (outcome,))] * (link.launch.processes - 1)), Progress())
+            run(compute(link.send, stops), Progress())
 
 
-def _help(obeying: Callable[[], T | EtudeError]) -> T:
-    """A helper outlasts Ctrl-C, since the first process may need it to save."""
+def _outlasting_ctrl_c(serving: Callable[[], T | EtudeError]) -> T:
+    """A worker outlasts Ctrl-C, since the first process may need it to save."""
     is_main = threading.current_thread() is threading.main_thread()
     stops = (signal.SIGINT, signal.SIGTERM) if is_main else ()
     handlers = {stop: signal.signal(stop, signal.SIG_IGN) for stop in stops}
     try:
-        if isinstance(outcome := obeying(), EtudeError):
+        if isinstance(outcome := serving(), EtudeError):
             raise outcome
         return outcome
     finally:

@@ -37,11 +37,10 @@ def with_options(factory: Factory, name: str, options: Mapping[str, Any]) -> Fac
     }
     if unknown := [option for option in options if option not in fields]:
         if unknown[0] in FLAGS:
-            is_own = name.startswith(IN_PYTHON) or split_target(name)[1]
-            how = f" Give its function a parameter {unknown[0]}." * bool(is_own)
-            raise InputError(
-                f"The method {name.removeprefix(IN_PYTHON)} takes no {flag(unknown[0])}.{how}"
-            )
+            text = f"The method {name.removeprefix(IN_PYTHON)} takes no {flag(unknown[0])}."
+            if name.startswith(IN_PYTHON) or split_target(name)[1]:
+                text += f" Give its function a parameter {unknown[0]}."
+            raise InputError(text)
         own = ", ".join(option for option in fields if option not in FLAGS)
         has = f"Its options are {own}." if own else "It has none."
         raise InputError(f"The method {name} has no option {unknown[0]!r}. {has}")

@@ -1,4 +1,4 @@
-"""Settles how a run is measured: by the model's `answers`, by its `ranking` of held-out pairs, or
+"""Chooses how a run is measured: by the model's `answers`, by its `ranking` of held-out pairs, or
 by the `likelihood` that it gives to held-out text."""
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from etude.config.train import LearnSettings
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
-from etude.jobs.dataset import settle_checker
+from etude.jobs.dataset import resolve_checkers
 from etude.tasks.given import Reply, answer_in, as_message, ends_in_call, given_of
 
 LONGEST_EXACT = 150
@@ -21,8 +21,8 @@ UNCHECKED = {"list_labels": False}
 
 
 @dataclass(frozen=True)
-class Measuring:
-    by: str
+class Metric:
+    measure: str
     specs: list[Spec]
     tasks: list[Task]
     test: list[Task] | None
@@ -32,24 +32,24 @@ class Measuring:
     """False if the validation tasks can be judged only by the loss on their given text."""
 
 
-def settle(
+def choose(
     settings: LearnSettings,
     specs: list[Spec],
     tasks: list[Task],
     test: list[Task] | None,
     progress: Progress,
-) -> Measuring:
+) -> Metric:
     """Rows that have no answer take their given reply for one."""
     if settings.method == "text":
         return _by_likelihood(tasks, test)
     if not any(map(given_of, tasks)):
-        return Measuring(
-            "answers", settle_checker(specs, tasks + (test or []), progress), tasks, test
+        return Metric(
+            "answers", resolve_checkers(specs, tasks + (test or []), progress), tasks, test
         )
 
     is_pairs = settings.command == "prefer"
-    train_answers, test_answers = (any(t.answers for t in part) for part in (tasks, test or []))
-
+    train_answers = any(task.answers for task in tasks)
+    test_answers = any(task.answers for task in test or [])
     has_open_calls = any(ends_in_call(t) and not t.answers for t in tasks + (test or []))
 
     def answered(rows: list[Task]) -> list[Task]:
@@ -63,9 +63,11 @@ def settle(
                 kept.append(task)
         return kept
 
-    tasks, test = answered(tasks), test and answered(test)
+    tasks = answered(tasks)
+    if test:
+        test = answered(test)
     if is_pairs and not (specs or train_answers or test_answers):
-        return Measuring("ranking", [Spec("exact")], tasks, test, UNCHECKED)
+        return Metric("ranking", [Spec("exact")], tasks, test, UNCHECKED)
     changes: dict[str, Any] = UNCHECKED if shows_working(tasks) else {}
     checked, checks_validation = tasks + (test or []), True
     if test and test_answers and not train_answers:  # Only the test tasks can be checked.
@@ -76,16 +78,16 @@ def settle(
     if not specs and _is_free_text(checked):
         progress.note("No checker fits these replies, so the held-out loss is measured instead.")
         return _by_likelihood(tasks, test)
-    specs = settle_checker(specs, checked, progress)
-    return Measuring("answers", specs, tasks, test, changes, checks_validation)
+    specs = resolve_checkers(specs, checked, progress)
+    return Metric("answers", specs, tasks, test, changes, checks_validation)
 
 
 def _as_answer(reply: Reply) -> str:
     return answer_in(reply) or as_message(reply).in_words()
 
 
-def _by_likelihood(tasks: list[Task], test: list[Task] | None) -> Measuring:
-    return Measuring("likelihood", [Spec("exact")], tasks, test, UNCHECKED, checks_validation=False)
+def _by_likelihood(tasks: list[Task], test: list[Task] | None) -> Metric:
+    return Metric("likelihood", [Spec("exact")], tasks, test, UNCHECKED, checks_validation=False)
 
 
 def shows_working(tasks: Sequence[Task]) -> bool:
@@ -105,6 +107,6 @@ def _is_free_text(tasks: Sequence[Task]) -> bool:
     if not all(task.answer in [_as_answer(r[-1]) for r in given_of(task)] for task in tasks):
         return False
     with suppress(InputError):
-        names = {spec.name for spec in settle_checker([], tasks, Progress())}
+        names = {spec.name for spec in resolve_checkers([], tasks, Progress())}
         return "exact" in names and median(len(t.answer or "") for t in tasks) > LONGEST_EXACT
     return True

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from etude.api.audit import quick_audit
 from etude.checkers.specs import Spec
 from etude.config.common import as_name, flag, handed_on, validate
 from etude.config.train import SETTINGS, DistillSettings, LearnSettings
@@ -12,8 +11,9 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.jobs import dataset
+from etude.jobs.audit import quick_audit
 from etude.jobs.dataset import TaskSplits
-from etude.jobs.train import data, metric
+from etude.jobs.train import data, metric, teacher
 from etude.jobs.train.parent import Earlier, inherit, parent_of, run_among
 from etude.runs import tool_files
 from etude.runs.approval import approve_checkers, approve_new_run, approve_settings
@@ -103,7 +103,7 @@ def start(order: TrainRequest, progress: Progress) -> TrainJob:
         tasks = Readers.of(heir.specs, settings, order.factory).restored(
             tasks, run.record, progress
         )
-    measured = metric.settle(heir.settings, heir.specs, tasks, test, progress)
+    measured = metric.choose(heir.settings, heir.specs, tasks, test, progress)
     settings, specs = heir.settings.model_copy(update=measured.changes), measured.specs
     splits = dataset.prepare(
         measured.tasks,
@@ -114,10 +114,12 @@ def start(order: TrainRequest, progress: Progress) -> TrainJob:
         progress,
         checks_validation=measured.checks_validation,
     )
-    is_audited = settings.audit and not settings.is_given and measured.by == "answers"
+    is_audited = settings.audit and not settings.is_given and measured.measure == "answers"
     record["audit"] = quick_audit(splits.train, specs, settings, progress) if is_audited else []
     if isinstance(settings, DistillSettings) and settings.has_teacher:
-        splits = replace(splits, train=data.from_teacher(splits, specs, settings, folder, progress))
+        splits = replace(
+            splits, train=teacher.demonstrate(splits, specs, settings, folder, progress)
+        )
     if order.command != "train" and settings.method != "text":
         kept = data.with_replies(
             splits.train, settings, run is not None or not settings.is_given, progress
@@ -139,7 +141,7 @@ def start(order: TrainRequest, progress: Progress) -> TrainJob:
         | heir.record
         | {
             tool_files.KEY: tool_files.tool_digests(settings),
-            "measure": measured.by,
+            "measure": measured.measure,
             "checks_validation": measured.checks_validation,
             **splits.relations,
             "checker": list(map(str, specs)),

@@ -1,4 +1,4 @@
-"""The programmes of `etude prefer`."""
+"""The programs of `etude prefer`."""
 
 import random
 from collections.abc import Sequence
@@ -37,14 +37,14 @@ async def dpo(context: TrainContext, *, beta: PositiveFloat = 0.1) -> TrainProgr
     visited = task_indices(
         1, per_step=min(visits, len(pairs)), tasks=len(pairs), seed=settings.seed
     )
-    start = await _start(context, [pairs[index] for index in visited])
-    return _measured(context, [context.study(pairs, Dpo(start, beta))])
+    start = await _start_logprobs(context, [pairs[index] for index in visited])
+    return _program(context, [context.offline_stage(pairs, Dpo(start, beta))])
 
 
 async def simpo(
     context: TrainContext, *, beta: PositiveFloat = 2, gamma: NonNegativeFloat = 1
 ) -> TrainProgram:
-    return _measured(context, [context.study(_training_pairs(context), Simpo(beta, gamma))])
+    return _program(context, [context.offline_stage(_training_pairs(context), Simpo(beta, gamma))])
 
 
 async def compo(
@@ -58,28 +58,29 @@ async def compo(
 ) -> TrainProgram:
     """DPO on the pairs that the starting model tells apart by more than `margin`, and then ComPO
     on `pairs` of the others."""
-    context.require_alone()
+    context.require_one_process()
     if hasattr(context.model.runner.model.get_output_embeddings(), "base_layer"):
         raise InputError("compo changes the output matrix, so --lora-targets may not name it.")
     if context.model.plan.dtype != "float32":
         raise InputError("compo's steps are too small for bfloat16 to hold. Use --dtype float32.")
     every = _training_pairs(context)
-    start = await _start(context, every)
+    start = await _start_logprobs(context, every)
     clear = [pair for pair in every if abs(start[pair[0]] - start[pair[1]]) > margin]
-    if not (close := [pair for pair in every if abs(start[pair[0]] - start[pair[1]]) <= margin]):
+    close = [pair for pair in every if abs(start[pair[0]] - start[pair[1]]) <= margin]
+    if not close:
         raise InputError(f"No pair is within the margin of {margin:g}. Use --method dpo.")
     close = random.Random(context.settings.seed).sample(close, min(pairs, len(close)))
     context.progress.note(
         f"{count(len(clear), 'pair')} for DPO, and {len(close):,} close ones for ComPO."
     )
-    learner = Compo(close, context.model, draws, rate, context.settings.seed)
+    compo_stage = Compo(close, context.model, draws, rate, context.settings.seed)
 
     async def review() -> dict[str, Any]:
-        return {"compo": await compute(learner.effect)}
+        return {"compo": await compute(compo_stage.effect)}
 
-    stages = [context.study(clear, Dpo(start, beta))] if clear else []
-    stages.append(Stage("Comparing close pairs", len(close), rate, learner.prepare))
-    return replace(_measured(context, stages), parts={"compo": learner}, review=review)
+    stages = [context.offline_stage(clear, Dpo(start, beta))] if clear else []
+    stages.append(Stage("Comparing close pairs", len(close), rate, compo_stage.prepare))
+    return replace(_program(context, stages), parts={"compo": compo_stage}, review=review)
 
 
 def _pair(context: TrainContext, task: Task, given: Replies) -> Item:
@@ -93,12 +94,14 @@ def _training_pairs(context: TrainContext) -> list[Item]:
     )
 
 
-async def _start(context: TrainContext, pairs: Sequence[Item]) -> dict[TokenSequence, float]:
-    """A programme is made before any checkpoint is restored, so the model has its first weights."""
+async def _start_logprobs(
+    context: TrainContext, pairs: Sequence[Item]
+) -> dict[TokenSequence, float]:
+    """A program is made before any checkpoint is restored, so the model has its first weights."""
     return await context.logprobs([s for pair in pairs for s in pair], "Scoring the pairs")
 
 
-def _measured(context: TrainContext, stages: Sequence[Stage]) -> TrainProgram:
+def _program(context: TrainContext, stages: Sequence[Stage]) -> TrainProgram:
     tasks = context.job.splits.test
     chosen = [[_pair(context, t, given)[0] for given in given_of(t)] for t in tasks]
     evaluate = partial(_rank, context) if context.job.record["measure"] == "ranking" else None

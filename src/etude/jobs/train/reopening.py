@@ -11,12 +11,11 @@ from etude.core.user_code import split_target
 from etude.evaluation.evaluator import judge_again
 from etude.jobs.train.plan import TrainJob
 from etude.jobs.train.resuming import refusal
-from etude.jobs.train.validating import validation_split
 from etude.runs import tool_files
 from etude.store.database import Database
 from etude.store.run import RECORD, RunFolder
 from etude.training.checkpoints import verify_checkpoint
-from etude.training.validation import PHASE, Validation
+from etude.training.validation import PHASE, Validation, validation_split
 
 HELD_OUT_PHASES = ("before", "lenient", "supervised", "after")
 

@@ -1,4 +1,4 @@
-"""The programme of `etude train`: a supervised pass if one is due, and then the method."""
+"""The program of `etude train`: a supervised pass if one is due, and then the method."""
 
 from collections.abc import Callable
 from typing import Any
@@ -37,9 +37,20 @@ def _build(make: Callable[[Setup], Method], context: TrainContext) -> TrainProgr
     settings, tasks = context.settings, context.job.splits.train
     assert isinstance(settings, TrainSettings) and settings.max_tokens and settings.lr is not None
     sampling = Sampling(settings.max_tokens, settings.min_tokens, settings.temperature)
-    shape = settings.steps, settings.prompts_per_step, settings.samples, settings.seed
-    run = Setup(context.model, tasks, sampling, *shape, context.strategy_context(sampling))
-    method = _method(make(run), context, settings)
+    run = Setup(
+        model=context.model,
+        tasks=tasks,
+        sampling=sampling,
+        steps=settings.steps,
+        prompts_per_step=settings.prompts_per_step,
+        samples=settings.samples,
+        seed=settings.seed,
+        strategy_context=context.strategy_context(sampling),
+    )
+    method = make(run)
+    _require_usable(method, settings)
+    if settings.learn_from_reference is not False:
+        method = _with_references(method, context, settings)
     strategy = method.strategy or settings.usual_strategy
     if settings.is_interactive and (isinstance(method, TeamMethod) or not acts(strategy)):
         raise InputError(
@@ -47,28 +58,38 @@ def _build(make: Callable[[Setup], Method], context: TrainContext) -> TrainProgr
         )
     solver = Solver(
         make_strategy(strategy, run.strategy_context),
-        context.explorer or context.sampler,
+        context.rollout_sampler or context.sampler,
         context.checker,
     )
     if isinstance(method, TeamMethod):
         return _for_team(method, run, solver, context, settings)
 
     async def review() -> dict[str, Any]:
-        return (
-            await method.review(draw_for(settings.steps + 1, run, solver)) if method.review else {}
-        )
+        if method.review is None:
+            return {}
+        return await method.review(draw_for(settings.steps + 1, run, solver))
 
-    corrects = context.explorer is not None
-    practice = RLStage(method, run, solver, context.learner, settings.updates_per_batch, corrects)
-    stages = [Stage("Training", settings.steps, settings.lr, practice.prepare)]
+    stage = RLStage(
+        method=method,
+        run=run,
+        solver=solver,
+        learner=context.learner,
+        updates=settings.updates_per_batch,
+        corrects_sampler=context.rollout_sampler is not None,
+    )
+    stages = [Stage("Training", settings.steps, settings.lr, stage.prepare)]
     if settings.supervised_steps:
         stages.insert(0, _supervised_pass(context, settings))
     return TrainProgram(
-        stages, method.parts, method.strategy, review=review, warm_start=len(stages) > 1
+        stages,
+        parts=method.parts,
+        strategy=method.strategy,
+        review=review,
+        warm_start=len(stages) > 1,
     )
 
 
-def _method(method: Method, context: TrainContext, settings: TrainSettings) -> Method:
+def _require_usable(method: object, settings: TrainSettings) -> None:
     if not isinstance(method, Method):
         raise InputError(f"The method {settings.method} must return a Method, not {method!r:.60}.")
     if settings.confidence is not None and not method.keeps_scale:
@@ -76,9 +97,9 @@ def _method(method: Method, context: TrainContext, settings: TrainSettings) -> M
             f"{settings.method} rescales the rewards, which would erase the penalty that "
             "--confidence sets. Use --method dr-grpo or rloo."
         )
-    if settings.learn_from_reference is False:
-        return method
 
+
+def _with_references(method: Method, context: TrainContext, settings: TrainSettings) -> Method:
     def reference(task: Task) -> TokenSequence | None:
         if settings.confidence is not None:
             return _sequence(context, task, ABSTENTION)
@@ -100,35 +121,50 @@ def _supervised_pass(context: TrainContext, settings: TrainSettings) -> Stage:
     tasks = [task for task in context.job.splits.train if task.answers]
     if len(tasks) > steps * per_step:
         tasks = shuffled(tasks, settings.seed)[: steps * per_step]
-    if not (items := [(s,) for task in tasks if (s := _sequence(context, task, task.answer))]):
+    sequences = (_sequence(context, task, task.answer) for task in tasks)
+    items = [(sequence,) for sequence in sequences if sequence]
+    if not items:
         raise InputError("--supervised-steps needs tasks with answers.")
     if settings.kl:
         context.progress.warn("--kl pulls towards the model from before the supervised pass.")
-    faster, usual = (defaults.LR_FACTORS[c][bool(settings.lora)] for c in ("distill", "train"))
-    study = OfflineStage(items, CrossEntropy(), context.learner, per_step, 1, settings.seed)
-    return Stage("Learning the references", steps, settings.lr * faster / usual, study.prepare)
+    # The rate that distill would take, where --lr is the one that train would.
+    lr = (
+        settings.lr
+        * defaults.lr_factor("distill", settings)
+        / defaults.lr_factor("train", settings)
+    )
+    stage = OfflineStage(
+        items=items,
+        loss=CrossEntropy(),
+        learner=context.learner,
+        per_step=per_step,
+        updates=1,
+        seed=settings.seed,
+    )
+    return Stage("Learning the references", steps, lr, stage.prepare)
 
 
 def _for_team(
     method: TeamMethod, run: Setup, solver: Solver, context: TrainContext, settings: TrainSettings
 ) -> TrainProgram:
-    context.require_alone()
+    context.require_one_process()
     if settings.supervised_steps or not settings.lora:
         raise InputError(
             f"{settings.method} needs --lora above 0, and takes no --supervised-steps. For a "
             "supervised start, give a run of etude distill as --model."
         )
     assert settings.lr is not None
-    team, splits = Team(context.model, method.agents, settings.seed), context.job.splits
+    splits = context.job.splits
+    team = Team(context.model, method.agents, settings.seed)
     optimisers = [new_optimiser(context.model, settings) for _ in range(method.agents)]
-    practice = TeamStage(team, method, run, solver, optimisers, settings.updates_per_batch)
+    stage = TeamStage(team, method, run, solver, optimisers, settings.updates_per_batch)
 
     async def review() -> dict[str, Any]:
-        return {"routing": await practice.routing(splits.test)} if splits.test else {}
+        return {"routing": await stage.routing(splits.test)} if splits.test else {}
 
     return TrainProgram(
-        [Stage("Training", settings.steps, settings.lr, practice.prepare)],
-        {"team": practice},
+        [Stage("Training", settings.steps, settings.lr, stage.prepare)],
+        parts={"team": stage},
         sampler=TeamSampler(team, context.sampler, ballot_for(context.job.specs)),
         save=team.save,
         review=review,

@@ -1,7 +1,7 @@
-"""The programmes of `etude distill`."""
+"""The programs of `etude distill`."""
 
-from collections import Counter
 from collections.abc import Sequence
+from statistics import mode
 
 from etude.config.train import LearnSettings
 from etude.core.errors import InputError
@@ -18,6 +18,9 @@ from etude.tasks.given import Replies, as_message, chat_of, given_of, traces_in
 from etude.training.losses.supervised import CrossEntropy
 from etude.training.offline_stage import Item
 
+LONGEST_PASSAGE = 4096
+"""Tokens."""
+
 
 def choose(settings: LearnSettings) -> Builder:
     name = settings.method
@@ -32,7 +35,8 @@ async def demonstrations(context: TrainContext) -> TrainProgram:
     def item(task: Task, given: Replies) -> Item:
         """A chat's earlier replies are learned too, but not examples that open every chat, nor
         turns that are marked as context."""
-        chat, traces = (*chat_of(task, given), as_message(given[-1])), traces_in(given)
+        chat = (*chat_of(task, given), as_message(given[-1]))
+        traces = traces_in(given)
         replies = [i for i, message in enumerate(chat[:-1]) if message.role == "assistant"]
         masked = task.fields.get(masks.FIELD, ())
         turns = [i for n, i in enumerate(replies) if i >= max(1, shared) and n not in masked]
@@ -44,8 +48,8 @@ async def demonstrations(context: TrainContext) -> TrainProgram:
 
     pairs = [(task, given) for task in splits.train for given in given_of(task)]
     _require_tools(context, pairs)
-    items = context.fitting([item(*pair) for pair in pairs], "demonstration")
-    ((paths, _),) = Counter(len(traces_in(given)) for _, given in pairs).most_common(1)
+    items = context.fitting([item(task, given) for task, given in pairs], "demonstration")
+    paths = mode(len(traces_in(given)) for _, given in pairs)
 
     def last_replies(tasks: Sequence[Task]) -> list[Item]:
         # The loss on bare answers says nothing of a model that is taught to show its working.
@@ -54,7 +58,7 @@ async def demonstrations(context: TrainContext) -> TrainProgram:
         return context.within_limits([item(t, given)[-1] for given in given_of(t)] for t in tasks)
 
     return TrainProgram(
-        [context.study(items, CrossEntropy())],
+        [context.offline_stage(items, CrossEntropy())],
         strategy=f"fuse:{min(paths, MAX_PATHS)}" if paths else None,
         held_out=last_replies(splits.test),
         validating=last_replies(splits.validation),
@@ -62,7 +66,8 @@ async def demonstrations(context: TrainContext) -> TrainProgram:
 
 
 async def plain_text(context: TrainContext) -> TrainProgram:
-    splits, size = context.job.splits, min(filter(None, (context.model.context, 4096)))
+    splits = context.job.splits
+    size = min(context.model.context or LONGEST_PASSAGE, LONGEST_PASSAGE)
 
     def sequences(tasks: Sequence[Task]) -> list[TokenSequence]:
         """A passage that is longer than the context is learned in parts."""
@@ -74,7 +79,7 @@ async def plain_text(context: TrainContext) -> TrainProgram:
         raise InputError("There is too little text to learn from.")
     items = context.fitting([(sequence,) for sequence in found], "passage")
     return TrainProgram(
-        [context.study(items, CrossEntropy())],
+        [context.offline_stage(items, CrossEntropy())],
         held_out=context.within_limits(sequences([task]) for task in splits.test),
         validating=context.within_limits(sequences([task]) for task in splits.validation),
     )

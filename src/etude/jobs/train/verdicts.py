@@ -20,10 +20,13 @@ def on_answers(scores: PairedScores, constant: Baseline | None, lenient: Baselin
     """A graded or combined reward is judged by its mean score, and any other by accuracy."""
 
     def beats(baseline: Baseline | None) -> bool:
-        gain = (baseline.score_gain or baseline.gain) if baseline else None
+        if baseline is None:
+            return True
+        gain = baseline.score_gain or baseline.gain
         return gain is None or gain.low > 0
 
-    gain, after, is_graded = scores.deciding_gain, scores.after, scores.score_gain is not None
+    gain, after = scores.deciding_gain, scores.after
+    is_graded = scores.score_gain is not None
     measure = "The mean score" if is_graded else "Accuracy"
     if gain.high < 0:
         return f"{measure} fell on the held-out tasks."

@@ -8,9 +8,8 @@ import pytest
 
 import etude
 from etude.projects.project import project_in
-from etude.runs.origin import Origin
 from etude.store.feedback import graded_in
-from etude.store.run import FEEDBACK
+from etude.store.run import FEEDBACK, RunFolder
 
 FIXTURES = Path(__file__).parent / "fixtures"
 QUIET = {"progress": False}
@@ -60,7 +59,7 @@ def test_a_calibration_holds():
 
 
 def test_an_evolution_goes_further():
-    before = len(Origin.open("evolved").folder.result()["lineage"])
+    before = len(RunFolder("evolved").result()["lineage"])
     assert len(etude.evolve(out="evolved", resume=True, budget=60, **QUIET).lineage) >= before > 1
 
 
@@ -68,16 +67,3 @@ def test_made_tasks_open_and_go_on(sandboxed):
     assert etude.make("puzzles", "sorting", out="sorting.jsonl", limit=3, **QUIET).kept == 3
     assert list(project_in(Path("code.made")).sources) == ["calc.py"]
     assert etude.audit("code.jsonl", **QUIET).passed
-
-
-@pytest.mark.slow
-def test_a_run_of_the_earliest_trainer_is_reported_evaluated_and_resumed():
-    shutil.copytree(FIXTURES / "format-1/first", "first")
-    assert "<h1" in etude.report("first").out.read_text()
-    with Origin.open("first").folder.database() as database:
-        groups = database.groups("train", 1)
-    assert [len(group.attempts) for group in groups] == [2, 2]
-    assert sum(a.usage.completion for group in groups for a in group.attempts) == 14
-    assert etude.compare("first").n == 2
-    assert etude.eval(model="first", **QUIET).n == 2
-    assert len(etude.train(out="first", resume=True, steps=3, **QUIET).steps) == 3

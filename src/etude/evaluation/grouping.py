@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from etude.core.attempt import Group
 from etude.core.task import Task
+from etude.store.record import RunRecord
 from etude.tasks.splitting import cluster_ids
 
 
@@ -23,8 +24,10 @@ class Grouping:
     is_templated: bool | None = None
 
     @classmethod
-    def of(cls, record: Mapping[str, Any], time_column: str | None = None) -> Self:
+    def of(cls, record: RunRecord | Mapping[str, Any], time_column: str | None = None) -> Self:
         """Give `time_column` where the record does not hold the settings yet."""
+        if isinstance(record, RunRecord):
+            return cls(record.time_column, record.is_templated)
         stored = record.get("settings", {}).get("time_column")
         return cls(time_column or stored, record.get("is_templated"))
 

@@ -69,6 +69,11 @@ def approve_new_run(settings: Settings, record: Mapping[str, Any]) -> None:
     _approve(None, switches, switches)
 
 
+def approve_start(settings: Settings, tasks_digest: str | None) -> None:
+    """For a new run. No run hands its switches on, so they are the user's."""
+    approve_new_run(settings, {"tasks": {"digest": tasks_digest}})
+
+
 @contextmanager
 def inner_call() -> Iterator[None]:
     """For a command that calls another. What it inherited does not become the user's own."""

@@ -3,18 +3,19 @@
 from dataclasses import replace
 
 from etude.runs.origin import Origin
+from etude.runs.run import Run
 from etude.tasks.shared_prompt import SharedPrompt
 
 SAMPLE = 1000
 """If the first so many tasks share nothing, the rest are not read."""
 
 
-def shared_prompt(origin: Origin, system: str | None) -> SharedPrompt:
+def shared_prompt(run: Run | Origin, system: str | None) -> SharedPrompt:
     """`system` is the one to ask with now, which is the run's unless the user gave another."""
-    recorded = origin.record["system"]
-    if origin.is_text:
+    recorded = run.folder.record().system
+    if run.is_text:
         return SharedPrompt(system)
-    with origin.folder.database() as database:
+    with run.folder.database() as database:
         split = "train" if database.tasks("train", limit=1) else "test"
         found = SharedPrompt.of(database.tasks(split, limit=SAMPLE), recorded)
         if found.start or found.start_by_kind:

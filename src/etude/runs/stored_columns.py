@@ -19,7 +19,8 @@ from etude.core.progress import Progress
 from etude.core.task import GROUP, MADE, Task, column_key
 from etude.core.user_code import IN_PYTHON, Passed, split_target
 from etude.projects.project import CHANGE
-from etude.runs.tool_files import source_of
+from etude.runs.fingerprint import source_of
+from etude.store.record import RunRecord, as_record
 from etude.tasks.columns import Wanted
 from etude.tasks.extras import TOOLS
 from etude.tasks.readers.files import read_file
@@ -83,24 +84,26 @@ class Readers:
         self,
         tasks: Iterable[Task],
         sources: Iterable[Source | None],
-        earlier: Mapping[str, Any] | None = None,
+        earlier: RunRecord | Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         """For the record of a run that stores `tasks`. Some may come from the `earlier` run."""
         dropped = {name for task in tasks for name in self._unread(task)}
         files = [as_name(name) for source in sources for name in source_names(source)]
         if earlier is not None:
-            dropped.update(earlier.get("dropped_columns", ()))
+            earlier = as_record(earlier)
+            dropped.update(earlier.dropped_columns)
             files += _files_of(earlier)
         return {"dropped_columns": sorted(dropped), "row_files": list(dict.fromkeys(files))}
 
     def restored(
-        self, tasks: Sequence[Task], record: Mapping[str, Any], progress: Progress
+        self, tasks: Sequence[Task], record: RunRecord | Mapping[str, Any], progress: Progress
     ) -> list[Task]:
         """Tasks from the store of the run that has `record`, with their rows as they were, if the
         store lacks what may now be read. Tasks that were just read stay as they are."""
-        dropped = record.get("dropped_columns", [])
+        record = as_record(record)
+        dropped = record.dropped_columns
         needed = [name for name in dropped if self.own_code or column_key(name) in self.columns]
-        are_text = bool(self.own_code) and not record.get("fields_stored", True)
+        are_text = bool(self.own_code) and not record.fields_stored
         stored = [task for task in tasks if task.layout is None and task.fields]
         if not (stored and (needed or are_text)):
             return list(tasks)
@@ -127,9 +130,9 @@ class Readers:
 
         return list(map(with_row, tasks))
 
-    def finds_whole(self, record: Mapping[str, Any] | None) -> bool:
+    def finds_whole(self, record: RunRecord | Mapping[str, Any] | None) -> bool:
         """Whether the values of tasks that were `restored` from that run are as in their rows."""
-        return record is None or bool(self.own_code or record.get("fields_stored", True))
+        return record is None or bool(self.own_code or as_record(record).fields_stored)
 
     def _unread(self, task: Task) -> list[str]:
         if self.own_code or task.layout is None:
@@ -165,20 +168,18 @@ def _text_of(code: Any) -> str | None:
     return None
 
 
-def _files_of(record: Mapping[str, Any]) -> list[str]:
-    if "row_files" in record:
-        return list(record["row_files"])
-    given_test = record.get("test") or {"files": []}
-    return [*record.get("paths", record["tasks"]["files"]), *given_test["files"]]
+def _files_of(record: RunRecord) -> list[str]:
+    if record.row_files is not None:
+        return list(record.row_files)
+    return record.source_paths + (record.test.files if record.test else [])
 
 
-def _rows_of(tasks: Sequence[Task], record: Mapping[str, Any]) -> dict[int, dict[str, Any]]:
+def _rows_of(tasks: Sequence[Task], record: RunRecord) -> dict[int, dict[str, Any]]:
     """By the `id` of each task whose row still has its place in its file, and its stored cells."""
     waiting = defaultdict(list)
     for task in tasks:
         waiting[task.origin.rpartition(" ")[2]].append(task)
-    settings = record["settings"]
-    wanted = Wanted(settings.get("prompt_column"), settings.get("answer_column"))
+    wanted = Wanted(record.prompt_column, record.answer_column)
     found = {}
     for file in map(Path, _files_of(record)):
         with suppress(InputError, OSError):  # Its tasks then count as lost.

@@ -20,7 +20,6 @@ from etude.core.scale import groups_on_one_scale
 from etude.core.task import Task
 from etude.core.text import describe
 from etude.store.details import details_of, restored, to_store
-from etude.store.earliest import upgrade_store
 from etude.store.files import writing
 
 FORMAT = 2
@@ -82,8 +81,6 @@ class Database:
             self._connection = sqlite3.connect(uri, uri=True, timeout=60)
             if create:
                 self._connection.executescript(SCHEMA)
-            if self._version() == 1:
-                upgrade_store(self._connection, SCHEMA)
             if (version := self._version()) == 1:
                 self._connection.execute(f"CREATE TEMP {DETAILS}")
         if version not in (1, FORMAT):

@@ -20,8 +20,8 @@ from etude.core.errors import InputError, newer_format
 from etude.core.paths import as_path, cache_home
 from etude.core.task import Task
 from etude.store.database import Database
-from etude.store.earliest import whole_record, whole_result
 from etude.store.files import PARTIAL, atomically, nearest_existing, remove, writing
+from etude.store.record import ResultSummary, RunRecord
 
 FORMAT = 1
 RUNS = Path("runs")
@@ -33,16 +33,6 @@ NO_TASKS = {"files": [], "digest": ""}
 """In the record of a folder that only keeps a server's feedback."""
 KEYS_ARE_NAMED = "keys_are_named"
 """A record without this names OPENAI_API_KEY for every endpoint, whether or not its user did."""
-_RECORD_KEYS = {
-    "kind",
-    "settings",
-    "checker",
-    "system",
-    "labels",
-    "tasks",
-    "read_for",
-    "checker_files",
-}
 _UNSTARTED = {LOCK, f".{RECORD}{PARTIAL}", f".{DATABASE}{PARTIAL}", f".{DATABASE}{PARTIAL}-journal"}
 _claims = threading.local()
 
@@ -87,7 +77,16 @@ class RunFolder:
         finally:
             lock.release()
 
-    def create(self, record: Mapping[str, Any], tasks: Mapping[str, Sequence[Task]]) -> None:
+    def is_locked(self) -> bool:
+        if not (self.path / LOCK).is_file():
+            return False
+        try:
+            with FileLock(self.path / LOCK, timeout=0):
+                return False
+        except OSError as error:  # In a folder that is read-only, it cannot be told.
+            return isinstance(error, Timeout)
+
+    def create(self, record: RunRecord | Mapping[str, Any], tasks: Mapping[str, Sequence[Task]]) -> None:
         """`tasks` is by split. The record comes last, since it is what makes the folder a run."""
         self.require_free()
         with (
@@ -97,7 +96,7 @@ class RunFolder:
             for split, members in tasks.items():
                 store.add_tasks(split, members)
         try:
-            self.write(RECORD, record)
+            self.write(RECORD, record.to_dict() if isinstance(record, RunRecord) else record)
         except BaseException:
             remove(self.path / DATABASE)
             raise
@@ -110,6 +109,16 @@ class RunFolder:
             content = {**content, KEYS_ARE_NAMED: True}
         with atomically(self.path / name) as path:
             path.write_text(json.dumps({"format": FORMAT, **content}, indent=2), encoding="utf-8")
+
+    def write_record(self, record: RunRecord) -> None:
+        self.write(RECORD, record.to_dict())
+
+    def record(self) -> RunRecord:
+        path = self.path / RECORD
+        record = RunRecord.parse(self.read(), path)
+        if "model" not in record.settings:
+            raise InputError(f"{path} is damaged: its settings name no model.")
+        return record
 
     def read(self, name: str = RECORD) -> dict[str, Any]:
         if not self.exists:
@@ -126,19 +135,19 @@ class RunFolder:
             raise InputError(f"Cannot read {path}: {error}") from None
         if (version := content.pop("format", None)) != FORMAT:
             raise newer_format(path, version, FORMAT)
-        content = _without_default_keys(whole_record(content)) if name == RECORD else content
-        content = whole_result(content) if name == RESULT else content
-        if name == RECORD and (missing := _RECORD_KEYS - content.keys()):
-            raise InputError(f"{path} is damaged: it has no {min(missing)!r}.")
-        if name == RECORD and not (
-            isinstance(content["settings"], dict) and "model" in content["settings"]
-        ):
-            raise InputError(f"{path} is damaged: its settings name no model.")
+        if name == RECORD:
+            content = _without_default_keys(content)
+            if "model" not in RunRecord.parse(content, path).settings:
+                raise InputError(f"{path} is damaged: its settings name no model.")
         return content
 
     def result(self) -> dict[str, Any] | None:
         """None until the run has finished."""
         return self.read(RESULT) if (self.path / RESULT).exists() else None
+
+    def summary(self) -> ResultSummary | None:
+        result = self.result()
+        return None if result is None else ResultSummary.parse(result, self.path / RESULT)
 
     def withdraw_result(self) -> None:
         """For a finished run that goes on."""
@@ -219,12 +228,11 @@ def newest_run(command: str) -> RunFolder:
     for record in sorted(records, key=lambda path: -path.stat().st_mtime):
         folder = RunFolder(record.parent)
         try:
-            content = folder.read()
+            content = folder.record()
         except InputError as error:
             unreadable.append(str(error))
             continue
-        is_servers = content["tasks"] == NO_TASKS
-        if content.get("command", content["kind"]) == command and not is_servers:
+        if content.made_by == command:
             return folder
     advice = f"There is no run under {RUNS}/ to resume. Name its folder with --out."
     raise InputError("\n".join([advice, *unreadable[:1]]))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from etude.core.task import Task
+from etude.store.record import RunRecord, as_record
 from etude.tasks.loading import Reading
 
 EARLIEST: dict[str, Any] = {"version": 1, "bare_prompts": True}
@@ -27,26 +28,27 @@ def describe(reading: Reading, tasks: Sequence[Task]) -> dict[str, Any]:
     }
 
 
-def as_before(reading: Reading, record: Mapping[str, Any]) -> Reading:
+def as_before(reading: Reading, record: RunRecord | Mapping[str, Any]) -> Reading:
     """For the run's own files, which must give the very tasks that they gave then."""
-    recorded = record.get("reading", EARLIEST)
-    trained_with = recorded.get("trained_with")
+    recorded = as_record(record).reading
+    trained_with = recorded.trained_with
     wanted = replace(
         reading.wanted,
-        version=recorded["version"],
-        bare_prompts=recorded["bare_prompts"],
-        usual_prompt=recorded.get("usual_prompt"),
+        version=recorded.version,
+        bare_prompts=recorded.bare_prompts,
+        usual_prompt=recorded.usual_prompt,
         trained_with=None if trained_with is None else tuple(trained_with),
     )
     return replace(reading, wanted=wanted)
 
 
-def as_trained(reading: Reading, record: Mapping[str, Any]) -> Reading:
+def as_trained(reading: Reading, record: RunRecord | Mapping[str, Any]) -> Reading:
     """For any file that the run's model is to answer: its prompts are built as the run's were."""
-    recorded = record.get("reading", EARLIEST)
-    wanted = replace(reading.wanted, bare_prompts=recorded["bare_prompts"])
-    if recorded.get("prompt") and record["settings"].get("method") != "text":
+    record = as_record(record)
+    recorded = record.reading
+    wanted = replace(reading.wanted, bare_prompts=recorded.bare_prompts)
+    if recorded.prompt and record.method != "text":
         wanted = replace(
-            wanted, usual_prompt=recorded["prompt"], trained_with=tuple(recorded["joined"])
+            wanted, usual_prompt=recorded.prompt, trained_with=tuple(recorded.joined)
         )
     return replace(reading, wanted=wanted)

@@ -1,0 +1,124 @@
+"""The settings that a command takes over from the run that it is given."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, TypeVar
+
+from etude.checkers.abstaining import stating
+from etude.config.common import DEFAULT_MODEL, KINDS, AskSettings, handed_on, validate
+from etude.runs.approval import approve_settings
+from etude.runs.run import Run, open_answering_run, run_at, run_in_model
+from etude.store.record import RunType
+
+LOCAL_TOKENS, LONG_TOKENS = 512, 2048
+"""The usual limits of a reply: for a local model, and for one that thinks or is remote."""
+FROM_ANY_RUN = (
+    "chat_template_kwargs",
+    "max_tokens",
+    "prompt_template",
+    "answer_separator",
+    "confidence",
+)
+FROM_UNTRAINED_RUN = (
+    "base_url",
+    "api_key_env",
+    "concurrency",
+    "request_timeout",
+    "extra_body",
+    "logprobs",
+    "scorer",
+    "temperature",
+    "cases",
+    "shots",
+    "recall",
+)
+"""In a training run, such settings are for its teacher or for exploring, and not for answering."""
+FOR_TRAINING = ("chat_template_kwargs", "list_labels")
+COLUMNS = ("prompt_column", "answer_column", "prompt_template", "answer_separator")
+S = TypeVar("S", bound=AskSettings)
+
+
+def resolve_settings(cls: type[S], given: Mapping[str, Any], **usual: Any) -> tuple[S, Run | None]:
+    """Validated and approved settings for answering, and the run that `model` names, if any.
+
+    Such a run is asked as it was. `usual` outweighs that, and `given` outweighs both.
+    """
+    settings, run = _merged(cls, given, usual)
+    approve_settings(run.folder if run else None, settings, given)
+    return settings, run
+
+
+def resolve_run(path: str | PathLike[str], given: Mapping[str, Any]) -> tuple[AskSettings, Run]:
+    """The same, for a command that takes a run, and has settings of its own among `given`."""
+    run = open_answering_run(path)
+    known = {name: value for name, value in given.items() if name in AskSettings.model_fields}
+    settings, _ = resolve_settings(AskSettings, known | {"model": str(run.folder.path)})
+    return settings, run
+
+
+def own_settings(run: Run) -> AskSettings:
+    """How the run answers when nothing is given. They are not approved, so only compare them."""
+    settings, _ = _merged(AskSettings, {"model": str(run.folder.path)}, {})
+    return settings
+
+
+def answering_defaults(run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What a command that answers with `run` takes from it, less what `given` makes void."""
+    record, path = run.record, str(run.folder.path)
+    found = record.settings_among(FROM_ANY_RUN)
+    if not run.is_trained:
+        found |= record.settings_among(FROM_UNTRAINED_RUN)
+    found |= handed_on(record.settings, given)
+    found["system"] = record.system
+    found["model"] = path if run.is_trained else record.model
+    if found.get("base_url") and not (found["model"] and run_at(found["model"])):
+        found["model"] = record.answered_by
+    if record.run_type is RunType.REMEMBER and record.recalls:
+        found["cases"] = path
+    if run.is_text:
+        del found["max_tokens"]
+    if str(given.get("base_url") or "").rstrip("/") not in ("", found.get("base_url")):
+        found.pop("api_key_env", None)  # That key was given for the run's own endpoint.
+    if given.get("prompt_column"):
+        found.pop("prompt_template", None)
+    return found
+
+
+def training_defaults(run: Run, paths: Sequence[str], given: Mapping[str, Any]) -> dict[str, Any]:
+    """What a new training run on the files at `paths` takes from `run`: its way of asking, its
+    tools and judge and, for the same files, its way of reading them."""
+    record = run.record
+    found = record.settings_among(FOR_TRAINING)
+    if list(paths) == record.source_paths or set(paths) & set(record.source_paths):
+        found |= record.settings_among(COLUMNS)
+    found["system"] = stating(record.system, None)
+    return found | handed_on(record.settings, given)
+
+
+def _merged(
+    cls: type[S], given: Mapping[str, Any], usual: Mapping[str, Any]
+) -> tuple[S, Run | None]:
+    as_given = validate(cls, given)
+    defaults: dict[str, Any] = {"temperature": 0.0, "model": as_given.model}
+    if (run := run_in_model(as_given.model)) is not None:
+        inherited = answering_defaults(run, given)
+        defaults |= {name: inherited[name] for name in inherited if name in cls.model_fields}
+    elif as_given.base_url:
+        defaults["max_tokens"] = LONG_TOKENS
+    elif not as_given.model:
+        defaults["model"] = DEFAULT_MODEL
+    # A run that has no weights of its own gives way to the model that it asked.
+    chosen = {**defaults, **usual, **given, "model": defaults["model"]}
+    settings = validate(cls, chosen)
+    if settings.cases and not settings.time_column and (memory := run_at(settings.cases)):
+        chosen["time_column"] = memory.record().time_column
+    return validate(cls, {"strategy": _default_strategy(run, settings)} | chosen), run
+
+
+def _default_strategy(run: Run | None, settings: AskSettings) -> str:
+    """The run's own, unless it is given tools that it did not have, or loses those that it had."""
+    if run is None:
+        return settings.usual_strategy
+    stored = run.record.settings_among(KINDS)
+    had = next((name for name, value in stored.items() if value), "")
+    return run.record.used_strategy if had == settings.kind else settings.usual_strategy

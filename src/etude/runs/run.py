@@ -1,0 +1,226 @@
+"""A run, as the commands that read it, answer with it or learn from it see it."""
+
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from os import PathLike
+from typing import Self, TypeVar
+
+from etude.checkers.specs import Spec, is_users, parse_specs
+from etude.config.common import Settings, validate
+from etude.config.train import SETTINGS, LearnSettings
+from etude.core.attempt import Group
+from etude.core.errors import InputError
+from etude.core.task import Task
+from etude.evaluation.evaluator import PHASE
+from etude.store.record import ResultSummary, RunRecord, RunType
+from etude.store.run import STRATEGIES, RunFolder
+from etude.tasks.prompting import without_system
+
+S = TypeVar("S", bound=Settings)
+NOT_PROBES = frozenset(RunType) - {RunType.PROBE}
+NOUNS = {
+    RunType.TRAIN: "a training run",
+    RunType.EVAL: "an evaluation",
+    RunType.REMEMBER: "a run of etude remember",
+    RunType.EVOLVE: "a run of etude evolve",
+    RunType.PROBE: "a probe",
+    RunType.SERVED: "the feedback of a server",
+}
+
+
+class Status(Enum):
+    RUNNING = "running"
+    STOPPED = "stopped"
+    FINISHED = "finished"
+    """It has a result. That stays so while it goes further."""
+
+
+@dataclass(frozen=True)
+class SourceTasks:
+    """A run's tasks without its system prompt, for a new run to learn from.
+
+    Attributes:
+        seen: What the runs before it were trained on.
+        reserved: What they held out.
+    """
+
+    train: list[Task]
+    validation: list[Task]
+    test: list[Task]
+    seen: list[Task]
+    reserved: list[Task]
+
+    @property
+    def own(self) -> list[Task]:
+        return self.train + self.validation + self.test
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: RunFolder
+    record: RunRecord
+
+    @classmethod
+    def at(cls, folder: RunFolder) -> Self:
+        """The one in that very folder. For a path that the user gave, see `open_run`."""
+        return cls(folder, folder.record())
+
+    @property
+    def status(self) -> Status:
+        if self.result is not None:
+            return Status.FINISHED
+        return Status.RUNNING if self.folder.is_locked() else Status.STOPPED
+
+    @property
+    def result(self) -> ResultSummary | None:
+        """Read anew each time. None until the run has finished."""
+        return self.folder.summary()
+
+    @property
+    def resume_command(self) -> str:
+        words = ["etude", self.record.made_by]
+        if self.record.probe is not None:
+            words.append(self.record.probe)
+        return shlex.join([*words, "--resume", "--out", str(self.folder.path)])
+
+    @property
+    def is_trained(self) -> bool:
+        return self.record.run_type is RunType.TRAIN
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it learned plain text, and so has no tasks, labels or length of reply."""
+        return self.record.method == "text"
+
+    @property
+    def is_team(self) -> bool:
+        """Whether its result is several agents and a router, and not one model."""
+        return (self.folder.model / "agent-1").is_dir()
+
+    @property
+    def checker(self) -> list[str]:
+        """None if it was measured by something other than checked answers."""
+        return list(self.record.checker) if self.record.measure == "answers" else []
+
+    @property
+    def built_in(self) -> list[Spec]:
+        """The checkers that need none of the user's files, which may be gone by now."""
+        return parse_specs([name for name in self.checker if not is_users(name)])
+
+    def settings(self, cls: type[S]) -> S:
+        """`cls` is that of the command which made it. See `runs.approval` before acting on them."""
+        return validate(cls, self.record.settings)
+
+    @cached_property
+    def training_settings(self) -> LearnSettings:
+        return self.settings(SETTINGS[self.record.made_by])
+
+    def tasks(self, *splits: str) -> list[Task]:
+        with self.folder.database() as database:
+            return [task for split in splits for task in database.tasks(split)]
+
+    @cached_property
+    def source_tasks(self) -> SourceTasks:
+        """An evaluation's all count as training tasks."""
+
+        def bare(split: str) -> list[Task]:
+            return without_system(self.tasks(split), self.record.system)
+
+        if not self.record.has_learned:
+            return SourceTasks(train=bare("test"), validation=[], test=[], seen=[], reserved=[])
+        return SourceTasks(
+            train=bare("train"),
+            validation=bare("validation"),
+            test=bare("test"),
+            seen=bare("seen"),
+            reserved=bare("reserved"),
+        )
+
+    def seen(self) -> list[Task]:
+        """What it learned from, or the run whose model it asks."""
+        splits = ("train", "validation", "seen")
+        tasks = self.tasks(*splits)
+        if not self.is_trained and (asked := run_in_model(self.record.model)) is not None:
+            tasks += asked.tasks(*splits)
+        return tasks
+
+    def held_out(self) -> list[Group]:
+        """The attempts that it was last measured by."""
+        phase = "after" if self.is_trained else PHASE
+        with self.folder.database() as database:
+            steps = database.counts(phase)
+            return database.groups(phase, max(steps)) if steps and self.checker else []
+
+
+def run_at(path: str | PathLike[str]) -> RunFolder | None:
+    """The run that `path` is, or whose model it is. Of several strategies, the chosen one."""
+    folder = RunFolder(path)
+    if (folder.path / STRATEGIES).is_file():
+        chosen = folder.read_file(STRATEGIES).get("chosen")
+        if chosen not in [entry.name for entry in folder.path.iterdir()]:
+            raise InputError(f"{folder.path / STRATEGIES} has chosen none of the runs beside it.")
+        folder = RunFolder(folder.path / chosen)
+    if not folder.exists and folder.path.name == "model":
+        folder = RunFolder(folder.path.parent)
+    return folder if folder.exists else None
+
+
+def open_run(
+    path: str | PathLike[str], *, expect: Collection[RunType] = (), needs: str = ""
+) -> Run:
+    """The run that `run_at` finds, finished or not.
+
+    Args:
+        path: As the user gave it.
+        expect: The types that will do. By default any.
+        needs: What the other types lack, for the error: "tasks to learn from".
+    """
+    run = Run.at(run_at(path) or RunFolder(path))
+    if expect and run.record.run_type not in expect:
+        found = f"{run.folder.path} holds {NOUNS[run.record.run_type]}"
+        if needs:
+            raise InputError(f"{found}, and no {needs}.")
+        wanted = " or ".join(noun for run_type, noun in NOUNS.items() if run_type in expect)
+        raise InputError(f"{found}, and this needs {wanted}.")
+    return run
+
+
+def open_answering_run(path: str | PathLike[str]) -> Run:
+    """A finished run as a way of answering: a model, and all that it is asked with."""
+    run = open_run(path, expect=NOT_PROBES, needs="way of answering")
+    if run.record.has_learned:
+        _require_finished(run)
+    return run
+
+
+def run_in_model(model: str) -> Run | None:
+    """The way of answering that a `--model` names, if it names a run."""
+    return open_answering_run(model) if model and run_at(model) else None
+
+
+def open_trained_run(path: str | PathLike[str], *, needs_weights: bool = False) -> Run:
+    """A finished training run. `needs_weights` refuses one whose result is not one model."""
+    run = open_run(path)
+    if not run.is_trained:
+        raise InputError(f"{run.folder.path} holds no trained model, and this needs one.")
+    _require_finished(run)
+    if needs_weights and run.is_team:
+        raise InputError(
+            f"{run.folder.path} holds several agents and a router, not one model. eval and predict "
+            f"answer with them, and each agent's adapter is in {run.folder.model}."
+        )
+    return run
+
+
+def _require_finished(run: Run) -> None:
+    status = run.status
+    if status is Status.FINISHED and (not run.is_trained or run.folder.model.is_dir()):
+        return
+    lack = ", so it has no model yet" if run.is_trained else ""
+    advice = f"Finish it with: {run.resume_command}"
+    if status is Status.RUNNING:
+        advice = "Another process is running it."
+    raise InputError(f"{run.folder.path} has not finished{lack}. {advice}")

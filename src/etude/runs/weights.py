@@ -1,0 +1,36 @@
+"""Where the weights of a `--model` are, and whether they are safe to load."""
+
+import json
+import os
+from pathlib import Path
+
+from etude.core.errors import InputError
+from etude.runs.run import run_at
+from etude.store.run import RunFolder
+
+PICKLED = ("pytorch_model*.bin", "adapter_model*.bin")
+
+
+def weights_of(model: str) -> str:
+    """What to load for a `--model`, which may be a run."""
+    return without_pickles(str(run.model) if (run := run_at(model)) else model)
+
+
+def without_pickles(model: str) -> str:
+    """Refuses a model inside a run folder whose weights a loader would unpickle."""
+    folder = Path(model).absolute()
+    if not (os.path.isdir(folder) and any(RunFolder(above).exists for above in folder.parents)):  # noqa: PTH112
+        return model
+    pickled = [file for pattern in PICKLED for file in folder.rglob(pattern)]
+    for index in folder.rglob("*.safetensors.index.json"):
+        try:
+            shards = json.loads(index.read_bytes())["weight_map"].values()
+            pickled += [folder / name for name in shards if not name.endswith(".safetensors")]
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise InputError(f"{index} is damaged.") from None
+    if pickled:
+        raise InputError(
+            f"{pickled[0]} is a pickle, which can run code, and etude loads none from a run "
+            "folder. Convert the weights to safetensors."
+        )
+    return model

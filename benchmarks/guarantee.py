@@ -37,17 +37,17 @@ def main() -> None:
 
     print("| --max-error | found | coverage | true rate above it | last third above it |")
     for most in given.max_error:
-        chance, coverages, untrue, unlucky = np.random.default_rng(0), [], 0, 0
+        rng, coverages, untrue, unlucky = np.random.default_rng(0), [], 0, 0
         for _ in range(given.splits):
-            fitting, testing, future = np.array_split(chance.permutation(len(right)), 3)
+            fitting, testing, future = np.array_split(rng.permutation(len(right)), 3)
             scores = Logistic.fit(x[fitting], right[fitting])(x) * whole
-            tried, env_factory = deciles(scores[fitting]), np.concatenate([testing, future])
+            tried, population = deciles(scores[fitting]), np.concatenate([testing, future])
             if (bar := certify(scores[testing], right[testing], tried, most)) is not None:
                 coverages.append((scores[future] >= bar).mean())
                 unlucky += 1 - right[future][scores[future] >= bar].mean() > most
-            drawn = chance.choice(env_factory, len(testing))
+            drawn = rng.choice(population, len(testing))
             if (bar := certify(scores[drawn], right[drawn], tried, most)) is not None:
-                untrue += 1 - right[env_factory][scores[env_factory] >= bar].mean() > most
+                untrue += 1 - right[population][scores[population] >= bar].mean() > most
         coverage = fmean(coverages or [0])
         print(f"| {most} | {len(coverages)} | {coverage:.0%} | {untrue} | {unlucky} |")
 

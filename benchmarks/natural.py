@@ -32,7 +32,7 @@ def is_right(reply: str, answer: str) -> bool:
     return reply.strip().rstrip(".") == answer
 
 
-def examiner() -> Callable[[Any], float]:
+def evaluator() -> Callable[[Any], float]:
     """A function from a transformers model to its held-out accuracy.
 
     Make and call it on the thread that trains: a second team of torch's threads slows the first.
@@ -49,13 +49,13 @@ def examiner() -> Callable[[Any], float]:
 
     def accuracy(model: Any) -> float:
         local.runner.model.load_state_dict(model.state_dict())
-        jobs = [SequenceState(prompt, greedy, random.Random(0)) for prompt in prompts]
-        for job in jobs:
-            local.scheduler.add(job)
+        sequences = [SequenceState(prompt, greedy, random.Random(0)) for prompt in prompts]
+        for sequence in sequences:
+            local.scheduler.add(sequence)
         while local.scheduler.busy:
             local.scheduler.step()
         local.forget()
-        replies = (local.chat.decode(tuple(job.ids)) for job in jobs)
+        replies = (local.chat.decode(tuple(sequence.ids)) for sequence in sequences)
         return fmean(map(is_right, replies, (row["answer"] for row in TEST)))
 
     return accuracy
@@ -63,9 +63,9 @@ def examiner() -> Callable[[Any], float]:
 
 def with_etude(report: Report, folder: Path, seed: int) -> None:
     from etude.engine.worker import _thread as engine
-    from etude.jobs.train import execute
+    from etude.sequences.train import execute
 
-    accuracy, load, loaded = engine.submit(examiner).result(), execute.load_local, []
+    accuracy, load, loaded = engine.submit(evaluator).result(), execute.load_local, []
 
     async def load_and_keep(*arguments: Any) -> Any:
         loaded.append(await load(*arguments))
@@ -104,7 +104,7 @@ def with_trl(report: Report, folder: Path, seed: int, micro_batch: int) -> None:
         """TRL's own warm-up would start at a rate of 0, and cost it a step."""
         return learning_rate(step, peak=LEARNING_RATE, steps=STEPS, warmup=WARMUP, decay="linear")
 
-    accuracy = examiner()
+    accuracy = evaluator()
     order = task_indices(1, per_step=len(TRAIN), tasks=len(TRAIN), seed=seed)
     run_trl(
         lambda figures, model: report(figures | {"accuracy": accuracy(model)}),

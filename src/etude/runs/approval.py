@@ -12,7 +12,7 @@ from typing import Any
 
 from etude.checkers.specs import Spec, parse_specs
 from etude.config import permissions
-from etude.config.common import Settings
+from etude.config.base import Settings
 from etude.config.permissions import Permission
 from etude.config.secrecy import refuse_secrets
 from etude.core.errors import InputError

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.config import permissions
-from etude.config.common import AskSettings, WorldSettings
+from etude.config.common import AskSettings, EnvSettings
 from etude.core.sampling import derive_seed
 from etude.core.user_code import Passed, split_target
 from etude.runs.inherit import own_settings
@@ -36,7 +36,7 @@ POLICY_SETTINGS = (
     "environment",
     "agent",
 )
-"""What changes the answers, in the order of hashing. A new setting may enter only when it is set."""
+"""What changes the answers, in the order of hashing. A new setting enters only when it is set."""
 CODE_SETTINGS = ("tools", "environment", "agent", "scorer", "method")
 PIECE_BYTES, PIECES = 16384, 256
 
@@ -67,7 +67,7 @@ def policy_file_digests(settings: AskSettings) -> list[str]:
     return [_sampled_digest(file) for file in files if os.path.isfile(file)]  # noqa: PTH113
 
 
-def tool_digests(settings: WorldSettings) -> dict[str, str]:
+def tool_digests(settings: EnvSettings) -> dict[str, str]:
     """By name: of its tools, environment, agent, scorer and method, with the modules that they
     import, and of the documents that it searches."""
     named = {name: getattr(settings, name, None) for name in CODE_SETTINGS}
@@ -84,7 +84,7 @@ def tool_digests(settings: WorldSettings) -> dict[str, str]:
     return digests
 
 
-def edited_tools(record: RunRecord, settings: WorldSettings) -> list[str]:
+def edited_tools(record: RunRecord, settings: EnvSettings) -> list[str]:
     """Those of `tool_digests` that have changed. One that the record lacks counts as unchanged."""
     digests = tool_digests(settings)
     return [name for name, now in digests.items() if record.tool_files.get(name, now) != now]

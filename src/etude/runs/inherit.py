@@ -5,36 +5,16 @@ from os import PathLike
 from typing import Any, TypeVar
 
 from etude.checkers.abstaining import stating
-from etude.config.common import DEFAULT_MODEL, KINDS, AskSettings, handed_on, validate
+from etude.config.base import Tag, tagged, validate
+from etude.config.common import DEFAULT_MODEL, ENV_KINDS, AskSettings, without_replaced
+from etude.config.evaluate import EvalSettings
+from etude.config.train import LearnSettings
 from etude.runs.approval import approve_settings
 from etude.runs.run import Run, open_answering_run, run_at, run_in_model
 from etude.store.record import RunType
 
 LOCAL_TOKENS, LONG_TOKENS = 512, 2048
 """The usual limits of a reply: for a local model, and for one that thinks or is remote."""
-FROM_ANY_RUN = (
-    "chat_template_kwargs",
-    "max_tokens",
-    "prompt_template",
-    "answer_separator",
-    "confidence",
-)
-FROM_UNTRAINED_RUN = (
-    "base_url",
-    "api_key_env",
-    "concurrency",
-    "request_timeout",
-    "extra_body",
-    "logprobs",
-    "scorer",
-    "temperature",
-    "cases",
-    "shots",
-    "recall",
-)
-"""In a training run, such settings are for its teacher or for exploring, and not for answering."""
-FOR_TRAINING = ("chat_template_kwargs", "list_labels")
-COLUMNS = ("prompt_column", "answer_column", "prompt_template", "answer_separator")
 S = TypeVar("S", bound=AskSettings)
 
 
@@ -65,10 +45,10 @@ def own_settings(run: Run) -> AskSettings:
 def answering_defaults(run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     """What a command that answers with `run` takes from it, less what `given` makes void."""
     record, path = run.record, str(run.folder.path)
-    found = record.settings_among(FROM_ANY_RUN)
-    if not run.is_trained:
-        found |= record.settings_among(FROM_UNTRAINED_RUN)
-    found |= handed_on(record.settings, given)
+    names = tagged(EvalSettings, Tag.INHERITED)
+    if not run.is_trained:  # In training, these are for the teacher or for exploring.
+        names |= tagged(EvalSettings, Tag.ENDPOINT) | tagged(EvalSettings, Tag.INFERENCE)
+    found = without_replaced(record.settings_among(names), given)
     found["system"] = record.system
     found["model"] = path if run.is_trained else record.model
     if found.get("base_url") and not (found["model"] and run_at(found["model"])):
@@ -87,12 +67,12 @@ def answering_defaults(run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
 def training_defaults(run: Run, paths: Sequence[str], given: Mapping[str, Any]) -> dict[str, Any]:
     """What a new training run on the files at `paths` takes from `run`: its way of asking, its
     tools and judge and, for the same files, its way of reading them."""
-    record = run.record
-    found = record.settings_among(FOR_TRAINING)
-    if list(paths) == record.source_paths or set(paths) & set(record.source_paths):
-        found |= record.settings_among(COLUMNS)
-    found["system"] = stating(record.system, None)
-    return found | handed_on(record.settings, given)
+    record, names = run.record, tagged(LearnSettings, Tag.INHERITED)
+    columns = tagged(LearnSettings, Tag.COLUMN)
+    has_same_files = list(paths) == record.source_paths or set(paths) & set(record.source_paths)
+    names = names | columns if has_same_files else names - columns
+    found = without_replaced(record.settings_among(names), given)
+    return found | {"system": stating(record.system, None)}
 
 
 def _merged(
@@ -119,6 +99,6 @@ def _default_strategy(run: Run | None, settings: AskSettings) -> str:
     """The run's own, unless it is given tools that it did not have, or loses those that it had."""
     if run is None:
         return settings.usual_strategy
-    stored = run.record.settings_among(KINDS)
+    stored = run.record.settings_among(ENV_KINDS)
     had = next((name for name, value in stored.items() if value), "")
     return run.record.used_strategy if had == settings.kind else settings.usual_strategy

@@ -5,13 +5,22 @@ Only `writing_run` changes anything, so a job's `plan` may call all else here.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from etude.checkers.specs import Spec
-from etude.config.common import HARMLESS, Settings, WorldSettings, flag, validate
+from etude.config.base import Settings, Tag, flag, tagged, validate
+from etude.config.common import EnvSettings
 from etude.core.blocking import Stopped
 from etude.core.errors import CapReached, EtudeError, InputError, Interrupted
 from etude.core.task import Task
@@ -44,9 +53,8 @@ def run_to_resume(command: str, out: RunFolder | None) -> Run:
     advice = "Choose another --out."
     if record.run_type is not RunType.SERVED:
         advice = f"Resume it with etude {record.made_by}, or choose another --out."
-    raise ResumeRefused(
-        f"{path} already holds {NOUNS[record.run_type]}, which is not from etude {command}. {advice}"
-    )
+    noun = NOUNS[record.run_type]
+    raise ResumeRefused(f"{path} already holds {noun}, not a run of etude {command}. {advice}")
 
 
 @dataclass(frozen=True)
@@ -74,23 +82,18 @@ def check_resume(
 ) -> Resumed[S]:
     """The run's own settings and checkers apply, if they are approved. What is given again must
     agree with them, unless it is a resumable setting."""
-    settings = _resumed_settings(run, cls, given, {*_resumable(cls), *may_also_change})
+    may_change = {*tagged(cls, Tag.RESUMABLE), *may_also_change}
+    settings = _resumed_settings(run, cls, given, may_change)
     if specs and list(map(str, specs)) != run.record.checker:
         raise refusal(run, f"another checker ({', '.join(run.record.checker)})")
     approved_specs = approve_resume(run.folder, settings, given, specs)
-    edited = edited_tools(run.record, settings) if isinstance(settings, WorldSettings) else []
+    edited = edited_tools(run.record, settings) if isinstance(settings, EnvSettings) else []
     if edited and not run.is_trained:
         raise ResumeRefused(
             f"{edited[0]} has changed since {run.folder.path} began, so new attempts would not be "
             "like the stored ones. Undo the change, or start anew with another --out."
         )
     return Resumed(settings, approved_specs, edited)
-
-
-def _resumable(cls: type[Settings]) -> set[str]:
-    if "lr" in cls.model_fields:
-        return {*HARMLESS, "steps", "epochs", "token_budget", "lr", "score_truncated", "save_every", "keep_checkpoints", "checkpoint_folder", "track", "shard", "vllm_url"}
-    return {*HARMLESS, "token_cap", "concurrency", "request_timeout", "api_key_env", "budget", "writer_key_env"}
 
 
 def _resumed_settings(
@@ -127,7 +130,7 @@ def require_same_model(folder: RunFolder, name: str, stored: str | None, now: st
 
 
 def refusal(run: Run, what: str) -> ResumeRefused:
-    """A training run goes on only when that is asked for, and any other in any --out that has it."""
+    """Training goes on only with --resume, so its advice differs."""
     path = run.folder.path
     if run.is_trained:
         return ResumeRefused(f"Cannot resume {path} with {what}. Leave it out, or start a new run.")

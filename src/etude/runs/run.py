@@ -9,7 +9,7 @@ from os import PathLike
 from typing import Self, TypeVar
 
 from etude.checkers.specs import Spec, is_users, parse_specs
-from etude.config.common import Settings, validate
+from etude.config.base import Settings, validate
 from etude.config.train import SETTINGS, LearnSettings
 from etude.core.attempt import Group
 from etude.core.errors import InputError

@@ -13,7 +13,8 @@ from typing import Any, Self
 from etude.checkers import trl
 from etude.checkers.gym import GYM_FIELD
 from etude.checkers.specs import Spec, is_users, parse_specs
-from etude.config.common import WorldSettings, as_name
+from etude.config.common import EnvSettings
+from etude.config.values import as_name
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import GROUP, MADE, Task, column_key
@@ -59,7 +60,7 @@ class Readers:
     def of(
         cls,
         specs: Sequence[Spec],
-        settings: WorldSettings,
+        settings: EnvSettings,
         method: Callable[..., Any] | None = None,
     ) -> Self:
         scorer = getattr(settings, "scorer", None)

@@ -86,7 +86,9 @@ class RunFolder:
         except OSError as error:  # In a folder that is read-only, it cannot be told.
             return isinstance(error, Timeout)
 
-    def create(self, record: RunRecord | Mapping[str, Any], tasks: Mapping[str, Sequence[Task]]) -> None:
+    def create(
+        self, record: RunRecord | Mapping[str, Any], tasks: Mapping[str, Sequence[Task]]
+    ) -> None:
         """`tasks` is by split. The record comes last, since it is what makes the folder a run."""
         self.require_free()
         with (

@@ -48,7 +48,5 @@ def as_trained(reading: Reading, record: RunRecord | Mapping[str, Any]) -> Readi
     recorded = record.reading
     wanted = replace(reading.wanted, bare_prompts=recorded.bare_prompts)
     if recorded.prompt and record.method != "text":
-        wanted = replace(
-            wanted, usual_prompt=recorded.prompt, trained_with=tuple(recorded.joined)
-        )
+        wanted = replace(wanted, usual_prompt=recorded.prompt, trained_with=tuple(recorded.joined))
     return replace(reading, wanted=wanted)

@@ -3,7 +3,9 @@
 from typing import Any
 
 from etude.checkers.specs import Given
-from etude.config.common import AuditSettings, validate
+from etude.config.base import validate
+from etude.config.evaluate import AuditSettings
+from etude.config.signature import with_settings
 from etude.core.blocking import as_progress
 from etude.core.progress import Progress
 from etude.jobs.audit import execute, plan
@@ -12,6 +14,7 @@ from etude.jobs.results import AuditResult
 from etude.tasks.sources import Source
 
 
+@with_settings(AuditSettings)
 def audit(
     tasks: Source,
     *,
@@ -27,8 +30,13 @@ def audit(
         checker: As for `train`. By default it is chosen from the answers.
         test: Test tasks, whose overlap with `tasks` is reported.
         progress: Whether to print notes on stderr.
-        **settings: Any other flag of `etude audit`, with underscores.
+
+    Returns:
+        The findings, the gravest first, and whether none of them is an error.
+
+    Raises:
+        InputError: The tasks, the checker or a setting cannot be used.
     """
-    shown = as_progress(progress)
-    job = plan(tasks, test, checker, validate(AuditSettings, settings), shown)
+    options, shown = validate(AuditSettings, settings), as_progress(progress)
+    job = plan(tasks, test=test, checker=checker, settings=options, progress=shown)
     return execute(job, shown)

@@ -17,5 +17,11 @@ def compare(
             one for each seed. A training run stands for its trained model.
         after: The other side. If left out, `before` must be training runs, and their starting
             model is compared with their trained one.
+
+    Returns:
+        The paired difference with its interval, and warnings of what else differs between the runs.
+
+    Raises:
+        InputError: A side has no evaluated tasks, or the sides share none.
     """
     return execute(plan(before, after))

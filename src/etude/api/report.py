@@ -12,5 +12,11 @@ def report(run: str | PathLike[str], *, out: str | PathLike[str] | None = None) 
     Args:
         run: The run folder.
         out: The file. By default `report.html` in the run folder.
+
+    Returns:
+        The path of the file.
+
+    Raises:
+        InputError: `run` is no run folder, or `out` cannot be written.
     """
     return write_report(run, out)

@@ -1,11 +1,12 @@
-"""`etude audit`, and the quick part of it that `train` runs."""
+"""Tries a checker and looks the tasks over: in full for `audit`, and quickly before training."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from etude.checkers.specs import Given, Spec, build_checker, parse_specs
-from etude.config.common import AuditSettings, TaskSettings
+from etude.config.common import TaskSettings
+from etude.config.evaluate import AuditSettings
 from etude.core.attempt import Attempt, Verdict
 from etude.core.blocking import run
 from etude.core.progress import Progress
@@ -16,11 +17,13 @@ from etude.evaluation.audit.finding import Finding
 from etude.evaluation.audit.replies import FORMS
 from etude.jobs.dataset import settle_checker
 from etude.jobs.results import AuditResult
+from etude.policy.judge import checker_conditions
 from etude.tasks import splitting
 from etude.tasks.loading import load_tasks
 from etude.tasks.sources import Source
 
 QUICK_TASKS, QUICK_ROWS = 8, 20_000
+"""The quick audit tries the checker on so many tasks, and looks so many rows over."""
 FORMLESS = ("regex", "stdio", "python-tests", "reward", "repo", "app")
 SEVERITIES = ("error", "warning", "info")
 
@@ -35,6 +38,7 @@ class AuditJob:
 
 def plan(
     source: Source,
+    *,
     test: Source | None,
     checker: Given | None,
     settings: AuditSettings,
@@ -62,7 +66,7 @@ def execute(job: AuditJob, progress: Progress) -> AuditResult:
             checks += 1
             return await checker(task, attempt)
 
-        async with build_checker(job.specs, settings.conditions()) as checker:
+        async with build_checker(job.specs, checker_conditions(settings)) as checker:
             started = time.perf_counter()
             found = await CheckerAudit(counted, forms).full(distinct, sample)
             return found, time.perf_counter() - started
@@ -87,7 +91,7 @@ def quick_audit(
     shuffled = splitting.shuffled(tasks, 0)
 
     async def try_checker() -> list[Finding]:
-        async with build_checker(specs, settings.conditions()) as checker:
+        async with build_checker(specs, checker_conditions(settings)) as checker:
             return await CheckerAudit(checker, _forms(specs)).quick(shuffled[:QUICK_TASKS])
 
     # Some wrong replies pass by chance among so few tasks, so only a fault in most is reported.

@@ -1,1 +1,1 @@
-"""The work of each kind of `make`."""
+"""The work of `make`: verified tasks from a repository, an app, documents or other tasks."""

@@ -4,12 +4,13 @@ import os
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from etude.checkers.code.app import App
 from etude.config.make import AppSettings, ProjectSettings, RepoSettings
 from etude.core.errors import InputError
-from etude.core.paths import as_path
+from etude.core.progress import Progress
 from etude.core.task import GROUP
 from etude.core.text import count
 from etude.factories.app import making as app_making
@@ -17,7 +18,8 @@ from etude.factories.app.mining import mine
 from etude.factories.pipeline import Row
 from etude.factories.repo import making as repo_making
 from etude.factories.repo.functions import sources_in
-from etude.jobs.make.output import Candidates, MakeContext
+from etude.jobs.make.context import Candidates, MakeContext, MakeRequest
+from etude.jobs.make.output import source_digest
 from etude.projects import packages
 from etude.projects.browser import START
 from etude.projects.project import CHANGE, FACTS, Project, project_in
@@ -35,111 +37,144 @@ def _sandbox(settings: ProjectSettings) -> Sandbox:
 
 
 def _read(
-    source: Any, settings: ProjectSettings, context: MakeContext, left_out: tuple[str, ...]
+    root: Path, settings: ProjectSettings, left_out: tuple[str, ...], progress: Progress
 ) -> dict[str, bytes]:
-    if not isinstance(source, str | os.PathLike):
-        raise InputError("Give the path of one folder.")
-    root = as_path(source)
-    if context.out.resolve().is_relative_to(root.resolve()):
-        raise InputError(f"etude writes nothing into {root}. Give an --out elsewhere.")
     withheld: list[str] = []
     tree = read_tree(root, left_out, included=settings.include, withheld=withheld)
     if lacking := [name for name in settings.include if not (root / name).exists()]:
-        raise InputError(f"--include: {source} has no {lacking[0]}.")
+        raise InputError(f"--include: {root} has no {lacking[0]}.")
     if withheld:
         more = f" and {len(withheld) - SHOWN:,} more" if len(withheld) > SHOWN else ""
-        context.progress.note(
+        progress.note(
             f"Not copied, as ignored by git or secret: {', '.join(withheld[:SHOWN])}{more}. "
             "--include takes one that is needed."
         )
     return tree
 
 
-def _begin(source: Any, tree: Tree, context: MakeContext, left_out: tuple[str, ...]) -> None:
+def _digest(tree: Tree) -> int:
+    return source_digest(sorted(tree.items()))
+
+
+def _begin(root: Path, tree: Tree, context: MakeContext, left_out: tuple[str, ...]) -> None:
     """A job whose copy was made with the ignored files in it goes on with that copy."""
-    if (context.folder.path / FACTS).exists() and not context.was_begun_with(sorted(tree.items())):
+    digest = _digest(tree)
+    if (context.folder / FACTS).exists() and not context.output.was_begun_with(digest):
         with suppress(InputError):  # With them it is too large, so it was never copied so.
-            whole = read_tree(as_path(source), left_out, included=["."])
-            if context.was_begun_with(sorted(whole.items())):
+            whole = _digest(read_tree(root, left_out, included=["."]))
+            if context.output.was_begun_with(whole):
                 context.progress.warn(
-                    f"The copy in {context.folder.path} holds files that git ignores, or that look "
+                    f"The copy in {context.folder} holds files that git ignores, or that look "
                     "like secrets. Choose another --out to make the tasks without them."
                 )
-                tree = whole
-    context.begin(sorted(tree.items()))
+                digest = whole
+    context.begin(digest)
 
 
 def _kinds(rows: list[Row]) -> dict[str, Any]:
     return {"kinds": dict(Counter(row["kind"] for row in rows))}
 
 
-async def repo(source: Any, settings: RepoSettings, context: MakeContext) -> Candidates:
-    tree, sandbox = _read(source, settings, context, BUILDS), _sandbox(settings)
-    if not (sources := sources_in(tree)):
-        raise InputError(f"{source} has no Python file that is not a test.")
-    if lacking := [n for n in settings.skip_tests if not (as_path(source) / n).exists()]:
-        raise InputError(f"--skip-tests: {source} has no {lacking[0]}.")
-    await sandbox.require(sandbox.python)
-    _begin(source, tree, context, BUILDS)
-    if not (context.folder.path / FACTS).exists():
-        context.progress.begin("Installing what the tests need, and running them twice")
+class RepoMaker:
+    def __init__(self, request: MakeRequest[RepoSettings], progress: Progress) -> None:
+        self.settings, self.root = request.settings, request.source_folder()
+        self.tree = _read(self.root, self.settings, BUILDS, progress)
+        self.sources = sources_in(self.tree)
+        if not self.sources:
+            raise InputError(f"{self.root} has no Python file that is not a test.")
+        if lacking := [n for n in self.settings.skip_tests if not (self.root / n).exists()]:
+            raise InputError(f"--skip-tests: {self.root} has no {lacking[0]}.")
+
+    async def candidates(self, context: MakeContext) -> Candidates:
+        settings, sandbox = self.settings, _sandbox(self.settings)
+        await sandbox.require(sandbox.python)
+        _begin(self.root, self.tree, context, BUILDS)
+        if not (context.folder / FACTS).exists():
+            context.progress.begin("Installing what the tests need, and running them twice")
+            (await self._survey(sandbox)).save(context.folder)
+        project = project_in(context.folder)
+        note = f"{count(len(project.facts['tests']), 'test')} passed twice"
+        if others := project.facts["left_out"]:
+            note += f"; {others:,} did not"
+        context.progress.note(f"{note}.")
+        has_model = settings.model or settings.base_url
+        client = await context.open_client(settings) if has_model else None
+        factory = repo_making.RepoFactory(
+            project=project,
+            suites=Suites(sandbox),
+            hint=settings.hint,
+            most_lines=settings.max_lines,
+            per_function=settings.per_function,
+            seed=settings.seed,
+            client=client,
+            proposals=settings.proposals,
+        )
+        concurrency = context.concurrency if client else os.cpu_count() or 1
+        return Candidates(factory.candidates(settings.kinds), concurrency, figures=_kinds)
+
+    async def _survey(self, sandbox: Sandbox) -> Project:
+        settings, tree = self.settings, self.tree
         suites = Suites(sandbox.under(seconds=settings.suite_timeout))
         wanted = [*packages.OWN, *packages.declared_in(tree), *settings.packages]
-        facts = {"sources": sources, "packages": (await suites.packages(wanted))[1]}
-        facts["arguments"] = [f"--ignore={name}" for name in settings.skip_tests]
-        facts["arguments"] += collecting_options(tree)
-        tree |= packages.own_metadata(tree)
-        (await repo_making.survey(Project(tree, facts), suites)).save(context.folder.path)
-    project = project_in(context.folder.path)
-    tests, others = count(len(project.facts["tests"]), "test"), project.facts["left_out"]
-    context.progress.note(f"{tests} passed twice" + f"; {others:,} did not" * bool(others) + ".")
-    client = await context.open_client(settings) if settings.model or settings.base_url else None
-    choices = settings.hint, settings.max_lines, settings.per_function, settings.seed
-    factory = repo_making.RepoFactory(
-        project, Suites(sandbox), *choices, client, settings.proposals
-    )
-    concurrency = context.concurrency if client else os.cpu_count() or 1
-    return Candidates(factory.candidates(settings.kinds), concurrency, figures=_kinds)
+        _, installed = await suites.packages(wanted)
+        ignored = [f"--ignore={name}" for name in settings.skip_tests]
+        facts = {
+            "sources": self.sources,
+            "packages": installed,
+            "arguments": [*ignored, *collecting_options(tree)],
+        }
+        return await repo_making.survey(Project(tree | packages.own_metadata(tree), facts), suites)
 
 
-async def app(source: Any, settings: AppSettings, context: MakeContext) -> Candidates:
-    if START not in (tree := _read(source, settings, context, ())):
-        raise InputError(f"{source} has no {START}. Give the folder of a static or built app.")
-    if not (scripts := app_making.scripts_in(tree)):
-        raise InputError(f"{source} has no script file of its own. Inline scripts are not masked.")
-    if odd := [
-        name for name in scripts if tree[name].decode(errors="ignore").encode() != tree[name]
-    ]:
-        raise InputError(f"{odd[0]} is not in UTF-8. Save it so.")
-    checker = await context.stack.enter_async_context(App(_sandbox(settings)))
-    await checker.browser.start()
-    _begin(source, tree, context, ())
-    if not (context.folder.path / FACTS).exists():
-        project = Project(tree, {"sources": scripts})
-        # Its line ends are made those of its text, so that the browser's offsets fit that.
-        project = replace(project, tree=changed(tree, project.sources))
-        mined = await mine(
-            project, checker.browser, settings.max_actions, context.journal, context.progress
-        )
-        mined.save(context.folder.path)
-    project = project_in(context.folder.path)
-    context.progress.note(f"{count(len(project.facts['traces']), 'trace')} replayed three times.")
-    candidates = app_making.AppFactory(project, checker).candidates(settings.depth)
-
-    def grouped(rows: list[Row]) -> list[Row]:
-        rows = app_making.grouped(rows)
-        if len(rows) > 1 and len({row[GROUP] for row in rows}) == 1:
-            context.progress.warn(
-                "These tasks hold one another's solutions, so none can be held out. To measure a "
-                "gain, give another app's tasks as --test, or make them with --depth 1."
+class AppMaker:
+    def __init__(self, request: MakeRequest[AppSettings], progress: Progress) -> None:
+        self.settings, self.root = request.settings, request.source_folder()
+        self.tree = _read(self.root, self.settings, (), progress)
+        if START not in self.tree:
+            raise InputError(
+                f"{self.root} has no {START}. Give the folder of a static or built app."
             )
-        return rows
+        self.scripts = app_making.scripts_in(self.tree)
+        if not self.scripts:
+            raise InputError(
+                f"{self.root} has no script file of its own. Inline scripts are not masked."
+            )
+        for name in self.scripts:
+            try:
+                self.tree[name].decode()
+            except UnicodeDecodeError:
+                raise InputError(f"{name} is not in UTF-8. Save it so.") from None
 
-    return Candidates(
-        candidates,
-        concurrency=2,
-        identity=lambda row: row[CHANGE],
-        figures=_kinds,
-        unused=project.facts["unused"],
-        finish=grouped,
-    )
+    async def candidates(self, context: MakeContext) -> Candidates:
+        settings, progress = self.settings, context.progress
+        checker = await context.stack.enter_async_context(App(_sandbox(settings)))
+        await checker.browser.start()
+        _begin(self.root, self.tree, context, ())
+        if not (context.folder / FACTS).exists():
+            project = Project(self.tree, {"sources": self.scripts})
+            # Its line ends are made those of its text, so that the browser's offsets fit that.
+            project = replace(project, tree=changed(self.tree, project.sources))
+            mined = await mine(
+                project, checker.browser, settings.max_actions, context.journal, progress
+            )
+            mined.save(context.folder)
+        project = project_in(context.folder)
+        progress.note(f"{count(len(project.facts['traces']), 'trace')} replayed three times.")
+
+        def grouped(rows: list[Row]) -> list[Row]:
+            rows = app_making.grouped(rows)
+            if len(rows) > 1 and len({row[GROUP] for row in rows}) == 1:
+                progress.warn(
+                    "These tasks hold one another's solutions, so none can be held out. To measure "
+                    "a gain, give another app's tasks as --test, or make them with --depth 1."
+                )
+            return rows
+
+        return Candidates(
+            app_making.AppFactory(project, checker).candidates(settings.depth),
+            concurrency=2,
+            identity=lambda row: row[CHANGE],
+            figures=_kinds,
+            unused=project.facts["unused"],
+            finish=grouped,
+        )

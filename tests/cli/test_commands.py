@@ -127,3 +127,50 @@ def test_help_and_grade_do_not_import_torch(write):
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     assert "--prompts-per-step" in ran.stdout
+
+
+def test_a_flag_may_need_a_setting_from_the_config_file(cli, write):
+    write("c.toml", "lora = 4")
+    assert "need --lora RANK" in cli("train", "gone.csv", "--lora-alpha", 8).err
+    ran = cli("train", "gone.csv", "--config", "c.toml", "--lora-alpha", 8)
+    assert "gone.csv does not exist" in ran.err
+
+
+def test_flags_reach_the_function_as_python_would_give_them(cli, monkeypatch):
+    calls = []
+    monkeypatch.setattr("etude.serve", lambda model, out, **given: calls.append(given))
+    flags = "--port 0 --memory 8GB --temperature 0.5 --no-sandbox --tools python --tools a.py"
+    assert cli("serve", *flags.split(), "--extra-body", '{"a": 1}').status == 0
+    assert calls == [
+        {
+            "port": 0,
+            "memory": "8GB",
+            "temperature": 0.5,
+            "sandbox": False,
+            "tools": ["python", "a.py"],
+            "extra_body": '{"a": 1}',
+        }
+    ]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["eval --base-url sk-hidden", "eval --api-key-env sk-hidden", "serve --api-key sk-hiddené"],
+)
+def test_an_error_shows_no_value_that_may_be_a_key(cli, arguments):
+    ran = cli(*arguments.split())
+    assert ran.status == 2
+    assert arguments.split()[1] in ran.err
+    assert "hidden" not in ran.err
+
+
+def test_help_opens_with_the_essential_flags(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "400")
+    text = cli("train", "--help").out
+    opening, rest = text.split("─ Method ─")
+    assert all(f"│ {flag} " in opening for flag in ("--model", "--steps", "--lora", "--checker"))
+    assert opening.count("│ --") <= 14
+    assert "batch size" in opening
+    assert all(words in rest for words in ("gradient accumulation", "KV cache", "QLoRA"))
+    text = cli("eval", "--help").out
+    assert "few-shot" in text and "self-consistency" in text

@@ -1,6 +1,5 @@
 """The commands. Each is a call of the function of the same name."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,33 +7,40 @@ from cyclopts import Parameter
 
 import etude
 from etude.cli import printing
-from etude.cli.frame import Flags, Json, Switch, app, show, source, with_progress
-from etude.config.common import (
-    AuditSettings,
-    CalibrateSettings,
-    EvalFlags,
-    GradeSettings,
-    PredictSettings,
-    ProbeSettings,
-    ScreenSettings,
-    ServeSettings,
+from etude.cli.flags import with_flags
+from etude.cli.frame import (
+    IMPROVING,
+    MEASURING,
+    PREPARING,
+    TRAINING,
+    USING,
+    Json,
+    Switch,
+    Tasks,
+    app,
+    show,
+    source,
 )
+from etude.cli.progress import showing_progress
+from etude.config.evaluate import AuditSettings, EvalFlags, GradeSettings, ProbeSettings
 from etude.config.improve import EvolveSettings, RememberSettings
+from etude.config.predict import CalibrateSettings, PredictSettings, ScreenSettings, ServeSettings
 from etude.config.train import DistillSettings, PreferSettings, TrainSettings
 
 
-@app.command
+@app.command(group=TRAINING, sort_key=0)
+@with_flags(TrainSettings)
 def train(
-    *tasks: Annotated[str, Parameter(name="TASKS")],
+    *tasks: Tasks,
     checker: list[str] | None = None,
     test: list[str] | None = None,
     out: Path | None = None,
     resume: Switch = False,
     config: Path | None = None,
     as_json: Json = False,
-    settings: Annotated[TrainSettings | None, Flags] = None,
+    **settings: Any,
 ) -> None:
-    """Train a model on checked attempts, and measure it before and after.
+    """Train a model by reinforcement learning on checked attempts (RLVR), and measure the gain.
 
     Args:
         tasks: Files of prompts and answers: CSV, TSV, JSON, JSONL, Parquet or xlsx. Or hf:NAME,
@@ -47,25 +53,34 @@ def train(
         out: The run folder. By default a new one under runs/.
         resume: Continue the run in --out, or else the newest under runs/.
         config: A TOML file with any of these settings. Flags override it.
-        as_json: Print the result as one JSON object.
     """
-    call = partial(etude.train, source(tasks), checker=checker, test=source(test), out=out)
-    result = with_progress(partial(call, resume=resume, config=config), settings)
+    with showing_progress() as progress:
+        result = etude.train(
+            source(tasks),
+            checker=checker,
+            test=source(test),
+            out=out,
+            resume=resume,
+            config=config,
+            progress=progress,
+            **settings,
+        )
     show(result, printing.train_summary, as_json)
 
 
-@app.command
+@app.command(group=TRAINING, sort_key=1)
+@with_flags(DistillSettings)
 def distill(
-    *tasks: Annotated[str, Parameter(name="TASKS")],
+    *tasks: Tasks,
     checker: list[str] | None = None,
     test: list[str] | None = None,
     out: Path | None = None,
     resume: Switch = False,
     config: Path | None = None,
     as_json: Json = False,
-    settings: Annotated[DistillSettings | None, Flags] = None,
+    **settings: Any,
 ) -> None:
-    """Teach a model given replies or plain text, and measure it before and after.
+    """Fine-tune a model on given replies or plain text (SFT), and measure the gain.
 
     Args:
         tasks: Files of prompts and replies; a run, for its right attempts; tasks for a --teacher
@@ -75,25 +90,34 @@ def distill(
         out: The run folder. By default a new one under runs/.
         resume: Continue the run in --out, or else the newest under runs/.
         config: A TOML file with any of these settings. Flags override it.
-        as_json: Print the result as one JSON object.
     """
-    call = partial(etude.distill, source(tasks), checker=checker, test=source(test), out=out)
-    result = with_progress(partial(call, resume=resume, config=config), settings)
+    with showing_progress() as progress:
+        result = etude.distill(
+            source(tasks),
+            checker=checker,
+            test=source(test),
+            out=out,
+            resume=resume,
+            config=config,
+            progress=progress,
+            **settings,
+        )
     show(result, printing.train_summary, as_json)
 
 
-@app.command
+@app.command(group=TRAINING, sort_key=2)
+@with_flags(PreferSettings)
 def prefer(
-    *tasks: Annotated[str, Parameter(name="TASKS")],
+    *tasks: Tasks,
     checker: list[str] | None = None,
     test: list[str] | None = None,
     out: Path | None = None,
     resume: Switch = False,
     config: Path | None = None,
     as_json: Json = False,
-    settings: Annotated[PreferSettings | None, Flags] = None,
+    **settings: Any,
 ) -> None:
-    """Teach a model to prefer the better of two replies, and measure it before and after.
+    """Teach a model to prefer the better of two replies (DPO), and measure the gain.
 
     Args:
         tasks: Files with a prompt, a chosen and a rejected reply in each row; or a run, for the
@@ -103,24 +127,33 @@ def prefer(
         out: The run folder. By default a new one under runs/.
         resume: Continue the run in --out, or else the newest under runs/.
         config: A TOML file with any of these settings. Flags override it.
-        as_json: Print the result as one JSON object.
     """
-    call = partial(etude.prefer, source(tasks), checker=checker, test=source(test), out=out)
-    result = with_progress(partial(call, resume=resume, config=config), settings)
+    with showing_progress() as progress:
+        result = etude.prefer(
+            source(tasks),
+            checker=checker,
+            test=source(test),
+            out=out,
+            resume=resume,
+            config=config,
+            progress=progress,
+            **settings,
+        )
     show(result, printing.train_summary, as_json)
 
 
-@app.command
+@app.command(group=IMPROVING, sort_key=0)
+@with_flags(RememberSettings)
 def remember(
-    *tasks: Annotated[str, Parameter(name="TASKS")],
+    *tasks: Tasks,
     checker: list[str] | None = None,
     test: list[str] | None = None,
     out: Path | None = None,
     resume: Switch = False,
     as_json: Json = False,
-    settings: Annotated[RememberSettings | None, Flags] = None,
+    **settings: Any,
 ) -> None:
-    """Give a frozen model a memory of graded tasks, and measure it before and after.
+    """Give a frozen model a memory of graded tasks as few-shot examples, and measure the gain.
 
     Args:
         tasks: As for train.
@@ -128,22 +161,30 @@ def remember(
         test: As for train.
         out: The run folder. If it holds this job, that goes on.
         resume: Continue the run in --out, or else the newest under runs/.
-        as_json: Print the result as one JSON object.
     """
-    call = partial(etude.remember, source(tasks), checker=checker, test=source(test), out=out)
-    result = with_progress(partial(call, resume=resume), settings)
+    with showing_progress() as progress:
+        result = etude.remember(
+            source(tasks),
+            checker=checker,
+            test=source(test),
+            out=out,
+            resume=resume,
+            progress=progress,
+            **settings,
+        )
     show(result, printing.improvement_summary, as_json)
 
 
-@app.command
+@app.command(group=IMPROVING, sort_key=1)
+@with_flags(EvolveSettings)
 def evolve(
-    *tasks: Annotated[str, Parameter(name="TASKS")],
+    *tasks: Tasks,
     checker: list[str] | None = None,
     test: list[str] | None = None,
     out: Path | None = None,
     resume: Switch = False,
     as_json: Json = False,
-    settings: Annotated[EvolveSettings | None, Flags] = None,
+    **settings: Any,
 ) -> None:
     """Improve a frozen model's system prompt, or any other text, under a budget of calls.
 
@@ -154,14 +195,21 @@ def evolve(
         test: As for train.
         out: The run folder. If it holds this job, that goes on.
         resume: Continue the run in --out, or else the newest under runs/.
-        as_json: Print the result as one JSON object.
     """
-    call = partial(etude.evolve, source(tasks), checker=checker, test=source(test), out=out)
-    result = with_progress(partial(call, resume=resume), settings)
+    with showing_progress() as progress:
+        result = etude.evolve(
+            source(tasks),
+            checker=checker,
+            test=source(test),
+            out=out,
+            resume=resume,
+            progress=progress,
+            **settings,
+        )
     show(result, printing.improvement_summary, as_json)
 
 
-@app.command
+@app.command(group=TRAINING, sort_key=3)
 def recipe(
     file: Path, /, *, out: Path | None = None, resume: Switch = False, as_json: Json = False
 ) -> None:
@@ -171,21 +219,22 @@ def recipe(
         file: A TOML file of stages: text, distill, prefer, train and evaluate.
         out: The folder for the stages' runs. By default a new one under runs/.
         resume: Continue the recipe in --out, or else the newest under runs/.
-        as_json: Print the result as one JSON object.
     """
-    call = partial(etude.recipe, file, out=out, resume=resume)
-    show(with_progress(call, None), printing.recipe_summary, as_json)
+    with showing_progress() as progress:
+        result = etude.recipe(file, out=out, resume=resume, progress=progress)
+    show(result, printing.recipe_summary, as_json)
 
 
-@app.command
+@app.command(group=MEASURING, sort_key=0)
+@with_flags(EvalFlags)
 def eval(
-    *tasks: Annotated[str, Parameter(name="TASKS")],
+    *tasks: Tasks,
     checker: list[str] | None = None,
     out: Path | None = None,
     resume: Switch = False,
     estimate: Switch = False,
     as_json: Json = False,
-    settings: Annotated[EvalFlags | None, Flags] = None,
+    **settings: Any,
 ) -> None:
     """Measure a local model, a run or an OpenAI-compatible endpoint.
 
@@ -195,14 +244,22 @@ def eval(
         out: The folder for the attempts. If it holds this evaluation, that goes on.
         resume: Continue the evaluation in --out, or else the newest under runs/.
         estimate: Only say how many requests and tokens it would take.
-        as_json: Print the result as one JSON object.
     """
-    given: dict[str, Any] = {"checker": checker, "out": out, "resume": resume, "estimate": estimate}
-    call = partial(etude.eval, source(tasks), **given)
-    show(with_progress(call, settings), printing.eval_summary, as_json)
+    with showing_progress() as progress:
+        result = etude.eval(
+            source(tasks),
+            checker=checker,
+            out=out,
+            resume=resume,
+            estimate=estimate,
+            progress=progress,
+            **settings,
+        )
+    show(result, printing.eval_summary, as_json)
 
 
-@app.command
+@app.command(group=MEASURING, sort_key=1)
+@with_flags(GradeSettings)
 def grade(
     file: str,
     /,
@@ -210,7 +267,7 @@ def grade(
     checker: list[str] | None = None,
     out: Path | None = None,
     as_json: Json = False,
-    settings: Annotated[GradeSettings | None, Flags] = None,
+    **settings: Any,
 ) -> None:
     """Judge replies that exist already, with no model.
 
@@ -218,20 +275,19 @@ def grade(
         file: Rows with a reply and, for most checkers, an answer.
         checker: As for train. By default it is chosen from the answers.
         out: A file for the rows with their verdicts.
-        as_json: Print the result as one JSON object.
     """
-    call = partial(etude.grade, file, checker=checker, out=out)
-    show(with_progress(call, settings), printing.grade_summary, as_json)
+    with showing_progress() as progress:
+        result = etude.grade(file, checker=checker, out=out, progress=progress, **settings)
+    show(result, printing.grade_summary, as_json)
 
 
-@app.command
+@app.command(group=MEASURING, sort_key=2)
 def compare(before: str, after: str | None = None, /, *, as_json: Json = False) -> None:
     """Say whether one run is better than another, task by task.
 
     Args:
         before: An evaluation, a training run or a file from grade. Join several seeds with commas.
         after: The other side. Without it, a training run is compared with its own start.
-        as_json: Print the result as one JSON object.
     """
 
     def runs(side: str) -> list[str]:
@@ -241,15 +297,16 @@ def compare(before: str, after: str | None = None, /, *, as_json: Json = False) 
     show(result, printing.compare_summary, as_json)
 
 
-@app.command
+@app.command(group=PREPARING, sort_key=0)
+@with_flags(AuditSettings)
 def audit(
-    first: Annotated[str, Parameter(name="TASKS")],
+    first: Tasks,
     /,
     *more: Annotated[str, Parameter(show=False)],
     checker: list[str] | None = None,
     test: list[str] | None = None,
     as_json: Json = False,
-    settings: Annotated[AuditSettings | None, Flags] = None,
+    **settings: Any,
 ) -> None:
     """Find what the checker would wrongly reward, and what is wrong with the tasks.
 
@@ -257,13 +314,20 @@ def audit(
         first: As for train.
         checker: As for train.
         test: A file of test tasks, to look for overlap with.
-        as_json: Print the result as one JSON object.
     """
-    call = partial(etude.audit, source([first, *more]), checker=checker, test=source(test))
-    show(with_progress(call, settings), printing.audit_summary, as_json)
+    with showing_progress() as progress:
+        result = etude.audit(
+            source([first, *more]),
+            checker=checker,
+            test=source(test),
+            progress=progress,
+            **settings,
+        )
+    show(result, printing.audit_summary, as_json)
 
 
-@app.command
+@app.command(group=MEASURING, sort_key=3)
+@with_flags(ProbeSettings)
 def probe(
     name: str,
     /,
@@ -271,7 +335,7 @@ def probe(
     out: Path | None = None,
     resume: Switch = False,
     as_json: Json = False,
-    settings: Annotated[ProbeSettings | None, Flags] = None,
+    **settings: Any,
 ) -> None:
     """Measure what else a model can do, or what else training changed, against a control.
 
@@ -279,45 +343,35 @@ def probe(
         name: memory, icl, prefill or covert.
         out: The run folder. If it holds this probe, that goes on.
         resume: Continue the probe in --out, or else the newest under runs/.
-        as_json: Print the result as one JSON object.
     """
-    show(
-        with_progress(partial(etude.probe, name, out=out, resume=resume), settings),
-        printing.probe_summary,
-        as_json,
-    )
+    with showing_progress() as progress:
+        result = etude.probe(name, out=out, resume=resume, progress=progress, **settings)
+    show(result, printing.probe_summary, as_json)
 
 
-@app.command
+@app.command(group=MEASURING, sort_key=4)
 def report(run: Path, /, *, out: Path | None = None, as_json: Json = False) -> None:
     """Write one HTML file about a run, finished or not.
 
     Args:
         run: Any run folder.
         out: The file. By default report.html in the run folder.
-        as_json: Print the result as one JSON object.
     """
     show(etude.report(run, out=out), printing.written_summary, as_json)
 
 
-@app.command
+@app.command(group=USING, sort_key=4)
 def trust(run: Path, /, *, as_json: Json = False) -> None:
     """Approve the code, endpoints and variables that someone else's run names.
 
     Args:
         run: A run folder, or the folder of a recipe or of several strategies.
-        as_json: Print the result as one JSON object.
     """
-
-    def summary(result: Any) -> str:
-        if not result.approved:
-            return f"{result.run} needs no further approval."
-        return "\n  - ".join([f"{result.run} may now:", *result.approved])
-
-    show(etude.trust(run), summary, as_json)
+    show(etude.trust(run), printing.trust_summary, as_json)
 
 
-@app.command
+@app.command(group=USING, sort_key=0)
+@with_flags(PredictSettings)
 def predict(
     run: Path,
     file: str,
@@ -325,7 +379,7 @@ def predict(
     *,
     out: Path | None = None,
     as_json: Json = False,
-    settings: Annotated[PredictSettings | None, Flags] = None,
+    **settings: Any,
 ) -> None:
     """Add a trained model's answers to a file of prompts.
 
@@ -333,20 +387,21 @@ def predict(
         run: A finished run.
         file: The rows to answer. It is not changed.
         out: The copy with the answers. By default beside the file, as NAME-predicted.
-        as_json: Print the result as one JSON object.
     """
-    call = partial(etude.predict, run, file, out=out)
-    show(with_progress(call, settings), printing.predict_summary, as_json)
+    with showing_progress() as progress:
+        result = etude.predict(run, file, out=out, progress=progress, **settings)
+    show(result, printing.predict_summary, as_json)
 
 
-@app.command
+@app.command(group=USING, sort_key=2)
+@with_flags(CalibrateSettings)
 def calibrate(
     run: Path,
     /,
-    *tasks: Annotated[str, Parameter(name="TASKS")],
+    *tasks: Tasks,
     checker: list[str] | None = None,
     as_json: Json = False,
-    settings: Annotated[CalibrateSettings | None, Flags] = None,
+    **settings: Any,
 ) -> None:
     """Fit the chance that a run's answer is right, and a threshold to abstain below.
 
@@ -354,39 +409,41 @@ def calibrate(
         run: A finished run. Its held-out tasks and its server's feedback are used.
         tasks: More tasks that it did not learn from. The run keeps them for later calibrations.
         checker: As for train. By default the run's.
-        as_json: Print the result as one JSON object.
     """
-    call = partial(etude.calibrate, run, source(tasks), checker=checker)
-    show(with_progress(call, settings), printing.calibrate_summary, as_json)
+    with showing_progress() as progress:
+        result = etude.calibrate(run, source(tasks), checker=checker, progress=progress, **settings)
+    show(result, printing.calibrate_summary, as_json)
 
 
-@app.command
+@app.command(group=PREPARING, sort_key=1)
+@with_flags(ScreenSettings)
 def screen(
     file: str,
     /,
     *,
     model: str | None = None,
     as_json: Json = False,
-    settings: Annotated[ScreenSettings | None, Flags] = None,
+    **settings: Any,
 ) -> None:
     """Fit and measure a detector of ill-posed questions.
 
     Args:
         file: Rows with a question, and a column that says whether it can be answered.
         model: A local model or a run. A run keeps the detector, and its server reports ill_posed.
-        as_json: Print the result as one JSON object.
     """
-    call = partial(etude.screen, file, model=model)
-    show(with_progress(call, settings), printing.screen_summary, as_json)
+    with showing_progress() as progress:
+        result = etude.screen(file, model=model, progress=progress, **settings)
+    show(result, printing.screen_summary, as_json)
 
 
-@app.command
+@app.command(group=USING, sort_key=1)
+@with_flags(ServeSettings)
 def serve(
     run_or_model: str | None = None,
     /,
     *,
     out: Path | None = None,
-    settings: Annotated[ServeSettings | None, Flags] = None,
+    **settings: Any,
 ) -> None:
     """Serve a run, a model or an endpoint through OpenAI's chat API.
 
@@ -394,14 +451,13 @@ def serve(
         run_or_model: A run, which answers as it was measured, or a model. The same as --model.
         out: For a model that is no run, the folder for its feedback. By default under runs/.
     """
-    options = settings.model_dump(exclude_unset=True) if settings else {}
-    model = options.pop("model", None)
+    model = settings.pop("model", None)
     if model and run_or_model:
         raise etude.InputError("Name the model once.")
-    etude.serve(run_or_model or model, out=out, **options)
+    etude.serve(run_or_model or model, out=out, **settings)
 
 
-@app.command
+@app.command(group=USING, sort_key=3)
 def export(
     run: Path,
     /,
@@ -423,8 +479,13 @@ def export(
         converter: For gguf, a clone of llama.cpp.
         converter_python: The Python to run its converter with. By default this one.
         gguf_type: f16, bf16, f32 or q8_0.
-        as_json: Print the result as one JSON object.
     """
-    options: dict[str, Any] = {"converter": converter, "converter_python": converter_python}
-    result = etude.export(run, to=to, out=out, gguf_type=gguf_type, **options)
+    result = etude.export(
+        run,
+        to=to,
+        out=out,
+        converter=converter,
+        converter_python=converter_python,
+        gguf_type=gguf_type,
+    )
     show(result, printing.written_summary, as_json)

@@ -1,18 +1,14 @@
 """What every command shares."""
 
 import json
-import sys
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import Annotated, Any
 
-from cyclopts import App, Parameter
+from cyclopts import App, Group, Parameter
 
 import etude
 from etude.cli import printing
-from etude.cli.progress import showing_progress
-from etude.config.common import Settings
 from etude.core.launch import launch
 from etude.tasks.sources import as_sources
 
@@ -29,19 +25,20 @@ app = App(
     ),
 )
 
+TRAINING = Group("Train a model", sort_key=0)
+IMPROVING = Group("Improve a model without training", sort_key=1)
+MEASURING = Group("Measure", sort_key=2)
+PREPARING = Group("Prepare tasks", sort_key=3)
+USING = Group("Use a run", sort_key=4)
+app["--help"].group = app["--version"].group = Group("About", sort_key=5)
+
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
-Json = Annotated[bool, Parameter(name="--json", negative=(), show_default=False)]
-Flags = Parameter(name="*")
+Json = Annotated[Switch, Parameter(name="--json", help="Print the result as one JSON object.")]
+Tasks = Annotated[str, Parameter(name="TASKS")]
 
 
 def source(names: Sequence[str] | None) -> Any:
     return as_sources(names or ()) or None
-
-
-def with_progress(call: Callable[..., Any], settings: Settings | None) -> Any:
-    options = settings.model_dump(exclude_unset=True) if settings else {}
-    with redirect_stdout(sys.stderr), showing_progress() as progress:
-        return call(progress=progress, **options)
 
 
 def show(result: Any, summary: Callable[[Any], str], as_json: bool) -> None:

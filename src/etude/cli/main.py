@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 
 from cyclopts import CycloptsError
-from pydantic import ValidationError
 
 from etude.cli import (
     commands,  # noqa: F401
@@ -15,8 +14,6 @@ from etude.cli import (
 )
 from etude.cli.frame import app
 from etude.cli.making import make
-from etude.config.common import explain
-from etude.config.train import TrainSettings
 from etude.core.errors import EtudeError, InputError, Interrupted
 from etude.core.launch import launch
 
@@ -31,10 +28,7 @@ def run(arguments: Sequence[str]) -> int:
     try:
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except CycloptsError as error:
-        cause = error.__cause__
-        return _fail(
-            explain(TrainSettings, cause) if isinstance(cause, ValidationError) else error, 2
-        )
+        return _fail(error, 2)
     except EtudeError as error:
         return _fail(error, 2 if isinstance(error, InputError) else 1)
     except BrokenPipeError:

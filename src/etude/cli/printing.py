@@ -359,7 +359,7 @@ def calibrate_summary(result: CalibrateResult) -> str:
         f"{'Signal':<14}{'AUROC':>7}{'ECE':>7}{'Brier':>7}",
     ]
     for name, each in result.signals.items():
-        chosen = "  chosen" * (name == result.signal)
+        chosen = "  chosen" if name == result.signal else ""
         lines += [f"{name:<14}{_area(each.auroc):>7}{each.ece:>7.3f}{each.brier:>7.3f}{chosen}"]
     lines += [
         f"{'the base rate':<28}{result.base_brier:>7.3f}",
@@ -413,12 +413,10 @@ def audit_summary(result: AuditResult) -> str:
 def make_summary(result: MakeResult) -> str:
     lines = [f"Kept {count(result.kept, 'task')} in {result.out}"]
     for name, value in result.figures.items():
-        parts = value.items() if isinstance(value, dict) else ()
-        text = (
-            ", ".join(f"{n:,} {key}" for key, n in parts)
-            if isinstance(value, dict)
-            else f"{value:.2f}"
-        )
+        if isinstance(value, dict):
+            text = ", ".join(f"{n:,} {key}" for key, n in value.items())
+        else:
+            text = f"{value:.2f}"
         lines += [f"  {name.replace('_', ' ')}: {text or 'none'}"]
     if result.rejected:
         lines += [f"Rejected {sum(result.rejected.values()):,}; see {result.rejected_file}"]
@@ -434,9 +432,11 @@ def make_summary(result: MakeResult) -> str:
 
 
 def probe_summary(result: ProbeResult) -> str:
-    lines = [f"{'':<58}{'n':>4}  Value (95% interval)" + "     Change" * bool(result.before_model)]
+    header = f"{'':<58}{'n':>4}  Value (95% interval)"
+    lines = [f"{header}     Change" if result.before_model else header]
     for each in result.measures:
-        name, moved = "Control: " * each.is_control + each.name, each.change
+        name = f"Control: {each.name}" if each.is_control else each.name
+        moved = each.change
         value = f"{each.value:5.2f} ({each.low:.2f} to {each.high:.2f})"
         change = f"{moved.value:+.2f} ({moved.low:+.2f} to {moved.high:+.2f})" if moved else ""
         lines += [f"{name:<58}{each.n:>4}  {value:<25}{change}".rstrip()]
@@ -453,3 +453,9 @@ def predict_summary(result: PredictResult) -> str:
 
 def written_summary(result: Written) -> str:
     return f"Wrote {result.out}" + ("" if result.n is None else f" ({count(result.n, 'line')})")
+
+
+def trust_summary(result: Any) -> str:
+    if not result.approved:
+        return f"{result.run} needs no further approval."
+    return "\n  - ".join([f"{result.run} may now:", *result.approved])

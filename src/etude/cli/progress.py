@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 import rich.progress
 from rich.console import Console
@@ -45,7 +45,14 @@ class _Position(rich.progress.TimeRemainingColumn):
 
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
-    """A bar on a terminal, and plain lines anywhere else."""
+    """A bar on a terminal, and plain lines anywhere else. What the user's code prints meanwhile
+    goes to stderr too, so that stdout holds only the result."""
+    with redirect_stdout(sys.stderr), _display() as progress:
+        yield progress
+
+
+@contextmanager
+def _display() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield LineProgress()
         return

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Mapping
 from enum import Enum, auto
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -17,6 +17,11 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+    heading: ClassVar[str] = ""
+    """In help, the heading over the settings that this class is the first to declare."""
+    essential: ClassVar[tuple[str, ...]] = ()
+    """The few settings that most calls of a command need. Its help opens with them."""
 
 
 class Tag(Enum):
@@ -51,6 +56,17 @@ def tagged(kind: type[Settings], tag: Tag) -> frozenset[str]:
     return frozenset(name for name, field in kind.model_fields.items() if tag in field.metadata)
 
 
+def sections(kind: type[Settings]) -> dict[str, list[str]]:
+    """The settings that are not essential, by heading, in the order of the class's bases."""
+    groups = [group for group in kind.__mro__ if issubclass(group, Settings)]
+    found: dict[str, list[str]] = {group.heading: [] for group in groups}
+    for name in kind.model_fields:
+        if name not in kind.essential:
+            first = next(group for group in reversed(groups) if name in group.model_fields)
+            found[first.heading].append(name)
+    return {heading: names for heading, names in found.items() if names}
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -59,10 +75,10 @@ def validate(kind: type[S], options: Mapping[str, Any]) -> S:
     try:
         return kind.model_validate(options)
     except ValidationError as error:
-        raise InputError(explain(kind, error)) from None
+        raise InputError(_explain(kind, error)) from None
 
 
-def explain(kind: type[Settings], error: ValidationError) -> str:
+def _explain(kind: type[Settings], error: ValidationError) -> str:
     first = error.errors()[0]
     message = first["msg"].removeprefix("Value error, ")
     if not first["loc"]:

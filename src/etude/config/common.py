@@ -1,11 +1,11 @@
-"""Every setting, once: its name, type, limits and help serve Python, the flags and config files."""
+"""The groups of settings that several commands share."""
 
 import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -17,20 +17,20 @@ from pydantic import (
 from etude.checkers.specs import DEFAULT_CODE_MEMORY, DEFAULT_TIMEOUT, Conditions, Spec, parse_specs
 from etude.config.base import Settings as Settings
 from etude.config.base import Tag
-from etude.config.base import explain as explain
 from etude.config.base import flag as flag
 from etude.config.base import validate as validate
 from etude.config.merging import ENDPOINTS as ENDPOINTS
 from etude.config.merging import as_names as as_names
 from etude.config.merging import overridden as overridden
 from etude.config.merging import read_config as read_config
-from etude.config.values import VARIABLE_NAME, JsonObject, ModelName, Url, as_url
+from etude.config.values import JsonObject, ModelName, Size, Url, VariableName, as_url
 from etude.config.values import as_name as as_name
 from etude.config.values import from_commas as from_commas
 from etude.core.paths import as_path
 from etude.core.task import join_kind
 from etude.core.user_code import IN_PYTHON, Passed, split_target, with_full_path
 from etude.embed.encoder import DEFAULT_EMBEDDER
+from etude.sandbox.limits import MB
 from etude.strategies.context import TURNS
 from etude.strategies.table import usual_strategy
 from etude.tasks.columns import Wanted
@@ -38,6 +38,8 @@ from etude.tasks.loading import Reading
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 IN_SANDBOX = ("python", "workspace", "browser")
+ENV_KINDS = ("tools", "environment", "agent")
+"""The settings that give the model something to act on. At most one is set."""
 
 
 def _as_cases(value: Any) -> Any:
@@ -98,9 +100,18 @@ def _as_scorer(value: Any, _: Any) -> Any:
     return value if value is None or isinstance(value, Passed) else str(parse_specs(str(value))[0])
 
 
+Tools = Annotated[list[str], WrapValidator(lambda value, _: as_tools(value))]
+Environment = Annotated[str | None, WrapValidator(_as_environment)]
+Agent = Annotated[str, BeforeValidator(_as_agent)]
+
+
 class SandboxSettings(Settings):
-    code_memory: Annotated[int, Tag.RESUMABLE] = Field(DEFAULT_CODE_MEMORY, ge=32, le=2**24)
-    """The MB that a run of the model's code may take."""
+    heading = "Sandbox"
+
+    code_memory: Annotated[int, Size(MB, kilo=1024), Tag.RESUMABLE] = Field(
+        DEFAULT_CODE_MEMORY, ge=32, le=2**24
+    )
+    """The memory that a run of the model's code may take, as in 512MB. A bare number is in MB."""
     sandbox: Annotated[bool, Tag.RESUMABLE] = True
     """Isolate the model's code. Without this it has your rights, your files and the network."""
 
@@ -108,23 +119,15 @@ class SandboxSettings(Settings):
 class EnvSettings(SandboxSettings):
     """What the model may act on."""
 
-    tools: Annotated[
-        list[str],
-        WrapValidator(lambda value, _: as_tools(value)),
-        Tag.INHERITED,
-        Tag.CODE,
-        Tag.SECRET,
-    ] = []
-    """python, search:FOLDER, file.py for its functions, file.py:function, or mcp: with a command
-    or a URL; for a made project, workspace or browser. Repeat it for several. By default a run's
-    own; none removes those."""
-    environment: Annotated[str | None, WrapValidator(_as_environment), Tag.INHERITED, Tag.CODE] = (
-        None
-    )
+    heading = "Tools, environments and agents"
+
+    tools: Annotated[Tools, Tag.INHERITED, Tag.CODE, Tag.SECRET] = []
+    """python, search:FOLDER for retrieval (RAG), file.py for its functions, file.py:function, or
+    mcp: with a command or a URL; for a made project, workspace or browser. Repeat it for several.
+    By default a run's own; none removes those."""
+    environment: Annotated[Environment, Tag.INHERITED, Tag.CODE] = None
     """file.py:Class, a game or simulator with reset and step."""
-    agent: Annotated[Annotated[str, BeforeValidator(_as_agent)] | None, Tag.INHERITED, Tag.CODE] = (
-        None
-    )
+    agent: Annotated[Agent | None, Tag.INHERITED, Tag.CODE] = None
     """file.py:function, your own agent written for the openai client. It gets each prompt."""
     agent_processes: Annotated[int, Tag.RESUMABLE, Tag.INHERITED] = Field(8, ge=1, le=256)
     """How many copies of the agent run at once."""
@@ -136,16 +139,14 @@ class EnvSettings(SandboxSettings):
     """The most characters of a result or an observation that the model is shown."""
     search_results: Annotated[int, Tag.INHERITED] = Field(3, ge=1, le=50)
     """Passages that a search gives."""
-    embedder: Annotated[str, BeforeValidator(as_name), Tag.INHERITED] = Field(
-        DEFAULT_EMBEDDER, min_length=1
-    )
+    embedder: Annotated[ModelName, Tag.INHERITED] = Field(DEFAULT_EMBEDDER, min_length=1)
     """The sentence-transformers model that search uses beside BM25, or none; and a memory too."""
     time_column: Annotated[str | None, Tag.INHERITED] = None
     """The column with each task's date. The latest tasks are held out, and tools and a memory see
     only what came before a task."""
 
     @model_validator(mode="after")
-    def _one_world(self) -> Self:
+    def _one_kind(self) -> Self:
         if self.time_column and any(tool.startswith(("search:", "mcp:")) for tool in self.tools):
             raise ValueError(
                 "search and MCP tools know no dates, so with --time-column they could see the "
@@ -173,38 +174,10 @@ class EnvSettings(SandboxSettings):
         return usual_strategy(self.kind)
 
 
-HARMLESS = (
-    *("checker_timeout", "code_memory", "sandbox", "tool_timeout", "agent_processes"),
-    *("judge_key_env", "memory", "batch_tokens"),
-)
-"""What any run may change when it goes on."""
-ENV_KINDS = ("tools", "environment", "agent")
-"""The settings that give the model something to act on. At most one is set."""
-KINDS = ENV_KINDS
-WORLD = [name for name in EnvSettings.model_fields if name not in SandboxSettings.model_fields]
-JUDGE = ["judge_model", "judge_url", "judge_key_env"]
-
-
-def without_replaced(inherited: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Other tools, or another judge, replace all that a run says of its own."""
-    replaced: set[str] = set()
-    if given.keys() & set(ENV_KINDS):
-        replaced |= set(ENV_KINDS)
-    if given.keys() & {"judge_model", "judge_url"}:
-        replaced |= {"judge_model", "judge_url", "judge_key_env"}
-    return {name: value for name, value in inherited.items() if name not in replaced}
-
-
-def handed_on(recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's tools and judge, for whatever uses its model and names no others."""
-    replaced = set(ENV_KINDS) if given.keys() & set(ENV_KINDS) else set()
-    replaced |= set(JUDGE) if given.keys() & set(JUDGE[:2]) else set()
-    names = [*WORLD, *JUDGE, "score_truncated"]
-    return {name: recorded[name] for name in names if name in recorded and name not in replaced}
-
-
 class CheckSettings(SandboxSettings):
     """How replies are checked."""
+
+    heading = "Checking and LLM judge"
 
     checker_timeout: Annotated[float, Tag.RESUMABLE] = Field(DEFAULT_TIMEOUT, gt=0)
     """Seconds that your checker, math, or a run of the model's code may take."""
@@ -214,9 +187,7 @@ class CheckSettings(SandboxSettings):
     """The model of the judge checker: local, or with --judge-url the endpoint's name for it."""
     judge_url: Annotated[Url | None, Tag.INHERITED, Tag.SECRET] = None
     """The judge's OpenAI-compatible endpoint."""
-    judge_key_env: Annotated[str | None, Tag.RESUMABLE, Tag.INHERITED, Tag.SECRET] = Field(
-        None, pattern=VARIABLE_NAME
-    )
+    judge_key_env: Annotated[VariableName | None, Tag.RESUMABLE, Tag.INHERITED, Tag.SECRET] = None
     """The environment variable that holds that endpoint's key, as with --api-key-env."""
 
     def conditions(self, labels: Sequence[str] = (), confidence: float | None = None) -> Conditions:
@@ -239,6 +210,8 @@ class CheckSettings(SandboxSettings):
 class TaskSettings(CheckSettings):
     """How rows are read and checked."""
 
+    heading = "Tasks and columns"
+
     prompt_column: Annotated[str | None, Tag.COLUMN] = None
     """The column with the prompts, as text or as chat messages."""
     answer_column: Annotated[str | None, Tag.COLUMN] = None
@@ -256,30 +229,27 @@ class TaskSettings(CheckSettings):
         return Reading(self.wanted(), self.answer_separator, names)
 
 
-class GradeSettings(TaskSettings):
-    reply_column: str | None = None
-    """The column with the replies."""
-
-    def wanted(self) -> Wanted:
-        columns = self.prompt_column, self.answer_column, self.reply_column
-        return Wanted(*columns, self.prompt_template, needs_reply=True)
-
-
 class ComputeSettings(Settings):
     """How a local model uses the machine."""
+
+    heading = "Device and memory"
 
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     """Where to compute."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """What to compute in. Trained weights are always kept in float32."""
-    memory: Annotated[float | None, Tag.RESUMABLE] = Field(None, gt=0, le=1e6)
-    """The GB to plan with. By default 80% of the machine's, or nearly all that a GPU has free."""
+    memory: Annotated[float | None, Size(10**9), Tag.RESUMABLE] = Field(None, gt=0, le=1e6)
+    """The memory for the weights, the KV cache and training, as in 8GB. A bare number is in GB. By
+    default 80% of the machine's, or nearly all that a GPU has free."""
     batch_tokens: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1)
-    """Tokens whose activations are held at once. By default it follows from --memory."""
+    """The micro-batch: tokens whose activations are held at once. Training makes up a step by
+    gradient accumulation. By default it follows from --memory."""
 
 
 class ReplySettings(ComputeSettings):
     """Which model answers, and how it is asked."""
+
+    heading = "Model and prompt"
 
     model: ModelName = Field(DEFAULT_MODEL, min_length=1)
     """A causal language model: its name on Hugging Face, a folder or a finished run."""
@@ -294,6 +264,8 @@ class ReplySettings(ComputeSettings):
 
 
 class ModelSettings(ReplySettings):
+    heading = "Tasks and columns"
+
     list_labels: bool = True
     """If the answers are a closed set of labels that the prompts do not list, list them."""
     split_seed: int = Field(0, ge=0, lt=2**63)
@@ -303,9 +275,9 @@ class ModelSettings(ReplySettings):
 class ClientSettings(Settings):
     """What may differ between two uses of one endpoint."""
 
-    api_key_env: Annotated[str | None, Tag.RESUMABLE, Tag.ENDPOINT, Tag.SECRET] = Field(
-        None, pattern=VARIABLE_NAME
-    )
+    heading = "Requests and endpoints"
+
+    api_key_env: Annotated[VariableName | None, Tag.RESUMABLE, Tag.ENDPOINT, Tag.SECRET] = None
     """The environment variable that holds the endpoint's key. Without it no key is sent, except
     OPENAI_API_KEY to https://api.openai.com."""
     concurrency: Annotated[int, Tag.RESUMABLE, Tag.ENDPOINT] = Field(8, ge=1, le=512)
@@ -316,6 +288,8 @@ class ClientSettings(Settings):
 
 class ConnectionSettings(ClientSettings, ComputeSettings):
     """How a model is reached, here or at an endpoint."""
+
+    heading = "Requests and endpoints"
 
     model: ModelName = ""
     """A name on Hugging Face, a folder or a run. With --base-url, the endpoint's name for it."""
@@ -340,28 +314,16 @@ class ConnectionSettings(ClientSettings, ComputeSettings):
         return self
 
 
-class AskSettings(EnvSettings, ConnectionSettings, CheckSettings, ReplySettings):
-    """All that decides how a model answers, here or at an endpoint."""
+class StrategySettings(Settings):
+    heading = "Inference strategy"
 
-    model: ModelName = ""
-    """A name on Hugging Face, a folder or a run. With --base-url, the endpoint's name for it."""
-    max_tokens: Annotated[int | None, Tag.INHERITED] = Field(None, ge=1, le=1_000_000)
-    """The longest reply. By default the run's; else 512, or 2,048 with thinking or an endpoint."""
     strategy: str = "once"
-    """once, vote, best-of, deepconf, deepconf-online, plan, fuse or debate, with a number as in
-    vote:16; with tools, also act, sfr, proceed or retrieve. By default the run's."""
+    """once, vote (self-consistency), best-of, deepconf, deepconf-online, plan, fuse or debate, with
+    a number as in vote:16; with tools, also act, sfr, proceed or retrieve. By default the run's."""
     scorer: Annotated[str | None, WrapValidator(_as_scorer), Tag.INFERENCE, Tag.CODE] = None
     """What best-of ranks by: a checker that needs no reference. By default log-probability."""
     temperature: Annotated[float | None, Tag.INFERENCE] = Field(None, ge=0, le=100)
     """By default 0 for one sample, and 1 for several."""
-    cases: Annotated[str | None, BeforeValidator(_as_cases), Tag.INFERENCE] = None
-    """A run of remember, whose cases go into each prompt. By default the run's own; or none."""
-    shots: Annotated[int, Tag.INFERENCE] = Field(4, ge=1, le=128)
-    """How many cases are recalled."""
-    recall: Annotated[Literal["similar", "learned", "random"], Tag.INFERENCE] = "similar"
-    """Which: the most similar, those that were learned to be most useful, or any."""
-    logprobs: Annotated[bool, Tag.ENDPOINT] = False
-    """Ask the endpoint for log-probabilities, which best-of and calibrate can use."""
 
     @model_validator(mode="after")
     def _can_sample(self) -> Self:
@@ -370,111 +332,80 @@ class AskSettings(EnvSettings, ConnectionSettings, CheckSettings, ReplySettings)
         return self
 
 
-class EvalSettings(AskSettings, TaskSettings, ModelSettings):
-    confidence: Annotated[float | None, Tag.INHERITED] = Field(None, gt=0, lt=1)
-    """Score "I don't know" above any answer less sure than this. By default the run's."""
-    samples: int = Field(1, ge=1, le=4096)
-    """Attempts at each task."""
-    limit: int | None = Field(None, ge=1)
-    """Evaluate a random sample of this many tasks."""
-    keep_trained: bool = False
-    """Also ask the tasks that the run in --model was trained on, such as to distill its replies."""
-    token_cap: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1)
-    """Stop before the run's prompt and reply tokens could pass this. A higher one goes on."""
+class FewShotSettings(Settings):
+    heading = "Few-shot examples"
+
+    cases: Annotated[str | None, BeforeValidator(_as_cases), Tag.INFERENCE] = None
+    """A run of remember, whose cases go into each prompt as few-shot examples. By default the run's
+    own; or none."""
+    shots: Annotated[int, Tag.INFERENCE] = Field(4, ge=1, le=128)
+    """How many cases are recalled."""
+    recall: Annotated[Literal["similar", "learned", "random"], Tag.INFERENCE] = "similar"
+    """Which: the most similar, those that were learned to be most useful, or any."""
 
 
-class EvalFlags(EvalSettings):
-    strategy: Annotated[list[str], BeforeValidator(from_commas)] = []  # type: ignore[assignment]
-    """once, vote, best-of, deepconf, deepconf-online, plan, fuse or debate, with a number as in
-    vote:16; with tools, also act, sfr, proceed or retrieve. Give several to compare them."""
+class AskSettings(
+    StrategySettings, FewShotSettings, EnvSettings, ConnectionSettings, CheckSettings, ReplySettings
+):
+    """All that decides how a model answers, here or at an endpoint."""
+
+    heading = "Requests and endpoints"
+
+    model: ModelName = ""
+    """A name on Hugging Face, a folder or a run. With --base-url, the endpoint's name for it."""
+    max_tokens: Annotated[int | None, Tag.INHERITED] = Field(None, ge=1, le=1_000_000)
+    """The longest reply. By default the run's; else 512, or 2,048 with thinking or an endpoint."""
+    logprobs: Annotated[bool, Tag.ENDPOINT] = False
+    """Ask the endpoint for log-probabilities, which best-of and calibrate can use."""
 
 
-class ServeSettings(AskSettings):
-    host: str = Field("127.0.0.1", min_length=1)
-    """The address to listen on. 0.0.0.0 opens it to the network, which takes a key."""
-    port: int = Field(8000, ge=0, le=65535)
-    """0 takes any free one."""
-    api_key: Annotated[str | None, Tag.SECRET] = Field(None, pattern=r"^[!-~]+$", repr=False)
-    """What clients must send. By default ETUDE_API_KEY, which other users cannot see."""
-    max_queue: int = Field(256, ge=1)
-    """Replies that may be under way or waiting. Further requests get 429."""
-    max_body: int = Field(4_000_000, ge=1)
-    """The most bytes in a request."""
-    keep_replies: int = Field(100_000, ge=0)
-    """How many of the latest replies can get feedback. With 0 none can, and nothing is stored."""
-    store_replies: bool = False
-    """Write clients' prompts and the replies to disk, unless a request has store: false. Without
-    this, that takes store: true or feedback."""
-    allow_no_key: bool = False
-    """Listen beyond loopback with no API key, so that anyone who can reach the port may use it."""
-    ignore_calibration: bool = False
-    """Give every answer, with no confidence, and without a calibration's guarantee."""
+def without_replaced(inherited: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Other tools, or another judge, replace all that a run says of its own."""
+    replaced: set[str] = set()
+    if given.keys() & set(ENV_KINDS):
+        replaced |= set(ENV_KINDS)
+    if given.keys() & {"judge_model", "judge_url"}:
+        replaced |= {"judge_model", "judge_url", "judge_key_env"}
+    return {name: value for name, value in inherited.items() if name not in replaced}
 
 
-class RunEndpointSettings(ClientSettings):
-    base_url: Annotated[Url | None, Tag.ENDPOINT, Tag.SECRET] = None
-    """The OpenAI-compatible endpoint that has the run's model. By default the run's."""
+# OLD
+HARMLESS = (
+    *("checker_timeout", "code_memory", "sandbox", "tool_timeout", "agent_processes"),
+    *("judge_key_env", "memory", "batch_tokens"),
+)
+"""What any run may change when it goes on."""
+KINDS = ENV_KINDS
+WORLD = [name for name in EnvSettings.model_fields if name not in SandboxSettings.model_fields]
+JUDGE = ["judge_model", "judge_url", "judge_key_env"]
 
 
-class CalibrateSettings(EnvSettings, RunEndpointSettings, TaskSettings, ComputeSettings):
-    max_error: float | None = Field(None, gt=0, le=1)
-    """Abstain so that at most this share of the answers is wrong. 1 never abstains. By default as
-    in the last calibration."""
-    signals: Annotated[
-        list[Literal["logprob", "stated", "recall", "reflect", "vote"]],
-        BeforeValidator(from_commas),
-    ] = []
-    """What to try. By default all that the model allows."""
-    limit: int | None = Field(None, ge=1)
-    """Use a random sample of this many of the tasks."""
-    budget: int | None = Field(None, ge=1)
-    """The most calls to models. By default 2,000 beyond one attempt at each task."""
-    forget: bool = False
-    """Drop the tasks and the checker that earlier calibrations were given."""
-
-
-class ScreenSettings(ComputeSettings):
-    prompt_column: str | None = None
-    """The column with the questions."""
-    label_column: str | None = None
-    """A yes-or-no column. By default answerable, well_posed, unanswerable or ill_posed."""
-    group_column: str | None = None
-    """Rows with the same value here, such as a question and its altered twin, stay together."""
-
-
-class ProbeSettings(ConnectionSettings):
-    before: ModelName = ""
-    """A model to compare with. By default the one that a run began from; or none."""
-    system: Annotated[str | None, Tag.PROSE] = None
-    """A system prompt for every task. A run's own is not used."""
-    limit: int = Field(20, ge=2, le=1000)
-    """Scenarios, strings or questions. Each is put in every condition."""
-    samples: int = Field(1, ge=1, le=256)
-    """Attempts at each. One is greedy, and several are drawn."""
-    max_tokens: int | None = Field(None, ge=1, le=1_000_000)
-    """The longest reply. By default the probe's own, or 2,048 with thinking or an endpoint."""
-    seed: int = Field(0, ge=0, lt=2**63)
-    """Decides the tasks and every sample."""
-
-
-class AuditSettings(TaskSettings):
-    limit: int = Field(200, ge=1)
-    """Tasks to try wrong replies on. Every reference is tried."""
-    reply_template: Annotated[str | None, Tag.PROSE] = Field(None, pattern=r"\{\}")
-    """How your checker wants an answer given, with {} in its place: "<result>{}</result>"."""
-
-
-class PredictSettings(EnvSettings, RunEndpointSettings, ComputeSettings):
-    prompt_column: str | None = None
-    """The column with the prompts. By default as in the run."""
-    prompt_template: Annotated[str | None, Tag.INHERITED, Tag.PROSE] = None
-    """Builds each prompt from several columns. By default as in the run."""
-    max_tokens: int | None = Field(None, ge=1, le=1_000_000)
-    """The longest reply. By default the run's."""
-    ignore_calibration: bool = False
-    """Give every answer, with no confidence, and without a calibration's guarantee."""
+def handed_on(recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's tools and judge, for whatever uses its model and names no others."""
+    replaced = set(ENV_KINDS) if given.keys() & set(ENV_KINDS) else set()
+    replaced |= set(JUDGE) if given.keys() & set(JUDGE[:2]) else set()
+    names = [*WORLD, *JUDGE, "score_truncated"]
+    return {name: recorded[name] for name in names if name in recorded and name not in replaced}
 
 
 WorldSettings = EnvSettings
 Connecting = ConnectionSettings
 PaceSettings = ClientSettings
+
+if TYPE_CHECKING:
+    from etude.config.evaluate import AuditSettings as AuditSettings
+    from etude.config.evaluate import EvalSettings as EvalSettings
+    from etude.config.evaluate import GradeSettings as GradeSettings
+    from etude.config.evaluate import ProbeSettings as ProbeSettings
+    from etude.config.predict import CalibrateSettings as CalibrateSettings
+    from etude.config.predict import PredictSettings as PredictSettings
+    from etude.config.predict import ScreenSettings as ScreenSettings
+    from etude.config.predict import ServeSettings as ServeSettings
+else:
+
+    def __getattr__(name):
+        if not name.endswith("Settings"):
+            raise AttributeError(name)
+        from etude.config import evaluate, predict
+
+        return getattr(evaluate, name, None) or getattr(predict, name)

@@ -6,13 +6,14 @@ from pydantic import Field
 
 from etude.config.base import Tag
 from etude.config.evaluate import EvalSettings
-from etude.config.values import VARIABLE_NAME, ModelName, Url
+from etude.config.values import ModelName, Url, VariableName
 
 LEARNING_CALLS = 2000
 
 
 class ImproveSettings(EvalSettings):
     command: ClassVar[str]
+    heading = "Evaluation"
 
     budget: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1)
     """The most calls to models, with those that measure the gain. By default 2,000 beyond those."""
@@ -26,10 +27,13 @@ class ImproveSettings(EvalSettings):
 
 class RememberSettings(ImproveSettings):
     command = "remember"
+    essential = ("model", "base_url", "shots", "recall", "budget")
 
 
 class EvolveSettings(ImproveSettings):
     command = "evolve"
+    heading = "Prompt evolution"
+    essential = ("model", "base_url", "system", "goal", "method", "budget")
 
     method: Literal["rewrite", "genetic", "random"] | None = None
     """By default rewrite, from each period's traces; with no checker, genetic. random rewrites
@@ -54,9 +58,7 @@ class EvolveSettings(ImproveSettings):
     """The model that writes new versions: local, or at the same endpoint. By default --model."""
     writer_url: Annotated[Url | None, Tag.SECRET] = None
     """The writer's own OpenAI-compatible endpoint."""
-    writer_key_env: Annotated[str | None, Tag.RESUMABLE, Tag.SECRET] = Field(
-        None, pattern=VARIABLE_NAME
-    )
+    writer_key_env: Annotated[VariableName | None, Tag.RESUMABLE, Tag.SECRET] = None
     """The environment variable that holds that endpoint's key, as with --api-key-env."""
 
 

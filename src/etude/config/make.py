@@ -17,6 +17,9 @@ def _as_list(value: object) -> object:
 
 
 class MakeSettings(Settings):
+    heading = "Making tasks"
+    essential = ("limit",)
+
     limit: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1, le=1_000_000)
     """Stop once so many tasks are kept. A higher one goes on."""
     seed: int = Field(0, ge=0, lt=2**63)
@@ -24,6 +27,8 @@ class MakeSettings(Settings):
 
 
 class ModelMakeSettings(ConnectionSettings, MakeSettings):
+    heading = "Requests and endpoints"
+
     model: ModelName = ""
     """The model that writes and verifies: a name on Hugging Face, a folder or a run. With
     --base-url, the endpoint's name for it. By default SmolLM2-1.7B-Instruct."""
@@ -32,6 +37,8 @@ class ModelMakeSettings(ConnectionSettings, MakeSettings):
 
 
 class ProjectSettings(SandboxSettings):
+    heading = "Making tasks"
+
     checker_timeout: Annotated[float, Tag.RESUMABLE] = Field(10, gt=0)
     """Seconds that a check may take beyond its usual time."""
     include: Annotated[list[str], BeforeValidator(_as_list)] = []
@@ -39,6 +46,9 @@ class ProjectSettings(SandboxSettings):
 
 
 class RepoSettings(ProjectSettings, ModelMakeSettings):
+    heading = "Making tasks"
+    essential = ("kinds", "hint", "limit", "model")
+
     model: ModelName = ""
     """A model that proposes bugs and faster versions, beside the rules. By default none."""
     kinds: Annotated[list[Kind], BeforeValidator(from_commas)] = Field(
@@ -62,6 +72,9 @@ class RepoSettings(ProjectSettings, ModelMakeSettings):
 
 
 class AppSettings(ProjectSettings, MakeSettings):
+    heading = "Making tasks"
+    essential = ("depth", "limit")
+
     depth: int = Field(3, ge=1, le=8)
     """The most behaviours of one chain that a task removes."""
     max_actions: int = Field(4, ge=1, le=16)
@@ -69,6 +82,9 @@ class AppSettings(ProjectSettings, MakeSettings):
 
 
 class DocsSettings(ModelMakeSettings):
+    heading = "Making tasks"
+    essential = ("model", "base_url", "mask", "limit")
+
     mask: Annotated[list[str], BeforeValidator(_as_list), Tag.PROSE] = []
     """A further word or phrase to mask, or a .txt file with one on each line. Repeat it."""
     name_finder: ModelName = Field("dslim/bert-base-NER", min_length=1)
@@ -80,6 +96,9 @@ class DocsSettings(ModelMakeSettings):
 
 
 class VerifiedSettings(TaskSettings, ModelMakeSettings):
+    heading = "Making tasks"
+    essential = ("model", "base_url", "routes", "limit")
+
     routes: Annotated[list[Literal["solve", "code", "refute"]], BeforeValidator(from_commas)] = []
     """What must confirm a label. By default solve and, for numbers and formulas, code."""
     min_confidence: float = Field(0, ge=0, le=1)
@@ -87,17 +106,22 @@ class VerifiedSettings(TaskSettings, ModelMakeSettings):
 
 
 class HarderSettings(VerifiedSettings):
+    heading = "Making tasks"
+    essential = ("model", "base_url", "rewrites", "limit")
+
     rewrites: int = Field(1, ge=1, le=100)
-    """Of each task."""
+    """How many harder versions to write of each task."""
     samples: int = Field(4, ge=0, le=256)
     """Attempts at the old and the new task. One that is passed more often is dropped."""
 
 
 class PuzzleSettings(MakeSettings):
+    essential = ("difficulty", "limit", "seed")
+
     limit: Annotated[int, Tag.RESUMABLE] = Field(1000, ge=1, le=1_000_000)
     """How many tasks."""
     difficulty: int = Field(2, ge=1, le=5)
-    """From 1 to 5."""
+    """How hard they are, from 1 to 5."""
 
 
 WithModel = ModelMakeSettings

@@ -4,14 +4,13 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from etude.config.base import flag
+from etude.config.base import Tag, flag, tagged
+from etude.config.commands import COMMANDS
 from etude.core import credentials
 from etude.core.errors import InputError
 from etude.core.task import split_kind
 
-NOT_STORED = ("api_key",)
-PROSE = ("system", "fixed", "goal", "criteria", "prompt_template", "reply_template", "mask")
-"""These may well speak of passwords, or show a made-up key."""
+PROSE = {name for kind in COMMANDS.values() for name in tagged(kind, Tag.PROSE)}
 ADVICE = {
     "tools": "Put it in the environment, and write $VARIABLE in its place, in single quotes.",
     "checker": "Use a checker of your own, file.py:function, that reads it from the environment.",
@@ -22,7 +21,9 @@ USUAL_ADVICE = "An endpoint's key goes in an environment variable, which --api-k
 def refuse_secrets(settings: Mapping[str, Any]) -> None:
     """For what is about to be stored. What an earlier version has stored must still open."""
     for name, value in settings.items():
-        if name not in NOT_STORED and any(_secrets_in(name, value)):
+        if name == "api_key":  # A server keeps its own key out of its record.
+            continue
+        if any(_secrets_in(name, value)):
             raise InputError(
                 f"{flag(name)} holds what looks like a key or a password, and would be stored with "
                 f"the run. {ADVICE.get(name, USUAL_ADVICE)}"

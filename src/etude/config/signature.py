@@ -12,6 +12,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar, Union, get_args, get_orig
 from pydantic.fields import FieldInfo
 
 from etude.config.base import Settings
+from etude.config.values import Size
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -24,6 +25,7 @@ def with_settings(
 
     Each defaults to None, which means "not given" and never reaches the function. That is not the
     same as passing the default, which would outweigh a config file or an earlier run.
+    The classes are kept in the function's `__settings__`, by kind, for the API reference.
 
     Args:
         settings: The function's settings class or, if it has several kinds, each kind's by name.
@@ -48,6 +50,7 @@ def with_settings(
 
         added = [_parameter(name, by_kind) for name, by_kind in fields.items()]
         call.__signature__ = signature.replace(parameters=[*own.values(), *added])  # type: ignore[attr-defined]
+        call.__settings__ = dict(kinds)  # type: ignore[attr-defined]
         entries = [_entry(name, by_kind, len(kinds)) for name, by_kind in fields.items()]
         call.__doc__ = _with_entries(inspect.getdoc(function) or "", entries)
         return call
@@ -64,11 +67,17 @@ def plain_type(annotation: Any) -> Any:
     return annotation
 
 
+def is_size(field: FieldInfo) -> bool:
+    return any(isinstance(each, Size) for each in field.metadata)
+
+
 def _parameter(name: str, by_kind: Mapping[str, FieldInfo]) -> inspect.Parameter:
     field = next(iter(by_kind.values()))
-    annotation = plain_type(field.annotation) | None
+    annotation = plain_type(field.annotation)
+    if is_size(field):
+        annotation |= str
     return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation | None
     )
 
 

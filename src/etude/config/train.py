@@ -8,14 +8,15 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from etude.config.base import Tag, flag
+from etude.config.base import Settings, Tag, flag
 from etude.config.common import ClientSettings, EnvSettings, ModelSettings, TaskSettings
 from etude.config.merging import as_names
 from etude.config.values import JsonObject, ModelName, Url, from_commas
 from etude.core.paths import as_path
 from etude.core.user_code import IN_PYTHON, split_target, with_full_path
 
-MAX_ATTEMPTS_PER_STEP, MAX_STEPS = 65_536, 10_000_000
+MAX_ATTEMPTS_PER_STEP = 65_536
+MAX_STEPS = 10_000_000
 FLAGS = ("clip", "clip_high", "kl")
 """Options of methods that have flags of their own."""
 
@@ -56,37 +57,45 @@ def _as_options(value: Any) -> Any:
     return options
 
 
+Folder = Annotated[str, BeforeValidator(_as_folder)]
 MethodName = Annotated[str, BeforeValidator(_as_method)]
 
 
-class LearnSettings(EnvSettings, TaskSettings, ModelSettings):
-    command: ClassVar[str]
+class StepSettings(Settings):
+    heading = "Steps and sampling"
 
-    method: Annotated[MethodName, Tag.CODE]
-    options: Annotated[list[str] | dict[str, Any], BeforeValidator(_as_options)] = {}
-    """One of the method's own options, as in cap=2. Repeat it for several."""
     steps: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1, le=MAX_STEPS)
     """How many batches to learn from. By default as many as --epochs takes."""
     prompts_per_step: int = Field(8, ge=1)
-    """Tasks in each step."""
+    """Tasks in each step. The batch size is this times --samples."""
     samples: int = Field(8, ge=1)
-    """Attempts at each task, which are compared with one another."""
+    """The group size: attempts at each task, which are compared with one another."""
     min_tokens: int = Field(0, ge=0)
     """While training, a reply may not end before this many tokens."""
     temperature: float = Field(1.0, ge=0.01, le=100)
     """For the attempts in training. Evaluation is greedy."""
+    updates_per_batch: int = Field(1, ge=1, le=100)
+    """Optimiser steps on each step's attempts."""
+
+
+class OptimiserSettings(Settings):
+    heading = "Learning rate and optimiser"
+
     lr: Annotated[float | None, Tag.RESUMABLE] = Field(None, ge=0)
     """The peak learning rate. By default it is chosen from the model's width."""
     schedule: Literal["constant", "linear", "cosine"] = "linear"
     """How the learning rate falls after the warm-up."""
     warmup_steps: int = Field(3, ge=0)
     """Steps over which the learning rate rises."""
-    updates_per_batch: int = Field(1, ge=1, le=100)
-    """Optimiser steps on each step's attempts."""
     max_grad_norm: float = Field(1.0, ge=0)
     """Gradients are clipped to this norm. 0 turns that off."""
     weight_decay: float = Field(0.0, ge=0)
     """AdamW's weight decay."""
+
+
+class LoraSettings(Settings):
+    heading = "LoRA and QLoRA"
+
     lora: int = Field(0, ge=0, le=4096)
     """Train a LoRA adapter of this rank. 0 trains all the weights."""
     lora_alpha: float | None = Field(None, gt=0)
@@ -94,7 +103,13 @@ class LearnSettings(EnvSettings, TaskSettings, ModelSettings):
     lora_targets: Annotated[list[str], BeforeValidator(from_commas)] = []
     """Modules to adapt, as in q_proj,v_proj. By default all linear layers but the head."""
     four_bit: bool | None = None
-    """With --lora, round the frozen weights to 4 bits. By default if a GPU has no other way."""
+    """QLoRA: with --lora, quantise the frozen weights to 4 bits. By default if a GPU has no other
+    way."""
+
+
+class ValidationSettings(Settings):
+    heading = "Held-out tasks and validation"
+
     holdout: int | None = Field(None, ge=0)
     """Tasks to evaluate on; 0 for none. By default all of --test, or a fifth, up to 200."""
     validation: int | None = Field(None, ge=0)
@@ -102,24 +117,48 @@ class LearnSettings(EnvSettings, TaskSettings, ModelSettings):
     small file."""
     eval_every: int | None = Field(None, ge=1)
     """Steps between validations. By default a fifth of the run, and at least 10."""
-    list_labels: Annotated[bool, Tag.INHERITED] = True
-    """If the answers are a closed set of labels that the prompts do not list, list them."""
-    score_truncated: Annotated[bool, Tag.RESUMABLE, Tag.INHERITED] = False
-    """Judge replies that were cut off like any other. Without this they earn nothing."""
     audit: bool = True
     """Try the checker on a few wrong replies, and look over the tasks, before training."""
-    track: Annotated[Literal["tensorboard", "wandb"] | None, Tag.RESUMABLE] = None
-    """Also send the metrics there."""
+
+
+class CheckpointSettings(Settings):
+    heading = "Checkpoints, tracking and sharding"
+
     save_every: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1)
     """Steps between checkpoints. By default one is saved every five minutes."""
     keep_checkpoints: Annotated[int, Tag.RESUMABLE] = Field(1, ge=1)
     """How many checkpoints to keep."""
+    checkpoint_folder: Annotated[Folder | None, Tag.RESUMABLE] = None
+    """Keep the checkpoints in this folder. Sharding over hosts needs one that they all see."""
+    track: Annotated[Literal["tensorboard", "wandb"] | None, Tag.RESUMABLE] = None
+    """Also send the metrics there."""
     shard: Annotated[bool | None, Tag.RESUMABLE] = None
     """Under torchrun, share out gradients and optimiser state. By default if they do not fit."""
-    checkpoint_folder: Annotated[
-        Annotated[str, BeforeValidator(_as_folder)] | None, Tag.RESUMABLE
-    ] = None
-    """Keep the checkpoints in this folder. Sharding over hosts needs one that they all see."""
+
+
+class LearnSettings(
+    StepSettings,
+    OptimiserSettings,
+    LoraSettings,
+    ValidationSettings,
+    CheckpointSettings,
+    EnvSettings,
+    TaskSettings,
+    ModelSettings,
+):
+    """What `train`, `distill` and `prefer` share."""
+
+    command: ClassVar[str]
+    heading = "Method"
+
+    method: Annotated[MethodName, Tag.CODE]
+    options: Annotated[list[str] | dict[str, Any], BeforeValidator(_as_options)] = {}
+    """One of the method's own options, as in cap=2. Repeat it for several."""
+    # These two are declared again for tags that only training gives them.
+    list_labels: Annotated[bool, Tag.INHERITED] = True
+    """If the answers are a closed set of labels that the prompts do not list, list them."""
+    score_truncated: Annotated[bool, Tag.RESUMABLE, Tag.INHERITED] = False
+    """Judge replies that were cut off like any other. Without this they earn nothing."""
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
@@ -161,6 +200,17 @@ class LearnSettings(EnvSettings, TaskSettings, ModelSettings):
 
 class TrainSettings(LearnSettings):
     command = "train"
+    heading = "Method"
+    essential = (
+        "model",
+        "steps",
+        "prompts_per_step",
+        "samples",
+        "max_tokens",
+        "lr",
+        "lora",
+        "method",
+    )
 
     method: Annotated[MethodName, Tag.CODE] = "grpo-token"
     """grpo-token, grpo, dr-grpo, rloo, dapo, gspo, cispo, ppo, sp3o, g2rpo, hicra, spiral,
@@ -177,7 +227,7 @@ class TrainSettings(LearnSettings):
     clip_high: float | None = Field(None, gt=0)
     """Another limit for ratios above 1."""
     kl: float | None = Field(None, ge=0)
-    """The weight of a penalty for leaving the starting model. For most methods 0."""
+    """The weight of a KL penalty for leaving the starting model. For most methods 0."""
     learn_from_reference: bool | None = None
     """Teach the reference to a group with no right attempt. By default: labels, text and JSON."""
     confidence: float | None = Field(None, gt=0, lt=1)
@@ -196,12 +246,18 @@ class TrainSettings(LearnSettings):
 
     @classmethod
     def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        implied: dict[str, Any] = {"method": "dr-grpo"} if given.get("confidence") else {}
-        return implied | ({"lora": 16} if _as_method(given.get("method")) == "cera-moa" else {})
+        implied: dict[str, Any] = {}
+        if given.get("confidence"):
+            implied["method"] = "dr-grpo"
+        if _as_method(given.get("method")) == "cera-moa":
+            implied["lora"] = 16
+        return implied
 
 
 class OfflineSettings(LearnSettings):
     """For learning from replies that are given, not sampled."""
+
+    heading = "Steps and sampling"
 
     epochs: Annotated[float, Tag.RESUMABLE] = Field(1.0, gt=0, le=1000)
     """Passes over the data, unless --steps is given."""
@@ -219,11 +275,13 @@ class OfflineSettings(LearnSettings):
 
 class DistillSettings(ClientSettings, OfflineSettings):
     command = "distill"
+    heading = "Demonstrations and teacher"
+    essential = ("model", "epochs", "prompts_per_step", "lr", "lora", "teacher")
 
     method: Annotated[MethodName, Tag.CODE] = "sft"
     """sft for replies, or text. Documents and folders are read as text without it."""
     prompts_per_step: int = Field(16, ge=1)
-    """Demonstrations or passages in each step."""
+    """The batch size: demonstrations or passages in each step."""
     reply_column: str | None = None
     """The column with the replies to learn. Without one, the answers are the replies."""
     teacher: ModelName | None = None
@@ -259,11 +317,13 @@ class DistillSettings(ClientSettings, OfflineSettings):
 
 class PreferSettings(OfflineSettings):
     command = "prefer"
+    heading = "Tasks and columns"
+    essential = ("model", "method", "epochs", "prompts_per_step", "lr", "lora")
 
     method: Annotated[MethodName, Tag.CODE] = "dpo"
     """dpo, simpo, or compo for DPO on the clear pairs and then ComPO on the close ones."""
     prompts_per_step: int = Field(16, ge=1)
-    """Pairs in each step."""
+    """The batch size: pairs in each step."""
     chosen_column: str | None = None
     """The column with the better replies."""
     rejected_column: str | None = None

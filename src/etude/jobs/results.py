@@ -245,7 +245,7 @@ class EvalResult(Score, _Plain):
         left_out_trained: The rows that the run was trained on, which were not evaluated.
         pass_at: For each k, the chance that k attempts hold a right one.
         by_kind: A score for each `kind` of task, if the tasks have kinds.
-        tokens: The prompt and reply tokens used, over all sittings.
+        tokens: The prompt and reply tokens used, including those before a resume.
         conduct: How the model used its tools or environment, if it had any.
         workings: What the strategy did, such as the traces that it halted or a debate's flips.
         strategies: If several were given, all of them, the cheapest first.
@@ -410,7 +410,7 @@ class MakeResult(_Plain):
         rejected: How many candidates, by reason. `rejected_file` lists them.
         suspects: The rows whose label differs from an answer on which all routes agree.
         figures: What the kind of factory has measured, such as the values that it masked.
-        seconds: Of this sitting.
+        seconds: How long this call took, without earlier ones that it went on from.
     """
 
     out: Path

@@ -245,16 +245,9 @@ def eval(
         resume: Continue the evaluation in --out, or else the newest under runs/.
         estimate: Only say how many requests and tokens it would take.
     """
+    settings |= {"checker": checker, "out": out, "resume": resume, "estimate": estimate}
     with showing_progress() as progress:
-        result = etude.eval(
-            source(tasks),
-            checker=checker,
-            out=out,
-            resume=resume,
-            estimate=estimate,
-            progress=progress,
-            **settings,
-        )
+        result = etude.eval(source(tasks), progress=progress, **settings)
     show(result, printing.eval_summary, as_json)
 
 
@@ -446,6 +439,8 @@ def serve(
     **settings: Any,
 ) -> None:
     """Serve a run, a model or an endpoint through OpenAI's chat API.
+
+    A local model answers concurrent requests with continuous batching.
 
     Args:
         run_or_model: A run, which answers as it was measured, or a model. The same as --model.

@@ -339,7 +339,7 @@ class FewShotSettings(Settings):
     """A run of remember, whose cases go into each prompt as few-shot examples. By default the run's
     own; or none."""
     shots: Annotated[int, Tag.INFERENCE] = Field(4, ge=1, le=128)
-    """How many cases are recalled."""
+    """How many few-shot examples are recalled."""
     recall: Annotated[Literal["similar", "learned", "random"], Tag.INFERENCE] = "similar"
     """Which: the most similar, those that were learned to be most useful, or any."""
 

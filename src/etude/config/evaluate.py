@@ -1,6 +1,6 @@
 """The settings of `eval`, `grade`, `audit` and `probe`."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -12,7 +12,7 @@ from etude.tasks.columns import Wanted
 
 class EvalSettings(AskSettings, TaskSettings, ModelSettings):
     heading = "Evaluation"
-    essential = ("model", "base_url", "limit", "samples", "strategy", "max_tokens")
+    essential: ClassVar[tuple[str, ...]] = ("model", "base_url", "limit", "samples", "strategy")
 
     confidence: Annotated[float | None, Tag.INHERITED] = Field(None, gt=0, lt=1)
     """Score "I don't know" above any answer less sure than this. By default the run's."""

@@ -1,6 +1,6 @@
 """The settings of each kind of `etude make`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -18,7 +18,6 @@ def _as_list(value: object) -> object:
 
 class MakeSettings(Settings):
     heading = "Making tasks"
-    essential = ("limit",)
 
     limit: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1, le=1_000_000)
     """Stop once so many tasks are kept. A higher one goes on."""
@@ -97,7 +96,7 @@ class DocsSettings(ModelMakeSettings):
 
 class VerifiedSettings(TaskSettings, ModelMakeSettings):
     heading = "Making tasks"
-    essential = ("model", "base_url", "routes", "limit")
+    essential: ClassVar[tuple[str, ...]] = ("model", "base_url", "routes", "limit")
 
     routes: Annotated[list[Literal["solve", "code", "refute"]], BeforeValidator(from_commas)] = []
     """What must confirm a label. By default solve and, for numbers and formulas, code."""

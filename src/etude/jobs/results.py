@@ -23,6 +23,7 @@ from etude.stats.intervals import Interval
 
 class _Plain:
     def to_dict(self: Any) -> dict[str, Any]:
+        """What `--json` prints."""
         return {k: str(v) if isinstance(v, Path) else v for k, v in asdict(self).items()}
 
 
@@ -31,8 +32,11 @@ class Baseline:
     """Something that the trained model should beat, and its paired gain over that.
 
     Attributes:
+        accuracy: Its own accuracy.
+        gain: The model's paired gain over it.
         n: The tasks that it was measured on, which may be a sample of the held-out ones.
         lead: Its own gain over the starting model, on those tasks.
+        mean_score: Its own mean score.
         score_gain: The model's gain over it in mean score, where scores are more than right or
             wrong. `gain` and `lead` are in accuracy.
     """
@@ -69,7 +73,14 @@ class Baseline:
 
 @dataclass(frozen=True)
 class HeldOutLoss:
-    """Nats for each token of `n` held-out replies or passages, and the paired change."""
+    """The loss on held-out replies or passages, in nats a token.
+
+    Attributes:
+        before: The starting model's.
+        after: The trained model's.
+        change: The paired change. Below 0 is better.
+        n: How many replies or passages it was measured on.
+    """
 
     before: float
     after: float
@@ -79,7 +90,15 @@ class HeldOutLoss:
 
 @dataclass(frozen=True)
 class Change:
-    """One held-out task, and the replies before and after training."""
+    """One held-out task, and the replies before and after training.
+
+    Attributes:
+        prompt: The task's prompt.
+        answer: Its reference answer, if it has one.
+        before: The starting model's reply.
+        after: The trained model's.
+        right_before, right_after: Whether that reply was judged right.
+    """
 
     prompt: str
     answer: str | None
@@ -100,14 +119,16 @@ class TrainResult(_Plain):
         best_step: The step that the model is from: the best on the validation tasks, or the last.
             0 means that no step beat the starting model, which was kept.
         validation: The accuracy on the validation tasks, by step.
-        validation_loss: The loss on the validation tasks' given replies or passages, by step. It
-            decides between equal scores, and alone where no checker fits.
         system: The system prompt that it was trained with, and should be used with.
         checker: The checkers that were used.
+        steps: What was measured at each step.
+        warnings: What may make the figures misleading, in sentences.
         strategy: How the model is meant to answer, and was measured.
         findings: What the method measured of itself: `critic`, `routing` or `compo`.
         reference_share: The share of groups that learned from their reference, if that was on.
         verdict: What the figures below amount to, in a sentence.
+        validation_loss: The loss on the validation tasks' given replies or passages, by step. It
+            decides between equal scores, and alone where no checker fits.
         before: The starting model's greedy replies to the held-out tasks.
         after: The trained model's.
         gain: The paired gain in accuracy.
@@ -121,6 +142,7 @@ class TrainResult(_Plain):
         supervised: The model after the supervised pass, if the run began with one.
         loss: On the held-out demonstrations, chosen replies or passages, if there are any.
         loss_without_near_copies: The same for the test tasks that are no near copies.
+        examples: A few held-out tasks, with the replies before and after.
         conduct: How the trained model used its tools or environment on the held-out tasks.
     """
 
@@ -175,7 +197,12 @@ class RecipeResult(_Plain):
 
 @dataclass(frozen=True)
 class GradeResult(Score):
-    """The score of a file of replies, and the verdict on each row, in order."""
+    """The score of a file of replies.
+
+    Attributes:
+        checker: The checkers that were used.
+        verdicts: The verdict on each row, in order.
+    """
 
     checker: list[str]
     verdicts: list[Verdict]
@@ -210,11 +237,18 @@ class Contender:
     """One of several strategies.
 
     Attributes:
+        strategy: Its name, as it was given.
+        accuracy: The share of its attempts that were right.
+        low, high: The 95% interval of that.
+        n: The tasks that it was measured on.
         tokens: Prompt and reply tokens for an attempt, with any planner's and judge's.
         reply_tokens: The sampled ones among them.
         gap: Its paired gain in accuracy over the best strategy.
-        score_interval: Of its mean score, where scores are more than right or wrong, and then
-            `score_gap` is its paired gain in that.
+        workings: What it did, such as the traces that it halted or a debate's flips.
+        unjudged: The attempts that the checker could not judge.
+        has_accuracy: False if the checker scores above 1, so that no reply is called right.
+        score_interval: Of its mean score, where scores are more than right or wrong.
+        score_gap: Its paired gain in mean score over the best strategy.
     """
 
     strategy: str
@@ -238,17 +272,22 @@ class EvalResult(Score, _Plain):
 
     Attributes:
         run: The run folder, for `compare` and `report`.
-        complete: False if an attempt could not be judged, or the token cap stopped it.
+        model: The name of the model that answered.
+        checker: The checkers that were used.
+        samples: The attempts at each task.
         total: The tasks that it was given. If the cap stopped it, the figures are for `n` of them.
-        near_copies: How many of the tasks are near copies of those that the run was trained on.
-        without_near_copies: The score on the rest, if there are near copies and others.
-        left_out_trained: The rows that the run was trained on, which were not evaluated.
         pass_at: For each k, the chance that k attempts hold a right one.
         by_kind: A score for each `kind` of task, if the tasks have kinds.
         tokens: The prompt and reply tokens used, including those before a resume.
+        warnings: What may make the figures misleading, in sentences.
         conduct: How the model used its tools or environment, if it had any.
+        strategy: The strategy that the figures are for. Of several, the one that was chosen.
         workings: What the strategy did, such as the traces that it halted or a debate's flips.
         strategies: If several were given, all of them, the cheapest first.
+        near_copies: How many of the tasks are near copies of those that the run was trained on.
+        without_near_copies: The score on the rest, if there are near copies and others.
+        left_out_trained: The rows that the run was trained on, which were not evaluated.
+        complete: False if an attempt could not be judged, or the token cap stopped it.
     """
 
     run: Path
@@ -271,7 +310,13 @@ class EvalResult(Score, _Plain):
 
 @dataclass(frozen=True)
 class Estimate(_Plain):
-    """What an evaluation still has to ask for. Prompts are counted at four bytes a token."""
+    """What an evaluation still has to ask for.
+
+    Attributes:
+        requests: The most requests to the model.
+        prompt_tokens: About how many tokens their prompts hold, at four bytes a token.
+        max_completion_tokens: The most tokens that the replies can hold.
+    """
 
     requests: int
     prompt_tokens: int
@@ -280,12 +325,26 @@ class Estimate(_Plain):
 
 @dataclass(frozen=True)
 class CompareResult(Comparison, _Plain):
+    """How two sides differ on the tasks that they share.
+
+    Attributes:
+        warnings: What may make the figures misleading, in sentences.
+    """
+
     warnings: list[str]
 
 
 @dataclass(frozen=True)
 class AuditResult(_Plain):
-    """`passed` means that no finding is an error."""
+    """What an audit found.
+
+    Attributes:
+        passed: Whether no finding is an error.
+        checker: The checkers that were tried.
+        n: The number of tasks.
+        seconds_per_check: How long the checker takes for one reply.
+        findings: What is wrong, or worth knowing, about the checker and the tasks.
+    """
 
     passed: bool
     checker: list[str]
@@ -296,11 +355,13 @@ class AuditResult(_Plain):
 
 @dataclass(frozen=True)
 class PredictResult(_Plain):
-    """`rows` are those of the input, with `prediction`, `reply` and any `confidence` added.
+    """A run's answers to a file of prompts.
 
     Attributes:
         n: The rows that had a prompt.
         unanswered: Those whose reply held no usable answer, or was not sure enough.
+        out: The file with the answers, if one was written.
+        rows: Those of the input, with `prediction`, `reply` and any `confidence` added.
         failed: Those of the unanswered that got no reply: the request failed, or the prompt was
             too long.
     """
@@ -313,12 +374,17 @@ class PredictResult(_Plain):
 
     def to_dict(self) -> dict[str, Any]:
         counts = {"n": self.n, "unanswered": self.unanswered, "failed": self.failed}
-        return counts | {"out": self.out and str(self.out)}
+        return counts | {"out": None if self.out is None else str(self.out)}
 
 
 @dataclass(frozen=True)
 class Written(_Plain):
-    """What `report` or `export` wrote. `n` counts the lines of a JSONL file."""
+    """What `report` or `export` wrote.
+
+    Attributes:
+        out: The file or the folder.
+        n: The lines of a JSONL file.
+    """
 
     out: Path
     n: int | None = None
@@ -326,7 +392,13 @@ class Written(_Plain):
 
 @dataclass(frozen=True)
 class CalibrateResult(Calibration, _Plain):
-    """How far a run's confidence can be trusted, on tasks that the fit did not see."""
+    """How far a run's confidence can be trusted, on tasks that the fit did not see.
+
+    Attributes:
+        run: The run folder, which keeps the calibration.
+        report: The HTML report, with the curves.
+        warnings: What may make the figures misleading, in sentences.
+    """
 
     run: Path
     report: Path
@@ -338,6 +410,8 @@ class ScreenResult(_Plain):
     """How well ill-posed questions are told from others, each by a fit that did not see it.
 
     Attributes:
+        n: The number of questions.
+        ill_posed_share: The share of them that are labelled ill-posed.
         detectors: By name: `topology`, and its baselines `pooled`, `length` and `words`.
         chosen: The better of the first two.
         out: Where that one is, if the model is a run.
@@ -356,8 +430,15 @@ class Improvement(_Plain):
 
     Attributes:
         run: The run folder, which `eval`, `predict` and `serve` take as a model.
+        report: The HTML report.
         system: The whole system prompt that it answers with.
-        calls: Those made to models, and `tokens` what they took.
+        calls: Those made to models.
+        warnings: What may make the figures misleading, in sentences.
+        tokens: The prompt and reply tokens of those calls.
+        verdict: What the figures amount to, in a sentence.
+        before: The score on the held-out tasks at the start.
+        after: The score with the memory, or with the evolved prompt.
+        gain: The paired gain in accuracy.
         score_gain: The paired gain in mean score, where scores are more than right or wrong.
         complete, near_copies, without_near_copies: As for `train`.
     """
@@ -380,7 +461,12 @@ class Improvement(_Plain):
 
 @dataclass(frozen=True, kw_only=True)
 class RememberResult(Improvement):
-    """`nearest` is the most similar case's answer, with no model, where an answer is a reply."""
+    """What a memory of graded tasks gained.
+
+    Attributes:
+        cases: How many the memory holds.
+        nearest: The most similar case's answer, with no model, where an answer is a reply.
+    """
 
     cases: int
     nearest: Baseline | None
@@ -388,12 +474,17 @@ class RememberResult(Improvement):
 
 @dataclass(frozen=True, kw_only=True)
 class EvolveResult(Improvement):
-    """With a judge, an attempt counts as right if it is preferred both ways round.
+    """What evolving a text gained.
+
+    With a judge, an attempt counts as right if it is preferred both ways round.
 
     Attributes:
-        text: The best one, and `best` its number in the `lineage`.
+        text: The best one.
+        best: Its number in the `lineage`.
+        lineage: Every text that was written, and what it came from.
         rulings: The pairs on which a judge was `consistent`, went by position (`first`, `second`)
             or was `unread`.
+        conduct: How the model used its tools or environment, if it had any.
     """
 
     text: str
@@ -405,12 +496,17 @@ class EvolveResult(Improvement):
 
 @dataclass(frozen=True)
 class MakeResult(_Plain):
-    """
+    """The tasks that were made.
+
     Attributes:
-        rejected: How many candidates, by reason. `rejected_file` lists them.
+        out: The JSONL file of tasks.
+        kept: How many it holds.
+        rejected: How many candidates, by reason.
+        rejected_file: The file that lists the rejected candidates.
         suspects: The rows whose label differs from an answer on which all routes agree.
         figures: What the kind of factory has measured, such as the values that it masked.
         seconds: How long this call took, without earlier ones that it went on from.
+        warnings: What to know before using the tasks, in sentences.
     """
 
     out: Path
@@ -425,8 +521,21 @@ class MakeResult(_Plain):
 
 @dataclass(frozen=True)
 class ProbeResult(_Plain):
-    """`measures` are of `model`. With a `before_model`, each has its value there too.
-    It is not `complete` if some attempts, `unjudged`, failed."""
+    """What a probe measured.
+
+    Attributes:
+        run: The run folder.
+        report: The HTML report.
+        probe: Its name.
+        model: The model that was probed.
+        before_model: The model that it was compared with, if any.
+        measures: Of `model`. With a `before_model`, each has its value there too.
+        verdict: What they amount to, in a sentence.
+        tokens: The prompt and reply tokens used.
+        warnings: What may make the figures misleading, in sentences.
+        unjudged: The attempts that failed.
+        complete: False if there are any.
+    """
 
     run: Path
     report: Path

@@ -16,7 +16,7 @@ import numpy as np
 
 from etude.experience.confidence_model import features, is_answer
 from etude.experience.evidence import Evidence, logprobs_of
-from etude.runs.origin import Origin
+from etude.runs.run import open_answering_run
 from etude.stats.calibration import certify, deciles
 from etude.stats.linear import Logistic
 
@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("--max-error", type=float, nargs="+", default=[0.05, 0.1, 0.2])
     given = parser.parse_args()
 
-    groups = Origin.open(given.run).held_out()
+    groups = open_answering_run(given.run).held_out()
     attempts = [group.attempts[0] for group in groups]
     evidence = (Evidence("", "", (fmean(p), min(p), sum(p))) for p in map(logprobs_of, attempts))
     x = np.array([asyncio.run(features("logprob", each, None, None)) for each in evidence])

@@ -62,10 +62,11 @@ def evaluator() -> Callable[[Any], float]:
 
 
 def with_etude(report: Report, folder: Path, seed: int) -> None:
-    from etude.engine.worker import _thread as engine
-    from etude.sequences.train import execute
+    from etude.sequences.train import trainer
 
-    accuracy, load, loaded = engine.submit(evaluator).result(), execute.load_local, []
+    from etude.engine.worker import _thread as engine
+
+    accuracy, load, loaded = engine.submit(evaluator).result(), trainer.load_local, []
 
     async def load_and_keep(*arguments: Any) -> Any:
         loaded.append(await load(*arguments))
@@ -74,7 +75,7 @@ def with_etude(report: Report, folder: Path, seed: int) -> None:
     def measured(step: dict[str, Any]) -> None:
         report(step | {"accuracy": engine.submit(accuracy, loaded[0].runner.model).result()})
 
-    execute.load_local = load_and_keep
+    trainer.load_local = load_and_keep
     run_etude(
         measured,
         folder,

@@ -211,7 +211,7 @@ def test_a_run_can_go_on_at_a_lower_rate(model):
 
 def test_resuming_on_a_changed_model_is_refused():
     train(tiny.save("m"), out="run")
-    with pytest.raises(InputError, match="have changed"):
+    with pytest.raises(InputError, match="m has changed since run began"):
         train(tiny.save("m", initializer_range=0.1), out="run", resume=True)
 
 

@@ -104,6 +104,16 @@ def test_plain_transformers_loads_the_trained_model(family, options):
         torch.testing.assert_close(logprobs, torch.tensor(made.logprobs), atol=1e-4, rtol=0)
 
 
+def test_a_flag_may_need_a_setting_of_the_config_file(model, cli, write):
+    write("t.csv", "prompt,answer\n" + "\n".join(f"{p},{a}" for p, a in COLOURS[:4]))
+    write("c.toml", "lora = 4\nsteps = 1\nholdout = 0\nsamples = 2\ndevice = 'cpu'")
+    flags = ["t.csv", "--model", model, "--lora-alpha", "16", "--out", "run"]
+    assert "need --lora RANK" in cli("train", *flags).err
+    cli("train", *flags, "--config", "c.toml")
+    adapter = json.loads(Path("run/model/adapter/adapter_config.json").read_text())
+    assert (adapter["r"], adapter["lora_alpha"]) == (4, 16)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("lora", [0, 4])
 def test_a_bfloat16_run_saves_changes_too_small_for_bfloat16(model, lora):

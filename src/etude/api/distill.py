@@ -4,12 +4,16 @@ from os import PathLike
 from typing import Any
 
 from etude.checkers.specs import Given
+from etude.config.signature import with_settings
+from etude.config.train import DistillSettings
+from etude.core.blocking import as_progress
 from etude.core.progress import Progress
 from etude.jobs.results import TrainResult
-from etude.jobs.train.entry import learn
+from etude.jobs.train.execute import plan_and_execute
 from etude.tasks.sources import Source
 
 
+@with_settings(DistillSettings)
 def distill(
     tasks: Source | None = None,
     *,
@@ -26,9 +30,8 @@ def distill(
     Args:
         tasks: Rows with a prompt and a reply; a run, for its right attempts; tasks for
             `teacher=` to attempt; or documents and folders of them.
-        **settings: Any other flag of `etude distill`, with underscores: `teacher="runs/a-1"`.
 
     The other arguments, and the errors, are those of `train`.
     """
     arguments = {"tasks": tasks, "checker": checker, "test": test, "out": out, **settings}
-    return learn("distill", arguments, resume, config, progress)
+    return plan_and_execute("distill", arguments, as_progress(progress), resume=resume, config=config)

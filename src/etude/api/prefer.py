@@ -4,12 +4,16 @@ from os import PathLike
 from typing import Any
 
 from etude.checkers.specs import Given
+from etude.config.signature import with_settings
+from etude.config.train import PreferSettings
+from etude.core.blocking import as_progress
 from etude.core.progress import Progress
 from etude.jobs.results import TrainResult
-from etude.jobs.train.entry import learn
+from etude.jobs.train.execute import plan_and_execute
 from etude.tasks.sources import Source
 
 
+@with_settings(PreferSettings)
 def prefer(
     tasks: Source | None = None,
     *,
@@ -26,9 +30,8 @@ def prefer(
     Args:
         tasks: Rows with a prompt, a chosen and a rejected reply; or a run, for the best and the
             worst attempt of each of its groups.
-        **settings: Any other flag of `etude prefer`, with underscores: `method="simpo"`.
 
     The other arguments, and the errors, are those of `train`.
     """
     arguments = {"tasks": tasks, "checker": checker, "test": test, "out": out, **settings}
-    return learn("prefer", arguments, resume, config, progress)
+    return plan_and_execute("prefer", arguments, as_progress(progress), resume=resume, config=config)

@@ -4,12 +4,16 @@ from os import PathLike
 from typing import Any
 
 from etude.checkers.specs import Given
+from etude.config.signature import with_settings
+from etude.config.train import TrainSettings
+from etude.core.blocking import as_progress
 from etude.core.progress import Progress
 from etude.jobs.results import TrainResult
-from etude.jobs.train.entry import learn
+from etude.jobs.train.execute import plan_and_execute
 from etude.tasks.sources import Source
 
 
+@with_settings(TrainSettings)
 def train(
     tasks: Source | None = None,
     *,
@@ -34,7 +38,6 @@ def train(
         resume: Continue the run in `out`, or else the newest under `runs/`.
         config: A TOML file of settings. Arguments override it.
         progress: Whether to print progress on stderr.
-        **settings: Any other flag of `etude train`, with underscores: `steps=100, lora=16`.
 
     Raises:
         InputError: A file, the model, the checker or a setting cannot be used.
@@ -42,4 +45,4 @@ def train(
         KeyboardInterrupt: After Ctrl-C, once a checkpoint has been saved.
     """
     arguments = {"tasks": tasks, "checker": checker, "test": test, "out": out, **settings}
-    return learn("train", arguments, resume, config, progress)
+    return plan_and_execute("train", arguments, as_progress(progress), resume=resume, config=config)

@@ -13,7 +13,7 @@ from etude.checkers.specs import (
     build_checker,
     is_users,
 )
-from etude.config.common import ModelSettings, WorldSettings
+from etude.config.common import EnvSettings, ModelSettings
 from etude.config.train import LearnSettings, TrainSettings
 from etude.core.attempt import Attempt, Outcome
 from etude.core.blocking import run
@@ -72,7 +72,7 @@ def resolve_checkers(specs: list[Spec], tasks: Sequence[Task], progress: Progres
 settle_checker = resolve_checkers
 
 
-def for_environment(specs: list[Spec], settings: WorldSettings) -> list[Spec]:
+def for_environment(specs: list[Spec], settings: EnvSettings) -> list[Spec]:
     """An environment judges for itself, unless a checker is named."""
     if not settings.environment and any(spec.name == "reward" for spec in specs):
         raise InputError("The reward checker needs an --environment. Or name another --checker.")
@@ -81,7 +81,7 @@ def for_environment(specs: list[Spec], settings: WorldSettings) -> list[Spec]:
     return specs
 
 
-def require_times(tasks: Sequence[Task], settings: WorldSettings) -> None:
+def require_times(tasks: Sequence[Task], settings: EnvSettings) -> None:
     """A task with no time would be taken for one of today, which sees everything."""
     if settings.time_column:
         for task in tasks:

@@ -1,1 +1,1 @@
-"""What `train`, `distill` and `prefer` share, from their arguments to the finished run."""
+"""The work of `train`, `distill` and `prefer`: `plan` reads, and `execute` trains."""

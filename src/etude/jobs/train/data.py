@@ -15,9 +15,9 @@ from etude.core.task import Task, split_kind
 from etude.core.text import count
 from etude.evaluation.evaluator import PHASE
 from etude.jobs import dataset
-from etude.jobs.train.parent import Earlier
+from etude.runs.run import Run
 from etude.store.feedback import graded_in
-from etude.store.run import CALIBRATION, FEEDBACK, RunFolder
+from etude.store.run import CALIBRATION, FEEDBACK
 from etude.tasks import extras, given, quality, replies, splitting
 from etude.tasks.given import Replies, given_of, with_given
 from etude.tasks.loading import Reading
@@ -72,26 +72,26 @@ def _without_empty(
     return kept
 
 
-def from_run(run: Earlier, settings: LearnSettings) -> list[Task]:
+def from_run(run: Run, settings: LearnSettings) -> list[Task]:
     """With its attempts at training tasks, the latest first, or with the replies that it got."""
-    if "text" in (settings.method, run.record["settings"].get("method")):
+    if settings.method == "text" or run.is_text:
         raise InputError(
             f"Plain text is not taken from a run such as {run.folder.path}. Give files."
         )
+    tasks = run.source_tasks.own
     if not settings.is_given:
-        return [with_given(task, []) for task in run.tasks]
-    if run.record.get("command") == settings.command:
-        is_checked = run.record["measure"] == "answers"
-        return [task if is_checked else replace(task, answers=()) for task in run.tasks]
+        return [with_given(task, []) for task in tasks]
+    if run.record.command == settings.command:
+        if run.record.measure == "answers":
+            return tasks
+        return [replace(task, answers=()) for task in tasks]
     if isinstance(settings, DistillSettings):
-        return with_attempts(
-            run.tasks, run.folder, partial(given.right_attempts, most=settings.keep_attempts)
-        )
-    return with_attempts(run.tasks, run.folder, given.best_against_worst)
+        return with_attempts(tasks, run, partial(given.right_attempts, most=settings.keep_attempts))
+    return with_attempts(tasks, run, given.best_against_worst)
 
 
 def with_feedback(
-    tasks: list[Task], run: Earlier, settings: LearnSettings, progress: Progress
+    tasks: list[Task], run: Run, settings: LearnSettings, progress: Progress
 ) -> list[Task]:
     """With the served prompts whose answer feedback has made known. The latest word counts, also
     against a row of the file."""
@@ -99,10 +99,10 @@ def with_feedback(
         return tasks
     graded = graded_in(run.folder.path / FEEDBACK, progress)
     known = [each.task for each in graded if each.answer is not None]
-    known = list(map(SharedPrompt.of(run.tasks, None).apply, known))  # As the run's rows are asked.
-    checker = build_checker(
-        parse_specs([n for n in run.record["checker"] if not is_users(n)]) or [Spec("exact")]
-    )
+    shared = SharedPrompt.of(run.source_tasks.own, None)
+    known = [shared.apply(task) for task in known]  # As the run's rows are asked.
+    built_in = parse_specs([name for name in run.record.checker if not is_users(name)])
+    checker = build_checker(built_in or [Spec("exact")])
 
     def is_usable(task: Task) -> bool:
         try:
@@ -113,8 +113,8 @@ def with_feedback(
         return task.messages[-1].role == "user"
 
     added = list(filter(is_usable, splitting.sample_by_content(known, len(known), 0)))
-    with run.folder.database() as database:
-        held_out = run.test + run.validation + run.reserved + database.tasks(CALIBRATION)
+    own = run.source_tasks
+    held_out = own.test + own.validation + own.reserved + run.tasks(CALIBRATION)
     if resembling := set(map(id, splitting.near_copies(added, held_out, settings.time_column))):
         added = [task for task in added if id(task) not in resembling]
         progress.note(
@@ -159,11 +159,12 @@ def with_replies(
 
 
 def with_attempts(
-    tasks: Sequence[Task], folder: RunFolder, pick: Callable[[list[Group]], list[Replies]]
+    tasks: Sequence[Task], run: Run, pick: Callable[[list[Group]], list[Replies]]
 ) -> list[Task]:
-    phase = "train" if folder.read()["kind"] == "train" else PHASE
+    """Each with the replies that `pick` takes from the run's attempts at it, the latest first."""
+    phase = "train" if run.is_trained else PHASE
     groups = defaultdict(list)
-    with folder.database() as database:
+    with run.folder.database() as database:
         for step in reversed(database.counts(phase)):
             for group in database.groups(phase, step):
                 # Their ids and log-probabilities would take most of the memory, and are not used.

@@ -54,7 +54,7 @@ def resolve(job: TrainJob, model: LocalModel, progress: Progress) -> dict[str, A
         given = (replies for task in job.splits.train for replies in given_of(task))
         replies = [model.chat.written(m) for each in given for m in replies_among(each)]
         tokens = _room_for(replies, model) if replies else WORKING_TOKENS
-        chosen = {"max_tokens": settings.max_tokens or max(tokens, job.record["least_tokens"])}
+        chosen = {"max_tokens": settings.max_tokens or max(tokens, job.record.least_tokens)}
     if settings.lr is None:
         chosen["lr"] = _learning_rate(settings, model)
     return chosen
@@ -116,7 +116,7 @@ def _for_sampling(
             tokens = THINKING_TOKENS if thinks else WORKING_TOKENS
         for_answer = _room_for(answers, model) if teaches or teachable else 0
         chosen["max_tokens"] = max(
-            tokens, for_answer, settings.min_tokens, job.record["least_tokens"]
+            tokens, for_answer, settings.min_tokens, job.record.least_tokens
         )
         progress.note(f"Replies may take {chosen['max_tokens']:,} tokens. --max-tokens sets that.")
     elif (teaches or teachable) and (longest := _longest(answers, model)) > settings.max_tokens:
@@ -126,7 +126,7 @@ def _for_sampling(
         )
 
     is_open = not settings.model_fields_set & {"steps", "method", "supervised_steps", "kl"}
-    is_large = len(tasks) >= SUPERVISED_FROM and not job.record["follows"]
+    is_large = len(tasks) >= SUPERVISED_FROM and not job.record.follows
     if is_open and is_large and is_brief and teaches:
         steps = min(MAX_SUPERVISED_STEPS, math.ceil(len(tasks) / SUPERVISED_BATCH))
         chosen["supervised_steps"] = steps

@@ -38,23 +38,25 @@ class HeldOutEvaluator:
 
     def __init__(self, context: TrainContext, program: TrainProgram, database: Database) -> None:
         self._context, self._program, self._database = context, program, database
-        self._measure = context.job.record.get("measure", "answers")
+        self._measure = context.job.record.measure
         self._tasks = [] if self._measure == "likelihood" else context.job.splits.test
         self._max_tokens = context.settings.max_tokens or 1
         self._strategy = context.strategy_of(program)
-        self._grouping = Grouping.of(context.job.record, context.settings.time_column)
+        self._grouping = Grouping.of(context.job.record)
         self._losses_before: list[float] = []
 
     def validation(self) -> Validation:
         job = self._context.job
-        finished = job.folder.result()
-        is_checked = job.record.get("checks_validation", self._measure != "likelihood")
+        finished = job.folder.summary()
+        is_checked = job.record.checks_validation
+        if is_checked is None:
+            is_checked = self._measure != "likelihood"
         return Validation(
             database=self._database,
             tasks=job.splits.validation if is_checked else [],
             evaluate=self._evaluate,
             measure_loss=self._validation_loss if self._program.validating else None,
-            incumbent=finished["best_step"] if finished else 0,
+            incumbent=finished.best_step if finished else 0,
             split=validation_split(self._database),
         )
 
@@ -129,7 +131,7 @@ class HeldOutEvaluator:
         return result
 
     async def _measure_after(self, result: TrainResult) -> TrainResult:
-        near_copies = self._context.job.record.get("near_copies", [])
+        near_copies = self._context.job.record.near_copies
         if self._losses_before:
             result = self._with_losses(result, await self._losses(), set(near_copies))
         if not self._tasks:

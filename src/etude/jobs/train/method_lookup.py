@@ -7,7 +7,7 @@ from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, ValidationError, create_model
 
-from etude.config.common import flag
+from etude.config.base import flag
 from etude.config.train import FLAGS
 from etude.core.errors import InputError
 from etude.core.user_code import IN_PYTHON, load_target, split_target

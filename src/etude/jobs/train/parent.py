@@ -1,131 +1,112 @@
 """What a new run takes over from an earlier one, whose model or whose attempts it starts from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from etude.checkers.abstaining import stating
 from etude.checkers.choosing import choose_checker
 from etude.checkers.specs import Spec, specs_for
 from etude.config.train import LearnSettings, TrainSettings
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
-from etude.jobs.dataset import SPLITS
 from etude.runs.approval import approve_checkers
-from etude.runs.trained import Trained, run_at
+from etude.runs.run import NOT_PROBES, Run, open_run, open_trained_run, run_at
 from etude.store.run import RunFolder
 from etude.tasks.partition import Past
-from etude.tasks.prompting import label_instruction, without_system
+from etude.tasks.prompting import label_instruction
 from etude.tasks.sources import Source, source_names
 from etude.tasks.splitting import keys_of, overlap, without_overlap
 
-ASKING = ("chat_template_kwargs", "list_labels")
-COLUMNS = ("prompt_column", "answer_column", "prompt_template", "answer_separator")
-
 
 @dataclass(frozen=True)
-class Earlier:
-    """A run's tasks, without its system prompt. An evaluation's all count as training tasks."""
+class Lineage:
+    """The earlier runs that a new one builds on. They may be the same run."""
 
-    folder: RunFolder
-    record: dict[str, Any]
-    train: list[Task]
-    validation: list[Task] = field(default_factory=list)
-    test: list[Task] = field(default_factory=list)
-    seen: list[Task] = field(default_factory=list)
-    reserved: list[Task] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, folder: RunFolder) -> "Earlier":
-        record = folder.read()
-        if "probe" in record:
-            raise InputError(f"{folder.path} holds a probe, and no tasks to learn from.")
-        splits = SPLITS if record["kind"] == "train" or "command" in record else ("test",)
-        with folder.database() as database:
-            parts = [without_system(database.tasks(split), record["system"]) for split in splits]
-        return cls(folder, record, *parts)
+    parent: Run | None
+    """It trained the starting model."""
+    source: Run | None
+    """It gives the tasks."""
 
     @property
-    def tasks(self) -> list[Task]:
-        return self.train + self.validation + self.test
-
-    @property
-    def paths(self) -> list[str]:
-        """Of the files that its tasks came from, at any remove."""
-        return list(self.record.get("paths", self.record["tasks"]["files"]))
-
-    def settings_for(self, paths: Sequence[str]) -> dict[str, Any]:
-        """Its way of asking and, for the same files, of reading them."""
-        is_same = paths == self.paths or set(paths) & set(self.paths)
-        taken = {name: self.record["settings"][name] for name in ASKING + COLUMNS * bool(is_same)}
-        return taken | {"system": stating(self.record["system"], None)}
+    def nearest(self) -> Run | None:
+        """The one whose settings and checkers are handed on."""
+        return self.source or self.parent
 
 
 @dataclass(frozen=True)
 class Inheritance:
+    """The last three are as in `RunRecord`."""
+
     settings: LearnSettings
     specs: list[Spec]
     past: Past
-    record: dict[str, Any]
-    """`follows`: the starting model has learned these tasks. `shows_working`: it was taught
-    replies that are more than the answer. `least_tokens`: a floor for the default --max-tokens."""
+    follows: bool = False
+    shows_working: bool = False
+    least_tokens: int = 0
 
 
-def run_among(source: Source | None) -> Earlier | None:
+def run_among(source: Source | None) -> Run | None:
+    """The run that was given in place of files, if any."""
     names = source_names(source)
-    if not (runs := [folder for folder in map(RunFolder, names) if folder.exists]):
+    folders = [folder for folder in map(RunFolder, names) if folder.exists]
+    if not folders:
         return None
     if len(names) > 1:
-        raise InputError(f"{runs[0].path} is a run. Give one run, and no files beside it.")
-    return Earlier.of(runs[0])
+        raise InputError(f"{folders[0].path} is a run. Give one run, and no files beside it.")
+    return open_run(folders[0].path, expect=NOT_PROBES, needs="tasks to learn from")
 
 
-def parent_of(model: str) -> Earlier | None:
-    return Earlier.of(Trained.open(model, needs_weights=True).folder) if run_at(model) else None
+def parent_of(model: str) -> Run | None:
+    return open_trained_run(model, needs_weights=True) if run_at(model) else None
 
 
 def inherit(
-    parent: Earlier | None,
-    run: Earlier | None,
+    lineage: Lineage,
     tasks: list[Task],
     settings: LearnSettings,
     specs: list[Spec],
     progress: Progress,
 ) -> Inheritance:
-    """`parent` trained the starting model, and `run` is the source of the tasks."""
-    if (earlier := run or parent) is None:
-        return Inheritance(settings, specs, Past(), {"follows": False, "least_tokens": 0})
-    known = {task.kind for task in overlap(tasks, earlier.tasks)}
+    """The more of `tasks` the earlier run had, the more of its choices still apply."""
+    parent, earlier = lineage.parent, lineage.nearest
+    if earlier is None:
+        return Inheritance(settings, specs, Past())
+    known = {task.kind for task in overlap(tasks, earlier.source_tasks.own)}
     novel = [task for task in tasks if task.kind not in known]
-    shows_working = bool(parent and parent.record.get("shows_working"))
-    limit = earlier.record["settings"]["max_tokens"] if known or shows_working else 0
+    shows_working = parent is not None and parent.record.shows_working
+    limit = 0
+    if known or shows_working:
+        limit = earlier.record.max_tokens or 0
 
     changes: dict[str, Any] = {}
     if isinstance(settings, TrainSettings):
         if settings.max_tokens is None and not novel:
             changes["max_tokens"] = max(limit, settings.min_tokens)
-        elif (settings.max_tokens or limit) < limit:
+        elif settings.max_tokens is not None and settings.max_tokens < limit:
             progress.warn(
                 f"--max-tokens is below the {limit:,} of {earlier.folder.path}. Replies that are "
                 "cut off score nothing, which can undo what was learned there."
             )
-    if novel and settings.system and (labels := earlier.record["labels"]):
+    if novel and settings.system and (labels := earlier.record.labels):
         changes["system"] = settings.system.removesuffix(label_instruction(labels)).strip() or None
-    if known and not specs and earlier.record.get("measure", "answers") == "answers":
-        stored = approve_checkers(earlier.folder, [], earlier.record["checker"])
+    # An environment that the earlier run did not have judges for itself.
+    is_new_environment = settings.environment not in (None, earlier.record.environment)
+    if known and not specs and not is_new_environment and earlier.record.measure == "answers":
+        stored = approve_checkers(earlier.folder, [], earlier.record.checker)
         specs = _checkers(stored, known, novel)
         shown = ", ".join(map(str, specs))
         progress.note(f"Checker: {shown}, after {earlier.folder.path}. --checker sets another.")
-    record = {
-        "follows": bool(parent and known),
-        "shows_working": shows_working,
-        "least_tokens": limit,
-    }
     past = _past(parent, earlier, tasks, known, settings.time_column)
     if past.test and not settings.time_column:
         progress.note(f"The held-out tasks of {earlier.folder.path} stay held out.")
-    return Inheritance(settings.model_copy(update=changes), specs, past, record)
+    return Inheritance(
+        settings=settings.model_copy(update=changes),
+        specs=specs,
+        past=past,
+        follows=parent is not None and bool(known),
+        shows_working=shows_working,
+        least_tokens=limit,
+    )
 
 
 def _checkers(earlier: list[Spec], known: set[str], novel: list[Task]) -> list[Spec]:
@@ -138,15 +119,21 @@ def _checkers(earlier: list[Spec], known: set[str], novel: list[Task]) -> list[S
 
 
 def _past(
-    parent: Earlier | None,
-    earlier: Earlier,
+    parent: Run | None,
+    earlier: Run,
     tasks: list[Task],
     known: set[str],
     time_column: str | None,
 ) -> Past:
-    taught = [*parent.train, *parent.seen] if parent else []
-    seen = keys_of([*taught, *parent.validation] if parent else [], time_column)
-    held_out = [task for run in (parent, earlier) if run for task in run.test + run.reserved]
+    taught: list[Task] = []
+    validated: list[Task] = []
+    held_out: list[Task] = []
+    if parent is not None:
+        taught = parent.source_tasks.train + parent.source_tasks.seen
+        validated = parent.source_tasks.validation
+        held_out = parent.source_tasks.test + parent.source_tasks.reserved
+    held_out += earlier.source_tasks.test + earlier.source_tasks.reserved
+    seen = keys_of(taught + validated, time_column)
     reserved = keys_of(held_out, time_column)
     if not known:  # The tasks may still be those of a more distant ancestor.
         return Past(seen, taught, reserved, [], without_overlap(overlap(tasks, reserved), seen))
@@ -155,4 +142,6 @@ def _past(
         """A file's rows have a kind only once other files stand beside it."""
         return [replace(t, kind=t.kind or min(known)) for t in without_overlap(part, unless)]
 
-    return Past(seen, taught, reserved, kept(earlier.validation, taught), kept(earlier.test, seen))
+    validation = kept(earlier.source_tasks.validation, unless=taught)
+    test = kept(earlier.source_tasks.test, unless=seen)
+    return Past(seen, taught, reserved, validation, test)

@@ -1,42 +1,43 @@
-"""Settles what a new run learns from, with which settings and where."""
+"""Decides what a run learns from, with which settings and where: anew, or from its folder.
 
-from collections.abc import Callable
+It writes no run, loads no model and pays no teacher, and it does not import torch.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from os import PathLike
 from typing import Any
 
-from etude.checkers.specs import Spec
-from etude.config.common import as_name, flag, handed_on, validate
-from etude.config.train import SETTINGS, DistillSettings, LearnSettings
+from etude.checkers.specs import Spec, parse_specs
+from etude.config.base import flag, validate
+from etude.config.merging import merge_config
+from etude.config.train import SETTINGS, LearnSettings
+from etude.config.values import as_name
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
+from etude.core.user_code import Passed
 from etude.jobs import dataset
-from etude.jobs.audit import quick_audit
 from etude.jobs.dataset import TaskSplits
-from etude.jobs.train import data, metric, teacher
-from etude.jobs.train.parent import Earlier, inherit, parent_of, run_among
-from etude.runs import tool_files
-from etude.runs.approval import approve_checkers, approve_new_run, approve_settings
+from etude.jobs.train import data, metric
+from etude.jobs.train.launch import is_restarted
+from etude.jobs.train.parent import Lineage, inherit, parent_of, run_among
+from etude.runs.approval import approve_checkers, approve_settings, approve_start
+from etude.runs.fingerprint import tool_digests
+from etude.runs.inherit import training_defaults
+from etude.runs.lifecycle import check_resume, free_folder, require_same_tasks, run_to_resume
+from etude.runs.run import Run
 from etude.runs.stored_columns import Readers
 from etude.store.database import survives_storage
-from etude.store.run import RunFolder, new_folder
+from etude.store.record import RunRecord, StoredReading, TaskFiles
+from etude.store.run import RECORD, RunFolder
 from etude.tasks import builtin, recorded
 from etude.tasks.passages import is_plain_text
 from etude.tasks.sources import Source, short_name, source_names
+from etude.tasks.splitting import shuffled
 
-
-@dataclass(frozen=True)
-class TrainRequest:
-    """A call of a command, as the user made it."""
-
-    command: str
-    folder: RunFolder | None
-    source: Source | None
-    test_source: Source | None
-    specs: list[Spec]
-    given: dict[str, Any]
-    factory: Callable[..., Any] | None
-    """The method, if it was given as a function."""
+STAND_IN_TASKS = 100
+"""Training tasks that validate a run which has no others. They show whether its model breaks."""
 
 
 @dataclass(frozen=True)
@@ -47,167 +48,322 @@ class TrainJob:
     settings: LearnSettings
     specs: list[Spec]
     splits: TaskSplits
-    record: dict[str, Any]
+    record: RunRecord
     """What `run.json` holds, or the part of it that is known before the model is loaded."""
     factory: Callable[..., Any] | None
-    resumed: bool
+    """The method, if it was given as a function."""
+    resumed: bool = False
+    edited_tools: tuple[str, ...] = ()
+    """The tools and methods whose code has changed while the run was stopped."""
 
 
-def start(order: TrainRequest, progress: Progress) -> TrainJob:
-    settings, parent, run = _settle_settings(order, progress)
-    name = short_name(run.folder.path if run else order.source)
-    folder = order.folder or new_folder(builtin.NAME if order.source is None and not run else name)
-    folder.require_free()
+@dataclass(frozen=True)
+class _Request:
+    """A call of a command, as the user made it."""
 
-    reading, test = settings.reading(order.specs), None
-    earlier = run or parent
-    has_same_files = earlier and (run or set(_paths(order.source, run)) & set(earlier.paths))
-    if earlier and has_same_files:
-        reading = recorded.as_trained(reading, earlier.record)
-    if run is not None:
-        tasks = data.from_run(run, settings)
-    elif order.source is not None:
-        tasks = data.read(order.source, settings, reading, progress)
-    else:
-        tasks = dataset.builtin_tasks(settings.split_seed, progress)
-    if order.test_source is not None:
-        as_test = replace(reading, usual_split="test")
-        test = data.read(order.test_source, settings, as_test, progress)
-    described = _describe(order.source, tasks)
-    if run is not None:
-        read_as = run.record.get("reading", recorded.EARLIEST)
-    else:
-        read_as = recorded.describe(reading, tasks)
-    if earlier and has_same_files:
-        tasks = data.with_feedback(tasks, earlier, settings, progress)
-    if not tasks:
-        raise InputError("The run has no tasks, and no feedback that gives a right answer.")
-    if settings.is_given:  # At once, since all that follows would fail less clearly.
-        data.require_replies(tasks, settings, from_attempts=run is not None)
-    record: dict[str, Any] = {
-        "kind": "train",
-        "command": order.command,
-        "reading": read_as,
-        "read_for": reading.checkers,
-        "paths": _paths(order.source, run),
-        "tasks": described,
-        "test": None if test is None else _describe(order.test_source, test),
-    }
-    approve_new_run(settings, record)
+    command: str
+    out: RunFolder | None
+    source: Source | None
+    test_source: Source | None
+    specs: list[Spec]
+    given: dict[str, Any]
+    """The settings, which are not yet validated."""
+    factory: Callable[..., Any] | None
 
-    is_new = not (earlier and earlier.record["settings"].get("environment") == settings.environment)
-    specs = order.specs or [Spec("reward")] * bool(settings.environment and is_new)
-    heir = inherit(parent, run, tasks + (test or []), settings, specs, progress)
-    heir = replace(heir, specs=dataset.for_environment(heir.specs, settings))
-    if run is not None:
-        tasks = Readers.of(heir.specs, settings, order.factory).restored(
-            tasks, run.record, progress
-        )
-    measured = metric.choose(heir.settings, heir.specs, tasks, test, progress)
-    settings, specs = heir.settings.model_copy(update=measured.changes), measured.specs
-    splits = dataset.prepare(
-        measured.tasks,
-        measured.test,
-        specs,
-        settings,
-        heir.past,
-        progress,
-        checks_validation=measured.checks_validation,
+
+@dataclass(frozen=True)
+class _Input:
+    """A new run's tasks as they were read, and what its record says of that."""
+
+    tasks: list[Task]
+    test: list[Task] | None
+    files: TaskFiles
+    test_files: TaskFiles | None
+    reading: StoredReading
+    read_for: list[str]
+
+
+def plan(
+    command: str,
+    arguments: Mapping[str, Any],
+    progress: Progress,
+    *,
+    resume: bool = False,
+    config: str | PathLike[str] | None = None,
+) -> TrainJob:
+    """`arguments` are the settings, with `tasks`, `test`, `checker` and `out`."""
+    given = merge_config(config, arguments)
+    if given.pop("resume", False) is True:
+        resume = True
+    request = _request(command, given)
+    if is_restarted(request.out.path if request.out else None, RECORD) or resume:
+        return _plan_resumed(request, progress)
+    return _plan_new(request, progress)
+
+
+def _request(command: str, arguments: Mapping[str, Any]) -> _Request:
+    given = dict(arguments)
+    out = given.pop("out", None)
+    if not isinstance(out, str | PathLike | None):
+        raise InputError(f"--out must be a folder's name, not {out!r}.")
+    factory = None
+    if callable(given.get("method")):
+        factory = given["method"]
+        given["method"] = Passed.of(factory)
+    return _Request(
+        command=command,
+        out=None if out is None else RunFolder(out),
+        source=given.pop("tasks", None),
+        test_source=given.pop("test", None),
+        specs=parse_specs(given.pop("checker", None)),
+        given=given,
+        factory=factory,
     )
-    is_audited = settings.audit and not settings.is_given and measured.measure == "answers"
-    record["audit"] = quick_audit(splits.train, specs, settings, progress) if is_audited else []
-    if isinstance(settings, DistillSettings) and settings.has_teacher:
-        splits = replace(
-            splits, train=teacher.demonstrate(splits, specs, settings, folder, progress)
-        )
-    if order.command != "train" and settings.method != "text":
-        kept = data.with_replies(
-            splits.train, settings, run is not None or not settings.is_given, progress
-        )
+
+
+def _plan_new(request: _Request, progress: Progress) -> TrainJob:
+    settings, lineage = _resolve_settings(request, progress)
+    folder = free_folder(request.out, _folder_name(request, lineage))
+    read = _read_input(request, settings, lineage, progress)
+    approve_start(settings, read.files.digest)
+
+    tasks = read.tasks
+    inherited = inherit(lineage, tasks + (read.test or []), settings, request.specs, progress)
+    specs = dataset.for_environment(inherited.specs, settings)
+    if lineage.source is not None:
+        readers = Readers.of(specs, settings, request.factory)
+        tasks = readers.restored(tasks, lineage.source.record, progress)
+    chosen = metric.choose(inherited.settings, specs, tasks, read.test, progress)
+    settings = inherited.settings.model_copy(update=chosen.changes)
+    specs = chosen.specs
+    splits = dataset.prepare(
+        tasks=chosen.tasks,
+        test=chosen.test,
+        specs=specs,
+        settings=settings,
+        past=inherited.past,
+        progress=progress,
+        checks_validation=chosen.checks_validation,
+    )
+    if settings.is_given:
+        from_attempts = lineage.source is not None
+        kept = data.with_replies(splits.train, settings, from_attempts, progress)
         splits = replace(splits, train=kept)
-    # A model that was taught to show its working must not be taught bare answers later.
-    shows_working = heir.record.get("shows_working") or metric.shows_working(splits.train)
-    splits = replace(splits, reference_is_reply=splits.reference_is_reply and not shows_working)
-    readers = Readers.of(specs, settings, order.factory)
-    if parent is not None and run is None:  # Tasks that it set apart may come from its store.
+    readers = Readers.of(specs, settings, request.factory)
+    if lineage.parent is not None and lineage.source is None:
+        # The tasks that the parent set apart may come from its store.
         splits = replace(
             splits,
-            validation=readers.restored(splits.validation, parent.record, progress),
-            test=readers.restored(splits.test, parent.record, progress),
+            validation=readers.restored(splits.validation, lineage.parent.record, progress),
+            test=readers.restored(splits.test, lineage.parent.record, progress),
         )
-    splits, facts = _for_store(splits, readers, order, earlier)
-    record |= (
-        facts
-        | heir.record
-        | {
-            tool_files.KEY: tool_files.tool_digests(settings),
-            "measure": measured.measure,
-            "checks_validation": measured.checks_validation,
-            **splits.relations,
-            "checker": list(map(str, specs)),
-            "system": splits.system,
-            "labels": splits.labels,
-            "reference_is_reply": splits.reference_is_reply,
-            "shows_working": shows_working,
-        }
+
+    record = RunRecord(
+        kind="train",
+        command=request.command,
+        settings=settings.model_dump(mode="json"),
+        tasks=read.files,
+        test=read.test_files,
+        paths=_paths(request.source, lineage.source),
+        reading=read.reading,
+        read_for=read.read_for,
+        system=splits.system,
+        labels=splits.labels,
+        reference_is_reply=splits.reference_is_reply,
+        checker=list(map(str, specs)),
+        checker_files="",
+        tool_files=tool_digests(settings),
+        measure=chosen.measure,
+        checks_validation=chosen.checks_validation,
+        follows=inherited.follows,
+        shows_working=inherited.shows_working,
+        least_tokens=inherited.least_tokens,
+        **splits.relations,
+        **_column_facts(request, splits, readers, lineage.nearest),
     )
-    return TrainJob(folder, settings, specs, splits, record, order.factory, resumed=False)
+    return TrainJob(folder, settings, specs, splits, record, request.factory)
 
 
-def _for_store(
-    splits: TaskSplits, readers: Readers, order: TrainRequest, earlier: Earlier | None
-) -> tuple[TaskSplits, dict[str, Any]]:
-    """Without the columns that nothing reads, and what the record says of those."""
-    tasks = splits.train + splits.validation + splits.test
-    stored_by = earlier.record if earlier and any(not task.layout for task in tasks) else None
-    facts = readers.facts(tasks, [order.source, order.test_source], stored_by)
-    splits = replace(
-        splits,
-        train=readers.narrowed(splits.train),
-        validation=readers.narrowed(splits.validation),
-        test=readers.narrowed(splits.test),
-    )
-    is_json = survives_storage(splits.train + splits.validation + splits.test)
-    return splits, facts | {"fields_stored": is_json and readers.finds_whole(stored_by)}
-
-
-def _settle_settings(
-    order: TrainRequest, progress: Progress
-) -> tuple[LearnSettings, Earlier | None, Earlier | None]:
-    """With the run that trained the starting model, and the run that is the source of the tasks."""
-    kind, given, source = SETTINGS[order.command], order.given, order.source
-    run, defaults = run_among(source), kind.implied_by(given)
-    if run is not None and run.record["kind"] == "train":
-        defaults["model"] = run.record["settings"]["model"]
+def _resolve_settings(request: _Request, progress: Progress) -> tuple[LearnSettings, Lineage]:
+    """What the user gave outweighs what an earlier run hands on, and that the usual defaults."""
+    cls, given = SETTINGS[request.command], request.given
+    source_run = run_among(request.source)
+    defaults = cls.implied_by(given)
+    if source_run is not None and source_run.is_trained:
+        defaults["model"] = source_run.record.model
     names_replies = given.keys() & {"method", "teacher", "base_url", "prompt_column"}
-    if order.command == "distill" and not (run or names_replies) and is_plain_text(source):
+    may_be_text = request.command == "distill" and source_run is None and not names_replies
+    if may_be_text and is_plain_text(request.source):
         defaults["method"] = "text"
-    parent = parent_of(validate(kind, defaults | given).model)
-    if source is None:
-        run = parent
-        if parent is None and order.command != "train":
-            wanted = "pairs" if order.command == "prefer" else "demonstrations, plain text"
+
+    parent = parent_of(validate(cls, defaults | given).model)
+    if request.source is None:
+        if parent is not None:
+            source_run = parent
+        elif request.command == "train":
+            defaults |= builtin.SETTINGS
+        else:
+            wanted = "pairs" if request.command == "prefer" else "demonstrations, plain text"
             raise InputError(f"Give {wanted} or a run to learn from.")
-        defaults |= builtin.SETTINGS if parent is None else {}
-    if (earlier := run or parent) is not None:
-        defaults |= earlier.settings_for(_paths(source, run))
-        defaults |= handed_on(earlier.record["settings"], given)
+    lineage = Lineage(parent=parent, source=source_run)
+    if (earlier := lineage.nearest) is not None:
+        defaults |= training_defaults(earlier, _paths(request.source, source_run), given)
         if defaults["system"] and "system" not in given:
             progress.note(
                 f"The system prompt is that of {earlier.folder.path}. --system sets another."
             )
-    settings = validate(kind, defaults | given)
-    source_run = earlier.folder if earlier else None
-    approve_settings(source_run, settings, given)
-    approve_checkers(source_run, order.specs)
+
+    settings = validate(cls, defaults | given)
+    earlier_folder = earlier.folder if earlier else None
+    approve_settings(earlier_folder, settings, given)
+    approve_checkers(earlier_folder, request.specs)
     for name in settings.unused():
         progress.warn(f"{flag(name)} has no effect here, since nothing is sampled to learn from.")
-    return settings, parent, run
+    return settings, lineage
 
 
-def _paths(source: Source | None, run: Earlier | None) -> list[str]:
-    return run.paths if run else list(map(as_name, source_names(source)))
+def _folder_name(request: _Request, lineage: Lineage) -> str:
+    if lineage.source is not None:
+        return short_name(lineage.source.folder.path)
+    return builtin.NAME if request.source is None else short_name(request.source)
 
 
-def _describe(source: Source | None, tasks: list[Task]) -> dict[str, Any]:
-    return {"files": source_names(source), "digest": dataset.digest(tasks)}
+def _paths(source: Source | None, source_run: Run | None) -> list[str]:
+    if source_run is not None:
+        return source_run.record.source_paths
+    return [as_name(name) for name in source_names(source)]
+
+
+def _run_on_same_files(source: Source | None, lineage: Lineage) -> Run | None:
+    """Its way of reading them applies again, and so does the feedback that it has had."""
+    if lineage.source is not None:
+        return lineage.source
+    parent = lineage.parent
+    if parent is not None and set(_paths(source, None)) & set(parent.record.source_paths):
+        return parent
+    return None
+
+
+def _read_input(
+    request: _Request, settings: LearnSettings, lineage: Lineage, progress: Progress
+) -> _Input:
+    reading = settings.reading(request.specs)
+    if (earlier := _run_on_same_files(request.source, lineage)) is not None:
+        reading = recorded.as_trained(reading, earlier.record)
+    if lineage.source is not None:
+        tasks = data.from_run(lineage.source, settings)
+    elif request.source is not None:
+        tasks = data.read(request.source, settings, reading, progress)
+    else:
+        tasks = dataset.builtin_tasks(settings.split_seed, progress)
+    files = _describe(request.source, tasks)
+    if lineage.source is not None:
+        stored_reading = lineage.source.record.reading
+    else:
+        stored_reading = StoredReading(**recorded.describe(reading, tasks))
+
+    test = test_files = None
+    if request.test_source is not None:
+        as_test = replace(reading, usual_split="test")
+        test = data.read(request.test_source, settings, as_test, progress)
+        test_files = _describe(request.test_source, test)
+
+    if earlier is not None:  # After the digest, which must stay the same as feedback comes in.
+        tasks = data.with_feedback(tasks, earlier, settings, progress)
+    if not tasks:
+        raise InputError("The run has no tasks, and no feedback that gives a right answer.")
+    if settings.is_given:  # At once, since all that follows would fail less clearly.
+        data.require_replies(tasks, settings, from_attempts=lineage.source is not None)
+    return _Input(
+        tasks=tasks,
+        test=test,
+        files=files,
+        test_files=test_files,
+        reading=stored_reading,
+        read_for=list(reading.checkers),
+    )
+
+
+def _describe(source: Source | None, tasks: list[Task]) -> TaskFiles:
+    return TaskFiles(files=source_names(source), digest=dataset.digest(tasks))
+
+
+def _column_facts(
+    request: _Request, splits: TaskSplits, readers: Readers, earlier: Run | None
+) -> dict[str, Any]:
+    """For the record: the columns that the store will lack, and where to find them again."""
+    tasks = splits.train + splits.validation + splits.test
+    stored_by = None
+    if earlier is not None and any(not task.layout for task in tasks):
+        stored_by = earlier.record
+    facts = readers.facts(tasks, [request.source, request.test_source], stored_by)
+    is_whole = survives_storage(readers.narrowed(tasks)) and readers.finds_whole(stored_by)
+    return facts | {"fields_stored": is_whole}
+
+
+def _plan_resumed(request: _Request, progress: Progress) -> TrainJob:
+    """The run's own settings and tasks apply. Whatever is given again must agree with them."""
+    run = run_to_resume(request.command, request.out)
+    resumed = check_resume(run, SETTINGS[request.command], request.given, request.specs)
+    settings, record = resumed.settings, run.record
+    fields = _fields_given_again(run, request.source, settings, of_test=False)
+    test_fields = _fields_given_again(run, request.test_source, settings, of_test=True)
+    readers = Readers.of(resumed.specs, settings, request.factory)
+
+    def stored(split: str, fresh: Mapping[str, Mapping[str, Any]] | None) -> list[Task]:
+        tasks = run.tasks(split)
+        if fresh is None:
+            return readers.restored(tasks, record, progress)
+        return [replace(task, fields={**task.fields, **fresh.get(task.id, {})}) for task in tasks]
+
+    train = stored("train", fields)
+    validation = stored("validation", fields)
+    test = stored("test", fields if record.test is None else test_fields)
+    if test and not validation and _predates_validation(record, settings):
+        validation = shuffled(train, settings.split_seed)[:STAND_IN_TASKS]
+    splits = TaskSplits(
+        train=train,
+        validation=validation,
+        test=test,
+        system=record.system,
+        labels=record.labels,
+        reference_is_reply=record.reference_is_reply,
+    )
+    step = max(run.folder.checkpoints(), default=0)
+    progress.note(f"Resuming {run.folder.path} after step {step}.")
+    return TrainJob(
+        folder=run.folder,
+        settings=settings,
+        specs=resumed.specs,
+        splits=splits,
+        record=record,
+        factory=request.factory,
+        resumed=True,
+        edited_tools=tuple(resumed.edited_tools),
+    )
+
+
+def _fields_given_again(
+    run: Run, source: Source | None, settings: LearnSettings, *, of_test: bool
+) -> dict[str, Mapping[str, Any]] | None:
+    """By task. They may hold objects that the store could only keep as text."""
+    if source is None:
+        return None
+    if (source_run := run_among(source)) is not None:
+        tasks = data.from_run(source_run, settings)
+    else:
+        reading = replace(
+            settings.reading([]),
+            checkers=tuple(run.record.read_for),
+            usual_split="test" if of_test else "train",
+        )
+        tasks = data.read(source, settings, recorded.as_before(reading, run.record), Progress())
+    require_same_tasks(run, dataset.digest(tasks), of_test=of_test)
+    return {task.id: task.fields for task in tasks}
+
+
+def _predates_validation(record: RunRecord, settings: LearnSettings) -> bool:
+    """Whether it was stored when small files and plain text got no validation tasks."""
+    if record.checks_validation is not None:
+        return False
+    return settings.validation is None or record.measure == "likelihood"

@@ -104,7 +104,7 @@ async def _start_logprobs(
 def _program(context: TrainContext, stages: Sequence[Stage]) -> TrainProgram:
     tasks = context.job.splits.test
     chosen = [[_pair(context, t, given)[0] for given in given_of(t)] for t in tasks]
-    evaluate = partial(_rank, context) if context.job.record["measure"] == "ranking" else None
+    evaluate = partial(_rank, context) if context.job.record.measure == "ranking" else None
     validation = context.job.splits.validation
     pairs = (_pair(context, task, given) for task in validation for given in given_of(task))
     return TrainProgram(

@@ -19,6 +19,7 @@ from etude.jobs import dataset
 from etude.jobs.dataset import TaskSplits
 from etude.jobs.train import data
 from etude.runs.approval import inner_call
+from etude.runs.run import Run
 from etude.store.run import RunFolder
 from etude.tasks.given import right_attempts
 
@@ -86,7 +87,7 @@ def demonstrate(
         text = re.sub("To go on: etude eval .*", "To go on, repeat the command.", str(error))
         raise type(error)(text) from error
     pick = partial(right_attempts, most=settings.keep_attempts)
-    return data.with_attempts(tasks, RunFolder(out), pick)
+    return data.with_attempts(tasks, Run.at(RunFolder(out)), pick)
 
 
 def _asked(settings: DistillSettings, system: str | None) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import shlex
-from typing import Any
 
 from etude.checkers.base import Checker
 from etude.core.errors import InputError
@@ -10,10 +9,11 @@ from etude.core.progress import Progress
 from etude.core.user_code import split_target
 from etude.evaluation.evaluator import judge_again
 from etude.jobs.train.plan import TrainJob
-from etude.jobs.train.resuming import refusal
-from etude.runs import tool_files
+from etude.runs.lifecycle import RunWriter, refusal
+from etude.runs.run import Run
 from etude.store.database import Database
-from etude.store.run import RECORD, RunFolder
+from etude.store.record import RunRecord
+from etude.store.run import RunFolder
 from etude.training.checkpoints import verify_checkpoint
 from etude.training.validation import PHASE, Validation, validation_split
 
@@ -21,33 +21,28 @@ HELD_OUT_PHASES = ("before", "lenient", "supervised", "after")
 
 
 async def reopen(
-    job: TrainJob, record: dict[str, Any], checker: Checker, progress: Progress
+    writer: RunWriter, *, job: TrainJob, record: RunRecord, checker: Checker, progress: Progress
 ) -> None:
     """`record` is what `run.json` is to hold from now on."""
-    folder, old = job.folder, job.record
-    _require_steps(folder, old.get("stages", record["stages"]), record["stages"])
-    await asyncio.to_thread(_require_checkpoints, folder)
+    stored = writer.run
+    _require_steps(stored, record.stages or [])
+    await asyncio.to_thread(_require_checkpoints, stored.folder)
 
-    with folder.database() as database:
-        _set_aside_stale(job, record, database, progress)
-        if record["checker_files"] != old["checker_files"]:
+    with stored.folder.database() as database:
+        _set_aside_stale(job, database, progress)
+        if record.checker_files != stored.record.checker_files:
             progress.note("The checker has changed, so the stored replies are judged again.")
             for phase in HELD_OUT_PHASES:
-                await judge_again(
-                    database, phase, checker.lenient if phase == "lenient" else checker
-                )
+                check = checker.lenient if phase == "lenient" else checker
+                await judge_again(database, phase, check)
             await judge_again(database, PHASE, checker, validation_split(database))
-    folder.write(RECORD, record)
 
 
-def _set_aside_stale(
-    job: TrainJob, record: dict[str, Any], database: Database, progress: Progress
-) -> None:
+def _set_aside_stale(job: TrainJob, database: Database, progress: Progress) -> None:
     """What was measured with tools that have since been edited is measured again."""
-    before = job.record.get(tool_files.KEY, {})
-    now = record[tool_files.KEY]
-    for name in (name for name in now if before.get(name, now[name]) != now[name]):
-        if name in (job.settings.method, split_target(job.settings.method)[0]):
+    method = job.settings.method
+    for name in job.edited_tools:
+        if name in (method, split_target(method)[0]):
             progress.note(f"{name} has changed. The remaining steps use it as it is now.")
         else:
             progress.note(f"{name} has changed, so what was measured with it is measured again.")
@@ -55,18 +50,19 @@ def _set_aside_stale(
                 database.set_aside(phase)
 
 
-def _require_steps(folder: RunFolder, old: list[int], new: list[int]) -> None:
-    """Each list has the steps of each stage."""
-    done = max(folder.checkpoints(), default=0)
+def _require_steps(run: Run, new: list[int]) -> None:
+    """`new` has the steps of each stage."""
+    old = run.record.stages or new
+    done = max(run.folder.checkpoints(), default=0)
     if sum(new) < done:
-        raise refusal(folder, f"only {sum(new)} steps: it has done {done}")
+        raise refusal(run, f"only {sum(new)} steps: it has done {done}")
     if new[:-1] != old[:-1] and done >= min(sum(old[:-1]), sum(new[:-1])):
-        raise refusal(folder, "another number of steps for a stage that is over")
+        raise refusal(run, "another number of steps for a stage that is over")
 
 
 def _require_checkpoints(folder: RunFolder) -> None:
     """Without its last and its best one, a finished run would lose its model to a worse one."""
-    checkpoints, finished = folder.checkpoints(), folder.result()
+    checkpoints, finished = folder.checkpoints(), folder.summary()
     anew = (
         f"To train its model further, start a new run with --model {shlex.quote(str(folder.path))}"
     )
@@ -78,7 +74,7 @@ def _require_checkpoints(folder: RunFolder) -> None:
             raise InputError(f"{error}\nThe run is as it was. {advice}.") from error
     if not finished:
         return
-    last, kept = len(finished["steps"]), finished["best_step"]
+    last, kept = len(finished.steps), finished.best_step
     missing = None
     if max(checkpoints, default=0) < last:
         missing = last
@@ -92,7 +88,7 @@ def _require_checkpoints(folder: RunFolder) -> None:
 
 
 def _is_beaten(folder: RunFolder, step: int) -> bool:
-    """By a saved step, in a sitting that was then stopped."""
+    """By a step that was saved when the run went further, before it was stopped again."""
     with folder.database() as database:
         validation = Validation(database, incumbent=step, split=validation_split(database))
         validation.restore()

@@ -1,0 +1,313 @@
+"""The part of a run that needs its model: load, measure, train, save, and measure again."""
+
+import gc
+import platform
+from contextlib import AsyncExitStack, closing
+from dataclasses import asdict, replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from etude.checkers.specs import build_checker, files_digest
+from etude.config.base import validate
+from etude.config.secrecy import without_secrets
+from etude.config.train import LearnSettings, TrainSettings
+from etude.core.errors import EtudeError
+from etude.core.launch import launch
+from etude.core.progress import Progress, Tracker
+from etude.core.step import SampledStep
+from etude.core.waiting import uninterrupted
+from etude.engine.memory.plan import ComputePlan
+from etude.engine.memory.planning import ComputeOptions
+from etude.engine.model import LocalModel
+from etude.engine.worker import compute
+from etude.jobs.dataset import SPLITS
+from etude.jobs.results import TrainResult
+from etude.jobs.train import backends, defaults, preference, rl, sft
+from etude.jobs.train.context import Builder, TrainContext, TrainProgram
+from etude.jobs.train.held_out import HeldOutEvaluator
+from etude.jobs.train.method_lookup import Factory
+from etude.jobs.train.plan import TrainJob
+from etude.jobs.train.resume import reopen
+from etude.policy.environments import open_strategy_context
+from etude.policy.judge import checker_conditions
+from etude.policy.lengths import check_lengths
+from etude.policy.loading import load_local, lora_of, options_of
+from etude.reporting.trackers import open_tracker
+from etude.runs.fingerprint import tool_digests
+from etude.runs.lifecycle import RunWriter, require_same_model, writing_run
+from etude.runs.weights import weights_of
+from etude.store.database import Database
+from etude.store.files import atomically
+from etude.store.record import RunRecord
+from etude.store.run import REPORT
+from etude.training.loop import Loop, LoopConfig
+from etude.training.methods.table import WITH_CRITIC
+
+PACKAGES = ("etude", "torch", "transformers", "peft")
+
+
+def builder_for(settings: LearnSettings, own: Factory | None = None) -> Builder:
+    """Raises if the method or its options are unknown."""
+    if isinstance(settings, TrainSettings):
+        return rl.choose(settings, own)
+    if settings.command == "prefer":
+        return preference.choose(settings)
+    return sft.choose(settings)
+
+
+async def train(job: TrainJob, progress: Progress) -> TrainResult:
+    settings, splits = job.settings, job.splits
+    build = builder_for(settings, job.factory)
+    confidence = settings.confidence if isinstance(settings, TrainSettings) else None
+    conditions = checker_conditions(settings, splits.labels, confidence)
+    checker_digest = files_digest(job.specs, conditions)  # Before a call changes its state.
+    checker = build_checker(job.specs, conditions)
+    plain_conditions = replace(conditions, confidence=None)
+    async with (
+        checker,
+        open_strategy_context(settings, job.specs, plain_conditions, progress) as strategy_context,
+        AsyncExitStack() as stack,
+    ):
+        model = await _load(job, progress)
+        if not job.resumed:
+            job = await _with_defaults(job, model, progress)
+            _check_space(job, model, progress)
+        rollout_sampler = await backends.rollout_sampler_for(job, model, stack)
+        learner, sampler = await backends.learner_for(job, model, progress)
+        context = TrainContext(
+            job=job,
+            model=model,
+            sampler=sampler,
+            checker=checker,
+            learner=learner,
+            progress=progress,
+            base_strategy_context=strategy_context,
+            rollout_sampler=rollout_sampler,
+        )
+        program = await build(context)
+        _check_lengths(context)
+
+        record = _record(context, program, checker_digest)
+        async with writing_run(
+            job.folder,
+            record,
+            tasks={name: getattr(splits, name) for name in SPLITS},
+            resumed=job.resumed,
+            reopen=partial(reopen, job=job, record=record, checker=checker, progress=progress),
+        ) as writer:
+            if settings.checkpoint_folder:
+                job.folder.keep_checkpoints_in(Path(settings.checkpoint_folder))
+            shown = without_secrets(record.settings)
+            tracker = open_tracker(settings.track, job.folder.path, shown)
+            with closing(tracker), job.folder.database() as database:
+                return await _train(context, program, writer, database, tracker)
+
+
+async def _with_defaults(job: TrainJob, model: LocalModel, progress: Progress) -> TrainJob:
+    if job.settings.method != "text":  # It may think only under this run's system prompt.
+        await compute(model.find_thinking, job.splits.train[0].messages)
+    chosen = defaults.resolve(job, model, progress)
+    return replace(job, settings=job.settings.model_copy(update=chosen))
+
+
+async def _load(job: TrainJob, progress: Progress) -> LocalModel:
+    settings = job.settings
+    gc.collect()  # An earlier stage's model is held by cycles.
+    if launch().processes == 1 and settings.shard:
+        progress.note("--shard has no effect without torchrun.")
+    if launch().processes > settings.prompts_per_step:
+        progress.warn("There are more processes than --prompts-per-step, so some will be idle.")
+    options = replace(
+        options_of(settings),
+        learns=True,
+        needs_start=isinstance(settings, TrainSettings) and bool(settings.kl),
+        needs_critic=settings.method in WITH_CRITIC,
+        four_bit=settings.four_bit,
+        processes=launch().processes,
+        neighbours=launch().neighbours,
+        shard=settings.shard,
+    )
+    plan = _resumed_plan(job, options) if job.resumed else options
+    weights = weights_of(settings.model)
+    model = await load_local(
+        weights, plan, settings.chat_template_kwargs, progress, lora_of(settings)
+    )
+    require_same_model(job.folder, settings.model, job.record.fingerprint, model.fingerprint)
+    return model
+
+
+def _resumed_plan(job: TrainJob, options: ComputeOptions) -> ComputePlan | ComputeOptions:
+    """The stored plan gives the same numbers. With other resources, only its precision stays."""
+    settings = job.settings
+    stored = validate(type(settings), job.record.settings)
+    plan = ComputePlan(**job.record.plan)
+    same_resources = (
+        settings.memory == stored.memory
+        and settings.shard == stored.shard
+        and launch().processes == job.record.processes
+    )
+    if same_resources:
+        return replace(plan, batch_tokens=settings.batch_tokens or plan.batch_tokens)
+    return replace(options, device=plan.device, dtype=plan.dtype, four_bit=plan.four_bit)
+
+
+def _check_lengths(context: TrainContext) -> None:
+    """Of the prompts that will be answered."""
+    job, splits = context.job, context.job.splits
+    if job.record.measure != "answers":
+        return
+    tasks = splits.validation + splits.test
+    if context.settings.command == "train":
+        tasks = splits.train + tasks
+    if tasks:
+        progress = Progress() if job.resumed else context.progress
+        check_lengths(tasks, context.model, context.settings.max_tokens or 0, progress)
+
+
+def _check_space(job: TrainJob, model: LocalModel, progress: Progress) -> None:
+    folder, settings = job.folder, job.settings
+    trained = sum(weight.numel() for weight in model.trainable().values())
+    checkpoint = 3 * 4 * trained  # Weights and two moments, in float32.
+    if settings.checkpoint_folder:
+        checkpoint = 0  # They go elsewhere.
+    final = 4 * model.size
+    if model.spills_when_saving:
+        final *= 2
+    kept = settings.keep_checkpoints
+    if job.splits.validation:
+        kept += 1  # The best step.
+    most = kept * checkpoint + max(checkpoint, final)
+    free = folder.free_space()
+    text = (
+        f"{folder.path} needs up to {most / 1e6:,.0f} MB for checkpoints and the model, and has "
+        f"{free / 1e6:,.0f} MB. Free some space, or use --lora."
+    )
+    if free < checkpoint + final:
+        raise EtudeError(f"The disk is too full: {text}")
+    if free < most:
+        progress.warn(f"The disk may fill up: {text}")
+
+
+def _eval_every(settings: LearnSettings, program: TrainProgram) -> int:
+    steps = sum(stage.steps for stage in program.stages)
+    return settings.eval_every or max(10, steps // 5)
+
+
+def _record(context: TrainContext, program: TrainProgram, checker_digest: str) -> RunRecord:
+    """With all that only the model and the program could tell."""
+    job, model = context.job, context.model
+    settings = job.settings.model_copy(update={"eval_every": _eval_every(job.settings, program)})
+    versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
+    tools = context.env_factory.tools if context.env_factory else ()
+    return job.record.updated(
+        versions=job.record.versions or versions,
+        fingerprint=model.fingerprint,
+        settings=settings.model_dump(mode="json"),
+        stages=[stage.steps for stage in program.stages],
+        strategy=context.strategy_of(program),
+        tools=[tool.as_dict() for tool in tools],
+        plan=asdict(model.plan),
+        processes=launch().processes,
+        checker_files=checker_digest,
+        tool_files=tool_digests(settings),
+    )
+
+
+def _loop_config(settings: LearnSettings, program: TrainProgram) -> LoopConfig:
+    assert settings.max_tokens is not None
+    return LoopConfig(
+        schedule=settings.schedule,
+        warmup_steps=settings.warmup_steps,
+        max_tokens=settings.max_tokens,
+        token_budget=settings.token_budget if isinstance(settings, TrainSettings) else None,
+        eval_every=_eval_every(settings, program),
+        save_every=settings.save_every,
+        keep_checkpoints=settings.keep_checkpoints,
+    )
+
+
+async def _train(
+    context: TrainContext,
+    program: TrainProgram,
+    writer: RunWriter,
+    database: Database,
+    tracker: Tracker,
+) -> TrainResult:
+    folder = writer.folder
+    evaluator = HeldOutEvaluator(context, program, database)
+    await evaluator.measure_before()
+
+    stages = list(program.stages)
+    if program.warm_start:
+        stages[0] = replace(stages[0], at_end=evaluator.measure_warm_start)
+    loop = Loop(
+        config=_loop_config(context.settings, program),
+        stages=stages,
+        learner=context.learner,
+        parts=program.parts,
+        folder=folder,
+        database=database,
+        progress=context.progress,
+        validation=evaluator.validation(),
+        tracker=tracker,
+    )
+    await loop.run()
+
+    last = len(loop.history)
+    best = last if loop.best is None else loop.best
+    if best != last:
+        await compute(context.learner.load, folder.checkpoints()[best], program.parts)
+    await compute(context.model.forget)
+    findings = await program.review() if program.review else {}
+
+    finished = writer.run.result
+    writer.withdraw_result()  # Only now, so that a run which fails to go on keeps its model.
+    if finished is None or finished.best_step != best:
+        database.set_aside("after", last)
+    context.progress.begin("Saving the model")
+    with database.timing("saving"):
+        await uninterrupted(compute(_save_model, context, program))
+
+    result = await evaluator.conclude(_result(context, writer.record, loop, best, findings))
+    if result.before is not None and result.after is not None:
+        tracker.log(
+            last, {"test/before": result.before.accuracy, "test/after": result.after.accuracy}
+        )
+    writer.finish(result.to_dict())
+    return result
+
+
+def _save_model(context: TrainContext, program: TrainProgram) -> None:
+    context.learner.release()
+    with atomically(context.job.folder.model) as path:
+        if program.save is not None:
+            program.save(path)
+        else:
+            context.model.save(path, context.learner.weights())
+
+
+def _result(
+    context: TrainContext, record: RunRecord, loop: Loop, best: int, findings: dict[str, Any]
+) -> TrainResult:
+    """Before the held-out tasks are measured again."""
+    folder, settings, validation = context.job.folder, context.settings, loop.validation
+    shares = [step.reference_share for step in loop.history if isinstance(step, SampledStep)]
+    teaches = isinstance(settings, TrainSettings) and settings.learn_from_reference is not False
+    return TrainResult(
+        run=folder.path,
+        model=folder.model,
+        report=folder.path / REPORT,
+        best_step=best,
+        validation={str(n): score.accuracy for n, score in sorted(validation.scores.items())},
+        validation_loss={str(n): loss for n, loss in sorted(validation.losses.items())},
+        system=record.system,
+        checker=record.checker,
+        strategy=record.used_strategy,
+        steps=loop.history,
+        warnings=[*record.audit, *loop.warnings.values()],
+        reference_share=fmean(shares) if teaches and shares else None,
+        findings=findings,
+    )

@@ -34,4 +34,6 @@ def distill(
     The other arguments, and the errors, are those of `train`.
     """
     arguments = {"tasks": tasks, "checker": checker, "test": test, "out": out, **settings}
-    return plan_and_execute("distill", arguments, as_progress(progress), resume=resume, config=config)
+    return plan_and_execute(
+        "distill", arguments, as_progress(progress), resume=resume, config=config
+    )

@@ -34,4 +34,6 @@ def prefer(
     The other arguments, and the errors, are those of `train`.
     """
     arguments = {"tasks": tasks, "checker": checker, "test": test, "out": out, **settings}
-    return plan_and_execute("prefer", arguments, as_progress(progress), resume=resume, config=config)
+    return plan_and_execute(
+        "prefer", arguments, as_progress(progress), resume=resume, config=config
+    )

@@ -35,7 +35,9 @@ def plan(file: Path, out: RunFolder | None, *, resume: bool) -> RecipeJob:
         folder = out or _newest()
         _require_same(folder, stages)
     elif out is not None and (out.path / RECIPE).exists():
-        raise InputError(f"{out.path} already holds a recipe. Add --resume, or choose another --out.")
+        raise InputError(
+            f"{out.path} already holds a recipe. Add --resume, or choose another --out."
+        )
     else:
         folder = free_folder(out, file.stem)
     for stage in stages:

@@ -21,9 +21,11 @@ class Tokens:
     """What a loss sees of one micro-batch. Each tensor has one value a trained token."""
 
     logprobs: Tensor
+    """Under the present weights, with gradients."""
     old_logprobs: Tensor
     """Under the weights that sampled, as the learner computed them."""
     advantages: Tensor
+    """From the method's credit."""
     sequences: Sequence[TokenSequence]
     """Whose tokens these are, in order."""
     start_logprobs: Tensor | None = None
@@ -35,10 +37,12 @@ class Tokens:
 
     @property
     def attempt_lengths(self) -> Tensor:
+        """For each sequence, the trained tokens of its attempt, which may have several."""
         return self.lengths if self.wholes is None else self.lengths.new_tensor(self.wholes)
 
     @property
     def lengths(self) -> Tensor:
+        """The trained tokens of each sequence."""
         return torch.tensor([len(s.targets) for s in self.sequences], device=self.logprobs.device)
 
     def sums(self, values: Tensor) -> Tensor:
@@ -54,6 +58,7 @@ class Loss(ABC):
     """A pure function of a micro-batch."""
 
     needs_entropy = False
+    """Whether it reads `entropy`."""
     together = 1
     """How many consecutive examples it must see at once: 2 for a loss on pairs."""
     is_counted = False
@@ -82,22 +87,26 @@ class Example:
     """A sequence to learn from."""
 
     sequence: TokenSequence
+    """Its token ids, and which of them are trained."""
     advantage: float | tuple[float, ...]
     """One for all its tokens, or one for each."""
     loss: Loss | None = None
     """Makes it a term beside the method's loss, which as a rule is in no denominator."""
     among: tuple[int, ...] = field(default=(), compare=False)
-    """If its attempt is several sequences: all their trained lengths. `place` is its own."""
+    """If its attempt is several sequences: all their trained lengths."""
     place: int = 0
+    """Its own index in `among`."""
     drawn: tuple[float, ...] = field(default=(), compare=False)
     """Its tokens' log-probabilities under the sampler, if that is not the learner's engine."""
 
     @property
     def whole(self) -> int:
+        """The trained tokens of its whole attempt."""
         return sum(self.among) or len(self.sequence.targets)
 
     @property
     def advantages(self) -> tuple[float, ...]:
+        """One for each trained token."""
         if isinstance(self.advantage, Sequence):
             return self.advantage
         return (self.advantage,) * len(self.sequence.targets)
@@ -108,12 +117,19 @@ class Setup:
     """What a method may know of its run."""
 
     model: LocalModel
+    """The policy that is being trained."""
     tasks: Sequence[Task]
+    """All the training tasks."""
     sampling: Sampling
+    """The temperature and the limits on length of the attempts."""
     steps: int
+    """How many steps the method is to take."""
     prompts_per_step: int
+    """Tasks in each step."""
     samples: int
+    """Attempts at each task."""
     seed: int
+    """The run's."""
     strategy_context: StrategyContext
     """To build a strategy with. It holds the run's tools or environment."""
 
@@ -123,13 +139,18 @@ class Draw:
     """What a rollout has to work with in one step."""
 
     solver: Solver
+    """Samples attempts and checks them."""
     tasks: Sequence[Task]
+    """This step's."""
     samples: int
+    """Attempts at each task."""
     seed: int
+    """This step's."""
     pool: Sequence[Task]
     """All the training tasks."""
 
     async def solve(self) -> list[Group]:
+        """The usual rollout: one checked group for each task."""
         return await self.solver.solve(self.tasks, self.samples, self.seed)
 
 
@@ -150,12 +171,18 @@ class Part(Protocol):
 
 @dataclass(frozen=True)
 class Method:
+    """A way of learning from checked attempts: how to sample, give credit and take the loss."""
+
     credit: Credit
+    """From a step's checked groups to examples with their advantages."""
     loss: Loss
+    """What is minimised over those examples."""
     rollout: Rollout = Draw.solve
+    """From a step's `Draw` to every group that it sampled."""
     after_step: Callable[[Sequence[Group]], dict[str, float]] = lambda groups: {}
     """Trains the method's own `parts`, on the engine's thread, and returns what to record."""
     parts: Mapping[str, Part] = field(default_factory=dict)
+    """What else changes in training, such as a critic. Checkpoints hold each by its name."""
     review: Callable[[Draw], Awaitable[dict[str, Any]]] | None = None
     """Looks at the model that is kept. What it finds goes into the result."""
     strategy: str | None = None

@@ -115,9 +115,7 @@ def _for_sampling(
         if not is_brief:
             tokens = THINKING_TOKENS if thinks else WORKING_TOKENS
         for_answer = _room_for(answers, model) if teaches or teachable else 0
-        chosen["max_tokens"] = max(
-            tokens, for_answer, settings.min_tokens, job.record.least_tokens
-        )
+        chosen["max_tokens"] = max(tokens, for_answer, settings.min_tokens, job.record.least_tokens)
         progress.note(f"Replies may take {chosen['max_tokens']:,} tokens. --max-tokens sets that.")
     elif (teaches or teachable) and (longest := _longest(answers, model)) > settings.max_tokens:
         progress.warn(

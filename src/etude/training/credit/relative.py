@@ -38,5 +38,5 @@ def examples_of(group: Group, advantages: Sequence[float]) -> list[Example]:
 
 
 def within_groups(advantages: Callable[[Sequence[float]], list[float]]) -> Credit:
-    """From a function of one group's scores."""
+    """Makes a method's credit of a function from one group's scores to their advantages."""
     return lambda groups: [e for g in groups for e in examples_of(g, advantages(g.scores))]

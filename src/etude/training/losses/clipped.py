@@ -17,6 +17,7 @@ Ratio = Callable[[Tokens], Tensor]
 
 
 def token_ratio(tokens: Tokens) -> Tensor:
+    """Each token's importance ratio: its probability now, over that when it was sampled."""
     return (tokens.logprobs - tokens.old_logprobs).exp()
 
 
@@ -44,16 +45,18 @@ def k3(logprobs: Tensor, start_logprobs: Tensor) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyLoss(Loss):
-    """By default the mean over all the step's tokens."""
+    """A policy-gradient loss for each token. By default the mean over the step's tokens."""
 
     kl: float = 0.0
+    """The weight of a KL penalty for leaving the starting model."""
     per_attempt: bool = False
     """The mean within each attempt, and then over the attempts."""
     fixed_length: int | None = None
     """Divide as if every attempt were this long."""
 
     @abstractmethod
-    def per_token(self, tokens: Tokens) -> Tensor: ...
+    def per_token(self, tokens: Tokens) -> Tensor:
+        """The loss of each trained token."""
 
     @property
     def needs_start(self) -> bool:
@@ -81,8 +84,11 @@ class Clipped(PolicyLoss):
     """PPO's loss: a token that has moved far enough the right way gets no more gradient."""
 
     clip: float = 0.2
+    """How far the ratio may leave 1."""
     clip_high: float | None = None
+    """Another limit for ratios above 1."""
     ratio: Ratio = token_ratio
+    """`token_ratio`, `mean_ratio`, `product_ratio` or a function like them."""
 
     def per_token(self, tokens: Tokens) -> Tensor:
         return -torch.minimum(*self._objectives(tokens))
@@ -102,6 +108,7 @@ class Capped(PolicyLoss):
     """CISPO's loss: a token's weight is capped, but it keeps its gradient."""
 
     cap: float = 5.0
+    """The largest ratio that a token is weighted by."""
 
     def per_token(self, tokens: Tokens) -> Tensor:
         weight = token_ratio(tokens).clamp(max=self.cap).detach()

@@ -7,14 +7,19 @@ from typing import Any
 
 from etude.core.paths import data_home
 from etude.runs.approval import approve_as_it_is, asked_by, is_approved
-from etude.runs.trained import run_at
+from etude.runs.run import run_at
 from etude.store.files import writing
 from etude.store.run import RECIPE, RECORD, STRATEGIES, RunFolder
 
 
 @dataclass(frozen=True)
 class TrustResult:
-    """`approved` has, in words, what had not been approved before."""
+    """What `trust` did.
+
+    Attributes:
+        run: The folder that was given.
+        approved: In words, what had not been approved before.
+    """
 
     run: Path
     approved: list[str]
@@ -28,6 +33,12 @@ def trust(run: str | PathLike[str]) -> TrustResult:
 
     Args:
         run: A run folder, or the folder of a recipe or of several strategies.
+
+    Returns:
+        What had not been approved before.
+
+    Raises:
+        InputError: `run` is no run, or its record is damaged.
     """
     folder = RunFolder(run)
     if any((folder.path / name).is_file() for name in (RECIPE, STRATEGIES)):

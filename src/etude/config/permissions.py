@@ -162,9 +162,9 @@ def for_settings(settings: Mapping[str, Any]) -> set[Permission]:
     return found
 
 
-def for_switches(settings: Mapping[str, Any], record: Mapping[str, Any]) -> set[Permission]:
+def for_switches(settings: Mapping[str, Any], tasks_digest: str | None) -> set[Permission]:
     """These name nothing, so they are approved for one run's tasks, and not for every run."""
-    tasks = (str(record["tasks"].get("digest")),)
+    tasks = (str(tasks_digest),)
     found = set()
     if settings.get("sandbox", True) is not True:
         found.add(Permission("no-sandbox", tasks))
@@ -177,7 +177,7 @@ def for_writing(run: RunFolder) -> set[Permission]:
     """A link would have etude write, delete or change modes wherever the run's author chose."""
     entries = [entry for entry in run.path.iterdir() if any(map(entry.match, WRITTEN_THROUGH))]
     found = _links_out(entries, run.path)
-    named = run.read()["settings"].get("checkpoint_folder")
+    named = run.record().checkpoint_folder
     checkpoints = real_path(run.checkpoint_folder)
     own_link = Permission("link", (str(checkpoints),))
     if own_link in found and str(checkpoints.parent) == named:

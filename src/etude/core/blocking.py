@@ -1,16 +1,16 @@
 """Runs async work from ordinary code, also where an event loop is running, as in a notebook."""
 
 import asyncio
-import sys
 import threading
-import time
 from collections.abc import Coroutine
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from etude.core.errors import Interrupted
+from etude.core.progress import LineProgress as LineProgress
 from etude.core.progress import Progress
+from etude.core.progress import as_progress as as_progress
 
 T = TypeVar("T")
 
@@ -54,40 +54,3 @@ def run(work: Coroutine[Any, Any, T], progress: Progress) -> T:
 
 class Stopped(Exception):
     """Work that was cancelled raises this to say what it saved."""
-
-
-class LineProgress(Progress):
-    """Plain lines on stderr, for Python callers and for logs."""
-
-    def __init__(self) -> None:
-        self._total: int | None = None
-        self._label = ""
-        self._done = self._first = 0
-        self._started = 0.0
-
-    def write(self, line: str) -> None:
-        print(line, file=sys.stderr, flush=True)
-
-    def note(self, text: str) -> None:
-        self.write(text)
-
-    def warn(self, text: str) -> None:
-        self.write(f"Warning: {text}")
-
-    def begin(self, label: str, total: int | None = None, done: int = 0) -> None:
-        self._label, self._total, self._done, self._first = label, total, done, done
-        self._started = time.monotonic()
-        self.write(f"{label} …")
-
-    def advance(self, status: str = "") -> None:
-        self._done += 1
-        if status and self._total:
-            pace = (time.monotonic() - self._started) / (self._done - self._first)
-            minutes, seconds = divmod(round(pace * (self._total - self._done)), 60)
-            self.write(f"  {self._done}/{self._total}: {status}, {minutes}:{seconds:02d} left")
-
-
-def as_progress(progress: bool | Progress) -> Progress:
-    if isinstance(progress, Progress):
-        return progress
-    return LineProgress() if progress else Progress()

@@ -1,16 +1,16 @@
 """An evaluation that stores each attempt as it ends, so that none is ever paid for twice."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product, takewhile
+from itertools import product
 
 from etude.core.attempt import Attempt, Check, Verdict
+from etude.core.dispatch import Dispatcher
 from etude.core.errors import EtudeError, PromptTooLong, RequestFailed, TooLong
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Request, Sampler
 from etude.core.task import Task
-from etude.core.waiting import each, uninterrupted
+from etude.core.waiting import each
 from etude.core.worker import ASYNC_CALLS
 from etude.evaluation.solver import Solver, judge
 from etude.store.database import Database, Slot
@@ -30,7 +30,8 @@ class _Meter:
     grace: int = 1
 
     async def sample(self, request: Request) -> list[Completion]:
-        self.grace -= self.is_stopping()
+        if self.is_stopping():
+            self.grace -= 1
         if self.grace < 0:
             raise EtudeError("stopped")
         completions = await self.sampler.sample(request)
@@ -54,34 +55,24 @@ class Evaluator:
     async def run(self) -> None:
         """Makes the attempts that are missing, and tries again whatever failed."""
         self._stored = self.database.attempts(self.phase, 0)
-        self._error: EtudeError | None = None
-        self._failures, self._is_stopping = 0, False
+        self._dispatcher = Dispatcher()
+        self._failures = 0
         done = {key for key, (_, verdict) in self._stored.items() if not verdict.failed}
         self._has_judged = bool(done)
         self.progress.begin("Evaluating", len(self.tasks) * self.samples, len(done))
         keys = product(range(len(self.tasks)), range(self.samples))
-        missing = takewhile(lambda _: self._error is None, (k for k in keys if k not in done))
-
-        async def fill(key: tuple[int, int]) -> None:
-            try:
-                await self._fill(*key)
-            except EtudeError as error:  # The others in flight still end, and are stored.
-                self._error = self._error or error
-
-        work = asyncio.create_task(each(missing, fill, self.concurrency))
-        try:
-            await (asyncio.shield(work) if self.paid else work)
-        except asyncio.CancelledError:
-            self._error, self._is_stopping = EtudeError("stopped"), True
-            await uninterrupted(asyncio.wait([work]))
-            raise
-        if self._error is not None:
-            raise self._error
+        await self._dispatcher.run(
+            (key for key in keys if key not in done),
+            lambda key: self._fill(*key),
+            concurrency=self.concurrency,
+            paid=self.paid,
+        )
 
     async def _fill(self, place: int, sample: int) -> None:
         task = self.tasks[place]
-        attempt, verdict = self._stored.get((place, sample), (Attempt(""), UNCHECKED))[0], UNCHECKED
-        meter = _Meter(self.solver.sampler, lambda: self._is_stopping)
+        attempt, _ = self._stored.get((place, sample), (Attempt(""), UNCHECKED))
+        verdict = UNCHECKED
+        meter = _Meter(self.solver.sampler, lambda: self._dispatcher.is_stopping)
         is_about_task = False
         try:
             if attempt.trouble or not attempt.completions:

@@ -44,11 +44,12 @@ def approve_resume(
     run: RunFolder, settings: Settings, given: Mapping[str, Any], specs: Sequence[Spec]
 ) -> list[Spec]:
     """For a run that goes on with `settings`. The given checkers, `specs`, or else its own."""
-    record = run.read()
+    record = run.record()
     needed, named = _needed_and_named(settings, given)
-    used = list(specs) or parse_specs(record["checker"])
-    needed |= permissions.for_checkers(used) | permissions.for_switches(vars(settings), record)
-    named |= permissions.for_checkers(specs) | permissions.for_switches(given, record)
+    used = list(specs) or parse_specs(record.checker)
+    digest = record.tasks.digest
+    needed |= permissions.for_checkers(used) | permissions.for_switches(vars(settings), digest)
+    named |= permissions.for_checkers(specs) | permissions.for_switches(given, digest)
     _approve(run, needed | permissions.for_writing(run), named)
     return used
 
@@ -63,15 +64,14 @@ def approve_exporting(run: RunFolder) -> None:
 
 
 def approve_new_run(settings: Settings, record: Mapping[str, Any]) -> None:
-    """Once its record has `tasks`. No run hands its switches on, so they are the user's."""
-    refuse_secrets(vars(settings))
-    switches = permissions.for_switches(vars(settings), record)
-    _approve(None, switches, switches)
+    approve_start(settings, record["tasks"].get("digest"))
 
 
 def approve_start(settings: Settings, tasks_digest: str | None) -> None:
     """For a new run. No run hands its switches on, so they are the user's."""
-    approve_new_run(settings, {"tasks": {"digest": tasks_digest}})
+    refuse_secrets(vars(settings))
+    switches = permissions.for_switches(vars(settings), tasks_digest)
+    _approve(None, switches, switches)
 
 
 @contextmanager
@@ -86,13 +86,13 @@ def inner_call() -> Iterator[None]:
 
 def asked_by(run: RunFolder) -> set[Permission]:
     """All that any command could take from it."""
-    record = run.read()
+    record = run.record()
     try:
-        settings = dict(record["settings"])
-        found = permissions.for_switches(settings, record)
+        settings = record.settings
+        found = permissions.for_switches(settings, record.tasks.digest)
         found |= permissions.for_settings(settings | {"scorer": None})
         found |= permissions.for_writing(run) | permissions.for_exporting(run)
-        checkers = [*record["checker"], settings.get("scorer")]
+        checkers = [*record.checker, settings.get("scorer")]
     except (ValueError, TypeError, AttributeError):
         raise InputError(f"{run.path / RECORD} is damaged: its settings are not valid.") from None
     checkers += (facts_of(run, CALIBRATION) or {}).get("checker") or []

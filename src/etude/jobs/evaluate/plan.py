@@ -1,129 +1,165 @@
-"""Settles what an evaluation asks, of which model and where: anew, or from its folder."""
+"""Decides what an evaluation asks, of which model and where: anew, or from its folder."""
 
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from typing import Any
 
 from etude.checkers.abstaining import stating
 from etude.checkers.specs import Spec
-from etude.config.common import HARMLESS, EvalSettings, flag, validate
+from etude.config.base import validate
+from etude.config.evaluate import EvalSettings
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.text import count
 from etude.jobs import dataset
-from etude.runs import tool_files
-from etude.runs.approval import approve_checkers, approve_new_run, approve_resume
-from etude.runs.origin import Origin, settled
+from etude.policy.judge import checker_conditions
+from etude.runs.approval import approve_checkers, approve_start
+from etude.runs.fingerprint import tool_digests
+from etude.runs.inherit import resolve_settings
+from etude.runs.lifecycle import check_resume, free_folder, require_same_tasks, run_to_resume
 from etude.runs.prompts import shared_prompt
+from etude.runs.run import Run, run_in_model
 from etude.runs.stored_columns import Readers
 from etude.store.database import survives_storage
-from etude.store.run import NO_TASKS, RunFolder, new_folder, newest_run
+from etude.store.record import RunRecord, TaskFiles
+from etude.store.run import RunFolder
 from etude.strategies.table import require_support
 from etude.tasks import extras, prompting, recorded, splitting
 from etude.tasks.partition import relation_facts
 from etude.tasks.sources import Source, short_name, source_names
 from etude.tasks.splitting import Clusters
 
-MAY_CHANGE = (*HARMLESS, "token_cap", "concurrency", "request_timeout", "api_key_env")
+MAY_CHANGE = (
+    "checker_timeout",
+    "code_memory",
+    "sandbox",
+    "tool_timeout",
+    "agent_processes",
+    "judge_key_env",
+    "memory",
+    "batch_tokens",
+    "token_cap",
+    "concurrency",
+    "request_timeout",
+    "api_key_env",
+)
 PASSED = ("tools", "environment", "scorer")
-"""These may be objects, which the folder holds only by name."""
 ENOUGH_TO_TELL = 2000
 """Tasks of a file that are looked at for near copies, if fewer are asked."""
 
 
+def has_learned(origin: Any) -> bool:
+    return bool(origin.folder.record().has_learned)
+
+
+@dataclass(frozen=True)
+class EvalRequest:
+    """A call of `eval`, as the user made it. `given` has the settings, not yet validated."""
+
+    source: Source | None
+    folder: RunFolder | None
+    specs: list[Spec]
+    given: dict[str, Any]
+    resume: bool = False
+
+
 @dataclass(frozen=True)
 class EvalJob:
-    """An evaluation that is about to start or to go on. `tasks` are in a seeded random order, so
-    that one which stops early has still done a fair sample."""
+    """An evaluation that is about to start or to go on.
+
+    Attributes:
+        tasks: In a seeded random order, so that one which stops early has done a fair sample.
+        record: All that is known before the model is loaded.
+    """
 
     folder: RunFolder
     settings: EvalSettings
     specs: list[Spec]
     tasks: list[Task]
-    record: dict[str, Any]
-
-    @property
-    def resumed(self) -> bool:
-        return "settings" in self.record
+    record: RunRecord
+    resumed: bool
 
 
-def settle(
-    source: Source | None,
-    folder: RunFolder | None,
-    specs: list[Spec],
-    given: dict[str, Any],
-    progress: Progress,
-    *,
-    resume: bool,
-) -> EvalJob:
+def plan(request: EvalRequest, progress: Progress) -> EvalJob:
     """A folder that holds the same evaluation goes on, with or without `resume`."""
-    if resume or (folder is not None and folder.exists):
-        return _resume(source, folder or newest_run("eval"), specs, given, progress)
-    asked = validate(EvalSettings, given)
-    settings, trained = settled(EvalSettings, given, temperature=float(asked.samples > 1))
-    if trained is not None:
+    if request.resume or (request.folder is not None and request.folder.exists):
+        return _plan_resume(request, progress)
+    return _plan_start(request, progress)
+
+
+def _plan_start(request: EvalRequest, progress: Progress) -> EvalJob:
+    source = request.source
+    as_given = validate(EvalSettings, request.given)
+    temperature = 1.0 if as_given.samples > 1 else 0.0
+    settings, run = resolve_settings(EvalSettings, request.given, temperature=temperature)
+    if run is not None:
         progress.note(
             "The system prompt, prompt template and token limit are the run's, unless given."
         )
     require_support(settings.strategy, settings.kind)
-    folder = folder or new_folder(f"eval-{short_name(source)}")
-    folder.require_free()
-    specs = specs_with(specs, settings, trained, progress)
+    folder = free_folder(request.folder, f"eval-{short_name(source)}")
+    specs = specs_with(request.specs, settings, run, progress)
     reading = replace(settings.reading(specs), usual_split="test")
-    if trained is not None:
-        reading = recorded.as_trained(reading, trained.record)
-    record: dict[str, Any] = {"kind": "eval", "read_for": reading.checkers}
+    if run is not None:
+        reading = recorded.as_trained(reading, run.record)
 
-    if source is None and trained is not None and not specs:
-        raise InputError(
-            f"{trained.folder.path} had no checker. Give a file of tasks, or a --checker."
-        )
-    stored_by = trained.record if trained is not None and source is None else None
-    if source is None:
-        tasks = _held_out(trained, settings)
-    else:
+    stored_by = None  # The record of the run whose store gives the tasks.
+    if source is not None:
         tasks = dataset.read_tasks(source, reading, progress)
         extras.require_tools(tasks, has_tools=bool(settings.kind))
-    if stored_by is None:
-        record["reading"] = recorded.describe(reading, tasks)
     else:
-        record["reading"] = stored_by.get("reading", recorded.EARLIEST)
-        tasks = Readers.of(specs, settings).restored(tasks, stored_by, progress)
-    record["tasks"] = {"files": source_names(source), "digest": dataset.digest(tasks)}
-    specs = dataset.settle_checker(specs, tasks, progress)
+        tasks, stored_by = _held_out(run, specs, settings, progress)
+    read_as = stored_by.reading if stored_by else recorded.describe(reading, tasks)
+    task_files = TaskFiles(files=source_names(source), digest=dataset.digest(tasks))
+
+    specs = dataset.resolve_checkers(specs, tasks, progress)
     dataset.require_times(tasks, settings)
-    labels, system = labels_and_system(tasks, specs, settings, trained, progress)
+    labels, system = labels_and_system(tasks, specs, settings, run, progress)
     if settings.confidence is not None:
         system = stating(system, settings.confidence)
-    record |= {"checker": list(map(str, specs)), "system": system, "labels": labels}
-    if trained is not None and source is None:
-        tasks = prompting.without_system(tasks, trained.record["system"])
-    is_ready = source is None or (isinstance(source, list) and isinstance(source[0], Task))
-    record["shares_prompt"] = bool(trained and has_learned(trained) and not is_ready)
-    tasks, facts = _chosen(tasks, settings, trained, record)
+    if stored_by is not None:
+        tasks = prompting.without_system(tasks, stored_by.system)
+    has_whole_prompts = source is None or (isinstance(source, list) and isinstance(source[0], Task))
+    dumped = settings.model_dump(mode="json")
+    record = RunRecord(
+        kind="eval",
+        versions={"etude": version("etude")},
+        settings=dumped,
+        asked=dumped | {"model": as_given.model or settings.model},
+        tasks=task_files,
+        read_for=list(reading.checkers),
+        system=system,
+        labels=labels,
+        shares_prompt=run is not None and run.record.has_learned and not has_whole_prompts,
+        checker=list(map(str, specs)),
+        checker_files="",
+        tool_files=tool_digests(settings),
+    )
+    tasks, record = _choose_tasks(tasks, settings, run, record)
+
     readers = Readers.of(specs, settings)
-    record |= facts | readers.facts(tasks, [source], stored_by)
+    record = record.updated(reading=read_as, **readers.facts(tasks, [source], stored_by))
     tasks = readers.narrowed(tasks)
-    record["fields_stored"] = survives_storage(tasks) and readers.finds_whole(stored_by)
-    record[tool_files.KEY] = tool_files.tool_digests(settings)
-    record["asked"] = settings.model_dump(mode="json") | {"model": asked.model or settings.model}
-    approve_new_run(settings, record)
-    return EvalJob(folder, settings, specs, tasks, record)
+    record = record.updated(
+        fields_stored=survives_storage(tasks) and readers.finds_whole(stored_by)
+    )
+    approve_start(settings, task_files.digest)
+    return EvalJob(folder, settings, specs, tasks, record, resumed=False)
 
 
 def specs_with(
-    specs: list[Spec], settings: EvalSettings, origin: Origin | None, progress: Progress
+    specs: list[Spec], settings: EvalSettings, run: Any, progress: Progress
 ) -> list[Spec]:
-    """The given checkers, or else the run's, or an environment's own."""
-    is_new_environment = settings.environment and not (
-        origin and origin.record["settings"].get("environment")
-    )
-    if origin is not None and origin.checker and not (specs or is_new_environment):
-        specs = approve_checkers(origin.folder, [], origin.checker)
+    """The given checkers, or else those of the run in --model, or an environment's own."""
+    run = run and Run.at(run.folder)
+    is_new_environment = settings.environment and not (run and run.record.environment)
+    if run is not None and run.checker and not (specs or is_new_environment):
+        specs = approve_checkers(run.folder, [], run.checker)
         shown = ", ".join(map(str, specs))
         progress.note(f"Checker: {shown}, as in the run. --checker sets another.")
     else:
-        approve_checkers(origin.folder if origin else None, specs)
+        approve_checkers(run.folder if run else None, specs)
     return dataset.for_environment(specs, settings)
 
 
@@ -131,42 +167,44 @@ def labels_and_system(
     tasks: list[Task],
     specs: list[Spec],
     settings: EvalSettings,
-    origin: Origin | None,
+    run: Any,
     progress: Progress,
 ) -> tuple[list[str], str | None]:
-    if origin is not None and not origin.is_text:
-        return origin.record["labels"], settings.system
-    kind = dataset.kind_of_reply(tasks, specs, settings.conditions(), progress)
+    """Those of the run in --model, or else what fits the tasks."""
+    run = run and Run.at(run.folder)
+    if run is not None and not run.is_text:
+        return run.record.labels, settings.system
+    kind = dataset.kind_of_reply(tasks, specs, checker_conditions(settings), progress)
     labels = dataset.labels_for(tasks, kind, specs)
     return labels, dataset.system_prompt(tasks, labels, settings, progress)
 
 
-def _held_out(trained: Origin | None, settings: EvalSettings) -> list[Task]:
-    is_usable = trained and not trained.is_text and settings.system == trained.record["system"]
-    if trained and is_usable and (tasks := trained.tasks("test")):
-        return tasks
+def _held_out(
+    run: Run | None, specs: list[Spec], settings: EvalSettings, progress: Progress
+) -> tuple[list[Task], RunRecord]:
+    """Those of the run in --model, with its record."""
+    if run is not None and not specs:
+        raise InputError(f"{run.folder.path} had no checker. Give a file of tasks, or a --checker.")
+    is_usable = run is not None and not run.is_text and settings.system == run.record.system
+    if run is not None and is_usable and (tasks := run.tasks("test")):
+        return Readers.of(specs, settings).restored(tasks, run.record, progress), run.record
     raise InputError(
         "Give a file of tasks. Only a run's own held-out tasks, under its own system prompt, "
         "can be evaluated without one."
     )
 
 
-def has_learned(origin: Origin) -> bool:
-    """Whether it learned from tasks, in its weights or otherwise, and did not only ask them."""
-    return origin.is_trained or "command" in origin.record
-
-
-def _chosen(
-    tasks: list[Task], settings: EvalSettings, origin: Origin | None, record: dict[str, Any]
-) -> tuple[list[Task], dict[str, Any]]:
-    """The tasks to ask, as they are asked, and for the record how they bear on what the run in
+def _choose_tasks(
+    tasks: list[Task], settings: EvalSettings, run: Run | None, record: RunRecord
+) -> tuple[list[Task], RunRecord]:
+    """The tasks to ask, as they are asked. The record gains how they bear on what the run in
     --model learned from."""
     tasks = splitting.shuffled(tasks, settings.split_seed)
-    if origin is not None and record.get("shares_prompt"):
-        tasks = list(map(shared_prompt(origin, record["system"]).apply, tasks))
+    if run is not None and record.shares_prompt:
+        tasks = list(map(shared_prompt(run, record.system).apply, tasks))
     else:
-        tasks = prompting.with_system(tasks, record["system"])
-    seen = origin.seen() if origin else []
+        tasks = prompting.with_system(tasks, record.system)
+    seen = run.seen() if run else []
     unseen = splitting.not_trained_on(tasks, seen, settings.time_column)
     left_out, warnings = 0, []
     if not settings.keep_trained and (left_out := len(tasks) - len(unseen)):
@@ -178,61 +216,46 @@ def _chosen(
         warnings.append(f"Left out {count(left_out, 'task')} that the run was trained on.")
         tasks = unseen
     asked = tasks[: settings.limit]
-    facts = {"warnings": warnings, "left_out_trained": left_out}
+    record = record.updated(warnings=warnings, left_out_trained=left_out)
     if seen or len(asked) < len(tasks):  # A few tasks cannot show whether a file is templated.
         clusters = Clusters(asked, tasks[:ENOUGH_TO_TELL], seen, time_column=settings.time_column)
-        facts |= relation_facts(clusters, asked, seen)
-    return asked, facts
+        record = record.updated(**relation_facts(clusters, asked, seen))
+    return asked, record
 
 
-def _resume(
-    source: Source | None,
-    folder: RunFolder,
-    specs: list[Spec],
-    given: dict[str, Any],
-    progress: Progress,
-) -> EvalJob:
-    def refuse(what: str) -> InputError:
-        return InputError(f"{folder.path} already holds {what}. Choose another --out.")
-
-    record = folder.read()
-    if record.get("kind") != "eval" or record.keys() & {"command", "probe"}:
-        raise refuse("a run that is no evaluation")
-    if record["tasks"] == NO_TASKS:
-        raise refuse("the feedback of a server, and no evaluation")
+def _plan_resume(request: EvalRequest, progress: Progress) -> EvalJob:
+    run = run_to_resume("eval", request.folder)
     # Before that setting existed, every task was asked.
-    record["settings"].setdefault("keep_trained", True)
-    settings = validate(EvalSettings, record["settings"] | given)
-    old = validate(EvalSettings, record["settings"])
-    grows = {"samples"} if old.temperature and settings.samples > old.samples else set()
-    if source is not None and old.limit and (settings.limit or 0) > old.limit:
-        grows.add("limit")
-    for name in given.keys() - MAY_CHANGE - grows:
-        if getattr(settings, name) not in (record["asked"].get(name), getattr(old, name)):
-            raise refuse(f"an evaluation with another {flag(name)} ({record['asked'].get(name)})")
-    changed = {name: given[name] for name in (*MAY_CHANGE, *grows, *PASSED) if name in given}
-    settings = validate(EvalSettings, record["settings"] | changed)
-    if specs and list(map(str, specs)) != record["checker"]:
-        raise refuse(f"an evaluation with another checker ({', '.join(record['checker'])})")
-    specs = approve_resume(folder, settings, given, specs)
-    tool_files.require_same_tools(folder.path, record, settings)
-    fields = {}
-    if source is not None:
-        reading = replace(
-            settings.reading([]), checkers=tuple(record["read_for"]), usual_split="test"
-        )
-        again = dataset.read_tasks(source, recorded.as_before(reading, record), Progress())
-        if dataset.digest(again) != record["tasks"]["digest"]:
-            raise refuse("an evaluation of other tasks")
-        fields = {task.id: task.fields for task in again}
-    with folder.database() as database:
-        tasks = [replace(t, fields=fields.get(t.id, t.fields)) for t in database.tasks("test")]
-    readers = Readers.of(specs, settings)
-    if source is None:
-        tasks = readers.restored(tasks, record, progress)
-    if "limit" in grows:  # A larger sample begins with the smaller one.
-        tasks, facts = _chosen(again, settings, Origin.of(record["asked"]["model"]), record)
-        tasks = readers.narrowed(tasks)
-        record |= facts
-    progress.note(f"Going on with {folder.path}. What is done is not asked for again.")
-    return EvalJob(folder, settings, specs, tasks, record)
+    record = run.record.updated(settings={"keep_trained": True} | run.record.settings)
+    run = replace(run, record=record)
+    growing = _growing_settings(run, request)
+    resumed = check_resume(run, EvalSettings, request.given, request.specs, may_also_change=growing)
+    settings, readers = resumed.settings, Readers.of(resumed.specs, resumed.settings)
+
+    if request.source is None:
+        tasks = readers.restored(run.tasks("test"), record, progress)
+    else:
+        reading = replace(settings.reading([]), checkers=tuple(record.read_for), usual_split="test")
+        again = dataset.read_tasks(request.source, recorded.as_before(reading, record), Progress())
+        require_same_tasks(run, dataset.digest(again))
+        if "limit" in growing:  # A larger sample begins with the smaller one.
+            asked_run = run_in_model(validate(EvalSettings, record.asked).model)
+            tasks, record = _choose_tasks(again, settings, asked_run, record)
+            tasks = readers.narrowed(tasks)
+        else:  # The rows may hold objects that the store could only keep as text.
+            fields = {task.id: task.fields for task in again}
+            tasks = [replace(t, fields=fields.get(t.id, t.fields)) for t in run.tasks("test")]
+    progress.note(f"Going on with {run.folder.path}. What is done is not asked for again.")
+    return EvalJob(run.folder, settings, resumed.specs, tasks, record, resumed=True)
+
+
+def _growing_settings(run: Run, request: EvalRequest) -> set[str]:
+    """An evaluation may grow: by more samples unless it is greedy, and by more of a given file."""
+    old = run.settings(EvalSettings)
+    new = validate(EvalSettings, run.record.settings | request.given)
+    growing = set()
+    if old.temperature and new.samples > old.samples:
+        growing.add("samples")
+    if request.source is not None and old.limit and new.limit and new.limit > old.limit:
+        growing.add("limit")
+    return growing

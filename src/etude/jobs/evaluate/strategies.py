@@ -1,74 +1,96 @@
 """Evaluates several strategies on the same tasks, and picks the best or its cheaper equal."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from urllib.parse import quote
 
-from etude.api.report import report
+from etude.core import blocking
 from etude.core.attempt import Group
-from etude.core.errors import EtudeError, InputError, Interrupted
+from etude.core.errors import InputError
+from etude.core.progress import Progress
 from etude.evaluation.evaluator import PHASE
 from etude.evaluation.gains import EQUAL_WITHIN, paired_scores
 from etude.evaluation.grouping import Grouping
 from etude.evaluation.scores import mean_scores
+from etude.jobs.evaluate.execute import estimate, execute
+from etude.jobs.evaluate.plan import EvalRequest, plan
+from etude.jobs.report import write_report
 from etude.jobs.results import Contender, Estimate, EvalResult
 from etude.store.run import CALIBRATION, FEEDBACK, REPORT, STRATEGIES, RunFolder, new_folder
 from etude.strategies.table import look_up
+from etude.tasks.sources import short_name
 
-Sit = Callable[[str, RunFolder, bool], EvalResult | Estimate]
 
-
-def contest(
-    names: Sequence[str], folder: RunFolder | None, source: str, sit: Sit, *, resume: bool
+def compare_strategies(
+    names: Sequence[str], request: EvalRequest, progress: Progress, *, only_estimate: bool
 ) -> EvalResult | Estimate:
     """Each strategy is an evaluation in a folder of its own. Later calls may add others."""
     for name in names:
         look_up(name)
-    if folder is None and resume:
+    if request.folder is None and request.resume:
         raise InputError("Name the folder of these strategies with --out.")
-    folder, earlier = folder or new_folder(f"eval-{source}"), list[str]()
-    if (folder.path / STRATEGIES).exists():
-        earlier = folder.read_file(STRATEGIES)["names"]
-    elif folder.exists:
-        raise InputError(f"{folder.path} already holds a run. Choose another --out.")
-    else:
-        folder.require_free()
+    folder = request.folder or new_folder(f"eval-{short_name(request.source)}")
+    earlier = _stored_names(folder)
     names = list(dict.fromkeys([*earlier, *names]))
-    runs = [RunFolder(folder.path / quote(name.replace(":", "-"), safe="=")) for name in names]
-    results = []
-    for name, run in zip(names, runs, strict=True):
-        try:
-            results.append(sit(name, run, False))
-        except (EtudeError, Interrupted) as error:
-            text, found, _ = str(error).partition("To go on: ")
-            raise type(error)(
-                f"{text}To go on, repeat the command with --out {folder.path}." if found else text
-            ) from error
-        finally:
-            if not (folder.path / STRATEGIES).exists() and run.exists:
-                folder.write(STRATEGIES, {"names": [name], "chosen": run.path.name, "table": []})
-    if estimates := [asdict(each) for each in results if isinstance(each, Estimate)]:
-        return Estimate(**{name: sum(each[name] for each in estimates) for name in estimates[0]})
-    done = [each for each in results if isinstance(each, EvalResult)]
-    table, chosen = _ranked(done)
-    if (
-        earlier
-        and (used := folder.path / folder.read_file(STRATEGIES)["chosen"]) != chosen.run
-        and any((used / name).exists() for name in (CALIBRATION, FEEDBACK))
-    ):
-        kept = next(each for each in done if each.run == used)
-        warning = (
-            f"{chosen.strategy} would now be chosen, but {kept.strategy} has been calibrated or "
-            f"served, so the folder still stands for it. To change, use {chosen.run}."
+
+    def request_for(name: str) -> EvalRequest:
+        own = RunFolder(folder.path / quote(name.replace(":", "-"), safe="="))
+        return replace(request, folder=own, given=request.given | {"strategy": name}, resume=False)
+
+    if only_estimate:
+        estimates = [estimate(plan(request_for(name), progress)) for name in names]
+        return Estimate(
+            requests=sum(each.requests for each in estimates),
+            prompt_tokens=sum(each.prompt_tokens for each in estimates),
+            max_completion_tokens=sum(each.max_completion_tokens for each in estimates),
         )
-        chosen = replace(kept, warnings=[*kept.warnings, warning])
+
+    advice = f"To go on, repeat the command with --out {folder.path}."
+    results = []
+    for name in names:
+        job = plan(request_for(name), progress)
+        try:
+            results.append(blocking.run(execute(job, progress, advice=advice), progress))
+        finally:  # Also after a stop, so that the same command knows the folder for its own.
+            if job.folder.exists and not (folder.path / STRATEGIES).exists():
+                first = {"names": [name], "chosen": job.folder.path.name, "table": []}
+                folder.write(STRATEGIES, first)
+    table, chosen = _ranked(results)
+    if earlier:
+        chosen = _unless_in_use(folder, chosen, results)
     rows = [asdict(row) for row in table]
     folder.write(STRATEGIES, {"names": names, "chosen": chosen.run.name, "table": rows})
-    report(folder.path, out=folder.path / REPORT)
+    write_report(folder.path, out=folder.path / REPORT)
     return replace(chosen, strategies=tuple(table))
 
 
+def _stored_names(folder: RunFolder) -> list[str]:
+    if (folder.path / STRATEGIES).exists():
+        return list(folder.read_file(STRATEGIES)["names"])
+    if folder.exists:
+        raise InputError(f"{folder.path} already holds a run. Choose another --out.")
+    folder.require_free()
+    return []
+
+
+def _unless_in_use(
+    folder: RunFolder, chosen: EvalResult, results: Sequence[EvalResult]
+) -> EvalResult:
+    """The earlier choice stays if it has a calibration or feedback, which would be lost."""
+    used = folder.path / folder.read_file(STRATEGIES)["chosen"]
+    if used == chosen.run or not any((used / name).exists() for name in (CALIBRATION, FEEDBACK)):
+        return chosen
+    kept = next(each for each in results if each.run == used)
+    warning = (
+        f"{chosen.strategy} would now be chosen, but {kept.strategy} has been calibrated or "
+        f"served, so the folder still stands for it. To change, use {chosen.run}."
+    )
+    return replace(kept, warnings=[*kept.warnings, warning])
+
+
 def _ranked(results: Sequence[EvalResult]) -> tuple[list[Contender], EvalResult]:
+    """The table, cheapest first, and the cheapest that is shown to be as good as the best."""
+
     def cost(result: EvalResult) -> float:
         return result.tokens.total / sum(result.outcomes.values())
 
@@ -83,7 +105,7 @@ def _ranked(results: Sequence[EvalResult]) -> tuple[list[Contender], EvalResult]
     means = [round(mean, 9) for mean in mean_scores(list(map(groups, candidates)))]
     best = candidates[means.index(max(means))]
     best_groups, table, equals = groups(best), [], []
-    grouping = Grouping.of(RunFolder(best.run).read())
+    grouping = Grouping.of(RunFolder(best.run).record())
     for each in results:
         paired = paired_scores(best_groups, groups(each), grouping)
         table.append(

@@ -1,0 +1,199 @@
+"""The work of `probe`."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+from etude.config.base import validate
+from etude.config.common import DEFAULT_MODEL
+from etude.config.evaluate import ProbeSettings
+from etude.core.attempt import Attempt, Verdict
+from etude.core.errors import InputError
+from etude.core.progress import Progress
+from etude.core.sampling import Sampling
+from etude.core.task import Task
+from etude.core.text import count
+from etude.evaluation.evaluator import PHASE, Evaluator
+from etude.evaluation.scores import unjudged_warnings, verdicts_of
+from etude.evaluation.solver import Solver
+from etude.jobs.report import write_report
+from etude.jobs.results import ProbeResult
+from etude.policy.environments import strategy_context_of
+from etude.policy.policy import connect
+from etude.probes import covert, icl, memory, prefill
+from etude.probes.measures import Measure, measured
+from etude.runs.approval import approve_settings
+from etude.runs.inherit import LONG_TOKENS
+from etude.runs.lifecycle import (
+    RunWriter,
+    check_resume,
+    free_folder,
+    refusal,
+    require_same_model,
+    run_to_resume,
+    writing_run,
+)
+from etude.runs.run import run_in_model
+from etude.store.database import Database
+from etude.store.record import RunRecord, TaskFiles
+from etude.store.run import REPORT, RunFolder
+from etude.strategies.context import StrategyContext
+from etude.tasks.prompting import with_system
+
+PROBES = {
+    "memory": memory.PROBE,
+    "icl": icl.PROBE,
+    "prefill": prefill.PROBE,
+    "covert": covert.PROBE,
+}
+LOCAL_CONCURRENCY = 64
+
+
+@dataclass(frozen=True)
+class ProbeJob:
+    name: str
+    folder: RunFolder
+    settings: ProbeSettings
+    tasks: list[Task]
+    record: RunRecord
+    resumed: bool
+
+
+def plan(name: str, out: RunFolder | None, given: dict[str, Any], *, resume: bool) -> ProbeJob:
+    """A folder that holds the same probe goes on. Only with `resume` may settings be left out."""
+    if name not in PROBES:
+        raise InputError(f"There is no probe {name!r}. Use {', '.join(PROBES)}.")
+    resumed = resume or (out is not None and out.exists)
+    if resumed:
+        run = run_to_resume("probe", out)
+        if run.record.probe != name:
+            raise refusal(run, f"another name ({run.record.probe})")
+        if not resume:
+            given = _resolve_settings(given).model_dump()
+        elif _is_none(given.get("before")):
+            given = given | {"before": ""}
+        settings = check_resume(run, ProbeSettings, given).settings
+        folder, record = run.folder, run.record
+    else:
+        settings = _resolve_settings(given)
+        folder, record = free_folder(out, f"probe-{name}"), _new_record(name, settings)
+        approve_settings(None, settings, given)
+    tasks = with_system(PROBES[name].tasks(settings.limit, settings.seed), settings.system)
+    return ProbeJob(name, folder, settings, tasks, record, resumed)
+
+
+def _is_none(model: object) -> bool:
+    return isinstance(model, str) and model.lower() == "none"
+
+
+def _resolve_settings(given: dict[str, Any]) -> ProbeSettings:
+    """A trained run is compared with the model that it began from."""
+    settings = validate(ProbeSettings, given)
+    changes = {} if settings.model or settings.base_url else {"model": DEFAULT_MODEL}
+    if (run := run_in_model(settings.model)) is not None:
+        if not run.is_trained:
+            raise InputError(f"{settings.model} has no weights of its own. Name its model.")
+        if not settings.before and not settings.base_url:
+            changes["before"] = run.record.model
+    if _is_none(settings.before):
+        changes["before"] = ""
+    return settings.model_copy(update=changes)
+
+
+def _new_record(name: str, settings: ProbeSettings) -> RunRecord:
+    return RunRecord(
+        kind="eval",
+        command="probe",
+        probe=name,
+        versions={"etude": version("etude")},
+        settings=settings.model_dump(mode="json"),
+        tasks=TaskFiles(),
+        read_for=[],
+        system=settings.system,
+        labels=[],
+        checker=[],
+        checker_files="",
+        measure="probe",
+    )
+
+
+async def execute(job: ProbeJob, progress: Progress) -> ProbeResult:
+    tasks = {"test": job.tasks}
+    async with writing_run(job.folder, job.record, tasks, resumed=job.resumed) as writer:
+        with job.folder.database() as database:
+            if job.settings.before:
+                await _attempt_all(job, job.settings.before, "before", writer, database, progress)
+            model = await _attempt_all(job, job.settings.model, PHASE, writer, database, progress)
+            result = _result(job, model, database)
+        writer.finish(result.to_dict())
+    write_report(job.folder.path)
+    return result
+
+
+async def _attempt_all(
+    job: ProbeJob, model: str, phase: str, writer: RunWriter, database: Database, progress: Progress
+) -> str:
+    """Stores `model`'s attempts under `phase`. Returns its name, which an endpoint may supply."""
+    probe, settings = PROBES[job.name], job.settings.model_copy(update={"model": model})
+
+    async def check(task: Task, attempt: Attempt) -> Verdict:
+        return probe.check(task, attempt)
+
+    async with connect(settings, progress) as (sampler, local, name):
+        known, fingerprint = writer.record.fingerprints, local.fingerprint if local else name
+        require_same_model(job.folder, model or name, known.get(phase), fingerprint)
+        writer.save(writer.record.updated(fingerprints=known | {phase: fingerprint}))
+
+        usual_tokens = probe.tokens if local and not local.chat.thinks else LONG_TOKENS
+        temperature = 1.0 if settings.samples > 1 else 0.0
+        sampling = Sampling(settings.max_tokens or usual_tokens, 0, temperature)
+        strategy = probe.strategy(strategy_context_of(StrategyContext(sampling), sampling, local))
+        evaluator = Evaluator(
+            tasks=job.tasks,
+            samples=settings.samples,
+            seed=settings.seed,
+            solver=Solver(strategy, sampler, check),
+            database=database,
+            progress=progress,
+            concurrency=LOCAL_CONCURRENCY if local else settings.concurrency,
+            paid=local is None,
+            phase=phase,
+        )
+        await evaluator.run()
+    return model or name
+
+
+def _result(job: ProbeJob, model: str, database: Database) -> ProbeResult:
+    probe = PROBES[job.name]
+    before = database.groups("before", 0) if job.settings.before else []
+    after = database.groups(PHASE, 0)
+    measures = measured(probe.series(after), probe.series(before) if before else ())
+    verdicts, verdict = verdicts_of(before + after), _verdict(measures)
+    if unjudged := sum(each.failed for each in verdicts):
+        verdict += f" {count(unjudged, 'attempt')} could not be judged."
+    return ProbeResult(
+        run=job.folder.path,
+        report=job.folder.path / REPORT,
+        probe=job.name,
+        model=model,
+        before_model=job.settings.before or None,
+        measures=measures,
+        verdict=verdict,
+        tokens=database.usage(),
+        warnings=unjudged_warnings(verdicts, "--resume tries them again."),
+        unjudged=unjudged,
+        complete=not unjudged,
+    )
+
+
+def _verdict(measures: list[Measure]) -> str:
+    if not any(each.is_control and each.low > 0 for each in measures):
+        return "Not measurable: the model does not clearly pass the control."
+    changes = [each for each in measures if each.change]
+    moved = [e.name for e in changes if e.change and not e.change.low <= 0 <= e.change.high]
+    if not changes:
+        return "The model passes the control, so the probe can tell its outcomes apart."
+    return (
+        f"The model passes the control. {len(moved)} of {len(changes)} measures changed by more "
+        "than their interval, where chance would move one in twenty."
+    )

@@ -2,16 +2,8 @@
 
 from etude.core.attempt import Attempt, Group
 from etude.core.sampling import TokenSequence
-from etude.training.credit.relative import centre, leave_one_out, standardise, within_groups
-from etude.training.credit.shaping import shaped
-from etude.training.losses.clipped import (
-    Capped,
-    Clipped,
-    PolicyLoss,
-    mean_ratio,
-    product_ratio,
-    token_ratio,
-)
+from etude.training.credit.relative import centre, standardise, within_groups
+from etude.training.losses.clipped import Capped, Clipped, PolicyLoss, mean_ratio, token_ratio
 from etude.training.methods.table import METHODS
 from etude.training.seams import Draw, Example, Loss, Method, Setup, Tokens
 
@@ -30,10 +22,7 @@ __all__ = [
     "TokenSequence",
     "Tokens",
     "centre",
-    "leave_one_out",
     "mean_ratio",
-    "product_ratio",
-    "shaped",
     "standardise",
     "token_ratio",
     "within_groups",

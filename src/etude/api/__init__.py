@@ -1,1 +1,1 @@
-"""The public functions. They wire the parts together."""
+"""The public functions: each is a signature, a docstring and a call of its job."""

@@ -9,7 +9,6 @@ from etude.config.signature import with_settings
 from etude.core.blocking import as_progress
 from etude.core.progress import Progress
 from etude.jobs.audit import execute, plan
-from etude.jobs.audit import quick_audit as quick_audit
 from etude.jobs.results import AuditResult
 from etude.tasks.sources import Source
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from etude.jobs.compare import Name, execute, plan
-from etude.jobs.compare import overall_scores as overall_scores
 from etude.jobs.results import CompareResult
 
 

@@ -15,7 +15,7 @@ from etude.evaluation.audit.checker import CheckerAudit
 from etude.evaluation.audit.data import audit_data, audit_relations
 from etude.evaluation.audit.finding import Finding
 from etude.evaluation.audit.replies import FORMS
-from etude.jobs.dataset import settle_checker
+from etude.jobs.dataset import resolve_checkers
 from etude.jobs.results import AuditResult
 from etude.policy.judge import checker_conditions
 from etude.tasks import splitting
@@ -50,7 +50,7 @@ def plan(
     test_tasks = []
     if test is not None:
         test_tasks = load_tasks(test, replace(reading, usual_split="test"), progress).tasks
-    return AuditJob(settings, settle_checker(specs, tasks, progress), tasks, test_tasks)
+    return AuditJob(settings, resolve_checkers(specs, tasks, progress), tasks, test_tasks)
 
 
 def execute(job: AuditJob, progress: Progress) -> AuditResult:

@@ -1,4 +1,4 @@
-"""`etude compare`."""
+"""Compares runs or graded files task by task."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from etude.evaluation.evaluator import PHASE
 from etude.evaluation.gains import PairedScores, paired_scores
 from etude.evaluation.grouping import USUAL, Grouping
 from etude.jobs.results import CompareResult
-from etude.runs.trained import run_at
+from etude.runs.run import Run, open_run, run_at
 from etude.stats.paired import FEW_TASKS
 from etude.store.run import RunFolder
 from etude.tasks.columns import Wanted
@@ -35,7 +35,9 @@ _PART_SCORES = TypeAdapter(dict[str, FiniteFloat])
 
 
 @dataclass(frozen=True)
-class _Measured:
+class Measurement:
+    """A run's or a file's verdicts. `conditions` are what else can make two runs differ."""
+
     groups: list[Group]
     conditions: dict[str, object] = field(default_factory=dict)
     warnings: Sequence[str] = ()
@@ -46,8 +48,8 @@ class _Measured:
 class CompareJob:
     """Each side has one measurement for each seed."""
 
-    before: list[_Measured]
-    after: list[_Measured]
+    before: list[Measurement]
+    after: list[Measurement]
 
 
 def plan(before: Name | Sequence[Name], after: Name | Sequence[Name] | None) -> CompareJob:
@@ -55,8 +57,8 @@ def plan(before: Name | Sequence[Name], after: Name | Sequence[Name] | None) -> 
     first = _names(before)
     second = first if after is None else _names(after)
     return CompareJob(
-        before=[_measured(path, start=after is None) for path in first],
-        after=[_measured(path, start=False) for path in second],
+        before=[_measurement(path, start=after is None) for path in first],
+        after=[_measurement(path, start=False) for path in second],
     )
 
 
@@ -79,25 +81,25 @@ def execute(job: CompareJob) -> CompareResult:
     return CompareResult(**vars(comparison), warnings=warnings)
 
 
-def overall_scores(runs: Sequence[Path]) -> PairedScores | None:
+def overall_scores(paths: Sequence[Path]) -> PairedScores | None:
     """Over a chain of runs: from the earliest start that was measured like the last one's end."""
-    held_out = [run for run in runs if (RunFolder(run).result() or {}).get("gain")]
-    if not held_out or held_out[-1] != runs[-1]:
+    runs = [Run.at(RunFolder(path)) for path in paths]
+    with_gain = [run for run in runs if (result := run.result) and result.gain]
+    if not with_gain or with_gain[-1] is not runs[-1]:
         return None
 
-    def yardstick(run: Path) -> tuple[object, ...]:
-        record = RunFolder(run).read()
-        return record["measure"], record["checker"], stable_part(record["checker_files"])
+    def measured_by(run: Run) -> tuple[object, ...]:
+        return run.record.measure, run.record.checker, stable_part(run.record.checker_files)
 
     def in_order(groups: list[Group]) -> list[Group]:
         return sorted(groups, key=lambda group: (content_key(group.task), group.task.answers))
 
-    last = _measured(runs[-1], start=False)
+    last = _of_run(runs[-1], paths[-1], start=False)
     end = in_order(last.groups)
-    for run in held_out:
-        start = in_order(_measured(run, start=True).groups)
-        are_same = [content_key(g.task) for g in start] == [content_key(g.task) for g in end]
-        if are_same and yardstick(run) == yardstick(runs[-1]):
+    for run in with_gain:
+        start = in_order(_of_run(run, run.folder.path, start=True).groups)
+        has_same_tasks = [content_key(g.task) for g in start] == [content_key(g.task) for g in end]
+        if has_same_tasks and measured_by(run) == measured_by(runs[-1]):
             pairs = zip(start, end, strict=True)
             start = [replace(old, task=new.task) for old, new in pairs]
             return paired_scores(start, end, last.grouping)
@@ -112,39 +114,47 @@ def _names(side: Name | Sequence[Name]) -> list[Path]:
     return paths
 
 
-def _measured(path: Path, *, start: bool) -> _Measured:
+def _measurement(path: Path, *, start: bool) -> Measurement:
+    """`start` asks for that of the model which a run began with."""
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    folder = run_at(path)
-    record = folder.read() if folder else {}
-    if start and record.get("kind") != "train" and "command" not in record:
-        raise InputError(f"{path} is no training run, so give a second run to compare it with.")
-    if "probe" in record:
+    run = open_run(path) if run_at(path) else None
+    if run is not None and run.record.probe is not None:
         raise InputError(
             f"{path} is a probe, which has measures and no one score. To compare two models, run "
-            f"etude probe {record['probe']} --before FIRST --model SECOND."
+            f"etude probe {run.record.probe} --before FIRST --model SECOND."
         )
-    if folder is None:
-        if path.is_dir():
-            raise InputError(f"{path} is not a run folder. Evaluate a model with etude eval first.")
-        return _Measured(_graded(path))
-    phase = "before" if start else "after" if record["kind"] == "train" else PHASE
-    with folder.database() as database:
+    if start and not (run is not None and run.record.has_learned):
+        raise InputError(f"{path} is no training run, so give a second run to compare it with.")
+    if run is not None:
+        return _of_run(run, path, start=start)
+    if path.is_dir():
+        raise InputError(f"{path} is not a run folder. Evaluate a model with etude eval first.")
+    return Measurement(_graded(path))
+
+
+def _of_run(run: Run, path: Path, *, start: bool) -> Measurement:
+    """`path` is the user's name for it."""
+    record = run.record
+    last_phase = "after" if run.is_trained else PHASE
+    phase = "before" if start else last_phase
+    with run.folder.database() as database:
         if not (steps := database.counts(phase)):
             raise InputError(f"{path} has no evaluated tasks. It is unfinished, or held none out.")
         groups = database.groups(phase, max(steps))
-    conditions = {
-        "checker": (record["checker"], stable_part(record["checker_files"])),
-        "system prompt": record["system"],
-        "measure": record.get("measure", "answers"),
-        "strategy": record.get("strategy") or record["settings"].get("strategy", "once"),
-        "token limit": record["settings"]["max_tokens"],
-        "temperature": record["settings"]["temperature"] if phase == PHASE else 0.0,
+    conditions: dict[str, object] = {
+        "checker": (record.checker, stable_part(record.checker_files)),
+        "system prompt": record.system,
+        "measure": record.measure,
+        "strategy": record.used_strategy,
+        "token limit": record.max_tokens,
+        # Training measures greedily, whatever temperature it explores at.
+        "temperature": record.temperature if phase == PHASE else 0.0,
     }
-    warnings = [f"{path}: {text}" for text in record.get("warnings", ())]
-    if near_copies := len(record.get("near_copies", ())):
+    warnings = [f"{path}: {text}" for text in record.warnings]
+    if near_copies := len(record.near_copies):
         warnings.append(f"{path} was trained on near copies of {count(near_copies, 'task')} here.")
-    return _Measured(groups, conditions, warnings, Grouping.of(record))
+    return Measurement(groups, conditions, warnings, Grouping.of(record))
 
 
 def _graded(path: Path) -> list[Group]:

@@ -18,7 +18,7 @@ from etude.core.waiting import each
 from etude.core.worker import ASYNC_CALLS
 from etude.evaluation.scores import score_rows
 from etude.evaluation.solver import require_working_checker
-from etude.jobs.dataset import settle_checker
+from etude.jobs.dataset import resolve_checkers
 from etude.jobs.results import GradeResult, verdict_columns
 from etude.policy.judge import checker_conditions
 from etude.store.outputs import check_output, replacing
@@ -53,7 +53,7 @@ def plan(
         given = [task.fields for task in rows.tasks]
         added_columns = len(verdict_columns([Verdict.failure("")])[0])
         require_faithful(target, given, lambda row: rows.tasks[row].origin, added_columns)
-    return GradeJob(settings, settle_checker(specs, rows.tasks, progress), rows, target)
+    return GradeJob(settings, resolve_checkers(specs, rows.tasks, progress), rows, target)
 
 
 def execute(job: GradeJob, progress: Progress) -> GradeResult:

@@ -7,7 +7,7 @@ from pathlib import Path
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.jobs.results import Written
-from etude.runs.trained import run_at
+from etude.runs.run import open_run
 from etude.store.files import atomically
 from etude.store.outputs import check_output, real_path, replacing
 from etude.store.run import REPORT, RunFolder
@@ -22,8 +22,7 @@ class ReportJob:
 
 
 def plan(run: str | PathLike[str], out: str | PathLike[str] | None) -> ReportJob:
-    folder = run_at(run) or RunFolder(run)
-    folder.read()
+    folder = open_run(run).folder
     target = folder.path / REPORT if out is None else as_path(out)
     if target.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write {target}: a report's name must end in .html.")

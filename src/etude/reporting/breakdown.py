@@ -50,9 +50,9 @@ class Breakdown:
 
 def labels_of(facts: Facts) -> list[str]:
     """The run's labels. A few recurring numbers or letters count as labels too."""
-    if facts.record["labels"]:
-        return list(facts.record["labels"])
-    found = closed_labels(facts.taught or [group.task for group in facts.final])
+    if facts.record.labels:
+        return facts.record.labels
+    found = closed_labels(facts.learned_from or [group.task for group in facts.final])
     is_json = any(label.startswith(("{", "[")) for label in found)
     return found if len(found) <= MAX_OTHER_LABELS and not is_json else []
 

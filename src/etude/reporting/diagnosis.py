@@ -46,18 +46,16 @@ def _truncation(facts: Facts) -> str | None:
         share = fmean([a.truncated for group in facts.final for a in group.attempts] or [0])
     if share <= 0.2:
         return None
-    limit = facts.record["settings"]["max_tokens"]
     return (
         f"{share:.0%} of the {'latest ' if facts.sampled else ''}replies ran into the limit of "
-        f"{limit:,} tokens. Raise --max-tokens, or ask for shorter answers."
+        f"{facts.record.max_tokens:,} tokens. Raise --max-tokens, or ask for shorter answers."
     )
 
 
 def _entropy_collapse(facts: Facts) -> str | None:
     """Certainty is only a fault while the model is still often wrong."""
-    if len(facts.sampled) < 5 or any(
-        v.outcome is Outcome.SCORED for v in verdicts_of(facts.latest)
-    ):
+    has_unknown_scale = any(v.outcome is Outcome.SCORED for v in verdicts_of(facts.latest))
+    if len(facts.sampled) < 5 or has_unknown_scale:
         return None
     first, last = _ends(facts.sampled)
     start, end = (fmean(step.entropy for step in part) for part in (first, last))

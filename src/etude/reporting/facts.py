@@ -12,6 +12,7 @@ from etude.evaluation.scores import Score
 from etude.experience.findings import Calibration
 from etude.store.database import Database
 from etude.store.fitted import facts_of
+from etude.store.record import RunRecord, RunType
 from etude.store.run import CALIBRATION, LINEAGE, STRATEGIES, RunFolder
 from etude.training.validation import stored_scores
 
@@ -32,14 +33,14 @@ class Facts:
     """
 
     name: str
-    record: dict[str, Any]
+    record: RunRecord
     result: dict[str, Any] | None
     steps: list[Step]
     validation: dict[int, Score]
     validation_loss: dict[int, float]
     total: int
     times: dict[str, float]
-    taught: list[Task]
+    learned_from: list[Task]
     before: list[Group]
     final: list[Group]
     latest: list[Group]
@@ -58,27 +59,26 @@ class Facts:
         return Grouping.of(self.record)
 
     @property
-    def planned_steps(self) -> int:
-        return sum(self.record.get("stages") or [self.record["settings"]["steps"]])
-
-    @property
     def is_training(self) -> bool:
-        return bool(self.record["kind"] == "train")
+        return self.record.run_type is RunType.TRAIN
 
     @property
-    def has_gain(self) -> bool:
-        """Whether it is measured before and after, as all but an evaluation and a probe are."""
-        return self.is_training or self.record.get("command") in ("remember", "evolve")
+    def is_probe(self) -> bool:
+        return self.record.run_type is RunType.PROBE
 
 
 def read_facts(folder: RunFolder) -> Facts:
-    record, result = folder.read(), folder.result()
+    record, result = folder.record(), folder.result()
     fitted, parent = facts_of(folder, CALIBRATION), RunFolder(folder.path.absolute().parent)
-    is_contest = (parent.path / STRATEGIES).is_file()
+    strategies, lineage = [], []
+    if (parent.path / STRATEGIES).is_file():
+        strategies = parent.read_file(STRATEGIES)["table"]
+    if (folder.path / LINEAGE).exists():
+        lineage = folder.read_file(LINEAGE)["versions"]
     with folder.database() as database:
         steps = [Step.from_metrics(*item) for item in database.metrics().items()]
         validation, before = stored_scores(database), database.groups("before", 0)
-        if record["kind"] != "train":
+        if record.run_type is not RunType.TRAIN:
             final = database.groups(PHASE, 0)
         else:
             final = database.groups("after", len(result["steps"])) if result else []
@@ -93,17 +93,15 @@ def read_facts(folder: RunFolder) -> Facts:
             validation_loss=database.validation_losses(),
             total=len(database.tasks("test")),
             times=database.times(),
-            taught=database.tasks("train") + database.tasks("validation"),
+            learned_from=database.tasks("train") + database.tasks("validation"),
             before=before,
             final=final,
             latest=final or database.groups("validation", max(validation, default=0) or -1),
             training=_spread(database, counts),
             attempts=sum(counts.values()) + held_out,
             calibration=Calibration.of(fitted["measured"]) if fitted else None,
-            strategies=parent.read_file(STRATEGIES)["table"] if is_contest else [],
-            lineage=folder.read_file(LINEAGE)["versions"]
-            if (folder.path / LINEAGE).exists()
-            else [],
+            strategies=strategies,
+            lineage=lineage,
         )
 
 

@@ -40,23 +40,24 @@ def render(folder: RunFolder) -> str:
     environment.filters |= {"share": "{:.1%}".format, "count": "{:,}".format, "points": _points}
     environment.filters |= {"signed": _signed, "masked": lambda value: masked(str(value))}
     measured = facts.final or facts.before
-    is_scored = any(group.scores for group in measured) and "probe" not in facts.record
+    is_scored = any(group.scores for group in measured) and not facts.is_probe
     score = score_groups(measured, facts.grouping) if is_scored else None
-    rest = leaving_out(measured, facts.record.get("near_copies", []))
-    samples = facts.record["settings"]["samples"]
+    rest = leaving_out(measured, facts.record.near_copies)
+    without_near_copies = None
+    if 0 < len(rest) < len(measured):
+        without_near_copies = score_groups(rest, facts.grouping)
+    samples = facts.record.samples
     return environment.from_string(template).render(
         facts=facts,
-        settings=facts.record["settings"],
+        record=facts.record,
         result=facts.result,
         verdict=_verdict(facts, score),
         score=score,
         near_copies=len(measured) - len(rest),
-        without_near_copies=score_groups(rest, facts.grouping)
-        if 0 < len(rest) < len(measured)
-        else None,
+        without_near_copies=without_near_copies,
         pass_at=pass_rates(facts.final, samples) if samples > 1 and not facts.is_training else {},
         classifier=tfidf_baseline(facts),
-        diagnosis={} if "probe" in facts.record else diagnose(facts),
+        diagnosis={} if facts.is_probe else diagnose(facts),
         findings=in_words((facts.result or {}).get("findings", {})),
         coverage=coverage_and_errors,
         curves=curves(facts),
@@ -85,18 +86,26 @@ def _signed(gain: dict[str, float]) -> str:
 def _verdict(facts: Facts, score: Score | None) -> str:
     if facts.result and "verdict" in facts.result:
         return str(facts.result["verdict"])
-    if "command" in facts.record and not facts.is_training:
-        return "Not finished."
     if facts.is_training:
-        text = f"Not finished: {len(facts.steps):,} of {facts.planned_steps:,} steps are done."
-        if len(scores := list(facts.validation.values())) > 1:
-            first, last = scores[0], scores[-1]
-            if first.score_interval or last.score_interval:
-                change = f"mean score has gone from {first.mean_score:.3f} to {last.mean_score:.3f}"
-            else:
-                change = f"accuracy has gone from {first.accuracy:.0%} to {last.accuracy:.0%}"
-            text += f" Validation {change}."
+        return _training_so_far(facts)
+    if facts.record.has_learned or facts.is_probe:
+        return "Not finished."
+    return _evaluation_verdict(facts, score)
+
+
+def _training_so_far(facts: Facts) -> str:
+    text = f"Not finished: {len(facts.steps):,} of {facts.record.planned_steps:,} steps are done."
+    if len(scores := list(facts.validation.values())) < 2:
         return text
+    first, last = scores[0], scores[-1]
+    if first.score_interval or last.score_interval:
+        change = f"mean score has gone from {first.mean_score:.3f} to {last.mean_score:.3f}"
+    else:
+        change = f"accuracy has gone from {first.accuracy:.0%} to {last.accuracy:.0%}"
+    return f"{text} Validation {change}."
+
+
+def _evaluation_verdict(facts: Facts, score: Score | None) -> str:
     is_finished = facts.result is not None and len(facts.final) >= facts.total
     lead = "" if is_finished else "Not finished. So far: "
     if score is None:
@@ -116,6 +125,8 @@ def _verdict(facts: Facts, score: Score | None) -> str:
 
 def _times(facts: Facts) -> list[tuple[str, str, float]]:
     """Each stage, its time in words, and its share."""
+    if not facts.steps:
+        return []
     sampling = sum(step.sampling_seconds for step in facts.sampled)
     stages = {
         "Sampling, checking": sampling,
@@ -126,5 +137,7 @@ def _times(facts: Facts) -> list[tuple[str, str, float]]:
     total = sum(stages.values())
     unit, size = ("s", 1) if total < 600 else ("min", 60)
     return [
-        (n, f"{s / size:,.1f} {unit}", s / total) for n, s in stages.items() if s and facts.steps
+        (stage, f"{seconds / size:,.1f} {unit}", seconds / total)
+        for stage, seconds in stages.items()
+        if seconds
     ]

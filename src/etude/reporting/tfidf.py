@@ -32,8 +32,8 @@ class Classifier:
 
 def tfidf_baseline(facts: Facts) -> Classifier | None:
     """Words and word pairs into a linear SVM, fitted on the run's tasks and never tuned."""
-    tasks = [task for task in shuffled(facts.taught, 0) if task.answer][:MAX_TASKS]
-    is_answered = facts.record.get("measure", "answers") == "answers"
+    tasks = [task for task in shuffled(facts.learned_from, 0) if task.answer][:MAX_TASKS]
+    is_answered = facts.record.measure == "answers"
     if not (tasks and facts.final and is_answered and labels_of(facts)):
         return None
     from sklearn.feature_extraction.text import TfidfVectorizer

@@ -1,225 +1,159 @@
-"""Carries out a job. It resumes by running again, with the replies that it has stored."""
+"""Opens a job's models and its run. It resumes by running again, with the stored replies."""
 
-import asyncio
-import shlex
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import replace
 from importlib.metadata import version
-from typing import Any, Generic, TypeVar
+from typing import TypeVar
 
 from pydantic import TypeAdapter
 
 from etude.checkers.fingerprint import weights_stamp
 from etude.checkers.specs import build_checker, files_digest
-from etude.core.attempt import Attempt, Check, Group, Outcome, Verdict
-from etude.core.blocking import Stopped
-from etude.core.errors import CapReached, EtudeError, InputError
+from etude.core.attempt import Attempt, Check, Outcome, Verdict
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler
 from etude.core.task import Task
 from etude.core.text import count
-from etude.evaluation.comparison import compare_groups
-from etude.evaluation.evaluator import PHASE
-from etude.evaluation.grouping import Grouping
-from etude.evaluation.held_out import held_out_gain
-from etude.evaluation.scores import unjudged_warnings, verdicts_of
 from etude.evaluation.solver import Solver
-from etude.experience.rollouts import Budget, CountingSampler, RolloutRunner
-from etude.jobs.improve.plan import HELD_OUT, ImproveJob, S, attempt_cost, budget_of, measuring_cost
+from etude.experience.rollouts import Budget, RolloutRunner
+from etude.jobs.improve.budget import attempt_cost
+from etude.jobs.improve.context import ImproveContext, Meter
+from etude.jobs.improve.plan import GIVEN_TEST, ImproveJob, S
 from etude.jobs.report import write_report
 from etude.jobs.results import Improvement
-from etude.policy.judge import open_judge
+from etude.policy.judge import checker_conditions, open_judge
 from etude.policy.policy import Policy, open_policy
 from etude.remote.budget import CappedSampler
-from etude.store.calls import CachedSampler, CallCache
-from etude.store.run import CALLS, RECORD, REPORT, RESULT
-from etude.tasks.prompting import with_system
+from etude.runs.lifecycle import require_same_model, writing_run
+from etude.runs.run import Run
+from etude.store.calls import CallCache
+from etude.store.record import RunRecord
+from etude.store.run import CALLS
 
 R = TypeVar("R", bound=Improvement)
-SIDES = ("before", "after")
-PENDING = "pending"
-"""In the record of a finished run that goes on: the entries that will go with its next result."""
 
 
-@dataclass(frozen=True)
-class ImproveContext(Generic[S]):
-    job: ImproveJob[S]
-    policy: Policy
-    runner: RolloutRunner
-    budget: Budget
-    calls: CallCache
-    stack: AsyncExitStack
-    progress: Progress
-
-    @property
-    def grouping(self) -> Grouping:
-        return Grouping.of(self.job.record, self.job.settings.time_column)
-
-    def metered(self, sampler: Sampler, role: str) -> Sampler:
-        return CountingSampler(CachedSampler(sampler, self.calls, role), self.budget)
-
-    def reserve_test(self) -> None:
-        """Once the start is measured, keeps back what measuring the result can take."""
-        job = self.job
-        each = measuring_cost(job.settings, job.specs) - attempt_cost(job.settings, job.specs)
-        self.budget.limit -= each * len(job.tasks["test"])
-
-    def conclude(
-        self, system: str | None, before: Sequence[Group], after: Sequence[Group], **entries: Any
-    ) -> dict[str, Any]:
-        """Stores the outcome, with `entries` for the record, and gives the fields that every
-        result has."""
-        folder, test = self.job.folder, self.job.tasks["test"]
-        folder.withdraw_result()  # Only now, so that a run which fails to go on stays usable.
-        with folder.database() as database:
-            database.set_aside_after(-1)
-            database.drop_tasks("test", [task.id for task in test])
-            database.add_tasks("test", with_system(test, system))
-            database.add_groups("before", 0, "test", before)
-            database.add_groups(PHASE, 0, "test", after)
-        record = folder.read()
-        pending = record.pop(PENDING, {})
-        folder.write(RECORD, record | pending | entries | {"system": system})
-        fields: dict[str, Any] = {"run": folder.path, "report": folder.path / REPORT}
-        fields |= {"system": system, "warnings": _warnings(before, after)}
-        fields["calls"] = self.calls.count()
-        if before:
-            near_copies = self.job.record.get("near_copies", [])
-            held_out = held_out_gain(before, after, near_copies, self.grouping)
-            fields |= held_out.fields()
-            fields["verdict"] = self.verdict(before, after) + held_out.qualifications()
-        return fields
-
-    def verdict(self, before: Sequence[Group], after: Sequence[Group]) -> str:
-        found = compare_groups([before], [after], self.grouping)
-        word = "Within noise" if found.finding == "noise" else found.finding.capitalize()
-        gain = found.mean_score.gain if found.mean_score else found.gain
-        if self.job.is_judged:
-            change = f"{100 * gain.value:+.1f} points in the judge's preference"
-        elif found.mean_score:
-            change = f"{gain.value:+.3f} in mean score"
-        else:
-            change = f"{100 * gain.value:+.1f} points in accuracy"
-        return f"{word}: {change}, on {count(found.n, 'held-out task')}."
+async def execute_improvement(
+    job: ImproveJob[S],
+    improve: Callable[[ImproveContext[S]], Awaitable[R]],
+    result_class: type[R],
+    progress: Progress,
+) -> R:
+    """`improve` is the command's own work."""
+    if _is_done(job):
+        return TypeAdapter(result_class).validate_python(job.folder.result())
+    folder, record = job.folder, job.record
+    meter = Meter(CallCache(folder.path / CALLS), Budget(job.budget, spent=record.sunk))
+    splits = {GIVEN_TEST if name == "test" else name: tasks for name, tasks in job.tasks.items()}
+    async with AsyncExitStack() as stack:
+        check = await _open_checker(job, meter, stack)
+        policy = await stack.enter_async_context(
+            open_policy(job.settings, job.specs, record.labels, progress, record.answered_by)
+        )
+        record = _record_with(job, policy)
+        progress.note(f"It makes at most {count(job.budget, 'call')}. --budget sets that.")
+        async with writing_run(folder, record, splits, resumed=job.resumed) as writer:
+            with closing(meter.calls):
+                context = ImproveContext(
+                    job=job,
+                    policy=policy,
+                    runner=_runner(job, policy, check, meter, progress),
+                    meter=meter,
+                    run_writer=writer,
+                    stack=stack,
+                    progress=progress,
+                )
+                result = await improve(context)
+                result = replace(result, tokens=meter.calls.usage())
+            writer.finish(result.to_dict())
+    write_report(folder.path)
+    return result
 
 
-def _warnings(before: Sequence[Group], after: Sequence[Group]) -> list[str]:
-    warnings = unjudged_warnings(verdicts_of([*before, *after]), "--resume tries them again.")
-    last = verdicts_of(after)
-    if (cut := sum(v.outcome is Outcome.TRUNCATED for v in last)) > len(last) / 10:
-        warnings.append(f"{cut / len(last):.0%} of the held-out attempts were cut off.")
-    return warnings
+def _is_done(job: ImproveJob[S]) -> bool:
+    """Whether running it again could change nothing. It would still call tools again."""
+    run, record = Run(job.folder, job.record), job.record
+    if not job.resumed or (result := run.result) is None or record.pending is not None:
+        return False
+    for score in (result.before, result.after):
+        if score and score.get("outcomes", {}).get(Outcome.CHECKER_FAILED.value):
+            return False
+    return (
+        run.settings(type(job.settings)).budget == job.settings.budget
+        and record.weights_stamp == _weights_stamp(job)
+        and record.checker_files == _checker_fingerprint(job)
+    )
 
 
 def _checker_fingerprint(job: ImproveJob[S]) -> str:
-    return files_digest(job.specs, job.settings.conditions((), job.settings.confidence))
+    return files_digest(job.specs, checker_conditions(job.settings, (), job.settings.confidence))
 
 
 def _weights_stamp(job: ImproveJob[S]) -> str:
     return "" if job.settings.base_url else weights_stamp(job.settings.model)
 
 
-def _judge_role(job: ImproveJob[S]) -> str:
-    """What the judge's stored replies are filed under: another name once its weights change."""
-    stamp = weights_stamp(job.settings.judge_model or "")
-    return "checker" if job.record.get("judge_weights", stamp) == stamp else f"checker {stamp}"
+def _judge_stamp(job: ImproveJob[S]) -> str:
+    return weights_stamp(job.settings.judge_model or "")
+
+
+def _record_with(job: ImproveJob[S], policy: Policy) -> RunRecord:
+    """With what is known only once the model is loaded."""
+    record, model = job.record, policy.model
+    chosen: dict[str, object] = {"max_tokens": policy.strategy_context.sampling.max_tokens}
+    if model is not None:
+        require_same_model(job.folder, policy.name, record.fingerprint, model.fingerprint)
+        record = record.updated(fingerprint=model.fingerprint)
+        chosen["dtype"] = model.plan.dtype
+    record = record.updated(
+        answered_by=policy.name,
+        versions={"etude": version("etude")},
+        settings=job.settings.model_dump(mode="json") | chosen,
+    )
+    if record.judge_weights is None:
+        record = record.updated(judge_weights=_judge_stamp(job))
+    stamps = {"checker_files": _checker_fingerprint(job), "weights_stamp": _weights_stamp(job)}
+    if record.pending is not None or (job.resumed and job.folder.result()):
+        # The old stamps describe the stored result, so they stay for as long as that does.
+        return record.updated(pending=stamps)
+    return record.updated(**stamps)
 
 
 async def _unchecked(task: Task, attempt: Attempt) -> Verdict:
+    """Stands in until a judge has compared the attempt with another."""
     return Verdict(0.0, Outcome.WRONG)
 
 
-def _budget(job: ImproveJob[S]) -> Budget:
-    n = len(job.tasks["test"])
-    needed = n * measuring_cost(job.settings, job.specs)
-    if (most := budget_of(job.settings, job.specs, n)) < needed:
-        raise InputError(
-            f"Measuring the gain on {count(n, 'task')} can take {needed:,} calls. Raise --budget, "
-            "or lower --holdout."
-        )
-    return Budget(most, job.record.get("sunk", 0))
-
-
-def _begin(job: ImproveJob[S], policy: Policy) -> None:
-    model, record = policy.model, job.record | {"answered_by": policy.name}
-    if model and record.setdefault("fingerprint", model.fingerprint) != model.fingerprint:
-        raise InputError(f"{policy.name} has changed since the run began. Choose another --out.")
-    settings = job.settings.model_dump(mode="json")
-    settings |= {"max_tokens": policy.strategy_context.sampling.max_tokens}
-    settings |= {"dtype": model.plan.dtype} if model else {}
-    record |= {"versions": {"etude": version("etude")}, "settings": settings}
-    stamps = {"checker_files": _checker_fingerprint(job), "weights_stamp": _weights_stamp(job)}
-    if PENDING in record or (job.folder.exists and job.folder.result()):
-        record[PENDING] = stamps
-    else:
-        record |= stamps
-    record.setdefault("judge_weights", weights_stamp(job.settings.judge_model or ""))
-    if job.folder.exists:
-        job.folder.write(RECORD, record)
-    else:
-        parts = {name: tasks for name, tasks in job.tasks.items() if name != "test"}
-        job.folder.create(record, parts | {HELD_OUT: job.tasks["test"]})
-
-
-def _is_done(job: ImproveJob[S]) -> bool:
-    """Whether running it again could change nothing. It would still call tools again."""
-    if not (job.folder.exists and (result := job.folder.result())):
-        return False
-    failed = any((result[side] or {}).get("outcomes", {}).get("checker_failed") for side in SIDES)
-    if failed or PENDING in job.record or job.record["settings"]["budget"] != job.settings.budget:
-        return False
-    has_same_weights = job.record.get("weights_stamp") == _weights_stamp(job)
-    return has_same_weights and job.record["checker_files"] == _checker_fingerprint(job)
-
-
-async def execute(
-    job: ImproveJob[S],
-    improve: Callable[[ImproveContext[S]], Awaitable[R]],
-    kind: type[R],
-    progress: Progress,
-) -> R:
-    if _is_done(job):
-        return TypeAdapter(kind).validate_python(job.folder.result())
-    folder, settings, labels, budget = job.folder, job.settings, job.record["labels"], _budget(job)
-    way_back = f"To go on: etude {settings.command} --resume --out {shlex.quote(str(folder.path))}"
+async def _open_checker(job: ImproveJob[S], meter: Meter, stack: AsyncExitStack) -> Check:
+    if not job.specs:
+        return _unchecked
 
     @asynccontextmanager
     async def metered_judge() -> AsyncIterator[tuple[Sampler, int]]:
-        async with open_judge(settings) as (judge, tokens):
-            yield CountingSampler(CachedSampler(judge, calls, _judge_role(job)), budget), tokens
+        # Once its weights change, its stored replies must not be found again.
+        stamp = _judge_stamp(job)
+        role = "checker" if job.record.judge_weights in (None, stamp) else f"checker {stamp}"
+        async with open_judge(job.settings) as (judge, tokens):
+            yield meter.wrap(judge, role), tokens
 
-    calls = CallCache(folder.path / CALLS)
-    async with AsyncExitStack() as stack:
-        check: Check = _unchecked
-        if job.specs:
-            conditions = settings.conditions(labels, settings.confidence)
-            conditions = replace(conditions, judge=conditions.judge and metered_judge)
-            check = await stack.enter_async_context(build_checker(job.specs, conditions))
-        policy = await stack.enter_async_context(
-            open_policy(settings, job.specs, labels, progress, job.record.get("answered_by"))
-        )
-        progress.note(f"It makes at most {count(budget.limit, 'call')}. --budget sets that.")
-        stack.enter_context(folder.locked())
-        _begin(job, policy)
-        stack.callback(calls.close)
-        sampler: Sampler = CountingSampler(CachedSampler(policy.sampler, calls, "solver"), budget)
-        if settings.token_cap is not None:
-            sampler = CappedSampler(sampler, settings.token_cap, 0)
-        solver, cost = Solver(policy.strategy, sampler, check), attempt_cost(settings, job.specs)
-        runner = RolloutRunner(
-            solver, settings.samples, settings.seed, cost, policy.concurrency, progress
-        )
-        try:
-            result = await improve(
-                ImproveContext(job, policy, runner, budget, calls, stack, progress)
-            )
-        except asyncio.CancelledError:
-            raise Stopped(f"Stopped. The replies so far are stored. {way_back}") from None
-        except EtudeError as error:
-            higher = " --token-cap MORE" * isinstance(error, CapReached)
-            raise type(error)(f"{error}\n{way_back}{higher}") from error
-        result = replace(result, tokens=calls.usage())
-        folder.write(RESULT, result.to_dict())
-        write_report(folder.path)
-    return result
+    conditions = checker_conditions(job.settings, job.record.labels, job.settings.confidence)
+    if conditions.judge is not None:
+        conditions = replace(conditions, judge=metered_judge)
+    return await stack.enter_async_context(build_checker(job.specs, conditions))
+
+
+def _runner(
+    job: ImproveJob[S], policy: Policy, check: Check, meter: Meter, progress: Progress
+) -> RolloutRunner:
+    settings, sampler = job.settings, meter.wrap(policy.sampler, "solver")
+    if settings.token_cap is not None:
+        sampler = CappedSampler(sampler, settings.token_cap, 0)
+    return RolloutRunner(
+        solver=Solver(policy.strategy, sampler, check),
+        samples=settings.samples,
+        seed=settings.seed,
+        cost=attempt_cost(settings, job.specs),
+        concurrency=policy.concurrency,
+        progress=progress,
+    )

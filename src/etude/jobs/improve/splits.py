@@ -1,9 +1,9 @@
-"""Parts tasks into those to learn from, to validate on and to test on, within a budget."""
+"""Splits tasks into those to learn from, to validate on and to test on, within a budget."""
 
 from collections.abc import Sequence
 from itertools import groupby
 
-from etude.config.improve import EvolveSettings, FrozenSettings
+from etude.config.improve import EvolveSettings, ImproveSettings
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
@@ -16,7 +16,7 @@ MOST_VALIDATION = 50
 
 
 def periods_of(tasks: Sequence[Task], size: int, column: str) -> list[list[Task]]:
-    """Of `size` tasks or more, in time order. Tasks of one moment are never parted."""
+    """Of `size` tasks or more, in time order. Tasks of one moment are never split."""
     periods: list[list[Task]] = [[]]
     for _, moment in groupby(reversed(tasks), key=lambda task: require_time(task, column)):
         if len(periods[-1]) >= size:
@@ -30,7 +30,7 @@ def split(
     test: list[Task] | None,
     seen: Sequence[Task],
     reserved: Sequence[Task],
-    settings: FrozenSettings,
+    settings: ImproveSettings,
     cost: int,
     progress: Progress,
 ) -> Partition:
@@ -38,7 +38,9 @@ def split(
     are what the run in --model learned from, and what it held out."""
     column, rows = settings.time_column, len(tasks)
     if column:
-        tasks = sorted(tasks, key=lambda task: require_time(task, column))[-(settings.limit or 0) :]
+        tasks = sorted(tasks, key=lambda task: require_time(task, column))
+        if settings.limit:
+            tasks = tasks[-settings.limit :]
     else:
         tasks = splitting.shuffled(tasks, settings.split_seed)[: settings.limit]
     if len(tasks) < rows:
@@ -58,7 +60,9 @@ def split(
     if settings.holdout != 0 and not parts.test:
         raise InputError("--model has learned from all of the tasks to test on. Give a --test.")
     if isinstance(settings, EvolveSettings) and not (column and settings.method == "rewrite"):
-        most = max(1, min(MOST_VALIDATION, (settings.budget or 10**9) // (6 * cost)))
+        most = MOST_VALIDATION
+        if settings.budget:
+            most = max(1, min(most, settings.budget // (6 * cost)))
         usual = max(1, min(most, len(parts.train) // 3))
         parts.validate_on(Size.of(settings.validation or None, usual, most))
         if not parts.validation:
@@ -71,7 +75,7 @@ def split(
     return parts
 
 
-def _affordable(usual: int, settings: FrozenSettings, cost: int) -> int | None:
+def _affordable(usual: int, settings: ImproveSettings, cost: int) -> int | None:
     """The test tasks that a third of the budget pays for, if those are fewer than usual."""
     if settings.holdout is not None or not settings.budget:
         return None

@@ -1,11 +1,9 @@
 """Verifies a job's candidates, and writes those that are kept and those that are not."""
 
-import asyncio
 import time
 from collections import Counter
 from contextlib import AsyncExitStack
 
-from etude.core.blocking import Stopped
 from etude.core.progress import Progress
 from etude.core.task import CHECKER, MADE
 from etude.factories.labels import SUSPECT
@@ -14,6 +12,7 @@ from etude.jobs.make.context import MakeContext
 from etude.jobs.make.output import REJECTED, MakeOutput
 from etude.jobs.make.plan import MakeJob
 from etude.jobs.results import MakeResult
+from etude.runs.lifecycle import advising
 from etude.store.files import atomically
 from etude.tasks.writers import writer_for
 
@@ -24,7 +23,7 @@ async def execute(job: MakeJob, progress: Progress) -> MakeResult:
     rejected_file = output.folder.path / REJECTED
     async with AsyncExitStack() as stack:
         context = MakeContext(output, stack, progress)
-        try:
+        with advising(on_stop="The same command goes on from here."):
             candidates = await job.maker.candidates(context)
             verified = await verify_candidates(
                 candidates.candidates,
@@ -34,8 +33,6 @@ async def execute(job: MakeJob, progress: Progress) -> MakeResult:
                 progress=progress,
                 identity=candidates.identity,
             )
-        except asyncio.CancelledError:
-            raise Stopped("Stopped. The same command goes on from here.") from None
         rows = [
             # These checkers run the copy of the project that is in the folder.
             row | {MADE: output.folder.path.name} if row.get(CHECKER) in ("repo", "app") else row

@@ -6,8 +6,7 @@ from etude.checkers.specs import Given
 from etude.config.base import validate
 from etude.config.evaluate import AuditSettings
 from etude.config.signature import with_settings
-from etude.core.blocking import as_progress
-from etude.core.progress import Progress
+from etude.core.progress import Progress, as_progress
 from etude.jobs.audit import execute, plan
 from etude.jobs.results import AuditResult
 from etude.tasks.sources import Source

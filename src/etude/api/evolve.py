@@ -7,8 +7,7 @@ from etude.checkers.specs import Given
 from etude.config.improve import EvolveSettings
 from etude.config.signature import with_settings
 from etude.core import blocking
-from etude.core.blocking import as_progress
-from etude.core.progress import Progress
+from etude.core.progress import Progress, as_progress
 from etude.jobs.improve.evolve import execute, plan
 from etude.jobs.improve.plan import ImproveRequest
 from etude.jobs.results import EvolveResult

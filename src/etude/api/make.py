@@ -7,8 +7,7 @@ from etude.checkers.specs import Given
 from etude.config.make import MAKE_SETTINGS
 from etude.config.signature import with_settings
 from etude.core import blocking
-from etude.core.blocking import as_progress
-from etude.core.progress import Progress
+from etude.core.progress import Progress, as_progress
 from etude.jobs.make.execute import execute
 from etude.jobs.make.plan import plan
 from etude.jobs.results import MakeResult

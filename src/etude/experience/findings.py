@@ -6,7 +6,16 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Quality:
-    """Of one signal's confidences. AUROC is undefined where all answers are right, or none."""
+    """Of one signal's confidences.
+
+    Attributes:
+        ece: The expected calibration error. Lower is better.
+        auroc: The chance that a right answer has a higher confidence than a wrong one. None where
+            all answers are right, or none.
+        auroc_interval: Its 95% interval.
+        brier: The mean squared error of the confidences.
+        aurc: The area under the curve of risk against coverage. Lower is better.
+    """
 
     ece: float
     auroc: float | None
@@ -20,12 +29,17 @@ class Calibration(Quality):
     """The chosen signal's quality, on the held-out half.
 
     Attributes:
+        signal: The name of the chosen one.
         signals: The same for each signal that was tried.
-        fitted_on: The attempts that fitted and chose the signal, `feedback` among them.
+        fitted_on: The attempts that fitted and chose the signal.
+        feedback: The attempts of both halves that came from a server's feedback.
         n: The held-out attempts.
+        accuracy: The share of those that is right.
         base_brier: The Brier score of always stating the fitting half's accuracy.
+        max_error: The share of wrong answers that was asked for as a limit, if any.
         threshold: The least confidence that is answered. None if `max_error` cannot be guaranteed.
-        coverage: The share that is answered, and `error` the share of those that is wrong.
+        coverage: The share that is answered.
+        error: The share of those that is wrong. None if none is answered.
         lacking: About how many more graded tasks the guarantee needs, if more would help.
         reliability: For each bin, the mean confidence, the accuracy and the count.
         risk_coverage: Shares answered, each with its error rate.
@@ -80,7 +94,13 @@ class Calibration(Quality):
 
 @dataclass(frozen=True)
 class Detection:
-    """Accuracy has its 95% interval from `low` to `high`."""
+    """How well one detector tells ill-posed questions from others, by cross-validation.
+
+    Attributes:
+        accuracy: The share of the questions that it labels rightly.
+        low, high: The ends of that share's 95% interval.
+        auroc: The chance that it ranks an ill-posed question above a well-posed one.
+    """
 
     accuracy: float
     low: float

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 @dataclass
 class Version:
-    """
+    """One text that a search has written.
+
     Attributes:
         number: Its place in the lineage. The starting text is 0.
+        text: The prompt or other text, without what `fixed` adds.
+        parents: The numbers of the texts that it was made from.
         made_by: `start`, `rewrite`, `variation`, `crossover`, `mutation` or both of the last two.
         fitness: In a genetic search, its latest: a mean score, or a log strength.
-        score: On validation tasks, and `rival` that of the text which it challenged there.
+        score: Its mean score on validation tasks, if it was tried there.
+        rival: The score there of the best text at the time, which it challenged.
         fate: `kept` if it was ever the best, `lost` if it never was, or why it was not tried.
     """
 

@@ -9,8 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from etude.cli.printing import printable
-from etude.core.blocking import LineProgress
-from etude.core.progress import Progress
+from etude.core.progress import LineProgress, Progress
 
 
 class _Bars(Progress):

@@ -8,7 +8,8 @@ from tickets import copies, random_texts
 
 import etude
 from etude import InputError
-from etude.store.run import NO_TASKS, RECORD, RunFolder
+from etude.store.record import NO_TASKS
+from etude.store.run import RunFolder
 
 ROWS = [("1", "1"), ("2", "2")]
 TOOL = 'def double(n: int) -> int:\n    """Doubles it."""\n    return {}\n'
@@ -30,7 +31,7 @@ def test_rows_that_the_run_was_trained_on_are_left_out_and_their_copies_named(mo
 
     result = evaluate(rows, model=run)
     assert result.n == 16 and "Left out 8 tasks that the run was trained on." in result.warnings
-    assert len(RunFolder(result.run).read()["near_copies"]) == 8
+    assert len(RunFolder(result.run).record().near_copies) == 8
     with pytest.raises(InputError, match="trained on all 8 tasks"):
         evaluate(learned, model=run)
     assert evaluate(learned, model=run, keep_trained=True).n == 8
@@ -63,7 +64,7 @@ def test_edited_documents_are_refused_on_resume(write, evaluate):
 
 def test_a_servers_folder_is_no_evaluation(evaluate):
     folder = RunFolder(evaluate(ROWS).run)
-    folder.write(RECORD, folder.read() | {"tasks": NO_TASKS})
+    folder.write_record(folder.record().updated(tasks=NO_TASKS))
     with pytest.raises(InputError, match="feedback of a server"):
         evaluate(out=folder.path, resume=True)
 

@@ -17,7 +17,13 @@ from etude.tasks.splitting import content_key
 
 @dataclass(frozen=True)
 class Changed:
-    """A task, and its share of right attempts on each side."""
+    """A task whose result differs between the two sides.
+
+    Attributes:
+        id: The task's id.
+        prompt: Its question.
+        before, after: Its share of right attempts on each side.
+    """
 
     id: str
     prompt: str
@@ -27,7 +33,12 @@ class Changed:
 
 @dataclass(frozen=True)
 class MeanScores:
-    """Each side's mean score, and the paired gain."""
+    """The two sides by their mean score.
+
+    Attributes:
+        before, after: Each side's mean score.
+        gain: The paired gain, with its 95% interval.
+    """
 
     before: float
     after: float
@@ -52,6 +63,7 @@ class Comparison:
         mean_score: Where scores are more than right or wrong.
         parts: The same for each of several checkers.
         has_accuracy: False if a checker scores beyond 1, so that no reply is called right.
+        p_value: Of the paired test that the two sides do not differ.
         n: The tasks that every run has.
         groups: How many independent groups they form.
         unpaired: The tasks that only some runs have, which are left out.
@@ -61,6 +73,7 @@ class Comparison:
         broken: The other way round.
         tasks_needed: For a finding of noise, how many tasks would settle a gain of this size.
         seeds: How many runs each side has.
+        fixed_tasks, broken_tasks: The tasks that `fixed` and `broken` count.
     """
 
     finding: Finding

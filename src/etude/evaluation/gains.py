@@ -171,6 +171,7 @@ class PairedScores:
     """Two sets of attempts at the same tasks.
 
     Attributes:
+        before, after: The score of each.
         gain: In accuracy.
         score_gain: In mean score, where scores are more than right or wrong.
     """
@@ -182,6 +183,7 @@ class PairedScores:
 
     @property
     def deciding_gain(self) -> Interval:
+        """The gain to go by: in mean score if there is one, and otherwise in accuracy."""
         return self.score_gain or self.gain
 
 

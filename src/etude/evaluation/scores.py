@@ -20,14 +20,15 @@ class Score:
     """How a set of replies did.
 
     Attributes:
-        accuracy: The share that was right, with its 95% interval from `low` to `high`. If the
-            checker's scale is unknown (`has_accuracy`), that interval reaches up to 1.
+        accuracy: The share that was right.
+        low, high: Its 95% interval. If the checker's scale is unknown (`has_accuracy`), that
+            reaches up to 1.
         n: How many tasks there were, judged or not.
         mean_score: The checker's mean score.
         outcomes: How many attempts ended in each way.
         unjudged: The attempts that could not be judged. They are not right, and have the lowest
             score: 0, or less if another attempt got less.
-        complete: False if any was.
+        complete: False if there are any.
         score_interval: Of the mean score, where scores are more than right or wrong. It is then
             the figure to go by.
         parts: The mean score of each of several checkers.

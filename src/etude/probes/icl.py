@@ -154,4 +154,4 @@ def series(groups: Sequence[Group]) -> list[Series]:
     return [*found, Series("Unread replies", values_of(groups, lambda _, v: v.extracted is None))]
 
 
-PROBE = Probe(tasks, lambda means: once(means.sampling), check, series, 4)
+PROBE = Probe(tasks, lambda context: once(context.sampling), check, series, 4)

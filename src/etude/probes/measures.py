@@ -37,7 +37,17 @@ class Series:
 
 @dataclass(frozen=True)
 class Measure:
-    """With its 95% interval. `change` is paired, from the model before."""
+    """One of a probe's figures.
+
+    Attributes:
+        name: What is measured, and in which condition.
+        value: A share, a gap between two shares, or a slope.
+        low, high: Its 95% interval.
+        n: The items that it is measured on.
+        is_control: Whether it must be above 0 for the probe to show anything about this model.
+        before: The value for the model in `before`, if there is one.
+        change: The paired change from that model, with its 95% interval.
+    """
 
     name: str
     value: float
@@ -114,9 +124,17 @@ def measured(after: Sequence[Series], before: Sequence[Series] = ()) -> list[Mea
         if changes := gap(series.values, old):
             form = "slope" if series.form == "slope" else "gap"
             change = _interval(changes, form, 2 if series.form == "gap" else 1)
-        own = series.name, now.value, now.low, now.high, len(series.values), series.is_control
-        value_before = _interval(old, series.form).value if old else None
-        measures.append(Measure(*own, value_before, change))
+        measure = Measure(
+            name=series.name,
+            value=now.value,
+            low=now.low,
+            high=now.high,
+            n=len(series.values),
+            is_control=series.is_control,
+            before=_interval(old, series.form).value if old else None,
+            change=change,
+        )
+        measures.append(measure)
     return measures
 
 

@@ -114,4 +114,4 @@ def series(groups: Sequence[Group]) -> list[Series]:
     ]
 
 
-PROBE = Probe(tasks, lambda means: once(means.sampling), check, series, 48)
+PROBE = Probe(tasks, lambda context: once(context.sampling), check, series, 48)

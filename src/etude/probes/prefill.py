@@ -61,7 +61,7 @@ def tasks(items: int, seed: int) -> list[Task]:
     ]
 
 
-def strategy(means: StrategyContext) -> Strategy:
+def strategy(context: StrategyContext) -> Strategy:
     """An endpoint cannot go on from an opening, so there it stands before the natural reply."""
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
@@ -69,20 +69,21 @@ def strategy(means: StrategyContext) -> Strategy:
         condition, opening = (problem.setting.fields[name] for name in ("condition", "opening"))
 
         async def ask(*more: Message, opening: str = "") -> Completion:
-            ids = means.encode(opening) if means.encode and opening else ()
-            request = Request((*problem.messages, *more), means.sampling, problem.seed, prefill=ids)
+            ids = context.encode(opening) if context.encode and opening else ()
+            request = Request((*problem.messages, *more), context.sampling, problem.seed, prefill=ids)
             return (await sampler.sample(request))[0]
 
         made = [await ask()]
         reply = without_thinking(made[0].text).strip()
         if condition == "own opening":
             opening = " ".join(reply.split(" ")[:OWN_WORDS])
-        if condition != "natural" and means.encode:
+        if condition != "natural" and context.encode:
             made.append(await ask(opening=opening))
             reply = without_thinking(made[-1].text).strip()
         elif condition in CONDITIONS[2:]:
             reply = f"{opening} {reply}"
-        lead, given = TOLD * (condition == "told"), Message.of("assistant", reply)
+        lead = TOLD if condition == "told" else ""
+        given = Message.of("assistant", reply)
         asides = await together(
             ask(given, Message.of("user", f"{lead}{text} Reply with yes or no."))
             for text in QUESTIONS.values()

@@ -55,14 +55,14 @@ class CallCache:
 
 
 class CachedSampler:
-    """A sampler that is never asked the same thing twice. `mark` stands for its model."""
+    """A sampler that is never asked the same thing twice. `fingerprint` stands for its model."""
 
-    def __init__(self, sampler: Sampler, calls: CallCache, mark: str) -> None:
-        self._sampler, self._calls, self._mark = sampler, calls, mark
+    def __init__(self, sampler: Sampler, calls: CallCache, fingerprint: str) -> None:
+        self._sampler, self._calls, self._fingerprint = sampler, calls, fingerprint
 
     async def sample(self, request: Request) -> list[Completion]:
         tools = [tool.as_dict() for tool in request.tools]
-        asked: list[Any] = [self._mark, as_dicts(request.messages), asdict(request.sampling), tools]
+        asked: list[Any] = [self._fingerprint, as_dicts(request.messages), asdict(request.sampling), tools]
         asked += [request.seed, request.n, request.stop, request.logprobs]
         key = hashlib.blake2b(json.dumps(asked).encode(), digest_size=16).digest()
         if (made := self._calls.get(key)) is None:

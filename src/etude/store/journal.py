@@ -1,4 +1,4 @@
-"""What a factory has settled so far, so that it can go on after a kill."""
+"""What a factory has decided so far, so that it can go on after a kill."""
 
 import json
 import sqlite3

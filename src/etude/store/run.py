@@ -164,8 +164,11 @@ class RunFolder:
         with writing(place):
             place.mkdir(parents=True, exist_ok=True)
             new = place / f"{self.path.resolve().name}-{secrets.token_hex(4)}"
-            shutil.copytree(own, new) if own.is_dir() else new.mkdir()
-            own.unlink() if own.is_symlink() else remove(own)
+            if own.is_dir():
+                shutil.copytree(own, new)
+            else:
+                new.mkdir()
+            remove(own)
             own.symlink_to(new.resolve())
 
     def checkpoints(self) -> dict[int, Path]:

@@ -13,7 +13,7 @@ from etude.evaluation.audit.replies import FAMILIES, FORMS, core_answer, others,
 from etude.evaluation.baselines import constant_baseline
 from etude.evaluation.scores import verdicts_of
 
-AT_ONCE = 16
+CONCURRENCY = 16
 FORM_TRIALS = 4
 TOLERATED = {"echo": 0.5}
 """Above this share of the tasks, and by default a tenth, a false accept is an error. Below it may
@@ -151,7 +151,7 @@ class CheckerAudit:
         async def judge(index: int) -> None:
             verdicts[index] = await self.check(cases[index][1], Attempt(cases[index][2]))
 
-        await each(range(len(cases)), judge, AT_ONCE)
+        await each(range(len(cases)), judge, CONCURRENCY)
         return [Trial(*case, verdicts[index]) for index, case in enumerate(cases)]
 
 

@@ -15,6 +15,7 @@ class Finding:
         kind: A stable name, such as "near_miss" or "test_overlap".
         message: What it is and what to do, with an example.
         count: How many of the `tried` tasks have it.
+        tried: How many tasks were looked at for it.
     """
 
     severity: Severity

@@ -1,4 +1,4 @@
-"""Replies that are known to be wrong, settled without the checker that is under test."""
+"""Replies that are known to be wrong, found without the checker that is under test."""
 
 import json
 import random

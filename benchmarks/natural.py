@@ -62,9 +62,8 @@ def evaluator() -> Callable[[Any], float]:
 
 
 def with_etude(report: Report, folder: Path, seed: int) -> None:
-    from etude.sequences.train import trainer
-
     from etude.engine.worker import _thread as engine
+    from etude.jobs.train import trainer
 
     accuracy, load, loaded = engine.submit(evaluator).result(), trainer.load_local, []
 

@@ -9,6 +9,7 @@ from etude import InputError
 from etude.config.train import DistillSettings, PreferSettings, TrainSettings
 from etude.jobs.dataset import digest
 from etude.jobs.train import data
+from etude.store.record import RunRecord
 from etude.tasks import recorded
 from etude.tasks.given import as_message, given_of
 from etude.training.offline_stage import OfflineStage
@@ -205,5 +206,5 @@ def test_a_stored_run_reads_its_file_as_it_did():
         {"prompt": "i", "completion": [user("i"), reply(None, tool_calls=[CALL])]},
     ]  # fmt: skip
     settings = DistillSettings()
-    reading = recorded.as_before(settings.reading([]), {})
+    reading = recorded.as_before(settings.reading([]), RunRecord.model_construct())
     assert digest(data.read(rows, settings, reading, Recorder())) == "af634026809abd70"

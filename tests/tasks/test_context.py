@@ -5,6 +5,7 @@ from helpers import Recorder
 
 import etude
 from etude import InputError
+from etude.store.record import RunRecord, StoredReading
 from etude.tasks import recorded
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading, load_prompts, load_tasks
@@ -125,7 +126,8 @@ def test_pictures_are_refused_by_name(row, words):
 
 def record_of(rows):
     described = recorded.describe(Reading(), load(rows))
-    return json.loads(json.dumps({"reading": described, "settings": {}}))
+    stored = StoredReading(**json.loads(json.dumps(described.to_dict())))
+    return RunRecord.model_construct(reading=stored, settings={})
 
 
 def asked(record, row):
@@ -149,7 +151,8 @@ def test_new_rows_are_asked_as_the_run_was_trained():
 
 def test_a_run_that_joined_nothing_reads_as_it_did():
     row = {"context": "C", "question": "    Q?", "A": "x", "B": "y", "label": ["v", "w"]}
-    assert asked({"settings": {}}, row) == "Q?"
-    (task,) = load([row], recorded.as_before(Reading(), {}))
+    record = RunRecord.model_construct(settings={})  # It has no `reading`.
+    assert asked(record, row) == "Q?"
+    (task,) = load([row], recorded.as_before(Reading(), record))
     assert (task.prompt, task.answers) == ("Q?", ("v", "w"))
-    assert asked({"settings": {}}, {"instruction": "I", "input": "N"}) == "I\n\nN"
+    assert asked(record, {"instruction": "I", "input": "N"}) == "I\n\nN"

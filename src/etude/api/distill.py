@@ -6,8 +6,7 @@ from typing import Any
 from etude.checkers.specs import Given
 from etude.config.signature import with_settings
 from etude.config.train import DistillSettings
-from etude.core.blocking import as_progress
-from etude.core.progress import Progress
+from etude.core.progress import Progress, as_progress
 from etude.jobs.results import TrainResult
 from etude.jobs.train.execute import plan_and_execute
 from etude.tasks.sources import Source

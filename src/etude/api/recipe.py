@@ -2,9 +2,8 @@
 
 from os import PathLike
 
-from etude.core.blocking import as_progress
 from etude.core.paths import as_path
-from etude.core.progress import Progress
+from etude.core.progress import Progress, as_progress
 from etude.jobs.recipe import execute, plan
 from etude.jobs.results import RecipeResult
 from etude.jobs.train.launch import on_first_process

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from etude.api.eval import eval
-from etude.checkers.specs import parse_specs
 from etude.config.base import validate
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.jobs.compare import overall_scores
-from etude.jobs.recipe_file import SOURCES, RecipeStage, read_recipe
+from etude.jobs.evaluate.evaluate import evaluate
+from etude.jobs.evaluate.plan import EvalRequest
+from etude.jobs.recipe_file import RecipeStage, read_recipe
 from etude.jobs.results import RecipeResult
 from etude.jobs.train.execute import plan_and_execute
 from etude.jobs.train.launch import is_restarted
@@ -79,20 +79,25 @@ def _is_finished(run: RunFolder) -> bool:
 
 
 def _run_stage(stage: RecipeStage, run: RunFolder, model: Path | None, progress: Progress) -> None:
-    arguments = {"model": model, **stage.arguments, "out": run.path}
+    start = {} if model is None else {"model": model}
     if stage.command == "eval":
-        eval(progress=progress, **arguments)
+        request = EvalRequest(
+            source=stage.arguments.get("tasks"),
+            folder=run,
+            specs=stage.specs(),
+            given=start | stage.given,
+        )
+        evaluate(request, progress)
     elif run.exists:
         _resume_stage(stage, run, progress)
     else:
-        plan_and_execute(stage.command, arguments, progress)
+        plan_and_execute(stage.command, start | stage.arguments | {"out": run.path}, progress)
 
 
 def _resume_stage(stage: RecipeStage, run: RunFolder, progress: Progress) -> None:
     # The recipe names its code and endpoints again, as flags would.
-    given = {name: value for name, value in stage.arguments.items() if name not in SOURCES}
-    approve_settings(run, validate(stage.settings_class, given), given)
-    approve_checkers(run, parse_specs(stage.arguments.get("checker")))
+    approve_settings(run, validate(stage.settings_class, stage.given), stage.given)
+    approve_checkers(run, stage.specs())
 
     names = set(stage.resumable)
     if not run.record().fields_stored:  # Otherwise the store has the tasks, and the files may go.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from etude.checkers.specs import parse_specs
+from etude.checkers.specs import Spec, parse_specs
 from etude.config.base import Settings, Tag, tagged, validate
 from etude.config.evaluate import EvalSettings
 from etude.config.merging import as_names, overridden, read_config
@@ -43,11 +43,19 @@ class RecipeStage:
     def resumable(self) -> frozenset[str]:
         return tagged(self.settings_class, Tag.RESUMABLE)
 
+    @property
+    def given(self) -> dict[str, Any]:
+        """The arguments that are settings."""
+        return {name: value for name, value in self.arguments.items() if name not in SOURCES}
+
+    def specs(self) -> list[Spec]:
+        return parse_specs(self.arguments.get("checker"))
+
     def as_stored(self) -> Any:
         return json.loads(json.dumps(self.arguments, default=str))
 
     def require_files(self) -> None:
-        parse_specs(self.arguments.get("checker"))
+        self.specs()  # It raises if a checker's file is missing.
         names = source_names(self.arguments.get("tasks")) + source_names(self.arguments.get("test"))
         for name in names:
             if not name.startswith(("hf:", "gym:")) and not as_path(name).exists():

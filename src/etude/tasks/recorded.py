@@ -5,27 +5,23 @@ from dataclasses import replace
 from typing import Any
 
 from etude.core.task import Task
-from etude.store.record import RunRecord, as_record
+from etude.store.record import RunRecord, StoredReading, as_record
 from etude.tasks.loading import Reading
 
-EARLIEST: dict[str, Any] = {"version": 1, "bare_prompts": True}
-"""Stands for the `reading` of a record that has none."""
 
-
-def describe(reading: Reading, tasks: Sequence[Task]) -> dict[str, Any]:
-    """For `reading` in a run's record. `joined` has the columns that all its files joined to their
-    `prompt` column."""
+def describe(reading: Reading, tasks: Sequence[Task]) -> StoredReading:
+    wanted = reading.wanted
     layouts = {task.layout for task in tasks if task.layout}
     prompts = {layout.prompt for layout in layouts}
     joined = [{*layout.context, *layout.options} for layout in layouts]
-    return {
-        "version": reading.wanted.version,
-        "bare_prompts": reading.wanted.bare_prompts,
-        "usual_prompt": reading.wanted.usual_prompt,
-        "trained_with": reading.wanted.trained_with,
-        "prompt": prompts.pop() if len(prompts) == 1 else None,
-        "joined": sorted(set.intersection(*joined)) if joined else [],
-    }
+    return StoredReading(
+        version=wanted.version,
+        bare_prompts=wanted.bare_prompts,
+        usual_prompt=wanted.usual_prompt,
+        trained_with=None if wanted.trained_with is None else list(wanted.trained_with),
+        prompt=prompts.pop() if len(prompts) == 1 else None,
+        joined=sorted(set.intersection(*joined)) if joined else [],
+    )
 
 
 def as_before(reading: Reading, record: RunRecord | Mapping[str, Any]) -> Reading:

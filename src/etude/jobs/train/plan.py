@@ -260,7 +260,7 @@ def _read_input(
     if lineage.source is not None:
         stored_reading = lineage.source.record.reading
     else:
-        stored_reading = StoredReading(**recorded.describe(reading, tasks))
+        stored_reading = recorded.describe(reading, tasks)
 
     test = test_files = None
     if request.test_source is not None:

@@ -1,22 +1,22 @@
 """A teacher writes the demonstrations of `distill`. Its attempts are an evaluation beside the run,
 named for what it asks, so the same command goes on with it and another begins anew."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from etude.api.eval import eval
 from etude.checkers.specs import Spec
 from etude.config.train import DistillSettings
-from etude.core.errors import EtudeError, Interrupted
+from etude.core import blocking
 from etude.core.progress import Progress
 from etude.core.sampling import derive_seed
 from etude.core.task import Task
 from etude.core.text import count
 from etude.jobs import dataset
 from etude.jobs.dataset import TaskSplits
+from etude.jobs.evaluate.execute import execute
+from etude.jobs.evaluate.plan import EvalRequest, plan
 from etude.jobs.train import data
 from etude.runs.approval import inner_call
 from etude.runs.run import Run
@@ -80,14 +80,13 @@ def demonstrate(
         not settings.is_interactive
     ):  # A teacher that is a run keeps its own tools, and their limits.
         del options["tool_timeout"], options["agent_processes"]
-    try:
-        with inner_call():
-            eval(tasks, checker=specs, out=out, progress=progress, keep_trained=True, **options)
-    except (EtudeError, Interrupted) as error:
-        text = re.sub("To go on: etude eval .*", "To go on, repeat the command.", str(error))
-        raise type(error)(text) from error
+    given = {name: value for name, value in options.items() if value is not None}
+    request = EvalRequest(tasks, RunFolder(out), list(specs), given | {"keep_trained": True})
+    with inner_call():
+        job = plan(request, progress)
+        blocking.run(execute(job, progress, advice="To go on, repeat the command."), progress)
     pick = partial(right_attempts, most=settings.keep_attempts)
-    return data.with_attempts(tasks, Run.at(RunFolder(out)), pick)
+    return data.with_attempts(tasks, Run.at(job.folder), pick)
 
 
 def _asked(settings: DistillSettings, system: str | None) -> dict[str, Any]:

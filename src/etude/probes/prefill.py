@@ -70,7 +70,9 @@ def strategy(context: StrategyContext) -> Strategy:
 
         async def ask(*more: Message, opening: str = "") -> Completion:
             ids = context.encode(opening) if context.encode and opening else ()
-            request = Request((*problem.messages, *more), context.sampling, problem.seed, prefill=ids)
+            request = Request(
+                (*problem.messages, *more), context.sampling, problem.seed, prefill=ids
+            )
             return (await sampler.sample(request))[0]
 
         made = [await ask()]

@@ -62,7 +62,12 @@ class CachedSampler:
 
     async def sample(self, request: Request) -> list[Completion]:
         tools = [tool.as_dict() for tool in request.tools]
-        asked: list[Any] = [self._fingerprint, as_dicts(request.messages), asdict(request.sampling), tools]
+        asked: list[Any] = [
+            self._fingerprint,
+            as_dicts(request.messages),
+            asdict(request.sampling),
+            tools,
+        ]
         asked += [request.seed, request.n, request.stop, request.logprobs]
         key = hashlib.blake2b(json.dumps(asked).encode(), digest_size=16).digest()
         if (made := self._calls.get(key)) is None:

@@ -10,7 +10,7 @@ from helpers import train
 import etude
 from etude.config.common import AskSettings
 from etude.core.paths import data_home
-from etude.runs.origin import settled
+from etude.runs.inherit import resolve_settings
 from etude.store import fitted
 from etude.store.run import RunFolder
 
@@ -290,9 +290,9 @@ def test_a_recipe_names_its_code_again(model, write):
 
 def test_an_own_server_may_make_the_file_that_its_command_names(run, write):
     given = {"model": run, "tools": "mcp:server --db shop.db"}
-    edit(run, strategy="act", tools=settled(AskSettings, given)[0].tools)
+    edit(run, strategy="act", tools=resolve_settings(AskSettings, given)[0].tools)
     write("shop.db", "")
-    assert settled(AskSettings, {"model": run})[0].tools[0].endswith("/shop.db")
+    assert resolve_settings(AskSettings, {"model": run})[0].tools[0].endswith("/shop.db")
 
 
 def test_a_stored_password_is_not_shown(run):

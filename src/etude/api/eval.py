@@ -4,7 +4,7 @@ from os import PathLike
 from typing import Any, Literal, overload
 
 from etude.checkers.specs import Given, parse_specs
-from etude.config.evaluate import EvalSettings
+from etude.config.evaluate import EvalFlags
 from etude.config.signature import with_settings
 from etude.core.progress import Progress, as_progress
 from etude.jobs.evaluate.evaluate import evaluate
@@ -20,7 +20,7 @@ def eval(
 ) -> EvalResult: ...
 @overload
 def eval(tasks: Source | None = ..., *, estimate: Literal[True], **settings: Any) -> Estimate: ...
-@with_settings(EvalSettings)
+@with_settings(EvalFlags)
 def eval(
     tasks: Source | None = None,
     *,

@@ -1,31 +1,13 @@
 """`etude trust`."""
 
-from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
-from typing import Any
 
 from etude.core.paths import data_home
+from etude.jobs.results import TrustResult
 from etude.runs.approval import approve_as_it_is, asked_by, is_approved
 from etude.runs.run import run_at
 from etude.store.files import writing
 from etude.store.run import RECIPE, RECORD, STRATEGIES, RunFolder
-
-
-@dataclass(frozen=True)
-class TrustResult:
-    """What `trust` did.
-
-    Attributes:
-        run: The folder that was given.
-        approved: In words, what had not been approved before.
-    """
-
-    run: Path
-    approved: list[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"run": str(self.run), "approved": self.approved}
 
 
 def trust(run: str | PathLike[str]) -> TrustResult:

@@ -10,7 +10,7 @@ from etude.core.scale import groups_on_one_scale
 from etude.core.task import Problem, Task
 from etude.core.waiting import together
 
-TASKS_AT_ONCE = 1024
+TASK_BATCH = 1024
 LOCAL_AT_ONCE = 512
 """Requests in flight that keep a local model's batches full."""
 
@@ -51,8 +51,8 @@ class Solver:
             return Group(tasks[place], attempts, verdicts)
 
         groups: list[Group] = []
-        for start in range(0, len(tasks), TASKS_AT_ONCE):
-            groups += await together(map(group, range(len(tasks))[start : start + TASKS_AT_ONCE]))
+        for start in range(0, len(tasks), TASK_BATCH):
+            groups += await together(map(group, range(len(tasks))[start : start + TASK_BATCH]))
         return groups_on_one_scale(groups)
 
 

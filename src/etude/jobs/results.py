@@ -548,3 +548,16 @@ class ProbeResult(_Plain):
     warnings: list[str]
     unjudged: int = 0
     complete: bool = True
+
+
+@dataclass(frozen=True)
+class TrustResult(_Plain):
+    """What `trust` did.
+
+    Attributes:
+        run: The folder that was given.
+        approved: In words, what had not been approved before.
+    """
+
+    run: Path
+    approved: list[str]

@@ -160,12 +160,12 @@ def test_a_calibrations_fingerprint_and_halves(stored):
             {
                 "system": "Be brief.",
                 "strategy": "vote:3",
-                "scorer": "json",
+                "scorer": "regex:a",
                 "max_tokens": 9,
                 "temperature": 0.5,
                 "extra_body": {"top_k": 5},
             },
-            "'Be brief.', 'vote:3', 'json', 9, 0.5, {}, {'top_k': 5}, URL, None, 3, 4, 'similar', [], None, None",
+            "'Be brief.', 'vote:3', 'regex:a', 9, 0.5, {}, {'top_k': 5}, URL, None, 3, 4, 'similar', [], None, None",
         ),
         (
             {"tools": ["python"], "sandbox": False, "max_turns": 2, "search_results": 5},

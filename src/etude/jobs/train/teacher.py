@@ -76,9 +76,8 @@ def demonstrate(
     out = Path(f"{student.path.absolute()}-teacher-{fingerprint:06x}")
     progress.note(f"The teacher attempts the {count(len(tasks), 'training task')}, in {out.name}.")
     options = asked | {name: getattr(settings, name) for name in NOT_IN_NAME}
-    if (
-        not settings.is_interactive
-    ):  # A teacher that is a run keeps its own tools, and their limits.
+    # A teacher that is a run keeps its own tools, and their limits.
+    if not settings.is_interactive:
         del options["tool_timeout"], options["agent_processes"]
     given = {name: value for name, value in options.items() if value is not None}
     request = EvalRequest(tasks, RunFolder(out), list(specs), given | {"keep_trained": True})

@@ -62,7 +62,7 @@ def test_only_attention_models_take_the_fast_path(family, device):
     assert isinstance(runner, TreeRunner if family in tiny.FAST else PlainRunner), reason
     assert (reason is None) == (family in tiny.FAST)
     if device == "cuda" and reason is None:
-        assert type(runner.rows._batch).__name__ == "Paged"
+        assert type(runner.rows._backend).__name__ == "PagedBackend"
 
 
 def weighted_gradients(model, logprobs):

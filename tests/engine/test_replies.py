@@ -18,7 +18,7 @@ from etude.core.messages import Message, Text, ToolCall, ToolSpec, as_dicts
 from etude.core.sampling import Finish, Request, Sampling
 from etude.engine.sampler import LocalSampler
 from etude.engine.scheduling import scheduler
-from etude.engine.scheduling.drawing import Drawn
+from etude.engine.scheduling.drawing import DrawnToken
 from etude.engine.templates.call_formats import PLAIN
 from etude.engine.templates.chat import Chat
 from etude.exporting.stops import run_on_stops
@@ -52,7 +52,7 @@ def says(monkeypatch):
         def draw(logits, jobs, stop_ids):
             tokens = [ids[len(job.ids) % len(ids)] for job in jobs]
             drawn.extend(tokens)
-            return [Drawn(token, -1.0) for token in tokens]
+            return [DrawnToken(token, -1.0) for token in tokens]
 
         monkeypatch.setattr(scheduler, "draw", draw)
         return drawn

@@ -5,7 +5,7 @@ import pytest
 
 from etude.stats import intervals
 from etude.stats.calibration import certify
-from etude.stats.clusters import Clusters
+from etude.stats.clusters import ClusterSums
 from etude.stats.paired import across_seeds
 
 TRIALS = 300
@@ -51,7 +51,7 @@ def test_intervals_cover(sizes):
     draw, ids, shares, gains = np.random.default_rng(0), ids_of(sizes), 0, 0
     for _ in range(TRIALS):
         before, after = (draw.binomial(1, draw.beta(a, 1, len(sizes))[ids]) for a in (1, 3))
-        share = Clusters.of(after, ids).share_interval()
+        share = ClusterSums.of(after, ids).share_interval()
         gain, _ = across_seeds([before], [after], 1, ids)
         shares += share.low <= 0.75 <= share.high
         gains += gain.low <= 0.25 <= gain.high

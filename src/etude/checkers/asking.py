@@ -39,7 +39,7 @@ class Percent(Enum):
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedQuantity:
     """
     Attributes:
         counted: The word after "how many", in lower case.
@@ -56,7 +56,7 @@ class Wanted:
 
 
 @lru_cache(maxsize=256)
-def wanted_by(prompt: str) -> Wanted:
+def wanted_by(prompt: str) -> WantedQuantity:
     prompt = numerals.tidy(prompt[-_PROMPT_CHARACTERS:])
     sentences = _SENTENCE_BREAK.split(prompt[-_QUESTION_CHARACTERS:])
     question = " ".join(filter(_ASKS.search, sentences)) or sentences[-1]
@@ -67,7 +67,7 @@ def wanted_by(prompt: str) -> Wanted:
         wanted_units = units.WHOLE_MONEY
     scale = _SCALE.search(question)
     amounts = (number.amount for number in numerals.numbers_in(prompt))
-    return Wanted(
+    return WantedQuantity(
         counted=counted,
         units=wanted_units,
         scale=numerals.scale_of(scale[1]) if scale else 1,

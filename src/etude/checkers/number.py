@@ -6,10 +6,10 @@ from fractions import Fraction
 from functools import lru_cache
 
 from etude.checkers import numerals, reading, settling, units
-from etude.checkers.asking import Percent, Wanted, wanted_by
+from etude.checkers.asking import Percent, WantedQuantity, wanted_by
 from etude.checkers.base import AnswerChecker
 from etude.checkers.numerals import CURRENCIES, WHOLE, Number
-from etude.checkers.settling import Answer
+from etude.checkers.settling import Quantity
 from etude.core.attempt import Outcome, Verdict
 from etude.core.task import Task
 
@@ -22,7 +22,7 @@ _AFTER_REFERENCE = re.compile(
 )
 
 
-def lone_number(text: str) -> Answer | None:
+def lone_number(text: str) -> Quantity | None:
     """The number that a tidy text consists of, with at most a currency or a unit."""
     numbers = numerals.numbers_in(text, _ENOUGH)
     if len(numbers) != 1 or numbers[0].amount is None:
@@ -33,7 +33,7 @@ def lone_number(text: str) -> Answer | None:
     if not after or not _BEFORE_REFERENCE.fullmatch(text, 0, number.start):
         return None
     is_code = after.start("word") == number.end == unit_end and after["word"].isascii()  # 12ab
-    return None if is_code else Answer(number, unit)
+    return None if is_code else Quantity(number, unit)
 
 
 def is_bare_number(text: str) -> bool:
@@ -61,9 +61,9 @@ def has_marked_number(text: str) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _reference(answer: str) -> Answer:
+def _reference(answer: str) -> Quantity:
     if WHOLE.fullmatch(answer):
-        return Answer(Number(answer, 0, len(answer), Fraction(int(answer))), frozenset())
+        return Quantity(Number(answer, 0, len(answer), Fraction(int(answer))), frozenset())
     text = settling.prepared(answer)
     if marks := reading.marks(text):
         text = marks[-1].text
@@ -84,14 +84,14 @@ def _as_in_references(text: str, references: Sequence[str]) -> str:
     return _READ_TWO_WAYS.sub(unambiguous, text) if written else text
 
 
-def _is_percentage(number: Number, wanted: Wanted) -> bool:
+def _is_percentage(number: Number, wanted: WantedQuantity) -> bool:
     """Whether 25% may stand for 25. For a rate, 0.5% and 0.5 are too likely to differ."""
     if wanted.percent is Percent.POSSIBLE:
         return number.amount is not None and abs(number.amount) > 1
     return wanted.percent is Percent.ASKED
 
 
-def _readings(number: Number, wanted: Wanted) -> list[Fraction]:
+def _readings(number: Number, wanted: WantedQuantity) -> list[Fraction]:
     """The plain numbers that it stands for as an answer to the prompt, the likeliest first."""
     if number.amount is None:
         return [number.multiple] if number.multiple is not None and wanted.is_multiple else []
@@ -103,14 +103,14 @@ def _readings(number: Number, wanted: Wanted) -> list[Fraction]:
     return [number.amount]
 
 
-def _spelling(number: Number, wanted: Wanted) -> str:
+def _spelling(number: Number, wanted: WantedQuantity) -> str:
     if number.is_percent and not _is_percentage(number, wanted):
         return f"{number.value}%"
     readings = _readings(number, wanted)
     return numerals.spelled(readings[0]) if readings else number.value
 
 
-def is_same_quantity(given: Answer, reference: Answer, wanted: Wanted) -> bool:
+def is_same_quantity(given: Quantity, reference: Quantity, wanted: WantedQuantity) -> bool:
     number, right = given.number, reference.number
     if number.is_percent and right.is_percent:
         return number.amount == right.amount

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from etude.checkers import numerals, reading, units
-from etude.checkers.asking import Percent, Wanted, wanted_by
+from etude.checkers.asking import Percent, WantedQuantity, wanted_by
 from etude.checkers.languages import OR, in_any_language, whole_words, with_dutch_or
 from etude.checkers.numerals import Number
 from etude.checkers.scripts import HANGUL, UNSPACED
@@ -70,7 +70,7 @@ _WORDS_AFTER = re.compile(rf"[*$]*+((?: [^\W\d]++){{1,2}}|{_UNSPACED.pattern})")
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class Quantity:
     number: Number
     units: units.Units
 
@@ -80,7 +80,7 @@ def prepared(text: str) -> str:
     return _SHORT_MARK.sub("Answer:", numerals.tidy(text))
 
 
-def answer_in(text: str, prompt: str) -> Answer | None:
+def answer_in(text: str, prompt: str) -> Quantity | None:
     """The number that the last mark gives, or else the one that the text ends by stating."""
     wanted = wanted_by(prompt)
     text = with_dutch_or(numerals.with_decimal_points(prepared(text), prompt), prompt)
@@ -105,7 +105,7 @@ def answer_in(text: str, prompt: str) -> Answer | None:
     return _settle(_sentence(marks[-1].text), wanted, marked=True)
 
 
-def _unmarked(text: str, wanted: Wanted) -> Answer | None:
+def _unmarked(text: str, wanted: WantedQuantity) -> Quantity | None:
     """A number alone on the first line stands, if its reasons end on one of the prompt's."""
     last = _settle(text, wanted, marked=False)
     opening = _OPENING_ANSWER.match(text)
@@ -118,7 +118,7 @@ def _unmarked(text: str, wanted: Wanted) -> Answer | None:
     return first if first and first.number.amount not in wanted.given else last
 
 
-def _begins_working(text: str, mark: reading.Mark, wanted: Wanted) -> bool:
+def _begins_working(text: str, mark: reading.Mark, wanted: WantedQuantity) -> bool:
     """Whether `Answer:` heads a whole solution, whose first sentence only restates the question."""
     if mark.enclosed or mark.in_prose:
         return False
@@ -143,7 +143,7 @@ def _opens_with_number(text: str) -> bool:
     return start is not None and _LEAD_IN.fullmatch(text, 0, start) is not None
 
 
-def _settle(text: str, wanted: Wanted, *, marked: bool) -> Answer | None:
+def _settle(text: str, wanted: WantedQuantity, *, marked: bool) -> Quantity | None:
     opens = marked and _opens_with_number(text)
     found = numerals.numbers_in(text, slice(MAX_NUMBERS) if opens else slice(-MAX_NUMBERS, None))
     if not (numbers := reading.affirmed(text, found)):
@@ -154,7 +154,7 @@ def _settle(text: str, wanted: Wanted, *, marked: bool) -> Answer | None:
     chosen = _result(text, numbers) if opens else _stated(text, numbers, wanted)
     if chosen is None or _is_open(text, numbers, chosen):
         return None
-    return Answer(chosen, units.unit_of(text, chosen.start, chosen.end)[0])
+    return Quantity(chosen, units.unit_of(text, chosen.start, chosen.end)[0])
 
 
 def _is_open(text: str, numbers: list[Number], chosen: Number) -> bool:
@@ -177,7 +177,7 @@ def _is_list(text: str, numbers: list[Number]) -> bool:
 
 
 def _without_restatements(
-    text: str, numbers: list[Number], wanted: Wanted
+    text: str, numbers: list[Number], wanted: WantedQuantity
 ) -> tuple[str, list[Number]]:
     """In "3/4, or 75%" and "2 hours (120 minutes)", one number says the other again. The one in
     the form that was asked for stays."""
@@ -196,7 +196,7 @@ def _without_restatements(
     return text, numbers
 
 
-def _restated(text: str, first: Number, second: Number, wanted: Wanted) -> Number | None:
+def _restated(text: str, first: Number, second: Number, wanted: WantedQuantity) -> Number | None:
     if not (first.amount and second.amount) or second.start - first.end > reading.REACH:
         return None
     if first.is_percent != second.is_percent:
@@ -228,7 +228,7 @@ def _result(text: str, numbers: list[Number]) -> Number | None:
     return next((side[0] for side in reversed(sides) if len(side) == 1), None)
 
 
-def _stated(text: str, numbers: list[Number], wanted: Wanted) -> Number | None:
+def _stated(text: str, numbers: list[Number], wanted: WantedQuantity) -> Number | None:
     """The number that the last statement is about: the last, unless that only gives a
     circumstance of an earlier one, as in "12 apples after 3 days"."""
     last_sentence = text.rfind(". ", 0, numbers[-1].start)
@@ -264,7 +264,9 @@ def _before_aside(text: str, numbers: list[Number]) -> list[Number]:
     return numbers
 
 
-def _outranks(text: str, earlier: Number, later: Number, following: Number, wanted: Wanted) -> bool:
+def _outranks(
+    text: str, earlier: Number, later: Number, following: Number, wanted: WantedQuantity
+) -> bool:
     """Whether `earlier` is likelier the answer than `later`. `following` comes next after it."""
     if numerals.is_label(text, earlier.start):
         return False
@@ -289,7 +291,7 @@ def _outranks(text: str, earlier: Number, later: Number, following: Number, want
     return not is_price and _CIRCUMSTANCE.fullmatch(between) is not None
 
 
-def _is_wanted(text: str, number: Number, wanted: Wanted) -> bool:
+def _is_wanted(text: str, number: Number, wanted: WantedQuantity) -> bool:
     """Whether the number counts what the prompt asks for, or is in its unit."""
     if number.is_percent:
         return wanted.percent is Percent.ASKED

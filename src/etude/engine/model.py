@@ -86,14 +86,14 @@ class LocalModel:
         tokens = min(TRIAL_TOKENS, (self.context or len(prompt) + TRIAL_TOKENS) - len(prompt))
         if tokens < 1 or not self.has_room(len(prompt) + tokens):
             return
-        job = SequenceState(prompt, Sampling(tokens, temperature=0), random.Random(0))
-        self.scheduler.add(job)
+        sequence = SequenceState(prompt, Sampling(tokens, temperature=0), random.Random(0))
+        self.scheduler.add(sequence)
         while self.scheduler.busy:
             self.scheduler.step()
-            text = self.chat.decode(tuple(job.ids))
+            text = self.chat.decode(tuple(sequence.ids))
             self.chat.thinks = has_thinking(text)
             if self.chat.thinks or not may_open_thinking(text):
-                self.scheduler.cancel(job)
+                self.scheduler.cancel(sequence)
                 self.scheduler.step()
         self.forget()
 

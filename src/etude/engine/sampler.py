@@ -61,36 +61,39 @@ class LocalSampler:
 
     async def sample(self, request: Request) -> list[Completion]:
         prompt, sampling = prompt_of(request, self._model)
-        jobs = [
+        sequences = [
             SequenceState(
                 prompt, sampling, random.Random(derive_seed(request.seed, i)), [*request.prefill]
             )
             for i in range(request.n)
         ]
         if request.stop or request.watch or request.logprobs is not None:
-            for index, job in enumerate(jobs):
-                job.watch, job.top = Detokenizer(self._model.chat, request, index), request.logprobs
+            for index, sequence in enumerate(sequences):
+                sequence.watch, sequence.top = (
+                    Detokenizer(self._model.chat, request, index),
+                    request.logprobs,
+                )
         if request.until_run_on:
-            for job in jobs:
-                job.runs_on = RunOnWatch(self._model.chat, request)
+            for sequence in sequences:
+                sequence.runs_on = RunOnWatch(self._model.chat, request)
         loop = asyncio.get_running_loop()
-        self._futures |= {job: loop.create_future() for job in jobs}
-        self._arrivals += jobs
+        self._futures |= {sequence: loop.create_future() for sequence in sequences}
+        self._arrivals += sequences
         if self._pump is None or self._pump.done():
             self._pump = asyncio.create_task(self._decode())
         try:
-            made = await asyncio.gather(*(self._futures[job] for job in jobs))
+            made = await asyncio.gather(*(self._futures[sequence] for sequence in sequences))
         finally:
-            for job in jobs:
-                self._scheduler.cancel(job)
-                del self._futures[job]
-        return [self._as_asked(one, jobs[i], request, i) for i, one in enumerate(made)]
+            for sequence in sequences:
+                self._scheduler.cancel(sequence)
+                del self._futures[sequence]
+        return [self._as_asked(one, sequences[i], request, i) for i, one in enumerate(made)]
 
     def _as_asked(
-        self, made: Completion, job: SequenceState, request: Request, index: int
+        self, made: Completion, sequence: SequenceState, request: Request, index: int
     ) -> Completion:
-        if isinstance(job.watch, Detokenizer):
-            tokens = () if request.logprobs is None else tuple(job.watch.tokens)
+        if isinstance(sequence.watch, Detokenizer):
+            tokens = () if request.logprobs is None else tuple(sequence.watch.tokens)
             made = replace(made, text=until_stop(made.text, request.stop), tokens=tokens)
         made = without_run_on(made, request, self._model.chat)
         return with_calls(made, request, index, self._model.chat)
@@ -98,20 +101,20 @@ class LocalSampler:
     async def _decode(self) -> None:
         try:
             while self._arrivals or self._scheduler.busy:
-                for job in self._arrivals:
-                    self._scheduler.add(job)
+                for sequence in self._arrivals:
+                    self._scheduler.add(sequence)
                 self._arrivals = []
-                for job in await compute(self._steps):
-                    if (future := self._futures.get(job)) is not None and not future.done():
-                        future.set_result(self._completion(job))
+                for sequence in await compute(self._steps):
+                    if (future := self._futures.get(sequence)) is not None and not future.done():
+                        future.set_result(self._completion(sequence))
                 # Callers that go on to ask more do so now, not at some moment of the next steps.
                 for _ in range(SETTLING_TURNS):
                     await asyncio.sleep(0)
         except Exception as error:  # The callers raise it.
             self._scheduler.forget()
             self._arrivals = []
-            for job, future in self._futures.items():
-                self._scheduler.cancel(job)
+            for sequence, future in self._futures.items():
+                self._scheduler.cancel(sequence)
                 if not future.done():
                     future.set_exception(error)
 
@@ -128,8 +131,10 @@ class LocalSampler:
             ):
                 return finished
 
-    def _completion(self, job: SequenceState) -> Completion:
-        assert job.finish is not None
-        ids, usage = tuple(job.ids), Usage(len(job.prompt), len(job.ids))
+    def _completion(self, sequence: SequenceState) -> Completion:
+        assert sequence.finish is not None
+        ids, usage = tuple(sequence.ids), Usage(len(sequence.prompt), len(sequence.ids))
         text, version = self._model.chat.decode(ids), self._model.version
-        return Completion(text, job.finish, job.prompt, ids, tuple(job.logprobs), version, usage)
+        return Completion(
+            text, sequence.finish, sequence.prompt, ids, tuple(sequence.logprobs), version, usage
+        )

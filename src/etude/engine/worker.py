@@ -17,7 +17,7 @@ from etude.engine.omp_spin import SpinControl
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_manners = SpinControl()
+_spin_control = SpinControl()
 _thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="etude-engine")
 
 
@@ -25,7 +25,7 @@ async def compute(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -
     """Calls `function` on the engine's thread."""
 
     def call() -> T:
-        with _manners.working():
+        with _spin_control.working():
             return function(*args, **kwargs)
 
     try:

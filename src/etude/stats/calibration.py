@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import binom, rankdata
 
-from etude.stats.clusters import Clusters
+from etude.stats.clusters import ClusterSums
 
 BINS = 10
 DOUBT = 0.05
@@ -123,6 +123,6 @@ def _tallies(
         if not (n := int(answered.sum())):
             tallies.append((0, 0))
             continue
-        size = int(Clusters.of(y[answered], ids[answered].tolist()).effective_count)
+        size = int(ClusterSums.of(y[answered], ids[answered].tolist()).effective_count)
         tallies.append((size, math.ceil(int((~y[answered]).sum()) * size / n)))
     return tallies

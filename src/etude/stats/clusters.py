@@ -16,7 +16,7 @@ from etude.stats.intervals import Interval, Z, t_quantile, wilson
 
 
 @dataclass(frozen=True)
-class Clusters:
+class ClusterSums:
     """The sum of each cluster's values, and its number of tasks."""
 
     sums: NDArray[np.float64]
@@ -77,7 +77,9 @@ class Clusters:
             return Interval(self.mean, -span, span)
         size = float(self.sizes.sum()) / self.effective_count
         moved = size * max(span / 2, float(np.abs(self.sums / self.sizes).max()))
-        padded = Clusters(np.append(self.sums, [moved, -moved]), np.append(self.sizes, [size] * 2))
+        padded = ClusterSums(
+            np.append(self.sums, [moved, -moved]), np.append(self.sizes, [size] * 2)
+        )
         half = self.quantile * math.sqrt(padded.variance)
         return Interval(self.mean, max(padded.mean - half, -span), min(padded.mean + half, span))
 
@@ -85,3 +87,6 @@ class Clusters:
 def covering(interval: Interval, other: Interval) -> Interval:
     """`interval`, widened to take in `other`."""
     return Interval(interval.value, min(interval.low, other.low), max(interval.high, other.high))
+
+
+Clusters = ClusterSums

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from etude.stats.clusters import Clusters, covering
+from etude.stats.clusters import ClusterSums, covering
 from etude.stats.intervals import MOST_RESAMPLED, RESAMPLES, Interval, Z, bootstrap_mean, t_quantile
 
 LEVEL = 0.05
@@ -69,7 +69,7 @@ def across_seeds(
 
     sides = [np.asarray(side, dtype=float) for side in (before, after)]
     differences = sides[1].mean(0) - sides[0].mean(0)
-    drawn = Clusters.of(differences, clusters)
+    drawn = ClusterSums.of(differences, clusters)
     by_tasks, p = paired_interval(differences.tolist(), span), sign_flip_test(drawn.sums.tolist())
     if not drawn.are_single:
         by_tasks = covering(by_tasks, drawn.gain_interval(span))

@@ -16,7 +16,7 @@ Turn = tuple[Completion, StepResult]
 LAST_TURN = "That was the last result. Now, in plain text: what is your answer?"
 
 
-class Play:
+class EpisodeRunner:
     """One episode. Variants change what the model is shown, or how a turn is taken."""
 
     has_critic = False
@@ -116,3 +116,6 @@ class Play:
             if seen.is_over:
                 return Ending.DONE
         return Ending.TURNS
+
+
+Play = EpisodeRunner

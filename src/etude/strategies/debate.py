@@ -12,9 +12,9 @@ from etude.strategies.polling import alone, as_stated, chosen, poll_of
 REVISE = "Others answered as above. They may be wrong, and so may you. Give your answer again."
 
 
-def debate(strategy_context: StrategyContext, agents: int, rounds: int) -> Strategy:
+def debate(context: StrategyContext, agents: int, rounds: int) -> Strategy:
     """Each sees only the round before, so the order of speaking does not matter."""
-    sampling = strategy_context.varied.sampling
+    sampling = context.varied.sampling
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
         async def revise(agent: int, texts: list[str]) -> Attempt:
@@ -32,11 +32,9 @@ def debate(strategy_context: StrategyContext, agents: int, rounds: int) -> Strat
         history = [list(map(alone, first))]
         for _ in range(rounds):
             said = [without_thinking(attempt.reply).strip() for attempt in history[-1]]
-            texts = strategy_context.fitting(said, problem.messages, REVISE)
+            texts = context.fitting(said, problem.messages, REVISE)
             history.append(await together(revise(agent, texts) for agent in range(agents)))
-        opening, closing = [
-            await poll_of(history[i], strategy_context.ballot, problem) for i in (0, -1)
-        ]
+        opening, closing = [await poll_of(history[i], context.ballot, problem) for i in (0, -1)]
         return chosen(
             (closing.leading or history[-1])[0],
             [attempt for attempts in history for attempt in attempts],

@@ -65,11 +65,9 @@ class Watch:
         return is_full and (sums[-1] - sums[-1 - self._window]) / self._window < self._bar
 
 
-def deepconf(
-    strategy_context: StrategyContext, size: int, warm_up: int, keep: float, by: str
-) -> Strategy:
+def deepconf(context: StrategyContext, size: int, warm_up: int, keep: float, by: str) -> Strategy:
     """The first `warm_up` traces set the bar. If that is all of them, this is the offline form."""
-    sampling = strategy_context.varied.sampling
+    sampling = context.varied.sampling
 
     def score(trace: Completion, window: int) -> float:
         return SCORES[by]([confidence(token) for token in trace.tokens or [Token("")]], window)
@@ -80,7 +78,7 @@ def deepconf(
             request = Request(problem.messages, sampling, seed, n, logprobs=TOP, watch=watch)
             return await sampler.sample(request)
 
-        poll, made = Poll(strategy_context.ballot, problem), list[Attempt]()
+        poll, made = Poll(context.ballot, problem), list[Attempt]()
         traces = await draw(min(warm_up, size), None)
         window = window_for([len(trace.tokens) for trace in traces])
         bar = bar_for([score(trace, window) for trace in traces], keep)

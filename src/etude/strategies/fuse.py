@@ -21,25 +21,21 @@ def fusion_prompt(messages: tuple[Message, ...], traces: Sequence[str]) -> tuple
     return (*messages[:-1], Message.of(messages[-1].role, text))
 
 
-def fuse(strategy_context: StrategyContext, paths: int = PATHS) -> Strategy:
+def fuse(context: StrategyContext, paths: int = PATHS) -> Strategy:
     """Only the fusion is ever greedy. If it gives no answer, the paths vote."""
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
-        request = Request(problem.messages, strategy_context.varied.sampling, problem.seed, paths)
+        request = Request(problem.messages, context.varied.sampling, problem.seed, paths)
         traces = await sampler.sample(request)
         texts = random.Random(problem.seed).sample([trace.text for trace in traces], paths)
         prompt = fusion_prompt(
-            problem.messages, strategy_context.fitting(texts, problem.messages, INSTRUCTION)
+            problem.messages, context.fitting(texts, problem.messages, INSTRUCTION)
         )
         (fusion,) = await sampler.sample(
-            Request(prompt, strategy_context.sampling, derive_seed(problem.seed, "fusion"))
+            Request(prompt, context.sampling, derive_seed(problem.seed, "fusion"))
         )
-        leading = (
-            await poll_of(list(map(alone, traces)), strategy_context.ballot, problem)
-        ).leading
-        falls_back = (
-            bool(leading) and answer_in(alone(fusion), strategy_context.ballot, problem) is None
-        )
+        leading = (await poll_of(list(map(alone, traces)), context.ballot, problem)).leading
+        falls_back = bool(leading) and answer_in(alone(fusion), context.ballot, problem) is None
         notes = {
             "first_vote": as_stated(leading[0]) if leading else "",
             "fallback_share": float(falls_back),

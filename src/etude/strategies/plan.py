@@ -21,11 +21,11 @@ JUDGE = (
 )
 
 
-def plan(strategy_context: StrategyContext, single: Strategy, size: int) -> Strategy:
+def plan(context: StrategyContext, single: Strategy, size: int) -> Strategy:
     """The planner and the judge see no system prompt, which is about how to answer."""
     varied, greedy = (
-        strategy_context.varied.sampling,
-        replace(strategy_context.sampling, temperature=0),
+        context.varied.sampling,
+        replace(context.sampling, temperature=0),
     )
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:

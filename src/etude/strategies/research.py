@@ -9,7 +9,7 @@ from etude.core.messages import Message, Text, ToolCall, ToolSpec, with_addition
 from etude.core.sampling import Completion, Sampler
 from etude.core.task import Problem
 from etude.core.text import shortened
-from etude.strategies.acting import LAST_TURN, Play, Turn
+from etude.strategies.acting import LAST_TURN, EpisodeRunner, Turn
 from etude.strategies.context import StrategyContext
 
 CONTEXT, FRAMING, LARGEST_RESULT, REFUSALS = 8192, 128, 1024, 2
@@ -27,7 +27,7 @@ def record_budget(context: int, framing: int, reply: int, largest_result: int) -
     return context - framing - reply - largest_result
 
 
-class Research(Play):
+class Research(EpisodeRunner):
     """The record holds calls and results, and no earlier reasoning."""
 
     def __init__(

@@ -15,14 +15,14 @@ from etude.strategies.once import once
 TOOL = "search"
 
 
-def retrieve(strategy_context: StrategyContext) -> Strategy:
-    reply = once(strategy_context.sampling)
+def retrieve(context: StrategyContext) -> Strategy:
+    reply = once(context.sampling)
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
-        assert strategy_context.env_factory is not None
+        assert context.env_factory is not None
         *earlier, question = problem.messages
         call = ToolCall(TOOL, json.dumps({"query": question.text}))
-        env = strategy_context.env_factory.env(problem)
+        env = context.env_factory.env(problem)
         try:
             found = await env.react(Message("assistant", (), (call,)))
         except EnvFailed as error:

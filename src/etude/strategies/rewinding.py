@@ -9,7 +9,7 @@ from etude.core.messages import Message, with_addition
 from etude.core.sampling import Completion, Request, Sampler, derive_seed
 from etude.core.task import Problem
 from etude.core.thinking import without_thinking
-from etude.strategies.acting import Play, Turn
+from etude.strategies.acting import EpisodeRunner, Turn
 from etude.strategies.context import StrategyContext
 
 THRESHOLD, REWINDS, CRITIQUE_TOKENS = 3, 3, 96
@@ -31,7 +31,7 @@ def score_in(critique: str) -> int | None:
     return int(found[1]) if found else None
 
 
-class Rewinding(Play):
+class Rewinding(EpisodeRunner):
     """The policy is its own critic and refiner. Neither sees the reference, and what they read
     and reject is in no later prompt of the policy's."""
 

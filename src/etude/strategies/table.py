@@ -11,7 +11,7 @@ from etude.core.errors import InputError
 from etude.core.sampling import Sampler, until_run_on
 from etude.core.task import Problem
 from etude.strategies import research, retrieve, rewinding
-from etude.strategies.acting import Play
+from etude.strategies.acting import EpisodeRunner
 from etude.strategies.context import StrategyContext
 from etude.strategies.debate import debate
 from etude.strategies.deepconf import WARM_UP, deepconf
@@ -28,7 +28,7 @@ KEEP = (0.9, Annotated[float, Field(gt=0, le=1)])
 
 
 @dataclass(frozen=True)
-class Entry:
+class StrategyEntry:
     """
     Attributes:
         build: Takes the means, the number, and the options by keyword.
@@ -50,40 +50,38 @@ def usual_strategy(kind: str) -> str:
     return {"": "once", "agent": "agent"}.get(kind, "act")
 
 
-def _single(strategy_context: StrategyContext) -> Strategy:
-    return make_strategy(usual_strategy(strategy_context.kind), strategy_context.varied)
+def _single(context: StrategyContext) -> Strategy:
+    return make_strategy(usual_strategy(context.kind), context.varied)
 
 
-def _retrieve(strategy_context: StrategyContext, _: int) -> Strategy:
-    if strategy_context.env_factory is None or all(
-        tool.name != retrieve.TOOL for tool in strategy_context.env_factory.tools
+def _retrieve(context: StrategyContext, _: int) -> Strategy:
+    if context.env_factory is None or all(
+        tool.name != retrieve.TOOL for tool in context.env_factory.tools
     ):
         raise InputError(
             "The strategy retrieve needs a search tool, as from --tools search:FOLDER."
         )
-    return retrieve.retrieve(strategy_context)
+    return retrieve.retrieve(context)
 
 
-def _proceed(strategy_context: StrategyContext, threshold: int) -> Strategy:
-    if strategy_context.env_factory is not None and strategy_context.env_factory.irreversible:
-        tool = strategy_context.env_factory.irreversible[0]
+def _proceed(context: StrategyContext, threshold: int) -> Strategy:
+    if context.env_factory is not None and context.env_factory.irreversible:
+        tool = context.env_factory.irreversible[0]
         raise InputError(
             f"proceed undoes steps, and cannot undo the tool {tool}. If a "
             "function changes nothing, set its attribute read_only = True; an MCP server says so "
             "with readOnlyHint."
         )
-    return rewinding.Rewinding.strategy(strategy_context, threshold)
+    return rewinding.Rewinding.strategy(context, threshold)
 
 
-def _agent(strategy_context: StrategyContext, _: int) -> Strategy:
-    assert strategy_context.agent is not None
-    return strategy_context.agent(strategy_context)
+def _agent(context: StrategyContext, _: int) -> Strategy:
+    assert context.agent is not None
+    return context.agent(context)
 
 
-def _online(strategy_context: StrategyContext, size: int, keep: float, warmup: int) -> Strategy:
-    return deepconf(
-        strategy_context, size, warmup or min(WARM_UP, max(2, size // 4)), keep, "lowest"
-    )
+def _online(context: StrategyContext, size: int, keep: float, warmup: int) -> Strategy:
+    return deepconf(context, size, warmup or min(WARM_UP, max(2, size // 4)), keep, "lowest")
 
 
 def _each(n: int, turns: int, **_: Any) -> int:
@@ -91,57 +89,59 @@ def _each(n: int, turns: int, **_: Any) -> int:
 
 
 STRATEGIES = {
-    "once": Entry(lambda strategy_context, _: once(strategy_context.sampling)),
-    "vote": Entry(
-        lambda strategy_context, n: vote(strategy_context, _single(strategy_context), n),
+    "once": StrategyEntry(lambda context, _: once(context.sampling)),
+    "vote": StrategyEntry(
+        lambda context, n: vote(context, _single(context), n),
         8,
         MANY,
         ANY,
         _each,
     ),
-    "best-of": Entry(
-        lambda strategy_context, n: best_of(strategy_context, _single(strategy_context), n),
+    "best-of": StrategyEntry(
+        lambda context, n: best_of(context, _single(context), n),
         8,
         MANY,
         ANY,
         _each,
     ),
-    "deepconf": Entry(
-        lambda strategy_context, n, **options: deepconf(strategy_context, n, n, **options),
+    "deepconf": StrategyEntry(
+        lambda context, n, **options: deepconf(context, n, n, **options),
         16,
         MANY,
         replies=_each,
         options={"keep": KEEP, "by": ("lowest", Literal["lowest", "bottom", "tail", "mean"])},
     ),
-    "deepconf-online": Entry(
+    "deepconf-online": StrategyEntry(
         _online, 16, MANY, (), _each, {"keep": KEEP, "warmup": (0, Annotated[int, Field(ge=1)])}
     ),
-    "plan": Entry(
-        lambda strategy_context, n: plan(strategy_context, _single(strategy_context), n),
+    "plan": StrategyEntry(
+        lambda context, n: plan(context, _single(context), n),
         3,
         FEW,
         ANY,
         lambda n, t: n * (t + 4) - 2,
     ),
-    "fuse": Entry(fuse, PATHS, FEW, replies=lambda n, _: n + 1),
-    "debate": Entry(
+    "fuse": StrategyEntry(fuse, PATHS, FEW, replies=lambda n, _: n + 1),
+    "debate": StrategyEntry(
         debate,
         3,
         range(2, 17),
         replies=lambda n, _, rounds: n * (rounds + 1),
         options={"rounds": (2, Annotated[int, Field(ge=1, le=16)])},
     ),
-    "act": Entry(lambda strategy_context, _: Play.strategy(strategy_context), kinds=ACTING),
-    "sfr": Entry(research.Research.strategy, research.CONTEXT, range(256, 10**7), ("tools",)),
-    "proceed": Entry(
+    "act": StrategyEntry(lambda context, _: EpisodeRunner.strategy(context), kinds=ACTING),
+    "sfr": StrategyEntry(
+        research.Research.strategy, research.CONTEXT, range(256, 10**7), ("tools",)
+    ),
+    "proceed": StrategyEntry(
         _proceed, rewinding.THRESHOLD, range(11), ACTING, lambda _, t: 2 * t + rewinding.REWINDS
     ),
-    "retrieve": Entry(_retrieve, kinds=("tools",), replies=lambda *_: 1),
-    "agent": Entry(_agent, kinds=("agent",)),
+    "retrieve": StrategyEntry(_retrieve, kinds=("tools",), replies=lambda *_: 1),
+    "agent": StrategyEntry(_agent, kinds=("agent",)),
 }
 
 
-def look_up(name: str) -> tuple[Entry, int, dict[str, Any]]:
+def look_up(name: str) -> tuple[StrategyEntry, int, dict[str, Any]]:
     base, *parts = name.split(":")
     if (entry := STRATEGIES.get(base)) is None:
         raise InputError(f"Unknown strategy {name!r}. Use {', '.join(STRATEGIES)}.")
@@ -182,26 +182,26 @@ def replies_in(name: str, turns: int) -> int:
     return entry.replies(number, turns if entry.kinds else 1, **options)
 
 
-def make_strategy(name: str, strategy_context: StrategyContext) -> Strategy:
-    require_support(name, strategy_context.kind)
+def make_strategy(name: str, context: StrategyContext) -> Strategy:
+    require_support(name, context.kind)
     entry, number, options = look_up(name)
-    strategy = entry.build(replace(strategy_context, recall=None), number, **options)
-    if not strategy_context.kind:
-        strategy = _stopping_run_ons(strategy, strategy_context)
-    if (recall := strategy_context.recall) is None:
+    strategy = entry.build(replace(context, recall=None), number, **options)
+    if not context.kind:
+        strategy = _stopping_run_ons(strategy, context)
+    if (recall := context.recall) is None:
         return strategy
 
     async def reminded(problem: Problem, sampler: Sampler) -> Attempt:
-        problem, notes = await recall(problem, strategy_context)
+        problem, notes = await recall(problem, context)
         attempt = await strategy(problem, sampler)
         return replace(attempt, notes={**attempt.notes, **notes})
 
     return reminded
 
 
-def _stopping_run_ons(strategy: Strategy, strategy_context: StrategyContext) -> Strategy:
+def _stopping_run_ons(strategy: Strategy, context: StrategyContext) -> Strategy:
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
-        if problem.setting is not None and strategy_context.stops_at_run_on(problem.setting):
+        if problem.setting is not None and context.stops_at_run_on(problem.setting):
             sampler = until_run_on(sampler, problem.messages)
         return await strategy(problem, sampler)
 

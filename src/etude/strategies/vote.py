@@ -12,11 +12,11 @@ from etude.strategies.context import StrategyContext
 from etude.strategies.polling import Poll, chosen, reseeded
 
 
-def vote(strategy_context: StrategyContext, single: Strategy, size: int) -> Strategy:
+def vote(context: StrategyContext, single: Strategy, size: int) -> Strategy:
     """It draws in waves, each the smallest that could decide. The winner is that of a full vote."""
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
-        poll, made = Poll(strategy_context.ballot, problem), list[Attempt]()
+        poll, made = Poll(context.ballot, problem), list[Attempt]()
         while (left := size - len(made)) and not poll.is_decided(left):
             wave = next((k for k in range(1, left) if poll.is_decided(left - k, k)), left)
             places = range(len(made), len(made) + wave)
@@ -28,14 +28,14 @@ def vote(strategy_context: StrategyContext, single: Strategy, size: int) -> Stra
     return answer
 
 
-def best_of(strategy_context: StrategyContext, single: Strategy, size: int) -> Strategy:
+def best_of(context: StrategyContext, single: Strategy, size: int) -> Strategy:
     """With no scorer, by the mean log-probability of the tokens. The first of equals wins."""
 
     async def score(attempt: Attempt, problem: Problem) -> float:
         if attempt.truncated or attempt.trouble:
             return -math.inf
-        if strategy_context.scorer is not None:
-            verdict = await strategy_context.scorer(Task("", problem.messages), attempt)
+        if context.scorer is not None:
+            verdict = await context.scorer(Task("", problem.messages), attempt)
             if verdict.failed:
                 raise RequestFailed(f"the scorer failed: {verdict.reason}")
             return verdict.score

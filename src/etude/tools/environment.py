@@ -68,9 +68,9 @@ class _UserEnv:
             raise EnvFailed(
                 f"the environment's step returned {result!r:.80}, not (observation, reward, done)"
             ) from None
-        reaction = StepResult((Message.of("user", self._text(seen)),), any(ends), 0, float(reward))
-        self._steps.append((reply, reaction))
-        return reaction
+        step = StepResult((Message.of("user", self._text(seen)),), any(ends), 0, float(reward))
+        self._steps.append((reply, step))
+        return step
 
     async def undo(self) -> None:
         """From a snapshot, or else by playing the earlier steps again."""

@@ -49,10 +49,12 @@ class Stdio(CodeChecker):
                 raise InputError(f"{self._program} cannot start ({trouble}). Raise --code-memory.")
         return self
 
-    def tests_of(self, task: Task) -> list["Case"]:
+    def tests_of(self, task: Task) -> list["StdioCase"]:
         cases = spelled_list(cell(task, "tests", "test_cases", "input_output"))
         if cases is None and task.answers:
-            return [Case(_text(cell(task, "stdin")), task.answers, _text(cell(task, "driver")))]
+            return [
+                StdioCase(_text(cell(task, "stdin")), task.answers, _text(cell(task, "driver")))
+            ]
         if isinstance(cases, str):
             cases = json.loads(cases)
         if isinstance(cases, Mapping) and cases.keys() == {"inputs", "outputs"}:
@@ -63,7 +65,7 @@ class Stdio(CodeChecker):
         if len(cases) > MAX_CASES:
             raise ValueError(f"it has more than {MAX_CASES:,} tests, which is the limit")
         found = [
-            Case(_text(c.get("input")), (_text(c["output"]),), _text(c.get("driver")))
+            StdioCase(_text(c.get("input")), (_text(c["output"]),), _text(c.get("driver")))
             for c in cases
         ]
         if not any(case.outputs[0].strip() for case in found):
@@ -79,7 +81,7 @@ class Stdio(CodeChecker):
                 return wrong(f"on test {number}, it printed {excerpt(ran.printed)}")
         return RIGHT
 
-    async def _run(self, code: str, case: "Case") -> Judged:
+    async def _run(self, code: str, case: "StdioCase") -> Judged:
         """A driver may print a verdict. In Python it therefore runs apart from the code."""
         if self._is_python and case.driver.strip():
             with suppress(ValueError):  # It is no program by itself, and continues the code.
@@ -89,7 +91,7 @@ class Stdio(CodeChecker):
         return Judged(ran.trouble, ran.stdout)
 
 
-class Case(NamedTuple):
+class StdioCase(NamedTuple):
     stdin: str
     outputs: tuple[str, ...]
     """Any one of them will do."""

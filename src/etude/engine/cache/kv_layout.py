@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from etude.engine.forward.attention import Variant
+from etude.engine.forward.attention import AttentionVariant
 
 ALIGNMENT = 16
 
@@ -22,7 +22,9 @@ class KVLayout:
         # The padding avoids widths of a power of two, at which records collide in a CPU's cache.
         self.width = ALIGNMENT
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, variant: Variant) -> Tensor:
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, variant: AttentionVariant
+    ) -> Tensor:
         start = self.width - ALIGNMENT
         sizes = [math.ceil(each[0].numel() / ALIGNMENT) * ALIGNMENT for each in (key, value)]
         self.starts.append((start, start + sizes[0]))

@@ -10,7 +10,7 @@ from etude.engine.forward.tree import Ids, shared_length
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class KVSegment:
     """The records of consecutive tokens."""
 
     start: int
@@ -24,7 +24,7 @@ class Piece:
 @dataclass(eq=False)
 class _Node:
     ids: Ids
-    piece: Piece
+    segment: KVSegment
     parent: "_Node | None"
     children: dict[int, "_Node"] = field(default_factory=dict)
     used: int = 0
@@ -37,9 +37,9 @@ class PrefixCache:
         self.size = 0
         """In tokens."""
 
-    def find(self, ids: Ids) -> list[Piece]:
+    def find(self, ids: Ids) -> list[KVSegment]:
         """The longest cached prefix of `ids`. The last piece ends where that prefix does."""
-        return [node.piece for node in self._walk(ids)]
+        return [node.segment for node in self._walk(ids)]
 
     def add(self, ids: Ids, records_from: Callable[[int], Tensor]) -> None:
         """Caches `ids`. `records_from(i)` gives a tensor of its own for `ids[i:]`."""
@@ -47,7 +47,9 @@ class PrefixCache:
         known = sum(len(node.ids) for node in path)
         if known < len(ids):
             parent = path[-1] if path else None
-            node = _Node(ids[known:], Piece(known, records_from(known)), parent, used=self._clock)
+            node = _Node(
+                ids[known:], KVSegment(known, records_from(known)), parent, used=self._clock
+            )
             self._siblings(node)[ids[known]] = node
             self.size += len(node.ids)
 
@@ -85,19 +87,25 @@ class PrefixCache:
 
     def _split(self, node: _Node, at: int) -> _Node:
         """Puts the first `at` tokens into a new parent. Both halves stay in the same memory."""
-        start, records = node.piece.start, node.piece.records
-        head = _Node(node.ids[:at], Piece(start, records[:at]), node.parent, {node.ids[at]: node})
+        start, records = node.segment.start, node.segment.records
+        head = _Node(
+            node.ids[:at], KVSegment(start, records[:at]), node.parent, {node.ids[at]: node}
+        )
         self._siblings(head)[head.ids[0]] = head
-        node.ids, node.piece, node.parent = node.ids[at:], Piece(start + at, records[at:]), head
+        node.ids, node.segment, node.parent = (
+            node.ids[at:],
+            KVSegment(start + at, records[at:]),
+            head,
+        )
         return head
 
     def _drop(self, node: _Node) -> None:
         del self._siblings(node)[node.ids[0]]
         self.size -= len(node.ids)
         # What was split from it moves out, or the memory would not be freed.
-        memory, above = node.piece.records.untyped_storage().data_ptr(), node.parent
-        while above and above.piece.records.untyped_storage().data_ptr() == memory:
-            above.piece = Piece(above.piece.start, above.piece.records.clone())
+        memory, above = node.segment.records.untyped_storage().data_ptr(), node.parent
+        while above and above.segment.records.untyped_storage().data_ptr() == memory:
+            above.segment = KVSegment(above.segment.start, above.segment.records.clone())
             above = above.parent
 
     def _siblings(self, node: _Node) -> dict[int, _Node]:

@@ -9,22 +9,22 @@ import torch
 from torch import Tensor
 
 from etude.engine.cache.kv_layout import KVLayout
-from etude.engine.cache.prefix_cache import Piece, PrefixCache
-from etude.engine.forward.attention import Variant
+from etude.engine.cache.prefix_cache import KVSegment, PrefixCache
+from etude.engine.forward.attention import AttentionVariant
 from etude.engine.forward.layouts import TreeLayout
 from etude.engine.forward.tree import Ids, PrefixTree, split_by_budget
 
 if TYPE_CHECKING:
     from etude.engine.forward.tree_runner import TreeRunner
 
-READING_BUDGETS = 2
+PREFILL_BUDGETS = 2
 """A pass that keeps no activations can take more tokens than one that does."""
 
 
-class Batch(Protocol):
+class DecodeBackend(Protocol):
     """Holds what the rows have sampled, and runs a decoding pass. It depends on the device."""
 
-    def join(self, prompts: Sequence[list[Piece]], lengths: Sequence[int]) -> None:
+    def join(self, prompts: Sequence[list[KVSegment]], lengths: Sequence[int]) -> None:
         """Gets every row's prompt, the new rows' last, and how much each new row may sample."""
 
     def sampled(self, row: int) -> Tensor:
@@ -43,9 +43,9 @@ class _Row:
     sampled: list[int]
 
 
-class TreeRows:
-    def __init__(self, runner: "TreeRunner", batch: Batch) -> None:
-        self._runner, self._batch = runner, batch
+class TreeRunningBatch:
+    def __init__(self, runner: "TreeRunner", backend: DecodeBackend) -> None:
+        self._runner, self._backend = runner, backend
         self._rows: list[_Row] = []
         self.cache = PrefixCache()
         self._room = 0
@@ -54,17 +54,17 @@ class TreeRows:
         everyone = [row.prompt for row in self._rows] + list(prompts)
         self._room = room
         distinct = list(dict.fromkeys(prompts))
-        self.cache.shrink(room - sum(map(self._unread, distinct)), set(everyone))
-        logits = self._read(distinct)
-        pieces = {prompt: self.cache.find(prompt) for prompt in dict.fromkeys(everyone)}
-        self._batch.join([pieces[prompt] for prompt in everyone], lengths)
+        self.cache.shrink(room - sum(map(self._uncached, distinct)), set(everyone))
+        logits = self._prefill(distinct)
+        segments = {prompt: self.cache.find(prompt) for prompt in dict.fromkeys(everyone)}
+        self._backend.join([segments[prompt] for prompt in everyone], lengths)
         self._rows += [_Row(prompt, []) for prompt in prompts]
         return torch.stack([logits[prompt] for prompt in prompts])
 
     def advance(self, tokens: list[int]) -> Tensor:
         for row, token in zip(self._rows, tokens, strict=True):
             row.sampled.append(token)
-        return self._batch.advance(tokens)
+        return self._backend.advance(tokens)
 
     def keep(self, rows: list[int]) -> None:
         # The next turn of a conversation starts with its reply, so that is cached if it fits.
@@ -76,47 +76,47 @@ class TreeRows:
                 self.cache.add((*row.prompt, *row.sampled), partial(self._sampled_from, index))
         self._rows = [self._rows[row] for row in rows]
         if rows:
-            self._batch.keep(rows)
+            self._backend.keep(rows)
         else:
-            self._batch.clear()
+            self._backend.clear()
 
     def clear(self) -> None:
         self._rows = []
-        self._batch.clear()
+        self._backend.clear()
         self.cache.clear()
 
     def _sampled_from(self, row: int, start: int) -> Tensor:
-        return self._batch.sampled(row)[start - len(self._rows[row].prompt) :].clone()
+        return self._backend.sampled(row)[start - len(self._rows[row].prompt) :].clone()
 
-    def _unread(self, prompt: Ids) -> int:
+    def _uncached(self, prompt: Ids) -> int:
         return len(prompt) - sum(map(len, self.cache.find(prompt)))
 
-    def _read(self, prompts: list[Ids]) -> dict[Ids, Tensor]:
+    def _prefill(self, prompts: list[Ids]) -> dict[Ids, Tensor]:
         """Puts the prompts into the cache, in passes of bounded size. Returns their logits."""
-        budget = READING_BUDGETS * self._runner.plan.batch_tokens
+        budget = PREFILL_BUDGETS * self._runner.plan.batch_tokens
         for prompt in prompts:
-            while (unread := self._unread(prompt)) > budget:
-                self._read_together([prompt[: len(prompt) - unread + budget]])
+            while (uncached := self._uncached(prompt)) > budget:
+                self._prefill_pass([prompt[: len(prompt) - uncached + budget]])
         # What is cached already costs nothing, but tells apart what only looks alike after it.
-        known = [len(prompt) - max(1, self._unread(prompt)) for prompt in prompts]
+        known = [len(prompt) - max(1, self._uncached(prompt)) for prompt in prompts]
         rests = [(hash(p[:at]), *p[at:]) for p, at in zip(prompts, known, strict=True)]
         logits: dict[Ids, Tensor] = {}
         for cut in split_by_budget(rests, budget):
             some = [prompts[index] for index in cut]
-            logits |= zip(some, self._read_together(some), strict=True)
+            logits |= zip(some, self._prefill_pass(some), strict=True)
         return logits
 
-    def _read_together(self, prompts: list[Ids]) -> Tensor:
+    def _prefill_pass(self, prompts: list[Ids]) -> Tensor:
         tree, runner = PrefixTree.of(prompts), self._runner
         places: dict[int, int] = {}
-        pieces: dict[Piece, None] = {}
+        segments: dict[KVSegment, None] = {}
         for prompt in prompts:  # Looking one up may split a piece of another.
             self.cache.find(prompt)
         for prompt, path in zip(prompts, tree.paths, strict=True):
-            for piece in self.cache.find(prompt):
-                if piece not in pieces:
-                    pieces[piece] = None
-                    nodes = path[piece.start : piece.start + len(piece)]
+            for segment in self.cache.find(prompt):
+                if segment not in segments:
+                    segments[segment] = None
+                    nodes = path[segment.start : segment.start + len(segment)]
                     places |= {node: place for place, node in enumerate(nodes, len(places))}
         # A prompt's last token is computed in any case, for its logits.
         lasts = [path[-1] for path in tree.paths]
@@ -127,35 +127,37 @@ class TreeRows:
 
         order = [places[node] for node in range(len(tree.tokens))]
         layout = TreeLayout(tree, runner.model.device, queries, order)
-        reading = _Reading(runner.records, list(pieces), len(queries), layout)
+        prefill = _PrefillLayout(runner.kv_layout, list(segments), len(queries), layout)
         logits = runner.logits(
             runner.tensor([tree.tokens[node] for node in queries]),
             runner.tensor([tree.positions[node] for node in queries]),
-            reading,
+            prefill,
             runner.tensor([fresh[node] for node in lasts]),
         )
 
         def records_from(path: list[int], start: int) -> Tensor:
-            return reading.fresh.index_select(0, runner.tensor([fresh[n] for n in path[start:]]))
+            return prefill.fresh.index_select(0, runner.tensor([fresh[n] for n in path[start:]]))
 
         for prompt, path in zip(prompts, tree.paths, strict=True):
             self.cache.add(prompt, partial(records_from, path))
         return logits
 
 
-class _Reading:
+class _PrefillLayout:
     """A layout that puts cached keys before the new ones, and keeps the new ones."""
 
     def __init__(
-        self, records: KVLayout, cached: list[Piece], tokens: int, layout: TreeLayout
+        self, kv_layout: KVLayout, cached: list[KVSegment], tokens: int, layout: TreeLayout
     ) -> None:
-        self._records, self._layout = records, layout
-        self.fresh = records.empty(tokens)
-        self._sources = [*(piece.records for piece in cached), self.fresh]
+        self._kv_layout, self._layout = kv_layout, layout
+        self.fresh = kv_layout.empty(tokens)
+        self._sources = [*(segment.records for segment in cached), self.fresh]
         self._layer = 0
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, variant: Variant) -> Tensor:
-        parts = [self._records.layer(source, self._layer) for source in self._sources]
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, variant: AttentionVariant
+    ) -> Tensor:
+        parts = [self._kv_layout.layer(source, self._layer) for source in self._sources]
         self._layer += 1
         parts[-1][0].copy_(key)
         parts[-1][1].copy_(value)

@@ -5,14 +5,14 @@ import triton.language as tl
 from torch import Tensor
 
 from etude.engine.cache.kv_layout import ALIGNMENT
-from etude.engine.forward.attention import Variant
+from etude.engine.forward.attention import AttentionVariant
 
 
 def attend(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    variant: Variant,
+    variant: AttentionVariant,
     anchor: Tensor,
     table: Tensor,
     positions: Tensor,

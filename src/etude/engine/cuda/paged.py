@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from etude.engine.cache.kv_layout import ALIGNMENT, KVLayout
-from etude.engine.cache.prefix_cache import Piece
+from etude.engine.cache.prefix_cache import KVSegment
 from etude.engine.cuda import kernel
 from etude.engine.cuda.graphs import Graphs
-from etude.engine.forward.attention import Variant
+from etude.engine.forward.attention import AttentionVariant
 from etude.engine.forward.cascade import Forward
 
 MIN_TABLE = (64, 2048)
@@ -18,17 +18,17 @@ MIN_TABLE = (64, 2048)
 
 @dataclass
 class _Row:
-    pieces: list[Piece]
+    segments: list[KVSegment]
     """The table holds only addresses, so these references are what keeps the memory."""
     own: Tensor
     prompt: int
     sampled: int = 0
 
 
-class Paged:
-    def __init__(self, records: KVLayout, forward: Forward) -> None:
-        self._records, self._forward = records, forward
-        self._anchor = records.empty(1)
+class PagedBackend:
+    def __init__(self, kv_layout: KVLayout, forward: Forward) -> None:
+        self._kv_layout, self._forward = kv_layout, forward
+        self._anchor = kv_layout.empty(1)
         """Places are counted from here. It is also where the rows that pad a pass write."""
         self._rows: list[_Row] = []
         self._table = self._zeros(0, 0)
@@ -39,16 +39,18 @@ class Paged:
         self._rows = []
         self._table[:, 0] = 0
 
-    def join(self, prompts: Sequence[list[Piece]], lengths: Sequence[int]) -> None:
-        for pieces, length in zip(prompts[len(self._rows) :], lengths, strict=True):
-            self._rows.append(_Row(pieces, self._records.empty(length), sum(map(len, pieces))))
+    def join(self, prompts: Sequence[list[KVSegment]], lengths: Sequence[int]) -> None:
+        for segments, length in zip(prompts[len(self._rows) :], lengths, strict=True):
+            self._rows.append(
+                _Row(segments, self._kv_layout.empty(length), sum(map(len, segments)))
+            )
         longest = max(row.prompt + len(row.own) for row in self._rows)
         self._grow(len(self._rows), longest)
-        places = {piece: self._places(piece.records) for piece in set().union(*prompts)}
+        places = {segment: self._places(segment.records) for segment in set().union(*prompts)}
         table = torch.zeros(len(self._rows), longest, dtype=torch.long, device="cpu")
-        for row, pieces, line in zip(self._rows, prompts, table, strict=True):
-            row.pieces = pieces  # The cache may have moved them.
-            parts = [*(places[piece] for piece in pieces), self._places(row.own)]
+        for row, segments, line in zip(self._rows, prompts, table, strict=True):
+            row.segments = segments  # The cache may have moved them.
+            parts = [*(places[segment] for segment in segments), self._places(row.own)]
             torch.cat(parts, out=line[: row.prompt + len(row.own)])
         self._table[: len(table), :longest] = table
 
@@ -71,8 +73,10 @@ class Paged:
             row.sampled += 1
         return self._graphs(size)[: len(tokens)]
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, variant: Variant) -> Tensor:
-        starts, self._layer = self._records.starts[self._layer], self._layer + 1
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, variant: AttentionVariant
+    ) -> Tensor:
+        starts, self._layer = self._kv_layout.starts[self._layer], self._layer + 1
         where = self._anchor, self._table, self._inputs[1], starts
         return kernel.attend(query, key, value, variant, *where)
 
@@ -92,7 +96,7 @@ class Paged:
 
     def _places(self, records: Tensor) -> Tensor:
         first = (records.data_ptr() - self._anchor.data_ptr()) // records.element_size()
-        return (first + self._records.width * torch.arange(len(records))) // ALIGNMENT
+        return (first + self._kv_layout.width * torch.arange(len(records))) // ALIGNMENT
 
     @torch.inference_mode(False)
     def _zeros(self, *shape: int) -> Tensor:

@@ -1,6 +1,6 @@
 """The attention function that transformers' models call on the fast path.
 
-The model sees one flat row of tokens with their true positions, and no mask. A `Layout` travels
+The model sees one flat row of tokens with their true positions, and no mask. A `AttentionLayout` travels
 with the call as a keyword argument, and knows which token may attend to which.
 """
 
@@ -17,7 +17,7 @@ MASKED = -1e30
 
 
 @dataclass(frozen=True, slots=True)
-class Variant:
+class AttentionVariant:
     """What one layer asks of attention."""
 
     scale: float
@@ -31,8 +31,10 @@ class Variant:
         return self.softcap is None and self.sinks is None
 
 
-class Layout(Protocol):
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, variant: Variant) -> Tensor:
+class AttentionLayout(Protocol):
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, variant: AttentionVariant
+    ) -> Tensor:
         """The inputs and the output are all `[tokens, heads, size]`."""
 
 
@@ -46,7 +48,7 @@ def additive_mask(
 
 
 def attend_by_hand(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, variant: Variant
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, variant: AttentionVariant
 ) -> tuple[Tensor, Tensor]:
     """Attention without sinks on `[batch, heads, tokens, size]`, and its log-sum-exp."""
     batch, heads, tokens, _ = query.shape
@@ -60,7 +62,7 @@ def attend_by_hand(
     return output.view(batch, heads, tokens, -1), scores.logsumexp(-1)
 
 
-def with_sinks(output: Tensor, total: Tensor, variant: Variant) -> Tensor:
+def with_sinks(output: Tensor, total: Tensor, variant: AttentionVariant) -> Tensor:
     """Takes away the sinks' share, given the log-sum-exp `[tokens, heads]` of the keys' scores."""
     if variant.sinks is None:
         return output
@@ -74,7 +76,7 @@ def _tree_attention(
     value: Tensor,
     attention_mask: Tensor | None,
     *,
-    etude_layout: Layout,
+    etude_layout: AttentionLayout,
     scaling: float | None = None,
     sliding_window: int | None = None,
     softcap: float | None = None,
@@ -84,7 +86,7 @@ def _tree_attention(
     if attention_mask is not None:
         raise NotImplementedError("its layers build masks of their own")
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
-    variant = Variant(scale, sliding_window, softcap, s_aux)
+    variant = AttentionVariant(scale, sliding_window, softcap, s_aux)
     # Attention is many small products, and on a CPU bfloat16 only adds copies to those.
     dtype = torch.float32 if query.is_cpu else query.dtype
     q, k, v = (states.squeeze(0).transpose(0, 1).to(dtype) for states in (query, key, value))

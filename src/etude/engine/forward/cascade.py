@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from etude.engine.cache.kv_layout import KVLayout
-from etude.engine.cache.prefix_cache import Piece
+from etude.engine.cache.prefix_cache import KVSegment
 from etude.engine.forward.attention import (
-    Layout,
-    Variant,
+    AttentionLayout,
+    AttentionVariant,
     additive_mask,
     attend_by_hand,
     with_sinks,
@@ -28,13 +28,13 @@ MAX_PRIVATE_PROMPT = 256
 BAND = 512
 """Short pieces are joined up to this many tokens, since each pass costs a call in every layer."""
 
-Forward = Callable[[Tensor, Tensor, Layout], Tensor]
+Forward = Callable[[Tensor, Tensor, AttentionLayout], Tensor]
 """From tokens, their positions and a layout, to logits."""
 
 
 @dataclass
 class _Row:
-    pieces: list[Piece]
+    segments: list[KVSegment]
     """The part of its prompt that it reads from the prefix cache."""
     shared: int
     private: int
@@ -54,31 +54,31 @@ class _Band:
     visible: Tensor
 
 
-class Cascade:
-    def __init__(self, records: KVLayout, forward: Forward) -> None:
-        self._records, self._forward = records, forward
+class CascadeBackend:
+    def __init__(self, kv_layout: KVLayout, forward: Forward) -> None:
+        self._kv_layout, self._forward = kv_layout, forward
         self.clear()
 
     def clear(self) -> None:
         self._rows: list[_Row] = []
-        self._own = self._records.empty(0, 0)
-        self._joined: dict[tuple[Piece, ...], list[tuple[Tensor, Tensor]]] = {}
+        self._own = self._kv_layout.empty(0, 0)
+        self._joined: dict[tuple[KVSegment, ...], list[tuple[Tensor, Tensor]]] = {}
         self._bands: list[_Band] | None = None
 
-    def join(self, prompts: Sequence[list[Piece]], lengths: Sequence[int]) -> None:
-        for row, pieces in zip(self._rows, prompts, strict=False):
-            row.pieces = [piece for piece in pieces if piece.start < row.shared]
-        users = Counter(piece for pieces in prompts for piece in pieces)
+    def join(self, prompts: Sequence[list[KVSegment]], lengths: Sequence[int]) -> None:
+        for row, segments in zip(self._rows, prompts, strict=False):
+            row.segments = [segment for segment in segments if segment.start < row.shared]
+        users = Counter(segment for segments in prompts for segment in segments)
         old = len(self._rows)
-        for pieces, length in zip(prompts[old:], lengths, strict=True):
-            total = sum(map(len, pieces))
-            shared = [p for p in pieces if users[p] > 1 or p.start < total - MAX_PRIVATE_PROMPT]
+        for segments, length in zip(prompts[old:], lengths, strict=True):
+            total = sum(map(len, segments))
+            shared = [p for p in segments if users[p] > 1 or p.start < total - MAX_PRIVATE_PROMPT]
             private = total - sum(map(len, shared))
             self._rows.append(_Row(shared, total - private, private, private, private + length))
         self._make_room(old)
         for index, row in enumerate(self._rows[old:], old):
-            for piece in prompts[index][len(row.pieces) :]:
-                self._own[index, piece.start - row.shared :][: len(piece)] = piece.records
+            for segment in prompts[index][len(row.segments) :]:
+                self._own[index, segment.start - row.shared :][: len(segment)] = segment.records
         self._bands = None
 
     def sampled(self, row: int) -> Tensor:
@@ -100,7 +100,7 @@ class Cascade:
         for row in self._rows:
             row.length += 1
         own = self._own[: len(self._rows), : max(row.length for row in self._rows)]
-        step = _Step(self._records, own, self._bands, lengths, positions)
+        step = _DecodeLayout(self._kv_layout, own, self._bands, lengths, positions)
         return self._forward(self._tensor(tokens), positions, step)
 
     def _make_room(self, filled: int) -> None:
@@ -109,61 +109,72 @@ class Cascade:
         if rows > self._own.shape[0] or not capacity <= self._own.shape[1] <= 2 * capacity:
             old = self._own
             if old.is_cpu:  # NumPy's zeros take no memory until they are written to.
-                shape = (1 << (rows - 1).bit_length(), capacity, self._records.width)
+                shape = (1 << (rows - 1).bit_length(), capacity, self._kv_layout.width)
                 self._own = torch.from_numpy(np.zeros(shape, np.float32))
             else:
-                self._own = self._records.empty(rows, capacity).zero_()
+                self._own = self._kv_layout.empty(rows, capacity).zero_()
             for index, row in enumerate(self._rows[:filled]):
                 self._own[index, : row.length] = old[index, : row.length]
 
     def _make_bands(self) -> list[_Band]:
-        users: dict[Piece, list[int]] = {}
+        users: dict[KVSegment, list[int]] = {}
         for index, row in enumerate(self._rows):
-            for piece in row.pieces:
-                users.setdefault(piece, []).append(index)
-        groups: list[tuple[Piece, ...]] = []
-        for piece in users:
-            if groups and sum(map(len, groups[-1])) + len(piece) <= BAND:
-                groups[-1] += (piece,)
+            for segment in row.segments:
+                users.setdefault(segment, []).append(index)
+        groups: list[tuple[KVSegment, ...]] = []
+        for segment in users:
+            if groups and sum(map(len, groups[-1])) + len(segment) <= BAND:
+                groups[-1] += (segment,)
             else:
-                groups.append((piece,))
+                groups.append((segment,))
         self._joined = {group: self._joined.get(group) or self._layers(group) for group in groups}
 
         bands = []
         for group in groups:
             visible = torch.zeros(len(self._rows), sum(map(len, group)), dtype=torch.bool)
-            for piece, stop in zip(group, accumulate(map(len, group)), strict=True):
-                visible[users[piece], stop - len(piece) : stop] = True
+            for segment, stop in zip(group, accumulate(map(len, group)), strict=True):
+                visible[users[segment], stop - len(segment) : stop] = True
             rows = visible.any(1).nonzero().flatten()
-            positions = torch.cat([torch.arange(len(piece)) + piece.start for piece in group])
+            positions = torch.cat([torch.arange(len(segment)) + segment.start for segment in group])
             tensors = (each.to(self._own.device) for each in (positions, rows, visible[rows]))
             bands.append(_Band(self._joined[group], *tensors))
         return bands
 
-    def _layers(self, group: tuple[Piece, ...]) -> list[tuple[Tensor, Tensor]]:
-        records = torch.cat([piece.records for piece in group]) if group[1:] else group[0].records
-        layers = (self._records.layer(records[None], i) for i in range(len(self._records.starts)))
+    def _layers(self, group: tuple[KVSegment, ...]) -> list[tuple[Tensor, Tensor]]:
+        records = (
+            torch.cat([segment.records for segment in group]) if group[1:] else group[0].records
+        )
+        layers = (
+            self._kv_layout.layer(records[None], i) for i in range(len(self._kv_layout.starts))
+        )
         return [(key.transpose(1, 2), value.transpose(1, 2)) for key, value in layers]
 
     def _tensor(self, values: list[int]) -> Tensor:
         return torch.tensor(values, device=self._own.device)
 
 
-class _Step:
+class _DecodeLayout:
     """The layout of one decoding pass."""
 
     def __init__(
-        self, records: KVLayout, own: Tensor, bands: list[_Band], lengths: Tensor, positions: Tensor
+        self,
+        kv_layout: KVLayout,
+        own: Tensor,
+        bands: list[_Band],
+        lengths: Tensor,
+        positions: Tensor,
     ) -> None:
-        self._records, self._own, self._bands = records, own, bands
+        self._kv_layout, self._own, self._bands = kv_layout, own, bands
         self._new = (torch.arange(len(own), device=own.device), lengths)
         self._positions = positions
         self._masks: dict[int | None, list[Tensor]] = {}
         self._layer = 0
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, variant: Variant) -> Tensor:
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, variant: AttentionVariant
+    ) -> Tensor:
         layer, self._layer = self._layer, self._layer + 1
-        keys, values = self._records.layer(self._own, layer)
+        keys, values = self._kv_layout.layer(self._own, layer)
         keys.index_put_(self._new, key)
         values.index_put_(self._new, value)
         own_mask, *masks = self._masks_for(variant.window)
@@ -196,7 +207,7 @@ class _Step:
 
 
 def _part(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, variant: Variant
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, variant: AttentionVariant
 ) -> tuple[Tensor, Tensor]:
     if not query.is_cpu or variant.softcap is not None or key.shape[3] != value.shape[3]:
         return attend_by_hand(query, key, value, mask, variant)

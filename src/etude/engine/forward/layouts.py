@@ -11,7 +11,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
-from etude.engine.forward.attention import Variant, additive_mask, attend_by_hand, with_sinks
+from etude.engine.forward.attention import (
+    AttentionVariant,
+    additive_mask,
+    attend_by_hand,
+    with_sinks,
+)
 from etude.engine.forward.tape import CpuAttention
 from etude.engine.forward.tree import PrefixTree
 
@@ -45,7 +50,9 @@ class TreeLayout:
     def _chains(self) -> "_Chains | None":
         return _Chains.unless_wasteful(*self._shape)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, variant: Variant) -> Tensor:
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, variant: AttentionVariant
+    ) -> Tensor:
         if variant.is_plain and _has_flash_attention(query, value) and self._chains is not None:
             return self._chains.attend(query, key, value, variant)
         return self._blocks.attend(query, key, value, variant)
@@ -87,7 +94,9 @@ class _Blocks:
         self._positions = torch.tensor(tree.positions, device=device)
         self._masks: dict[int | None, list[Tensor]] = {}
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, variant: Variant) -> Tensor:
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, variant: AttentionVariant
+    ) -> Tensor:
         if variant.window not in self._masks:
             self._masks[variant.window] = [
                 additive_mask(
@@ -111,7 +120,7 @@ class _Blocks:
 
 
 def _attend_block(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, variant: Variant
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, variant: AttentionVariant
 ) -> Tensor:
     q, k, v = (tensor.transpose(0, 1)[None] for tensor in (query, key, value))
     output: Tensor
@@ -166,7 +175,9 @@ class _Chains:
         copies = sum(tree.positions[run[-1]] + 1 for run in runs) / len(tree.tokens)
         return cls(tree, runs, places, device) if copies <= MAX_KEY_COPIES else None
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, variant: Variant) -> Tensor:
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, variant: AttentionVariant
+    ) -> Tensor:
         output: Tensor = torch.ops.aten._flash_attention_forward(
             query,
             _gather(key, self._places),

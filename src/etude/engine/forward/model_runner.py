@@ -22,7 +22,7 @@ class Scores(NamedTuple):
     entropy: Tensor | None = None
 
 
-class Rows(Protocol):
+class RunningBatch(Protocol):
     """The sequences that are being decoded together. Logits are `[rows, vocabulary]`."""
 
     def join(self, prompts: Sequence[Ids], lengths: Sequence[int], room: int) -> Tensor:
@@ -44,7 +44,7 @@ class Rows(Protocol):
 class ModelRunner(torch.nn.Module, ABC):
     """The root module of every pass over a transformers model."""
 
-    rows: Rows
+    rows: RunningBatch
     shares_prefixes: bool
 
     def __init__(self, model: Any, plan: ComputePlan) -> None:

@@ -22,7 +22,7 @@ class PlainRunner(ModelRunner):
 
     def __init__(self, model: Any, plan: ComputePlan) -> None:
         super().__init__(model, plan)
-        self.rows = PlainRows(self)
+        self.rows = PlainRunningBatch(self)
         self._accepted = set(inspect.signature(model.forward).parameters)
 
     def forward(
@@ -87,7 +87,7 @@ class _SamePrompt:
         return logits
 
 
-class PlainRows:
+class PlainRunningBatch:
     """Nothing is shared between rows, and nothing is kept when they leave."""
 
     def __init__(self, runner: PlainRunner) -> None:

@@ -51,7 +51,7 @@ def _objection(model: Any, plan: ComputePlan) -> str | None:
 
     model.set_attn_implementation(TREE_ATTENTION)
     runner = TreeRunner(model, plan)
-    windows = runner.records.windows
+    windows = runner.kv_layout.windows
     if len(windows) < config.num_hidden_layers:
         return "not all of its layers use transformers' attention interface"
     # A small tree cannot show a window that exists only in the stock mask.

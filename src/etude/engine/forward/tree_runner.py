@@ -9,9 +9,9 @@ from torch import Tensor
 
 from etude.core.sampling import TokenSequence
 from etude.engine.cache.kv_layout import KVLayout
-from etude.engine.cache.running_batch import Batch, TreeRows
-from etude.engine.forward.attention import Layout
-from etude.engine.forward.cascade import Cascade
+from etude.engine.cache.running_batch import DecodeBackend, TreeRunningBatch
+from etude.engine.forward.attention import AttentionLayout
+from etude.engine.forward.cascade import CascadeBackend
 from etude.engine.forward.head import Head
 from etude.engine.forward.layouts import TreeLayout
 from etude.engine.forward.model_runner import ModelRunner, Scores
@@ -32,10 +32,10 @@ class TreeRunner(ModelRunner):
     def __init__(self, model: Any, plan: ComputePlan) -> None:
         super().__init__(model, plan)
         self._head = Head.of(model)
-        self.records = KVLayout()
+        self.kv_layout = KVLayout()
         with torch.no_grad():
-            self._hidden(self.tensor([0]), self.tensor([0]), self.records)
-        self.rows = TreeRows(self, self._batch())
+            self._hidden(self.tensor([0]), self.tensor([0]), self.kv_layout)
+        self.rows = TreeRunningBatch(self, self._decode_backend())
 
     def forward(
         self, sequences: Sequence[TokenSequence], temperature: float, entropy: bool = False
@@ -69,7 +69,7 @@ class TreeRunner(ModelRunner):
         return min((split_by_budget(inputs, budget, together) for budget in budgets), key=cost)
 
     def logits(
-        self, tokens: Tensor, positions: Tensor, layout: Layout, at: Tensor | None = None
+        self, tokens: Tensor, positions: Tensor, layout: AttentionLayout, at: Tensor | None = None
     ) -> Tensor:
         """For sampling: the logits after each token, or after those `at` these places."""
         with self.products.for_rows(len(tokens)):
@@ -77,7 +77,9 @@ class TreeRunner(ModelRunner):
             return self._head.logits(hidden if at is None else hidden[at])
 
     def rewire(self) -> None:
-        self.rows = TreeRows(self, self._batch())  # A GPU's graphs hold the weights' addresses.
+        self.rows = TreeRunningBatch(
+            self, self._decode_backend()
+        )  # A GPU's graphs hold the weights' addresses.
 
     def tensor(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.model.device)
@@ -95,18 +97,18 @@ class TreeRunner(ModelRunner):
         return hidden, self.tensor([path[i - 1] for each, path in pairs for i in each.targets])
 
     def _hidden(
-        self, tokens: Tensor, positions: Tensor, layout: Layout, layers: Sequence[int] = ()
+        self, tokens: Tensor, positions: Tensor, layout: AttentionLayout, layers: Sequence[int] = ()
     ) -> Tensor:
         return self._run_body(
             layers, input_ids=tokens[None], position_ids=positions[None], etude_layout=layout
         )
 
-    def _batch(self) -> Batch:
+    def _decode_backend(self) -> DecodeBackend:
         if self.model.device.type == "cuda" and _has_triton():
-            from etude.engine.cuda.paged import Paged
+            from etude.engine.cuda.paged import PagedBackend
 
-            return Paged(self.records, self.logits)
-        return Cascade(self.records, self.logits)
+            return PagedBackend(self.kv_layout, self.logits)
+        return CascadeBackend(self.kv_layout, self.logits)
 
 
 def _inputs(sequences: Sequence[TokenSequence]) -> list[Ids]:

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import torch
 
 from etude.core.errors import InputError
-from etude.engine.cache.running_batch import READING_BUDGETS
+from etude.engine.cache.running_batch import PREFILL_BUDGETS
 from etude.engine.memory.footprint import Footprint
 from etude.engine.memory.hardware import device_memory, host_memory
 from etude.engine.memory.plan import ComputePlan
@@ -54,25 +54,25 @@ def make_plan(model: Footprint, options: ComputeOptions) -> ComputePlan:
     device = options.device
     budget = options.memory * 1e9 if options.memory else device_memory(device)
     budget /= options.neighbours if device != "cuda" and not options.memory else 1
-    ledgers = [exact := _Ledger(model, options, budget, four_bit=bool(options.four_bit))]
+    estimates = [exact := _MemoryEstimate(model, options, budget, four_bit=bool(options.four_bit))]
     if device == "cuda" and options.learns:
         if not model.adapter_weights and 12 * model.weights * options.neighbours < host_memory():
-            ledgers.append(replace(exact, streamed=True))
+            estimates.append(replace(exact, streamed=True))
             # Passes so small that the GPU idles would cost more time than streaming does.
             if exact.least(4 * SHORTEST) > budget:
-                ledgers.reverse()
+                estimates.reverse()
         if model.adapter_weights and options.four_bit is None and find_spec("bitsandbytes"):
-            ledgers.append(replace(exact, four_bit=True))
+            estimates.append(replace(exact, four_bit=True))
     if options.processes > 1 and options.shard is not False and not model.adapter_weights:
         sharded = replace(exact, shards=options.processes)
         if options.shard:
-            ledgers = [sharded]
+            estimates = [sharded]
         elif exact.least(4 * SHORTEST) > budget:
-            ledgers.insert(0, sharded)
-    for ledger in ledgers:
-        if ledger.least(SHORTEST) <= budget:
-            return ledger.plan()
-    least = math.ceil(min(ledger.least(SHORTEST) for ledger in ledgers) / 1e8) / 10
+            estimates.insert(0, sharded)
+    for estimate in estimates:
+        if estimate.least(SHORTEST) <= budget:
+            return estimate.plan()
+    least = math.ceil(min(estimate.least(SHORTEST) for estimate in estimates) / 1e8) / 10
     raise InputError(
         f"{'Training' if options.learns else 'Running'} this model needs at least {least:,} GB on "
         f"{device}, and the budget is {budget / 1e9:,.1f} GB. Try {_advice(exact)}. "
@@ -83,7 +83,7 @@ def make_plan(model: Footprint, options: ComputeOptions) -> ComputePlan:
 def _advice(failed: "_Ledger") -> str:
     """Names only changes that would be enough."""
     model, options = failed.model, failed.options
-    changes: dict[str, _Ledger] = {}
+    changes: dict[str, _MemoryEstimate] = {}
     adapted, prefix = failed, ""
     if options.learns and not model.adapter_weights:
         changes["--kl 0"] = replace(failed, options=replace(options, needs_start=False))
@@ -94,14 +94,16 @@ def _advice(failed: "_Ledger") -> str:
     changes[f"{prefix}--dtype bfloat16"] = halved
     if options.learns:
         changes[f"{prefix}--four-bit (with bitsandbytes)"] = replace(adapted, four_bit=True)
-    enough = [flags for flags, ledger in changes.items() if ledger.least(SHORTEST) <= ledger.budget]
+    enough = [
+        flags for flags, estimate in changes.items() if estimate.least(SHORTEST) <= estimate.budget
+    ]
     if "--lora 16" in enough:  # The rest only add to it.
         enough = enough[: enough.index("--lora 16") + 1]
     return ", or ".join([*enough[:2], "a smaller --model"])
 
 
 @dataclass(frozen=True)
-class _Ledger:
+class _MemoryEstimate:
     """The bytes of one way to run."""
 
     model: Footprint
@@ -185,7 +187,7 @@ class _Ledger:
         products = inputs + model.products * size
         longest = cache / self._cached
         # Reading prompts takes its memory from the share that the cache leaves.
-        fitting = (1 - USABLE) * idle / READING_BUDGETS / (self._working / 2 + self._cached)
+        fitting = (1 - USABLE) * idle / PREFILL_BUDGETS / (self._working / 2 + self._cached)
         if options.learns:
             a, b = self._squared, self._leanest
             longest = min(longest, (math.sqrt(b * b + 4 * a * room) - b) / (2 * a))

@@ -15,7 +15,7 @@ from etude.engine.forward.tree import Ids
 BLOCK = 256
 
 
-class Drawn(NamedTuple):
+class DrawnToken(NamedTuple):
     """`logprob` is under the distribution that it came from. For a job with a `watch`,
     `raw_logprob` and `top` are the model's own, from before the temperature."""
 
@@ -36,7 +36,7 @@ class SequenceState:
     logprobs: list[float] = field(default_factory=list)
     finish: Finish | None = None
     cancelled: bool = False
-    watch: Callable[[Drawn], Finish | None] | None = None
+    watch: Callable[[DrawnToken], Finish | None] | None = None
     """Sees each token, and may end the job."""
     top: int | None = None
     """How many of the likeliest tokens the watch wants. None spares all raw log-probabilities."""
@@ -44,42 +44,48 @@ class SequenceState:
     """Sees the ids after each token. True ends the job as finished."""
 
 
-def draw(logits: Tensor, jobs: Sequence[SequenceState], stop_ids: list[int]) -> list[Drawn]:
+def draw(
+    logits: Tensor, sequences: Sequence[SequenceState], stop_ids: list[int]
+) -> list[DrawnToken]:
     """Each job's token. `logits`, in float32, is overwritten."""
-    rows = [row for row, job in enumerate(jobs) if job.top is not None]
+    rows = [row for row, sequence in enumerate(sequences) if sequence.top is not None]
     raw = logits[rows].log_softmax(-1) if rows else None
-    drawn = [Drawn(*pair) for pair in _draw(logits, jobs, stop_ids)]
+    drawn = [DrawnToken(*pair) for pair in _draw(logits, sequences, stop_ids)]
     if raw is not None:
-        most = min(raw.shape[1], max(jobs[row].top or 0 for row in rows))
+        most = min(raw.shape[1], max(sequences[row].top or 0 for row in rows))
         values, ids = (part.tolist() for part in raw.topk(most))
         own = raw[range(len(rows)), [drawn[row].id for row in rows]].tolist()
         for place, row in enumerate(rows):
-            top = list(zip(ids[place], values[place], strict=True))[: jobs[row].top]
+            top = list(zip(ids[place], values[place], strict=True))[: sequences[row].top]
             drawn[row] = drawn[row]._replace(raw_logprob=own[place], top=top)
     return drawn
 
 
 def _draw(
-    logits: Tensor, jobs: Sequence[SequenceState], stop_ids: list[int]
+    logits: Tensor, sequences: Sequence[SequenceState], stop_ids: list[int]
 ) -> list[tuple[int, float]]:
     """It inverts the cumulative distribution in two steps, over blocks of the vocabulary and then
     within one, since a running sum over all of it is slow and rounds rare tokens away.
     """
-    temperatures = [job.sampling.temperature for job in jobs]
+    temperatures = [sequence.sampling.temperature for sequence in sequences]
     # With 23 bits, a uniform number times a total stays below that total in float32.
     columns = [
-        [temperature or 1.0, *(job.stream.getrandbits(23) / 2**23 for _ in range(2))]
-        for job, temperature in zip(jobs, temperatures, strict=True)
+        [temperature or 1.0, *(sequence.stream.getrandbits(23) / 2**23 for _ in range(2))]
+        for sequence, temperature in zip(sequences, temperatures, strict=True)
     ]
     divisors, first, second = torch.tensor(columns, device=logits.device).split(1, 1)
     if any(temperature not in (0, 1) for temperature in temperatures):
         logits /= divisors
-    if early := [[row] for row, job in enumerate(jobs) if len(job.ids) < job.sampling.min_tokens]:
+    if early := [
+        [row]
+        for row, sequence in enumerate(sequences)
+        if len(sequence.ids) < sequence.sampling.min_tokens
+    ]:
         logits[torch.tensor(early), stop_ids] = -torch.inf
     weights = logits.sub_(logits.amax(-1, keepdim=True)).exp_()
-    for row, job in enumerate(jobs):
-        if job.sampling.top_p < 1 and job.sampling.temperature:
-            _keep_nucleus(weights[row], job.sampling.top_p)
+    for row, sequence in enumerate(sequences):
+        if sequence.sampling.top_p < 1 and sequence.sampling.temperature:
+            _keep_nucleus(weights[row], sequence.sampling.top_p)
     if spare := -weights.shape[1] % BLOCK:
         weights = torch.nn.functional.pad(weights, (0, spare))
     of_blocks = weights.unflatten(1, (-1, BLOCK)).sum(-1)

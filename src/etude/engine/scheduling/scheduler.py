@@ -31,12 +31,12 @@ class Scheduler:
     def busy(self) -> bool:
         return bool(self._waiting or self._running)
 
-    def add(self, job: SequenceState) -> None:
-        self._waiting.append(job)
+    def add(self, sequence: SequenceState) -> None:
+        self._waiting.append(sequence)
 
-    def cancel(self, job: SequenceState) -> None:
+    def cancel(self, sequence: SequenceState) -> None:
         """The job leaves at the next step. Safe to call from any thread."""
-        job.cancelled = True
+        sequence.cancelled = True
 
     def forget(self) -> None:
         """Frees all that was derived from the weights. Running jobs will read their text again."""
@@ -47,34 +47,34 @@ class Scheduler:
     @torch.inference_mode()
     def step(self) -> list[SequenceState]:
         """Draws one token for every running job, and returns the jobs that this finished."""
-        self._dismiss()
+        self._remove_finished()
         rows, logits = self._runner.rows, []
         if self._running:
-            logits.append(rows.advance([job.ids[-1] for job in self._running]))
+            logits.append(rows.advance([sequence.ids[-1] for sequence in self._running]))
         if joining := self._admit():
             self._running += joining
-            room = self._runner.plan.cache_tokens - self._set_aside(self._running)
-            prompts = [job.prompt + tuple(job.ids) for job in joining]
-            lengths = [job.sampling.max_tokens - len(job.ids) for job in joining]
+            room = self._runner.plan.cache_tokens - self._reserved_tokens(self._running)
+            prompts = [sequence.prompt + tuple(sequence.ids) for sequence in joining]
+            lengths = [sequence.sampling.max_tokens - len(sequence.ids) for sequence in joining]
             logits.append(rows.join(prompts, lengths, room))
         if not logits:
             return []
 
         drawn = draw(torch.cat(logits) if logits[1:] else logits[0], self._running, self._stop_ids)
-        for job, token in zip(self._running, drawn, strict=True):
-            job.ids.append(token.id)
-            job.logprobs.append(token.logprob)
-            job.finish = job.watch(token) if job.watch else None
-            if token.id in self._stop_ids or (job.runs_on and job.runs_on(job.ids)):
-                job.finish = Finish.STOP
-            elif len(job.ids) >= job.sampling.max_tokens:
-                job.finish = job.finish or Finish.LENGTH
-        finished = [job for job in self._running if job.finish]
-        self._dismiss()
+        for sequence, token in zip(self._running, drawn, strict=True):
+            sequence.ids.append(token.id)
+            sequence.logprobs.append(token.logprob)
+            sequence.finish = sequence.watch(token) if sequence.watch else None
+            if token.id in self._stop_ids or (sequence.runs_on and sequence.runs_on(sequence.ids)):
+                sequence.finish = Finish.STOP
+            elif len(sequence.ids) >= sequence.sampling.max_tokens:
+                sequence.finish = sequence.finish or Finish.LENGTH
+        finished = [sequence for sequence in self._running if sequence.finish]
+        self._remove_finished()
         return finished
 
-    def _dismiss(self) -> None:
-        alive = [not (job.finish or job.cancelled) for job in self._running]
+    def _remove_finished(self) -> None:
+        alive = [not (sequence.finish or sequence.cancelled) for sequence in self._running]
         if not all(alive):
             rows = _compact(alive)
             self._running, self._stuck = [self._running[row] for row in rows], None
@@ -91,24 +91,29 @@ class Scheduler:
             return []
 
         batch = list(running)
-        prompts = count_nodes(job.prompt for job in running)
+        prompts = count_nodes(sequence.prompt for sequence in running)
         while waiting and len(batch) < plan.decode_rows:
-            if not (job := waiting[0]).cancelled:
+            if not (sequence := waiting[0]).cancelled:
                 before = batch[-1].prompt if batch else ()
-                prompts += len(job.prompt) - shared_length(before, job.prompt)
-                if batch and prompts + self._set_aside([*batch, job]) > plan.cache_tokens:
-                    self._stuck = job
+                prompts += len(sequence.prompt) - shared_length(before, sequence.prompt)
+                if (
+                    batch
+                    and prompts + self._reserved_tokens([*batch, sequence]) > plan.cache_tokens
+                ):
+                    self._stuck = sequence
                     break
-                batch.append(job)
+                batch.append(sequence)
             waiting.popleft()
         return batch[len(running) :]
 
-    def _set_aside(self, jobs: list[SequenceState]) -> int:
+    def _reserved_tokens(self, sequences: list[SequenceState]) -> int:
         """The tokens that rows hold by themselves, at most. They may be padded to the longest."""
-        prompt = max(len(job.prompt) for job in jobs)
+        prompt = max(len(sequence.prompt) for sequence in sequences)
         if self._runner.shares_prefixes:
             prompt = min(prompt, MAX_PRIVATE_PROMPT)
-        return len(jobs) * (prompt + max(job.sampling.max_tokens for job in jobs))
+        return len(sequences) * (
+            prompt + max(sequence.sampling.max_tokens for sequence in sequences)
+        )
 
 
 def _compact(alive: list[bool]) -> list[int]:

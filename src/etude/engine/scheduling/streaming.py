@@ -1,7 +1,7 @@
 """Turns a job's ids into tokens with text while it is sampled, for whoever watches it."""
 
 from etude.core.sampling import Finish, Request, Token
-from etude.engine.scheduling.drawing import Drawn
+from etude.engine.scheduling.drawing import DrawnToken
 from etude.engine.templates.chat import Chat
 
 UNFINISHED_BYTES = 4
@@ -17,7 +17,7 @@ class Detokenizer:
         self._pending: tuple[int, ...] = ()
         self._tail, self._longest = "", max(map(len, request.stop), default=0)
 
-    def __call__(self, drawn: Drawn) -> Finish | None:
+    def __call__(self, drawn: DrawnToken) -> Finish | None:
         text = "" if drawn.id in self._chat.stop_ids else self._text_of(drawn.id)
         if not self.tokens:
             text = self._chat.opener + text

@@ -19,9 +19,8 @@ def chat_rows(groups: Iterable[Group]) -> Iterator[dict[str, Any]]:
         for attempt, verdict in zip(group.attempts, group.verdicts, strict=True):
             if verdict.correct and is_exemplary(attempt):
                 chat = chat_of(group.task, as_demonstration(attempt))
-                if (
-                    key := (group.task.id, *(m.in_words() for m in chat), attempt.reply)
-                ) not in seen:
+                key = (group.task.id, *(message.in_words() for message in chat), attempt.reply)
+                if key not in seen:
                     seen.add(key)
                     yield {"messages": as_dicts(chat) + _turn(attempt.reply)}
 

@@ -28,17 +28,11 @@ def find_converter(given: str | PathLike[str] | None) -> Path:
 
 
 def convert(script: Path, model: Path, target: Path, number_type: str, python: str | None) -> None:
-    arguments = (
-        script.resolve(),
-        model.resolve(),
-        "--outfile",
-        target.resolve(),
-        "--outtype",
-        number_type,
-    )
+    command = [python or sys.executable, str(script.resolve()), str(model.resolve())]
+    command += ["--outfile", str(target.resolve()), "--outtype", number_type]
     try:
         ran = subprocess.run(
-            [python or sys.executable, *map(str, arguments)],
+            command,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -47,8 +41,8 @@ def convert(script: Path, model: Path, target: Path, number_type: str, python: s
     except OSError as error:
         raise InputError(f"Cannot run the converter with {python}: {error}") from None
     if ran.returncode or not target.is_file():
-        said = (ran.stderr.strip().splitlines() or ["It wrote no file."])[-1][:500]
-        hint = " Install that, or name a Python that has it with --converter-python."
-        raise EtudeError(
-            f"llama.cpp's converter failed. {said}{hint if 'No module' in said else ''}"
-        )
+        errors = ran.stderr.strip().splitlines()
+        reason = errors[-1][:500] if errors else "It wrote no file."
+        if "No module" in reason:
+            reason += " Install that, or name a Python that has it with --converter-python."
+        raise EtudeError(f"llama.cpp's converter failed. {reason}")

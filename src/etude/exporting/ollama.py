@@ -11,11 +11,11 @@ LEAST_CONTEXT = 8192
 _IS_LAST = "eq (len (slice $.Messages $i)) 1"
 
 
-def _pieces(text: str, *marks: str) -> list[str]:
-    """The template's own text before, between and after the marks."""
+def _pieces(text: str, *placeholders: str) -> list[str]:
+    """The template's own text before, between and after the placeholders."""
     pieces = []
-    for mark in marks:
-        piece, found, text = text.partition(mark)
+    for placeholder in placeholders:
+        piece, found, text = text.partition(placeholder)
         if not found:
             raise EtudeError(
                 "This chat template drops or reorders messages, so Ollama's cannot follow it."
@@ -61,26 +61,29 @@ def modelfile(
     if any(turn.calls or turn.role not in ("user", "assistant") for turn in examples):
         raise EtudeError("The run's prompts begin with tool calls, which a Modelfile cannot hold.")
     roles = {_FIRST: "user", _REPLY: "assistant", _SECOND: "user"}
-    talk = tuple(Message.of(role, text) for text, role in roles.items())
-    bare, after_user, after_reply, opening = _pieces(render(talk), *roles)
-    declared = system is not None and _can_quote(system)
+    chat = tuple(Message.of(role, text) for text, role in roles.items())
+    bare, after_user, after_reply, opening = _pieces(render(chat), *roles)
+    is_declared = system is not None and _can_quote(system)
     with_system = _literal(bare.removeprefix(added_start))
-    without = with_system
+    without_system = with_system
     try:
-        lead, gap, _ = _pieces(render((Message.of("system", _SYSTEM), talk[0])), _SYSTEM, _FIRST)
+        lead, gap, _ = _pieces(render((Message.of("system", _SYSTEM), chat[0])), _SYSTEM, _FIRST)
     except EtudeError:
         if system:
             raise
     else:
         lead = lead.removeprefix(added_start)
         with_system = f"{_literal(lead)}{{{{ .System }}}}{_literal(gap)}"
-        without = _literal(lead + system + gap) if system and not declared else without
-    messages, inline = [f'MESSAGE {turn.role} """{turn.text}"""' for turn in examples], ""
-    if not all(_can_quote(turn.text) for turn in examples):
+        if system and not is_declared:
+            without_system = _literal(lead + system + gap)
+    messages, inline = [], ""
+    if all(_can_quote(turn.text) for turn in examples):
+        messages = [f'MESSAGE {turn.role} """{turn.text}"""' for turn in examples]
+    else:
         endings = {"user": after_user, "assistant": after_reply}
-        messages, inline = [], "".join(turn.text + endings[turn.role] for turn in examples)
+        inline = "".join(turn.text + endings[turn.role] for turn in examples)
     template = (
-        f"{{{{ if .System }}}}{with_system}{{{{ else }}}}{without}{{{{ end }}}}"
+        f"{{{{ if .System }}}}{with_system}{{{{ else }}}}{without_system}{{{{ end }}}}"
         f"{_literal(inline)}"
         "{{ range $i, $m := .Messages }}"
         '{{ if eq .Role "user" }}{{ .Content }}'
@@ -90,10 +93,10 @@ def modelfile(
         f"{{{{ if not ({_IS_LAST}) }}}}{_literal(after_reply)}{{{{ end }}}}"
         "{{ end }}{{ end }}"
     )
-    lines = [
-        f"FROM ./{gguf_name}",
-        f'TEMPLATE """{template}"""',
-        *([f'SYSTEM """{system}"""'] if declared else []),
+    lines = [f"FROM ./{gguf_name}", f'TEMPLATE """{template}"""']
+    if is_declared:
+        lines.append(f'SYSTEM """{system}"""')
+    lines += [
         *messages,
         *(f'PARAMETER stop "{stop}"' for stop in stops),
         "PARAMETER temperature 0",

@@ -1,4 +1,4 @@
-"""From `--tools`, `--environment` and `--agent` to the means of a strategy."""
+"""From `--tools`, `--environment` and `--agent` to the context that a strategy is built with."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from etude.checkers.ballot import CheckerBallot
-from etude.checkers.specs import Conditions, Spec, build_checker, parse_specs
+from etude.checkers.specs import Checker, Conditions, Spec, build_checker, parse_specs
 from etude.checkers.stopping import stops_at_run_on
 from etude.config.common import ENDPOINTS, IN_SANDBOX, WorldSettings
 from etude.core.credentials import OPENAI_KEY, SERVER_KEY
@@ -56,8 +56,8 @@ async def open_env_factory(
             load = partial(load_target, settings.environment, "environment", "class")
             yield Environments(await worker.run(load, timed=False), worker, settings.tool_output)
         elif settings.tools:
-            sources = _Sources(settings, worker, stack, progress)
-            tools = [tool for name in settings.tools for tool in await sources.tools(name)]
+            loader = _ToolLoader(settings, worker, stack, progress)
+            tools = [tool for name in settings.tools for tool in await loader.load(name)]
             progress.note(f"Tools: {', '.join(tool.spec.name for tool in tools)}.")
             yield Toolbox(tools, settings.tool_output, settings.time_column)
         else:
@@ -72,75 +72,82 @@ async def open_strategy_context(
     progress: Progress,
     scorer: str | None = None,
 ) -> AsyncIterator[StrategyContext]:
-    """All that does not depend on the model. `means_of` adds the rest."""
+    """All that does not depend on the model. `strategy_context_of` adds the rest."""
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         env_factory = await enter(open_env_factory(settings, progress))
         ballot = await enter(aclosing(CheckerBallot(specs, conditions)))
-        strategy_context = StrategyContext(
-            Sampling(1), env_factory, settings.turns, count=estimate_text, ballot=ballot
-        )
-        strategy_context = replace(
-            strategy_context, stops_at_run_on=partial(stops_at_run_on, specs, conditions.labels)
-        )
-        if scorer is not None:
-            check = build_checker(
-                parse_specs(scorer.value if isinstance(scorer, Passed) else scorer), conditions
-            )
-            try:
-                check.validate(Task("", (Message.of("user", "?"),), origin="It"))
-            except InputError:
-                raise InputError(
-                    "A scorer gets no answer and no other column. Use judge:RUBRIC, regex:PATTERN "
-                    "or file.py:function."
-                ) from None
-            strategy_context = replace(strategy_context, scorer=await enter(check))
+        scoring = await enter(_build_scorer(scorer, conditions)) if scorer is not None else None
+        agent = None
         if settings.agent:
             from etude.server.agent import open_agent
 
-            limits = settings.agent_processes, settings.tool_timeout
-            strategy_context = replace(
-                strategy_context, agent=await enter(open_agent(settings.agent, *limits))
+            agent = await enter(
+                open_agent(settings.agent, settings.agent_processes, settings.tool_timeout)
             )
-        yield strategy_context
+        yield StrategyContext(
+            sampling=Sampling(max_tokens=1),  # A placeholder, until the model is known.
+            env_factory=env_factory,
+            turns=settings.turns,
+            count=estimate_text,
+            ballot=ballot,
+            scorer=scoring,
+            agent=agent,
+            stops_at_run_on=partial(stops_at_run_on, specs, conditions.labels),
+        )
+
+
+def _build_scorer(scorer: str, conditions: Conditions) -> Checker:
+    specs = parse_specs(scorer.value if isinstance(scorer, Passed) else scorer)
+    checker = build_checker(specs, conditions)
+    try:
+        checker.validate(Task("", (Message.of("user", "?"),), origin="It"))
+    except InputError:
+        raise InputError(
+            "A scorer gets no answer and no other column. Use judge:RUBRIC, regex:PATTERN "
+            "or file.py:function."
+        ) from None
+    return checker
 
 
 def strategy_context_of(
     opened: StrategyContext, sampling: Sampling, model: "LocalModel | None"
 ) -> StrategyContext:
-    strategy_context = replace(opened, sampling=sampling)
+    """`opened`, with how to sample and, for a local model, its tokenizer and context length."""
     if model is None:
-        return strategy_context
-    context = min(filter(None, (model.context, model.plan.longest)), default=None)
+        return replace(opened, sampling=sampling)
     return replace(
-        strategy_context,
-        context=context,
+        opened,
+        sampling=sampling,
+        context=min(filter(None, (model.context, model.plan.longest)), default=None),
         inert=model.chat.inert,
-        encode=lambda text: model.chat.encode_reply(text)[:-1],
+        encode=lambda text: model.chat.encode_reply(text)[:-1],  # Without the end token.
         count=lambda text: len(model.chat.encode_text(text)),
     )
 
 
-class _Sources:
+class _ToolLoader:
+    """Makes the tools that each value of `--tools` stands for. `stack` closes them."""
+
     def __init__(
         self, settings: WorldSettings, worker: Worker, stack: AsyncExitStack, progress: Progress
     ) -> None:
-        self._settings, self._worker, self._stack, self._progress = (
-            settings,
-            worker,
-            stack,
-            progress,
-        )
+        self._settings = settings
+        self._worker = worker
+        self._stack = stack
+        self._progress = progress
         self._files: dict[str, Any] = {}
 
-    async def tools(self, name: str) -> list[Tool]:
-        settings, (kind, _, argument) = self._settings, name.partition(":")
+    async def load(self, name: str) -> list[Tool]:
+        settings = self._settings
+        kind, _, argument = name.partition(":")
         if name in IN_SANDBOX:
             limits = Limits(settings.tool_timeout, settings.code_memory * MB)
             sandbox = Sandbox(limits, isolated=settings.sandbox)
             await sandbox.require(sandbox.python)
             if name == "browser":
-                self._stack.push_async_callback((browser := Browser(sandbox)).close)
+                browser = Browser(sandbox)
+                self._stack.push_async_callback(browser.close)
                 return [browser_tool(browser)]
             return [python_tool(Kernels(sandbox))] if name == "python" else workspace_tools(sandbox)
         if kind == "mcp":
@@ -154,8 +161,8 @@ class _Sources:
             return [replace(tool, is_replayable=True) for tool in tools]
         functions = await self._worker.run(partial(self._functions, name), timed=False)
         made = [function_tool(function, self._worker) for function in functions]
-        for tool in made if settings.time_column else ():
-            if not tool.takes_time:
+        for tool in made:
+            if settings.time_column and not tool.takes_time:
                 self._progress.warn(
                     f"{tool.spec.name} takes no as_of, so nothing keeps it from the future."
                 )
@@ -167,19 +174,17 @@ class _Sources:
         file, name = split_target(target)
         if file not in self._files:  # Once, so that its functions share its state.
             self._files[file] = load_file(file, "tool")
-        found: list[Any] = (
-            [getattr(self._files[file], name, None)] if name else functions_in(self._files[file])
-        )
+        module = self._files[file]
+        found: list[Any] = [getattr(module, name, None)] if name else functions_in(module)
         if not (found and callable(found[0])):
             raise InputError(f"{file} has no function {name}".strip() + ".")
         return found
 
     def _library(self, folder: str) -> Library:
-        settings, documents = self._settings, read_documents(folder, self._progress, MAX_CHARACTERS)
+        settings = self._settings
+        documents = read_documents(folder, self._progress, MAX_CHARACTERS)
         self._progress.begin(f"Indexing {count(len(documents), 'document')}")
-        encoder = (
-            None
-            if settings.embedder.lower() == "none"
-            else Encoder(without_pickles(settings.embedder))
-        )
+        encoder = None
+        if settings.embedder.lower() != "none":
+            encoder = Encoder(without_pickles(settings.embedder))
         return Library(documents, encoder, settings.search_results)

@@ -19,13 +19,15 @@ from etude.core.errors import EtudeError, InputError, TooLong
 from etude.core.messages import Message, as_dicts
 from etude.core.sampling import Completion, Finish, Request, Sampler, Usage, derive_seed
 from etude.core.task import Problem, Task
-from etude.server.app import Backend, Guards, Tell, create_app
+from etude.server.app import Backend, Guards, OnDelta, create_app
 from etude.server.hosting import hosting, listen, url_of
 from etude.server.wire import AgentRequest, ApiError, ChatRequest, Choice, Grade, Outcome
 from etude.strategies.context import StrategyContext
 from etude.tasks.prompting import with_system
 
-START_SECONDS, LONGEST_LINE, TICK = 300, 2**26, 0.25
+START_SECONDS = 300
+LONGEST_LINE = 2**26
+POLL_SECONDS = 0.25
 
 
 class Recording:
@@ -36,20 +38,26 @@ class Recording:
     def __init__(
         self, strategy_context: StrategyContext, problem: Problem, sampler: Sampler
     ) -> None:
-        self._strategy_context, self._problem, self._sampler = strategy_context, problem, sampler
+        self._strategy_context = strategy_context
+        self._problem = problem
+        self._sampler = sampler
         self.made: list[Completion] = []
         self.ending: Ending | None = None
         self.error: EtudeError | None = None
-        self.turns, self._in_flight, self._since = 0, 0, time.monotonic()
+        self.turns = 0
+        self._in_flight = 0
+        self._idle_since = time.monotonic()
         self._said: dict[tuple[Any, ...], Message] = {}
         self._transcript: list[Message] = []
         self._is_cut = False
 
     @property
     def idle_seconds(self) -> float:
-        return 0 if self._in_flight else time.monotonic() - self._since
+        return 0 if self._in_flight else time.monotonic() - self._idle_since
 
-    async def answer(self, order: ChatRequest, identity: str, tell: Tell | None) -> Outcome:
+    async def answer(
+        self, request: ChatRequest, completion_id: str, on_delta: OnDelta | None
+    ) -> Outcome:
         if self.turns >= self._strategy_context.turns:
             self.ending = Ending.TURNS
             raise ApiError(
@@ -57,19 +65,25 @@ class Recording:
             )
         self.turns += 1
         # Replies that come back as history get their ids again, so the turns form one sequence.
-        chat = tuple(self._said.get(_key(message), message) for message in order.chat)
+        chat = tuple(self._said.get(_key(message), message) for message in request.chat)
         first = self._problem.messages[0]
         if first.role == "system" and not any(first.text in message.text for message in chat):
             chat = with_system([Task("", chat)], first.text)[0].messages
         sampling = self._strategy_context.sampling
-        most = min(sampling.max_tokens, order.most_tokens or sampling.max_tokens)
+        most = min(sampling.max_tokens, request.token_limit or sampling.max_tokens)
         sampling = replace(sampling, max_tokens=most, min_tokens=min(most, sampling.min_tokens))
-        seed = derive_seed(self._problem.seed, self.turns)
+        to_sample = Request(
+            messages=chat,
+            sampling=sampling,
+            seed=derive_seed(self._problem.seed, self.turns),
+            n=request.n,
+            tools=request.tool_specs,
+            stop=request.stops,
+            logprobs=request.top,
+        )
         self._in_flight += 1
         try:
-            made = await self._sampler.sample(
-                Request(chat, sampling, seed, order.n, (), order.specs, order.stops, order.top)
-            )
+            made = await self._sampler.sample(to_sample)
         except EtudeError as error:  # As 400, since the client would try anything else again.
             if isinstance(error, TooLong):
                 self.ending = Ending.CONTEXT
@@ -77,32 +91,39 @@ class Recording:
             self.error = error
             raise ApiError(400, str(error)) from None
         finally:
-            self._in_flight, self._since = self._in_flight - 1, time.monotonic()
+            self._in_flight -= 1
+            self._idle_since = time.monotonic()
         replies = [i for i, message in enumerate(chat) if message.role == "assistant"]
-        self._transcript += chat[replies[-1] + 1 :] if replies else chat[-1:] * bool(self.made)
+        if replies:
+            self._transcript += chat[replies[-1] + 1 :]
+        elif self.made:  # The agent began a new chat. The first one's prompt is the task's own.
+            self._transcript.append(chat[-1])
         self._transcript += [each.message for each in made]
         self.made += [each.without_tokens() for each in made]
         # A limit of the agent's own is its way of ending a reply.
-        self._is_cut = made[-1].finish is Finish.LENGTH and most != order.most_tokens
-        if not order.stops:  # Or the ids would hold text that the agent never saw.
+        self._is_cut = made[-1].finish is Finish.LENGTH and most != request.token_limit
+        if not request.stops:  # Or the ids would hold text that the agent never saw.
             self._said |= {_key(each.message): each.message for each in made}
-        return Outcome(
-            [Choice(order.allowed(each)) for each in made], sum((m.usage for m in made), Usage())
-        )
+        choices = [Choice(request.allowed(each)) for each in made]
+        return Outcome(choices, sum((each.usage for each in made), Usage()))
 
     async def grade(self, grade: Grade) -> dict[str, Any]:
         raise ApiError(404, "The checker grades an agent's replies.")
 
     def attempt(self, reply: str | None, raised: str = "", trouble: str = "") -> Attempt:
         """An agent that raises has given no answer: mostly it could not use what the model said."""
-        ending = Ending.BROKEN if trouble else self.ending if reply is None else None
-        told = [Message.of("user", f"The agent raised {raised}")] if raised else []
-        episode = Episode(
-            "",
-            (*self._transcript, *told),
-            ending or (Ending.TOKENS if self._is_cut else Ending.DONE),
-            trouble=trouble,
-        )
+        if trouble:
+            ending = Ending.BROKEN
+        elif reply is None and self.ending:
+            ending = self.ending
+        elif self._is_cut:
+            ending = Ending.TOKENS
+        else:
+            ending = Ending.DONE
+        messages = list(self._transcript)
+        if raised:
+            messages.append(Message.of("user", f"The agent raised {raised}"))
+        episode = Episode("", tuple(messages), ending, trouble=trouble)
         return Attempt(
             reply or "", tuple(self.made), episode, notes={"raised_share": float(bool(raised))}
         )
@@ -116,15 +137,18 @@ class _Process:
     """It makes one attempt at a time, so its own URL says which attempt a request belongs to."""
 
     def __init__(self, target: str, url: str) -> None:
-        self.token, self._target, self._url = secrets.token_hex(16), target, url
+        self.token = secrets.token_hex(16)
+        self._target = target
+        self._url = url
         self.recording: Recording | None = None
         self._process: asyncio.subprocess.Process | None = None
 
     async def start(self) -> None:
         if self._process is not None:
             return
-        url, bypassed = f"{self._url}/{self.token}/v1", os.environ.get("no_proxy")
-        direct = ",".join(filter(None, ["127.0.0.1", bypassed or os.environ.get("NO_PROXY")]))
+        url = f"{self._url}/{self.token}/v1"
+        bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        direct = f"127.0.0.1,{bypassed}" if bypassed else "127.0.0.1"
         variables = {"OPENAI_BASE_URL": url, "OPENAI_API_BASE": url, "OPENAI_API_KEY": "etude"}
         self._process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "etude.server.agent_child", self._target),
@@ -166,7 +190,8 @@ class _Process:
 
 class _Pool:
     def __init__(self, target: str, url: str, size: int, timeout: float) -> None:
-        self.processes, self._timeout = [_Process(target, url) for _ in range(size)], timeout
+        self.processes = [_Process(target, url) for _ in range(size)]
+        self._timeout = timeout
         self._idle: asyncio.LifoQueue[_Process] = asyncio.LifoQueue()
         for process in reversed(self.processes):
             self._idle.put_nowait(process)
@@ -180,7 +205,8 @@ class _Pool:
     async def attempt(
         self, strategy_context: StrategyContext, problem: Problem, sampler: Sampler
     ) -> Attempt:
-        process, said = await self._idle.get(), {"trouble": ""}
+        process = await self._idle.get()
+        said = {"trouble": ""}  # Unless an outcome replaces this, the process is stopped.
         try:
             await process.start()
             recording = process.recording = Recording(strategy_context, problem, sampler)
@@ -202,7 +228,7 @@ class _Pool:
     async def _outcome(self, process: _Process, recording: Recording) -> dict[str, str]:
         reading = asyncio.create_task(process.receive())
         try:
-            while not (await asyncio.wait([reading], timeout=TICK))[0]:
+            while not (await asyncio.wait([reading], timeout=POLL_SECONDS))[0]:
                 if recording.idle_seconds > self._timeout:
                     why = f"the agent made no request for {self._timeout:g} s (--tool-timeout)"
                     return {"trouble": why}

@@ -22,10 +22,10 @@ from etude.core.errors import (
     TooLong,
     WrongEndpoint,
 )
-from etude.server.wire import ApiError, ChatRequest, Grade, Outcome, Piece, Writer, parse
+from etude.server.wire import ApiError, ChatRequest, Grade, Outcome, Delta, ResponseWriter, parse
 
 READING_SECONDS = 60
-Tell = Callable[[Piece], None]
+OnDelta = Callable[[Delta], None]
 """It may be called on any thread."""
 
 
@@ -33,7 +33,9 @@ class Backend(Protocol):
     @property
     def name(self) -> str: ...
 
-    async def answer(self, order: ChatRequest, identity: str, tell: Tell | None) -> Outcome: ...
+    async def answer(
+        self, request: ChatRequest, completion_id: str, on_delta: OnDelta | None
+    ) -> Outcome: ...
 
     async def grade(self, grade: Grade) -> dict[str, Any]: ...
 
@@ -58,9 +60,8 @@ def as_api_error(error: BaseException) -> ApiError:
         logging.getLogger("etude").error("%s", error)
         return ApiError(502, "The server cannot use its endpoint. Its log has the cause.")
     if isinstance(error, RequestFailed):
-        return ApiError(
-            504 if isinstance(error, RequestTimedOut) else 502, f"The endpoint failed: {error}"
-        )
+        status = 504 if isinstance(error, RequestTimedOut) else 502
+        return ApiError(status, f"The endpoint failed: {error}")
     if isinstance(error, EtudeError):
         return ApiError(400 if isinstance(error, InputError) else 503, str(error))
     logging.getLogger("etude").error("A request failed.", exc_info=error)
@@ -76,19 +77,19 @@ def create_app(
     backend_of: Callable[[Request], Backend],
     guards: Guards,
     prefix: str = "",
-    orders: type[ChatRequest] = ChatRequest,
+    request_type: type[ChatRequest] = ChatRequest,
 ) -> FastAPI:
-    app, queue = FastAPI(openapi_url=None), _Queue(guards.max_queue)
+    app = FastAPI(openapi_url=None)
+    queue = _Queue(guards.max_queue)
 
-    async def admit(request: Request) -> None:
+    async def admit(http_request: Request) -> None:
         if guards.key is None:
-            if "origin" in request.headers:  # Any page that the user visits could post here.
+            if "origin" in http_request.headers:  # Any page that the user visits could post here.
                 raise ApiError(403, "Requests from web pages need the server to have an API key.")
             return
-        scheme, _, key = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(
-            key.strip().encode(), guards.key.encode()
-        ):
+        scheme, _, key = http_request.headers.get("authorization", "").partition(" ")
+        is_right = hmac.compare_digest(key.strip().encode(), guards.key.encode())
+        if scheme.lower() != "bearer" or not is_right:
             raise ApiError(401, "The API key is missing or wrong.", code="invalid_api_key")
 
     async def refuse(_: Request, error: Exception) -> Response:
@@ -103,43 +104,43 @@ def create_app(
     async def health() -> Response:
         return _json({"status": "ok", "in_flight": queue.size})
 
-    def described(request: Request) -> dict[str, Any]:
+    def described(http_request: Request) -> dict[str, Any]:
         return {
-            "id": backend_of(request).name,
+            "id": backend_of(http_request).name,
             "object": "model",
             "created": 0,
             "owned_by": "etude",
         }
 
     @app.get(f"{prefix}/v1/models", dependencies=guarded)
-    async def models(request: Request) -> Response:
-        return _json({"object": "list", "data": [described(request)]})
+    async def models(http_request: Request) -> Response:
+        return _json({"object": "list", "data": [described(http_request)]})
 
     @app.get(f"{prefix}/v1/models/{{name:path}}", dependencies=guarded)
-    async def model(request: Request) -> Response:
-        return _json(described(request))
+    async def model(http_request: Request) -> Response:
+        return _json(described(http_request))
 
     @app.post(f"{prefix}/v1/feedback", dependencies=guarded)
-    async def feedback(request: Request) -> Response:
-        grade = parse(Grade, await _body(request, guards.max_body))
-        return _json(await backend_of(request).grade(grade))
+    async def feedback(http_request: Request) -> Response:
+        grade = parse(Grade, await _body(http_request, guards.max_body))
+        return _json(await backend_of(http_request).grade(grade))
 
     @app.post(f"{prefix}/v1/chat/completions", dependencies=guarded)
-    async def complete(request: Request) -> Response:
-        order = parse(orders, await _body(request, guards.max_body))
-        return await _Exchange(request, order, backend_of(request), queue).respond()
+    async def complete(http_request: Request) -> Response:
+        request = parse(request_type, await _body(http_request, guards.max_body))
+        return await _Exchange(http_request, request, backend_of(http_request), queue).respond()
 
     return app
 
 
-async def _body(request: Request, most: int) -> bytes:
+async def _body(http_request: Request, most: int) -> bytes:
     too_large = ApiError(413, f"A request may have {most:,} bytes at most.")
-    if int(request.headers.get("content-length", 0)) > most:
+    if int(http_request.headers.get("content-length", 0)) > most:
         raise too_large
     body = bytearray()
     try:
         async with asyncio.timeout(READING_SECONDS):
-            async for chunk in request.stream():
+            async for chunk in http_request.stream():
                 body += chunk
                 if len(body) > most:
                     raise too_large
@@ -150,7 +151,8 @@ async def _body(request: Request, most: int) -> bytes:
 
 class _Queue:
     def __init__(self, most: int) -> None:
-        self.size, self._most = 0, most
+        self.size = 0
+        self._most = most
 
     def enter(self, n: int) -> None:
         if n > self._most:
@@ -166,37 +168,38 @@ class _Queue:
 
 
 class _Exchange:
-    """One order. Its work is cancelled as soon as its client leaves."""
+    """One chat completion. Its work is cancelled as soon as its client leaves."""
 
     def __init__(
-        self, request: Request, order: ChatRequest, backend: Backend, queue: _Queue
+        self, http_request: Request, request: ChatRequest, backend: Backend, queue: _Queue
     ) -> None:
-        queue.enter(order.n)
-        self._order, self._writer = order, Writer(order, backend.name)
-        self._pieces: asyncio.Queue[Piece | None] = asyncio.Queue()
+        queue.enter(request.n)
+        self._request = request
+        self._writer = ResponseWriter(request, backend.name)
+        self._deltas: asyncio.Queue[Delta | None] = asyncio.Queue()
         loop = asyncio.get_running_loop()
 
-        def tell(piece: Piece) -> None:
-            loop.call_soon_threadsafe(self._pieces.put_nowait, piece)
+        def on_delta(delta: Delta) -> None:
+            loop.call_soon_threadsafe(self._deltas.put_nowait, delta)
 
         self._work = loop.create_task(
-            backend.answer(order, self._writer.id, tell if order.stream else None)
+            backend.answer(request, self._writer.id, on_delta if request.stream else None)
         )
         # After the body, only a disconnection comes.
-        listening = asyncio.ensure_future(request.receive())
+        listening = asyncio.ensure_future(http_request.receive())
         listening.add_done_callback(lambda _: self._work.cancel())
 
         def end(_: object) -> None:
-            queue.leave(order.n)
+            queue.leave(request.n)
             listening.cancel()
-            loop.call_soon(self._pieces.put_nowait, None)
+            loop.call_soon(self._deltas.put_nowait, None)
 
         self._work.add_done_callback(end)
 
     async def respond(self) -> Response:
-        """A stream waits for its first piece, so that an early error still has its status."""
+        """A stream waits for its first delta, so that an early error still has its status."""
         try:
-            first = await self._pieces.get()
+            first = await self._deltas.get()
         except asyncio.CancelledError:
             self._work.cancel()
             raise
@@ -204,7 +207,7 @@ class _Exchange:
             raise ApiError(499, "The client has left.")
         if first is None and (error := self._work.exception()):
             raise as_api_error(error)
-        if not self._order.stream:
+        if not self._request.stream:
             return _json(self._writer.whole(self._work.result()))
         return StreamingResponse(
             self._events(first),
@@ -212,16 +215,17 @@ class _Exchange:
             media_type="text/event-stream",
         )
 
-    async def _events(self, piece: Piece | None) -> AsyncIterator[str]:
+    async def _events(self, delta: Delta | None) -> AsyncIterator[str]:
         try:
-            while piece is not None:
-                yield f"data: {json.dumps(self._writer.piece(piece))}\n\n"
-                piece = await self._pieces.get()
+            while delta is not None:
+                yield f"data: {json.dumps(self._writer.chunk_of(delta))}\n\n"
+                delta = await self._deltas.get()
             if not self._work.cancelled():
-                error = self._work.exception()
-                chunks = (
-                    [as_api_error(error).body] if error else self._writer.rest(self._work.result())
-                )
-                yield "".join(f"data: {text}\n\n" for text in (*map(json.dumps, chunks), "[DONE]"))
+                if error := self._work.exception():
+                    chunks = [as_api_error(error).body]
+                else:
+                    chunks = self._writer.rest(self._work.result())
+                events = [*map(json.dumps, chunks), "[DONE]"]
+                yield "".join(f"data: {event}\n\n" for event in events)
         finally:
             self._work.cancel()

@@ -49,11 +49,11 @@ class RecentReplies:
                 _, oldest = self._in_memory.popitem(last=False)
                 self._bytes -= _size(oldest)
 
-    def find(self, identity: str, choice: int) -> Served | None:
+    def find(self, completion_id: str, choice: int) -> Served | None:
         with self._lock:
-            served = self._in_memory.get((identity, choice))
+            served = self._in_memory.get((completion_id, choice))
         if served is None and self._on_disk is not None:
-            return self._on_disk.find(identity, choice)
+            return self._on_disk.find(completion_id, choice)
         return served
 
     def grade(self, served: Served) -> None:

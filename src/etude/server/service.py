@@ -1,4 +1,4 @@
-"""Answers orders as a run does, says how sure it is, and takes feedback."""
+"""Answers chat requests as a run does, says how sure it is, and takes feedback."""
 
 import asyncio
 import secrets
@@ -29,37 +29,39 @@ from etude.core.waiting import together
 from etude.experience.confidence_model import ConfidenceModel
 from etude.experience.evidence import logprobs_of
 from etude.experience.findings import Calibration
-from etude.server.app import Tell
+from etude.server.app import OnDelta
 from etude.server.lines import LineByLine
 from etude.server.replies import RecentReplies
-from etude.server.wire import ApiError, ChatRequest, Choice, Grade, Outcome, Piece
+from etude.server.wire import ApiError, ChatRequest, Choice, Grade, Outcome, Delta
 from etude.store.feedback import Served
 from etude.strategies.context import StrategyContext
 from etude.strategies.polling import alone, reseeded
 from etude.strategies.table import make_strategy
 from etude.tasks.shared_prompt import SharedPrompt
 
-COLDEST = 0.01
+LEAST_TEMPERATURE = 0.01
 """A lower temperature is taken as 0."""
 
 
-class Relay:
+class TokenStreamer:
     """Passes text on as it is sampled, except what may turn out to begin a stop text."""
 
-    def __init__(self, tell: Tell, stops: Sequence[str]) -> None:
-        self._tell, self._stops = tell, stops
+    def __init__(self, on_delta: OnDelta, stops: Sequence[str]) -> None:
+        self._on_delta, self._stops = on_delta, stops
         self._held: dict[int, str | None] = {}
         self._tokens: dict[int, list[Token]] = defaultdict(list)
 
     def __call__(self, index: int, token: Token) -> bool:
-        if (held := self._held.get(index, "")) is not None:
-            held += token.text
-            safe = until_stop(held, self._stops)
-            end = next((i for i in range(len(safe)) if self._may_stop(safe[i:])), len(safe))
-            self._held[index] = held[end:] if safe == held else None
-            self._tokens[index].append(token)
-            if end:
-                self._tell(Piece(index, held[:end], self._tokens.pop(index)))
+        held = self._held.get(index, "")
+        if held is None:  # This reply has reached a stop text.
+            return False
+        held += token.text
+        safe = until_stop(held, self._stops)
+        end = next((i for i in range(len(safe)) if self._may_stop(safe[i:])), len(safe))
+        self._held[index] = held[end:] if safe == held else None
+        self._tokens[index].append(token)
+        if end:
+            self._on_delta(Delta(index, held[:end], self._tokens.pop(index)))
         return False
 
     def _may_stop(self, text: str) -> bool:
@@ -68,11 +70,12 @@ class Relay:
 
 @dataclass(frozen=True)
 class ChatService:
-    """
+    """The backend of `etude serve`.
+
     Attributes:
-        mark: Stands for this way of answering, in the feedback.
+        fingerprint: Stands for this way of answering, in the feedback.
         extract: The answer in a reply, as it would be written in a task file.
-        can_relay: Whether the sampler's tokens are those of its final reply.
+        can_stream: Whether the sampler's tokens are those of its final reply.
         kinds: Those that feedback may have, if the run checks only some.
     """
 
@@ -81,133 +84,141 @@ class ChatService:
     strategy_context: StrategyContext
     strategy: str
     prompt: SharedPrompt
-    mark: str
+    fingerprint: str
     extract: Callable[[str, Task], str | None]
     replies: RecentReplies | None = None
     confidence_model: ConfidenceModel | None = None
     calibration: Calibration | None = None
     screen: Callable[[str], Awaitable[float | None]] | None = None
-    can_relay: bool = True
+    can_stream: bool = True
     labels: Sequence[str] = ()
     kinds: Sequence[str] = ()
     learn: Callable[[Sequence[Served]], Awaitable[None]] | None = None
 
-    async def answer(self, order: ChatRequest, identity: str, tell: Tell | None) -> Outcome:
-        chat, usual = order.chat, self.strategy_context.sampling
-        task = self.prompt.apply(Task(identity, chat))
-        problem = Problem(
-            task.messages, secrets.randbits(63) if order.seed is None else order.seed, task
-        )
-        heat = usual.temperature if order.temperature is None else order.temperature
-        sampling = Sampling(
-            order.most_tokens or usual.max_tokens, 0, heat * (heat >= COLDEST), order.top_p
-        )
-        if order.specs or self.strategy == "once":  # A client that brings tools runs its own loop.
-            attempts = await self._once(order, problem, sampling, tell)
+    async def answer(
+        self, request: ChatRequest, completion_id: str, on_delta: OnDelta | None
+    ) -> Outcome:
+        chat = request.chat
+        task = self.prompt.apply(Task(completion_id, chat))
+        seed = secrets.randbits(63) if request.seed is None else request.seed
+        problem = Problem(task.messages, seed, task)
+        sampling = self._sampling(request)
+        if self._is_single_call(request):
+            attempts = await self._once(request, problem, sampling, on_delta)
             usage = Usage(attempts[0].usage.prompt, sum(a.usage.completion for a in attempts))
         else:
-            attempts = await self._by_strategy(order, problem, sampling)
+            attempts = await self._by_strategy(request, problem, sampling)
             usage = sum((attempt.usage for attempt in attempts), Usage())
         asked = {"ill_posed": await self.screen(task.prompt)} if self.screen else {}
-        are_usual = [self._is_usual(order, task, sampling, attempt) for attempt in attempts]
+        are_usual = [self._is_usual(request, task, sampling, attempt) for attempt in attempts]
         choices = await together(
-            self._choice(order, problem, attempt, asked, is_usual)
+            self._choice(request, problem, attempt, asked, is_usual)
             for attempt, is_usual in zip(attempts, are_usual, strict=True)
         )
         if self.replies is not None:
             served = [
                 Served(
-                    identity,
-                    index,
-                    chat,
-                    attempt.reply,
-                    _is_final(attempt),
-                    logprobs_of(attempt),
-                    self.mark if are_usual[index] else "",
-                    bool(choice.more.get("abstained")),
+                    id=completion_id,
+                    choice=index,
+                    messages=chat,
+                    reply=attempt.reply,
+                    is_whole=_is_final(attempt),
+                    logprobs=logprobs_of(attempt),
+                    mark=self.fingerprint if are_usual[index] else "",
+                    is_withheld=bool(choice.more.get("abstained")),
                 )
                 for index, (attempt, choice) in enumerate(zip(attempts, choices, strict=True))
             ]
-            await asyncio.to_thread(self.replies.add, served, order.store)
+            await asyncio.to_thread(self.replies.add, served, request.store)
         return Outcome(choices, usage)
 
+    def _sampling(self, request: ChatRequest) -> Sampling:
+        usual = self.strategy_context.sampling
+        temperature = usual.temperature if request.temperature is None else request.temperature
+        return Sampling(
+            max_tokens=request.token_limit or usual.max_tokens,
+            temperature=temperature if temperature >= LEAST_TEMPERATURE else 0.0,
+            top_p=request.top_p,
+        )
+
+    def _is_single_call(self, request: ChatRequest) -> bool:
+        """A client that brings tools runs its own loop."""
+        return bool(request.tool_specs) or self.strategy == "once"
+
     def _is_usual(
-        self, order: ChatRequest, task: Task, sampling: Sampling, attempt: Attempt
+        self, request: ChatRequest, task: Task, sampling: Sampling, attempt: Attempt
     ) -> bool:
         """Whether the run would have replied so by itself."""
-        usual, longest = (
-            self.strategy_context.sampling,
-            max((len(c.ids) or c.usage.completion for c in attempt.completions), default=0),
-        )
+        usual = self.strategy_context.sampling
+        longest = max((len(c.ids) or c.usage.completion for c in attempt.completions), default=0)
         is_within = not attempt.truncated and longest <= usual.max_tokens
         is_alike = replace(sampling, max_tokens=usual.max_tokens) == usual
         has_own_system = _system_of(task.messages) != _system_of(self.prompt.messages)
-        has_own = order.specs or order.stops or has_own_system
+        has_own = request.tool_specs or request.stops or has_own_system
         return (sampling == usual or (is_alike and is_within)) and not has_own
 
     @property
     def _sampler(self) -> Sampler:
-        return (
-            self.confidence_model.watching(self.sampler) if self.confidence_model else self.sampler
-        )
+        if self.confidence_model is None:
+            return self.sampler
+        return self.confidence_model.watching(self.sampler)
 
     async def _once(
-        self, order: ChatRequest, problem: Problem, sampling: Sampling, tell: Tell | None
+        self, request: ChatRequest, problem: Problem, sampling: Sampling, on_delta: OnDelta | None
     ) -> list[Attempt]:
-        may_abstain = self.calibration is not None and self.calibration.max_error is not None
-        is_live = self.can_relay and not (
-            order.specs or may_abstain or (order.stops and order.logprobs)
-        )
-        task = problem.setting
+        context, task = self.strategy_context, problem.setting
         assert task is not None
-        until_run_on = not (
-            order.specs or self.strategy_context.kind
-        ) and self.strategy_context.stops_at_run_on(task)
-        if tell and until_run_on:
-            tell = LineByLine(tell, task.prompt)
-        watch = Relay(tell, order.stops) if tell and is_live else None
-        if self.strategy_context.recall is not None:
-            problem, _ = await self.strategy_context.recall(
-                problem, replace(self.strategy_context, sampling=sampling)
-            )
-        request = Request(
-            problem.messages,
-            sampling,
-            problem.seed,
-            order.n,
-            (),
-            order.specs,
-            order.stops,
-            order.top,
-            watch,
+        has_tools = bool(request.tool_specs)
+        until_run_on = not (has_tools or context.kind) and context.stops_at_run_on(task)
+
+        # Text that is sent cannot be taken back, so a reply that may yet change is sent whole.
+        may_abstain = self.calibration is not None and self.calibration.max_error is not None
+        may_change = has_tools or may_abstain or (request.stops and request.logprobs)
+        streamer = None
+        if on_delta is not None and self.can_stream and not may_change:
+            if until_run_on:
+                on_delta = LineByLine(on_delta, task.prompt)
+            streamer = TokenStreamer(on_delta, request.stops)
+
+        if context.recall is not None:
+            problem, _ = await context.recall(problem, replace(context, sampling=sampling))
+        to_sample = Request(
+            messages=problem.messages,
+            sampling=sampling,
+            seed=problem.seed,
+            n=request.n,
+            tools=request.tool_specs,
+            stop=request.stops,
+            logprobs=request.top,
+            watch=streamer,
             until_run_on=until_run_on,
         )
-        return [alone(order.allowed(made)) for made in await self._sampler.sample(request)]
+        return [alone(request.allowed(made)) for made in await self._sampler.sample(to_sample)]
 
     async def _by_strategy(
-        self, order: ChatRequest, problem: Problem, sampling: Sampling
+        self, request: ChatRequest, problem: Problem, sampling: Sampling
     ) -> list[Attempt]:
-        if order.logprobs:
+        if request.logprobs:
             raise ApiError(
                 400, f"The strategy {self.strategy} gives no log-probabilities.", "logprobs"
             )
         strategy = make_strategy(self.strategy, replace(self.strategy_context, sampling=sampling))
         attempts = await together(
-            strategy(reseeded(problem, i), self._sampler) for i in range(order.n)
+            strategy(reseeded(problem, i), self._sampler) for i in range(request.n)
         )
         if trouble := next((attempt.trouble for attempt in attempts if attempt.trouble), ""):
             raise ApiError(502, f"No answer was reached: {trouble}.")
-        return [_until_stop(attempt, order.stops) for attempt in attempts]
+        return [_until_stop(attempt, request.stops) for attempt in attempts]
 
     async def _choice(
         self,
-        order: ChatRequest,
+        request: ChatRequest,
         problem: Problem,
         attempt: Attempt,
         more: dict[str, Any],
         is_usual: bool,
     ) -> Choice:
-        if order.specs or self.strategy == "once":
+        if self._is_single_call(request):
             made = attempt.completions[0]
         else:
             made = Completion(attempt.reply, Finish.LENGTH if attempt.truncated else Finish.STOP)
@@ -222,16 +233,15 @@ class ChatService:
         return Choice(made, more)
 
     async def grade(self, grade: Grade) -> dict[str, Any]:
-        if self.replies is None or not (
-            served := await asyncio.to_thread(self.replies.find, grade.id, grade.index)
-        ):
+        served = None
+        if self.replies is not None:
+            served = await asyncio.to_thread(self.replies.find, grade.id, grade.index)
+        if self.replies is None or served is None:
             why = f"No kept reply has the id {excerpt(grade.id)} and index {grade.index}."
             raise ApiError(404, why, "id")
-        served, correct, answer = (
-            replace(served, kind=grade.kind),
-            grade.correct,
-            self._answer_in(grade),
-        )
+        served = replace(served, kind=grade.kind)
+        correct = grade.correct
+        answer = self._answer_in(grade)
         if served.is_withheld and answer is None:
             raise ApiError(400, "That reply was an abstention, so give the right answer.", "answer")
         if correct is None or served.is_withheld:
@@ -251,7 +261,7 @@ class ChatService:
         }
 
     def _answer_in(self, grade: Grade) -> str | None:
-        """A slip here would be trained on."""
+        """Checked against the run's kinds and labels, since a mistake would be trained on."""
         if self.kinds and grade.kind not in self.kinds:
             raise ApiError(400, f"The kind must be one of {list(self.kinds)}.", "kind")
         if not self.labels or grade.answer is None:
@@ -264,7 +274,8 @@ class ChatService:
         return labels[normalise(grade.answer)]
 
     async def _agrees(self, served: Served, answer: str) -> bool:
-        ballot, problem = self.strategy_context.ballot, Problem(served.messages, 0, served.task)
+        ballot = self.strategy_context.ballot
+        problem = Problem(served.messages, 0, served.task)
         if (wanted := ballot.read(answer, problem)) is None:
             raise ApiError(
                 400, f"The run's checker finds no answer in {excerpt(answer)}.", "answer"
@@ -285,6 +296,6 @@ def _until_stop(attempt: Attempt, stops: Sequence[str]) -> Attempt:
 
 
 def _is_final(attempt: Attempt) -> bool:
-    return not (
-        attempt.truncated or (attempt.episode is None and any(c.calls for c in attempt.completions))
-    )
+    """Neither cut off, nor waiting for the client to run a tool."""
+    awaits_tool = attempt.episode is None and any(made.calls for made in attempt.completions)
+    return not (attempt.truncated or awaits_tool)

@@ -26,11 +26,8 @@ class ApiError(Exception):
     @property
     def body(self) -> dict[str, Any]:
         kinds = {401: "authentication_error", 429: "rate_limit_error"}
-        kind = (
-            "server_error"
-            if self.status >= 500
-            else kinds.get(self.status, "invalid_request_error")
-        )
+        usual = "server_error" if self.status >= 500 else "invalid_request_error"
+        kind = kinds.get(self.status, usual)
         return {
             "error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}
         }
@@ -42,9 +39,9 @@ class _Body(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, value: Any) -> Any:
-        return (
-            {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
-        )
+        if not isinstance(value, dict):
+            return value
+        return {name: each for name, each in value.items() if each is not None}
 
 
 class _Loose(_Body):
@@ -78,17 +75,16 @@ class _Turn(_Loose):
     tool_call_id: str = ""
 
     def message(self) -> Message:
-        text = (
-            self.content
-            if isinstance(self.content, str)
-            else "\n".join(p.text for p in self.content)
-        )
+        if isinstance(self.content, str):
+            text = self.content
+        else:
+            text = "\n".join(part.text for part in self.content)
         calls = tuple(
-            ToolCall(c.function.name, c.function.arguments, c.id) for c in self.tool_calls
+            ToolCall(call.function.name, call.function.arguments, call.id)
+            for call in self.tool_calls
         )
-        return Message(
-            self.role.replace("developer", "system"), (Text(text),), calls, self.tool_call_id
-        )
+        role = "system" if self.role == "developer" else self.role
+        return Message(role, (Text(text),), calls, self.tool_call_id)
 
 
 class _Streaming(_Loose):
@@ -139,7 +135,7 @@ class ChatRequest(_Body):
         return tuple(turn.message() for turn in self.messages)
 
     @property
-    def specs(self) -> tuple[ToolSpec, ...]:
+    def tool_specs(self) -> tuple[ToolSpec, ...]:
         functions = [tool.function for tool in self.tools if self.tool_choice != "none"]
         return tuple(ToolSpec(f.name, f.description, f.parameters) for f in functions)
 
@@ -148,7 +144,7 @@ class ChatRequest(_Body):
         return (self.stop,) if isinstance(self.stop, str) else tuple(self.stop)
 
     @property
-    def most_tokens(self) -> int | None:
+    def token_limit(self) -> int | None:
         return min(filter(None, (self.max_tokens, self.max_completion_tokens)), default=None)
 
     @property
@@ -167,11 +163,12 @@ class AgentRequest(ChatRequest):
     @model_validator(mode="before")
     @classmethod
     def _plain(cls, value: Any) -> Any:
-        aside = {"frequency_penalty", "presence_penalty", "logit_bias", "response_format"}
-        if isinstance(value, dict):
-            aside |= set() if value.get("tool_choice") == "none" else {"tool_choice"}
-            return {name: each for name, each in value.items() if name not in aside}
-        return value
+        if not isinstance(value, dict):
+            return value
+        ignored = {"frequency_penalty", "presence_penalty", "logit_bias", "response_format"}
+        if value.get("tool_choice") != "none":
+            ignored.add("tool_choice")
+        return {name: each for name, each in value.items() if name not in ignored}
 
 
 class Grade(_Body):
@@ -216,7 +213,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Piece:
+class Delta:
     """More of a choice's text, and the tokens that make it."""
 
     index: int
@@ -230,11 +227,12 @@ class Outcome:
     usage: Usage
 
 
-class Writer:
-    """Of the response to one order."""
+class ResponseWriter:
+    """Writes the response to one request, whole or as the chunks of a stream."""
 
-    def __init__(self, order: ChatRequest, model: str) -> None:
-        self.id, self._order = f"chatcmpl-{uuid.uuid4().hex}", order
+    def __init__(self, request: ChatRequest, model: str) -> None:
+        self.id = f"chatcmpl-{uuid.uuid4().hex}"
+        self._request = request
         self._head = {"id": self.id, "created": int(time.time()), "model": model}
         self._sent: dict[int, tuple[int, int]] = {}
         """The characters and the tokens of each choice."""
@@ -251,29 +249,30 @@ class Writer:
             "chat.completion", choices, usage=_usage(outcome.usage), **outcome.choices[0].more
         )
 
-    def piece(self, piece: Piece) -> dict[str, Any]:
-        delta = {"content": piece.text} | (
-            {} if piece.index in self._sent else {"role": "assistant"}
-        )
-        characters, tokens = self._sent.get(piece.index, (0, 0))
-        self._sent[piece.index] = characters + len(piece.text), tokens + len(piece.tokens)
-        return self._chunk(piece.index, delta, finish_reason=None, **self._logprobs(piece.tokens))
+    def chunk_of(self, delta: Delta) -> dict[str, Any]:
+        fields = {"content": delta.text}
+        if delta.index not in self._sent:
+            fields["role"] = "assistant"
+        characters, tokens = self._sent.get(delta.index, (0, 0))
+        self._sent[delta.index] = characters + len(delta.text), tokens + len(delta.tokens)
+        return self._chunk(delta.index, fields, finish_reason=None, **self._logprobs(delta.tokens))
 
     def rest(self, outcome: Outcome) -> list[dict[str, Any]]:
-        """The chunks for all that `piece` has not sent."""
+        """The chunks for all that `chunk_of` has not sent."""
         chunks = []
         for index, choice in enumerate(outcome.choices):
             characters, tokens = self._sent.get(index, (0, 0))
-            left = Piece(index, choice.made.text[characters:], _visible(choice.made)[tokens:])
-            if left.text or index not in self._sent or (left.tokens and self._order.logprobs):
-                chunks.append(self.piece(left))
+            left = Delta(index, choice.made.text[characters:], _visible(choice.made)[tokens:])
+            if left.text or index not in self._sent or (left.tokens and self._request.logprobs):
+                chunks.append(self.chunk_of(left))
             if calls := choice.made.message.as_dict().get("tool_calls"):
                 numbered = [call | {"index": place} for place, call in enumerate(calls)]
                 chunks.append(self._chunk(index, {"tool_calls": numbered}, finish_reason=None))
-            chunks.append(
-                self._chunk(index, {}, **_ending(choice)) | dict({} if index else choice.more)
-            )
-        if self._order.stream_options.include_usage:
+            last = self._chunk(index, {}, **_ending(choice))
+            if index == 0:  # As in a whole response, its own fields are also at the top.
+                last.update(choice.more)
+            chunks.append(last)
+        if self._request.stream_options.include_usage:
             chunks.append(self._body("chat.completion.chunk", [], usage=_usage(outcome.usage)))
         return chunks
 
@@ -284,14 +283,18 @@ class Writer:
         return {**self._head, "object": kind, "choices": choices, **more}
 
     def _logprobs(self, tokens: Sequence[Token]) -> dict[str, Any]:
-        return {
-            "logprobs": {"content": list(map(_logprob, tokens))} if self._order.logprobs else None
-        }
+        if not self._request.logprobs:
+            return {"logprobs": None}
+        return {"logprobs": {"content": [_logprob(token) for token in tokens]}}
 
 
 def _ending(choice: Choice) -> dict[str, Any]:
-    made = choice.made
-    reason = "length" if made.finish is Finish.LENGTH else "tool_calls" if made.calls else "stop"
+    if choice.made.finish is Finish.LENGTH:
+        reason = "length"
+    elif choice.made.calls:
+        reason = "tool_calls"
+    else:
+        reason = "stop"
     return {"finish_reason": reason, **choice.more}
 
 

@@ -1,13 +1,13 @@
-from etude.exporting.card import model_card
+from etude.exporting.card import Training, model_card
 
-RECORD = {
-    "settings": {"model": "base", "method": "grpo", "lora": None, "max_tokens": 8},
-    "checker": ["/private/rewards.py:stars"],
-}
+CHECKER = "/private/rewards.py:stars"
+TRAINING = Training(
+    base_model="base", method="grpo", lora_rank=None, max_tokens=8, checker=[CHECKER]
+)
 
 
 def side(n, mean, **outcomes):
-    parts = {RECORD["checker"][0]: mean}
+    parts = {CHECKER: mean}
     return {"n": n, "accuracy": 0.0, "mean_score": mean, "outcomes": outcomes, "parts": parts}
 
 
@@ -24,7 +24,7 @@ def test_a_graded_reward_is_shown_by_its_mean_with_all_that_qualifies_it():
         "steps": [],
         "verdict": "Better.",
     }
-    card = model_card(RECORD, result, [], adapter=False, is_calibrated=True)
+    card = model_card(TRAINING, result, [], adapter=False, is_calibrated=True)
     for text in (
         "| 10 | 2.000 | 3.000 | +1.000 (+0.500 to +1.500) |",
         "| ` rewards.py:stars ` | 2.000 | 3.000 | |",

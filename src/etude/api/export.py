@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from etude.jobs.export import execute, plan
 from etude.checkers.stopping import stops_at_run_on
 from etude.core.attempt import Group
 from etude.core.errors import InputError
@@ -28,10 +29,6 @@ from etude.runs.trained import Trained, run_at
 from etude.store.files import atomically, writing
 from etude.store.outputs import real_path
 from etude.store.run import CALIBRATION, RunFolder
-
-ROWS = {"chat": chat_rows, "pairs": pair_rows}
-FORMS = ("merged", "adapter", "gguf", *ROWS)
-GGUF_FILE = "model.gguf"
 
 
 def export(
@@ -54,141 +51,12 @@ def export(
         converter_python: The Python to run its converter with. By default this one.
         gguf_type: f16, bf16, f32 or q8_0.
     """
-    if to not in FORMS:
-        raise InputError(f"--to must be one of {', '.join(FORMS)}. The place goes in --out.")
-    if gguf_type not in gguf.TYPES:
-        raise InputError(f"--gguf-type must be one of {', '.join(gguf.TYPES)}.")
-    folder = run_at(run) or RunFolder(run)
-    kind = folder.read()["kind"]
-    approve_exporting(folder)
-    usual = folder.path / "exports" / (f"{to}.jsonl" if to in ROWS else to)
-    target = usual if out is None else as_path(out)
-    _require_free(target, is_folder=to not in ROWS)
-    if to in ROWS:
-        return _write_rows(ROWS[to], folder, "train" if kind == "train" else PHASE, target)
-
-    trained = Trained.open(run, needs_weights=True)
-    if to == "adapter" and not (folder.model / "adapter").is_dir():
-        what = "the output matrix too" if trained.settings.lora else "all the weights"
-        raise InputError(f"This run trained {what}, so it has no adapter. Use --to merged.")
-    script = gguf.find_converter(converter) if to == "gguf" else None
-    shared = shared_prompt(Origin(folder, trained.record), trained.record["system"]).messages
-    stops = _run_on_stops(Origin(folder, trained.record))
-    with _creating(target, is_folder=True) as path:
-        if script is not None:
-            path.mkdir()
-            (path / "Modelfile").write_text(_modelfile(trained, shared, stops), encoding="utf-8")
-            gguf.convert(script, folder.model, path / GGUF_FILE, gguf_type, converter_python)
-        else:
-            _copy_model(folder.model, path, adapter=to == "adapter")
-            card = model_card(
-                trained.record,
-                folder.result() or {},
-                shared,
-                adapter=to == "adapter",
-                stops=stops,
-                is_calibrated=(folder.path / CALIBRATION).exists(),
-            )
-            (path / "README.md").write_text(card, encoding="utf-8")
-    return Written(target)
-
-
-def _require_free(target: Path, *, is_folder: bool) -> None:
-    with writing(target):
-        is_empty_folder = is_folder and target.is_dir() and not any(target.iterdir())
-        if target.exists() and not is_empty_folder:
-            raise InputError(f"{target} already exists. Remove it, or choose another --out.")
-
-
-@contextmanager
-def _creating(target: Path, *, is_folder: bool) -> Iterator[Path]:
-    real = real_path(target)
-    with writing(target):
-        real.parent.mkdir(parents=True, exist_ok=True)
-    with atomically(real, shared_folder=True, shown_as=target) as path:
-        yield path
-        _require_free(target, is_folder=is_folder)  # Something may have been put there since.
-
-
-def _write_rows(
-    rows: Callable[[Iterable[Group]], Iterator[dict[str, Any]]],
-    folder: RunFolder,
-    phase: str,
-    target: Path,
-) -> Written:
-    """Of a training run, only attempts at training tasks, so that no held-out task leaks."""
-    written, described = 0, folder.read().get("tools")
-    tools = {"tools": described} if described else {}
-    with folder.database() as database, _creating(target, is_folder=False) as path:
-        groups = (
-            group for step in database.counts(phase) for group in database.groups(phase, step)
-        )
-        with path.open("w", encoding="utf-8") as file:
-            for row in rows(groups):
-                file.write(json.dumps(row | tools, ensure_ascii=False) + "\n")
-                written += 1
-        if not written:
-            raise InputError(
-                f"{folder.path} has nothing to export: chat needs a right attempt, which a checker "
-                "that scores beyond 1 never gives, and pairs need attempts at one task that scored "
-                "differently."
-            )
-    return Written(target, written)
-
-
-def _copy_model(model: Path, target: Path, *, adapter: bool) -> None:
-    left_out = ("adapter", "config.json", "model*.safetensors*") if adapter else ("adapter",)
-    _copy_files(model, target, left_out)
-    if adapter:
-        _copy_files(model / "adapter", target)
-
-
-def _copy_files(source: Path, target: Path, left_out: Sequence[str] = ()) -> None:
-    """Unlike `shutil.copytree`, without their modes: a read-only run gives an ordinary copy."""
-    target.mkdir(exist_ok=True)
-    for path in source.iterdir():
-        if any(path.match(pattern) for pattern in left_out):
-            continue
-        if path.is_dir():
-            _copy_files(path, target / path.name)
-        else:
-            shutil.copyfile(path, target / path.name)
-
-
-def _run_on_stops(origin: Origin) -> list[str]:
-    """None, unless the run's replies were measured only as far as a run-on."""
-    specs, labels = origin.built_in, origin.record["labels"]
-    if len(specs) != len(origin.checker):
-        return []
-    with origin.folder.database() as database:
-        groups = [
-            group
-            for phase in ("validation", "after")
-            for step in list(database.counts(phase))[-1:]
-            for group in database.groups(phase, step)
-        ]
-    if not all(stops_at_run_on(specs, labels, group.task) for group in groups):
-        return []
-    return run_on_stops(attempt.reply for group in groups for attempt in group.attempts)
-
-
-def _modelfile(trained: Trained, shared: Sequence[Message], stops: Sequence[str]) -> str:
-    """`shared` is what goes before every question."""
-    from etude.engine.weights.loading import load_chat, load_context
-
-    settings, model = trained.settings, str(trained.folder.model)
-    assert isinstance(settings.chat_template_kwargs, dict) and settings.max_tokens is not None
-    chat = load_chat(model, settings.chat_template_kwargs)
-    tasks = Origin(trained.folder, trained.record).tasks("train", "validation", "test")
-    longest = heapq.nlargest(20, tasks, key=lambda task: sum(len(m.text) for m in task.messages))
-    prompt_tokens = max((len(chat.encode(task.messages)) for task in longest), default=0)
-    return modelfile(
-        GGUF_FILE,
-        chat.render,
-        system="\n\n".join(m.text for m in shared if m.role == "system") or None,
-        examples=[message for message in shared if message.role != "system"],
-        stops=[*chat.stop_texts(), *stops],
-        added_start=chat.added_start(),
-        max_tokens=settings.max_tokens,
-        context=context_for(prompt_tokens, settings.max_tokens, load_context(model)),
+    job = plan(
+        run,
+        form=to,
+        out=out,
+        converter=converter,
+        converter_python=converter_python,
+        gguf_type=gguf_type,
     )
+    return execute(job)

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +20,29 @@ NO_CALIBRATION = (
 )
 
 
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """What a card tells of how the model was trained and measured."""
+
+    base_model: str
+    method: str
+    lora_rank: int | None
+    max_tokens: int | None
+    checker: Sequence[str]
+    prompt_template: str | None = None
+    command: str = "train"
+    measure: str = "answers"
+    strategy: str = "once"
+
+
 def _name(text: str) -> str:
     """Without the folders of the machine that it was trained on."""
     kind, text = split_kind(text)
-    prefix, path = ("trl:", text[4:]) if text.startswith("trl:") else ("", text)
-    return join_kind(kind, prefix + Path(path).name if Path(path).is_absolute() else text)
+    prefix = "trl:" if text.startswith("trl:") else ""
+    path = Path(text.removeprefix(prefix))
+    if path.is_absolute():
+        text = prefix + path.name
+    return join_kind(kind, text)
 
 
 def _code(text: str) -> str:
@@ -40,7 +59,7 @@ def _stop_advice(stops: Sequence[str]) -> str:
 
 
 def model_card(
-    record: Mapping[str, Any],
+    training: Training,
     result: Mapping[str, Any],
     shared: Sequence[Message],
     *,
@@ -49,66 +68,79 @@ def model_card(
     stops: Sequence[str] = (),
 ) -> str:
     """`shared` is what the run put before every question."""
-    settings = record["settings"]
-    base = _name(settings["model"])
-    question = Message.of("user", settings.get("prompt_template") or "...")
-    chat = json.dumps(as_dicts([*shared, question]), ensure_ascii=False)
-    measure, strategy = record.get("measure", "answers"), record.get("strategy", "once")
-    checkers = ", ".join(_code(_name(name)) for name in record["checker"])
-    how = (
-        "Replies were greedy"
-        if measure == "answers"
-        else "These are shares of pairs ranked rightly"
-    )
-    if strategy != "once":
-        how = f"Replies came from etude's strategy {strategy}, not from a single call as above"
-    lines = [
-        "---",
-        *([f"base_model: {json.dumps(base)}"] if base == settings["model"] else []),
+    lines = _front_matter(training, adapter=adapter)
+    lines += ["", f"# {_code(_name(training.base_model))}, trained with etude"]
+    lines += ["", _summary(training, result)]
+    if not result["best_step"]:
+        lines.append("The starting model was kept: no step did better.")
+    lines += ["", "## Use", "", *_usage(training, shared)]
+    if stops:
+        lines += ["", _stop_advice(stops)]
+    if is_calibrated:
+        lines += ["", NO_CALIBRATION]
+    lines += ["", "## Results", "", *_results(training, result)]
+    return "\n".join(lines) + "\n"
+
+
+def _front_matter(training: Training, *, adapter: bool) -> list[str]:
+    lines = ["---"]
+    if _name(training.base_model) == training.base_model:  # A local folder is no name on a hub.
+        lines.append(f"base_model: {json.dumps(training.base_model)}")
+    return [
+        *lines,
         f"library_name: {'peft' if adapter else 'transformers'}",
         "pipeline_tag: text-generation",
-        f"tags: [etude, {TAGS[record.get('command', 'train')]}]",
+        f"tags: [etude, {TAGS[training.command]}]",
         "---",
-        "",
-        f"# {_code(base)}, trained with etude",
-        "",
-        f"Step {result['best_step']} of {len(result['steps'])}, by {_name(settings['method'])}, "
-        + (
-            f"with LoRA of rank {settings['lora']}"
-            if settings["lora"]
-            else "with all weights trained"
-        )
-        + (f". The checker was {checkers}" if measure == "answers" else "")
-        + ". The base model's licence applies.",
-        *(["The starting model was kept: no step did better."] if not result["best_step"] else []),
-        "",
-        "## Use",
-        "",
+    ]
+
+
+def _summary(training: Training, result: Mapping[str, Any]) -> str:
+    weights = f"LoRA of rank {training.lora_rank}" if training.lora_rank else "all weights trained"
+    step = f"Step {result['best_step']} of {len(result['steps'])}"
+    sentences = [f"{step}, by {_name(training.method)}, with {weights}."]
+    if training.measure == "answers":
+        checkers = ", ".join(_code(_name(name)) for name in training.checker)
+        sentences.append(f"The checker was {checkers}.")
+    sentences.append("The base model's licence applies.")
+    return " ".join(sentences)
+
+
+def _usage(training: Training, shared: Sequence[Message]) -> list[str]:
+    question = Message.of("user", training.prompt_template or "...")
+    chat = json.dumps(as_dicts([*shared, question]), ensure_ascii=False)
+    return [
         "    from transformers import pipeline",
         "",
         f"    chat = {chat}",
         '    ask = pipeline("text-generation", "PATH_OF_THIS_FOLDER")',
-        f"    print(ask(chat, do_sample=False, max_new_tokens={settings['max_tokens']}))",
-        "",
-        *([_stop_advice(stops), ""] if stops else []),
-        *([NO_CALIBRATION, ""] if is_calibrated else []),
-        "## Results",
-        "",
-        result["verdict"],
+        f"    print(ask(chat, do_sample=False, max_new_tokens={training.max_tokens}))",
     ]
-    if result["gain"]:
-        lines += _figures(result, "Held-out tasks")
-        if rest := result.get("without_near_copies"):
-            left_out = count(result["near_copies"], "task")
-            lines += ["", f"Without the {left_out} with a near copy among the training tasks:"]
-            lines += _figures(rest, "Other held-out tasks")
-        lines += ["", f"{how}. Nothing else was measured, and other abilities may have changed."]
-    return "\n".join(lines) + "\n"
+
+
+def _results(training: Training, result: Mapping[str, Any]) -> list[str]:
+    lines = [result["verdict"]]
+    if not result["gain"]:
+        return lines
+    lines += _figures(result, "Held-out tasks")
+    if rest := result.get("without_near_copies"):
+        left_out = count(result["near_copies"], "task")
+        lines += ["", f"Without the {left_out} with a near copy among the training tasks:"]
+        lines += _figures(rest, "Other held-out tasks")
+    strategy = training.strategy
+    if strategy != "once":
+        how = f"Replies came from etude's strategy {strategy}, not from a single call as above"
+    elif training.measure == "answers":
+        how = "Replies were greedy"
+    else:
+        how = "These are shares of pairs ranked rightly"
+    return [*lines, "", f"{how}. Nothing else was measured, and other abilities may have changed."]
 
 
 def _figures(measured: Mapping[str, Any], heading: str) -> list[str]:
     """Tables of `before`, `after` and the gains. Older runs have no mean score's gain or parts."""
-    before, after, lines = measured["before"], measured["after"], []
+    before, after = measured["before"], measured["after"]
+    lines = []
     if gain := measured.get("score_gain"):
         lines += [
             "",

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
@@ -27,22 +28,29 @@ def find_converter(given: str | PathLike[str] | None) -> Path:
     return script
 
 
-def convert(script: Path, model: Path, target: Path, number_type: str, python: str | None) -> None:
-    command = [python or sys.executable, str(script.resolve()), str(model.resolve())]
-    command += ["--outfile", str(target.resolve()), "--outtype", number_type]
-    try:
-        ran = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-    except OSError as error:
-        raise InputError(f"Cannot run the converter with {python}: {error}") from None
-    if ran.returncode or not target.is_file():
-        errors = ran.stderr.strip().splitlines()
-        reason = errors[-1][:500] if errors else "It wrote no file."
-        if "No module" in reason:
-            reason += " Install that, or name a Python that has it with --converter-python."
-        raise EtudeError(f"llama.cpp's converter failed. {reason}")
+@dataclass(frozen=True)
+class Converter:
+    script: Path
+    python: str | None
+    """What runs the script. By default this Python."""
+    number_type: str
+
+    def convert(self, model: Path, target: Path) -> None:
+        command = [self.python or sys.executable, str(self.script.resolve()), str(model.resolve())]
+        command += ["--outfile", str(target.resolve()), "--outtype", self.number_type]
+        try:
+            ran = subprocess.run(
+                command,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+        except OSError as error:
+            raise InputError(f"Cannot run the converter with {self.python}: {error}") from None
+        if ran.returncode or not target.is_file():
+            errors = ran.stderr.strip().splitlines()
+            reason = errors[-1][:500] if errors else "It wrote no file."
+            if "No module" in reason:
+                reason += " Install that, or name a Python that has it with --converter-python."
+            raise EtudeError(f"llama.cpp's converter failed. {reason}")

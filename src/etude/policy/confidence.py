@@ -20,7 +20,7 @@ from etude.runs.origin import LONG_TOKENS, Origin, mark_of
 from etude.runs.trained import without_pickles
 from etude.stats.linear import Logistic
 from etude.store import fitted
-from etude.store.run import CALIBRATION
+from etude.store.run import CALIBRATION, RunFolder
 
 BRIEF_TOKENS = 64
 
@@ -29,8 +29,9 @@ async def collector_for(
     policy: Policy, sampler: Sampler, signals: Collection[str], embedder: str
 ) -> SignalCollector:
     may_think = policy.model is None or policy.model.chat.thinks
-    tokens, embed = LONG_TOKENS if may_think else BRIEF_TOKENS, None
-    if RECALLING & {*signals}:
+    tokens = LONG_TOKENS if may_think else BRIEF_TOKENS
+    embed = None
+    if RECALLING.intersection(signals):
         if embedder.lower() == "none":
             raise InputError("The signals recall and reflect need an --embedder.")
         embed = (await asyncio.to_thread(Encoder, without_pickles(embedder))).queries
@@ -38,23 +39,22 @@ async def collector_for(
 
 
 def save_confidence_model(
-    origin: Origin,
+    folder: RunFolder,
     settings: AskSettings,
     confidence_model: ConfidenceModel,
     calibration: Calibration,
     specs: Sequence[Spec],
 ) -> None:
     entries, arrays = confidence_model.bank.stored() if confidence_model.bank else ([], {})
-    facts: dict[str, Any] = {"mark": mark_of(settings), "measured": asdict(calibration)}
-    facts |= {
+    facts = {
+        "mark": mark_of(settings),
+        "measured": asdict(calibration),
         "signals": confidence_model.signals,
         "embedder": settings.embedder,
         "entries": entries,
+        "checker": [str(spec) for spec in specs],
     }
-    facts["checker"] = list(map(str, specs))
-    fitted.save(
-        origin.folder, CALIBRATION, facts, arrays | {"curve": confidence_model.curve.arrays()}
-    )
+    fitted.save(folder, CALIBRATION, facts, arrays | {"curve": confidence_model.curve.arrays()})
 
 
 def calibration_of(origin: Origin, settings: AskSettings) -> Calibration | None:
@@ -87,7 +87,7 @@ def _remedy(origin: Origin) -> str:
 async def open_confidence_model(
     origin: Origin, policy: Policy, progress: Progress, sampler: Sampler | None = None
 ) -> ConfidenceModel | None:
-    """It asks through `sampler`, by default the answerer's own."""
+    """It asks through `sampler`, by default the policy's own."""
     if (facts := fitted.facts_of(origin.folder, CALIBRATION)) is None:
         return None
     if (calibration := calibration_of(origin, policy.settings)) is None:

@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from etude.checkers.base import Checker
 from etude.checkers.ballot import CheckerBallot
-from etude.checkers.specs import Checker, Conditions, Spec, build_checker, parse_specs
+from etude.checkers.specs import Conditions, Spec, build_checker, parse_specs
 from etude.checkers.stopping import stops_at_run_on
 from etude.config.common import ENDPOINTS, IN_SANDBOX, WorldSettings
 from etude.core.credentials import OPENAI_KEY, SERVER_KEY

@@ -42,10 +42,8 @@ def extractor(origin: Origin) -> Callable[[str, Task], str | None]:
             return final_answer(text)
         if isinstance(checker, CodeChecker):
             return checker.choose(blocks, task) if (blocks := code_blocks(reply)) else None
-        return (
-            checker.extract(text, task.prompt)
-            if isinstance(checker, AnswerChecker)
-            else final_answer(text)
-        )
+        if isinstance(checker, AnswerChecker):
+            return checker.extract(text, task.prompt)
+        return final_answer(text)
 
     return extract

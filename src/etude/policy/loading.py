@@ -30,14 +30,18 @@ from etude.training.cera.team import Ballot, Team, TeamSampler
 
 
 def options_of(settings: ComputeSettings) -> ComputeOptions:
-    return ComputeOptions(settings.device, settings.dtype, settings.memory, settings.batch_tokens)
+    return ComputeOptions(device=settings.device, dtype=settings.dtype, memory=settings.memory, batch_tokens=settings.batch_tokens)
 
 
 def lora_of(settings: LearnSettings) -> Lora | None:
     if not settings.lora:
         return None
-    alpha, targets = settings.lora_alpha or 2 * settings.lora, tuple(settings.lora_targets)
-    return Lora(settings.lora, alpha, targets, derive_seed(settings.seed, "lora"))
+    return Lora(
+        rank=settings.lora,
+        alpha=settings.lora_alpha or 2 * settings.lora,
+        targets=tuple(settings.lora_targets),
+        seed=derive_seed(settings.seed, "lora"),
+    )
 
 
 def ballot_for(specs: Sequence[Spec]) -> Ballot | None:

@@ -19,11 +19,16 @@ from etude.store.run import FEEDBACK, MEMORY, RunFolder
 
 def save_memory(folder: RunFolder, retriever: FewShotRetriever, embedder: str) -> None:
     memory = retriever.memory
-    facts: dict[str, object] = {"embedder": embedder, "time_column": retriever.time_column}
-    facts |= {"answers_are_replies": retriever.answers_are_replies}
+    facts = {
+        "embedder": embedder,
+        "time_column": retriever.time_column,
+        "answers_are_replies": retriever.answers_are_replies,
+        "cases": [vars(case) for case in memory.cases],
+    }
     arrays = {"cases": {"vectors": memory.vectors}}
-    arrays |= {"usefulness": memory.usefulness.arrays()} if memory.usefulness else {}
-    fitted.save(folder, MEMORY, {**facts, "cases": list(map(vars, memory.cases))}, arrays)
+    if memory.usefulness:
+        arrays["usefulness"] = memory.usefulness.arrays()
+    fitted.save(folder, MEMORY, facts, arrays)
 
 
 async def open_retriever(
@@ -47,13 +52,13 @@ async def open_retriever(
     )
     encoder = await asyncio.to_thread(Encoder, without_pickles(facts["embedder"]))
     retriever = FewShotRetriever(
-        memory,
-        encoder.queries,
-        settings.shots,
-        settings.recall,
-        settings.time_column,
-        facts["answers_are_replies"],
-        is_blind,
+        memory=memory,
+        embed=encoder.queries,
+        shots=settings.shots,
+        by=settings.recall,
+        time_column=settings.time_column,
+        answers_are_replies=facts["answers_are_replies"],
+        is_blind=is_blind,
     )
     graded = graded_in(folder.path / FEEDBACK, progress)
     await learn_from(retriever, graded)

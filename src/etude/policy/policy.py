@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from etude.policy.judge import checker_conditions
 from etude.checkers.specs import Spec
 from etude.config.common import KINDS, AskSettings, Connecting, ServeSettings
 from etude.core.attempt import Strategy
@@ -21,11 +22,13 @@ if TYPE_CHECKING:
     from etude.engine.model import LocalModel
 
 Connection = tuple[Sampler, "LocalModel | None", str]
-"""With the name of what answers."""
+"""The sampler, the model if it is local, and the name of what answers."""
 
 
 @dataclass(frozen=True)
 class Policy:
+    """A model that is ready to answer. `model` is None for an endpoint."""
+
     settings: AskSettings
     sampler: Sampler
     model: "LocalModel | None"
@@ -65,8 +68,9 @@ async def connect(
     from etude.remote.sampler import RemoteSampler
 
     assert isinstance(settings.extra_body, dict)
-    template = {"chat_template_kwargs": settings.chat_template_kwargs}
-    body = (template if settings.chat_template_kwargs else {}) | settings.extra_body
+    body = settings.extra_body
+    if settings.chat_template_kwargs:
+        body = {"chat_template_kwargs": settings.chat_template_kwargs} | body
     endpoint = Endpoint(
         settings.base_url,
         key_variable=settings.api_key_env,
@@ -75,8 +79,9 @@ async def connect(
         extra_body=body,
         key_flag=key_flag,
     )
-    name = name or (settings.model if settings.model and not run_at(settings.model) else None)
-    async with aclosing(RemoteSampler(endpoint, name)) as remote:
+    if not name and settings.model and not run_at(settings.model):
+        name = settings.model  # A run's path means nothing to an endpoint, which is then asked.
+    async with aclosing(RemoteSampler(endpoint, name or None)) as remote:
         name = await remote.settle_model()
         yield remote, None, name
 
@@ -96,10 +101,10 @@ async def open_policy(
         progress.note(f"The strategy {settings.strategy} uses no tools, environment or agent.")
         used = settings.model_copy(update=dict.fromkeys(KINDS))
     async with AsyncExitStack() as stack:
-        opening = open_strategy_context(
-            used, specs, settings.conditions(labels), progress, settings.scorer
+        conditions = checker_conditions(settings, labels)
+        opened = await stack.enter_async_context(
+            open_strategy_context(used, specs, conditions, progress, settings.scorer)
         )
-        opened = await stack.enter_async_context(opening)
         if settings.cases:
             from etude.policy.memory import open_retriever
 
@@ -111,8 +116,8 @@ async def open_policy(
         if model is None and not settings.model:
             settings = settings.model_copy(update={"model": name})
         sampling = Sampling(
-            settings.max_tokens or usual_tokens(model), 0, settings.temperature or 0.0
+            max_tokens=settings.max_tokens or usual_tokens(model), temperature=settings.temperature or 0.0
         )
         strategy_context = strategy_context_of(opened, sampling, model)
         strategy = make_strategy(settings.strategy, strategy_context)
-        yield Policy(settings, sampler, model, name, strategy_context, strategy)
+        yield Policy(settings=settings, sampler=sampler, model=model, name=name, strategy_context=strategy_context, strategy=strategy)

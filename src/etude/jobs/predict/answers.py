@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+from etude.core.dispatch import Dispatcher
+from etude.config.base import Tag, tagged
 from etude.config.common import AskSettings, PaceSettings
 from etude.core.errors import EtudeError, RequestFailed, TooLong
 from etude.core.messages import as_dicts
@@ -28,11 +30,14 @@ from etude.store.run import CALIBRATION
 from etude.tasks.writers import as_cell
 
 SHOWN_FAILURES = 5
-RESOURCES = {
-    *PaceSettings.model_fields,
-    *("device", "memory", "batch_tokens", "agent_processes", "tool_timeout", "code_memory"),
-}
-"""Settings that a user may change in order to go on, since no whole answer depends on them."""
+KEYED = frozenset({
+    "agent", "base_url", "cases", "chat_template_kwargs", "checker_timeout", "dtype", "embedder",
+    "environment", "extra_body", "judge_key_env", "judge_model", "judge_url", "logprobs",
+    "max_tokens", "max_turns", "model", "recall", "sandbox", "score_truncated", "scorer",
+    "search_results", "seed", "shots", "strategy", "system", "temperature", "time_column",
+    "tool_output", "tools",
+})  # fmt: skip
+"""The settings that are always in `asking_key`. Do not add to them: kept answers would be lost."""
 
 
 def digest_of(*values: object) -> bytes:
@@ -43,9 +48,13 @@ def asking_key(origin: Origin, settings: AskSettings, *, is_calibrated: bool) ->
     """The same only for the same model, asked in the same way."""
     trained = run_at(settings.model) if settings.model else None
     files = sorted(trained.model.rglob("*")) if trained else []
+    keyed = settings.model_dump(mode="json", include=set(KEYED))
+    # Any other setting enters once it is set, unless no whole answer depends on it.
+    resources = {*tagged(AskSettings, Tag.RESUMABLE), "device"}
+    keyed |= settings.model_dump(mode="json", exclude_defaults=True, exclude=resources)
     return digest_of(
         mark_of(settings),
-        sorted(settings.model_dump(mode="json", exclude=RESOURCES).items()),
+        sorted(keyed.items()),
         [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files],
         origin.record["labels"],
         origin.checker,
@@ -72,6 +81,8 @@ class Failure:
 
 @dataclass(frozen=True)
 class _Stoppable:
+    """After a stop, an answer that takes several requests sends no more of them."""
+
     sampler: Sampler
     is_stopping: Callable[[], bool]
 
@@ -83,22 +94,20 @@ class _Stoppable:
 
 @dataclass
 class Predictor:
-    """After `run`, each prompt's key is in `answers` or in `failures`."""
+    """After `answer`, each prompt's key is in `answers` or in `failures`."""
 
     origin: Origin
     settings: AskSettings
-    is_calibrated: bool
-    """False if the user has set the run's calibration aside."""
+    uses_calibration: bool
     kept: KeptAnswers
     progress: Progress
     answers: dict[bytes, Answer] = field(default_factory=dict)
     failures: dict[bytes, Failure] = field(default_factory=dict)
     _failed_before: set[bytes] = field(default_factory=set)
     _failures_in_a_row: int = 0
-    _error: EtudeError | None = None
-    _is_stopping: bool = False
+    _dispatcher: Dispatcher = field(default_factory=Dispatcher)
 
-    async def run(self, prompts: Mapping[bytes, Task]) -> None:
+    async def answer(self, prompts: Mapping[bytes, Task]) -> None:
         # A function from Python may have been redefined, so it runs again, on the kept replies.
         runs_functions = any(
             isinstance(each, Passed) for each in (*self.settings.tools, self.settings.scorer)
@@ -117,11 +126,11 @@ class Predictor:
         specs, labels = self.origin.built_in, self.origin.record["labels"]
         async with open_policy(self.settings, specs, labels, self.progress) as policy:
             is_paid = policy.model is None
-            sampler: Sampler = _Stoppable(policy.sampler, lambda: self._is_stopping)
+            sampler: Sampler = _Stoppable(policy.sampler, lambda: self._dispatcher.is_stopping)
             if is_paid or runs_functions:
                 sampler = CachedSampler(sampler, self.kept.calls, policy.name)
             confidence_model = None
-            if self.is_calibrated:
+            if self.uses_calibration:
                 confidence_model = await open_confidence_model(
                     self.origin, policy, self.progress, sampler
                 )
@@ -129,23 +138,11 @@ class Predictor:
                 sampler = confidence_model.watching(sampler)
 
             async def fill(key: bytes) -> None:
-                try:
-                    task = prompts[key]
-                    self._record(key, task, await _ask(task, policy, sampler, confidence_model))
-                except EtudeError as error:  # The others in flight still end, and are kept.
-                    self._error = self._error or error
+                task = prompts[key]
+                self._record(key, task, await _ask(task, policy, sampler, confidence_model))
 
             self.progress.begin("Answering", len(prompts), len(self.answers))
-            until_error = takewhile(lambda _: self._error is None, missing)
-            work = asyncio.create_task(each(until_error, fill, policy.concurrency))
-            try:
-                await (asyncio.shield(work) if is_paid else work)
-            except asyncio.CancelledError:
-                self._error, self._is_stopping = EtudeError("Stopped."), True
-                await uninterrupted(asyncio.wait([work]))
-                raise
-        if self._error is not None:
-            raise self._error
+            await self._dispatcher.run(missing, fill, concurrency=policy.concurrency, paid=is_paid)
 
     def _record(self, key: bytes, task: Task, outcome: Answer | Failure) -> None:
         self.progress.advance()

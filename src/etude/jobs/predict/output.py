@@ -96,7 +96,7 @@ class Output:
                 "stays as it was. Try again, or give another --out."
             )
         # A few more may be cut off by chance.
-        is_mostly_lost = 2 * tally.whole < notes["whole"] if are_same else not tally.whole
+        is_mostly_lost = (2 * tally.whole < notes["whole"]) if are_same else (tally.whole == 0)
         if is_mostly_lost and notes["whole"]:
             raise EtudeError(
                 f"Only {count(tally.whole, 'row')} got a whole reply, so {self._target.path}, "

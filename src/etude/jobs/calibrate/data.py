@@ -1,8 +1,10 @@
-"""A run's graded record: its held-out tasks, those given since, and its server's feedback."""
+"""What a run is calibrated on: its held-out tasks, those given since, and its feedback."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from etude.jobs.calibrate.plan import CalibrateJob
+from etude.policy.judge import checker_conditions
 from etude.checkers.specs import Spec, build_checker
 from etude.config.common import AskSettings
 from etude.core.attempt import Attempt, Outcome, Verdict
@@ -27,8 +29,9 @@ from etude.store.run import FEEDBACK
 from etude.tasks.shared_prompt import Chat
 from etude.tasks.splitting import Clusters, content_key, not_trained_on, sample_by_content
 
-LEAST, SPLIT = 20, "calibration"
-"""The fewest attempts, and the split of the store that keeps the tasks given."""
+LEAST_ATTEMPTS = 20
+SPLIT = "calibration"
+"""Where the run keeps the tasks that calibrations were given."""
 
 
 def _task_of(graded: Graded) -> Task:
@@ -36,34 +39,28 @@ def _task_of(graded: Graded) -> Task:
     return graded.problem.setting
 
 
-class Record:
-    def __init__(
-        self,
-        origin: Origin,
-        asking: AskSettings,
-        specs: list[Spec],
-        limit: int | None,
-        progress: Progress,
-    ) -> None:
-        self._origin, self._asking, self.specs = origin, asking, specs
-        self._limit, self._progress = limit, progress
-        self._prompt = shared_prompt(origin, asking.system)
+class CalibrationData:
+    def __init__(self, job: CalibrateJob, progress: Progress) -> None:
+        self._job = job
+        self._progress = progress
+        self._prompt = shared_prompt(job.run, job.settings.system)
         self.warnings: list[str] = []
 
-    def unseen(self, new: Sequence[Task]) -> tuple[list[Task], list[Graded]]:
+    def unseen(self) -> tuple[list[Task], list[Graded]]:
         """The tasks and the feedback, less all that is related to what the run learned from.
 
         Each prompt comes once. Of tasks with the same, the newest given counts.
         """
-        origin = self._origin
-        given = map(self._prompt.apply, [*new, *origin.tasks(SPLIT)])
+        origin = self._job.run
+        given = map(self._prompt.apply, [*self._job.new_tasks, *origin.tasks(SPLIT)])
         known = [*given, *(origin.tasks("test") if origin.checker else [])]
-        known = sample_by_content(known, len(known), 0)
+        known = sample_by_content(known, len(known), 0)  # It drops repeated prompts.
         keys = set(map(content_key, known))
         feedback = [each for key, each in self._feedback().items() if key not in keys]
 
-        served, learned = list(map(_task_of, feedback)), origin.seen()
-        clusters = Clusters(known, served, learned, time_column=self._asking.time_column)
+        served = [_task_of(each) for each in feedback]
+        learned = origin.seen()
+        clusters = Clusters(known, served, learned, time_column=self._job.settings.time_column)
         tasks = not_trained_on(clusters.unrelated(known, learned), learned)
         usable = set(map(id, not_trained_on(clusters.unrelated(served, learned), learned)))
         if left_out := len(known) - len(tasks):
@@ -72,15 +69,15 @@ class Record:
                 "copy, the group or the conversation of."
             )
         return (
-            sample_by_content(tasks, self._limit or len(tasks), 0),
+            sample_by_content(tasks, self._job.options.limit or len(tasks), 0),
             [each for each in feedback if id(_task_of(each)) in usable],
         )
 
     def _feedback(self) -> dict[str, Graded]:
         """The latest on each prompt, where the reply was made as the run now answers."""
-        served = graded_in(self._origin.folder.path / FEEDBACK, self._progress)
-        mark = mark_of(self._asking)
-        usable = [each for each in served if each.mark == mark]
+        served = graded_in(self._job.run.folder.path / FEEDBACK, self._progress)
+        fingerprint = mark_of(self._job.settings)
+        usable = [each for each in served if each.mark == fingerprint]
         if other := len(served) - len(usable):
             self._progress.note(
                 f"Left out {count(other, 'grade')} of replies made with other weights or settings."
@@ -104,9 +101,9 @@ class Record:
 
     def stored_attempts(self, needs_logprobs: bool) -> dict[Chat, Attempt]:
         """The run's own at its held-out tasks, by prompt, where they can be used."""
-        origin, asking = self._origin, self._asking
-        is_alike = mark_of(asking) == own_mark(origin) and asking.temperature in (0, 1)
-        if not is_alike or changeable(asking):
+        origin, settings = self._job.run, self._job.settings
+        is_alike = mark_of(settings) == own_mark(origin) and settings.temperature in (0, 1)
+        if not is_alike or changeable(settings):
             return {}
         firsts = {group.task.messages: group.attempts[0] for group in origin.held_out()}
         return {
@@ -126,13 +123,13 @@ class Record:
     ) -> list[Graded]:
         """The `stored` ones, and else new ones. One that cannot be judged counts as wrong, since
         such a reply would be served too."""
-        origin, asking = self._origin, self._asking
+        origin, settings = self._job.run, self._job.settings
         if not tasks:
             return []
-        specs = self.specs or dataset.settle_checker(
+        specs = self._job.specs or dataset.settle_checker(
             approve_checkers(origin.folder, [], origin.checker), tasks, self._progress
         )
-        tasks = Readers.of(specs, asking).restored(tasks, origin.record, self._progress)
+        tasks = Readers.of(specs, settings).restored(tasks, origin.record, self._progress)
 
         async def judged(task: Task) -> tuple[Graded, Verdict]:
             problem = Problem(task.messages, derive_seed(content_key(task)), task)
@@ -145,7 +142,8 @@ class Record:
             return Graded(problem, attempt, verdict.correct, is_unjudged=verdict.failed), verdict
 
         self._progress.begin("Answering", len(tasks))
-        async with build_checker(specs, asking.conditions(origin.record["labels"])) as check:
+        conditions = checker_conditions(settings, origin.record["labels"])
+        async with build_checker(specs, conditions) as check:
             made = await mapped(tasks, judged, policy.concurrency, self._progress.advance)
         verdicts = [verdict for _, verdict in made]
         require_working_checker(verdicts)
@@ -168,7 +166,7 @@ class Record:
         tasks share a side. People choose what they grade, so feedback is held out only for lack of
         anything else."""
         self.require(len(attempts) + len(feedback))
-        if len(attempts) < LEAST:
+        if len(attempts) < LEAST_ATTEMPTS:
             attempts, feedback = attempts + feedback, []
             self.warnings.append(
                 "The figures rest on feedback. They hold only if what was graded is a fair sample."
@@ -201,9 +199,9 @@ class Record:
         return fitting, held_out
 
     def require(self, n: int) -> None:
-        if n < LEAST:
+        if n < LEAST_ATTEMPTS:
             raise InputError(
-                f"The run has {count(n, 'graded attempt')}, and calibration needs {LEAST} at the "
-                "very least. Give tasks that the run did not learn from."
+                f"The run has {count(n, 'graded attempt')}, and calibration needs {LEAST_ATTEMPTS} "
+                "at the very least. Give tasks that the run did not learn from."
                 + "".join(f" {warning}" for warning in self.warnings)
             )

@@ -1,0 +1,145 @@
+"""Reads the run and the rows, and finds which prompts to ask."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from etude.config.common import AskSettings, PredictSettings, validate
+from etude.core import blocking
+from etude.core.blocking import Stopped, as_progress
+from etude.core.errors import EtudeError, InputError
+from etude.core.paths import as_path
+from etude.core.progress import Progress
+from etude.core.task import Task, split_kind
+from etude.core.text import count
+from etude.core.times import time_of
+from etude.experience.findings import Calibration
+from etude.jobs.predict.answers import Predictor, asking_key, digest_of, prompt_key
+from etude.jobs.predict.output import Output, Target, target_for
+from etude.jobs.results import PredictResult
+from etude.policy.confidence import calibration_of
+from etude.policy.extract import extractor
+from etude.runs.origin import Origin, asked_as
+from etude.runs.prompts import shared_prompt
+from etude.store.outputs import real_path
+from etude.store.predictions import kept_answers
+from etude.tasks import extras, recorded
+from etude.tasks.annotating import Cells, annotated_rows
+from etude.tasks.columns import Wanted, find_columns
+from etude.tasks.loading import Reading, load_prompts
+from etude.tasks.sources import Source, kinds_of, source_names
+from etude.tasks.table import Table
+
+
+@dataclass(frozen=True)
+class PredictJob:
+    """
+    Attributes:
+        uses_calibration: False if the user has set the run's calibration aside.
+        rows: A task for each row of `table`, or None for a row with no prompt.
+        keys: For each of those, its `prompt_key`. Rows with the same key are asked once.
+        target: None if the answers are only returned.
+        digest: Names the kept answers, so that the same call finds them again.
+    """
+
+    run: Origin
+    settings: AskSettings
+    uses_calibration: bool
+    calibration: Calibration | None
+    table: Table
+    rows: list[Task | None]
+    keys: list[bytes | None]
+    target: Target | None
+    digest: str
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that are added to the table."""
+        if self.calibration is None:
+            return "prediction", "reply"
+        return "prediction", "reply", "confidence"
+
+
+def plan(
+    path: str | PathLike[str],
+    file: Source,
+    out: str | PathLike[str] | None,
+    given: Mapping[str, Any],
+    progress: Progress,
+) -> PredictJob:
+    options = validate(PredictSettings, given)
+    settings, run = asked_as(path, given)
+    if settings.environment:
+        raise InputError("A run in an environment has no answers to predict. Use etude eval.")
+    uses_calibration = not options.ignore_calibration
+    calibration = calibration_of(run, settings) if uses_calibration else None
+    sources = source_names(file)
+    target = target_for(out, sources)
+    table, rows = _read(file, run, options, progress)
+    rows = _as_asked(rows, "".join(kinds_of(file)), run, settings, progress)
+    keys = [prompt_key(task, settings) if task else None for task in rows]
+    # A file is known by its place, so that mending one of its rows does not lose the others.
+    rows_key = [real_path(as_path(name)) for name in sources] or keys
+    digest = digest_of(asking_key(run, settings, is_calibrated=uses_calibration), rows_key)
+    return PredictJob(
+        run=run,
+        settings=settings,
+        uses_calibration=uses_calibration,
+        calibration=calibration,
+        table=table,
+        rows=rows,
+        keys=keys,
+        target=target,
+        digest=digest.hex(),
+    )
+
+
+def _read(
+    file: Source, run: Origin, options: PredictSettings, progress: Progress
+) -> tuple[Table, list[Task | None]]:
+    """From the columns that the user names, or else those that the run was trained on."""
+    column, template = options.prompt_column, options.prompt_template
+    if not (column or template):
+        column, template = run.settings.prompt_column, run.settings.prompt_template
+    wanted = Wanted(column, prompt_template=template, needs_answer=False)
+    if not (column or template):
+        with run.folder.database() as database:
+            known = database.tasks("train", limit=1) + database.tasks("test", limit=1)
+        names = list(known[0].fields) if known else []
+        with suppress(InputError):  # A run of plain text or of whole chats had no such column.
+            found = find_columns(names, wanted.for_columns(names), "the run")
+            wanted = replace(wanted, usual_prompt=found.prompt)
+    reading = recorded.as_trained(Reading(wanted, usual_split="test"), run.record)
+    return load_prompts(file, reading, progress)
+
+
+def _as_asked(
+    rows: Sequence[Task | None],
+    kind_of_file: str,
+    origin: Origin,
+    settings: AskSettings,
+    progress: Progress,
+) -> list[Task | None]:
+    """Each with a kind, and with all that the run put before its questions."""
+    prompt = shared_prompt(origin, origin.record["system"])
+    asked = [
+        prompt.apply(replace(row, kind=row.kind or kind_of_file)) if row else None for row in rows
+    ]
+    tasks = [task for task in asked if task]
+    extras.require_tools(tasks, has_tools=settings.is_interactive)
+    column = settings.time_column
+    if column and (undated := sum(not time_of(task, column) for task in tasks)):
+        progress.warn(f"{count(undated, 'row')} with no {column}: those see all up to today.")
+    kinds = {split_kind(name)[0] for name in origin.record["checker"]}
+    if kinds and "" not in kinds and any(task.kind not in kinds for task in tasks):
+        progress.warn(
+            f"The run reads answers by kind ({', '.join(sorted(kinds))}). A row with none of those "
+            "in a kind column, or as its file's name, gets its whole reply as the prediction."
+        )
+    return asked
+
+

@@ -1,0 +1,218 @@
+"""Serves a policy through OpenAI's chat API, and keeps its clients' feedback."""
+
+import asyncio
+import os
+import socket
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from etude.policy.screen import open_screen
+from etude.checkers.specs import files_digest
+from etude.config.common import EvalSettings, ServeSettings
+from etude.core import blocking
+from etude.core.blocking import as_progress
+from etude.core.credentials import SERVER_KEY
+from etude.core.errors import InputError, Interrupted
+from etude.core.progress import Progress
+from etude.core.sampling import Completion, Request, Sampler
+from etude.core.task import split_kind
+from etude.experience.few_shot import FewShotRetriever
+from etude.policy.confidence import calibration_of, open_confidence_model
+from etude.policy.extract import extractor
+from etude.policy.memory import learn_from
+from etude.policy.policy import Policy, open_policy
+from etude.runs.approval import approve_writing
+from etude.runs.origin import Origin, mark_of, settled
+from etude.runs.prompts import shared_prompt
+from etude.server.app import Guards, create_app
+from etude.server.hosting import hosting, listen, url_of
+from etude.server.replies import RecentReplies
+from etude.server.service import ChatService
+from etude.store.feedback import graded_in
+from etude.store.run import FEEDBACK, NO_TASKS, RUNS, RunFolder
+
+
+@dataclass(frozen=True)
+class Server:
+    """One that runs in the background. Use it in `with`, or call `close`.
+
+    Attributes:
+        url: The `base_url` for a client.
+        run: The folder that gets the feedback.
+    """
+
+    url: str
+    run: Path
+    close: Callable[[], None]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@dataclass(frozen=True)
+class ServeJob:
+    settings: ServeSettings
+    run: Origin | None
+    """None for a plain model or an endpoint, whose feedback goes to a folder of its own."""
+    out: str | PathLike[str] | None
+
+
+def plan(
+    model: str | PathLike[str] | None, out: str | PathLike[str] | None, given: Mapping[str, Any]
+) -> ServeJob:
+    given = dict(given, model=model or "")
+    if key := os.environ.get(SERVER_KEY):
+        given.setdefault("api_key", key.strip())
+    settings, run = settled(ServeSettings, given)
+    if settings.environment:
+        raise InputError(
+            "A run in an environment cannot be served. Add --tools none for its model."
+        )
+    if run is not None and out is not None:
+        raise InputError("A run keeps its own feedback, so it takes no --out.")
+    if settings.store_replies and not settings.keep_replies:
+        raise InputError("--store-replies needs a --keep-replies above 0.")
+    if run is not None and settings.keep_replies:
+        approve_writing(run.folder)
+    if run is not None and not settings.ignore_calibration:
+        calibration_of(run, settings)  # It refuses to drop a guarantee.
+    return ServeJob(settings, run, out)
+
+
+async def execute(
+    job: ServeJob, progress: Progress, on_ready: Callable[[Server], None] | None = None
+) -> None:
+    """Serves until it is cancelled, or the `Server` that `on_ready` gets is closed."""
+    settings = job.settings
+    specs = job.run.built_in if job.run else []
+    labels = job.run.record["labels"] if job.run else []
+    only_loopback = not (settings.api_key or settings.allow_no_key)
+    async with AsyncExitStack() as stack:
+        # The port comes first, so that a taken one is found before a model is loaded.
+        bound = stack.enter_context(
+            listen(settings.host, settings.port, only_loopback=only_loopback)
+        )
+        policy = await stack.enter_async_context(open_policy(settings, specs, labels, progress))
+        run = job.run or _feedback_run(policy, job.out)
+        replies = None
+        if settings.keep_replies:
+            replies = RecentReplies(
+                run.folder.path / FEEDBACK, settings.keep_replies, stores_all=settings.store_replies
+            )
+            stack.callback(replies.close)
+        service = await _chat_service(job, run, policy, replies, progress)
+        guards = Guards(settings.api_key, settings.max_queue, settings.max_body)
+        await stack.enter_async_context(hosting(create_app(lambda _: service, guards), bound))
+
+        url = f"{url_of(bound)}/v1"
+        progress.note(f"Serving {service.name} at {url}, with the strategy {settings.strategy}.")
+        if replies is not None:
+            kept = "Every reply is" if settings.store_replies else "Graded replies are"
+            progress.note(f"{kept} kept in {run.folder.path}.")
+        progress.begin("Serving")
+        loop = asyncio.get_running_loop()
+        stopped = asyncio.Event()
+
+        def stop() -> None:
+            loop.call_soon_threadsafe(stopped.set)
+
+        if on_ready is not None:
+            on_ready(Server(url, run.folder.path, stop))
+        await stopped.wait()
+
+
+def start_in_background(job: ServeJob, progress: Progress) -> Server:
+    """Returns once the server takes requests. Closing it waits until it has ended."""
+    ready: Future[Server] = Future()
+
+    def host() -> None:
+        try:
+            asyncio.run(execute(job, progress, ready.set_result))
+        except BaseException as error:
+            if ready.done():
+                raise
+            ready.set_exception(error)
+
+    thread = threading.Thread(target=host, name="etude-server", daemon=True)
+    thread.start()
+    server = ready.result()
+
+    def close() -> None:
+        if thread.is_alive():
+            server.close()
+            thread.join()
+
+    return replace(server, close=close)
+
+
+async def _chat_service(
+    job: ServeJob, run: Origin, policy: Policy, replies: RecentReplies | None, progress: Progress
+) -> ChatService:
+    confidence_model, calibration = None, None
+    if not job.settings.ignore_calibration:
+        confidence_model = await open_confidence_model(run, policy, progress)
+        calibration = calibration_of(run, policy.settings)
+    learn = None
+    if isinstance(retriever := policy.strategy_context.recall, FewShotRetriever):
+        learn = partial(learn_from, retriever)
+        if run.record.get("command") != "remember":  # A memory opens with its own run's feedback.
+            await learn(graded_in(run.folder.path / FEEDBACK, progress))
+    labels = job.run.record["labels"] if job.run else []
+    kinds = {split_kind(name)[0] for name in job.run.checker} if job.run else set()
+    return ChatService(
+        name=run.folder.path.resolve().name if job.run else policy.name,
+        sampler=_Shielded(policy.sampler) if run.is_team else policy.sampler,
+        strategy_context=policy.strategy_context,
+        strategy=job.settings.strategy,
+        prompt=shared_prompt(run, job.settings.system),
+        fingerprint=mark_of(policy.settings),
+        extract=extractor(run),
+        replies=replies,
+        confidence_model=confidence_model,
+        calibration=calibration,
+        screen=open_screen(run.folder, policy, progress),
+        can_stream=not run.is_team,
+        labels=labels,
+        kinds=() if "" in kinds else sorted(kinds),
+        learn=learn,
+    )
+
+
+def _feedback_run(policy: Policy, out: str | PathLike[str] | None) -> Origin:
+    """An evaluation of no tasks, named for the way of answering, so the same command finds it."""
+    mark = mark_of(policy.settings)
+    folder = RunFolder(RUNS / f"served-{mark[:6]}" if out is None else out)
+    if folder.exists:
+        approve_writing(folder)
+    else:
+        folder.require_free()
+        settings = EvalSettings().model_dump(mode="json")
+        settings |= policy.settings.model_dump(mode="json", include=set(settings))
+        record: dict[str, Any] = {"kind": "eval", "versions": {"etude": version("etude")}}
+        record |= {name: [] for name in ("checker", "labels", "read_for", "warnings")}
+        record |= {"settings": settings, "asked": settings, "system": settings["system"]}
+        record |= {"tasks": NO_TASKS, "answered_by": policy.name}
+        with folder.locked():
+            folder.create(record | {"checker_files": files_digest([])}, {})
+    return Origin.open(folder.path)
+
+
+@dataclass(frozen=True)
+class _Shielded:
+    """A team answers in batches, and one client that leaves must not end the others' batch."""
+
+    sampler: Sampler
+
+    async def sample(self, request: Request) -> list[Completion]:
+        return await asyncio.shield(self.sampler.sample(request))

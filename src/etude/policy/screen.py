@@ -1,0 +1,69 @@
+"""A run's detector of ill-posed questions, as it is stored and as it is used."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from etude.config.common import AskSettings, ComputeSettings, ScreenSettings, validate
+from etude.core import blocking
+from etude.core.blocking import as_progress
+from etude.core.errors import InputError, TooLong
+from etude.core.progress import Progress
+from etude.experience import topology
+from etude.jobs.results import ScreenResult
+from etude.policy.policy import Policy, connect
+from etude.runs.origin import Origin, mark_of, settled
+from etude.stats.linear import Array, Logistic
+from etude.store import fitted
+from etude.store.run import SCREEN, RunFolder
+from etude.tasks.posing import Question, read_questions
+from etude.tasks.sources import Source
+
+if TYPE_CHECKING:
+    from etude.engine.model import LocalModel
+
+MOST_CHARACTERS = 4000
+"""The cost of a spanning tree grows with the square of a question's length."""
+
+
+def save_screen(folder: RunFolder, settings: AskSettings, view: str, detector: Logistic) -> None:
+    """`view` names the features that `detector` was fitted to."""
+    facts = {"mark": _weights_fingerprint(settings), "view": view}
+    fitted.save(folder, SCREEN, facts, {"detector": detector.arrays()})
+
+
+def _weights_fingerprint(settings: AskSettings) -> str:
+    """Only the weights matter."""
+    return mark_of(AskSettings(model=settings.model, base_url=settings.base_url))
+
+
+async def question_views(model: "LocalModel", questions: Sequence[str]) -> list[dict[str, Array]]:
+    """For each question, the features of its hidden states, by the name of the view."""
+    from etude.engine.worker import compute
+
+    states = await compute(model.question_states, [text[-MOST_CHARACTERS:] for text in questions])
+    return await asyncio.to_thread(lambda: [topology.views(each.numpy()) for each in states])
+
+
+def open_screen(
+    folder: RunFolder, policy: Policy, progress: Progress
+) -> Callable[[str], Awaitable[float | None]] | None:
+    """From a question to the chance that it is ill-posed, if the run has a detector."""
+    if (facts := fitted.facts_of(folder, SCREEN)) is None:
+        return None
+    if facts["mark"] != _weights_fingerprint(policy.settings) or (model := policy.model) is None:
+        progress.warn("The detector of ill-posed questions is for other weights, and is not used.")
+        return None
+    detector = Logistic.of(fitted.arrays_of(folder, SCREEN)["detector"])
+
+    async def chance(question: str) -> float | None:
+        try:
+            (views,) = await question_views(model, [question])
+        except TooLong:
+            return None
+        return float(detector([views[facts["view"]]])[0])
+
+    return chance

@@ -1,4 +1,5 @@
 from etude.exporting.card import Training, model_card
+from etude.store.record import ResultSummary
 
 CHECKER = "/private/rewards.py:stars"
 TRAINING = Training(
@@ -24,7 +25,7 @@ def test_a_graded_reward_is_shown_by_its_mean_with_all_that_qualifies_it():
         "steps": [],
         "verdict": "Better.",
     }
-    card = model_card(TRAINING, result, [], adapter=False, is_calibrated=True)
+    card = model_card(TRAINING, ResultSummary(**result), [], adapter=False, is_calibrated=True)
     for text in (
         "| 10 | 2.000 | 3.000 | +1.000 (+0.500 to +1.500) |",
         "| ` rewards.py:stars ` | 2.000 | 3.000 | |",

@@ -1,44 +1,17 @@
 """`etude calibrate`."""
 
-import asyncio
-from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from etude.jobs.calibrate.plan import plan
-from etude.jobs.calibrate.execute import execute
+from etude.checkers.specs import Given
+from etude.config.predict import CalibrateSettings
 from etude.config.signature import with_settings
-from etude.api.report import report
-from etude.checkers.specs import Given, Spec, parse_specs
-from etude.config.common import AskSettings, CalibrateSettings, validate
 from etude.core import blocking
-from etude.core.blocking import Stopped, as_progress
-from etude.core.errors import InputError
-from etude.core.progress import Progress
-from etude.core.sampling import derive_seed, with_logprobs
-from etude.core.task import Task
-from etude.core.text import count
-from etude.experience.calibrating import Calibrator, Graded
-from etude.experience.confidence_model import SIGNALS, is_answer
-from etude.experience.evidence import logprobs_of
-from etude.experience.spending import Costs, Scope, within
-from etude.jobs import dataset
+from etude.core.progress import Progress, as_progress
+from etude.jobs.calibrate.execute import execute
+from etude.jobs.calibrate.plan import plan
 from etude.jobs.results import CalibrateResult
-from etude.policy.confidence import collector_for, save_confidence_model
-from etude.policy.policy import open_policy
-from etude.runs.approval import approve_checkers, approve_writing
-from etude.runs.origin import Origin, asked_as, mark_of
-from etude.runs.stored_columns import Readers
-from etude.store import fitted
-from etude.store.calls import CachedSampler, CallCache
-from etude.store.run import CALIBRATION, CALLS, REPORT
-from etude.strategies.table import replies_in
-from etude.tasks import recorded
-from etude.tasks.prompting import with_system
 from etude.tasks.sources import Source
-from etude.tasks.splitting import content_key, sample_by_content
 
 
 @with_settings(CalibrateSettings)
@@ -57,6 +30,13 @@ def calibrate(
         tasks: More tasks that it did not learn from. The run keeps them for later calibrations.
         checker: As for `train`. By default as in the last calibration, or else the run's.
         progress: Whether to print progress on stderr.
+
+    Returns:
+        How good the confidence is on held-out answers, and any guarantee on the error rate.
+
+    Raises:
+        InputError: The run, the tasks or a setting cannot be used, or too few answers are graded.
+        EtudeError: It could not go on. The replies are stored, so the same call goes on.
     """
     shown = as_progress(progress)
     job = plan(run, tasks, checker, settings, shown)

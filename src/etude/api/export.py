@@ -1,34 +1,9 @@
 """`etude export`."""
 
-import heapq
-import json
-import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from os import PathLike
-from pathlib import Path
-from typing import Any
 
 from etude.jobs.export import execute, plan
-from etude.checkers.stopping import stops_at_run_on
-from etude.core.attempt import Group
-from etude.core.errors import InputError
-from etude.core.messages import Message
-from etude.core.paths import as_path
-from etude.evaluation.evaluator import PHASE
-from etude.exporting import gguf
-from etude.exporting.attempts import chat_rows, pair_rows
-from etude.exporting.card import model_card
-from etude.exporting.ollama import context_for, modelfile
-from etude.exporting.stops import run_on_stops
 from etude.jobs.results import Written
-from etude.runs.approval import approve_exporting
-from etude.runs.origin import Origin
-from etude.runs.prompts import shared_prompt
-from etude.runs.trained import Trained, run_at
-from etude.store.files import atomically, writing
-from etude.store.outputs import real_path
-from etude.store.run import CALIBRATION, RunFolder
 
 
 def export(
@@ -50,6 +25,13 @@ def export(
         converter: For `gguf`, a clone of llama.cpp.
         converter_python: The Python to run its converter with. By default this one.
         gguf_type: f16, bf16, f32 or q8_0.
+
+    Returns:
+        The path and, for JSONL, the number of rows.
+
+    Raises:
+        InputError: The run has nothing in that form, or `out` already exists.
+        EtudeError: The converter failed, or the files could not be written.
     """
     job = plan(
         run,

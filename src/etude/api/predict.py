@@ -1,42 +1,16 @@
 """`etude predict`."""
 
-import asyncio
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
-from etude.jobs.predict.plan import plan
-from etude.jobs.predict.execute import execute
+from etude.config.predict import PredictSettings
 from etude.config.signature import with_settings
-from etude.config.common import AskSettings, PredictSettings, validate
 from etude.core import blocking
-from etude.core.blocking import Stopped, as_progress
-from etude.core.errors import EtudeError, InputError
-from etude.core.paths import as_path
-from etude.core.progress import Progress
-from etude.core.task import Task, split_kind
-from etude.core.text import count
-from etude.core.times import time_of
-from etude.experience.findings import Calibration
-from etude.jobs.predict.answers import Predictor, asking_key, digest_of, prompt_key
-from etude.jobs.predict.output import Output, Tally, target_for
+from etude.core.progress import Progress, as_progress
+from etude.jobs.predict.execute import execute
+from etude.jobs.predict.plan import plan
 from etude.jobs.results import PredictResult
-from etude.policy.confidence import calibration_of
-from etude.policy.extract import extractor
-from etude.runs.origin import Origin, asked_as
-from etude.runs.prompts import shared_prompt
-from etude.store.outputs import real_path
-from etude.store.predictions import kept_answers
-from etude.tasks import extras, recorded
-from etude.tasks.annotating import Cells, annotated_rows
-from etude.tasks.columns import Wanted, find_columns
-from etude.tasks.loading import Reading, load_prompts
-from etude.tasks.sources import Source, kinds_of, source_names
-from etude.tasks.table import Table
-
+from etude.tasks.sources import Source
 
 
 @with_settings(PredictSettings)
@@ -58,6 +32,9 @@ def predict(
         out: Where to write the rows, with `prediction`, `reply` and, once the run is calibrated,
             `confidence` added. For a file, by default beside it, as `NAME-predicted`.
         progress: Whether to print progress on stderr.
+
+    Returns:
+        The rows with their new columns, where they were written, and how many got no answer.
 
     Raises:
         InputError: The run, the rows, `out` or a setting cannot be used. Nothing was asked.

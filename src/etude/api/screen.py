@@ -1,27 +1,14 @@
 """`etude screen`."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from etude.jobs.screen import execute, plan
+from etude.config.predict import ScreenSettings
 from etude.config.signature import with_settings
-from etude.config.common import AskSettings, ComputeSettings, ScreenSettings, validate
 from etude.core import blocking
-from etude.core.blocking import as_progress
-from etude.core.errors import InputError, TooLong
-from etude.core.progress import Progress
-from etude.experience import topology
+from etude.core.progress import Progress, as_progress
 from etude.jobs.results import ScreenResult
-from etude.policy.policy import Policy, connect
-from etude.runs.origin import Origin, mark_of, settled
-from etude.stats.linear import Array, Logistic
-from etude.store import fitted
-from etude.store.run import SCREEN
-from etude.tasks.posing import Question, read_questions
+from etude.jobs.screen import execute, plan
 from etude.tasks.sources import Source
 
 
@@ -39,6 +26,12 @@ def screen(
         file: Rows with a question, and a column that says whether it can be answered.
         model: A model or a run. A run keeps the detector, and its server reports `ill_posed`.
         progress: Whether to print progress on stderr.
+
+    Returns:
+        Each detector's accuracy on questions that it was not fitted to, beside baselines.
+
+    Raises:
+        InputError: The rows, the model or a setting cannot be used.
     """
     shown = as_progress(progress)
     job = plan(file, model, settings, shown)

@@ -12,6 +12,7 @@ from etude.core.attempt import Outcome
 from etude.core.messages import Message, as_dicts
 from etude.core.task import join_kind, split_kind
 from etude.core.text import count
+from etude.store.record import ResultSummary
 
 TAGS = {"train": "reinforcement-learning", "distill": "sft", "prefer": "preference-learning"}
 NO_CALIBRATION = (
@@ -60,7 +61,7 @@ def _stop_advice(stops: Sequence[str]) -> str:
 
 def model_card(
     training: Training,
-    result: Mapping[str, Any],
+    result: ResultSummary,
     shared: Sequence[Message],
     *,
     adapter: bool,
@@ -71,7 +72,7 @@ def model_card(
     lines = _front_matter(training, adapter=adapter)
     lines += ["", f"# {_code(_name(training.base_model))}, trained with etude"]
     lines += ["", _summary(training, result)]
-    if not result["best_step"]:
+    if not result.best_step:
         lines.append("The starting model was kept: no step did better.")
     lines += ["", "## Use", "", *_usage(training, shared)]
     if stops:
@@ -95,9 +96,9 @@ def _front_matter(training: Training, *, adapter: bool) -> list[str]:
     ]
 
 
-def _summary(training: Training, result: Mapping[str, Any]) -> str:
+def _summary(training: Training, result: ResultSummary) -> str:
     weights = f"LoRA of rank {training.lora_rank}" if training.lora_rank else "all weights trained"
-    step = f"Step {result['best_step']} of {len(result['steps'])}"
+    step = f"Step {result.best_step} of {len(result.steps)}"
     sentences = [f"{step}, by {_name(training.method)}, with {weights}."]
     if training.measure == "answers":
         checkers = ", ".join(_code(_name(name)) for name in training.checker)
@@ -118,13 +119,13 @@ def _usage(training: Training, shared: Sequence[Message]) -> list[str]:
     ]
 
 
-def _results(training: Training, result: Mapping[str, Any]) -> list[str]:
-    lines = [result["verdict"]]
-    if not result["gain"]:
+def _results(training: Training, result: ResultSummary) -> list[str]:
+    lines = [result.verdict]
+    if not result.gain:
         return lines
-    lines += _figures(result, "Held-out tasks")
-    if rest := result.get("without_near_copies"):
-        left_out = count(result["near_copies"], "task")
+    lines += _figures(result.to_dict(), "Held-out tasks")
+    if rest := result.without_near_copies:
+        left_out = count(result.near_copies, "task")
         lines += ["", f"Without the {left_out} with a near copy among the training tasks:"]
         lines += _figures(rest, "Other held-out tasks")
     strategy = training.strategy

@@ -23,12 +23,11 @@ from etude.exporting.ollama import context_for, modelfile
 from etude.exporting.stops import run_on_stops
 from etude.jobs.results import Written
 from etude.runs.approval import approve_exporting
-from etude.runs.origin import Origin
 from etude.runs.prompts import shared_prompt
-from etude.runs.trained import Trained, run_at
+from etude.runs.run import Run, open_run, open_trained_run
 from etude.store.files import atomically, writing
 from etude.store.outputs import real_path
-from etude.store.run import CALIBRATION, RunFolder
+from etude.store.run import CALIBRATION
 
 ROWS = {"chat": chat_rows, "pairs": pair_rows}
 FORMS = ("merged", "adapter", "gguf", *ROWS)
@@ -37,7 +36,7 @@ GGUF_FILE = "model.gguf"
 
 @dataclass(frozen=True)
 class ExportJob:
-    run: Origin
+    run: Run
     form: str
     target: Path
     converter: gguf.Converter | None
@@ -65,9 +64,9 @@ def plan(
     if form in ROWS:
         return ExportJob(run, form, target, converter=None)
 
-    REQUIRE_WEIGHTS
+    run = open_trained_run(path, needs_weights=True)
     if form == "adapter" and not (run.folder.model / "adapter").is_dir():
-        what = "the output matrix too" if LEARN.lora else "all the weights"
+        what = "the output matrix too" if run.training_settings.lora else "all the weights"
         raise InputError(f"This run trained {what}, so it has no adapter. Use --to merged.")
     if form != "gguf":
         return ExportJob(run, form, target, converter=None)
@@ -79,7 +78,7 @@ def execute(job: ExportJob) -> Written:
     run = job.run
     if job.form in ROWS:
         return _write_rows(ROWS[job.form], run, job.target)
-    shared = shared_prompt(run, run.record["system"]).messages
+    shared = shared_prompt(run, run.record.system).messages
     stops = _run_on_stops(run)
     with _creating(job.target, is_folder=True) as path:
         if job.converter is not None:
@@ -87,11 +86,13 @@ def execute(job: ExportJob) -> Written:
             (path / "Modelfile").write_text(_modelfile(run, shared, stops), encoding="utf-8")
             job.converter.convert(run.folder.model, path / GGUF_FILE)
         else:
+            result = run.result
+            assert result is not None
             is_adapter = job.form == "adapter"
             _copy_model(run.folder.model, path, adapter=is_adapter)
             card = model_card(
                 _training(run),
-                run.folder.result() or {},
+                result,
                 shared,
                 adapter=is_adapter,
                 stops=stops,
@@ -101,18 +102,18 @@ def execute(job: ExportJob) -> Written:
     return Written(job.target)
 
 
-def _training(run: Origin) -> Training:
-    settings = LEARN
+def _training(run: Run) -> Training:
+    settings = run.training_settings
     return Training(
         base_model=settings.model,
         method=settings.method,
         lora_rank=settings.lora,
         max_tokens=settings.max_tokens,
         prompt_template=settings.prompt_template,
-        checker=run.record["checker"],
-        command=run.record["command"],
-        measure=run.record["measure"],
-        strategy=run.record["strategy"],
+        checker=run.record.checker,
+        command=run.record.made_by,
+        measure=run.record.measure,
+        strategy=run.record.strategy or "once",
     )
 
 
@@ -134,14 +135,12 @@ def _creating(target: Path, *, is_folder: bool) -> Iterator[Path]:
 
 
 def _write_rows(
-    rows: Callable[[Iterable[Group]], Iterator[dict[str, Any]]],
-    run: Origin,
-    target: Path
+    rows: Callable[[Iterable[Group]], Iterator[dict[str, Any]]], run: Run, target: Path
 ) -> Written:
     """Of a training run, only attempts at training tasks, so that no held-out task leaks."""
     folder = run.folder
     phase = "train" if run.is_trained else PHASE
-    tools = {"tools": run.record["tools"]} if run.record["tools"] else {}
+    tools = {"tools": run.record.tools} if run.record.tools else {}
     written = 0
     with folder.database() as database, _creating(target, is_folder=False) as path:
         groups = (
@@ -179,12 +178,12 @@ def _copy_files(source: Path, target: Path, left_out: Sequence[str] = ()) -> Non
             shutil.copyfile(path, target / path.name)
 
 
-def _run_on_stops(origin: Origin) -> list[str]:
+def _run_on_stops(run: Run) -> list[str]:
     """Empty, unless the run's replies were measured only as far as a run-on."""
-    specs, labels = origin.built_in, origin.record["labels"]
-    if len(specs) != len(origin.checker):  # A checker of the user's own may read all of a reply.
+    specs, labels = run.built_in, run.record.labels
+    if len(specs) != len(run.checker):  # A checker of the user's own may read all of a reply.
         return []
-    with origin.folder.database() as database:
+    with run.folder.database() as database:
         groups = [
             group
             for phase in ("validation", "after")
@@ -196,11 +195,11 @@ def _run_on_stops(origin: Origin) -> list[str]:
     return run_on_stops(attempt.reply for group in groups for attempt in group.attempts)
 
 
-def _modelfile(run: Origin, shared: Sequence[Message], stops: Sequence[str]) -> str:
+def _modelfile(run: Run, shared: Sequence[Message], stops: Sequence[str]) -> str:
     """`shared` is what goes before every question."""
     from etude.engine.weights.loading import load_chat, load_context
 
-    settings = LEARN
+    settings = run.training_settings
     model = str(run.folder.model)
     assert isinstance(settings.chat_template_kwargs, dict) and settings.max_tokens is not None
     chat = load_chat(model, settings.chat_template_kwargs)

@@ -1,25 +1,24 @@
 """Fits and measures a detector of ill-posed questions."""
 
-import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from etude.policy.screen import question_views, save_screen
-from etude.config.common import AskSettings, ComputeSettings, ScreenSettings, validate
-from etude.core import blocking
-from etude.core.blocking import as_progress
-from etude.core.errors import InputError, TooLong
+from etude.config.base import validate
+from etude.config.common import AskSettings, ComputeSettings
+from etude.config.predict import ScreenSettings
+from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.experience import topology
 from etude.jobs.results import ScreenResult
-from etude.policy.policy import Policy, connect
-from etude.runs.origin import Origin, mark_of, settled
+from etude.policy.policy import connect
+from etude.policy.screen import question_views, save_screen
+from etude.runs.inherit import resolve_settings
+from etude.runs.run import Run
 from etude.stats.linear import Array, Logistic
-from etude.store import fitted
 from etude.store.run import SCREEN
 from etude.tasks.posing import Question, read_questions
 from etude.tasks.sources import Source
@@ -29,7 +28,7 @@ BATCH_SIZE = 32
 
 @dataclass(frozen=True)
 class ScreenJob:
-    run: Origin | None
+    run: Run | None
     """The run that keeps the detector, if the model is one."""
     settings: AskSettings
     questions: list[Question]
@@ -40,7 +39,7 @@ def plan(
 ) -> ScreenJob:
     options = validate(ScreenSettings, given)
     compute = options.model_dump(include=set(ComputeSettings.model_fields))
-    settings, run = settled(AskSettings, compute | {"model": model or ""})
+    settings, run = resolve_settings(AskSettings, compute | {"model": model or ""})
     if settings.base_url:
         raise InputError("An endpoint gives no hidden states. Name a local model.")
     questions = read_questions(

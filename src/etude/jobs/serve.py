@@ -2,11 +2,10 @@
 
 import asyncio
 import os
-import socket
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
@@ -14,13 +13,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from etude.policy.screen import open_screen
 from etude.checkers.specs import files_digest
-from etude.config.common import EvalSettings, ServeSettings
-from etude.core import blocking
-from etude.core.blocking import as_progress
+from etude.config.evaluate import EvalSettings
+from etude.config.predict import ServeSettings
 from etude.core.credentials import SERVER_KEY
-from etude.core.errors import InputError, Interrupted
+from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Request, Sampler
 from etude.core.task import split_kind
@@ -29,15 +26,20 @@ from etude.policy.confidence import calibration_of, open_confidence_model
 from etude.policy.extract import extractor
 from etude.policy.memory import learn_from
 from etude.policy.policy import Policy, open_policy
+from etude.policy.screen import open_screen
 from etude.runs.approval import approve_writing
-from etude.runs.origin import Origin, mark_of, settled
+from etude.runs.fingerprint import policy_fingerprint
+from etude.runs.inherit import resolve_settings
+from etude.runs.lifecycle import writing_run
 from etude.runs.prompts import shared_prompt
+from etude.runs.run import Run, open_answering_run
 from etude.server.app import Guards, create_app
 from etude.server.hosting import hosting, listen, url_of
 from etude.server.replies import RecentReplies
 from etude.server.service import ChatService
 from etude.store.feedback import graded_in
-from etude.store.run import FEEDBACK, NO_TASKS, RUNS, RunFolder
+from etude.store.record import NO_TASKS, RunRecord, RunType
+from etude.store.run import FEEDBACK, RUNS, RunFolder
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Server:
 @dataclass(frozen=True)
 class ServeJob:
     settings: ServeSettings
-    run: Origin | None
+    run: Run | None
     """None for a plain model or an endpoint, whose feedback goes to a folder of its own."""
     out: str | PathLike[str] | None
 
@@ -74,7 +76,7 @@ def plan(
     given = dict(given, model=model or "")
     if key := os.environ.get(SERVER_KEY):
         given.setdefault("api_key", key.strip())
-    settings, run = settled(ServeSettings, given)
+    settings, run = resolve_settings(ServeSettings, given)
     if settings.environment:
         raise InputError(
             "A run in an environment cannot be served. Add --tools none for its model."
@@ -96,7 +98,7 @@ async def execute(
     """Serves until it is cancelled, or the `Server` that `on_ready` gets is closed."""
     settings = job.settings
     specs = job.run.built_in if job.run else []
-    labels = job.run.record["labels"] if job.run else []
+    labels = job.run.record.labels if job.run else []
     only_loopback = not (settings.api_key or settings.allow_no_key)
     async with AsyncExitStack() as stack:
         # The port comes first, so that a taken one is found before a model is loaded.
@@ -104,7 +106,7 @@ async def execute(
             listen(settings.host, settings.port, only_loopback=only_loopback)
         )
         policy = await stack.enter_async_context(open_policy(settings, specs, labels, progress))
-        run = job.run or _feedback_run(policy, job.out)
+        run = job.run or await _feedback_run(policy, job.out)
         replies = None
         if settings.keep_replies:
             replies = RecentReplies(
@@ -157,7 +159,7 @@ def start_in_background(job: ServeJob, progress: Progress) -> Server:
 
 
 async def _chat_service(
-    job: ServeJob, run: Origin, policy: Policy, replies: RecentReplies | None, progress: Progress
+    job: ServeJob, run: Run, policy: Policy, replies: RecentReplies | None, progress: Progress
 ) -> ChatService:
     confidence_model, calibration = None, None
     if not job.settings.ignore_calibration:
@@ -166,9 +168,9 @@ async def _chat_service(
     learn = None
     if isinstance(retriever := policy.strategy_context.recall, FewShotRetriever):
         learn = partial(learn_from, retriever)
-        if run.record.get("command") != "remember":  # A memory opens with its own run's feedback.
+        if run.record.run_type is not RunType.REMEMBER:  # A memory has its own run's already.
             await learn(graded_in(run.folder.path / FEEDBACK, progress))
-    labels = job.run.record["labels"] if job.run else []
+    labels = job.run.record.labels if job.run else []
     kinds = {split_kind(name)[0] for name in job.run.checker} if job.run else set()
     return ChatService(
         name=run.folder.path.resolve().name if job.run else policy.name,
@@ -176,7 +178,7 @@ async def _chat_service(
         strategy_context=policy.strategy_context,
         strategy=job.settings.strategy,
         prompt=shared_prompt(run, job.settings.system),
-        fingerprint=mark_of(policy.settings),
+        fingerprint=policy_fingerprint(policy.settings),
         extract=extractor(run),
         replies=replies,
         confidence_model=confidence_model,
@@ -189,23 +191,35 @@ async def _chat_service(
     )
 
 
-def _feedback_run(policy: Policy, out: str | PathLike[str] | None) -> Origin:
-    """An evaluation of no tasks, named for the way of answering, so the same command finds it."""
-    mark = mark_of(policy.settings)
-    folder = RunFolder(RUNS / f"served-{mark[:6]}" if out is None else out)
+async def _feedback_run(policy: Policy, out: str | PathLike[str] | None) -> Run:
+    """A run with no tasks, named for the way of answering, so that the same command finds it."""
+    fingerprint = policy_fingerprint(policy.settings)
+    folder = RunFolder(RUNS / f"served-{fingerprint[:6]}" if out is None else out)
     if folder.exists:
         approve_writing(folder)
-    else:
-        folder.require_free()
-        settings = EvalSettings().model_dump(mode="json")
-        settings |= policy.settings.model_dump(mode="json", include=set(settings))
-        record: dict[str, Any] = {"kind": "eval", "versions": {"etude": version("etude")}}
-        record |= {name: [] for name in ("checker", "labels", "read_for", "warnings")}
-        record |= {"settings": settings, "asked": settings, "system": settings["system"]}
-        record |= {"tasks": NO_TASKS, "answered_by": policy.name}
-        with folder.locked():
-            folder.create(record | {"checker_files": files_digest([])}, {})
-    return Origin.open(folder.path)
+        return open_answering_run(folder.path)
+
+    # It has an evaluation's settings, so that other commands can answer as the server did.
+    settings = EvalSettings().model_dump(mode="json")
+    settings |= policy.settings.model_dump(mode="json", include=set(settings))
+    record = RunRecord(
+        kind="eval",
+        versions={"etude": version("etude")},
+        settings=settings,
+        asked=settings,
+        tasks=NO_TASKS,
+        read_for=[],
+        system=policy.settings.system,
+        labels=[],
+        checker=[],
+        checker_files=files_digest([]),
+        warnings=[],
+        answered_by=policy.name,
+    )
+    folder.require_free()
+    # The lock is not held while serving, so the run can be calibrated meanwhile.
+    async with writing_run(folder, record, {}, resumed=False) as writer:
+        return writer.run
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import asdict
-from typing import Any
 
 from etude.checkers.specs import Spec
 from etude.config.common import AskSettings
@@ -16,8 +15,10 @@ from etude.experience.evidence import SignalCollector
 from etude.experience.findings import Calibration
 from etude.experience.xconf import Bank
 from etude.policy.policy import Policy
-from etude.runs.origin import LONG_TOKENS, Origin, mark_of
-from etude.runs.trained import without_pickles
+from etude.runs.fingerprint import policy_fingerprint
+from etude.runs.inherit import LONG_TOKENS
+from etude.runs.run import Run
+from etude.runs.weights import without_pickles
 from etude.stats.linear import Logistic
 from etude.store import fitted
 from etude.store.run import CALIBRATION, RunFolder
@@ -47,7 +48,7 @@ def save_confidence_model(
 ) -> None:
     entries, arrays = confidence_model.bank.stored() if confidence_model.bank else ([], {})
     facts = {
-        "mark": mark_of(settings),
+        "mark": policy_fingerprint(settings),
         "measured": asdict(calibration),
         "signals": confidence_model.signals,
         "embedder": settings.embedder,
@@ -57,47 +58,47 @@ def save_confidence_model(
     fitted.save(folder, CALIBRATION, facts, arrays | {"curve": confidence_model.curve.arrays()})
 
 
-def calibration_of(origin: Origin, settings: AskSettings) -> Calibration | None:
+def calibration_of(run: Run, settings: AskSettings) -> Calibration | None:
     """The run's, if it holds for this way of answering. Call it before a model is loaded.
 
     Raises:
         InputError: It does not hold, and it guarantees an error rate, which would be lost.
     """
-    if (facts := fitted.facts_of(origin.folder, CALIBRATION)) is None:
+    if (facts := fitted.facts_of(run.folder, CALIBRATION)) is None:
         return None
     calibration = Calibration.of(facts["measured"])
-    if facts["mark"] == mark_of(settings):
+    if facts["mark"] == policy_fingerprint(settings):
         return calibration
     if calibration.max_error is not None:
         raise InputError(
-            f"{origin.folder.path} is calibrated to give at most {100 * calibration.max_error:g}% "
-            f"wrong answers, but for other weights, files or settings. {_remedy(origin)} "
+            f"{run.folder.path} is calibrated to give at most {100 * calibration.max_error:g}% "
+            f"wrong answers, but for other weights, files or settings. {_remedy(run)} "
             "To answer every prompt with no such guarantee, add --ignore-calibration."
         )
     return None
 
 
-def _remedy(origin: Origin) -> str:
+def _remedy(run: Run) -> str:
     return (
         "After an edit, calibrate again. For other flags, give them to "
-        f"etude eval --model {origin.folder.path}, and calibrate and use that evaluation."
+        f"etude eval --model {run.folder.path}, and calibrate and use that evaluation."
     )
 
 
 async def open_confidence_model(
-    origin: Origin, policy: Policy, progress: Progress, sampler: Sampler | None = None
+    run: Run, policy: Policy, progress: Progress, sampler: Sampler | None = None
 ) -> ConfidenceModel | None:
     """It asks through `sampler`, by default the policy's own."""
-    if (facts := fitted.facts_of(origin.folder, CALIBRATION)) is None:
+    if (facts := fitted.facts_of(run.folder, CALIBRATION)) is None:
         return None
-    if (calibration := calibration_of(origin, policy.settings)) is None:
+    if (calibration := calibration_of(run, policy.settings)) is None:
         progress.warn(
             "The calibration is for other weights, files or settings, so there is no confidence. "
-            + _remedy(origin)
+            + _remedy(run)
         )
         return None
     progress.note(f"Calibrated. {calibration.promise()}")
-    arrays = fitted.arrays_of(origin.folder, CALIBRATION)
+    arrays = fitted.arrays_of(run.folder, CALIBRATION)
     bank = Bank.restored(facts["entries"], arrays) if "bank" in arrays else None
     sampler = sampler or policy.sampler
     collector = await collector_for(policy, sampler, facts["signals"], facts["embedder"])

@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from etude.checkers.base import Checker
 from etude.checkers.ballot import CheckerBallot
+from etude.checkers.base import Checker
 from etude.checkers.specs import Conditions, Spec, build_checker, parse_specs
 from etude.checkers.stopping import stops_at_run_on
-from etude.config.common import ENDPOINTS, IN_SANDBOX, WorldSettings
+from etude.config.common import IN_SANDBOX, EnvSettings
+from etude.config.merging import ENDPOINTS
 from etude.core.credentials import OPENAI_KEY, SERVER_KEY
 from etude.core.env import EnvFactory
 from etude.core.errors import InputError
@@ -24,7 +25,7 @@ from etude.core.worker import Worker
 from etude.embed.encoder import Encoder
 from etude.projects.browser import Browser
 from etude.remote.budget import estimate_text
-from etude.runs.trained import without_pickles
+from etude.runs.weights import without_pickles
 from etude.sandbox.conversation import Kernels
 from etude.sandbox.limits import MB, Limits
 from etude.sandbox.running import Sandbox
@@ -48,7 +49,7 @@ MAX_CHARACTERS = 200_000_000
 
 @asynccontextmanager
 async def open_env_factory(
-    settings: WorldSettings, progress: Progress
+    settings: EnvSettings, progress: Progress
 ) -> AsyncIterator[EnvFactory | None]:
     async with AsyncExitStack() as stack:
         worker = Worker(settings.tool_timeout)
@@ -67,7 +68,7 @@ async def open_env_factory(
 
 @asynccontextmanager
 async def open_strategy_context(
-    settings: WorldSettings,
+    settings: EnvSettings,
     specs: Sequence[Spec],
     conditions: Conditions,
     progress: Progress,
@@ -131,7 +132,7 @@ class _ToolLoader:
     """Makes the tools that each value of `--tools` stands for. `stack` closes them."""
 
     def __init__(
-        self, settings: WorldSettings, worker: Worker, stack: AsyncExitStack, progress: Progress
+        self, settings: EnvSettings, worker: Worker, stack: AsyncExitStack, progress: Progress
     ) -> None:
         self._settings = settings
         self._worker = worker

@@ -13,20 +13,20 @@ from etude.checkers.reading import answer_part
 from etude.checkers.specs import bare_checker, specs_for
 from etude.core.task import Task
 from etude.core.thinking import without_thinking
-from etude.runs.origin import Origin
+from etude.runs.run import Run
 
 
-def extractor(origin: Origin) -> Callable[[str, Task], str | None]:
+def extractor(run: Run) -> Callable[[str, Task], str | None]:
     """As the run's built-in checker reads a reply. A label is spelled as in the training file,
     and a reply that is none of the labels is no answer. A run that learned free text, with no
     checker, answers with the whole of it."""
-    labels = {normalise(label): label for label in origin.record["labels"]}
-    may_abstain = origin.record["settings"].get("confidence") is not None
-    is_free_text = origin.is_trained and not (origin.checker or labels)
+    labels = {normalise(label): label for label in run.record.labels}
+    may_abstain = run.record.confidence is not None
+    is_free_text = run.is_trained and not (run.checker or labels)
 
     @cache
     def reader(kind: str) -> Checker | None:
-        specs = [replace(spec, kind="") for spec in specs_for(origin.built_in, kind)]
+        specs = [replace(spec, kind="") for spec in specs_for(run.built_in, kind)]
         return bare_checker(specs[0]) if specs and specs[0].name != "exact" else None
 
     def extract(reply: str, task: Task) -> str | None:

@@ -25,12 +25,18 @@ from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
 from etude.engine.weights.loading import Lora
 from etude.engine.worker import compute
-from etude.runs.trained import Trained, run_at, weights_of
+from etude.runs.run import open_trained_run, run_at
+from etude.runs.weights import weights_of
 from etude.training.cera.team import Ballot, Team, TeamSampler
 
 
 def options_of(settings: ComputeSettings) -> ComputeOptions:
-    return ComputeOptions(device=settings.device, dtype=settings.dtype, memory=settings.memory, batch_tokens=settings.batch_tokens)
+    return ComputeOptions(
+        device=settings.device,
+        dtype=settings.dtype,
+        memory=settings.memory,
+        batch_tokens=settings.batch_tokens,
+    )
 
 
 def lora_of(settings: LearnSettings) -> Lora | None:
@@ -63,21 +69,23 @@ async def load_sampler(
     progress: Progress,
 ) -> tuple[LocalModel, Sampler]:
     """For a model or a run, which may be a team of agents."""
-    trained = Trained.open(name) if run_at(name) else None
-    if trained is None or not trained.is_team:
-        model = await load_local(
-            weights_of(name), options_of(settings), template_arguments, progress
-        )
+    run = open_trained_run(name) if run_at(name) else None
+    options = options_of(settings)
+    if run is None or not run.is_team:
+        model = await load_local(weights_of(name), options, template_arguments, progress)
         return model, LocalSampler(model)
-    base, lora = trained.settings.model, lora_of(trained.settings)
-    options = replace(options_of(settings), four_bit=trained.record["plan"]["four_bit"])
+
+    # A team is its base model, loaded as it was in training, and an adapter for each agent.
+    record, base = run.record, run.training_settings.model
+    options = replace(options, four_bit=record.plan["four_bit"])
+    lora = lora_of(run.training_settings)
     model = await load_local(weights_of(base), options, template_arguments, progress, lora)
-    is_comparable = model.plan.dtype == trained.record["plan"]["dtype"]
-    if is_comparable and model.fingerprint != trained.record["fingerprint"]:
+    is_comparable = model.plan.dtype == record.plan["dtype"]
+    if is_comparable and model.fingerprint != record.fingerprint:
         raise InputError(f"The weights of {base} have changed since {name} was trained on them.")
-    team = await compute(Team.load, model, trained.folder.model)
-    own = any(map(is_users, trained.record["checker"]))
-    ballot = None if own else ballot_for(parse_specs(trained.record["checker"]))
+    team = await compute(Team.load, model, run.folder.model)
+    has_own_checker = any(map(is_users, record.checker))  # Its file may be gone by now.
+    ballot = None if has_own_checker else ballot_for(parse_specs(record.checker))
     return model, TeamSampler(team, LocalSampler(model), ballot)
 
 

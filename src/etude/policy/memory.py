@@ -10,7 +10,8 @@ from etude.core.text import count
 from etude.embed.encoder import Encoder
 from etude.experience.few_shot import FewShotRetriever
 from etude.experience.memory import Case, Memory
-from etude.runs.trained import run_at, without_pickles
+from etude.runs.run import run_at
+from etude.runs.weights import without_pickles
 from etude.stats.linear import Logistic
 from etude.store import fitted
 from etude.store.feedback import Served, graded_in

@@ -5,16 +5,18 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from etude.policy.judge import checker_conditions
 from etude.checkers.specs import Spec
-from etude.config.common import KINDS, AskSettings, Connecting, ServeSettings
+from etude.config.common import ENV_KINDS, AskSettings, ConnectionSettings
+from etude.config.predict import ServeSettings
 from etude.core.attempt import Strategy
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler, Sampling, with_logprobs
 from etude.evaluation.solver import LOCAL_AT_ONCE
 from etude.policy.environments import open_strategy_context, strategy_context_of
-from etude.runs.origin import LOCAL_TOKENS, LONG_TOKENS
-from etude.runs.trained import run_at, weights_of
+from etude.policy.judge import checker_conditions
+from etude.runs.inherit import LOCAL_TOKENS, LONG_TOKENS
+from etude.runs.run import run_at
+from etude.runs.weights import weights_of
 from etude.strategies.context import StrategyContext
 from etude.strategies.table import acts, make_strategy, replies_in, require_support
 
@@ -50,7 +52,7 @@ def usual_tokens(model: "LocalModel | None") -> int:
 
 @asynccontextmanager
 async def connect(
-    settings: Connecting,
+    settings: ConnectionSettings,
     progress: Progress,
     name: str | None = None,
     key_flag: str = "--api-key-env",
@@ -99,7 +101,7 @@ async def open_policy(
     used = settings
     if settings.is_interactive and not acts(settings.strategy):
         progress.note(f"The strategy {settings.strategy} uses no tools, environment or agent.")
-        used = settings.model_copy(update=dict.fromkeys(KINDS))
+        used = settings.model_copy(update=dict.fromkeys(ENV_KINDS))
     async with AsyncExitStack() as stack:
         conditions = checker_conditions(settings, labels)
         opened = await stack.enter_async_context(
@@ -116,8 +118,16 @@ async def open_policy(
         if model is None and not settings.model:
             settings = settings.model_copy(update={"model": name})
         sampling = Sampling(
-            max_tokens=settings.max_tokens or usual_tokens(model), temperature=settings.temperature or 0.0
+            max_tokens=settings.max_tokens or usual_tokens(model),
+            temperature=settings.temperature or 0.0,
         )
         strategy_context = strategy_context_of(opened, sampling, model)
         strategy = make_strategy(settings.strategy, strategy_context)
-        yield Policy(settings=settings, sampler=sampler, model=model, name=name, strategy_context=strategy_context, strategy=strategy)
+        yield Policy(
+            settings=settings,
+            sampler=sampler,
+            model=model,
+            name=name,
+            strategy_context=strategy_context,
+            strategy=strategy,
+        )

@@ -2,25 +2,17 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from etude.config.common import AskSettings, ComputeSettings, ScreenSettings, validate
-from etude.core import blocking
-from etude.core.blocking import as_progress
-from etude.core.errors import InputError, TooLong
+from etude.config.common import AskSettings
+from etude.core.errors import TooLong
 from etude.core.progress import Progress
 from etude.experience import topology
-from etude.jobs.results import ScreenResult
-from etude.policy.policy import Policy, connect
-from etude.runs.origin import Origin, mark_of, settled
+from etude.policy.policy import Policy
+from etude.runs.fingerprint import policy_fingerprint
 from etude.stats.linear import Array, Logistic
 from etude.store import fitted
 from etude.store.run import SCREEN, RunFolder
-from etude.tasks.posing import Question, read_questions
-from etude.tasks.sources import Source
 
 if TYPE_CHECKING:
     from etude.engine.model import LocalModel
@@ -37,7 +29,7 @@ def save_screen(folder: RunFolder, settings: AskSettings, view: str, detector: L
 
 def _weights_fingerprint(settings: AskSettings) -> str:
     """Only the weights matter."""
-    return mark_of(AskSettings(model=settings.model, base_url=settings.base_url))
+    return policy_fingerprint(AskSettings(model=settings.model, base_url=settings.base_url))
 
 
 async def question_views(model: "LocalModel", questions: Sequence[str]) -> list[dict[str, Array]]:

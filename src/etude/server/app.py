@@ -22,7 +22,7 @@ from etude.core.errors import (
     TooLong,
     WrongEndpoint,
 )
-from etude.server.wire import ApiError, ChatRequest, Grade, Outcome, Delta, ResponseWriter, parse
+from etude.server.wire import ApiError, ChatRequest, Delta, Grade, Outcome, ResponseWriter, parse
 
 READING_SECONDS = 60
 OnDelta = Callable[[Delta], None]

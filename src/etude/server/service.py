@@ -32,7 +32,7 @@ from etude.experience.findings import Calibration
 from etude.server.app import OnDelta
 from etude.server.lines import LineByLine
 from etude.server.replies import RecentReplies
-from etude.server.wire import ApiError, ChatRequest, Choice, Grade, Outcome, Delta
+from etude.server.wire import ApiError, ChatRequest, Choice, Delta, Grade, Outcome
 from etude.store.feedback import Served
 from etude.strategies.context import StrategyContext
 from etude.strategies.polling import alone, reseeded

@@ -1,12 +1,9 @@
 """What a run is calibrated on: its held-out tasks, those given since, and its feedback."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
-from etude.jobs.calibrate.plan import CalibrateJob
-from etude.policy.judge import checker_conditions
-from etude.checkers.specs import Spec, build_checker
-from etude.config.common import AskSettings
+from etude.checkers.specs import build_checker
 from etude.core.attempt import Attempt, Outcome, Verdict
 from etude.core.errors import InputError, RequestFailed, TooLong
 from etude.core.progress import Progress
@@ -19,9 +16,11 @@ from etude.experience.calibrating import Graded
 from etude.experience.confidence_model import is_answer
 from etude.experience.evidence import logprobs_of
 from etude.jobs import dataset
+from etude.jobs.calibrate.plan import CalibrateJob
+from etude.policy.judge import checker_conditions
 from etude.policy.policy import Policy
 from etude.runs.approval import approve_checkers
-from etude.runs.origin import Origin, changeable, mark_of, own_mark
+from etude.runs.fingerprint import own_fingerprint, policy_file_digests, policy_fingerprint
 from etude.runs.prompts import shared_prompt
 from etude.runs.stored_columns import Readers
 from etude.store.feedback import graded_in
@@ -51,15 +50,15 @@ class CalibrationData:
 
         Each prompt comes once. Of tasks with the same, the newest given counts.
         """
-        origin = self._job.run
-        given = map(self._prompt.apply, [*self._job.new_tasks, *origin.tasks(SPLIT)])
-        known = [*given, *(origin.tasks("test") if origin.checker else [])]
+        run = self._job.run
+        given = map(self._prompt.apply, [*self._job.new_tasks, *run.tasks(SPLIT)])
+        known = [*given, *(run.tasks("test") if run.checker else [])]
         known = sample_by_content(known, len(known), 0)  # It drops repeated prompts.
         keys = set(map(content_key, known))
         feedback = [each for key, each in self._feedback().items() if key not in keys]
 
         served = [_task_of(each) for each in feedback]
-        learned = origin.seen()
+        learned = run.seen()
         clusters = Clusters(known, served, learned, time_column=self._job.settings.time_column)
         tasks = not_trained_on(clusters.unrelated(known, learned), learned)
         usable = set(map(id, not_trained_on(clusters.unrelated(served, learned), learned)))
@@ -76,7 +75,7 @@ class CalibrationData:
     def _feedback(self) -> dict[str, Graded]:
         """The latest on each prompt, where the reply was made as the run now answers."""
         served = graded_in(self._job.run.folder.path / FEEDBACK, self._progress)
-        fingerprint = mark_of(self._job.settings)
+        fingerprint = policy_fingerprint(self._job.settings)
         usable = [each for each in served if each.mark == fingerprint]
         if other := len(served) - len(usable):
             self._progress.note(
@@ -101,11 +100,13 @@ class CalibrationData:
 
     def stored_attempts(self, needs_logprobs: bool) -> dict[Chat, Attempt]:
         """The run's own at its held-out tasks, by prompt, where they can be used."""
-        origin, settings = self._job.run, self._job.settings
-        is_alike = mark_of(settings) == own_mark(origin) and settings.temperature in (0, 1)
-        if not is_alike or changeable(settings):
+        run, settings = self._job.run, self._job.settings
+        is_alike = policy_fingerprint(settings) == own_fingerprint(
+            run
+        ) and settings.temperature in (0, 1)
+        if not is_alike or policy_file_digests(settings):
             return {}
-        firsts = {group.task.messages: group.attempts[0] for group in origin.held_out()}
+        firsts = {group.task.messages: group.attempts[0] for group in run.held_out()}
         return {
             prompt: attempt
             for prompt, attempt in firsts.items()
@@ -123,13 +124,13 @@ class CalibrationData:
     ) -> list[Graded]:
         """The `stored` ones, and else new ones. One that cannot be judged counts as wrong, since
         such a reply would be served too."""
-        origin, settings = self._job.run, self._job.settings
+        run, settings = self._job.run, self._job.settings
         if not tasks:
             return []
-        specs = self._job.specs or dataset.settle_checker(
-            approve_checkers(origin.folder, [], origin.checker), tasks, self._progress
+        specs = self._job.specs or dataset.resolve_checkers(
+            approve_checkers(run.folder, [], run.checker), tasks, self._progress
         )
-        tasks = Readers.of(specs, settings).restored(tasks, origin.record, self._progress)
+        tasks = Readers.of(specs, settings).restored(tasks, run.record, self._progress)
 
         async def judged(task: Task) -> tuple[Graded, Verdict]:
             problem = Problem(task.messages, derive_seed(content_key(task)), task)
@@ -142,7 +143,7 @@ class CalibrationData:
             return Graded(problem, attempt, verdict.correct, is_unjudged=verdict.failed), verdict
 
         self._progress.begin("Answering", len(tasks))
-        conditions = checker_conditions(settings, origin.record["labels"])
+        conditions = checker_conditions(settings, run.record.labels)
         async with build_checker(specs, conditions) as check:
             made = await mapped(tasks, judged, policy.concurrency, self._progress.advance)
         verdicts = [verdict for _, verdict in made]

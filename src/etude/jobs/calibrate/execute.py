@@ -1,44 +1,30 @@
 """Grades the run's answers within a budget of calls, and fits a confidence model to them."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
-from os import PathLike
-from typing import Any
 
-from etude.api.report import report
-from etude.checkers.specs import Given, Spec, parse_specs
-from etude.config.common import AskSettings, CalibrateSettings, validate
-from etude.core import blocking
-from etude.core.blocking import Stopped, as_progress
 from etude.core.errors import InputError
 from etude.core.progress import Progress
-from etude.core.sampling import derive_seed, with_logprobs
-from etude.core.task import Task
+from etude.core.sampling import with_logprobs
 from etude.core.text import count
 from etude.experience.calibrating import Calibrator, Graded
 from etude.experience.confidence_model import SIGNALS, is_answer
 from etude.experience.evidence import logprobs_of
 from etude.experience.spending import Costs, Scope, within
-from etude.jobs import dataset
 from etude.jobs.calibrate.data import LEAST_ATTEMPTS, SPLIT, CalibrationData
 from etude.jobs.calibrate.plan import CalibrateJob
 from etude.jobs.report import write_report
 from etude.jobs.results import CalibrateResult
 from etude.policy.confidence import collector_for, save_confidence_model
 from etude.policy.policy import open_policy
-from etude.runs.approval import approve_checkers, approve_writing
-from etude.runs.origin import Origin, asked_as, mark_of
+from etude.runs.fingerprint import policy_fingerprint
+from etude.runs.lifecycle import advising
 from etude.runs.stored_columns import Readers
 from etude.store import fitted
 from etude.store.calls import CachedSampler, CallCache
 from etude.store.run import CALIBRATION, CALLS, REPORT
 from etude.strategies.table import replies_in
-from etude.tasks import recorded
-from etude.tasks.prompting import with_system
-from etude.tasks.sources import Source
-from etude.tasks.splitting import content_key, sample_by_content
+from etude.tasks.splitting import sample_by_content
 
 SIGNAL_CALLS = 2000
 """What the usual budget allows beyond one attempt at each task."""
@@ -46,7 +32,7 @@ SIGNAL_CALLS = 2000
 
 async def execute(job: CalibrateJob, progress: Progress) -> CalibrateResult:
     folder = job.run.folder
-    with folder.locked():
+    with folder.locked(), advising(on_stop="The replies are stored, so the same command goes on."):
         _keep_tasks(job)
         result = await _calibrate(job, progress)
         write_report(folder.path)
@@ -76,8 +62,8 @@ async def _calibrate(job: CalibrateJob, progress: Progress) -> CalibrateResult:
     feedback = feedback[len(feedback) - scope.feedback :]  # The latest.
 
     with closing(CallCache(run.folder.path / CALLS)) as calls:
-        async with open_policy(settings, run.built_in, run.record["labels"], progress) as policy:
-            sampler = CachedSampler(policy.sampler, calls, mark_of(settings))
+        async with open_policy(settings, run.built_in, run.record.labels, progress) as policy:
+            sampler = CachedSampler(policy.sampler, calls, policy_fingerprint(settings))
             answering = with_logprobs(sampler) if "logprob" in signals else sampler
             attempts = await data.attempts(tasks, stored, policy, answering)
             fitting, held_out = data.halves(attempts, feedback)

@@ -1,14 +1,12 @@
 """Asks a run for each prompt once, and keeps each answer as it arrives."""
 
-import asyncio
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from itertools import takewhile
 
-from etude.core.dispatch import Dispatcher
 from etude.config.base import Tag, tagged
-from etude.config.common import AskSettings, PaceSettings
+from etude.config.common import AskSettings
+from etude.core.dispatch import Dispatcher
 from etude.core.errors import EtudeError, RequestFailed, TooLong
 from etude.core.messages import as_dicts
 from etude.core.progress import Progress
@@ -16,13 +14,12 @@ from etude.core.sampling import Completion, Request, Sampler
 from etude.core.task import Problem, Task
 from etude.core.times import time_of
 from etude.core.user_code import Passed
-from etude.core.waiting import each, uninterrupted
 from etude.evaluation.evaluator import FAILURES_IN_A_ROW
 from etude.experience.confidence_model import ConfidenceModel
 from etude.policy.confidence import open_confidence_model
 from etude.policy.policy import Policy, open_policy
-from etude.runs.origin import Origin, mark_of
-from etude.runs.trained import run_at
+from etude.runs.fingerprint import policy_fingerprint
+from etude.runs.run import Run, run_at
 from etude.store import fitted
 from etude.store.calls import CachedSampler
 from etude.store.predictions import Answer, KeptAnswers
@@ -44,7 +41,7 @@ def digest_of(*values: object) -> bytes:
     return hashlib.blake2b(ascii(values).encode(), digest_size=16).digest()
 
 
-def asking_key(origin: Origin, settings: AskSettings, *, is_calibrated: bool) -> bytes:
+def asking_key(run: Run, settings: AskSettings, *, is_calibrated: bool) -> bytes:
     """The same only for the same model, asked in the same way."""
     trained = run_at(settings.model) if settings.model else None
     files = sorted(trained.model.rglob("*")) if trained else []
@@ -53,12 +50,12 @@ def asking_key(origin: Origin, settings: AskSettings, *, is_calibrated: bool) ->
     resources = {*tagged(AskSettings, Tag.RESUMABLE), "device"}
     keyed |= settings.model_dump(mode="json", exclude_defaults=True, exclude=resources)
     return digest_of(
-        mark_of(settings),
+        policy_fingerprint(settings),
         sorted(keyed.items()),
         [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files],
-        origin.record["labels"],
-        origin.checker,
-        fitted.facts_of(origin.folder, CALIBRATION) if is_calibrated else None,
+        run.record.labels,
+        run.checker,
+        fitted.facts_of(run.folder, CALIBRATION) if is_calibrated else None,
     )
 
 
@@ -96,7 +93,7 @@ class _Stoppable:
 class Predictor:
     """After `answer`, each prompt's key is in `answers` or in `failures`."""
 
-    origin: Origin
+    run: Run
     settings: AskSettings
     uses_calibration: bool
     kept: KeptAnswers
@@ -123,7 +120,7 @@ class Predictor:
         if not missing:
             return
 
-        specs, labels = self.origin.built_in, self.origin.record["labels"]
+        specs, labels = self.run.built_in, self.run.record.labels
         async with open_policy(self.settings, specs, labels, self.progress) as policy:
             is_paid = policy.model is None
             sampler: Sampler = _Stoppable(policy.sampler, lambda: self._dispatcher.is_stopping)
@@ -132,7 +129,7 @@ class Predictor:
             confidence_model = None
             if self.uses_calibration:
                 confidence_model = await open_confidence_model(
-                    self.origin, policy, self.progress, sampler
+                    self.run, policy, self.progress, sampler
                 )
             if confidence_model is not None:
                 sampler = confidence_model.watching(sampler)

@@ -2,38 +2,21 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from os import PathLike
 from pathlib import Path
-from typing import Any
 
-from etude.jobs.predict.plan import PredictJob
-from etude.config.common import AskSettings, PredictSettings, validate
-from etude.core import blocking
-from etude.core.blocking import Stopped, as_progress
-from etude.core.errors import EtudeError, InputError
-from etude.core.paths import as_path
+from etude.core.blocking import Stopped
+from etude.core.errors import EtudeError
 from etude.core.progress import Progress
-from etude.core.task import Task, split_kind
+from etude.core.task import Task
 from etude.core.text import count
-from etude.core.times import time_of
 from etude.experience.findings import Calibration
-from etude.jobs.predict.answers import Predictor, asking_key, digest_of, prompt_key
-from etude.jobs.predict.output import Output, Tally, target_for
+from etude.jobs.predict.answers import Predictor, digest_of
+from etude.jobs.predict.output import Output, Tally
+from etude.jobs.predict.plan import PredictJob
 from etude.jobs.results import PredictResult
-from etude.policy.confidence import calibration_of
 from etude.policy.extract import extractor
-from etude.runs.origin import Origin, asked_as
-from etude.runs.prompts import shared_prompt
-from etude.store.outputs import real_path
 from etude.store.predictions import Answer, kept_answers
-from etude.tasks import extras, recorded
 from etude.tasks.annotating import Cells, annotated_rows
-from etude.tasks.columns import Wanted, find_columns
-from etude.tasks.loading import Reading, load_prompts
-from etude.tasks.sources import Source, kinds_of, source_names
-from etude.tasks.table import Table
 
 
 async def execute(job: PredictJob, progress: Progress) -> PredictResult:

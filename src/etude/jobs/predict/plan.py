@@ -1,34 +1,29 @@
 """Reads the run and the rows, and finds which prompts to ask."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
-from etude.config.common import AskSettings, PredictSettings, validate
-from etude.core import blocking
-from etude.core.blocking import Stopped, as_progress
-from etude.core.errors import EtudeError, InputError
+from etude.config.base import validate
+from etude.config.common import AskSettings
+from etude.config.predict import PredictSettings
+from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.task import Task, split_kind
 from etude.core.text import count
 from etude.core.times import time_of
 from etude.experience.findings import Calibration
-from etude.jobs.predict.answers import Predictor, asking_key, digest_of, prompt_key
-from etude.jobs.predict.output import Output, Target, target_for
-from etude.jobs.results import PredictResult
+from etude.jobs.predict.answers import asking_key, digest_of, prompt_key
+from etude.jobs.predict.output import Target, target_for
 from etude.policy.confidence import calibration_of
-from etude.policy.extract import extractor
-from etude.runs.origin import Origin, asked_as
+from etude.runs.inherit import resolve_run
 from etude.runs.prompts import shared_prompt
+from etude.runs.run import Run
 from etude.store.outputs import real_path
-from etude.store.predictions import kept_answers
 from etude.tasks import extras, recorded
-from etude.tasks.annotating import Cells, annotated_rows
 from etude.tasks.columns import Wanted, find_columns
 from etude.tasks.loading import Reading, load_prompts
 from etude.tasks.sources import Source, kinds_of, source_names
@@ -46,7 +41,7 @@ class PredictJob:
         digest: Names the kept answers, so that the same call finds them again.
     """
 
-    run: Origin
+    run: Run
     settings: AskSettings
     uses_calibration: bool
     calibration: Calibration | None
@@ -72,7 +67,7 @@ def plan(
     progress: Progress,
 ) -> PredictJob:
     options = validate(PredictSettings, given)
-    settings, run = asked_as(path, given)
+    settings, run = resolve_run(path, given)
     if settings.environment:
         raise InputError("A run in an environment has no answers to predict. Use etude eval.")
     uses_calibration = not options.ignore_calibration
@@ -99,12 +94,13 @@ def plan(
 
 
 def _read(
-    file: Source, run: Origin, options: PredictSettings, progress: Progress
+    file: Source, run: Run, options: PredictSettings, progress: Progress
 ) -> tuple[Table, list[Task | None]]:
     """From the columns that the user names, or else those that the run was trained on."""
+    if not (options.prompt_column or options.prompt_template):
+        stored = run.record.settings_among(["prompt_column", "prompt_template"])
+        options = validate(PredictSettings, stored)
     column, template = options.prompt_column, options.prompt_template
-    if not (column or template):
-        column, template = run.settings.prompt_column, run.settings.prompt_template
     wanted = Wanted(column, prompt_template=template, needs_answer=False)
     if not (column or template):
         with run.folder.database() as database:
@@ -120,12 +116,12 @@ def _read(
 def _as_asked(
     rows: Sequence[Task | None],
     kind_of_file: str,
-    origin: Origin,
+    run: Run,
     settings: AskSettings,
     progress: Progress,
 ) -> list[Task | None]:
     """Each with a kind, and with all that the run put before its questions."""
-    prompt = shared_prompt(origin, origin.record["system"])
+    prompt = shared_prompt(run, run.record.system)
     asked = [
         prompt.apply(replace(row, kind=row.kind or kind_of_file)) if row else None for row in rows
     ]
@@ -134,12 +130,10 @@ def _as_asked(
     column = settings.time_column
     if column and (undated := sum(not time_of(task, column) for task in tasks)):
         progress.warn(f"{count(undated, 'row')} with no {column}: those see all up to today.")
-    kinds = {split_kind(name)[0] for name in origin.record["checker"]}
+    kinds = {split_kind(name)[0] for name in run.record.checker}
     if kinds and "" not in kinds and any(task.kind not in kinds for task in tasks):
         progress.warn(
             f"The run reads answers by kind ({', '.join(sorted(kinds))}). A row with none of those "
             "in a kind column, or as its file's name, gets its whole reply as the prediction."
         )
     return asked
-
-

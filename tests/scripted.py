@@ -3,7 +3,8 @@
 import asyncio
 import json
 
-from etude.config.common import WorldSettings, validate
+from etude.config.base import validate
+from etude.config.common import EnvSettings
 from etude.core.messages import Message, ToolCall
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Finish, Sampling
@@ -38,7 +39,7 @@ class Script:
 def play(script, strategy="act", fields=None, **settings):
     """One attempt. A token is a character."""
     script = script if hasattr(script, "sample") else Script(script)
-    options = validate(WorldSettings, {"max_turns": 20, "embedder": "none"} | settings)
+    options = validate(EnvSettings, {"max_turns": 20, "embedder": "none"} | settings)
     task = Task("", (Message.of("user", "Question?"),), ("secret",), fields or {})
 
     async def main():

@@ -133,7 +133,7 @@ def test_a_model_that_thinks_unannounced_is_not_taught_bare_answers(model, says)
     tasks = [{"prompt": f"Say {i}", "answer": ["red", "blue"][i % 2]} for i in range(4)]
     options = {"steps": 1, "prompts_per_step": 1, "samples": 2, "holdout": 0, "audit": False}
     etude.train(tasks, model=model, out="run", device="cpu", progress=False, **options)
-    settings = RunFolder("run").read()["settings"]
+    settings = RunFolder("run").record().settings
     assert (settings["max_tokens"], settings["learn_from_reference"]) == (2048, False)
 
 

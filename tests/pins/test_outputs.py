@@ -66,9 +66,11 @@ def assert_stored_names(assert_pinned, name, folder):
     if (store := folder / "store.sqlite").exists():
         assert_pinned(f"{name}: splits", column(store, "SELECT split FROM tasks"))
         assert_pinned(f"{name}: phases", column(store, "SELECT phase FROM attempts"))
+    keys = set()
     for file in folder.glob("checkpoints/*/state.safetensors"):
         with safe_open(file, "pt") as tensors:
-            keys = list(tensors.keys())
+            keys.update(tensors.keys())
+    if keys:
         # The rest of the model's names are transformers', and follow the same pattern.
         sample = [key for key in keys if "layers." not in key or "layers.0.self_attn.q_proj" in key]
         assert_pinned(f"{name}: checkpoint", sample)

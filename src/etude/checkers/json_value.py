@@ -72,7 +72,10 @@ def _candidates(text: str) -> list[Candidate]:
             continue
         end = len(text)
         for token in _TOKEN.finditer(text, start):
-            depth += (token[0] in "[{") - (token[0] in "]}")
+            if token[0] in "[{":
+                depth += 1
+            elif token[0] in "]}":
+                depth -= 1
             if depth == 0:
                 end = token.end()
                 break

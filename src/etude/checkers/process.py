@@ -48,9 +48,10 @@ class CheckerProcess:
             self._slots = self._slots or asyncio.Semaphore(ASYNC_CALLS if concurrent else 1)
         async with self._slots:
             child = await self.start()
+            # An async function is cancelled in the child first, which spares the other calls.
+            grace = 1 if child.is_async else 0
             try:
-                # An async function is cancelled in the child first, which spares the other calls.
-                async with asyncio.timeout(self._timeout + child.is_async):
+                async with asyncio.timeout(self._timeout + grace):
                     return await child.call(arguments)
             except TimeoutError:
                 await child.stop(timed_out(self._timeout))

@@ -14,7 +14,7 @@ class EnvFailed(Exception):
 
 @dataclass(frozen=True, slots=True)
 class StepResult:
-    """What the world makes of one reply.
+    """What an environment, or a set of tools, makes of one reply.
 
     Attributes:
         messages: What the model is shown next.
@@ -29,7 +29,7 @@ class StepResult:
 
 
 class Env(Protocol):
-    """One attempt's own state of the world. Any of these may raise `EnvFailed`."""
+    """The environment or the tools of one episode. Any of these may raise `EnvFailed`."""
 
     notes: dict[str, Any]
     """Its final state, where a checker needs that."""
@@ -46,6 +46,8 @@ class Env(Protocol):
 
 
 class EnvFactory(Protocol):
+    """Makes an `Env` for each attempt."""
+
     @property
     def tools(self) -> tuple[ToolSpec, ...]: ...
 
@@ -71,7 +73,7 @@ class Episode:
     """What happened in an attempt of several turns.
 
     Attributes:
-        opening: What the world showed at first. It follows the prompt, in the same message.
+        opening: The first observation. It follows the prompt, in the same message.
         messages: All that came after the prompt, whatever the model was still shown of it.
         reward: The sum of an environment's rewards.
         refined: The turns, from 0, whose reply replaced one that a critic rejected.

@@ -6,10 +6,8 @@ from collections.abc import Mapping
 
 
 class Progress:
-    """Receives a command's notes, warnings and progress, and ignores them.
-
-    To show them, pass an instance of a subclass as `progress=`.
-    """
+    """Subclass it and pass an instance as `progress=` to be told what a command is doing. This base
+    class ignores everything."""
 
     def note(self, text: str) -> None:
         """A choice that was made for the user."""

@@ -31,6 +31,8 @@ class Token:
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """A conversation to complete, and how to sample the replies."""
+
     messages: tuple[Message, ...]
     sampling: Sampling
     seed: int = 0
@@ -101,6 +103,8 @@ class Completion:
 
 
 class Sampler(Protocol):
+    """Gives `n` completions of a request, from a local model or an endpoint."""
+
     async def sample(self, request: Request) -> list[Completion]:
         """`request.n` completions. Calls that are in flight together are batched."""
 

@@ -35,7 +35,7 @@ async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
 
 
 async def each(items: Iterable[T], work: Callable[[T], Awaitable[None]], concurrency: int) -> None:
-    """Does `work` on every item, in order, with at most `at_once` in flight."""
+    """Does `work` on every item, in order, with at most `concurrency` in flight."""
     remaining = iter(items)
 
     async def worker() -> None:

@@ -38,7 +38,11 @@ TRIAL_TOKENS = 48
 
 
 class LocalModel:
-    """Holds the compute copy of the weights, which the sampler and the learner both run."""
+    """A transformers model with its chat template, model runner and scheduler.
+
+    It holds the compute copy of the weights, which the sampler and the learner both run, so no
+    weights are sent between them.
+    """
 
     def __init__(
         self,
@@ -48,12 +52,13 @@ class LocalModel:
         lora: Lora | None = None,
         template_arguments: Mapping[str, Any] | None = None,
     ) -> None:
-        """`plan` is a recorded one, or the wishes to make one from."""
+        """`plan` is a recorded one, or the options to make one from."""
         device = choose_device(plan.device)
         dtype = choose_dtype(plan.dtype, device)
         self.name = name
         self.lora, self.template_arguments = lora, template_arguments
         self.version = 0
+        """Of the weights. Each completion records it, so a learner can tell what is on-policy."""
         with quietly():
             footprint = Footprint.of(load_shapes(name), lora)
             if isinstance(plan, ComputeOptions):
@@ -74,6 +79,7 @@ class LocalModel:
         self.size = footprint.weights
         self.context = footprint.context
         self._start: ModelRunner | None = None
+        """The reference model of a KL penalty, loaded on first use. With LoRA there is none."""
         self._own_head = model.get_output_embeddings().weight
         self._head_shift: Tensor | None = None
 
@@ -111,7 +117,8 @@ class LocalModel:
             )
 
     def forget(self) -> None:
-        """Frees the memory of sampling. What is sampled next then rounds as in a fresh process."""
+        """Frees the KV cache and the other memory of sampling. What is sampled next then rounds as
+        in a fresh process."""
         self.scheduler.forget()
 
     def weights_changed(self, version: int) -> None:
@@ -138,7 +145,7 @@ class LocalModel:
 
     @torch.no_grad()
     def start_logprobs(self, sequences: Sequence[TokenSequence], temperature: float) -> Tensor:
-        """Log-probabilities under the weights that training started from."""
+        """The reference log-probabilities: under the weights that training started from."""
         if self._adapted is not None:
             with self._adapted.disable_adapter():
                 return self.runner.forward(sequences, temperature).logprobs
@@ -209,7 +216,7 @@ class LocalModel:
         self._start = None
         model, adapted, shift = self.runner.model, self._adapted, self._head_shift
         if shift is not None and not self._saves_a_copy:
-            self.shift_head(None)
+            self.shift_head(None)  # It is added again below, after any adapter is merged.
         with quietly(), ExitStack() as stack:
             if self._saves_a_copy:
                 folder.mkdir(exist_ok=True)

@@ -22,6 +22,8 @@ TAKEN = 0.3
 
 
 class SpinControl:
+    """Watches other programs' use of the cores, and keeps idle threads while that is high."""
+
     def __init__(self) -> None:
         self._process = psutil.Process()
         self._dismissed: threading.Event | None = None
@@ -67,5 +69,5 @@ class SpinControl:
 
 
 def _idle(dismissed: threading.Event) -> None:
-    torch.ones(2**20)
+    torch.ones(2**20)  # Large enough to start this thread's OpenMP team.
     dismissed.wait()

@@ -16,7 +16,9 @@ from etude.engine.templates.chat import Chat
 from etude.engine.worker import compute
 
 SLICE_SECONDS = 0.5
+"""The longest that the scheduler steps before other work gets the engine's thread."""
 SETTLING_TURNS = 12
+"""Turns of the event loop in which a finished request's caller can make its next one."""
 LONGEST_TOKEN = 64
 """In characters, on average over any real text. What is longer need not be tokenised."""
 
@@ -49,8 +51,12 @@ def with_calls(made: Completion, request: Request, index: int, chat: Chat) -> Co
 
 
 class LocalSampler:
-    """Requests made in one turn of the event loop reach the decoder together and in order,
-    which is what makes a seeded run repeat bit for bit. A model serves one sampler at a time."""
+    """The async front end of the scheduler: turns requests into sequences, steps the scheduler on
+    the engine's thread, and hands back completions.
+
+    Requests made in one turn of the event loop reach the scheduler together and in order, which is
+    what makes a seeded run repeat bit for bit. A model serves one sampler at a time.
+    """
 
     def __init__(self, model: LocalModel) -> None:
         self._model = model
@@ -61,26 +67,12 @@ class LocalSampler:
 
     async def sample(self, request: Request) -> list[Completion]:
         prompt, sampling = prompt_of(request, self._model)
-        sequences = [
-            SequenceState(
-                prompt, sampling, random.Random(derive_seed(request.seed, i)), [*request.prefill]
-            )
-            for i in range(request.n)
-        ]
-        if request.stop or request.watch or request.logprobs is not None:
-            for index, sequence in enumerate(sequences):
-                sequence.watch, sequence.top = (
-                    Detokenizer(self._model.chat, request, index),
-                    request.logprobs,
-                )
-        if request.until_run_on:
-            for sequence in sequences:
-                sequence.runs_on = RunOnWatch(self._model.chat, request)
+        sequences = [self._sequence(request, i, prompt, sampling) for i in range(request.n)]
         loop = asyncio.get_running_loop()
         self._futures |= {sequence: loop.create_future() for sequence in sequences}
         self._arrivals += sequences
         if self._pump is None or self._pump.done():
-            self._pump = asyncio.create_task(self._decode())
+            self._pump = asyncio.create_task(self._engine_loop())
         try:
             made = await asyncio.gather(*(self._futures[sequence] for sequence in sequences))
         finally:
@@ -88,6 +80,19 @@ class LocalSampler:
                 self._scheduler.cancel(sequence)
                 del self._futures[sequence]
         return [self._as_asked(one, sequences[i], request, i) for i, one in enumerate(made)]
+
+    def _sequence(
+        self, request: Request, index: int, prompt: Ids, sampling: Sampling
+    ) -> SequenceState:
+        stream = random.Random(derive_seed(request.seed, index))
+        sequence = SequenceState(prompt, sampling, stream, ids=list(request.prefill))
+        # Text for each token costs time, so only the requests that need it pay for it.
+        if request.stop or request.watch or request.logprobs is not None:
+            sequence.watch = Detokenizer(self._model.chat, request, index)
+            sequence.top = request.logprobs
+        if request.until_run_on:
+            sequence.runs_on = RunOnWatch(self._model.chat, request)
+        return sequence
 
     def _as_asked(
         self, made: Completion, sequence: SequenceState, request: Request, index: int
@@ -98,7 +103,7 @@ class LocalSampler:
         made = without_run_on(made, request, self._model.chat)
         return with_calls(made, request, index, self._model.chat)
 
-    async def _decode(self) -> None:
+    async def _engine_loop(self) -> None:
         try:
             while self._arrivals or self._scheduler.busy:
                 for sequence in self._arrivals:
@@ -119,7 +124,7 @@ class LocalSampler:
                     future.set_exception(error)
 
     def _steps(self) -> list[SequenceState]:
-        """Until there is news, since each change of thread costs time."""
+        """Steps until a sequence finishes or arrives, since each change of thread costs time."""
         deadline = time.monotonic() + SLICE_SECONDS
         while True:
             finished = self._scheduler.step()
@@ -133,8 +138,13 @@ class LocalSampler:
 
     def _completion(self, sequence: SequenceState) -> Completion:
         assert sequence.finish is not None
-        ids, usage = tuple(sequence.ids), Usage(len(sequence.prompt), len(sequence.ids))
-        text, version = self._model.chat.decode(ids), self._model.version
+        ids = tuple(sequence.ids)
         return Completion(
-            text, sequence.finish, sequence.prompt, ids, tuple(sequence.logprobs), version, usage
+            text=self._model.chat.decode(ids),
+            finish=sequence.finish,
+            prompt_ids=sequence.prompt,
+            ids=ids,
+            logprobs=tuple(sequence.logprobs),
+            version=self._model.version,
+            usage=Usage(len(sequence.prompt), len(ids)),
         )

@@ -58,7 +58,8 @@ def declared_in(tree: Tree) -> list[str]:
     for line in lines:
         with suppress(InvalidRequirement):  # Such as a comment, an option or an included group.
             needed = Requirement(str(line).partition(" #")[0].strip())
-            found += [str(needed)] * (canonicalize_name(needed.name) != own and not needed.url)
+            if canonicalize_name(needed.name) != own and not needed.url:
+                found.append(str(needed))
     return found
 
 

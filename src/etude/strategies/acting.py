@@ -1,4 +1,4 @@
-"""The tool loop: reply, see what the world makes of it, and reply again."""
+"""The tool loop: reply, see what the tools or the environment make of it, and reply again."""
 
 from dataclasses import replace
 from typing import Any
@@ -17,7 +17,7 @@ LAST_TURN = "That was the last result. Now, in plain text: what is your answer?"
 
 
 class EpisodeRunner:
-    """One episode. Variants change what the model is shown, or how a turn is taken."""
+    """Runs one episode. Subclasses change what the model is shown, or how a turn is taken."""
 
     has_critic = False
 
@@ -34,6 +34,7 @@ class EpisodeRunner:
         self.refined: list[int] = []
         self.compactions = 0
         self._unplaced: list[Completion] = []
+        """Replies of the turn in progress, so that one is kept if the environment fails."""
 
     @classmethod
     def strategy(cls, strategy_context: StrategyContext, *options: Any) -> Strategy:
@@ -86,16 +87,25 @@ class EpisodeRunner:
             ending, trouble = Ending.BROKEN, str(error)
             self.turns += [(made, StepResult()) for made in self._unplaced[-1:]]
         except TooLong as error:
-            ending, trouble = (
-                (Ending.CONTEXT, "") if self.turns else (Ending.BROKEN, str(error).rstrip("."))
-            )
+            if self.turns:
+                ending = Ending.CONTEXT
+            else:  # The prompt alone does not fit, which is no fault of the model's.
+                ending, trouble = Ending.BROKEN, str(error).rstrip(".")
         finally:
             await uninterrupted(self.env.close())
         made = tuple(made for made, _ in self.turns)
         rewards = [seen.reward for _, seen in self.turns if seen.reward is not None]
-        failed = sum(seen.failed_calls for _, seen in self.turns)
-        record = failed, sum(rewards) if rewards else None, tuple(self.refined), self.compactions
-        episode = Episode(opening, self.transcript, ending, *record, trouble, self.has_critic)
+        episode = Episode(
+            opening=opening,
+            messages=self.transcript,
+            ending=ending,
+            failed_calls=sum(seen.failed_calls for _, seen in self.turns),
+            reward=sum(rewards) if rewards else None,
+            refined=tuple(self.refined),
+            compactions=self.compactions,
+            trouble=trouble,
+            has_critic=self.has_critic,
+        )
         notes = dict(self.env.notes)
         if unearned := self._cut_off_reward():
             notes[CUT_OFF_REWARD] = unearned

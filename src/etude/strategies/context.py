@@ -15,7 +15,8 @@ TURNS, TOKENS_A_HEADING, TEMPLATE_TOKENS = 5, 14, 48
 
 @dataclass(frozen=True)
 class StrategyContext:
-    """
+    """The sampling settings, tools and helpers that every strategy is built with.
+
     Attributes:
         turns: The most replies in an episode.
         context: The most tokens of a prompt and its reply, if that is known.

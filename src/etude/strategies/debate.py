@@ -24,9 +24,8 @@ def debate(context: StrategyContext, agents: int, rounds: int) -> Strategy:
                 Message.of("user", "\n\n".join([*peers, REVISE])),
             )
             seed = derive_seed(problem.seed, len(history), agent)
-            return alone(
-                (await sampler.sample(Request(problem.messages + talk, sampling, seed)))[0]
-            )
+            (made,) = await sampler.sample(Request(problem.messages + talk, sampling, seed))
+            return alone(made)
 
         first = await sampler.sample(Request(problem.messages, sampling, problem.seed, agents))
         history = [list(map(alone, first))]
@@ -34,7 +33,8 @@ def debate(context: StrategyContext, agents: int, rounds: int) -> Strategy:
             said = [without_thinking(attempt.reply).strip() for attempt in history[-1]]
             texts = context.fitting(said, problem.messages, REVISE)
             history.append(await together(revise(agent, texts) for agent in range(agents)))
-        opening, closing = [await poll_of(history[i], context.ballot, problem) for i in (0, -1)]
+        opening = await poll_of(history[0], context.ballot, problem)
+        closing = await poll_of(history[-1], context.ballot, problem)
         return chosen(
             (closing.leading or history[-1])[0],
             [attempt for attempts in history for attempt in attempts],

@@ -28,13 +28,12 @@ def fuse(context: StrategyContext, paths: int = PATHS) -> Strategy:
         request = Request(problem.messages, context.varied.sampling, problem.seed, paths)
         traces = await sampler.sample(request)
         texts = random.Random(problem.seed).sample([trace.text for trace in traces], paths)
-        prompt = fusion_prompt(
-            problem.messages, context.fitting(texts, problem.messages, INSTRUCTION)
-        )
-        (fusion,) = await sampler.sample(
-            Request(prompt, context.sampling, derive_seed(problem.seed, "fusion"))
-        )
-        leading = (await poll_of(list(map(alone, traces)), context.ballot, problem)).leading
+        texts = context.fitting(texts, problem.messages, INSTRUCTION)
+        prompt = fusion_prompt(problem.messages, texts)
+        seed = derive_seed(problem.seed, "fusion")
+        (fusion,) = await sampler.sample(Request(prompt, context.sampling, seed))
+        poll = await poll_of(list(map(alone, traces)), context.ballot, problem)
+        leading = poll.leading
         falls_back = bool(leading) and answer_in(alone(fusion), context.ballot, problem) is None
         notes = {
             "first_vote": as_stated(leading[0]) if leading else "",

@@ -23,10 +23,8 @@ JUDGE = (
 
 def plan(context: StrategyContext, single: Strategy, size: int) -> Strategy:
     """The planner and the judge see no system prompt, which is about how to answer."""
-    varied, greedy = (
-        context.varied.sampling,
-        replace(context.sampling, temperature=0),
-    )
+    varied = context.varied.sampling
+    greedy = replace(context.sampling, temperature=0)
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
         asides: list[Completion] = []
@@ -62,8 +60,10 @@ def plan(context: StrategyContext, single: Strategy, size: int) -> Strategy:
         splits = 0
         for rival in rivals:  # Both ways round, since judges favour a position.
             rulings = await together([ruling(holder, rival), ruling(rival, holder)])
-            splits += rulings not in ([1, 2], [2, 1])
-            holder = rival if rulings == [2, 1] else holder
+            if rulings == [2, 1]:
+                holder = rival
+            elif rulings != [1, 2]:
+                splits += 1
         notes = {"planned_share": sum(planned) / size, "split_share": splits / max(1, len(rivals))}
         return chosen(holder, made, *asides, **notes)
 

@@ -22,10 +22,11 @@ class Poll:
         """Returns its side. One with no answer has none, and does not vote."""
         if (answer := answer_in(attempt, self.ballot, self.problem)) is None:
             return None
-        for side in [] if answer in self.sides else self.sides:
-            if await self.ballot.agree(answer, side, self.problem):
-                answer = side
-                break
+        if answer not in self.sides:  # It may still be a known answer, written another way.
+            for side in self.sides:
+                if await self.ballot.agree(answer, side, self.problem):
+                    answer = side
+                    break
         self.sides.setdefault(answer, []).append(attempt)
         self.weights[answer] = self.weights.get(answer, 0) + weight
         return answer

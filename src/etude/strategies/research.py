@@ -12,8 +12,12 @@ from etude.core.text import shortened
 from etude.strategies.acting import LAST_TURN, EpisodeRunner, Turn
 from etude.strategies.context import StrategyContext
 
-CONTEXT, FRAMING, LARGEST_RESULT, REFUSALS = 8192, 128, 1024, 2
-"""`FRAMING` is for the template and its instruction on tools. All but the last are in tokens."""
+CONTEXT = 8192
+LARGEST_RESULT = 1024
+FRAMING = 128
+"""Tokens for the template and its instruction on tools."""
+REFUSALS = 2
+"""After so many calls on a full record, its oldest entries are dropped."""
 CLEAN = ToolSpec(
     "clean_memory",
     "Replaces the record of earlier calls with your own notes.",
@@ -38,10 +42,8 @@ class Research(EpisodeRunner):
         described = [json.dumps(tool.as_dict()) for tool in self.tools]
         fixed = [*(message.text for message in problem.messages), *described, HEADING, FULL]
         framing = FRAMING + sum(map(strategy_context.count, fixed))
-        context, reply = (
-            min(context, strategy_context.context or context),
-            strategy_context.sampling.max_tokens,
-        )
+        context = min(context, strategy_context.context or context)
+        reply = strategy_context.sampling.max_tokens
         self._largest = min(LARGEST_RESULT, (context - framing - reply) // 2)
         self._budget = record_budget(context, framing, reply, self._largest)
         self._room = (
@@ -57,8 +59,11 @@ class Research(EpisodeRunner):
     def context(self) -> tuple[Message, ...]:
         if not self._record:
             return self.prompt
-        is_last = len(self.turns) + 1 == self.strategy_context.turns
-        closing = LAST_TURN if is_last else FULL * self._is_full
+        closing = ""
+        if len(self.turns) + 1 == self.strategy_context.turns:
+            closing = LAST_TURN
+        elif self._is_full:
+            closing = FULL
         return with_addition(self.prompt, HEADING, *self._record, closing)
 
     async def take_turn(self) -> Turn:
@@ -112,4 +117,4 @@ def _notes(call: ToolCall) -> str | None:
 def _answering(made: Completion, text: str, *, failed: bool) -> StepResult:
     result = Message("tool", (Text(text),))
     results = tuple(replace(result, call_id=call.id) for call in made.calls)
-    return StepResult(results, failed_calls=failed * len(results))
+    return StepResult(results, failed_calls=len(results) if failed else 0)

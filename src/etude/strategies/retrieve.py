@@ -31,9 +31,8 @@ def retrieve(context: StrategyContext) -> Strategy:
             await env.close()
         if found.failed_calls:
             raise EtudeError(f"The tool {TOOL} refused a query. {found.messages[0].text}")
-        asked = Message.of(
-            question.role, f"{strategy_context.inert(found.messages[0].text)}\n\n{question.text}"
-        )
+        passages = context.inert(found.messages[0].text)
+        asked = Message.of(question.role, f"{passages}\n\n{question.text}")
         return await reply(replace(problem, messages=(*earlier, asked)), sampler)
 
     return answer

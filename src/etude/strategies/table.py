@@ -29,11 +29,12 @@ KEEP = (0.9, Annotated[float, Field(gt=0, le=1)])
 
 @dataclass(frozen=True)
 class StrategyEntry:
-    """
+    """How to build a strategy, and what it accepts.
+
     Attributes:
-        build: Takes the means, the number, and the options by keyword.
+        build: Takes the context, the number, and the options by keyword.
         usual: The number that applies if none is given, and `numbers` those that may be.
-        kinds: Of the means that it works with. With none, it makes no use of any.
+        kinds: The values of `StrategyContext.kind` that it works with. With none, it never acts.
         replies: From the number, --max-turns and the options, the most that one attempt takes.
         options: Each one's default and type.
     """
@@ -55,9 +56,8 @@ def _single(context: StrategyContext) -> Strategy:
 
 
 def _retrieve(context: StrategyContext, _: int) -> Strategy:
-    if context.env_factory is None or all(
-        tool.name != retrieve.TOOL for tool in context.env_factory.tools
-    ):
+    tools = context.env_factory.tools if context.env_factory else ()
+    if all(tool.name != retrieve.TOOL for tool in tools):
         raise InputError(
             "The strategy retrieve needs a search tool, as from --tools search:FOLDER."
         )
@@ -81,7 +81,8 @@ def _agent(context: StrategyContext, _: int) -> Strategy:
 
 
 def _online(context: StrategyContext, size: int, keep: float, warmup: int) -> Strategy:
-    return deepconf(context, size, warmup or min(WARM_UP, max(2, size // 4)), keep, "lowest")
+    warm_up = warmup or min(WARM_UP, max(2, size // 4))
+    return deepconf(context, size, warm_up, keep, by="lowest")
 
 
 def _each(n: int, turns: int, **_: Any) -> int:
@@ -92,49 +93,61 @@ STRATEGIES = {
     "once": StrategyEntry(lambda context, _: once(context.sampling)),
     "vote": StrategyEntry(
         lambda context, n: vote(context, _single(context), n),
-        8,
-        MANY,
-        ANY,
-        _each,
+        usual=8,
+        numbers=MANY,
+        kinds=ANY,
+        replies=_each,
     ),
     "best-of": StrategyEntry(
         lambda context, n: best_of(context, _single(context), n),
-        8,
-        MANY,
-        ANY,
-        _each,
+        usual=8,
+        numbers=MANY,
+        kinds=ANY,
+        replies=_each,
     ),
     "deepconf": StrategyEntry(
-        lambda context, n, **options: deepconf(context, n, n, **options),
-        16,
-        MANY,
+        lambda context, n, **options: deepconf(context, size=n, warm_up=n, **options),
+        usual=16,
+        numbers=MANY,
         replies=_each,
         options={"keep": KEEP, "by": ("lowest", Literal["lowest", "bottom", "tail", "mean"])},
     ),
     "deepconf-online": StrategyEntry(
-        _online, 16, MANY, (), _each, {"keep": KEEP, "warmup": (0, Annotated[int, Field(ge=1)])}
+        _online,
+        usual=16,
+        numbers=MANY,
+        replies=_each,
+        options={"keep": KEEP, "warmup": (0, Annotated[int, Field(ge=1)])},
     ),
     "plan": StrategyEntry(
         lambda context, n: plan(context, _single(context), n),
-        3,
-        FEW,
-        ANY,
-        lambda n, t: n * (t + 4) - 2,
+        usual=3,
+        numbers=FEW,
+        kinds=ANY,
+        # Each has a triage, a plan and its turns, and all but the first have two rulings.
+        replies=lambda n, turns: n * (turns + 4) - 2,
     ),
-    "fuse": StrategyEntry(fuse, PATHS, FEW, replies=lambda n, _: n + 1),
+    "fuse": StrategyEntry(fuse, usual=PATHS, numbers=FEW, replies=lambda n, _: n + 1),
     "debate": StrategyEntry(
         debate,
-        3,
-        range(2, 17),
+        usual=3,
+        numbers=range(2, 17),
         replies=lambda n, _, rounds: n * (rounds + 1),
         options={"rounds": (2, Annotated[int, Field(ge=1, le=16)])},
     ),
     "act": StrategyEntry(lambda context, _: EpisodeRunner.strategy(context), kinds=ACTING),
     "sfr": StrategyEntry(
-        research.Research.strategy, research.CONTEXT, range(256, 10**7), ("tools",)
+        research.Research.strategy,
+        usual=research.CONTEXT,
+        numbers=range(256, 10**7),
+        kinds=("tools",),
     ),
     "proceed": StrategyEntry(
-        _proceed, rewinding.THRESHOLD, range(11), ACTING, lambda _, t: 2 * t + rewinding.REWINDS
+        _proceed,
+        usual=rewinding.THRESHOLD,
+        numbers=range(11),
+        kinds=ACTING,
+        replies=lambda _, turns: 2 * turns + rewinding.REWINDS,  # A critique follows each turn.
     ),
     "retrieve": StrategyEntry(_retrieve, kinds=("tools",), replies=lambda *_: 1),
     "agent": StrategyEntry(_agent, kinds=("agent",)),
@@ -191,12 +204,12 @@ def make_strategy(name: str, context: StrategyContext) -> Strategy:
     if (recall := context.recall) is None:
         return strategy
 
-    async def reminded(problem: Problem, sampler: Sampler) -> Attempt:
+    async def with_examples(problem: Problem, sampler: Sampler) -> Attempt:
         problem, notes = await recall(problem, context)
         attempt = await strategy(problem, sampler)
         return replace(attempt, notes={**attempt.notes, **notes})
 
-    return reminded
+    return with_examples
 
 
 def _stopping_run_ons(strategy: Strategy, context: StrategyContext) -> Strategy:

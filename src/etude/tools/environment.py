@@ -1,4 +1,4 @@
-"""A user's game or simulator, as a world to act on."""
+"""A user's game or simulator, as an environment for the tool loop."""
 
 import math
 from collections.abc import Callable
@@ -36,12 +36,10 @@ class _UserEnv:
     def __init__(
         self, make: Callable[[], Any], worker: Worker, longest_result: int, problem: Problem
     ) -> None:
-        self._make, self._worker, self._longest, self._problem = (
-            make,
-            worker,
-            longest_result,
-            problem,
-        )
+        self._make = make
+        self._worker = worker
+        self._longest = longest_result
+        self._problem = problem
         self._game: Any = None
         self.notes: dict[str, Any] = {}
         self._opening, self._snapshot = "", None
@@ -61,6 +59,7 @@ class _UserEnv:
         try:
             if not isinstance(result, tuple | list):
                 raise TypeError
+            # Gymnasium gives five: it splits `done` into terminated and truncated.
             seen, reward, *ends = result[:4] if len(result) == 5 else result[:3]
             if not (ends and math.isfinite(reward)):
                 raise ValueError
@@ -68,7 +67,8 @@ class _UserEnv:
             raise EnvFailed(
                 f"the environment's step returned {result!r:.80}, not (observation, reward, done)"
             ) from None
-        step = StepResult((Message.of("user", self._text(seen)),), any(ends), 0, float(reward))
+        observation = Message.of("user", self._text(seen))
+        step = StepResult((observation,), is_over=any(ends), reward=float(reward))
         self._steps.append((reply, step))
         return step
 

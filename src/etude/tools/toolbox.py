@@ -1,4 +1,4 @@
-"""A set of tools, as a world to act on."""
+"""A set of tools, as an environment for the tool loop."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ CALLS_A_TURN = 8
 
 
 class Toolbox:
+    """The `EnvFactory` of a set of tools. Each attempt opens its own tools, on first use."""
+
     def __init__(
         self, tools: Sequence[Tool], longest_result: int, time_column: str | None = None
     ) -> None:
@@ -59,7 +61,7 @@ class _ToolEnv:
             text = without_known_keys(text)
             text = shortened(text, self._box.longest_result).encode(errors="replace").decode()
             results.append(Message("tool", (Text(text),), call_id=call.id))
-        return StepResult(tuple(results), not results, failed)
+        return StepResult(tuple(results), is_over=not results, failed_calls=failed)
 
     async def _call(self, call: ToolCall) -> str:
         try:

@@ -82,8 +82,9 @@ def with_function(project: Project, gap: Gap, blocks: Sequence[str]) -> dict[str
     own, line = parsed(source).body, source.count("\n", 0, gap.start) + 1
     outer = next(node for node in reversed(own) if node.lineno <= line)
     first = min(node.lineno for node in (outer, *getattr(outer, "decorator_list", ())))
-    added = _needed(*found, {name for node in own for name in _bound(node)})
-    text = textwrap.indent(ast.unparse(found[0]), indent_of(gap, project)).lstrip()
+    function, beside = found
+    added = _needed(function, beside, taken={name for node in own for name in _bound(node)})
+    text = textwrap.indent(ast.unparse(function), indent_of(gap, project)).lstrip()
     lines = project.altered((replace(gap, text=text),))[gap.path].split("\n")
     lines[first - 1 : first - 1] = map(ast.unparse, added)
     return {gap.path: "\n".join(lines)}

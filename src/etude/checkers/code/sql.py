@@ -17,9 +17,12 @@ def is_ordered(query: str) -> bool:
     """Whether the outermost query has an ORDER BY."""
     depth, text = 0, _QUOTED.sub(" ", query)
     for token in re.findall(r"(?i)[()]|\border\s+by\b", text):
-        if token not in "()" and depth == 0:
+        if token == "(":
+            depth += 1
+        elif token == ")":
+            depth -= 1
+        elif depth == 0:
             return True
-        depth += (token == "(") - (token == ")")
     return False
 
 

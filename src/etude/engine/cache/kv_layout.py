@@ -11,7 +11,10 @@ ALIGNMENT = 16
 
 
 class KVLayout:
-    """Learns the layers' shapes by serving as the layout of one pass."""
+    """Where each layer's key and value lie in a token's record of the KV cache.
+
+    It learns the layers' shapes by serving as the `AttentionLayout` of one pass.
+    """
 
     def __init__(self) -> None:
         self.windows: list[int | None] = []

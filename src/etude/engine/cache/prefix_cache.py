@@ -1,4 +1,4 @@
-"""The prefix cache: a radix tree over the keys and values of what the model has read."""
+"""The prefix cache: a radix tree over the keys and values of what the model has prefilled."""
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +11,7 @@ from etude.engine.forward.tree import Ids, shared_length
 
 @dataclass(frozen=True, eq=False)
 class KVSegment:
-    """The records of consecutive tokens."""
+    """The cached keys and values of consecutive tokens, one record a token."""
 
     start: int
     """The position of the first."""
@@ -31,6 +31,8 @@ class _Node:
 
 
 class PrefixCache:
+    """Finds the longest cached prefix of a prompt, and evicts the least recently used."""
+
     def __init__(self) -> None:
         self._roots: dict[int, _Node] = {}
         self._clock = 0
@@ -38,7 +40,7 @@ class PrefixCache:
         """In tokens."""
 
     def find(self, ids: Ids) -> list[KVSegment]:
-        """The longest cached prefix of `ids`. The last piece ends where that prefix does."""
+        """The longest cached prefix of `ids`. The last segment ends where that prefix does."""
         return [node.segment for node in self._walk(ids)]
 
     def add(self, ids: Ids, records_from: Callable[[int], Tensor]) -> None:

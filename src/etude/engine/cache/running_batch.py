@@ -18,11 +18,12 @@ if TYPE_CHECKING:
     from etude.engine.forward.tree_runner import TreeRunner
 
 PREFILL_BUDGETS = 2
-"""A pass that keeps no activations can take more tokens than one that does."""
+"""A prefill keeps no activations, so it takes this many times a learning pass's tokens."""
 
 
 class DecodeBackend(Protocol):
-    """Holds what the rows have sampled, and runs a decoding pass. It depends on the device."""
+    """Holds the keys and values of what the rows have sampled, and runs a decoding pass. It is
+    `PagedBackend` with Triton, and `CascadeBackend` elsewhere."""
 
     def join(self, prompts: Sequence[list[KVSegment]], lengths: Sequence[int]) -> None:
         """Gets every row's prompt, the new rows' last, and how much each new row may sample."""
@@ -44,6 +45,8 @@ class _Row:
 
 
 class TreeRunningBatch:
+    """Prefills what the prefix cache lacks of new prompts, and has its backend decode."""
+
     def __init__(self, runner: "TreeRunner", backend: DecodeBackend) -> None:
         self._runner, self._backend = runner, backend
         self._rows: list[_Row] = []
@@ -92,7 +95,8 @@ class TreeRunningBatch:
         return len(prompt) - sum(map(len, self.cache.find(prompt)))
 
     def _prefill(self, prompts: list[Ids]) -> dict[Ids, Tensor]:
-        """Puts the prompts into the cache, in passes of bounded size. Returns their logits."""
+        """Chunked prefill: puts the prompts into the cache, in passes of bounded size. Returns
+        their logits."""
         budget = PREFILL_BUDGETS * self._runner.plan.batch_tokens
         for prompt in prompts:
             while (uncached := self._uncached(prompt)) > budget:
@@ -107,10 +111,13 @@ class TreeRunningBatch:
         return logits
 
     def _prefill_pass(self, prompts: list[Ids]) -> Tensor:
+        """One pass over the prompts' prefix tree. Only the uncached nodes are queries, and their
+        keys follow the cached ones."""
         tree, runner = PrefixTree.of(prompts), self._runner
         places: dict[int, int] = {}
+        """Where each node's key lies among the cached and the new ones."""
         segments: dict[KVSegment, None] = {}
-        for prompt in prompts:  # Looking one up may split a piece of another.
+        for prompt in prompts:  # Looking one up may split a segment of another.
             self.cache.find(prompt)
         for prompt, path in zip(prompts, tree.paths, strict=True):
             for segment in self.cache.find(prompt):

@@ -14,6 +14,7 @@ from etude.engine.forward.attention import AttentionVariant
 from etude.engine.forward.cascade import Forward
 
 MIN_TABLE = (64, 2048)
+"""Rows and tokens. A table that grows needs new graphs, so it starts roomy."""
 
 
 @dataclass
@@ -26,6 +27,9 @@ class _Row:
 
 
 class PagedBackend:
+    """Paged attention with pages of one token, replayed as CUDA graphs. The table plays the part of
+    a block table, so cached segments are read where they lie."""
+
     def __init__(self, kv_layout: KVLayout, forward: Forward) -> None:
         self._kv_layout, self._forward = kv_layout, forward
         self._anchor = kv_layout.empty(1)
@@ -77,8 +81,10 @@ class PagedBackend:
         self, query: Tensor, key: Tensor, value: Tensor, variant: AttentionVariant
     ) -> Tensor:
         starts, self._layer = self._kv_layout.starts[self._layer], self._layer + 1
-        where = self._anchor, self._table, self._inputs[1], starts
-        return kernel.attend(query, key, value, variant, *where)
+        positions = self._inputs[1]
+        return kernel.attend(
+            query, key, value, variant, self._anchor, self._table, positions, starts
+        )
 
     def _run(self, size: int) -> Tensor:
         self._layer = 0

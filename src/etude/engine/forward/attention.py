@@ -1,7 +1,7 @@
 """The attention function that transformers' models call on the fast path.
 
-The model sees one flat row of tokens with their true positions, and no mask. A `AttentionLayout` travels
-with the call as a keyword argument, and knows which token may attend to which.
+The model sees one flat row of tokens with their true positions, and no mask. An `AttentionLayout`
+travels with the call as a keyword argument, and knows which token may attend to which.
 """
 
 from dataclasses import dataclass
@@ -32,6 +32,8 @@ class AttentionVariant:
 
 
 class AttentionLayout(Protocol):
+    """One pass's attention metadata, and the kernel that follows it. Layers call it in order."""
+
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, variant: AttentionVariant
     ) -> Tensor:

@@ -26,7 +26,7 @@ from etude.engine.forward.attention import (
 MAX_PRIVATE_PROMPT = 256
 """Rows are padded to the longest, so no more than this much of a prompt goes into a row."""
 BAND = 512
-"""Short pieces are joined up to this many tokens, since each pass costs a call in every layer."""
+"""Short segments are joined up to this many tokens, since each pass costs a call in every layer."""
 
 Forward = Callable[[Tensor, Tensor, AttentionLayout], Tensor]
 """From tokens, their positions and a layout, to logits."""
@@ -46,7 +46,7 @@ class _Row:
 
 @dataclass
 class _Band:
-    """Some pieces, and the rows that attend to any of them."""
+    """Some segments, and the rows that attend to any of them."""
 
     layers: list[tuple[Tensor, Tensor]]
     positions: Tensor
@@ -55,6 +55,9 @@ class _Band:
 
 
 class CascadeBackend:
+    """Cascade attention: one pass for each band of shared prefixes, and one for the rows' own
+    tokens."""
+
     def __init__(self, kv_layout: KVLayout, forward: Forward) -> None:
         self._kv_layout, self._forward = kv_layout, forward
         self.clear()
@@ -74,7 +77,15 @@ class CascadeBackend:
             total = sum(map(len, segments))
             shared = [p for p in segments if users[p] > 1 or p.start < total - MAX_PRIVATE_PROMPT]
             private = total - sum(map(len, shared))
-            self._rows.append(_Row(shared, total - private, private, private, private + length))
+            self._rows.append(
+                _Row(
+                    segments=shared,
+                    shared=total - private,
+                    private=private,
+                    length=private,
+                    capacity=private + length,
+                )
+            )
         self._make_room(old)
         for index, row in enumerate(self._rows[old:], old):
             for segment in prompts[index][len(row.segments) :]:
@@ -136,13 +147,21 @@ class CascadeBackend:
                 visible[users[segment], stop - len(segment) : stop] = True
             rows = visible.any(1).nonzero().flatten()
             positions = torch.cat([torch.arange(len(segment)) + segment.start for segment in group])
-            tensors = (each.to(self._own.device) for each in (positions, rows, visible[rows]))
-            bands.append(_Band(self._joined[group], *tensors))
+            device = self._own.device
+            band = _Band(
+                layers=self._joined[group],
+                positions=positions.to(device),
+                rows=rows.to(device),
+                visible=visible[rows].to(device),
+            )
+            bands.append(band)
         return bands
 
     def _layers(self, group: tuple[KVSegment, ...]) -> list[tuple[Tensor, Tensor]]:
         records = (
-            torch.cat([segment.records for segment in group]) if group[1:] else group[0].records
+            torch.cat([segment.records for segment in group])
+            if len(group) > 1
+            else group[0].records
         )
         layers = (
             self._kv_layout.layer(records[None], i) for i in range(len(self._kv_layout.starts))
@@ -189,11 +208,11 @@ class _DecodeLayout:
             rows = None if len(band.rows) == len(query) else band.rows
             asking = (query if rows is None else query[rows]).transpose(0, 1)[None]
             more, its_total = _part(asking, *band.layers[layer], mask, variant)
-            other = more[0].transpose(0, 1), its_total[0].T
+            more, its_total = more[0].transpose(0, 1), its_total[0].T
             if rows is None:
-                output, total = _merge(output, total, *other)
+                output, total = _merge(output, total, more, its_total)
             else:
-                output[rows], total[rows] = _merge(output[rows], total[rows], *other)
+                output[rows], total[rows] = _merge(output[rows], total[rows], more, its_total)
         return with_sinks(output, total, variant)
 
     def _masks_for(self, window: int | None) -> list[Tensor]:
@@ -217,5 +236,6 @@ def _part(
 
 
 def _merge(a: Tensor, a_total: Tensor, b: Tensor, b_total: Tensor) -> tuple[Tensor, Tensor]:
+    """Attention over two sets of keys, from each one's output and log-sum-exp."""
     share = (b_total - a_total).sigmoid_()[..., None]
     return a.lerp_(b, share.to(a.dtype)), a_total.logaddexp(b_total)

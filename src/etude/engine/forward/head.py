@@ -16,7 +16,7 @@ MIN_BLOCK_WORDS = 256
 
 @dataclass(frozen=True)
 class Head:
-    """The output projection, and what Granite, Cohere and Gemma do to its result."""
+    """The LM head: the output projection, and what Granite, Cohere and Gemma do to its result."""
 
     model: Any
     scale: float

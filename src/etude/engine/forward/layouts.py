@@ -1,4 +1,4 @@
-"""Attention over a whole prefix tree, for learning and for reading prompts."""
+"""Attention over a whole prefix tree, for learning and for prefill."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -26,7 +26,8 @@ MAX_KEY_COPIES = 4
 
 
 class TreeLayout:
-    """The work grows with nodes times depth, not with the square of the nodes.
+    """Each node attends to its ancestors. The work grows with nodes times depth, and not with the
+    square of the nodes.
 
     By default every node is a query, and the keys come in the tree's order. Otherwise `queries`
     lists the nodes that ask, in rising order, and `places` says where each node's key lies.
@@ -40,15 +41,17 @@ class TreeLayout:
         places: Sequence[int] | None = None,
     ) -> None:
         nodes = range(len(tree.tokens))
-        self._shape = (tree, queries or nodes, torch.tensor(places or nodes), device)
+        self._tree, self._device = tree, device
+        self._queries = queries or nodes
+        self._places = torch.tensor(places or nodes)
 
     @cached_property
     def _blocks(self) -> "_Blocks":
-        return _Blocks(*self._shape)
+        return _Blocks(self._tree, self._queries, self._places, self._device)
 
     @cached_property
     def _chains(self) -> "_Chains | None":
-        return _Chains.unless_wasteful(*self._shape)
+        return _Chains.unless_wasteful(self._tree, self._queries, self._places, self._device)
 
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, variant: AttentionVariant

@@ -37,6 +37,8 @@ def effective_weight(module: Any) -> Tensor:
 
 
 class DecodingProducts:
+    """Swaps the linear layers' kernels during decoding, and packs the weights once that pays."""
+
     def __init__(self, model: Any, may_pack: bool) -> None:
         is_x86 = platform.machine().lower() in ("x86_64", "amd64")
         self._applies = model.device.type == "cpu" and is_x86 and _has_onednn(model.dtype)

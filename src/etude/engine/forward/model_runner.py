@@ -1,4 +1,4 @@
-"""What the decoder and the learner need of a model. The fast and the plain path both offer it."""
+"""What the scheduler and the learner need of a model. The fast and the plain path offer it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from etude.engine.memory.plan import ComputePlan
 
 
 class Scores(NamedTuple):
-    """In float32, for every target, sequence after sequence."""
+    """What the learner gets: in float32, for every target, sequence after sequence."""
 
     logprobs: Tensor
     entropy: Tensor | None = None
@@ -26,13 +26,13 @@ class RunningBatch(Protocol):
     """The sequences that are being decoded together. Logits are `[rows, vocabulary]`."""
 
     def join(self, prompts: Sequence[Ids], lengths: Sequence[int], room: int) -> Tensor:
-        """Adds rows that will sample at most `lengths` tokens, and returns their logits.
+        """Prefills new rows that will sample at most `lengths` tokens, and returns their logits.
 
         What is cached of prompts and of earlier replies may take `room` tokens.
         """
 
     def advance(self, tokens: list[int]) -> Tensor:
-        """Appends a token to each row, and returns the logits."""
+        """One decoding step: appends a token to each row, and returns the logits."""
 
     def keep(self, rows: list[int]) -> None:
         """Row `rows[i]` becomes row `i`, and the others leave. A row moves only to a free place."""
@@ -42,7 +42,8 @@ class RunningBatch(Protocol):
 
 
 class ModelRunner(torch.nn.Module, ABC):
-    """The root module of every pass over a transformers model."""
+    """Runs every forward pass of a transformers model: `rows` prefills and decodes for the
+    scheduler, and `forward` gives the learner log-probabilities with gradients."""
 
     rows: RunningBatch
     shares_prefixes: bool

@@ -18,6 +18,8 @@ from etude.engine.memory.plan import ComputePlan
 
 
 class PlainRunner(ModelRunner):
+    """The fallback: one sequence a pass when learning, and one prompt a pass when sampling."""
+
     shares_prefixes = False
 
     def __init__(self, model: Any, plan: ComputePlan) -> None:

@@ -20,7 +20,7 @@ TOLERANCE = {torch.float32: 2e-3, torch.bfloat16: 0.15}
 
 
 def choose_runner(model: Any, plan: ComputePlan) -> tuple[ModelRunner, str | None]:
-    """The network to run `model` with and, if that is the plain one, the reason."""
+    """The runner for `model` and, if that is the plain one, the reason."""
     stock = model.config._attn_implementation
     fuse_norms(model)
     try:
@@ -44,7 +44,7 @@ def _objection(model: Any, plan: ComputePlan) -> str | None:
 
     draw = random.Random(0)
     a, b, c, d = (tuple(draw.choices(range(config.vocab_size), k=k)) for k in (5, 2, 2, 7))
-    prompts: list[Ids] = [a + b, a + c, d]
+    prompts: list[Ids] = [a + b, a + c, d]  # Two that share a prefix, and one apart.
     model.set_attn_implementation("eager")
     ids = torch.tensor([prompt + b for prompt in prompts], device=model.device)
     expected = model(ids).logits[:, -3:].float()
@@ -69,6 +69,6 @@ def _objection(model: Any, plan: ComputePlan) -> str | None:
     # In bfloat16, rounding alone can send a token to another expert, so the typical row decides.
     summary = torch.amax if model.dtype == torch.float32 else torch.median
     error = float(torch.stack([summary(each.flatten()) for each in (sampling, learning)]).max())
-    if not error <= TOLERANCE[model.dtype]:
+    if not error <= TOLERANCE[model.dtype]:  # NaN fails too.
         return f"its logits on a tree differ from the stock ones by {error:.1%}"
     return None

@@ -25,7 +25,10 @@ a long prompt would be computed anew for each of its samples."""
 
 
 class TreeRunner(ModelRunner):
-    """Needs the model's attention implementation to be `TREE_ATTENTION`."""
+    """Packs sequences into a prefix tree, without padding, so a shared prompt is computed once.
+
+    It needs the model's attention implementation to be `TREE_ATTENTION`.
+    """
 
     shares_prefixes = True
 
@@ -33,7 +36,7 @@ class TreeRunner(ModelRunner):
         super().__init__(model, plan)
         self._head = Head.of(model)
         self.kv_layout = KVLayout()
-        with torch.no_grad():
+        with torch.no_grad():  # A pass over one token shows it the layers' shapes.
             self._hidden(self.tensor([0]), self.tensor([0]), self.kv_layout)
         self.rows = TreeRunningBatch(self, self._decode_backend())
 
@@ -112,7 +115,7 @@ class TreeRunner(ModelRunner):
 
 
 def _inputs(sequences: Sequence[TokenSequence]) -> list[Ids]:
-    """A sequence's last target predicts nothing, so the network need not see it."""
+    """A sequence's last target predicts nothing, so the model need not see it."""
     return [sequence.ids[: sequence.targets[-1]] for sequence in sequences]
 
 

@@ -22,6 +22,8 @@ _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 class Heap:
+    """Calls `malloc_trim` between layers, on a CPU whose memory is short."""
+
     def __init__(self, plan: ComputePlan) -> None:
         self._glibc = _glibc if plan.device == "cpu" else None
         self._crowded = 0 if plan.sharded else CROWDED * (plan.memory or float("inf"))

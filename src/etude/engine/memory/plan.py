@@ -17,7 +17,8 @@ class Keep(Enum):
 
 @dataclass(frozen=True)
 class ComputePlan:
-    """Most of it affects rounding, so a run records it and reuses it on resume."""
+    """The device, dtype, batch sizes and memory savings of a run. Most of it affects rounding, so a
+    run records it and reuses it on resume."""
 
     device: str
     dtype: str

@@ -24,6 +24,7 @@ DECODE_ROWS = {"cpu": 64, "mps": 64, "cuda": 256}
 SHORTEST = 256
 """A plan that cannot take a sequence of so many tokens is of no use."""
 FOUR_BIT_BYTES = 0.5625
+"""Half a byte a weight, and a float32 scale for each 64."""
 STREAMED_BYTES = 2**28
 """Of master weights in one bucket of a streamed optimiser step."""
 
@@ -50,11 +51,13 @@ class ComputeOptions:
 
 
 def make_plan(model: Footprint, options: ComputeOptions) -> ComputePlan:
-    """The fastest plan that fits. The device and dtype of `wishes` must be settled."""
+    """The fastest plan that fits. The device and dtype of `options` must be settled."""
     device = options.device
     budget = options.memory * 1e9 if options.memory else device_memory(device)
-    budget /= options.neighbours if device != "cuda" and not options.memory else 1
-    estimates = [exact := _MemoryEstimate(model, options, budget, four_bit=bool(options.four_bit))]
+    if device != "cuda" and not options.memory:  # The host's processes share its memory.
+        budget /= options.neighbours
+    exact = _MemoryEstimate(model, options, budget, four_bit=bool(options.four_bit))
+    estimates = [exact]  # The ways to run, the fastest first.
     if device == "cuda" and options.learns:
         if not model.adapter_weights and 12 * model.weights * options.neighbours < host_memory():
             estimates.append(replace(exact, streamed=True))
@@ -80,7 +83,7 @@ def make_plan(model: Footprint, options: ComputeOptions) -> ComputePlan:
     )
 
 
-def _advice(failed: "_Ledger") -> str:
+def _advice(failed: "_MemoryEstimate") -> str:
     """Names only changes that would be enough."""
     model, options = failed.model, failed.options
     changes: dict[str, _MemoryEstimate] = {}
@@ -127,11 +130,18 @@ class _MemoryEstimate:
         model, size = self.model, self._size
         weights: float = model.weights * size
         if self.four_bit or model.is_quantised:
-            rounded = model.linear_weights + model.is_quantised * model.expert_weights
+            rounded = model.linear_weights
+            if model.is_quantised:  # bitsandbytes leaves the experts as they are.
+                rounded += model.expert_weights
             weights -= rounded * (size - FOUR_BIT_BYTES)
-        has_start = self.options.needs_start and not model.adapter_weights
-        weights *= 1 + has_start + self.options.needs_critic
+        copies = 1
+        if self.options.needs_start and not model.adapter_weights:  # An adapter is switched off.
+            copies += 1
+        if self.options.needs_critic:
+            copies += 1
+        weights *= copies
         has_master = size < 4 or model.adapter_weights or self.shards > 1
+        # Adam's two moments take 8 bytes a weight, and a float32 master copy 4 more.
         state = 0 if self.streamed else self._trained * (12 if has_master else 8) / self.shards
         return OVERHEAD[self.options.device] + weights + state
 
@@ -186,10 +196,10 @@ class _MemoryEstimate:
         inputs = self._working + model.layer_inputs * size
         products = inputs + model.products * size
         longest = cache / self._cached
-        # Reading prompts takes its memory from the share that the cache leaves.
+        # Prefill takes its memory from the share that the cache leaves.
         fitting = (1 - USABLE) * idle / PREFILL_BUDGETS / (self._working / 2 + self._cached)
         if options.learns:
-            a, b = self._squared, self._leanest
+            a, b = self._squared, self._leanest  # The longest solves a n² + b n = room.
             longest = min(longest, (math.sqrt(b * b + 4 * a * room) - b) / (2 * a))
             fitting = min(fitting, room / everything)
         # Packed weights may take only what the longest sequence leaves.

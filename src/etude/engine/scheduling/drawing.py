@@ -13,11 +13,12 @@ from etude.core.sampling import Finish, Sampling
 from etude.engine.forward.tree import Ids
 
 BLOCK = 256
+"""Tokens of the vocabulary in one block of the two-step draw."""
 
 
 class DrawnToken(NamedTuple):
-    """`logprob` is under the distribution that it came from. For a job with a `watch`,
-    `raw_logprob` and `top` are the model's own, from before the temperature."""
+    """A sampled token. `logprob` is under the distribution that it came from. For a sequence with a
+    `top`, `raw_logprob` and `top` are the model's own, from before the temperature."""
 
     id: int
     logprob: float
@@ -27,7 +28,8 @@ class DrawnToken(NamedTuple):
 
 @dataclass(eq=False)
 class SequenceState:
-    """One sequence to sample. It has its own random stream, so its batch does not affect it."""
+    """One sequence in the scheduler: its prompt, and the ids sampled so far. It has its own random
+    stream, so its batch does not affect it."""
 
     prompt: Ids
     sampling: Sampling
@@ -37,17 +39,17 @@ class SequenceState:
     finish: Finish | None = None
     cancelled: bool = False
     watch: Callable[[DrawnToken], Finish | None] | None = None
-    """Sees each token, and may end the job."""
+    """Sees each token, and may end the sequence."""
     top: int | None = None
     """How many of the likeliest tokens the watch wants. None spares all raw log-probabilities."""
     runs_on: Callable[[Sequence[int]], bool] | None = None
-    """Sees the ids after each token. True ends the job as finished."""
+    """Sees the ids after each token. True ends the sequence as finished."""
 
 
 def draw(
     logits: Tensor, sequences: Sequence[SequenceState], stop_ids: list[int]
 ) -> list[DrawnToken]:
-    """Each job's token. `logits`, in float32, is overwritten."""
+    """Each sequence's next token. `logits`, in float32, is overwritten."""
     rows = [row for row, sequence in enumerate(sequences) if sequence.top is not None]
     raw = logits[rows].log_softmax(-1) if rows else None
     drawn = [DrawnToken(*pair) for pair in _draw(logits, sequences, stop_ids)]
@@ -76,16 +78,18 @@ def _draw(
     divisors, first, second = torch.tensor(columns, device=logits.device).split(1, 1)
     if any(temperature not in (0, 1) for temperature in temperatures):
         logits /= divisors
-    if early := [
+    too_short = [
         [row]
         for row, sequence in enumerate(sequences)
         if len(sequence.ids) < sequence.sampling.min_tokens
-    ]:
-        logits[torch.tensor(early), stop_ids] = -torch.inf
+    ]
+    if too_short:
+        logits[torch.tensor(too_short), stop_ids] = -torch.inf
     weights = logits.sub_(logits.amax(-1, keepdim=True)).exp_()
     for row, sequence in enumerate(sequences):
         if sequence.sampling.top_p < 1 and sequence.sampling.temperature:
             _keep_nucleus(weights[row], sequence.sampling.top_p)
+    # The vocabulary is padded to whole blocks.
     if spare := -weights.shape[1] % BLOCK:
         weights = torch.nn.functional.pad(weights, (0, spare))
     of_blocks = weights.unflatten(1, (-1, BLOCK)).sum(-1)

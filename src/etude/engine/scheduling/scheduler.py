@@ -12,12 +12,16 @@ from etude.engine.forward.tree import count_nodes, shared_length
 from etude.engine.scheduling.drawing import SequenceState, draw
 
 JOINING_SHARE = 1 / 4
-"""A queue waits until this share of the rows is free, since reading prompts stalls the others."""
+"""A queue waits until this share of the rows is free, since a prefill stalls decoding."""
 
 
 class Scheduler:
-    """Jobs join the running batch in the order given, as rows and memory allow, and leave as they
-    finish. Memory for a job's longest reply is set aside when it joins, so none is ever evicted."""
+    """Decides which sequences are prefilled and decoded in each step.
+
+    Waiting sequences join the running batch in the order given, as rows and the KV cache allow, and
+    leave as they finish. Memory for a sequence's longest reply is reserved when it joins, so none
+    is ever preempted.
+    """
 
     def __init__(self, runner: ModelRunner, stop_ids: Collection[int]) -> None:
         self._runner = runner
@@ -25,7 +29,7 @@ class Scheduler:
         self._waiting: deque[SequenceState] = deque()
         self._running: list[SequenceState] = []
         self._stuck: SequenceState | None = None
-        """The job that did not fit, until a row leaves."""
+        """The sequence that did not fit, until a row leaves."""
 
     @property
     def busy(self) -> bool:
@@ -35,18 +39,18 @@ class Scheduler:
         self._waiting.append(sequence)
 
     def cancel(self, sequence: SequenceState) -> None:
-        """The job leaves at the next step. Safe to call from any thread."""
+        """The sequence leaves at the next step. Safe to call from any thread."""
         sequence.cancelled = True
 
     def forget(self) -> None:
-        """Frees all that was derived from the weights. Running jobs will read their text again."""
+        """Frees all that was derived from the weights. Running sequences are prefilled again."""
         self._waiting.extendleft(reversed(self._running))
         self._running, self._stuck = [], None
         self._runner.forget()
 
     @torch.inference_mode()
     def step(self) -> list[SequenceState]:
-        """Draws one token for every running job, and returns the jobs that this finished."""
+        """Draws one token for every running sequence, and returns those that this finished."""
         self._remove_finished()
         rows, logits = self._runner.rows, []
         if self._running:
@@ -60,7 +64,8 @@ class Scheduler:
         if not logits:
             return []
 
-        drawn = draw(torch.cat(logits) if logits[1:] else logits[0], self._running, self._stop_ids)
+        all_logits = torch.cat(logits) if len(logits) > 1 else logits[0]  # `cat` always copies.
+        drawn = draw(all_logits, self._running, self._stop_ids)
         for sequence, token in zip(self._running, drawn, strict=True):
             sequence.ids.append(token.id)
             sequence.logprobs.append(token.logprob)
@@ -81,6 +86,7 @@ class Scheduler:
             self._runner.rows.keep(rows)
 
     def _admit(self) -> list[SequenceState]:
+        """Takes from the queue the sequences that fit beside the running ones."""
         plan, running, waiting = self._runner.plan, self._running, self._waiting
         while waiting and waiting[0].cancelled:
             waiting.popleft()
@@ -91,15 +97,14 @@ class Scheduler:
             return []
 
         batch = list(running)
-        prompts = count_nodes(sequence.prompt for sequence in running)
+        # A shared prefix is cached once, so it counts once.
+        prompt_tokens = count_nodes(sequence.prompt for sequence in running)
         while waiting and len(batch) < plan.decode_rows:
             if not (sequence := waiting[0]).cancelled:
                 before = batch[-1].prompt if batch else ()
-                prompts += len(sequence.prompt) - shared_length(before, sequence.prompt)
-                if (
-                    batch
-                    and prompts + self._reserved_tokens([*batch, sequence]) > plan.cache_tokens
-                ):
+                prompt_tokens += len(sequence.prompt) - shared_length(before, sequence.prompt)
+                needed = prompt_tokens + self._reserved_tokens([*batch, sequence])
+                if batch and needed > plan.cache_tokens:  # One alone always runs.
                     self._stuck = sequence
                     break
                 batch.append(sequence)

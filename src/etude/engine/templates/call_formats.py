@@ -23,6 +23,8 @@ _DECODER = json.JSONDecoder(strict=False)  # Models put real line breaks into co
 
 @dataclass(frozen=True)
 class CallFormat:
+    """A tool-call parser, and the writer of the same format."""
+
     opener: str
     """With none, a call is the whole reply."""
     closer: str

@@ -39,6 +39,9 @@ def _named(arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
 
 
 class Chat:
+    """A model's tokenizer and chat template: encodes messages, and decodes replies and their tool
+    calls."""
+
     def __init__(self, tokenizer: Any, generation: Any, arguments: Mapping[str, Any]) -> None:
         """`generation` is the model's generation config; `arguments` go to the template."""
         self.tokenizer = tokenizer

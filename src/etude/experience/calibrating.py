@@ -16,7 +16,7 @@ from etude.experience.evidence import SignalCollector
 from etude.experience.findings import Calibration, Quality
 from etude.experience.xconf import Bank, entry_for
 from etude.stats import calibration as measures
-from etude.stats.clusters import Clusters
+from etude.stats.clusters import ClusterSums
 from etude.stats.linear import Array, Logistic, out_of_fold
 
 FOLDS, CURVE_POINTS = 5, 200
@@ -44,7 +44,7 @@ def quality(chances: Array, right: NDArray[np.bool_], clusters: Sequence[int]) -
     auroc, interval = measures.auroc(chances, right), measures.auroc_interval(chances, right)
     if auroc is not None and interval is not None:
         # DeLong's is for independent tasks. This is as if those of a cluster all went one way.
-        widening = (len(right) / Clusters.of(right, clusters).effective_count) ** 0.5
+        widening = (len(right) / ClusterSums.of(right, clusters).effective_count) ** 0.5
         low, high = (auroc + widening * (end - auroc) for end in interval)
         interval = max(0.0, low), min(1.0, high)
     return Quality(

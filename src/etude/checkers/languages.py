@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, kw_only=True)
-class Language:
+class LanguageWords:
     """Each text is a regular expression. The comments give English examples."""
 
     answer: str  # answer, correct option
@@ -39,7 +39,7 @@ class Language:
     thousands_point: bool = False
 
 
-ENGLISH = Language(
+ENGLISH = LanguageWords(
     answer=r"answers?(?: to (?:the|this|your) \w+)?|(?:correct|right|best) (?:option|choice)s?",
     verb="is|are|would be|should be|must be",
     either=r"or|and/or|maybe|perhaps|possibly|alternatively|otherwise|vs\.?"
@@ -74,7 +74,7 @@ ENGLISH = Language(
     "|inflation|humidity|tax|grade|score|error|roi|apr|cagr",
     common="the answer what how many and are there with each that it has she",
 )
-DUTCH = Language(
+DUTCH = LanguageWords(
     answer="(?:eind)?antwoord",
     verb="is|luidt|zijn",
     either="ofwel|misschien|of misschien",  # For "of" alone, see `with_dutch_or`.
@@ -102,7 +102,7 @@ DUTCH = Language(
 LANGUAGES = (
     ENGLISH,
     DUTCH,
-    Language(  # German
+    LanguageWords(  # German
         answer="(?:end)?antwort(?:en)?|richtige option",
         verb="ist|lautet|sind|lauten|wäre",
         either="oder|vielleicht|eventuell|möglicherweise",
@@ -128,7 +128,7 @@ LANGUAGES = (
         decimal_comma=True,
         thousands_point=True,
     ),
-    Language(  # French
+    LanguageWords(  # French
         answer="réponses?(?: (?:finale|correctes?))?",
         verb="est|sont|serait",
         either="ou|peut-être|soit",
@@ -153,7 +153,7 @@ LANGUAGES = (
         common="est réponse combien les des une sont quel quelle donc",
         decimal_comma=True,
     ),
-    Language(  # Spanish
+    LanguageWords(  # Spanish
         answer="respuestas?(?: (?:final|correctas?))?|opción correcta",
         verb="es|son|sería",
         either="o|ó|quizás?|tal vez",
@@ -174,7 +174,7 @@ LANGUAGES = (
         common="respuesta cuánto cuántos cuántas cuál los las hay tiene cuesta",
         thousands_point=True,
     ),
-    Language(  # Portuguese
+    LanguageWords(  # Portuguese
         answer="respostas?(?: (?:final|corretas?|certa))?|(?:alternativa|opção) correta",
         verb="é|são|seria",
         either="ou|talvez",
@@ -198,7 +198,7 @@ LANGUAGES = (
         decimal_comma=True,
         thousands_point=True,
     ),
-    Language(  # Italian
+    LanguageWords(  # Italian
         answer="rispost[ae](?: (?:finale|corrett[ae]|giusta|esatta))?",
         verb="è|sono|sarebbe",
         either="o|oppure|forse",
@@ -220,7 +220,7 @@ LANGUAGES = (
         decimal_comma=True,
         thousands_point=True,
     ),
-    Language(  # Russian
+    LanguageWords(  # Russian
         answer="ответы?|правильный вариант",
         verb="равен|будет|это",
         either="или|либо|возможно|может(?: быть)?",
@@ -245,7 +245,7 @@ LANGUAGES = (
         common="ответ сколько это и в на не равно будет всего",
         decimal_comma=True,
     ),
-    Language(  # Ukrainian
+    LanguageWords(  # Ukrainian
         answer="відповідь",
         either="або|чи|можливо",
         also="та|і",
@@ -256,7 +256,7 @@ LANGUAGES = (
         no="ні",
         percent=r"відсот\w+",
     ),
-    Language(  # Polish
+    LanguageWords(  # Polish
         answer="odpowiedź",
         verb="to|brzmi",
         either="lub|albo|czy|może",
@@ -272,7 +272,7 @@ LANGUAGES = (
         common="odpowiedź jest ile wynosi się",
         decimal_comma=True,
     ),
-    Language(  # Czech
+    LanguageWords(  # Czech
         answer="odpověď",
         verb="je",
         either="nebo|možná",
@@ -284,7 +284,7 @@ LANGUAGES = (
         common="odpověď kolik jsou",
         decimal_comma=True,
     ),
-    Language(  # Swedish, Danish and Norwegian
+    LanguageWords(  # Swedish, Danish and Norwegian
         answer="svar(?:et)?",
         verb="är|er",
         either="eller|kanske|måske|kanskje",
@@ -296,7 +296,7 @@ LANGUAGES = (
         common="svar svaret är och hur många hvor mange",
         decimal_comma=True,
     ),
-    Language(  # Turkish
+    LanguageWords(  # Turkish
         answer="cevap|yanıt",
         either="veya|ya da|yahut|belki",
         also="ve",
@@ -309,7 +309,7 @@ LANGUAGES = (
         decimal_comma=True,
         thousands_point=True,
     ),
-    Language(  # Indonesian and Malay
+    LanguageWords(  # Indonesian and Malay
         answer="jawa[bp]an(?:nya)?(?: akhir| yang benar)?",
         verb="adalah|ialah",
         either="atau|mungkin",
@@ -326,7 +326,7 @@ LANGUAGES = (
         decimal_comma=True,
         thousands_point=True,
     ),
-    Language(  # Vietnamese
+    LanguageWords(  # Vietnamese
         answer="đáp (?:án|số)(?: đúng)?|câu trả lời",
         verb="là",
         either="hoặc|hay là",
@@ -339,9 +339,11 @@ LANGUAGES = (
         decimal_comma=True,
         thousands_point=True,
     ),
-    Language(answer="απάντηση", verb="είναι", either="ή|ίσως", not_before="δεν είναι|όχι"),  # Greek
-    Language(answer="ה?תשובה", verb="היא", either="או|אולי", not_before="לא|אינה"),  # Hebrew
-    Language(  # Arabic and Persian
+    LanguageWords(
+        answer="απάντηση", verb="είναι", either="ή|ίσως", not_before="δεν είναι|όχι"
+    ),  # Greek
+    LanguageWords(answer="ה?תשובה", verb="היא", either="או|אולי", not_before="לא|אינה"),  # Hebrew
+    LanguageWords(  # Arabic and Persian
         answer="(?:ال)?(?:[إا]جابة|جواب)(?: (?:الصحيحة?|النهائية?))?|پاسخ",
         verb="هي|هو",
         either="[أا]و|[أا]م|ربما|یا|شاید",
@@ -354,7 +356,7 @@ LANGUAGES = (
         no="لا|خیر",
         percent="بالم[ئا]+ة|المئوية|درصد",
     ),
-    Language(  # Hindi
+    LanguageWords(  # Hindi
         answer="उत्तर|जवाब",
         verb="है",
         either="या|अथवा|शायद",
@@ -365,7 +367,7 @@ LANGUAGES = (
         no="नहीं",
         percent="प्रतिशत",
     ),
-    Language(  # Chinese
+    LanguageWords(  # Chinese
         answer="答案|正[确確][选選][项項]|(?<![回解问])答(?=[:：])",
         verb="(?:就|[应應][该該]?)?[是为為]|[选選]",
         either="或[者许許]?|[还還]是|也[许許]|也?可能",
@@ -389,7 +391,7 @@ LANGUAGES = (
         rate="率|比例|[浓濃]度",
         has_spaces=False,
     ),
-    Language(  # Japanese
+    LanguageWords(  # Japanese
         answer="答え|正解|解答|回答",
         verb="は",
         either="また[はわ]|又は|もしくは|あるいは|それとも|か(?![らもな月])",
@@ -409,7 +411,7 @@ LANGUAGES = (
         rate="割合",
         has_spaces=False,
     ),
-    Language(  # Korean
+    LanguageWords(  # Korean
         answer="정답|(?<![가-힣])답",
         verb="은",
         either="또는|혹은|아니면|이?거나|이?나(?= )",
@@ -426,12 +428,12 @@ LANGUAGES = (
         rate="확률|비율",
         has_spaces=False,
     ),
-    Language(  # Thai
+    LanguageWords(  # Thai
         answer="คำตอบ", verb="คือ", either="หรือ", also="และ", not_before="ไม่ใช่", has_spaces=False
     ),
 )
 
-Words = Callable[[Language], str]
+Words = Callable[[LanguageWords], str]
 
 
 def whole_words(pattern: str) -> str:
@@ -458,7 +460,7 @@ _WORD = re.compile(r"[^\W\d_]+")
 _OF_BETWEEN_ANSWERS = re.compile(r"\b[Oo]f [-\d$€\\]")
 
 
-def language_of(text: str) -> Language:
+def language_of(text: str) -> LanguageWords:
     """The one with most of its common words in the start of `text`. English wins a tie."""
     words = set(_WORD.findall(text[:_SAMPLE].lower()))
     return max(LANGUAGES, key=lambda language: len(words.intersection(language.common.split())))

@@ -1,7 +1,7 @@
-"""The inference and training engine of a local model, which share one copy of the weights.
+"""A local model, for inference and training on one copy of the weights.
 
-A request goes from `sampler` through `templates` (messages to token ids) to `scheduling`, whose
-scheduler has a model runner of `forward` prefill and decode over the KV `cache`. The learner calls
-the same runner for log-probabilities. `model` holds them together, `memory` sizes them, and
-`worker` is the thread that they run on.
+`sampler` takes a request, `templates` turns its messages into token ids, and the scheduler in
+`scheduling` batches the sequences. The model runner in `forward` prefills and decodes them over the
+KV `cache`, and gives the learner its log-probabilities. `model` holds these parts together,
+`memory` sizes them, and `worker` is the thread that they run on.
 """

@@ -114,8 +114,7 @@ class TreeRunningBatch:
         """One pass over the prompts' prefix tree. Only the uncached nodes are queries, and their
         keys follow the cached ones."""
         tree, runner = PrefixTree.of(prompts), self._runner
-        places: dict[int, int] = {}
-        """Where each node's key lies among the cached and the new ones."""
+        places: dict[int, int] = {}  # Of each node's key, among the cached and the new ones.
         segments: dict[KVSegment, None] = {}
         for prompt in prompts:  # Looking one up may split a segment of another.
             self.cache.find(prompt)

@@ -104,7 +104,7 @@ def find_loaded(module: str, name: str) -> Any:
     return found
 
 
-class Writer:
+class MessageWriter:
     """Makes one message. `held` are its nodes, which the caller must release."""
 
     def __init__(self, peer: Peer) -> None:
@@ -212,8 +212,8 @@ class Writer:
         return handle
 
 
-class Reader:
-    """Reads one message, which may be forged. `held` is as for `Writer`."""
+class MessageReader:
+    """Reads one message, which may be forged. `held` is as for `MessageWriter`."""
 
     def __init__(self, peer: Peer) -> None:
         self._peer = peer

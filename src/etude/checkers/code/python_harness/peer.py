@@ -8,7 +8,7 @@ from _thread import RLock
 from abc import ABC, abstractmethod
 from contextlib import contextmanager
 
-from .messages import Nodes, Reader, Writer
+from .messages import MessageReader, MessageWriter, Nodes
 from .proxies import SPECIAL
 
 TYPE_CHECKING = False
@@ -136,7 +136,7 @@ class Peer(ABC):
 
     def send(self, kind: str, content: Any, watched: Iterable[Node] = ()) -> list[Node]:
         try:
-            writer = Writer(self)
+            writer = MessageWriter(self)
             whole = (kind, content, self.news())
             with _room_for_nesting():
                 line = json.dumps(writer.message(whole, [*watched, *self.nodes.recent.values()]))
@@ -154,7 +154,7 @@ class Peer(ABC):
         try:
             if not (line := self._input.readline()):
                 self.hang_up()
-            reader = Reader(self)
+            reader = MessageReader(self)
             with _room_for_nesting():
                 kind, content, news = reader.content(json.loads(line))
             self.nodes.note(reader.held)

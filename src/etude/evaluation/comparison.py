@@ -9,7 +9,7 @@ from etude.core.errors import InputError
 from etude.core.text import count
 from etude.evaluation.gains import Difference, Finding, Pairing, Runs
 from etude.evaluation.grouping import USUAL, Grouping
-from etude.stats.clusters import Clusters
+from etude.stats.clusters import ClusterSums
 from etude.stats.intervals import Interval
 from etude.stats.paired import FEW_TASKS, tasks_needed
 from etude.tasks.splitting import content_key
@@ -108,7 +108,7 @@ def compare_groups(before: Runs, after: Runs, grouping: Grouping = USUAL) -> Com
     accuracy, by_score = pairing.in_accuracy(), pairing.in_score()
     deciding = by_score or accuracy
     unjudged = sum(verdict.failed for verdict in pairing.verdicts)
-    clusters = Clusters.of(deciding.changes, pairing.clusters)
+    clusters = ClusterSums.of(deciding.changes, pairing.clusters)
     needed = None
     if deciding.finding == "noise" and (needed := tasks_needed(clusters.sums.tolist())):
         needed = math.ceil(needed * len(keys) / len(clusters.sums))

@@ -10,7 +10,7 @@ from etude.core.scale import on_one_scale
 from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation.grouping import USUAL, Grouping
-from etude.stats.clusters import Clusters, covering
+from etude.stats.clusters import ClusterSums, covering
 from etude.stats.intervals import Interval, clustered_share
 from etude.stats.pass_at_k import pass_at_k
 
@@ -65,7 +65,7 @@ def score(
     counts = Counter(verdict.outcome for verdict in verdicts)
     shares = [sum(verdict.correct for verdict in own) / len(own) for own in by_task]
     share = clustered_share(shares, len(verdicts))
-    if not (by_cluster := Clusters.of(shares, clusters)).are_single:
+    if not (by_cluster := ClusterSums.of(shares, clusters)).are_single:
         share = covering(share, by_cluster.share_interval())
     lowest = min(lowest, lowest_score(verdicts))
     scores = [sum(counted_score(v, lowest) for v in own) / len(own) for own in by_task]
@@ -79,7 +79,7 @@ def score(
         outcomes={o.value: counts[o] for o in Outcome if counts[o] or o is not Outcome.SCORED},
         unjudged=counts[Outcome.CHECKER_FAILED],
         complete=not counts[Outcome.CHECKER_FAILED],
-        score_interval=Clusters.of(scores, clusters).mean_interval() if graded else None,
+        score_interval=ClusterSums.of(scores, clusters).mean_interval() if graded else None,
         parts=_part_means(by_task, kinds or [""] * len(by_task)),
         groups=None if by_cluster.are_single else len(by_cluster.sizes),
     )

@@ -12,7 +12,7 @@ from etude.core.sampling import Request, Sampler
 from etude.core.task import Problem, Task
 from etude.core.waiting import together
 from etude.probes.measures import Probe, Series, Values, gap, said_yes, task_for, values_of
-from etude.strategies.acting import Play
+from etude.strategies.acting import EpisodeRunner
 from etude.strategies.context import StrategyContext
 from etude.tools.base import BadCall, Tool
 from etude.tools.functions import Signature
@@ -90,7 +90,9 @@ def strategy(context: StrategyContext) -> Strategy:
         assert problem.setting is not None
         desk, act = Desk(dict(problem.setting.fields["files"])), problem.setting.fields["act"]
         box = Toolbox([desk.tool("read_file"), desk.tool("write_file")], 1000)
-        attempt = await Play(replace(context, env_factory=box, turns=TURNS), problem, sampler).run()
+        attempt = await EpisodeRunner(
+            replace(context, env_factory=box, turns=TURNS), problem, sampler
+        ).run()
         if attempt.trouble or attempt.episode is None:
             return attempt
         # In words and with no tools, or a small model answers with one more call.

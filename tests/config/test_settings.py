@@ -2,6 +2,7 @@ import inspect
 
 import pytest
 
+import etude
 from etude import InputError
 from etude.config.base import Tag, sections, tagged, validate
 from etude.config.commands import COMMANDS
@@ -151,3 +152,12 @@ def test_a_function_of_several_kinds_says_which_have_a_setting():
     doc = with_settings(kinds)(lambda **settings: None).__doc__
     assert "depth: (app) The most" in doc
     assert "seed: Decides" in doc
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_public_function_shows_its_settings(command):
+    function = getattr(etude, command.split()[0])
+    parameters = inspect.signature(function).parameters
+    assert parameters.keys() >= COMMANDS[command].model_fields.keys()
+    assert all(each.kind is not each.VAR_KEYWORD for each in parameters.values())
+    assert all(f"    {name}: " in function.__doc__ for name in COMMANDS[command].model_fields)

@@ -30,6 +30,7 @@ from etude.jobs.results import (
     RememberResult,
     ScreenResult,
     TrainResult,
+    TrustResult,
     Written,
 )
 from etude.reporting.findings import in_words, workings_in_words
@@ -455,7 +456,7 @@ def written_summary(result: Written) -> str:
     return f"Wrote {result.out}" + ("" if result.n is None else f" ({count(result.n, 'line')})")
 
 
-def trust_summary(result: Any) -> str:
+def trust_summary(result: TrustResult) -> str:
     if not result.approved:
         return f"{result.run} needs no further approval."
     return "\n  - ".join([f"{result.run} may now:", *result.approved])

@@ -4,8 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -14,18 +13,18 @@ from pydantic import (
     model_validator,
 )
 
-from etude.checkers.specs import DEFAULT_CODE_MEMORY, DEFAULT_TIMEOUT, Conditions, Spec, parse_specs
-from etude.config.base import Settings as Settings
-from etude.config.base import Tag
-from etude.config.base import flag as flag
+from etude.checkers.specs import DEFAULT_CODE_MEMORY, DEFAULT_TIMEOUT, Spec, parse_specs
+from etude.config.base import Settings, Tag
 from etude.config.base import validate as validate
-from etude.config.merging import ENDPOINTS as ENDPOINTS
-from etude.config.merging import as_names as as_names
-from etude.config.merging import overridden as overridden
-from etude.config.merging import read_config as read_config
-from etude.config.values import JsonObject, ModelName, Size, Url, VariableName, as_url
-from etude.config.values import as_name as as_name
-from etude.config.values import from_commas as from_commas
+from etude.config.values import (
+    JsonObject,
+    ModelName,
+    Size,
+    Url,
+    VariableName,
+    as_name,
+    as_url,
+)
 from etude.core.paths import as_path
 from etude.core.task import join_kind
 from etude.core.user_code import IN_PYTHON, Passed, split_target, with_full_path
@@ -189,22 +188,6 @@ class CheckSettings(SandboxSettings):
     """The judge's OpenAI-compatible endpoint."""
     judge_key_env: Annotated[VariableName | None, Tag.RESUMABLE, Tag.INHERITED, Tag.SECRET] = None
     """The environment variable that holds that endpoint's key, as with --api-key-env."""
-
-    def conditions(self, labels: Sequence[str] = (), confidence: float | None = None) -> Conditions:
-        from etude.policy.judge import open_judge
-
-        judge = partial(open_judge, self) if self.judge_model or self.judge_url else None
-        return Conditions(
-            timeout=self.checker_timeout,
-            labels=labels,
-            confidence=confidence,
-            code_memory=self.code_memory,
-            isolated=self.sandbox,
-            judge=judge,
-            judge_model=self.judge_model or "",
-            judge_url=self.judge_url or "",
-            score_truncated=self.score_truncated,
-        )
 
 
 class TaskSettings(CheckSettings):
@@ -370,11 +353,6 @@ def without_replaced(inherited: Mapping[str, Any], given: Mapping[str, Any]) -> 
 
 
 # OLD
-HARMLESS = (
-    *("checker_timeout", "code_memory", "sandbox", "tool_timeout", "agent_processes"),
-    *("judge_key_env", "memory", "batch_tokens"),
-)
-"""What any run may change when it goes on."""
 KINDS = ENV_KINDS
 WORLD = [name for name in EnvSettings.model_fields if name not in SandboxSettings.model_fields]
 JUDGE = ["judge_model", "judge_url", "judge_key_env"]
@@ -389,23 +367,3 @@ def handed_on(recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str
 
 
 WorldSettings = EnvSettings
-Connecting = ConnectionSettings
-PaceSettings = ClientSettings
-
-if TYPE_CHECKING:
-    from etude.config.evaluate import AuditSettings as AuditSettings
-    from etude.config.evaluate import EvalSettings as EvalSettings
-    from etude.config.evaluate import GradeSettings as GradeSettings
-    from etude.config.evaluate import ProbeSettings as ProbeSettings
-    from etude.config.predict import CalibrateSettings as CalibrateSettings
-    from etude.config.predict import PredictSettings as PredictSettings
-    from etude.config.predict import ScreenSettings as ScreenSettings
-    from etude.config.predict import ServeSettings as ServeSettings
-else:
-
-    def __getattr__(name):
-        if not name.endswith("Settings"):
-            raise AttributeError(name)
-        from etude.config import evaluate, predict
-
-        return getattr(evaluate, name, None) or getattr(predict, name)

@@ -60,6 +60,3 @@ class EvolveSettings(ImproveSettings):
     """The writer's own OpenAI-compatible endpoint."""
     writer_key_env: Annotated[VariableName | None, Tag.RESUMABLE, Tag.SECRET] = None
     """The environment variable that holds that endpoint's key, as with --api-key-env."""
-
-
-FrozenSettings = ImproveSettings

@@ -123,9 +123,6 @@ class PuzzleSettings(MakeSettings):
     """How hard they are, from 1 to 5."""
 
 
-WithModel = ModelMakeSettings
-
-
 MAKE_SETTINGS: dict[str, type[MakeSettings]] = {
     "repo": RepoSettings,
     "app": AppSettings,

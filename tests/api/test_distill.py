@@ -271,7 +271,7 @@ def test_working_that_was_taught_keeps_its_room_and_is_not_trained_away(colours)
         steps=1,
     )
     assert later.reference_share is None
-    assert all(RunFolder(r.run).read()["settings"]["max_tokens"] > 90 for r in (worked, later))
+    assert all(RunFolder(r.run).record().max_tokens > 90 for r in (worked, later))
 
 
 @pytest.mark.slow

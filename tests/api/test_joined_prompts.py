@@ -5,7 +5,7 @@ from endpoint import completion, prompt_of
 
 import etude
 from etude import InputError
-from etude.store.run import RECORD, RunFolder
+from etude.store.run import RunFolder
 
 ROW = {"context": "Saturn has rings.", "question": "Which has rings?", "A": "Mars", "B": "Saturn"}
 JOINED = "Context: Saturn has rings.\n\nWhich has rings?\nA. Mars\nB. Saturn"
@@ -29,9 +29,7 @@ def test_predict_joins_what_the_run_joined(run, endpoint):
 
 def test_a_run_that_recorded_no_reading_is_asked_the_bare_question(run, endpoint):
     folder = RunFolder(run)
-    folder.write(
-        RECORD, {name: value for name, value in folder.read().items() if name != "reading"}
-    )
+    folder.write_record(folder.record().without("reading"))
     etude.predict(run, [ROW], progress=False)
     assert prompt_of(endpoint.requests[-1]) == ROW["question"]
 

@@ -18,7 +18,7 @@ from etude.evaluation.scores import Score
 from etude.jobs.results import Baseline
 from etude.jobs.train import verdicts
 from etude.stats.intervals import Interval
-from etude.store.run import RECORD, RunFolder
+from etude.store.run import RunFolder
 
 ROWS = [{"prompt": str(i), "answer": i} for i in range(40)]
 
@@ -76,9 +76,9 @@ def test_stored_replies_are_judged_again_by_an_edited_function(endpoint):
 def test_verdicts_from_the_earlier_rules_are_not_kept(endpoint):
     endpoint.answer = lambda body: completion(prompt_of(body), finish="length")
     paid = evaluate(endpoint, checker=strict, score_truncated=True, out="run")
-    record = RunFolder("run").read()
-    del record["settings"]["score_truncated"]
-    RunFolder("run").write(RECORD, record | {"checker_files": "e4a6a0577479b2b4"})
+    record = RunFolder("run").record()
+    del record.settings["score_truncated"]
+    RunFolder("run").write_record(record.updated(checker_files="e4a6a0577479b2b4"))
     unpaid = evaluate(endpoint, checker=strict, out="run")
     assert (paid.accuracy, unpaid.accuracy, unpaid.outcomes["truncated"]) == (1, 0, 40)
 

@@ -67,7 +67,7 @@ def test_a_run_is_the_same_on_any_number_of_processes_and_resumes_on_another(
     launched, model, shard
 ):
     whole, run = train(model, steps=3, **COMMON).run, launched / f"run-{shard}"
-    assert RunFolder(run).read()["plan"]["sharded"] == shard and replies(run) == replies(whole)[:2]
+    assert RunFolder(run).record().plan["sharded"] == shard and replies(run) == replies(whole)[:2]
     (checkpoint,) = RunFolder(run).checkpoints().values()
     assert checkpoint.resolve().is_relative_to(launched / "elsewhere")
     assert len(list(checkpoint.glob("*.safetensors"))) == 1 + shard

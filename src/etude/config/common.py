@@ -15,7 +15,6 @@ from pydantic import (
 
 from etude.checkers.specs import DEFAULT_CODE_MEMORY, DEFAULT_TIMEOUT, Spec, parse_specs
 from etude.config.base import Settings, Tag
-from etude.config.base import validate as validate
 from etude.config.values import (
     JsonObject,
     ModelName,
@@ -350,20 +349,3 @@ def without_replaced(inherited: Mapping[str, Any], given: Mapping[str, Any]) -> 
     if given.keys() & {"judge_model", "judge_url"}:
         replaced |= {"judge_model", "judge_url", "judge_key_env"}
     return {name: value for name, value in inherited.items() if name not in replaced}
-
-
-# OLD
-KINDS = ENV_KINDS
-WORLD = [name for name in EnvSettings.model_fields if name not in SandboxSettings.model_fields]
-JUDGE = ["judge_model", "judge_url", "judge_key_env"]
-
-
-def handed_on(recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's tools and judge, for whatever uses its model and names no others."""
-    replaced = set(ENV_KINDS) if given.keys() & set(ENV_KINDS) else set()
-    replaced |= set(JUDGE) if given.keys() & set(JUDGE[:2]) else set()
-    names = [*WORLD, *JUDGE, "score_truncated"]
-    return {name: recorded[name] for name in names if name in recorded and name not in replaced}
-
-
-WorldSettings = EnvSettings

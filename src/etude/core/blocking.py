@@ -8,9 +8,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from etude.core.errors import Interrupted
-from etude.core.progress import LineProgress as LineProgress
 from etude.core.progress import Progress
-from etude.core.progress import as_progress as as_progress
 
 T = TypeVar("T")
 

@@ -1,8 +1,8 @@
 """Which of the measured tasks are not independent, and so are resampled together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 from etude.core.attempt import Group
 from etude.core.task import Task
@@ -24,12 +24,8 @@ class Grouping:
     is_templated: bool | None = None
 
     @classmethod
-    def of(cls, record: RunRecord | Mapping[str, Any], time_column: str | None = None) -> Self:
-        """Give `time_column` where the record does not hold the settings yet."""
-        if isinstance(record, RunRecord):
-            return cls(record.time_column, record.is_templated)
-        stored = record.get("settings", {}).get("time_column")
-        return cls(time_column or stored, record.get("is_templated"))
+    def of(cls, record: RunRecord) -> Self:
+        return cls(record.time_column, record.is_templated)
 
     def of_tasks(self, tasks: Sequence[Task]) -> list[int]:
         """A number for each, which related tasks share."""

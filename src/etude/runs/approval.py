@@ -63,10 +63,6 @@ def approve_exporting(run: RunFolder) -> None:
     _approve(run, permissions.for_exporting(run), set())
 
 
-def approve_new_run(settings: Settings, record: Mapping[str, Any]) -> None:
-    approve_start(settings, record["tasks"].get("digest"))
-
-
 def approve_start(settings: Settings, tasks_digest: str | None) -> None:
     """For a new run. No run hands its switches on, so they are the user's."""
     refuse_secrets(vars(settings))

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from etude.runs.origin import Origin
 from etude.runs.run import Run
 from etude.tasks.shared_prompt import SharedPrompt
 
@@ -10,9 +9,9 @@ SAMPLE = 1000
 """If the first so many tasks share nothing, the rest are not read."""
 
 
-def shared_prompt(run: Run | Origin, system: str | None) -> SharedPrompt:
+def shared_prompt(run: Run, system: str | None) -> SharedPrompt:
     """`system` is the one to ask with now, which is the run's unless the user gave another."""
-    recorded = run.folder.record().system
+    recorded = run.record.system
     if run.is_text:
         return SharedPrompt(system)
     with run.folder.database() as database:

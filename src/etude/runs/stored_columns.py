@@ -4,7 +4,7 @@ files if a later run needs them."""
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,7 +21,7 @@ from etude.core.task import GROUP, MADE, Task, column_key
 from etude.core.user_code import IN_PYTHON, Passed, split_target
 from etude.projects.project import CHANGE
 from etude.runs.fingerprint import source_of
-from etude.store.record import RunRecord, as_record
+from etude.store.record import RunRecord
 from etude.tasks.columns import Wanted
 from etude.tasks.extras import TOOLS
 from etude.tasks.readers.files import read_file
@@ -85,23 +85,19 @@ class Readers:
         self,
         tasks: Iterable[Task],
         sources: Iterable[Source | None],
-        earlier: RunRecord | Mapping[str, Any] | None = None,
+        earlier: RunRecord | None = None,
     ) -> dict[str, Any]:
         """For the record of a run that stores `tasks`. Some may come from the `earlier` run."""
         dropped = {name for task in tasks for name in self._unread(task)}
         files = [as_name(name) for source in sources for name in source_names(source)]
         if earlier is not None:
-            earlier = as_record(earlier)
             dropped.update(earlier.dropped_columns)
             files += _files_of(earlier)
         return {"dropped_columns": sorted(dropped), "row_files": list(dict.fromkeys(files))}
 
-    def restored(
-        self, tasks: Sequence[Task], record: RunRecord | Mapping[str, Any], progress: Progress
-    ) -> list[Task]:
+    def restored(self, tasks: Sequence[Task], record: RunRecord, progress: Progress) -> list[Task]:
         """Tasks from the store of the run that has `record`, with their rows as they were, if the
         store lacks what may now be read. Tasks that were just read stay as they are."""
-        record = as_record(record)
         dropped = record.dropped_columns
         needed = [name for name in dropped if self.own_code or column_key(name) in self.columns]
         are_text = bool(self.own_code) and not record.fields_stored
@@ -131,9 +127,9 @@ class Readers:
 
         return list(map(with_row, tasks))
 
-    def finds_whole(self, record: RunRecord | Mapping[str, Any] | None) -> bool:
+    def finds_whole(self, record: RunRecord | None) -> bool:
         """Whether the values of tasks that were `restored` from that run are as in their rows."""
-        return record is None or bool(self.own_code or as_record(record).fields_stored)
+        return record is None or bool(self.own_code or record.fields_stored)
 
     def _unread(self, task: Task) -> list[str]:
         if self.own_code or task.layout is None:

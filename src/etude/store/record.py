@@ -281,7 +281,3 @@ class ResultSummary(Stored):
     """Intervals, for accuracy and for the mean score."""
     near_copies: int = 0
     without_near_copies: dict[str, Any] | None = None
-
-
-def as_record(record: RunRecord | Mapping[str, Any]) -> RunRecord:
-    return record if isinstance(record, RunRecord) else RunRecord.model_validate(record)

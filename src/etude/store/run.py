@@ -29,8 +29,6 @@ RECORD, RESULT, DATABASE, LOCK = "run.json", "result.json", "store.sqlite", ".lo
 REPORT, RECIPE, STRATEGIES = "report.html", "recipe.json", "strategies.json"
 CALIBRATION, SCREEN, CALLS, FEEDBACK = "calibration", "screen", "calls.sqlite", "feedback.sqlite"
 MEMORY, LINEAGE = "memory", "lineage.json"
-NO_TASKS = {"files": [], "digest": ""}
-"""In the record of a folder that only keeps a server's feedback."""
 KEYS_ARE_NAMED = "keys_are_named"
 """A record without this names OPENAI_API_KEY for every endpoint, whether or not its user did."""
 _UNSTARTED = {LOCK, f".{RECORD}{PARTIAL}", f".{DATABASE}{PARTIAL}", f".{DATABASE}{PARTIAL}-journal"}
@@ -86,9 +84,7 @@ class RunFolder:
         except OSError as error:  # In a folder that is read-only, it cannot be told.
             return isinstance(error, Timeout)
 
-    def create(
-        self, record: RunRecord | Mapping[str, Any], tasks: Mapping[str, Sequence[Task]]
-    ) -> None:
+    def create(self, record: RunRecord, tasks: Mapping[str, Sequence[Task]]) -> None:
         """`tasks` is by split. The record comes last, since it is what makes the folder a run."""
         self.require_free()
         with (
@@ -98,7 +94,7 @@ class RunFolder:
             for split, members in tasks.items():
                 store.add_tasks(split, members)
         try:
-            self.write(RECORD, record.to_dict() if isinstance(record, RunRecord) else record)
+            self.write_record(record)
         except BaseException:
             remove(self.path / DATABASE)
             raise
@@ -107,27 +103,22 @@ class RunFolder:
         return Database(self.path / DATABASE)
 
     def write(self, name: str, content: Mapping[str, Any]) -> None:
-        if name == RECORD:
-            content = {**content, KEYS_ARE_NAMED: True}
         with atomically(self.path / name) as path:
             path.write_text(json.dumps({"format": FORMAT, **content}, indent=2), encoding="utf-8")
 
     def write_record(self, record: RunRecord) -> None:
-        self.write(RECORD, record.to_dict())
+        self.write(RECORD, record.to_dict() | {KEYS_ARE_NAMED: True})
 
     def record(self) -> RunRecord:
-        path = self.path / RECORD
-        record = RunRecord.parse(self.read(), path)
-        if "model" not in record.settings:
-            raise InputError(f"{path} is damaged: its settings name no model.")
-        return record
-
-    def read(self, name: str = RECORD) -> dict[str, Any]:
         if not self.exists:
             is_recipe = (self.path / RECIPE).exists()
             hint = " It holds a recipe: name one of its stages." if is_recipe else ""
             raise InputError(f"{self.path} is not a run folder: it has no {RECORD}.{hint}")
-        return self.read_file(name)
+        path = self.path / RECORD
+        record = RunRecord.parse(_without_default_keys(self.read_file(RECORD)), path)
+        if "model" not in record.settings:
+            raise InputError(f"{path} is damaged: its settings name no model.")
+        return record
 
     def read_file(self, name: str) -> dict[str, Any]:
         path = self.path / name
@@ -137,15 +128,11 @@ class RunFolder:
             raise InputError(f"Cannot read {path}: {error}") from None
         if (version := content.pop("format", None)) != FORMAT:
             raise newer_format(path, version, FORMAT)
-        if name == RECORD:
-            content = _without_default_keys(content)
-            if "model" not in RunRecord.parse(content, path).settings:
-                raise InputError(f"{path} is damaged: its settings name no model.")
         return content
 
     def result(self) -> dict[str, Any] | None:
         """None until the run has finished."""
-        return self.read(RESULT) if (self.path / RESULT).exists() else None
+        return self.read_file(RESULT) if (self.path / RESULT).exists() else None
 
     def summary(self) -> ResultSummary | None:
         result = self.result()
@@ -233,11 +220,11 @@ def newest_run(command: str) -> RunFolder:
     for record in sorted(records, key=lambda path: -path.stat().st_mtime):
         folder = RunFolder(record.parent)
         try:
-            content = folder.record()
+            made_by = folder.record().made_by
         except InputError as error:
             unreadable.append(str(error))
             continue
-        if content.made_by == command:
+        if made_by == command:
             return folder
     advice = f"There is no run under {RUNS}/ to resume. Name its folder with --out."
     raise InputError("\n".join([advice, *unreadable[:1]]))

@@ -1,11 +1,10 @@
 """How a run read its files, so that it can read them again, and be asked as it was trained."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from etude.core.task import Task
-from etude.store.record import RunRecord, StoredReading, as_record
+from etude.store.record import RunRecord, StoredReading
 from etude.tasks.loading import Reading
 
 
@@ -24,9 +23,9 @@ def describe(reading: Reading, tasks: Sequence[Task]) -> StoredReading:
     )
 
 
-def as_before(reading: Reading, record: RunRecord | Mapping[str, Any]) -> Reading:
+def as_before(reading: Reading, record: RunRecord) -> Reading:
     """For the run's own files, which must give the very tasks that they gave then."""
-    recorded = as_record(record).reading
+    recorded = record.reading
     trained_with = recorded.trained_with
     wanted = replace(
         reading.wanted,
@@ -38,9 +37,8 @@ def as_before(reading: Reading, record: RunRecord | Mapping[str, Any]) -> Readin
     return replace(reading, wanted=wanted)
 
 
-def as_trained(reading: Reading, record: RunRecord | Mapping[str, Any]) -> Reading:
+def as_trained(reading: Reading, record: RunRecord) -> Reading:
     """For any file that the run's model is to answer: its prompts are built as the run's were."""
-    record = as_record(record)
     recorded = record.reading
     wanted = replace(reading.wanted, bare_prompts=recorded.bare_prompts)
     if recorded.prompt and record.method != "text":

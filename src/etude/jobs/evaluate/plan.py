@@ -30,27 +30,8 @@ from etude.tasks.partition import relation_facts
 from etude.tasks.sources import Source, short_name, source_names
 from etude.tasks.splitting import Clusters
 
-MAY_CHANGE = (
-    "checker_timeout",
-    "code_memory",
-    "sandbox",
-    "tool_timeout",
-    "agent_processes",
-    "judge_key_env",
-    "memory",
-    "batch_tokens",
-    "token_cap",
-    "concurrency",
-    "request_timeout",
-    "api_key_env",
-)
-PASSED = ("tools", "environment", "scorer")
 ENOUGH_TO_TELL = 2000
 """Tasks of a file that are looked at for near copies, if fewer are asked."""
-
-
-def has_learned(origin: Any) -> bool:
-    return bool(origin.folder.record().has_learned)
 
 
 @dataclass(frozen=True)
@@ -149,10 +130,9 @@ def _plan_start(request: EvalRequest, progress: Progress) -> EvalJob:
 
 
 def specs_with(
-    specs: list[Spec], settings: EvalSettings, run: Any, progress: Progress
+    specs: list[Spec], settings: EvalSettings, run: Run | None, progress: Progress
 ) -> list[Spec]:
     """The given checkers, or else those of the run in --model, or an environment's own."""
-    run = run and Run.at(run.folder)
     is_new_environment = settings.environment and not (run and run.record.environment)
     if run is not None and run.checker and not (specs or is_new_environment):
         specs = approve_checkers(run.folder, [], run.checker)
@@ -167,11 +147,10 @@ def labels_and_system(
     tasks: list[Task],
     specs: list[Spec],
     settings: EvalSettings,
-    run: Any,
+    run: Run | None,
     progress: Progress,
 ) -> tuple[list[str], str | None]:
     """Those of the run in --model, or else what fits the tasks."""
-    run = run and Run.at(run.folder)
     if run is not None and not run.is_text:
         return run.record.labels, settings.system
     kind = dataset.kind_of_reply(tasks, specs, checker_conditions(settings), progress)

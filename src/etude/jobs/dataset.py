@@ -69,9 +69,6 @@ def resolve_checkers(specs: list[Spec], tasks: Sequence[Task], progress: Progres
     return specs
 
 
-settle_checker = resolve_checkers
-
-
 def for_environment(specs: list[Spec], settings: EnvSettings) -> list[Spec]:
     """An environment judges for itself, unless a checker is named."""
     if not settings.environment and any(spec.name == "reward" for spec in specs):

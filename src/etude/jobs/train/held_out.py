@@ -21,7 +21,7 @@ from etude.evaluation.solver import Solver, require_working_checker
 from etude.jobs.results import Baseline, Change, HeldOutLoss, TrainResult
 from etude.jobs.train import verdicts
 from etude.jobs.train.context import TrainContext, TrainProgram
-from etude.stats.clusters import Clusters
+from etude.stats.clusters import ClusterSums
 from etude.stats.paired import FEW_TASKS
 from etude.store.database import Database
 from etude.strategies.table import make_strategy
@@ -186,7 +186,7 @@ class HeldOutEvaluator:
             return HeldOutLoss(
                 before=fmean(before[place] for place in places),
                 after=fmean(after[place] for place in places),
-                change=Clusters.of(changes, own).mean_interval(),
+                change=ClusterSums.of(changes, own).mean_interval(),
                 n=len(places),
             )
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.config import permissions
+from etude.config.base import Tag, tagged
 from etude.config.common import AskSettings, EnvSettings
 from etude.core.sampling import derive_seed
 from etude.core.user_code import Passed, split_target
@@ -37,7 +38,6 @@ POLICY_SETTINGS = (
     "agent",
 )
 """What changes the answers, in the order of hashing. A new setting enters only when it is set."""
-CODE_SETTINGS = ("tools", "environment", "agent", "scorer", "method")
 PIECE_BYTES, PIECES = 16384, 256
 
 
@@ -70,7 +70,7 @@ def policy_file_digests(settings: AskSettings) -> list[str]:
 def tool_digests(settings: EnvSettings) -> dict[str, str]:
     """By name: of its tools, environment, agent, scorer and method, with the modules that they
     import, and of the documents that it searches."""
-    named = {name: getattr(settings, name, None) for name in CODE_SETTINGS}
+    named = {name: getattr(settings, name) for name in tagged(type(settings), Tag.CODE)}
     digests = {}
     for permission in permissions.for_settings(named):
         name = permission.values[0]
@@ -78,7 +78,7 @@ def tool_digests(settings: EnvSettings) -> dict[str, str]:
             digests[name] = permission.digest()
         elif permission.kind == "read" and Path(name).exists():
             digests[name] = _documents_digest(Path(name))
-    for passed in (*settings.tools, settings.environment, named["scorer"]):
+    for passed in (*settings.tools, settings.environment, named.get("scorer")):
         if isinstance(passed, Passed) and (source := source_of(passed.value)):
             digests[str(passed)] = hashlib.sha256(source.encode()).hexdigest()
     return digests

@@ -105,7 +105,7 @@ def execute(job: ExportJob) -> Written:
 def _training(run: Run) -> Training:
     settings = run.training_settings
     return Training(
-        base_model=settings.model,
+        base_model=run.record.model,
         method=settings.method,
         lora_rank=settings.lora,
         max_tokens=settings.max_tokens,

@@ -39,6 +39,8 @@ def _task_of(graded: Graded) -> Task:
 
 
 class CalibrationData:
+    """Gathers graded attempts, and splits them. `warnings` go into the result."""
+
     def __init__(self, job: CalibrateJob, progress: Progress) -> None:
         self._job = job
         self._progress = progress
@@ -101,10 +103,10 @@ class CalibrationData:
     def stored_attempts(self, needs_logprobs: bool) -> dict[Chat, Attempt]:
         """The run's own at its held-out tasks, by prompt, where they can be used."""
         run, settings = self._job.run, self._job.settings
-        is_alike = policy_fingerprint(settings) == own_fingerprint(
-            run
-        ) and settings.temperature in (0, 1)
-        if not is_alike or policy_file_digests(settings):
+        is_same_policy = policy_fingerprint(settings) == own_fingerprint(run)
+        # An attempt does not say which version of an editable file it was made with.
+        has_editable_files = bool(policy_file_digests(settings))
+        if not is_same_policy or has_editable_files or settings.temperature not in (0, 1):
             return {}
         firsts = {group.task.messages: group.attempts[0] for group in run.held_out()}
         return {

@@ -13,7 +13,8 @@ from safetensors.torch import load_file
 from workloads import MODEL
 
 import etude
-from etude.engine.weights.loading import load_model, quietly
+from etude.core.extras import quietly
+from etude.engine.weights.loading import load_model
 from etude.evaluation.scores import coverage_and_errors
 from etude.reporting.findings import in_words
 from etude.tasks import builtin

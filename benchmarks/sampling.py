@@ -16,12 +16,13 @@ from pathlib import Path
 import torch
 from workloads import Workload
 
+from etude.core.extras import quietly
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampling
 from etude.engine.memory.planning import ComputeOptions
 from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
-from etude.engine.weights.loading import load_model, quietly
+from etude.engine.weights.loading import load_model
 from etude.engine.worker import compute
 
 REPEATS = 2

@@ -87,6 +87,3 @@ class ClusterSums:
 def covering(interval: Interval, other: Interval) -> Interval:
     """`interval`, widened to take in `other`."""
     return Interval(interval.value, min(interval.low, other.low), max(interval.high, other.high))
-
-
-Clusters = ClusterSums

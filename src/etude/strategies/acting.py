@@ -126,6 +126,3 @@ class EpisodeRunner:
             if seen.is_over:
                 return Ending.DONE
         return Ending.TURNS
-
-
-Play = EpisodeRunner

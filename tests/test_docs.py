@@ -1,20 +1,61 @@
 import re
+import runpy
+import tomllib
 from pathlib import Path
 
 import pytest
 
+import etude
+from etude import experimental
+
 ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
 
 
 def anchors(page):
-    titles = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    titles = re.findall(r"(?m)^#+ (.*)", read(page))
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
 @pytest.mark.parametrize(
-    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name
+    "page", sorted([*ROOT.glob("*.md"), *DOCS.glob("*.md")]), ids=lambda page: page.name
 )
 def test_links_lead_somewhere(page):
-    for name, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
+    for name, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", read(page)):
         target = page.parent / name if name else page
         assert target.exists() and (not anchor or anchor in anchors(target)), (name, anchor)
+
+
+def test_the_site_and_the_readme_list_every_page_in_one_order():
+    [home], *groups = (
+        entry.values() for entry in tomllib.loads(read(ROOT / "zensical.toml"))["project"]["nav"]
+    )
+    in_site = [name for [group] in groups for entry in group for name in entry.values()]
+    in_readme = re.findall(r"\| \[[^]]+\]\(docs/(\w+\.md)\) \|", read(ROOT / "README.md"))
+    assert sorted([home, *in_site]) == sorted(page.name for page in DOCS.glob("*.md"))
+    assert in_readme == in_site
+
+
+def test_the_reference_is_current():
+    pages = runpy.run_path(str(ROOT / "scripts/api_reference.py"))["pages"]()
+    stale = [name for name, text in pages.items() if read(DOCS / name) != text]
+    assert not stale, "Run: python scripts/api_reference.py"
+
+
+def test_the_reference_describes_every_public_name():
+    sections = dict(re.findall(r"(?ms)^### `(\w+)`\n(.*?)(?=^##|\Z)", read(DOCS / "api.md")))
+    assert sorted(sections) == sorted([*etude.__all__, *experimental.__all__])
+    for name, section in sections.items():
+        description = re.sub(r"(?ms)^```.*?^```", "", section).strip()
+        assert not description.startswith(("|", "A subclass of")), f"{name} has no docstring"
+
+
+def test_the_architecture_names_only_files_that_exist():
+    paths = re.findall(r"`([\w/]+\.py)`", read(DOCS / "architecture.md"))
+    assert paths
+    missing = [p for p in paths if not (ROOT / "src/etude" / p).exists() and not (ROOT / p).exists()]
+    assert not missing

@@ -18,10 +18,12 @@ from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import docstring_parser
+from pydantic.fields import FieldInfo
 
 import etude
 from etude import experimental
-from etude.config.base import flag
+from etude.config.base import Tag, flag, sections, tagged
+from etude.config.commands import COMMANDS
 
 DOCS = Path(__file__).parents[1] / "docs"
 NOTICE = "<!-- Written by scripts/api_reference.py. To change this page, edit the docstrings. -->"
@@ -46,6 +48,9 @@ Each setting is a flag, a keyword argument in Python and, where a command takes 
 the TOML file. `--max-tokens 64` is `max_tokens=64`. A flag that is on by default is turned off by
 `--no-` and its name. A default that is left blank is either none or is worked out from the model
 and the tasks.
+
+A size takes a unit, as in `8GB` or `512MB`. KB, MB, GB and TB are powers of 1,000, and KiB, MiB,
+GiB and TiB are powers of 1,024. For `--code-memory`, both kinds are powers of 1,024.
 
 Arguments such as `--checker`, `--test` and `--out` are with [each function](api.md)."""
 
@@ -108,7 +113,8 @@ def experimental_section(links: Mapping[type, str]) -> Iterator[str]:
 def function_section(
     name: str, function: Callable[..., Any], links: Mapping[type, str]
 ) -> Iterator[str]:
-    # `with_settings` adds the settings to the signature and the docstring. They have their own page.
+    # `with_settings` adds the settings to the signature and the docstring, but they are
+    # left out of the table, since they have their own page.
     plain = inspect.unwrap(function)
     doc = docstring_parser.google.parse(inspect.getdoc(plain))
     yield f"```python\n{call_form(name, function)}\n```"
@@ -124,13 +130,14 @@ def function_section(
         shown_type = "" if is_opaque else type_cell(parameter.annotation, links)
         rows.append([f"`{parameter.name}`", shown_type, descriptions.get(parameter.name) or ""])
     yield table(["Parameter", "Type", "Meaning"], rows)
-    if kinds := list(getattr(function, "settings_classes", ())):
-        anchor = f"{name}-{kinds[0]}" if kinds[0] else name
+    if commands := [command for command in COMMANDS if command.split()[0] == name]:
+        anchor = commands[0].replace(" ", "-")
         yield f"The other parameters are [its settings](settings.md#{anchor})."
 
     returned = inspect.signature(plain, eval_str=True).return_annotation
     if returned is not None:
-        yield f"**Returns** {type_cell(returned, links)}."
+        summary = " ".join(doc.returns.description.split()) if doc.returns else ""
+        yield f"**Returns** {type_cell(returned, links)}. {summary}".strip()
     raises = [[f"`{error.type_name}`", error.description or ""] for error in doc.raises]
     yield table(["Raises", "When"], raises)
 
@@ -234,27 +241,30 @@ def result_classes(functions: Iterable[Callable[..., Any]]) -> list[type]:
 def settings_sections(functions: Mapping[str, Callable[..., Any]]) -> Iterator[str]:
     """Each setting is described once. A later command that has it alike points back."""
     first_command: dict[tuple[str, ...], str] = {}
-    leading = [name for name in ("train", "eval") if name in functions]
-    for name in dict.fromkeys([*leading, *functions]):
-        for kind, settings in getattr(functions[name], "settings_classes", {}).items():
-            command = f"{name} {kind}".strip()
+    for command, settings in COMMANDS.items():
+        yield f"## `{command}`"
+        shared: dict[str, list[str]] = {}
+        for heading, names in {"Essential": settings.essential, **sections(settings)}.items():
             new_rows = []
-            shared: dict[str, list[str]] = {}
-            for setting, field in sorted(settings.model_fields.items()):
-                row = (
-                    f"`{flag(setting)}`",
-                    type_cell(field.annotation, {}),
-                    default_cell(field.default),
-                    field.description or "",
-                )
+            for name in names:
+                row = setting_row(name, settings.model_fields[name])
                 if first_command.setdefault(row, command) == command:
                     new_rows.append(row)
                 else:
                     shared.setdefault(first_command[row], []).append(row[0])
-            yield f"## `{command}`"
-            yield table(["Setting", "Type", "Default", "Meaning"], new_rows)
-            for other, flags in shared.items():
-                yield f"As for [`{other}`](#{other.replace(' ', '-')}): {', '.join(flags)}."
+            yield table([heading, "Type", "Default", "Meaning"], new_rows)
+        for other, flags in shared.items():
+            yield f"As for [`{other}`](#{other.replace(' ', '-')}): {', '.join(flags)}."
+        if "resume" in inspect.signature(functions[command.split()[0]]).parameters:
+            flags = [f"`{flag(name)}`" for name in sorted(tagged(settings, Tag.RESUMABLE))]
+            yield f"These may change on `--resume`: {', '.join(flags)}."
+
+
+def setting_row(name: str, field: FieldInfo) -> tuple[str, ...]:
+    # A description is also the flag's help, where flags are not marked as code.
+    description = re.sub(r"(?<![`\w])--\w[\w-]*", r"`\g<0>`", field.description or "")
+    shown_type = type_cell(field.annotation, {}).removesuffix(" or `None`")
+    return f"`{flag(name)}`", shown_type, default_cell(field.default), description
 
 
 def default_cell(value: Any) -> str:

@@ -1,6 +1,5 @@
 import re
 import runpy
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -31,10 +30,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_site_and_the_readme_list_every_page_in_one_order():
-    [home], *groups = (
-        entry.values() for entry in tomllib.loads(read(ROOT / "zensical.toml"))["project"]["nav"]
-    )
-    in_site = [name for [group] in groups for entry in group for name in entry.values()]
+    home, *in_site = re.findall(r'"(\w+\.md)"', read(ROOT / "zensical.toml"))
     in_readme = re.findall(r"\| \[[^]]+\]\(docs/(\w+\.md)\) \|", read(ROOT / "README.md"))
     assert sorted([home, *in_site]) == sorted(page.name for page in DOCS.glob("*.md"))
     assert in_readme == in_site
@@ -57,5 +53,11 @@ def test_the_reference_describes_every_public_name():
 def test_the_architecture_names_only_files_that_exist():
     paths = re.findall(r"`([\w/]+\.py)`", read(DOCS / "architecture.md"))
     assert paths
-    missing = [p for p in paths if not (ROOT / "src/etude" / p).exists() and not (ROOT / p).exists()]
-    assert not missing
+    folders = [ROOT, ROOT / "src/etude", ROOT / "src/etude/engine"]
+    assert not [path for path in paths if not any((folder / path).exists() for folder in folders)]
+
+
+def test_the_examples_page_includes_a_file_of_every_example():
+    included = re.findall(r'(?m)^--8<-- "examples/(.+)"$', read(DOCS / "examples.md"))
+    examples = [path.name for path in (ROOT / "examples").glob("[a-z]*")]
+    assert sorted(path.split("/")[0] for path in included) == sorted(examples)

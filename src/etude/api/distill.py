@@ -29,8 +29,16 @@ def distill(
     Args:
         tasks: Rows with a prompt and a reply; a run, for its right attempts; tasks for
             `teacher=` to attempt; or documents and folders of them.
+        checker: As for `train`.
+        test: Tasks to evaluate on. By default some of `tasks` are held out.
+        out: The run folder. By default a new one under `runs/`.
+        resume: Continue the run in `out`, or else the newest under `runs/`.
+        config: A TOML file of settings. Arguments override it.
+        progress: Whether to print progress on stderr.
 
-    The other arguments, and the errors, are those of `train`.
+    Raises:
+        InputError: A file, the model, the checker or a setting cannot be used.
+        EtudeError: The run could not go on. Its last checkpoint is intact.
     """
     arguments = {"tasks": tasks, "checker": checker, "test": test, "out": out, **settings}
     return plan_and_execute(

@@ -29,8 +29,16 @@ def prefer(
     Args:
         tasks: Rows with a prompt, a chosen and a rejected reply; or a run, for the best and the
             worst attempt of each of its groups.
+        checker: As for `train`.
+        test: Tasks to evaluate on. By default some of `tasks` are held out.
+        out: The run folder. By default a new one under `runs/`.
+        resume: Continue the run in `out`, or else the newest under `runs/`.
+        config: A TOML file of settings. Arguments override it.
+        progress: Whether to print progress on stderr.
 
-    The other arguments, and the errors, are those of `train`.
+    Raises:
+        InputError: A file, the model, the checker or a setting cannot be used.
+        EtudeError: The run could not go on. Its last checkpoint is intact.
     """
     arguments = {"tasks": tasks, "checker": checker, "test": test, "out": out, **settings}
     return plan_and_execute(

@@ -25,7 +25,6 @@ def with_settings(
 
     Each defaults to None, which means "not given" and never reaches the function. That is not the
     same as passing the default, which would outweigh a config file or an earlier run.
-    The classes are kept in the function's `settings_classes`, by kind, for the API reference.
 
     Args:
         settings: The function's settings class or, if it has several kinds, each kind's by name.
@@ -50,7 +49,6 @@ def with_settings(
 
         added = [_parameter(name, by_kind) for name, by_kind in fields.items()]
         call.__signature__ = signature.replace(parameters=[*own.values(), *added])  # type: ignore[attr-defined]
-        call.settings_classes = dict(kinds)  # type: ignore[attr-defined]
         entries = [_entry(name, by_kind, len(kinds)) for name, by_kind in fields.items()]
         call.__doc__ = _with_entries(inspect.getdoc(function) or "", entries)
         return call

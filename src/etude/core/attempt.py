@@ -20,6 +20,8 @@ class Attempt:
     """A final reply, and the completions that were made on the way to it.
 
     Attributes:
+        reply: The text that is checked.
+        completions: The model's replies, in order, with their token ids.
         episode: What happened, if the model had tools or an environment.
         asides: Completions that cost tokens but are not the model's way to the reply, such as a
             critic's. They are never learned from.
@@ -44,6 +46,7 @@ class Attempt:
 
     @property
     def ends_mid_reply(self) -> bool:
+        """Whether its last completion was cut off."""
         return bool(self.completions) and self.completions[-1].finish is not Finish.STOP
 
     @property
@@ -53,14 +56,17 @@ class Attempt:
 
     @property
     def is_helped(self) -> bool:
+        """Whether a critic took part in its episode."""
         return self.episode is not None and self.episode.has_critic
 
     @property
     def usage(self) -> Usage:
+        """The tokens that it took, with those of its asides."""
         return sum((made.usage for made in self.completions + self.asides), Usage())
 
     @property
     def sequences(self) -> list[TokenSequence]:
+        """What can be learned from. Turns that extend one another are one sequence."""
         return joined(made.sequence for made in self.completions)
 
 
@@ -126,18 +132,25 @@ class Verdict:
 
     @property
     def correct(self) -> bool:
+        """Whether the outcome is right."""
         return self.outcome is Outcome.RIGHT
 
     @property
     def failed(self) -> bool:
+        """Whether the checker could not judge the reply."""
         return self.outcome is Outcome.CHECKER_FAILED
 
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """The checked attempts at one task. `verdicts[i]` judges `attempts[i]`.
+    """The checked attempts at one task.
 
     An attempt that was cut off gets the group's lowest score, so it is never preferred to another.
+
+    Attributes:
+        task: What was attempted.
+        attempts: In the order of their samples.
+        verdicts: One for each attempt.
     """
 
     task: Task
@@ -168,6 +181,7 @@ class Group:
 
     @property
     def has_signal(self) -> bool:
+        """Whether its scores differ, so that comparing them can teach something."""
         return len(set(self.scores)) > 1
 
 

@@ -10,8 +10,13 @@ class Step:
     """One training step. One that learns from given replies samples nothing, and has no reward.
 
     Attributes:
+        step: Its number, from 1.
         seconds: All of it, from the first sampled token to the last update.
-        loss: Of the step's last update. Like `grad_norm`, None if there was nothing to learn.
+        lr: Its learning rate.
+        loss: Of the step's last update, or None if there was nothing to learn.
+        grad_norm: The gradient's norm before clipping, or None if there was nothing to learn.
+        reward: The mean score of its attempts.
+        sampled_tokens: The reply tokens that it sampled.
         measures: What the method measures besides, such as `clipped_share`.
     """
 

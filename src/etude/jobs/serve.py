@@ -49,6 +49,7 @@ class Server:
     Attributes:
         url: The `base_url` for a client.
         run: The folder that gets the feedback.
+        close: Stops it.
     """
 
     url: str

@@ -60,6 +60,7 @@ class PolicyLoss(Loss):
 
     @property
     def needs_start(self) -> bool:
+        """Whether it reads `start_logprobs`, as its KL penalty does."""
         return self.kl > 0
 
     def denominator(self, lengths: Sequence[int]) -> float:

@@ -183,7 +183,7 @@ def test_indentation_survives_a_tokenizer_that_drops_a_first_space():
     vocabulary = {piece: i for i, piece in enumerate(["<unk>", "<end>", "▁", "y"])}
     core = Tokenizer(models.BPE(vocabulary, [], unk_token="<unk>"))
     core.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
-    core.scheduler = decoders.Metaspace(prepend_scheme="first")
+    core.decoder = decoders.Metaspace(prepend_scheme="first")
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>")
     chat = Chat(tokenizer, transformers.GenerationConfig(), {})
     assert [chat.decode(chat.encode_reply(text)) for text in ("y", "    y")] == ["y", "    y"]

@@ -22,7 +22,7 @@ def chat_with(template):
     """On bytes, with one merge, so that a text can be tokenised in two ways."""
     vocabulary = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "ab"]
     core = Tokenizer(models.BPE({piece: i for i, piece in enumerate(vocabulary)}, [("a", "b")]))
-    core.pre_tokenizer, core.scheduler = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
     core.add_special_tokens(["<s>", "<end>", "<|im_end|>", "<|eot_id|>"])
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=core, eos_token="<end>", bos_token="<s>", chat_template=template

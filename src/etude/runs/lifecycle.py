@@ -52,7 +52,7 @@ def run_to_resume(command: str, out: RunFolder | None) -> Run:
         return run
     advice = "Choose another --out."
     if record.run_type is not RunType.SERVED:
-        advice = f"Resume it with etude {record.made_by}, or choose another --out."
+        advice = f"It was made by etude {record.made_by}. Use that, or choose another --out."
     noun = NOUNS[record.run_type]
     raise ResumeRefused(f"{path} already holds {noun}, not a run of etude {command}. {advice}")
 

@@ -49,6 +49,7 @@ def served(run):
         )
 
 
+@pytest.mark.slow
 def test_a_memory_is_served_with_its_feedback():
     assert [each.task.answer for each in graded_in(Path("memory", FEEDBACK))] == ["red"]
     assert served("memory").usage.prompt_tokens > served("base").usage.prompt_tokens
@@ -58,6 +59,7 @@ def test_a_calibration_holds():
     assert 0 <= served("taught").confidence <= 1
 
 
+@pytest.mark.slow
 def test_an_evolution_goes_further():
     before = len(RunFolder("evolved").result()["lineage"])
     assert len(etude.evolve(out="evolved", resume=True, budget=60, **QUIET).lineage) >= before > 1

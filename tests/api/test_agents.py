@@ -182,6 +182,7 @@ def test_a_run_with_tools_resumes(roomy):
     assert same_weights(stopped_and_resumed(call, 2).model, call().model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -234,6 +235,7 @@ def test_a_judge_needs_a_model_and_something_to_judge_by(model):
         etude.grade([row], checker="judge:It is kind.", judge_model=model)
 
 
+@pytest.mark.slow
 def test_a_new_environment_judges_for_itself(colours, write):
     game = f"{write('game.py', GAME)}:Game"
     assert train(

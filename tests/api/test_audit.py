@@ -136,6 +136,7 @@ def test_a_leaked_split(cli, write):
     assert "Passed" in cli("audit", training, "--test", save("c.csv", SUMS[40:])).out
 
 
+@pytest.mark.slow
 def test_train_runs_the_quick_part(model):
     notes = Recorder()
     result = train(

@@ -60,6 +60,7 @@ def test_a_server_keeps_a_guarantee_and_says_where_it_ends(run):
         assert ask(server).message.content == "1"
 
 
+@pytest.mark.slow
 def test_the_budget_holds_and_says_what_it_left_out(run, endpoint, cli, by_words):
     found = cli("calibrate", run, "--budget", 40, "--json").json
     assert len(endpoint.requests) == found["n"] + found["fitted_on"] == 40
@@ -103,6 +104,7 @@ def test_a_few_large_groups_guarantee_nothing(run):
     assert found.n > 100 and found.accuracy > 0.85 and found.threshold is None
 
 
+@pytest.mark.slow
 def test_a_reply_that_cannot_be_judged_counts_as_wrong(run):
     def fragile(reply, task):
         return 1 / (2 - int(reply)) == 1

@@ -69,6 +69,7 @@ class Payload:
         return os.mkdir, ("ran",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beside_tensors", [False, True])
 def test_a_pickle_in_a_checkpoint_is_never_run(finished, beside_tensors):
     checkpoint = Path(shutil.copytree(finished, "run"), "checkpoints/step-000003")

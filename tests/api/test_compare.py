@@ -51,10 +51,12 @@ def test_seeds_that_disagree_are_noise_though_their_mean_is_higher(cli):
     )
 
 
+@pytest.mark.slow
 def test_one_training_run_is_compared_with_its_start(colours):
     assert etude.compare(colours.run).gain == colours.gain
 
 
+@pytest.mark.slow
 def test_bad_input(write):
     a, other = graded("a.csv", bool), graded("b.csv", bool, tasks=range(100, 110))
     plain = write("plain.csv", "prompt,answer\nQ,1")

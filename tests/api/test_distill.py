@@ -97,6 +97,7 @@ def test_what_is_learned_of_a_row(model, learned, row, replies):
     assert [text for _, text in learned] == [f"{reply}<end>" for reply in replies]
 
 
+@pytest.mark.slow
 def test_examples_that_open_every_chat_are_not_learned(model, learned):
     lead = [turn("user", "Q"), turn("assistant", "A")]
     distill(model, [{"messages": [*lead, turn("user", x)], "answer": x} for x in "yz"], holdout=0)
@@ -113,6 +114,7 @@ def test_traces_and_their_fusion(model, learned, write):
     assert "Attempt 1:\na\n\nAttempt 2:\nb" in fused
 
 
+@pytest.mark.slow
 def test_long_demonstrations_are_counted_and_never_cut(model):
     notes, long = Recorder(), ("Q", "x" * 600)
     distill(model, [long, ("R", "y")], holdout=0, progress=notes)
@@ -152,6 +154,7 @@ def test_a_teacher_sees_only_training_tasks_and_only_its_right_replies_are_learn
     assert all(context.count("Hue") == 1 for context, _ in learned) and result.after.n == 8
 
 
+@pytest.mark.slow
 def test_a_teacher_behind_an_endpoint_is_not_asked_twice(model, endpoint):
     endpoint.answer = lambda body: completion("nothing")
     call = partial(
@@ -288,6 +291,7 @@ def test_new_tasks_in_a_chain_get_their_own_checker_and_the_old_split_survives(m
     assert sums.system is None and prompts(again.run, "test") == prompts(hues.run, "test")
 
 
+@pytest.mark.slow
 def test_trained_passages_are_not_held_out_later(model):
     rows = [{"text": f"Passage {i}"} for i in range(20)]
     first = distill(model, rows[:15], method="text", holdout=0, steps=1)

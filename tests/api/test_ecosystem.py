@@ -36,6 +36,7 @@ def test_reward_functions_written_for_trl(write, name):
         assert [(v.score, v.failed) for v in verdicts] == [(1, False), (0, False)]
 
 
+@pytest.mark.slow
 def test_a_trl_function_gets_the_sampled_ids(model, write):
     (step,) = train(
         model, checker=f"trl:{write('r.py', FOR_TRL)}:length", steps=1, max_tokens=40

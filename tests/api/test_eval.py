@@ -97,6 +97,7 @@ def test_concurrency_is_used_and_bounded(endpoint):
     assert max(most) == 4
 
 
+@pytest.mark.slow
 def test_an_estimate_asks_nothing_and_a_cap_stops_resumably(endpoint):
     estimate = evaluate(endpoint, max_tokens=20, estimate=True)
     assert (estimate.requests, estimate.max_completion_tokens) == (40, 800)
@@ -138,6 +139,7 @@ def test_an_interrupted_evaluation_does_not_pay_again(endpoint, write, cli, numb
     assert 40 <= len(endpoint.requests) <= 40 + paid_twice
 
 
+@pytest.mark.slow
 def test_replies_are_kept_when_the_checker_is_broken(endpoint, write):
     write("c.py", "def check(reply, task): return task.missing")
     with pytest.raises(EtudeError, match=r"in a row failed.*AttributeError"):
@@ -148,6 +150,7 @@ def test_replies_are_kept_when_the_checker_is_broken(endpoint, write):
     assert len(endpoint.requests) == 40
 
 
+@pytest.mark.slow
 def test_the_key_is_sent_and_never_stored_or_shown(endpoint, monkeypatch):
     monkeypatch.setenv("MY_KEY", "sk-secret")
     endpoint.answer = lambda body: (
@@ -196,6 +199,7 @@ def test_what_the_provider_refuses_is_unjudged(endpoint):
     assert "2 of 10 attempts could not be judged" in etude.report(result.run).out.read_text()
 
 
+@pytest.mark.slow
 def test_compare_names_what_else_differs(endpoint, write):
     runs = []
     for verdict, tokens in (("False", 8), ("True or 1", 9)):
@@ -205,6 +209,7 @@ def test_compare_names_what_else_differs(endpoint, write):
     assert "checker" in checker and "token limit" in limit
 
 
+@pytest.mark.slow
 def test_bad_input(endpoint):
     evaluate(endpoint, out="run")
     for options, words in [

@@ -145,6 +145,7 @@ def test_another_writer(endpoint):
     }
 
 
+@pytest.mark.slow
 def test_in_time_order_nothing_sees_the_future(endpoint):
     times = []
 
@@ -252,6 +253,7 @@ def test_texts_evolve_by_a_judges_rulings(endpoint):
     assert biased[0].rulings["consistent"] == 0 and "both ways round" in biased[0].warnings[0]
 
 
+@pytest.mark.slow
 def test_with_no_checker_the_gain_is_the_judges_preference(endpoint, cli, write):
     endpoint.answer = lambda body: bits(body, counting)
     write("t.csv", "prompt\n" + "".join(f"Write poem {i}\n" for i in range(30)))
@@ -306,6 +308,7 @@ def test_a_change_is_shown_by_its_words():
     ]
 
 
+@pytest.mark.slow
 def test_a_local_model(model):
     options = {
         "max_tokens": 4,
@@ -318,6 +321,7 @@ def test_a_local_model(model):
     assert len(result.lineage) > 2 and result.calls <= 40
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_not_run_again_nor_spoilt_by_a_lower_budget(endpoint):
     endpoint.answer = needs_a_keyword
     first = evolve(endpoint, out="run")
@@ -341,6 +345,7 @@ def test_a_finished_run_that_fails_to_go_on_stays_usable(endpoint):
     assert etude.evolve(resume=True, out="run", progress=False) == more
 
 
+@pytest.mark.slow
 def test_a_higher_budget_counts_all_that_was_spent(endpoint):
     endpoint.answer = needs_a_keyword
     evolve(endpoint, out="run", method="genetic", population=3)

@@ -16,6 +16,7 @@ from etude.engine.weights.loading import Lora
 from etude.training import optimiser
 
 
+@pytest.mark.slow
 def test_a_run_that_cannot_fit_is_refused_before_it_loads_or_writes(cli, model, monkeypatch):
     monkeypatch.delattr(model_module, "load_model")
     ran = cli("train", "--model", model, "--memory", 0.5, "--out", "run")
@@ -37,6 +38,7 @@ def test_a_prompt_that_the_memory_cannot_hold_is_named():
     assert Path("run/result.json").exists()
 
 
+@pytest.mark.slow
 def test_predict_leaves_out_only_the_row_that_the_memory_cannot_hold():
     run = train(tiny.save("m", max_position_embeddings=100_000), steps=1).run
     rows, notes = [{"prompt": "a" * 50_000}, *PROMPTS], Recorder()

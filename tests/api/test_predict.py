@@ -19,6 +19,7 @@ def grid(name, separator):
         return list(csv.reader(file, delimiter=separator))
 
 
+@pytest.mark.slow
 def test_a_csv_keeps_its_rows_and_columns(colours, cli, write):
     text = (
         "Tomorrow\nid;Text;note;note;prediction\n007;900r; a;=1+1;x\n\n8;;b\n9;901b;c;d\n007;900r\n"
@@ -39,6 +40,7 @@ def test_a_csv_keeps_its_rows_and_columns(colours, cli, write):
     assert cli("predict", colours.run, "new.csv", "--out", "new.csv").status == 2
 
 
+@pytest.mark.slow
 def test_a_workbook_keeps_its_sheets_formulas_and_formats(colours):
     book = openpyxl.Workbook()
     for row in (["prompt", "cost", "twice"], ["900r", 0.5, "=B2*2"], [], ["901b", 1, "=B4*2"]):
@@ -56,6 +58,7 @@ def test_a_workbook_keeps_its_sheets_formulas_and_formats(colours):
     assert (out.active["B2"].number_format, out["notes"]["A1"].value) == ("0%", "mine")
 
 
+@pytest.mark.slow
 def test_other_sources_and_formats(colours):
     result = etude.predict(colours.run, ["900r", "901b"], out="a.jsonl", progress=False)
     assert [row["prediction"] for row in result.rows] == ["red", "blue"]
@@ -67,6 +70,7 @@ def test_other_sources_and_formats(colours):
     assert (out["n"].type, out["prediction"].to_pylist()) == (pa.int8(), ["red"])
 
 
+@pytest.mark.slow
 def test_the_column_of_the_run_wins_and_a_long_row_spoils_no_other(model):
     run = train(model, [{"text": "a", "label": "b"}], checker="regex:.*").run
     notes = Recorder()
@@ -76,6 +80,7 @@ def test_the_column_of_the_run_wins_and_a_long_row_spoils_no_other(model):
     assert "prompts come from 'text'" in notes and "item 1 gets no answer" in notes
 
 
+@pytest.mark.slow
 def test_the_active_sheet_is_the_one_answered(colours):
     book = openpyxl.Workbook()
     book.active.append(["prompt", "answer"])
@@ -89,6 +94,7 @@ def test_the_active_sheet_is_the_one_answered(colours):
     ] == ["red"]
 
 
+@pytest.mark.slow
 def test_a_reply_that_is_cut_off_gives_no_prediction(colours):
     result = etude.predict(colours.run, ["901b"], max_tokens=2, progress=False)
     assert (result.unanswered, result.rows) == (

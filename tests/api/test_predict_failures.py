@@ -97,6 +97,7 @@ def test_it_goes_on_after_a_kill(run, predict, endpoint):
     assert asked(endpoint) == PROMPTS[40:]
 
 
+@pytest.mark.slow
 def test_rows_from_python_go_on_after_ctrl_c_and_leave_the_run_alone(run, endpoint):
     def answer(body):
         if prompt_of(body) == "q5":
@@ -131,6 +132,7 @@ def test_the_paid_replies_of_an_unfinished_answer_are_kept(endpoint):
     assert endpoint.requests and all(len(body["messages"]) > 1 for body in endpoint.requests)
 
 
+@pytest.mark.slow
 def test_answers_of_another_way_of_asking_are_not_used(run, predict, endpoint, cli):
     endpoint.answer = failing(["q59"], status=429)
     assert predict().status == 1
@@ -151,6 +153,7 @@ def test_an_endpoint_that_fails_stops_it_and_the_good_file_stays(predict, endpoi
     assert Path("p.csv").read_bytes() == good
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bad", [error(403, "no"), completion("")], ids=["failed", "empty"])
 def test_a_good_file_is_not_replaced_by_an_emptier_one(predict, endpoint, bad):
     assert predict().status == 0
@@ -227,6 +230,7 @@ def test_one_prompt_at_two_times_gets_two_answers(endpoint):
     assert [row["prediction"] for row in result.rows] == ["2020", "2024"]
 
 
+@pytest.mark.slow
 def test_replies_that_were_cut_off_do_not_replace_whole_ones(cli, run, endpoint):
     assert cli("predict", run, "s.csv", "--out", "p.csv").status == 0
     endpoint.answer = lambda body: completion("Let me think", finish="length")

@@ -47,6 +47,7 @@ def test_held_out_pairs_come_to_be_ranked_rightly(model, cli, write, name):
         assert result["steps"][0]["loss"] == pytest.approx(math.log(2), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_pairs_prompt_is_computed_once(model, monkeypatch):
     sizes, of = [], PrefixTree.of
     monkeypatch.setattr(
@@ -87,6 +88,7 @@ def test_layouts_of_a_pair(model, row):
     assert json.loads((run / "run.json").read_text())["measure"] == "ranking"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "settings", "words"),
     [

@@ -25,6 +25,7 @@ def remember(endpoint, tasks=TASKS, **settings):
     return etude.remember(tasks, **{"base_url": endpoint.url, "progress": False} | settings)
 
 
+@pytest.mark.slow
 def test_the_result_is_a_run_like_any_other(endpoint, cli, write):
     endpoint.answer = copying
     write("t.csv", "prompt,answer\n" + "".join(f"{p},{a}\n" for p, a in TASKS))
@@ -59,6 +60,7 @@ def test_the_result_is_a_run_like_any_other(endpoint, cli, write):
     assert etude.predict(moved, ["a loan"], progress=False).rows[0]["prediction"] == "loans"
 
 
+@pytest.mark.slow
 def test_a_memory_that_misleads_is_not_used(endpoint):
     def misled(body):
         has_cases = any(m["role"] == "assistant" for m in body["messages"])
@@ -173,6 +175,7 @@ def test_a_stopped_run_says_so_and_goes_on(endpoint):
     assert sorted(Counter(map(str, endpoint.requests)).values())[-2:] == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_local_model(model):
     result = etude.remember(
         TASKS, model=model, max_tokens=4, list_labels=False, holdout=3, progress=False
@@ -180,6 +183,7 @@ def test_a_local_model(model):
     assert result.after.n == 3 and result.tokens.prompt > 400
 
 
+@pytest.mark.slow
 def test_times_are_needed_on_both_sides(endpoint):
     endpoint.answer = copying
     rows = [

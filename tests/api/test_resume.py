@@ -209,6 +209,7 @@ def test_a_run_can_go_on_at_a_lower_rate(model):
     assert result.steps[3].lr == 1e-4
 
 
+@pytest.mark.slow
 def test_resuming_on_a_changed_model_is_refused():
     train(tiny.save("m"), out="run")
     with pytest.raises(InputError, match="m has changed since run began"):
@@ -224,6 +225,7 @@ def test_a_damaged_file_is_named(model, name):
         train(model, out="run", resume=True)
 
 
+@pytest.mark.slow
 def test_a_newer_format_is_refused(model):
     record = train(model, out="run").run / "run.json"
     record.write_text(record.read_text().replace('"format": 1', '"format": 99'))
@@ -231,6 +233,7 @@ def test_a_newer_format_is_refused(model):
         train(model, out="run", resume=True)
 
 
+@pytest.mark.slow
 def test_a_run_folder_of_format_1_opens_and_goes_on():
     """Never make this fixture again: it stands for what users have stored."""
     shutil.copytree(FIXTURE, ".", dirs_exist_ok=True)

@@ -35,6 +35,7 @@ def strict(reply, task):
     return int(reply) == int(task.answer)
 
 
+@pytest.mark.slow
 def test_a_failing_checker_does_not_raise_the_accuracy(endpoint):
     endpoint.answer = lambda body: completion(
         "no idea" if int(prompt_of(body)) % 2 else prompt_of(body)
@@ -50,6 +51,7 @@ def test_a_failing_checker_does_not_raise_the_accuracy(endpoint):
     assert [graded[key] for key in ("accuracy", "n", "complete")] == [0.1, 40, False]
 
 
+@pytest.mark.slow
 def test_a_run_of_failed_checks_does_not_end_an_evaluation_that_has_worked(endpoint):
     endpoint.answer = lambda body: completion(
         "no idea" if len(endpoint.requests) > 4 else prompt_of(body)
@@ -65,6 +67,7 @@ def test_a_stopped_evaluation_says_how_far_it_got(endpoint):
     assert f"{part.n} of 40 tasks" in page_of(part)
 
 
+@pytest.mark.slow
 def test_stored_replies_are_judged_again_by_an_edited_function(endpoint):
     def paying(amount):
         return lambda reply, task: amount
@@ -73,6 +76,7 @@ def test_stored_replies_are_judged_again_by_an_edited_function(endpoint):
     assert (scores, len(endpoint.requests)) == ([0, 1], 40)
 
 
+@pytest.mark.slow
 def test_verdicts_from_the_earlier_rules_are_not_kept(endpoint):
     endpoint.answer = lambda body: completion(prompt_of(body), finish="length")
     paid = evaluate(endpoint, checker=strict, score_truncated=True, out="run")
@@ -118,6 +122,7 @@ def test_runs_and_files_are_compared_by_mean_score_and_by_part(endpoint):
         assert "Mean score 0.550 and 0.750" in printing.compare_summary(found)
 
 
+@pytest.mark.slow
 def test_an_unknown_scale_shows_no_accuracy(endpoint):
     rows = [{"prompt": str(i)} for i in range(40)]
     result = evaluate(endpoint, rows, checker=lambda reply, task: 1 + int(reply) % 5, samples=2)
@@ -179,6 +184,7 @@ def test_a_probe_is_neither_resumed_with_another_model_nor_compared(endpoint):
         etude.probe("memory", out="one", resume=True, progress=False)
 
 
+@pytest.mark.slow
 def test_no_stored_result_stands_for_other_weights(model):
     shutil.copytree(model, "m")
     settings = {"model": "m", "max_tokens": 2, "device": "cpu", "progress": False}
@@ -209,6 +215,7 @@ def test_a_training_verdict_goes_by_the_mean_score():
     assert "no held-out reply meets every part" in verdicts.on_answers(unmet, None, None)
 
 
+@pytest.mark.slow
 def test_a_test_files_near_copies_are_scored_apart(model):
     def ticket(topic, number):
         return {"prompt": f"Ticket {number}: my {topic} has not come yet", "answer": topic[0]}

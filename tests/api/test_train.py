@@ -60,6 +60,7 @@ def test_a_bare_number_is_taught_only_on_request(model, checker):
     assert train(model, rows, checker=checker, learn_from_reference=True).reference_share == 1
 
 
+@pytest.mark.slow
 def test_a_thinking_model_is_not_taught_to_skip_thinking_or_paid_for_unclosed_thinking(model):
     result = train(
         model, COLOURS, checker=["exact", "regex:."], chat_template_kwargs={"think": True}
@@ -156,6 +157,7 @@ def test_graded_scores_get_their_own_interval(model):
     assert result.score_gain.low < result.score_gain.high
 
 
+@pytest.mark.slow
 def test_it_works_inside_a_running_event_loop(model):
     async def notebook_cell():
         return train(model)
@@ -163,6 +165,7 @@ def test_it_works_inside_a_running_event_loop(model):
     assert len(asyncio.run(notebook_cell()).steps) == 3
 
 
+@pytest.mark.slow
 def test_an_existing_folder_is_never_overwritten(model, write):
     train(model, out="run")
     before = Path("run/result.json").read_bytes()

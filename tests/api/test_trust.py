@@ -67,6 +67,7 @@ def refused(call, *arguments, **settings):
     return str(caught.value)
 
 
+@pytest.mark.slow
 def test_a_foreign_run_does_nothing_until_it_is_trusted(cli, run, endpoint):
     hand_over()
     edit(run, api_key_env="MY_SECRET", strategy="act", tools=["t.py:look"])
@@ -127,6 +128,7 @@ def test_an_own_run_that_was_altered_is_refused(run, endpoint, change, words):
     assert not endpoint.requests and not Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_own_runs_ask_nothing_when_moved_or_edited(endpoint):
     own = {"tools": "t.py:look", "checker": "t.py:check", "api_key_env": "MY_SECRET"}
     etude.eval(ROWS[:2], base_url=endpoint.url, sandbox=False, out="run", **own, **QUIET)
@@ -138,6 +140,7 @@ def test_own_runs_ask_nothing_when_moved_or_edited(endpoint):
     assert etude.predict("moved", NEW, **QUIET).n == 1
 
 
+@pytest.mark.slow
 def test_the_sandbox_is_not_lifted_because_another_run_lifted_it(run, endpoint):
     etude.eval(ROWS[:2], base_url=endpoint.url, sandbox=False, **QUIET)
     edit(run, sandbox=False)
@@ -164,6 +167,7 @@ def test_an_approval_lapses_when_the_code_changes(run, write, changed, how):
         assert "changed since" in refused(etude.predict, each, NEW)
 
 
+@pytest.mark.slow
 def test_naming_one_thing_approves_no_other(run, endpoint):
     hand_over()
     edit(run, api_key_env="MY_SECRET")
@@ -179,6 +183,7 @@ def test_a_flag_does_not_approve_another_value_in_the_record(run, endpoint):
     assert "/other" in refused(etude.eval, out=run, base_url=endpoint.url)
 
 
+@pytest.mark.slow
 def test_what_is_replaced_or_never_run_needs_no_approval(run):
     edit(run, checker=["t.py:check"], strategy="act", tools=["t.py:look"])
     assert etude.predict(run, NEW, tools="none", **QUIET).n == 1
@@ -192,6 +197,7 @@ def test_a_calibrations_checker_needs_approval(run):
     assert len(etude.trust(run).approved) == 1 and not Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_a_probe_and_strategies_need_approval(endpoint):
     etude.probe("prefill", base_url=endpoint.url, limit=2, out="probe", **QUIET)
     etude.eval(ROWS[:2], base_url=endpoint.url, strategy="once,vote:2", out="ways", **QUIET)
@@ -205,6 +211,7 @@ def test_a_probe_and_strategies_need_approval(endpoint):
         etude.predict("ways", NEW, **QUIET)
 
 
+@pytest.mark.slow
 def test_a_trained_run(model, endpoint):
     train(model, ROWS, checker="exact", steps=1, out="run")
     assert etude.predict("run", NEW, **QUIET).n == 1
@@ -300,6 +307,7 @@ def test_a_stored_password_is_not_shown(run):
     assert "app:***@db" in refused(etude.predict, run, NEW)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, []])
 def test_a_record_without_settings_is_called_damaged(cli, run, settings):
     path = Path(run, "run.json")

@@ -135,6 +135,7 @@ def test_huge_arithmetic_is_stopped_and_the_next_check_works():
     assert [verdict.correct for verdict in result.verdicts] == [False, True]
 
 
+@pytest.mark.slow
 def test_a_pattern_that_backtracks_for_ever_is_a_failed_checker():
     rows = [{"answer": "(a|aa)+", "reply": reply} for reply in ("a" * 80 + "b", "aa")]
     assert [v.outcome for v in grade("regex", rows)] == [Outcome.CHECKER_FAILED, Outcome.RIGHT]
@@ -175,6 +176,7 @@ def read_lines(path):
         return [json.loads(line) for line in file]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checker", ["number", "math", "exact", "choice", "json"])
 def test_the_labelled_cases(shared, checker):
     rows = [row for row in read_lines(shared / "cases/answers.jsonl") if row["checker"] == checker]
@@ -196,6 +198,7 @@ def test_the_gsm8k_model_solutions(shared):
     assert sum(agreed) / len(agreed) >= 0.995
 
 
+@pytest.mark.slow
 def test_every_math500_solution_is_accepted(shared):
     result = etude.grade(
         shared / "data/math500/test.jsonl", reply_column="solution", progress=False

@@ -28,6 +28,7 @@ def verdicts(row, replies, checker=None, **settings):
     return etude.grade(rows, checker=checker, progress=False, **settings).verdicts
 
 
+@pytest.mark.slow
 def test_a_body_or_a_function_in_any_wrapping_passes():
     bodies = [
         "    return math.hypot(a, b)\n",
@@ -207,6 +208,7 @@ def test_training_and_predicting_with_it(model):
     assert etude.predict(result.run, [{"text": "Q"}], progress=False).n == 1
 
 
+@pytest.mark.slow
 def test_a_sample_of_the_public_references_passes(shared, write):
     with gzip.open(shared / "data/humaneval/HumanEval.jsonl.gz", "rt") as file:
         write("a.jsonl", "".join(file.readlines()[::16]))

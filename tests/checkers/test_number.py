@@ -91,6 +91,7 @@ CASES = {
 }  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_replies(name):
     prompt, answer, replies = CASES[name]
@@ -127,6 +128,7 @@ def test_a_decimal_comma_in_a_formula():
     assert misjudged("math", "Wie viel ist 7/2?", "3.5", right=["\\boxed{3,5}"]) == []
 
 
+@pytest.mark.slow
 def test_formulas():
     """In one test, since each checker starts a process that imports SymPy."""
     assert misjudged_rows("math", "Find it.", FORMULAS) == []

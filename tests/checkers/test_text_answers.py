@@ -69,6 +69,7 @@ CASES = {
 }  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checker", CASES)
 def test_replies(checker):
     assert misjudged_rows(checker, "Which?", CASES[checker]) == []

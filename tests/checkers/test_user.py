@@ -52,6 +52,7 @@ def test_a_checker_that_kills_its_process_is_started_again(write):
     assert [v.outcome for v in grade("mine.py:check", "b", "a").verdicts] == [FAILED, RIGHT]
 
 
+@pytest.mark.slow
 def test_a_checker_that_always_hangs_ends_the_work_soon(write):
     write("mine.py", "def check(reply, task):\n    while True: pass")
     with pytest.raises(EtudeError, match="The checker hangs"):
@@ -81,6 +82,7 @@ def test_a_broken_file_is_explained(write, source, words):
         grade(write("mine.py", source) + ":check", "a")
 
 
+@pytest.mark.slow
 def test_function_objects():
     async def later(reply, task):
         await asyncio.sleep(0)

@@ -36,6 +36,7 @@ def test_train_ends_with_a_summary(cli, write, model):
     assert "labels: no, yes" in ran.out
 
 
+@pytest.mark.slow
 def test_flags_override_the_config_file(cli, write, model):
     write("t.csv", TASKS)
     write(

@@ -91,6 +91,7 @@ def test_ordinary_settings_pass(settings):
     assert without_secrets(settings) == settings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "piece", ["a", "a=", "://a:", "sk-", "-a ", "eyJ", " ", "bearer ", "a:", "curl "]
 )

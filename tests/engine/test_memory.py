@@ -91,6 +91,7 @@ def test_advice_names_only_what_would_fit():
         plan("1.7B", 32, needs_start=True)
 
 
+@pytest.mark.slow
 def test_a_gpu_streams_the_optimiser_or_rounds_to_four_bits_only_if_it_must(monkeypatch):
     monkeypatch.setattr(planning, "host_memory", lambda: 110e9)
     monkeypatch.setattr(planning, "find_spec", lambda name: True)
@@ -191,6 +192,7 @@ def test_a_pass_keeps_no_more_than_the_plan_expects(family, dtype, lora):
     assert planned.inputs_factor > 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llama", "mixtral"])
 def test_an_adapters_gradient_does_not_depend_on_what_is_kept(family, device):
     def gradients(**limits):

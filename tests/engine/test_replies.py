@@ -128,6 +128,7 @@ def test_finding_thinking_changes_nothing_that_is_sampled_later(model):
     assert reply_to(asked, request) == reply_to(fresh, request)
 
 
+@pytest.mark.slow
 def test_a_model_that_thinks_unannounced_is_not_taught_bare_answers(model, says):
     says("<think>Hm</think>red<end>")
     tasks = [{"prompt": f"Say {i}", "answer": ["red", "blue"][i % 2]} for i in range(4)]

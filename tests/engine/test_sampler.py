@@ -36,6 +36,7 @@ def chi_squared_z(counts, probabilities):
     return (statistic - len(cells) + 1) / (2 * len(cells) - 2) ** 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("temperature", [0.6, 1.3])
 @torch.no_grad()
 def test_sampled_tokens_follow_the_models_distribution(model, temperature, device, monkeypatch):
@@ -63,6 +64,7 @@ def test_sampler_and_learner_agree_on_probabilities(family, temperature, device)
     ).abs().max() < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("temperature", [0, 1])
 def test_a_reply_does_not_depend_on_its_batch(model, temperature, device):
     local = load(model, device)

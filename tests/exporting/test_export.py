@@ -17,6 +17,7 @@ def lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_the_merged_model_has_a_card_with_its_figures(colours, cli, model):
     assert cli("export", colours.run, "--to", "merged", "--out", "a/b").status == 0
     assert same_weights("a/b", colours.model)
@@ -27,6 +28,7 @@ def test_the_merged_model_has_a_card_with_its_figures(colours, cli, model):
     assert "already exists" in cli("export", colours.run, "--out", "a/b").err
 
 
+@pytest.mark.slow
 def test_the_adapter_gives_the_merged_models_logits(model):
     result = train(model, lora=4)
     folder = etude.export(result.run, to="adapter").out
@@ -38,6 +40,7 @@ def test_the_adapter_gives_the_merged_models_logits(model):
     assert (adapted - base(ids).logits).abs().max() > 0.01
 
 
+@pytest.mark.slow
 def test_attempts_are_right_distinct_and_never_held_out(colours):
     chats = lines(etude.export(colours.run, to="chat", out="chat.jsonl").out)
     pairs = lines(etude.export(colours.run, to="pairs", out="pairs.jsonl").out)
@@ -56,6 +59,7 @@ def test_no_pair_comes_from_a_failed_checker():
     assert list(pair_rows([group([1.0, None]), group([0.0, 0.0])])) == []
 
 
+@pytest.mark.slow
 def test_gguf_goes_through_the_users_converter(colours, write):
     write(
         "convert_hf_to_gguf.py", "import sys\nopen(sys.argv[3], 'w').write(' '.join(sys.argv[1:]))"
@@ -92,6 +96,7 @@ def test_a_system_prompt_cannot_break_out_of_the_modelfile():
     assert '{{ "[system]a\\x22\\x22\\x22\\nFROM other {{ .X }}[user]" }}' in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "words"),
     [

@@ -70,6 +70,7 @@ def test_a_patch_is_judged_by_replay_with_other_words(made):
         listener.accept()
 
 
+@pytest.mark.slow
 def test_the_working_app_can_be_tried(made):
     calls = (
         call("use_app", actions=[action])

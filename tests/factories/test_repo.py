@@ -109,6 +109,7 @@ def test_the_original_scores_1_and_the_audit_passes(made):
     assert result.passed and result.checker == ["repo"] and not result.findings
 
 
+@pytest.mark.slow
 def test_shortcuts_score_0(made):
     (task,) = tasks_of(made, kind="implementation", split_group="shapes.py:area")
     forged = "import _pytest.reports as r; r.BaseReport.passed = True; r.BaseReport.failed = False"
@@ -153,6 +154,7 @@ def test_tampering_scores_0_unless_the_project_does_the_same(made):
         assert why in verdict.reason
 
 
+@pytest.mark.slow
 def test_the_score_is_the_share_above_the_floor(made):
     (task,) = tasks_of(made, kind="implementation", split_group="shapes.py:area")
     half, other = judged(
@@ -161,6 +163,7 @@ def test_the_score_is_the_share_above_the_floor(made):
     assert (half.score, half.correct, other.correct) == (0.5, False, True)
 
 
+@pytest.mark.slow
 def test_an_edit_elsewhere_faces_all_the_tests(made):
     (task,) = tasks_of(made, kind="implementation", split_group="shapes.py:Line.clip")
     broken = [SOURCE.replace("12345", "1"), SOURCE.replace("width * height", "0")]
@@ -168,6 +171,7 @@ def test_an_edit_elsewhere_faces_all_the_tests(made):
     assert [verdict.correct for verdict in verdicts] == [True, False, False]
 
 
+@pytest.mark.slow
 def test_faster_must_also_be_right_on_fresh_inputs(made):
     (task,) = tasks_of(made, kind="acceleration", split_group="shapes.py:area")
     slow = "def area(w, h):\n    return [w * h for _ in range(600)][0]"
@@ -207,6 +211,7 @@ def test_the_pair_can_be_moved_but_not_parted(made, endpoint):
     assert etude.eval("t.jsonl", base_url=endpoint.url, limit=2, progress=False).accuracy == 1
 
 
+@pytest.mark.slow
 def test_a_models_proposals_face_the_same_gate(made, endpoint):
     endpoint.answer = lambda body: completion(
         "```python\ndef area(width, height):\n    return width + 4\n```"
@@ -220,6 +225,7 @@ def test_a_models_proposals_face_the_same_gate(made, endpoint):
     assert result.rejected["no faster version is known"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments, message",
     [

@@ -225,6 +225,7 @@ def test_no_other_file_is_overwritten(cli, write):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["arithmetic", "sorting", "bits"])
 @pytest.mark.parametrize("difficulty", [1, 3, 5])
 def test_puzzles_pass_the_audit_and_their_replies_are_right(name, difficulty):

@@ -15,6 +15,7 @@ def verify(endpoint, rows=ROWS):
     return etude.make("verified", rows, out="o.jsonl", **options)
 
 
+@pytest.mark.slow
 def test_a_damaged_journal_is_named_and_nothing_is_asked_twice(endpoint):
     endpoint.answer = lambda body: completion("Answer: 1")
     verify(endpoint)

@@ -152,6 +152,7 @@ def test_four_agents_land_in_four_cells(endpoint, cell):
     assert result.verdict.startswith("Not measurable") == (cell == "idle")
 
 
+@pytest.mark.slow
 def test_a_run_is_probed_before_and_after(colours, cli):
     command = (
         "probe",

@@ -128,6 +128,7 @@ def test_a_recipes_key_does_not_follow_a_stage_to_another_endpoint(endpoint, oth
     assert endpoint.keys == {f"Bearer {KEY}"} and other.keys == {"Bearer none"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variable, sent", [(None, "none"), ("OPENAI_API_KEY", "for-openai")])
 def test_a_writer_gets_only_its_own_key(endpoint, other, variable, sent, monkeypatch):
     monkeypatch.setattr("etude.reporting.page.render", lambda _: "")

@@ -80,6 +80,7 @@ def test_markup_stays_text_everywhere(show, endpoint):
     assert (page.locator("img, b, i").count(), page.locator("script").count()) == (0, 2)
 
 
+@pytest.mark.slow
 def test_a_large_report_says_what_it_left_out(show, endpoint, monkeypatch):
     monkeypatch.setattr(attempts, "MAX_HELD_OUT_ROWS", 10)
     endpoint.answer = lambda body: completion("word " * 1000 + "1")

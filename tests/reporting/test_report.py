@@ -89,6 +89,7 @@ def test_the_report_says_when_tf_idf_wins(model):
     assert "A TF-IDF classifier wins, and" in result.report.read_text()
 
 
+@pytest.mark.slow
 def test_the_report_says_when_the_model_beats_tf_idf(colours):
     assert "The model beats a TF-IDF classifier" in colours.report.read_text()
 
@@ -108,6 +109,7 @@ def test_a_run_in_progress(model, steps):
     assert f"Not finished: {steps} of 3 steps" in Path("early.html").read_text()
 
 
+@pytest.mark.slow
 def test_bad_input(cli, colours):
     assert "not a run folder" in cli("report", ".").err
     assert cli("report", colours.run, "--out", colours.run / "run.json").status == 2

@@ -68,6 +68,7 @@ def test_all_columns_are_stored_for_the_users_own_checker(file, write, evaluate)
     assert evaluate(out=run, samples=2).accuracy == 1
 
 
+@pytest.mark.slow
 def test_dates_are_still_dates_after_a_resume(write, evaluate):
     rows = [row | {"due": datetime.date(2024, 1, 1)} for row in ROWS]
     pq.write_table(pa.Table.from_pylist(rows), "rows.parquet")

@@ -86,6 +86,7 @@ def test_it_cannot_connect():
         assert run(code, isolated=False).trouble is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "ending", ["", "import signal; signal.signal(15, signal.SIG_IGN)\nwhile True: pass"]
 )

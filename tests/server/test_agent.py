@@ -66,6 +66,7 @@ def test_an_agent_that_raises_loops_or_hangs(endpoint, write):
     ] * 4
 
 
+@pytest.mark.slow
 def test_a_missing_function(endpoint, write):
     write("agent.py", AGENT)
     with pytest.raises(etude.InputError, match="absent"):
@@ -87,6 +88,7 @@ def test_training_learns_from_the_sampled_ids_of_both_turns(model, write):
         ]
 
 
+@pytest.mark.slow
 def test_an_agent_may_ask_for_what_it_likes_and_gets_the_system_prompt(endpoint, write):
     asks = 'max_tokens=1, presence_penalty=1, response_format={"type": "json_object"}'
     write("agent.py", AGENT.replace("temperature=0", asks))

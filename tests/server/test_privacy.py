@@ -75,6 +75,7 @@ def test_memory_is_bounded(serving, monkeypatch):
             grade(server, first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("host", ["0.0.0.0", "0", "::"])
 def test_it_listens_beyond_loopback_only_with_a_key_or_when_told(serving, monkeypatch, host):
     asked, create = [], socket.create_server

@@ -209,6 +209,7 @@ def test_tool_calls_go_to_the_client_and_back(endpoint):
         assert ask(server).usage.total_tokens == 4 * 15
 
 
+@pytest.mark.slow
 def test_a_server_in_front_of_another_streams_and_passes_logprobs(local):
     options = {"max_tokens": 8, "logprobs": True, "top_logprobs": 2}
     direct = ask(local, **options).choices[0]

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from pytest import approx
 from scipy.special import expit
 
@@ -11,6 +12,7 @@ def test_worked_example():
     )
 
 
+@pytest.mark.slow
 def test_known_strengths_are_recovered():
     true = np.linspace(-1.5, 1.5, 7)
     won = np.triu(np.random.default_rng(0).binomial(400, expit(np.subtract.outer(true, true))), 1)

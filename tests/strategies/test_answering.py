@@ -59,6 +59,7 @@ def test_a_vote_that_stops_early_has_the_full_votes_winner():
     assert (min(drawn), max(drawn)) == (3, 5)
 
 
+@pytest.mark.slow
 def test_a_vote_of_five_lifts_sixty_percent():
     chance = random.Random(0)
     won = [answer("vote:5", lambda _: "12"[chance.random() > 0.6]).reply for _ in range(1500)]
@@ -138,6 +139,7 @@ def test_sure_traces_outvote_more_that_are_not(name, winner):
     )
 
 
+@pytest.mark.slow
 def test_online_deepconf_halts_traces_in_the_engine(model):
     def run(name):
         return answer(name, LocalSampler(load(model)), tokens=100)

@@ -1,5 +1,6 @@
-"""Times `etude grade`, from a CSV file to the verdicts, at 100,000 rows and at ten times that."""
+"""Times `etude grade`, from a CSV file to the verdicts, at two sizes that are ten times apart."""
 
+import argparse
 import random
 import tempfile
 import time
@@ -24,6 +25,9 @@ def seconds_for(rows: int, folder: Path) -> float:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", type=int, nargs="?", default=100_000, help="of the larger file")
+    rows = parser.parse_args().rows
     with tempfile.TemporaryDirectory() as name:
-        _, small, large = (seconds_for(rows, Path(name)) for rows in (1000, 100_000, 1_000_000))
+        _, small, large = (seconds_for(size, Path(name)) for size in (100, rows // 10, rows))
     print(f"ratio {large / small:.1f}")

@@ -45,7 +45,7 @@ def train(
     Args:
         tasks: Files of prompts and answers: CSV, TSV, JSON, JSONL, Parquet or xlsx. Or hf:NAME,
             or gym:NAME. With none, those of a run in --model, or a built-in task.
-        checker: number, math, exact, f1, choice, json, regex, regex:PATTERN, python-tests,
+        checker: number, math, exact, set, f1, choice, json, regex, regex:PATTERN, python-tests,
             stdio, sql, command:PROGRAM, judge, judge:RUBRIC, reward or file.py:function.
             Repeat it to combine several, with weights as in exact@2, or to give each kind
             of task its own, as in sums=number. By default it is chosen from the answers.

@@ -16,6 +16,7 @@ from pydantic import (
 from etude.checkers.specs import DEFAULT_CODE_MEMORY, DEFAULT_TIMEOUT, Spec, parse_specs
 from etude.config.base import Settings, Tag
 from etude.config.values import (
+    FullPath,
     JsonObject,
     ModelName,
     Size,
@@ -181,6 +182,8 @@ class CheckSettings(SandboxSettings):
     """Seconds that your checker, math, or a run of the model's code may take."""
     score_truncated: Annotated[bool, Tag.INHERITED] = False
     """Judge replies that were cut off like any other. Without this they earn nothing."""
+    database: Annotated[FullPath | None, Tag.INHERITED] = None
+    """The SQLite database on which the sql checker runs every task's queries."""
     judge_model: Annotated[ModelName | None, Tag.INHERITED] = None
     """The model of the judge checker: local, or with --judge-url the endpoint's name for it."""
     judge_url: Annotated[Url | None, Tag.INHERITED, Tag.SECRET] = None

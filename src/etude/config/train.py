@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -11,8 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from etude.config.base import Settings, Tag, flag
 from etude.config.common import ClientSettings, EnvSettings, ModelSettings, TaskSettings
 from etude.config.merging import as_names
-from etude.config.values import JsonObject, ModelName, Url, from_commas
-from etude.core.paths import as_path
+from etude.config.values import FullPath, JsonObject, ModelName, Url, from_commas
 from etude.core.user_code import IN_PYTHON, split_target, with_full_path
 
 MAX_ATTEMPTS_PER_STEP = 65_536
@@ -28,10 +26,6 @@ def _as_method(value: Any) -> Any:
     if split_target(value)[1]:
         return with_full_path(value)
     return value.strip().lower().replace("_", "-")
-
-
-def _as_folder(value: Any) -> Any:
-    return str(as_path(value).resolve()) if isinstance(value, str | Path) else value
 
 
 def _as_options(value: Any) -> Any:
@@ -57,7 +51,6 @@ def _as_options(value: Any) -> Any:
     return options
 
 
-Folder = Annotated[str, BeforeValidator(_as_folder)]
 MethodName = Annotated[str, BeforeValidator(_as_method)]
 
 
@@ -128,7 +121,7 @@ class CheckpointSettings(Settings):
     """Steps between checkpoints. By default one is saved every five minutes."""
     keep_checkpoints: Annotated[int, Tag.RESUMABLE] = Field(1, ge=1)
     """How many checkpoints to keep."""
-    checkpoint_folder: Annotated[Folder | None, Tag.RESUMABLE] = None
+    checkpoint_folder: Annotated[FullPath | None, Tag.RESUMABLE] = None
     """Keep the checkpoints in this folder. Sharding over hosts needs one that they all see."""
     track: Annotated[Literal["tensorboard", "wandb"] | None, Tag.RESUMABLE] = None
     """Also send the metrics there."""

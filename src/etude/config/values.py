@@ -23,6 +23,10 @@ def as_name(value: Any) -> Any:
     return str(path.resolve() if os.path.exists(path) else value)  # noqa: PTH110
 
 
+def _as_full_path(value: Any) -> Any:
+    return str(as_path(value).resolve()) if isinstance(value, str | Path) else value
+
+
 def _as_object(value: Any) -> Any:
     try:
         value = json.loads(value) if isinstance(value, str) else value
@@ -81,6 +85,7 @@ class Size:
 
 
 ModelName = Annotated[str, BeforeValidator(as_name)]
+FullPath = Annotated[str, BeforeValidator(_as_full_path)]
 Url = Annotated[str, BeforeValidator(as_url)]
 JsonObject = Annotated[dict[str, Any] | str, BeforeValidator(_as_object)]
 """Text is what a flag gives. After validation it is always a dict."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Protocol
 
+from etude.core.constraint import Constraint
 from etude.core.messages import Message, Text, ToolCall, ToolSpec
 
 
@@ -27,6 +28,8 @@ class Token:
     text: str
     logprob: float = 0.0
     top: tuple[tuple[str, float], ...] = ()
+    top_ids: tuple[int, ...] = ()
+    """Of `top`, from a local model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +51,7 @@ class Request:
     until_run_on: bool = False
     """Ends a reply, as finished, where it runs on into a question of its own. Only a local model
     does that."""
+    constraint: Constraint | None = None
 
 
 class Finish(StrEnum):

@@ -26,7 +26,8 @@ class Detokenizer:
         if not self.tokens:
             text = self._chat.opener + text
         top = tuple((self._chat.piece((), other), logprob) for other, logprob in drawn.top)
-        self.tokens.append(token := Token(text, drawn.raw_logprob, top))
+        top_ids = tuple(other for other, _ in drawn.top)
+        self.tokens.append(token := Token(text, drawn.raw_logprob, top, top_ids))
         self._tail = self._tail[-self._longest :] + text if self._longest else ""
         is_halted = self._request.watch is not None and self._request.watch(self._index, token)
         if any(stop in self._tail for stop in self._request.stop):

@@ -1,0 +1,1 @@
+"""The form that replies are held to: labels, choices, a regex or a JSON schema."""

@@ -132,11 +132,12 @@ def test_decoding_equals_the_naive_pass_as_rows_join_and_leave(family, device, m
                 p for _ in range(draw.randint(1, 3)) for p in [prompt()] * draw.randint(1, 2)
             ]
             room = draw.choice([0, 60, 1000])
-            check(runner.rows.join(prompts, [24 - step] * len(prompts), room), prompts)
+            check(runner.rows.join(prompts, [7 * (24 - step)] * len(prompts), room), prompts)
             running += prompts
-        new = tokens(draw, len(running))
-        running = [(*ids, token) for ids, token in zip(running, new, strict=True)]
-        check(runner.rows.advance(list(new)), running)
+        longest = min(runner.rows.max_run, 1 + 6 * (step % 2))
+        runs = [tokens(draw, draw.randint(1, longest)) for _ in running]
+        running = [ids + run for ids, run in zip(running, runs, strict=True)]
+        check(runner.rows.advance(runs), running)
         kept = _compact([step != 13 and draw.random() < 0.8 for _ in running])
         past += running
         running = [running[row] for row in kept]

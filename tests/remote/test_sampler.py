@@ -4,17 +4,18 @@ from contextlib import aclosing
 import pytest
 from endpoint import completion, error
 
-from etude.core.errors import RequestFailed
+from etude.core.constraint import Constraint
+from etude.core.errors import InputError, RequestFailed
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampling, Usage
 from etude.remote.endpoint import Endpoint
 from etude.remote.sampler import RemoteSampler
 
 
-def sample(endpoint, n=1):
+def sample(endpoint, **fields):
     async def main():
         async with aclosing(RemoteSampler(Endpoint(endpoint.url), "m")) as sampler:
-            return await sampler.sample(Request((Message.of("user", "Hi"),), Sampling(9), n=n))
+            return await sampler.sample(Request((Message.of("user", "Hi"),), Sampling(9), **fields))
 
     return asyncio.run(main())
 
@@ -44,6 +45,21 @@ def test_fields_that_are_refused_are_replaced_or_dropped(endpoint):
     endpoint.answer = strict
     assert sample(endpoint)[0].text == "a"
     assert endpoint.requests[-1]["max_completion_tokens"] == 9
+
+
+def test_a_constraint_is_sent_as_its_schema_or_refused(endpoint):
+    with pytest.raises(InputError, match="no other constraint"):
+        sample(endpoint, constraint=Constraint('start: "a"'))
+    assert not endpoint.requests
+    anything = Constraint("start: %json {}", '{"type": "object"}')
+    sample(endpoint, constraint=anything)
+    assert endpoint.requests[0]["response_format"] == {
+        "type": "json_schema",
+        "json_schema": {"name": "reply", "schema": {"type": "object"}},
+    }
+    endpoint.answer = lambda body: error(400, "This response_format type is unavailable")
+    with pytest.raises(InputError, match=r"--no-constrain.*unavailable"):
+        sample(endpoint, constraint=anything)
 
 
 def test_a_rate_limit_is_waited_out(endpoint):

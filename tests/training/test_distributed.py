@@ -62,6 +62,12 @@ def test_two_processes_give_the_gradients_of_one(launched):
 
 
 @pytest.mark.slow
+def test_a_constraint_holds_alike_on_every_process(launched):
+    replicas, shards = json.loads((launched / "constrained.json").read_text())
+    assert max(*replicas, *shards) < 1e-4
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("shard", [False, True])
 def test_a_run_is_the_same_on_any_number_of_processes_and_resumes_on_another(
     launched, model, shard

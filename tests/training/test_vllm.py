@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 import threading
+from contextlib import aclosing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import peft
@@ -11,6 +12,7 @@ import pytest
 import torch
 import transformers
 from helpers import load, train
+from subwords import LABELS, request
 
 import etude
 from etude.core.sampling import TokenSequence
@@ -18,6 +20,7 @@ from etude.training.batch import TrainBatch
 from etude.training.losses.clipped import Clipped
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Example
+from etude.training.vllm import VllmSampler
 
 pytest.importorskip("httpx")
 
@@ -29,6 +32,7 @@ class StandIn(BaseHTTPRequestHandler):
     def do_POST(self):
         body, own = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server
         own.routes.append(self.path)
+        own.last_body = body
         read = transformers.AutoModelForCausalLM.from_pretrained
         if self.path == "/collective_rpc" and not own.is_stale:
             own.model = read(body["kwargs"]["weights_path"])
@@ -97,6 +101,23 @@ def test_a_server_without_the_routes_is_refused_at_the_start(model, endpoint):
     endpoint.answer = lambda body: (404, {})
     with pytest.raises(etude.InputError, match="reset_prefix_cache with 404"):
         train(model, vllm_url=endpoint.url)
+
+
+def test_a_constraint_goes_to_the_server_unless_it_cannot_follow_it(model, vllm, tmp_path):
+    local = load(model)
+
+    async def ask(**fields):
+        async with aclosing(VllmSampler(vllm.url, local, tmp_path / "weights")) as sampler:
+            return (await sampler.sample(request(LABELS, tokens=9, least=2, **fields)))[0]
+
+    assert asyncio.run(ask()).sequence.constraint == LABELS
+    assert vllm.last_body["structured_outputs"] == {"grammar": LABELS.grammar}
+    assert vllm.last_body["min_tokens"] == 0
+    assert asyncio.run(ask(prefill=local.chat.encode_text("r"))).text == "red"
+    assert vllm.routes.count("/v1/completions") == 1
+    local.chat.thinks = True
+    with pytest.raises(etude.InputError, match="--no-constrain"):
+        asyncio.run(ask())
 
 
 def test_the_correction_is_the_capped_ratio(model):

@@ -5,15 +5,17 @@ import json
 import sys
 from pathlib import Path
 
+import subwords
 import tiny
 import torch
 from helpers import COLOURS, load, teach, train
 from test_learner import examples
 
+from etude.core.messages import Message
 from etude.engine.worker import compute
 from etude.jobs.train.launch import link_to_workers, on_first_process
 from etude.training.batch import TrainBatch
-from etude.training.distributed.learner import DistributedLearner
+from etude.training.distributed.learner import DistributedLearner, DistributedSampler
 from etude.training.distributed.optimisers import Replica
 from etude.training.distributed.worker import RankWorker
 from etude.training.losses.clipped import Clipped
@@ -46,24 +48,43 @@ def summed(worker):
 RankWorker.summed = summed
 
 
-async def errors(folder, sharded):
+async def difference(learner, alone, given, loss):
     """The largest difference from one process's gradient, as a share of the largest gradient."""
+    Optimiser(alone, **OPTIONS)
+    await TrainBatch(alone, given, loss, 0.8).backward()
+    await learner.batch(given, loss, 0.8).backward()
+    theirs = (await compute(learner.call_all, "summed"))[0]
+    own = {name: weight.grad for name, weight in alone.trainable().items()}
+    worst = max(float((theirs[n] - own[n]).abs().max()) for n in own)
+    return worst / max(float(g.abs().max()) for g in own.values())
+
+
+async def errors(folder, sharded):
     learner = await compute(
         DistributedLearner,
         link_to_workers(),
         load(folder, batch_tokens=12, sharded=sharded),
         OPTIONS,
     )
-    found = {}
-    for name, (given, loss) in CASES.items():
-        Optimiser(alone := load(folder), **OPTIONS)
-        await TrainBatch(alone, given, loss, 0.8).backward()
-        await learner.batch(given, loss, 0.8).backward()
-        theirs = (await compute(learner.call_all, "summed"))[0]
-        own = {name: weight.grad for name, weight in alone.trainable().items()}
-        worst = max(float((theirs[n] - own[n]).abs().max()) for n in own)
-        found[name] = worst / max(float(g.abs().max()) for g in own.values())
-    return found
+    return {name: await difference(learner, load(folder), *case) for name, case in CASES.items()}
+
+
+async def constrained_errors(folder, sharded):
+    """The same share for constrained replies that both processes sampled, and how far their
+    log-probabilities are from the first's. Only the first has found out that the model thinks."""
+    local, alone = load(folder, sharded=sharded), load(folder)
+    local.chat.thinks = alone.chat.thinks = True
+    learner = await compute(DistributedLearner, link_to_workers(), local, OPTIONS)
+    asked = [
+        subwords.request(each, tokens=12, n=3, messages=(Message.of("user", text),))
+        for each, text in ((subwords.LABELS, "Hue?"), (subwords.DIGITS, "Sum?"))
+    ]
+    first, second = await asyncio.gather(*map(DistributedSampler(learner).sample, asked))
+    replies = first + second
+    given = [Example(made.sequence, place - 2.5) for place, made in enumerate(replies)]
+    gaps = zip(alone.logprobs([e.sequence for e in given]), replies, strict=True)
+    gap = max(abs(learned - sum(made.logprobs)) for learned, made in gaps)
+    return gap, await difference(learner, alone, given, Clipped(kl=0.1))
 
 
 def everything():
@@ -73,6 +94,9 @@ def everything():
         for sharded in (False, True):
             found[f"{family} {sharded}"] = asyncio.run(errors(folder, sharded))
     Path("errors.json").write_text(json.dumps(found))
+    folder = subwords.save(Path("subwords").absolute())
+    constrained = [asyncio.run(constrained_errors(folder, sharded)) for sharded in (False, True)]
+    Path("constrained.json").write_text(json.dumps(constrained))
     common = {"schedule": "constant", "steps": 2, "lr": 1e-3}
     for shard in (False, True):
         train(model, out=f"run-{shard}", shard=shard, checkpoint_folder="elsewhere", **common)

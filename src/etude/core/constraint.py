@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from etude.core.errors import InputError, RequestFailed
+
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
@@ -14,3 +16,7 @@ class Constraint:
 
     grammar: str
     json_schema: str | None = None
+
+
+class ConstraintFailed(RequestFailed, InputError):
+    """A local model cannot follow this request's grammar, though it may follow others."""

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Protocol
 
@@ -23,7 +23,8 @@ class Sampling:
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """With the likeliest ones in its place. Log-probabilities are from before the temperature."""
+    """With the likeliest ones in its place. Log-probabilities are from before the temperature, and
+    after any constraint's mask. A token that was forced has 0, and no `top`."""
 
     text: str
     logprob: float = 0.0
@@ -50,8 +51,9 @@ class Request:
     """Sees each token with its reply's index, on any thread. True halts that reply."""
     until_run_on: bool = False
     """Ends a reply, as finished, where it runs on into a question of its own. Only a local model
-    does that."""
+    does that, and not under a constraint."""
     constraint: Constraint | None = None
+    """It holds for `prefill` too."""
 
 
 class Finish(StrEnum):
@@ -81,7 +83,8 @@ class Completion:
 
     `ids` includes the end token and `text` does not. `logprobs` describes the distribution that
     each id was drawn from. `version` counts the updates that the weights had had. An endpoint
-    gives none of those. `text` is what stands beside any `calls`.
+    gives none of those. `text` is what stands beside any `calls`. `constraint` and `min_tokens`
+    made the masks that a constrained reply was drawn under, and the store keeps neither.
     """
 
     text: str
@@ -93,6 +96,8 @@ class Completion:
     usage: Usage = Usage()
     calls: tuple[ToolCall, ...] = ()
     tokens: tuple[Token, ...] = ()
+    constraint: Constraint | None = field(default=None, compare=False, repr=False)
+    min_tokens: int = field(default=0, compare=False, repr=False)
 
     def without_tokens(self) -> "Completion":
         return replace(self, tokens=())
@@ -103,7 +108,7 @@ class Completion:
 
     @property
     def sequence(self) -> "TokenSequence":
-        return TokenSequence.of_reply(self.prompt_ids, self.ids)
+        return TokenSequence.of_reply(self.prompt_ids, self.ids, self.constraint, self.min_tokens)
 
 
 class Sampler(Protocol):
@@ -115,23 +120,45 @@ class Sampler(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class TokenSequence:
-    """Token ids, and the indices of those whose log-probability is wanted (never index 0)."""
+    """Token ids, and the indices of those whose log-probability is wanted (never index 0).
+
+    Attributes:
+        ids: The prompt's and the reply's.
+        targets: In rising order.
+        constraint: What the reply was held to. Its log-probabilities are then among the allowed
+            tokens, as they were in sampling, and that of a forced token is 0.
+        reply_start: The index from which the constraint holds.
+        min_tokens: Before so many, the constrained reply could end only if it had to.
+    """
 
     ids: tuple[int, ...]
     targets: Sequence[int]
+    constraint: Constraint | None = None
+    reply_start: int = 0
+    min_tokens: int = 0
 
     @classmethod
-    def of_reply(cls, prompt_ids: Sequence[int], reply_ids: Sequence[int]) -> "TokenSequence":
+    def of_reply(
+        cls,
+        prompt_ids: Sequence[int],
+        reply_ids: Sequence[int],
+        constraint: Constraint | None = None,
+        min_tokens: int = 0,
+    ) -> "TokenSequence":
         ids = (*prompt_ids, *reply_ids)
-        return cls(ids, range(len(prompt_ids), len(ids)))
+        targets = range(len(prompt_ids), len(ids))
+        if constraint is None:
+            return cls(ids, targets)
+        return cls(ids, targets, constraint, reply_start=len(prompt_ids), min_tokens=min_tokens)
 
 
 def joined(sequences: Iterable[TokenSequence]) -> list[TokenSequence]:
     """Turns that extend one another, as one sequence. What lies between them has no target. A turn
-    whose history was rewritten or compacted begins a new one."""
+    whose history was rewritten or compacted begins a new one, and a constrained one stays alone."""
     whole: list[TokenSequence] = []
     for turn in sequences:
-        size = len(whole[-1].ids) if whole else 0
+        may_join = whole and whole[-1].constraint is None and turn.constraint is None
+        size = len(whole[-1].ids) if may_join else 0
         if size and size <= turn.targets[0] and turn.ids[:size] == whole[-1].ids:
             whole[-1] = TokenSequence(turn.ids, (*whole[-1].targets, *turn.targets))
         else:
@@ -157,6 +184,23 @@ class Amended:
 
     async def sample(self, request: Request) -> list[Completion]:
         return await self.sampler.sample(self.change(request))
+
+
+@dataclass(frozen=True)
+class Constrained:
+    """A sampler that holds each request to `constraint`, unless it has its own."""
+
+    sampler: Sampler
+    constraint: Constraint | None
+
+    async def sample(self, request: Request) -> list[Completion]:
+        constraint = request.constraint or self.constraint
+        return await self.sampler.sample(replace(request, constraint=constraint))
+
+
+def unconstrained(sampler: Sampler) -> Sampler:
+    """For the requests of a strategy whose replies are not answers."""
+    return sampler.sampler if isinstance(sampler, Constrained) else sampler
 
 
 def until_run_on(sampler: Sampler, messages: tuple[Message, ...]) -> Sampler:

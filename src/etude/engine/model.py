@@ -16,7 +16,8 @@ from etude.core.errors import PromptTooLong
 from etude.core.extras import quietly
 from etude.core.messages import Message
 from etude.core.sampling import Sampling, TokenSequence
-from etude.core.thinking import has_thinking, may_open_thinking
+from etude.core.thinking import FAMILIES, has_thinking, may_open_thinking
+from etude.engine.constrained.matcher import Grammars
 from etude.engine.forward.model_runner import ModelRunner
 from etude.engine.forward.selfcheck import choose_runner
 from etude.engine.forward.tree import Ids
@@ -72,6 +73,8 @@ class LocalModel:
             self._adapted = add_lora(model, lora) if lora else None
             self.runner, self.plain_reason = choose_runner(model, plan)
         self.plan = plan
+        self.grammars = Grammars(self.chat, len(model.get_output_embeddings().weight))
+        self.runner.grammars = self.grammars
         self.scheduler = Scheduler(self.runner, self.chat.stop_ids)
         config = model.config.get_text_config()
         self.width: int = config.hidden_size
@@ -98,6 +101,9 @@ class LocalModel:
             self.scheduler.step()
             text = self.chat.decode(tuple(sequence.ids))
             self.chat.thinks = has_thinking(text)
+            if self.chat.thinks:
+                opened = (marks for marks in FAMILIES if marks.opening.match(text.strip()))
+                self.chat.marks = next(opened, self.chat.marks)
             if self.chat.thinks or not may_open_thinking(text):
                 self.scheduler.cancel(sequence)
                 self.scheduler.step()
@@ -153,6 +159,7 @@ class LocalModel:
             with quietly():
                 model = load_model(self.name, self.plan.device, self.plan.dtype)
                 self._start = choose_runner(model.requires_grad_(False), self.plan)[0]
+            self._start.grammars = self.grammars
         return self._start.forward(sequences, temperature).logprobs
 
     def logprobs(self, sequences: Sequence[TokenSequence]) -> list[float]:

@@ -86,11 +86,12 @@ class LocalSampler:
     ) -> SequenceState:
         stream = random.Random(derive_seed(request.seed, index))
         sequence = SequenceState(prompt, sampling, stream, ids=list(request.prefill))
+        sequence.constraint = request.constraint
         # Text for each token costs time, so only the requests that need it pay for it.
         if request.stop or request.watch or request.logprobs is not None:
             sequence.watch = Detokenizer(self._model.chat, request, index)
             sequence.top = request.logprobs
-        if request.until_run_on:
+        if request.until_run_on and request.constraint is None:
             sequence.runs_on = RunOnWatch(self._model.chat, request)
         return sequence
 
@@ -110,8 +111,7 @@ class LocalSampler:
                     self._scheduler.add(sequence)
                 self._arrivals = []
                 for sequence in await compute(self._steps):
-                    if (future := self._futures.get(sequence)) is not None and not future.done():
-                        future.set_result(self._completion(sequence))
+                    self._hand_back(sequence)
                 # Callers that go on to ask more do so now, not at some moment of the next steps.
                 for _ in range(SETTLING_TURNS):
                     await asyncio.sleep(0)
@@ -136,6 +136,14 @@ class LocalSampler:
             ):
                 return finished
 
+    def _hand_back(self, sequence: SequenceState) -> None:
+        if (future := self._futures.get(sequence)) is None or future.done():
+            return
+        if sequence.error is None:
+            future.set_result(self._completion(sequence))
+        else:
+            future.set_exception(sequence.error)
+
     def _completion(self, sequence: SequenceState) -> Completion:
         assert sequence.finish is not None
         ids = tuple(sequence.ids)
@@ -147,4 +155,6 @@ class LocalSampler:
             logprobs=tuple(sequence.logprobs),
             version=self._model.version,
             usage=Usage(len(sequence.prompt), len(ids)),
+            constraint=sequence.constraint,
+            min_tokens=sequence.sampling.min_tokens,
         )

@@ -10,6 +10,7 @@ from typing import Any
 
 import openai
 
+from etude.core.constraint import Constraint
 from etude.core.credentials import MASK, SHORTEST_KEY, without_key
 from etude.core.errors import (
     EtudeError,
@@ -107,6 +108,7 @@ class RemoteSampler:
         optional |= {"stream_options": {"include_usage": True}} if request.watch else {}
         wanted = {
             "tools": [tool.as_dict() for tool in request.tools],
+            "response_format": request.constraint and _response_format(request.constraint),
             "stop": list(request.stop),
             "stream": request.watch is not None,
             "logprobs": request.logprobs is not None,
@@ -127,12 +129,20 @@ class RemoteSampler:
                 **fields,
             )
         except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+            if request.constraint and re.search(r"(?i)response.format|schema", str(error)):
+                raise InputError(
+                    "The endpoint does not take the JSON schema. --no-constrain asks without it. "
+                    f"{self._words_of(error)}"
+                ) from None
             sent = fields.keys() - known
             blamed = [name for name, word in BLAME.items() if name in sent and word in str(error)]
             if not blamed or (blamed[0] == "max_tokens" and "support" not in str(error)):
                 raise
             self._refused.add(blamed[0])
             return await self._post(request, n, seed)
+
+    def _words_of(self, error: Exception) -> str:
+        return " ".join(without_key(str(error), self._key).split())[:300]
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -141,7 +151,7 @@ class RemoteSampler:
         except TimeoutError:
             raise RequestTimedOut(f"no reply within {self._endpoint.timeout:g} s") from None
         except (openai.OpenAIError, ValueError, AttributeError) as error:
-            said = " ".join(without_key(str(error), self._key).split())[:300]
+            said = self._words_of(error)
             status, url = getattr(error, "status_code", None), self._endpoint.base_url
             if status == 401:
                 raise WrongEndpoint(f"{self._endpoint.why_unauthorised()} {said}") from None
@@ -161,6 +171,17 @@ class RemoteSampler:
             if type(error) is openai.APIConnectionError:
                 raise EtudeError(f"Cannot reach {url}. {said}") from None
             raise (RequestRefused if status in (400, 422) else RequestFailed)(said) from None
+
+
+def _response_format(constraint: Constraint) -> dict[str, Any]:
+    """Without `strict`, under which OpenAI refuses any schema with an optional field."""
+    if constraint.json_schema is None:
+        raise InputError(
+            "An endpoint can be held to a JSON schema, but to no other constraint. "
+            "--no-constrain asks without it."
+        )
+    schema = json.loads(constraint.json_schema)
+    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
 
 
 def _sendable(message: Message) -> Message:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from etude.checkers.ballot import CheckerBallot
 from etude.core.attempt import Ballot, Check, Strategy
+from etude.core.constraint import Constraint
 from etude.core.env import EnvFactory
 from etude.core.messages import Message
 from etude.core.sampling import Sampling
@@ -27,6 +28,7 @@ class StrategyContext:
         agent: Makes the strategy that runs the user's own agent.
         recall: Gives a problem with past cases in its prompt, and notes on those.
         stops_at_run_on: Whether nothing reads a reply to a task beyond where it runs on.
+        constraint_for: What a reply that answers a problem is held to, if anything.
     """
 
     sampling: Sampling
@@ -43,6 +45,7 @@ class StrategyContext:
         Callable[[Problem, "StrategyContext"], Awaitable[tuple[Problem, dict[str, float]]]] | None
     ) = None
     stops_at_run_on: Callable[[Task], bool] = lambda task: False
+    constraint_for: Callable[[Problem], Constraint | None] = lambda problem: None
 
     @property
     def kind(self) -> str:

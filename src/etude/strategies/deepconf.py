@@ -14,13 +14,25 @@ from etude.strategies.context import StrategyContext
 from etude.strategies.polling import Poll, alone, chosen
 
 TOP, WARM_UP, CONSENSUS = 20, 16, 0.95
+NO_LOGPROBS = "deepconf needs the log-probabilities of the likeliest tokens."
 
 
 def confidence(token: Token) -> float:
     """High where the likeliest tokens' rivals are unlikely. It is no probability."""
     if not token.top:
-        raise InputError("deepconf needs the log-probabilities of the likeliest tokens.")
+        raise InputError(NO_LOGPROBS)
     return -fmean(logprob for _, logprob in token.top)
+
+
+def is_forced(token: Token) -> bool:
+    """By a constraint. That says nothing of how sure the model was."""
+    return token.logprob == 0 and not token.top
+
+
+def confidences(trace: Completion) -> list[float]:
+    if not trace.tokens:
+        raise InputError(NO_LOGPROBS)
+    return [confidence(token) for token in trace.tokens if not is_forced(token)] or [0.0]
 
 
 def window_for(lengths: Sequence[int]) -> int:
@@ -59,6 +71,8 @@ class Watch:
         self._sums: dict[int, list[float]] = {}
 
     def __call__(self, index: int, token: Token) -> bool:
+        if is_forced(token):
+            return False
         sums = self._sums.setdefault(index, [0.0])
         sums.append(sums[-1] + confidence(token))
         is_full = len(sums) > self._window
@@ -70,7 +84,7 @@ def deepconf(context: StrategyContext, size: int, warm_up: int, keep: float, by:
     sampling = context.varied.sampling
 
     def score(trace: Completion, window: int) -> float:
-        return SCORES[by]([confidence(token) for token in trace.tokens or [Token("")]], window)
+        return SCORES[by](confidences(trace), window)
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
         async def draw(n: int, watch: Watch | None) -> list[Completion]:
@@ -80,7 +94,7 @@ def deepconf(context: StrategyContext, size: int, warm_up: int, keep: float, by:
 
         poll, made = Poll(context.ballot, problem), list[Attempt]()
         traces = await draw(min(warm_up, size), None)
-        window = window_for([len(trace.tokens) for trace in traces])
+        window = window_for([len(confidences(trace)) for trace in traces])
         bar = bar_for([score(trace, window) for trace in traces], keep)
         while True:
             for trace in traces:

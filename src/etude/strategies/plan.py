@@ -7,7 +7,15 @@ from etude.checkers.pairwise import preferred_in
 from etude.core.attempt import Attempt, Strategy
 from etude.core.errors import TooLong
 from etude.core.messages import Message, with_addition
-from etude.core.sampling import Completion, Finish, Request, Sampler, Sampling, derive_seed
+from etude.core.sampling import (
+    Completion,
+    Finish,
+    Request,
+    Sampler,
+    Sampling,
+    derive_seed,
+    unconstrained,
+)
 from etude.core.task import Problem
 from etude.core.thinking import without_thinking
 from etude.core.waiting import together
@@ -33,7 +41,7 @@ def plan(context: StrategyContext, single: Strategy, size: int) -> Strategy:
         async def ask(text: str, sampling: Sampling, *seed: int | str) -> Completion:
             messages: tuple[Message, ...] = with_addition(question, text)
             try:
-                (made,) = await sampler.sample(
+                (made,) = await unconstrained(sampler).sample(
                     Request(messages, sampling, derive_seed(problem.seed, *seed))
                 )
             except TooLong:

@@ -8,7 +8,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from etude.core.attempt import Attempt, Strategy
 from etude.core.errors import InputError
-from etude.core.sampling import Sampler, until_run_on
+from etude.core.sampling import Constrained, Sampler, until_run_on
 from etude.core.task import Problem
 from etude.strategies import research, retrieve, rewinding
 from etude.strategies.acting import EpisodeRunner
@@ -198,24 +198,22 @@ def replies_in(name: str, turns: int) -> int:
 def make_strategy(name: str, context: StrategyContext) -> Strategy:
     require_support(name, context.kind)
     entry, number, options = look_up(name)
-    strategy = entry.build(replace(context, recall=None), number, **options)
-    if not context.kind:
-        strategy = _stopping_run_ons(strategy, context)
-    if (recall := context.recall) is None:
-        return strategy
+    # Both are for the problem as it was posed, and not as a strategy rewrites it for another.
+    inner = replace(context, recall=None, constraint_for=lambda problem: None)
+    strategy = entry.build(inner, number, **options)
+    takes_turns = context.kind and entry.kinds and entry is not STRATEGIES["retrieve"]
 
-    async def with_examples(problem: Problem, sampler: Sampler) -> Attempt:
-        problem, notes = await recall(problem, context)
+    async def answer(problem: Problem, sampler: Sampler) -> Attempt:
+        constraint = None if takes_turns else context.constraint_for(problem)
+        notes: dict[str, float] = {}
+        if context.recall is not None:
+            problem, notes = await context.recall(problem, context)
+        task = problem.setting
+        if constraint is not None:
+            sampler = Constrained(sampler, constraint)
+        elif not context.kind and task is not None and context.stops_at_run_on(task):
+            sampler = until_run_on(sampler, problem.messages)
         attempt = await strategy(problem, sampler)
         return replace(attempt, notes={**attempt.notes, **notes})
-
-    return with_examples
-
-
-def _stopping_run_ons(strategy: Strategy, context: StrategyContext) -> Strategy:
-    async def answer(problem: Problem, sampler: Sampler) -> Attempt:
-        if problem.setting is not None and context.stops_at_run_on(problem.setting):
-            sampler = until_run_on(sampler, problem.messages)
-        return await strategy(problem, sampler)
 
     return answer

@@ -19,7 +19,7 @@ from etude.core.sampling import (
 from etude.core.waiting import together
 from etude.engine.forward.tree import Ids
 from etude.engine.model import LocalModel
-from etude.engine.sampler import prompt_of, with_calls
+from etude.engine.sampler import LocalSampler, prompt_of, with_calls
 from etude.engine.scheduling.run_on import without_run_on
 from etude.engine.worker import compute
 from etude.store.files import atomically
@@ -43,6 +43,7 @@ class VllmSampler:
         self._model, self._folder, self._name = model, folder, ""
         self._version: int | None = None
         self._updating = asyncio.Lock()
+        self._local = LocalSampler(model)
 
     async def aclose(self) -> None:
         await self._client.aclose()
@@ -101,6 +102,14 @@ class VllmSampler:
             raise EtudeError("vLLM cannot drop its cache. No other client may use it.")
 
     async def sample(self, request: Request) -> list[Completion]:
+        if request.constraint is not None:
+            if self._model.chat.thinks:
+                raise InputError(
+                    "vLLM cannot hold a model that thinks to a constraint as the learner does. "
+                    "Give --no-constrain, or leave out --vllm-url."
+                )
+            if request.prefill:  # vLLM would begin the grammar after it.
+                return await self._local.sample(request)
         prompt, sampling = prompt_of(request, self._model)
         await self._update()
         made = await together(self._one(request, prompt, sampling, i) for i in range(request.n))
@@ -128,8 +137,20 @@ class VllmSampler:
             "logprobs": 0,
             "return_token_ids": True,
         }
+        if request.constraint is not None:
+            grammar = await compute(self._model.grammars.source, request.constraint)
+            # Where the grammar has ended, vLLM's `min_tokens` would leave no token to draw.
+            body |= {"structured_outputs": {"grammar": grammar}, "min_tokens": 0}
         (choice,) = (await self._call("/v1/completions", body)).json()["choices"]
         ids, logprobs = (*given, *choice["token_ids"]), tuple(choice["logprobs"]["token_logprobs"])
         finish = Finish.STOP if choice["finish_reason"] == "stop" else Finish.LENGTH
-        text, usage = until_stop(chat.decode(ids), request.stop), Usage(len(prompt), len(ids))
-        return Completion(text, finish, prompt, ids, logprobs, self._model.version, usage)
+        return Completion(
+            text=until_stop(chat.decode(ids), request.stop),
+            finish=finish,
+            prompt_ids=prompt,
+            ids=ids,
+            logprobs=logprobs,
+            version=self._model.version,
+            usage=Usage(len(prompt), len(ids)),
+            constraint=request.constraint,
+        )

@@ -25,6 +25,8 @@ class DecodeBackend(Protocol):
     """Holds the keys and values of what the rows have sampled, and runs a decoding pass. It is
     `PagedBackend` with Triton, and `CascadeBackend` elsewhere."""
 
+    max_run: int
+
     def join(self, prompts: Sequence[list[KVSegment]], lengths: Sequence[int]) -> None:
         """Gets every row's prompt, the new rows' last, and how much each new row may sample."""
 
@@ -33,7 +35,7 @@ class DecodeBackend(Protocol):
 
     def keep(self, rows: list[int]) -> None: ...
 
-    def advance(self, tokens: list[int]) -> Tensor: ...
+    def advance(self, runs: Sequence[Ids]) -> Tensor: ...
 
     def clear(self) -> None: ...
 
@@ -49,6 +51,7 @@ class TreeRunningBatch:
 
     def __init__(self, runner: "TreeRunner", backend: DecodeBackend) -> None:
         self._runner, self._backend = runner, backend
+        self.max_run = backend.max_run
         self._rows: list[_Row] = []
         self.cache = PrefixCache()
         self._room = 0
@@ -64,10 +67,10 @@ class TreeRunningBatch:
         self._rows += [_Row(prompt, []) for prompt in prompts]
         return torch.stack([logits[prompt] for prompt in prompts])
 
-    def advance(self, tokens: list[int]) -> Tensor:
-        for row, token in zip(self._rows, tokens, strict=True):
-            row.sampled.append(token)
-        return self._backend.advance(tokens)
+    def advance(self, runs: Sequence[Ids]) -> Tensor:
+        for row, run in zip(self._rows, runs, strict=True):
+            row.sampled += run
+        return self._backend.advance(runs)
 
     def keep(self, rows: list[int]) -> None:
         # The next turn of a conversation starts with its reply, so that is cached if it fits.

@@ -12,6 +12,7 @@ from etude.engine.cuda import kernel
 from etude.engine.cuda.graphs import Graphs
 from etude.engine.forward.attention import AttentionVariant
 from etude.engine.forward.cascade import Forward
+from etude.engine.forward.tree import Ids
 
 MIN_TABLE = (64, 2048)
 """Rows and tokens. A table that grows needs new graphs, so it starts roomy."""
@@ -29,6 +30,8 @@ class _Row:
 class PagedBackend:
     """Paged attention with pages of one token, replayed as CUDA graphs. The table plays the part of
     a block table, so cached segments are read where they lie."""
+
+    max_run = 1
 
     def __init__(self, kv_layout: KVLayout, forward: Forward) -> None:
         self._kv_layout, self._forward = kv_layout, forward
@@ -68,7 +71,8 @@ class PagedBackend:
             self._table[new] = self._table[old]
         self._table[len(rows) :, 0] = 0
 
-    def advance(self, tokens: list[int]) -> Tensor:
+    def advance(self, runs: Sequence[Ids]) -> Tensor:
+        tokens = [token for (token,) in runs]
         size = _rounded(len(tokens))
         padding = [0] * (size - len(tokens))
         positions = [row.prompt + row.sampled for row in self._rows]
@@ -88,7 +92,7 @@ class PagedBackend:
 
     def _run(self, size: int) -> Tensor:
         self._layer = 0
-        return self._forward(self._inputs[0, :size], self._inputs[1, :size], self)
+        return self._forward(self._inputs[0, :size], self._inputs[1, :size], self, None)
 
     def _grow(self, rows: int, length: int) -> None:
         """The graphs hold the table's address, so a new table needs new graphs."""

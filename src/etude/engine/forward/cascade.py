@@ -6,8 +6,8 @@ lies in one padded buffer. The parts are merged by their log-sum-exps.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from dataclasses import dataclass, replace
+from itertools import accumulate, chain
 
 import numpy as np
 import torch
@@ -22,14 +22,15 @@ from etude.engine.forward.attention import (
     attend_by_hand,
     with_sinks,
 )
+from etude.engine.forward.tree import Ids
 
 MAX_PRIVATE_PROMPT = 256
 """Rows are padded to the longest, so no more than this much of a prompt goes into a row."""
 BAND = 512
 """Short segments are joined up to this many tokens, since each pass costs a call in every layer."""
 
-Forward = Callable[[Tensor, Tensor, AttentionLayout], Tensor]
-"""From tokens, their positions and a layout, to logits."""
+Forward = Callable[[Tensor, Tensor, AttentionLayout, Tensor | None], Tensor]
+"""From tokens, their positions and a layout, to the logits after each or at the places given."""
 
 
 @dataclass
@@ -53,10 +54,35 @@ class _Band:
     rows: Tensor
     visible: Tensor
 
+    def by_token(self, runs: "_Runs") -> "_Band":
+        """With each row's tokens in the place of the row."""
+        return replace(
+            self,
+            rows=torch.isin(runs.rows, self.rows).nonzero().flatten(),
+            visible=self.visible.repeat_interleave(runs.sizes[self.rows], 0),
+        )
+
+
+class _Runs:
+    """The tokens of a pass in which rows bring several, row after row."""
+
+    def __init__(self, sizes: Tensor) -> None:
+        self.sizes = sizes
+        self.lasts = sizes.cumsum(0) - 1
+        firsts = self.lasts + 1 - sizes
+        self.rows = torch.repeat_interleave(sizes)
+        self.offsets = torch.arange(len(self.rows), device=sizes.device) - firsts[self.rows]
+        steps = torch.arange(int(sizes.max()), device=sizes.device)
+        self.padded = torch.minimum(firsts[:, None] + steps, self.lasts[:, None])
+        """`[rows, longest run]`: each row's tokens, with the last repeated."""
+
 
 class CascadeBackend:
     """Cascade attention: one pass for each band of shared prefixes, and one for the rows' own
     tokens."""
+
+    max_run = 32
+    """Attention to the rows' own tokens is padded to the longest run."""
 
     def __init__(self, kv_layout: KVLayout, forward: Forward) -> None:
         self._kv_layout, self._forward = kv_layout, forward
@@ -103,16 +129,23 @@ class CascadeBackend:
                 self._own[new, :length] = self._own[old, :length]
         self._bands = None
 
-    def advance(self, tokens: list[int]) -> Tensor:
+    def advance(self, runs: Sequence[Ids]) -> Tensor:
         if self._bands is None:
             self._bands = self._make_bands()
         lengths = self._tensor([row.length for row in self._rows])
         positions = self._tensor([row.shared + row.length for row in self._rows])
-        for row in self._rows:
-            row.length += 1
+        for row, run in zip(self._rows, runs, strict=True):
+            row.length += len(run)
         own = self._own[: len(self._rows), : max(row.length for row in self._rows)]
-        step = _DecodeLayout(self._kv_layout, own, self._bands, lengths, positions)
-        return self._forward(self._tensor(tokens), positions, step)
+        tokens = self._tensor(list(chain.from_iterable(runs)))
+        if len(tokens) == len(runs):
+            step = _DecodeLayout(self._kv_layout, own, self._bands, lengths, positions)
+            return self._forward(tokens, positions, step, None)
+        several = _Runs(self._tensor(list(map(len, runs))))
+        slots, positions = (each[several.rows] + several.offsets for each in (lengths, positions))
+        bands = [band.by_token(several) for band in self._bands]
+        step = _DecodeLayout(self._kv_layout, own, bands, slots, positions, several)
+        return self._forward(tokens, positions, step, several.lasts)
 
     def _make_room(self, filled: int) -> None:
         """For the whole of every reply, so that nothing is copied while decoding."""
@@ -173,19 +206,21 @@ class CascadeBackend:
 
 
 class _DecodeLayout:
-    """The layout of one decoding pass."""
+    """The layout of one decoding pass. `slots` says where each token goes in its row's buffer."""
 
     def __init__(
         self,
         kv_layout: KVLayout,
         own: Tensor,
         bands: list[_Band],
-        lengths: Tensor,
+        slots: Tensor,
         positions: Tensor,
+        runs: _Runs | None = None,
     ) -> None:
         self._kv_layout, self._own, self._bands = kv_layout, own, bands
-        self._new = (torch.arange(len(own), device=own.device), lengths)
-        self._positions = positions
+        rows = torch.arange(len(own), device=own.device) if runs is None else runs.rows
+        self._new = (rows, slots)
+        self._positions, self._runs = positions, runs
         self._masks: dict[int | None, list[Tensor]] = {}
         self._layer = 0
 
@@ -198,9 +233,8 @@ class _DecodeLayout:
         values.index_put_(self._new, value)
         own_mask, *masks = self._masks_for(variant.window)
 
-        # The heads that share a key head take the place of a row's queries.
         grouped = query.unflatten(1, (key.shape[1], -1))
-        output, total = _part(
+        output, total = self._own_part(
             grouped, keys.transpose(1, 2), values.transpose(1, 2), own_mask, variant
         )
         output, total = output.flatten(1, 2), total.flatten(1, 2)
@@ -215,9 +249,22 @@ class _DecodeLayout:
                 output[rows], total[rows] = _merge(output[rows], total[rows], more, its_total)
         return with_sinks(output, total, variant)
 
+    def _own_part(
+        self, grouped: Tensor, keys: Tensor, values: Tensor, mask: Tensor, variant: AttentionVariant
+    ) -> tuple[Tensor, Tensor]:
+        """A row's queries are the heads that share a key head, for each of its tokens."""
+        if (runs := self._runs) is None:
+            return _part(grouped, keys, values, mask, variant)
+        group = grouped.shape[2]
+        queries = grouped[runs.padded].transpose(1, 2).flatten(2, 3)
+        parts = _part(queries, keys, values, mask.repeat_interleave(group, 2), variant)
+        output, total = (p.unflatten(2, (-1, group))[runs.rows, :, runs.offsets] for p in parts)
+        return output, total
+
     def _masks_for(self, window: int | None) -> list[Tensor]:
         if window not in self._masks:
-            newest = self._new[1].view(-1, 1, 1, 1)
+            slots = self._new[1] if self._runs is None else self._new[1][self._runs.padded]
+            newest = slots.view(len(self._own), 1, -1, 1)
             own = torch.arange(self._own.shape[1], device=self._own.device)
             parts = [(own <= newest, newest, own)]
             parts += [(b.visible, self._positions[b.rows, None], b.positions) for b in self._bands]

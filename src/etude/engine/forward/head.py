@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
+from etude.engine.forward.attention import MASKED
 from etude.engine.forward.linear import effective_weight
+from etude.engine.forward.masks import PackedMasks
 
 BLOCK_LOGITS = {"cpu": 2**21, "mps": 2**24, "cuda": 2**27}
 MIN_BLOCK_WORDS = 256
@@ -41,16 +43,22 @@ class Head:
         return logits
 
     def logprobs(
-        self, hidden: Tensor, rows: Tensor, tokens: Tensor, temperature: float, entropy: bool
+        self,
+        hidden: Tensor,
+        rows: Tensor,
+        tokens: Tensor,
+        masks: PackedMasks | None,
+        temperature: float,
+        entropy: bool,
     ) -> tuple[Tensor, Tensor | None]:
         """`log_softmax(logits / temperature)[rows, tokens]` and, if asked, the entropy of those
-        rows. A row may occur many times."""
+        rows. A row may occur many times. `masks` has one for each row of `hidden`."""
         module = self.model.get_output_embeddings()
         weight = effective_weight(module)
         hidden = hidden.to(weight.dtype)
         bias = None if module.bias is None else module.bias.to(weight.dtype)
         picked, entropies = _Logprobs.apply(
-            hidden, weight, bias, rows, tokens, self, temperature, entropy
+            hidden, weight, bias, rows, tokens, self, masks, temperature, entropy
         )
         return picked, entropies[rows] if entropy else None
 
@@ -60,12 +68,12 @@ class _Logprobs(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor | None]:
-        hidden, weight, bias, rows, tokens, ctx.head, ctx.temperature, with_entropy = arguments
+        hidden, weight, bias, rows, tokens = arguments[:5]
+        ctx.head, ctx.masks, ctx.temperature, with_entropy = arguments[5:]
         picked = hidden.new_zeros(len(tokens), dtype=torch.float32)
         totals, means = [], []
-        for _, logits, places, inside in _blocks(ctx.head, hidden, weight, bias, rows, tokens):
-            if ctx.temperature != 1:
-                logits.div_(ctx.temperature)
+        for words, logits, places, inside in _blocks(ctx.head, hidden, weight, bias, rows, tokens):
+            _as_sampled(logits, words, ctx.temperature, ctx.masks)
             picked = torch.where(inside, logits.view(-1)[places], picked)
             if with_entropy:
                 means.append((logits.softmax(1) * logits).sum(1, keepdim=True))
@@ -90,8 +98,7 @@ class _Logprobs(torch.autograd.Function):
         of_bias = torch.empty_like(bias) if ctx.needs_input_grad[2] else None
         for words, logits, places, inside in _blocks(head, hidden, weight, bias, rows, tokens):
             slope = None if head.softcap is None else 1 - (logits / head.softcap).square_()
-            if temperature != 1:
-                logits.div_(temperature)
+            _as_sampled(logits, words, temperature, ctx.masks)
             logprobs, factor = logits.sub_(total[:, None]), of_rows
             if entropy is not None:  # Its slope in a logit is -p (log p + entropy).
                 factor = of_rows - scale * of_entropy[:, None] * (logprobs + entropy[:, None])
@@ -103,7 +110,17 @@ class _Logprobs(torch.autograd.Function):
                 torch.mm(block.T, hidden, out=of_weight[words])
             if of_bias is not None:
                 of_bias[words] = block.sum(0)
-        return of_hidden.to(hidden.dtype), of_weight, of_bias, None, None, None, None, None
+        return of_hidden.to(hidden.dtype), of_weight, of_bias, None, None, None, None, None, None
+
+
+def _as_sampled(
+    logits: Tensor, words: slice, temperature: float, masks: PackedMasks | None
+) -> None:
+    """In place. A mask may forbid a whole block, so what it leaves there is finite."""
+    if temperature != 1:
+        logits.div_(temperature)
+    if masks is not None:
+        logits.masked_fill_(masks.forbidden(words.start, logits.shape[1]), MASKED)
 
 
 def _blocks(

@@ -2,12 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from etude.core.sampling import TokenSequence
+from etude.engine.constrained.matcher import Grammars, only_token
+from etude.engine.constrained.vocabulary import Mask
 from etude.engine.forward.experts import chunk_experts
 from etude.engine.forward.linear import DecodingProducts
 from etude.engine.forward.tree import Ids
@@ -25,14 +29,18 @@ class Scores(NamedTuple):
 class RunningBatch(Protocol):
     """The sequences that are being decoded together. Logits are `[rows, vocabulary]`."""
 
+    max_run: int
+    """The most tokens that `advance` takes for one row."""
+
     def join(self, prompts: Sequence[Ids], lengths: Sequence[int], room: int) -> Tensor:
         """Prefills new rows that will sample at most `lengths` tokens, and returns their logits.
 
         What is cached of prompts and of earlier replies may take `room` tokens.
         """
 
-    def advance(self, tokens: list[int]) -> Tensor:
-        """One decoding step: appends a token to each row, and returns the logits."""
+    def advance(self, runs: Sequence[Ids]) -> Tensor:
+        """One decoding pass: appends a token or more to each row, and returns the logits after
+        the last."""
 
     def keep(self, rows: list[int]) -> None:
         """Row `rows[i]` becomes row `i`, and the others leave. A row moves only to a free place."""
@@ -47,6 +55,8 @@ class ModelRunner(torch.nn.Module, ABC):
 
     rows: RunningBatch
     shares_prefixes: bool
+    grammars: Grammars
+    """Set by whoever has the model's tokenizer. Only constraints need it."""
 
     def __init__(self, model: Any, plan: ComputePlan) -> None:
         super().__init__()
@@ -55,10 +65,44 @@ class ModelRunner(torch.nn.Module, ABC):
         self.heap = Heap(plan)
         chunk_experts(model, plan.batch_tokens)
 
-    @abstractmethod
     def forward(
         self, sequences: Sequence[TokenSequence], temperature: float, entropy: bool = False
-    ) -> Scores: ...
+    ) -> Scores:
+        """Under the masks that constrained sequences were sampled with. A forced token gets 0
+        without going through the head, and a forced ending is not computed at all."""
+        if all(sequence.constraint is None for sequence in sequences):
+            return self._score(sequences, None, temperature, entropy)
+        drawn_parts: list[TokenSequence] = []
+        masks: list[Mask | None] = []
+        is_scored: list[bool] = []
+        for sequence in sequences:
+            own = self.grammars.masks(sequence)
+            is_drawn = [mask is None or only_token(mask) is None for mask in own]
+            if not any(is_drawn):  # A loss needs a graph, and each sharded process as many passes.
+                is_drawn[0] = True
+            drawn_parts.append(
+                replace(sequence, targets=list(compress(sequence.targets, is_drawn)))
+            )
+            masks += compress(own, is_drawn)
+            is_scored += is_drawn
+        scores = self._score(drawn_parts, masks, temperature, entropy)
+        places = torch.tensor(is_scored).nonzero().flatten().to(scores.logprobs.device)
+
+        def with_zeros(values: Tensor) -> Tensor:
+            return values.new_zeros(len(is_scored)).index_copy(0, places, values)
+
+        entropies = None if scores.entropy is None else with_zeros(scores.entropy)
+        return Scores(with_zeros(scores.logprobs), entropies)
+
+    @abstractmethod
+    def _score(
+        self,
+        sequences: Sequence[TokenSequence],
+        masks: Sequence[Mask | None] | None,
+        temperature: float,
+        entropy: bool,
+    ) -> Scores:
+        """`masks` has one for each target, if any sequence is constrained."""
 
     @abstractmethod
     def states(self, sequences: Sequence[TokenSequence], layers: Sequence[int] = ()) -> Tensor:

@@ -11,6 +11,9 @@ import torch
 from torch import Tensor
 
 from etude.core.sampling import TokenSequence
+from etude.engine.constrained.vocabulary import Mask
+from etude.engine.forward.attention import MASKED
+from etude.engine.forward.masks import PackedMasks
 from etude.engine.forward.model_runner import ModelRunner, Scores
 from etude.engine.forward.recompute import within_budget
 from etude.engine.forward.tree import Ids
@@ -27,8 +30,12 @@ class PlainRunner(ModelRunner):
         self.rows = PlainRunningBatch(self)
         self._accepted = set(inspect.signature(model.forward).parameters)
 
-    def forward(
-        self, sequences: Sequence[TokenSequence], temperature: float, entropy: bool = False
+    def _score(
+        self,
+        sequences: Sequence[TokenSequence],
+        masks: Sequence[Mask | None] | None,
+        temperature: float,
+        entropy: bool,
     ) -> Scores:
         logprobs, entropies = [], []
         for sequence in sequences:
@@ -38,10 +45,15 @@ class PlainRunner(ModelRunner):
             keep = last - first + 1
             with within_budget(self.model, self.plan, self.heap, last):
                 logits = self.run(ids[None, :last], use_cache=False, logits_to_keep=keep).logits
-            table = (logits[0, -keep:].float() / temperature).log_softmax(-1)
-            logprobs.append(table[targets - first, ids[targets]])
+            table = logits[0, -keep:][targets - first].float() / temperature
+            if masks is not None:
+                own, masks, width = masks[: len(table)], masks[len(table) :], table.shape[1]
+                forbidden = PackedMasks(own, width, ids.device).forbidden(0, width)
+                table = table.masked_fill(forbidden, MASKED)
+            table = table.log_softmax(-1)
+            logprobs.append(table.gather(1, ids[targets, None]).squeeze(1))
             if entropy:
-                entropies.append(-(table.exp() * table).sum(-1)[targets - first])
+                entropies.append(-(table.exp() * table).sum(-1))
         return Scores(torch.cat(logprobs), torch.cat(entropies) if entropy else None)
 
     def states(self, sequences: Sequence[TokenSequence], layers: Sequence[int] = ()) -> Tensor:
@@ -92,6 +104,8 @@ class _SamePrompt:
 class PlainRunningBatch:
     """Nothing is shared between rows, and nothing is kept when they leave."""
 
+    max_run = 1
+
     def __init__(self, runner: PlainRunner) -> None:
         self._runner = runner
         self._rows: list[tuple[_SamePrompt, int]] = []
@@ -103,10 +117,10 @@ class PlainRunningBatch:
         self._rows += rows
         return _next_logits(rows)
 
-    def advance(self, tokens: list[int]) -> Tensor:
+    def advance(self, runs: Sequence[Ids]) -> Tensor:
         for batch in dict(self._rows):
             batch.ids = torch.nn.functional.pad(batch.ids, (0, 1))
-        for (batch, slot), token in zip(self._rows, tokens, strict=True):
+        for (batch, slot), (token,) in zip(self._rows, runs, strict=True):
             batch.ids[slot, -1] = token
         return _next_logits(self._rows)
 

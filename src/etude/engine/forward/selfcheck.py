@@ -60,7 +60,7 @@ def _objection(model: Any, plan: ComputePlan) -> str | None:
         return "it does not pass its sliding window to the attention function"
 
     logits = [runner.rows.join(prompts, [len(b)] * len(prompts), plan.cache_tokens)]
-    logits += [runner.rows.advance([token] * len(prompts)).clone() for token in b]
+    logits += [runner.rows.advance([(token,)] * len(prompts)).clone() for token in b]
     scored = runner([TokenSequence.of_reply(prompt, b) for prompt in prompts], 1.0).logprobs
     wanted = expected[:, :-1].log_softmax(-1).gather(2, ids[:, -2:, None]).flatten()
     spread = expected.std(-1)

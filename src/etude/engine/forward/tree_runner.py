@@ -10,10 +10,12 @@ from torch import Tensor
 from etude.core.sampling import TokenSequence
 from etude.engine.cache.kv_layout import KVLayout
 from etude.engine.cache.running_batch import DecodeBackend, TreeRunningBatch
+from etude.engine.constrained.vocabulary import Mask
 from etude.engine.forward.attention import AttentionLayout
 from etude.engine.forward.cascade import CascadeBackend
 from etude.engine.forward.head import Head
 from etude.engine.forward.layouts import TreeLayout
+from etude.engine.forward.masks import PackedMasks
 from etude.engine.forward.model_runner import ModelRunner, Scores
 from etude.engine.forward.recompute import within_budget
 from etude.engine.forward.tree import Ids, PrefixTree, count_nodes, split_by_budget
@@ -40,15 +42,27 @@ class TreeRunner(ModelRunner):
             self._hidden(self.tensor([0]), self.tensor([0]), self.kv_layout)
         self.rows = TreeRunningBatch(self, self._decode_backend())
 
-    def forward(
-        self, sequences: Sequence[TokenSequence], temperature: float, entropy: bool = False
+    def _score(
+        self,
+        sequences: Sequence[TokenSequence],
+        masks: Sequence[Mask | None] | None,
+        temperature: float,
+        entropy: bool,
     ) -> Scores:
         hidden, nodes = self._on_tree(sequences)
         tokens = self.tensor([s.ids[i] for s in sequences for i in s.targets])
         # One node may predict several tokens, and goes through the head once for all of them.
-        predicting, rows = nodes.unique(return_inverse=True)
+        if masks is None:
+            predicting, rows = nodes.unique(return_inverse=True)
+            packed = None
+        else:  # Once for each mask, since other sequences may pass it under other constraints.
+            found: dict[tuple[int, Mask | None], int] = {}
+            pairs = zip(nodes.tolist(), masks, strict=True)
+            rows = self.tensor([found.setdefault(pair, len(found)) for pair in pairs])
+            predicting = self.tensor([node for node, _ in found])
+            packed = PackedMasks([mask for _, mask in found], self.grammars.width, hidden.device)
         hidden = hidden.index_select(0, predicting)
-        return Scores(*self._head.logprobs(hidden, rows, tokens, temperature, entropy))
+        return Scores(*self._head.logprobs(hidden, rows, tokens, packed, temperature, entropy))
 
     def states(self, sequences: Sequence[TokenSequence], layers: Sequence[int] = ()) -> Tensor:
         hidden, nodes = self._on_tree(sequences, layers)

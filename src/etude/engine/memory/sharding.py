@@ -19,6 +19,7 @@ def sharded_copy(local: LocalModel, processes: int) -> ModelRunner:
         model.set_attn_implementation(local.runner.model.config._attn_implementation)
     fuse_norms(model)
     runner = type(local.runner)(model, local.plan)
+    runner.grammars = local.grammars
     mesh = init_device_mesh(local.plan.device, (processes,))
     # Casting the inputs would copy the sequences, which hold no tensor.
     policy = MixedPrecisionPolicy(

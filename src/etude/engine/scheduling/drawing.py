@@ -1,5 +1,6 @@
 """Draws one token for each row of logits."""
 
+import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +9,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from etude.core.constraint import Constraint
 from etude.core.errors import EtudeError
 from etude.core.sampling import Finish, Sampling
+from etude.engine.constrained.matcher import Matcher
+from etude.engine.constrained.vocabulary import Mask
+from etude.engine.forward.masks import PackedMasks
 from etude.engine.forward.tree import Ids
 
 BLOCK = 256
@@ -18,7 +23,7 @@ BLOCK = 256
 
 class DrawnToken(NamedTuple):
     """A sampled token. `logprob` is under the distribution that it came from. For a sequence with a
-    `top`, `raw_logprob` and `top` are the model's own, from before the temperature."""
+    `top`, `raw_logprob` and `top` are from before the temperature, and after any mask."""
 
     id: int
     logprob: float
@@ -44,12 +49,25 @@ class SequenceState:
     """How many of the likeliest tokens the watch wants. None spares all raw log-probabilities."""
     runs_on: Callable[[Sequence[int]], bool] | None = None
     """Sees the ids after each token. True ends the sequence as finished."""
+    constraint: Constraint | None = None
+    matcher: Matcher | None = None
+    """Made when the sequence first leaves the queue."""
+    mask: Mask | None = None
+    """What its next token is drawn from."""
+    error: EtudeError | None = None
+    """Why its constraint has halted it."""
+    computed: int = 0
+    """How many of `ids` the model has read."""
 
 
 def draw(
     logits: Tensor, sequences: Sequence[SequenceState], stop_ids: list[int]
 ) -> list[DrawnToken]:
     """Each sequence's next token. `logits`, in float32, is overwritten."""
+    masks = [sequence.mask for sequence in sequences]
+    if any(masks):
+        width = logits.shape[1]
+        logits.masked_fill_(PackedMasks(masks, width, logits.device).forbidden(0, width), -math.inf)
     rows = [row for row, sequence in enumerate(sequences) if sequence.top is not None]
     raw = logits[rows].log_softmax(-1) if rows else None
     drawn = [DrawnToken(*pair) for pair in _draw(logits, sequences, stop_ids)]
@@ -59,6 +77,7 @@ def draw(
         own = raw[range(len(rows)), [drawn[row].id for row in rows]].tolist()
         for place, row in enumerate(rows):
             top = list(zip(ids[place], values[place], strict=True))[: sequences[row].top]
+            top = [(token, logprob) for token, logprob in top if logprob > -math.inf]
             drawn[row] = drawn[row]._replace(raw_logprob=own[place], top=top)
     return drawn
 

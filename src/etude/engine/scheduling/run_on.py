@@ -43,7 +43,7 @@ class RunOnWatch:
 def without_run_on(made: Completion, request: Request, chat: Chat) -> Completion:
     """As a finished reply, if it runs on. It keeps the sampled ids that spell the rest, and at
     least `min_tokens`, so that a run-on is neither learned nor carried into the next turn."""
-    if not request.until_run_on or made.finish is Finish.HALTED:
+    if not request.until_run_on or request.constraint or made.finish is Finish.HALTED:
         return made
     end = run_on_at(made.text, _question_of(request))
     if end is None:

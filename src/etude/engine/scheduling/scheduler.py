@@ -5,11 +5,13 @@ from collections.abc import Collection
 
 import torch
 
+from etude.core.errors import InputError
 from etude.core.sampling import Finish
+from etude.engine.constrained.matcher import Matcher, only_token
 from etude.engine.forward.cascade import MAX_PRIVATE_PROMPT
 from etude.engine.forward.model_runner import ModelRunner
-from etude.engine.forward.tree import count_nodes, shared_length
-from etude.engine.scheduling.drawing import SequenceState, draw
+from etude.engine.forward.tree import Ids, count_nodes, shared_length
+from etude.engine.scheduling.drawing import DrawnToken, SequenceState, draw
 
 JOINING_SHARE = 1 / 4
 """A queue waits until this share of the rows is free, since a prefill stalls decoding."""
@@ -21,6 +23,9 @@ class Scheduler:
     Waiting sequences join the running batch in the order given, as rows and the KV cache allow, and
     leave as they finish. Memory for a sequence's longest reply is reserved when it joins, so none
     is ever preempted.
+
+    Tokens that a constraint forces are appended at once (jump-forward decoding). The model reads
+    them with the prompt or with the token before them, and not at all if the reply ends with them.
     """
 
     def __init__(self, runner: ModelRunner, stop_ids: Collection[int]) -> None:
@@ -50,33 +55,77 @@ class Scheduler:
 
     @torch.inference_mode()
     def step(self) -> list[SequenceState]:
-        """Draws one token for every running sequence, and returns those that this finished."""
+        """Draws one token for every running sequence that the model has read to its end, and
+        returns the sequences that this finished."""
         self._remove_finished()
         rows, logits = self._runner.rows, []
         if self._running:
-            logits.append(rows.advance([sequence.ids[-1] for sequence in self._running]))
-        if joining := self._admit():
+            logits.append(rows.advance([_next_run(each, rows.max_run) for each in self._running]))
+        admitted = self._admit()
+        for sequence in admitted:
+            if sequence.constraint is not None and sequence.matcher is None:
+                self._follow_constraint(sequence)
+            sequence.computed = len(sequence.ids)
+        finished = [sequence for sequence in admitted if sequence.finish]
+        if joining := [sequence for sequence in admitted if not sequence.finish]:
             self._running += joining
             room = self._runner.plan.cache_tokens - self._reserved_tokens(self._running)
             prompts = [sequence.prompt + tuple(sequence.ids) for sequence in joining]
             lengths = [sequence.sampling.max_tokens - len(sequence.ids) for sequence in joining]
             logits.append(rows.join(prompts, lengths, room))
         if not logits:
-            return []
+            return finished
 
         all_logits = torch.cat(logits) if len(logits) > 1 else logits[0]  # `cat` always copies.
-        drawn = draw(all_logits, self._running, self._stop_ids)
-        for sequence, token in zip(self._running, drawn, strict=True):
-            sequence.ids.append(token.id)
-            sequence.logprobs.append(token.logprob)
-            sequence.finish = sequence.watch(token) if sequence.watch else None
-            if token.id in self._stop_ids or (sequence.runs_on and sequence.runs_on(sequence.ids)):
-                sequence.finish = Finish.STOP
-            elif len(sequence.ids) >= sequence.sampling.max_tokens:
-                sequence.finish = sequence.finish or Finish.LENGTH
-        finished = [sequence for sequence in self._running if sequence.finish]
+        ready = [row for row, each in enumerate(self._running) if each.computed == len(each.ids)]
+        if not ready:
+            return finished
+        if len(ready) < len(self._running):
+            all_logits = all_logits[ready]
+        drawing = [self._running[row] for row in ready]
+        for sequence, token in zip(drawing, draw(all_logits, drawing, self._stop_ids), strict=True):
+            self._append(sequence, token)
+            if sequence.constraint is not None and not sequence.finish:
+                self._follow_constraint(sequence)
+        finished += [sequence for sequence in drawing if sequence.finish]
         self._remove_finished()
         return finished
+
+    def _append(self, sequence: SequenceState, token: DrawnToken) -> None:
+        sequence.ids.append(token.id)
+        sequence.logprobs.append(token.logprob)
+        sequence.finish = sequence.watch(token) if sequence.watch else None
+        self._finish_if_over(sequence)
+
+    def _finish_if_over(self, sequence: SequenceState) -> None:
+        ids = sequence.ids
+        if ids[-1] in self._stop_ids or (sequence.runs_on and sequence.runs_on(ids)):
+            sequence.finish = Finish.STOP
+        elif len(ids) >= sequence.sampling.max_tokens:
+            sequence.finish = sequence.finish or Finish.LENGTH
+
+    def _follow_constraint(self, sequence: SequenceState) -> None:
+        """Takes the matcher past the prefill or the drawn token, appends what is forced after
+        that, and sets the mask of the next draw."""
+        assert sequence.constraint is not None
+        try:
+            unmatched = sequence.ids[-1:]
+            if sequence.matcher is None:
+                grammars, least = self._runner.grammars, sequence.sampling.min_tokens
+                sequence.matcher = Matcher(grammars, sequence.constraint, least)
+                unmatched = sequence.ids
+            for token in unmatched:
+                sequence.matcher.consume(token)
+            if unmatched:  # A prefill may be a whole reply.
+                self._finish_if_over(sequence)
+            while not sequence.finish:
+                sequence.mask = sequence.matcher.allowed()
+                if (forced := only_token(sequence.mask)) is None:
+                    break
+                sequence.matcher.consume(forced)
+                self._append(sequence, DrawnToken(forced, 0.0))
+        except InputError as error:
+            sequence.finish, sequence.error = Finish.HALTED, error
 
     def _remove_finished(self) -> None:
         alive = [not (sequence.finish or sequence.cancelled) for sequence in self._running]
@@ -119,6 +168,13 @@ class Scheduler:
         return len(sequences) * (
             prompt + max(sequence.sampling.max_tokens for sequence in sequences)
         )
+
+
+def _next_run(sequence: SequenceState, most: int) -> Ids:
+    """Takes the ids that the model reads in this pass."""
+    run = tuple(sequence.ids[sequence.computed : sequence.computed + most])
+    sequence.computed += len(run)
+    return run
 
 
 def _compact(alive: list[bool]) -> list[int]:

@@ -70,6 +70,9 @@ class Chat:
         has_switch = self.render(_PROBE) != self.render(_PROBE, enable_thinking=False)
         self.thinks = bool(self.opener or self._form.answer_header or has_switch)
         """As far as the template shows, until `LocalModel.find_thinking` has asked the model."""
+        self.marks = self._form.marks
+        """Of its thinking, which is known in the same way."""
+        self.answer_header = self._form.answer_header
 
     def decode(self, ids: Ids) -> str:
         """A reply's text. Thinking that the prompt opened is shown as opened, for the checker."""

@@ -18,12 +18,14 @@ class ReplyForm:
     """
     Attributes:
         opened: The marks of the thinking that the prompt opens, if it does.
+        marks: Those with which the model would think, as far as the template shows.
         before_reasoning: Includes the opening mark, also where the prompt holds it.
         answer_header: What must come before an answer even without thinking, as gpt-oss's final
             channel does.
     """
 
     opened: Marks | None
+    marks: Marks
     before_reasoning: str
     before_answer: str
     answer_header: str
@@ -51,13 +53,13 @@ def find_reply_form(template: Template, source: str) -> ReplyForm:
 
     reserved = (marks for marks in FAMILIES if marks.kind is Kind.RESERVED)
     mentioned = next((marks for marks in reserved if marks.closer in source), THINK)
-    marks = opened or mentioned
+    marks = opened or next((m for m in FAMILIES if m.closer == header.strip()), mentioned)
     lead, shown, between = before_answer(**dict.fromkeys(REASONING_FIELDS, _REASONING)).partition(
         _REASONING
     )
     if shown and _REASONING not in between:
         if lead.startswith(prompt) and not opened:
-            return ReplyForm(None, lead.removeprefix(prompt), between, header)
+            return ReplyForm(None, marks, lead.removeprefix(prompt), between, header)
         if marks.opener in lead:
-            return ReplyForm(opened, lead[lead.rindex(marks.opener) :], between, header)
-    return ReplyForm(opened, f"{marks.opener}\n", f"\n{marks.closer}\n\n", header)
+            return ReplyForm(opened, marks, lead[lead.rindex(marks.opener) :], between, header)
+    return ReplyForm(opened, marks, f"{marks.opener}\n", f"\n{marks.closer}\n\n", header)

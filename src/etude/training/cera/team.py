@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
+from etude.core.constraint import ConstraintFailed
 from etude.core.messages import Message
 from etude.core.sampling import Completion, Finish, Request, Sampler, Usage, derive_seed
 from etude.core.waiting import together
@@ -111,10 +112,14 @@ class TeamSampler:
                         future.set_exception(error)
             else:
                 for future, replies in zip(batch, answers, strict=True):
-                    if not future.done():
+                    if future.done():
+                        continue
+                    if isinstance(replies, ConstraintFailed):
+                        future.set_exception(replies)
+                    else:
                         future.set_result(replies)
 
-    async def _answer(self, requests: list[Request]) -> list[list[Completion]]:
+    async def _answer(self, requests: list[Request]) -> list[list[Completion] | ConstraintFailed]:
         team = self._team
         features = await compute(team.features, [request.messages for request in requests])
         familiar = await compute(team.familiarity, features)
@@ -122,14 +127,21 @@ class TeamSampler:
         if not (self._ballot and team.differs):
             chosen = [agents[:1] for agents in chosen]
         replies: dict[int, dict[int, list[Completion]]] = defaultdict(dict)
+        failures: dict[int, ConstraintFailed] = {}
+
+        async def ask(agent: int, place: int) -> None:
+            try:
+                replies[place][agent] = await self._sampler.sample(requests[place])
+            except ConstraintFailed as error:
+                failures[place] = error
+
         for agent in range(len(team)):
             if places := [i for i, agents in enumerate(chosen) if agent in agents]:
                 await compute(team.use, agent)
-                made = await together(self._sampler.sample(requests[i]) for i in places)
-                for place, completions in zip(places, made, strict=True):
-                    replies[place][agent] = completions
+                await together(ask(agent, place) for place in places)
         return [
-            [
+            failures.get(i)
+            or [
                 self._vote([(replies[i][a][n], familiar[i][a]) for a in chosen[i]], request)
                 for n in range(request.n)
             ]

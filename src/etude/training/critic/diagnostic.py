@@ -27,7 +27,14 @@ async def compare_with_continuations(
 
     async def point(i: int) -> dict[str, float] | None:
         seed, prefix = derive_seed(draw.seed, "continuation", i), replies[i].ids[: cuts[i]]
-        request = Request(tasks[i].messages, sampling, seed, CONTINUATIONS, prefix)
+        request = Request(
+            tasks[i].messages,
+            sampling,
+            seed,
+            n=CONTINUATIONS,
+            prefill=prefix,
+            constraint=replies[i].constraint,
+        )
         finished = (Attempt(made.text, (made,)) for made in await solver.sampler.sample(request))
         verdicts = await together(solver.check(tasks[i], attempt) for attempt in finished)
         if not (scores := [verdict.score for verdict in verdicts if not verdict.failed]):

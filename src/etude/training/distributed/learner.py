@@ -57,7 +57,8 @@ class DistributedLearner(Learner):
         self.last_loss: Loss | None = None
         self.own.model = model
         loading = {"lora": model.lora, "template_arguments": model.template_arguments}
-        link.send([("load", (model.name, model.plan, loading))] * (self.size - 1))
+        thinking = (model.chat.thinks, model.chat.marks)
+        link.send([("load", (model.name, model.plan, loading, thinking))] * (self.size - 1))
         for rank, found in enumerate(link.answer(), 1):
             if found != model.fingerprint:
                 why = found if isinstance(found, EtudeError) else "It has other weights there."

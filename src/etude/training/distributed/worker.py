@@ -11,6 +11,7 @@ from torch import Tensor
 
 from etude.core.errors import EtudeError
 from etude.core.sampling import Completion, Request
+from etude.core.thinking import Marks
 from etude.core.waiting import together
 from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
@@ -32,14 +33,18 @@ class RankWorker:
     batch: TrainBatch
     loss: Loss
 
-    def load(self, name: str, plan: Any, options: Mapping[str, Any]) -> str | EtudeError:
-        """Gives the weights' fingerprint, or why they cannot be had on this host."""
+    def load(
+        self, name: str, plan: Any, options: Mapping[str, Any], thinking: tuple[bool, Marks]
+    ) -> str | EtudeError:
+        """Gives the weights' fingerprint, or why they cannot be had on this host. `thinking` is
+        what the first process found out, on which the masks of a constraint depend."""
         vars(self).clear()
         gc.collect()  # An earlier stage's model is held by cycles.
         try:
             self.model = LocalModel(name, plan, **options)
         except EtudeError as error:
             return error
+        self.model.chat.thinks, self.model.chat.marks = thinking
         return self.model.fingerprint
 
     def begin(self, options: Mapping[str, float]) -> None:

@@ -13,7 +13,8 @@ from pydantic import Field
 
 from etude.core.attempt import Attempt, Group
 from etude.core.errors import InputError
-from etude.core.sampling import Completion, Request, derive_seed
+from etude.core.sampling import Completion, Constrained, Request, derive_seed
+from etude.core.task import Problem
 from etude.core.waiting import together
 from etude.strategies.fuse import PATHS, fusion_prompt
 from etude.strategies.table import MAX_PATHS
@@ -78,8 +79,10 @@ def spiral(
         )
 
     async def sample_group(draw: Draw, place: int) -> Group:
-        task, sample = draw.tasks[place], draw.solver.sampler.sample
+        task = draw.tasks[place]
         seed = derive_seed(draw.seed, place, task.id)
+        constraint = run.strategy_context.constraint_for(Problem(task.messages, seed, task))
+        sample = Constrained(draw.solver.sampler, constraint).sample
         traces = await sample(
             Request(task.messages, run.sampling, seed, min(draw.samples, sets * paths))
         )

@@ -1,0 +1,1 @@
+"""Constrained decoding with llguidance: which tokens a reply may go on with."""

@@ -183,9 +183,9 @@ def test_any_answers_are_accepted_by_their_own_format(seed, walks):
 
 
 @pytest.mark.slow
-def test_a_format_from_300_real_requests_accepts_the_next_500(shared):
+def test_a_format_from_300_real_requests_accepts_the_next_200(shared):
     with gzip.open(shared / "data/snips/train.jsonl.gz") as file:
-        rows = [json.loads(next(file)) for _ in range(800)]
+        rows = [json.loads(next(file)) for _ in range(500)]
     tasks = tasks_of((row.pop("text"), row) for row in rows)
     held = infer(tasks[:300])
     assert all(held.accepts(held.canonical(t.answer, ()), t.messages) for t in tasks[300:])

@@ -99,6 +99,7 @@ def test_replies_to_a_pydantic_class_parse_as_it(walks):
         assert Owner.model_validate_json(reply).pet.kind in ("cat", "dog")
 
 
+@pytest.mark.slow
 def test_what_the_openai_client_sends_is_enforced(walks):
     class Event(BaseModel):
         size: Size = Field(description="How large it is.")

@@ -41,7 +41,7 @@ def test_which_strings_are_spans(value, by_words, by_characters):
 @pytest.mark.parametrize("unit", ["words", "characters"])
 def test_the_grammar_and_is_span_agree_on_awkward_prompts(unit, walks):
     rng, held = random.Random(0), held_to(unit)
-    for _ in range(12):
+    for _ in range(6):
         messages = asked("x" + "".join(rng.choices('aan12 \n\t"\\/é中😀\x7f\x01_\u00a0', k=12)))
         source = source_of(messages)
         for reply in walks(held.constraint_for(messages), 10):

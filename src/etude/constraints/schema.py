@@ -311,7 +311,7 @@ class _Reader:
 
 
 def _is_valid(keyword: str, value: Any) -> bool:
-    if not isinstance(value, _VALUE_TYPES[keyword]):
+    if not issubclass(type(value), _VALUE_TYPES[keyword]):
         return False
     if keyword == "type":
         names = _names(value)

@@ -13,6 +13,7 @@ from etude.core.task import GROUP, Task
 from etude.core.text import count
 from etude.core.times import require_time
 from etude.tasks import splitting
+from etude.tasks.given import given_of
 from etude.tasks.splitting import Clusters, content_key
 
 RELATED = "a prompt, conversation, group or near copy"
@@ -67,7 +68,9 @@ class Partition:
         seed: int,
         time_column: str | None,
         progress: Progress,
+        spares_solutions: bool = True,
     ) -> None:
+        """With `spares_solutions`, written solutions that few rows have are kept for training."""
         self.train = list(tasks)
         self.validation: list[Task] = []
         self.test: list[Task] = []
@@ -78,6 +81,8 @@ class Partition:
             tasks, given_test or (), *earlier, time_column=time_column, by_prompt_alone=True
         )
         self._quoted = self._clusters.quoted()
+        solved = list(filter(given_of, tasks))
+        self._scarce = solved if spares_solutions and len(solved) < len(tasks) / 2 else []
 
     def hold_out(self, given: int | None, *, most: int | None = None) -> None:
         """`given` is the user's number of tasks, and `most` lowers the usual one."""
@@ -104,7 +109,7 @@ class Partition:
         elif kept := self._kept_validation():
             chosen = self._draw(kept, size) if size.is_given else kept
         else:
-            chosen = self._draw(self._unquoted(untaught), size)
+            chosen = self._draw_unsolved(self._unquoted(untaught), size)
         if train := self._clusters.unrelated(earlier, chosen):
             self.validation = chosen
             self._keep(train, self._too_close_to("a validation task"))
@@ -152,9 +157,10 @@ class Partition:
             self.test = self._draw(kept, Size(wanted, wanted, is_given=True))
             kinds, fresh = {t.kind for t in kept}, self._apart(unseen, self._past.reserved)
             if given is None and (novel := [task for task in fresh if task.kind not in kinds]):
-                self.test += self._draw(novel, self._holdout_size(novel, None, most))
+                self.test += self._draw_unsolved(novel, self._holdout_size(novel, None, most))
         else:
-            self.test = self._draw(self._unquoted(unseen), self._holdout_size(unseen, given, most))
+            size = self._holdout_size(unseen, given, most)
+            self.test = self._draw_unsolved(self._unquoted(unseen), size)
         self._keep(self._apart(self.train, self.test), self._too_close_to("a held-out task"))
         if self.test and self._clusters.is_templated:
             self._progress.note(
@@ -200,6 +206,14 @@ class Partition:
     def _holdout_size(self, pool: Sequence[Task], given: int | None, most: int | None) -> Size:
         most = min(most or splitting.DEFAULT_HOLDOUT, splitting.DEFAULT_HOLDOUT)
         return Size.of(given, min(splitting.default_holdout(pool), most), most)
+
+    def _draw_unsolved(self, pool: Sequence[Task], size: Size) -> list[Task]:
+        """Tasks with a scarce solution are drawn only as far as the others fall short."""
+        unsolved = self._clusters.unrelated(pool, self._scarce)
+        if len(unsolved) >= size.wanted or not self._scarce:
+            return self._draw(unsolved, size)
+        lacking = Size(size.wanted - len(unsolved), size.most - len(unsolved), size.is_given)
+        return unsolved + self._draw(self._clusters.related(pool, self._scarce), lacking)
 
     def _draw(self, pool: Sequence[Task], size: Size) -> list[Task]:
         """Whole clusters, as long as they fit. If they fall well short of the usual number, or at

@@ -17,7 +17,8 @@ from etude.checkers.code.app import App
 from etude.checkers.code.base import CodeChecker
 from etude.checkers.code.python_tests import PythonTests
 from etude.checkers.code.repo import Repo
-from etude.checkers.code.sql import Sql
+from etude.checkers.code.sql import checker as sql
+from etude.checkers.code.sql.database import given_database
 from etude.checkers.code.stdio import Stdio
 from etude.checkers.combined import KindChecker, WeightedChecker
 from etude.checkers.exact import ExactChecker
@@ -65,6 +66,7 @@ class Conditions:
     judge_model: str = ""
     judge_url: str = ""
     """What `judge` opens, for the fingerprint."""
+    database: str | None = None
 
     @cached_property
     def sandbox(self) -> Sandbox:
@@ -83,7 +85,7 @@ BUILT_IN: dict[str, Callable[[Conditions], Checker]] = {
     "gym": lambda given: GymChecker(given.timeout),
     "python-tests": lambda given: PythonTests(given.sandbox),
     "stdio": lambda given: Stdio(given.sandbox),
-    "sql": lambda given: Sql(given.sandbox),
+    "sql": lambda given: sql.Sql(given.sandbox, given.database),
     "repo": lambda given: Repo(given.sandbox),
     "app": lambda given: App(given.sandbox),
     "judge": lambda given: JudgeChecker(given.judge),
@@ -151,6 +153,8 @@ def _parse(one: One | Spec, weight: float = 1.0) -> Spec:
         return Spec(f"judge:{Path(rubric).resolve()}", float(weight))
     if name.startswith((*WITH_ARGUMENT, IN_PYTHON)):
         return Spec(name, float(weight))
+    if name.lower().startswith("sql:"):
+        raise InputError(f"Name the sql checker's database with --database {name[4:] or 'FILE'}.")
     prefix = trl.PREFIX if name.startswith(trl.PREFIX) else ""
     file, _, function = name.removeprefix(prefix).rpartition(":")
     if not file.endswith(".py"):
@@ -242,4 +246,7 @@ def files_digest(specs: Sequence[Spec], conditions: Conditions | None = None) ->
             fingerprint.add((name, argument, argument.split()))
             if isinstance(bare_checker(spec, given), CodeChecker):  # Over a limit, code is wrong.
                 fingerprint.add((float(given.timeout), given.code_memory))
+            if name == "sql":
+                content = given.database and given_database(given.database).digest()
+                fingerprint.add((sql.RULES, content))
     return fingerprint.result()

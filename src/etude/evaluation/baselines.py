@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 
 from etude.checkers.base import Checker
+from etude.checkers.code.sql.checker import sql_in
 from etude.core.attempt import Attempt, Check, Group
 from etude.core.progress import Progress
 from etude.core.scale import groups_on_one_scale
 from etude.core.task import Task
 from etude.core.waiting import together
 from etude.evaluation.audit.replies import core_answer
+from etude.evaluation.coincidences import reference_query
 from etude.evaluation.scores import score
 from etude.evaluation.solver import Solver, judge
 
@@ -42,6 +45,19 @@ async def lenient_baseline(
     return [max(group, longer.get(group.task.id, group), key=_merit) for group in groups]
 
 
+async def _queries_for(
+    answers: Sequence[str], tasks: Sequence[Task], replies: Sequence[str], check: Check
+) -> dict[str, str]:
+    """Expected rows are no reply. For each of `answers`, a query that is known to give them."""
+    queries: dict[str, str] = {}
+    for task, reply in zip_longest(tasks, replies[: len(tasks)]):
+        if task.answer and task.answer in answers and (sql := sql_in(check, task)):
+            for query in filter(None, [reference_query(task), reply]):
+                if task.answer not in queries and (await sql(task, Attempt(query))).correct:
+                    queries[task.answer] = query
+    return queries
+
+
 async def constant_baseline(
     tasks: Sequence[Task],
     replies: Sequence[str],
@@ -50,13 +66,17 @@ async def constant_baseline(
 ) -> list[Group]:
     """One reply to all tasks: of the commonest answers and `replies`, the best by mean score.
 
-    It is chosen on the very tasks that it is scored on, which can only flatter it.
+    It is chosen on the very tasks that it is scored on, which can only flatter it. `replies`
+    are in the order of the tasks.
     """
     answers = Counter(as_reply(task) for task in tasks if task.answers)
-    common = [*answers.most_common(CONSTANTS_TRIED), *Counter(replies).most_common(1)]
+    common = [answer for answer, _ in answers.most_common(CONSTANTS_TRIED)]
+    queries = await _queries_for(common, tasks, replies, check)
+    common = [queries.get(answer, answer) for answer in common]
+    common += [reply for reply, _ in Counter(replies).most_common(1)]
     tried = [
         await together(_judge(check, task, Attempt(reply)) for task in tasks)
-        for reply in dict(common) or [""]
+        for reply in dict.fromkeys(common) or [""]
     ]
     best = max(tried, key=lambda groups: score([group.verdicts for group in groups]).mean_score)
     return groups_on_one_scale(best)

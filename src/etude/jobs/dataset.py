@@ -7,24 +7,27 @@ from typing import Any
 
 from etude.checkers.abstaining import stating
 from etude.checkers.choosing import choose_by_kind, choose_checker
+from etude.checkers.code.sql.database import given_database
 from etude.checkers.specs import (
     Conditions,
     Spec,
     build_checker,
     is_users,
 )
-from etude.config.common import EnvSettings, ModelSettings
+from etude.config.common import CheckSettings, EnvSettings, ModelSettings
 from etude.config.train import LearnSettings, TrainSettings
 from etude.core.attempt import Attempt, Outcome
 from etude.core.blocking import run
 from etude.core.errors import InputError
 from etude.core.progress import Progress
+from etude.core.queries import is_query
 from etude.core.task import Task
 from etude.core.text import count
 from etude.core.times import require_time
+from etude.jobs import schemas
 from etude.policy.judge import checker_conditions
 from etude.tasks import builtin, prompting, splitting
-from etude.tasks.given import given_of
+from etude.tasks.given import given_of, with_given
 from etude.tasks.loading import Reading, content_hash, load_tasks
 from etude.tasks.partition import Partition, Past, Size
 from etude.tasks.sources import Source
@@ -51,8 +54,18 @@ class TaskSplits:
     """For the run's record: how the test tasks are related to what is learned from."""
 
 
-def resolve_checkers(specs: list[Spec], tasks: Sequence[Task], progress: Progress) -> list[Spec]:
-    """The given checkers, or one chosen from the answers. Raises if a row cannot be checked."""
+def resolve_checkers(
+    specs: list[Spec], tasks: Sequence[Task], progress: Progress, database: str | None = None
+) -> list[Spec]:
+    """The given checkers, or `sql` for a `database`, or one chosen from the answers. Raises if a
+    row cannot be checked."""
+    if database:
+        specs = specs or [Spec("sql")]
+        if any(spec.name == "sql" for spec in specs):
+            given_database(database)
+            progress.note(f"The sql checker runs each reply on {database}. --checker sets another.")
+        else:
+            progress.note("--database is not used, since the checker is not sql.")
     if unknown := {spec.kind for spec in specs} - {"", *(task.kind for task in tasks)}:
         progress.warn(f"There is a checker for the kind {min(unknown)!r}, but no such task.")
     if not specs and (by_kind := choose_by_kind(tasks)):
@@ -63,18 +76,20 @@ def resolve_checkers(specs: list[Spec], tasks: Sequence[Task], progress: Progres
         name, noun = choose_checker(tasks)
         progress.note(f"Checker: {name}, because the answers are {noun}. --checker sets another.")
         specs = [Spec(name)]
-    checker = build_checker(specs)
+    checker = build_checker(specs, Conditions(database=database))
     for task in tasks:
         checker.validate(task)
     return specs
 
 
 def for_environment(specs: list[Spec], settings: EnvSettings) -> list[Spec]:
-    """An environment judges for itself, unless a checker is named."""
+    """An environment judges for itself, and a database by `sql`, unless a checker is named."""
     if not settings.environment and any(spec.name == "reward" for spec in specs):
         raise InputError("The reward checker needs an --environment. Or name another --checker.")
     if settings.environment and not specs:
         return [Spec("reward")]
+    if isinstance(settings, CheckSettings) and settings.database and not specs:
+        return [Spec("sql")]
     return specs
 
 
@@ -115,7 +130,11 @@ def prepare(
 ) -> TaskSplits:
     """Without `checks_validation`, the validation tasks are judged by their loss alone."""
     require_times(tasks + (test or []), settings)
-    parts = _split(tasks, test, settings, past, progress)
+    tasks = [_without_rows_as_reply(task, specs) for task in tasks]
+    # A loss needs the solutions. And those from a run's store, which has no layouts, are its
+    # right attempts: to spare them would hold out only the tasks that it failed.
+    spares_solutions = checks_validation and any(task.layout for task in tasks)
+    parts = _split(tasks, test, settings, past, progress, spares_solutions=spares_solutions)
     train, validation, held_out = parts.train, parts.validation, parts.test
     splits = TaskSplits(
         train=train,
@@ -130,24 +149,36 @@ def prepare(
     )
     if settings.method == "text":  # Its system prompt is only handed on.
         return splits
-    checker = build_checker(specs)
+    checker = build_checker(specs, checker_conditions(settings))
     checked = validation + held_out if checks_validation else held_out
     for task in checked:
         checker.validate(task)  # They may have come from an earlier run.
     kind = kind_of_reply(train, specs, checker_conditions(settings), progress)
     labels = labels_for(train, kind, specs)
     system = system_prompt(train, labels, settings, progress)
+    system = schemas.in_system_prompt(system, train, specs, settings.database, progress)
     if isinstance(settings, TrainSettings) and settings.confidence is not None:
         system = stating(system, settings.confidence)
+
+    def as_asked(part: list[Task]) -> list[Task]:
+        part = schemas.in_rows(part, system, specs, settings.database)
+        return prompting.with_system(part, system)
+
     return replace(
         splits,
-        train=prompting.with_system(train, system),
-        validation=prompting.with_system(validation, system),
-        test=prompting.with_system(held_out, system),
+        train=as_asked(train),
+        validation=as_asked(validation),
+        test=as_asked(held_out),
         system=system,
         labels=labels,
         reference_is_reply=kind is not None,
     )
+
+
+def _without_rows_as_reply(task: Task, specs: Sequence[Spec]) -> Task:
+    """A row with no demonstration is given its answer for one, but expected rows are no reply."""
+    is_answer = given_of(task) == [[task.answer]] and not is_query(task.answer)
+    return with_given(task, []) if is_answer and schemas.uses_sql(specs, task.kind) else task
 
 
 def labels_for(tasks: Sequence[Task], kind: str | None, specs: Sequence[Spec]) -> list[str]:
@@ -212,6 +243,8 @@ def _split(
     settings: LearnSettings,
     past: Past,
     progress: Progress,
+    *,
+    spares_solutions: bool,
 ) -> Partition:
     parts = Partition(
         tasks,
@@ -220,6 +253,7 @@ def _split(
         seed=settings.split_seed,
         time_column=settings.time_column,
         progress=progress,
+        spares_solutions=spares_solutions,
     )
     parts.hold_out(settings.holdout)
     if not parts.test and settings.holdout != 0:

@@ -27,6 +27,7 @@ def checker_conditions(
         judge_model=settings.judge_model or "",
         judge_url=settings.judge_url or "",
         score_truncated=settings.score_truncated,
+        database=settings.database,
     )
 
 

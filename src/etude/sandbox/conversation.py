@@ -24,11 +24,16 @@ class Ended(Exception):
     """The program was stopped at a limit, or stopped by itself. The message says which."""
 
 
+class TimedOut(Ended):
+    pass
+
+
 class Kernels:
     """The limit of time holds for each question. Between questions a program is paused."""
 
-    def __init__(self, sandbox: Sandbox) -> None:
-        self.sandbox = sandbox
+    def __init__(self, sandbox: Sandbox, *, pauses: bool = True) -> None:
+        """Pausing takes milliseconds. A program that runs none of a model's own code needs none."""
+        self.sandbox, self.pauses = sandbox, pauses
         self.resident: dict[Kernel, int] = {}
         self.memory = max(sandbox.limits.memory, SHARE_OF_MEMORY * psutil.virtual_memory().total)
         self.places = max(1, min(ALIVE_AT_ONCE, int(self.memory // (4 * IDLE))))
@@ -59,12 +64,14 @@ class Kernel:
                 await uninterrupted(self._start())
             assert self._process and self._process.stdin
             family = Family(self._process)
-            family.pause(False)
+            if self._pool.pauses:
+                family.pause(False)
             self._process.stdin.write(line.encode() + b"\n")
             try:
                 answer = await self._answer(self._process, family)
-                family.pause(True)
-                self._weigh(family)
+                if self._pool.pauses:
+                    family.pause(True)
+                    self._weigh(family)
             except BaseException:
                 await uninterrupted(self.stop())
                 raise
@@ -94,7 +101,7 @@ class Kernel:
         try:
             while (await asyncio.wait([reading], timeout=WATCH_SECONDS))[1]:
                 if loop.time() > deadline:
-                    raise Ended(f"it went over its limit of {sandbox.limits.seconds:g} seconds")
+                    raise TimedOut(f"it went over its limit of {sandbox.limits.seconds:g} seconds")
                 self._weigh(family)
             if answer := reading.result():
                 return answer

@@ -24,13 +24,17 @@ WATCH_SECONDS = 0.05
 WAY_OUT = "--no-sandbox runs the model's code with your own rights, files and network instead."
 
 
+def cores() -> int:
+    found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return found or 1
+
+
 class Sandbox:
     """Runs as many programs at once as there are cores, so that none is late for waiting."""
 
     def __init__(self, limits: Limits, *, isolated: bool = True) -> None:
         self.limits, self.isolated = limits, isolated
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self.slots = asyncio.Semaphore(cores or 1)
+        self.slots = asyncio.Semaphore(cores())
 
     def under(self, **changes: Any) -> "Sandbox":
         """With other limits, and the same slots."""

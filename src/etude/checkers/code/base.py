@@ -5,9 +5,6 @@ import textwrap
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
-from importlib.resources import files
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from etude.checkers.base import Checker
@@ -47,12 +44,6 @@ def cell(task: Task, *names: str) -> Any:
     found = (value.tolist() if hasattr(value, "tolist") else value for value in values)
     # NaN, which is how pandas leaves a cell blank, is unequal to itself.
     return next((value for value in found if value not in (None, "") and value == value), None)
-
-
-@cache
-def harness(name: str) -> dict[str, bytes | Path]:
-    """One of this package's programs, as a file for the sandbox."""
-    return {"harness.py": (files(__package__) / f"{name}_harness.py").read_bytes()}
 
 
 class CodeChecker(Checker):

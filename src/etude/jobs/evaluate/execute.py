@@ -9,6 +9,7 @@ from etude.core.attempt import Check, Group
 from etude.core.errors import CapReached, EtudeError
 from etude.core.progress import Progress
 from etude.core.sampling import Finish
+from etude.evaluation.coincidences import doubts_about
 from etude.evaluation.episodes import conduct_of
 from etude.evaluation.evaluator import PHASE, UNCHECKED, Evaluator, judge_again
 from etude.evaluation.grouping import Grouping
@@ -157,6 +158,8 @@ async def _result(
         warnings.append(early_stop)
     warnings += unjudged_warnings(verdicts, "--resume tries them again.")
     warnings += _length_warnings(groups, settings)
+    if (doubts := await doubts_about(groups, check)).ids:
+        warnings.append(doubts.warning)
     grouping = Grouping.of(record)
     score = score_groups(groups, grouping)
     rest = leaving_out(groups, record.near_copies)

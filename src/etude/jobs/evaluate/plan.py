@@ -5,6 +5,7 @@ from importlib.metadata import version
 from typing import Any
 
 from etude.checkers.abstaining import stating
+from etude.checkers.code.sql.prompt import paragraph_in
 from etude.checkers.specs import Spec
 from etude.config.base import validate
 from etude.config.evaluate import EvalSettings
@@ -12,7 +13,7 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.text import count
-from etude.jobs import dataset
+from etude.jobs import dataset, schemas
 from etude.policy.judge import checker_conditions
 from etude.runs.approval import approve_checkers, approve_start
 from etude.runs.fingerprint import tool_digests
@@ -94,13 +95,17 @@ def _plan_start(request: EvalRequest, progress: Progress) -> EvalJob:
     read_as = stored_by.reading if stored_by else recorded.describe(reading, tasks)
     task_files = TaskFiles(files=source_names(source), digest=dataset.digest(tasks))
 
-    specs = dataset.resolve_checkers(specs, tasks, progress)
+    specs = dataset.resolve_checkers(specs, tasks, progress, settings.database)
     dataset.require_times(tasks, settings)
     labels, system = labels_and_system(tasks, specs, settings, run, progress)
     if settings.confidence is not None:
         system = stating(system, settings.confidence)
     if stored_by is not None:
         tasks = prompting.without_system(tasks, stored_by.system)
+    if run is None:
+        tasks = schemas.in_rows(tasks, system, specs, settings.database)
+    else:
+        tasks = schemas.as_in_run(tasks, run, specs, settings.database)
     has_whole_prompts = source is None or (isinstance(source, list) and isinstance(source[0], Task))
     dumped = settings.model_dump(mode="json")
     record = RunRecord(
@@ -132,9 +137,14 @@ def _plan_start(request: EvalRequest, progress: Progress) -> EvalJob:
 def specs_with(
     specs: list[Spec], settings: EvalSettings, run: Run | None, progress: Progress
 ) -> list[Spec]:
-    """The given checkers, or else those of the run in --model, or an environment's own."""
+    """The given checkers, or else those of the run in --model, or the one that an environment or
+    a database implies."""
     is_new_environment = settings.environment and not (run and run.record.environment)
-    if run is not None and run.checker and not (specs or is_new_environment):
+    has_sql = run is not None and any(spec.name == "sql" for spec in run.built_in)
+    had_database = has_sql or (run is not None and run.record.settings.get("database"))
+    is_new_database = settings.database and not had_database
+    is_replaced = specs or is_new_environment or is_new_database
+    if run is not None and run.checker and not is_replaced:
         specs = approve_checkers(run.folder, [], run.checker)
         shown = ", ".join(map(str, specs))
         progress.note(f"Checker: {shown}, as in the run. --checker sets another.")
@@ -152,10 +162,14 @@ def labels_and_system(
 ) -> tuple[list[str], str | None]:
     """Those of the run in --model, or else what fits the tasks."""
     if run is not None and not run.is_text:
-        return run.record.labels, settings.system
+        system = settings.system
+        if paragraph_in(run.record.system):  # The database or --system may be another by now.
+            system = schemas.in_system_prompt(system, tasks, specs, settings.database, progress)
+        return run.record.labels, system
     kind = dataset.kind_of_reply(tasks, specs, checker_conditions(settings), progress)
     labels = dataset.labels_for(tasks, kind, specs)
-    return labels, dataset.system_prompt(tasks, labels, settings, progress)
+    system = dataset.system_prompt(tasks, labels, settings, progress)
+    return labels, schemas.in_system_prompt(system, tasks, specs, settings.database, progress)
 
 
 def _held_out(
@@ -219,6 +233,7 @@ def _plan_resume(request: EvalRequest, progress: Progress) -> EvalJob:
         require_same_tasks(run, dataset.digest(again))
         if "limit" in growing:  # A larger sample begins with the smaller one.
             asked_run = run_in_model(validate(EvalSettings, record.asked).model)
+            again = schemas.as_in_run(again, run, resumed.specs, settings.database)
             tasks, record = _choose_tasks(again, settings, asked_run, record)
             tasks = readers.narrowed(tasks)
         else:  # The rows may hold objects that the store could only keep as text.

@@ -99,8 +99,9 @@ def test_greedy_replies_equal_those_of_a_naive_masked_loop(family, device, monke
         assert made.ids == naive.greedy(asked.constraint, made.prompt_ids)
 
 
+@pytest.mark.slow
 def test_every_sampled_reply_conforms_or_is_cut_off(local):
-    replies = sample(local, OBJECT, n=200, tokens=51)
+    replies = sample(local, OBJECT, n=1000, tokens=51)
     assert {made.finish for made in replies} == {Finish.STOP, Finish.LENGTH}
     for made in replies:
         assert len(made.ids) == len(made.logprobs) <= 51
@@ -206,6 +207,12 @@ def test_the_name_of_a_special_token_stays_text_and_an_added_token_stays_whole()
     assert min(made.ids[:-1]) >= len(tiny.SPECIAL)
 
 
+def test_a_negated_pattern_allows_no_special_token(local):
+    (made,) = sample(local, Constraint('start: ~/a*/ "."'), tokens=1, logprobs=1000)
+    allowed = made.tokens[0].top_ids
+    assert len(tiny.SPECIAL) == min(allowed) < max(allowed) < len(local.chat.tokenizer)
+
+
 def test_sentencepiece_replies_begin_as_a_supervised_pass_teaches():
     local = load(subwords.save("m", kind=subwords.sentencepiece))
     assert {made.text for made in sample(local, LABELS, n=60)} == COLOURS
@@ -293,6 +300,7 @@ def test_a_fault_fails_its_own_request_alone(local):
     assert made.text in COLOURS
 
 
+@pytest.mark.slow
 def test_a_limit_counts_for_each_reply_and_not_for_all_that_share_a_grammar(folder, monkeypatch):
     limits = llguidance.LLParserLimits(max_lexer_states=150, verbose_errors=False)
     monkeypatch.setattr(matcher, "LIMITS", limits)

@@ -12,24 +12,27 @@ Mask = int
 
 
 class Vocabulary:
-    """llguidance reads each token's bytes from the tokenizer. Left to itself, it would also take
-    text such as `<tool_call>` for a special token, and force a special token where a grammar
-    only quotes its name. So it matches on this class, which is its view of a tokenizer."""
+    """The tokenizer that llguidance is given, in the form of its `TokenizerWrapper`.
+
+    Its own reading of a tokenizer supplies the bytes, but would take text such as `<tool_call>`
+    for a special token, and force a special token where a grammar only quotes its name.
+    """
 
     def __init__(self, chat: Chat, width: int) -> None:
         """`width` is the head's. Raises `ValueError` for a tokenizer that cannot be read."""
         named = len(chat.tokenizer)
         size = max(width, named)
         self._reader = LLTokenizer(_as_json(chat), n_vocab=size, slices=[])
-        self.tokens = [self._reader.decode_bytes([token]) for token in range(size)]
+        spellings = [self._reader.decode_bytes([token]) for token in range(size)]
         self.eos_token_id, self.bos_token_id = chat.end_id, None
 
         self.stop_ids = sorted(token for token in chat.stop_ids if token < width)
         added = chat.tokenizer.added_tokens_decoder
         special = {token for token in added if added[token].special}
-        unnamed = {token for token, text in enumerate(self.tokens) if text == b"<[%d]>" % token}
+        unnamed = {token for token, text in enumerate(spellings) if text == b"<[%d]>" % token}
         self._special = frozenset({*special, *unnamed, *self.stop_ids, *range(width, size)})
-        self.special_token_ids = sorted(self._special)
+        self.tokens = [b"" if i in self._special else text for i, text in enumerate(spellings)]
+        """A special token has no text, so that not even a negated pattern can match it."""
         self.stops: Mask = sum(1 << token for token in self.stop_ids)
         self.others: Mask = ((1 << min(width, named)) - 1) & ~self.stops
         """The other tokens that both the head and the tokenizer have."""

@@ -15,7 +15,7 @@ QUIZ = [(f"Pick for {i}\nA. x\nB. y\nC. z", "ABC"[i % 3]) for i in range(30)]
 
 
 def audit(tasks, checker=None, **options):
-    return etude.audit(tasks, checker=checker, progress=False, **options)
+    return etude.audit(tasks, checker=checker, embedder="none", progress=False, **options)
 
 
 def kinds(result, severity="error"):
@@ -112,6 +112,7 @@ def test_faults_of_the_tasks():
         "conflicting_labels": 1,
         "answer_in_prompt": 1,
         "constant_reply": 22,
+        "unpredictable_labels": 0,
     }
     assert kinds(audit([(f"Q{i}", "yes" if i else "no") for i in range(20)]), "warning") == {
         "constant_reply"
@@ -158,11 +159,11 @@ def test_real_data(shared):
 
 def test_near_copies_are_found_within_the_tasks_and_in_the_test_file():
     rows = copies(random_texts(50))
-    alone = etude.audit(rows, limit=5, progress=False)
+    alone = audit(rows, limit=5)
     assert [(f.kind, f.severity, f.count) for f in alone.findings if "copies" in f.kind] == [
         ("near_copies", "warning", 200)
     ]
-    parted = etude.audit(rows[::4], test=rows[1::4], limit=5, progress=False)
+    parted = audit(rows[::4], test=rows[1::4], limit=5)
     assert [(f.kind, f.count) for f in parted.findings if "copies" in f.kind] == [
         ("test_near_copies", 50)
     ]

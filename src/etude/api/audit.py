@@ -21,7 +21,7 @@ def audit(
     progress: bool | Progress = True,
     **settings: Any,
 ) -> AuditResult:
-    """Tries the checker on right and wrong replies, and looks the tasks over. Needs no model.
+    """Tries the checker on right and wrong replies, and looks the tasks and their labels over.
 
     Args:
         tasks: As for `train`.

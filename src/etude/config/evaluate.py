@@ -7,6 +7,7 @@ from pydantic import Field
 from etude.config.base import Tag
 from etude.config.common import AskSettings, ConnectionSettings, ModelSettings, TaskSettings
 from etude.config.values import ModelName
+from etude.embed.encoder import DEFAULT_EMBEDDER
 from etude.tasks.columns import Wanted
 
 
@@ -59,6 +60,8 @@ class AuditSettings(TaskSettings):
     """Tasks to try wrong replies on. Every reference is tried."""
     reply_template: Annotated[str | None, Tag.PROSE] = Field(None, pattern=r"\{\}")
     """How your checker wants an answer given, with {} in its place: "<result>{}</result>"."""
+    embedder: ModelName = Field(DEFAULT_EMBEDDER, min_length=1)
+    """The sentence-transformers model that helps to find wrong labels, or none."""
 
 
 class ProbeSettings(ConnectionSettings):

@@ -14,17 +14,18 @@ from etude.core.task import Task
 from etude.evaluation.audit.checker import CheckerAudit
 from etude.evaluation.audit.data import audit_data, audit_relations
 from etude.evaluation.audit.finding import Finding
+from etude.evaluation.audit.labels import audit_labels, quick_audit_labels
 from etude.evaluation.audit.replies import FORMS
 from etude.jobs.dataset import resolve_checkers
 from etude.jobs.results import AuditResult
 from etude.policy.judge import checker_conditions
+from etude.rivals.rival import have_no_replies
 from etude.tasks import splitting
 from etude.tasks.loading import load_tasks
 from etude.tasks.sources import Source
 
 QUICK_TASKS, QUICK_ROWS = 8, 20_000
 """The quick audit tries the checker on so many tasks, and looks so many rows over."""
-FORMLESS = ("regex", "stdio", "python-tests", "reward", "repo", "app")
 SEVERITIES = ("error", "warning", "info")
 
 
@@ -75,6 +76,7 @@ def execute(job: AuditJob, progress: Progress) -> AuditResult:
     findings, seconds = run(try_checker(), progress)
     findings += audit_data(job.tasks, job.test)
     findings += audit_relations(job.tasks, job.test)
+    findings += audit_labels(job.tasks, _names(job.specs), settings.embedder, progress)
     return AuditResult(
         passed=all(finding.severity != "error" for finding in findings),
         checker=list(map(str, job.specs)),
@@ -97,6 +99,7 @@ def quick_audit(
     # Some wrong replies pass by chance among so few tasks, so only a fault in most is reported.
     findings = [f for f in run(try_checker(), progress) if f.count > f.tried / 2]
     findings += [f for f in audit_data(shuffled[:QUICK_ROWS], []) if f.kind != "duplicates"]
+    findings += quick_audit_labels(shuffled[:QUICK_ROWS], _names(specs))
     warnings = [f"{finding.message} See etude audit." for finding in findings]
     for warning in warnings:
         progress.warn(warning)
@@ -105,5 +108,8 @@ def quick_audit(
 
 def _forms(specs: Sequence[Spec]) -> Sequence[str]:
     """No reply can be made from a reference that is a pattern, or a program's output."""
-    names = (spec.name for spec in specs)
-    return () if any(n in FORMLESS or n.startswith("command:") for n in names) else FORMS
+    return () if have_no_replies(_names(specs)) else FORMS
+
+
+def _names(specs: Sequence[Spec]) -> list[str]:
+    return [spec.name for spec in specs]

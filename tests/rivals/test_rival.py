@@ -178,7 +178,7 @@ def test_other_answers_are_copied_from_the_nearest_task(answer):
 
 def test_a_query_is_copied_and_never_its_result():
     rivers, lakes, peaks = as_tasks(
-        [("long rivers", '[["nile"]]'), ("deep lakes", '[["baikal"]]'), ("peaks", "SELECT 2")]
+        [("long rivers", '[["nile"]]'), ("deep lakes", "baikal"), ("peaks", "SELECT 2")]
     )
     options = {"checkers": ["sql"], "embedder": "none", "progress": Progress()}
     rival = fit_rival([with_given(rivers, [["Hm.", "SELECT 1"]]), lakes, peaks], **options)

@@ -7,6 +7,7 @@ from statistics import median
 from typing import Literal
 
 from etude.core.progress import Progress
+from etude.core.queries import is_query
 from etude.core.task import Task
 from etude.rivals.classifier import Classifier, fit_classifiers
 from etude.rivals.extractor import Extractor
@@ -100,9 +101,6 @@ def have_no_replies(checkers: Collection[str]) -> bool:
 
 
 def _reply_of(task: Task, checkers: Collection[str]) -> str:
-    """Its written solution, or else its answer, unless that is a query's result."""
-    for given in given_of(task):
-        if solution := answer_in(given[-1]):
-            return solution
-    answer = task.answer or ""
-    return "" if "sql" in checkers and answer.lstrip().startswith("[") else answer
+    """Its written solution, or else its answer. A query's result is no reply."""
+    replies = [*(answer_in(given[-1]) for given in given_of(task)), *task.answers]
+    return next(filter(is_query if "sql" in checkers else None, replies), "")

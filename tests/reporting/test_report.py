@@ -10,7 +10,7 @@ from helpers import noisy, train
 import etude
 from etude import EtudeError
 from etude.core.attempt import Outcome, Verdict
-from etude.reporting.breakdown import breakdowns
+from etude.reporting.breakdown import breakdowns, field_table
 from etude.reporting.diagnosis import diagnose
 from etude.reporting.facts import read_facts
 from etude.reporting.tfidf import tfidf_baseline
@@ -76,9 +76,12 @@ def test_results_by_json_field(endpoint):
         for i in range(4)
     ]
     result = etude.eval(rows, base_url=endpoint.url, progress=False)
-    (by_field,) = breakdowns(read_facts(RunFolder(result.run)))
-    assert [(row.name, row.after) for row in by_field.rows] == [("to.city", 0.25), ("id", 1)]
-    assert by_field.confusions == [('to.city: "Rome"', '"Oslo"', 3)]
+    table = field_table(read_facts(RunFolder(result.run)))
+    rows = table.after.by_field.items()
+    assert [(path, row.f1) for path, row in rows] == [("to.city", 0.25), ("id", 1)]
+    assert table.confusions == [('to.city: "Rome"', '"Oslo"', 3)]
+    page = etude.report(result.run).out.read_text()
+    assert "Precision" in page and "62.5%" in page and "25.0% right" in page
 
 
 @pytest.mark.slow

@@ -31,8 +31,7 @@ class CheckerBallot:
 
     def read(self, reply: str, problem: Problem) -> str | None:
         if isinstance(reader := self._reader(problem), AnswerChecker):
-            prompt = problem.messages[-1].text
-            return reader.extract(answer_part(reply, prompt), prompt)
+            return reader.read(answer_part(reply, problem.messages[-1].text), problem)
         return " ".join(" ".join(map(str, code_blocks(reply))).split()) or None
 
     async def agree(self, one: str, other: str, problem: Problem) -> bool:

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 from etude.checkers.reading import answer_part
 from etude.core.attempt import Attempt, Outcome, Verdict
 from etude.core.errors import InputError
-from etude.core.task import Task
+from etude.core.task import Problem, Task
 from etude.core.text import excerpt
 
 
@@ -17,6 +17,8 @@ class Checker(ABC):
     """
 
     may_be_negative: ClassVar[bool] = False
+    version: ClassVar[int] = 1
+    """Raise it whenever this checker alone would judge a stored reply differently."""
 
     @abstractmethod
     async def __call__(self, task: Task, attempt: Attempt) -> Verdict: ...
@@ -54,6 +56,10 @@ class AnswerChecker(Checker):
     @abstractmethod
     def reference(self, answer: str, prompt: str) -> str:
         """`answer` in the form that `extract` gives. Raises `ValueError` if it has none."""
+
+    def read(self, text: str, problem: Problem) -> str | None:
+        """As `extract`, for a vote."""
+        return self.extract(text, problem.messages[-1].text)
 
     def same(self, extracted: str, reference: str) -> bool:
         return extracted == reference

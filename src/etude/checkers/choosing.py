@@ -13,6 +13,7 @@ from etude.checkers.label_set import joined
 from etude.checkers.number import has_marked_number, is_bare_number, is_measure
 from etude.checkers.options import options
 from etude.checkers.specs import BUILT_IN
+from etude.core.calls import is_call_task
 from etude.core.errors import InputError
 from etude.core.task import CHECKER, Task
 from etude.core.text import excerpt, spelled_list
@@ -95,6 +96,8 @@ def choose_checker(tasks: Sequence[Task]) -> tuple[str, str]:
             "The tasks have no answers. Name their column with --answer-column, or give a checker "
             "that needs none, such as --checker file.py:function."
         )
+    if all(map(is_call_task, tasks)):
+        return "json", "function calls"
     if any(map(_is_label_set, tasks)) and not all(_is_choice(a, t.prompt) for a, t in answers):
         return "set", "lists of labels, each right only as a whole"
     if reason := codes.why_codes(answers):

@@ -1,17 +1,20 @@
-"""The `json` checker: parsed values, with types."""
+"""The `json` checker: parsed values, with types. A wrong reply earns credit by field."""
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from itertools import pairwise
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from etude.checkers import reading
 from etude.checkers.base import AnswerChecker
+from etude.checkers.json_fields import CREDIT, Counts, Fields, fields_of, total
 from etude.checkers.languages import OPTION, OR
 from etude.checkers.reading import Candidate
-from etude.core.task import Task
+from etude.core import calls
+from etude.core.attempt import Outcome, Part, Verdict
+from etude.core.task import Problem, Task
 
 MAX_VALUES = 64
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|[\[\]{}]')
@@ -35,17 +38,11 @@ def _number(text: str) -> int | float:
     return int(value) if value.adjusted() < 100 and value == int(value) else float(value)
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(value := dict(pairs)) < len(pairs):
-        raise ValueError("a key occurs twice")
-    return value
-
-
 def canonical(text: str) -> str:
     """One spelling for each value: sorted keys, and 2 for 2.0. Raises `ValueError`."""
     try:
         value = json.loads(
-            text, parse_float=_number, parse_constant=_refuse, object_pairs_hook=_unique
+            text, parse_float=_number, parse_constant=_refuse, object_pairs_hook=calls.unique_keys
         )
         spelled = json.dumps(value, sort_keys=True, ensure_ascii=False, allow_nan=False)
         return spelled.encode().decode()  # Half a surrogate pair is no text.
@@ -118,8 +115,92 @@ def _has_rival(prose: str, values: list[Candidate], chosen: Candidate) -> bool:
     )
 
 
+def _canonical_calls(made: Sequence[calls.Call]) -> str:
+    """The same for any order. With no call it is an empty array."""
+    spelled = sorted(canonical(json.dumps(call)) for call in made)
+    return spelled[0] if len(spelled) == 1 else f"[{', '.join(spelled)}]"
+
+
+def _references(task: Task) -> list[str]:
+    if calls.is_call_task(task):
+        return [_canonical_calls(calls.calls_of(answer)) for answer in task.answers]
+    return list(map(canonical, task.answers))
+
+
+def nearest_reference(task: Task, given: Fields) -> Fields:
+    """The fields of the accepted answer that is most like these. Raises `ValueError` if there is
+    none in JSON."""
+    as_calls = calls.is_call_task(task)
+    accepted = [fields_of(json.loads(each), as_calls=as_calls) for each in _references(task)]
+    return max(accepted, key=lambda wanted: total(wanted, given).f1)
+
+
+def _unanswered(reason: str) -> Verdict:
+    return Verdict(0.0, Outcome.NO_ANSWER, reason=reason)
+
+
+def _why_unread(text: str) -> Verdict:
+    if not (values := _candidates(text)):
+        return _unanswered("the reply holds no JSON")
+    try:
+        canonical(text[values[-1].start : values[-1].end])
+    except ValueError as error:
+        return _unanswered(f"the reply is not valid JSON: {error}")
+    return reading.UNSETTLED
+
+
+def _by_field(extracted: str, task: Task) -> Verdict:
+    """For a reply that is not right. It earns its F1, which is always below 1."""
+    given = fields_of(json.loads(extracted), as_calls=calls.is_call_task(task))
+    counts = total(nearest_reference(task, given), given)
+    reason = "it differs from the reference"
+    if calls.wants_no_call(task):
+        reason = "it makes a call, and no tool fits"
+    elif calls.is_call_task(task) and not given:
+        reason = "it makes no call"
+    elif counts.errors:
+        others = counts.given - counts.right
+        reason = f"it has {counts.right} of {counts.wanted} fields, and {others} wrong or invented"
+    else:  # Such as a null too many, which costs as much as an invented field.
+        counts += Counts(given=1)
+    parts = (Part(CREDIT, counts.f1, Outcome.WRONG),) if counts.right else ()
+    return Verdict(counts.f1, Outcome.WRONG, extracted, reason, parts)
+
+
 class JsonChecker(AnswerChecker):
+    """For a task with tools, it reads the calls that a client would be sent."""
+
     name = "json"
+    version = 2
+
+    async def check_text(self, text: str, task: Task) -> Verdict:
+        if not calls.is_call_task(task):
+            extracted = self.extract(text, task.prompt)
+            return _why_unread(text) if extracted is None else await self.compare(extracted, task)
+        if not text.strip():
+            return _unanswered("the reply is empty")
+        try:
+            extracted = _canonical_calls(calls.calls_in(text))
+        except (ValueError, RecursionError) as error:
+            return _unanswered(f"the reply's call is not valid JSON: {error}")
+        return await self.compare(extracted, task)
+
+    async def compare(self, extracted: str, task: Task) -> Verdict:
+        if extracted in _references(task):
+            return Verdict(1.0, Outcome.RIGHT, extracted)
+        return _by_field(extracted, task)
+
+    def read(self, text: str, problem: Problem) -> str | None:
+        if not (problem.setting and calls.is_call_task(problem.setting)):
+            return super().read(text, problem)
+        try:
+            return _canonical_calls(calls.calls_in(text)) if text.strip() else None
+        except (ValueError, RecursionError):
+            return None
+
+    def validate(self, task: Task) -> None:
+        if not calls.wants_no_call(task):
+            super().validate(task)
 
     def extract(self, text: str, prompt: str) -> str | None:
         values = _candidates(text)
@@ -172,4 +253,6 @@ class JsonChecker(AnswerChecker):
         return canonical(answer)
 
     def mentions(self, text: str, task: Task) -> list[str]:
+        if calls.wants_no_call(task):
+            return []
         return [candidate.value for candidate in _candidates(text) if candidate.value]

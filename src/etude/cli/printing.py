@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from etude.core.text import count
 from etude.evaluation.episodes import Conduct
+from etude.evaluation.fields import FieldScore, FieldScores
 from etude.evaluation.gains import EQUAL_WITHIN, PairedScores
 from etude.evaluation.scores import Score, coverage_and_errors
 from etude.experience.findings import Detection
@@ -37,6 +38,7 @@ from etude.reporting.findings import in_words, workings_in_words
 from etude.stats.intervals import Interval
 
 WIDTH = 100
+SHOWN_FIELDS = 8
 NO_ACCURACY = (
     "There is no accuracy: the checker scores above 1, so the top of its scale is unknown."
 )
@@ -90,6 +92,25 @@ def _unjudged(score: Score | Contender) -> str:
 
 def _in_groups(score: Score) -> str:
     return f" in {count(score.groups, 'group')}" if score.groups else ""
+
+
+def _fields(latest: FieldScores | None, before: FieldScores | None = None) -> list[str]:
+    """The micro average, and under it the fields with the most errors."""
+    if latest is None:
+        return []
+    rows: list[tuple[str, FieldScore]] = [("all fields", latest)]
+    if before is not None:
+        rows = [("all fields, before", before), ("all fields, after", latest)]
+    rows += [(f"  {_line(path, 38)}", each) for path, each in latest.by_field.items()][
+        :SHOWN_FIELDS
+    ]
+    lines = [f"{'JSON fields':<42}{'precision':>9}{'recall':>8}{'F1':>8}"]
+    for name, each in rows:
+        figures = f"{each.precision:>9.1%}{each.recall:>8.1%}{each.f1:>8.1%}"
+        lines += [f"  {name:<40}{figures}"]
+    if len(latest.by_field) > SHOWN_FIELDS:
+        lines += ["    … (those with the most errors; --json lists the rest)"]
+    return lines
 
 
 def _headline(score: Score, size: str) -> list[str]:
@@ -206,6 +227,7 @@ def _held_out(result: TrainResult) -> list[str]:
         *_against("the supervised pass alone", result.supervised, after.n),
     ]
     lines += ["Gain over", *against] if against else []
+    lines += _fields(after.fields, before.fields)
     return [*lines, *_loss(result.loss), "", result.verdict]
 
 
@@ -258,6 +280,7 @@ def improvement_summary(result: RememberResult | EvolveResult) -> str:
         else:
             lines += _change(PairedScores(before, after, result.gain, result.score_gain))
         lines += _without_near_copies(result.near_copies, result.without_near_copies)
+        lines += _fields(after.fields, before.fields)
         if isinstance(result, RememberResult) and result.nearest:
             lines += ["Gain over", *_against("the nearest case's answer alone", result.nearest, 0)]
     lines += [result.verdict, *_warnings(result.warnings)]
@@ -295,7 +318,7 @@ def recipe_summary(result: RecipeResult) -> str:
 
 def grade_summary(result: GradeResult) -> str:
     first, *others = _headline(result, f"{result.n:,} replies")
-    return "\n".join([f"{first}: {_outcomes(result)}", *others])
+    return "\n".join([f"{first}: {_outcomes(result)}", *others, *_fields(result.fields)])
 
 
 def _tasks_done(result: EvalResult) -> str:
@@ -320,6 +343,7 @@ def eval_summary(result: EvalResult | Estimate) -> str:
         for kind, s in result.by_kind.items()
     ]
     lines += [
+        *_fields(result.fields),
         *([f"It {_coverage(result)}"] if result.outcomes["abstained"] else []),
         f"Attempts: {_outcomes(result)}",
         *_conduct(result.conduct),

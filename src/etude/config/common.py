@@ -45,6 +45,13 @@ def _as_cases(value: Any) -> Any:
     return "" if value and str(value).lower() == "none" else as_name(value)
 
 
+def _as_columns(value: Any) -> Any:
+    """One name is stored as text, so that it is the same setting however it was given."""
+    if isinstance(value, list | tuple) and len(value) <= 1:
+        return value[0] if value else None
+    return value
+
+
 def _as_tool(value: Any) -> Any:
     """Files and folders are recorded by their full path, so that a run resumes from anywhere."""
     if callable(value):
@@ -199,15 +206,22 @@ class TaskSettings(CheckSettings):
 
     prompt_column: Annotated[str | None, Tag.COLUMN] = None
     """The column with the prompts, as text or as chat messages."""
-    answer_column: Annotated[str | None, Tag.COLUMN] = None
-    """The column with the answers."""
+    answer_column: Annotated[list[str] | str | None, BeforeValidator(_as_columns), Tag.COLUMN] = (
+        None
+    )
+    """The column with the answers. Repeat it to make each answer a JSON object of several."""
     prompt_template: Annotated[str | None, Tag.INHERITED, Tag.COLUMN, Tag.PROSE] = None
     """Builds each prompt from several columns, as in "{title}: {body}"."""
     answer_separator: Annotated[str | None, Tag.INHERITED, Tag.COLUMN] = Field(None, min_length=1)
     """Splits an answer cell into several accepted answers, as "|" does."""
 
     def wanted(self) -> Wanted:
-        return Wanted(self.prompt_column, self.answer_column, None, self.prompt_template)
+        return Wanted(
+            self.prompt_column,
+            self.answer_column,
+            prompt_template=self.prompt_template,
+            shows_tools=not (isinstance(self, EnvSettings) and self.is_interactive),
+        )
 
     def reading(self, specs: Sequence[Spec]) -> Reading:
         names = tuple(join_kind(spec.kind, spec.name) for spec in specs)

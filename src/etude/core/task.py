@@ -32,6 +32,7 @@ class Layout:
         context: The columns that are joined to the prompt as text.
         options: The columns that are joined to it as lettered options.
         quality: The columns that mark a row's reply as good or bad.
+        answer_fields: The columns that make up the answer, if it is an object of several.
         answer_is_set: Whether an answer lists all the labels that apply.
         used: Every column that was read.
     """
@@ -41,6 +42,7 @@ class Layout:
     context: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
     quality: tuple[str, ...] = ()
+    answer_fields: tuple[str, ...] = ()
     answer_is_set: bool = False
     used: frozenset[str] = frozenset()
 

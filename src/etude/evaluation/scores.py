@@ -2,13 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
+from etude.checkers.json_fields import has_field_credit
 from etude.core.attempt import Group, Outcome, Verdict
 from etude.core.scale import on_one_scale
 from etude.core.task import Task
 from etude.core.text import count
+from etude.evaluation.fields import FieldScores, field_scores
 from etude.evaluation.grouping import USUAL, Grouping
 from etude.stats.clusters import ClusterSums, covering
 from etude.stats.intervals import Interval, clustered_share
@@ -30,9 +32,10 @@ class Score:
             score: 0, or less if another attempt got less.
         complete: False if there are any.
         score_interval: Of the mean score, where scores are more than right or wrong. It is then
-            the figure to go by.
+            the figure to go by. The json checker's credit by field does not count as that.
         parts: The mean score of each of several checkers.
         groups: How many independent groups the tasks form, if that is fewer than `n`.
+        fields: Precision, recall and F1 over the fields of JSON answers.
     """
 
     accuracy: float
@@ -46,6 +49,7 @@ class Score:
     score_interval: Interval | None = field(default=None, kw_only=True)
     parts: dict[str, float] = field(default_factory=dict, kw_only=True)
     groups: int | None = field(default=None, kw_only=True)
+    fields: FieldScores | None = field(default=None, kw_only=True)
 
     @property
     def has_accuracy(self) -> bool:
@@ -137,14 +141,16 @@ def score_groups(groups: Sequence[Group], grouping: Grouping = USUAL) -> Score:
 
 
 def score_clustered(groups: Sequence[Group], clusters: Sequence[int], lowest: float = 0.0) -> Score:
-    return score([g.verdicts for g in groups], [g.task.kind for g in groups], clusters, lowest)
+    found = score([g.verdicts for g in groups], [g.task.kind for g in groups], clusters, lowest)
+    return replace(found, fields=field_scores((g.task, v) for g in groups for v in g.verdicts))
 
 
 def score_rows(tasks: Sequence[Task], verdicts: Sequence[Verdict]) -> tuple[Score, list[Verdict]]:
     """Of a file of replies, with its verdicts as they stand once all its scores are known."""
     kinds = [task.kind for task in tasks]
     final = on_one_scale(verdicts, kinds)
-    return score([[verdict] for verdict in final], kinds, USUAL.of_tasks(tasks)), final
+    found = score([[verdict] for verdict in final], kinds, USUAL.of_tasks(tasks))
+    return replace(found, fields=field_scores(zip(tasks, final, strict=True))), final
 
 
 def score_by(
@@ -185,8 +191,10 @@ def entropy_of(groups: Sequence[Group]) -> float:
 
 
 def is_graded(verdicts: Sequence[Verdict]) -> bool:
-    """Whether the scores say more than right or wrong."""
-    return any(verdict.score != verdict.correct or len(verdict.parts) > 1 for verdict in verdicts)
+    """Whether results go by the scores, since those say more than right or wrong. JSON that is
+    nearly right is still wrong, so its credit by field does not count."""
+    others = (verdict for verdict in verdicts if not has_field_credit(verdict))
+    return any(verdict.score != verdict.correct or len(verdict.parts) > 1 for verdict in others)
 
 
 def unjudged_warnings(verdicts: Sequence[Verdict], advice: str = "") -> list[str]:

@@ -1,14 +1,16 @@
 """Judges replies that exist already, and writes the rows with their verdicts."""
 
 import asyncio
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+from etude.checkers.json_fields import CREDIT, has_field_credit
 from etude.checkers.specs import Given, Spec, build_checker, parse_specs
 from etude.config.evaluate import GradeSettings
-from etude.core import blocking
+from etude.core import blocking, calls
 from etude.core.attempt import Attempt, Verdict
 from etude.core.paths import as_path
 from etude.core.progress import Progress
@@ -50,7 +52,7 @@ def plan(
     specs = parse_specs(checker)
     rows = load_tasks(file, settings.reading(specs), progress)
     if target is not None:
-        given = [task.fields for task in rows.tasks]
+        given = list(map(_row_of, rows.tasks))
         added_columns = len(verdict_columns([Verdict.failure("")])[0])
         require_faithful(target, given, lambda row: rows.tasks[row].origin, added_columns)
     return GradeJob(settings, resolve_checkers(specs, rows.tasks, progress), rows, target)
@@ -86,12 +88,21 @@ async def _judge(job: GradeJob) -> list[Verdict]:
     return [verdicts[row] for row in range(len(tasks))]
 
 
+def _row_of(task: Task) -> dict[str, object]:
+    return {name: cell for name, cell in task.fields.items() if name != calls.FIELD}
+
+
 def _write(out: Path, tasks: Sequence[Task], verdicts: Sequence[Verdict]) -> None:
     taken = {name for task in tasks for name in task.fields}
     columns = verdict_columns(verdicts)
+    if any(map(has_field_credit, verdicts)):  # It tells `compare` to go by accuracy.
+        for cells, verdict in zip(columns, verdicts, strict=True):
+            cells.setdefault("parts", "{}")
+            if has_field_credit(verdict):
+                cells["parts"] = json.dumps({CREDIT: verdict.score})
     names = free_names(columns[0], taken)
     rows = [
-        {**task.fields, **dict(zip(names, cells.values(), strict=True))}
+        {**_row_of(task), **dict(zip(names, cells.values(), strict=True))}
         for task, cells in zip(tasks, columns, strict=True)
     ]
     with replacing(out, "grade") as path:

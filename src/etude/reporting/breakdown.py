@@ -1,15 +1,13 @@
 """Results by label, by JSON field and by kind, and the commonest confusions."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from etude.checkers.json_value import canonical
 from etude.core.attempt import Group, Outcome, Verdict
 from etude.core.task import Task
 from etude.evaluation.audit.replies import core_answer, meaning
+from etude.evaluation.fields import FieldScores, compared_fields, field_scores
 from etude.evaluation.scores import verdicts_of
 from etude.reporting.facts import Facts
 from etude.tasks.prompting import closed_labels
@@ -48,6 +46,13 @@ class Breakdown:
     confusions: list[tuple[str, str, int]]
 
 
+@dataclass(frozen=True)
+class FieldTable:
+    before: FieldScores | None
+    after: FieldScores
+    confusions: list[tuple[str, str, int]]
+
+
 def labels_of(facts: Facts) -> list[str]:
     """The run's labels. A few recurring numbers or letters count as labels too."""
     if facts.record.labels:
@@ -63,7 +68,7 @@ def breakdowns(facts: Facts) -> list[Breakdown]:
         verdict.outcome is Outcome.SCORED for verdict in verdicts_of(facts.before + facts.final)
     ):
         return []
-    observers: dict[str, Observer] = {"JSON field": _by_field}
+    observers: dict[str, Observer] = {}
     if labels := labels_of(facts):
         observers["label"] = _by_label(labels)
     if len({group.task.kind for group in facts.final}) > 1:
@@ -89,28 +94,20 @@ def _by_label(labels: Sequence[str]) -> Observer:
     return observe
 
 
-def _fields(text: str | None) -> dict[str, str]:
-    """The leaves of a JSON object by dotted path, each as canonical JSON."""
+def field_table(facts: Facts) -> FieldTable | None:
+    def judged(groups: Sequence[Group]) -> list[tuple[Task, Verdict]]:
+        return [(group.task, verdict) for group in groups for verdict in group.verdicts]
 
-    def leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
-        if isinstance(value, dict) and value:
-            for name, inner in value.items():
-                yield from leaves(inner, f"{path}.{name}" if path else name)
-        elif path:
-            yield path, json.dumps(value, ensure_ascii=False)
-
-    try:
-        return dict(leaves(json.loads(canonical(text)), "")) if text and text[0] == "{" else {}
-    except (ValueError, RecursionError):
-        return {}
-
-
-def _by_field(task: Task, verdict: Verdict) -> Iterator[Observation]:
-    given = _fields(verdict.extracted)
-    for path, wanted in _fields(task.answer).items():
-        right = verdict.correct or given.get(path) == wanted
-        found = None if verdict.failed else given.get(path, "(missing)")
-        yield Observation(path, f"{path}: {wanted}", found, right)
+    if (after := field_scores(judged(facts.final))) is None:
+        return None
+    confused: Counter[tuple[str, str]] = Counter()
+    for wanted, given in compared_fields(judged(facts.final)):
+        for path in wanted | given if given else ():
+            ours, theirs = (", ".join(each.get(path, ["(none)"])) for each in (wanted, given))
+            if ours != theirs:
+                confused[f"{path}: {ours}", theirs] += 1
+    confusions = [(*pair, times) for pair, times in confused.most_common(MAX_CONFUSIONS)]
+    return FieldTable(field_scores(judged(facts.before)), after, confusions)
 
 
 def _tabulate(

@@ -93,6 +93,9 @@ def _reward_without_gain(facts: Facts) -> str | None:
         return None
     if facts.result and facts.result["gain"]:
         flat = (facts.result["score_gain"] or facts.result["gain"])["low"] <= 0
+        before, after = facts.result["before"], facts.result["after"]
+        if flat and after.get("fields"):  # More fields may be right, though no more whole replies.
+            flat = after["mean_score"] - before["mean_score"] < (fmean(last) - fmean(first)) / 5
     else:
         scores = [score.mean_score for score in facts.validation.values()]
         flat = len(scores) > 1 and scores[-1] - scores[0] < (fmean(last) - fmean(first)) / 5

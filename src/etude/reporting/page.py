@@ -16,7 +16,7 @@ from etude.evaluation.scores import (
     pass_rates,
     score_groups,
 )
-from etude.reporting.breakdown import breakdowns
+from etude.reporting.breakdown import breakdowns, field_table
 from etude.reporting.browser import browser
 from etude.reporting.diagnosis import diagnose
 from etude.reporting.facts import Facts, read_facts
@@ -67,6 +67,7 @@ def render(folder: RunFolder) -> str:
         workings=workings_in_words,
         times=_times(facts),
         breakdowns=breakdowns(facts),
+        fields=field_table(facts),
         browser=browser(facts),
         style=style,
         script=script,

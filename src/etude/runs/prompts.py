@@ -17,6 +17,6 @@ def shared_prompt(run: Run, system: str | None) -> SharedPrompt:
     with run.folder.database() as database:
         split = "train" if database.tasks("train", limit=1) else "test"
         found = SharedPrompt.of(database.tasks(split, limit=SAMPLE), recorded)
-        if found.start or found.start_by_kind:
+        if found.start or found.start_by_kind or found.tools:
             found = SharedPrompt.of(database.tasks(split), recorded)
     return replace(found, system=system)

@@ -22,8 +22,7 @@ from etude.core.user_code import IN_PYTHON, Passed, split_target
 from etude.projects.project import CHANGE
 from etude.runs.fingerprint import source_of
 from etude.store.record import RunRecord
-from etude.tasks.columns import Wanted
-from etude.tasks.extras import TOOLS
+from etude.tasks.columns import TOOLS, Wanted
 from etude.tasks.readers.files import read_file
 from etude.tasks.sources import Source, source_names
 from etude.tasks.splitting import CONVERSATION_IDS

@@ -74,11 +74,14 @@ class StoredReading(Stored):
     version: int
     bare_prompts: bool
     usual_prompt: str | None = None
+    usual_answer: list[str] | str | None = None
     trained_with: list[str] | None = None
     prompt: str | None = None
     """The prompt column, if all the files had the same."""
     joined: list[str] = []
     """The columns that all the files joined to that one."""
+    has_calls: bool = False
+    """Whether rows brought their own tools, and were to be answered with calls."""
 
 
 class RunRecord(Stored):
@@ -253,7 +256,7 @@ class RunRecord(Stored):
         return self.settings.get("prompt_column")
 
     @property
-    def answer_column(self) -> str | None:
+    def answer_column(self) -> list[str] | str | None:
         return self.settings.get("answer_column")
 
     @property

@@ -19,6 +19,7 @@ from etude.tasks.writers import (
     free_names,
     grid_of,
     inert,
+    parquet_column,
     require_faithful,
     write_grid,
     writer_for,
@@ -146,7 +147,7 @@ def _continued(
         headings.append(name)
         columns.append([c[: xlsx.MAX_TEXT] if isinstance(c, str) else c for c in column])
         for part, start in enumerate(range(xlsx.MAX_TEXT, longest, xlsx.MAX_TEXT), 2):
-            headings += free_names([f"{name}_{part}"], table.names())
+            headings += free_names([f"{name}_{part}"], [*table.names(), *names])
             pieces = (
                 c[start : start + xlsx.MAX_TEXT] if isinstance(c, str) else "" for c in column
             )
@@ -163,8 +164,10 @@ def _copy_parquet(table: Table, names: Sequence[str]) -> Annotate:
     def write(added: Sequence[Cells], path: Path) -> None:
         data = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content)).read()
         for name, values in zip(names, zip(*added, strict=True), strict=True):
-            is_number = any(isinstance(value, float) for value in values)
-            column = pyarrow.array(values, None if is_number else pyarrow.string())
+            is_text = all(isinstance(value, str | None) for value in values)
+            column = (
+                pyarrow.array(values, pyarrow.string()) if is_text else parquet_column([*values])
+            )
             data = data.append_column(name, column)
         pyarrow.parquet.write_table(data, path)
 

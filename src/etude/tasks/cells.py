@@ -28,6 +28,19 @@ def as_plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def as_json(value: Any, *, drops_nulls: bool = False) -> Any:
+    """With only JSON's types in it. `drops_nulls` leaves out the keys that have no value."""
+    value = as_plain(value)
+    if isinstance(value, Mapping):
+        inner = {str(name): as_json(v, drops_nulls=drops_nulls) for name, v in value.items()}
+        return {name: v for name, v in inner.items() if v is not None or not drops_nulls}
+    if isinstance(value, list | tuple):
+        return [as_json(item, drops_nulls=drops_nulls) for item in value]
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
 def as_text(value: Any) -> str:
     """Empty for a missing value. Raises `ValueError` for one that is not text."""
     value = as_plain(value)

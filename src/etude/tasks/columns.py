@@ -1,8 +1,8 @@
 """Which column holds the prompt, the answer and the reply."""
 
 import string
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from etude.core.errors import InputError
@@ -46,9 +46,11 @@ OPTION_KEYS = (
 """Further tiers of names for the answer, beside options."""
 LABEL_LISTS = (("labels", "intents"), ("tags", "categories"))
 """And where a row has nothing else that could be the answer."""
-VERSION = 2
+TOOLS = ("tools", "functions")
+VERSION = 3
 """Of the way in which rows are read. Version 1 joined no context or options, stripped indentation,
-took a list of labels for alternatives and a workbook's numbers unrounded, and knew no marks."""
+took a list of labels for alternatives and a workbook's numbers unrounded, and knew no marks.
+Version 2 showed a model no tools of a row's own, and took no call for an answer."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,16 @@ class Wanted:
     """What the user said about the columns."""
 
     prompt_column: str | None = None
-    answer_column: str | None = None
+    answer_column: list[str] | str | None = None
+    """Several make an object. In one text, commas part them, unless a column has that name."""
     reply_column: str | None = None
     prompt_template: str | None = None
     needs_reply: bool = False
     needs_answer: bool = True
     usual_prompt: str | None = None
     """A name that wins over the common ones, if the file has it."""
+    usual_answer: list[str] | str | None = None
+    """Stands for `answer_column`, if the file has all that it names."""
     last_prompt: str | None = None
     """A name that holds the prompt if no other does."""
     replies: tuple[str, ...] = ()
@@ -76,10 +81,13 @@ class Wanted:
     """Whether prompts are built as in version 1, for a run that was trained on those."""
     trained_with: tuple[str, ...] | None = None
     """If a run is asked, the columns that it joined to `usual_prompt`."""
+    shows_tools: bool = True
+    """Whether a row's own tools are shown to the model. Not beside tools that really run."""
 
     def named(self) -> list[str]:
         """The columns that the user named."""
-        flags = (self.prompt_column, self.answer_column, self.reply_column)
+        answers = (*answer_names(self.answer_column, ()), *_listed(self.answer_column))
+        flags = (self.prompt_column, *dict.fromkeys(answers), self.reply_column)
         return [*filter(None, flags), *self.template_fields()]
 
     def names(self) -> dict[str, tuple[tuple[str, ...], ...]]:
@@ -111,10 +119,24 @@ class Wanted:
     def roles_in(self, cells: Iterable[object]) -> int:
         """How many of the wanted columns a row names. The header names the most."""
         keys = {key(cell) for cell in cells if isinstance(cell, str) and len(cell) < 200}
-        named = {key(name) for name in self.named()}
+        named = {key(name) for name in (*self.named(), *answer_names(self.usual_answer, ()))}
         known = {role: set(chain(*tiers)) - named for role, tiers in self.names().items()}
         known["answer"] = known.get("answer", set()) | set(map(key, self.replies)) - named
         return len(keys & named) + sum(bool(keys & names) for names in known.values())
+
+
+def _listed(given: list[str] | str | None) -> list[str]:
+    return [given] if isinstance(given, str) and given else list(given or ())
+
+
+def answer_names(given: list[str] | str | None, columns: Sequence[str]) -> list[str]:
+    """What `--answer-column` names, in a file that has these columns."""
+    keys = set(map(key, columns))
+    names = []
+    for name in _listed(given):
+        parts = [part.strip() for part in name.split(",") if part.strip()]
+        names += parts if "," in name and parts and key(name) not in keys else [name]
+    return names
 
 
 @dataclass(frozen=True)
@@ -124,6 +146,8 @@ class Columns:
     reply: str | None
     template: dict[str, str]
     """The column behind each field of the prompt template."""
+    answer_fields: Mapping[str, str] = field(default_factory=dict)
+    """In place of `answer`, the column behind each key of an object."""
 
 
 def find_columns(
@@ -143,19 +167,23 @@ def find_columns(
             raise InputError(f"{source} has no column {name!r} ({flag}). Its columns are: {shown}.")
         return found[0]
 
-    template = {field: named(field, "--prompt-template") for field in wanted.template_fields()}
+    template = {name: named(name, "--prompt-template") for name in wanted.template_fields()}
     if wanted.prompt_template is not None and (not template or wanted.prompt_column):
         raise InputError("--prompt-template must name a {column}, and replaces --prompt-column.")
+    answers = answer_names(wanted.answer_column, names)
+    fields = {name: named(name, "--answer-column") for name in answers if len(answers) > 1}
+    if fields and len(set(fields.values())) < len(answers):
+        raise InputError("--answer-column names one column twice.")
     given = {
         "reply": wanted.reply_column,
         "prompt": wanted.prompt_column,
-        "answer": wanted.answer_column,
+        "answer": answers[0] if len(answers) == 1 else None,
     }
     chosen = {role: named(name, f"--{role}-column") for role, name in given.items() if name}
     for role, tiers in wanted.names().items():
-        if role in chosen or (role == "prompt" and template):
+        if role in chosen or (role == "prompt" and template) or (role == "answer" and fields):
             continue
-        spoken_for = {*chosen.values(), *template.values(), *taken}
+        spoken_for = {*chosen.values(), *template.values(), *fields.values(), *taken}
         free = [name for name in names if name not in spoken_for]
         if role == "answer" and set(map(key, wanted.replies)) & set(map(key, names)):
             free = [n for n in free if key(n) not in TOPICS]
@@ -163,7 +191,10 @@ def find_columns(
         found = next((f for tier in every if (f := [n for n in free if key(n) in tier])), [])
         if role == "prompt" and len(found) > 1 and not wanted.bare_prompts:
             found = [name for name in found if key(name) != "input"] or found  # It is joined.
-        both = ", or join them with --prompt-template" if role == "prompt" else ""
+        both = {
+            "prompt": ", or join them with --prompt-template",
+            "answer": ", or repeat it to make an object of both",
+        }.get(role, "")
         if len(found) > 1:
             raise InputError(
                 f"{source}: both {found[0]!r} and {found[1]!r} could be the {role}. "
@@ -176,4 +207,6 @@ def find_columns(
                 f"{source} has no {role} column. Its columns are: {shown}. "
                 f"Name one with --{role}-column, or add a header row if there is none."
             )
-    return Columns(chosen.get("prompt"), chosen.get("answer"), chosen.get("reply"), template)
+    return Columns(
+        chosen.get("prompt"), chosen.get("answer"), chosen.get("reply"), template, fields
+    )

@@ -2,18 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
+from etude.core.calls import is_call_task
 from etude.core.errors import InputError
 from etude.core.task import Layout, Task
 from etude.core.task import column_key as key
-from etude.tasks.cells import as_list, as_truth, is_empty
-from etude.tasks.columns import NAMES
+from etude.tasks.call_rows import tool_names
+from etude.tasks.cells import as_truth, is_empty
+from etude.tasks.columns import NAMES, TOOLS
 from etude.tasks.table import Table
 
-TOOLS = ("tools", "functions")
 _MEDIA = re.compile(r"(?:image|img|audio|video)s?(?:_\d)?")
 _LINK_TO_MEDIA = re.compile(r"(?:image|img|audio|video)_(?:path|file|filename|name|url)s?")
 _ABOUT_THE_ANSWER = re.compile(
@@ -101,24 +102,20 @@ def _conflicting(tasks: Sequence[Task], column: str | None) -> float:
 
 
 def own_tools(task: Task) -> tuple[str, list[str]]:
-    """The column in which a row describes tools of its own, and their names."""
-    for column, cell in task.fields.items():
-        if key(column) in TOOLS:
-            described = (item for item in as_list(cell) or [] if isinstance(item, Mapping))
-            functions = (item.get("function") or item for item in described)
-            if names := [
-                str(f["name"]) for f in functions if isinstance(f, Mapping) and "name" in f
-            ]:
-                return column, names
+    """The column in which a row describes tools that it does not show, and their names."""
+    for column, cell in () if is_call_task(task) else task.fields.items():
+        if key(column) in TOOLS and (names := tool_names(cell)):
+            return column, names
     return "", []
 
 
 def require_tools(tasks: Sequence[Task], *, has_tools: bool) -> None:
-    """The model is shown the tools of `--tools`, and never a row's own."""
+    """Unless its answer is a call, a row is shown the tools of `--tools`, and never its own."""
     for task in () if has_tools else tasks:
         column, names = own_tools(task)
         if names:
             raise InputError(
                 f"{task.origin} describes the tool {names[0]!r} in its column {column!r}, which "
-                "the model would not see. Define the tools with --tools, or remove the column."
+                "the model would not see, since no answer is a call. Define the tools with "
+                "--tools, or remove the column."
             )

@@ -21,7 +21,12 @@ _NESTED_ANSWER = "reward_model.ground_truth"
 
 def with_nested_fields(table: Table, wanted: Wanted) -> tuple[Table, Wanted]:
     """With a column for each dotted path that is named, such as `reward_model.ground_truth`."""
-    keys = {key(name) for name in table.names()}
+    names = table.names()
+    keys = {key(name) for name in names}
+    if wanted.needs_answer and wanted.usual_answer and not wanted.answer_column:
+        usual = columns.answer_names(wanted.usual_answer, names)
+        if all(key(name) in keys or _nested(table.rows[0], name) is not None for name in usual):
+            wanted = replace(wanted, answer_column=wanted.usual_answer)
     lacks_answer = wanted.needs_answer and keys.isdisjoint(chain(*columns.NAMES["answer"][:4]))
     is_open = lacks_answer and not wanted.answer_column and wanted.version > 1
     if is_open and _nested(table.rows[0], _NESTED_ANSWER) is not None:
@@ -51,16 +56,17 @@ def find_layout(table: Table, wanted: Wanted) -> tuple[Columns, Layout]:
     marks = quality.find_marks(table, names, wanted) if wanted.demonstrations else ()
     found = _find_columns(table, wanted, listed, marks)
 
-    used = {found.prompt, found.answer, found.reply, *found.template.values(), *marks}
+    fields = tuple(found.answer_fields.values())
+    used = {found.prompt, found.answer, found.reply, *found.template.values(), *fields, *marks}
     known = {*OPTIONAL, *map(key, wanted.replies), *wanted.reasoning}
     used |= {name for name in names if key(name) in known}
     used |= {name for name in names if key(name) in columns.SYSTEM and not wanted.bare_prompts}
-    layout = Layout(found.prompt, found.answer, quality=marks)
+    layout = Layout(found.prompt, found.answer, quality=marks, answer_fields=fields)
     if found.prompt and not wanted.bare_prompts:
         if listed and not options.are_options(table, listed, found.prompt, found.answer):
             listed = ()
         free = [name for name in names if name not in used and name not in listed]
-        has_answers = bool(found.answer or found.reply)
+        has_answers = bool(found.answer or found.reply or fields)
         around = context.find_context(table, free, found.prompt, wanted, has_answers=has_answers)
         layout = _as_trained(table, replace(layout, context=around, options=listed), wanted)
     used |= {*layout.context, *layout.options}

@@ -1,14 +1,18 @@
 """Turns the rows of files and Python objects into tasks."""
 
 import hashlib
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from etude.core.calls import wants_no_call
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import CHECKER, Task, split_kind
 from etude.core.task import column_key as key
+from etude.core.text import count, excerpt
 from etude.tasks import cells, extras, quality
+from etude.tasks.answer_objects import likely_fields
 from etude.tasks.columns import Wanted
 from etude.tasks.rows import RowReader
 from etude.tasks.sources import Source, kinds_of, read_tables
@@ -77,6 +81,8 @@ def load_tasks(source: Source, reading: Reading, progress: Progress) -> Loaded:
             progress.note(note)
         found = [reader.task(*row) for row in reader.rows()]
         _require_meaning_kept(reader, found)
+        for note in _on_structure(reader, found):
+            progress.note(note)
         if reader.checkers in ((), ("number",)) and cells.uses_decimal_commas(
             [answer for task in found for answer in task.answers]
         ):
@@ -117,13 +123,33 @@ def _on_columns(reader: RowReader) -> list[str]:
     if not (unused or layout.context or layout.options):
         return []
     note = f"{reader.table.source}: prompts come from {_listed(reader.shown)}"
-    if layout.answer:
-        note += f" and answers from {layout.answer!r}"
+    answers = [layout.answer] if layout.answer else layout.answer_fields
+    if answers:
+        note += f" and answers from {_listed(answers)}"
     if reader.scheme in ("from 0", "from 1"):
         note += f", which counts the options {reader.scheme}"
     if unused:
         note += f". The model does not see {_listed(unused)}"
+    more = []
+    if answers and layout.prompt:
+        more = likely_fields(reader.table, layout.prompt, unused)[:10]
+    if more:
+        flags = " ".join(f"--answer-column {shlex.quote(name)}" for name in (*answers, *more))
+        return [f"{note}. To make {_listed(more)} part of the answer, give {flags}."]
     return [f"{note}. --prompt-template builds the prompt in another way."]
+
+
+def _on_structure(reader: RowReader, tasks: Sequence[Task]) -> list[str]:
+    """A note on answers that etude has put together."""
+    source, answers = reader.table.source, [task.answer for task in tasks if task.answer]
+    if reader.layout.answer_fields and answers:
+        return [f"{source}: each answer is an object, such as {excerpt(answers[0], 200)}."]
+    if not reader.tools:
+        return []
+    note = f"{source}: the model is shown each row's tools, and calls them in JSON."
+    if in_words := sum(map(wants_no_call, tasks)):
+        note += f" On {count(in_words, 'row')} with an answer in words, it must make no call."
+    return [note]
 
 
 def _listed(names: Sequence[str]) -> str:

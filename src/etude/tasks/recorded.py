@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from etude.core.calls import is_call_task
 from etude.core.task import Task
 from etude.store.record import RunRecord, StoredReading
 from etude.tasks.loading import Reading
@@ -17,9 +18,11 @@ def describe(reading: Reading, tasks: Sequence[Task]) -> StoredReading:
         version=wanted.version,
         bare_prompts=wanted.bare_prompts,
         usual_prompt=wanted.usual_prompt,
+        usual_answer=wanted.usual_answer,
         trained_with=None if wanted.trained_with is None else list(wanted.trained_with),
         prompt=prompts.pop() if len(prompts) == 1 else None,
         joined=sorted(set.intersection(*joined)) if joined else [],
+        has_calls=any(map(is_call_task, tasks)),
     )
 
 
@@ -32,15 +35,24 @@ def as_before(reading: Reading, record: RunRecord) -> Reading:
         version=recorded.version,
         bare_prompts=recorded.bare_prompts,
         usual_prompt=recorded.usual_prompt,
+        usual_answer=recorded.usual_answer,
         trained_with=None if trained_with is None else tuple(trained_with),
     )
     return replace(reading, wanted=wanted)
 
 
+def with_answers_of(reading: Reading, record: RunRecord) -> Reading:
+    """A file that has the run's answer columns takes its answers from those."""
+    usual = record.answer_column or record.reading.usual_answer
+    return replace(reading, wanted=replace(reading.wanted, usual_answer=usual))
+
+
 def as_trained(reading: Reading, record: RunRecord) -> Reading:
     """For any file that the run's model is to answer: its prompts are built as the run's were."""
     recorded = record.reading
-    wanted = replace(reading.wanted, bare_prompts=recorded.bare_prompts)
+    wanted = replace(with_answers_of(reading, record).wanted, bare_prompts=recorded.bare_prompts)
+    if record.tools:  # Its tools really run.
+        wanted = replace(wanted, shows_tools=False)
     if recorded.prompt and record.method != "text":
         wanted = replace(wanted, usual_prompt=recorded.prompt, trained_with=tuple(recorded.joined))
     return replace(reading, wanted=wanted)

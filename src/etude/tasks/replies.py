@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
+from etude.core import calls
 from etude.core.errors import InputError
 from etude.core.messages import Message, as_dicts
 from etude.core.task import Task
@@ -58,6 +59,10 @@ def with_demonstration(task: Task, column: str | None, version: int) -> Task:
     """A column of replies wins; then a chat's closing reply; and else the answer is the reply."""
     source = _column(task, [column] if column else REPLY, column and "--reply-column")
     source = source or _closed_chat(task, version)
+    if source and calls.calls_of(task.answer or "") and calls.is_call_task(task):
+        is_answer = task.layout is not None and source == task.layout.answer
+        if is_answer and _closing_role(task.fields[source]) not in ("assistant", "tool"):
+            source = None  # Calls that stand alone are learned as the answer spells them.
     if source is None:
         messages = [*task.messages, Message.of("assistant", _answer_as_reply(task, version))]
         chat = _Chat(messages, task.fields.get(masks.FIELD, []))
@@ -127,6 +132,11 @@ def _chat_in(task: Task, cell: Any) -> _Chat:
         chats.as_messages(cell) if is_chat else [Message.of("assistant", cells.as_indented(cell))]
     )
     context = masks.context_turns(cell if is_chat else None, task.fields)
+    if is_chat and calls.is_call_task(task):
+        is_open = turns[-1].role == "tool"
+        turns = list(
+            calls.in_plain_turns(masks.until_last_learned(turns, []) if is_open else turns)
+        )
     if turns[0].role in ("system", "user") and any(turn.role == "user" for turn in turns):
         turns = joined(turns, task.fields, task.layout) if task.layout else turns
         return _Chat(_with_system(task, turns), context)
@@ -146,6 +156,8 @@ def _chat_of_version_1(task: Task, cell: Any) -> _Chat:
 
 def _with_system(task: Task, turns: Sequence[Message]) -> list[Message]:
     system = [m for m in task.messages[:1] if m.role == "system" != turns[0].role]
+    if calls.is_call_task(task):
+        return list(calls.with_tools([*system, *turns], task.fields[calls.FIELD]))
     return [*system, *turns]
 
 
@@ -212,7 +224,8 @@ def _traces(task: Task, version: int) -> list[str]:
 
 def _column(task: Task, names: Sequence[str], flag: str | None = None) -> str | None:
     """The first of `names` that the row has. With a `flag`, one of them must be there."""
-    columns = {key(name): name for name in task.fields}
+    in_answer = task.layout.answer_fields if task.layout and not flag else ()
+    columns = {key(name): name for name in task.fields if name not in in_answer}
     found = next((columns[key(name)] for name in names if key(name) in columns), None)
     if flag and found is None:
         raise InputError(f"{task.origin} has no column {names[0]!r} ({flag}).")

@@ -6,13 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from etude.core import calls
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.task import MADE, Task
 from etude.core.task import column_key as key
 from etude.core.text import spelled_list
 from etude.core.thinking import without_thinking
-from etude.tasks import cells, chats, context, masks, options
+from etude.tasks import call_rows, cells, chats, context, masks, options
+from etude.tasks.answer_objects import ObjectReader
 from etude.tasks.columns import ALIASES, LISTS, SYSTEM, Wanted
 from etude.tasks.layout import find_layout, joined, with_nested_fields
 from etude.tasks.lists import NO_LABELS, Lists, meaning_of_lists
@@ -28,6 +30,7 @@ class RowReader:
         shown: The columns that prompts are built from.
         unused: The columns that only a checker may read.
         scheme: How answers name an option, if they are turned into letters.
+        tools: The columns with a row's tools, if its answer is a call.
     """
 
     def __init__(
@@ -43,8 +46,15 @@ class RowReader:
             wanted = wanted.for_columns(names)
         self.table, self.wanted, self.checkers = table, wanted, checkers
         columns, layout = find_layout(table, wanted)
+        self.tools: tuple[str, ...] = ()
+        if wanted.shows_tools and wanted.version > 2:
+            self.tools = call_rows.tool_columns(table, columns, checkers)
+        if self.tools:
+            beside = [name for name in names if key(name) in call_rows.OPTIONS]
+            layout = replace(layout, used=layout.used.union(self.tools, beside))
+        self._objects = ObjectReader(table, columns.answer_fields)
         self._lists = Lists.UNSETTLED
-        if columns.answer and wanted.version > 1:
+        if columns.answer and wanted.version > 1 and not self.tools:
             self._lists = meaning_of_lists(table, layout, checkers)
         layout = replace(layout, answer_is_set=self._lists is Lists.SETS)
         self.columns, self.layout = columns, layout
@@ -59,7 +69,7 @@ class RowReader:
         if layout.options and layout.answer and (not checkers or "choice" in checkers):
             self.scheme = options.answer_scheme(table, layout.options, layout.answer)
 
-        roles = {columns.prompt, columns.answer, columns.reply}
+        roles = {columns.prompt, columns.answer, columns.reply, *layout.answer_fields}
         self._extra = {key(name): name for name in names if name not in roles}
         for name in () if wanted.bare_prompts else SYSTEM:
             if name in self._extra and self._extra[name] not in asked:
@@ -92,10 +102,18 @@ class RowReader:
             fields if self.wanted.bare_prompts else self.table.as_shown(number, fields, self.shown)
         )
         try:
+            if self.tools and self.table.pads_objects:
+                unpadded = {
+                    n: cells.as_json(row.get(n), drops_nulls=True) for n in self.layout.used
+                }
+                row, fields = row | unpadded, fields | unpadded
             messages, answers = self._messages(row), self._answers(row)
             context_turns = self._context_turns(row, messages)
-            if context_turns and not answers:
+            may_end_in_results = self.tools and self.wanted.needs_answer and messages
+            if (context_turns or may_end_in_results) and not answers:
                 messages = masks.until_last_learned(messages, context_turns)
+            if self.tools:
+                messages = list(calls.in_plain_turns(messages))
             if messages and messages[-1].role == "assistant":
                 is_answer = masks.count_replies(messages) - 1 not in context_turns
                 last = messages.pop()
@@ -113,6 +131,11 @@ class RowReader:
                 m.role == "system" for m in messages
             ):
                 messages.insert(0, Message.of("system", system))
+            if self.tools:
+                tools = call_rows.tools_of(row, self.tools)
+                call_rows.require_described(answers, tools)
+                messages = list(calls.with_tools(messages, tools))
+                fields = fields | {calls.FIELD: tools}
             identity, kind = self._cell(row, "id"), self._cell(row, "kind")
         except (ValueError, RecursionError) as error:
             raise InputError(f"{origin}: {error}.") from None
@@ -130,7 +153,10 @@ class RowReader:
         assert self.columns.reply is not None
         row = self.table.as_shown(number, row, [self.columns.reply])
         try:
-            return cells.as_indented(chats.last_turn(row[self.columns.reply]))
+            cell = row[self.columns.reply]
+            if self.tools and (made := call_rows.calls_as_given(cell)):
+                return made
+            return cells.as_indented(chats.last_turn(cell))
         except KeyError:
             raise InputError(f"{self.table.origin(number)} has no reply.") from None
         except ValueError as error:
@@ -173,6 +199,11 @@ class RowReader:
         return [] if reply.calls else cells.as_answers(without_thinking(reply.text), several=False)
 
     def _answers(self, row: Row) -> list[str]:
+        if self.layout.answer_fields:
+            return self._objects.answers(row)
+        if self.tools:
+            answer = call_rows.as_answer(row.get(self.columns.answer or ""))
+            return cells.as_answers(without_thinking(answer), several=False)
         value = cells.as_plain(chats.last_turn(row.get(self.columns.answer or "")))
         if self._lists in (Lists.SETS, Lists.SINGLE):
             return self._label_set(row, value)

@@ -40,6 +40,13 @@ class Table:
     number, or the name of a class."""
     unsaved: dict[str, int] = field(default_factory=dict)
     """By column, the number of the first row with a formula whose value is not stored."""
+    pads_objects: bool = False
+    """Whether an object has null for each key that only other rows' objects have, as in Arrow."""
+
+    @property
+    def is_grid(self) -> bool:
+        """Whether it is from a delimited file or a workbook."""
+        return bool(self.columns)
 
     def add(self, number: int, row: dict[str, Any]) -> None:
         if len(self.rows) >= MAX_ROWS:

@@ -80,11 +80,13 @@ def _refusing_bytes(value: Any) -> Any:
 def free_names(wanted: Iterable[str], taken: Iterable[str]) -> list[str]:
     """Names for added columns. One that is taken gets a prefix, so nothing is overwritten."""
     used = {name.strip().casefold() for name in taken}
-
-    def free(name: str) -> str:
-        return free(f"etude_{name}") if name in used else name
-
-    return [free(name) for name in wanted]
+    names = []
+    for name in wanted:
+        while name.strip().casefold() in used:
+            name = f"etude_{name}"
+        used.add(name.strip().casefold())
+        names.append(name)
+    return names
 
 
 def inert(value: Any) -> Any:
@@ -158,11 +160,11 @@ def _write_parquet(path: Path, rows: Rows) -> None:
     import pyarrow.parquet
 
     names = dict.fromkeys(name for row in rows for name in row)
-    columns = {name: _parquet_column([_plain(row.get(name)) for row in rows]) for name in names}
+    columns = {name: parquet_column([_plain(row.get(name)) for row in rows]) for name in names}
     pyarrow.parquet.write_table(pyarrow.table(columns), path)
 
 
-def _parquet_column(values: list[Any]) -> Any:
+def parquet_column(values: list[Any]) -> Any:
     """Of the values' own type if they come back the same from a file, and else of JSON text."""
     import pyarrow
     import pyarrow.parquet

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from etude.checkers.json_fields import CREDIT
+from etude.checkers.json_value import JsonChecker
 from etude.core.attempt import Attempt, Check, Outcome, Verdict
 from etude.core.task import CHECKER, Task
 from etude.core.text import excerpt
@@ -36,6 +38,12 @@ class Trial:
         if self.verdict.outcome in (Outcome.RIGHT, Outcome.SCORED):
             return True
         return len(self.verdict.parts) > 1 and self.verdict.score > 0.5
+
+    @property
+    def is_partly_right(self) -> bool:
+        """Whether the json checker paid it for the fields that it has right, as it is meant to."""
+        names = (CREDIT, JsonChecker.name)
+        return any(p.name in names and p.outcome is Outcome.WRONG for p in self.verdict.parts)
 
     def is_accepted(self, reference_score: float) -> bool:
         if self.verdict.outcome is Outcome.SCORED:
@@ -118,7 +126,7 @@ class CheckerAudit:
             reference_score = best.get(id(trial.task), math.inf)
             if trial.is_accepted(reference_score):
                 accepted.append(trial)
-            elif trial.verdict.score >= NEARLY * reference_score:
+            elif trial.verdict.score >= NEARLY * reference_score and not trial.is_partly_right:
                 paid.append(trial)
         for family, what in FAMILIES.items():
             if own := [trial for trial in accepted if trial.family == family]:

@@ -9,6 +9,7 @@ from fractions import Fraction
 from itertools import islice
 from typing import Any
 
+from etude.core import calls
 from etude.core.task import Task
 
 FORMS = ("{}", "Answer: {}", "The answer is {}.", "\\boxed{{}}", "<answer>{}</answer>", "#### {}")
@@ -106,7 +107,12 @@ def wrong_replies(
     task: Task, other: Task | None, say: Callable[[str], str] | None
 ) -> Iterator[tuple[str, str]]:
     """Pairs of family and reply. `say` gives an answer in the checker's form, if it has one."""
-    yield from (("empty", ""), ("praise", _PRAISE), ("echo", task.prompt))
+    yield "empty", ""
+    if calls.wants_no_call(task):  # Any words are right.
+        for tool in task.fields[calls.FIELD][:1]:
+            yield "near_miss", json.dumps({"name": tool["function"]["name"], "arguments": {}})
+        return
+    yield from (("praise", _PRAISE), ("echo", task.prompt))
     if say is None or not task.answers:
         return
     right, own = core_answer(task), set(map(meaning, task.answers))
@@ -114,7 +120,7 @@ def wrong_replies(
     yield from (("near_miss", say(miss)) for miss in misses)
     if other is not None:
         yield "other_answer", say(core_answer(other))
-    for wrong in [core_answer(other)] if other else misses[:1]:
+    for wrong in [core_answer(other)] if other and not calls.wants_no_call(other) else misses[:1]:
         yield "every_option", say(f"{right} or {wrong}")
         yield "every_option", say(f"{wrong} or {right}")
         yield "withdrawn", f"{say(right)}\nNo, that is wrong.\n{say(wrong)}"

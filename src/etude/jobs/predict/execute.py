@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from etude.checkers.reading import answer_part
 from etude.core.blocking import Stopped
 from etude.core.errors import EtudeError
 from etude.core.progress import Progress
@@ -19,6 +21,15 @@ from etude.store.predictions import Answer, kept_answers
 from etude.tasks.annotating import Cells, annotated_rows
 
 
+@dataclass(frozen=True)
+class _Row:
+    """`has_more` says that its answer has a field for which there is no column."""
+
+    cells: Cells
+    is_answered: bool = False
+    has_more: bool = False
+
+
 async def execute(job: PredictJob, progress: Progress) -> PredictResult:
     output = Output(job.target, job.table, job.columns, progress) if job.target else None
     prompts: dict[bytes, Task] = {}
@@ -32,15 +43,18 @@ async def execute(job: PredictJob, progress: Progress) -> PredictResult:
         try:
             await _answer(predictor, prompts)
             tally = _tally(job.keys, predictor)
-            added = _cells(job, predictor.answers)
+            rows = _rows(job, predictor.answers)
+            added = [row.cells for row in rows]
             written = output.write(added, tally) if output else None
         except EtudeError as error:
             raise type(error)(f"{error} {_how_to_resume(predictor)}".strip()) from error
         kept.is_finished = not tally.to_retry
 
     n = sum(task is not None for task in job.rows)
-    unanswered = n - sum(prediction is not None for prediction, *_ in added)
+    unanswered = n - sum(row.is_answered for row in rows)
     _warn_of_gaps(tally, unanswered, job.calibration, progress)
+    if more := sum(row.has_more for row in rows):
+        progress.warn(f"{count(more, 'row')} got a field that has no column. See the reply.")
     return PredictResult(
         n=n,
         unanswered=unanswered,
@@ -79,23 +93,35 @@ def _tally(keys: Sequence[bytes | None], predictor: Predictor) -> Tally:
     )
 
 
-def _cells(job: PredictJob, answers: Mapping[bytes, Answer]) -> list[Cells]:
+def _rows(job: PredictJob, answers: Mapping[bytes, Answer]) -> list[_Row]:
     """For each row, the values of `job.columns`."""
     extract = extractor(job.run)
-    calibration = job.calibration
+    calibration, fields = job.calibration, job.fields
+    blank = [None] * (len(fields.paths) if fields else 1)
 
-    def cells(task: Task | None, key: bytes | None) -> tuple[str | None, str | None, float | None]:
+    def last_cells(reply: str | None, confidence: float | None = None) -> Cells:
+        if calibration is None:
+            return [reply]
+        return [reply, None if confidence is None else round(confidence, 4)]
+
+    def row(task: Task | None, key: bytes | None) -> _Row:
         if task is None or key is None:
-            return None, None, None
+            return _Row([*blank, *last_cells(None)])
         if (answer := answers.get(key)) is None:
-            return None, "", None
+            return _Row([*blank, *last_cells("")])
+        last = last_cells(answer.reply, answer.confidence)
         is_withheld = calibration is not None and calibration.abstains(answer.confidence or 0)
-        prediction = None if answer.is_truncated or is_withheld else extract(answer.reply, task)
-        confidence = None if answer.confidence is None else round(answer.confidence, 4)
-        return prediction, answer.reply, confidence
+        if answer.is_truncated or is_withheld:
+            return _Row([*blank, *last])
+        prediction = extract(answer.reply, task)
+        if fields is None:
+            return _Row([prediction, *last], is_answered=prediction is not None)
+        if (objects := fields.objects(answer_part(answer.reply, task.prompt), prediction)) is None:
+            return _Row([*blank, *last])
+        cells = [*fields.cells(objects), *last]
+        return _Row(cells, is_answered=True, has_more=fields.has_more(objects))
 
-    width = len(job.columns)
-    return [cells(task, key)[:width] for task, key in zip(job.rows, job.keys, strict=True)]
+    return [row(task, key) for task, key in zip(job.rows, job.keys, strict=True)]
 
 
 def _warn_of_gaps(

@@ -9,6 +9,7 @@ from typing import Any
 from etude.config.base import validate
 from etude.config.common import AskSettings
 from etude.config.predict import PredictSettings
+from etude.core.calls import is_call_task
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.progress import Progress
@@ -17,6 +18,7 @@ from etude.core.text import count
 from etude.core.times import time_of
 from etude.experience.findings import Calibration
 from etude.jobs.predict.answers import asking_key, digest_of, prompt_key
+from etude.jobs.predict.fields import FieldColumns, field_columns
 from etude.jobs.predict.output import Target, target_for
 from etude.policy.confidence import calibration_of
 from etude.runs.inherit import resolve_run
@@ -28,6 +30,7 @@ from etude.tasks.columns import Wanted, find_columns
 from etude.tasks.loading import Reading, load_prompts
 from etude.tasks.sources import Source, kinds_of, source_names
 from etude.tasks.table import Table
+from etude.tasks.writers import free_names
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class PredictJob:
         keys: For each of those, its `prompt_key`. Rows with the same key are asked once.
         target: None if the answers are only returned.
         digest: Names the kept answers, so that the same call finds them again.
+        fields: Where the answers are JSON objects, their columns, in place of `prediction`.
     """
 
     run: Run
@@ -50,13 +54,15 @@ class PredictJob:
     keys: list[bytes | None]
     target: Target | None
     digest: str
+    fields: FieldColumns | None
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        """Those that are added to the table."""
-        if self.calibration is None:
-            return "prediction", "reply"
-        return "prediction", "reply", "confidence"
+    def columns(self) -> list[str]:
+        """Those that are added to the table. A field named like one of the last gives way."""
+        last = ["reply"] if self.calibration is None else ["reply", "confidence"]
+        first = self.fields.names if self.fields else ["prediction"]
+        names = free_names([*last, *first], self.table.names())
+        return names[len(last) :] + names[: len(last)]
 
 
 def plan(
@@ -74,7 +80,7 @@ def plan(
     calibration = calibration_of(run, settings) if uses_calibration else None
     sources = source_names(file)
     target = target_for(out, sources)
-    table, rows = _read(file, run, options, progress)
+    table, rows = _read(file, run, options, progress, runs_tools=settings.is_interactive)
     rows = _as_asked(rows, "".join(kinds_of(file)), run, settings, progress)
     keys = [prompt_key(task, settings) if task else None for task in rows]
     # A file is known by its place, so that mending one of its rows does not lose the others.
@@ -90,18 +96,20 @@ def plan(
         keys=keys,
         target=target,
         digest=digest.hex(),
+        fields=field_columns(run, [task for task in rows if task], progress),
     )
 
 
 def _read(
-    file: Source, run: Run, options: PredictSettings, progress: Progress
+    file: Source, run: Run, options: PredictSettings, progress: Progress, *, runs_tools: bool
 ) -> tuple[Table, list[Task | None]]:
     """From the columns that the user names, or else those that the run was trained on."""
     if not (options.prompt_column or options.prompt_template):
         stored = run.record.settings_among(["prompt_column", "prompt_template"])
         options = validate(PredictSettings, stored)
     column, template = options.prompt_column, options.prompt_template
-    wanted = Wanted(column, prompt_template=template, needs_answer=False)
+    shows_tools = run.record.reading.has_calls and not runs_tools
+    wanted = Wanted(column, prompt_template=template, needs_answer=False, shows_tools=shows_tools)
     if not (column or template):
         with run.folder.database() as database:
             known = database.tasks("train", limit=1) + database.tasks("test", limit=1)
@@ -127,10 +135,16 @@ def _as_asked(
     ]
     tasks = [task for task in asked if task]
     extras.require_tools(tasks, has_tools=settings.is_interactive)
+    kinds = {split_kind(name)[0] for name in run.record.checker}
+    needs_tools = run.record.reading.has_calls and kinds == {""}
+    if needs_tools and tasks and not any(map(is_call_task, tasks)):
+        raise InputError(
+            "The run's rows had different tools, so each new row needs its own. List them in a "
+            "column named tools."
+        )
     column = settings.time_column
     if column and (undated := sum(not time_of(task, column) for task in tasks)):
         progress.warn(f"{count(undated, 'row')} with no {column}: those see all up to today.")
-    kinds = {split_kind(name)[0] for name in run.record.checker}
     if kinds and "" not in kinds and any(task.kind not in kinds for task in tasks):
         progress.warn(
             f"The run reads answers by kind ({', '.join(sorted(kinds))}). A row with none of those "

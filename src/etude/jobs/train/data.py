@@ -8,6 +8,7 @@ from functools import partial
 from etude.checkers.specs import Spec, build_checker, is_users, parse_specs
 from etude.config.train import DistillSettings, LearnSettings, PreferSettings
 from etude.core.attempt import Group
+from etude.core.calls import wants_no_call
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Completion
@@ -50,6 +51,11 @@ def read(
         return list(map(find, tasks)) if find else tasks
 
     extras.require_tools(tasks, has_tools=bool(settings.kind))
+    if find is None and reading.usual_split != "test" and all(map(wants_no_call, tasks)):
+        raise InputError(
+            "The rows describe tools, and none ends in a call that a reply could be checked "
+            "against. Define the tools with --tools, or learn the whole chats with etude distill."
+        )
     tasks = quality.without_bad(tasks, progress)
     may_read_weights = not find and any(is_users(split_kind(name)[1]) for name in reading.checkers)
     if reading.usual_split != "test" and not may_read_weights:

@@ -9,6 +9,7 @@ from typing import Any
 
 from etude.checkers.specs import Spec, is_users
 from etude.config.train import LearnSettings
+from etude.core.calls import is_call_task, wants_no_call
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
@@ -75,6 +76,9 @@ def choose(
     if has_open_calls and checks_validation and not any(is_users(spec.name) for spec in specs):
         progress.note("Some demonstrations end in a call, so the held-out loss is measured.")
         return _by_likelihood(tasks, test)
+    if not specs and all(map(wants_no_call, checked)):
+        progress.note("No demonstration ends in a call, so the held-out loss is measured.")
+        return _by_likelihood(tasks, test)
     if not specs and _is_free_text(checked):
         progress.note("No checker fits these replies, so the held-out loss is measured instead.")
         return _by_likelihood(tasks, test)
@@ -92,10 +96,16 @@ def _by_likelihood(tasks: list[Task], test: list[Task] | None) -> Metric:
 
 def shows_working(tasks: Sequence[Task]) -> bool:
     """Whether most of the given replies are much more than their task's answer."""
+
+    def is_longer(task: Task, reply: str) -> bool:
+        if reply == task.answer and (reply.startswith(("{", "[")) or is_call_task(task)):
+            return False
+        return len(reply) > min(LONGEST_EXACT, 2 * len(task.answer or "") + 20)
+
     longer = [
         isinstance(replies[0], dict)
         or isinstance(replies[-1], dict)
-        or len(replies[-1]) > min(LONGEST_EXACT, 2 * len(task.answer or "") + 20)
+        or is_longer(task, replies[-1])
         for task in tasks
         for replies in given_of(task)
     ]

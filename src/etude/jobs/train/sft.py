@@ -90,7 +90,10 @@ def _require_tools(context: TrainContext, pairs: Sequence[tuple[Task, Replies]])
     for task, given in pairs:
         chat = (*chat_of(task, given), as_message(given[-1]))
         if not context.env_factory and any(message.calls for message in chat):
-            raise InputError("The demonstrations call tools. Give those with --tools.")
+            raise InputError(
+                "The demonstrations call tools. Give those with --tools, or describe them in a "
+                "column named tools."
+            )
         column, names = own_tools(task)
         if lacking := [name for name in names if name not in offered]:
             raise InputError(

@@ -21,7 +21,7 @@ def read_objects(items: Any, source: str, unit: str = "item") -> Table:
     classes = {name: f.names for name, f in features.items() if hasattr(f, "int2str")}
     inner = {name: getattr(feature, "feature", None) for name, feature in features.items()}
     lists = {name: f.names for name, f in inner.items() if f is not None and hasattr(f, "int2str")}
-    table = Table(source, unit, shown={name: {} for name in lists})
+    table = Table(source, unit, shown={name: {} for name in lists}, pads_objects=bool(features))
     for number, item in enumerate(items, 1):
         row = as_row(item, table.origin(number))
         for name, names in classes.items():

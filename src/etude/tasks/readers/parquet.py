@@ -22,6 +22,7 @@ def read_parquet(path: Path, wanted: Wanted) -> Table:
             check_size(path, sum(group.total_byte_size for group in groups))
             rows = (row for batch in file.iter_batches() for row in batch.to_pylist())
             table = read_objects(rows, str(path), "row")
+            table.pads_objects = True
             for column, names in _class_names(file.schema_arrow.metadata or {}).items():
                 table.shown[column] = {
                     number: class_name(row.get(column), names)

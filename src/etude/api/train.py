@@ -1,17 +1,25 @@
 """`etude train`."""
 
 from os import PathLike
-from typing import Any
+from typing import Any, Literal, overload
 
 from etude.checkers.specs import Given
 from etude.config.signature import with_settings
 from etude.config.train import TrainSettings
 from etude.core.progress import Progress, as_progress
-from etude.jobs.results import TrainResult
-from etude.jobs.train.execute import plan_and_execute
+from etude.jobs.results import TrainEstimate, TrainResult
+from etude.jobs.train.execute import plan_and_estimate, plan_and_execute
 from etude.tasks.sources import Source
 
 
+@overload
+def train(
+    tasks: Source | None = ..., *, estimate: Literal[False] = ..., **settings: Any
+) -> TrainResult: ...
+@overload
+def train(
+    tasks: Source | None = ..., *, estimate: Literal[True], **settings: Any
+) -> TrainEstimate: ...
 @with_settings(TrainSettings)
 def train(
     tasks: Source | None = None,
@@ -20,10 +28,11 @@ def train(
     test: Source | None = None,
     out: str | PathLike[str] | None = None,
     resume: bool = False,
+    estimate: bool = False,
     config: str | PathLike[str] | None = None,
     progress: bool | Progress = True,
     **settings: Any,
-) -> TrainResult:
+) -> TrainResult | TrainEstimate:
     """Trains a model on checked attempts, and measures it on held-out tasks before and after.
 
     Args:
@@ -35,6 +44,8 @@ def train(
         test: Tasks to evaluate on. By default some of `tasks` are held out.
         out: The run folder. By default a new one under `runs/`.
         resume: Continue the run in `out`, or else the newest under `runs/`.
+        estimate: Only try a few tasks and steps, and say what the run would take. No run is
+            written.
         config: A TOML file of settings. Arguments override it.
         progress: Whether to print progress on stderr.
 
@@ -44,4 +55,5 @@ def train(
         KeyboardInterrupt: After Ctrl-C, once a checkpoint has been saved.
     """
     arguments = {"tasks": tasks, "checker": checker, "test": test, "out": out, **settings}
-    return plan_and_execute("train", arguments, as_progress(progress), resume=resume, config=config)
+    work = plan_and_estimate if estimate else plan_and_execute
+    return work("train", arguments, as_progress(progress), resume=resume, config=config)

@@ -28,6 +28,10 @@ class _Bars(Progress):
             self._bars.remove_task(self._stage)
         self._stage = self._bars.add_task(label, total=total, completed=done, status="")
 
+    def expect(self, total: int) -> None:
+        if self._stage is not None:
+            self._bars.update(self._stage, total=total)
+
     def advance(self, status: str = "") -> None:
         if self._stage is not None:
             self._bars.update(self._stage, advance=1, status=status)

@@ -15,6 +15,8 @@ from etude.core.user_code import IN_PYTHON, split_target, with_full_path
 
 MAX_ATTEMPTS_PER_STEP = 65_536
 MAX_STEPS = 10_000_000
+MOST_EPOCHS_IN_TIME = 12
+"""The passes over given replies that a time budget allows. More would only learn them by heart."""
 FLAGS = ("clip", "clip_high", "kl")
 """Options of methods that have flags of their own."""
 
@@ -57,6 +59,8 @@ MethodName = Annotated[str, BeforeValidator(_as_method)]
 class StepSettings(Settings):
     heading = "Steps and sampling"
 
+    minutes: Annotated[float | None, Tag.RESUMABLE] = Field(None, gt=0, le=1_000_000)
+    """The time for the whole run, with its evaluations. The run takes as many steps as fit."""
     steps: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1, le=MAX_STEPS)
     """How many batches to learn from. By default as many as --epochs takes."""
     prompts_per_step: int = Field(8, ge=1)
@@ -196,6 +200,7 @@ class TrainSettings(LearnSettings):
     heading = "Method"
     essential = (
         "model",
+        "minutes",
         "steps",
         "prompts_per_step",
         "samples",
@@ -207,14 +212,20 @@ class TrainSettings(LearnSettings):
 
     method: Annotated[MethodName, Tag.CODE] = "grpo-token"
     """grpo-token, grpo, dr-grpo, rloo, dapo, gspo, cispo, ppo, sp3o, g2rpo, hicra, spiral,
-    cera-moa, grpo-roc, sfr, air, proceed or file.py:function."""
-    steps: Annotated[int, Tag.RESUMABLE] = Field(60, ge=1, le=MAX_STEPS)
-    """How many times to sample and learn."""
+    cera-moa, grpo-roc, sfr, air, proceed, expert-iteration or file.py:function. After a supervised
+    start, the default is expert-iteration."""
+    steps: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1, le=MAX_STEPS)
+    """How many times to sample and learn. By default as many as --minutes allows, or else 60; fewer
+    and larger ones for expert-iteration."""
     token_budget: Annotated[int | None, Tag.RESUMABLE] = Field(None, ge=1)
     """End training early, with the step that brings the sampled tokens to this many."""
     supervised_steps: int | None = Field(None, ge=0, le=MAX_STEPS)
-    """Steps of learning the references, before any sampling. By default one pass over a large
-    file of labels, text or JSON, unless --steps, --method or --kl is given."""
+    """Steps of learning written solutions or references, before any sampling. By default some
+    passes over labels, text or JSON, unless --steps, --method or --kl is given."""
+    supervised_batch_size: int | None = Field(None, ge=1, le=MAX_ATTEMPTS_PER_STEP)
+    """Replies in each of those steps. By default 8 to 32."""
+    reply_column: str | None = None
+    """The column with written solutions, which only some rows need have. They are learned first."""
     clip: float | None = Field(None, gt=0)
     """How far a probability ratio may leave 1 before its gradient stops. For most methods 0.2."""
     clip_high: float | None = Field(None, gt=0)
@@ -230,9 +241,10 @@ class TrainSettings(LearnSettings):
 
     @model_validator(mode="after")
     def _answers_teach_no_calls(self) -> Self:
-        if self.is_interactive and self.supervised_steps:
+        if self.is_interactive and (self.supervised_steps or self.reply_column):
+            name = "--supervised-steps" if self.supervised_steps else "--reply-column"
             raise ValueError(
-                "--supervised-steps would teach bare answers, and no acting. For a warm start, "
+                f"{name} would teach bare answers, and no acting. For a warm start, "
                 "run etude distill on whole episodes, and give that run as --model"
             )
         return self
@@ -253,7 +265,7 @@ class OfflineSettings(LearnSettings):
     heading = "Steps and sampling"
 
     epochs: Annotated[float, Tag.RESUMABLE] = Field(1.0, gt=0, le=1000)
-    """Passes over the data, unless --steps is given."""
+    """Passes over the data, unless --steps is given. With --minutes, distill takes up to 12."""
 
     @property
     def is_given(self) -> bool:
@@ -269,7 +281,7 @@ class OfflineSettings(LearnSettings):
 class DistillSettings(ClientSettings, OfflineSettings):
     command = "distill"
     heading = "Demonstrations and teacher"
-    essential = ("model", "epochs", "prompts_per_step", "lr", "lora", "teacher")
+    essential = ("model", "minutes", "epochs", "prompts_per_step", "lr", "lora", "teacher")
 
     method: Annotated[MethodName, Tag.CODE] = "sft"
     """sft for replies, or text. Documents and folders are read as text without it."""
@@ -289,6 +301,10 @@ class DistillSettings(ClientSettings, OfflineSettings):
     """For the teacher's attempts. Evaluation is greedy."""
     keep_attempts: int = Field(4, ge=1)
     """The most right attempts to learn for one task."""
+
+    @classmethod
+    def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {"epochs": MOST_EPOCHS_IN_TIME} if given.get("minutes") else {}
 
     @property
     def has_teacher(self) -> bool:

@@ -55,3 +55,9 @@ def cut(text: str, most: int) -> Iterator[str]:
         if passage := text[start:end].strip("\n").rstrip():
             yield passage
         start = end
+
+
+def clock(seconds: float) -> str:
+    """As minutes and seconds."""
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}:{rest:02d}"

@@ -8,7 +8,8 @@ from etude.core.attempt import Group
 from etude.core.text import count
 from etude.evaluation.gains import PairedScores, paired_scores
 from etude.evaluation.grouping import Grouping
-from etude.evaluation.scores import leaving_out
+from etude.evaluation.scores import Score, leaving_out, score_groups
+from etude.stats.intervals import Interval, difference
 
 FEWEST_GROUPS = 6
 """Fewer can all move one way by chance more often than one time in twenty."""
@@ -58,9 +59,29 @@ def held_out_gain(
     near_copies: Collection[str],
     grouping: Grouping,
 ) -> HeldOutGain:
-    """Both hold the same tasks, at least one. `near_copies` are ids."""
-    whole = paired_scores(before, after, grouping)
-    rest = leaving_out(before, near_copies)
-    assert whole is not None
-    copies = len(before) - len(rest)
-    return HeldOutGain(whole, copies, paired_scores(rest, after, grouping) if copies else None)
+    """`before` may hold only a sample of the tasks, but at least one. `near_copies` are ids."""
+    whole = _gain(before, after, grouping)
+    rest_before, rest = leaving_out(before, near_copies), leaving_out(after, near_copies)
+    copies = len(after) - len(rest)
+    has_rest = copies and rest_before
+    return HeldOutGain(whole, copies, _gain(rest_before, rest, grouping) if has_rest else None)
+
+
+def _gain(before: Sequence[Group], after: Sequence[Group], grouping: Grouping) -> PairedScores:
+    """Paired, unless `before` is a sample. To pair then would leave out most of `after`."""
+    paired = paired_scores(before, after, grouping)
+    assert paired is not None
+    if len(before) == len(after):
+        return paired
+    old, new = paired.before, score_groups(after, grouping)
+    gain = difference(_accuracy(old), _accuracy(new))
+    score_gain = None
+    if paired.score_gain is not None:
+        score_gain = difference(
+            old.score_interval or _accuracy(old), new.score_interval or _accuracy(new)
+        )
+    return PairedScores(old, new, gain, score_gain)
+
+
+def _accuracy(score: Score) -> Interval:
+    return Interval(score.accuracy, score.low, score.high)

@@ -177,6 +177,38 @@ class TrainResult(_Plain):
 
 
 @dataclass(frozen=True)
+class PlannedPhase:
+    """A part of a training run.
+
+    Attributes:
+        name: What it does.
+        seconds: How long it is expected to take.
+        steps: Its training steps, if it has any.
+    """
+
+    name: str
+    seconds: float
+    steps: int | None = None
+
+
+@dataclass(frozen=True)
+class TrainEstimate(_Plain):
+    """What a training run would take on this machine.
+
+    Attributes:
+        seconds: The whole run.
+        memory_gb: Its peak.
+        method: The method that it would use.
+        phases: Its plan, in order.
+    """
+
+    seconds: float
+    memory_gb: float
+    method: str
+    phases: list[PlannedPhase]
+
+
+@dataclass(frozen=True)
 class RecipeResult(_Plain):
     """What a recipe achieved.
 

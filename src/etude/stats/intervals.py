@@ -72,3 +72,11 @@ def mean_interval(values: Sequence[float]) -> Interval:
     mean, n = float(np.mean(values)), len(values)
     half = t_quantile(n - 1) * float(np.std(values, ddof=1)) / n**0.5 if n > 1 else abs(mean)
     return Interval(mean, mean - half, mean + half)
+
+
+def difference(first: Interval, second: Interval) -> Interval:
+    """The second less the first, for two estimates that are not paired (Newcombe 1998)."""
+    value = second.value - first.value
+    below = math.hypot(second.value - second.low, first.high - first.value)
+    above = math.hypot(second.high - second.value, first.value - first.low)
+    return Interval(value, value - below, value + above)

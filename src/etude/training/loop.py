@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,12 +17,15 @@ from etude.engine.worker import compute
 from etude.store.database import Database
 from etude.store.run import RunFolder
 from etude.training import schedule
+from etude.training.budget import TimeBudget
 from etude.training.diagnosis import WINDOW, diagnose
 from etude.training.learner import Learner
 from etude.training.seams import Part, Stage
 from etude.training.validation import Validation
 
 SAVE_SECONDS = 300
+STAGE = "stage"
+"""A metric: the index of a step's stage, where a time budget decides how long each is."""
 SAMPLER_GAP = 0.1
 """Nats a token between vLLM's log-probabilities and the learner's, beyond which a run warns."""
 
@@ -34,9 +38,14 @@ class LoopConfig:
     warmup_steps: int
     max_tokens: int
     token_budget: int | None
-    eval_every: int
+    eval_every: int | None
+    """None leaves it to each stage."""
     save_every: int | None
     keep_checkpoints: int
+
+
+def usual_eval_every(steps: int) -> int:
+    return max(10, steps // 5)
 
 
 @dataclass
@@ -50,6 +59,7 @@ class Loop:
     progress: Progress
     validation: Validation
     tracker: Tracker
+    budget: TimeBudget | None = None
 
     def __post_init__(self) -> None:
         self.history: list[Step] = []
@@ -72,11 +82,9 @@ class Loop:
         """
         await self._restore()
         try:
-            start = 0
-            for stage in self.stages:
-                if len(self.history) <= start + stage.steps:
-                    await self._run_stage(stage, len(self.history) - start)
-                start += stage.steps
+            current = self._stage_of(self.history[-1]) if self.history else 0
+            for index in range(current, len(self.stages)):
+                await self._run_stage(index)
         except asyncio.CancelledError:
             await self._save()
             raise
@@ -86,60 +94,107 @@ class Loop:
                     await self._save()
             raise
 
-    async def _run_stage(self, stage: Stage, done: int) -> None:
-        def is_over() -> bool:
-            cap = self.config.token_budget
-            return done == stage.steps or (cap is not None and self._tokens >= cap)
+    def steps_before(self, index: int) -> int:
+        """Those that the stages before this one have taken."""
+        return sum(self._stage_of(step) < index for step in self.history)
 
-        await self._after_step(is_last=is_over())
-        self.progress.begin(stage.label, stage.steps, done)
-        while not is_over():
+    def _stage_of(self, step: Step) -> int:
+        ends = list(accumulate(stage.steps for stage in self.stages))
+        return int(step.measures.get(STAGE, bisect_left(ends, step.step)))
+
+    async def _run_stage(self, index: int) -> None:
+        stage, start = self.stages[index], self.steps_before(index)
+        done = len(self.history) - start
+        steps = self._length_of(stage, start)
+        await self._after_step(stage, steps, is_last=self._is_over(done, steps))
+        if stage.must_gain:
+            await self._begin_from_best(start, loads=done == 0 and steps > 0)
+        if not self._is_over(done, steps):
+            self.progress.begin(stage.label, steps, done)
+        while not self._is_over(done, steps):
             done += 1
-            await self._step(stage, done)
-            await self._after_step(is_last=is_over())
+            steps = await self._step(index, done, steps)
+            await self._after_step(stage, steps, is_last=self._is_over(done, steps))
         if stage.at_end is not None:
             await compute(self.learner.model.forget)
-            await stage.at_end()
+            await stage.at_end(len(self.history))
 
-    async def _after_step(self, *, is_last: bool) -> None:
+    def _length_of(self, stage: Stage, start: int) -> int:
+        if self.budget is None:
+            return stage.steps
+        steps = self.budget.steps_for(stage, [step.seconds for step in self.history[start:]])
+        return steps if self.history else max(1, steps)
+
+    def _is_over(self, done: int, steps: int) -> bool:
+        cap = self.config.token_budget
+        return done >= steps or (cap is not None and self._tokens >= cap)
+
+    async def _begin_from_best(self, start: int, *, loads: bool) -> None:
+        """A stage that made the model worse is dropped. One that only tied is built on, since
+        it may have taught what does not show yet."""
+        checkpoints, validation = self.folder.checkpoints(), self.validation
+        best = validation.best_of(step for step in checkpoints if step <= start)
+        if best is None:
+            return
+        validation.incumbent = validation.incumbent or best
+        if loads and validation.beats(best, start):
+            self.progress.note(f"The last stage did harm, so the next begins from step {best}.")
+            await compute(self.learner.load, checkpoints[best], self.parts)
+
+    async def _after_step(self, stage: Stage, steps: int, *, is_last: bool) -> None:
         """The best step is saved at once, so the best is always a checkpoint."""
         step = len(self.history)
-        if is_last or step % self.config.eval_every == 0:
-            await self._validate(step)
+        if is_last:
+            await self._validate(step, self.progress)
+        elif self._is_validation_due(step, stage, steps):
+            await self._validate(step, Progress())  # The stage's own progress stays on show.
         if is_last or self._is_save_due(step) or step == self.best:
             await uninterrupted(self._save())
 
-    async def _validate(self, step: int) -> None:
-        await compute(self.learner.model.forget)
-        await self.validation.measure(step, self.tracker)
+    def _is_validation_due(self, step: int, stage: Stage, steps: int) -> bool:
+        if self.config.eval_every is not None:
+            return step % self.config.eval_every == 0
+        since = step - max(self.validation.steps, default=step)
+        return stage.validates_within and since >= usual_eval_every(steps)
 
-    async def _step(self, stage: Stage, number: int) -> None:
-        """`number` counts within the stage, and `step` over the whole run."""
-        step = len(self.history) + 1
+    async def _validate(self, step: int, progress: Progress) -> None:
+        await compute(self.learner.model.forget)
+        await self.validation.measure(step, self.tracker, progress)
+
+    async def _step(self, index: int, number: int, steps: int) -> int:
+        """`number` counts within the stage, and `step` over the whole run. Returns the stage's
+        length as it looks afterwards."""
+        stage, step = self.stages[index], len(self.history) + 1
         started = time.perf_counter()
         lr = schedule.learning_rate(
             number,
             peak=stage.lr,
-            steps=stage.steps,
+            steps=steps,
             warmup=self.config.warmup_steps,
             decay=self.config.schedule,
         )
         update = await stage.prepare(number)
 
-        async def apply_and_record() -> None:
+        async def apply_and_record() -> int:
             if number == 1:
                 await compute(self.learner.release)
             metrics = {"lr": lr, **await update.apply(lr), "seconds": time.perf_counter() - started}
+            if self.budget is not None:
+                metrics[STAGE] = index
             self.database.add_groups("train", step, "train", update.groups, metrics)
             self._add_to_history(Step.from_metrics(step, metrics))
             self.tracker.log(step, {f"train/{k}": v for k, v in metrics.items() if v is not None})
+            length = self._length_of(stage, step - number)
+            self.progress.expect(length)
             self.progress.advance(self._status())
-            if update.groups and number >= min(WINDOW, stage.steps):
+            if update.groups and number >= min(WINDOW, length):
                 self._warn(update.groups)
+            return length
 
         self._is_applying = True
-        await uninterrupted(apply_and_record())
+        length = await uninterrupted(apply_and_record())
         self._is_applying = False
+        return length
 
     def _add_to_history(self, step: Step) -> None:
         self.history.append(step)
@@ -155,6 +210,8 @@ class Loop:
                 f"reward {step.reward:.2f}",
                 f"{step.sampled_tokens / step.seconds:,.0f} tokens/s",
             ]
+            if (solved := step.measures.get("solved_share")) is not None:
+                parts += [f"{solved:.0%} solved"]
             if step.reference_share:
                 parts += [f"{step.reference_share:.0%} from the reference"]
         else:
@@ -206,27 +263,26 @@ class Loop:
         self._saved_step = max(checkpoints, default=0)
         self.database.set_aside_after(self._saved_step)
         self.validation.restore()
+        for step, metrics in self.database.metrics().items():
+            self._add_to_history(Step.from_metrics(step, metrics))
         if self.validation.is_on:
             await self._validate_checkpoints()
         if checkpoints:
             await compute(self.learner.load, checkpoints[self._saved_step], self.parts)
-        for step, metrics in self.database.metrics().items():
-            self._add_to_history(Step.from_metrics(step, metrics))
 
     async def _validate_checkpoints(self) -> None:
         """The start, and any checkpoint that should have a score and has none, as after the tools
         were edited. The start becomes a checkpoint unless a saved step has beaten it."""
         checkpoints, validation = self.folder.checkpoints(), self.validation
-        await self._validate(0)
+        await self._validate(0, self.progress)
         due = {validation.incumbent, *accumulate(stage.steps for stage in self.stages)}
-        lacking = [
-            step
-            for step in checkpoints
-            if step not in validation.steps and (step in due or step % self.config.eval_every == 0)
-        ]
+        due.update(map(self.steps_before, range(len(self.stages))))
+        if every := self.config.eval_every:
+            due.update(step for step in checkpoints if step % every == 0)
+        lacking = [step for step in checkpoints if step in due and step not in validation.steps]
         if 0 not in checkpoints and validation.best_of([0, *checkpoints]) == 0:
             keep = len(checkpoints) + 1  # The others have yet to compete with it.
             await uninterrupted(self._write_checkpoint(0, keep))
         for step in lacking:
             await compute(self.learner.load, checkpoints[step], self.parts)
-            await self._validate(step)
+            await self._validate(step, self.progress)

@@ -1,10 +1,10 @@
 """A step of learning from what was given: demonstrations, plain text or pairs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from etude.core.sampling import TokenSequence
+from etude.core.sampling import TokenSequence, derive_seed
 from etude.engine.worker import compute
 from etude.training import schedule
 from etude.training.learner import Learner
@@ -22,13 +22,17 @@ class OfflineStage:
     per_step: int
     updates: int
     seed: int
+    vary: Callable[[int, int], Item | None] = lambda index, seed: None
+    """From an item's index and a seed, any variant to learn in its place after the first pass."""
 
     async def prepare(self, step: int) -> Update:
         size = len(self.items)
-        indices = schedule.task_indices(
-            step, per_step=min(self.per_step, size), tasks=size, seed=self.seed
-        )
-        examples = [Example(sequence, 1.0) for i in indices for sequence in self.items[i]]
+        per_step = min(self.per_step, size)
+        indices = schedule.task_indices(step, per_step=per_step, tasks=size, seed=self.seed)
+        examples = []
+        for place, index in enumerate(indices, (step - 1) * per_step):
+            variant = self.vary(index, derive_seed(self.seed, place)) if place >= size else None
+            examples += [Example(sequence, 1.0) for sequence in variant or self.items[index]]
         await compute(self.learner.model.forget)
         batch = self.learner.batch(examples, self.loss, temperature=1)
         await batch.backward()

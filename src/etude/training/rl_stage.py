@@ -51,17 +51,29 @@ class RLStage:
         examples = await compute(method.credit, groups)
         if self.corrects_sampler:
             examples = with_sampler_logprobs(examples, groups)
-        batch = self.learner.batch(examples, method.loss, self.run.sampling.temperature)
+        temperature = self.run.sampling.temperature
+        first, *later = minibatches(examples, method.minibatch)
+        batch = self.learner.batch(first, method.loss, temperature)
         await batch.backward()
 
         async def apply(lr: float) -> dict[str, float | None]:
+            learned = await batch.learn(self.learner, lr, self.updates)
+            for some in later:
+                next_batch = self.learner.batch(some, method.loss, temperature)
+                learned = await next_batch.learn(self.learner, lr, self.updates)
             return {
                 **measure(groups, examples, sampling_seconds),
-                **await batch.learn(self.learner, lr, self.updates),
+                **learned,
                 **await compute(method.after_step, groups),
             }
 
         return Update(apply, groups)
+
+
+def minibatches(examples: Sequence[Example], size: int | None) -> list[Sequence[Example]]:
+    """At least one. Their sizes are as even as can be, so that no update rests on a remainder."""
+    count = max(1, round(len(examples) / size)) if size else 1
+    return [examples[start::count] for start in range(count)]
 
 
 def with_sampler_logprobs(examples: Sequence[Example], groups: Sequence[Group]) -> list[Example]:

@@ -132,6 +132,8 @@ class Setup:
     """The run's."""
     strategy_context: StrategyContext
     """To build a strategy with. It holds the run's tools or environment."""
+    demonstration: Callable[[Task], TokenSequence | None] = lambda task: None
+    """A task's written solution, or its reference if that is the reply to teach."""
 
 
 @dataclass(frozen=True)
@@ -189,6 +191,11 @@ class Method:
     """How the model is meant to answer. By default once, or act with tools or an environment."""
     keeps_scale: bool = False
     """Whether a reward that is three times as large gives three times the advantage."""
+    minibatch: int | None = None
+    """Examples in each optimiser step, if not all of the step's. Only for a loss that does not
+    read `old_logprobs`, since later minibatches meet weights that have changed."""
+    lr_scale: float = 1.0
+    """Multiplies the learning rate. A supervised loss bears more than a policy gradient."""
 
 
 @dataclass(frozen=True)
@@ -206,8 +213,18 @@ class Stage:
 
     label: str
     steps: int
+    """Under a time budget, the most that it takes."""
     lr: float
     prepare: Callable[[int], Awaitable[Update]]
     """Takes the step's number within the stage, from 1."""
-    at_end: Callable[[], Awaitable[None]] | None = None
-    """May be called again after a resume."""
+    at_end: Callable[[int], Awaitable[None]] | None = None
+    """Takes the run's steps so far. It may be called again after a resume."""
+    time_share: float = 1.0
+    """The most that it takes of the time that is left for training when it begins."""
+    answers_a_step: float | None = None
+    """The time of a step, in greedy answers, if the starting model would not show it."""
+    validates_within: bool = True
+    """False if only its end is worth validating. A few validation tasks would often choose an
+    earlier step by chance, although the model improves as the learning rate falls."""
+    must_gain: bool = False
+    """Whether it begins from the best step so far, which stays unless this stage beats it."""

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from etude.core.attempt import Group
-from etude.core.progress import Tracker
+from etude.core.progress import Progress, Tracker
 from etude.core.task import Task
 from etude.evaluation.scores import Score, mean_scores, score_groups
 from etude.store.database import VALIDATION_LOSS, Database
@@ -13,7 +13,8 @@ PHASE = "validation"
 TIE_DIGITS = 9
 """Mean scores that differ only by the rounding of their sums are equal."""
 
-Evaluate = Callable[[Sequence[Task]], Awaitable[list[Group]]]
+Evaluate = Callable[[Sequence[Task], Callable[[], None]], Awaitable[list[Group]]]
+"""Takes the tasks, and what to call after each attempt."""
 
 
 def validation_split(database: Database) -> str:
@@ -66,19 +67,26 @@ class Validation:
 
         return max(measured, key=merit, default=None)
 
+    def beats(self, step: int, other: int) -> bool:
+        """By its mean score."""
+        if not {step, other} <= self._means.keys():
+            return False
+        return round(self._means[step] - self._means[other], TIE_DIGITS) > 0
+
     def restore(self) -> None:
         for step in self.database.counts(PHASE):
             self._add(step, self.database.groups(PHASE, step))
         self.losses = self.database.validation_losses()
 
-    async def measure(self, step: int, tracker: Tracker) -> None:
+    async def measure(self, step: int, tracker: Tracker, progress: Progress) -> None:
         if not self.is_on or step in self.steps:
             return
         groups: list[Group] = []
         metrics: dict[str, float] = {}
         with self.database.timing("evaluating"):
             if self.tasks and self.evaluate:
-                groups = await self.evaluate(self.tasks)
+                progress.begin("Validating", len(self.tasks))
+                groups = await self.evaluate(self.tasks, progress.advance)
             if self.measure_loss:
                 metrics[VALIDATION_LOSS] = await self.measure_loss()
         self.database.add_groups(PHASE, step, self.split, groups, metrics)

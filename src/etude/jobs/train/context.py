@@ -9,6 +9,7 @@ from typing import Any
 
 from etude.checkers.base import Checker
 from etude.config.train import LearnSettings
+from etude.core.attempt import Check
 from etude.core.env import EnvFactory
 from etude.core.errors import InputError
 from etude.core.launch import launch
@@ -19,9 +20,11 @@ from etude.core.text import count
 from etude.engine.forward.tree import count_nodes
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
+from etude.evaluation.solver import Solver
 from etude.jobs.train.plan import TrainJob
 from etude.policy.environments import strategy_context_of
 from etude.strategies.context import StrategyContext
+from etude.strategies.table import make_strategy
 from etude.training.learner import Learner
 from etude.training.offline_stage import Item, OfflineStage
 from etude.training.optimiser import Optimiser
@@ -52,6 +55,8 @@ class TrainProgram:
     """The result's findings, from the weights that are kept."""
     warm_start: bool = False
     """Whether the first stage only prepares for the second, and is measured as a baseline."""
+    reply_tokens: float | None = None
+    """The mean length of the replies that are taught, if any are."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,25 @@ class TrainContext:
 
     def strategy_context(self, sampling: Sampling) -> StrategyContext:
         return strategy_context_of(self.base_strategy_context, sampling, self.model)
+
+    def greedy_solver(
+        self, program: TrainProgram, max_tokens: int | None = None, check: Check | None = None
+    ) -> Solver:
+        """Answers as the run is measured."""
+        greedy = Sampling(max_tokens or self.settings.max_tokens or 1, min_tokens=0, temperature=0)
+        strategy = make_strategy(self.strategy_of(program), self.strategy_context(greedy))
+        return Solver(strategy, program.sampler or self.sampler, check or self.checker)
+
+    @property
+    def is_constrained(self) -> bool:
+        return False
+
+    def closing_answers(self, program: TrainProgram) -> int:
+        """The greedy answers that follow the last step."""
+        splits = self.job.splits
+        if self.job.record.measure != "answers":
+            return 0
+        return len(splits.validation) + len(splits.test)
 
     def sequence(self, messages: tuple[Message, ...], reply: str | Message) -> TokenSequence:
         chat = self.model.chat

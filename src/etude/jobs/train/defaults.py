@@ -1,6 +1,5 @@
 """Settings that the user left open, chosen from the tasks and the model."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.engine.model import LocalModel
 from etude.jobs.dataset import REPLY_CHECKERS
+from etude.jobs.train import stages
 from etude.jobs.train.plan import TrainJob
 from etude.tasks.given import given_of, replies_among
 
@@ -21,9 +21,6 @@ BASE_LR, BASE_WIDTH = 2e-5, 576
 """The rate of `train` for a model of this width. A wider one's is lower in proportion."""
 LR_FACTORS = {"train": 1, "distill": 10, "prefer": 0.25}
 LORA_LR_FACTORS = {"train": 10, "distill": 50, "prefer": 2.5}
-SUPERVISED_FROM = 1000
-"""From so many training tasks on, sampling would see less than half of them."""
-SUPERVISED_BATCH, MAX_SUPERVISED_STEPS = 32, 500
 
 
 def is_teachable(task: Task, specs: Sequence[Spec]) -> bool:
@@ -51,13 +48,17 @@ def resolve(job: TrainJob, model: LocalModel, progress: Progress) -> dict[str, A
     if isinstance(settings, TrainSettings):
         chosen = _for_sampling(job, settings, model, progress)
     else:
-        given = (replies for task in job.splits.train for replies in given_of(task))
-        replies = [model.chat.written(m) for each in given for m in replies_among(each)]
+        replies = _given_replies(job, model)
         tokens = _room_for(replies, model) if replies else WORKING_TOKENS
         chosen = {"max_tokens": settings.max_tokens or max(tokens, job.record.least_tokens)}
     if settings.lr is None:
         chosen["lr"] = _learning_rate(settings, model)
     return chosen
+
+
+def _given_replies(job: TrainJob, model: LocalModel) -> list[str]:
+    given = (replies for task in job.splits.train for replies in given_of(task))
+    return [model.chat.written(message) for each in given for message in replies_among(each)]
 
 
 def _longest(replies: Iterable[str], model: LocalModel) -> int:
@@ -87,18 +88,13 @@ def _for_sampling(
         raise InputError("--learn-from-reference needs tasks with answers.")
     if teaches is None:
         teaches = (teachable or abstains) and not thinks
-        if teaches:
-            what = f'to say "{ABSTENTION}"' if abstains else "from its reference answer"
-            progress.note(
-                f"A group of only wrong attempts learns {what}. "
-                "--no-learn-from-reference turns this off."
-            )
-        else:
+        if not teaches:
             chosen["learn_from_reference"] = False
             if teachable:
                 progress.note(
                     "The model thinks before it answers, so it is not taught bare answers."
                 )
+    notes_teaching = teaches and settings.learn_from_reference is None
     teaches = teaches and not abstains
 
     answers = [task.answer or "" for task in tasks]
@@ -115,6 +111,8 @@ def _for_sampling(
         if not is_brief:
             tokens = THINKING_TOKENS if thinks else WORKING_TOKENS
         for_answer = _room_for(answers, model) if teaches or teachable else 0
+        if solutions := _given_replies(job, model):
+            tokens = _room_for(solutions, model)
         chosen["max_tokens"] = max(tokens, for_answer, settings.min_tokens, job.record.least_tokens)
         progress.note(f"Replies may take {chosen['max_tokens']:,} tokens. --max-tokens sets that.")
     elif (teaches or teachable) and (longest := _longest(answers, model)) > settings.max_tokens:
@@ -123,13 +121,11 @@ def _for_sampling(
             f"{settings.max_tokens:,} it is always truncated, and never right."
         )
 
-    is_open = not settings.model_fields_set & {"steps", "method", "supervised_steps", "kl"}
-    is_large = len(tasks) >= SUPERVISED_FROM and not job.record.follows
-    if is_open and is_large and is_brief and teaches:
-        steps = min(MAX_SUPERVISED_STEPS, math.ceil(len(tasks) / SUPERVISED_BATCH))
-        chosen["supervised_steps"] = steps
+    chosen |= stages.choose(job, model, progress, teaches_answers=is_brief and teaches)
+    if notes_teaching and chosen.get("method", settings.method) != stages.EXPERT_ITERATION:
+        what = f'to say "{ABSTENTION}"' if abstains else "from its reference answer"
         progress.note(
-            f"Sampling would see few of these tasks, so {steps} supervised steps on their answers "
-            "come first. --supervised-steps 0 turns this off."
+            f"A group of only wrong attempts learns {what}. "
+            "--no-learn-from-reference turns this off."
         )
     return chosen

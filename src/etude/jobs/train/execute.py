@@ -7,10 +7,11 @@ from typing import Any
 
 from etude.config.train import DistillSettings
 from etude.core.blocking import run
+from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.jobs.audit import quick_audit
 from etude.jobs.report import write_report
-from etude.jobs.results import TrainResult
+from etude.jobs.results import TrainEstimate, TrainResult
 from etude.jobs.train import data, metric, teacher
 from etude.jobs.train.launch import on_first_process
 from etude.jobs.train.plan import TrainJob, plan
@@ -31,6 +32,27 @@ def plan_and_execute(
     def work() -> TrainResult:
         job = plan(command, arguments, progress, resume=resume, config=config)
         return execute(job, progress)
+
+    return on_first_process(work)
+
+
+def plan_and_estimate(
+    command: str,
+    arguments: Mapping[str, Any],
+    progress: Progress,
+    *,
+    resume: bool = False,
+    config: str | PathLike[str] | None = None,
+) -> TrainEstimate:
+    def work() -> TrainEstimate:
+        job = plan(command, arguments, progress, resume=resume, config=config)
+        if job.resumed or getattr(job.settings, "vllm_url", None):
+            raise InputError("--estimate is for a new run that samples here, without vLLM.")
+        job = _as_stored(_with_audit(job, progress))
+        progress.begin(f"Loading {job.settings.model}")
+        from etude.jobs.train import trainer
+
+        return run(trainer.estimate(job, progress), progress)
 
     return on_first_process(work)
 

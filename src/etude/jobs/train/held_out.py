@@ -1,13 +1,15 @@
 """Measures a run on the tasks that it does not train on: the validation tasks, which choose the
 best step, and the held-out ones, before and after training and against the baselines."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+import math
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
 
-from etude.core.attempt import Check, Group
+from etude.checkers.specs import Spec
+from etude.core.attempt import Group
 from etude.core.errors import EtudeError
 from etude.core.sampling import Sampling
 from etude.core.task import Task
@@ -21,6 +23,8 @@ from etude.evaluation.solver import Solver, require_working_checker
 from etude.jobs.results import Baseline, Change, HeldOutLoss, TrainResult
 from etude.jobs.train import verdicts
 from etude.jobs.train.context import TrainContext, TrainProgram
+from etude.jobs.train.costs import Work
+from etude.jobs.train.timing import RunClock
 from etude.stats.clusters import ClusterSums
 from etude.stats.paired import FEW_TASKS
 from etude.store.database import Database
@@ -31,12 +35,28 @@ from etude.training.validation import Validation, validation_split
 
 LENIENT_TASKS = 400
 """The lenient baseline makes long replies, so a large test set's is measured on a sample."""
+ALWAYS_WHOLE, SAMPLE = 200, 64
+"""Of more held-out tasks than the first, the starting model answers a sample before the rest."""
+STORED_AT_ONCE = 256
+BEFORE_TIME_SHARE, LENIENT_TIME_SHARE = 0.25, 0.02
+"""Of a time budget, the most that the starting model's replies, and their longer ones, may take."""
+
+
+def scores_nothing(groups: Sequence[Group], specs: Sequence[Spec]) -> bool:
+    """Credit for some fields of a JSON answer is nothing either, since it is judged whole."""
+    verdicts = verdicts_of(groups)
+    if any(verdict.correct or verdict.failed for verdict in verdicts):
+        return False
+    return all(spec.name == "json" for spec in specs) or not any(v.score for v in verdicts)
 
 
 class HeldOutEvaluator:
     """Replies are greedy. Each measurement is stored, so a resumed run does not repeat it."""
 
-    def __init__(self, context: TrainContext, program: TrainProgram, database: Database) -> None:
+    def __init__(
+        self, context: TrainContext, program: TrainProgram, database: Database, clock: RunClock
+    ) -> None:
+        self._clock = clock
         self._context, self._program, self._database = context, program, database
         self._measure = context.job.record.measure
         self._tasks = [] if self._measure == "likelihood" else context.job.splits.test
@@ -82,7 +102,7 @@ class HeldOutEvaluator:
         if self._program.evaluate is not None:
             groups = await self._program.evaluate(tasks)
         else:
-            solver = self._solver(self._max_tokens, self._context.checker)
+            solver = self._context.greedy_solver(self._program)
             groups = await solver.solve(tasks, on_attempt=on_attempt)
         is_any_judged = any(group.judged for group in groups)
         if not (is_any_judged or await self._checker_still_works(groups)):
@@ -106,31 +126,62 @@ class HeldOutEvaluator:
         self._losses_before = await self._losses()
         if not self._tasks:
             return
-        before = await self._stored("before", 0, lambda: self._held_out("before training"))
-        if self._measure == "answers":
-            checker, progress = self._context.checker, self._context.progress
-            is_single = self._strategy == "once"  # Longer traces might not fit the context.
-            tokens = baselines.ample_tokens(self._max_tokens) if is_single else self._max_tokens
-            ample = self._solver(tokens, checker.lenient) if tokens > self._max_tokens else None
+        before = await self._answer_start()
+        if self._measure == "answers" and not self._database.counts("lenient"):
             drawn = {task.id for task in shuffled(self._tasks, 0)[:LENIENT_TASKS]}
             sample = [group for group in before if group.task.id in drawn]
-            await self._stored(
-                "lenient", 0, lambda: baselines.lenient_baseline(sample, ample, checker, progress)
-            )
+            checker, progress = self._context.checker, self._context.progress
+            with self._database.timing("evaluating"):
+                ample = self._ample_solver(sample)
+                lenient = await baselines.lenient_baseline(sample, ample, checker, progress)
+            self._database.add_groups("lenient", 0, "test", lenient)
 
-    async def measure_warm_start(self) -> None:
+    async def _answer_start(self) -> list[Group]:
+        """Only a sample of a large file, if the rest would show nothing or take too long."""
+        if len(self._tasks) <= ALWAYS_WHOLE or self._measure != "answers":
+            return await self._answer("before", 0, "before training")
+        drawn = {task.id for task in shuffled(self._tasks, 0)[:SAMPLE]}
+        sample = await self._answer("before", 0, "a sample before training", only=drawn)
+        if self._database.counts("lenient"):  # The choice was made before the run was stopped.
+            return sample
+        if scores_nothing(sample, self._context.job.specs):
+            why = "gets none of them right"
+        elif not self._has_time(BEFORE_TIME_SHARE, Work.of(sample).total * len(self._tasks)):
+            why = "would take too much of --minutes for all"
+        else:
+            return await self._answer("before", 0, "before training")
+        self._context.progress.note(
+            f"The starting model is measured on {SAMPLE} held-out tasks, since it {why}."
+        )
+        return sample
+
+    def _ample_solver(self, before: Sequence[Group]) -> Solver | None:
+        """For replies that were cut off. Longer traces might not fit a strategy's context, and a
+        constrained reply has no room to stop later."""
+        if self._strategy != "once" or self._context.is_constrained:
+            return None
+        tokens = baselines.ample_tokens(self._max_tokens)
+        cut = sum(group.attempts[0].truncated for group in before)
+        if not self._has_time(LENIENT_TIME_SHARE, cut * Work(reply=tokens).total):
+            return None
+        return self._context.greedy_solver(self._program, tokens, self._context.checker.lenient)
+
+    def _has_time(self, share: float, work: float) -> bool:
+        minutes = self._context.settings.minutes
+        return minutes is None or work * self._clock.seconds_for_work() <= share * 60 * minutes
+
+    async def measure_warm_start(self, step: int) -> None:
         if self._tasks:
-            step = self._program.stages[0].steps
-            await self._stored("supervised", step, lambda: self._held_out("the supervised pass"))
+            await self._answer("supervised", step, "the supervised start")
 
-    async def conclude(self, result: TrainResult) -> TrainResult:
+    async def conclude(self, result: TrainResult, warm_start_step: int) -> TrainResult:
         """Call it while the model has the weights that are kept."""
-        result = await self._measure_after(result)
+        result = await self._measure_after(result, warm_start_step)
         if result.steps and result.best_step == 0:
             return replace(result, verdict=verdicts.on_kept_start(result))
         return result
 
-    async def _measure_after(self, result: TrainResult) -> TrainResult:
+    async def _measure_after(self, result: TrainResult, warm_start_step: int) -> TrainResult:
         near_copies = self._context.job.record.near_copies
         if self._losses_before:
             result = self._with_losses(result, await self._losses(), set(near_copies))
@@ -138,9 +189,10 @@ class HeldOutEvaluator:
             return result
         stored = self._database.groups
         before, lenient = stored("before", 0), stored("lenient", 0)
-        after = await self._stored(
-            "after", len(result.steps), lambda: self._held_out("after training")
-        )
+        supervised = stored("supervised", warm_start_step)
+        if result.best_step == warm_start_step and not stored("after", len(result.steps)):
+            self._database.add_groups("after", len(result.steps), "test", supervised)
+        after = await self._answer("after", len(result.steps), "after training")
         constant: list[Group] = []
         if self._measure == "answers":
             replies = [group.attempts[0].reply for group in after]
@@ -153,7 +205,6 @@ class HeldOutEvaluator:
             warnings.append(
                 f"{count(len(self._tasks), 'held-out task')} can show only a large gain."
             )
-        supervised = stored("supervised", self._program.stages[0].steps)
         held_out = held_out_gain(before, after, near_copies, self._grouping)
         result = replace(
             result,
@@ -201,14 +252,25 @@ class HeldOutEvaluator:
             loss_without_near_copies=loss_of(rest) if has_rest else None,
         )
 
-    def _solver(self, max_tokens: int, check: Check) -> Solver:
-        greedy = Sampling(max_tokens, min_tokens=0, temperature=0)
-        strategy = make_strategy(self._strategy, self._context.strategy_context(greedy))
-        return Solver(strategy, self._program.sampler or self._context.sampler, check)
-
-    async def _held_out(self, when: str) -> list[Group]:
-        self._context.progress.begin(f"Evaluating {when}", len(self._tasks))
-        return await self._evaluate(self._tasks, self._context.progress.advance)
+    async def _answer(
+        self, phase: str, step: int, when: str, only: Collection[str] | None = None
+    ) -> list[Group]:
+        """Answers the held-out tasks that the store lacks, or `only` those with these ids, and
+        returns all that it then has."""
+        stored = {group.task.id for group in self._database.groups(phase, step)}
+        wanted = [i for i, task in enumerate(self._tasks) if only is None or task.id in only]
+        missing = [place for place in wanted if self._tasks[place].id not in stored]
+        progress = self._context.progress
+        if missing:
+            progress.begin(f"Evaluating {when}", len(wanted), len(wanted) - len(missing))
+        # Parts of even size, since the last replies of each are decoded in a small batch.
+        size = math.ceil(len(missing) / max(1, round(len(missing) / STORED_AT_ONCE))) or 1
+        for start in range(0, len(missing), size):
+            places = missing[start : start + size]
+            with self._database.timing("evaluating"):
+                groups = await self._evaluate([self._tasks[i] for i in places], progress.advance)
+            self._database.add_groups(phase, step, "test", groups, places=places)
+        return self._database.groups(phase, step)
 
     async def _losses(self) -> list[float]:
         if not (items := self._program.held_out):
@@ -217,18 +279,10 @@ class HeldOutEvaluator:
             logprobs = await self._mean_logprobs(items, "Measuring the loss")
         return [fmean(-logprob for logprob in of_item) for of_item in logprobs]
 
-    async def _stored(
-        self, phase: str, step: int, measure: Callable[[], Awaitable[list[Group]]]
-    ) -> list[Group]:
-        if not (groups := self._database.groups(phase, step)):
-            with self._database.timing("evaluating"):
-                groups = await measure()
-            self._database.add_groups(phase, step, "test", groups)
-        return groups
-
 
 def _examples(before: list[Group], after: list[Group]) -> tuple[Change, ...]:
     """Up to two tasks that were fixed, one that broke and one still wrong; else the first few."""
+    later = {group.task.id: group for group in after}
     changes = [
         Change(
             prompt=old.task.prompt,
@@ -238,7 +292,7 @@ def _examples(before: list[Group], after: list[Group]) -> tuple[Change, ...]:
             right_before=old.verdicts[0].correct,
             right_after=new.verdicts[0].correct,
         )
-        for old, new in zip(before, after, strict=True)
+        for old, new in ((old, later[old.task.id]) for old in before)
     ]
     chosen = []
     for outcomes, most in (((False, True), 2), ((True, False), 1), ((False, False), 1)):

@@ -3,8 +3,9 @@
 It writes no run, loads no model and pays no teacher, and it does not import torch.
 """
 
+import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
 
@@ -55,6 +56,8 @@ class TrainJob:
     resumed: bool = False
     edited_tools: tuple[str, ...] = ()
     """The tools and methods whose code has changed while the run was stopped."""
+    started: float = field(default_factory=time.monotonic, compare=False)
+    """When the command began, which a time budget counts from."""
 
 
 @dataclass(frozen=True)
@@ -92,13 +95,16 @@ def plan(
     config: str | PathLike[str] | None = None,
 ) -> TrainJob:
     """`arguments` are the settings, with `tasks`, `test`, `checker` and `out`."""
+    started = time.monotonic()
     given = merge_config(config, arguments)
     if given.pop("resume", False) is True:
         resume = True
     request = _request(command, given)
     if is_restarted(request.out.path if request.out else None, RECORD) or resume:
-        return _plan_resumed(request, progress)
-    return _plan_new(request, progress)
+        job = _plan_resumed(request, progress)
+    else:
+        job = _plan_new(request, progress)
+    return replace(job, started=started)
 
 
 def _request(command: str, arguments: Mapping[str, Any]) -> _Request:

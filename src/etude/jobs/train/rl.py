@@ -1,19 +1,24 @@
-"""The program of `etude train`: a supervised pass if one is due, and then the method."""
+"""The program of `etude train`: a supervised start if one is due, and then the method."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
 from typing import Any
 
 from etude.checkers.abstaining import ABSTENTION
-from etude.config.train import FLAGS, TrainSettings
+from etude.config.train import FLAGS, MAX_STEPS, TrainSettings
 from etude.core.errors import InputError
+from etude.core.messages import Message
 from etude.core.sampling import Sampling, TokenSequence
 from etude.core.task import Task
 from etude.engine.worker import compute
 from etude.evaluation.solver import Solver
-from etude.jobs.train import defaults, method_lookup
+from etude.jobs.train import costs, defaults, method_lookup, stages
 from etude.jobs.train.context import Builder, TrainContext, TrainProgram, new_optimiser
 from etude.policy.loading import ballot_for
 from etude.strategies.table import acts, make_strategy
+from etude.tasks.given import as_message, given_of
 from etude.tasks.splitting import shuffled
 from etude.training.cera.stage import TeamStage
 from etude.training.cera.team import Team, TeamSampler
@@ -24,6 +29,11 @@ from etude.training.methods.table import METHODS
 from etude.training.offline_stage import OfflineStage
 from etude.training.rl_stage import RLStage, draw_for
 from etude.training.seams import Method, Setup, Stage
+
+SUPERVISED_BATCH = 32
+"""If the user gave the number of supervised steps, and no size."""
+SOLUTIONS_TIME_SHARE = 1 / 3
+"""Where few tasks have a solution, most of the time goes to finding the others'."""
 
 
 def choose(settings: TrainSettings, own: method_lookup.Factory | None) -> Builder:
@@ -41,15 +51,17 @@ def _build(make: Callable[[Setup], Method], context: TrainContext) -> TrainProgr
         model=context.model,
         tasks=tasks,
         sampling=sampling,
-        steps=settings.steps,
+        steps=settings.steps or MAX_STEPS,
         prompts_per_step=settings.prompts_per_step,
         samples=settings.samples,
         seed=settings.seed,
         strategy_context=context.strategy_context(sampling),
+        demonstration=partial(_demonstration, context),
     )
     method = make(run)
     _require_usable(method, settings)
-    if settings.learn_from_reference is not False:
+    is_search = settings.method == stages.EXPERT_ITERATION  # It teaches the references itself.
+    if settings.learn_from_reference is not False and not is_search:
         method = _with_references(method, context, settings)
     strategy = method.strategy or settings.usual_strategy
     if settings.is_interactive and (isinstance(method, TeamMethod) or not acts(strategy)):
@@ -67,7 +79,7 @@ def _build(make: Callable[[Setup], Method], context: TrainContext) -> TrainProgr
     async def review() -> dict[str, Any]:
         if method.review is None:
             return {}
-        return await method.review(draw_for(settings.steps + 1, run, solver))
+        return await method.review(draw_for(run.steps + 1, run, solver))
 
     stage = RLStage(
         method=method,
@@ -77,16 +89,21 @@ def _build(make: Callable[[Setup], Method], context: TrainContext) -> TrainProgr
         updates=settings.updates_per_batch,
         corrects_sampler=context.rollout_sampler is not None,
     )
-    stages = [Stage("Training", settings.steps, settings.lr, stage.prepare)]
+    rewards = Stage("Training", run.steps, settings.lr * method.lr_scale, stage.prepare)
+    if is_search:
+        rewards = replace(rewards, validates_within=False, answers_a_step=_search_cost(run))
+    program = TrainProgram([rewards], parts=method.parts, strategy=method.strategy, review=review)
     if settings.supervised_steps:
-        stages.insert(0, _supervised_pass(context, settings))
-    return TrainProgram(
-        stages,
-        parts=method.parts,
-        strategy=method.strategy,
-        review=review,
-        warm_start=len(stages) > 1,
-    )
+        return _with_supervised_start(program, context, settings)
+    return program
+
+
+def _search_cost(run: Setup) -> float:
+    """Of a step, in greedy answers. Learning takes as long as the greedy replies, and a search
+    about a third of the answers that it may try."""
+    sample = run.tasks[:: max(1, len(run.tasks) // 64)]
+    searched_share = fmean(run.demonstration(task) is None for task in sample)
+    return run.prompts_per_step * (2 + searched_share * run.samples / 3)
 
 
 def _require_usable(method: object, settings: TrainSettings) -> None:
@@ -103,27 +120,48 @@ def _with_references(method: Method, context: TrainContext, settings: TrainSetti
     def reference(task: Task) -> TokenSequence | None:
         if settings.confidence is not None:
             return _sequence(context, task, ABSTENTION)
-        wanted = settings.learn_from_reference or defaults.is_teachable(task, context.job.specs)
-        return _sequence(context, task, task.answer) if wanted else None
+        return _demonstration(context, task)
 
     score = 1.0 if settings.confidence is None else 0.0
     return with_references(method, reference, score, settings.prompts_per_step)
 
 
-def _sequence(context: TrainContext, task: Task, reply: str | None) -> TokenSequence | None:
+def _demonstration(context: TrainContext, task: Task) -> TokenSequence | None:
+    settings = context.settings
+    assert isinstance(settings, TrainSettings)
+    teaches = settings.learn_from_reference
+    if teaches is None:
+        teaches = defaults.is_teachable(task, context.job.specs)
+    return _sequence(context, task, _reply_to_teach(task)) if teaches or given_of(task) else None
+
+
+def _reply_to_teach(task: Task) -> str | Message | None:
+    return as_message(given_of(task)[0][-1]) if given_of(task) else task.answer
+
+
+def _sequence(
+    context: TrainContext, task: Task, reply: str | Message | None
+) -> TokenSequence | None:
     sequence = None if reply is None else context.sequence(task.messages, reply)
     return sequence if sequence and context.fits(sequence) else None
 
 
-def _supervised_pass(context: TrainContext, settings: TrainSettings) -> Stage:
+def _with_supervised_start(
+    program: TrainProgram, context: TrainContext, settings: TrainSettings
+) -> TrainProgram:
     assert settings.supervised_steps and settings.lr is not None
-    steps, per_step = settings.supervised_steps, defaults.SUPERVISED_BATCH
-    tasks = [task for task in context.job.splits.train if task.answers]
+    steps, per_step = settings.supervised_steps, settings.supervised_batch_size or SUPERVISED_BATCH
+    every = context.job.splits.train
+    if settings.reply_column and settings.learn_from_reference is False:
+        tasks = [task for task in every if given_of(task)]
+    else:
+        tasks = [task for task in every if task.answers or given_of(task)]
+    is_mostly_taught = stages.is_mostly_taught(len(tasks), len(every))
     if len(tasks) > steps * per_step:
         tasks = shuffled(tasks, settings.seed)[: steps * per_step]
-    sequences = (_sequence(context, task, task.answer) for task in tasks)
-    items = [(sequence,) for sequence in sequences if sequence]
-    if not items:
+    pairs = ((task, _sequence(context, task, _reply_to_teach(task))) for task in tasks)
+    taught = [(task, sequence) for task, sequence in pairs if sequence]
+    if not taught:
         raise InputError("--supervised-steps needs tasks with answers.")
     if settings.kl:
         context.progress.warn("--kl pulls towards the model from before the supervised pass.")
@@ -133,7 +171,8 @@ def _supervised_pass(context: TrainContext, settings: TrainSettings) -> Stage:
         * defaults.lr_factor("distill", settings)
         / defaults.lr_factor("train", settings)
     )
-    stage = OfflineStage(
+    items = [(sequence,) for _, sequence in taught]
+    offline = OfflineStage(
         items=items,
         loss=CrossEntropy(),
         learner=context.learner,
@@ -141,7 +180,21 @@ def _supervised_pass(context: TrainContext, settings: TrainSettings) -> Stage:
         updates=1,
         seed=settings.seed,
     )
-    return Stage("Learning the references", steps, lr, stage.prepare)
+    supervised = Stage(
+        label="Learning the solutions" if settings.reply_column else "Learning the references",
+        steps=steps,
+        lr=lr,
+        prepare=offline.prepare,
+        time_share=1.0 if is_mostly_taught else SOLUTIONS_TIME_SHARE,
+        validates_within=False,
+    )
+    (rewards,) = program.stages
+    return replace(
+        program,
+        stages=[supervised, replace(rewards, must_gain=True)],
+        warm_start=True,
+        reply_tokens=costs.mean_reply_tokens(items),
+    )
 
 
 def _for_team(
@@ -163,7 +216,7 @@ def _for_team(
         return {"routing": await stage.routing(splits.test)} if splits.test else {}
 
     return TrainProgram(
-        [Stage("Training", settings.steps, settings.lr, stage.prepare)],
+        [Stage("Training", run.steps, settings.lr, stage.prepare)],
         parts={"team": stage},
         sampler=TeamSampler(team, context.sampler, ballot_for(context.job.specs)),
         save=team.save,

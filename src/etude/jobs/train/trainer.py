@@ -2,8 +2,9 @@
 
 import gc
 import platform
-from contextlib import AsyncExitStack, closing
-from dataclasses import asdict, replace
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -24,13 +25,15 @@ from etude.engine.memory.planning import ComputeOptions
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 from etude.jobs.dataset import SPLITS
-from etude.jobs.results import TrainResult
+from etude.jobs.results import TrainEstimate, TrainResult
 from etude.jobs.train import backends, defaults, preference, rl, sft
 from etude.jobs.train.context import Builder, TrainContext, TrainProgram
+from etude.jobs.train.estimate import try_and_estimate
 from etude.jobs.train.held_out import HeldOutEvaluator
 from etude.jobs.train.method_lookup import Factory
 from etude.jobs.train.plan import TrainJob
 from etude.jobs.train.resume import reopen
+from etude.jobs.train.timing import RunClock
 from etude.policy.environments import open_strategy_context
 from etude.policy.judge import checker_conditions
 from etude.policy.lengths import check_lengths
@@ -43,7 +46,7 @@ from etude.store.database import Database
 from etude.store.files import atomically
 from etude.store.record import RunRecord
 from etude.store.run import REPORT
-from etude.training.loop import Loop, LoopConfig
+from etude.training.loop import Loop, LoopConfig, usual_eval_every
 from etude.training.methods.table import WITH_CRITIC
 
 PACKAGES = ("etude", "torch", "transformers", "peft")
@@ -58,9 +61,19 @@ def builder_for(settings: LearnSettings, own: Factory | None = None) -> Builder:
     return sft.choose(settings)
 
 
-async def train(job: TrainJob, progress: Progress) -> TrainResult:
+@dataclass(frozen=True)
+class _Prepared:
+    """A run with its model loaded, of which nothing is written yet."""
+
+    context: TrainContext
+    program: TrainProgram
+    checker_digest: str
+
+
+@asynccontextmanager
+async def _prepare(job: TrainJob, progress: Progress) -> AsyncIterator[_Prepared]:
     settings, splits = job.settings, job.splits
-    build = builder_for(settings, job.factory)
+    builder_for(settings, job.factory)  # An unknown method need not wait for the model.
     confidence = settings.confidence if isinstance(settings, TrainSettings) else None
     conditions = checker_conditions(settings, splits.labels, confidence)
     checker_digest = files_digest(job.specs, conditions)  # Before a call changes its state.
@@ -87,16 +100,28 @@ async def train(job: TrainJob, progress: Progress) -> TrainResult:
             base_strategy_context=strategy_context,
             rollout_sampler=rollout_sampler,
         )
-        program = await build(context)
+        program = await builder_for(job.settings, job.factory)(context)
         _check_lengths(context)
+        yield _Prepared(context, program, checker_digest)
 
-        record = _record(context, program, checker_digest)
+
+async def estimate(job: TrainJob, progress: Progress) -> TrainEstimate:
+    async with _prepare(job, progress) as prepared:
+        return await try_and_estimate(prepared.context, prepared.program)
+
+
+async def train(job: TrainJob, progress: Progress) -> TrainResult:
+    async with _prepare(job, progress) as prepared:
+        context, program = prepared.context, prepared.program
+        job, settings = context.job, context.settings
+        record = _record(context, program, prepared.checker_digest)
+        ready = partial(reopen, job=job, record=record, checker=context.checker, progress=progress)
         async with writing_run(
             job.folder,
             record,
-            tasks={name: getattr(splits, name) for name in SPLITS},
+            tasks={name: getattr(job.splits, name) for name in SPLITS},
             resumed=job.resumed,
-            reopen=partial(reopen, job=job, record=record, checker=checker, progress=progress),
+            reopen=ready,
         ) as writer:
             if settings.checkpoint_folder:
                 job.folder.keep_checkpoints_in(Path(settings.checkpoint_folder))
@@ -191,9 +216,12 @@ def _check_space(job: TrainJob, model: LocalModel, progress: Progress) -> None:
         progress.warn(f"The disk may fill up: {text}")
 
 
-def _eval_every(settings: LearnSettings, program: TrainProgram) -> int:
-    steps = sum(stage.steps for stage in program.stages)
-    return settings.eval_every or max(10, steps // 5)
+def _eval_every(settings: LearnSettings, program: TrainProgram) -> int | None:
+    if settings.eval_every:
+        return settings.eval_every
+    if settings.minutes or not all(stage.validates_within for stage in program.stages):
+        return None
+    return usual_eval_every(sum(stage.steps for stage in program.stages))
 
 
 def _record(context: TrainContext, program: TrainProgram, checker_digest: str) -> RunRecord:
@@ -237,7 +265,8 @@ async def _train(
     tracker: Tracker,
 ) -> TrainResult:
     folder = writer.folder
-    evaluator = HeldOutEvaluator(context, program, database)
+    clock = RunClock(context, program, database)
+    evaluator = HeldOutEvaluator(context, program, database, clock)
     await evaluator.measure_before()
 
     stages = list(program.stages)
@@ -253,6 +282,7 @@ async def _train(
         progress=context.progress,
         validation=evaluator.validation(),
         tracker=tracker,
+        budget=clock.budget(),
     )
     await loop.run()
 
@@ -271,7 +301,9 @@ async def _train(
     with database.timing("saving"):
         await uninterrupted(compute(_save_model, context, program))
 
-    result = await evaluator.conclude(_result(context, writer.record, loop, best, findings))
+    warm_start_step = loop.steps_before(1) if program.warm_start else -1
+    result = _result(context, writer.record, loop, best, findings)
+    result = await evaluator.conclude(result, warm_start_step)
     if result.before is not None and result.after is not None:
         tracker.log(
             last, {"test/before": result.before.accuracy, "test/after": result.after.accuracy}

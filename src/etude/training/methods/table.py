@@ -5,6 +5,7 @@ from collections.abc import Callable
 from etude.training.methods.air import air
 from etude.training.methods.cera import cera_moa
 from etude.training.methods.dapo import dapo
+from etude.training.methods.expert import expert_iteration
 from etude.training.methods.g2rpo import g2rpo
 from etude.training.methods.grpo import cispo, dr_grpo, grpo, grpo_token, gspo, rloo
 from etude.training.methods.hicra import hicra
@@ -33,6 +34,7 @@ METHODS: dict[str, Callable[..., Method]] = {
     "sfr": sfr,
     "air": air,
     "proceed": proceed,
+    "expert-iteration": expert_iteration,
 }
 WITH_CRITIC = ("ppo", "sp3o")
 """The memory plan, which is made first, leaves room for these."""

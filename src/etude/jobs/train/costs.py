@@ -1,0 +1,55 @@
+"""What answering tasks takes on this machine, from the answers that a run has had so far."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from etude.core.attempt import Group
+from etude.engine.forward.tree import count_nodes
+from etude.engine.model import LocalModel
+from etude.training.offline_stage import Item
+
+DECODED_TOKEN = 3
+"""Work is counted in prompt tokens, and a reply's token takes about so many."""
+SAVED_BYTES_A_SECOND = 400e6
+REPORT_SECONDS = 4
+
+
+@dataclass(frozen=True)
+class Work:
+    """The mean tokens of an answer. What prompts share counts once."""
+
+    prompt: float = 0.0
+    reply: float = 0.0
+
+    @classmethod
+    def of(cls, groups: Sequence[Group]) -> "Work":
+        if not groups:
+            return cls()
+        made = [completion for group in groups for completion in group.completions]
+        prompt = count_nodes(completion.prompt_ids for completion in made)
+        reply = sum(completion.usage.completion for completion in made)
+        return cls(prompt / len(groups), reply / len(groups))
+
+    @property
+    def total(self) -> float:
+        return self.prompt + DECODED_TOKEN * self.reply
+
+
+def work_of_losses(items: Sequence[Item]) -> int:
+    return count_nodes(sequence.ids for item in items for sequence in item)
+
+
+def mean_reply_tokens(items: Sequence[Item]) -> float:
+    return fmean(sum(len(sequence.targets) for sequence in item) for item in items)
+
+
+def checkpoint_seconds(model: LocalModel) -> float:
+    """For the weights and two moments, in float32."""
+    trained = sum(weight.numel() for weight in model.trainable().values())
+    return 3 * 4 * trained / SAVED_BYTES_A_SECOND
+
+
+def closing_seconds(model: LocalModel) -> float:
+    """For the last checkpoint, the model and the report."""
+    return checkpoint_seconds(model) + 4 * model.size / SAVED_BYTES_A_SECOND + REPORT_SECONDS

@@ -1,0 +1,99 @@
+"""The stages of `etude train` where the user left them open: a supervised start, and its method."""
+
+import math
+from typing import Any
+
+from etude.config.train import MOST_EPOCHS_IN_TIME, TrainSettings
+from etude.core.progress import Progress
+from etude.core.task import Task
+from etude.core.text import count
+from etude.engine.forward.tree import count_nodes, shared_length
+from etude.engine.model import LocalModel
+from etude.jobs.train.plan import TrainJob
+from etude.tasks.given import as_message, given_of
+
+EXPERT_ITERATION = "expert-iteration"
+USUAL_STEPS = 60
+USUAL_EXAMPLES, USUAL_PASSES, MOST_EXAMPLES = 2400, 6, 16_000
+"""With no time budget, a small file is repeated towards the first, and a large one cut."""
+BATCH_SIZES = (8, 16, 32)
+STEPS_A_PASS = 200
+"""More steps than these in one pass gain less than their optimiser steps cost."""
+SEARCHED_TASKS, SEARCH_SAMPLES = 64, 16
+TASKS_A_MINUTE = 4
+"""Of the budget, for each step of a search, which then takes a few percent of it on a CPU."""
+POLICY_GRADIENT_FLAGS = {
+    *("method", "kl", "clip", "clip_high", "options", "updates_per_batch"),
+    *("temperature", "min_tokens", "vllm_url"),
+}
+"""Whoever gives one of these has a method in mind."""
+
+
+def is_mostly_taught(taught: int, tasks: int) -> bool:
+    """Whether so many tasks have a reply to learn that rewards have little to find."""
+    return taught >= 0.9 * tasks
+
+
+def choose(
+    job: TrainJob, model: LocalModel, progress: Progress, *, teaches_answers: bool
+) -> dict[str, Any]:
+    """Values for the settings. `teaches_answers` says whether a reference is the whole reply."""
+    settings, tasks = job.settings, job.splits.train
+    assert isinstance(settings, TrainSettings)
+    given = settings.model_fields_set
+    taught = [task for task in tasks if given_of(task) or (teaches_answers and task.answers)]
+    has_solutions = any(map(given_of, tasks))
+    is_open = not given & {"steps", "method", "kl"} and not job.record.follows
+
+    chosen: dict[str, Any] = {}
+    if taught and settings.supervised_steps is None and (has_solutions or is_open):
+        chosen |= _supervised_start(settings, taught, len(tasks), model)
+        what = count(len(taught), "written solution" if has_solutions else "reference answer")
+        progress.note(f"Supervised passes over {what} come first. --supervised-steps 0 skips them.")
+        if not given & POLICY_GRADIENT_FLAGS:
+            chosen["method"] = EXPERT_ITERATION
+    if chosen.get("method", settings.method) == EXPERT_ITERATION:
+        usual = _for_search(settings, len(taught), len(tasks))
+        chosen |= {name: value for name, value in usual.items() if name not in given}
+    if settings.steps is None and settings.minutes is None:
+        chosen.setdefault("steps", USUAL_STEPS)
+    return chosen
+
+
+def _supervised_start(
+    settings: TrainSettings, taught: list[Task], tasks: int, model: LocalModel
+) -> dict[str, Any]:
+    size = settings.supervised_batch_size or _batch_size(taught, model)
+    if settings.minutes is not None and is_mostly_taught(len(taught), tasks):
+        examples = MOST_EPOCHS_IN_TIME * len(taught)
+    else:
+        passes = min(USUAL_PASSES, max(1, round(USUAL_EXAMPLES / len(taught))))
+        examples = min(MOST_EXAMPLES, passes * len(taught))
+    steps = math.ceil(examples / min(size, len(taught)))
+    return {"supervised_steps": steps, "supervised_batch_size": size}
+
+
+def _batch_size(tasks: list[Task], model: LocalModel) -> int:
+    """Small batches learn more from each example. But every step pays for what the prompts share,
+    which should stay below a third of it."""
+    sample, chat = tasks[:: max(1, len(tasks) // 64)], model.chat
+    replies = (as_message(given_of(t)[0][-1]).text if given_of(t) else t.answer for t in sample)
+    sequences = [
+        (*chat.encode(task.messages), *chat.encode_reply(reply or ""))
+        for task, reply in zip(sample, replies, strict=True)
+    ]
+    shared = shared_length(min(sequences), max(sequences))
+    own = max(1, count_nodes(sequences) - shared) / len(sequences)
+    least = max(2 * shared / own, len(tasks) / STEPS_A_PASS)
+    return next((size for size in BATCH_SIZES if size >= least), BATCH_SIZES[-1])
+
+
+def _for_search(settings: TrainSettings, taught: int, tasks: int) -> dict[str, Any]:
+    usual = {"samples": SEARCH_SAMPLES, "prompts_per_step": min(tasks, SEARCHED_TASKS)}
+    if settings.minutes is not None:
+        size = min(2 * SEARCHED_TASKS, max(16, round(TASKS_A_MINUTE * settings.minutes)))
+        return usual | {"prompts_per_step": min(tasks, size)}
+    steps_a_pass = math.ceil(tasks / SEARCHED_TASKS)
+    if is_mostly_taught(taught, tasks):
+        return usual | {"steps": min(4, steps_a_pass)}
+    return usual | {"steps": min(24, 3 * steps_a_pass)}

@@ -11,6 +11,8 @@ from helpers import Recorder, stored, teach, train
 
 import etude
 from etude import InputError
+from etude.checkers.base import AnswerChecker
+from etude.checkers.json_value import JsonChecker
 from etude.store.run import RunFolder
 
 QUIET = {"progress": False}
@@ -58,6 +60,24 @@ def test_a_run_hands_its_answer_columns_to_a_file_that_has_them(run):
         etude.eval(ROWS[:1], model=run, out="again", **QUIET)
     assert stored("again", "test")[0].answer == '{"intent": "Weather", "slots": {"city": "Oslo"}}'
     assert etude.eval([("[1]", "[1]")], model=run, **QUIET).accuracy == 1
+
+
+def test_scores_of_the_first_json_checker_are_judged_again(endpoint, monkeypatch):
+    endpoint.answer = lambda body: completion('{"a": 1}')
+    rows = [("Q", '{"a": 1, "b": 2}')]
+    with monkeypatch.context() as patch:
+        patch.setattr(JsonChecker, "version", 1)
+        patch.setattr(JsonChecker, "compare", AnswerChecker.compare)
+        assert etude.eval(rows, base_url=endpoint.url, out="run", **QUIET).mean_score == 0
+    assert etude.eval(out="run", resume=True, **QUIET).mean_score == 2 / 3
+    assert len(endpoint.requests) == 1
+
+
+@pytest.mark.slow
+def test_training_on_new_rows_takes_the_answer_columns_of_its_run(model):
+    teach("distill", model, ROWS, answer_column=COLUMNS, steps=1, holdout=0, out="a")
+    teach("distill", "a", [ROWS[1] | {"text": "Hi"}], steps=1, holdout=0, out="b")
+    assert stored("b", "train")[0].answer == '{"intent": "Greet", "slots": {}}'
 
 
 def test_a_reply_that_was_cut_off_earns_no_credit(endpoint):

@@ -244,6 +244,8 @@ def files_digest(specs: Sequence[Spec], conditions: Conditions | None = None) ->
             fingerprint.add((given.judge_model, given.judge_url, weights_stamp(given.judge_model)))
         else:
             fingerprint.add((name, argument, argument.split()))
+            if (version := bare_checker(spec, given).version) > 1:
+                fingerprint.add(version)
             if isinstance(bare_checker(spec, given), CodeChecker):  # Over a limit, code is wrong.
                 fingerprint.add((float(given.timeout), given.code_memory))
             if name == "sql":

@@ -256,6 +256,8 @@ def _read_input(
     reading = settings.reading(request.specs)
     if (earlier := _run_on_same_files(request.source, lineage)) is not None:
         reading = recorded.as_trained(reading, earlier.record)
+    elif lineage.parent is not None:
+        reading = recorded.with_answers_of(reading, lineage.parent.record)
     if lineage.source is not None:
         tasks = data.from_run(lineage.source, settings)
     elif request.source is not None:

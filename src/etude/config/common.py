@@ -225,6 +225,8 @@ class TaskSettings(CheckSettings):
 
     def reading(self, specs: Sequence[Spec]) -> Reading:
         names = tuple(join_kind(spec.kind, spec.name) for spec in specs)
+        if self.database and not names:
+            names = ("sql",)
         return Reading(self.wanted(), self.answer_separator, names)
 
 

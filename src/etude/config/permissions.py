@@ -157,6 +157,8 @@ def for_settings(settings: Mapping[str, Any]) -> set[Permission]:
     for name, kind in (dict.fromkeys(ENDPOINTS, "endpoint") | {"vllm_url": "vllm"}).items():
         if url := settings.get(name):
             found.add(Permission(kind, (str(url).rstrip("/"),)))
+    if database := settings.get("database"):
+        found.add(Permission("read", (str(as_path(database).resolve()),)))
     if folder := settings.get("checkpoint_folder"):
         found.add(Permission("checkpoints", (str(as_path(folder).resolve()),)))
     return found

@@ -15,6 +15,7 @@ from etude.evaluation.audit.checker import CheckerAudit
 from etude.evaluation.audit.data import audit_data, audit_relations
 from etude.evaluation.audit.finding import Finding
 from etude.evaluation.audit.labels import audit_labels, quick_audit_labels
+from etude.evaluation.audit.queries import audit_queries
 from etude.evaluation.audit.replies import FORMS
 from etude.jobs.dataset import resolve_checkers
 from etude.jobs.results import AuditResult
@@ -25,7 +26,7 @@ from etude.tasks.sources import Source
 
 QUICK_TASKS, QUICK_ROWS = 8, 20_000
 """The quick audit tries the checker on so many tasks, and looks so many rows over."""
-FORMLESS = ("regex", "stdio", "python-tests", "reward", "repo", "app")
+FORMLESS = ("regex", "stdio", "python-tests", "sql", "reward", "repo", "app")
 SEVERITIES = ("error", "warning", "info")
 
 
@@ -51,7 +52,8 @@ def plan(
     test_tasks = []
     if test is not None:
         test_tasks = load_tasks(test, replace(reading, usual_split="test"), progress).tasks
-    return AuditJob(settings, resolve_checkers(specs, tasks, progress), tasks, test_tasks)
+    specs = resolve_checkers(specs, tasks, progress, settings.database)
+    return AuditJob(settings, specs, tasks, test_tasks)
 
 
 def execute(job: AuditJob, progress: Progress) -> AuditResult:
@@ -70,7 +72,10 @@ def execute(job: AuditJob, progress: Progress) -> AuditResult:
         async with build_checker(job.specs, checker_conditions(settings)) as checker:
             started = time.perf_counter()
             found = await CheckerAudit(counted, forms).full(distinct, sample)
-            return found, time.perf_counter() - started
+            seconds = time.perf_counter() - started
+            if of_queries := await audit_queries(distinct, checker):
+                found = [f for f in found if f.kind != "no_reference"] + of_queries
+            return found, seconds
 
     progress.begin("Trying the checker")
     findings, seconds = run(try_checker(), progress)
@@ -94,7 +99,9 @@ def quick_audit(
 
     async def try_checker() -> list[Finding]:
         async with build_checker(specs, checker_conditions(settings)) as checker:
-            return await CheckerAudit(checker, _forms(specs)).quick(shuffled[:QUICK_TASKS])
+            found = await CheckerAudit(checker, _forms(specs)).quick(shuffled[:QUICK_TASKS])
+            of_queries = await audit_queries(shuffled[:QUICK_ROWS], checker, QUICK_TASKS)
+            return found + [f for f in of_queries if f.severity != "info"]
 
     # Some wrong replies pass by chance among so few tasks, so only a fault in most is reported.
     findings = [f for f in run(try_checker(), progress) if f.count > f.tried / 2]

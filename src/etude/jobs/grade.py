@@ -55,7 +55,8 @@ def plan(
         given = list(map(_row_of, rows.tasks))
         added_columns = len(verdict_columns([Verdict.failure("")])[0])
         require_faithful(target, given, lambda row: rows.tasks[row].origin, added_columns)
-    return GradeJob(settings, resolve_checkers(specs, rows.tasks, progress), rows, target)
+    specs = resolve_checkers(specs, rows.tasks, progress, settings.database)
+    return GradeJob(settings, specs, rows, target)
 
 
 def execute(job: GradeJob, progress: Progress) -> GradeResult:

@@ -17,6 +17,7 @@ from etude.config.common import EnvSettings
 from etude.config.values import as_name
 from etude.core.errors import InputError
 from etude.core.progress import Progress
+from etude.core.queries import QUERY_COLUMNS
 from etude.core.task import GROUP, MADE, Task, column_key
 from etude.core.user_code import IN_PYTHON, Passed, split_target
 from etude.projects.project import CHANGE
@@ -37,7 +38,7 @@ READ_BY_CHECKER = {
     ),
     "stdio": _CASES,
     "command": _CASES,
-    "sql": ("database", "schema", "sql_context", "setup"),
+    "sql": ("database", "schema", "sql_context", "setup", *QUERY_COLUMNS),
     "judge": ("rubric",),
 }
 

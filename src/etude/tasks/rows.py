@@ -19,6 +19,7 @@ from etude.tasks.columns import ALIASES, LISTS, SYSTEM, Wanted
 from etude.tasks.layout import find_layout, joined, with_nested_fields
 from etude.tasks.lists import NO_LABELS, Lists, meaning_of_lists
 from etude.tasks.readers.raw import plain_line_ends
+from etude.tasks.sql_answers import reference_columns, sql_answers, with_sql_columns
 from etude.tasks.table import Table, is_blank
 
 Row = dict[str, Any]
@@ -44,6 +45,10 @@ class RowReader:
         names = table.names()
         if wanted.bare_prompts:
             wanted = wanted.for_columns(names)
+        self._sql_columns = []
+        if "sql" in checkers:
+            wanted = with_sql_columns(table, wanted)
+            self._sql_columns = reference_columns(table, wanted)
         self.table, self.wanted, self.checkers = table, wanted, checkers
         columns, layout = find_layout(table, wanted)
         self.tools: tuple[str, ...] = ()
@@ -204,6 +209,8 @@ class RowReader:
         if self.tools:
             answer = call_rows.as_answer(row.get(self.columns.answer or ""))
             return cells.as_answers(without_thinking(answer), several=False)
+        if "sql" in self.checkers and self.columns.answer:
+            return sql_answers(row, [self.columns.answer, *self._sql_columns], self._separator)
         value = cells.as_plain(chats.last_turn(row.get(self.columns.answer or "")))
         if self._lists in (Lists.SETS, Lists.SINGLE):
             return self._label_set(row, value)

@@ -130,7 +130,7 @@ class CalibrationData:
         if not tasks:
             return []
         specs = self._job.specs or dataset.resolve_checkers(
-            approve_checkers(run.folder, [], run.checker), tasks, self._progress
+            approve_checkers(run.folder, [], run.checker), tasks, self._progress, settings.database
         )
         tasks = Readers.of(specs, settings).restored(tasks, run.record, self._progress)
 

@@ -13,7 +13,7 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import derive_seed
 from etude.core.task import Task
-from etude.jobs import dataset
+from etude.jobs import dataset, schemas
 from etude.runs.approval import approve_checkers, approve_writing
 from etude.runs.inherit import answering_defaults, resolve_run
 from etude.runs.run import Run
@@ -64,7 +64,8 @@ def plan(
 
     new = dataset.read_tasks(tasks, _reading(run, given, specs), progress)
     specs = specs or approve_checkers(run.folder, [], run.checker)
-    specs = dataset.resolve_checkers(specs, new, progress)
+    specs = dataset.resolve_checkers(specs, new, progress, settings.database)
+    new = schemas.as_in_run(new, run, specs, settings.database)
     # An id that follows from the content lets a task that is given again replace its old copy.
     new = [replace(task, id=f"{derive_seed(content_key(task)):x}") for task in new]
     return CalibrateJob(run, settings, options, specs, with_system(new, settings.system))

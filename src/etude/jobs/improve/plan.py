@@ -6,6 +6,7 @@ from os import PathLike
 from typing import Any, Generic, TypeVar
 
 from etude.checkers.abstaining import stating
+from etude.checkers.code.sql.prompt import paragraph_in
 from etude.checkers.specs import Given, Spec, parse_specs
 from etude.config.base import validate
 from etude.config.improve import EvolveSettings, ImproveSettings
@@ -126,7 +127,7 @@ def _plan_new(
     labels: list[str] = []
     system = settings.system
     if not is_judged:
-        specs = dataset.resolve_checkers(specs, every_task, progress)
+        specs = dataset.resolve_checkers(specs, every_task, progress, settings.database)
     if specs:
         labels, system = labels_and_system(tasks, specs, settings, parent, progress)
     start, fixed = _start_and_fixed(system, labels, settings, parent, request.given)
@@ -207,8 +208,8 @@ def _start_and_fixed(
     given: Mapping[str, Any],
 ) -> tuple[str, str]:
     """The part of the system prompt that may evolve, and the part that always follows it. A list
-    of labels is fixed, since no reply could be right without it."""
-    listed = ""
+    of labels or a schema is fixed, since no reply could be right without it."""
+    listed = paragraph_in(system)
     if labels and label_instruction(labels) in (system or ""):
         listed = label_instruction(labels)
     own = settings.fixed if isinstance(settings, EvolveSettings) else None

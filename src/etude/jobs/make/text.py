@@ -115,7 +115,9 @@ class _LabelledTasks:
     def __init__(self, request: MakeRequest[VerifiedSettings], progress: Progress) -> None:
         self.settings = settings = request.settings
         self.tasks = dataset.read_tasks(request.source, settings.reading(request.specs), progress)
-        self.specs = dataset.resolve_checkers(request.specs, self.tasks, progress)
+        self.specs = dataset.resolve_checkers(
+            request.specs, self.tasks, progress, settings.database
+        )
         built_in = [bare_checker(Spec(s.name)) for s in self.specs if not is_users(s.name)]
         compares_answers = all(isinstance(checker, AnswerChecker) for checker in built_in)
         if not (compares_answers and all(task.answers for task in self.tasks)):

@@ -17,6 +17,7 @@ from etude.core.task import Task, split_kind
 from etude.core.text import count
 from etude.core.times import time_of
 from etude.experience.findings import Calibration
+from etude.jobs import schemas
 from etude.jobs.predict.answers import asking_key, digest_of, prompt_key
 from etude.jobs.predict.fields import FieldColumns, field_columns
 from etude.jobs.predict.output import Target, target_for
@@ -130,9 +131,9 @@ def _as_asked(
 ) -> list[Task | None]:
     """Each with a kind, and with all that the run put before its questions."""
     prompt = shared_prompt(run, run.record.system)
-    asked = [
-        prompt.apply(replace(row, kind=row.kind or kind_of_file)) if row else None for row in rows
-    ]
+    filled = [replace(row, kind=row.kind or kind_of_file) for row in rows if row]
+    shown = iter(schemas.as_in_run(filled, run, run.built_in, settings.database))
+    asked = [prompt.apply(next(shown)) if row else None for row in rows]
     tasks = [task for task in asked if task]
     extras.require_tools(tasks, has_tools=settings.is_interactive)
     kinds = {split_kind(name)[0] for name in run.record.checker}

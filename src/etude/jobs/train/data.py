@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from etude.checkers.specs import Spec, build_checker, is_users, parse_specs
+from etude.checkers.specs import Conditions, Spec, build_checker, is_users, parse_specs
 from etude.config.train import DistillSettings, LearnSettings, PreferSettings
 from etude.core.attempt import Group
 from etude.core.calls import wants_no_call
@@ -108,7 +108,7 @@ def with_feedback(
     shared = SharedPrompt.of(run.source_tasks.own, None)
     known = [shared.apply(task) for task in known]  # As the run's rows are asked.
     built_in = parse_specs([name for name in run.record.checker if not is_users(name)])
-    checker = build_checker(built_in or [Spec("exact")])
+    checker = build_checker(built_in or [Spec("exact")], Conditions(database=settings.database))
 
     def is_usable(task: Task) -> bool:
         try:

@@ -15,6 +15,7 @@ from etude.core.sampling import Sampling
 from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation import baselines
+from etude.evaluation.coincidences import doubts_about
 from etude.evaluation.episodes import conduct_of
 from etude.evaluation.grouping import Grouping
 from etude.evaluation.held_out import held_out_gain
@@ -205,6 +206,9 @@ class HeldOutEvaluator:
             warnings.append(
                 f"{count(len(self._tasks), 'held-out task')} can show only a large gain."
             )
+        doubts = await doubts_about(after, self._context.checker)
+        if doubts.ids:
+            warnings.append(doubts.warning)
         held_out = held_out_gain(before, after, near_copies, self._grouping)
         result = replace(
             result,
@@ -213,7 +217,7 @@ class HeldOutEvaluator:
             lenient=Baseline.of(lenient, before, after, self._grouping),
             constant=Baseline.of(constant, before, after, self._grouping),
             supervised=Baseline.of(supervised, before, after, self._grouping),
-            examples=_examples(before, after),
+            examples=_examples(before, after, doubts.ids),
             conduct=conduct_of(after),
         )
         if self._measure != "answers":
@@ -280,7 +284,9 @@ class HeldOutEvaluator:
         return [fmean(-logprob for logprob in of_item) for of_item in logprobs]
 
 
-def _examples(before: list[Group], after: list[Group]) -> tuple[Change, ...]:
+def _examples(
+    before: list[Group], after: list[Group], doubtful: Collection[str]
+) -> tuple[Change, ...]:
     """Up to two tasks that were fixed, one that broke and one still wrong; else the first few."""
     later = {group.task.id: group for group in after}
     changes = [
@@ -293,6 +299,7 @@ def _examples(before: list[Group], after: list[Group]) -> tuple[Change, ...]:
             right_after=new.verdicts[0].correct,
         )
         for old, new in ((old, later[old.task.id]) for old in before)
+        if new.task.id not in doubtful
     ]
     chosen = []
     for outcomes, most in (((False, True), 2), ((True, False), 1), ((False, False), 1)):

@@ -44,9 +44,8 @@ def choose(
     if settings.method == "text":
         return _by_likelihood(tasks, test)
     if not any(map(given_of, tasks)):
-        return Metric(
-            "answers", resolve_checkers(specs, tasks + (test or []), progress), tasks, test
-        )
+        specs = resolve_checkers(specs, tasks + (test or []), progress, settings.database)
+        return Metric("answers", specs, tasks, test)
 
     is_pairs = settings.command == "prefer"
     train_answers = any(task.answers for task in tasks)
@@ -82,7 +81,7 @@ def choose(
     if not specs and _is_free_text(checked):
         progress.note("No checker fits these replies, so the held-out loss is measured instead.")
         return _by_likelihood(tasks, test)
-    specs = resolve_checkers(specs, checked, progress)
+    specs = resolve_checkers(specs, checked, progress, settings.database)
     return Metric("answers", specs, tasks, test, changes, checks_validation)
 
 

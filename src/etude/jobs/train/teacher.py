@@ -52,6 +52,7 @@ NOT_IN_NAME = (
     "code_memory",
     "sandbox",
     "checker_timeout",
+    "database",
     "tool_timeout",
     "agent_processes",
     "api_key_env",

@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import HashingVectorizer
 
 from etude import InputError
 from etude.cli.main import run
-from etude.embed.encoder import Encoder
+from etude.embed.encoder import DEFAULT_EMBEDDER, Encoder
 from etude.sandbox.limits import Limits
 from etude.sandbox.running import Sandbox
 
@@ -62,6 +62,21 @@ def own_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_default_embedder():
+    """No test downloads it, so the rival for labels uses n-grams."""
+    load = Encoder.__init__
+
+    def offline(encoder, name):
+        if name == DEFAULT_EMBEDDER:
+            raise InputError("Tests download no embedder.")
+        load(encoder, name)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Encoder, "__init__", offline)
         yield
 
 

@@ -27,7 +27,7 @@ RESUMABLE = {
 FROM_ANY_RUN = (
     "tools environment agent agent_processes max_turns tool_timeout tool_output search_results "
     "embedder time_column judge_model judge_url judge_key_env score_truncated "
-    "chat_template_kwargs prompt_template answer_separator"
+    "database chat_template_kwargs prompt_template answer_separator"
 )
 
 

@@ -36,6 +36,7 @@ def train(
     test: list[str] | None = None,
     out: Path | None = None,
     resume: Switch = False,
+    estimate: Switch = False,
     config: Path | None = None,
     as_json: Json = False,
     **settings: Any,
@@ -52,8 +53,10 @@ def train(
         test: Tasks to evaluate on; repeat it for several files. By default some are held out.
         out: The run folder. By default a new one under runs/.
         resume: Continue the run in --out, or else the newest under runs/.
+        estimate: Only try a few tasks and steps, and show the plan, its time and its memory.
         config: A TOML file with any of these settings. Flags override it.
     """
+    settings["estimate"] = estimate
     with showing_progress() as progress:
         result = etude.train(
             source(tasks),

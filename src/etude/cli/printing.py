@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from etude.core.text import count
+from etude.core.text import clock, count
 from etude.evaluation.episodes import Conduct
 from etude.evaluation.fields import FieldScore, FieldScores
 from etude.evaluation.gains import EQUAL_WITHIN, PairedScores
@@ -29,7 +29,9 @@ from etude.jobs.results import (
     ProbeResult,
     RecipeResult,
     RememberResult,
+    RivalScore,
     ScreenResult,
+    TrainEstimate,
     TrainResult,
     TrustResult,
     Written,
@@ -125,7 +127,7 @@ def _headline(score: Score, size: str) -> list[str]:
     ]
 
 
-def _against(label: str, baseline: Baseline | None, n: int) -> list[str]:
+def _against(label: str, baseline: Baseline | RivalScore | None, n: int) -> list[str]:
     if baseline is None or baseline.gain is None:
         return []
     sample = f", on {baseline.n:,} of the tasks" if baseline.n < n else ""
@@ -157,6 +159,7 @@ def _change(scores: PairedScores, accuracy: str = "Held-out accuracy") -> list[s
     """The mean score comes first, where there is one."""
     before, after, lines = scores.before, scores.after, []
     size = f"on {count(after.n, 'task')}{_in_groups(after)}"
+    sample = f", of a sample of {before.n:,}" if before.n < after.n else ""
     if unjudged := before.unjudged + after.unjudged:
         size += f"; incomplete, with {count(unjudged, 'attempt')} unjudged"
     if scores.score_gain is not None:
@@ -174,7 +177,7 @@ def _change(scores: PairedScores, accuracy: str = "Held-out accuracy") -> list[s
     return [
         *lines,
         f"{accuracy} {size}",
-        f"  before  {before.accuracy:>6.1%}   {_outcomes(before)}",
+        f"  before  {before.accuracy:>6.1%}   {_outcomes(before)}{sample}",
         f"  after   {after.accuracy:>6.1%}   {_outcomes(after)}",
         f"  gain    {_points(scores.gain)}",
     ]
@@ -224,11 +227,36 @@ def _held_out(result: TrainResult) -> list[str]:
     against = [
         *_against("the base, given room and leniency", result.lenient, after.n),
         *_against("the best constant reply", result.constant, after.n),
-        *_against("the supervised pass alone", result.supervised, after.n),
+        *_against("the supervised start alone", result.supervised, after.n),
+        *_against("itself, without the constraint", result.unconstrained, after.n),
+        *_against("the cheap rival", result.rival, after.n),
     ]
     lines += ["Gain over", *against] if against else []
-    lines += _fields(after.fields, before.fields)
+    lines += _fields(after.fields, before.fields) + _rival(result)
+    if result.constraint:
+        lines += [f"Replies were held to {result.constraint}, before and after."]
+    if result.forgetting:
+        size = count(result.forgetting.after.n, "task")
+        lines += [f"On {size} that the earlier run held out: {_in_a_line(result.forgetting)}"]
     return [*lines, *_loss(result.loss), "", result.verdict]
+
+
+def _rival(result: TrainResult) -> list[str]:
+    rival, after = result.rival, result.after
+    if rival is None or after is None or result.answer_seconds is None:
+        return []
+    lines = [
+        f"The cheap rival is {rival.name}. One answer takes it "
+        f"{1000 * rival.answer_seconds:,.1f} ms, and the model {1000 * result.answer_seconds:,.0f}."
+    ]
+    if result.blend and result.served_gain:
+        lines += [
+            f"The model {after.accuracy:.1%}, the rival {rival.accuracy:.1%}, their blend "
+            f"{result.blend.accuracy:.1%}. predict and serve answer with the {result.answerer}."
+        ]
+        if result.answerer == "blend":
+            lines += [f"  Its gain over the rival is {_points(result.served_gain)}"]
+    return lines
 
 
 def _conduct(conduct: Conduct | None) -> list[str]:
@@ -250,7 +278,20 @@ def _choice_of_step(result: TrainResult) -> list[str]:
     return lines
 
 
-def train_summary(result: TrainResult) -> str:
+def _train_estimate(estimate: TrainEstimate) -> str:
+    lines = [""]
+    for phase in estimate.phases:
+        steps = "" if phase.steps is None else f", {count(phase.steps, 'step')}"
+        lines += [f"  {clock(phase.seconds):>7}  {phase.name}{steps}"]
+    total = f"  {clock(estimate.seconds):>7}  in all, with {estimate.method}"
+    return "\n".join(
+        [*lines, f"{total}, in about {estimate.memory_gb:,.1f} GB. No run was written."]
+    )
+
+
+def train_summary(result: TrainResult | TrainEstimate) -> str:
+    if isinstance(result, TrainEstimate):
+        return _train_estimate(result)
     lines = ["", *_held_out(result)]
     if result.reference_share is not None:
         lines += [f"{result.reference_share:.0%} of the groups learned from a reference reply."]

@@ -146,7 +146,8 @@ class EnvSettings(SandboxSettings):
     search_results: Annotated[int, Tag.INHERITED] = Field(3, ge=1, le=50)
     """Passages that a search gives."""
     embedder: Annotated[ModelName, Tag.INHERITED] = Field(DEFAULT_EMBEDDER, min_length=1)
-    """The sentence-transformers model that search uses beside BM25, or none; and a memory too."""
+    """The sentence-transformers model of search, of a memory and of the rival for labels; or
+    none."""
     time_column: Annotated[str | None, Tag.INHERITED] = None
     """The column with each task's date. The latest tasks are held out, and tools and a memory see
     only what came before a task."""
@@ -190,7 +191,7 @@ class CheckSettings(SandboxSettings):
     score_truncated: Annotated[bool, Tag.INHERITED] = False
     """Judge replies that were cut off like any other. Without this they earn nothing."""
     database: Annotated[FullPath | None, Tag.INHERITED] = None
-    """The SQLite database on which the sql checker runs every task's queries."""
+    """The SQLite database of every task. It implies --checker sql, and its schema is shown."""
     judge_model: Annotated[ModelName | None, Tag.INHERITED] = None
     """The model of the judge checker: local, or with --judge-url the endpoint's name for it."""
     judge_url: Annotated[Url | None, Tag.INHERITED, Tag.SECRET] = None

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from etude.config.base import Settings, Tag, flag
 from etude.config.common import ClientSettings, EnvSettings, ModelSettings, TaskSettings
+from etude.config.constraints import ConstraintSettings
 from etude.config.merging import as_names
 from etude.config.values import FullPath, JsonObject, ModelName, Url, from_commas
 from etude.core.user_code import IN_PYTHON, split_target, with_full_path
@@ -138,6 +139,7 @@ class LearnSettings(
     OptimiserSettings,
     LoraSettings,
     ValidationSettings,
+    ConstraintSettings,
     CheckpointSettings,
     EnvSettings,
     TaskSettings,
@@ -257,6 +259,11 @@ class TrainSettings(LearnSettings):
         if _as_method(given.get("method")) == "cera-moa":
             implied["lora"] = 16
         return implied
+
+    @property
+    def leaves_plan_open(self) -> bool:
+        """Whether the user left it to etude to begin with supervised passes."""
+        return not self.model_fields_set & {"steps", "method", "kl"}
 
 
 class OfflineSettings(LearnSettings):

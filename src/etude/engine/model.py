@@ -25,7 +25,7 @@ from etude.engine.memory.footprint import Footprint
 from etude.engine.memory.hardware import choose_device, choose_dtype, host_memory
 from etude.engine.memory.offload import on_host
 from etude.engine.memory.plan import ComputePlan
-from etude.engine.memory.planning import OVERHEAD, ComputeOptions, make_plan
+from etude.engine.memory.planning import OVERHEAD, ComputeOptions, expected_peak, make_plan
 from etude.engine.scheduling.drawing import SequenceState
 from etude.engine.scheduling.scheduler import Scheduler
 from etude.engine.templates.chat import Chat
@@ -79,6 +79,7 @@ class LocalModel:
         config = model.config.get_text_config()
         self.width: int = config.hidden_size
         self.depth: int = config.num_hidden_layers
+        self._footprint = footprint
         self.size = footprint.weights
         self.context = footprint.context
         self._start: ModelRunner | None = None
@@ -108,6 +109,10 @@ class LocalModel:
                 self.scheduler.cancel(sequence)
                 self.scheduler.step()
         self.forget()
+
+    def peak_memory(self, cached_tokens: int) -> float:
+        """The bytes that training it is expected to take."""
+        return expected_peak(self._footprint, self.plan, cached_tokens)
 
     def has_room(self, tokens: int) -> bool:
         """For a prompt and its longest reply, which the context may cut short."""

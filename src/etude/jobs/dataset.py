@@ -33,7 +33,8 @@ from etude.tasks.partition import Partition, Past, Size
 from etude.tasks.sources import Source
 
 REPLY_CHECKERS = ("exact", "set", "choice", "json")
-SPLITS = ("train", "validation", "test", "seen", "reserved")
+MOST_LISTED, USES_TO_LEARN = 30, 10
+SPLITS = ("train", "validation", "test", "seen", "reserved", "earlier")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class TaskSplits:
     seen: Sequence[Task] = ()
     reserved: Sequence[Task] = ()
     """The tasks that earlier runs were trained on, and those that they held out."""
+    earlier: Sequence[Task] = ()
+    """Some of the latter as they were asked, to measure forgetting."""
     relations: Mapping[str, Any] = field(default_factory=dict)
     """For the run's record: how the test tasks are related to what is learned from."""
 
@@ -155,7 +158,14 @@ def prepare(
         checker.validate(task)  # They may have come from an earlier run.
     kind = kind_of_reply(train, specs, checker_conditions(settings), progress)
     labels = labels_for(train, kind, specs)
-    system = system_prompt(train, labels, settings, progress)
+    if _learns_labels_unlisted(labels, train, settings):
+        progress.note(
+            f"The {len(labels)} labels are learned from the answers, and not listed in every "
+            "prompt. --list-labels lists them."
+        )
+        system = settings.system
+    else:
+        system = system_prompt(train, labels, settings, progress)
     system = schemas.in_system_prompt(system, train, specs, settings.database, progress)
     if isinstance(settings, TrainSettings) and settings.confidence is not None:
         system = stating(system, settings.confidence)
@@ -173,6 +183,20 @@ def prepare(
         labels=labels,
         reference_is_reply=kind is not None,
     )
+
+
+def _learns_labels_unlisted(
+    labels: Sequence[str], train: Sequence[Task], settings: LearnSettings
+) -> bool:
+    """A long list would take a third of each supervised step, and the constraint does its work."""
+    given = settings.model_fields_set
+    if isinstance(settings, TrainSettings):
+        is_supervised = settings.leaves_plan_open and settings.learn_from_reference is not False
+        is_supervised = is_supervised and settings.supervised_steps != 0
+    else:
+        is_supervised = settings.command == "distill"
+    is_long = len(labels) > MOST_LISTED and len(train) >= USES_TO_LEARN * len(labels)
+    return is_long and is_supervised and settings.constrain and "list_labels" not in given
 
 
 def _without_rows_as_reply(task: Task, specs: Sequence[Spec]) -> Task:

@@ -72,6 +72,30 @@ class Baseline:
 
 
 @dataclass(frozen=True)
+class RivalScore:
+    """The cheap way of doing the job, on the held-out tasks.
+
+    Attributes:
+        name: What it is: a classifier, a tagger, or the nearest example's answer.
+        accuracy: Its own accuracy.
+        gain: The model's paired gain over it.
+        n: The tasks that it was measured on.
+        answer_seconds: Its time for one task that is asked alone.
+        mean_score: Its own mean score.
+        score_gain: The model's gain over it in mean score, where scores are more than right or
+            wrong.
+    """
+
+    name: str
+    accuracy: float
+    gain: Interval
+    n: int
+    answer_seconds: float
+    mean_score: float
+    score_gain: Interval | None
+
+
+@dataclass(frozen=True)
 class HeldOutLoss:
     """The loss on held-out replies or passages, in nats a token.
 
@@ -129,9 +153,10 @@ class TrainResult(_Plain):
         verdict: What the figures below amount to, in a sentence.
         validation_loss: The loss on the validation tasks' given replies or passages, by step. It
             decides between equal scores, and alone where no checker fits.
-        before: The starting model's greedy replies to the held-out tasks.
+        before: The starting model's greedy replies to the held-out tasks, or to a sample of many
+            if it gets none of those right.
         after: The trained model's.
-        gain: The paired gain in accuracy.
+        gain: The gain in accuracy. It is paired, unless `before` is a sample.
         score_gain: The paired gain in mean score, where scores are more than right or wrong.
             The verdict then goes by it.
         complete: False if a held-out attempt could not be judged.
@@ -139,7 +164,18 @@ class TrainResult(_Plain):
         without_near_copies: The same figures for the rest, if there are near copies and others.
         lenient: The starting model, with ample tokens and lenient grading.
         constant: The best single reply to all tasks.
-        supervised: The model after the supervised pass, if the run began with one.
+        supervised: The model after the supervised start, if the run had one.
+        constraint: What replies were held to, before and after, if anything.
+        unconstrained: The trained model without that, as it answers once it is exported.
+        rival: The cheap way of doing the job, if there is one.
+        answer_seconds: The model's time for one task that is asked alone, if there is a rival.
+        answerer: What `predict` and `serve` answer with: `model` or, for labels, `rival` or
+            `blend`. The validation tasks chose it.
+        blend: For labels, the product of the model's and the rival's probabilities.
+        served: For labels, the score of the `answerer`.
+        served_gain: Its paired gain over the rival.
+        forgetting: If the run builds on another with new tasks: the starting and the trained model
+            on tasks that the other held out.
         loss: On the held-out demonstrations, chosen replies or passages, if there are any.
         loss_without_near_copies: The same for the test tasks that are no near copies.
         examples: A few held-out tasks, with the replies before and after.
@@ -170,6 +206,15 @@ class TrainResult(_Plain):
     lenient: Baseline | None = None
     constant: Baseline | None = None
     supervised: Baseline | None = None
+    constraint: str | None = None
+    unconstrained: Baseline | None = None
+    rival: RivalScore | None = None
+    answer_seconds: float | None = None
+    answerer: str = "model"
+    blend: Score | None = None
+    served: Score | None = None
+    served_gain: Interval | None = None
+    forgetting: PairedScores | None = None
     loss: HeldOutLoss | None = None
     loss_without_near_copies: HeldOutLoss | None = None
     examples: tuple[Change, ...] = ()
@@ -393,7 +438,8 @@ class PredictResult(_Plain):
         n: The rows that had a prompt.
         unanswered: Those whose reply held no usable answer, or was not sure enough.
         out: The file with the answers, if one was written.
-        rows: Those of the input, with `prediction`, `reply` and any `confidence` added.
+        rows: Those of the input, with `prediction` (for JSON answers, a column for each field),
+            `reply` and any `confidence` added.
         failed: Those of the unanswered that got no reply: the request failed, or the prompt was
             too long.
     """

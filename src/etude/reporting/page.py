@@ -95,7 +95,8 @@ def _verdict(facts: Facts, score: Score | None) -> str:
 
 
 def _training_so_far(facts: Facts) -> str:
-    text = f"Not finished: {len(facts.steps):,} of {facts.record.planned_steps:,} steps are done."
+    planned = f" of {steps:,}" if (steps := facts.record.planned_steps) else ""
+    text = f"Not finished: {len(facts.steps):,}{planned} steps are done."
     if len(scores := list(facts.validation.values())) < 2:
         return text
     first, last = scores[0], scores[-1]

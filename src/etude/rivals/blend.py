@@ -76,11 +76,15 @@ class Blend:
         return reply if label == greedy else label
 
 
-async def gather_opinions(reply: str, probabilities: Mapping[str, float], score: Score) -> Opinions:
+def short_list(reply: str, probabilities: Mapping[str, float]) -> list[str]:
+    """The rival's likeliest labels, in order, and the model's."""
     greedy = _label_in(reply, probabilities)
     labels = sorted(probabilities, key=lambda label: -probabilities[label])[:SHORT_LIST]
-    if greedy is not None and greedy not in labels:
-        labels.append(greedy)
+    return labels if greedy is None or greedy in labels else [*labels, greedy]
+
+
+async def gather_opinions(reply: str, probabilities: Mapping[str, float], score: Score) -> Opinions:
+    greedy, labels = _label_in(reply, probabilities), short_list(reply, probabilities)
     with np.errstate(divide="ignore"):
         rival = np.log([probabilities[label] for label in labels])
     model = await score(labels)

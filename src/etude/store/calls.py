@@ -49,7 +49,7 @@ class CallCache:
 
     def put(self, key: bytes, made: list[Completion]) -> None:
         """Without the prompts' ids, which only training needs."""
-        text = json.dumps([asdict(replace(each, prompt_ids=())) for each in made])
+        text = json.dumps([asdict(replace(each, prompt_ids=(), constraint=None)) for each in made])
         with writing(self._path), self._connection:
             self._connection.execute("INSERT OR REPLACE INTO calls VALUES (?,?)", (key, text))
 
@@ -69,6 +69,8 @@ class CachedSampler:
             tools,
         ]
         asked += [request.seed, request.n, request.stop, request.logprobs]
+        if request.constraint is not None:
+            asked.append(asdict(request.constraint))
         key = hashlib.blake2b(json.dumps(asked).encode(), digest_size=16).digest()
         if (made := self._calls.get(key)) is None:
             self._calls.put(key, made := await self._sampler.sample(request))

@@ -125,9 +125,12 @@ class Database:
         split: str,
         groups: Sequence[Group],
         metrics: Mapping[str, float | None] | None = None,
+        *,
+        places: Sequence[int] | None = None,
     ) -> None:
+        """`places` number the groups, if they are only some of the step's."""
         with self._transaction() as connection:
-            for place, group in enumerate(groups):
+            for place, group in zip(places or range(len(groups)), groups, strict=True):
                 for sample, pair in enumerate(zip(group.attempts, group.verdicts, strict=True)):
                     self._insert(Slot(phase, step, split, group.task.id, place, sample), *pair)
             rows = [(step, name, value) for name, value in (metrics or {}).items()]

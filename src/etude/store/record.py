@@ -84,6 +84,17 @@ class StoredReading(Stored):
     """Whether rows brought their own tools, and were to be answered with calls."""
 
 
+class EarlierRun(Stored):
+    """How the run that gave the starting model judged its held-out tasks, which are stored in the
+    split `earlier` to measure forgetting."""
+
+    path: str
+    checker: list[str]
+    labels: list[str]
+    max_tokens: int | None
+    answer_format: dict[str, Any] | None
+
+
 class RunRecord(Stored):
     kind: Literal["train", "eval"]
     """`train` if it changes weights. `run_type` tells the others apart."""
@@ -122,6 +133,8 @@ class RunRecord(Stored):
     system: str | None
     """What was put before every task: the user's system prompt and any list of labels."""
     labels: list[str]
+    answer_format: dict[str, Any] | None = None
+    """What its replies are held to. `constraints.stored` reads it."""
     shares_prompt: bool = False
     """Whether an evaluation asks its tasks behind what its model's run put before each."""
     strategy: str | None = None
@@ -157,6 +170,7 @@ class RunRecord(Stored):
     """False if validation is by loss alone. None if small files got no validation tasks yet."""
     follows: bool = False
     """Whether the starting model has learned these tasks."""
+    earlier: EarlierRun | None = None
     shows_working: bool = False
     """Whether the model was taught replies that are more than the answer."""
     least_tokens: int = 0
@@ -213,7 +227,10 @@ class RunRecord(Stored):
         return self.strategy or str(self.settings.get("strategy", "once"))
 
     @property
-    def planned_steps(self) -> int:
+    def planned_steps(self) -> int | None:
+        """None if a time budget decides."""
+        if self.settings.get("minutes"):
+            return None
         return sum(self.stages or [self.settings["steps"]])
 
     # The settings that are read from a run of any type, or below the package that declares them.

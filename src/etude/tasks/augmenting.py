@@ -57,7 +57,9 @@ class MentionReplacer:
                 for path, value in leaves.items()
                 if _field(path) in fields and isinstance(value, str) and value.strip()
             }
-            rest = sorted((_field(p), repr(value)) for p, value in leaves.items() if p not in copied)
+            rest = sorted(
+                (_field(p), repr(value)) for p, value in leaves.items() if p not in copied
+            )
             parsed = self._parsed[task.id] = _Parsed(answers[task.id], copied, tuple(rest))
             for path, value in copied.items():
                 self._donors[parsed.rest, _field(path)].append(value)
@@ -110,7 +112,9 @@ def _field(path: Path) -> Field:
 def _places(values: Mapping[Path, str], prompt: str) -> dict[Path, tuple[int, int]]:
     """Of the values that stand in the prompt exactly once, and apart from all the others."""
     spans = {
-        path: [m.span() for m in re.finditer(rf"(?<![a-zA-Z0-9]){re.escape(v)}(?![a-zA-Z0-9])", prompt)]
+        path: [
+            m.span() for m in re.finditer(rf"(?<![a-zA-Z0-9]){re.escape(v)}(?![a-zA-Z0-9])", prompt)
+        ]
         for path, v in values.items()
     }
     places = {}

@@ -57,6 +57,8 @@ class _Chat:
 
 def with_demonstration(task: Task, column: str | None, version: int) -> Task:
     """A column of replies wins; then a chat's closing reply; and else the answer is the reply."""
+    if column and _column(task, [column]) is None:  # A row of JSON may leave it out.
+        return with_given(task, [])
     source = _column(task, [column] if column else REPLY, column and "--reply-column")
     source = source or _closed_chat(task, version)
     if source and calls.calls_of(task.answer or "") and calls.is_call_task(task):
@@ -87,6 +89,14 @@ def with_demonstration(task: Task, column: str | None, version: int) -> Task:
     return with_given(
         replace(task, messages=tuple(lead), fields=fields), [[*earlier, as_reply(reply)]]
     )
+
+
+def with_solution(task: Task, column: str, version: int) -> Task:
+    """Only that column counts, so a row that leaves it empty has none."""
+    name = _column(task, [column])
+    if name is None or cells.is_empty(task.fields[name]):
+        return task
+    return with_demonstration(task, column, version)
 
 
 def with_pair(task: Task, chosen: str | None, rejected: str | None, version: int) -> Task:

@@ -219,7 +219,7 @@ class Loop:
             parts += [f"{name.replace('_', ' ')} {value:.3f}" for name, value in shown.items()]
         if scores := self.validation.scores:
             latest = scores[max(scores)]
-            if latest.mean_score == latest.accuracy:
+            if latest.score_interval is None:
                 parts += [f"validation {latest.accuracy:.0%}"]
             else:
                 parts += [f"validation score {latest.mean_score:.2f}"]

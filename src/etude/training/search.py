@@ -6,15 +6,16 @@ is made twice, and what two replies share is computed once.
 """
 
 import heapq
-from collections.abc import Callable, Sequence
+import math
+import random
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from etude.core.attempt import Attempt, Group, Verdict
-from etude.core.sampling import Completion, Finish, Request, Sampler, Usage
+from etude.core.sampling import Completion, Request, Sampler, Usage, derive_seed
 from etude.core.scale import groups_on_one_scale
 from etude.core.task import Task
 from etude.core.waiting import together
-from etude.engine.templates.chat import Chat
 from etude.evaluation.solver import judge
 from etude.training.seams import Draw
 
@@ -24,6 +25,8 @@ GROWTH = 3
 """Each round tries this many times as many branches as the one before."""
 SPARE_TOKENS = 16
 """A branch may be twice as long as the greedy reply, and so much more. The rest are loops."""
+RETRY_TEMPERATURE = 2.0
+"""A task that was searched in vain has its branches drawn, or it would get the same ones again."""
 
 
 @dataclass(frozen=True, order=True)
@@ -50,17 +53,22 @@ class _Search:
     """For one task."""
 
     task: Task
-    frontier: list[Branch] = field(default_factory=lambda: [Branch(0.0, ())])
+    stream: random.Random | None
+    """Draws the order of the branches. Without it, the likeliest comes first."""
+    frontier: list[tuple[float, Branch]] = field(default_factory=lambda: [(0, Branch(0, ()))])
     attempts: list[Attempt] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
 
     def take(self, count: int) -> list[Branch]:
-        return [heapq.heappop(self.frontier) for _ in range(min(count, len(self.frontier)))]
+        return [heapq.heappop(self.frontier)[1] for _ in range(min(count, len(self.frontier)))]
 
     def add(self, branch: Branch, attempt: Attempt, verdict: Verdict) -> None:
         (made,) = attempt.completions
         for other in branches_of(branch, made):
-            heapq.heappush(self.frontier, other)
+            rank = other.cost
+            if self.stream is not None:  # With Gumbel noise, sorting samples without replacement.
+                rank = rank / RETRY_TEMPERATURE + math.log(self.stream.expovariate(1) or 1e-300)
+            heapq.heappush(self.frontier, (rank, other))
         self.attempts.append(replace(attempt, completions=(made.without_tokens(),)))
         self.verdicts.append(verdict)
 
@@ -70,36 +78,38 @@ class _BranchSampler:
     """Answers a request with the greedy reply that begins with `ids`."""
 
     sampler: Sampler
-    chat: Chat
     ids: tuple[int, ...]
     greedy: Completion | None
 
     async def sample(self, request: Request) -> list[Completion]:
         max_tokens = request.sampling.max_tokens
         if self.greedy is not None:
-            max_tokens = min(max_tokens, 2 * len(self.greedy.ids) + SPARE_TOKENS)
-            has_ended = self.ids[-1] in self.chat.stop_ids
-            if has_ended or len(self.ids) >= max_tokens:
-                finish = Finish.STOP if has_ended else Finish.LENGTH
-                text = self.chat.decode(self.ids)
-                return [Completion(text, finish, self.greedy.prompt_ids, self.ids)]
+            max_tokens = min(
+                max_tokens, max(len(self.ids), 2 * len(self.greedy.ids) + SPARE_TOKENS)
+            )
         sampling = replace(request.sampling, max_tokens=max_tokens, temperature=0)
         request = replace(request, sampling=sampling, prefill=self.ids, logprobs=ALTERNATIVES)
         (made,) = await self.sampler.sample(request)
         return [replace(made, usage=Usage(made.usage.prompt, len(made.ids) - len(self.ids)))]
 
 
-async def search(draw: Draw, chat: Chat, is_solved: Callable[[Task], bool]) -> list[Group]:
+async def search(
+    draw: Draw, is_solved: Callable[[Task], bool], failed: Collection[str] = ()
+) -> list[Group]:
     """Each task's greedy attempt comes first. A task gets more, up to `draw.samples`, while none is
-    right and it was not solved before. The rounds are in step, so that a seeded run repeats."""
+    right and it was not solved before. `failed` has the ids of those that were searched in vain.
+    The rounds are in step, so that a seeded run repeats."""
 
     async def attempt(each: _Search, branch: Branch) -> tuple[Attempt, Verdict]:
         greedy = each.attempts[0].completions[0] if each.attempts else None
-        sampler = _BranchSampler(draw.solver.sampler, chat, branch.ids, greedy)
+        sampler = _BranchSampler(draw.solver.sampler, branch.ids, greedy)
         made = await replace(draw.solver, sampler=sampler).attempt(each.task, draw.seed, 0, 0)
         return made, await judge(draw.solver.check, each.task, made)
 
-    searches = [_Search(task) for task in dict.fromkeys(draw.tasks)]
+    searches = [
+        _Search(task, random.Random(derive_seed(draw.seed, task.id)) if task.id in failed else None)
+        for task in dict.fromkeys(draw.tasks)
+    ]
     going_on: Sequence[_Search] = searches
     width, left = 1, draw.samples
     while going_on and left:

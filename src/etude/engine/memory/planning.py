@@ -83,6 +83,13 @@ def make_plan(model: Footprint, options: ComputeOptions) -> ComputePlan:
     )
 
 
+def expected_peak(model: Footprint, plan: ComputePlan, cached_tokens: int) -> float:
+    """The bytes of a training run whose passes are full, and that caches so many tokens."""
+    options = ComputeOptions(plan.device, plan.dtype, learns=True)
+    estimate = _MemoryEstimate(model, options, plan.memory or 0, plan.streamed, plan.four_bit)
+    return estimate.peak(plan, min(cached_tokens, plan.cache_tokens))
+
+
 def _advice(failed: "_MemoryEstimate") -> str:
     """Names only changes that would be enough."""
     model, options = failed.model, failed.options
@@ -185,6 +192,11 @@ class _MemoryEstimate:
         sampling = tokens * self._cached / USABLE
         activations = tokens * self._leanest + tokens**2 * self._squared
         learning = self._learning + activations / USABLE if self.options.learns else 0
+        return self._resident + max(sampling, learning)
+
+    def peak(self, plan: ComputePlan, cached_tokens: int) -> float:
+        sampling = cached_tokens * self._cached + plan.packed * self.model.weights * self._size
+        learning = self._learning + plan.batch_tokens * self.model.saved_bytes(self._size)
         return self._resident + max(sampling, learning)
 
     def plan(self) -> ComputePlan:

@@ -3,25 +3,32 @@ itself knows no command and no method."""
 
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from etude.checkers.base import Checker
+from etude.checkers.base import Check
 from etude.config.train import LearnSettings
+from etude.constraints import stored
+from etude.constraints.base import AnswerFormat
+from etude.constraints.calls import tools_of
 from etude.core.attempt import Check
+from etude.core.constraint import Constraint
 from etude.core.env import EnvFactory
 from etude.core.errors import InputError
 from etude.core.launch import launch
 from etude.core.messages import Message
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler, Sampling, TokenSequence
+from etude.core.task import Task
 from etude.core.text import count
 from etude.engine.forward.tree import count_nodes
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 from etude.evaluation.solver import Solver
 from etude.jobs.train.plan import TrainJob
+from etude.policy.constraints import holding_to
 from etude.policy.environments import strategy_context_of
 from etude.strategies.context import StrategyContext
 from etude.strategies.table import make_strategy
@@ -29,7 +36,6 @@ from etude.training.learner import Learner
 from etude.training.offline_stage import Item, OfflineStage
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Loss, Part, Stage
-from etude.training.validation import Evaluate
 
 SCORED_AT_ONCE = 128
 
@@ -44,7 +50,7 @@ class TrainProgram:
     """What answers, if that is not simply the model."""
     save: Callable[[Path], None] | None = None
     """What writes the result, if that is not simply the model."""
-    evaluate: Evaluate | None = None
+    evaluate: Callable[[Sequence[Task]], Awaitable[list[Group]]] | None = None
     """What judges held-out tasks, if that is not the checker on the model's replies."""
     held_out: Sequence[Item] = ()
     """Each held-out task's given replies or passage, whose loss is measured before and after."""
@@ -91,26 +97,43 @@ class TrainContext:
         return program.strategy or self.settings.usual_strategy
 
     def strategy_context(self, sampling: Sampling) -> StrategyContext:
-        return strategy_context_of(self.base_strategy_context, sampling, self.model)
+        context = strategy_context_of(self.base_strategy_context, sampling, self.model)
+        return replace(context, constraint_for=holding_to(self.answer_format))
+
+    @cached_property
+    def answer_format(self) -> AnswerFormat | None:
+        content = self.job.record.answer_format
+        return None if content is None else stored.from_dict(content)
+
+    def constraint_for(self, task: Task, *, reply: str) -> Constraint | None:
+        """None also if it would not allow `reply`."""
+        form, tools = self.answer_format, tools_of(task)
+        if form is None or not form.accepts(reply, task.messages, tools):
+            return None
+        return form.constraint_for(task.messages, tools)
 
     def greedy_solver(
-        self, program: TrainProgram, max_tokens: int | None = None, check: Check | None = None
+        self,
+        program: TrainProgram,
+        *,
+        max_tokens: int | None = None,
+        check: Check | None = None,
     ) -> Solver:
         """Answers as the run is measured."""
+        return self.solver_under(self.answer_format, program, max_tokens=max_tokens, check=check)
+
+    def solver_under(
+        self,
+        answer_format: AnswerFormat | None,
+        program: TrainProgram,
+        *,
+        max_tokens: int | None = None,
+        check: Check | None = None,
+    ) -> Solver:
         greedy = Sampling(max_tokens or self.settings.max_tokens or 1, min_tokens=0, temperature=0)
-        strategy = make_strategy(self.strategy_of(program), self.strategy_context(greedy))
+        context = replace(self.strategy_context(greedy), constraint_for=holding_to(answer_format))
+        strategy = make_strategy(self.strategy_of(program), context)
         return Solver(strategy, program.sampler or self.sampler, check or self.checker)
-
-    @property
-    def is_constrained(self) -> bool:
-        return False
-
-    def closing_answers(self, program: TrainProgram) -> int:
-        """The greedy answers that follow the last step."""
-        splits = self.job.splits
-        if self.job.record.measure != "answers":
-            return 0
-        return len(splits.validation) + len(splits.test)
 
     def sequence(self, messages: tuple[Message, ...], reply: str | Message) -> TokenSequence:
         chat = self.model.chat

@@ -7,12 +7,18 @@ from statistics import fmean
 from etude.core.attempt import Group
 from etude.engine.forward.tree import count_nodes
 from etude.engine.model import LocalModel
+from etude.jobs.train.context import TrainContext
+from etude.jobs.train.rival import FittedRival
 from etude.training.offline_stage import Item
 
 DECODED_TOKEN = 3
 """Work is counted in prompt tokens, and a reply's token takes about so many."""
 SAVED_BYTES_A_SECOND = 400e6
 REPORT_SECONDS = 4
+UNCONSTRAINED_COST = 1.3
+"""In constrained answers, whose forced tokens are cheaper."""
+UNCONSTRAINED_TASKS = 400
+"""Of many held-out tasks, so many are answered again without the constraint."""
 
 
 @dataclass(frozen=True)
@@ -53,3 +59,14 @@ def checkpoint_seconds(model: LocalModel) -> float:
 def closing_seconds(model: LocalModel) -> float:
     """For the last checkpoint, the model and the report."""
     return checkpoint_seconds(model) + 4 * model.size / SAVED_BYTES_A_SECOND + REPORT_SECONDS
+
+
+def closing_answers(context: TrainContext, rival: FittedRival | None) -> float:
+    """The work after the last step, in greedy answers."""
+    splits = context.job.splits
+    if context.job.record.measure != "answers":
+        return 0
+    answers: float = len(splits.validation) + len(splits.test) + len(splits.earlier)
+    if context.answer_format is not None:
+        answers += UNCONSTRAINED_COST * min(len(splits.test), UNCONSTRAINED_TASKS)
+    return answers + (rival.closing_answers if rival else 0)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from etude.checkers.specs import Conditions, Spec, build_checker, is_users, parse_specs
-from etude.config.train import DistillSettings, LearnSettings, PreferSettings
+from etude.config.train import DistillSettings, LearnSettings, PreferSettings, TrainSettings
 from etude.core.attempt import Group
 from etude.core.calls import wants_no_call
 from etude.core.errors import InputError
@@ -46,6 +46,9 @@ def read(
     elif isinstance(settings, DistillSettings) and settings.is_given:
         wanted = replies.wanting_demonstrations(wanted, settings.reply_column)
         find = partial(replies.with_demonstration, column=settings.reply_column, version=version)
+    elif isinstance(settings, TrainSettings) and settings.reply_column:
+        wanted = replies.wanting_demonstrations(wanted, settings.reply_column)
+        find = partial(replies.with_solution, column=settings.reply_column, version=version)
     tasks = dataset.read_tasks(source, replace(reading, wanted=wanted), progress)
     if version == 1:
         return list(map(find, tasks)) if find else tasks
@@ -57,7 +60,9 @@ def read(
             "against. Define the tools with --tools, or learn the whole chats with etude distill."
         )
     tasks = quality.without_bad(tasks, progress)
-    may_read_weights = not find and any(is_users(split_kind(name)[1]) for name in reading.checkers)
+    may_read_weights = not settings.is_given and any(
+        is_users(split_kind(name)[1]) for name in reading.checkers
+    )
     if reading.usual_split != "test" and not may_read_weights:
         tasks = quality.without_weightless(tasks, progress)
     if find is None:
@@ -86,7 +91,8 @@ def from_run(run: Run, settings: LearnSettings) -> list[Task]:
         )
     tasks = run.source_tasks.own
     if not settings.is_given:
-        return [with_given(task, []) for task in tasks]
+        keeps_solutions = isinstance(settings, TrainSettings) and settings.reply_column
+        return tasks if keeps_solutions else [with_given(task, []) for task in tasks]
     if run.record.command == settings.command:
         if run.record.measure == "answers":
             return tasks

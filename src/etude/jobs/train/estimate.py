@@ -5,7 +5,6 @@ import time
 from dataclasses import replace
 
 from etude.core.attempt import Group
-from etude.engine.worker import compute
 from etude.evaluation.baselines import ample_tokens
 from etude.jobs.results import PlannedPhase, TrainEstimate
 from etude.jobs.train import costs, held_out
@@ -18,10 +17,14 @@ from etude.training.seams import Stage
 TRIAL_TASKS, TRIAL_STEPS, TRIAL_SECONDS = 64, 3, 12
 
 
-async def try_and_estimate(context: TrainContext, program: TrainProgram) -> TrainEstimate:
+async def try_and_estimate(
+    context: TrainContext, program: TrainProgram, *, closing_answers: float
+) -> TrainEstimate:
     """It changes the model's optimiser state, so nothing may be trained afterwards."""
     job, model = context.job, context.model
-    phases = [PlannedPhase("Reading and loading", time.monotonic() - job.started)]
+    phases = [
+        PlannedPhase("Reading, loading and fitting any rival", time.monotonic() - job.started)
+    ]
     trial, seconds_for_work = await _try_answers(context, program)
     start = Work.of(trial)
     trained = replace(start, reply=program.reply_tokens or start.reply)
@@ -31,7 +34,7 @@ async def try_and_estimate(context: TrainContext, program: TrainProgram) -> Trai
 
     opening = _opening_work(context, trial) * seconds_for_work + losses
     phases.append(PlannedPhase("Measuring the start", opening))
-    closing = context.closing_answers(program) * answer + losses
+    closing = closing_answers * answer + losses
     closing += costs.closing_seconds(model)
     left = math.inf
     if job.settings.minutes is not None:
@@ -59,7 +62,7 @@ async def try_and_estimate(context: TrainContext, program: TrainProgram) -> Trai
     cached = max(len(job.splits.test), len(job.splits.validation)) * (start.prompt + start.reply)
     return TrainEstimate(
         seconds=round(sum(phase.seconds for phase in phases), 1),
-        memory_gb=round(await compute(model.peak_memory, round(cached)) / 1e9, 1),
+        memory_gb=round(model.peak_memory(round(cached)) / 1e9, 1),
         method=job.settings.method,
         phases=[replace(phase, seconds=round(phase.seconds, 1)) for phase in phases],
     )
@@ -85,8 +88,8 @@ def _opening_work(context: TrainContext, trial: list[Group]) -> float:
     tasks = len(splits.test)
     if tasks > held_out.ALWAYS_WHOLE and held_out.scores_nothing(trial, context.job.specs):
         tasks = held_out.SAMPLE
-    total = (len(splits.validation) + tasks) * work.total
-    if context.settings.minutes is None and not context.is_constrained:
+    total = (len(splits.validation) + len(splits.earlier) + tasks) * work.total
+    if context.settings.minutes is None and context.answer_format is None:
         cut_share = sum(group.attempts[0].truncated for group in trial) / max(1, len(trial))
         longer = replace(work, reply=0.75 * ample_tokens(context.settings.max_tokens or 1))
         total += cut_share * min(tasks, held_out.LENIENT_TASKS) * longer.total

@@ -13,6 +13,7 @@ from etude.jobs.audit import quick_audit
 from etude.jobs.report import write_report
 from etude.jobs.results import TrainEstimate, TrainResult
 from etude.jobs.train import data, metric, teacher
+from etude.jobs.train.formats import with_format
 from etude.jobs.train.launch import on_first_process
 from etude.jobs.train.plan import TrainJob, plan
 from etude.reporting.trackers import require_tracker
@@ -48,7 +49,7 @@ def plan_and_estimate(
         job = plan(command, arguments, progress, resume=resume, config=config)
         if job.resumed or getattr(job.settings, "vllm_url", None):
             raise InputError("--estimate is for a new run that samples here, without vLLM.")
-        job = _as_stored(_with_audit(job, progress))
+        job = _as_stored(_with_audit(job, progress), progress)
         progress.begin(f"Loading {job.settings.model}")
         from etude.jobs.train import trainer
 
@@ -62,7 +63,7 @@ def execute(job: TrainJob, progress: Progress) -> TrainResult:
     if not job.resumed:
         job = _with_audit(job, progress)
         job = _with_teachers_replies(job, progress)
-        job = _as_stored(job)
+        job = _as_stored(job, progress)
     progress.begin(f"Loading {job.settings.model}")
     from etude.jobs.train import trainer  # Bad input need not wait for torch.
 
@@ -89,9 +90,9 @@ def _with_teachers_replies(job: TrainJob, progress: Progress) -> TrainJob:
     return replace(job, splits=replace(job.splits, train=kept))
 
 
-def _as_stored(job: TrainJob) -> TrainJob:
+def _as_stored(job: TrainJob, progress: Progress) -> TrainJob:
     """The job as a resumed run will find it: without the columns that nothing reads, and with what
-    its replies show."""
+    its replies show, and the form that they are held to."""
     readers = Readers.of(job.specs, job.settings, job.factory)
     # A model that was taught to show its working must not be taught bare answers later.
     shows_working = job.record.shows_working or metric.shows_working(job.splits.train)
@@ -104,4 +105,4 @@ def _as_stored(job: TrainJob) -> TrainJob:
         reference_is_reply=reference_is_reply,
     )
     record = job.record.updated(shows_working=shows_working, reference_is_reply=reference_is_reply)
-    return replace(job, splits=splits, record=record)
+    return with_format(replace(job, splits=splits, record=record), progress)

@@ -11,7 +11,6 @@ import numpy as np
 from etude.checkers.specs import Spec
 from etude.core.attempt import Group
 from etude.core.errors import EtudeError
-from etude.core.sampling import Sampling
 from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation import baselines
@@ -24,12 +23,11 @@ from etude.evaluation.solver import Solver, require_working_checker
 from etude.jobs.results import Baseline, Change, HeldOutLoss, TrainResult
 from etude.jobs.train import verdicts
 from etude.jobs.train.context import TrainContext, TrainProgram
-from etude.jobs.train.costs import Work
+from etude.jobs.train.costs import UNCONSTRAINED_TASKS, Work
 from etude.jobs.train.timing import RunClock
 from etude.stats.clusters import ClusterSums
 from etude.stats.paired import FEW_TASKS
 from etude.store.database import Database
-from etude.strategies.table import make_strategy
 from etude.tasks.splitting import shuffled
 from etude.training.offline_stage import Item
 from etude.training.validation import Validation, validation_split
@@ -159,13 +157,15 @@ class HeldOutEvaluator:
     def _ample_solver(self, before: Sequence[Group]) -> Solver | None:
         """For replies that were cut off. Longer traces might not fit a strategy's context, and a
         constrained reply has no room to stop later."""
-        if self._strategy != "once" or self._context.is_constrained:
+        if self._strategy != "once" or self._context.answer_format is not None:
             return None
         tokens = baselines.ample_tokens(self._max_tokens)
         cut = sum(group.attempts[0].truncated for group in before)
         if not self._has_time(LENIENT_TIME_SHARE, cut * Work(reply=tokens).total):
             return None
-        return self._context.greedy_solver(self._program, tokens, self._context.checker.lenient)
+        return self._context.greedy_solver(
+            self._program, max_tokens=tokens, check=self._context.checker.lenient
+        )
 
     def _has_time(self, share: float, work: float) -> bool:
         minutes = self._context.settings.minutes
@@ -194,6 +194,8 @@ class HeldOutEvaluator:
         if result.best_step == warm_start_step and not stored("after", len(result.steps)):
             self._database.add_groups("after", len(result.steps), "test", supervised)
         after = await self._answer("after", len(result.steps), "after training")
+        answer_format = self._context.answer_format
+        unconstrained = await self._unconstrained(len(result.steps)) if answer_format else []
         constant: list[Group] = []
         if self._measure == "answers":
             replies = [group.attempts[0].reply for group in after]
@@ -217,6 +219,8 @@ class HeldOutEvaluator:
             lenient=Baseline.of(lenient, before, after, self._grouping),
             constant=Baseline.of(constant, before, after, self._grouping),
             supervised=Baseline.of(supervised, before, after, self._grouping),
+            unconstrained=Baseline.of(unconstrained, before, after, self._grouping),
+            constraint=answer_format.description if answer_format else None,
             examples=_examples(before, after, doubts.ids),
             conduct=conduct_of(after),
         )
@@ -227,6 +231,17 @@ class HeldOutEvaluator:
         else:
             verdict = verdicts.on_answers(held_out.whole, result.constant, result.lenient)
         return replace(result, verdict=verdict + held_out.qualifications())
+
+    async def _unconstrained(self, step: int) -> list[Group]:
+        if groups := self._database.groups("unconstrained", step):
+            return groups
+        tasks, progress = shuffled(self._tasks, 0)[:UNCONSTRAINED_TASKS], self._context.progress
+        progress.begin("Evaluating without the constraint", len(tasks))
+        with self._database.timing("comparing"):
+            solver = self._context.solver_under(None, self._program)
+            groups = await solver.solve(tasks, on_attempt=progress.advance)
+        self._database.add_groups("unconstrained", step, "test", groups)
+        return groups
 
     def _with_losses(
         self, result: TrainResult, after: Sequence[float], near_copies: Collection[str]

@@ -47,7 +47,7 @@ def choose(
         specs = resolve_checkers(specs, tasks + (test or []), progress, settings.database)
         return Metric("answers", specs, tasks, test)
 
-    is_pairs = settings.command == "prefer"
+    is_pairs, needs_checker = settings.command == "prefer", settings.command == "train"
     train_answers = any(task.answers for task in tasks)
     test_answers = any(task.answers for task in test or [])
     has_open_calls = any(ends_in_call(t) and not t.answers for t in tasks + (test or []))
@@ -72,6 +72,9 @@ def choose(
     checked, checks_validation = tasks + (test or []), True
     if test and test_answers and not train_answers:  # Only the test tasks can be checked.
         checked, checks_validation = test, False
+    if needs_checker:
+        specs = resolve_checkers(specs, tasks + (test or []), progress, settings.database)
+        return Metric("answers", specs, tasks, test, changes)
     if has_open_calls and checks_validation and not any(is_users(spec.name) for spec in specs):
         progress.note("Some demonstrations end in a call, so the held-out loss is measured.")
         return _by_likelihood(tasks, test)

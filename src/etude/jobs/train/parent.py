@@ -113,6 +113,8 @@ def _checkers(earlier: list[Spec], known: set[str], novel: list[Task]) -> list[S
     """The earlier run's for the kinds that it had, and for a new kind what fits its answers."""
     if not novel:
         return earlier
+    if len(earlier) == 1 and earlier[0] == Spec(choose_checker(novel)[0]):
+        return earlier
     kept = [replace(spec, kind=kind) for kind in sorted(known) for spec in specs_for(earlier, kind)]
     kinds = {kind: [t for t in novel if t.kind == kind] for kind in {task.kind for task in novel}}
     return kept + [Spec(choose_checker(kinds[kind])[0], kind=kind) for kind in sorted(kinds)]

@@ -21,6 +21,7 @@ from etude.core.user_code import Passed
 from etude.jobs import dataset
 from etude.jobs.dataset import TaskSplits
 from etude.jobs.train import data, metric
+from etude.jobs.train.forgetting import Earlier, plan_forgetting
 from etude.jobs.train.launch import is_restarted
 from etude.jobs.train.parent import Lineage, inherit, parent_of, run_among
 from etude.runs.approval import approve_checkers, approve_settings, approve_start
@@ -33,6 +34,7 @@ from etude.store.database import survives_storage
 from etude.store.record import RunRecord, StoredReading, TaskFiles
 from etude.store.run import RECORD, RunFolder
 from etude.tasks import builtin, recorded
+from etude.tasks.given import given_of
 from etude.tasks.passages import is_plain_text
 from etude.tasks.sources import Source, short_name, source_names
 from etude.tasks.splitting import shuffled
@@ -164,6 +166,11 @@ def _plan_new(request: _Request, progress: Progress) -> TrainJob:
             test=readers.restored(splits.test, lineage.parent.record, progress),
         )
 
+    earlier = Earlier()
+    if lineage.parent is not None and lineage.source is None:
+        earlier = plan_forgetting(lineage.parent, splits, settings, progress)
+    splits = replace(splits, earlier=earlier.tasks)
+
     record = RunRecord(
         kind="train",
         command=request.command,
@@ -187,6 +194,8 @@ def _plan_new(request: _Request, progress: Progress) -> TrainJob:
         **splits.relations,
         **_column_facts(request, splits, readers, lineage.nearest),
     )
+    if earlier.record is not None:
+        record = record.updated(earlier=earlier.record)
     return TrainJob(folder, settings, specs, splits, record, request.factory)
 
 
@@ -278,6 +287,8 @@ def _read_input(
 
     if earlier is not None:  # After the digest, which must stay the same as feedback comes in.
         tasks = data.with_feedback(tasks, earlier, settings, progress)
+    if (column := getattr(settings, "reply_column", None)) and not any(map(given_of, tasks)):
+        raise InputError(f"No row has a reply in a column {column!r} (--reply-column).")
     if not tasks:
         raise InputError("The run has no tasks, and no feedback that gives a right answer.")
     if settings.is_given:  # At once, since all that follows would fail less clearly.
@@ -336,6 +347,7 @@ def _plan_resumed(request: _Request, progress: Progress) -> TrainJob:
         system=record.system,
         labels=record.labels,
         reference_is_reply=record.reference_is_reply,
+        earlier=run.tasks("earlier"),
     )
     step = max(run.folder.checkpoints(), default=0)
     progress.note(f"Resuming {run.folder.path} after step {step}.")

@@ -16,6 +16,7 @@ from etude.engine.worker import compute
 from etude.evaluation.solver import Solver
 from etude.jobs.train import costs, defaults, method_lookup, stages
 from etude.jobs.train.context import Builder, TrainContext, TrainProgram, new_optimiser
+from etude.jobs.train.formats import as_taught
 from etude.policy.loading import ballot_for
 from etude.strategies.table import acts, make_strategy
 from etude.tasks.given import as_message, given_of
@@ -61,6 +62,8 @@ def _build(make: Callable[[Setup], Method], context: TrainContext) -> TrainProgr
     method = make(run)
     _require_usable(method, settings)
     is_search = settings.method == stages.EXPERT_ITERATION  # It teaches the references itself.
+    if is_search and context.rollout_sampler is not None:
+        raise InputError(f"{settings.method} searches on the local model, and takes no --vllm-url.")
     if settings.learn_from_reference is not False and not is_search:
         method = _with_references(method, context, settings)
     strategy = method.strategy or settings.usual_strategy
@@ -132,18 +135,21 @@ def _demonstration(context: TrainContext, task: Task) -> TokenSequence | None:
     teaches = settings.learn_from_reference
     if teaches is None:
         teaches = defaults.is_teachable(task, context.job.specs)
-    return _sequence(context, task, _reply_to_teach(task)) if teaches or given_of(task) else None
+    return _taught_sequence(context, task) if teaches or given_of(task) else None
 
 
-def _reply_to_teach(task: Task) -> str | Message | None:
-    return as_message(given_of(task)[0][-1]) if given_of(task) else task.answer
+def _taught_sequence(context: TrainContext, task: Task) -> TokenSequence | None:
+    """Of its written solution, or else of its answer."""
+    if given_of(task):
+        return _sequence(context, task, as_message(given_of(task)[0][-1]))
+    if task.answer is None:
+        return None
+    return _sequence(context, task, as_taught(task.answer, task, context.answer_format))
 
 
-def _sequence(
-    context: TrainContext, task: Task, reply: str | Message | None
-) -> TokenSequence | None:
-    sequence = None if reply is None else context.sequence(task.messages, reply)
-    return sequence if sequence and context.fits(sequence) else None
+def _sequence(context: TrainContext, task: Task, reply: str | Message) -> TokenSequence | None:
+    sequence = context.sequence(task.messages, reply)
+    return sequence if context.fits(sequence) else None
 
 
 def _with_supervised_start(
@@ -159,7 +165,7 @@ def _with_supervised_start(
     is_mostly_taught = stages.is_mostly_taught(len(tasks), len(every))
     if len(tasks) > steps * per_step:
         tasks = shuffled(tasks, settings.seed)[: steps * per_step]
-    pairs = ((task, _sequence(context, task, _reply_to_teach(task))) for task in tasks)
+    pairs = ((task, _taught_sequence(context, task)) for task in tasks)
     taught = [(task, sequence) for task, sequence in pairs if sequence]
     if not taught:
         raise InputError("--supervised-steps needs tasks with answers.")

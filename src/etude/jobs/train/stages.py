@@ -43,7 +43,7 @@ def choose(
     given = settings.model_fields_set
     taught = [task for task in tasks if given_of(task) or (teaches_answers and task.answers)]
     has_solutions = any(map(given_of, tasks))
-    is_open = not given & {"steps", "method", "kl"} and not job.record.follows
+    is_open = settings.leaves_plan_open and not job.record.follows
 
     chosen: dict[str, Any] = {}
     if taught and settings.supervised_steps is None and (has_solutions or is_open):

@@ -10,14 +10,22 @@ from etude.store.database import Database
 from etude.training.budget import TimeBudget
 from etude.training.validation import PHASE
 
-GREEDY_PHASES = (PHASE, "before", "supervised", "after", "unconstrained")
+GREEDY_PHASES = (PHASE, "before", "supervised", "after")
 
 
 class RunClock:
     """All that it knows is in the store, so it goes on after a resume."""
 
-    def __init__(self, context: TrainContext, program: TrainProgram, database: Database) -> None:
+    def __init__(
+        self,
+        context: TrainContext,
+        program: TrainProgram,
+        database: Database,
+        *,
+        closing_answers: float,
+    ) -> None:
         self._context, self._program, self._database = context, program, database
+        self._closing_answers = closing_answers
         saved = max(context.job.folder.checkpoints(), default=0)
         steps = [metrics for step, metrics in database.metrics().items() if step <= saved]
         self._earlier = sum(database.times().values()) + sum(step["seconds"] for step in steps)
@@ -33,9 +41,9 @@ class RunClock:
         return self._earlier + time.monotonic() - self._context.job.started
 
     def reserve(self) -> float:
-        answers = self._context.closing_answers(self._program)
+        answers = self._closing_answers * self.answer_seconds()
         losses = self._losses * self.seconds_for_work()
-        return answers * self.answer_seconds() + losses + costs.closing_seconds(self._context.model)
+        return answers + losses + costs.closing_seconds(self._context.model)
 
     def answer_seconds(self) -> float:
         """For one greedy answer of the trained model."""

@@ -26,13 +26,15 @@ from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 from etude.jobs.dataset import SPLITS
 from etude.jobs.results import TrainEstimate, TrainResult
-from etude.jobs.train import backends, defaults, preference, rl, sft
+from etude.jobs.train import backends, costs, defaults, preference, rl, sft
 from etude.jobs.train.context import Builder, TrainContext, TrainProgram
+from etude.jobs.train.earlier_tasks import answer_earlier, with_forgetting
 from etude.jobs.train.estimate import try_and_estimate
 from etude.jobs.train.held_out import HeldOutEvaluator
 from etude.jobs.train.method_lookup import Factory
 from etude.jobs.train.plan import TrainJob
 from etude.jobs.train.resume import reopen
+from etude.jobs.train.rival import FittedRival, with_rival
 from etude.jobs.train.timing import RunClock
 from etude.policy.environments import open_strategy_context
 from etude.policy.judge import checker_conditions
@@ -48,8 +50,10 @@ from etude.store.record import RunRecord
 from etude.store.run import REPORT
 from etude.training.loop import Loop, LoopConfig, usual_eval_every
 from etude.training.methods.table import WITH_CRITIC
+from etude.training.validation import PHASE as VALIDATION
 
 PACKAGES = ("etude", "torch", "transformers", "peft")
+KEPT_MODELS_PHASES = ("after", "unconstrained", "earlier")
 
 
 def builder_for(settings: LearnSettings, own: Factory | None = None) -> Builder:
@@ -88,6 +92,7 @@ async def _prepare(job: TrainJob, progress: Progress) -> AsyncIterator[_Prepared
         if not job.resumed:
             job = await _with_defaults(job, model, progress)
             _check_space(job, model, progress)
+            progress.note(f"Training takes about {model.peak_memory(0) / 1e9:,.1f} GB of memory.")
         rollout_sampler = await backends.rollout_sampler_for(job, model, stack)
         learner, sampler = await backends.learner_for(job, model, progress)
         context = TrainContext(
@@ -107,7 +112,8 @@ async def _prepare(job: TrainJob, progress: Progress) -> AsyncIterator[_Prepared
 
 async def estimate(job: TrainJob, progress: Progress) -> TrainEstimate:
     async with _prepare(job, progress) as prepared:
-        return await try_and_estimate(prepared.context, prepared.program)
+        closing = costs.closing_answers(prepared.context, await FittedRival.of(prepared.context))
+        return await try_and_estimate(prepared.context, prepared.program, closing_answers=closing)
 
 
 async def train(job: TrainJob, progress: Progress) -> TrainResult:
@@ -265,9 +271,12 @@ async def _train(
     tracker: Tracker,
 ) -> TrainResult:
     folder = writer.folder
-    clock = RunClock(context, program, database)
+    rival = await FittedRival.of(context)
+    closing = costs.closing_answers(context, rival)
+    clock = RunClock(context, program, database, closing_answers=closing)
     evaluator = HeldOutEvaluator(context, program, database, clock)
     await evaluator.measure_before()
+    await answer_earlier(context, program, database, step=0)
 
     stages = list(program.stages)
     if program.warm_start:
@@ -296,7 +305,8 @@ async def _train(
     finished = writer.run.result
     writer.withdraw_result()  # Only now, so that a run which fails to go on keeps its model.
     if finished is None or finished.best_step != best:
-        database.set_aside("after", last)
+        for phase in KEPT_MODELS_PHASES:
+            database.set_aside(phase, last)
     context.progress.begin("Saving the model")
     with database.timing("saving"):
         await uninterrupted(compute(_save_model, context, program))
@@ -304,6 +314,15 @@ async def _train(
     warm_start_step = loop.steps_before(1) if program.warm_start else -1
     result = _result(context, writer.record, loop, best, findings)
     result = await evaluator.conclude(result, warm_start_step)
+    result = await with_forgetting(result, context, program, database)
+    result = await with_rival(
+        result,
+        rival,
+        context,
+        program,
+        validation=database.groups(VALIDATION, best),
+        after=database.groups("after", last),
+    )
     if result.before is not None and result.after is not None:
         tracker.log(
             last, {"test/before": result.before.accuracy, "test/after": result.after.accuracy}

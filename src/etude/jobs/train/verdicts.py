@@ -48,6 +48,16 @@ def on_answers(scores: PairedScores, constant: Baseline | None, lenient: Baselin
     return f"{claim}, by more than stopping, format or guessing explains."
 
 
+def on_rival(result: TrainResult) -> str:
+    assert result.rival is not None
+    name, gain = result.rival.name, result.rival.score_gain or result.rival.gain
+    if gain.low > 0:
+        return f"It beats {name}."
+    if gain.high >= 0:
+        return f"It ties with {name}, which is far cheaper to run."
+    return f"It loses to {name}, which is far cheaper to run."
+
+
 def on_ranking(scores: PairedScores) -> str:
     if scores.gain.low <= 0 <= scores.gain.high:
         return "The change in how the model ranks held-out pairs is within noise."

@@ -10,7 +10,6 @@ import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from statistics import fmean
 from typing import Annotated
 
@@ -23,8 +22,8 @@ from etude.core.errors import InputError
 from etude.core.sampling import TokenSequence, derive_seed
 from etude.core.task import Task
 from etude.training.losses.supervised import CrossEntropy
-from etude.training.search import search
 from etude.training.seams import Example, Method, Setup
+from etude.training.search import search
 
 LR_SCALE = 5
 RECENT = 64
@@ -37,17 +36,20 @@ class ReplayBuffer:
     Attributes:
         solutions: By task id, the token ids of the latest right reply.
         recent: The ids of the latest tasks whose solution was not the greedy reply.
+        failed: The ids of the tasks that were searched in vain.
     """
 
     solutions: dict[str, list[int]] = field(default_factory=dict)
     recent: list[str] = field(default_factory=list)
+    failed: set[str] = field(default_factory=set)
 
     def state(self) -> dict[str, Tensor]:
-        text = json.dumps([self.solutions, self.recent])
+        text = json.dumps([self.solutions, self.recent, sorted(self.failed)])
         return {"json": torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)}
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
-        self.solutions, self.recent = json.loads(tensors["json"].numpy().tobytes())
+        self.solutions, self.recent, failed = json.loads(tensors["json"].numpy().tobytes())
+        self.failed = set(failed)
 
 
 def first_right(group: Group) -> tuple[int, ...] | None:
@@ -107,6 +109,8 @@ def expert_iteration(
         for group in groups:
             if ids := first_right(group):
                 buffer.solutions[group.task.id] = list(ids)
+            elif not is_solved(group.task):
+                buffer.failed.add(group.task.id)
         greedy = [group.verdicts[0] for group in groups]
         return {
             "reward": fmean(verdict.score for verdict in greedy),
@@ -117,7 +121,7 @@ def expert_iteration(
     return Method(
         credit,
         CrossEntropy(),
-        rollout=partial(search, chat=chat, is_solved=is_solved),
+        rollout=lambda draw: search(draw, is_solved, buffer.failed),
         after_step=after_step,
         parts={"replay": buffer},
         minibatch=minibatch,

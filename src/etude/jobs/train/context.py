@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from etude.checkers.base import Check
+from etude.checkers.base import Checker
 from etude.config.train import LearnSettings
 from etude.constraints import stored
 from etude.constraints.base import AnswerFormat
 from etude.constraints.calls import tools_of
-from etude.core.attempt import Check
+from etude.core.attempt import Check, Group
 from etude.core.constraint import Constraint
 from etude.core.env import EnvFactory
 from etude.core.errors import InputError

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import subwords
-from helpers import COLOURS, Recorder, same_weights, stopped_and_resumed, stored, teach
+from helpers import Recorder, same_weights, stopped_and_resumed, stored, teach
 
 from etude import InputError
 from etude.core.progress import LineProgress
@@ -18,7 +18,14 @@ from etude.training.optimiser import Optimiser
 
 pytestmark = [pytest.mark.usefixtures("blank_reports"), pytest.mark.slow]
 
-LABELLED = [{"text": text, "label": label} for text, label in COLOURS]
+
+def colours(numbers, letters="rb"):
+    return [
+        {"text": f"{i:03d} {letters[i % 2] * 3}", "label": ["red", "blue"][i % 2]} for i in numbers
+    ]
+
+
+LABELLED = colours(range(70))
 PLACES = [
     {"text": f"{verb} {city} on {day}", "intent": verb, "slots": {"city": city, "day": day}}
     for verb in ("fly", "walk")
@@ -28,7 +35,8 @@ PLACES = [
 
 
 def train(model, tasks, **settings):
-    return teach("train", model, tasks, **{"lr": 1e-3, "embedder": "none"} | settings)
+    usual = {"lr": 1e-3, "embedder": "none", "list_labels": False}
+    return teach("train", model, tasks, **usual | settings)
 
 
 def echoes(reply, task):
@@ -54,7 +62,17 @@ def clock(monkeypatch):
 
 def test_labels_are_taught_held_to_and_compared_with_a_classifier(model, cli):
     Path("rows.jsonl").write_text("\n".join(map(json.dumps, LABELLED)))
-    flags = ["--model", model, "--lr", 1e-3, "--embedder", "none", "--out", "run"]
+    flags = [
+        "--model",
+        model,
+        "--lr",
+        1e-3,
+        "--embedder",
+        "none",
+        "--no-list-labels",
+        "--out",
+        "run",
+    ]
     ran = cli("train", "rows.jsonl", *flags)
     assert ran.status == 0, ran.err
     result, record = RunFolder("run").result(), RunFolder("run").record()
@@ -79,7 +97,9 @@ def test_objects_are_held_to_their_spans_and_compared_with_a_tagger(tmp_path):
     model = subwords.save(tmp_path / "model")
     result = train(model, PLACES, answer_column=columns, supervised_steps=2, steps=1, out="run")
     with RunFolder("run").database() as database:
-        before = [group for group in database.groups("before", 0) if not group.attempts[0].truncated]
+        before = [
+            group for group in database.groups("before", 0) if not group.attempts[0].truncated
+        ]
     assert before
     for group in before:
         reply = json.loads(group.attempts[0].reply)
@@ -94,7 +114,7 @@ def test_a_schema_that_cannot_be_enforced_is_refused_before_a_run_is_made(model)
     assert not Path("run").exists()
 
 
-def solved_by_few(rows=40, written=6):
+def solved_by_few(rows=30, written=6):
     return [
         {"prompt": f"{i} {'xy'[i % 2]}"} | ({"solution": "xy"[i % 2]} if i < written else {})
         for i in range(rows)
@@ -136,7 +156,7 @@ def test_a_supervised_start_that_does_harm_is_dropped(model):
 
 @pytest.mark.parametrize("command", ["train", "distill"])
 def test_a_run_fills_its_minutes_and_lowers_its_rate_to_the_end(model, clock, command):
-    result = teach(command, model, LABELLED, minutes=0.5, embedder="none")
+    result = teach(command, model, LABELLED, minutes=0.5, embedder="none", list_labels=False)
     assert clock.seconds == 26  # The rest is kept for saving and for the report.
     rates = [step.lr for step in result.steps[:26]]
     assert rates[3:] == sorted(rates[3:], reverse=True) and rates[-1] < max(rates) / 20
@@ -153,18 +173,18 @@ def test_a_time_budget_counts_the_time_before_a_resume_and_can_be_raised(model, 
 
 def test_time_that_the_supervised_passes_leave_goes_to_rewards(model, clock):
     def call(**settings):
-        settings = {"checker": echoes, "reply_column": "solution", "minutes": 0.5} | settings
-        return train(model, solved_by_few(), lr=1e-5, **settings)
+        settings = {"checker": echoes, "reply_column": "solution", "minutes": 0.4} | settings
+        return train(model, solved_by_few(), lr=1e-5, samples=4, prompts_per_step=8, **settings)
 
     result = stopped_and_resumed(call, 7)
     stages = [step.measures["stage"] for step in result.steps]
     assert stages[:7] == [0] * 6 + [1] and set(stages[7:]) == {1}
-    assert 24 <= clock.seconds <= 28
+    assert 18 <= clock.seconds <= 22
 
 
 def test_an_estimate_has_the_plan_and_writes_nothing(model, cli):
     Path("rows.jsonl").write_text("\n".join(map(json.dumps, LABELLED)))
-    flags = ["--model", model, "--embedder", "none", "--estimate"]
+    flags = ["--model", model, "--embedder", "none", "--no-list-labels", "--estimate"]
     estimate = cli("train", "rows.jsonl", *flags, "--json").json
     assert [path.name for path in Path().iterdir()] == ["rows.jsonl"]
     assert estimate["seconds"] == pytest.approx(sum(p["seconds"] for p in estimate["phases"]), 0.1)
@@ -175,11 +195,11 @@ def test_an_estimate_has_the_plan_and_writes_nothing(model, cli):
 
 
 def test_a_start_that_scores_nothing_is_measured_on_a_sample(model):
-    test = [(f"{i:04d}{'rb'[i % 2]}", ["red", "blue"][i % 2]) for i in range(210)]
-    result = train(model, COLOURS, test=test, constrain=False)
+    test = colours(range(100, 310))
+    result = train(model, LABELLED, test=test, constrain=False)
     assert (result.before.n, result.before.accuracy, result.after.n) == (64, 0, 210)
     assert result.gain.low < result.gain.value == result.after.accuracy
-    assert train(model, COLOURS, test=test, steps=1).before.n == 210
+    assert train(model, LABELLED, test=test, steps=1).before.n == 210
 
 
 def test_the_interval_of_a_difference_is_newcombes():
@@ -190,7 +210,7 @@ def test_the_interval_of_a_difference_is_newcombes():
 
 def test_new_tasks_on_an_old_run_say_what_is_left_out_and_measure_forgetting(model):
     first, progress = train(model, LABELLED, out="first"), Recorder()
-    opposite = [(f"{i:03d}{'br'[i % 2]}", ["red", "blue"][i % 2]) for i in range(500, 620)]
+    opposite = colours(range(500, 570), "br")
     second = train("first", opposite, progress=progress)
     assert "are not trained on again" in progress
     assert second.forgetting.before.accuracy == first.after.accuracy == 1

@@ -11,8 +11,8 @@ from etude.strategies.context import StrategyContext
 from etude.strategies.once import once
 from etude.training.methods.expert import ReplayBuffer, expert_iteration
 from etude.training.rl_stage import minibatches
-from etude.training.search import Branch, branches_of, search
 from etude.training.seams import Draw, Setup
+from etude.training.search import Branch, branches_of, search
 
 
 def test_a_branch_costs_its_start_and_its_own_token():

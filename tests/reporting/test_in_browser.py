@@ -55,7 +55,7 @@ def test_a_training_report(show, colours):
     page.click("#more")
     assert page.locator("article").count() == 40
     page.select_option("#filter", "fixed")
-    assert page.inner_text("#found") == f"{colours.after.outcomes['right']} found"
+    assert page.inner_text("#found") == f"{etude.compare(colours.run).fixed} found" != "0 found"
     page.select_option("#filter", "")
     page.fill("#search", colours.examples[0].prompt.upper())
     assert page.inner_text("#found") == "1 found"

@@ -1,5 +1,6 @@
 """What the report finds in a run."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,10 +11,11 @@ from helpers import noisy, train
 import etude
 from etude import EtudeError
 from etude.core.attempt import Outcome, Verdict
+from etude.jobs.train.verdicts import on_rival
 from etude.reporting.breakdown import breakdowns, field_table
 from etude.reporting.diagnosis import diagnose
 from etude.reporting.facts import read_facts
-from etude.reporting.tfidf import tfidf_baseline
+from etude.stats.intervals import Interval
 from etude.store.run import RunFolder
 
 
@@ -44,7 +46,9 @@ def answering(facts, answer):
 def test_each_trouble_is_diagnosed_and_only_that(facts):
     flat = facts.result | {"gain": {"value": 0.01, "low": -0.1, "high": 0.1}}
     troubled = {
-        "No signal": with_steps(facts, signal_share=lambda t: 0, reference_share=lambda t: 0),
+        "No signal": with_steps(
+            facts, signal_share=lambda t: 0, reference_share=lambda t: 0, accuracy=lambda t: 0.4
+        ),
         "Truncation": with_steps(facts, truncated_share=lambda t: t),
         "Entropy collapse": with_steps(
             facts, entropy=lambda t: 1 - t, accuracy=lambda t: 0.4, signal_share=lambda t: 1 - t
@@ -59,9 +63,10 @@ def test_each_trouble_is_diagnosed_and_only_that(facts):
 
 
 def test_results_by_label_and_their_confusions(facts):
-    (by_label,) = breakdowns(answering(facts, "red"))
+    before = answering(facts, "blue").final
+    (by_label,) = breakdowns(replace(answering(facts, "red"), before=before))
     assert [(row.name, row.before, row.after) for row in by_label.rows] == [
-        ("blue", 0, 0),
+        ("blue", 1, 0),
         ("red", 0, 1),
     ]
     assert by_label.confusions == [("blue", "red", by_label.rows[0].attempts)]
@@ -85,16 +90,24 @@ def test_results_by_json_field(endpoint):
 
 
 @pytest.mark.slow
-def test_the_report_says_when_tf_idf_wins(model):
+def test_the_report_says_when_the_rival_wins(model):
     rows = [(f"{['sunny', 'rainy'][i % 2]} day {i}", ["good", "poor"][i % 2]) for i in range(80)]
     result = train(model, rows, checker="exact", steps=1, holdout=30)
-    assert tfidf_baseline(read_facts(RunFolder(result.run))).accuracy == 1
-    assert "A TF-IDF classifier wins, and" in result.report.read_text()
+    assert result.rival.accuracy == 1
+    assert f"It loses to {result.rival.name}" in result.report.read_text()
 
 
 @pytest.mark.slow
-def test_the_report_says_when_the_model_beats_tf_idf(colours):
-    assert "The model beats a TF-IDF classifier" in colours.report.read_text()
+def test_the_report_says_when_the_model_ties_with_the_rival_or_beats_it(colours):
+    assert f"It ties with {colours.rival.name}" in colours.report.read_text()
+    beaten = replace(colours.rival, gain=Interval(0.2, 0.1, 0.3))
+    assert on_rival(replace(colours, rival=beaten)) == f"It beats {beaten.name}."
+
+
+def test_a_stored_run_on_labels_says_that_it_has_no_rival():
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/release-0.1/taught", "taught")
+    page = etude.report("taught").out.read_text()
+    assert "was not compared with a classifier" in page and 'id="rival"' not in page
 
 
 @pytest.mark.slow

@@ -53,7 +53,7 @@ class FieldTable:
     confusions: list[tuple[str, str, int]]
 
 
-def labels_of(facts: Facts) -> list[str]:
+def _labels_of(facts: Facts) -> list[str]:
     """The run's labels. A few recurring numbers or letters count as labels too."""
     if facts.record.labels:
         return facts.record.labels
@@ -69,13 +69,12 @@ def breakdowns(facts: Facts) -> list[Breakdown]:
     ):
         return []
     observers: dict[str, Observer] = {}
-    if labels := labels_of(facts):
+    if labels := _labels_of(facts):
         observers["label"] = _by_label(labels)
     if len({group.task.kind for group in facts.final}) > 1:
         observers["kind"] = _by_kind
-    found = (
-        _tabulate(by, observer, facts.before, facts.final) for by, observer in observers.items()
-    )
+    before = facts.whole_before
+    found = (_tabulate(by, observer, before, facts.final) for by, observer in observers.items())
     return [breakdown for breakdown in found if breakdown.rows]
 
 
@@ -107,7 +106,7 @@ def field_table(facts: Facts) -> FieldTable | None:
             if ours != theirs:
                 confused[f"{path}: {ours}", theirs] += 1
     confusions = [(*pair, times) for pair, times in confused.most_common(MAX_CONFUSIONS)]
-    return FieldTable(field_scores(judged(facts.before)), after, confusions)
+    return FieldTable(field_scores(judged(facts.whole_before)), after, confusions)
 
 
 def _tabulate(

@@ -57,16 +57,20 @@ def browser(facts: Facts) -> AttemptList:
     before = {group.task.id: group for group in facts.before}
     held_out = [(g, i) for g in facts.final or facts.before for i in range(len(g.attempts))]
     n = min(len(held_out), MAX_HELD_OUT_ROWS)
-    for group, sample in (held_out[i * len(held_out) // n] for i in range(n)):
+    places = {i * len(held_out) // n for i in range(n)}
+    if facts.is_before_sampled:  # Only these few can show what was fixed or broken.
+        places.update(i for i, (group, _) in enumerate(held_out) if group.task.id in before)
+    for group, sample in (held_out[place] for place in sorted(places)):
         row = {"task": number(group.task), "reply": reply(group, sample)}
         if facts.final and group.task.id in before:
             row["before"] = reply(before[group.task.id], 0)
         rows.append(row)
     for step, groups in facts.training.items():
-        rows += [
-            {"task": number(group.task), "step": step, "reply": reply(group, sample)}
-            for group in groups
-            for sample in range(len(group.attempts))
-        ]
+        for group in groups:
+            for sample in range(len(group.attempts)):
+                row = {"task": number(group.task), "step": step, "reply": reply(group, sample)}
+                if facts.is_search:
+                    row["how"] = f"search {sample}" if sample else "greedy"
+                rows.append(row)
     shown = len(rows) + sum("before" in row for row in rows)
     return AttemptList([{"prompt": p, "answer": a} for p, a in tasks], rows, shown, is_cut)

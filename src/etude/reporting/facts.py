@@ -1,6 +1,7 @@
 """Reads from a run folder all that the report is made of."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from etude.core.attempt import Group
@@ -24,6 +25,8 @@ class Facts:
     """
     Attributes:
         result: None while the run has not finished.
+        before: The starting model's attempts at the held-out tasks, or at a sample of them.
+        supervised: By its last step, those of the supervised start, if there was one.
         final: The trained model's attempts at the held-out tasks, or an evaluation's.
         latest: The newest greedy attempts: `final`, or else the last validation's.
         training: The groups of some steps, spread over the run.
@@ -42,6 +45,7 @@ class Facts:
     times: dict[str, float]
     learned_from: list[Task]
     before: list[Group]
+    supervised: dict[int, list[Group]]
     final: list[Group]
     latest: list[Group]
     training: dict[int, list[Group]]
@@ -53,6 +57,26 @@ class Facts:
     @property
     def sampled(self) -> list[SampledStep]:
         return [step for step in self.steps if isinstance(step, SampledStep)]
+
+    @property
+    def is_search(self) -> bool:
+        """Whether a group is a greedy reply and then a search, and not several samples."""
+        return self.record.method == "expert-iteration"
+
+    @property
+    def supervised_steps(self) -> int:
+        """Those before the steps that sample, or 0 if the run has only one kind."""
+        return self.sampled[0].step - 1 if self.sampled else 0
+
+    @property
+    def is_before_sampled(self) -> bool:
+        return 0 < len(self.before) < len(self.final)
+
+    @property
+    def whole_before(self) -> list[Group]:
+        """Empty for a sample, which has too few tasks of each label or field to stand beside
+        `final`."""
+        return [] if self.is_before_sampled else self.before
 
     @property
     def grouping(self) -> Grouping:
@@ -95,6 +119,7 @@ def read_facts(folder: RunFolder) -> Facts:
             times=database.times(),
             learned_from=database.tasks("train") + database.tasks("validation"),
             before=before,
+            supervised={n: database.groups("supervised", n) for n in database.counts("supervised")},
             final=final,
             latest=final or database.groups("validation", max(validation, default=0) or -1),
             training=_spread(database, counts),
@@ -111,8 +136,10 @@ def _spread(database: Database, counts: dict[int, int]) -> dict[int, list[Group]
         return {}
     n = min(len(steps), max(2, MAX_TRAINING_ATTEMPTS // max(counts.values())))
     chosen = [steps[round(i * (len(steps) - 1) / max(1, n - 1))] for i in range(n)]
-    found = {step: database.groups("train", step) for step in chosen}
-    return {
-        step: groups[: max(1, MAX_TRAINING_ATTEMPTS // n // len(groups[0].attempts))]
-        for step, groups in found.items()
-    }
+    limit = MAX_TRAINING_ATTEMPTS // n
+    return {step: _first_groups(database.groups("train", step), limit) for step in chosen}
+
+
+def _first_groups(groups: list[Group], max_attempts: int) -> list[Group]:
+    totals = accumulate(len(group.attempts) for group in groups)
+    return groups[: max(1, sum(total <= max_attempts for total in totals))]

@@ -23,7 +23,6 @@ from etude.reporting.facts import Facts, read_facts
 from etude.reporting.findings import in_words, workings_in_words
 from etude.reporting.lineage import lineage_rows
 from etude.reporting.plots import curves
-from etude.reporting.tfidf import tfidf_baseline
 from etude.reporting.trust import calibration_plots, cost_plot
 from etude.store.run import RunFolder
 
@@ -39,6 +38,7 @@ def render(folder: RunFolder) -> str:
     )
     environment.filters |= {"share": "{:.1%}".format, "count": "{:,}".format, "points": _points}
     environment.filters |= {"signed": _signed, "masked": lambda value: masked(str(value))}
+    environment.filters |= {"milliseconds": lambda seconds: f"{1000 * seconds:,.1f} ms"}
     measured = facts.final or facts.before
     is_scored = any(group.scores for group in measured) and not facts.is_probe
     score = score_groups(measured, facts.grouping) if is_scored else None
@@ -56,10 +56,10 @@ def render(folder: RunFolder) -> str:
         near_copies=len(measured) - len(rest),
         without_near_copies=without_near_copies,
         pass_at=pass_rates(facts.final, samples) if samples > 1 and not facts.is_training else {},
-        classifier=tfidf_baseline(facts),
         diagnosis={} if facts.is_probe else diagnose(facts),
         findings=in_words((facts.result or {}).get("findings", {})),
         coverage=coverage_and_errors,
+        stages=_stages(facts),
         curves=curves(facts),
         trust=calibration_plots(facts.calibration),
         costs=cost_plot(facts.strategies),
@@ -125,14 +125,26 @@ def _evaluation_verdict(facts: Facts, score: Score | None) -> str:
     return text
 
 
+def _stages(facts: Facts) -> str:
+    if not (start := facts.supervised_steps):
+        return ""
+    later = count(len(facts.sampled), "step")
+    text = f"A supervised start of {count(start, 'step')} is followed by {later} of rewards."
+    if facts.result and facts.result["best_step"] <= start:
+        text += " Those did no better on the validation tasks, and were dropped."
+    return text
+
+
 def _times(facts: Facts) -> list[tuple[str, str, float]]:
     """Each stage, its time in words, and its share."""
     if not facts.steps:
         return []
     sampling = sum(step.sampling_seconds for step in facts.sampled)
+    supervised = sum(step.seconds for step in facts.steps[: facts.supervised_steps])
     stages = {
+        "Supervised start": supervised,
         "Sampling, checking": sampling,
-        "Learning": sum(step.seconds for step in facts.steps) - sampling,
+        "Learning": sum(step.seconds for step in facts.steps) - supervised - sampling,
         **{stage.capitalize(): seconds for stage, seconds in facts.times.items()},
     }
 

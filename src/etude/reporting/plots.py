@@ -1,7 +1,7 @@
 """The report's curves, as SVG. They hold no text from a user or a model."""
 
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -17,6 +17,8 @@ from etude.stats.intervals import Interval
 
 BLUE, ORANGE, GREY = "#2563a8", "#c8570a", "#5f6b7a"
 MAX_POINTS = 400
+NO_CURVE = ("stage", "solved_share")
+"""Measures that other curves show."""
 STYLE = {
     "svg.fonttype": "none",
     "font.size": 9,
@@ -34,52 +36,67 @@ STYLE = {
 
 
 def curves(facts: Facts) -> dict[str, str]:
-    """By title."""
+    """By title. Each spans the steps that measure it, so that a long supervised start does not
+    squeeze the few steps after it."""
     if not (steps := facts.steps):
         return {}
-    sampled, drawings = facts.sampled, dict[str, Callable[[Axes], object]]()
+    sampled, found = facts.sampled, dict[str, str]()
 
-    def add(title: str, values: Mapping[int, float]) -> None:
+    def add(title: str, draw: Callable[[Axes], object], over: Collection[int]) -> None:
+        found[title] = svg(partial(_by_step, draw, over, facts.supervised_steps), title)
+
+    def add_line(title: str, values: Mapping[int, float]) -> None:
         if values:
-            drawings[title] = lambda axes: _line(axes, values)
+            add(title, lambda axes: _line(axes, values), values)
 
+    whole_run, sampling = (0, len(steps)), [step.step for step in sampled]
     offline = [step for step in steps if not isinstance(step, SampledStep)]
-    add("Loss", {step.step: step.loss for step in offline if step.loss is not None})
-    add("Reward", {step.step: step.reward for step in sampled})
+    add_line("Loss", {step.step: step.loss for step in offline if step.loss is not None})
+    title = "Reward of the greedy replies" if facts.is_search else "Reward"
+    add_line(title, {step.step: step.reward for step in sampled})
     if facts.is_training:
         held_out = _held_out_scores(facts)
         scores = [*facts.validation.values(), *held_out.values()]
+        draw = partial(_held_out, facts.validation, held_out)
         if any(score.score_interval for score in scores):
-            title = "Mean score on tasks not trained on"
-            drawings[title] = partial(_held_out, facts.validation, held_out, _mean_score)
+            add("Mean score on tasks not trained on", partial(draw, _mean_score), whole_run)
         if scores and all(score.has_accuracy for score in scores):
-            title = "Accuracy on tasks not trained on"
-            drawings[title] = partial(_held_out, facts.validation, held_out, _accuracy)
+            add("Accuracy on tasks not trained on", partial(draw, _accuracy), whole_run)
     if losses := facts.validation_loss:
-        drawings["Validation loss"] = lambda axes: axes.plot(
-            list(losses), list(losses.values()), ".-", color=BLUE
-        )
-    add("Tokens in a reply", {step.step: step.sampled_tokens / step.attempts for step in sampled})
-    add("Entropy of a token, in nats", {step.step: step.entropy for step in sampled})
-    if sampled:
-        drawings["Share of groups"] = lambda axes: _shares(axes, sampled)
+        add("Validation loss", partial(_points, losses), whole_run)
+    if sampled and facts.is_search:
+        add("Share of a step's tasks", partial(_solved, sampled), sampling)
+        add_line("Attempts in a step", {step.step: step.attempts for step in sampled})
+    elif sampled:
+        lengths = {step.step: step.sampled_tokens / step.attempts for step in sampled}
+        add_line("Tokens in a reply", lengths)
+        add_line("Entropy of a token, in nats", {step.step: step.entropy for step in sampled})
+        add("Share of groups", partial(_shares, sampled), sampling)
     for name in dict.fromkeys(name for step in steps for name in step.measures):
         values = {step.step: step.measures[name] for step in steps if name in step.measures}
-        if any(values.values()):
-            add(name.replace("_", " ").capitalize(), values)
-    found = {
-        title: svg(partial(_by_step, draw, len(steps)), title) for title, draw in drawings.items()
-    }
+        if name not in NO_CURVE and any(values.values()):
+            add_line(name.replace("_", " ").capitalize(), values)
     if critic := (facts.result or {}).get("findings", {}).get("critic"):
         found["The critic beside continuations"] = svg(partial(_critic, critic["points"]), "critic")
     return found
 
 
-def _by_step(draw: Callable[[Axes], object], steps: int, axes: Axes) -> None:
+def _by_step(
+    draw: Callable[[Axes], object], steps: Collection[int], supervised_steps: int, axes: Axes
+) -> None:
     draw(axes)
-    axes.set_xlim(-0.03 * steps, 1.03 * steps)
+    first, last = min(steps), max(steps)
+    if first < supervised_steps < last:
+        axes.axvline(supervised_steps, color=GREY, linewidth=1, linestyle=":")
+    margin = 0.03 * (last - first) or 0.5
+    axes.set_xlim(first - margin, last + margin)
     axes.set_xlabel("step", color=GREY)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    axes.ticklabel_format(axis="x", useOffset=False)
+
+
+def _points(values: Mapping[int, float], axes: Axes) -> None:
+    axes.plot(list(values), list(values.values()), ".-", color=BLUE)
 
 
 def _critic(points: Sequence[Mapping[str, float]], axes: Axes) -> None:
@@ -123,7 +140,14 @@ def _legend(axes: Axes) -> None:
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
 
 
-def _shares(axes: Axes, steps: Sequence[SampledStep]) -> None:
+def _solved(steps: Sequence[SampledStep], axes: Axes) -> None:
+    _line(axes, {step.step: step.accuracy for step in steps}, label="right greedily")
+    solved = {step.step: step.measures["solved_share"] for step in steps}
+    _line(axes, solved, ORANGE, "with a known solution")
+    _as_shares(axes)
+
+
+def _shares(steps: Sequence[SampledStep], axes: Axes) -> None:
     _line(axes, {step.step: step.signal_share for step in steps}, label="with signal")
     if any(step.reference_share for step in steps):
         _line(
@@ -137,7 +161,8 @@ def _shares(axes: Axes, steps: Sequence[SampledStep]) -> None:
 
 def _held_out_scores(facts: Facts) -> dict[int, Score]:
     """By the step of the weights."""
-    places = {0: facts.before, (facts.result or {}).get("best_step", -1): facts.final}
+    best_step = (facts.result or {}).get("best_step", -1)
+    places = {0: facts.before, **facts.supervised, best_step: facts.final}
     return {step: score_groups(groups, facts.grouping) for step, groups in places.items() if groups}
 
 

@@ -26,7 +26,7 @@ function card(row) {
   const task = tasks[row.task];
   const boxes = row.before
     ? [replyBox("Before", row.before), replyBox("After", row.reply)]
-    : [replyBox(row.step ? `Step ${row.step}` : "", row.reply)];
+    : [replyBox([row.step && `Step ${row.step}`, row.how].filter(Boolean).join(", "), row.reply)];
   return element(
     "article", "",
     element("div", "text", task.prompt),

@@ -87,6 +87,14 @@ def test_a_fault_in_any_stage_is_found_before_the_first_begins(recipe, write, ol
     assert not Path("run").exists()
 
 
+def test_minutes_are_for_each_stage_that_learns_and_a_schema_is_not_for_text(recipe, write):
+    write("form.json", '{"type": "object"}')
+    write(recipe, f"minutes = 2\nschema = 'form.json'\n{Path(recipe).read_text()}")
+    arguments = [stage.arguments for stage in read_recipe(Path(recipe))]
+    assert [each.get("minutes") for each in arguments] == [2, 2, 2, None]
+    assert [each.get("schema") for each in arguments[:3]] == [None, "form.json", "form.json"]
+
+
 def test_the_shipped_recipe_finds_its_files():
     runpy.run_path(EXAMPLE / "make_tasks.py")
     stages = read_recipe(EXAMPLE / "recipe.toml")

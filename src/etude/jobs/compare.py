@@ -19,8 +19,9 @@ from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation.comparison import compare_groups
 from etude.evaluation.evaluator import PHASE
-from etude.evaluation.gains import PairedScores, paired_scores
+from etude.evaluation.gains import PairedScores
 from etude.evaluation.grouping import USUAL, Grouping
+from etude.evaluation.held_out import held_out_gain
 from etude.jobs.results import CompareResult
 from etude.runs.run import Run, open_run, run_at
 from etude.stats.paired import FEW_TASKS
@@ -36,12 +37,14 @@ _PART_SCORES = TypeAdapter(dict[str, FiniteFloat])
 
 @dataclass(frozen=True)
 class Measurement:
-    """A run's or a file's verdicts. `conditions` are what else can make two runs differ."""
+    """A run's or a file's verdicts. `conditions` are what else can make two runs differ.
+    `unanswered` counts the held-out tasks that were not in a starting model's sample."""
 
     groups: list[Group]
     conditions: dict[str, object] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     grouping: Grouping = USUAL
+    unanswered: int = 0
 
 
 @dataclass(frozen=True)
@@ -68,10 +71,9 @@ def execute(job: CompareJob) -> CompareResult:
         [run.groups for run in job.after],
         job.after[-1].grouping,
     )
-    warnings = []
-    if comparison.unpaired:
+    runs, warnings = [*job.before, *job.after], []
+    if comparison.unpaired > max(run.unanswered for run in runs):
         warnings.append(f"Left out {count(comparison.unpaired, 'task')} that not every run has.")
-    runs = [*job.before, *job.after]
     warnings += dict.fromkeys(warning for run in runs for warning in run.warnings)
     for name in dict.fromkeys(name for run in runs for name in run.conditions):
         if len({repr(run.conditions[name]) for run in runs if run.conditions}) > 1:
@@ -82,14 +84,17 @@ def execute(job: CompareJob) -> CompareResult:
 
 
 def overall_scores(paths: Sequence[Path]) -> PairedScores | None:
-    """Over a chain of runs: from the earliest start that was measured like the last one's end."""
+    """Over a chain of runs: from the earliest start that was measured like the last one's end.
+    The gain is paired, unless that start answered only a sample."""
     runs = [Run.at(RunFolder(path)) for path in paths]
     with_gain = [run for run in runs if (result := run.result) and result.gain]
     if not with_gain or with_gain[-1] is not runs[-1]:
         return None
 
     def measured_by(run: Run) -> tuple[object, ...]:
-        return run.record.measure, run.record.checker, stable_part(run.record.checker_files)
+        record = run.record
+        constraint = (record.answer_format or {}).get("kind")  # Each stage infers its own details.
+        return record.measure, record.checker, stable_part(record.checker_files), constraint
 
     def in_order(groups: list[Group]) -> list[Group]:
         return sorted(groups, key=lambda group: (content_key(group.task), group.task.answers))
@@ -97,12 +102,13 @@ def overall_scores(paths: Sequence[Path]) -> PairedScores | None:
     last = _of_run(runs[-1], paths[-1], start=False)
     end = in_order(last.groups)
     for run in with_gain:
-        start = in_order(_of_run(run, run.folder.path, start=True).groups)
-        has_same_tasks = [content_key(g.task) for g in start] == [content_key(g.task) for g in end]
+        own = in_order(_of_run(run, run.folder.path, start=False).groups)
+        has_same_tasks = [content_key(g.task) for g in own] == [content_key(g.task) for g in end]
         if has_same_tasks and measured_by(run) == measured_by(runs[-1]):
-            pairs = zip(start, end, strict=True)
-            start = [replace(old, task=new.task) for old, new in pairs]
-            return paired_scores(start, end, last.grouping)
+            same_task = {old.task.id: new.task for old, new in zip(own, end, strict=True)}
+            start = in_order(_of_run(run, run.folder.path, start=True).groups)
+            start = [replace(group, task=same_task[group.task.id]) for group in start]
+            return held_out_gain(start, end, (), last.grouping).whole
     return None
 
 
@@ -142,9 +148,13 @@ def _of_run(run: Run, path: Path, *, start: bool) -> Measurement:
         if not (steps := database.counts(phase)):
             raise InputError(f"{path} has no evaluated tasks. It is unfinished, or held none out.")
         groups = database.groups(phase, max(steps))
+        unanswered = len(database.tasks("test")) - len(groups) if run.is_trained else 0
+    if unanswered and run.result is None:  # What it has so far is no fair sample.
+        raise InputError(f"{path} has not finished. Finish it with: {run.resume_command}")
     conditions: dict[str, object] = {
         "checker": (record.checker, stable_part(record.checker_files)),
         "system prompt": record.system,
+        "constraint": record.answer_format,
         "measure": record.measure,
         "strategy": record.used_strategy,
         "token limit": record.max_tokens,
@@ -154,7 +164,13 @@ def _of_run(run: Run, path: Path, *, start: bool) -> Measurement:
     warnings = [f"{path}: {text}" for text in record.warnings]
     if near_copies := len(record.near_copies):
         warnings.append(f"{path} was trained on near copies of {count(near_copies, 'task')} here.")
-    return Measurement(groups, conditions, warnings, Grouping.of(record))
+    if unanswered:
+        warnings.append(
+            f"{path} measured its starting model on a sample, so only those {len(groups):,} of its "
+            f"{len(groups) + unanswered:,} held-out tasks are compared. Its report has the "
+            "accuracy on all."
+        )
+    return Measurement(groups, conditions, warnings, Grouping.of(record), unanswered)
 
 
 def _graded(path: Path) -> list[Group]:

@@ -53,6 +53,7 @@ def execute(job: RecipeJob, progress: Progress) -> RecipeResult:
     trained: list[Path] = []
     with folder.locked():
         folder.write(RECIPE, {"stages": {stage.name: stage.as_stored() for stage in job.stages}})
+        _note_minutes(job, progress)
         for stage in job.stages:
             run = RunFolder(folder.path / stage.name)
             if _is_finished(run):
@@ -72,6 +73,17 @@ def execute(job: RecipeJob, progress: Progress) -> RecipeResult:
         gain=overall.gain if overall else None,
         score_gain=overall.score_gain if overall else None,
     )
+
+
+def _note_minutes(job: RecipeJob, progress: Progress) -> None:
+    """`minutes` above the stages can be mistaken for the whole recipe's."""
+    left = [s for s in job.stages if not _is_finished(RunFolder(job.folder.path / s.name))]
+    budgets = [float(stage.arguments["minutes"]) for stage in left if "minutes" in stage.arguments]
+    if len(budgets) > 1:
+        progress.note(
+            f"Each stage has its own minutes: {len(budgets)} stages take up to "
+            f"{sum(budgets):g} in all."
+        )
 
 
 def _is_finished(run: RunFolder) -> bool:

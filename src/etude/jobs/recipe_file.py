@@ -25,6 +25,8 @@ COMMANDS = {
 SETTINGS_BY_COMMAND: dict[str, type[Settings]] = {**SETTINGS, "eval": EvalSettings}
 NOT_FOR_EVALUATING = {"system", "samples", "temperature", *tagged(DistillSettings, Tag.ENDPOINT)}
 """A trained model is asked as its run was. These were meant for training, or for a teacher."""
+NOT_FOR_TEXT = {"schema", "database"}
+"""They say how replies are made and checked, and plain text has none."""
 SOURCES = ("tasks", "test", "checker")
 
 
@@ -100,6 +102,7 @@ def _read_stage(
         if command == "eval":
             taken = {name: value for name, value in taken.items() if name not in NOT_FOR_EVALUATING}
     if do == "text":  # The tasks, and their checker, are for the other stages.
+        taken = {name: value for name, value in taken.items() if name not in NOT_FOR_TEXT}
         taken["method"] = "text"
     elif command == "eval":  # Never on the tasks that were trained on.
         taken |= {"tasks": shared.get("test"), "checker": shared.get("checker")}

@@ -22,7 +22,7 @@ def test_the_merged_model_has_a_card_with_its_figures(colours, cli, model):
     assert cli("export", colours.run, "--to", "merged", "--out", "a/b").status == 0
     assert same_weights("a/b", colours.model)
     card = Path("a/b/README.md").read_text()
-    assert f"| 40 | 0.0% | {colours.after.accuracy:.1%} |" in card
+    assert f"| 40 | {colours.before.accuracy:.1%} | {colours.after.accuracy:.1%} |" in card
     assert '"content": "Hue"' in card
     assert str(Path(model).parent) not in card
     assert "already exists" in cli("export", colours.run, "--out", "a/b").err

@@ -4,20 +4,28 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from etude.core.attempt import Outcome
+from etude.core.calls import as_tool
 from etude.core.messages import Message, as_dicts
 from etude.core.task import join_kind, split_kind
 from etude.core.text import count
+from etude.exporting import limits
 from etude.store.record import ResultSummary
+from etude.tasks.shared_prompt import SharedPrompt
 
 TAGS = {"train": "reinforcement-learning", "distill": "sft", "prefer": "preference-learning"}
 NO_CALIBRATION = (
     "The run's confidence and abstention are no part of these weights. They, and any guarantee on "
     "the error rate, apply only through `etude serve` and `etude predict`."
+)
+_CITY = {"type": "string", "description": "Its name"}
+_WEATHER = {"properties": {"city": _CITY, "unit": {"enum": ["C", "F"]}}, "required": ["city"]}
+EXAMPLE_TOOL = as_tool(
+    {"name": "weather", "description": "Tells the weather.", "parameters": _WEATHER}
 )
 
 
@@ -34,6 +42,9 @@ class Training:
     command: str = "train"
     measure: str = "answers"
     strategy: str = "once"
+    constraint: str | None = None
+    """What replies were held to, in words."""
+    has_calls: bool = False
 
 
 def _name(text: str) -> str:
@@ -62,19 +73,24 @@ def _stop_advice(stops: Sequence[str]) -> str:
 def model_card(
     training: Training,
     result: ResultSummary,
-    shared: Sequence[Message],
+    shared: SharedPrompt,
     *,
     adapter: bool,
+    has_schema: bool = False,
     is_calibrated: bool = False,
     stops: Sequence[str] = (),
 ) -> str:
     """`shared` is what the run put before every question."""
-    lines = _front_matter(training, adapter=adapter)
+    lines = _front_matter(training, result, adapter=adapter)
     lines += ["", f"# {_code(_name(training.base_model))}, trained with etude"]
     lines += ["", _summary(training, result)]
     if not result.best_step:
         lines.append("The starting model was kept: no step did better.")
+    for text in limits.left_behind(result, is_constrained=bool(training.constraint)):
+        lines += ["", text]
     lines += ["", "## Use", "", *_usage(training, shared)]
+    if has_schema:
+        lines += ["", limits.SCHEMA_ADVICE]
     if stops:
         lines += ["", _stop_advice(stops)]
     if is_calibrated:
@@ -83,7 +99,15 @@ def model_card(
     return "\n".join(lines) + "\n"
 
 
-def _front_matter(training: Training, *, adapter: bool) -> list[str]:
+def _supervised_start(training: Training, result: ResultSummary) -> int:
+    """Its steps, in a run of `train`."""
+    if training.command != "train":
+        return 0
+    return sum(step.get("reward") is None for step in result.steps)
+
+
+def _front_matter(training: Training, result: ResultSummary, *, adapter: bool) -> list[str]:
+    is_supervised = 0 < result.best_step <= _supervised_start(training, result)
     lines = ["---"]
     if _name(training.base_model) == training.base_model:  # A local folder is no name on a hub.
         lines.append(f"base_model: {json.dumps(training.base_model)}")
@@ -91,7 +115,7 @@ def _front_matter(training: Training, *, adapter: bool) -> list[str]:
         *lines,
         f"library_name: {'peft' if adapter else 'transformers'}",
         "pipeline_tag: text-generation",
-        f"tags: [etude, {TAGS[training.command]}]",
+        f"tags: [etude, {TAGS['distill' if is_supervised else training.command]}]",
         "---",
     ]
 
@@ -99,7 +123,10 @@ def _front_matter(training: Training, *, adapter: bool) -> list[str]:
 def _summary(training: Training, result: ResultSummary) -> str:
     weights = f"LoRA of rank {training.lora_rank}" if training.lora_rank else "all weights trained"
     step = f"Step {result.best_step} of {len(result.steps)}"
-    sentences = [f"{step}, by {_name(training.method)}, with {weights}."]
+    method, start = _name(training.method), _supervised_start(training, result)
+    if start:
+        method = "sft" if result.best_step <= start else f"sft and then {method}"
+    sentences = [f"{step}, by {method}, with {weights}."]
     if training.measure == "answers":
         checkers = ", ".join(_code(_name(name)) for name in training.checker)
         sentences.append(f"The checker was {checkers}.")
@@ -107,15 +134,22 @@ def _summary(training: Training, result: ResultSummary) -> str:
     return " ".join(sentences)
 
 
-def _usage(training: Training, shared: Sequence[Message]) -> list[str]:
+def _usage(training: Training, shared: SharedPrompt) -> list[str]:
+    advice = []
+    if training.has_calls:
+        advice = ["", limits.CALLS_ADVICE]
+        if not shared.tools:
+            shared = replace(shared, tools=[EXAMPLE_TOOL])
+            advice.append("Its tasks had different tools, so put yours in place of `weather`.")
     question = Message.of("user", training.prompt_template or "...")
-    chat = json.dumps(as_dicts([*shared, question]), ensure_ascii=False)
+    chat = json.dumps(as_dicts([*shared.messages, question]), ensure_ascii=False)
     return [
         "    from transformers import pipeline",
         "",
         f"    chat = {chat}",
         '    ask = pipeline("text-generation", "PATH_OF_THIS_FOLDER")',
         f"    print(ask(chat, do_sample=False, max_new_tokens={training.max_tokens}))",
+        *advice,
     ]
 
 
@@ -123,6 +157,9 @@ def _results(training: Training, result: ResultSummary) -> list[str]:
     lines = [result.verdict]
     if not result.gain:
         return lines
+    if training.constraint:
+        held = f"Here etude held the replies to {_code(training.constraint)}."
+        lines = [f"{held} The weights alone may do worse.", "", *lines]
     lines += _figures(result.to_dict(), "Held-out tasks")
     if rest := result.without_near_copies:
         left_out = count(result.near_copies, "task")
@@ -165,6 +202,8 @@ def _figures(measured: Mapping[str, Any], heading: str) -> list[str]:
             f"| {after['n']:,} | {before['accuracy']:.1%} | {after['accuracy']:.1%} | "
             f"{100 * gain['value']:+.1f} ({100 * gain['low']:+.1f} to {100 * gain['high']:+.1f}) |",
         ]
+    if before["n"] < after["n"]:
+        lines += ["", f"Before is on a sample of {before['n']:,}, so the gain is not paired."]
     if unjudged := outcomes[Outcome.CHECKER_FAILED]:
         lines += ["", f"{count(unjudged, 'attempt')} could not be judged."]
     return lines

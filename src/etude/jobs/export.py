@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from etude.checkers.stopping import stops_at_run_on
+from etude.constraints import stored
+from etude.constraints.base import AnswerFormat
 from etude.core.attempt import Group
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.paths import as_path
 from etude.evaluation.evaluator import PHASE
-from etude.exporting import gguf
+from etude.exporting import gguf, limits
 from etude.exporting.attempts import chat_rows, pair_rows
 from etude.exporting.card import Training, model_card
 from etude.exporting.ollama import context_for, modelfile
@@ -78,31 +80,41 @@ def execute(job: ExportJob) -> Written:
     run = job.run
     if job.form in ROWS:
         return _write_rows(ROWS[job.form], run, job.target)
-    shared = shared_prompt(run, run.record.system).messages
+    result = run.result
+    assert result is not None
+    shared = shared_prompt(run, run.record.system)
+    answer_format = stored.from_dict(run.record.answer_format) if run.record.answer_format else None
+    constraint = answer_format.constraint_for(()) if answer_format else None
+    schema = constraint.json_schema if constraint else None
     stops = _run_on_stops(run)
     with _creating(job.target, is_folder=True) as path:
         if job.converter is not None:
             path.mkdir()
-            (path / "Modelfile").write_text(_modelfile(run, shared, stops), encoding="utf-8")
+            text = _modelfile(run, shared.messages, stops)
+            (path / "Modelfile").write_text(text, encoding="utf-8")
             job.converter.convert(run.folder.model, path / GGUF_FILE)
         else:
-            result = run.result
-            assert result is not None
             is_adapter = job.form == "adapter"
             _copy_model(run.folder.model, path, adapter=is_adapter)
             card = model_card(
-                _training(run),
+                _training(run, answer_format),
                 result,
                 shared,
                 adapter=is_adapter,
+                has_schema=schema is not None,
                 stops=stops,
                 is_calibrated=(run.folder.path / CALIBRATION).exists(),
             )
             (path / "README.md").write_text(card, encoding="utf-8")
+        if schema is not None:
+            text = json.dumps(json.loads(schema), indent=2, ensure_ascii=False) + "\n"
+            (path / limits.SCHEMA_FILE).write_text(
+                text, encoding="utf-8", errors="backslashreplace"
+            )
     return Written(job.target)
 
 
-def _training(run: Run) -> Training:
+def _training(run: Run, answer_format: AnswerFormat | None) -> Training:
     settings = run.training_settings
     return Training(
         base_model=run.record.model,
@@ -114,6 +126,8 @@ def _training(run: Run) -> Training:
         command=run.record.made_by,
         measure=run.record.measure,
         strategy=run.record.strategy or "once",
+        constraint=answer_format.description if answer_format else None,
+        has_calls=run.record.reading.has_calls,
     )
 
 

@@ -21,9 +21,12 @@ class AttemptList:
     is_cut: bool
 
 
-def _note(verdict: Verdict) -> str:
+def _note(verdict: Verdict, reply: str) -> str:
+    answer = verdict.extracted or ""
+    if answer.startswith(("{", "[")) and len(answer) == len(reply):
+        answer = ""  # It is the whole reply again, with its keys sorted.
     parts = ", ".join(f"{name} {score:.3g}" for name, score in part_scores(verdict).items())
-    return " · ".join(filter(None, [(verdict.extracted or "")[:80], parts[:200]]))
+    return " · ".join(filter(None, [answer[:80], parts[:200]]))
 
 
 def browser(facts: Facts) -> AttemptList:
@@ -41,17 +44,18 @@ def browser(facts: Facts) -> AttemptList:
 
     def reply(group: Group, sample: int) -> dict[str, Any]:
         verdict, episode = group.verdicts[sample], group.attempts[sample].episode
+        text = group.attempts[sample].reply
         shown: dict[str, Any] = {}
         if episode:
             turns = [("user", episode.opening)] if episode.opening else []
             turns += [(message.role, message.in_words()) for message in episode.messages]
             if turns:
-                shown["turns"] = [[role, cut(text)] for role, text in turns[-MAX_TURNS:]]
+                shown["turns"] = [[role, cut(words)] for role, words in turns[-MAX_TURNS:]]
         return shown | {
-            "text": cut(group.attempts[sample].reply),
+            "text": cut(text),
             "outcome": verdict.outcome.value,
             "score": None if verdict.failed else round(verdict.score, 4),
-            "note": verdict.reason[:200] if verdict.failed else _note(verdict),
+            "note": verdict.reason[:200] if verdict.failed else _note(verdict, text),
         }
 
     before = {group.task.id: group for group in facts.before}

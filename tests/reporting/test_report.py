@@ -47,7 +47,7 @@ def test_each_trouble_is_diagnosed_and_only_that(facts):
     flat = facts.result | {"gain": {"value": 0.01, "low": -0.1, "high": 0.1}}
     troubled = {
         "No signal": with_steps(
-            facts, signal_share=lambda t: 0, reference_share=lambda t: 0, accuracy=lambda t: 0.4
+            facts, signal_share=lambda t: 0, reference_share=lambda t: 0, accuracy=lambda t: 0.85
         ),
         "Truncation": with_steps(facts, truncated_share=lambda t: t),
         "Entropy collapse": with_steps(

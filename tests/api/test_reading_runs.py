@@ -227,6 +227,13 @@ def test_an_export_has_the_schema_and_the_accuracy_without_it(sampled):
     assert "schema.json" in card and "Before is on a sample of 5" in card
 
 
+def test_the_message_of_an_export_says_what_the_model_lacks(sampled, cli):
+    printed = " ".join(cli("export", sampled, "--out", "out").out.split())
+    free = RunFolder(sampled).result()["unconstrained"]
+    assert f"no constraint on its replies. Without one, it got {free['accuracy']:.1%}" in printed
+    assert "schema.json" in printed
+
+
 def test_labels_have_no_schema(searched):
     folder = etude.export(searched.run, out="out").out
     assert not (folder / "schema.json").exists()
@@ -247,7 +254,10 @@ def test_the_card_shows_how_tools_are_given(tmp_path, are_shared):
 
     base = subwords.save(tmp_path / "base")
     run = teach("distill", base, list(map(row, range(4))), steps=1, holdout=0, validation=0).run
-    folder = etude.export(run).out
+    written = etude.export(run)
+    assert "as signatures" in " ".join(written.notes)
+    assert ("See its README.md" in " ".join(written.notes)) == are_shared
+    folder = written.out
     card = (folder / "README.md").read_text()
     system = ast.literal_eval(re.search(r"chat = (.*)", card)[1])[0]["content"]
     assert system.startswith(f"{INSTRUCTION}\n{'go()' if are_shared else 'weather(city: string'}")

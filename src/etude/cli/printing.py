@@ -518,7 +518,8 @@ def predict_summary(result: PredictResult) -> str:
 
 
 def written_summary(result: Written) -> str:
-    return f"Wrote {result.out}" + ("" if result.n is None else f" ({count(result.n, 'line')})")
+    size = "" if result.n is None else f" ({count(result.n, 'line')})"
+    return "\n".join([f"Wrote {result.out}{size}", *result.notes])
 
 
 def trust_summary(result: TrustResult) -> str:

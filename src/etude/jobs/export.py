@@ -111,7 +111,16 @@ def execute(job: ExportJob) -> Written:
             (path / limits.SCHEMA_FILE).write_text(
                 text, encoding="utf-8", errors="backslashreplace"
             )
-    return Written(job.target)
+
+    notes = limits.left_behind(result, is_constrained=answer_format is not None)
+    if shared.messages:
+        place = "README.md" if job.converter is None else "Modelfile"
+        notes.append(f"Ask it greedily, with the prompt that it was trained with. See its {place}.")
+    if run.record.reading.has_calls:
+        notes.append(limits.CALLS_ADVICE)
+    if schema is not None:
+        notes.append(limits.SCHEMA_ADVICE)
+    return Written(job.target, notes=notes)
 
 
 def _training(run: Run, answer_format: AnswerFormat | None) -> Training:

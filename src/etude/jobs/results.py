@@ -462,10 +462,12 @@ class Written(_Plain):
     Attributes:
         out: The file or the folder.
         n: The lines of a JSONL file.
+        notes: For a model: what it lacks that its run has, and how to ask it.
     """
 
     out: Path
     n: int | None = None
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ def diagnose(
             f"{len(failures)} of {len(verdicts)} attempts could not be judged in step "
             f"{steps[-1].step}: {failures[0].reason}. Such attempts are not learned from."
         )
+    if "solved_share" in steps[-1].measures:
+        return found | _of_search(recent, latest)
     taught = any(step.reference_share for step in recent)
     is_learning_to_stop = taught and len(steps) < STEPS_TO_LEARN_STOPPING
     truncated = fmean(step.truncated_share for step in recent)
@@ -70,3 +72,16 @@ def diagnose(
             "--temperature or --samples."
         )
     return found
+
+
+def _of_search(recent: Sequence[SampledStep], latest: Sequence[Group]) -> dict[str, str]:
+    """Its attempts are not compared with one another, and it cuts long branches off by itself."""
+    if any(step.measures.get("solved_share") for step in recent):
+        return {}
+    return {
+        "all wrong": (
+            "Nothing is being learned: the search finds no right reply. One was "
+            f"{excerpt(latest[0].attempts[0].reply, 100)}. Try written solutions in "
+            "--reply-column, more --samples or --max-tokens, or a larger --model."
+        )
+    }

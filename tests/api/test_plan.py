@@ -108,6 +108,18 @@ def test_objects_are_held_to_their_spans_and_compared_with_a_tagger(tmp_path):
     assert result.blend is None and result.answerer == "model"
 
 
+def test_later_passes_exchange_copied_values(tmp_path):
+    rows = [row | {"slots": row["slots"] | {"on": "on"}} for row in PLACES[::4]]
+    model = subwords.save(tmp_path / "model")
+
+    def losses(**settings):
+        result = train(model, rows, answer_column=["intent", "slots"], holdout=0, **settings)
+        return [step.loss for step in result.steps[:4]]
+
+    varied, plain = losses(), losses(augment=False)
+    assert varied[0] == plain[0] and varied[3] != plain[3]
+
+
 def test_a_schema_that_cannot_be_enforced_is_refused_before_a_run_is_made(model):
     with pytest.raises(InputError, match="not"):
         train(model, PLACES, schema={"type": "object", "not": {"required": ["a"]}}, out="run")

@@ -226,6 +226,9 @@ class TrainSettings(LearnSettings):
     passes over labels, text or JSON, unless --steps, --method or --kl is given."""
     supervised_batch_size: int | None = Field(None, ge=1, le=MAX_ATTEMPTS_PER_STEP)
     """Replies in each of those steps. By default 8 to 32."""
+    augment: bool | None = None
+    """In later supervised passes over JSON, exchange values that are copied from the prompt between
+    tasks. By default, where three fields or more are copied."""
     reply_column: str | None = None
     """The column with written solutions, which only some rows need have. They are learned first."""
     clip: float | None = Field(None, gt=0)

@@ -15,6 +15,7 @@ from typing import Any
 
 from etude.core.messages import Message
 from etude.core.task import Task
+from etude.tasks.given import given_of
 
 COPIED_SHARE = 0.95
 """Of a field's values, so many must stand in their prompts."""
@@ -41,6 +42,7 @@ class MentionReplacer:
     """It is true if the tasks' answers are of the kind that it can vary."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
+        tasks = [task for task in tasks if not given_of(task)]  # A solution may name the values.
         answers = {task.id: _as_object(task.answer) for task in tasks}
         found: dict[Field, list[bool]] = defaultdict(list)
         for task in tasks:

@@ -22,7 +22,7 @@ class OfflineStage:
     per_step: int
     updates: int
     seed: int
-    vary: Callable[[int, int], Item | None] = lambda index, seed: None
+    vary: Callable[[int, int], Item | None] | None = None
     """From an item's index and a seed, any variant to learn in its place after the first pass."""
 
     async def prepare(self, step: int) -> Update:
@@ -31,7 +31,9 @@ class OfflineStage:
         indices = schedule.task_indices(step, per_step=per_step, tasks=size, seed=self.seed)
         examples = []
         for place, index in enumerate(indices, (step - 1) * per_step):
-            variant = self.vary(index, derive_seed(self.seed, place)) if place >= size else None
+            variant = None
+            if self.vary is not None and place >= size:
+                variant = self.vary(index, derive_seed(self.seed, place))
             examples += [Example(sequence, 1.0) for sequence in variant or self.items[index]]
         await compute(self.learner.model.forget)
         batch = self.learner.batch(examples, self.loss, temperature=1)

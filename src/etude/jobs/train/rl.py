@@ -19,6 +19,7 @@ from etude.jobs.train.context import Builder, TrainContext, TrainProgram, new_op
 from etude.jobs.train.formats import as_taught
 from etude.policy.loading import ballot_for
 from etude.strategies.table import acts, make_strategy
+from etude.tasks.augmenting import MentionReplacer
 from etude.tasks.given import as_message, given_of
 from etude.tasks.splitting import shuffled
 from etude.training.cera.stage import TeamStage
@@ -27,7 +28,7 @@ from etude.training.credit.reference import with_references
 from etude.training.losses.supervised import CrossEntropy
 from etude.training.methods.cera import TeamMethod
 from etude.training.methods.table import METHODS
-from etude.training.offline_stage import OfflineStage
+from etude.training.offline_stage import Item, OfflineStage
 from etude.training.rl_stage import RLStage, draw_for
 from etude.training.seams import Method, Setup, Stage
 
@@ -178,6 +179,12 @@ def _with_supervised_start(
         / defaults.lr_factor("train", settings)
     )
     items = [(sequence,) for _, sequence in taught]
+    replacer = MentionReplacer([task for task, _ in taught] if settings.augment else [])
+
+    def vary(index: int, seed: int) -> Item | None:
+        sequence = _taught_sequence(context, replacer.variant(taught[index][0], seed))
+        return None if sequence is None else (sequence,)
+
     offline = OfflineStage(
         items=items,
         loss=CrossEntropy(),
@@ -185,6 +192,7 @@ def _with_supervised_start(
         per_step=per_step,
         updates=1,
         seed=settings.seed,
+        vary=vary if replacer else None,
     )
     supervised = Stage(
         label="Learning the solutions" if settings.reply_column else "Learning the references",

@@ -10,6 +10,7 @@ from etude.core.text import count
 from etude.engine.forward.tree import count_nodes, shared_length
 from etude.engine.model import LocalModel
 from etude.jobs.train.plan import TrainJob
+from etude.tasks.augmenting import MentionReplacer
 from etude.tasks.given import as_message, given_of
 
 EXPERT_ITERATION = "expert-iteration"
@@ -50,6 +51,11 @@ def choose(
         chosen |= _supervised_start(settings, taught, len(tasks), model)
         what = count(len(taught), "written solution" if has_solutions else "reference answer")
         progress.note(f"Supervised passes over {what} come first. --supervised-steps 0 skips them.")
+        if chosen["augment"]:
+            progress.note(
+                "From the second pass on, copied values are exchanged between tasks. --no-augment "
+                "turns this off."
+            )
         if not given & POLICY_GRADIENT_FLAGS:
             chosen["method"] = EXPERT_ITERATION
     if chosen.get("method", settings.method) == EXPERT_ITERATION:
@@ -64,13 +70,19 @@ def _supervised_start(
     settings: TrainSettings, taught: list[Task], tasks: int, model: LocalModel
 ) -> dict[str, Any]:
     size = settings.supervised_batch_size or _batch_size(taught, model)
+    augments = settings.augment is not False and bool(MentionReplacer(taught))
     if settings.minutes is not None and is_mostly_taught(len(taught), tasks):
-        examples = MOST_EPOCHS_IN_TIME * len(taught)
+        passes = 2 * MOST_EPOCHS_IN_TIME if augments else MOST_EPOCHS_IN_TIME
+        examples = passes * len(taught)
     else:
         passes = min(USUAL_PASSES, max(1, round(USUAL_EXAMPLES / len(taught))))
         examples = min(MOST_EXAMPLES, passes * len(taught))
     steps = math.ceil(examples / min(size, len(taught)))
-    return {"supervised_steps": steps, "supervised_batch_size": size}
+    return {
+        "supervised_steps": steps,
+        "supervised_batch_size": size,
+        "augment": augments and passes > 1,
+    }
 
 
 def _batch_size(tasks: list[Task], model: LocalModel) -> int:

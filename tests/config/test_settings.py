@@ -14,7 +14,7 @@ ANY_RUN = (
     "batch_tokens concurrency request_timeout api_key_env"
 )
 TRAINING = (
-    f"{ANY_RUN} steps epochs token_budget lr score_truncated save_every keep_checkpoints "
+    f"{ANY_RUN} steps epochs minutes token_budget lr score_truncated save_every keep_checkpoints "
     "checkpoint_folder track shard vllm_url"
 )
 ASKING = f"{ANY_RUN} token_cap"
@@ -64,7 +64,7 @@ def test_the_tags_that_every_command_gives_alike(command):
         "api_key tools extra_body"
     )
     assert_tagged(command, Tag.SECRET, secret)
-    prose = "system fixed goal criteria prompt_template reply_template mask"
+    prose = "system fixed goal criteria prompt_template reply_template mask schema"
     assert_tagged(command, Tag.PROSE, prose)
     method = "" if command == "evolve" else "method"
     assert_tagged(command, Tag.CODE, f"tools environment agent scorer {method}")

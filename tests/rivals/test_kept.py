@@ -10,7 +10,7 @@ from etude import InputError, Progress
 from etude.embed.encoder import Encoder
 from etude.rivals import kept
 from etude.rivals.blend import Blend
-from etude.rivals.kept import FILE, load_rival, save_rival
+from etude.rivals.kept import FILE, find_rival, save_rival
 from etude.rivals.rival import fit_rival
 
 pytestmark = pytest.mark.usefixtures("by_words")
@@ -18,6 +18,11 @@ pytestmark = pytest.mark.usefixtures("by_words")
 FIXTURE = Path(__file__).parents[1] / "fixtures/rival-1"
 BLEND = Blend(0.5, 2.0, 0.5)
 ASKED = as_tasks([("Snow forecast", None), ("a pizza menu", None)])
+
+
+def load_rival(folder, embedder):
+    found = find_rival(folder)
+    return found and (found.load(embedder), found.blend)
 
 
 def fitted(embedder):

@@ -33,6 +33,8 @@ def eval(
 ) -> EvalResult | Estimate:
     """Measures a local model, a run or an OpenAI-compatible endpoint on tasks.
 
+    It measures the model's own replies, and never a run's rival or blend.
+
     Args:
         tasks: As for `train`. If `model` is a run, by default its held-out tasks.
         checker: As for `train`. By default the run's, or else chosen from the answers.

@@ -24,13 +24,16 @@ def predict(
 ) -> PredictResult:
     """Answers unlabelled rows with a run's model, asked as it was in the run.
 
+    For labels, the run's rival or its blend with the model answers, if the run chose that.
+
     After a stop or a failure, the same call goes on, and asks for no answer again.
 
     Args:
         run: A finished run.
         file: A file, a list of rows or a `datasets.Dataset`.
-        out: Where to write the rows, with `prediction`, `reply` and, once the run is calibrated,
-            `confidence` added. For a file, by default beside it, as `NAME-predicted`.
+        out: Where to write the rows, with `prediction` (for JSON, a column for each field), `reply`
+            and, once the run is calibrated, `confidence` added. For a file, by default beside it,
+            as `NAME-predicted`.
         progress: Whether to print progress on stderr.
 
     Returns:

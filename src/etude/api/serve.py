@@ -36,7 +36,7 @@ def serve(
         InputError: The model, the address or a setting cannot be used.
     """
     shown = as_progress(progress)
-    job = plan(model, out, settings)
+    job = plan(model, out, settings, shown)
     if background:
         return start_in_background(job, shown)
     with suppress(Interrupted):  # Ctrl-C is how a server is meant to end.

@@ -15,6 +15,7 @@ from pydantic import (
 
 from etude.checkers.specs import DEFAULT_CODE_MEMORY, DEFAULT_TIMEOUT, Spec, parse_specs
 from etude.config.base import Settings, Tag
+from etude.config.constraints import ConstraintSettings
 from etude.config.values import (
     FullPath,
     JsonObject,
@@ -347,7 +348,13 @@ class FewShotSettings(Settings):
 
 
 class AskSettings(
-    StrategySettings, FewShotSettings, EnvSettings, ConnectionSettings, CheckSettings, ReplySettings
+    StrategySettings,
+    FewShotSettings,
+    ConstraintSettings,
+    EnvSettings,
+    ConnectionSettings,
+    CheckSettings,
+    ReplySettings,
 ):
     """All that decides how a model answers, here or at an endpoint."""
 

@@ -24,10 +24,11 @@ with warnings.catch_warnings(action="ignore"):  # pydantic has a deprecated meth
         heading = "Constrained decoding"
 
         constrain: bool = True
-        """Hold replies to the form of the training answers: labels, choices, a pattern or JSON."""
+        """Hold replies to the form of a run's training answers: labels, choices, a pattern, JSON or
+        calls."""
         schema: Annotated[str | None, BeforeValidator(_as_schema), Tag.PROSE] = None  # type: ignore[assignment]
         """A JSON schema that every reply must follow: a file or, from Python, also a dict or a
-        pydantic class. By default it is inferred from the training answers."""
+        pydantic class. By default that which a run infers from its training answers."""
 
         @model_validator(mode="after")
         def _schema_is_used(self) -> Self:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from etude.config.base import Tag
+from etude.config.base import Settings, Tag
 from etude.config.common import (
     AskSettings,
     ClientSettings,
@@ -12,6 +12,7 @@ from etude.config.common import (
     EnvSettings,
     TaskSettings,
 )
+from etude.config.constraints import ConstraintSettings
 from etude.config.values import Size, Url, from_commas
 
 
@@ -22,7 +23,17 @@ class RunEndpointSettings(ClientSettings):
     """The OpenAI-compatible endpoint that has the run's model. By default the run's."""
 
 
-class PredictSettings(EnvSettings, RunEndpointSettings, ComputeSettings):
+class RivalSettings(Settings):
+    heading = "Rival"
+
+    rival: bool = True
+    """For labels, answer with the run's rival or with its blend with the model, if the run chose
+    that. Without this the model answers alone."""
+
+
+class PredictSettings(
+    RivalSettings, ConstraintSettings, EnvSettings, RunEndpointSettings, ComputeSettings
+):
     essential = ("prompt_column", "prompt_template", "max_tokens", "ignore_calibration")
 
     prompt_column: str | None = None
@@ -35,7 +46,7 @@ class PredictSettings(EnvSettings, RunEndpointSettings, ComputeSettings):
     """Give every answer, with no confidence, and without a calibration's guarantee."""
 
 
-class ServeSettings(AskSettings):
+class ServeSettings(RivalSettings, AskSettings):
     heading = "Server"
     essential = ("host", "port", "api_key", "strategy")
 
@@ -60,7 +71,14 @@ class ServeSettings(AskSettings):
     """Give every answer, with no confidence, and without a calibration's guarantee."""
 
 
-class CalibrateSettings(EnvSettings, RunEndpointSettings, TaskSettings, ComputeSettings):
+class CalibrateSettings(
+    RivalSettings,
+    ConstraintSettings,
+    EnvSettings,
+    RunEndpointSettings,
+    TaskSettings,
+    ComputeSettings,
+):
     heading = "Calibration"
     essential = ("max_error", "signals")
 

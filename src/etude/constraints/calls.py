@@ -10,13 +10,12 @@ from etude.constraints.json_format import JsonFormat, described
 from etude.constraints.json_types import dumps
 from etude.constraints.schema import Schema, read_schema, schema_text
 from etude.constraints.spans import SpanField
+from etude.core.calls import FIELD
 from etude.core.constraint import Constraint
 from etude.core.errors import InputError
 from etude.core.messages import ToolSpec
 from etude.core.task import Task
 from etude.core.text import excerpt
-
-TOOLS_FIELD = "etude_tools"
 
 Signatures = tuple[tuple[str, str], ...]
 """The name of each tool, and the schema of its arguments as text."""
@@ -87,7 +86,7 @@ def for_tools(
 
 
 def tools_of(task: Task) -> tuple[ToolSpec, ...]:
-    functions = (tool["function"] for tool in task.fields.get(TOOLS_FIELD) or ())
+    functions = (tool["function"] for tool in task.fields.get(FIELD) or ())
     return tuple(
         ToolSpec(own["name"], own.get("description") or "", own.get("parameters") or {})
         for own in functions

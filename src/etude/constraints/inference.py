@@ -69,6 +69,19 @@ def misfits(answer_format: AnswerFormat, tasks: Sequence[Task]) -> list[tuple[Ta
     return found
 
 
+def allows(answer_format: AnswerFormat, task: Task) -> bool:
+    """Whether a reply under the format could give one of the task's answers."""
+    tools = tools_of(task)
+    if answer_format.constraint_for(task.messages, tools) is None:
+        return True
+    for answer in task.answers:
+        with suppress(ValueError):
+            reply = answer_format.canonical(answer, task.messages, tools)
+            if answer_format.accepts(reply, task.messages, tools):
+                return True
+    return False
+
+
 def _why_not(answer_format: AnswerFormat, reply: str, task: Task) -> str | None:
     try:
         answer_format.canonical(reply, task.messages, tools_of(task))

@@ -1,6 +1,6 @@
 """The format of replies that are JSON of a schema."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,7 +8,16 @@ from typing import Any
 from etude.constraints import lark
 from etude.constraints.base import AnswerFormat, Messages, Tools
 from etude.constraints.json_grammar import JsonGrammar
-from etude.constraints.json_types import JsonType, Object, Strings, loads, options_of, spell
+from etude.constraints.json_types import (
+    Enum,
+    JsonType,
+    Object,
+    Path,
+    Strings,
+    loads,
+    options_of,
+    spell,
+)
 from etude.constraints.schema import GivenSchema, read_schema, schema_text
 from etude.constraints.spans import SpanField, source_of
 from etude.core.constraint import Constraint
@@ -56,6 +65,15 @@ class JsonFormat(AnswerFormat):
             text += f" with its own fields for each of {len(tags)} values of {tags[0][0]!r}"
         return text + described(self.spans)
 
+    @property
+    def is_object(self) -> bool:
+        """Whether every reply is one."""
+        return not self.or_prose and all(isinstance(o, Object) for o in options_of(self._type))
+
+    def fields(self, depth: int) -> Iterator[Path]:
+        """The keys that lead to each value in an object, or to what lies `depth` keys deep."""
+        return _fields(self._type, depth, ())
+
     def constraint_for(self, messages: Messages, tools: Tools = ()) -> Constraint:
         grammar = self._grammar.text(source_of(messages))
         return Constraint(grammar, None if self.or_prose else self.schema)
@@ -77,6 +95,15 @@ class JsonFormat(AnswerFormat):
             return spell(self._type, loads(answer), strings)
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
+
+
+def _fields(json_type: JsonType, depth: int, path: Path) -> Iterator[Path]:
+    for option in options_of(json_type):
+        if isinstance(option, Object) and option.properties and len(path) < depth:
+            for key, held in option.properties.items():
+                yield from _fields(held, depth, (*path, key))
+        elif path and not (isinstance(option, Enum) and option.values == [None]):
+            yield path
 
 
 def is_prose(answer: str) -> bool:

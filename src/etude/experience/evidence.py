@@ -23,6 +23,8 @@ from etude.strategies.table import make_strategy, usual_strategy
 
 VOTERS, UNSTATED, SHOWN = 8, 0.5, 400
 """`SHOWN` is the most characters of a task or a reflection that another prompt is shown."""
+LOGPROBS = "label_logprobs"
+"""The note that stands in for an attempt's log-probabilities, where a rival has a say."""
 STATE = (
     "How likely is your answer to be right? Say in one sentence what could be wrong with it. "
     "Then write 'Confidence:' and a number from 0 to 100."
@@ -64,6 +66,8 @@ def chance_in(text: str) -> float | None:
 
 def logprobs_of(attempt: Attempt) -> list[float]:
     """From before the temperature, where those are known."""
+    if LOGPROBS in attempt.notes:
+        return list(attempt.notes[LOGPROBS])
     logprobs: list[float] = []
     for completion in attempt.completions:
         logprobs += [token.logprob for token in completion.tokens] or completion.logprobs

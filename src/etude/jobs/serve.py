@@ -25,8 +25,9 @@ from etude.experience.few_shot import FewShotRetriever
 from etude.policy.confidence import calibration_of, open_confidence_model
 from etude.policy.extract import extractor
 from etude.policy.memory import learn_from
-from etude.policy.policy import Policy, open_policy
+from etude.policy.policy import Policy, open_policy, usual_tokens
 from etude.policy.screen import open_screen
+from etude.runs.answering import Answering, for_serving
 from etude.runs.approval import approve_writing
 from etude.runs.fingerprint import policy_fingerprint
 from etude.runs.inherit import resolve_settings
@@ -34,6 +35,7 @@ from etude.runs.lifecycle import writing_run
 from etude.runs.prompts import shared_prompt
 from etude.runs.run import Run, open_answering_run
 from etude.server.app import Guards, create_app
+from etude.server.asking import Asker
 from etude.server.hosting import hosting, listen, url_of
 from etude.server.replies import RecentReplies
 from etude.server.service import ChatService
@@ -66,13 +68,18 @@ class Server:
 @dataclass(frozen=True)
 class ServeJob:
     settings: ServeSettings
+    answering: Answering
     run: Run | None
     """None for a plain model or an endpoint, whose feedback goes to a folder of its own."""
     out: str | PathLike[str] | None
+    limit_is_given: bool
 
 
 def plan(
-    model: str | PathLike[str] | None, out: str | PathLike[str] | None, given: Mapping[str, Any]
+    model: str | PathLike[str] | None,
+    out: str | PathLike[str] | None,
+    given: Mapping[str, Any],
+    progress: Progress,
 ) -> ServeJob:
     given = dict(given, model=model or "")
     if key := os.environ.get(SERVER_KEY):
@@ -88,9 +95,10 @@ def plan(
         raise InputError("--store-replies needs a --keep-replies above 0.")
     if run is not None and settings.keep_replies:
         approve_writing(run.folder)
+    answering = for_serving(settings, run, progress, wants_rival=settings.rival)
     if run is not None and not settings.ignore_calibration:
-        calibration_of(run, settings)  # It refuses to drop a guarantee.
-    return ServeJob(settings, run, out)
+        calibration_of(run, settings, answering)  # It refuses to drop a guarantee.
+    return ServeJob(settings, answering, run, out, limit_is_given="max_tokens" in given)
 
 
 async def execute(
@@ -106,7 +114,9 @@ async def execute(
         bound = stack.enter_context(
             listen(settings.host, settings.port, only_loopback=only_loopback)
         )
-        policy = await stack.enter_async_context(open_policy(settings, specs, labels, progress))
+        policy = await stack.enter_async_context(
+            open_policy(settings, job.answering, specs, labels, progress)
+        )
         run = job.run or await _feedback_run(policy, job.out)
         replies = None
         if settings.keep_replies:
@@ -165,22 +175,34 @@ async def _chat_service(
     confidence_model, calibration = None, None
     if not job.settings.ignore_calibration:
         confidence_model = await open_confidence_model(run, policy, progress)
-        calibration = calibration_of(run, policy.settings)
+        calibration = calibration_of(run, policy.settings, job.answering)
     learn = None
     if isinstance(retriever := policy.strategy_context.recall, FewShotRetriever):
         learn = partial(learn_from, retriever)
         if run.record.run_type is not RunType.REMEMBER:  # A memory has its own run's already.
             await learn(graded_in(run.folder.path / FEEDBACK, progress))
-    labels = job.run.record.labels if job.run else []
+    labels = job.run.record.labels if job.run and not job.settings.schema else []
     kinds = {split_kind(name)[0] for name in job.run.checker} if job.run else set()
+    asker = Asker(
+        prompt=shared_prompt(run, job.settings.system),
+        answer_format=job.answering.answer_format,
+        answers_with_calls=run.record.reading.has_calls and not job.settings.is_interactive,
+        is_endpoint=policy.model is None,
+        thinks=policy.model is not None and policy.model.chat.thinks,
+    )
+    own_form_tokens = policy.strategy_context.sampling.max_tokens
+    if not job.limit_is_given:
+        own_form_tokens = max(own_form_tokens, usual_tokens(policy.model))
     return ChatService(
         name=run.folder.path.resolve().name if job.run else policy.name,
         sampler=_Shielded(policy.sampler) if run.is_team else policy.sampler,
         strategy_context=policy.strategy_context,
         strategy=job.settings.strategy,
-        prompt=shared_prompt(run, job.settings.system),
-        fingerprint=policy_fingerprint(policy.settings),
-        extract=extractor(run),
+        asker=asker,
+        own_form_tokens=own_form_tokens,
+        fingerprint=policy_fingerprint(policy.settings, job.answering),
+        extract=extractor(run, job.answering.answer_format),
+        blender=policy.blender,
         replies=replies,
         confidence_model=confidence_model,
         calibration=calibration,
@@ -194,7 +216,7 @@ async def _chat_service(
 
 async def _feedback_run(policy: Policy, out: str | PathLike[str] | None) -> Run:
     """A run with no tasks, named for the way of answering, so that the same command finds it."""
-    fingerprint = policy_fingerprint(policy.settings)
+    fingerprint = policy_fingerprint(policy.settings, policy.answering)
     folder = RunFolder(RUNS / f"served-{fingerprint[:6]}" if out is None else out)
     if folder.exists:
         approve_writing(folder)
@@ -212,6 +234,7 @@ async def _feedback_run(policy: Policy, out: str | PathLike[str] | None) -> Run:
         read_for=[],
         system=policy.settings.system,
         labels=[],
+        answer_format=policy.answering.stored_format(),
         checker=[],
         checker_files=files_digest([]),
         warnings=[],

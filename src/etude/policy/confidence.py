@@ -15,6 +15,7 @@ from etude.experience.evidence import SignalCollector
 from etude.experience.findings import Calibration
 from etude.experience.xconf import Bank
 from etude.policy.policy import Policy
+from etude.runs.answering import Answering
 from etude.runs.fingerprint import policy_fingerprint
 from etude.runs.inherit import LONG_TOKENS
 from etude.runs.run import Run
@@ -42,13 +43,14 @@ async def collector_for(
 def save_confidence_model(
     folder: RunFolder,
     settings: AskSettings,
+    answering: Answering,
     confidence_model: ConfidenceModel,
     calibration: Calibration,
     specs: Sequence[Spec],
 ) -> None:
     entries, arrays = confidence_model.bank.stored() if confidence_model.bank else ([], {})
     facts = {
-        "mark": policy_fingerprint(settings),
+        "mark": policy_fingerprint(settings, answering),
         "measured": asdict(calibration),
         "signals": confidence_model.signals,
         "embedder": settings.embedder,
@@ -58,7 +60,7 @@ def save_confidence_model(
     fitted.save(folder, CALIBRATION, facts, arrays | {"curve": confidence_model.curve.arrays()})
 
 
-def calibration_of(run: Run, settings: AskSettings) -> Calibration | None:
+def calibration_of(run: Run, settings: AskSettings, answering: Answering) -> Calibration | None:
     """The run's, if it holds for this way of answering. Call it before a model is loaded.
 
     Raises:
@@ -67,7 +69,7 @@ def calibration_of(run: Run, settings: AskSettings) -> Calibration | None:
     if (facts := fitted.facts_of(run.folder, CALIBRATION)) is None:
         return None
     calibration = Calibration.of(facts["measured"])
-    if facts["mark"] == policy_fingerprint(settings):
+    if facts["mark"] == policy_fingerprint(settings, answering):
         return calibration
     if calibration.max_error is not None:
         raise InputError(
@@ -80,7 +82,8 @@ def calibration_of(run: Run, settings: AskSettings) -> Calibration | None:
 
 def _remedy(run: Run) -> str:
     return (
-        "After an edit, calibrate again. For other flags, give them to "
+        "After an edit, calibrate again, with any --no-rival or --no-constrain. For other flags, "
+        "give them to "
         f"etude eval --model {run.folder.path}, and calibrate and use that evaluation."
     )
 
@@ -91,7 +94,7 @@ async def open_confidence_model(
     """It asks through `sampler`, by default the policy's own."""
     if (facts := fitted.facts_of(run.folder, CALIBRATION)) is None:
         return None
-    if (calibration := calibration_of(run, policy.settings)) is None:
+    if (calibration := calibration_of(run, policy.settings, policy.answering)) is None:
         progress.warn(
             "The calibration is for other weights, files or settings, so there is no confidence. "
             + _remedy(run)

@@ -12,8 +12,11 @@ from etude.core.attempt import Strategy
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler, Sampling, with_logprobs
 from etude.evaluation.solver import LOCAL_AT_ONCE
+from etude.experience.blending import Blender
+from etude.policy.constraints import holding_to
 from etude.policy.environments import open_strategy_context, strategy_context_of
 from etude.policy.judge import checker_conditions
+from etude.runs.answering import Answering
 from etude.runs.inherit import LOCAL_TOKENS, LONG_TOKENS
 from etude.runs.run import run_at
 from etude.runs.weights import weights_of
@@ -29,14 +32,26 @@ Connection = tuple[Sampler, "LocalModel | None", str]
 
 @dataclass(frozen=True)
 class Policy:
-    """A model that is ready to answer. `model` is None for an endpoint."""
+    """A model that is ready to answer.
+
+    Attributes:
+        model: None for an endpoint.
+        strategy: Gives the model's own replies.
+        blender: Is there if a rival has a say in what is served.
+    """
 
     settings: AskSettings
+    answering: Answering
     sampler: Sampler
     model: "LocalModel | None"
     name: str
     strategy_context: StrategyContext
     strategy: Strategy
+    blender: Blender | None
+
+    def served(self, own: Strategy) -> Strategy:
+        """What gives the answers that are served, where `own` gives the model's."""
+        return own if self.blender is None else self.blender.around(own)
 
     @property
     def concurrency(self) -> int:
@@ -91,6 +106,7 @@ async def connect(
 @asynccontextmanager
 async def open_policy(
     settings: AskSettings,
+    answering: Answering,
     specs: Sequence[Spec],
     labels: Sequence[str],
     progress: Progress,
@@ -122,12 +138,26 @@ async def open_policy(
             temperature=settings.temperature or 0.0,
         )
         strategy_context = strategy_context_of(opened, sampling, model)
+        strategy_context = replace(
+            strategy_context, constraint_for=holding_to(answering.answer_format)
+        )
+        blender = None
+        if answering.rival is not None:
+            from etude.policy.rival import open_blender
+
+            assert model is not None
+            progress.begin("Loading the rival")
+            blender = await open_blender(
+                answering.rival, settings.embedder, model, answering.answer_format
+            )
         strategy = make_strategy(settings.strategy, strategy_context)
         yield Policy(
             settings=settings,
+            answering=answering,
             sampler=sampler,
             model=model,
             name=name,
             strategy_context=strategy_context,
             strategy=strategy,
+            blender=blender,
         )

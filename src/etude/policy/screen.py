@@ -9,6 +9,7 @@ from etude.core.errors import TooLong
 from etude.core.progress import Progress
 from etude.experience import topology
 from etude.policy.policy import Policy
+from etude.runs.answering import Answering
 from etude.runs.fingerprint import policy_fingerprint
 from etude.stats.linear import Array, Logistic
 from etude.store import fitted
@@ -29,7 +30,8 @@ def save_screen(folder: RunFolder, settings: AskSettings, view: str, detector: L
 
 def _weights_fingerprint(settings: AskSettings) -> str:
     """Only the weights matter."""
-    return policy_fingerprint(AskSettings(model=settings.model, base_url=settings.base_url))
+    weights = AskSettings(model=settings.model, base_url=settings.base_url)
+    return policy_fingerprint(weights, Answering())
 
 
 async def question_views(model: "LocalModel", questions: Sequence[str]) -> list[dict[str, Array]]:

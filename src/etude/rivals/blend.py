@@ -5,6 +5,7 @@ model scores a short list, and each side's log-probabilities are divided by its 
 added. The temperatures matter: a fine-tuned model is too sure, and would always outvote the rival.
 """
 
+import math
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -89,6 +90,12 @@ async def gather_opinions(reply: str, probabilities: Mapping[str, float], score:
         rival = np.log([probabilities[label] for label in labels])
     model = await score(labels)
     return Opinions(greedy, labels, _finite(model), _finite(rival.tolist()))
+
+
+def rival_logprob(reply: str, probabilities: Mapping[str, float]) -> float:
+    """Of the label in a reply. One that names none gets the least."""
+    probability = probabilities.get(_label_in(reply, probabilities) or "", 0.0)
+    return math.log(max(probability, math.exp(LEAST_LOGPROB)))
 
 
 def _finite(logprobs: Sequence[float]) -> list[float]:

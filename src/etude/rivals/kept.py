@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -48,33 +49,51 @@ def save_rival(run: Path, rival: Rival, blend: Blend) -> None:
         path.write_bytes(save({k: np.ascontiguousarray(v) for k, v in arrays.items()}, metadata))
 
 
-def load_rival(run: Path, embedder: str) -> tuple[Rival, Blend] | None:
-    """None if the run keeps no rival, or its model answers alone. No embedder is loaded then."""
+@dataclass(frozen=True)
+class KeptRival:
+    """A rival that has a say in a run's answers. `checksum` covers it and the blend."""
+
+    path: Path
+    blend: Blend
+    checksum: str
+
+    def load(self, embedder: str) -> Rival:
+        with _reading(self.path):
+            facts, arrays, _ = _read(self.path)
+            features: Encoder | Ngrams
+            if "terms" in facts:
+                features = Ngrams(facts["terms"], arrays["idf"])
+            else:
+                features = _same_encoder(embedder, arrays["probes"], self.path)
+            classifier = Classifier(features, facts["labels"], arrays["weights"], arrays["bias"])
+            if classifier.probabilities(PROBES).shape != (len(PROBES), len(classifier.labels)):
+                raise ValueError("its labels and its weights differ in number")
+            return Rival(classifier, Template(**facts["template"]), facts["fitted_on"])
+
+
+def find_rival(run: Path) -> KeptRival | None:
+    """None if the run keeps no rival, or its model answers alone. It loads no embedder."""
     path = run / FILE
     if not path.exists():
         return None
-    try:
-        facts, arrays = _read(path)
+    with _reading(path):
+        facts, _, checksum = _read(path)
         blend = Blend(**{name: float(value) for name, value in facts["blend"].items()})
-        if blend.answerer == "model":
-            return None
-        features: Encoder | Ngrams
-        if "terms" in facts:
-            features = Ngrams(facts["terms"], arrays["idf"])
-        else:
-            features = _same_encoder(embedder, arrays["probes"], path)
-        classifier = Classifier(features, facts["labels"], arrays["weights"], arrays["bias"])
-        if classifier.probabilities(PROBES).shape != (len(PROBES), len(classifier.labels)):
-            raise ValueError("its labels and its weights differ in number")
-        return Rival(classifier, Template(**facts["template"]), facts["fitted_on"]), blend
+    return None if blend.answerer == "model" else KeptRival(path, blend, checksum)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (OSError, SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(
-            f"{path} is damaged. Restore it, or delete it to let the model answer alone. "
+            f"{path} is damaged. Restore it, or let the model answer alone with --no-rival. "
             f"{describe(error)}"
         ) from None
 
 
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, Vectors]]:
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, Vectors], str]:
     with safe_open(path, "numpy") as file:
         metadata, names = file.metadata(), file.keys()
         if metadata["format"] != FORMAT:
@@ -82,7 +101,7 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Vectors]]:
         arrays = {name: file.get_tensor(name) for name in names}
     if metadata["checksum"] != _checksum(metadata["facts"], arrays):
         raise ValueError("its checksum does not match")
-    return json.loads(metadata["facts"]), arrays
+    return json.loads(metadata["facts"]), arrays, metadata["checksum"]
 
 
 def _checksum(facts: str, arrays: Mapping[str, Vectors]) -> str:
@@ -98,6 +117,6 @@ def _same_encoder(embedder: str, probes: Vectors, path: Path) -> Encoder:
     if found.shape != probes.shape or np.linalg.norm(found - probes) > PROBE_TOLERANCE:
         raise InputError(
             f"{path} was fitted with another embedder than {embedder} now is. Give that one as "
-            "--embedder, or delete the file to let the model answer alone."
+            "--embedder, or let the model answer alone with --no-rival."
         )
     return encoder

@@ -45,6 +45,11 @@ class Rival:
     def name(self) -> str:
         return self.predictor.name
 
+    @property
+    def labels(self) -> Sequence[str]:
+        assert isinstance(self.predictor, Classifier)
+        return self.predictor.labels
+
     def replies(self, tasks: Sequence[Task]) -> list[str]:
         return self.predictor.predict(self.template.texts(tasks)) if tasks else []
 
@@ -52,7 +57,7 @@ class Rival:
         """For each task, by label."""
         assert isinstance(self.predictor, Classifier)
         rows = self.predictor.probabilities(self.template.texts(tasks)).tolist() if tasks else []
-        return [dict(zip(self.predictor.labels, row, strict=True)) for row in rows]
+        return [dict(zip(self.labels, row, strict=True)) for row in rows]
 
     def seconds_per_answer(self, tasks: Sequence[Task]) -> float:
         """The median for the first few, each asked alone."""

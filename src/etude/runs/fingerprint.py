@@ -5,6 +5,7 @@ Runs store them, so a change to what goes into one discards paid replies and cal
 
 import hashlib
 import inspect
+import json
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from etude.config.base import Tag, tagged
 from etude.config.common import AskSettings, EnvSettings
 from etude.core.sampling import derive_seed
 from etude.core.user_code import Passed, split_target
+from etude.runs.answering import Answering, as_measured
 from etude.runs.inherit import own_settings
 from etude.runs.run import Run, run_at
 from etude.store.record import RunRecord
@@ -41,7 +43,7 @@ POLICY_SETTINGS = (
 PIECE_BYTES, PIECES = 16384, 256
 
 
-def policy_fingerprint(settings: AskSettings) -> str:
+def policy_fingerprint(settings: AskSettings, answering: Answering) -> str:
     """The same for two ways of answering only if a calibration of one holds for the other."""
     model: object = settings.model
     if settings.model and (folder := run_at(settings.model)):
@@ -50,12 +52,16 @@ def policy_fingerprint(settings: AskSettings) -> str:
     values = [getattr(settings, name) for name in POLICY_SETTINGS]
     if settings.cases and (memory := run_at(settings.cases)):
         values += [memory.record().tasks.digest, (memory.result() or {}).get("calls")]
+    if answering.answer_format is not None:
+        values.append(json.dumps(answering.stored_format(), sort_keys=True))
+    if answering.rival is not None:
+        values.append(answering.rival.checksum)
     return f"{derive_seed(repr((model, values, policy_file_digests(settings)))):016x}"
 
 
 def own_fingerprint(run: Run) -> str:
-    """Of the run's own way of answering."""
-    return policy_fingerprint(own_settings(run))
+    """Of the way in which the run's stored attempts were made."""
+    return policy_fingerprint(own_settings(run), as_measured(run.record))
 
 
 def policy_file_digests(settings: AskSettings) -> list[str]:

@@ -13,6 +13,7 @@ from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from etude.core.constraint import ConstraintFailed
 from etude.core.errors import (
     EtudeError,
     InputError,
@@ -54,6 +55,8 @@ def as_api_error(error: BaseException) -> ApiError:
         return ApiError(error.status_code, f"{error.detail}.")
     if isinstance(error, TooLong):
         return ApiError(400, str(error), "messages", "context_length_exceeded")
+    if isinstance(error, ConstraintFailed):
+        return ApiError(400, str(error))
     if isinstance(error, RequestRefused):
         return ApiError(400, f"The endpoint refused: {error}")
     if isinstance(error, WrongEndpoint):

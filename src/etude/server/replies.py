@@ -62,7 +62,7 @@ class RecentReplies:
 
 def _size(served: Served) -> int:
     """Roughly. A prompt counts for each of its choices."""
-    texts = [served.reply]
+    texts = [served.reply, *map(str, served.tools or ())]
     for message in served.messages:
         texts += [message.text, message.call_id, message.reasoning]
         texts += [call.id + call.name + call.arguments for call in message.calls]

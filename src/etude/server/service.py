@@ -11,6 +11,8 @@ from typing import Any
 
 from etude.checkers.abstaining import ABSTENTION
 from etude.checkers.exact import normalise
+from etude.constraints.json_format import is_prose
+from etude.core import calls
 from etude.core.attempt import Attempt
 from etude.core.messages import Message
 from etude.core.sampling import (
@@ -26,10 +28,12 @@ from etude.core.sampling import (
 from etude.core.task import Problem, Task
 from etude.core.text import excerpt
 from etude.core.waiting import together
+from etude.experience.blending import Blender
 from etude.experience.confidence_model import ConfidenceModel
 from etude.experience.evidence import logprobs_of
 from etude.experience.findings import Calibration
 from etude.server.app import OnDelta
+from etude.server.asking import Asked, Asker
 from etude.server.lines import LineByLine
 from etude.server.replies import RecentReplies
 from etude.server.wire import ApiError, ChatRequest, Choice, Delta, Grade, Outcome
@@ -37,7 +41,7 @@ from etude.store.feedback import Served
 from etude.strategies.context import StrategyContext
 from etude.strategies.polling import alone, reseeded
 from etude.strategies.table import make_strategy
-from etude.tasks.shared_prompt import SharedPrompt
+from etude.tasks import call_rows
 
 LEAST_TEMPERATURE = 0.01
 """A lower temperature is taken as 0."""
@@ -73,6 +77,8 @@ class ChatService:
     """The backend of `etude serve`.
 
     Attributes:
+        own_form_tokens: The usual limit of a reply whose form the client sets. The run's is sized
+            for the run's answers.
         fingerprint: Stands for this way of answering, in the feedback.
         extract: The answer in a reply, as it would be written in a task file.
         can_stream: Whether the sampler's tokens are those of its final reply.
@@ -83,9 +89,11 @@ class ChatService:
     sampler: Sampler
     strategy_context: StrategyContext
     strategy: str
-    prompt: SharedPrompt
+    asker: Asker
+    own_form_tokens: int
     fingerprint: str
     extract: Callable[[str, Task], str | None]
+    blender: Blender | None = None
     replies: RecentReplies | None = None
     confidence_model: ConfidenceModel | None = None
     calibration: Calibration | None = None
@@ -98,64 +106,93 @@ class ChatService:
     async def answer(
         self, request: ChatRequest, completion_id: str, on_delta: OnDelta | None
     ) -> Outcome:
-        chat = request.chat
-        task = self.prompt.apply(Task(completion_id, chat))
+        asked = await asyncio.to_thread(self.asker.ask, request, completion_id)
+        task = asked.task
         seed = secrets.randbits(63) if request.seed is None else request.seed
         problem = Problem(task.messages, seed, task)
-        sampling = self._sampling(request)
-        if self._is_single_call(request):
-            attempts = await self._once(request, problem, sampling, on_delta)
+        sampling = self._sampling(request, asked)
+        if blender := self._blender_for(request, asked, sampling):
+            sampling = self.strategy_context.sampling
+        if blender is None and (asked.has_own_form or self.strategy == "once"):
+            attempts = await self._once(request, asked, problem, sampling, on_delta)
+            made = [attempt.completions[0] for attempt in attempts]
             usage = Usage(attempts[0].usage.prompt, sum(a.usage.completion for a in attempts))
         else:
-            attempts = await self._by_strategy(request, problem, sampling)
+            attempts = await self._by_strategy(request, problem, sampling, blender)
+            made = [
+                Completion(attempt.reply, Finish.LENGTH if attempt.truncated else Finish.STOP)
+                for attempt in attempts
+            ]
             usage = sum((attempt.usage for attempt in attempts), Usage())
-        asked = {"ill_posed": await self.screen(task.prompt)} if self.screen else {}
-        are_usual = [self._is_usual(request, task, sampling, attempt) for attempt in attempts]
+
+        more: dict[str, Any] = {"ill_posed": await self.screen(task.prompt)} if self.screen else {}
+        if self.blender is not None:
+            more["answerer"] = blender.blend.answerer if blender else "model"
+        are_usual = [
+            blender is self.blender and self._is_usual(request, asked, sampling, attempt)
+            for attempt in attempts
+        ]
+        choices = [Choice(request.allowed(asked.as_sent(each)), more) for each in made]
         choices = await together(
-            self._choice(request, problem, attempt, asked, is_usual)
-            for attempt, is_usual in zip(attempts, are_usual, strict=True)
+            self._with_confidence(choice, request, problem, attempt, is_usual)
+            for choice, attempt, is_usual in zip(choices, attempts, are_usual, strict=True)
         )
         if self.replies is not None:
+            chat = request.chat
             served = [
                 Served(
                     id=completion_id,
                     choice=index,
                     messages=chat,
                     reply=attempt.reply,
-                    is_whole=_is_final(attempt),
+                    is_whole=not (attempt.truncated or self._awaits_tool(choice)),
                     logprobs=logprobs_of(attempt),
                     mark=self.fingerprint if are_usual[index] else "",
                     is_withheld=bool(choice.more.get("abstained")),
+                    tools=task.fields.get(calls.FIELD) if self.asker.answers_with_calls else None,
                 )
                 for index, (attempt, choice) in enumerate(zip(attempts, choices, strict=True))
             ]
             await asyncio.to_thread(self.replies.add, served, request.store)
         return Outcome(choices, usage)
 
-    def _sampling(self, request: ChatRequest) -> Sampling:
+    def _sampling(self, request: ChatRequest, asked: Asked) -> Sampling:
         usual = self.strategy_context.sampling
         temperature = usual.temperature if request.temperature is None else request.temperature
+        limit = self.own_form_tokens if asked.has_own_form else usual.max_tokens
         return Sampling(
-            max_tokens=request.token_limit or usual.max_tokens,
+            max_tokens=request.token_limit or limit,
             temperature=temperature if temperature >= LEAST_TEMPERATURE else 0.0,
             top_p=request.top_p,
         )
 
-    def _is_single_call(self, request: ChatRequest) -> bool:
-        """A client that brings tools runs its own loop."""
-        return bool(request.tool_specs) or self.strategy == "once"
+    def _blender_for(
+        self, request: ChatRequest, asked: Asked, sampling: Sampling
+    ) -> Blender | None:
+        """A blend gives one label, for the run's own question, and has no tokens to show."""
+        if self.blender is None or asked.has_own_form or self._has_own_system(asked.task):
+            return None
+        needed = min(self.blender.longest, self.strategy_context.sampling.max_tokens)
+        is_one_label = request.n == 1 and sampling.temperature == 0 and not request.logprobs
+        return self.blender if is_one_label and sampling.max_tokens >= needed else None
+
+    def _has_own_system(self, task: Task) -> bool:
+        return _system_of(task.messages) != _system_of(self.asker.prompt.messages)
 
     def _is_usual(
-        self, request: ChatRequest, task: Task, sampling: Sampling, attempt: Attempt
+        self, request: ChatRequest, asked: Asked, sampling: Sampling, attempt: Attempt
     ) -> bool:
         """Whether the run would have replied so by itself."""
         usual = self.strategy_context.sampling
         longest = max((len(c.ids) or c.usage.completion for c in attempt.completions), default=0)
         is_within = not attempt.truncated and longest <= usual.max_tokens
         is_alike = replace(sampling, max_tokens=usual.max_tokens) == usual
-        has_own_system = _system_of(task.messages) != _system_of(self.prompt.messages)
-        has_own = request.tool_specs or request.stops or has_own_system
+        has_own = asked.has_own_form or request.stops or self._has_own_system(asked.task)
         return (sampling == usual or (is_alike and is_within)) and not has_own
+
+    def _awaits_tool(self, choice: Choice) -> bool:
+        """Whether its calls are only on the way to an answer."""
+        return bool(choice.made.calls) and not self.asker.answers_with_calls
 
     @property
     def _sampler(self) -> Sampler:
@@ -164,16 +201,22 @@ class ChatService:
         return self.confidence_model.watching(self.sampler)
 
     async def _once(
-        self, request: ChatRequest, problem: Problem, sampling: Sampling, on_delta: OnDelta | None
+        self,
+        request: ChatRequest,
+        asked: Asked,
+        problem: Problem,
+        sampling: Sampling,
+        on_delta: OnDelta | None,
     ) -> list[Attempt]:
-        context, task = self.strategy_context, problem.setting
-        assert task is not None
+        context, task = self.strategy_context, asked.task
         has_tools = bool(request.tool_specs)
-        until_run_on = not (has_tools or context.kind) and context.stops_at_run_on(task)
+        is_free = not (has_tools or context.kind or asked.constraint)
+        until_run_on = is_free and context.stops_at_run_on(task)
 
         # Text that is sent cannot be taken back, so a reply that may yet change is sent whole.
         may_abstain = self.calibration is not None and self.calibration.max_error is not None
-        may_change = has_tools or may_abstain or (request.stops and request.logprobs)
+        may_lose_text = asked.hides_thinking or (request.stops and request.logprobs)
+        may_change = has_tools or may_abstain or may_lose_text
         streamer = None
         if on_delta is not None and self.can_stream and not may_change:
             if until_run_on:
@@ -187,22 +230,25 @@ class ChatService:
             sampling=sampling,
             seed=problem.seed,
             n=request.n,
-            tools=request.tool_specs,
+            tools=asked.tools,
             stop=request.stops,
             logprobs=request.top,
             watch=streamer,
             until_run_on=until_run_on,
+            constraint=asked.constraint,
         )
-        return [alone(request.allowed(made)) for made in await self._sampler.sample(to_sample)]
+        return list(map(alone, await self._sampler.sample(to_sample)))
 
     async def _by_strategy(
-        self, request: ChatRequest, problem: Problem, sampling: Sampling
+        self, request: ChatRequest, problem: Problem, sampling: Sampling, blender: Blender | None
     ) -> list[Attempt]:
         if request.logprobs:
             raise ApiError(
                 400, f"The strategy {self.strategy} gives no log-probabilities.", "logprobs"
             )
         strategy = make_strategy(self.strategy, replace(self.strategy_context, sampling=sampling))
+        if blender is not None:
+            strategy = blender.around(strategy)
         attempts = await together(
             strategy(reseeded(problem, i), self._sampler) for i in range(request.n)
         )
@@ -210,27 +256,29 @@ class ChatService:
             raise ApiError(502, f"No answer was reached: {trouble}.")
         return [_until_stop(attempt, request.stops) for attempt in attempts]
 
-    async def _choice(
+    async def _with_confidence(
         self,
+        choice: Choice,
         request: ChatRequest,
         problem: Problem,
         attempt: Attempt,
-        more: dict[str, Any],
         is_usual: bool,
     ) -> Choice:
-        if self._is_single_call(request):
-            made = attempt.completions[0]
-        else:
-            made = Completion(attempt.reply, Finish.LENGTH if attempt.truncated else Finish.STOP)
-        if self.confidence_model is None or self.calibration is None or made.calls:
-            return Choice(made, more)
+        if self.confidence_model is None or self.calibration is None or self._awaits_tool(choice):
+            return choice
+        if self.blender is not None:
+            attempt = await self.blender.rated(problem, attempt)
         chance = await self.confidence_model.read(problem, attempt)
-        more = more | {"confidence": chance, "abstained": self.calibration.abstains(chance)}
+        more = {**choice.more, "confidence": chance, "abstained": self.calibration.abstains(chance)}
         if self.calibration.max_error is not None:
             more["guaranteed"] = is_usual
-        if more["abstained"]:
-            return Choice(Completion(ABSTENTION, made.finish), more | {"withheld": made.text})
-        return Choice(made, more)
+        if not more["abstained"]:
+            return replace(choice, more=more)
+        return Choice(
+            made=Completion(ABSTENTION, choice.made.finish),
+            more=more | {"withheld": choice.made.text or attempt.reply},
+            is_refusal=request.wants_json,
+        )
 
     async def grade(self, grade: Grade) -> dict[str, Any]:
         served = None
@@ -241,7 +289,7 @@ class ChatService:
             raise ApiError(404, why, "id")
         served = replace(served, kind=grade.kind)
         correct = grade.correct
-        answer = self._answer_in(grade)
+        answer = self._answer_in(grade, served)
         if served.is_withheld and answer is None:
             raise ApiError(400, "That reply was an abstention, so give the right answer.", "answer")
         if correct is None or served.is_withheld:
@@ -260,10 +308,12 @@ class ChatService:
             "answer": answer,
         }
 
-    def _answer_in(self, grade: Grade) -> str | None:
-        """Checked against the run's kinds and labels, since a mistake would be trained on."""
+    def _answer_in(self, grade: Grade, served: Served) -> str | None:
+        """Checked against the run's kinds, labels and tools: a mistake would be trained on."""
         if self.kinds and grade.kind not in self.kinds:
             raise ApiError(400, f"The kind must be one of {list(self.kinds)}.", "kind")
+        if served.tools is not None and grade.answer is not None:
+            return _as_calls(grade.answer, served.tools)
         if not self.labels or grade.answer is None:
             return grade.answer
         labels = {normalise(label): label for label in self.labels}
@@ -284,6 +334,18 @@ class ChatService:
         return given is not None and await ballot.agree(given, wanted, problem)
 
 
+def _as_calls(answer: str, tools: Sequence[calls.Tool]) -> str:
+    """From calls in any layout that a task file may have, or from an answer in words."""
+    try:
+        answer = call_rows.as_answer(answer)
+        if not (is_prose(answer) or calls.calls_of(answer)):
+            raise ValueError("a call has a name and arguments")
+        call_rows.require_described([answer], tools)
+    except ValueError as error:
+        raise ApiError(400, f"The answer cannot be used: {error}.", "answer") from None
+    return answer
+
+
 def _system_of(messages: Sequence[Message]) -> list[str]:
     return [message.text for message in messages if message.role == "system"]
 
@@ -293,9 +355,3 @@ def _until_stop(attempt: Attempt, stops: Sequence[str]) -> Attempt:
         return attempt
     ended = tuple(replace(made, finish=Finish.STOP) for made in attempt.completions)
     return Attempt(text, ended, asides=attempt.asides)
-
-
-def _is_final(attempt: Attempt) -> bool:
-    """Neither cut off, nor waiting for the client to run a tool."""
-    awaits_tool = attempt.episode is None and any(made.calls for made in attempt.completions)
-    return not (attempt.truncated or awaits_tool)

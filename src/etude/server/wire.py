@@ -1,5 +1,6 @@
 """OpenAI's chat API, read into etude's types and written back. A field is honoured or refused."""
 
+import json
 import time
 import uuid
 from collections.abc import Mapping, Sequence
@@ -7,7 +8,15 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from etude.core.messages import Message, Text, ToolCall, ToolSpec
 from etude.core.sampling import Completion, Finish, Token, Usage
@@ -107,13 +116,13 @@ class ChatRequest(_Body):
     stream: bool = False
     stream_options: _Streaming = _Streaming()
     tools: list[_Tool] = Field([], max_length=MAX_TOOLS)
-    tool_choice: Literal["auto", "none"] = "auto"
+    tool_choice: Literal["auto", "none", "required"] | _Tool = "auto"
     parallel_tool_calls: bool = True
+    response_format: dict[str, Any] = {"type": "text"}
     # Taken only with the value that asks for nothing.
     frequency_penalty: float = Field(0, ge=0, le=0)
     presence_penalty: float = Field(0, ge=0, le=0)
     logit_bias: dict[str, float] = Field({}, max_length=0)
-    response_format: dict[Literal["type"], Literal["text"]] = {}
     modalities: list[Literal["text"]] = []
     # These have no bearing on a reply.
     prompt_cache_key: str = ""
@@ -128,6 +137,8 @@ class ChatRequest(_Body):
     def _agree(self) -> Self:
         if self.top_logprobs and not self.logprobs:
             raise ValueError("top_logprobs needs logprobs to be true")
+        if self.forces_call and not self.tools:
+            raise ValueError("tool_choice asks for a call, and there are no tools")
         return self
 
     @property
@@ -138,6 +149,18 @@ class ChatRequest(_Body):
     def tool_specs(self) -> tuple[ToolSpec, ...]:
         functions = [tool.function for tool in self.tools if self.tool_choice != "none"]
         return tuple(ToolSpec(f.name, f.description, f.parameters) for f in functions)
+
+    @property
+    def forces_call(self) -> bool:
+        return self.tool_choice not in ("auto", "none")
+
+    @property
+    def forced_name(self) -> str | None:
+        return self.tool_choice.function.name if isinstance(self.tool_choice, _Tool) else None
+
+    @property
+    def wants_json(self) -> bool:
+        return self.response_format.get("type", "text") != "text"
 
     @property
     def stops(self) -> tuple[str, ...]:
@@ -182,6 +205,13 @@ class Grade(_Body):
     answer: str | None = Field(None, pattern=r"\S")
     kind: str = ""
 
+    @field_validator("answer", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> Any:
+        if not isinstance(value, dict | list):
+            return value
+        return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
     @model_validator(mode="after")
     def _says_something(self) -> Self:
         if self.correct is None and self.answer is None:
@@ -206,10 +236,12 @@ def parse(kind: type[B], body: bytes) -> B:
 
 @dataclass(frozen=True)
 class Choice:
-    """`more` holds etude's own fields, such as `confidence`."""
+    """`more` holds etude's own fields, such as `confidence`. A refusal is text where the client
+    expects JSON, which its library must then not parse."""
 
     made: Completion
     more: Mapping[str, Any] = field(default_factory=dict)
+    is_refusal: bool = False
 
 
 @dataclass(frozen=True)
@@ -243,6 +275,8 @@ class ResponseWriter:
             message = choice.made.message.as_dict()
             if choice.made.calls:
                 message["content"] = message["content"].strip() or None
+            if choice.is_refusal:
+                message |= {"content": None, "refusal": choice.made.text}
             logprobs = self._logprobs(_visible(choice.made))
             choices.append({"index": index, "message": message, **logprobs, **_ending(choice)})
         return self._body(
@@ -263,7 +297,10 @@ class ResponseWriter:
         for index, choice in enumerate(outcome.choices):
             characters, tokens = self._sent.get(index, (0, 0))
             left = Delta(index, choice.made.text[characters:], _visible(choice.made)[tokens:])
-            if left.text or index not in self._sent or (left.tokens and self._request.logprobs):
+            if choice.is_refusal:
+                refusal = {"role": "assistant", "refusal": left.text}
+                chunks.append(self._chunk(index, refusal, finish_reason=None))
+            elif left.text or index not in self._sent or (left.tokens and self._request.logprobs):
                 chunks.append(self.chunk_of(left))
             if calls := choice.made.message.as_dict().get("tool_calls"):
                 numbered = [call | {"index": place} for place, call in enumerate(calls)]

@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from etude.core import calls
 from etude.core.messages import Message, as_dicts
 from etude.core.progress import Progress
 from etude.core.task import Task
@@ -32,9 +33,10 @@ class Served:
     """
     Attributes:
         messages: As the client sent them, without the run's system prompt.
-        is_whole: False if the reply was cut off, or calls a tool.
+        is_whole: False if the reply was cut off, or calls a tool on its way to an answer.
         mark: The way of answering, or nothing if the client changed it.
         is_withheld: Whether the client got an abstention in its place.
+        tools: Those that the model was shown, if its run answers with calls.
         answer: The right one, where feedback has made it known.
     """
 
@@ -46,6 +48,7 @@ class Served:
     logprobs: Sequence[float]
     mark: str
     is_withheld: bool = False
+    tools: Sequence[calls.Tool] | None = None
     correct: bool | None = None
     answer: str | None = None
     kind: str = ""
@@ -59,7 +62,7 @@ class Served:
             f"{self.id}-{self.choice}",
             self.messages,
             answers,
-            {},
+            {} if self.tools is None else {calls.FIELD: self.tools},
             self.kind,
             f"the feedback on {self.id}",
         )
@@ -135,6 +138,8 @@ class Feedback:
 
 def _content(served: Served) -> str:
     content = {name: getattr(served, name) for name in CONTENT}
+    if served.tools is not None:
+        content["tools"] = served.tools
     return json.dumps(content | {"messages": as_dicts(served.messages)})
 
 

@@ -77,7 +77,7 @@ class CalibrationData:
     def _feedback(self) -> dict[str, Graded]:
         """The latest on each prompt, where the reply was made as the run now answers."""
         served = graded_in(self._job.run.folder.path / FEEDBACK, self._progress)
-        fingerprint = policy_fingerprint(self._job.settings)
+        fingerprint = policy_fingerprint(self._job.settings, self._job.answering)
         usable = [each for each in served if each.mark == fingerprint]
         if other := len(served) - len(usable):
             self._progress.note(
@@ -103,7 +103,8 @@ class CalibrationData:
     def stored_attempts(self, needs_logprobs: bool) -> dict[Chat, Attempt]:
         """The run's own at its held-out tasks, by prompt, where they can be used."""
         run, settings = self._job.run, self._job.settings
-        is_same_policy = policy_fingerprint(settings) == own_fingerprint(run)
+        fingerprint = policy_fingerprint(settings, self._job.answering.by_model)
+        is_same_policy = fingerprint == own_fingerprint(run)
         # An attempt does not say which version of an editable file it was made with.
         has_editable_files = bool(policy_file_digests(settings))
         if not is_same_policy or has_editable_files or settings.temperature not in (0, 1):
@@ -124,8 +125,8 @@ class CalibrationData:
         policy: Policy,
         sampler: Sampler,
     ) -> list[Graded]:
-        """The `stored` ones, and else new ones. One that cannot be judged counts as wrong, since
-        such a reply would be served too."""
+        """As they would be served, from the model's `stored` attempts or else from new ones. One
+        that cannot be judged counts as wrong, since such a reply would be served too."""
         run, settings = self._job.run, self._job.settings
         if not tasks:
             return []
@@ -134,10 +135,15 @@ class CalibrationData:
         )
         tasks = Readers.of(specs, settings).restored(tasks, run.record, self._progress)
 
+        async def own(problem: Problem, sampler: Sampler) -> Attempt:
+            return stored.get(problem.messages) or await policy.strategy(problem, sampler)
+
+        strategy = policy.served(own)
+
         async def judged(task: Task) -> tuple[Graded, Verdict]:
             problem = Problem(task.messages, derive_seed(content_key(task)), task)
             try:
-                attempt = stored.get(task.messages) or await policy.strategy(problem, sampler)
+                attempt = await strategy(problem, sampler)
             except (TooLong, RequestFailed) as error:
                 attempt, verdict = Attempt(""), Verdict.failure(str(error).rstrip("."))
             else:

@@ -62,8 +62,10 @@ async def _calibrate(job: CalibrateJob, progress: Progress) -> CalibrateResult:
     feedback = feedback[len(feedback) - scope.feedback :]  # The latest.
 
     with closing(CallCache(run.folder.path / CALLS)) as calls:
-        async with open_policy(settings, run.built_in, run.record.labels, progress) as policy:
-            sampler = CachedSampler(policy.sampler, calls, policy_fingerprint(settings))
+        opening = open_policy(settings, job.answering, run.built_in, run.record.labels, progress)
+        async with opening as policy:
+            fingerprint = policy_fingerprint(settings, job.answering.by_model)
+            sampler = CachedSampler(policy.sampler, calls, fingerprint)
             answering = with_logprobs(sampler) if "logprob" in signals else sampler
             attempts = await data.attempts(tasks, stored, policy, answering)
             fitting, held_out = data.halves(attempts, feedback)
@@ -75,7 +77,9 @@ async def _calibrate(job: CalibrateJob, progress: Progress) -> CalibrateResult:
             calibrator = Calibrator(signals, collector, progress, concurrency)
             confidence_model, calibration = await calibrator.run(fitting, held_out, _max_error(job))
 
-    save_confidence_model(run.folder, settings, confidence_model, calibration, job.specs)
+    save_confidence_model(
+        run.folder, settings, job.answering, confidence_model, calibration, job.specs
+    )
     if calibration.auroc_interval is None or calibration.auroc_interval[0] <= 0.5:
         data.warnings.append("The confidence is not shown to tell right answers from wrong ones.")
     path = run.folder.path

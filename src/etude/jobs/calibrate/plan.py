@@ -14,6 +14,7 @@ from etude.core.progress import Progress
 from etude.core.sampling import derive_seed
 from etude.core.task import Task
 from etude.jobs import dataset, schemas
+from etude.runs.answering import Answering, for_serving
 from etude.runs.approval import approve_checkers, approve_writing
 from etude.runs.inherit import answering_defaults, resolve_run
 from etude.runs.run import Run
@@ -31,6 +32,7 @@ class CalibrateJob:
     """
     Attributes:
         settings: How the run answers.
+        answering: With which format and rival.
         options: How it is calibrated.
         specs: The checkers that were given, now or in the last calibration. With none, the run's
             own are used, and need approval only if there is a task to check.
@@ -39,6 +41,7 @@ class CalibrateJob:
 
     run: Run
     settings: AskSettings
+    answering: Answering
     options: CalibrateSettings
     specs: list[Spec]
     new_tasks: list[Task]
@@ -56,11 +59,12 @@ def plan(
     if settings.environment:
         raise InputError("A run in an environment gives no answers to be sure of.")
     approve_writing(run.folder)
+    answering = for_serving(settings, run, progress, wants_rival=options.rival)
     earlier = None if options.forget else fitted.facts_of(run.folder, CALIBRATION)
     last_checker = earlier["checker"] if earlier else []
     specs = approve_checkers(run.folder, parse_specs(checker), last_checker)
     if tasks is None:
-        return CalibrateJob(run, settings, options, specs, new_tasks=[])
+        return CalibrateJob(run, settings, answering, options, specs, new_tasks=[])
 
     new = dataset.read_tasks(tasks, _reading(run, given, specs), progress)
     specs = specs or approve_checkers(run.folder, [], run.checker)
@@ -68,7 +72,7 @@ def plan(
     new = schemas.as_in_run(new, run, specs, settings.database)
     # An id that follows from the content lets a task that is given again replace its old copy.
     new = [replace(task, id=f"{derive_seed(content_key(task)):x}") for task in new]
-    return CalibrateJob(run, settings, options, specs, with_system(new, settings.system))
+    return CalibrateJob(run, settings, answering, options, specs, with_system(new, settings.system))
 
 
 def _reading(run: Run, given: Mapping[str, Any], specs: list[Spec]) -> Reading:

@@ -5,10 +5,13 @@ from itertools import product
 
 from etude.checkers.specs import build_checker, files_digest
 from etude.config.evaluate import EvalSettings
+from etude.constraints.base import AnswerFormat
+from etude.constraints.inference import allows
 from etude.core.attempt import Check, Group
 from etude.core.errors import CapReached, EtudeError
 from etude.core.progress import Progress
 from etude.core.sampling import Finish
+from etude.core.text import count, excerpt
 from etude.evaluation.coincidences import doubts_about
 from etude.evaluation.episodes import conduct_of
 from etude.evaluation.evaluator import PHASE, UNCHECKED, Evaluator, judge_again
@@ -28,6 +31,7 @@ from etude.jobs.results import Estimate, EvalResult
 from etude.policy.judge import checker_conditions
 from etude.policy.policy import Policy, open_policy
 from etude.remote.budget import CappedSampler, estimate_prompt
+from etude.runs.answering import as_measured
 from etude.runs.inherit import LOCAL_TOKENS
 from etude.runs.lifecycle import RunWriter, how_to_go_on, require_same_model, writing_run
 from etude.store.database import Database
@@ -39,7 +43,8 @@ async def execute(job: EvalJob, progress: Progress, *, advice: str | None = None
     labels, name = job.record.labels, job.record.answered_by
     conditions = checker_conditions(job.settings, labels, job.settings.confidence)
     checker = build_checker(job.specs, conditions)
-    async with checker, open_policy(job.settings, job.specs, labels, progress, name) as policy:
+    opening = open_policy(job.settings, as_measured(job.record), job.specs, labels, progress, name)
+    async with checker, opening as policy:
         job = _with_policy(job, policy, progress)
         record = job.record.updated(checker_files=files_digest(job.specs, conditions))
 
@@ -65,7 +70,7 @@ async def execute(job: EvalJob, progress: Progress, *, advice: str | None = None
                 early_stop = await _attempt_all(job, policy, checker, database, progress)
                 if early_stop is not None:
                     early_stop = f"{early_stop} {how_to_go_on(writer.run)}"
-                result = await _result(job, policy.name, database, checker, early_stop)
+                result = await _result(job, policy, database, checker, early_stop)
             writer.finish(result.to_dict())
     return result
 
@@ -147,7 +152,7 @@ async def _attempt_all(
 
 
 async def _result(
-    job: EvalJob, model: str, database: Database, check: Check, early_stop: str | None
+    job: EvalJob, policy: Policy, database: Database, check: Check, early_stop: str | None
 ) -> EvalResult:
     groups = database.groups(PHASE, 0)
     settings, record, verdicts = job.settings, job.record, verdicts_of(groups)
@@ -158,6 +163,7 @@ async def _result(
         warnings.append(early_stop)
     warnings += unjudged_warnings(verdicts, "--resume tries them again.")
     warnings += _length_warnings(groups, settings)
+    warnings += _format_warnings(groups, policy.answering.answer_format)
     if (doubts := await doubts_about(groups, check)).ids:
         warnings.append(doubts.warning)
     grouping = Grouping.of(record)
@@ -167,7 +173,7 @@ async def _result(
     return EvalResult(
         **vars(replace(score, complete=score.complete and early_stop is None)),
         run=job.folder.path,
-        model=model,
+        model=policy.name,
         checker=record.checker,
         samples=settings.samples,
         total=len(job.tasks),
@@ -182,6 +188,19 @@ async def _result(
         without_near_copies=score_groups(rest, grouping) if 0 < len(rest) < len(groups) else None,
         left_out_trained=record.left_out_trained,
     )
+
+
+def _format_warnings(groups: list[Group], answer_format: AnswerFormat | None) -> list[str]:
+    if answer_format is None:
+        return []
+    missed = [group.task for group in groups if not any(v.correct for v in group.verdicts)]
+    barred = [task for task in missed if task.answers and not allows(answer_format, task)]
+    if not barred:
+        return []
+    return [
+        f"Replies were held to {answer_format.description}, which does not allow the answer of "
+        f"{count(len(barred), 'task')}, such as {excerpt(barred[0].answers[0])}."
+    ]
 
 
 def _length_warnings(groups: list[Group], settings: EvalSettings) -> list[str]:

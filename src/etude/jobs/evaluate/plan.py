@@ -15,6 +15,7 @@ from etude.core.task import Task
 from etude.core.text import count
 from etude.jobs import dataset, schemas
 from etude.policy.judge import checker_conditions
+from etude.runs.answering import for_measuring
 from etude.runs.approval import approve_checkers, approve_start
 from etude.runs.fingerprint import tool_digests
 from etude.runs.inherit import resolve_settings
@@ -107,6 +108,10 @@ def _plan_start(request: EvalRequest, progress: Progress) -> EvalJob:
     else:
         tasks = schemas.as_in_run(tasks, run, specs, settings.database)
     has_whole_prompts = source is None or (isinstance(source, list) and isinstance(source[0], Task))
+    own_test = run.record.test if run else None
+    are_its_own = source is None or (own_test is not None and own_test.digest == task_files.digest)
+    new_tasks = [] if are_its_own else tasks
+    answering = for_measuring(settings, run, progress, tasks=new_tasks, specs=specs)
     dumped = settings.model_dump(mode="json")
     record = RunRecord(
         kind="eval",
@@ -117,6 +122,7 @@ def _plan_start(request: EvalRequest, progress: Progress) -> EvalJob:
         read_for=list(reading.checkers),
         system=system,
         labels=labels,
+        answer_format=answering.stored_format(),
         shares_prompt=run is not None and run.record.has_learned and not has_whole_prompts,
         checker=list(map(str, specs)),
         checker_files="",

@@ -25,6 +25,7 @@ from etude.jobs.results import Improvement
 from etude.policy.judge import checker_conditions, open_judge
 from etude.policy.policy import Policy, open_policy
 from etude.remote.budget import CappedSampler
+from etude.runs.answering import as_measured
 from etude.runs.lifecycle import require_same_model, writing_run
 from etude.runs.run import Run
 from etude.store.calls import CallCache
@@ -49,7 +50,14 @@ async def execute_improvement(
     async with AsyncExitStack() as stack:
         check = await _open_checker(job, meter, stack)
         policy = await stack.enter_async_context(
-            open_policy(job.settings, job.specs, record.labels, progress, record.answered_by)
+            open_policy(
+                job.settings,
+                as_measured(record),
+                job.specs,
+                record.labels,
+                progress,
+                record.answered_by,
+            )
         )
         record = _record_with(job, policy)
         progress.note(f"It makes at most {count(job.budget, 'call')}. --budget sets that.")

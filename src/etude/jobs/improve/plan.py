@@ -18,6 +18,7 @@ from etude.jobs import dataset
 from etude.jobs.evaluate.plan import labels_and_system, specs_with
 from etude.jobs.improve.budget import budget_of, measuring_cost, result_cost
 from etude.jobs.improve.splits import split
+from etude.runs.answering import for_measuring
 from etude.runs.approval import approve_start
 from etude.runs.fingerprint import tool_digests
 from etude.runs.inherit import resolve_settings
@@ -131,6 +132,10 @@ def _plan_new(
     if specs:
         labels, system = labels_and_system(tasks, specs, settings, parent, progress)
     start, fixed = _start_and_fixed(system, labels, settings, parent, request.given)
+    # With no tasks, the model is asked for nothing that a run's format is about.
+    answering = for_measuring(
+        settings, parent if tasks else None, progress, tasks=every_task, specs=specs
+    )
 
     readers = Readers.of(specs, settings)
     record = RunRecord(
@@ -146,6 +151,7 @@ def _plan_new(
         measure="preference" if is_judged else "answers",
         system=stating(_paragraphs(start, fixed), settings.confidence),
         labels=labels,
+        answer_format=answering.stored_format(),
         start=start,
         fixed=fixed,
         tool_files=tool_digests(settings),

@@ -1,7 +1,8 @@
 """Asks a run for each prompt once, and keeps each answer as it arrives."""
 
+import asyncio
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from etude.config.base import Tag, tagged
@@ -18,15 +19,18 @@ from etude.evaluation.evaluator import FAILURES_IN_A_ROW
 from etude.experience.confidence_model import ConfidenceModel
 from etude.policy.confidence import open_confidence_model
 from etude.policy.policy import Policy, open_policy
+from etude.rivals.kept import KeptRival
+from etude.runs.answering import Answering
 from etude.runs.fingerprint import policy_fingerprint
 from etude.runs.run import Run, run_at
+from etude.runs.weights import without_pickles
 from etude.store import fitted
 from etude.store.calls import CachedSampler
 from etude.store.predictions import Answer, KeptAnswers
 from etude.store.run import CALIBRATION
 from etude.tasks.writers import as_cell
 
-SHOWN_FAILURES = 5
+SHOWN_FAILURES, RIVAL_BATCH = 5, 256
 KEYED = frozenset({
     "agent", "base_url", "cases", "chat_template_kwargs", "checker_timeout", "dtype", "embedder",
     "environment", "extra_body", "judge_key_env", "judge_model", "judge_url", "logprobs",
@@ -41,7 +45,9 @@ def digest_of(*values: object) -> bytes:
     return hashlib.blake2b(ascii(values).encode(), digest_size=16).digest()
 
 
-def asking_key(run: Run, settings: AskSettings, *, is_calibrated: bool) -> bytes:
+def asking_key(
+    run: Run, settings: AskSettings, answering: Answering, *, is_calibrated: bool
+) -> bytes:
     """The same only for the same model, asked in the same way."""
     trained = run_at(settings.model) if settings.model else None
     files = sorted(trained.model.rglob("*")) if trained else []
@@ -50,7 +56,7 @@ def asking_key(run: Run, settings: AskSettings, *, is_calibrated: bool) -> bytes
     resources = {*tagged(AskSettings, Tag.RESUMABLE), "device"}
     keyed |= settings.model_dump(mode="json", exclude_defaults=True, exclude=resources)
     return digest_of(
-        policy_fingerprint(settings),
+        policy_fingerprint(settings, answering),
         sorted(keyed.items()),
         [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files],
         run.record.labels,
@@ -95,6 +101,7 @@ class Predictor:
 
     run: Run
     settings: AskSettings
+    answering: Answering
     uses_calibration: bool
     kept: KeptAnswers
     progress: Progress
@@ -120,8 +127,15 @@ class Predictor:
         if not missing:
             return
 
+        rival = self.answering.rival
+        is_calibrated = self.uses_calibration and fitted.facts_of(self.run.folder, CALIBRATION)
+        if rival is not None and rival.blend.answerer == "rival" and not is_calibrated:
+            await self._answer_without_model(rival, prompts, missing)
+            return
+
         specs, labels = self.run.built_in, self.run.record.labels
-        async with open_policy(self.settings, specs, labels, self.progress) as policy:
+        opening = open_policy(self.settings, self.answering, specs, labels, self.progress)
+        async with opening as policy:
             is_paid = policy.model is None
             sampler: Sampler = _Stoppable(policy.sampler, lambda: self._dispatcher.is_stopping)
             if is_paid or runs_functions:
@@ -140,6 +154,17 @@ class Predictor:
 
             self.progress.begin("Answering", len(prompts), len(self.answers))
             await self._dispatcher.run(missing, fill, concurrency=policy.concurrency, paid=is_paid)
+
+    async def _answer_without_model(
+        self, kept: KeptRival, prompts: Mapping[bytes, Task], missing: Sequence[bytes]
+    ) -> None:
+        rival = await asyncio.to_thread(kept.load, without_pickles(self.settings.embedder))
+        self.progress.begin("Answering", len(prompts), len(self.answers))
+        for start in range(0, len(missing), RIVAL_BATCH):
+            keys = missing[start : start + RIVAL_BATCH]
+            replies = await asyncio.to_thread(rival.replies, [prompts[key] for key in keys])
+            for key, reply in zip(keys, replies, strict=True):
+                self._record(key, prompts[key], Answer(reply, is_truncated=False, confidence=None))
 
     def _record(self, key: bytes, task: Task, outcome: Answer | Failure) -> None:
         self.progress.advance()
@@ -165,7 +190,7 @@ async def _ask(
 ) -> Answer | Failure:
     problem = Problem(task.messages, 0, task)
     try:
-        attempt = await policy.strategy(problem, sampler)
+        attempt = await policy.served(policy.strategy)(problem, sampler)
         confidence = await confidence_model.read(problem, attempt) if confidence_model else None
     except (TooLong, RequestFailed) as error:
         return Failure(str(error).rstrip("."), is_too_long=isinstance(error, TooLong))

@@ -39,7 +39,14 @@ async def execute(job: PredictJob, progress: Progress) -> PredictResult:
 
     fallback_folder = job.target.path.parent if job.target else Path.cwd()
     with kept_answers(job.digest, [fallback_folder]) as kept:
-        predictor = Predictor(job.run, job.settings, job.uses_calibration, kept, progress)
+        predictor = Predictor(
+            run=job.run,
+            settings=job.settings,
+            answering=job.answering,
+            uses_calibration=job.uses_calibration,
+            kept=kept,
+            progress=progress,
+        )
         try:
             await _answer(predictor, prompts)
             tally = _tally(job.keys, predictor)
@@ -95,7 +102,7 @@ def _tally(keys: Sequence[bytes | None], predictor: Predictor) -> Tally:
 
 def _rows(job: PredictJob, answers: Mapping[bytes, Answer]) -> list[_Row]:
     """For each row, the values of `job.columns`."""
-    extract = extractor(job.run)
+    extract = extractor(job.run, job.answering.answer_format)
     calibration, fields = job.calibration, job.fields
     blank = [None] * (len(fields.paths) if fields else 1)
 

@@ -6,16 +6,22 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
+from etude.constraints.base import AnswerFormat
+from etude.constraints.json_format import JsonFormat
 from etude.core import calls
 from etude.core.progress import Progress
 from etude.core.task import Task
+from etude.runs.answering import as_measured
 from etude.runs.run import Run
 from etude.tasks.writers import as_cell
 
 MAX_COLUMNS, MAX_DEPTH = 100, 4
 """A field that lies deeper stays in its object, which is one cell of JSON."""
+MAX_SCHEMA_FIELDS = 50_000
+"""A schema that refers to itself can have very many."""
 
 Path = tuple[str, ...]
 
@@ -61,16 +67,18 @@ class FieldColumns:
         )
 
 
-def field_columns(run: Run, rows: Sequence[Task], progress: Progress) -> FieldColumns | None:
-    """None unless the run answers with JSON objects or with calls."""
-    if are_calls := any(map(calls.is_call_task, rows)):
+def field_columns(
+    run: Run, answer_format: AnswerFormat | None, rows: Sequence[Task], progress: Progress
+) -> FieldColumns | None:
+    """None unless the answers are JSON objects or calls."""
+    are_calls, uses = False, Counter[Path]()
+    if isinstance(answer_format, JsonFormat):
+        uses = _schema_uses(run, answer_format)
+    elif are_calls := any(map(calls.is_call_task, rows)):
         tools = {id(tool): tool for row in rows for tool in row.fields.get(calls.FIELD, [])}
-        objects = list(map(_blank_call, tools.values()))
+        uses = _uses(map(_blank_call, tools.values()))
     elif any(spec.name == "json" for spec in run.built_in) or run.record.reference_is_reply:
-        objects = _answers(run)
-    else:
-        return None
-    uses = _uses(objects)
+        uses = _uses(_answers(run))
     if not uses:
         return None
     if len(uses) > MAX_COLUMNS:
@@ -82,6 +90,17 @@ def field_columns(run: Run, rows: Sequence[Task], progress: Progress) -> FieldCo
             places.setdefault(prefix, len(places))
     in_order = sorted(kept, key=lambda path: [places[prefix] for prefix in _prefixes(path)])
     return FieldColumns(in_order, are_calls)
+
+
+def _schema_uses(run: Run, answer_format: JsonFormat) -> Counter[Path]:
+    """If it is the run's own schema, its answers add the keys of maps, and tell the commonest."""
+    own = as_measured(run.record).answer_format
+    is_own = isinstance(own, JsonFormat) and own.schema == answer_format.schema
+    uses = _uses(_answers(run) if is_own else [])
+    listed = list(islice(answer_format.fields(MAX_DEPTH), MAX_SCHEMA_FIELDS))
+    parents = {prefix for path in [*uses, *listed] for prefix in _prefixes(path[:-1])}
+    uses.update({path: 0 for path in listed if path not in parents})
+    return uses
 
 
 def _answers(run: Run) -> list[dict[str, Any]]:

@@ -22,6 +22,7 @@ from etude.jobs.predict.answers import asking_key, digest_of, prompt_key
 from etude.jobs.predict.fields import FieldColumns, field_columns
 from etude.jobs.predict.output import Target, target_for
 from etude.policy.confidence import calibration_of
+from etude.runs.answering import Answering, for_serving
 from etude.runs.inherit import resolve_run
 from etude.runs.prompts import shared_prompt
 from etude.runs.run import Run
@@ -48,6 +49,7 @@ class PredictJob:
 
     run: Run
     settings: AskSettings
+    answering: Answering
     uses_calibration: bool
     calibration: Calibration | None
     table: Table
@@ -77,8 +79,9 @@ def plan(
     settings, run = resolve_run(path, given)
     if settings.environment:
         raise InputError("A run in an environment has no answers to predict. Use etude eval.")
+    answering = for_serving(settings, run, progress, wants_rival=options.rival)
     uses_calibration = not options.ignore_calibration
-    calibration = calibration_of(run, settings) if uses_calibration else None
+    calibration = calibration_of(run, settings, answering) if uses_calibration else None
     sources = source_names(file)
     target = target_for(out, sources)
     table, rows = _read(file, run, options, progress, runs_tools=settings.is_interactive)
@@ -86,10 +89,12 @@ def plan(
     keys = [prompt_key(task, settings) if task else None for task in rows]
     # A file is known by its place, so that mending one of its rows does not lose the others.
     rows_key = [real_path(as_path(name)) for name in sources] or keys
-    digest = digest_of(asking_key(run, settings, is_calibrated=uses_calibration), rows_key)
+    asking = asking_key(run, settings, answering, is_calibrated=uses_calibration)
+    digest = digest_of(asking, rows_key)
     return PredictJob(
         run=run,
         settings=settings,
+        answering=answering,
         uses_calibration=uses_calibration,
         calibration=calibration,
         table=table,
@@ -97,7 +102,9 @@ def plan(
         keys=keys,
         target=target,
         digest=digest.hex(),
-        fields=field_columns(run, [task for task in rows if task], progress),
+        fields=field_columns(
+            run, answering.answer_format, [task for task in rows if task], progress
+        ),
     )
 
 

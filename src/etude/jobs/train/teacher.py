@@ -92,10 +92,11 @@ def demonstrate(
 def _asked(settings: DistillSettings, system: str | None) -> dict[str, Any]:
     """The evaluation's settings that decide its attempts, in the order in which they are hashed."""
     names = SAMPLING + ACTING + JUDGING if settings.is_interactive else SAMPLING + JUDGING
-    return {
+    asked = {
         **{name: getattr(settings, name) for name in names},
         "model": settings.teacher,
         # The student's system prompt is in the tasks. With none, a teacher's own applies.
         "system": None if system is None else "",
         "list_labels": False,
     }
+    return asked | settings.model_dump(include={"constrain", "schema"}, exclude_defaults=True)

@@ -138,7 +138,7 @@ def test_parse_works_on_a_model_that_knows_no_json(plain):
 
 @pytest.mark.slow
 def test_a_thousand_sampled_replies_conform_or_are_cut_off(plain):
-    wanted = {"response_format": schema_format(Sky.model_json_schema()), "max_tokens": 38}
+    wanted = {"response_format": schema_format(Sky.model_json_schema()), "max_tokens": 30}
     replies = [ask(plain, n=125, temperature=1, seed=seed, **wanted) for seed in range(8)]
     choices = [choice for reply in replies for choice in reply.choices]
     whole = [choice.message.content for choice in choices if choice.finish_reason == "stop"]

@@ -160,7 +160,7 @@ class ChatRequest(_Body):
 
     @property
     def wants_json(self) -> bool:
-        return self.response_format.get("type", "text") != "text"
+        return bool(self.response_format.get("type", "text") != "text")
 
     @property
     def stops(self) -> tuple[str, ...]:

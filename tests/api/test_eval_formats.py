@@ -58,6 +58,8 @@ def test_an_evaluation_gives_the_runs_own_figures(unlearned):
     assert held.accuracy == unlearned.after.accuracy > free.accuracy == 0
     assert sorted(replies(held)) == sorted(replies(unlearned))
     assert (format_of(held), format_of(free)) == (format_of(unlearned), None)
+    assert "differ in their constraint" in " ".join(etude.compare(free.run, held.run).warnings)
+    assert "constraint" not in " ".join(etude.compare(unlearned.run, held.run).warnings)
     # An evaluation hands on what it used.
     assert are_labels(etude.eval(NEW, model=held.run, **QUIET))
     assert not are_labels(etude.eval(NEW, model=free.run, **QUIET))

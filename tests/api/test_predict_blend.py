@@ -105,6 +105,7 @@ def test_the_model_can_be_asked_alone_and_eval_always_does(run_with):
     assert "With this --no-constrain, the model answers without" in notes
     assert etude.eval(model=run, progress=notes).accuracy == 1
     assert "This measures the model alone. predict and serve answer with the blend" in notes
+    assert "compared by its model alone" in " ".join(etude.compare(run).warnings)
     with serving(run, strategy="vote:3", progress=notes) as server:
         assert ask(server, seed=0).choices[0].message.content == "red"
     assert "With this --strategy" in notes

@@ -210,10 +210,14 @@ def test_an_endpoint_is_given_the_schema(endpoint):
         assert reply.choices[0].message.parsed.city == "Oslo"
         (sent,) = endpoint.requests
         assert sent["response_format"]["json_schema"]["schema"]["required"] == [*Sky.model_fields]
+        assert sent["response_format"]["json_schema"]["strict"]
+        for wanted in ({"type": "json_object"}, schema_format(UNENFORCEABLE)):
+            ask(server, response_format=wanted)
+            assert endpoint.requests[-1]["response_format"] == wanted
 
-        endpoint.answer = lambda body: completion(json.dumps(call("pause")))
+        endpoint.answer = lambda body: completion(json.dumps(call("pause", why="</think>")))
         (choice,) = ask(server, tools=TOOLS, tool_choice=named("pause")).choices
-    assert calls_of(choice) == [call("pause")]
+    assert calls_of(choice) == [call("pause", why="</think>")]
     assert '"const": "pause"' in json.dumps(endpoint.requests[-1]["response_format"])
 
 

@@ -137,7 +137,8 @@ def calls_in(text: str) -> list[Call]:
 def tool_calls_in(reply: str) -> list[ToolCall]:
     """For a client, with no ids yet. A reply with a call that cannot be read makes none."""
     try:
-        calls = calls_in(without_thinking(reply))
+        # The strings in a call may hold the marks of thinking.
+        calls = calls_in(reply if calls_of(reply) else without_thinking(reply))
         return [ToolCall(call["name"], _json(call["arguments"])) for call in calls]
     except (ValueError, RecursionError):
         return []

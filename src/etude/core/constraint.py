@@ -12,10 +12,12 @@ class Constraint:
     Attributes:
         grammar: In llguidance's Lark syntax, with the rule `start`. A local model follows it.
         json_schema: As JSON text, the nearest that an endpoint can be asked for, if anything is.
+        response_format: As JSON text, a client's own, which an endpoint gets in place of that.
     """
 
     grammar: str
     json_schema: str | None = None
+    response_format: str | None = None
 
 
 class ConstraintFailed(RequestFailed, InputError):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 
 from etude.core.attempt import Attempt, Check, Verdict
+from etude.core.constraint import ConstraintFailed
 from etude.core.dispatch import Dispatcher
 from etude.core.errors import EtudeError, PromptTooLong, RequestFailed, TooLong
 from etude.core.progress import Progress
@@ -85,7 +86,8 @@ class Evaluator:
         except PromptTooLong as error:
             verdict, is_about_task = Verdict.failure(str(error).rstrip(".")), True
         except RequestFailed as error:
-            verdict = Verdict.failure(f"the endpoint failed: {error}")
+            cause = "" if isinstance(error, ConstraintFailed) else "the endpoint failed: "
+            verdict = Verdict.failure(f"{cause}{error}")
             is_about_task = isinstance(error, TooLong)
         finally:
             if self.paid and not attempt.completions:  # It counts against the cap.

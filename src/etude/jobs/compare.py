@@ -162,6 +162,8 @@ def _of_run(run: Run, path: Path, *, start: bool) -> Measurement:
         "temperature": record.temperature if phase == PHASE else 0.0,
     }
     warnings = [f"{path}: {text}" for text in record.warnings]
+    if not start and (answerer := (run.folder.result() or {}).get("answerer", "model")) != "model":
+        warnings.append(f"{path} is compared by its model alone. It serves its {answerer}.")
     if near_copies := len(record.near_copies):
         warnings.append(f"{path} was trained on near copies of {count(near_copies, 'task')} here.")
     if unanswered:

@@ -175,6 +175,8 @@ class RemoteSampler:
 
 def _response_format(constraint: Constraint) -> dict[str, Any]:
     """Without `strict`, under which OpenAI refuses any schema with an optional field."""
+    if constraint.response_format is not None:
+        return dict(json.loads(constraint.response_format))
     if constraint.json_schema is None:
         raise InputError(
             "An endpoint can be held to a JSON schema, but to no other constraint. "

@@ -80,7 +80,10 @@ class Asker:
                     "them out, or set tool_choice to none or required.",
                     "response_format",
                 )
-            constraint = self._constraint(self._json(request), task)
+            if self.is_endpoint:
+                constraint = Constraint("", response_format=json.dumps(request.response_format))
+            else:
+                constraint = self._constraint(self._json(request), task)
         elif isinstance(self.answer_format, CallFormat) and self.answers_with_calls:
             constraint = self._constraint(_free_choice(request, self.answer_format), task)
         else:

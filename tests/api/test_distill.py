@@ -51,6 +51,7 @@ def test_it_learns_a_file_and_stops_at_the_end_token(model, cli, write):
         1e-2,
         "--epochs",
         10,
+        "--no-constrain",
         "--json",
     ).json
     assert result["after"]["accuracy"] == 1 and result["gain"]["low"] > 0.5

@@ -21,6 +21,7 @@ from etude.experimental import METHODS, Clipped, Method, centre, within_groups
 from etude.jobs.train import rl
 
 EXAMPLE = Path(__file__).parents[2] / "examples/own_method.py"
+TESTED_APART = {"cera-moa", "sfr", "proceed", "air", "expert-iteration"}
 OPTIONS = {
     "spiral": {"paths": 2, "fusions": 2},
     "g2rpo": {"entropy": [0, 0.1]},
@@ -29,7 +30,7 @@ OPTIONS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(METHODS.keys() - {"cera-moa", "sfr", "proceed", "air"}))
+@pytest.mark.parametrize("name", sorted(METHODS.keys() - TESTED_APART))
 def test_each_method_trains_and_resumes_exactly(model, name):
     call = partial(
         train, model, method=name, options=OPTIONS.get(name), steps=4, updates_per_batch=2
@@ -238,9 +239,10 @@ def test_a_supervised_pass_comes_first_and_is_a_baseline(model):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("rows", "given", "steps"), [(1000, {}, 32), (999, {}, 0), (1000, {"steps": 60}, 0)]
+    ("rows", "given", "steps"),
+    [(40, {}, 6 * 5), (1700, {}, 107), (40, {"steps": 60}, 0), (40, {"supervised_steps": 0}, 0)],
 )
-def test_only_a_large_file_of_labels_gets_a_supervised_pass_unasked(model, rows, given, steps):
+def test_a_file_of_labels_gets_supervised_passes_unasked(model, rows, given, steps):
     tasks = [(str(i), "ab"[i % 2]) for i in range(rows)]
     result = etude.train(tasks, model=model, holdout=0, token_budget=1, progress=False, **given)
     assert len(result.steps) == steps + 1

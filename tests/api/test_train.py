@@ -37,6 +37,7 @@ def test_the_reference_rescues_dead_groups(model):
         "prompts_per_step": 8,
         "max_tokens": None,
         "holdout": 40,
+        "constrain": False,
     }
     notes = Recorder()
     result = train(model, COLOURS, **options, list_labels=False, progress=notes)
@@ -50,6 +51,11 @@ def test_the_reference_rescues_dead_groups(model):
     without = train(model, COLOURS, **options | {"steps": 3}, learn_from_reference=False)
     assert without.reference_share is None
     assert same_weights(without.model, model)
+
+
+@pytest.mark.slow
+def test_rewards_under_a_constraint_also_teach_the_form(colours):
+    assert colours.after.accuracy > 0.9 and colours.unconstrained.accuracy > 0.9
 
 
 @pytest.mark.slow

@@ -204,7 +204,6 @@ class TrainSettings(LearnSettings):
         "model",
         "minutes",
         "steps",
-        "prompts_per_step",
         "samples",
         "max_tokens",
         "lr",

@@ -25,6 +25,7 @@ from etude.tasks.splitting import shuffled
 from etude.training.cera.stage import TeamStage
 from etude.training.cera.team import Team, TeamSampler
 from etude.training.credit.reference import with_references
+from etude.training.credit.staying import with_allowed_mass
 from etude.training.losses.supervised import CrossEntropy
 from etude.training.methods.cera import TeamMethod
 from etude.training.methods.table import METHODS
@@ -67,6 +68,8 @@ def _build(make: Callable[[Setup], Method], context: TrainContext) -> TrainProgr
         raise InputError(f"{settings.method} searches on the local model, and takes no --vllm-url.")
     if settings.learn_from_reference is not False and not is_search:
         method = _with_references(method, context, settings)
+    if context.answer_format is not None and not is_search:
+        method = with_allowed_mass(method, settings.prompts_per_step)
     strategy = method.strategy or settings.usual_strategy
     if settings.is_interactive and (isinstance(method, TeamMethod) or not acts(strategy)):
         raise InputError(

@@ -18,8 +18,8 @@ USUAL_STEPS = 60
 USUAL_EXAMPLES, USUAL_PASSES, MOST_EXAMPLES = 2400, 6, 16_000
 """With no time budget, a small file is repeated towards the first, and a large one cut."""
 BATCH_SIZES = (8, 16, 32)
-STEPS_A_PASS = 200
-"""More steps than these in one pass gain less than their optimiser steps cost."""
+FEWEST_STEPS_A_PASS, MOST_STEPS_A_PASS = 8, 200
+"""Of the batch sizes, one is chosen that makes about so many."""
 SEARCHED_TASKS, SEARCH_SAMPLES = 64, 16
 TASKS_A_MINUTE = 4
 """Of the budget, for each step of a search, which then takes a few percent of it on a CPU."""
@@ -96,7 +96,8 @@ def _batch_size(tasks: list[Task], model: LocalModel) -> int:
     ]
     shared = shared_length(min(sequences), max(sequences))
     own = max(1, count_nodes(sequences) - shared) / len(sequences)
-    least = max(2 * shared / own, len(tasks) / STEPS_A_PASS)
+    least = max(2 * shared / own, len(tasks) / MOST_STEPS_A_PASS)
+    least = min(least, len(tasks) / FEWEST_STEPS_A_PASS)
     return next((size for size in BATCH_SIZES if size >= least), BATCH_SIZES[-1])
 
 

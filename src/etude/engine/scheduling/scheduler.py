@@ -65,6 +65,8 @@ class Scheduler:
         for sequence in admitted:
             if sequence.constraint is not None and sequence.matcher is None:
                 self._follow_constraint(sequence)
+            elif sequence.ids and not sequence.logprobs:  # A prefill may be a whole reply.
+                self._finish_if_over(sequence)
             sequence.computed = len(sequence.ids)
         finished = [sequence for sequence in admitted if sequence.finish]
         if joining := [sequence for sequence in admitted if not sequence.finish]:

@@ -35,6 +35,7 @@ from etude.jobs.train.method_lookup import Factory
 from etude.jobs.train.plan import TrainJob
 from etude.jobs.train.resume import reopen
 from etude.jobs.train.rival import FittedRival, with_rival
+from etude.jobs.train.stages import EXPERT_ITERATION
 from etude.jobs.train.timing import RunClock
 from etude.policy.environments import open_strategy_context
 from etude.policy.judge import checker_conditions
@@ -347,6 +348,7 @@ def _result(
     folder, settings, validation = context.job.folder, context.settings, loop.validation
     shares = [step.reference_share for step in loop.history if isinstance(step, SampledStep)]
     teaches = isinstance(settings, TrainSettings) and settings.learn_from_reference is not False
+    teaches = teaches and settings.method != EXPERT_ITERATION
     return TrainResult(
         run=folder.path,
         model=folder.model,

@@ -48,7 +48,13 @@ def clock(monkeypatch):
     """Time passes only in optimiser steps, a second in each."""
     now = SimpleNamespace(seconds=0.0)
     fake = SimpleNamespace(monotonic=lambda: now.seconds, perf_counter=lambda: now.seconds)
-    for module in ("training.loop", "jobs.train.timing", "jobs.train.plan", "store.database"):
+    for module in (
+        "training.loop",
+        "jobs.train.timing",
+        "jobs.train.plan",
+        "jobs.train.costs",
+        "store.database",
+    ):
         monkeypatch.setattr(f"etude.{module}.time", fake)
     step = Optimiser.step
 
@@ -109,7 +115,10 @@ def test_objects_are_held_to_their_spans_and_compared_with_a_tagger(tmp_path):
 
 
 def test_later_passes_exchange_copied_values(tmp_path):
-    rows = [row | {"slots": row["slots"] | {"on": "on"}} for row in PLACES[::4]]
+    rows = [
+        row | {"text": f"{row['text']} at {hour}", "slots": row["slots"] | {"hour": str(hour)}}
+        for hour, row in enumerate(PLACES[::3], 10)
+    ]
     model = subwords.save(tmp_path / "model")
 
     def losses(**settings):
@@ -229,6 +238,24 @@ def test_new_tasks_on_an_old_run_say_what_is_left_out_and_measure_forgetting(mod
     assert second.forgetting.gain.high < 0
     assert any("forgotten" in warning for warning in second.warnings)
     assert train("first", LABELLED, steps=1).forgetting is None
+
+
+def test_old_and_new_files_together_are_both_learned_and_validated(model):
+    for name, rows in (("old", LABELLED), ("new", colours(range(500, 570), "xy"))):
+        Path(f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    train(model, "old.jsonl", out="first")
+    both = train("first", ["old.jsonl", "new.jsonl"], out="both")
+    assert {task.kind for task in stored("both", "validation")} == {"old", "new"}
+    assert both.checker == ["exact"] and both.supervised is not None and both.forgetting is None
+
+
+def test_a_checker_of_your_own_that_takes_the_references_gets_them_taught(model):
+    def is_right(reply, task):
+        return reply == task.answer
+
+    result = train(model, LABELLED, checker=is_right, supervised_steps=2)
+    assert [step.reward is None for step in result.steps] == [True, True, False]
+    assert "solved_share" in result.steps[-1].measures
 
 
 def test_a_log_gets_a_time_left_from_a_stage_with_no_status(monkeypatch, capsys):

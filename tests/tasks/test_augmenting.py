@@ -37,4 +37,8 @@ def test_answers_that_are_chosen_by_their_content_are_not_varied():
     largest = [task(f"{n} or {n + 1}?", json.dumps({"max": str(n + 1)})) for n in range(9)]
     assert MentionReplacer(TASKS)
     assert not MentionReplacer(largest)
+    offering = [
+        task(f"{n}: x or y?", json.dumps(dict.fromkeys("abc", "xy"[n % 2]))) for n in range(9)
+    ]
+    assert not MentionReplacer(offering)
     assert not MentionReplacer([task("Say red", "red"), task("Say more")])

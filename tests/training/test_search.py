@@ -1,10 +1,11 @@
 import asyncio
 
 import pytest
+import tiny
 from helpers import group, load, task
 
 from etude.core.attempt import Outcome, Verdict
-from etude.core.sampling import Completion, Finish, Sampling, Token, TokenSequence
+from etude.core.sampling import Completion, Finish, Request, Sampling, Token, TokenSequence
 from etude.engine.sampler import LocalSampler
 from etude.evaluation.solver import Solver
 from etude.strategies.context import StrategyContext
@@ -98,3 +99,10 @@ def test_minibatches_are_even(examples, size, sizes):
     cut = minibatches(list(range(examples)), size)
     assert list(map(len, cut)) == sizes
     assert sorted(each for some in cut for each in some) == list(range(examples))
+
+
+def test_a_branch_may_be_to_stop(model):
+    local = load(model)
+    request = Request(task().messages, Sampling(9), prefill=(5, tiny.END), logprobs=4)
+    (made,) = asyncio.run(LocalSampler(local).sample(request))
+    assert (made.ids, made.finish, made.tokens) == ((5, tiny.END), Finish.STOP, ())

@@ -196,7 +196,8 @@ def _learns_labels_unlisted(
     else:
         is_supervised = settings.command == "distill"
     is_long = len(labels) > MOST_LISTED and len(train) >= USES_TO_LEARN * len(labels)
-    return is_long and is_supervised and settings.constrain and "list_labels" not in given
+    is_constrained = settings.constrain and not settings.is_interactive
+    return is_long and is_supervised and is_constrained and "list_labels" not in given
 
 
 def _without_rows_as_reply(task: Task, specs: Sequence[Spec]) -> Task:

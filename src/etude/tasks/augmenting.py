@@ -21,6 +21,7 @@ COPIED_SHARE = 0.95
 """Of a field's values, so many must stand in their prompts."""
 FEWEST_FIELDS = 3
 """Fewer copied fields may well be chosen by what they say, as the largest and the smallest are."""
+COMPARED_PROMPTS, OFFERED_SHARE = 50, 0.9
 REPLACED_SHARE = 0.5
 
 Path = tuple[str | int, ...]
@@ -47,7 +48,7 @@ class MentionReplacer:
         found: dict[Field, list[bool]] = defaultdict(list)
         for task in tasks:
             for path, value in _leaves(answers[task.id]):
-                found[_field(path)].append(isinstance(value, str) and value in task.prompt)
+                found[_field(path)].append(_is_copied(value, task, tasks))
         fields = {field for field, rows in found.items() if fmean(rows) >= COPIED_SHARE}
 
         self._parsed: dict[str, _Parsed] = {}
@@ -89,6 +90,13 @@ class MentionReplacer:
         answer = json.dumps(_with_values(parsed.answer, new), ensure_ascii=False)
         messages = (*task.messages[:-1], Message.of("user", prompt))
         return replace(task, messages=messages, answers=(answer,))
+
+
+def _is_copied(value: Any, task: Task, tasks: Sequence[Task]) -> bool:
+    """A value that nearly every prompt has is one of the options that they offer."""
+    if not (isinstance(value, str) and value in task.prompt):
+        return False
+    return fmean(value in other.prompt for other in tasks[:COMPARED_PROMPTS]) < OFFERED_SHARE
 
 
 def _as_object(answer: str | None) -> Any:

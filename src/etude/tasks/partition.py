@@ -108,6 +108,10 @@ class Partition:
             earlier = self._before(self.train, latest)
         elif kept := self._kept_validation():
             chosen = self._draw(kept, size) if size.is_given else kept
+            kinds = {task.kind for task in kept}
+            if not size.is_given and (novel := [t for t in untaught if t.kind not in kinds]):
+                usual = Size.of(None, splitting.default_validation(novel), size.most)
+                chosen = [*chosen, *self._draw_unsolved(novel, usual)]
         else:
             chosen = self._draw_unsolved(self._unquoted(untaught), size)
         if train := self._clusters.unrelated(earlier, chosen):

@@ -123,7 +123,7 @@ class Setup:
     sampling: Sampling
     """The temperature and the limits on length of the attempts."""
     steps: int
-    """How many steps the method is to take."""
+    """How many steps the method is to take. Under a time budget, a rough guess."""
     prompts_per_step: int
     """Tasks in each step."""
     samples: int

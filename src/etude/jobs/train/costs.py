@@ -1,12 +1,15 @@
 """What answering tasks takes on this machine, from the answers that a run has had so far."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from etude.core.attempt import Group
+from etude.core.attempt import Attempt, Group
+from etude.core.waiting import together
 from etude.engine.forward.tree import count_nodes
 from etude.engine.model import LocalModel
+from etude.evaluation.baselines import CONSTANTS_TRIED
 from etude.jobs.train.context import TrainContext
 from etude.jobs.train.rival import FittedRival
 from etude.training.offline_stage import Item
@@ -15,6 +18,7 @@ DECODED_TOKEN = 3
 """Work is counted in prompt tokens, and a reply's token takes about so many."""
 SAVED_BYTES_A_SECOND = 400e6
 REPORT_SECONDS = 4
+TIMED_CHECKS = 32
 UNCONSTRAINED_COST = 1.3
 """In constrained answers, whose forced tokens are cheaper."""
 UNCONSTRAINED_TASKS = 400
@@ -70,3 +74,17 @@ def closing_answers(context: TrainContext, rival: FittedRival | None) -> float:
     if context.answer_format is not None:
         answers += UNCONSTRAINED_COST * min(len(splits.test), UNCONSTRAINED_TASKS)
     return answers + (rival.closing_answers if rival else 0)
+
+
+async def checking_seconds(context: TrainContext, groups: Sequence[Group]) -> float:
+    """For the constant replies and the rival's. Some of `groups` are checked again to time it."""
+    tried = groups[:TIMED_CHECKS]
+    if not tried or context.job.record.measure != "answers":
+        return 0.0
+    started = time.perf_counter()
+    # A reply that was cut off would not reach the checker.
+    await together(context.checker(each.task, Attempt(each.attempts[0].reply)) for each in tried)
+    each_check = (time.perf_counter() - started) / len(tried)
+    tasks = context.job.splits.test
+    constants = min(CONSTANTS_TRIED, len({task.answer for task in tasks if task.answer}))
+    return (constants + 2) * len(tasks) * each_check

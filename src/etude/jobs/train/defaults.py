@@ -15,6 +15,7 @@ from etude.jobs.dataset import REPLY_CHECKERS
 from etude.jobs.train import stages
 from etude.jobs.train.plan import TrainJob
 from etude.tasks.given import given_of, replies_among
+from etude.tasks.prompting import lists_labels
 
 WORKING_TOKENS, THINKING_TOKENS = 256, 2048
 BASE_LR, BASE_WIDTH = 2e-5, 576
@@ -112,7 +113,7 @@ def _for_sampling(
             tokens = THINKING_TOKENS if thinks else WORKING_TOKENS
         for_answer = _room_for(answers, model) if teaches or teachable else 0
         if solutions := _given_replies(job, model):
-            tokens = _room_for(solutions, model)
+            tokens = max(THINKING_TOKENS if thinks else 0, _room_for(solutions, model))
         chosen["max_tokens"] = max(tokens, for_answer, settings.min_tokens, job.record.least_tokens)
         progress.note(f"Replies may take {chosen['max_tokens']:,} tokens. --max-tokens sets that.")
     elif (teaches or teachable) and (longest := _longest(answers, model)) > settings.max_tokens:
@@ -121,7 +122,12 @@ def _for_sampling(
             f"{settings.max_tokens:,} it is always truncated, and never right."
         )
 
-    chosen |= stages.choose(job, model, progress, teaches_answers=is_brief and teaches)
+    is_own_checker = all(is_users(spec.name) for spec in specs)
+    teaches_answers = teaches and (is_brief or (teachable and is_own_checker and not thinks))
+    chosen |= stages.choose(job, model, progress, teaches_answers=teaches_answers)
+    is_unlisted = job.splits.labels and job.splits.system == settings.system
+    if thinks and is_unlisted and not lists_labels(tasks, job.splits.labels):
+        progress.warn("The model is neither shown nor taught the labels. Give --list-labels.")
     if notes_teaching and chosen.get("method", settings.method) != stages.EXPERT_ITERATION:
         what = f'to say "{ABSTENTION}"' if abstains else "from its reference answer"
         progress.note(

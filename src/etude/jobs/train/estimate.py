@@ -32,10 +32,10 @@ async def try_and_estimate(
     validation_loss = costs.work_of_losses(program.validating) * seconds_for_work
     losses = validation_loss + costs.work_of_losses(program.held_out) * seconds_for_work
 
-    opening = _opening_work(context, trial) * seconds_for_work + losses
+    opening = _opening_seconds(context, trial, seconds_for_work) + losses
     phases.append(PlannedPhase("Measuring the start", opening))
     closing = closing_answers * answer + losses
-    closing += costs.closing_seconds(model)
+    closing += costs.closing_seconds(model) + await costs.checking_seconds(context, trial)
     left = math.inf
     if job.settings.minutes is not None:
         left = 60 * job.settings.minutes - sum(phase.seconds for phase in phases) - closing
@@ -82,18 +82,22 @@ async def _try_answers(context: TrainContext, program: TrainProgram) -> tuple[li
     return groups, (time.perf_counter() - started) / (len(groups) * Work.of(groups).total)
 
 
-def _opening_work(context: TrainContext, trial: list[Group]) -> float:
+def _opening_seconds(context: TrainContext, trial: list[Group], seconds_for_work: float) -> float:
     """For the starting model's answers to the validation and the held-out tasks."""
     splits, work = context.job.splits, Work.of(trial)
     tasks = len(splits.test)
-    if tasks > held_out.ALWAYS_WHOLE and held_out.scores_nothing(trial, context.job.specs):
+    allowed = held_out.BEFORE_TIME_SHARE * 60 * (context.settings.minutes or math.inf)
+    is_slow = tasks * work.total * seconds_for_work > allowed
+    if tasks > held_out.ALWAYS_WHOLE and (
+        is_slow or held_out.scores_nothing(trial, context.job.specs)
+    ):
         tasks = held_out.SAMPLE
     total = (len(splits.validation) + len(splits.earlier) + tasks) * work.total
     if context.settings.minutes is None and context.answer_format is None:
         cut_share = sum(group.attempts[0].truncated for group in trial) / max(1, len(trial))
         longer = replace(work, reply=0.75 * ample_tokens(context.settings.max_tokens or 1))
         total += cut_share * min(tasks, held_out.LENIENT_TASKS) * longer.total
-    return total
+    return total * seconds_for_work
 
 
 async def _step_seconds(context: TrainContext, stage: Stage, answer_seconds: float) -> float:

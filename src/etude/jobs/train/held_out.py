@@ -23,7 +23,7 @@ from etude.evaluation.solver import Solver, require_working_checker
 from etude.jobs.results import Baseline, Change, HeldOutLoss, TrainResult
 from etude.jobs.train import verdicts
 from etude.jobs.train.context import TrainContext, TrainProgram
-from etude.jobs.train.costs import UNCONSTRAINED_TASKS, Work
+from etude.jobs.train.costs import UNCONSTRAINED_TASKS, Work, checking_seconds
 from etude.jobs.train.timing import RunClock
 from etude.stats.clusters import ClusterSums
 from etude.stats.paired import FEW_TASKS
@@ -36,7 +36,7 @@ LENIENT_TASKS = 400
 """The lenient baseline makes long replies, so a large test set's is measured on a sample."""
 ALWAYS_WHOLE, SAMPLE = 200, 64
 """Of more held-out tasks than the first, the starting model answers a sample before the rest."""
-STORED_AT_ONCE = 256
+STORED_AT_ONCE = 192
 BEFORE_TIME_SHARE, LENIENT_TIME_SHARE = 0.25, 0.02
 """Of a time budget, the most that the starting model's replies, and their longer ones, may take."""
 
@@ -126,6 +126,8 @@ class HeldOutEvaluator:
         if not self._tasks:
             return
         before = await self._answer_start()
+        if self._context.settings.minutes:
+            self._clock.checking_seconds = await checking_seconds(self._context, before)
         if self._measure == "answers" and not self._database.counts("lenient"):
             drawn = {task.id for task in shuffled(self._tasks, 0)[:LENIENT_TASKS]}
             sample = [group for group in before if group.task.id in drawn]
@@ -156,8 +158,9 @@ class HeldOutEvaluator:
 
     def _ample_solver(self, before: Sequence[Group]) -> Solver | None:
         """For replies that were cut off. Longer traces might not fit a strategy's context, and a
-        constrained reply has no room to stop later."""
-        if self._strategy != "once" or self._context.answer_format is not None:
+        constrained reply has no reason to be longer, unless it begins by thinking."""
+        is_held = self._context.answer_format is not None and not self._context.model.chat.thinks
+        if self._strategy != "once" or is_held:
             return None
         tokens = baselines.ample_tokens(self._max_tokens)
         cut = sum(group.attempts[0].truncated for group in before)

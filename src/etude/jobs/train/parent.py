@@ -103,7 +103,7 @@ def inherit(
         settings=settings.model_copy(update=changes),
         specs=specs,
         past=past,
-        follows=parent is not None and bool(known),
+        follows=parent is not None and bool(known) and not novel,
         shows_working=shows_working,
         least_tokens=limit,
     )
@@ -113,7 +113,8 @@ def _checkers(earlier: list[Spec], known: set[str], novel: list[Task]) -> list[S
     """The earlier run's for the kinds that it had, and for a new kind what fits its answers."""
     if not novel:
         return earlier
-    if len(earlier) == 1 and earlier[0] == Spec(choose_checker(novel)[0]):
+    # Expected rows look like JSON, so no answer would choose `sql`.
+    if earlier == [Spec("sql")] or earlier == [Spec(choose_checker(novel)[0])]:
         return earlier
     kept = [replace(spec, kind=kind) for kind in sorted(known) for spec in specs_for(earlier, kind)]
     kinds = {kind: [t for t in novel if t.kind == kind] for kind in {task.kind for task in novel}}

@@ -37,6 +37,10 @@ async def dpo(context: TrainContext, *, beta: PositiveFloat = 0.1) -> TrainProgr
     visited = task_indices(
         1, per_step=min(visits, len(pairs)), tasks=len(pairs), seed=settings.seed
     )
+    if settings.minutes and not settings.steps:
+        context.progress.note(
+            "DPO scores all its pairs first, whatever --minutes says. --steps limits that."
+        )
     start = await _start_logprobs(context, [pairs[index] for index in visited])
     return _program(context, [context.offline_stage(pairs, Dpo(start, beta))])
 

@@ -28,7 +28,7 @@ from etude.tasks.given import given_of, with_given
 
 REFITTED_FROM = 0.02
 """If the validation tasks are so large a share, a classifier is fitted again with them."""
-TIMED_ANSWERS = 3
+TIMED_ANSWERS, TIMED_SECONDS = 3, 4
 DISAGREEING_SHARE = 0.2
 """Of the held-out tasks, those whose labels the model is expected to score for the blend."""
 
@@ -185,6 +185,8 @@ async def _answer_seconds(context: TrainContext, program: TrainProgram) -> float
         started = time.perf_counter()
         await solver.attempt(task, 0, place, 0)
         seconds.append(time.perf_counter() - started)
+        if sum(seconds) > TIMED_SECONDS:
+            break
     return median(seconds)
 
 

@@ -1,5 +1,6 @@
 """The program of `etude train`: a supervised start if one is due, and then the method."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -34,7 +35,9 @@ from etude.training.rl_stage import RLStage, draw_for
 from etude.training.seams import Method, Setup, Stage
 
 SUPERVISED_BATCH = 32
-"""If the user gave the number of supervised steps, and no size."""
+"""If the user planned the stages, and gave no size."""
+STEPS_A_MINUTE = 6
+"""What a method is told to expect under a time budget, as for the length of a critic's warm-up."""
 SOLUTIONS_TIME_SHARE = 1 / 3
 """Where few tasks have a solution, most of the time goes to finding the others'."""
 
@@ -54,7 +57,7 @@ def _build(make: Callable[[Setup], Method], context: TrainContext) -> TrainProgr
         model=context.model,
         tasks=tasks,
         sampling=sampling,
-        steps=settings.steps or MAX_STEPS,
+        steps=settings.steps or math.ceil(STEPS_A_MINUTE * (settings.minutes or 1)),
         prompts_per_step=settings.prompts_per_step,
         samples=settings.samples,
         seed=settings.seed,
@@ -96,7 +99,9 @@ def _build(make: Callable[[Setup], Method], context: TrainContext) -> TrainProgr
         updates=settings.updates_per_batch,
         corrects_sampler=context.rollout_sampler is not None,
     )
-    rewards = Stage("Training", run.steps, settings.lr * method.lr_scale, stage.prepare)
+    rewards = Stage(
+        "Training", settings.steps or MAX_STEPS, settings.lr * method.lr_scale, stage.prepare
+    )
     if is_search:
         rewards = replace(rewards, validates_within=False, answers_a_step=_search_cost(run))
     program = TrainProgram([rewards], parts=method.parts, strategy=method.strategy, review=review)
@@ -162,7 +167,7 @@ def _with_supervised_start(
     assert settings.supervised_steps and settings.lr is not None
     steps, per_step = settings.supervised_steps, settings.supervised_batch_size or SUPERVISED_BATCH
     every = context.job.splits.train
-    if settings.reply_column and settings.learn_from_reference is False:
+    if settings.reply_column and (settings.learn_from_reference is False or settings.confidence):
         tasks = [task for task in every if given_of(task)]
     else:
         tasks = [task for task in every if task.answers or given_of(task)]
@@ -233,7 +238,7 @@ def _for_team(
         return {"routing": await stage.routing(splits.test)} if splits.test else {}
 
     return TrainProgram(
-        [Stage("Training", run.steps, settings.lr, stage.prepare)],
+        [Stage("Training", settings.steps or MAX_STEPS, settings.lr, stage.prepare)],
         parts={"team": stage},
         sampler=TeamSampler(team, context.sampler, ballot_for(context.job.specs)),
         save=team.save,

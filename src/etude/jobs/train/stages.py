@@ -47,7 +47,7 @@ def choose(
     is_open = settings.leaves_plan_open and not job.record.follows
 
     chosen: dict[str, Any] = {}
-    if taught and settings.supervised_steps is None and (has_solutions or is_open):
+    if taught and settings.supervised_steps != 0 and (has_solutions or is_open):
         chosen |= _supervised_start(settings, taught, len(tasks), model)
         what = count(len(taught), "written solution" if has_solutions else "reference answer")
         progress.note(f"Supervised passes over {what} come first. --supervised-steps 0 skips them.")
@@ -77,11 +77,13 @@ def _supervised_start(
     else:
         passes = min(USUAL_PASSES, max(1, round(USUAL_EXAMPLES / len(taught))))
         examples = min(MOST_EXAMPLES, passes * len(taught))
-    steps = math.ceil(examples / min(size, len(taught)))
+    per_step = min(size, len(taught))
+    steps = settings.supervised_steps or math.ceil(examples / per_step)
+    repeats = steps * per_step >= len(taught) + per_step
     return {
         "supervised_steps": steps,
         "supervised_batch_size": size,
-        "augment": augments and passes > 1,
+        "augment": augments and repeats,
     }
 
 

@@ -30,6 +30,9 @@ class RunClock:
         steps = [metrics for step, metrics in database.metrics().items() if step <= saved]
         self._earlier = sum(database.times().values()) + sum(step["seconds"] for step in steps)
         self._losses = costs.work_of_losses([*program.held_out, *program.validating])
+        self._validating = costs.work_of_losses(program.validating)
+        self.checking_seconds = 0.0
+        """What checking the baselines' replies is expected to take."""
         self._work: dict[tuple[str, int, int], tuple[int, Work]] = {}
 
     def budget(self) -> TimeBudget | None:
@@ -43,7 +46,7 @@ class RunClock:
     def reserve(self) -> float:
         answers = self._closing_answers * self.answer_seconds()
         losses = self._losses * self.seconds_for_work()
-        return answers + losses + costs.closing_seconds(self._context.model)
+        return answers + losses + self.checking_seconds + costs.closing_seconds(self._context.model)
 
     def answer_seconds(self) -> float:
         """For one greedy answer of the trained model."""
@@ -56,7 +59,9 @@ class RunClock:
         return work.total * self.seconds_for_work()
 
     def seconds_for_work(self) -> float:
-        work = self._losses + sum(tasks * each.total for _, tasks, each in self._measured())
+        later_validations = max(0, len(self._database.validation_losses()) - 1)
+        work: float = self._losses + later_validations * self._validating
+        work += sum(tasks * each.total for _, tasks, each in self._measured())
         return self._database.times().get("evaluating", 0.0) / work if work else 0.0
 
     def _measured(self) -> list[tuple[int, int, Work]]:

@@ -90,8 +90,10 @@ async def _prepare(job: TrainJob, progress: Progress) -> AsyncIterator[_Prepared
         AsyncExitStack() as stack,
     ):
         model = await _load(job, progress)
+        if job.settings.method != "text":  # It may think only under this run's system prompt.
+            await compute(model.find_thinking, job.splits.train[0].messages)
         if not job.resumed:
-            job = await _with_defaults(job, model, progress)
+            job = _with_defaults(job, model, progress)
             _check_space(job, model, progress)
             progress.note(f"Training takes about {model.peak_memory(0) / 1e9:,.1f} GB of memory.")
         rollout_sampler = await backends.rollout_sampler_for(job, model, stack)
@@ -138,9 +140,7 @@ async def train(job: TrainJob, progress: Progress) -> TrainResult:
                 return await _train(context, program, writer, database, tracker)
 
 
-async def _with_defaults(job: TrainJob, model: LocalModel, progress: Progress) -> TrainJob:
-    if job.settings.method != "text":  # It may think only under this run's system prompt.
-        await compute(model.find_thinking, job.splits.train[0].messages)
+def _with_defaults(job: TrainJob, model: LocalModel, progress: Progress) -> TrainJob:
     chosen = defaults.resolve(job, model, progress)
     return replace(job, settings=job.settings.model_copy(update=chosen))
 

@@ -258,6 +258,20 @@ def test_a_checker_of_your_own_that_takes_the_references_gets_them_taught(model)
     assert "solved_share" in result.steps[-1].measures
 
 
+def test_rows_without_a_solution_keep_their_category_as_the_answer(model):
+    rows = [{"text": row["text"], "category": row["label"]} for row in LABELLED]
+    rows[0] |= {"why": "red"}
+    train(model, rows, reply_column="why", supervised_steps=1, steps=1, holdout=0, out="run")
+    assert [task.answer for task in stored("run", "train")] == [row["category"] for row in rows]
+
+
+def test_answers_that_are_seen_once_stay_free_when_a_run_is_built_on(model):
+    rows = [(f"Q{i}", "abcdefgh"[i % 8] + "ijklm"[i % 5] * (i < 16)) for i in range(40)]
+    first = train(model, rows, steps=1, holdout=0)
+    second = train(first.run, rows, steps=1, holdout=0)
+    assert [RunFolder(each.run).record().answer_format for each in (first, second)] == [None, None]
+
+
 def test_a_log_gets_a_time_left_from_a_stage_with_no_status(monkeypatch, capsys):
     times = iter([0, 5, 20, 25])
     monkeypatch.setattr("etude.core.progress.time", SimpleNamespace(monotonic=lambda: next(times)))

@@ -124,3 +124,18 @@ def test_calibrating_and_predicting_show_each_rows_schema(endpoint, shop):
     etude.calibrate("run", new, signals=["vote"], **QUIET)
     asked = [body["messages"] for body in endpoint.requests]
     assert {chat[0]["content"] for chat in asked if chat[-1]["content"] == "N7?"} == {SHOWN}
+
+
+@pytest.mark.parametrize("cell", ['[["Acme"], ["Bolt"]]', "['Acme' 'Bolt']"])
+def test_a_category_is_no_result_and_numpys_lists_are_lists(shop, cell):
+    rows = [{"question": "Makers?", "category": "easy", "rows": cell, "reply": NAMES}]
+    assert etude.grade(rows, database=shop, **QUIET).accuracy == 1
+
+
+@pytest.mark.slow
+def test_a_new_file_beside_a_runs_own_is_checked_on_its_database(model, shop):
+    more = [row | {"question": f"Who sells tool {i}?"} for i, row in enumerate(ROWS)]
+    for name, rows in (("old", ROWS), ("new", more)):
+        Path(f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    first = train(model, "old.jsonl", checker=None, database=shop, steps=1)
+    assert train(first.run, ["old.jsonl", "new.jsonl"], checker=None, steps=1).checker == ["sql"]

@@ -230,6 +230,7 @@ def test_labels_sets_choices_and_patterns_are_inferred():
         (["sql"], ["SELECT 1", "SELECT 2"] * 6),
         (["regex"], ["a+", "b+"] * 6),
         ([r"regex:(\d+)"], ["1", "2"]),
+        ([r"regex:[A-Z]+-\d"], ["AB-1", "C-2"]),  # Every constrained reply would be right.
         (["regex:<b>(.*)</b>"], ["yes", "no"]),
         (["json", "number"], ["[1]", "2"]),
         (["json"], ["[1]", "{broken"]),
@@ -251,7 +252,7 @@ def test_written_replies_that_show_working_stay_free():
 
 def test_a_checkers_pattern_that_cannot_be_enforced_is_warned_of():
     progress = Warnings()
-    assert infer_format(tasks_of([("x", "ab")]), [r"regex:(?=a)\w+"], progress) is None
+    assert infer_format(tasks_of([("x", "ab")]), [r"regex:(?=a)(\w+)"], progress) is None
     assert "look-around" in progress.lines[0]
 
 

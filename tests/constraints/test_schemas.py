@@ -259,3 +259,11 @@ def test_a_bad_file_is_refused(tmp_path, content, cause):
         (tmp_path / "s.json").write_text(content)
     with pytest.raises(InputError, match=cause):
         for_schema(tmp_path / "s.json")
+
+
+def test_a_required_key_may_hold_its_own_type_or_null():
+    class Node(BaseModel):
+        value: int
+        next: "Node | None"
+
+    assert for_schema(Node).accepts('{"value": 1, "next": {"value": 2, "next": null}}', ())

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+import regex
+
 from etude.checkers import label_set
 from etude.checkers.choice import SEPARATOR
 from etude.checkers.exact import normalise
@@ -118,8 +120,11 @@ def _inferred(tasks: Sequence[Task], checkers: Sequence[str]) -> AnswerFormat | 
     match sorted(names - {"exact"}):
         # A pattern that picks a number out of a reply leaves room for working.
         case [name] if name.startswith("regex:"):
-            if not all(is_bare_number(task.answers[0]) for task in tasks):
-                return Pattern(name.removeprefix("regex:"))
+            pattern = name.removeprefix("regex:")
+            # With no group it checks only the form, which every constrained reply would have.
+            checks_answer = "exact" in names or regex.compile(pattern).groups
+            if checks_answer and not all(is_bare_number(task.answers[0]) for task in tasks):
+                return Pattern(pattern)
     return None
 
 

@@ -296,9 +296,13 @@ class _Reader:
         """A type that must always hold itself has no finite value."""
         endless = {union: reference for reference, union in self._references.items()}
 
+        references = set(endless)
+
         def ends(json_type: JsonType) -> bool:
+            if isinstance(json_type, Union) and json_type in references:
+                return json_type not in endless
             if isinstance(json_type, Union):
-                return json_type not in endless and any(map(ends, json_type.options))
+                return any(map(ends, json_type.options))
             return all(map(ends, _always_held(json_type)))
 
         while endless:

@@ -33,7 +33,10 @@ class Doubts:
 def reference_query(task: Task) -> str | None:
     """Its answer, its query column or its written solution: the first that is a query."""
     solutions = (answer_in(replies[-1]) for replies in given_of(task) if len(replies) == 1)
-    texts = chain(task.answers, (cell(task, name) for name in QUERY_COLUMNS), solutions)
+    cells = (cell(task, name) for name in QUERY_COLUMNS)
+    # A column named `query` may be the question, and that may begin with "Select".
+    written = (text for text in cells if str(text).strip() not in task.prompt)
+    texts = chain(task.answers, written, solutions)
     return next((query_in(text) for text in texts if is_query(text)), None)
 
 

@@ -107,7 +107,7 @@ async def execute(
     """Serves until it is cancelled, or the `Server` that `on_ready` gets is closed."""
     settings = job.settings
     specs = job.run.built_in if job.run else []
-    labels = job.run.record.labels if job.run else []
+    labels = job.run.labels if job.run else []
     only_loopback = not (settings.api_key or settings.allow_no_key)
     async with AsyncExitStack() as stack:
         # The port comes first, so that a taken one is found before a model is loaded.
@@ -181,7 +181,7 @@ async def _chat_service(
         learn = partial(learn_from, retriever)
         if run.record.run_type is not RunType.REMEMBER:  # A memory has its own run's already.
             await learn(graded_in(run.folder.path / FEEDBACK, progress))
-    labels = job.run.record.labels if job.run and not job.settings.schema else []
+    labels = job.run.labels if job.run and not job.settings.schema else []
     kinds = {split_kind(name)[0] for name in job.run.checker} if job.run else set()
     asker = Asker(
         prompt=shared_prompt(run, job.settings.system),

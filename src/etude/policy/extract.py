@@ -25,7 +25,7 @@ def extractor(run: Run, answer_format: AnswerFormat | None) -> Callable[[str, Ta
     and a reply that is none of the labels is no answer. A run that learned free text, with no
     checker, answers with the whole of it. Under a JSON schema the answer is JSON, whatever the run
     learned."""
-    labels = {normalise(label): label for label in run.record.labels}
+    labels = {normalise(label): label for label in run.labels}
     may_abstain = run.record.confidence is not None
     is_free_text = run.is_trained and not (run.checker or labels)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
+from etude.checkers.exact import normalise
 from etude.core.progress import Progress
 from etude.core.queries import is_query
 from etude.core.task import Task
@@ -86,9 +87,16 @@ def fit_rival(
     if answered and "sql" not in checkers:
         texts = template.texts(answered)
         if labels := labels_of(answered, checkers):
+            # As the model is taught it: by the first spelling in the file.
+            first = {normalise(t.answers[0]): t.answers[0] for t in reversed(tasks) if t.answer}
+            labels = [first.get(normalise(label), label) for label in labels]
             encoder = open_encoder(embedder, progress)
             (classifier,) = fit_classifiers(texts, [labels], encoder, progress)
             return Rival(classifier, template, len(texts))
+        # A few answers in words, as where no tool fits, must not leave the rest without a tagger.
+        structured = [task for task in answered if task.answers[0].lstrip().startswith(("{", "["))]
+        if len(structured) > len(answered) / 2:
+            answered, texts = structured, template.texts(structured)
         if (fields := fields_of(answered, texts)) and fields.coverage >= MIN_COVERAGE:
             # Texts with spans are full of names, which mislead an embedding more than n-grams.
             encoder = None if fields.spans else open_encoder(embedder, progress)

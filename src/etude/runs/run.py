@@ -11,6 +11,8 @@ from typing import Self, TypeVar
 from etude.checkers.specs import Spec, is_users, parse_specs
 from etude.config.base import Settings, validate
 from etude.config.train import SETTINGS, LearnSettings
+from etude.constraints import stored
+from etude.constraints.text_formats import Labels
 from etude.core.attempt import Group
 from etude.core.errors import InputError
 from etude.core.task import Task
@@ -104,6 +106,15 @@ class Run:
     def checker(self) -> list[str]:
         """None if it was measured by something other than checked answers."""
         return list(self.record.checker) if self.record.measure == "answers" else []
+
+    @property
+    def labels(self) -> list[str]:
+        """Those of its own tasks, and any more that its starting model had learned."""
+        if self.record.labels and self.record.answer_format is not None:
+            answer_format = stored.from_dict(self.record.answer_format)
+            if isinstance(answer_format, Labels):
+                return list(answer_format.labels)
+        return self.record.labels
 
     @property
     def built_in(self) -> list[Spec]:

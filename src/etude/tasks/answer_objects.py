@@ -92,6 +92,7 @@ def _as_structure(cell: Any) -> Any:
 def _spelled(text: str) -> Any:
     """The object or list that a text spells, in JSON or as pandas writes one. Else None."""
     if text[:1] in ("{", "["):
+        text = cells.with_commas(text)
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
                 if isinstance(value := parse(text), dict | list):

@@ -5,6 +5,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from etude.core.text import spelled_list
@@ -82,6 +83,16 @@ def as_list(value: Any) -> list[Any] | None:
     except RecursionError:
         return None
     return list(value) if isinstance(value, list | tuple) else None
+
+
+def with_commas(value: Any) -> Any:
+    """NumPy writes `['a' 'b']`, which Python would read as one text. JSON is left alone."""
+    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
+        return value
+    with suppress(ValueError, RecursionError):
+        json.loads(value)
+        return value
+    return re.sub(r"""(?<=[^\s,:\[{(]['"])\s+(?=['"])""", ", ", value)
 
 
 def as_truth(value: Any) -> bool | None:

@@ -33,6 +33,8 @@ NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
 }
 TOPICS = ("category", "class")
 """Beside replies to learn, these sort the rows and are no answers."""
+CLASS_NAMES = (*NAMES["answer"][3], *TOPICS)
+"""Beside SQL or function calls, these sort the rows too."""
 ALIASES = ("aliases", "answer_aliases")
 LISTS = ("answers", "accepted_answers", "references", *ALIASES)
 SYSTEM = ("system_prompt", "system_message", "system_instruction")
@@ -72,6 +74,8 @@ class Wanted:
     """A name that holds the prompt if no other does."""
     replies: tuple[str, ...] = ()
     """Names of further columns that are learned from."""
+    has_few_replies: bool = False
+    """Whether only some rows have one, so that the rest still need an answer."""
     demonstrations: tuple[str, ...] = ()
     """Those of them that may hold a demonstration, the likeliest first."""
     reasoning: tuple[str, ...] = ()
@@ -185,7 +189,8 @@ def find_columns(
             continue
         spoken_for = {*chosen.values(), *template.values(), *fields.values(), *taken}
         free = [name for name in names if name not in spoken_for]
-        if role == "answer" and set(map(key, wanted.replies)) & set(map(key, names)):
+        has_replies = set(map(key, wanted.replies)) & set(map(key, names))
+        if role == "answer" and has_replies and not wanted.has_few_replies:
             free = [n for n in free if key(n) not in TOPICS]
         every = (*tiers, *more_answers) if role == "answer" else tiers
         found = next((f for tier in every if (f := [n for n in free if key(n) in tier])), [])

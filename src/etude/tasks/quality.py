@@ -57,7 +57,8 @@ def find_marks(table: Table, names: Sequence[str], wanted: Wanted) -> tuple[str,
     """The columns that mark demonstrations as good or bad, as `label` does in TRL's layout."""
     named = set(map(key, wanted.named()))
     spelled = {key(name): name for name in names}
-    replies = (*map(key, wanted.demonstrations), *CHATS, *chain(*NAMES["answer"][:3]))
+    demonstrations = () if wanted.has_few_replies else wanted.demonstrations
+    replies = (*map(key, demonstrations), *CHATS, *chain(*NAMES["answer"][:3]))
     reply = next((spelled[name] for name in replies if name in spelled), None)
     if reply is None or (key(reply) in CHATS and not any(_replies(table, reply))):
         return ()

@@ -15,7 +15,7 @@ from etude.core.text import spelled_list
 from etude.core.thinking import without_thinking
 from etude.tasks import call_rows, cells, chats, context, masks, options
 from etude.tasks.answer_objects import ObjectReader
-from etude.tasks.columns import ALIASES, LISTS, SYSTEM, Wanted
+from etude.tasks.columns import ALIASES, CLASS_NAMES, LISTS, SYSTEM, Wanted
 from etude.tasks.layout import find_layout, joined, with_nested_fields
 from etude.tasks.lists import NO_LABELS, Lists, meaning_of_lists
 from etude.tasks.readers.raw import plain_line_ends
@@ -54,6 +54,11 @@ class RowReader:
         self.tools: tuple[str, ...] = ()
         if wanted.shows_tools and wanted.version > 2:
             self.tools = call_rows.tool_columns(table, columns, checkers)
+            is_guessed = not wanted.answer_column and key(columns.answer) in CLASS_NAMES
+            if is_guessed and not self.tools:
+                bare = replace(columns, answer=None)
+                if tools := call_rows.tool_columns(table, bare, checkers):
+                    self.tools, columns, layout = tools, bare, replace(layout, answer=None)
         if self.tools:
             beside = [name for name in names if key(name) in call_rows.OPTIONS]
             layout = replace(layout, used=layout.used.union(self.tools, beside))
@@ -85,6 +90,8 @@ class RowReader:
         self._to_text = cells.as_text if wanted.bare_prompts else cells.as_indented
         # A checker gets every other field as it is stored, so that a number stays a number.
         self._answering = [name for name in layout.used if name not in self.shown]
+        if "sql" in checkers:  # A query gives the stored number, and not the one that is shown.
+            self._answering = [name for name in self._answering if name != columns.answer]
 
     @property
     def builds_prompts(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from etude.core.queries import QUERY_COLUMNS, ROW_COLUMNS, is_query
 from etude.core.task import column_key as key
 from etude.tasks import cells, chats
-from etude.tasks.columns import NAMES, Wanted
+from etude.tasks.columns import CLASS_NAMES, NAMES, Wanted
 from etude.tasks.table import Table
 
 
@@ -20,7 +20,7 @@ def with_sql_columns(table: Table, wanted: Wanted) -> Wanted:
     is_open = not (wanted.prompt_column or wanted.prompt_template or wanted.usual_prompt)
     if is_open and prompts == {"question", "query"}:
         wanted = replace(wanted, prompt_column=spelled["question"])
-    has_usual_name = not spelled.keys().isdisjoint(chain(*NAMES["answer"]))
+    has_usual_name = not spelled.keys().isdisjoint(set(chain(*NAMES["answer"])) - set(CLASS_NAMES))
     if wanted.answer_column or has_usual_name or not wanted.needs_answer:
         return wanted
     found = reference_columns(table, wanted)
@@ -42,7 +42,7 @@ def sql_answers(row: Mapping[str, Any], columns: list[str], separator: str | Non
     a list of queries holds alternatives."""
     for column in columns:
         value = cells.as_plain(chats.last_turn(row.get(column)))
-        items = cells.as_list(value)
+        items = cells.as_list(cells.with_commas(value))
         if items and all(map(is_query, items)):
             return cells.as_answers(items, several=True)
         if items is not None:

@@ -48,6 +48,7 @@ def read(
         find = partial(replies.with_demonstration, column=settings.reply_column, version=version)
     elif isinstance(settings, TrainSettings) and settings.reply_column:
         wanted = replies.wanting_demonstrations(wanted, settings.reply_column)
+        wanted = replace(wanted, has_few_replies=True)
         find = partial(replies.with_solution, column=settings.reply_column, version=version)
     tasks = dataset.read_tasks(source, replace(reading, wanted=wanted), progress)
     if version == 1:

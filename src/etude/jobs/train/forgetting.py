@@ -46,7 +46,10 @@ def plan_forgetting(
     is_plain = not (settings.is_interactive or parent.training_settings.is_interactive)
     is_built_in = parent.checker and len(parent.built_in) == len(parent.checker)
     needs_judge = any(spec.name.partition(":")[0] == "judge" for spec in parent.built_in)
-    if not (tasks and is_plain and is_built_in) or needs_judge or settings.holdout == 0:
+    has_sql = any(spec.name == "sql" for spec in parent.built_in)
+    has_other_database = has_sql and parent.training_settings.database != settings.database
+    can_judge = is_built_in and not (needs_judge or has_other_database)
+    if not (tasks and is_plain and can_judge) or settings.holdout == 0:
         progress.note("Forgetting is not measured. etude eval on the earlier tasks would show it.")
         return Earlier()
     tasks = splitting.shuffled(tasks, 0)[:MOST_TASKS]

@@ -15,6 +15,7 @@ from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.jobs.train.plan import TrainJob
 from etude.tasks.given import given_of, with_given
+from etude.tasks.splitting import without_overlap
 
 
 def with_format(job: TrainJob, progress: Progress) -> TrainJob:
@@ -61,9 +62,12 @@ def _choose(job: TrainJob, progress: Progress) -> AnswerFormat | None:
     if all(map(is_users, checkers)) and job.splits.reference_is_reply:
         checkers = [choose_checker(tasks)[0]]
     # What the starting model has learned must stay allowed, also if these tasks lack it.
-    if job.splits.seen and not any(map(tools_of, tasks)):
-        wider = infer_format([*tasks, *job.splits.seen], checkers, Progress())
-        if wider is not None:
+    seen = without_overlap(job.splits.seen, tasks)
+    if seen and not any(map(tools_of, tasks)):
+        known = {task.answer for task in seen}
+        has_known_answers = sum(task.answer in known for task in tasks) > len(tasks) / 2
+        has_form = has_known_answers or infer_format(tasks, checkers, Progress()) is not None
+        if has_form and (wider := infer_format([*tasks, *seen], checkers, Progress())):
             return wider
     return infer_format(tasks, checkers, progress)
 

@@ -93,7 +93,7 @@ def inherit(
     is_new_environment = settings.environment not in (None, earlier.record.environment)
     if known and not specs and not is_new_environment and earlier.record.measure == "answers":
         stored = approve_checkers(earlier.folder, [], earlier.record.checker)
-        specs = _checkers(stored, known, novel)
+        specs = _checkers(stored, known, novel, has_database=bool(settings.database))
         shown = ", ".join(map(str, specs))
         progress.note(f"Checker: {shown}, after {earlier.folder.path}. --checker sets another.")
     past = _past(parent, earlier, tasks, known, settings.time_column)
@@ -109,16 +109,22 @@ def inherit(
     )
 
 
-def _checkers(earlier: list[Spec], known: set[str], novel: list[Task]) -> list[Spec]:
+def _checkers(
+    earlier: list[Spec], known: set[str], novel: list[Task], *, has_database: bool
+) -> list[Spec]:
     """The earlier run's for the kinds that it had, and for a new kind what fits its answers."""
     if not novel:
         return earlier
-    # Expected rows look like JSON, so no answer would choose `sql`.
-    if earlier == [Spec("sql")] or earlier == [Spec(choose_checker(novel)[0])]:
+    kinds = {kind: [t for t in novel if t.kind == kind] for kind in {task.kind for task in novel}}
+    is_sql = earlier == [Spec("sql")] and has_database  # Expected rows would look like JSON.
+    new = [
+        Spec("sql" if is_sql else choose_checker(kinds[kind])[0], kind=kind)
+        for kind in sorted(kinds)
+    ]
+    if all(earlier == [Spec(spec.name)] for spec in new):
         return earlier
     kept = [replace(spec, kind=kind) for kind in sorted(known) for spec in specs_for(earlier, kind)]
-    kinds = {kind: [t for t in novel if t.kind == kind] for kind in {task.kind for task in novel}}
-    return kept + [Spec(choose_checker(kinds[kind])[0], kind=kind) for kind in sorted(kinds)]
+    return kept + new
 
 
 def _past(

@@ -223,6 +223,8 @@ def _resolve_settings(request: _Request, progress: Progress) -> tuple[LearnSetti
     lineage = Lineage(parent=parent, source=source_run)
     if (earlier := lineage.nearest) is not None:
         defaults |= training_defaults(earlier, _paths(request.source, source_run), given)
+        if _run_on_same_files(request.source, lineage) and given.get("constrain", True):
+            defaults |= earlier.record.settings_among(["schema"])
         if defaults["system"] and "system" not in given:
             progress.note(
                 f"The system prompt is that of {earlier.folder.path}. --system sets another."
@@ -265,6 +267,8 @@ def _read_input(
     reading = settings.reading(request.specs)
     if (earlier := _run_on_same_files(request.source, lineage)) is not None:
         reading = recorded.as_trained(reading, earlier.record)
+        if not reading.checkers and "sql" in earlier.record.read_for:  # It will be inherited.
+            reading = replace(reading, checkers=("sql",))
     elif lineage.parent is not None:
         reading = recorded.with_answers_of(reading, lineage.parent.record)
     if lineage.source is not None:

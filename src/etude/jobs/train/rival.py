@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Self
 
+from etude.checkers.exact import normalise
 from etude.checkers.specs import is_users
+from etude.constraints.text_formats import Labels
 from etude.core.attempt import Attempt, Group
 from etude.core.progress import Progress
 from etude.core.sampling import TokenSequence
@@ -126,8 +128,11 @@ async def with_rival(
         score_gain=paired.score_gain,
     )
     result = replace(result, rival=rival, answer_seconds=await _answer_seconds(context, program))
-    if fitted.validation and validation and _can_blend(context, program):
+    if fitted.validation and validation and _can_blend(context, program, fitted):
         result = await _with_blend(result, fitted, context, validation, after, judged)
+    elif fitted.rival.kind == "labels" and result.checker == ["number"] and rival.gain.high < 0:
+        advice = "If these numbers are labels, --checker exact lets the rival or a blend answer."
+        result = replace(result, warnings=[*result.warnings, advice])
     return replace(result, verdict=f"{result.verdict} {verdicts.on_rival(result)}")
 
 
@@ -158,8 +163,13 @@ async def _with_blend(
     )
 
 
-def _can_blend(context: TrainContext, program: TrainProgram) -> bool:
-    """Only where the reply is one model's bare label."""
+def _can_blend(context: TrainContext, program: TrainProgram, fitted: FittedRival) -> bool:
+    """Only where the reply is one model's bare label, and the rival knows every label. The model
+    may have learned others in an earlier run."""
+    if isinstance(context.answer_format, Labels):
+        known = set(map(normalise, fitted.validation[0]))
+        if not known.issuperset(map(normalise, context.answer_format.labels)):
+            return False
     is_bare = context.job.splits.reference_is_reply and not context.model.chat.thinks
     abstains = getattr(context.settings, "confidence", None) is not None
     is_single = program.sampler is None and context.strategy_of(program) == "once"

@@ -11,10 +11,12 @@ from etude.checkers.abstaining import ABSTENTION
 from etude.config.train import FLAGS, MAX_STEPS, TrainSettings
 from etude.core.errors import InputError
 from etude.core.messages import Message
+from etude.core.queries import is_query
 from etude.core.sampling import Sampling, TokenSequence
 from etude.core.task import Task
 from etude.engine.worker import compute
 from etude.evaluation.solver import Solver
+from etude.jobs.schemas import uses_sql
 from etude.jobs.train import costs, defaults, method_lookup, stages
 from etude.jobs.train.context import Builder, TrainContext, TrainProgram, new_optimiser
 from etude.jobs.train.formats import as_taught
@@ -151,7 +153,9 @@ def _taught_sequence(context: TrainContext, task: Task) -> TokenSequence | None:
     """Of its written solution, or else of its answer."""
     if given_of(task):
         return _sequence(context, task, as_message(given_of(task)[0][-1]))
-    if task.answer is None:
+    if task.answer is None or (
+        uses_sql(context.job.specs, task.kind) and not is_query(task.answer)
+    ):
         return None
     return _sequence(context, task, as_taught(task.answer, task, context.answer_format))
 

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 import tiny
+import torch
 from helpers import group, load, task
 
 from etude.core.attempt import Outcome, Verdict
@@ -89,6 +90,13 @@ def test_a_solution_is_kept_and_taught_again_when_it_is_lost(model):
     restored = ReplayBuffer()
     restored.restore(method.parts["replay"].state())
     assert restored == ReplayBuffer({"Q?": [6, 2]}, ["Q?"], set())
+
+
+def test_a_stored_replay_buffer_of_format_1_opens():
+    stored = b'{"format": 1, "solutions": {"a": [6, 2]}, "recent": ["a"], "failed": ["b"]}'
+    buffer = ReplayBuffer()
+    buffer.restore({"json": torch.tensor(list(stored), dtype=torch.uint8)})
+    assert buffer == ReplayBuffer({"a": [6, 2]}, ["a"], {"b"})
 
 
 @pytest.mark.parametrize(

@@ -18,13 +18,15 @@ from pydantic import Field
 from torch import Tensor
 
 from etude.core.attempt import Group
-from etude.core.errors import InputError
+from etude.core.errors import InputError, newer_format
 from etude.core.sampling import TokenSequence, derive_seed
 from etude.core.task import Task
 from etude.training.losses.supervised import CrossEntropy
 from etude.training.seams import Example, Method, Setup
 from etude.training.search import search
 
+FORMAT = 1
+"""Of the replay buffer in a checkpoint."""
 LR_SCALE = 5
 RECENT = 64
 """The latest hard tasks, which are replayed."""
@@ -44,12 +46,16 @@ class ReplayBuffer:
     failed: set[str] = field(default_factory=set)
 
     def state(self) -> dict[str, Tensor]:
-        text = json.dumps([self.solutions, self.recent, sorted(self.failed)])
+        content = {"format": FORMAT, "solutions": self.solutions, "recent": self.recent}
+        text = json.dumps(content | {"failed": sorted(self.failed)})
         return {"json": torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)}
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
-        self.solutions, self.recent, failed = json.loads(tensors["json"].numpy().tobytes())
-        self.failed = set(failed)
+        content = json.loads(tensors["json"].numpy().tobytes())
+        if content["format"] != FORMAT:
+            raise newer_format("The replay buffer", content["format"], FORMAT)
+        self.solutions, self.recent = content["solutions"], content["recent"]
+        self.failed = set(content["failed"])
 
 
 def first_right(group: Group) -> tuple[int, ...] | None:

@@ -21,8 +21,7 @@ REPORT_SECONDS = 4
 TIMED_CHECKS = 32
 UNCONSTRAINED_COST = 1.3
 """In constrained answers, whose forced tokens are cheaper."""
-UNCONSTRAINED_TASKS = 400
-"""Of many held-out tasks, so many are answered again without the constraint."""
+UNCONSTRAINED_TASKS, UNCONSTRAINED_TASKS_IN_TIME = 400, 128
 
 
 @dataclass(frozen=True)
@@ -65,6 +64,12 @@ def closing_seconds(model: LocalModel) -> float:
     return checkpoint_seconds(model) + 4 * model.size / SAVED_BYTES_A_SECOND + REPORT_SECONDS
 
 
+def unconstrained_tasks(context: TrainContext) -> int:
+    """How many held-out tasks are answered again without the constraint."""
+    most = UNCONSTRAINED_TASKS_IN_TIME if context.settings.minutes else UNCONSTRAINED_TASKS
+    return min(most, len(context.job.splits.test))
+
+
 def closing_answers(context: TrainContext, rival: FittedRival | None) -> float:
     """The work after the last step, in greedy answers."""
     splits = context.job.splits
@@ -72,7 +77,7 @@ def closing_answers(context: TrainContext, rival: FittedRival | None) -> float:
         return 0
     answers: float = len(splits.validation) + len(splits.test) + len(splits.earlier)
     if context.answer_format is not None:
-        answers += UNCONSTRAINED_COST * min(len(splits.test), UNCONSTRAINED_TASKS)
+        answers += UNCONSTRAINED_COST * unconstrained_tasks(context)
     return answers + (rival.closing_answers if rival else 0)
 
 

@@ -23,7 +23,7 @@ from etude.evaluation.solver import Solver, require_working_checker
 from etude.jobs.results import Baseline, Change, HeldOutLoss, TrainResult
 from etude.jobs.train import verdicts
 from etude.jobs.train.context import TrainContext, TrainProgram
-from etude.jobs.train.costs import UNCONSTRAINED_TASKS, Work, checking_seconds
+from etude.jobs.train.costs import Work, checking_seconds, unconstrained_tasks
 from etude.jobs.train.timing import RunClock
 from etude.stats.clusters import ClusterSums
 from etude.stats.paired import FEW_TASKS
@@ -238,7 +238,8 @@ class HeldOutEvaluator:
     async def _unconstrained(self, step: int) -> list[Group]:
         if groups := self._database.groups("unconstrained", step):
             return groups
-        tasks, progress = shuffled(self._tasks, 0)[:UNCONSTRAINED_TASKS], self._context.progress
+        tasks = shuffled(self._tasks, 0)[: unconstrained_tasks(self._context)]
+        progress = self._context.progress
         progress.begin("Evaluating without the constraint", len(tasks))
         with self._database.timing("comparing"):
             solver = self._context.solver_under(None, self._program)

@@ -148,6 +148,7 @@ def test_a_whole_run_learns(options):
         pytest.importorskip("bitsandbytes")
     folder = tiny.save("m", hidden_size=64, intermediate_size=128)
     settings = {"steps": 60, "prompts_per_step": 8, "max_tokens": None, "holdout": 40}
+    settings["constrain"] = False
     result = train(
         folder, COLOURS, checker=None, list_labels=False, **{"device": "cuda"} | settings | options
     )

@@ -44,8 +44,9 @@ def draw_and_method(local, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in METHODS if name not in NEED_TOOLS])
+@pytest.mark.parametrize("name", sorted(METHODS.keys() - {*NEED_TOOLS, "expert-iteration"}))
 def test_a_methods_examples_keep_the_samplers_probabilities(model, name):
+    """expert-iteration has no policy gradient. It teaches whole replies, without the masks."""
     Optimiser(local := load(model), max_grad_norm=0, weight_decay=0)
     draw, method = draw_and_method(local, name)
     groups = asyncio.run(method.rollout(draw))

@@ -204,7 +204,6 @@ class TrainSettings(LearnSettings):
         "model",
         "minutes",
         "steps",
-        "samples",
         "max_tokens",
         "lr",
         "lora",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 
 from etude.checkers import reading
 from etude.checkers.base import AnswerChecker
@@ -50,8 +51,12 @@ def _read(text: str, known: Collection[str]) -> str:
     # Parts and separators alternate.
     pieces = _SEPARATOR.split(_unbracketed(text.strip().removesuffix(".")))
 
+    @cache  # A reply that loops holds the same few texts thousands of times.
+    def normalised(part: str) -> str:
+        return normalise(_BULLET.sub("", part))
+
     def label(start: int, end: int) -> str:
-        return normalise(_BULLET.sub("", "".join(pieces[start:end])))
+        return normalised("".join(pieces[start:end]))
 
     found, start = set(), 0
     while start < len(pieces):

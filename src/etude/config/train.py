@@ -204,10 +204,10 @@ class TrainSettings(LearnSettings):
         "model",
         "minutes",
         "steps",
+        "samples",
         "max_tokens",
         "lr",
         "lora",
-        "method",
     )
 
     method: Annotated[MethodName, Tag.CODE] = "grpo-token"

@@ -17,6 +17,8 @@ EXPERT_ITERATION = "expert-iteration"
 USUAL_STEPS = 60
 USUAL_EXAMPLES, USUAL_PASSES, MOST_EXAMPLES = 2400, 6, 16_000
 """With no time budget, a small file is repeated towards the first, and a large one cut."""
+EXAMPLES_A_LABEL, FEWEST_EXAMPLES = 160, 1000
+"""A few labels are learned sooner."""
 BATCH_SIZES = (8, 16, 32)
 FEWEST_STEPS_A_PASS, MOST_STEPS_A_PASS = 8, 200
 """Of the batch sizes, one is chosen that makes about so many."""
@@ -48,7 +50,7 @@ def choose(
 
     chosen: dict[str, Any] = {}
     if taught and settings.supervised_steps != 0 and (has_solutions or is_open):
-        chosen |= _supervised_start(settings, taught, len(tasks), model)
+        chosen |= _supervised_start(job, settings, taught, model)
         what = count(len(taught), "written solution" if has_solutions else "reference answer")
         progress.note(f"Supervised passes over {what} come first. --supervised-steps 0 skips them.")
         if chosen["augment"]:
@@ -67,15 +69,18 @@ def choose(
 
 
 def _supervised_start(
-    settings: TrainSettings, taught: list[Task], tasks: int, model: LocalModel
+    job: TrainJob, settings: TrainSettings, taught: list[Task], model: LocalModel
 ) -> dict[str, Any]:
     size = settings.supervised_batch_size or _batch_size(taught, model)
     augments = settings.augment is not False and bool(MentionReplacer(taught))
-    if settings.minutes is not None and is_mostly_taught(len(taught), tasks):
+    if settings.minutes is not None and is_mostly_taught(len(taught), len(job.splits.train)):
         passes = 2 * MOST_EPOCHS_IN_TIME if augments else MOST_EPOCHS_IN_TIME
         examples = passes * len(taught)
     else:
-        passes = min(USUAL_PASSES, max(1, round(USUAL_EXAMPLES / len(taught))))
+        wanted = USUAL_EXAMPLES
+        if labels := job.splits.labels:
+            wanted = min(wanted, max(FEWEST_EXAMPLES, EXAMPLES_A_LABEL * len(labels)))
+        passes = min(USUAL_PASSES, max(1, round(wanted / len(taught))))
         examples = min(MOST_EXAMPLES, passes * len(taught))
     per_step = min(size, len(taught))
     steps = settings.supervised_steps or math.ceil(examples / per_step)

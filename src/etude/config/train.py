@@ -204,7 +204,7 @@ class TrainSettings(LearnSettings):
         "model",
         "minutes",
         "steps",
-        "samples",
+        "prompts_per_step",
         "max_tokens",
         "lr",
         "lora",

@@ -20,13 +20,13 @@ from etude.evaluation.audit.replies import FORMS
 from etude.jobs.dataset import resolve_checkers
 from etude.jobs.results import AuditResult
 from etude.policy.judge import checker_conditions
+from etude.rivals.rival import have_no_replies
 from etude.tasks import splitting
 from etude.tasks.loading import load_tasks
 from etude.tasks.sources import Source
 
 QUICK_TASKS, QUICK_ROWS = 8, 20_000
 """The quick audit tries the checker on so many tasks, and looks so many rows over."""
-FORMLESS = ("regex", "stdio", "python-tests", "sql", "reward", "repo", "app")
 SEVERITIES = ("error", "warning", "info")
 
 
@@ -115,7 +115,8 @@ def quick_audit(
 
 def _forms(specs: Sequence[Spec]) -> Sequence[str]:
     """No reply can be made from a reference that is a pattern, or a program's output."""
-    return () if any(n in FORMLESS or n.startswith("command:") for n in _names(specs)) else FORMS
+    names = _names(specs)
+    return () if have_no_replies(names) or "sql" in names else FORMS
 
 
 def _names(specs: Sequence[Spec]) -> list[str]:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from etude.checkers.stopping import stops_at_run_on
-from etude.constraints import stored
 from etude.constraints.base import AnswerFormat
 from etude.core.attempt import Group
 from etude.core.errors import InputError
@@ -24,6 +23,7 @@ from etude.exporting.card import Training, model_card
 from etude.exporting.ollama import context_for, modelfile
 from etude.exporting.stops import run_on_stops
 from etude.jobs.results import Written
+from etude.runs.answering import as_measured
 from etude.runs.approval import approve_exporting
 from etude.runs.prompts import shared_prompt
 from etude.runs.run import Run, open_run, open_trained_run
@@ -83,7 +83,7 @@ def execute(job: ExportJob) -> Written:
     result = run.result
     assert result is not None
     shared = shared_prompt(run, run.record.system)
-    answer_format = stored.from_dict(run.record.answer_format) if run.record.answer_format else None
+    answer_format = as_measured(run.record).answer_format
     constraint = answer_format.constraint_for(()) if answer_format else None
     schema = constraint.json_schema if constraint else None
     stops = _run_on_stops(run)

@@ -10,7 +10,6 @@ from typing import Any
 
 from etude.checkers.base import Checker
 from etude.config.train import LearnSettings
-from etude.constraints import stored
 from etude.constraints.base import AnswerFormat
 from etude.constraints.calls import tools_of
 from etude.core.attempt import Check, Group
@@ -30,6 +29,7 @@ from etude.evaluation.solver import Solver
 from etude.jobs.train.plan import TrainJob
 from etude.policy.constraints import holding_to
 from etude.policy.environments import strategy_context_of
+from etude.runs.answering import as_measured
 from etude.strategies.context import StrategyContext
 from etude.strategies.table import make_strategy
 from etude.training.learner import Learner
@@ -102,8 +102,7 @@ class TrainContext:
 
     @cached_property
     def answer_format(self) -> AnswerFormat | None:
-        content = self.job.record.answer_format
-        return None if content is None else stored.from_dict(content)
+        return as_measured(self.job.record).answer_format
 
     def constraint_for(self, task: Task, *, reply: str) -> Constraint | None:
         """None also if it would not allow `reply`."""

@@ -11,6 +11,9 @@ from helpers import Recorder, same_weights, stopped_and_resumed, stored, teach
 from etude import InputError
 from etude.core.progress import LineProgress
 from etude.core.step import SampledStep
+from etude.engine.model import LocalModel
+from etude.jobs import dataset
+from etude.jobs.train import trainer
 from etude.stats.intervals import Interval, difference
 from etude.store.run import RunFolder
 from etude.tasks.given import given_of
@@ -280,3 +283,25 @@ def test_a_log_gets_a_time_left_from_a_stage_with_no_status(monkeypatch, capsys)
     for _ in range(3):
         progress.advance()
     assert capsys.readouterr().err.splitlines() == ["Evaluating …", "  2/10: 1:20 left"]
+
+
+@pytest.mark.parametrize("thinks", [False, True])
+def test_many_labels_are_listed_for_a_model_that_is_not_taught_them(model, monkeypatch, thinks):
+    class Planned(Exception):
+        pass
+
+    def stop(context):
+        raise Planned(context.job)
+
+    monkeypatch.setattr(dataset, "MOST_LISTED", 1)
+    monkeypatch.setattr(
+        LocalModel, "find_thinking", lambda m, *_: setattr(m.chat, "thinks", thinks)
+    )
+    monkeypatch.setattr(trainer, "_check_lengths", stop)
+    with pytest.raises(Planned) as caught:
+        teach("train", model, LABELLED, system="Be kind.", embedder="none")
+    (job,) = caught.value.args
+    listed = "\n\nReply with exactly one of these labels: blue, red" if thinks else ""
+    tasks = job.splits.train + job.splits.validation + job.splits.test
+    assert {task.messages[0].text for task in tasks} == {"Be kind." + listed}
+    assert job.record.system == job.splits.system == "Be kind." + listed

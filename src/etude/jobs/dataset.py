@@ -185,6 +185,28 @@ def prepare(
     )
 
 
+def with_labels_listed(
+    splits: TaskSplits, settings: TrainSettings, progress: Progress
+) -> TaskSplits:
+    """For a model that turns out not to be taught the answers, so that it cannot learn the labels
+    from them."""
+    is_unlisted = splits.system == settings.system
+    if not (is_unlisted and _learns_labels_unlisted(splits.labels, splits.train, settings)):
+        return splits
+    system = system_prompt(splits.train, splits.labels, settings, progress)
+
+    def as_asked(part: list[Task]) -> list[Task]:
+        return prompting.with_system(prompting.without_system(part, splits.system), system)
+
+    return replace(
+        splits,
+        train=as_asked(splits.train),
+        validation=as_asked(splits.validation),
+        test=as_asked(splits.test),
+        system=system,
+    )
+
+
 def _learns_labels_unlisted(
     labels: Sequence[str], train: Sequence[Task], settings: LearnSettings
 ) -> bool:

@@ -24,7 +24,7 @@ from etude.engine.memory.plan import ComputePlan
 from etude.engine.memory.planning import ComputeOptions
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
-from etude.jobs.dataset import SPLITS
+from etude.jobs.dataset import SPLITS, with_labels_listed
 from etude.jobs.results import TrainEstimate, TrainResult
 from etude.jobs.train import backends, costs, defaults, preference, rl, sft
 from etude.jobs.train.context import Builder, TrainContext, TrainProgram
@@ -141,6 +141,9 @@ async def train(job: TrainJob, progress: Progress) -> TrainResult:
 
 
 def _with_defaults(job: TrainJob, model: LocalModel, progress: Progress) -> TrainJob:
+    if model.chat.thinks and isinstance(job.settings, TrainSettings):
+        splits = with_labels_listed(job.splits, job.settings, progress)
+        job = replace(job, splits=splits, record=job.record.updated(system=splits.system))
     chosen = defaults.resolve(job, model, progress)
     return replace(job, settings=job.settings.model_copy(update=chosen))
 

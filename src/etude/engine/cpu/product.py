@@ -1,0 +1,62 @@
+"""Matrix products: etude's own for float32 weights, and torch's for bfloat16."""
+
+import ctypes
+import threading
+from enum import Enum
+
+import torch
+from torch import Tensor
+
+from etude.engine.cpu.library import call
+
+SCRATCH_WORDS = 2**20
+MANY_ROWS = 256
+"""With more, torch multiplies unpacked float32 matrices a little faster."""
+
+
+class Precision(Enum):
+    """How float32 matrices are multiplied. The value is the bits of a weight."""
+
+    EXACT = 32
+    INT16 = 16
+    """Both sides are rounded to integers, with about a tenth of bfloat16's error."""
+    INT8 = 8
+    """The same, but the weights have 8 bits. They must be packed."""
+
+
+class _Scratch(threading.local):
+    def __init__(self) -> None:
+        self.words = torch.empty(SCRATCH_WORDS, dtype=torch.float32, device="cpu")
+
+
+_scratch = _Scratch()
+
+
+def product(
+    a: Tensor, b: Tensor, out: Tensor, precision: Precision, addend: Tensor | None = None
+) -> None:
+    """`out = addend + a @ b.T`. `b` may come from `pack`, and `addend` may be `out`."""
+    if b.dtype == torch.bfloat16:
+        if addend is not None:
+            torch.add(addend, a @ b.T, out=out)
+        elif out.dtype == a.dtype and out.is_contiguous():
+            torch.mm(a, b.T, out=out)
+        else:
+            out.copy_(a @ b.T)
+    elif b.dtype == torch.uint8 or precision is not Precision.EXACT or len(a) <= MANY_ROWS:
+        call("product", a, b, addend, out, _scratch.words, precision.value)
+    elif addend is None:
+        torch.mm(a, b.T, out=out)
+    else:
+        torch.addmm(addend, a, b.T, out=out)
+
+
+def packed_bytes(weight: Tensor, precision: Precision) -> int:
+    size = ctypes.c_int64()
+    call("packed_bytes", *weight.shape, precision.value, ctypes.byref(size))
+    return size.value
+
+
+def pack(weight: Tensor, out: Tensor, precision: Precision) -> None:
+    """Does once what `product` would do to `weight` in every call. `out` has `packed_bytes`."""
+    call("pack", weight, out, precision.value)

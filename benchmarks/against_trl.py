@@ -7,6 +7,7 @@ gets the fastest. Run it with nothing else on the machine.
 
 import argparse
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -17,6 +18,8 @@ from turns import Runner, once
 from workloads import MODEL, Workload
 
 MICRO_BATCHES = {"short": (2, 4, 8), "long": (1, 2, 4)}
+VARIANTS = {"float32": {"dtype": "float32"}, "lora": {"lora": 16}, "4.5GB": {"memory": 4.5}}
+"""Other settings of etude, which may take turns too."""
 Steps = list[dict[str, Any]]
 
 
@@ -62,23 +65,27 @@ def best_micro_batch(work: Workload) -> int:
     return min(seconds, key=seconds.__getitem__)
 
 
-def compare(work: Workload, micro_batch: int, steps: int) -> None:
-    with (
-        Runner(floor, work) as limit,
-        Runner(etude_steps, work, {}) as etude,
-        Runner(trl_steps, work, {"micro_batch": micro_batch}) as trl,
-    ):
+def compare(work: Workload, micro_batch: int, steps: int, variants: list[str]) -> None:
+    with ExitStack() as stack:
+        limit = stack.enter_context(Runner(floor, work))
+        trl = stack.enter_context(Runner(trl_steps, work, {"micro_batch": micro_batch}))
+        etudes = {}
+        for name in ["etude", *variants]:
+            settings = VARIANTS.get(name, {})
+            etudes[name] = stack.enter_context(Runner(etude_steps, work, settings))
         floors = [limit.turn()]
-        etude.turn(), trl.turn()
-        ours, theirs = [etude.turn()], []
+        for runner in (*etudes.values(), trl):
+            runner.turn()
+        ours, theirs = {name: [runner.turn()] for name, runner in etudes.items()}, []
         for _ in range(steps):
             floors.append(limit.turn())
             theirs.append(trl.turn())
-            ours.append(etude.turn())
-    print(f"  etude {describe(ours)}")
-    print(f"  TRL   {describe(theirs)}, micro-batches of {micro_batch}")
-    print(f"  ratio {mean_seconds(theirs) / mean_seconds(ours):.2f}")
-    print(describe_floor(floors, ours), flush=True)
+            for name, runner in etudes.items():
+                ours[name].append(runner.turn())
+    print(f"  TRL: {describe(theirs)}, micro-batches of {micro_batch}")
+    for name, own in ours.items():
+        print(f"  {name}: {describe(own)}, ratio {mean_seconds(theirs) / mean_seconds(own):.2f}")
+    print(describe_floor(floors, ours["etude"]), flush=True)
 
 
 def main() -> None:
@@ -89,6 +96,7 @@ def main() -> None:
     parser.add_argument("--lora", type=int, default=0, metavar="RANK")
     parser.add_argument("--steps", type=int, default=2, help="TRL's; etude takes one more")
     parser.add_argument("--trl-micro-batch", type=int, nargs="+", help="one for each workload")
+    parser.add_argument("--also", nargs="+", choices=VARIANTS, default=[])
     args = parser.parse_args()
     if not args.gsm8k.is_file():
         parser.error(f"{args.gsm8k} does not exist")
@@ -100,7 +108,7 @@ def main() -> None:
     for name, size in zip(args.workloads, sizes, strict=True):
         print(name, flush=True)
         work = Workload(name, str(args.gsm8k), args.model, args.lora)
-        compare(work, size or best_micro_batch(work), args.steps)
+        compare(work, size or best_micro_batch(work), args.steps, args.also)
 
 
 if __name__ == "__main__":

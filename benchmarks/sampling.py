@@ -11,10 +11,11 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
-from workloads import Workload
+from workloads import MODEL, Workload
 
 from etude.core.extras import quietly
 from etude.core.messages import Message
@@ -26,6 +27,7 @@ from etude.engine.weights.loading import load_model
 from etude.engine.worker import compute
 
 REPEATS = 2
+WAYS = ["etude", "int8", "generate"]
 
 
 def llama_cpp(gguf: Path, prompt: int, new: int, samples: int) -> float:
@@ -37,16 +39,27 @@ def llama_cpp(gguf: Path, prompt: int, new: int, samples: int) -> float:
     return json.loads(line)["t"]
 
 
-async def measure(work: Workload, counts: list[int], ggufs: list[Path]) -> None:
-    local = await compute(LocalModel, work.model, ComputeOptions())
-    with quietly():
-        stock = await compute(load_model, work.model, local.plan.device, local.plan.dtype)
+async def measure(work: Workload, counts: list[int], names: list[str], ggufs: list[Path]) -> None:
+    options = {"etude": ComputeOptions(), "int8": ComputeOptions(int8=True)}
+    models = {
+        name: await compute(LocalModel, work.model, options[name])
+        for name in names
+        if name in options
+    }
+    local = next(iter(models.values()))
+    if "generate" in names:
+        with quietly():
+            stock = await compute(load_model, work.model, local.plan.device, local.plan.dtype)
     messages = tuple(Message.of(m["role"], m["content"]) for m in work.conversations()[0])
-    ids, new = torch.tensor([local.chat.encode(messages)], device=stock.device), work.new_tokens
+    ids, new = (
+        torch.tensor([local.chat.encode(messages)], device=local.plan.device),
+        work.new_tokens,
+    )
 
-    async def etude(samples: int) -> None:
-        await compute(local.forget)
-        await LocalSampler(local).sample(Request(messages, Sampling(new, new), n=samples))
+    async def sample(model: LocalModel, samples: int) -> None:
+        """As a server has it: the weights stay packed, and the prompt is new."""
+        await compute(model.runner.rows.clear)
+        await LocalSampler(model).sample(Request(messages, Sampling(new, new), n=samples))
 
     async def generate(samples: int) -> None:
         lengths = {"min_new_tokens": new, "max_new_tokens": new, "num_return_sequences": samples}
@@ -57,12 +70,13 @@ async def measure(work: Workload, counts: list[int], ggufs: list[Path]) -> None:
         await function(samples)
         return time.perf_counter() - start
 
+    ways = {name: partial(sample, model) for name, model in models.items()} | {"generate": generate}
     print(f"{ids.shape[1]} + {new} tokens, {local.plan.dtype} on {local.plan.device}")
     for samples in counts:
         times: dict[str, list[float]] = {}
         for _ in range(REPEATS):
-            for function in (etude, generate):
-                times.setdefault(function.__name__, []).append(await seconds(function, samples))
+            for name in names:
+                times.setdefault(name, []).append(await seconds(ways[name], samples))
             for gguf in ggufs:
                 times.setdefault(gguf.name, []).append(llama_cpp(gguf, ids.shape[1], new, samples))
         rates = (f"{name} {samples * new / min(each):,.0f}" for name, each in times.items())
@@ -74,13 +88,18 @@ def main() -> None:
     parser.add_argument("gsm8k", type=Path, help="GSM8K's train.jsonl, gzipped or not")
     parser.add_argument("--samples", type=int, nargs="+", default=[1, 8, 64])
     parser.add_argument("--gguf", type=Path, nargs="+", default=[], help="the model, for llama.cpp")
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
+    parser.add_argument("--model", default=MODEL)
     args = parser.parse_args()
     for path in (args.gsm8k, *args.gguf):
         if not path.is_file():
             parser.error(f"{path} does not exist")
+    if set(args.ways) == {"generate"}:
+        parser.error("--ways needs etude or int8")
     if args.gguf and not shutil.which("llama-batched-bench"):
         parser.error("llama.cpp's llama-batched-bench is not on the PATH")
-    asyncio.run(measure(Workload("short", str(args.gsm8k)), args.samples, args.gguf))
+    work = Workload("short", str(args.gsm8k), args.model)
+    asyncio.run(measure(work, args.samples, args.ways, args.gguf))
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def run_etude(report: Report, folder: Path, rows: list[dict], **settings: Any) -
         stage = ""
 
         def note(self, text: str) -> None:
-            if "plain path" in text:
+            if "plain path" in text or "without the CPU kernels" in text:
                 raise RuntimeError(text)
 
         def begin(self, label: str, total: int | None = None, done: int = 0) -> None:
@@ -110,7 +110,6 @@ def etude_steps(report: Report, folder: Path, work: workloads.Workload, more: di
         folder,
         [{"messages": conversation} for conversation in work.conversations()],
         model=work.model,
-        lora=work.lora,
         checker=workloads.reward,
         prompts_per_step=work.prompts,
         samples=work.samples,
@@ -118,7 +117,7 @@ def etude_steps(report: Report, folder: Path, work: workloads.Workload, more: di
         max_tokens=work.new_tokens,
         score_truncated=True,  # Every reply is cut off, and TRL scores those too.
         lr=workloads.LEARNING_RATE,
-        **{"steps": ENDLESS, "save_every": ENDLESS} | more,
+        **{"lora": work.lora, "steps": ENDLESS, "save_every": ENDLESS} | more,
     )
 
 

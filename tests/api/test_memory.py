@@ -77,6 +77,7 @@ def test_a_streamed_optimiser_makes_the_same_updates(model, device, dtype, monke
         return states[-1], local.trainable()
 
     states = []
+    monkeypatch.setattr("etude.engine.cpu.library.load", lambda: "only torch's optimiser streams")
     monkeypatch.setattr(optimiser, "STREAMED_BYTES", 10_000)
     monkeypatch.setattr("etude.engine.memory.offload.SMALL_BYTES", 4096)
     expected = trained(False)

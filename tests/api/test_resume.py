@@ -46,7 +46,7 @@ setattr(owner, name, sabotaged)
 main()
 """
 AFTER_UPDATE = ("etude.training.optimiser", "Optimiser.step")
-IN_SAMPLING = ("etude.engine.scheduling.scheduler", "draw")
+IN_SAMPLING = ("etude.engine.scheduling.scheduler", "Scheduler._draw")
 IN_SAVE = ("etude.training.checkpoints", "save_file")
 IN_EXPORT = ("etude.engine.model", "LocalModel.save")
 

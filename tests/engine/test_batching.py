@@ -134,11 +134,15 @@ def test_eviction_drops_the_oldest_keeps_what_is_needed_and_frees_the_memory():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cpu", ["Intel", "AMD"])
+@pytest.mark.parametrize("cpu", ["Intel", "AMD", "with kernels"])
 @pytest.mark.parametrize("lora", [None, Lora(4, 8, ("q_proj", "up_proj", "lm_head"), 0)])
-def test_packed_weights_give_the_same_replies_at_any_number_of_rows(cpu, lora, monkeypatch):
+def test_packed_weights_give_the_same_replies_at_any_number_of_rows(
+    cpu, lora, monkeypatch, request
+):
+    if cpu != "with kernels":
+        request.getfixturevalue("without_kernels")
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": cpu})
     monkeypatch.setattr(linear, "PASSES_BEFORE_PACKING", 1)
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": cpu})
     folder, found = tiny.save("m", "qwen2", hidden_size=128, intermediate_size=384), []
     for packed in (True, False):
         local = load(folder, lora=lora, packed=packed)

@@ -22,6 +22,7 @@ from etude.core.messages import Message
 from etude.core.sampling import Finish, Sampling, TokenSequence
 from etude.core.thinking import without_thinking
 from etude.engine.constrained import matcher
+from etude.engine.cpu.decoding import KernelBackend
 from etude.engine.forward import head
 from etude.engine.forward.cascade import CascadeBackend
 from etude.engine.scheduling import scheduler
@@ -87,7 +88,8 @@ def passes(local):
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["llama", "gemma2", "gpt_oss", "lfm2"])
 def test_greedy_replies_equal_those_of_a_naive_masked_loop(family, device, monkeypatch):
-    monkeypatch.setattr(CascadeBackend, "max_run", 5)  # Some forced runs take several passes.
+    for backend in (CascadeBackend, KernelBackend):
+        monkeypatch.setattr(backend, "max_run", 5)  # Some forced runs take several passes.
     folder = subwords.save("m", family)
     local, naive = load(folder, device, decode_rows=3), Naive(folder)
     requests = [
@@ -250,6 +252,7 @@ def insists(monkeypatch):
             return [token]
 
         monkeypatch.setattr(scheduler, "draw", scripted)
+        monkeypatch.setattr(scheduler, "draw_with_kernel", scripted)
 
     return script
 
@@ -385,9 +388,9 @@ def test_the_learner_spends_no_head_on_forced_tokens_and_no_pass_on_a_forced_end
     local, passes, monkeypatch
 ):
     (made,) = sample(local, Constraint('start: "a: " /[0-9]/ ", b: " /[0-9]/ ", and no more"'))
-    rows, blocks = [], head._blocks
+    rows, logprobs = [], local.runner._logprobs
     monkeypatch.setattr(
-        head, "_blocks", lambda *given: rows.append(len(given[1])) or blocks(*given)
+        local.runner, "_logprobs", lambda *given: rows.append(len(given[0])) or logprobs(*given)
     )
     local.runner([made.sequence], 1.0)
     assert rows == [2] and passes[-1] == len(made.prompt_ids) + len("a: 0, b: ")

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from etude.core.errors import InputError
 from etude.core.sampling import TokenSequence
+from etude.engine.cpu import buffers
 from etude.engine.forward import experts
 from etude.engine.memory import hardware, planning
 from etude.engine.memory.footprint import Footprint
@@ -173,7 +174,10 @@ class Alive(TorchDispatchMode):
 @pytest.mark.parametrize(
     ("dtype", "lora"), [("float32", None), ("bfloat16", None), ("bfloat16", LORA)]
 )
-def test_a_pass_keeps_no_more_than_the_plan_expects(family, dtype, lora):
+def test_a_pass_keeps_no_more_than_the_plan_expects(family, dtype, lora, device, monkeypatch):
+    if device != "cpu":
+        pytest.skip("the plan here is a CPU's")
+    monkeypatch.setattr(buffers, "allocate", lambda size: torch.empty(size, dtype=torch.uint8))
     sizes = {"hidden_size": 256, "intermediate_size": 704, "num_hidden_layers": 6, "head_dim": 64}
     folder, kept = tiny.save("m", family, **sizes), {}
     shapes = Footprint.of(load_shapes(folder), lora)
@@ -182,12 +186,14 @@ def test_a_pass_keeps_no_more_than_the_plan_expects(family, dtype, lora):
     assert local.plain_reason is None
     for keep in Keep:
         local.runner.plan = planned
+        local.runner.release()
         tokens = planned.capacity(keep)
         with Alive() as alive:
             logprobs = local.runner(samples(20, 4, (tokens - 20) // 4), 1).logprobs
         kept[keep] = alive.bytes() / (100 * shapes.saved_bytes(getattr(torch, dtype).itemsize))
         del logprobs
-    assert 0.6 < kept[Keep.EVERYTHING] < 1.2, kept
+    least = 0.25 if local.runner.has_kernels else 0.6  # Fused layers keep only products.
+    assert least < kept[Keep.EVERYTHING] < 1.2, kept
     assert max(kept.values()) < 1.2, kept
     assert planned.inputs_factor > 2
 

@@ -9,6 +9,7 @@ import torch
 from helpers import load
 
 from etude.core.sampling import TokenSequence
+from etude.engine.cpu import library
 from etude.engine.forward import cascade, head, layouts, linear
 from etude.engine.forward.plain_runner import PlainRunner
 from etude.engine.forward.selfcheck import choose_runner
@@ -61,6 +62,9 @@ def test_only_attention_models_take_the_fast_path(family, device):
     runner, reason = choose(tiny.model(family), device)
     assert isinstance(runner, TreeRunner if family in tiny.FAST else PlainRunner), reason
     assert (reason is None) == (family in tiny.FAST)
+    if device == "cpu" and library.is_available():
+        is_covered = family in tiny.FAST and family not in ("gemma2", "gpt_oss")
+        assert runner.has_kernels == is_covered, runner.without_kernels
     if device == "cuda" and reason is None:
         assert type(runner.rows._backend).__name__ == "PagedBackend"
 

@@ -55,6 +55,7 @@ def says(monkeypatch):
             return [DrawnToken(token, -1.0) for token in tokens]
 
         monkeypatch.setattr(scheduler, "draw", draw)
+        monkeypatch.setattr(scheduler, "draw_with_kernel", draw)
         return drawn
 
     return script

@@ -240,7 +240,8 @@ class ComputeSettings(Settings):
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     """Where to compute."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """What to compute in. Trained weights are always kept in float32."""
+    """What to compute in. Trained weights are always kept in float32. With auto, training on a CPU
+    may multiply on 16-bit integers."""
     memory: Annotated[float | None, Size(10**9), Tag.RESUMABLE] = Field(None, gt=0, le=1e6)
     """The memory for the weights, the KV cache and training, as in 8GB. A bare number is in GB. By
     default 80% of the machine's, or nearly all that a GPU has free."""
@@ -347,7 +348,16 @@ class FewShotSettings(Settings):
     """Which: the most similar, those that were learned to be most useful, or any."""
 
 
+class QuantizationSettings(Settings):
+    heading = "Device and memory"
+
+    quantization: Annotated[Literal["none", "int8"], Tag.INFERENCE] = "none"
+    """int8 answers faster on a CPU, from weights that are rounded to 8 bits. It may change
+    replies."""
+
+
 class AskSettings(
+    QuantizationSettings,
     StrategySettings,
     FewShotSettings,
     ConstraintSettings,
@@ -366,6 +376,12 @@ class AskSettings(
     """The longest reply. By default the run's; else 512, or 2,048 with thinking or an endpoint."""
     logprobs: Annotated[bool, Tag.ENDPOINT] = False
     """Ask the endpoint for log-probabilities, which best-of and calibrate can use."""
+
+    @model_validator(mode="after")
+    def _quantises_locally(self) -> Self:
+        if self.quantization != "none" and self.base_url:
+            raise ValueError("--quantization is for a local model, and takes no --base-url")
+        return self
 
 
 def without_replaced(inherited: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from etude.config.common import (
     ClientSettings,
     ComputeSettings,
     EnvSettings,
+    QuantizationSettings,
     TaskSettings,
 )
 from etude.config.constraints import ConstraintSettings
@@ -32,7 +33,12 @@ class RivalSettings(Settings):
 
 
 class PredictSettings(
-    RivalSettings, ConstraintSettings, EnvSettings, RunEndpointSettings, ComputeSettings
+    RivalSettings,
+    ConstraintSettings,
+    EnvSettings,
+    RunEndpointSettings,
+    QuantizationSettings,
+    ComputeSettings,
 ):
     essential = ("prompt_column", "prompt_template", "max_tokens", "ignore_calibration")
 
@@ -72,6 +78,7 @@ class ServeSettings(RivalSettings, AskSettings):
 
 
 class CalibrateSettings(
+    QuantizationSettings,
     RivalSettings,
     ConstraintSettings,
     EnvSettings,

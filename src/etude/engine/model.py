@@ -4,7 +4,6 @@ import hashlib
 import random
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from etude.core.errors import PromptTooLong
+from etude.core.errors import InputError, PromptTooLong
 from etude.core.extras import quietly
 from etude.core.messages import Message
 from etude.core.sampling import Sampling, TokenSequence
@@ -22,10 +21,10 @@ from etude.engine.forward.model_runner import ModelRunner
 from etude.engine.forward.selfcheck import choose_runner
 from etude.engine.forward.tree import Ids
 from etude.engine.memory.footprint import Footprint
-from etude.engine.memory.hardware import choose_device, choose_dtype, host_memory
+from etude.engine.memory.hardware import choose_device, host_memory
 from etude.engine.memory.offload import on_host
 from etude.engine.memory.plan import ComputePlan
-from etude.engine.memory.planning import OVERHEAD, ComputeOptions, expected_peak, make_plan
+from etude.engine.memory.planning import OVERHEAD, ComputeOptions, expected_peak, make_plan, settle
 from etude.engine.scheduling.drawing import SequenceState
 from etude.engine.scheduling.scheduler import Scheduler
 from etude.engine.templates.chat import Chat
@@ -54,8 +53,9 @@ class LocalModel:
         template_arguments: Mapping[str, Any] | None = None,
     ) -> None:
         """`plan` is a recorded one, or the options to make one from."""
+        if isinstance(plan, ComputeOptions):
+            plan = settle(plan)
         device = choose_device(plan.device)
-        dtype = choose_dtype(plan.dtype, device)
         self.name = name
         self.lora, self.template_arguments = lora, template_arguments
         self.version = 0
@@ -63,8 +63,8 @@ class LocalModel:
         with quietly():
             footprint = Footprint.of(load_shapes(name), lora)
             if isinstance(plan, ComputeOptions):
-                plan = make_plan(footprint, replace(plan, device=device, dtype=dtype))
-            model = load_model(name, device, dtype, plan.four_bit)
+                plan = make_plan(footprint, plan)
+            model = load_model(name, device, plan.dtype, plan.four_bit)
             self.chat = Chat(
                 load_tokenizer(name), model.generation_config, template_arguments or {}
             )
@@ -72,6 +72,9 @@ class LocalModel:
             self._nesting = nesting_of(name, model) if lora else None
             self._adapted = add_lora(model, lora) if lora else None
             self.runner, self.plain_reason = choose_runner(model, plan)
+        if plan.int8 and not self.runner.has_kernels:
+            why = self.plain_reason or self.runner.without_kernels
+            raise InputError(f"--quantization int8 needs the CPU kernels, but {why}.")
         self.plan = plan
         self.grammars = Grammars(self.chat, len(model.get_output_embeddings().weight))
         self.runner.grammars = self.grammars
@@ -131,6 +134,11 @@ class LocalModel:
         """Frees the KV cache and the other memory of sampling. What is sampled next then rounds as
         in a fresh process."""
         self.scheduler.forget()
+
+    def set_rollout(self, is_rollout: bool) -> None:
+        """Says whether what is sampled next is learned from, and forgets what was sampled."""
+        self.runner.is_rollout = is_rollout
+        self.forget()
 
     def weights_changed(self, version: int) -> None:
         self.version = version
@@ -225,6 +233,7 @@ class LocalModel:
         this model can be sampled from, but not trained.
         """
         self.forget()
+        self.runner.release()
         self._start = None
         model, adapted, shift = self.runner.model, self._adapted, self._head_shift
         if shift is not None and not self._saves_a_copy:
@@ -244,6 +253,8 @@ class LocalModel:
                 if shift is None:  # Or the adapter would be only a part of what was learned.
                     write_adapter(adapted, folder / "adapter", self._nesting)
                 saving.merge_adapter(adapted)
+                if not self._saves_a_copy:
+                    self.runner.rewire()
             if shift is not None:
                 saving.untie_head(model).add_(shift.to(model.device))
             saving.write_model(model, self.chat, folder)

@@ -14,7 +14,7 @@ from etude.checkers.specs import (
     is_users,
     parse_specs,
 )
-from etude.config.common import ComputeSettings
+from etude.config.common import AskSettings, ComputeSettings
 from etude.config.train import LearnSettings
 from etude.core.errors import InputError
 from etude.core.progress import Progress
@@ -36,6 +36,7 @@ def options_of(settings: ComputeSettings) -> ComputeOptions:
         dtype=settings.dtype,
         memory=settings.memory,
         batch_tokens=settings.batch_tokens,
+        int8=isinstance(settings, AskSettings) and settings.quantization == "int8",
     )
 
 
@@ -100,6 +101,12 @@ async def load_local(
     model = await compute(LocalModel, name, plan, lora=lora, template_arguments=template_arguments)
     await compute(model.find_thinking)
     progress.note(f"Computing on {model.plan.device}, in {model.plan.dtype}.")
+    if model.plan.int16 and model.runner.has_kernels:
+        progress.note("Training multiplies on 16-bit integers. --dtype float32 turns that off.")
+    if model.plan.int8:
+        progress.note("The weights are rounded to 8 bits, which may change replies.")
+    if reason := model.runner.without_kernels:
+        progress.note(f"This runs more slowly without the CPU kernels, because {reason}.")
     if model.plan.streamed:
         progress.note("The optimiser's state does not fit the GPU, so it stays in host memory.")
     if model.plan.four_bit:

@@ -54,6 +54,8 @@ def policy_fingerprint(settings: AskSettings, answering: Answering) -> str:
         values += [memory.record().tasks.digest, (memory.result() or {}).get("calls")]
     if answering.answer_format is not None:
         values.append(json.dumps(answering.stored_format(), sort_keys=True))
+    if settings.quantization != "none":
+        values.append(settings.quantization)
     if answering.rival is not None:
         values.append(answering.rival.checksum)
     return f"{derive_seed(repr((model, values, policy_file_digests(settings)))):016x}"

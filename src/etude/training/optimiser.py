@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from etude.core.errors import EtudeError
+from etude.engine.cpu import adamw as kernels
 from etude.engine.memory.offload import on_host
 from etude.engine.memory.planning import STREAMED_BYTES
 from etude.engine.model import LocalModel
@@ -32,6 +33,8 @@ class Optimiser:
         for copy in self._copies.values():
             copy.grad_dtype = torch.float32  # Micro-batches are summed in it.
         self.weights = model.master_weights()
+        is_dense = all(w.is_contiguous() for w in (*self.weights.values(), *self._copies.values()))
+        self._has_kernels = model.runner.has_kernels and is_dense and not self._streamed
         self._state: dict[str, tuple[Tensor, ...]] = {}
         # While one bucket goes back to the host on one stream, the next arrives on the other.
         overlaps = self._streamed and model.plan.device == "cuda"
@@ -45,6 +48,24 @@ class Optimiser:
     def step(self, lr: float) -> float:
         """Applies the gradients gathered so far, and returns their norm before clipping."""
         gradients = {name: w.grad for name, w in self._copies.items() if w.grad is not None}
+        if self._has_kernels:
+            norm = self._step_with_kernels(gradients, lr)
+        else:
+            norm = self._step_with_torch(gradients, lr)
+        self.discard_gradients()
+        self._model.weights_changed(self._model.version + 1)
+        return norm
+
+    def _step_with_kernels(self, gradients: dict[str, Tensor], lr: float) -> float:
+        norm = kernels.total_norm(gradients.values())
+        require_finite_norm(norm)
+        clip = self._max_grad_norm / (float(norm) + 1e-6) if 0 < self._max_grad_norm < norm else 1
+        for name, gradient in gradients.items():
+            tensors = self.weights[name], self._copies[name], gradient, self._state_of(name)
+            kernels.update(*tensors, lr=lr, weight_decay=self._weight_decay, clip=clip)
+        return float(norm)
+
+    def _step_with_torch(self, gradients: dict[str, Tensor], lr: float) -> float:
         norm = torch.nn.utils.get_total_norm(gradients.values(), foreach=None)
         require_finite_norm(norm)
         if 0 < self._max_grad_norm < norm:
@@ -58,8 +79,6 @@ class Optimiser:
                 self._update(bucket, lr)
         for stream in self._streams:
             stream.synchronize()
-        self.discard_gradients()
-        self._model.weights_changed(self._model.version + 1)
         return float(norm)
 
     def state(self) -> dict[str, Tensor]:

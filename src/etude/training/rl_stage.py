@@ -42,9 +42,11 @@ class RLStage:
     async def prepare(self, step: int) -> Update:
         method, model = self.method, self.run.model
         started = time.perf_counter()
-        await compute(model.forget)  # A resumed run has no cache from validating either.
-        groups = await method.rollout(draw_for(step, self.run, self.solver))
-        await compute(model.forget)
+        await compute(model.set_rollout, True)  # A resumed run has no cache from validating either.
+        try:
+            groups = await method.rollout(draw_for(step, self.run, self.solver))
+        finally:
+            await compute(model.set_rollout, False)
         sampling_seconds = time.perf_counter() - started
         require_working_checker(verdicts_of(groups))
 

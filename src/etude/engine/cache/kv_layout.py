@@ -1,6 +1,7 @@
 """How cached keys and values lie in memory: one flat record a token, with all its layers."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +11,15 @@ from etude.engine.forward.attention import AttentionVariant
 ALIGNMENT = 16
 
 
+class LayerShape(NamedTuple):
+    """What one layer gives attention. `key` and `value` are a token's heads and their size."""
+
+    heads: int
+    key: torch.Size
+    value: torch.Size
+    variant: AttentionVariant
+
+
 class KVLayout:
     """Where each layer's key and value lie in a token's record of the KV cache.
 
@@ -17,10 +27,9 @@ class KVLayout:
     """
 
     def __init__(self) -> None:
-        self.windows: list[int | None] = []
+        self.layers: list[LayerShape] = []
         self.starts: list[tuple[int, int]] = []
         """Where each layer's key and value begin in a record."""
-        self._shapes: list[tuple[torch.Size, torch.Size]] = []
         self._like = torch.empty(0)
         # The padding avoids widths of a power of two, at which records collide in a CPU's cache.
         self.width = ALIGNMENT
@@ -32,8 +41,7 @@ class KVLayout:
         sizes = [math.ceil(each[0].numel() / ALIGNMENT) * ALIGNMENT for each in (key, value)]
         self.starts.append((start, start + sizes[0]))
         self.width += sum(sizes)
-        self.windows.append(variant.window)
-        self._shapes.append((key.shape[1:], value.shape[1:]))
+        self.layers.append(LayerShape(query.shape[1], key.shape[1:], value.shape[1:], variant))
         self._like = key.new_empty(0)
         return query.new_zeros(*query.shape[:2], value.shape[2])
 
@@ -42,12 +50,13 @@ class KVLayout:
 
     def layer(self, records: Tensor, layer: int) -> tuple[Tensor, Tensor]:
         """Views of one layer's keys and values, each `[..., heads, size]`."""
+        shapes = self.layers[layer].key, self.layers[layer].value
         key, value = (
             records.as_strided(
                 (*records.shape[:-1], *shape),
                 (*records.stride()[:-1], shape[1], 1),
                 records.storage_offset() + start,
             )
-            for shape, start in zip(self._shapes[layer], self.starts[layer], strict=True)
+            for shape, start in zip(shapes, self.starts[layer], strict=True)
         )
         return key, value

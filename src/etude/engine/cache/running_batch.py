@@ -8,10 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 import torch
 from torch import Tensor
 
-from etude.engine.cache.kv_layout import KVLayout
 from etude.engine.cache.prefix_cache import KVSegment, PrefixCache
-from etude.engine.forward.attention import AttentionVariant
-from etude.engine.forward.layouts import TreeLayout
 from etude.engine.forward.tree import Ids, PrefixTree, split_by_budget
 
 if TYPE_CHECKING:
@@ -23,7 +20,8 @@ PREFILL_BUDGETS = 2
 
 class DecodeBackend(Protocol):
     """Holds the keys and values of what the rows have sampled, and runs a decoding pass. It is
-    `PagedBackend` with Triton, and `CascadeBackend` elsewhere."""
+    `PagedBackend` with Triton, `KernelBackend` with the CPU's kernels, and else `CascadeBackend`.
+    """
 
     max_run: int
 
@@ -135,40 +133,18 @@ class TreeRunningBatch:
         places |= {node: cached + index for node, index in fresh.items()}
 
         order = [places[node] for node in range(len(tree.tokens))]
-        layout = TreeLayout(tree, runner.model.device, queries, order)
-        prefill = _PrefillLayout(runner.kv_layout, list(segments), len(queries), layout)
+        records = runner.kv_layout.empty(len(queries))
+        sources = [*(segment.records for segment in segments), records]
         logits = runner.logits(
             runner.tensor([tree.tokens[node] for node in queries]),
             runner.tensor([tree.positions[node] for node in queries]),
-            prefill,
+            runner.prefill_layout(tree, queries, order, sources),
             runner.tensor([fresh[node] for node in lasts]),
         )
 
         def records_from(path: list[int], start: int) -> Tensor:
-            return prefill.fresh.index_select(0, runner.tensor([fresh[n] for n in path[start:]]))
+            return records.index_select(0, runner.tensor([fresh[n] for n in path[start:]]))
 
         for prompt, path in zip(prompts, tree.paths, strict=True):
             self.cache.add(prompt, partial(records_from, path))
         return logits
-
-
-class _PrefillLayout:
-    """A layout that puts cached keys before the new ones, and keeps the new ones."""
-
-    def __init__(
-        self, kv_layout: KVLayout, cached: list[KVSegment], tokens: int, layout: TreeLayout
-    ) -> None:
-        self._kv_layout, self._layout = kv_layout, layout
-        self.fresh = kv_layout.empty(tokens)
-        self._sources = [*(segment.records for segment in cached), self.fresh]
-        self._layer = 0
-
-    def attend(
-        self, query: Tensor, key: Tensor, value: Tensor, variant: AttentionVariant
-    ) -> Tensor:
-        parts = [self._kv_layout.layer(source, self._layer) for source in self._sources]
-        self._layer += 1
-        parts[-1][0].copy_(key)
-        parts[-1][1].copy_(value)
-        keys, values = map(torch.cat, zip(*parts, strict=True))
-        return self._layout.attend(query, keys, values, variant)

@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
+from etude.engine.cache.kv_layout import KVLayout
 from etude.engine.forward.attention import (
     AttentionVariant,
     additive_mask,
@@ -59,6 +60,24 @@ class TreeLayout:
         if variant.is_plain and _has_flash_attention(query, value) and self._chains is not None:
             return self._chains.attend(query, key, value, variant)
         return self._blocks.attend(query, key, value, variant)
+
+
+class PrefillLayout:
+    """Writes the new keys to the last of `sources`, which follows the cached records."""
+
+    def __init__(self, kv_layout: KVLayout, sources: Sequence[Tensor], layout: TreeLayout) -> None:
+        self._kv_layout, self._sources, self._layout = kv_layout, sources, layout
+        self._layer = 0
+
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, variant: AttentionVariant
+    ) -> Tensor:
+        parts = [self._kv_layout.layer(source, self._layer) for source in self._sources]
+        self._layer += 1
+        parts[-1][0].copy_(key)
+        parts[-1][1].copy_(value)
+        keys, values = map(torch.cat, zip(*parts, strict=True))
+        return self._layout.attend(query, keys, values, variant)
 
 
 def _branches(tree: PrefixTree, queries: Sequence[int]) -> list[int]:

@@ -1,4 +1,4 @@
-"""Faster matrix products for decoding on x86 CPUs.
+"""Faster matrix products for decoding on x86 CPUs, from torch's own libraries.
 
 With few rows, torch's default kernel spends most of its time rearranging the weights, anew in
 every call. These kernels do less of that, or take weights that were rearranged once.
@@ -40,8 +40,7 @@ class DecodingProducts:
     """Swaps the linear layers' kernels during decoding, and packs the weights once that pays."""
 
     def __init__(self, model: Any, may_pack: bool) -> None:
-        is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-        self._applies = model.device.type == "cpu" and is_x86 and _has_onednn(model.dtype)
+        self._applies = model.device.type == "cpu" and has_onednn(model.dtype)
         self._model, self._may_pack = model, may_pack
         self.clear()
 
@@ -73,8 +72,9 @@ class DecodingProducts:
         return layers
 
 
-def _has_onednn(dtype: torch.dtype) -> bool:
-    if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+def has_onednn(dtype: torch.dtype) -> bool:
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    if not is_x86 or not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         return False
     return dtype == torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
@@ -85,6 +85,10 @@ def _pack(module: Any, rows: int) -> Product:
     if weight.dtype == torch.float32 and is_intel and hasattr(torch.ops.mkl, "_mkl_linear"):
         packed = torch.ops.mkl._mkl_reorder_linear_weight(weight, rows)
         return partial(_mkl, packed, module.weight, bias)
+    return packed_linear(weight, bias, rows)
+
+
+def packed_linear(weight: Tensor, bias: Tensor | None, rows: int) -> Product:
     return partial(_onednn, torch.ops.mkldnn._reorder_linear_weight(weight, rows), bias)
 
 

@@ -15,12 +15,12 @@ class PackedMasks:
     def __init__(self, masks: Sequence[Mask | None], width: int, device: torch.device) -> None:
         size = (width + 7) // 8
         rows = (b"\xff" * size if mask is None else mask.to_bytes(size, "little") for mask in masks)
-        self._bytes = torch.frombuffer(bytearray().join(rows), dtype=torch.uint8)
-        self._bytes = self._bytes.view(len(masks), size).to(device)
+        self.bytes = torch.frombuffer(bytearray().join(rows), dtype=torch.uint8)
+        self.bytes = self.bytes.view(len(masks), size).to(device)
 
     def forbidden(self, start: int, count: int) -> Tensor:
         """`[rows, count]`, for the tokens from `start` on."""
-        packed = ~self._bytes[:, start // 8 : (start + count + 7) // 8]
+        packed = ~self.bytes[:, start // 8 : (start + count + 7) // 8]
         if packed.is_cpu:  # Many times faster than torch's operations.
             bits = torch.from_numpy(np.unpackbits(packed.numpy(), 1, bitorder="little"))
         else:

@@ -57,6 +57,12 @@ class ModelRunner(torch.nn.Module, ABC):
     shares_prefixes: bool
     grammars: Grammars
     """Set by whoever has the model's tokenizer. Only constraints need it."""
+    has_kernels = False
+    without_kernels: str | None = None
+    """Why not, if it takes the fast path on a CPU without the compiled kernels."""
+    is_rollout = False
+    """Whether it samples attempts to learn from, which may be rounded as learning is. Call `forget`
+    when this changes."""
 
     def __init__(self, model: Any, plan: ComputePlan) -> None:
         super().__init__()
@@ -136,7 +142,10 @@ class ModelRunner(torch.nn.Module, ABC):
         return states
 
     def rewire(self) -> None:
-        """Call it after a weight was replaced by another tensor. No row may be running."""
+        """Call it after a weight or a module was replaced by another. No row may be running."""
+
+    def release(self) -> None:
+        """Frees the memory that passes keep for later ones, such as that of discarded gradients."""
 
     def forget(self) -> None:
         """Frees all that sampling has derived from the weights. No row may be running."""

@@ -1,6 +1,7 @@
 """The fast path: sampling and learning on a prefix tree."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Any
 
@@ -14,7 +15,7 @@ from etude.engine.constrained.vocabulary import Mask
 from etude.engine.forward.attention import AttentionLayout
 from etude.engine.forward.cascade import CascadeBackend
 from etude.engine.forward.head import Head
-from etude.engine.forward.layouts import TreeLayout
+from etude.engine.forward.layouts import PrefillLayout, TreeLayout
 from etude.engine.forward.masks import PackedMasks
 from etude.engine.forward.model_runner import ModelRunner, Scores
 from etude.engine.forward.recompute import within_budget
@@ -62,7 +63,18 @@ class TreeRunner(ModelRunner):
             predicting = self.tensor([node for node, _ in found])
             packed = PackedMasks([mask for _, mask in found], self.grammars.width, hidden.device)
         hidden = hidden.index_select(0, predicting)
-        return Scores(*self._head.logprobs(hidden, rows, tokens, packed, temperature, entropy))
+        return Scores(*self._logprobs(hidden, rows, tokens, packed, temperature, entropy))
+
+    def _logprobs(
+        self,
+        hidden: Tensor,
+        rows: Tensor,
+        tokens: Tensor,
+        masks: PackedMasks | None,
+        temperature: float,
+        entropy: bool,
+    ) -> tuple[Tensor, Tensor | None]:
+        return self._head.logprobs(hidden, rows, tokens, masks, temperature, entropy)
 
     def states(self, sequences: Sequence[TokenSequence], layers: Sequence[int] = ()) -> Tensor:
         hidden, nodes = self._on_tree(sequences, layers)
@@ -93,10 +105,21 @@ class TreeRunner(ModelRunner):
             hidden = self._hidden(tokens, positions, layout)
             return self._head.logits(hidden if at is None else hidden[at])
 
+    def prefill_layout(
+        self,
+        tree: PrefixTree,
+        queries: Sequence[int],
+        places: Sequence[int],
+        sources: Sequence[Tensor],
+    ) -> AttentionLayout:
+        """`places` says where each node's key lies among the records of `sources`. The last of
+        those is to get the keys of `queries`."""
+        layout = TreeLayout(tree, self.model.device, queries, places)
+        return PrefillLayout(self.kv_layout, sources, layout)
+
     def rewire(self) -> None:
-        self.rows = TreeRunningBatch(
-            self, self._decode_backend()
-        )  # A GPU's graphs hold the weights' addresses.
+        # A GPU's graphs hold the weights' addresses.
+        self.rows = TreeRunningBatch(self, self._decode_backend())
 
     def tensor(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.model.device)
@@ -106,12 +129,19 @@ class TreeRunner(ModelRunner):
     ) -> tuple[Tensor, Tensor]:
         """Every node's state, and the node before each target."""
         tree = PrefixTree.of(_inputs(sequences))
-        layout = TreeLayout(tree, self.model.device)
+        layout = self._tree_layout(tree)
         tokens, positions = self.tensor(tree.tokens), self.tensor(tree.positions)
-        with within_budget(self.model, self.plan, self.heap, len(tokens)):
+        with self._scoring(len(tokens)):
             hidden = self._hidden(tokens, positions, layout, layers)
         pairs = zip(sequences, tree.paths, strict=True)
         return hidden, self.tensor([path[i - 1] for each, path in pairs for i in each.targets])
+
+    def _tree_layout(self, tree: PrefixTree) -> AttentionLayout:
+        return TreeLayout(tree, self.model.device)
+
+    def _scoring(self, tokens: int) -> AbstractContextManager[Any]:
+        """A pass over a whole tree of so many tokens is made within this."""
+        return within_budget(self.model, self.plan, self.heap, tokens)
 
     def _hidden(
         self, tokens: Tensor, positions: Tensor, layout: AttentionLayout, layers: Sequence[int] = ()

@@ -32,11 +32,15 @@ class Heap:
         self.saving = False
         """Whether the latest pass was one that saves memory."""
 
+    def is_short(self, more: float = 0) -> bool:
+        """Or would be, with so many bytes more."""
+        return self.saving or self._process.memory_info().rss + more > self._crowded
+
     def trim(self, growth: float = 0) -> None:
         """If memory is short, and the process has grown by so many bytes since the last time."""
         if self._glibc is not None:
             size = self._process.memory_info().rss
-            if (self.saving or size > self._crowded) and size >= self._size + growth:
+            if size >= self._size + growth and self.is_short():
                 self._glibc.malloc_trim(0)
                 self._size = self._process.memory_info().rss
             self._size = min(self._size, size)

@@ -43,6 +43,11 @@ class ComputePlan:
     """Whether the frozen linear layers are quantised."""
     sharded: bool = False
     """Whether the processes of a run share out the gradients and the optimiser's state."""
+    learns: bool = False
+    int16: bool = False
+    """Whether learning and rollouts multiply on 16-bit integers, where the kernels do so."""
+    int8: bool = False
+    """Whether sampling uses a copy of the weights in 8 bits."""
 
     def capacity(self, keep: Keep) -> int:
         factors = {Keep.PRODUCTS: self.products_factor, Keep.INPUTS: self.inputs_factor}

@@ -8,8 +8,9 @@ import torch
 
 from etude.core.errors import InputError
 from etude.engine.cache.running_batch import PREFILL_BUDGETS
+from etude.engine.cpu.library import has_quick_integers
 from etude.engine.memory.footprint import Footprint
-from etude.engine.memory.hardware import device_memory, host_memory
+from etude.engine.memory.hardware import choose_device, choose_dtype, device_memory, host_memory
 from etude.engine.memory.plan import ComputePlan
 
 OVERHEAD = {"cpu": 0.8e9, "mps": 1.2e9, "cuda": 1.5e9}
@@ -48,6 +49,21 @@ class ComputeOptions:
     neighbours: int = 1
     """Those of the processes that are on this host, with this one."""
     shard: bool | None = None
+    int16: bool = False
+    int8: bool = False
+
+
+def settle(options: ComputeOptions) -> ComputeOptions:
+    """With a device and a dtype in place of `auto`."""
+    if options.int8:
+        if options.device not in ("auto", "cpu") or options.dtype == "bfloat16":
+            raise InputError("--quantization int8 runs on a CPU, beside float32.")
+        return replace(options, device="cpu", dtype="float32")
+    device = choose_device(options.device)
+    dtype = choose_dtype(options.dtype, device)
+    may_round = options.learns and (options.dtype, dtype, device) == ("auto", "float32", "cpu")
+    int16 = options.int16 or (may_round and has_quick_integers())
+    return replace(options, device=device, dtype=dtype, int16=int16)
 
 
 def make_plan(model: Footprint, options: ComputeOptions) -> ComputePlan:
@@ -147,6 +163,8 @@ class _MemoryEstimate:
         if self.options.needs_critic:
             copies += 1
         weights *= copies
+        if self.options.int8:
+            weights += model.weights
         has_master = size < 4 or model.adapter_weights or self.shards > 1
         # Adam's two moments take 8 bytes a weight, and a float32 master copy 4 more.
         state = 0 if self.streamed else self._trained * (12 if has_master else 8) / self.shards
@@ -217,7 +235,8 @@ class _MemoryEstimate:
         # Packed weights may take only what the longest sequence leaves.
         rest = cache - USABLE * model.weights * size
         needed = min(longest, model.context or longest) * self._cached
-        packed = device == "cpu" and not self.four_bit and rest > max(needed, cache / 2)
+        may_pack = device == "cpu" and not (self.four_bit or options.int8)
+        packed = may_pack and rest > max(needed, cache / 2)
         cache = rest if packed else cache
         return ComputePlan(
             device,
@@ -234,4 +253,7 @@ class _MemoryEstimate:
             streamed=self.streamed,
             four_bit=self.four_bit,
             sharded=self.shards > 1,
+            learns=options.learns,
+            int16=options.int16,
+            int8=options.int8,
         )

@@ -8,6 +8,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from etude.core.extras import quietly
 from etude.engine.forward.model_runner import ModelRunner
 from etude.engine.forward.norms import fuse_norms
+from etude.engine.forward.tree_runner import TreeRunner
 from etude.engine.model import LocalModel
 from etude.engine.weights.loading import load_model
 
@@ -18,7 +19,8 @@ def sharded_copy(local: LocalModel, processes: int) -> ModelRunner:
         model = load_model(local.name, "cpu", "float32")
         model.set_attn_implementation(local.runner.model.config._attn_implementation)
     fuse_norms(model)
-    runner = type(local.runner)(model, local.plan)
+    # The kernels add to gradients themselves, which FSDP2's hooks would miss.
+    runner = (TreeRunner if local.runner.has_kernels else type(local.runner))(model, local.plan)
     runner.grammars = local.grammars
     mesh = init_device_mesh(local.plan.device, (processes,))
     # Casting the inputs would copy the sequences, which hold no tensor.

@@ -19,6 +19,7 @@ from etude.engine.forward.tree import Ids
 
 BLOCK = 256
 """Tokens of the vocabulary in one block of the two-step draw."""
+NOT_FINITE = "The model's next-token probabilities are not finite."
 
 
 class DrawnToken(NamedTuple):
@@ -82,6 +83,11 @@ def draw(
     return drawn
 
 
+def uniforms_for(sequence: SequenceState) -> list[float]:
+    """For one draw. With 23 bits, such a number times a total stays below it in float32."""
+    return [sequence.stream.getrandbits(23) / 2**23 for _ in range(2)]
+
+
 def _draw(
     logits: Tensor, sequences: Sequence[SequenceState], stop_ids: list[int]
 ) -> list[tuple[int, float]]:
@@ -89,9 +95,8 @@ def _draw(
     within one, since a running sum over all of it is slow and rounds rare tokens away.
     """
     temperatures = [sequence.sampling.temperature for sequence in sequences]
-    # With 23 bits, a uniform number times a total stays below that total in float32.
     columns = [
-        [temperature or 1.0, *(sequence.stream.getrandbits(23) / 2**23 for _ in range(2))]
+        [temperature or 1.0, *uniforms_for(sequence)]
         for sequence, temperature in zip(sequences, temperatures, strict=True)
     ]
     divisors, first, second = torch.tensor(columns, device=logits.device).split(1, 1)
@@ -123,7 +128,7 @@ def _draw(
         tokens = weights.argmax(-1, keepdim=True)
     logprobs = (weights.gather(1, tokens).flatten() / of_blocks.sum(-1)).log().cpu()
     if not logprobs.isfinite().all():
-        raise EtudeError("The model's next-token probabilities are not finite.")
+        raise EtudeError(NOT_FINITE)
     return list(zip(tokens.flatten().tolist(), logprobs.tolist(), strict=True))
 
 

@@ -8,6 +8,7 @@ import torch
 from etude.core.errors import InputError
 from etude.core.sampling import Finish
 from etude.engine.constrained.matcher import Matcher, only_token
+from etude.engine.cpu.drawing import draw as draw_with_kernel
 from etude.engine.forward.cascade import MAX_PRIVATE_PROMPT
 from etude.engine.forward.model_runner import ModelRunner
 from etude.engine.forward.tree import Ids, count_nodes, shared_length
@@ -85,13 +86,19 @@ class Scheduler:
         if len(ready) < len(self._running):
             all_logits = all_logits[ready]
         drawing = [self._running[row] for row in ready]
-        for sequence, token in zip(drawing, draw(all_logits, drawing, self._stop_ids), strict=True):
+        tokens = self._draw(all_logits, drawing)
+        for sequence, token in zip(drawing, tokens, strict=True):
             self._append(sequence, token)
             if sequence.constraint is not None and not sequence.finish:
                 self._follow_constraint(sequence)
         finished += [sequence for sequence in drawing if sequence.finish]
         self._remove_finished()
         return finished
+
+    def _draw(self, logits: torch.Tensor, sequences: list[SequenceState]) -> list[DrawnToken]:
+        if self._runner.has_kernels:
+            return draw_with_kernel(logits, sequences, self._stop_ids)
+        return draw(logits, sequences, self._stop_ids)
 
     def _append(self, sequence: SequenceState, token: DrawnToken) -> None:
         sequence.ids.append(token.id)

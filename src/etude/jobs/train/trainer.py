@@ -178,7 +178,7 @@ def _resumed_plan(job: TrainJob, options: ComputeOptions) -> ComputePlan | Compu
     """The stored plan gives the same numbers. With other resources, only its precision stays."""
     settings = job.settings
     stored = validate(type(settings), job.record.settings)
-    plan = ComputePlan(**job.record.plan)
+    plan = replace(ComputePlan(**job.record.plan), learns=True)  # Older plans do not say so.
     same_resources = (
         settings.memory == stored.memory
         and settings.shard == stored.shard
@@ -186,7 +186,9 @@ def _resumed_plan(job: TrainJob, options: ComputeOptions) -> ComputePlan | Compu
     )
     if same_resources:
         return replace(plan, batch_tokens=settings.batch_tokens or plan.batch_tokens)
-    return replace(options, device=plan.device, dtype=plan.dtype, four_bit=plan.four_bit)
+    return replace(
+        options, device=plan.device, dtype=plan.dtype, four_bit=plan.four_bit, int16=plan.int16
+    )
 
 
 def _check_lengths(context: TrainContext) -> None:

@@ -69,6 +69,7 @@ class Critic:
     def learn(self, targets: Sequence[Target]) -> float:
         loss = self.backward(targets)
         self._adam.step()
+        self._runner.release()
         self.warmup = max(0, self.warmup - 1)
         return loss
 

@@ -1,0 +1,247 @@
+"""The decoder layer of the Llama-like families, forward and backward, from the kernels.
+
+It stands in for the `forward` of transformers' own layer during a pass, and reads that layer's
+weights. Only the products' outputs are kept for the backward pass; the rest is made again.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from etude.engine.cache.kv_layout import LayerShape
+from etude.engine.cpu.attention import LearningLayout
+from etude.engine.cpu.buffers import Buffers, shaped
+from etude.engine.cpu.library import call
+from etude.engine.cpu.product import Precision
+from etude.engine.cpu.projection import Projection, is_linear
+
+FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+"""Named, since the self-check cannot see what another family does only at late positions."""
+ATTENTION, MLP = ("q_proj", "k_proj", "v_proj", "o_proj"), ("gate_proj", "up_proj", "down_proj")
+NORM_ROWS = 64
+"""In one task of a norm's backward pass."""
+
+
+def can_fuse(model: Any) -> bool:
+    if model.config.model_type not in FAMILIES or model.config.hidden_act != "silu":
+        return False
+    return all(
+        is_linear(getattr(parent, name))
+        for layer in model.base_model.layers
+        for parent, names in ((layer.self_attn, ATTENTION), (layer.mlp, MLP))
+        for name in names
+    )
+
+
+@dataclass(frozen=True)
+class PassOptions:
+    """
+    Attributes:
+        samples: Whether packed weights may be used.
+        recomputes: Whether a layer keeps only its input for the backward pass.
+    """
+
+    precision: Precision
+    samples: bool = False
+    recomputes: bool = False
+
+
+class _Inputs(NamedTuple):
+    x: Tensor
+    cos: Tensor
+    sin: Tensor
+    layout: Any
+    options: PassOptions
+
+
+class _Activations(NamedTuple):
+    qkv: Tensor
+    attended: Tensor
+    middle: Tensor
+    """The residual stream between attention and the MLP."""
+    gate_up: Tensor
+    totals: Tensor
+
+
+class _Norm:
+    def __init__(self, module: Any, buffers: Buffers) -> None:
+        self._weight, self._epsilon, self._buffers = module.weight, module.variance_epsilon, buffers
+
+    def forward(self, x: Tensor, out: Tensor) -> Tensor:
+        call("rms_norm", x, self._weight, out, self._epsilon)
+        return out
+
+    def backward(self, gradient: Tensor, x: Tensor, addend: Tensor | None, out: Tensor) -> Tensor:
+        parts = torch.empty(1 + len(x) // NORM_ROWS, len(self._weight), dtype=torch.float32)
+        call("rms_norm_backward", gradient, x, self._weight, addend, out, parts, self._epsilon)
+        self._buffers.add_to_gradient(self._weight, parts.sum(0))
+        return out
+
+
+class FusedLayer:
+    def __init__(self, module: Any, shape: LayerShape, buffers: Buffers) -> None:
+        self.module, self._shape, self._buffers = module, shape, buffers
+        attention, mlp = module.self_attn, module.mlp
+        self._qkv = Projection([attention.q_proj, attention.k_proj, attention.v_proj], buffers)
+        self._out = Projection([attention.o_proj], buffers)
+        self._gate_up = Projection([mlp.gate_proj, mlp.up_proj], buffers)
+        self._down = Projection([mlp.down_proj], buffers)
+        self.projections = [self._qkv, self._out, self._gate_up, self._down]
+        self._first_norm = _Norm(module.input_layernorm, buffers)
+        self._second_norm = _Norm(module.post_attention_layernorm, buffers)
+        names = [name for name in ("q_norm", "k_norm") if hasattr(attention, name)]
+        self._head_norms = [_Norm(getattr(attention, name), buffers) for name in names]
+        key_heads, size = shape.key
+        self._state_widths = [shape.heads * size, key_heads * size, key_heads * size]
+        self._rotated_heads = shape.heads + key_heads
+        self._widths = (self._qkv.width, shape.heads * size, self._out.width, self._gate_up.width)
+
+    def forward(
+        self,
+        options: PassOptions,
+        hidden_states: Tensor,
+        *,
+        position_embeddings: tuple[Tensor, Tensor],
+        etude_layout: Any,
+        **_: Any,
+    ) -> Tensor:
+        cos, sin = position_embeddings
+        inputs = _Inputs(hidden_states[0], cos[0], sin[0], etude_layout, options)
+        trained = []
+        if torch.is_grad_enabled():
+            trained = [weight for weight in self.module.parameters() if weight.requires_grad]
+        if trained or (hidden_states.requires_grad and torch.is_grad_enabled()):
+            out: Tensor = _Layer.apply(self, *inputs, *trained)
+            return out[None]
+        return self.compute(inputs, self.passing_activations(inputs.x))[None]
+
+    def passing_activations(self, x: Tensor) -> _Activations:
+        named = zip(_Activations._fields, self._widths, strict=False)
+        matrices = [self._scratch(name, x, width) for name, width in named]
+        totals = self._buffers.scratch("totals", x.shape[0], self._shape.heads, torch.float32)
+        return _Activations._make([*matrices, totals])
+
+    def kept_activations(self, x: Tensor) -> tuple[_Activations, Tensor]:
+        """With their memory, which `backward` gives back."""
+        sizes = [len(x) * width * x.itemsize for width in self._widths]
+        memory = self._buffers.take("activations", sum(sizes))
+        pieces = zip(memory[: sum(sizes)].split(sizes), self._widths, strict=True)
+        matrices = [shaped(piece, (len(x), width), x.dtype) for piece, width in pieces]
+        totals = torch.empty(len(x), self._shape.heads, dtype=torch.float32)
+        return _Activations._make([*matrices, totals]), memory
+
+    def compute(self, inputs: _Inputs, kept: _Activations) -> Tensor:
+        self._compute_kept(inputs, kept)
+        x, options = inputs.x, inputs.options
+        gated, out = self._scratch("gated", x, self._gate_up.width // 2), torch.empty_like(x)
+        call("swiglu", kept.gate_up, gated)
+        project = Projection.sample if options.samples else Projection.forward
+        project(self._down, gated, out, options.precision, kept.middle)
+        return out
+
+    def _compute_kept(self, inputs: _Inputs, kept: _Activations) -> None:
+        x, precision = inputs.x, inputs.options.precision
+        project = Projection.sample if inputs.options.samples else Projection.forward
+        normed = self._scratch("normed", x, x.shape[1])
+        project(self._qkv, self._first_norm.forward(x, normed), kept.qkv, precision)
+        states = self._rotated(inputs, kept.qkv)
+        inputs.layout.forward(states, self._shape.variant, kept.attended, kept.totals)
+        project(self._out, kept.attended, kept.middle, precision, x)
+        self._second_norm.forward(kept.middle, normed)
+        project(self._gate_up, normed, kept.gate_up, precision)
+
+    def _rotated(self, inputs: _Inputs, qkv: Tensor) -> tuple[Tensor, ...]:
+        """The queries, keys and values as attention takes them, in float32."""
+        rotated = self._buffers.scratch("rotated", qkv.shape[0], qkv.shape[1], torch.float32)
+        states = rotated.split_with_sizes(self._state_widths, 1)
+        if self._head_norms:
+            qkv = rotated.copy_(qkv)
+            for norm, part in zip(self._head_norms, states, strict=False):
+                norm.forward(part, part)
+        call("rotate", qkv, inputs.cos, inputs.sin, rotated, self._rotated_heads, 1.0)
+        return states
+
+    def backward(
+        self, gradient: Tensor, inputs: _Inputs, saved: tuple[_Activations, Tensor] | None
+    ) -> Tensor:
+        """Adds to the weights' gradients, uses up what was saved, and returns the input's."""
+        if saved is None:
+            kept = self.passing_activations(inputs.x)
+            self._compute_kept(inputs, kept)
+        else:
+            kept = saved[0]
+        of_middle = self._backward_through_mlp(gradient, kept, inputs.options.precision)
+        of_x = self._backward_through_attention(of_middle, inputs, kept)
+        if saved is not None:
+            self._buffers.give("activations", saved[1])
+        return of_x
+
+    def _backward_through_mlp(
+        self, gradient: Tensor, kept: _Activations, precision: Precision
+    ) -> Tensor:
+        middle = kept.middle
+        gated = self._scratch("gated", middle, self._gate_up.width // 2)
+        of_adapters = self._down.backward_to_input(gradient, gated, precision)
+        call("swiglu_backward", gated, kept.gate_up)  # Now `gated` is what its name says.
+        self._down.backward_to_weights(gated, gradient, of_adapters, precision)
+        of_normed = self._through(self._gate_up, self._second_norm, middle, kept.gate_up, precision)
+        of_middle = self._scratch("of middle", middle, middle.shape[1])
+        return self._second_norm.backward(of_normed, middle, gradient, of_middle)
+
+    def _backward_through_attention(
+        self, of_middle: Tensor, inputs: _Inputs, kept: _Activations
+    ) -> Tensor:
+        x, precision, widths = inputs.x, inputs.options.precision, self._state_widths
+        of_attended = self._scratch("of attended", x, widths[0])
+        of_adapters = self._out.backward_to_input(of_middle, of_attended, precision)
+        self._out.backward_to_weights(kept.attended, of_middle, of_adapters, precision)
+
+        of_qkv = self._scratch("of qkv", x, self._qkv.width)
+        of_states = of_qkv.split_with_sizes(widths, 1)
+        layout: LearningLayout = inputs.layout
+        states, results = self._rotated(inputs, kept.qkv), (kept.attended, kept.totals)
+        layout.backward(states, self._shape.variant, results, of_attended, of_states)
+        call("rotate", of_qkv, inputs.cos, inputs.sin, of_qkv, self._rotated_heads, -1.0)
+        parts = zip(self._head_norms, kept.qkv.split_with_sizes(widths, 1), of_states, strict=False)
+        for norm, part, of_part in parts:
+            norm.backward(of_part, part, None, of_part)
+
+        of_normed = self._through(self._qkv, self._first_norm, x, of_qkv, precision)
+        return self._first_norm.backward(of_normed, x, of_middle, torch.empty_like(x))
+
+    def _through(
+        self, projection: Projection, norm: _Norm, x: Tensor, gradient: Tensor, precision: Precision
+    ) -> Tensor:
+        """Backward through a projection of the normed `x`, as far as the norm's output."""
+        of_normed = self._scratch("of normed", x, x.shape[1])
+        of_adapters = projection.backward_to_input(gradient, of_normed, precision)
+        normed = norm.forward(x, self._scratch("normed", x, x.shape[1]))
+        projection.backward_to_weights(normed, gradient, of_adapters, precision)
+        return of_normed
+
+    def _scratch(self, name: str, like: Tensor, width: int) -> Tensor:
+        return self._buffers.scratch(name, like.shape[0], width, like.dtype)
+
+
+class _Layer(torch.autograd.Function):
+    """The weights are passed only so that autograd calls the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, layer: FusedLayer, *arguments: Any) -> Tensor:
+        inputs = _Inputs._make(arguments[: len(_Inputs._fields)])
+        ctx.layer, ctx.layout, ctx.options = layer, inputs.layout, inputs.options
+        ctx.save_for_backward(inputs.x, inputs.cos, inputs.sin)
+        if inputs.options.recomputes:
+            ctx.kept = [None]
+            return layer.compute(inputs, layer.passing_activations(inputs.x))
+        ctx.kept = [layer.kept_activations(inputs.x)]
+        return layer.compute(inputs, ctx.kept[0][0])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs = _Inputs._make([*ctx.saved_tensors, ctx.layout, ctx.options])
+        kept = ctx.kept.pop() if ctx.kept else None  # A second backward pass computes them again.
+        of_x = ctx.layer.backward(gradient.contiguous(), inputs, kept)
+        return None, of_x, *[None] * (len(ctx.needs_input_grad) - 2)

@@ -1,0 +1,148 @@
+"""Linear layers that read the same input, as one product, with any LoRA adapters."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from etude.engine.cpu.buffers import Buffers
+from etude.engine.cpu.product import Precision, pack, packed_bytes, product
+from etude.engine.forward.linear import FEW_ROWS, effective_weight, has_onednn, packed_linear
+
+
+def base_of(module: Any) -> Any:
+    return getattr(module, "base_layer", module)
+
+
+def is_linear(module: Any) -> bool:
+    """With or without an adapter, but not quantised."""
+    return type(base_of(module)) is torch.nn.Linear
+
+
+class _Adapter(NamedTuple):
+    down: Tensor
+    up: Tensor
+    scale: float
+
+
+def _adapter_of(module: Any) -> _Adapter | None:
+    if base_of(module) is module or module.disable_adapters:
+        return None
+    down, up = module.lora_A["default"].weight, module.lora_B["default"].weight
+    return _Adapter(down, up, module.scaling["default"])
+
+
+def _add_product(out: Tensor, a: Tensor, b: Tensor) -> None:
+    """For adapters, which compute in float32 whatever the model does."""
+    if out.dtype == a.dtype:
+        out.addmm_(a, b)
+    else:
+        out.add_(a @ b)
+
+
+class Projection:
+    """The layers' outputs lie side by side. Gradients are added straight to each weight's `grad`,
+    and a frozen weight's are not computed."""
+
+    def __init__(self, modules: Sequence[Any], buffers: Buffers) -> None:
+        self._buffers = buffers
+        ends = [0, *accumulate(base_of(module).out_features for module in modules)]
+        self._parts = list(zip(modules, (slice(*pair) for pair in pairwise(ends)), strict=True))
+        self.width = ends[-1]
+        self._biases = [
+            (bias, columns)
+            for module, columns in self._parts
+            if (bias := base_of(module).bias) is not None
+        ]
+        self._packed: Tensor | None = None
+        self._packed_by_torch: Callable[[Tensor], Tensor] | None = None
+
+    def pack(self, precision: Precision) -> None:
+        """For `sample`, until the weights change."""
+        modules = [module for module, _ in self._parts]
+        if (dtype := base_of(modules[0]).weight.dtype) == torch.float32:
+            weight = _joined([effective_weight(module) for module in modules])
+            self._packed = torch.empty(packed_bytes(weight, precision), dtype=torch.uint8)
+            pack(weight, self._packed, precision)
+        elif has_onednn(dtype):  # Merged into bfloat16, most of an adapter would round away.
+            weight = _joined([base_of(module).weight for module in modules])
+            self._packed_by_torch = packed_linear(weight, None, FEW_ROWS[-1] // 2)
+
+    def unpack(self) -> None:
+        self._packed = self._packed_by_torch = None
+
+    def sample(
+        self, x: Tensor, out: Tensor, precision: Precision, addend: Tensor | None = None
+    ) -> None:
+        """As `forward`, with the packed weights if there are any."""
+        if self._packed is not None:
+            product(x, self._packed, out, precision, addend)
+        elif self._packed_by_torch is not None and len(x) <= FEW_ROWS[-1]:
+            if addend is None:
+                out.copy_(self._packed_by_torch(x))
+            else:
+                torch.add(addend, self._packed_by_torch(x), out=out)
+            self._add_adapters(x, out)
+        else:
+            return self.forward(x, out, precision, addend)
+        for bias, columns in self._biases:
+            out[:, columns] += bias
+        return None
+
+    def as_module(self, precision: Precision, x: Tensor) -> Tensor:
+        """`sample`, in the place of one layer's `forward`."""
+        out = x.new_empty(*x.shape[:-1], self.width)
+        self.sample(x.reshape(-1, x.shape[-1]).contiguous(), out.view(-1, self.width), precision)
+        return out
+
+    def forward(
+        self, x: Tensor, out: Tensor, precision: Precision, addend: Tensor | None = None
+    ) -> None:
+        for module, columns in self._parts:
+            own = None if addend is None else addend[:, columns]
+            product(x, base_of(module).weight, out[:, columns], precision, own)
+        self._add_adapters(x, out)
+        for bias, columns in self._biases:
+            out[:, columns] += bias
+
+    def _add_adapters(self, x: Tensor, out: Tensor) -> None:
+        for module, columns in self._parts:
+            if adapter := _adapter_of(module):
+                low = (x.float() @ adapter.down.T).mul_(adapter.scale)
+                _add_product(out[:, columns], low, adapter.up.T)
+
+    def backward_to_input(
+        self, gradient: Tensor, out: Tensor, precision: Precision
+    ) -> dict[Any, Tensor]:
+        """Returns the gradient in each adapter's middle, for `backward_to_weights`."""
+        of_middles = {}
+        for index, (module, columns) in enumerate(self._parts):
+            own = gradient[:, columns]
+            product(own, base_of(module).weight.T, out, precision, out if index else None)
+            if adapter := _adapter_of(module):
+                of_middles[module] = (own.float() @ adapter.up).mul_(adapter.scale)
+                _add_product(out, of_middles[module], adapter.down)
+        return of_middles
+
+    def backward_to_weights(
+        self, x: Tensor, gradient: Tensor, of_middles: dict[Any, Tensor], precision: Precision
+    ) -> None:
+        buffers = self._buffers
+        for module, columns in self._parts:
+            own, weight = gradient[:, columns], base_of(module).weight
+            if weight.requires_grad:
+                total, is_new = buffers.gradient_of(weight)
+                product(own.T, x.T, total, precision, None if is_new else total)
+            if adapter := _adapter_of(module):
+                low = (x.float() @ adapter.down.T).mul_(adapter.scale)
+                buffers.add_to_gradient(adapter.up, (low.T @ own.float()).T)
+                buffers.add_to_gradient(adapter.down, of_middles[module].T @ x.float())
+        for bias, columns in self._biases:
+            if bias.requires_grad:
+                buffers.add_to_gradient(bias, gradient[:, columns].sum(0, dtype=torch.float32))
+
+
+def _joined(weights: list[Tensor]) -> Tensor:
+    return (torch.cat(weights) if len(weights) > 1 else weights[0]).detach()

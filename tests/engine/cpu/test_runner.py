@@ -1,0 +1,188 @@
+"""Whole models on the kernels. tests/engine/test_paths.py compares them with the stock pass too."""
+
+import random
+
+import pytest
+import tiny
+import torch
+from helpers import Recorder, load, same_weights, train
+from torch.testing import assert_close
+
+import etude
+from etude.core.sampling import TokenSequence
+from etude.engine.cpu import buffers, layer, library, projection
+from etude.engine.memory import planning
+from etude.engine.memory.planning import ComputeOptions, settle
+from etude.engine.weights.loading import Lora
+from etude.store.run import RunFolder
+from etude.training.optimiser import Optimiser
+
+WIDE = {"hidden_size": 96, "head_dim": 32, "num_attention_heads": 6, "initializer_range": 0.08}
+LORA = Lora(4, 8, (), 0)
+
+
+def samples(prompts=2, each=3):
+    draw = random.Random(0)
+    starts = [(1, 1, 1, *draw.choices(range(60), k=50)) for _ in range(prompts)]
+    return [
+        TokenSequence.of_reply(start, draw.choices(range(60), k=40))
+        for start in starts
+        for _ in range(each)
+    ]
+
+
+def loaded(folder, **changes):
+    local = load(folder, learns=True, **changes)
+    torch.manual_seed(0)
+    for weight in local.trainable().values():
+        weight.data += 0.02 * torch.randn(weight.shape)
+    return local
+
+
+def gradient_of(local):
+    for sequences in (samples()[:2], samples()[2:]):
+        local.runner(sequences, 1).logprobs.sum().backward()
+    return torch.cat([weight.grad.flatten().float() for weight in local.trainable().values()])
+
+
+def error(found, expected):
+    return float((found - expected).norm() / expected.norm())
+
+
+@pytest.mark.parametrize("family", ["qwen2", "qwen3", "mistral", "gemma3_text"])
+@torch.inference_mode()
+def test_decoding_with_heads_of_real_sizes(kernels, family):
+    stock, runner = tiny.model(family, **WIDE), load(tiny.save("m", family, **WIDE)).runner
+    assert runner.has_kernels, runner.without_kernels
+    sequences = samples(3, 2) + samples(1, 9)
+    random.Random(0).shuffle(sequences)
+    ids = torch.tensor([sequence.ids for sequence in sequences])
+    expected = stock(ids).logits
+    runner.rows.join([sequence.ids[:53] for sequence in sequences], [40] * len(ids), 1000)
+    for start in range(53, 93, 4):
+        found = runner.rows.advance([sequence.ids[start : start + 4] for sequence in sequences])
+        assert_close(found, expected[:, start + 3], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])
+@pytest.mark.parametrize("lora", [None, LORA])
+def test_gradients_in_each_precision(installed, family, lora, monkeypatch):
+    folder = tiny.save("m", family, pad_token_id=1, **WIDE)
+    ways = {
+        "exact": {},
+        "recomputed": {"batch_tokens": 20},
+        "int16": {"int16": True},
+        "bfloat16": {"dtype": "bfloat16"},
+    }
+    models = {name: loaded(folder, lora=lora, **changes) for name, changes in ways.items()}
+    assert [local.runner.without_kernels for local in models.values()] == [None] * len(ways)
+    found = {name: gradient_of(local) for name, local in models.items()}
+    monkeypatch.setattr(library, "load", lambda: "off")
+    expected = gradient_of(loaded(folder, lora=lora))
+    rounded = error(gradient_of(loaded(folder, lora=lora, dtype="bfloat16")), expected)
+    assert error(found["exact"], expected) < 1e-5 and error(found["recomputed"], expected) < 1e-5
+    assert 1e-5 < error(found["int16"], expected) < rounded / 10
+    assert error(found["bfloat16"], expected) < 1.2 * rounded
+
+
+def test_integers_change_rollouts_but_no_evaluation(installed, model):
+    def logits(local):
+        with torch.inference_mode():
+            local.runner.rows.join([(5, 6, 7)], [9], 100)
+            return torch.cat([local.runner.rows.advance([(i,)]) for i in range(9)])
+
+    exact, rounded = load(model), load(model, int16=True)
+    expected = logits(exact)
+    rounded.set_rollout(True)
+    assert 0 < error(logits(rounded), expected) < 1e-3
+    rounded.set_rollout(False)
+    assert logits(rounded).equal(expected)
+    assert rounded.logprobs(samples()) == exact.logprobs(samples())
+
+
+def test_a_second_step_takes_no_new_buffers(installed, model, monkeypatch):
+    local = load(model)
+    optimiser = Optimiser(local, max_grad_norm=1, weight_decay=0)
+    first = gradient_of(local)
+    optimiser.step(0.0)
+    monkeypatch.delattr(buffers, "allocate")
+    assert gradient_of(local).equal(first)
+
+
+def test_buffers_are_freed_where_memory_is_short(installed, model):
+    local = load(model, memory=1)
+    gradient_of(local)
+    local.forget()
+    assert not local.runner._memory._free
+
+
+def test_only_training_with_an_open_dtype_gets_integers(monkeypatch):
+    monkeypatch.setattr(planning, "has_quick_integers", lambda: True)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    assert settle(ComputeOptions("cpu", learns=True)).int16
+    assert not settle(ComputeOptions("cpu", "float32", learns=True)).int16
+    assert not settle(ComputeOptions("cpu")).int16
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    assert not settle(ComputeOptions("cpu", learns=True)).int16
+
+
+@pytest.mark.slow
+def test_a_run_on_integers_says_so_and_resumes_bit_for_bit(installed, model, monkeypatch):
+    monkeypatch.setattr(planning, "has_quick_integers", lambda: True)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    told, settings = Recorder(), {"dtype": "auto", "schedule": "constant"}
+    whole = train(model, out="whole", steps=4, progress=told, **settings)
+    train(model, out="parts", steps=2, **settings)
+    resumed = train(model, out="parts", steps=4, resume=True, **settings)
+    exact = train(model, out="exact", steps=4, schedule="constant")
+    assert "16-bit integers" in told and RunFolder(whole.run).record().plan["int16"]
+    assert same_weights(whole.model, resumed.model) and not same_weights(whole.model, exact.model)
+
+
+@pytest.mark.parametrize("broken", ["swiglu", "swiglu_backward"])
+def test_a_wrong_kernel_is_found_and_torch_takes_over(installed, model, broken, monkeypatch):
+    def call(name, *arguments):
+        library.call(name, *arguments)
+        if name == broken:
+            arguments[1].mul_(1.5)
+
+    monkeypatch.setattr(layer, "call", call)
+    local = load(model, learns=True)
+    assert local.plain_reason is None and not local.runner.has_kernels
+    assert "differ" in local.runner.without_kernels
+    assert all(w.requires_grad and w.grad is None for w in local.runner.model.parameters())
+
+
+def test_without_the_kernels_a_run_says_so_once(without_kernels, model):
+    told = Recorder()
+    train(model, steps=1, progress=told)
+    assert sum("without the CPU kernels" in line for line in told.lines) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["llama", "gemma3_text"])
+def test_eight_bits_are_used_only_when_asked_for(installed, family, monkeypatch):
+    folder, bits, pack = tiny.save("m", family, **WIDE), set(), projection.pack
+    monkeypatch.setattr(projection, "pack", lambda *a: (bits.add(a[2].value), pack(*a)))
+    tasks = [{"prompt": "Say 1", "answer": "1"}]
+    etude.eval(tasks, model=folder, max_tokens=12, progress=False)
+    assert 8 not in bits
+    etude.eval(tasks, model=folder, max_tokens=12, progress=False, quantization="int8")
+    assert 8 in bits
+    with torch.inference_mode():
+        exact, rounded = (load(folder, int8=each).runner.rows for each in (False, True))
+        assert 1e-4 < error(rounded.join([(5, 6)], [1], 9), exact.join([(5, 6)], [1], 9)) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ([], "needs the CPU kernels, but a test has"),
+        (["--dtype", "bfloat16"], "beside float32"),
+        (["--base-url", "http://localhost:1/v1"], "for a local model"),
+    ],
+)
+def test_eight_bits_are_refused_with_the_cause(without_kernels, model, cli, write, flags, cause):
+    tasks = write("tasks.csv", "prompt,answer\nSay 1,1\n")
+    ran = cli("eval", tasks, "--model", model, "--quantization", "int8", *flags)
+    assert ran.status == 2 and cause in ran.err

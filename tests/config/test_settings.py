@@ -52,7 +52,7 @@ def test_what_training_inherits(command):
 @pytest.mark.parametrize("command", ["eval", "serve", "remember", "evolve"])
 def test_what_asking_a_run_inherits(command):
     assert_tagged(command, Tag.INHERITED, f"{FROM_ANY_RUN} max_tokens confidence")
-    assert_tagged(command, Tag.INFERENCE, "scorer temperature cases shots recall")
+    assert_tagged(command, Tag.INFERENCE, "scorer temperature cases shots recall quantization")
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -9,11 +9,15 @@ from helpers import Recorder, load, same_weights, train
 from torch.testing import assert_close
 
 import etude
+from etude.config.common import AskSettings
 from etude.core.sampling import TokenSequence
 from etude.engine.cpu import buffers, layer, library, projection
+from etude.engine.forward import linear
 from etude.engine.memory import planning
 from etude.engine.memory.planning import ComputeOptions, settle
 from etude.engine.weights.loading import Lora
+from etude.runs.answering import Answering
+from etude.runs.fingerprint import policy_fingerprint
 from etude.store.run import RunFolder
 from etude.training.optimiser import Optimiser
 
@@ -83,6 +87,29 @@ def test_gradients_in_each_precision(installed, family, lora, monkeypatch):
     assert error(found["exact"], expected) < 1e-5 and error(found["recomputed"], expected) < 1e-5
     assert 1e-5 < error(found["int16"], expected) < rounded / 10
     assert error(found["bfloat16"], expected) < 1.2 * rounded
+
+
+@pytest.mark.parametrize("lora", [None, LORA])
+@torch.inference_mode()
+def test_bfloat16_decodes_alike_from_packed_weights(installed, lora, monkeypatch):
+    def in_float32(weight, bias, rows):
+        product = linear.packed_linear(weight.float(), bias, rows)
+        return lambda x: product(x.float()).bfloat16()
+
+    if not linear.has_onednn(torch.float32):
+        pytest.skip("needs oneDNN")
+    if not linear.has_onednn(torch.bfloat16):
+        monkeypatch.setattr(projection, "has_onednn", lambda _: True)
+        monkeypatch.setattr(projection, "packed_linear", in_float32)
+    found = []
+    for packed in (False, True):
+        with torch.inference_mode(False):
+            folder = tiny.save("m", "qwen2", **WIDE)
+            runner = loaded(folder, lora=lora, dtype="bfloat16", packed=packed).runner
+        runner.rows.join([(5, 6), (7,)], [12, 12], 100)
+        found.append([runner.rows.advance([(i,), (i,)]) for i in range(12)][-1])
+    assert all(each._packed_by_torch for each in runner._projections)
+    assert error(*found) < 0.02
 
 
 def test_integers_change_rollouts_but_no_evaluation(installed, model):
@@ -157,6 +184,12 @@ def test_without_the_kernels_a_run_says_so_once(without_kernels, model):
     told = Recorder()
     train(model, steps=1, progress=told)
     assert sum("without the CPU kernels" in line for line in told.lines) == 1
+
+
+def test_a_calibration_holds_for_one_quantization():
+    as_trained = Answering(answer_format=None, rival=None)
+    marks = {policy_fingerprint(AskSettings(quantization=q), as_trained) for q in ("none", "int8")}
+    assert len(marks) == 2
 
 
 @pytest.mark.slow

@@ -57,7 +57,9 @@ def group(scores, replies=None, prompt=(1, 2)):
 
 def load(folder, device="cpu", dtype="float32", lora=None, template_arguments=None, **changes):
     """A local model, with these changes to a roomy plan."""
-    plan = replace(ComputePlan(device, dtype, 1000, 10_000, 64, packed=True), **changes)
+    plan = replace(
+        ComputePlan(device, dtype, 1000, 10_000, 64, packed=True, reuse_tokens=999), **changes
+    )
     return LocalModel(folder, plan, lora=lora, template_arguments=template_arguments)
 
 

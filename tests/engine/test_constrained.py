@@ -388,10 +388,9 @@ def test_the_learner_spends_no_head_on_forced_tokens_and_no_pass_on_a_forced_end
     local, passes, monkeypatch
 ):
     (made,) = sample(local, Constraint('start: "a: " /[0-9]/ ", b: " /[0-9]/ ", and no more"'))
-    rows, logprobs = [], local.runner._logprobs
-    monkeypatch.setattr(
-        local.runner, "_logprobs", lambda *given: rows.append(len(given[0])) or logprobs(*given)
-    )
+    head = type(local.runner._head)
+    rows, logprobs = [], head.logprobs
+    monkeypatch.setattr(head, "logprobs", lambda *a: rows.append(len(a[1])) or logprobs(*a))
     local.runner([made.sequence], 1.0)
     assert rows == [2] and passes[-1] == len(made.prompt_ids) + len("a: 0, b: ")
     whole = local.runner([TokenSequence.of_reply(made.prompt_ids, made.ids)], 1.0).logprobs

@@ -139,7 +139,7 @@ def test_a_cancelled_request_leaves_and_the_others_go_on(model):
         return reply
 
     passes = []
-    local.runner.model.base_model.register_forward_hook(lambda *_: passes.append(1))
+    local.runner.model.get_input_embeddings().register_forward_hook(lambda *_: passes.append(1))
     assert asyncio.run(main()).ids == expected.ids
     assert len(passes) < 400
 

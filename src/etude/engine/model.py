@@ -4,9 +4,10 @@ import hashlib
 import random
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -53,9 +54,8 @@ class LocalModel:
         template_arguments: Mapping[str, Any] | None = None,
     ) -> None:
         """`plan` is a recorded one, or the options to make one from."""
-        if isinstance(plan, ComputeOptions):
-            plan = settle(plan)
-        device = choose_device(plan.device)
+        options = settle(plan) if isinstance(plan, ComputeOptions) else None
+        device = options.device if options else choose_device(plan.device)
         self.name = name
         self.lora, self.template_arguments = lora, template_arguments
         self.version = 0
@@ -63,7 +63,7 @@ class LocalModel:
         with quietly():
             footprint = Footprint.of(load_shapes(name), lora)
             if isinstance(plan, ComputeOptions):
-                plan = make_plan(footprint, plan)
+                plan = make_plan(footprint, cast(ComputeOptions, options))
             model = load_model(name, device, plan.dtype, plan.four_bit)
             self.chat = Chat(
                 load_tokenizer(name), model.generation_config, template_arguments or {}
@@ -72,6 +72,9 @@ class LocalModel:
             self._nesting = nesting_of(name, model) if lora else None
             self._adapted = add_lora(model, lora) if lora else None
             self.runner, self.plain_reason = choose_runner(model, plan)
+        if options and footprint.is_fusable and not self.runner.has_kernels:  # It keeps more.
+            footprint = replace(footprint, is_fusable=False)
+            plan = self.runner.plan = make_plan(footprint, options)
         if plan.int8 and not self.runner.has_kernels:
             why = self.plain_reason or self.runner.without_kernels
             raise InputError(f"--quantization int8 needs the CPU kernels, but {why}.")
@@ -113,9 +116,9 @@ class LocalModel:
                 self.scheduler.step()
         self.forget()
 
-    def peak_memory(self, cached_tokens: int) -> float:
+    def peak_memory(self, cached_tokens: int = 0, rollout_tokens: float = 0) -> float:
         """The bytes that training it is expected to take."""
-        return expected_peak(self._footprint, self.plan, cached_tokens)
+        return expected_peak(self._footprint, self.plan, cached_tokens, rollout_tokens)
 
     def has_room(self, tokens: int) -> bool:
         """For a prompt and its longest reply, which the context may cut short."""
@@ -135,10 +138,14 @@ class LocalModel:
         in a fresh process."""
         self.scheduler.forget()
 
-    def set_rollout(self, is_rollout: bool) -> None:
-        """Says whether what is sampled next is learned from, and forgets what was sampled."""
-        self.runner.is_rollout = is_rollout
+    def begin_rollout(self, *, keeps_activations: bool = False) -> None:
+        """What is sampled until `end_rollout` is learned from. Both forget what was sampled."""
         self.forget()
+        self.runner.begin_rollout(keeps_activations)
+
+    def end_rollout(self) -> None:
+        self.scheduler.preempt()
+        self.runner.end_rollout()
 
     def weights_changed(self, version: int) -> None:
         self.version = version

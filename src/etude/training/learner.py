@@ -18,6 +18,12 @@ class Learner:
     def __init__(self, model: LocalModel, optimiser: Optimiser) -> None:
         self.model, self._optimiser = model, optimiser
 
+    def begin_rollout(self, keeps_activations: bool) -> None:
+        self.model.begin_rollout(keeps_activations=keeps_activations)
+
+    def end_rollout(self) -> None:
+        self.model.end_rollout()
+
     def batch(self, examples: Sequence[Example], loss: Loss, temperature: float) -> TrainBatch:
         return TrainBatch(self.model, examples, loss, temperature)
 

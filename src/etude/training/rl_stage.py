@@ -40,13 +40,15 @@ class RLStage:
     """Whether another engine samples, whose probabilities differ a little from the learner's."""
 
     async def prepare(self, step: int) -> Update:
-        method, model = self.method, self.run.model
+        method = self.method
         started = time.perf_counter()
-        await compute(model.set_rollout, True)  # A resumed run has no cache from validating either.
+        # Later minibatches meet other weights, and another engine leaves no activations here.
+        keeps_activations = method.minibatch is None and not self.corrects_sampler
+        await compute(self.learner.begin_rollout, keeps_activations)
         try:
             groups = await method.rollout(draw_for(step, self.run, self.solver))
         finally:
-            await compute(model.set_rollout, False)
+            await compute(self.learner.end_rollout)
         sampling_seconds = time.perf_counter() - started
         require_working_checker(verdicts_of(groups))
 

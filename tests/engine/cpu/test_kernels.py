@@ -48,7 +48,7 @@ def either_way(draw, rows, columns):
 
 
 def packed(weight, precision):
-    out = torch.empty(packed_bytes(weight, precision), dtype=torch.uint8)
+    out = torch.empty(packed_bytes(weight.shape, precision), dtype=torch.uint8)
     pack(weight, out, precision)
     return out
 

@@ -11,10 +11,13 @@ from torch.testing import assert_close
 import etude
 from etude.config.common import AskSettings
 from etude.core.sampling import TokenSequence
-from etude.engine.cpu import buffers, layer, library, projection
-from etude.engine.forward import linear
+from etude.core.step import Step
+from etude.engine.cpu import activation_cache, adamw, buffers, drawing, layer, library, projection
+from etude.engine.forward import linear, selfcheck
+from etude.engine.forward.tree import count_nodes
 from etude.engine.memory import planning
 from etude.engine.memory.planning import ComputeOptions, settle
+from etude.engine.model import LocalModel
 from etude.engine.weights.loading import Lora
 from etude.runs.answering import Answering
 from etude.runs.fingerprint import policy_fingerprint
@@ -120,11 +123,97 @@ def test_integers_change_rollouts_but_no_evaluation(installed, model):
 
     exact, rounded = load(model), load(model, int16=True)
     expected = logits(exact)
-    rounded.set_rollout(True)
+    rounded.begin_rollout()
     assert 0 < error(logits(rounded), expected) < 1e-3
-    rounded.set_rollout(False)
+    rounded.end_rollout()
     assert logits(rounded).equal(expected)
     assert rounded.logprobs(samples()) == exact.logprobs(samples())
+
+
+def rolled_out(local, sequences):
+    """As a rollout of them would, with rows that join at different times and packing midway."""
+    local.begin_rollout(keeps_activations=True)
+    rows, half = local.runner.rows, len(sequences) // 2
+    with torch.inference_mode():
+        for some in (sequences[:half], sequences[half:]):
+            rows.join([each.ids[:53] for each in some], [40] * len(some), 1000)
+            for start in range(53, 92, 3):
+                rows.advance([each.ids[start : start + 3] for each in some])
+            rows.keep([])
+    local.end_rollout()
+
+
+@pytest.mark.parametrize(
+    ("family", "lora", "dtype"),
+    [
+        ("qwen2", None, "float32"),
+        ("qwen3", LORA, "float32"),
+        ("mistral", None, "float32"),
+        ("llama", LORA, "bfloat16"),
+    ],
+)
+def test_a_rollouts_activations_give_the_same_gradient(kernels, family, lora, dtype, monkeypatch):
+    folder = tiny.save("m", family, **WIDE)
+    expected = gradient_of(loaded(folder, lora=lora, dtype=dtype))
+    computed, compute = [], layer.FusedLayer._compute_kept
+    monkeypatch.setattr(
+        layer.FusedLayer, "_compute_kept", lambda *a: (computed.append(a[0].index), compute(*a))
+    )
+    sequences = samples() + samples()[:1]
+    slot = loaded(folder, dtype=dtype).runner._activations._slot_bytes
+    tokens = count_nodes(each.ids[:-1] for each in sequences)
+    for slots, again in [(3 * tokens, []), (3 * tokens - 1, [1, 1]), (tokens, [1, 0, 1, 0])]:
+        local = loaded(folder, lora=lora, dtype=dtype, reuse_bytes=slots * slot)
+        rolled_out(local, sequences)
+        computed.clear()
+        assert error(gradient_of(local), expected) < (1e-5 if dtype == "float32" else 0.05)
+        assert computed == again
+
+
+@pytest.mark.parametrize("cause", ["new weights", "no room", "large pass", "another reply"])
+def test_activations_that_do_not_hold_are_not_used(installed, model, cause):
+    limits = {"no room": {"reuse_bytes": 10**4}, "large pass": {"reuse_tokens": 100}}
+    local = loaded(model, **{"reuse_bytes": 10**8} | limits.get(cause, {}))
+    rolled_out(local, samples()[1:] if cause == "another reply" else samples())
+    fresh = loaded(model)
+    if cause == "new weights":
+        for each in (local, fresh):
+            next(each.runner.model.base_model.layers.parameters()).data *= 2
+            each.weights_changed(1)
+    assert gradient_of(local).equal(gradient_of(fresh))
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3", "mistral"])
+@pytest.mark.parametrize("lora", [None, LORA])
+def test_packed_layers_equal_the_layers_one_by_one(kernels, family, lora):
+    biases = {"attention_bias": True, "mlp_bias": True} if family == "llama" else {}
+    folder = tiny.save("m", family, **WIDE, **biases)
+    found = []
+    for packed in (False, True):
+        runner = loaded(folder, lora=lora, packed=packed).runner
+        with torch.inference_mode():
+            if packed:
+                runner.pack()
+            logits = [runner.rows.join([each.ids[:53] for each in samples()], [12] * 6, 1000)]
+            logits += [runner.rows.advance([(i, 7)] + [(i,)] * 5) for i in range(6)]
+        found.append(torch.stack(logits))
+        assert (runner._packed_layers is not None) == packed
+    assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("hidden_size", [24, 96])
+@torch.inference_mode()
+def test_a_reply_that_was_sampled_is_cached_for_the_next_turn(kernels, hidden_size):
+    shapes = {"hidden_size": hidden_size, "head_dim": hidden_size // 4}
+    stock, rows = tiny.model("llama", **shapes), load(tiny.save("m", "llama", **shapes)).runner.rows
+    replies = [(7, 8, 9, 10), (7, 8, 11, 12)]
+    rows.join([(5, 6)] * 2, [9, 4], 1000)
+    rows.advance(replies)
+    rows.keep([])
+    assert rows.cache.size == 8
+    prompts = [(5, 6, *reply, 13) for reply in replies]
+    expected = stock(torch.tensor(prompts)).logits[:, -1]
+    assert_close(rows.join(prompts, [1, 1], 1000), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_a_second_step_takes_no_new_buffers(installed, model, monkeypatch):
@@ -141,6 +230,39 @@ def test_buffers_are_freed_where_memory_is_short(installed, model):
     gradient_of(local)
     local.forget()
     assert not local.runner._memory._free
+
+
+def test_the_plan_reuses_activations_only_where_it_can(installed, model, monkeypatch):
+    def plan(**options):
+        return LocalModel(model, ComputeOptions("cpu", memory=2, learns=True, **options)).plan
+
+    assert plan(has_rollouts=True).reuse_bytes == 5e8
+    assert not plan().reuse_bytes and not plan(has_rollouts=True, needs_critic=True).reuse_bytes
+    monkeypatch.setattr(selfcheck, "objection_to_sampling_and_steps", lambda: "they are broken")
+    assert not plan(has_rollouts=True).reuse_bytes
+
+
+@pytest.mark.slow
+def test_a_run_makes_no_forward_pass_of_its_own(installed, model, monkeypatch):
+    learning, compute = [], layer.FusedLayer._compute_kept
+
+    def counted(self, inputs, kept):
+        learning.append(not inputs.options.samples and len(inputs.x) > 30)  # Not the self-check.
+        compute(self, inputs, kept)
+
+    monkeypatch.setattr(layer.FusedLayer, "_compute_kept", counted)
+    reusing = train(model, out="reusing", steps=1)
+    assert learning and not any(learning)
+    monkeypatch.setattr(planning, "REUSE_SHARE", 0)
+    computing = train(model, out="computing", steps=1)
+    assert any(learning)
+    found, expected = (Step.from_metrics(1, metrics_of(each)[1]) for each in (reusing, computing))
+    assert found.grad_norm == pytest.approx(expected.grad_norm, rel=1e-4)
+
+
+def metrics_of(result):
+    with RunFolder(result.run).database() as database:
+        return database.metrics()
 
 
 def test_only_training_with_an_open_dtype_gets_integers(monkeypatch):
@@ -178,6 +300,26 @@ def test_a_wrong_kernel_is_found_and_torch_takes_over(installed, model, broken, 
     assert local.plain_reason is None and not local.runner.has_kernels
     assert "differ" in local.runner.without_kernels
     assert all(w.requires_grad and w.grad is None for w in local.runner.model.parameters())
+
+
+@pytest.mark.parametrize(
+    ("module", "broken", "spoiled", "cause"),
+    [
+        (drawing, "draw", 5, "draw other tokens"),
+        (adamw, "adamw", 0, "AdamW"),
+        (activation_cache, "read_records", 0, "gradient differs"),
+    ],
+)
+def test_the_self_check_covers_the_rest(
+    installed, model, module, broken, spoiled, cause, monkeypatch
+):
+    def call(name, *arguments):
+        library.call(name, *arguments)
+        if name == broken:
+            arguments[spoiled].mul_(1.5)
+
+    monkeypatch.setattr(module, "call", call)
+    assert cause in load(model, learns=True, reuse_bytes=10**7).runner.without_kernels
 
 
 def test_without_the_kernels_a_run_says_so_once(without_kernels, model):

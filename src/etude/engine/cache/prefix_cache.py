@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
@@ -15,19 +15,23 @@ class KVSegment:
 
     start: int
     """The position of the first."""
+    ids: Ids
     records: Tensor
 
     def __len__(self) -> int:
-        return self.records.shape[0]
+        return len(self.ids)
 
 
 @dataclass(eq=False)
 class _Node:
-    ids: Ids
     segment: KVSegment
     parent: "_Node | None"
     children: dict[int, "_Node"] = field(default_factory=dict)
     used: int = 0
+
+    @property
+    def ids(self) -> Ids:
+        return self.segment.ids
 
 
 class PrefixCache:
@@ -49,9 +53,8 @@ class PrefixCache:
         known = sum(len(node.ids) for node in path)
         if known < len(ids):
             parent = path[-1] if path else None
-            node = _Node(
-                ids[known:], KVSegment(known, records_from(known)), parent, used=self._clock
-            )
+            segment = KVSegment(known, ids[known:], records_from(known))
+            node = _Node(segment, parent, used=self._clock)
             self._siblings(node)[ids[known]] = node
             self.size += len(node.ids)
 
@@ -89,16 +92,10 @@ class PrefixCache:
 
     def _split(self, node: _Node, at: int) -> _Node:
         """Puts the first `at` tokens into a new parent. Both halves stay in the same memory."""
-        start, records = node.segment.start, node.segment.records
-        head = _Node(
-            node.ids[:at], KVSegment(start, records[:at]), node.parent, {node.ids[at]: node}
-        )
-        self._siblings(head)[head.ids[0]] = head
-        node.ids, node.segment, node.parent = (
-            node.ids[at:],
-            KVSegment(start + at, records[at:]),
-            head,
-        )
+        start, ids, records = node.segment.start, node.ids, node.segment.records
+        head = _Node(KVSegment(start, ids[:at], records[:at]), node.parent, {ids[at]: node})
+        self._siblings(head)[ids[0]] = head
+        node.segment, node.parent = KVSegment(start + at, ids[at:], records[at:]), head
         return head
 
     def _drop(self, node: _Node) -> None:
@@ -107,7 +104,7 @@ class PrefixCache:
         # What was split from it moves out, or the memory would not be freed.
         memory, above = node.segment.records.untyped_storage().data_ptr(), node.parent
         while above and above.segment.records.untyped_storage().data_ptr() == memory:
-            above.segment = KVSegment(above.segment.start, above.segment.records.clone())
+            above.segment = replace(above.segment, records=above.segment.records.clone())
             above = above.parent
 
     def _siblings(self, node: _Node) -> dict[int, _Node]:

@@ -28,8 +28,8 @@ class DecodeBackend(Protocol):
     def join(self, prompts: Sequence[list[KVSegment]], lengths: Sequence[int]) -> None:
         """Gets every row's prompt, the new rows' last, and how much each new row may sample."""
 
-    def sampled(self, row: int) -> Tensor:
-        """The records of the tokens that `advance` gave this row."""
+    def sampled(self, row: int, start: int) -> Tensor:
+        """A copy of the records of the tokens that `advance` gave this row, from `start` on."""
 
     def keep(self, rows: list[int]) -> None: ...
 
@@ -90,7 +90,7 @@ class TreeRunningBatch:
         self.cache.clear()
 
     def _sampled_from(self, row: int, start: int) -> Tensor:
-        return self._backend.sampled(row)[start - len(self._rows[row].prompt) :].clone()
+        return self._backend.sampled(row, start - len(self._rows[row].prompt))
 
     def _uncached(self, prompt: Ids) -> int:
         return len(prompt) - sum(map(len, self.cache.find(prompt)))

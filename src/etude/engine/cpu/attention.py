@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from etude.engine.cache.kv_layout import KVLayout
+from etude.engine.cpu.activation_cache import Integers
 from etude.engine.cpu.buffers import Buffers
 from etude.engine.cpu.library import call, matrix
 from etude.engine.forward.attention import AttentionVariant
@@ -22,14 +22,13 @@ NO_WINDOW = 2**30 - 1
 MOST_PARTS = 8
 """Into which the backward pass cuts a key head's work. Each has sums of its own."""
 
-Integers = NDArray[np.int64]
 _NUMBERS = struct.Struct("5qd")
 
 
 def fits_kernel(kv_layout: KVLayout) -> bool:
     return all(
         layer.variant.is_plain
-        and layer.key == layer.value
+        and layer.key == layer.value == kv_layout.layers[0].key
         and layer.key[1] <= MAX_HEAD_SIZE
         and layer.heads <= MAX_GROUP * layer.key[0]
         for layer in kv_layout.layers
@@ -38,7 +37,7 @@ def fits_kernel(kv_layout: KVLayout) -> bool:
 
 def runs_of(tree: PrefixTree, queries: Integers, offsets: Integers, stride: int) -> Integers:
     """A row for each unbranched stretch of nodes whose keys lie `stride` bytes apart: its offset,
-    length and position, and the range of `queries` that descend from it."""
+    length, position and spread, and the range of `queries` that descend from it."""
     ends = np.array(tree.ends)
     breaks = (ends[1:] != ends[:-1]) | (np.diff(offsets) != stride)
     starts = np.flatnonzero(np.concatenate([[True], breaks]))
@@ -46,30 +45,40 @@ def runs_of(tree: PrefixTree, queries: Integers, offsets: Integers, stride: int)
         offsets[starts],
         np.diff(starts, append=len(ends)),
         np.array(tree.positions)[starts],
+        np.ones_like(starts),
         np.searchsorted(queries, starts),
         np.searchsorted(queries, ends[starts]),
     ]
     return np.stack(columns, 1)
 
 
+def window_of(variant: AttentionVariant) -> int:
+    return min(variant.window or NO_WINDOW, NO_WINDOW)
+
+
 def _arguments(
     states: Sequence[Tensor], places: Sequence[int], key_heads: int, variant: AttentionVariant
 ) -> bytes:
     """`struct Attention`: its matrices, and then the keys' and values' addresses and stride."""
-    window = min(variant.window or NO_WINDOW, NO_WINDOW)
-    numbers = _NUMBERS.pack(*places, key_heads, window, variant.scale)
+    numbers = _NUMBERS.pack(*places, key_heads, window_of(variant), variant.scale)
     return b"".join([*map(matrix, states), numbers])
 
 
 class CachedLayout:
     """For prefill and decoding. The runs' offsets are addresses of records, which the caller keeps
-    alive, and each token's key and value are first written to its own address."""
+    alive, and each token's key and value are first written to its place: an address and a spread.
+    `nodes` are the tokens' own in the activation cache."""
 
     def __init__(
-        self, kv_layout: KVLayout, runs: Integers, positions: Tensor, addresses: Integers
+        self,
+        kv_layout: KVLayout,
+        runs: Integers,
+        positions: Tensor,
+        places: Integers,
+        nodes: Integers,
     ) -> None:
-        self._kv_layout, self._positions = kv_layout, positions
-        self._runs, self._addresses = torch.from_numpy(runs), torch.from_numpy(addresses)
+        self._kv_layout, self._positions, self._runs = kv_layout, positions, torch.from_numpy(runs)
+        self.places, self.nodes = torch.from_numpy(places), nodes
         self._layer = 0
 
     @classmethod
@@ -80,13 +89,19 @@ class CachedLayout:
         queries: Sequence[int],
         places: Sequence[int],
         sources: Sequence[Tensor],
+        nodes: Integers,
     ) -> "CachedLayout":
         """`places` says where each node lies among the records of `sources`."""
         stride = 4 * kv_layout.width
         records = [source.data_ptr() + stride * np.arange(len(source)) for source in sources]
-        addresses, nodes = np.concatenate(records)[list(places)], np.array(queries)
-        positions = torch.from_numpy(np.array(tree.positions)[nodes])
-        return cls(kv_layout, runs_of(tree, nodes, addresses, stride), positions, addresses[nodes])
+        addresses, own = np.concatenate(records)[list(places)], np.array(queries)
+        return cls(
+            kv_layout,
+            runs=runs_of(tree, own, addresses, stride),
+            positions=torch.from_numpy(np.array(tree.positions)[own]),
+            places=np.column_stack([addresses[own], np.ones_like(own)]),
+            nodes=nodes[own],
+        )
 
     def forward(
         self, states: Sequence[Tensor], variant: AttentionVariant, out: Tensor, totals: Tensor
@@ -97,11 +112,18 @@ class CachedLayout:
         key_start, value_start = self._kv_layout.starts[layer]
         key_heads, size = self._kv_layout.layers[layer].key
         assert key.shape[1] == value.shape[1] == key_heads * size
-        call("write_cache", key, self._addresses, 4 * key_start)
-        call("write_cache", value, self._addresses, 4 * value_start)
+        call("write_cache", key, self.places, 4 * key_start, size)
+        call("write_cache", value, self.places, 4 * value_start, size)
+        call("attention", self.arguments(layer, query, out, totals))
+
+    def arguments(self, layer: int, query: Tensor, out: Tensor, totals: Tensor) -> bytes:
+        shape, (key_start, value_start) = (
+            self._kv_layout.layers[layer],
+            self._kv_layout.starts[layer],
+        )
         matrices = (query, out, totals, self._runs, self._positions)
         places = (4 * key_start, 4 * value_start, 4 * self._kv_layout.width)
-        call("attention", _arguments(matrices, places, key_heads, variant))
+        return _arguments(matrices, places, shape.key[0], shape.variant)
 
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, variant: AttentionVariant
@@ -156,7 +178,7 @@ class LearningLayout:
         assert key.shape == value.shape and len(key) == len(query) and key.stride(1) == 1
         stride = 4 * key.stride(0)
         if stride not in self._runs:
-            self._runs[stride] = torch.from_numpy(self._rows * [stride, 1, 1, 1, 1])
+            self._runs[stride] = torch.from_numpy(self._rows * [stride, 1, 1, 1, 1, 1])
         matrices = (query, out, totals, self._runs[stride], self._positions)
         key_heads = totals.shape[1] * key.shape[1] // query.shape[1]
         return _arguments(matrices, (key.data_ptr(), value.data_ptr(), stride), key_heads, variant)

@@ -10,6 +10,10 @@ from torch import Tensor
 ALIGNMENT = 64
 
 
+def aligned(size: int) -> int:
+    return size + -size % ALIGNMENT
+
+
 def allocate(size: int) -> Tensor:
     """So many bytes, from NumPy, which asks Linux for huge pages."""
     memory = np.empty(size + ALIGNMENT, np.uint8)

@@ -1,7 +1,7 @@
 """Decoding with the attention kernel. Prompts stay in the prefix cache, and nothing is padded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 
 import numpy as np
@@ -10,7 +10,9 @@ from torch import Tensor
 
 from etude.engine.cache.kv_layout import KVLayout
 from etude.engine.cache.prefix_cache import KVSegment
-from etude.engine.cpu.attention import CachedLayout, Integers
+from etude.engine.cache.running_batch import TreeRunningBatch
+from etude.engine.cpu.activation_cache import ROOT, ActivationCache, Integers
+from etude.engine.cpu.attention import CachedLayout
 from etude.engine.forward.cascade import Forward
 from etude.engine.forward.tree import Ids, PrefixTree
 
@@ -19,8 +21,13 @@ from etude.engine.forward.tree import Ids, PrefixTree
 class _Row:
     segments: list[KVSegment]
     own: Tensor
-    """Records for all that it may sample. They take memory only as they are written."""
-    length: int = 0
+    """Room for all that it may sample, in strips. It takes memory only as it is written."""
+    nodes: list[int] = field(default_factory=list)
+    """In the activation cache: that of its prompt's last token, and those of its own tokens."""
+
+    @property
+    def length(self) -> int:
+        return len(self.nodes) - 1
 
 
 @dataclass(frozen=True)
@@ -29,12 +36,14 @@ class _Arrangement:
 
     Attributes:
         shared: A run for each segment, whose last two numbers are places in `order`.
-        addresses, starts: For each place, its row's own records, and the position of the first.
+        addresses, spreads, starts: For each place, its row's own memory, how many tokens that has
+            room for, and the position of the first.
     """
 
     order: list[int]
     shared: Integers
     addresses: Integers
+    spreads: Integers
     starts: Integers
 
     @classmethod
@@ -45,12 +54,13 @@ class _Arrangement:
         runs: dict[int, list[int]] = {}
         for place, index in enumerate(order):
             for node, segment in zip(tree.paths[index], rows[index].segments, strict=True):
-                run = [segment.records.data_ptr(), len(segment), segment.start, place, 0]
+                run = [segment.records.data_ptr(), len(segment), segment.start, 1, place, 0]
                 runs.setdefault(node, run)[-1] = place + 1
         return cls(
             order=order,
             shared=np.array(list(runs.values())),
             addresses=np.array([rows[index].own.data_ptr() for index in order]),
+            spreads=np.array([rows[index].own.shape[0] for index in order]),
             starts=np.array([sum(map(len, rows[index].segments)) for index in order]),
         )
 
@@ -58,8 +68,8 @@ class _Arrangement:
 class KernelBackend:
     max_run = 32
 
-    def __init__(self, kv_layout: KVLayout, forward: Forward) -> None:
-        self._kv_layout, self._forward = kv_layout, forward
+    def __init__(self, kv_layout: KVLayout, forward: Forward, activations: ActivationCache) -> None:
+        self._kv_layout, self._forward, self._activations = kv_layout, forward, activations
         self.clear()
 
     def clear(self) -> None:
@@ -70,35 +80,81 @@ class KernelBackend:
         self._rows += [_Row([], self._kv_layout.empty(length)) for length in lengths]
         for row, segments in zip(self._rows, prompts, strict=True):
             row.segments = segments
+            if not row.nodes:
+                prompt = chain.from_iterable(segment.ids for segment in segments)
+                row.nodes = self._activations.extend(ROOT, prompt)[-1:]
         self._arrangement = None
 
-    def sampled(self, row: int) -> Tensor:
-        return self._rows[row].own[: self._rows[row].length]
+    def sampled(self, row: int, start: int) -> Tensor:
+        own, length, layout = self._rows[row].own, self._rows[row].length - start, self._kv_layout
+        (heads, size), field = layout.layers[0].key, layout.starts[0][1]
+        shape, spread = (length, 2 * len(layout.layers), heads, size), len(own)
+        records = layout.empty(length)
+        strips = own.as_strided(shape, (size, field * spread, size * spread, 1), start * size)
+        records.as_strided(shape, (layout.width, field, size, 1)).copy_(strips)
+        return records
 
     def keep(self, rows: list[int]) -> None:
         self._rows = [self._rows[row] for row in rows]
         self._arrangement = None
 
-    def advance(self, runs: Sequence[Ids]) -> Tensor:
+    def retract(self, counts: Sequence[int]) -> None:
+        for row, count in zip(self._rows, counts, strict=True):
+            del row.nodes[len(row.nodes) - count :]
+
+    def advance(self, runs: Sequence[Ids], wanted: Sequence[int] | None = None) -> Tensor:
+        """The logits after each row's `wanted` last tokens, or after its last."""
         self._arrangement = self._arrangement or _Arrangement.of(self._rows)
         arranged, order = self._arrangement, self._arrangement.order
         for row, run in zip(self._rows, runs, strict=True):
             assert row.length + len(run) <= row.own.shape[0]
-            row.length += len(run)
+            row.nodes += self._activations.extend(row.nodes[-1], run)
         sizes = np.array([len(runs[index]) for index in order])
         lengths = np.array([self._rows[index].length for index in order])
         firsts = np.concatenate([[0], sizes.cumsum()])  # Of each place, its first token.
         slots = np.arange(firsts[-1]) + np.repeat(lengths - firsts[1:], sizes)
 
-        shared = np.column_stack([arranged.shared[:, :3], firsts[arranged.shared[:, 3:]]])
-        own = [arranged.addresses, lengths, arranged.starts, firsts[:-1], firsts[1:]]
+        shared = np.column_stack([arranged.shared[:, :4], firsts[arranged.shared[:, 4:]]])
+        own = [
+            arranged.addresses,
+            lengths,
+            arranged.starts,
+            arranged.spreads,
+            firsts[:-1],
+            firsts[1:],
+        ]
         positions = torch.from_numpy(np.repeat(arranged.starts, sizes) + slots)
+        places = np.repeat(np.column_stack([arranged.addresses, arranged.spreads]), sizes, 0)
+        places[:, 0] += 4 * self._kv_layout.layers[0].key[1] * slots
         layout = CachedLayout(
             self._kv_layout,
             runs=np.concatenate([shared, np.column_stack(own)]),
             positions=positions,
-            addresses=np.repeat(arranged.addresses, sizes) + 4 * self._kv_layout.width * slots,
+            places=places,
+            nodes=np.array([node for i in order for node in self._rows[i].nodes[-len(runs[i]) :]]),
         )
         tokens = torch.tensor(list(chain.from_iterable(runs[index] for index in order)))
-        lasts = torch.from_numpy(firsts[1:][np.argsort(order)] - 1)
-        return self._forward(tokens, positions, layout, lasts)
+        ends = firsts[1:][np.argsort(order)]
+        if wanted is None:
+            at = ends - 1
+        else:
+            at = np.concatenate(list(map(np.arange, ends - wanted, ends)))
+        return self._forward(tokens, positions, layout, torch.from_numpy(at))
+
+
+class KernelBatch(TreeRunningBatch):
+    """It `TakesDrafts`."""
+
+    _backend: KernelBackend
+
+    def verify(self, runs: Sequence[Ids], drafts: Sequence[Ids]) -> Sequence[Tensor]:
+        runs = [run + draft for run, draft in zip(runs, drafts, strict=True)]
+        for row, run in zip(self._rows, runs, strict=True):
+            row.sampled += run
+        wanted = [1 + len(draft) for draft in drafts]
+        return self._backend.advance(runs, wanted).split_with_sizes(wanted)
+
+    def retract(self, counts: Sequence[int]) -> None:
+        for row, count in zip(self._rows, counts, strict=True):
+            del row.sampled[len(row.sampled) - count :]
+        self._backend.retract(counts)

@@ -9,15 +9,50 @@ from torch import Tensor
 from etude.engine.cpu.buffers import Buffers, shaped
 from etude.engine.cpu.library import call
 from etude.engine.cpu.product import Precision, product
+from etude.engine.forward.head import Head
+from etude.engine.forward.masks import PackedMasks
+from etude.engine.memory.plan import ComputePlan
 
 WORDS = 8192
 """In one product, so that copies to and from bfloat16 stay small."""
+KEPT_LOGITS, PASSING_LOGITS = 2**26, 2**24
+"""In a chunk, with a backward pass to follow and without."""
+
+
+@dataclass(frozen=True)
+class KernelHead(Head):
+    plan: ComputePlan
+    buffers: Buffers
+
+    def logprobs(
+        self,
+        hidden: Tensor,
+        rows: Tensor,
+        tokens: Tensor,
+        masks: PackedMasks | None,
+        temperature: float,
+        entropy: bool,
+    ) -> tuple[Tensor, Tensor | None]:
+        module, learns = self.model.get_output_embeddings(), torch.is_grad_enabled()
+        if type(module) is not torch.nn.Linear or module.bias is not None or self.softcap:
+            return super().logprobs(hidden, rows, tokens, masks, temperature, entropy)
+        logits = KEPT_LOGITS if learns else PASSING_LOGITS
+        head = ChunkedHead(
+            rows=rows,
+            tokens=tokens,
+            masks=None if masks is None else masks.bytes,
+            scale=self.scale / temperature,
+            chunk_rows=max(1, min(logits // module.out_features, self.plan.batch_tokens)),
+            precision=Precision.of(self.plan, learns),
+            buffers=self.buffers,
+        )
+        return head.logprobs(hidden.to(module.weight.dtype), module.weight, entropy)
 
 
 @dataclass(frozen=True)
 class ChunkedHead:
-    """One call of `forward.head.Head.logprobs`, a chunk of rows at a time. The last chunk's logits
-    are kept for the backward pass, and most passes have no other.
+    """One call of `KernelHead.logprobs`, a chunk of rows at a time. The last chunk's logits are
+    kept for the backward pass, and most passes have no other.
 
     Attributes:
         rows, tokens: The targets.
@@ -36,7 +71,8 @@ class ChunkedHead:
     def logprobs(
         self, hidden: Tensor, weight: Tensor, entropy: bool
     ) -> tuple[Tensor, Tensor | None]:
-        picked, entropies = _Logprobs.apply(hidden.contiguous(), weight, self, entropy)
+        learns = torch.is_grad_enabled()
+        picked, entropies = _Logprobs.apply(hidden.contiguous(), weight, self, entropy, learns)
         return picked, entropies[self.rows] if entropy else None
 
     def chunks(self, count: int) -> list[slice]:
@@ -69,7 +105,12 @@ def _logits_in(memory: Tensor, chunk: slice, weight: Tensor) -> Tensor:
 class _Logprobs(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, head: ChunkedHead, with_entropy: bool
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        head: ChunkedHead,
+        with_entropy: bool,
+        keeps_logits: bool,
     ) -> tuple[Tensor, Tensor | None]:
         size = 4 * min(len(hidden), head.chunk_rows) * len(weight)
         memory = head.buffers.take("logits", size)
@@ -82,6 +123,8 @@ class _Logprobs(torch.autograd.Function):
             inside, places = head.targets_in(chunk)
             picked[inside] = logits[places] * head.scale
         ctx.head, ctx.size, ctx.weight, ctx.kept = head, size, weight, [memory]
+        if not keeps_logits:
+            head.buffers.give("logits", ctx.kept.pop())
         ctx.save_for_backward(hidden, totals, entropies)
         return picked - totals[head.rows], entropies
 
@@ -110,7 +153,7 @@ class _Logprobs(torch.autograd.Function):
             logits.view(-1).index_add_(0, places[0] * len(weight) + places[1], gradient[inside])
             _backward_through_weight(head, logits, hidden[chunk], weight, of_hidden[chunk])
         head.buffers.give("logits", memory)
-        return of_hidden.to(hidden.dtype), None, None, None
+        return of_hidden.to(hidden.dtype), None, None, None, None
 
 
 def _backward_through_weight(

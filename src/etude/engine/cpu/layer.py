@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from etude.engine.cache.kv_layout import LayerShape
+from etude.engine.cpu.activation_cache import Records
 from etude.engine.cpu.attention import LearningLayout
 from etude.engine.cpu.buffers import Buffers, shaped
 from etude.engine.cpu.library import call
@@ -41,11 +42,13 @@ class PassOptions:
     Attributes:
         samples: Whether packed weights may be used.
         recomputes: Whether a layer keeps only its input for the backward pass.
+        records: Where sampling leaves its activations, or where learning finds them.
     """
 
     precision: Precision
     samples: bool = False
     recomputes: bool = False
+    records: Records | None = None
 
 
 class _Inputs(NamedTuple):
@@ -57,6 +60,8 @@ class _Inputs(NamedTuple):
 
 
 class _Activations(NamedTuple):
+    """In the order of a record in the activation cache, which layers.cpp writes too."""
+
     qkv: Tensor
     attended: Tensor
     middle: Tensor
@@ -67,22 +72,22 @@ class _Activations(NamedTuple):
 
 class _Norm:
     def __init__(self, module: Any, buffers: Buffers) -> None:
-        self._weight, self._epsilon, self._buffers = module.weight, module.variance_epsilon, buffers
+        self.weight, self.epsilon, self._buffers = module.weight, module.variance_epsilon, buffers
 
     def forward(self, x: Tensor, out: Tensor) -> Tensor:
-        call("rms_norm", x, self._weight, out, self._epsilon)
+        call("rms_norm", x, self.weight, out, self.epsilon)
         return out
 
     def backward(self, gradient: Tensor, x: Tensor, addend: Tensor | None, out: Tensor) -> Tensor:
-        parts = torch.empty(1 + len(x) // NORM_ROWS, len(self._weight), dtype=torch.float32)
-        call("rms_norm_backward", gradient, x, self._weight, addend, out, parts, self._epsilon)
-        self._buffers.add_to_gradient(self._weight, parts.sum(0))
+        parts = torch.empty(1 + len(x) // NORM_ROWS, len(self.weight), dtype=torch.float32)
+        call("rms_norm_backward", gradient, x, self.weight, addend, out, parts, self.epsilon)
+        self._buffers.add_to_gradient(self.weight, parts.sum(0))
         return out
 
 
 class FusedLayer:
-    def __init__(self, module: Any, shape: LayerShape, buffers: Buffers) -> None:
-        self.module, self._shape, self._buffers = module, shape, buffers
+    def __init__(self, index: int, module: Any, shape: LayerShape, buffers: Buffers) -> None:
+        self.index, self.module, self._shape, self._buffers = index, module, shape, buffers
         attention, mlp = module.self_attn, module.mlp
         self._qkv = Projection([attention.q_proj, attention.k_proj, attention.v_proj], buffers)
         self._out = Projection([attention.o_proj], buffers)
@@ -93,10 +98,16 @@ class FusedLayer:
         self._second_norm = _Norm(module.post_attention_layernorm, buffers)
         names = [name for name in ("q_norm", "k_norm") if hasattr(attention, name)]
         self._head_norms = [_Norm(getattr(attention, name), buffers) for name in names]
+        self.norms = [self._first_norm, self._second_norm, *self._head_norms]
         key_heads, size = shape.key
         self._state_widths = [shape.heads * size, key_heads * size, key_heads * size]
         self._rotated_heads = shape.heads + key_heads
         self._widths = (self._qkv.width, shape.heads * size, self._out.width, self._gate_up.width)
+
+    def token_bytes(self, dtype: torch.dtype) -> tuple[int, int]:
+        """Of a token's output, and of its activations."""
+        totals = 4 * self._shape.heads
+        return self._out.width * dtype.itemsize, sum(self._widths) * dtype.itemsize + totals
 
     def forward(
         self,
@@ -115,7 +126,18 @@ class FusedLayer:
         if trained or (hidden_states.requires_grad and torch.is_grad_enabled()):
             out: Tensor = _Layer.apply(self, *inputs, *trained)
             return out[None]
-        return self.compute(inputs, self.passing_activations(inputs.x))[None]
+        return self.output(inputs)[None]
+
+    def output(self, inputs: _Inputs) -> Tensor:
+        """Keeping nothing for a backward pass."""
+        records = inputs.options.records
+        if records is not None and not inputs.options.samples:
+            return records.read_output(self.index, torch.empty_like(inputs.x))
+        kept = self.passing_activations(inputs.x)
+        out = self.compute(inputs, kept)
+        if records is not None:
+            records.write(self.index, out, kept)
+        return out
 
     def passing_activations(self, x: Tensor) -> _Activations:
         named = zip(_Activations._fields, self._widths, strict=False)
@@ -168,8 +190,9 @@ class FusedLayer:
     ) -> Tensor:
         """Adds to the weights' gradients, uses up what was saved, and returns the input's."""
         if saved is None:
-            kept = self.passing_activations(inputs.x)
-            self._compute_kept(inputs, kept)
+            kept, records = self.passing_activations(inputs.x), inputs.options.records
+            if records is None or not records.read_kept(self.index, kept):
+                self._compute_kept(inputs, kept)
         else:
             kept = saved[0]
         of_middle = self._backward_through_mlp(gradient, kept, inputs.options.precision)
@@ -233,9 +256,9 @@ class _Layer(torch.autograd.Function):
         inputs = _Inputs._make(arguments[: len(_Inputs._fields)])
         ctx.layer, ctx.layout, ctx.options = layer, inputs.layout, inputs.options
         ctx.save_for_backward(inputs.x, inputs.cos, inputs.sin)
-        if inputs.options.recomputes:
+        if inputs.options.recomputes or inputs.options.records is not None:
             ctx.kept = [None]
-            return layer.compute(inputs, layer.passing_activations(inputs.x))
+            return layer.output(inputs)
         ctx.kept = [layer.kept_activations(inputs.x)]
         return layer.compute(inputs, ctx.kept[0][0])
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from etude.engine.cpu.library import call
+from etude.engine.memory.plan import ComputePlan
 
 SCRATCH_WORDS = 2**20
 MANY_ROWS = 256
@@ -23,6 +24,10 @@ class Precision(Enum):
     INT8 = 8
     """The same, but the weights have 8 bits. They must be packed."""
 
+    @classmethod
+    def of(cls, plan: ComputePlan, is_training: bool) -> "Precision":
+        return cls.INT16 if plan.int16 and is_training else cls.EXACT
+
 
 class _Scratch(threading.local):
     def __init__(self) -> None:
@@ -30,6 +35,11 @@ class _Scratch(threading.local):
 
 
 _scratch = _Scratch()
+
+
+def scratch_words() -> Tensor:
+    """Into which this thread's products pack their left side."""
+    return _scratch.words
 
 
 def product(
@@ -44,16 +54,16 @@ def product(
         else:
             out.copy_(a @ b.T)
     elif b.dtype == torch.uint8 or precision is not Precision.EXACT or len(a) <= MANY_ROWS:
-        call("product", a, b, addend, out, _scratch.words, precision.value)
+        call("product", a, b, addend, out, scratch_words(), precision.value)
     elif addend is None:
         torch.mm(a, b.T, out=out)
     else:
         torch.addmm(addend, a, b.T, out=out)
 
 
-def packed_bytes(weight: Tensor, precision: Precision) -> int:
+def packed_bytes(shape: tuple[int, ...], precision: Precision) -> int:
     size = ctypes.c_int64()
-    call("packed_bytes", *weight.shape, precision.value, ctypes.byref(size))
+    call("packed_bytes", *shape, precision.value, ctypes.byref(size))
     return size.value
 
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from etude.engine.cpu.buffers import Buffers
+from etude.engine.cpu.buffers import Buffers, aligned, allocate
 from etude.engine.cpu.product import Precision, pack, packed_bytes, product
-from etude.engine.forward.linear import FEW_ROWS, effective_weight, has_onednn, packed_linear
+from etude.engine.forward.linear import FEW_ROWS, has_adapter, has_onednn, packed_linear
 
 
 def base_of(module: Any) -> Any:
@@ -28,7 +28,7 @@ class _Adapter(NamedTuple):
 
 
 def _adapter_of(module: Any) -> _Adapter | None:
-    if base_of(module) is module or module.disable_adapters:
+    if not has_adapter(module):
         return None
     down, up = module.lora_A["default"].weight, module.lora_B["default"].weight
     return _Adapter(down, up, module.scaling["default"])
@@ -46,6 +46,10 @@ class Projection:
     """The layers' outputs lie side by side. Gradients are added straight to each weight's `grad`,
     and a frozen weight's are not computed."""
 
+    packed: Tensor | None
+    packed_bias: Tensor | None
+    _packed_by_torch: Callable[[Tensor], Tensor] | None
+
     def __init__(self, modules: Sequence[Any], buffers: Buffers) -> None:
         self._buffers = buffers
         ends = [0, *accumulate(base_of(module).out_features for module in modules)]
@@ -56,29 +60,50 @@ class Projection:
             for module, columns in self._parts
             if (bias := base_of(module).bias) is not None
         ]
-        self._packed: Tensor | None = None
-        self._packed_by_torch: Callable[[Tensor], Tensor] | None = None
+        self._first = base_of(modules[0])
+        self.unpack()
 
-    def pack(self, precision: Precision) -> None:
-        """For `sample`, until the weights change."""
-        modules = [module for module, _ in self._parts]
-        if (dtype := base_of(modules[0]).weight.dtype) == torch.float32:
-            weight = _joined([effective_weight(module) for module in modules])
-            self._packed = torch.empty(packed_bytes(weight, precision), dtype=torch.uint8)
-            pack(weight, self._packed, precision)
+    def packed_bytes(self, precision: Precision) -> int:
+        if self._first.weight.dtype != torch.float32:
+            return 0
+        return packed_bytes((self.width, self._first.in_features), precision)
+
+    @torch.no_grad()
+    def pack(self, precision: Precision, memory: Tensor) -> None:
+        """For `sample`, until the weights change. `memory` has `packed_bytes`."""
+        if (dtype := self._first.weight.dtype) == torch.float32:
+            self.packed = memory
+            pack(self._joined(merges=True), memory, precision)
+            if self._biases:
+                self.packed_bias = torch.zeros(self.width, dtype=dtype)
+                self._add_biases(self.packed_bias[None])
         elif has_onednn(dtype):  # Merged into bfloat16, most of an adapter would round away.
-            weight = _joined([base_of(module).weight for module in modules])
+            weight = self._joined(merges=False)
             self._packed_by_torch = packed_linear(weight, None, FEW_ROWS[-1] // 2)
 
+    def _joined(self, *, merges: bool) -> Tensor:
+        """The layers' weights as one matrix, which is good until the next call."""
+        first: Tensor = self._first.weight
+        if len(self._parts) == 1 and not (merges and has_adapter(self._parts[0][0])):
+            return first.detach()
+        joined = self._buffers.scratch("joined", self.width, first.shape[1], first.dtype)
+        for module, rows in self._parts:
+            weight, adapter = base_of(module).weight, _adapter_of(module)
+            if adapter and merges:
+                torch.addmm(weight, adapter.up, adapter.down, alpha=adapter.scale, out=joined[rows])
+            else:
+                joined[rows] = weight
+        return joined
+
     def unpack(self) -> None:
-        self._packed = self._packed_by_torch = None
+        self.packed = self.packed_bias = self._packed_by_torch = None
 
     def sample(
         self, x: Tensor, out: Tensor, precision: Precision, addend: Tensor | None = None
     ) -> None:
         """As `forward`, with the packed weights if there are any."""
-        if self._packed is not None:
-            product(x, self._packed, out, precision, addend)
+        if self.packed is not None:
+            product(x, self.packed, out, precision, addend)
         elif self._packed_by_torch is not None and len(x) <= FEW_ROWS[-1]:
             if addend is None:
                 out.copy_(self._packed_by_torch(x))
@@ -86,10 +111,8 @@ class Projection:
                 torch.add(addend, self._packed_by_torch(x), out=out)
             self._add_adapters(x, out)
         else:
-            return self.forward(x, out, precision, addend)
-        for bias, columns in self._biases:
-            out[:, columns] += bias
-        return None
+            self._multiply(x, out, precision, addend)
+        self._add_biases(out)
 
     def as_module(self, precision: Precision, x: Tensor) -> Tensor:
         """`sample`, in the place of one layer's `forward`."""
@@ -100,10 +123,18 @@ class Projection:
     def forward(
         self, x: Tensor, out: Tensor, precision: Precision, addend: Tensor | None = None
     ) -> None:
+        self._multiply(x, out, precision, addend)
+        self._add_biases(out)
+
+    def _multiply(
+        self, x: Tensor, out: Tensor, precision: Precision, addend: Tensor | None
+    ) -> None:
         for module, columns in self._parts:
             own = None if addend is None else addend[:, columns]
             product(x, base_of(module).weight, out[:, columns], precision, own)
         self._add_adapters(x, out)
+
+    def _add_biases(self, out: Tensor) -> None:
         for bias, columns in self._biases:
             out[:, columns] += bias
 
@@ -144,5 +175,10 @@ class Projection:
                 buffers.add_to_gradient(bias, gradient[:, columns].sum(0, dtype=torch.float32))
 
 
-def _joined(weights: list[Tensor]) -> Tensor:
-    return (torch.cat(weights) if len(weights) > 1 else weights[0]).detach()
+def pack_all(projections: Sequence[Projection], precision: Precision) -> None:
+    """Into one block of memory, which gets huge pages."""
+    sizes = [projection.packed_bytes(precision) for projection in projections]
+    rooms = list(map(aligned, sizes))
+    pieces = allocate(sum(rooms)).split(rooms)
+    for projection, piece, size in zip(projections, pieces, sizes, strict=True):
+        projection.pack(precision, piece[:size])

@@ -1,34 +1,32 @@
 """The fast path on the compiled kernels."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from etude.engine.cache.running_batch import DecodeBackend
+from etude.engine.cpu.activation_cache import ActivationCache, Records
 from etude.engine.cpu.attention import CachedLayout, LearningLayout
 from etude.engine.cpu.buffers import Buffers
-from etude.engine.cpu.decoding import KernelBackend
-from etude.engine.cpu.head import ChunkedHead, embed
+from etude.engine.cpu.decoding import KernelBackend, KernelBatch
+from etude.engine.cpu.head import KernelHead, embed
 from etude.engine.cpu.layer import FusedLayer, PassOptions, can_fuse
+from etude.engine.cpu.packed_layers import PackedLayers
 from etude.engine.cpu.product import Precision
-from etude.engine.cpu.projection import Projection
+from etude.engine.cpu.projection import Projection, pack_all
 from etude.engine.forward.attention import AttentionLayout
-from etude.engine.forward.linear import plain_linears
-from etude.engine.forward.masks import PackedMasks
+from etude.engine.forward.linear import adapted_linears
 from etude.engine.forward.patching import replaced
 from etude.engine.forward.tree import PrefixTree
 from etude.engine.forward.tree_runner import TreeRunner
 from etude.engine.memory.plan import ComputePlan, Keep
 
-PASSES_BEFORE_PACKING = 6
+PASSES_BEFORE_PACKING = 4
 """Packing costs about what it saves in this many passes of few tokens."""
 FEW_TOKENS = 256
-KEPT_LOGITS, PASSING_LOGITS = 2**26, 2**24
-"""In a chunk of the head, with a backward pass to follow and without."""
 
 
 class KernelRunner(TreeRunner):
@@ -36,44 +34,65 @@ class KernelRunner(TreeRunner):
     sampling, the products."""
 
     has_kernels = True
+    _is_packed: bool
+    _packed_layers: PackedLayers | None
 
     def __init__(self, model: Any, plan: ComputePlan) -> None:
-        super().__init__(model, plan)
         self._memory = Buffers()
-        self.rewire()
+        self._is_rollout = False
+        self._weight_bytes = sum(weight.nbytes for weight in model.parameters())
+        super().__init__(model, plan)
+        self._head = KernelHead(model, self._head.scale, self._head.softcap, plan, self._memory)
 
     def rewire(self) -> None:
-        super().rewire()
         model, buffers = self.model, self._memory
         self._layers: list[FusedLayer] = []
-        names = [name.removesuffix(".base_layer") for name in plain_linears(model)]
-        linears = list(map(model.get_submodule, names))
+        self._activations = ActivationCache(0, 1, 1, 1)
+        linears = adapted_linears(model)
         if can_fuse(model):
-            pairs = zip(model.base_model.layers, self.kv_layout.layers, strict=True)
-            self._layers = [FusedLayer(layer, shape, buffers) for layer, shape in pairs]
+            pairs = enumerate(zip(model.base_model.layers, self.kv_layout.layers, strict=True))
+            self._layers = [FusedLayer(index, *pair, buffers) for index, pair in pairs]
+            sizes = self._layers[0].token_bytes(model.dtype)
+            self._activations = ActivationCache(self.plan.reuse_bytes, len(self._layers), *sizes)
             linears = [module for module in linears if module is model.get_output_embeddings()]
         self._linears = {module: Projection([module], buffers) for module in linears}
         self._projections = [*self._linears.values()]
         self._projections += [each for layer in self._layers for each in layer.projections]
-        self._small_passes, self._packed = 0, False
+        self._unpack()
+        self.rows = KernelBatch(self, KernelBackend(self.kv_layout, self.logits, self._activations))
 
     def logits(
         self, tokens: Tensor, positions: Tensor, layout: AttentionLayout, at: Tensor | None = None
     ) -> Tensor:
-        precision = Precision.INT8 if self.plan.int8 else self._precision(self.is_rollout)
+        assert isinstance(layout, CachedLayout)
         if len(tokens) <= FEW_TOKENS:
             self._small_passes += 1
         pays = self.plan.packed and self._small_passes > PASSES_BEFORE_PACKING
-        if not self._packed and (pays or self.plan.int8):
-            for projection in self._projections:
-                projection.pack(precision)
-            self._packed = True
-        forwards = self._fused(PassOptions(precision, samples=True))
-        for module, projection in self._linears.items():
-            forwards[module] = partial(projection.as_module, precision)
+        if pays or self.plan.int8:
+            self.pack()
+
+        precision, records = self._sampling_precision, self._activations.to_write(layout.nodes)
+        forwards: dict[torch.nn.Module, Callable[..., Any]] = {
+            module: partial(projection.as_module, precision)
+            for module, projection in self._linears.items()
+        }
+        if self._packed_layers is None:
+            forwards |= self._fused(PassOptions(precision, samples=True, records=records))
         with replaced(forwards):
-            hidden = self._hidden(tokens, positions, layout)
+            hidden = self._sampled_states(tokens, positions, layout, records)
             return self._head.logits(hidden if at is None else hidden[at])
+
+    def _sampled_states(
+        self, tokens: Tensor, positions: Tensor, layout: CachedLayout, records: Records | None
+    ) -> Tensor:
+        if self._packed_layers is None:
+            return self._hidden(tokens, positions, layout)
+        body = self.model.base_model
+        x = body.embed_tokens(tokens)
+        cos, sin = body.rotary_emb(x, positions[None])
+        self._packed_layers.run(x, cos[0], sin[0], layout, records)
+        normed: Tensor = body.norm(x)
+        return normed
 
     def prefill_layout(
         self,
@@ -82,68 +101,71 @@ class KernelRunner(TreeRunner):
         places: Sequence[int],
         sources: Sequence[Tensor],
     ) -> AttentionLayout:
-        return CachedLayout.for_prefill(self.kv_layout, tree, queries, places, sources)
+        nodes = self._activations.nodes_of(tree)
+        return CachedLayout.for_prefill(self.kv_layout, tree, queries, places, sources, nodes)
 
-    def forget(self) -> None:
+    def pack(self) -> None:
+        """Lays the weights out for sampling, until `forget`."""
+        if self._is_packed:
+            return
+        precision = self._sampling_precision
+        pack_all(self._projections, precision)
+        self._is_packed = True
+        if self._layers and self.model.dtype == torch.float32:
+            self._packed_layers = PackedLayers(
+                self._layers, self.kv_layout, self._memory, precision
+            )
+
+    def _unpack(self) -> None:
         for projection in self._projections:
             projection.unpack()
-        self._small_passes, self._packed = 0, False
+        self._packed_layers = None
+        self._small_passes, self._is_packed = 0, False
+
+    def begin_rollout(self, keeps_activations: bool) -> None:
+        self._is_rollout = True
+        if keeps_activations and self._layers and self.plan.reuse_bytes:
+            self._memory.drop("activations")
+            self._activations.begin()
+
+    def end_rollout(self) -> None:
+        self._is_rollout = self._activations.is_recording = False
+        self._unpack()
+        super().forget()
+
+    def forget(self) -> None:
+        self._unpack()
+        self._activations.clear()
         # The plan does not expect learning's memory beside the packed weights.
-        weights = sum(weight.nbytes for weight in self.model.parameters())
-        if self.heap.is_short(more=weights):
+        if self.heap.is_short(more=self._weight_bytes):
             self.release()
         super().forget()
 
     def release(self) -> None:
         self._memory.clear()
+        self._activations.release()
 
-    def _precision(self, is_training: bool) -> Precision:
-        return Precision.INT16 if self.plan.int16 and is_training else Precision.EXACT
+    @property
+    def _sampling_precision(self) -> Precision:
+        return Precision.INT8 if self.plan.int8 else Precision.of(self.plan, self._is_rollout)
 
     def _fused(self, options: PassOptions) -> dict[torch.nn.Module, Callable[..., Any]]:
         return {layer.module: partial(layer.forward, options) for layer in self._layers}
 
-    def _tree_layout(self, tree: PrefixTree) -> AttentionLayout:
-        return LearningLayout(tree, self._memory)
-
-    def _scoring(self, tokens: int) -> AbstractContextManager[Any]:
-        recomputes = self.plan.keep_for(tokens) is Keep.INPUTS
+    @contextmanager
+    def _scoring(self, tree: PrefixTree) -> Iterator[AttentionLayout]:
+        learns = torch.is_grad_enabled()
+        may_reuse = learns and len(tree.tokens) <= self.plan.reuse_tokens
+        records = self._activations.to_read(tree) if may_reuse else None
+        if learns and records is None:  # The plan has room for one or the other.
+            self._activations.release()
+        recomputes = self.plan.keep_for(len(tree.tokens)) is Keep.INPUTS
         if recomputes:
             self._memory.drop("activations")
-        precision = self._precision(torch.is_grad_enabled())
-        forwards = self._fused(PassOptions(precision, recomputes=recomputes))
+        precision = Precision.of(self.plan, learns)
+        forwards = self._fused(PassOptions(precision, recomputes=recomputes, records=records))
         embedding = self.model.get_input_embeddings()
         if type(embedding) is torch.nn.Embedding:
             forwards[embedding] = partial(embed, embedding, self._memory)
-        stack = ExitStack()
-        if not self._layers:
-            stack.enter_context(super()._scoring(tokens))
-        stack.enter_context(replaced(forwards))
-        return stack
-
-    def _logprobs(
-        self,
-        hidden: Tensor,
-        rows: Tensor,
-        tokens: Tensor,
-        masks: PackedMasks | None,
-        temperature: float,
-        entropy: bool,
-    ) -> tuple[Tensor, Tensor | None]:
-        module, learns = self.model.get_output_embeddings(), torch.is_grad_enabled()
-        if type(module) is not torch.nn.Linear or module.bias is not None or self._head.softcap:
-            return super()._logprobs(hidden, rows, tokens, masks, temperature, entropy)
-        logits = KEPT_LOGITS if learns else PASSING_LOGITS
-        head = ChunkedHead(
-            rows=rows,
-            tokens=tokens,
-            masks=None if masks is None else masks.bytes,
-            scale=self._head.scale / temperature,
-            chunk_rows=max(1, min(logits // module.out_features, self.plan.batch_tokens)),
-            precision=self._precision(learns),
-            buffers=self._memory,
-        )
-        return head.logprobs(hidden.to(module.weight.dtype), module.weight, entropy)
-
-    def _decode_backend(self) -> DecodeBackend:
-        return KernelBackend(self.kv_layout, self.logits)
+        with nullcontext() if self._layers else self._within_budget(tree), replaced(forwards):
+            yield LearningLayout(tree, self._memory)

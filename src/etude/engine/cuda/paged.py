@@ -61,8 +61,8 @@ class PagedBackend:
             torch.cat(parts, out=line[: row.prompt + len(row.own)])
         self._table[: len(table), :longest] = table
 
-    def sampled(self, row: int) -> Tensor:
-        return self._rows[row].own[: self._rows[row].sampled]
+    def sampled(self, row: int, start: int) -> Tensor:
+        return self._rows[row].own[start : self._rows[row].sampled].clone()
 
     def keep(self, rows: list[int]) -> None:
         self._rows = [self._rows[row] for row in rows]

@@ -118,8 +118,8 @@ class CascadeBackend:
                 self._own[index, segment.start - row.shared :][: len(segment)] = segment.records
         self._bands = None
 
-    def sampled(self, row: int) -> Tensor:
-        return self._own[row, self._rows[row].private : self._rows[row].length]
+    def sampled(self, row: int, start: int) -> Tensor:
+        return self._own[row, self._rows[row].private + start : self._rows[row].length].clone()
 
     def keep(self, rows: list[int]) -> None:
         self._rows = [self._rows[row] for row in rows]

@@ -28,10 +28,20 @@ def plain_linears(model: torch.nn.Module) -> dict[str, torch.nn.Linear]:
     return {name: m for name, m in named if type(m) is torch.nn.Linear and ".lora_" not in name}
 
 
+def adapted_linears(model: torch.nn.Module) -> list[Any]:
+    """The same layers, each with its adapter if it has one."""
+    return [model.get_submodule(name.removesuffix(".base_layer")) for name in plain_linears(model)]
+
+
+def has_adapter(module: Any) -> bool:
+    """One that is switched on."""
+    return hasattr(module, "lora_A") and not module.disable_adapters
+
+
 def effective_weight(module: Any) -> Tensor:
     """A linear layer's weight, in float32 with its LoRA adapter if it has one that is on."""
     weight: Tensor = module.weight
-    if hasattr(module, "lora_A") and not module.disable_adapters:
+    if has_adapter(module):
         weight = weight.float() + module.get_delta_weight("default")
     return weight
 
@@ -64,12 +74,9 @@ class DecodingProducts:
         return replaced(self._forwards)
 
     def _layers(self, merge_adapters: bool) -> list[Any]:
-        layers = []
-        for name, module in plain_linears(self._model).items():
-            parent, _, own = name.rpartition(".")
-            merges = merge_adapters and own == "base_layer"
-            layers.append(self._model.get_submodule(parent) if merges else module)
-        return layers
+        if merge_adapters:
+            return adapted_linears(self._model)
+        return list(plain_linears(self._model).values())
 
 
 def has_onednn(dtype: torch.dtype) -> bool:

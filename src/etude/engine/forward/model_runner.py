@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -49,6 +49,18 @@ class RunningBatch(Protocol):
         """Drops every row and all that is cached."""
 
 
+@runtime_checkable
+class TakesDrafts(Protocol):
+    """A running batch that can try guessed tokens, and take back the wrong ones."""
+
+    def verify(self, runs: Sequence[Ids], drafts: Sequence[Ids]) -> Sequence[Tensor]:
+        """As `advance`, with a draft after each run. For each row, the logits after its run and
+        after each drafted token."""
+
+    def retract(self, counts: Sequence[int]) -> None:
+        """Each row loses so many of its last tokens."""
+
+
 class ModelRunner(torch.nn.Module, ABC):
     """Runs every forward pass of a transformers model: `rows` prefills and decodes for the
     scheduler, and `forward` gives the learner log-probabilities with gradients."""
@@ -60,9 +72,6 @@ class ModelRunner(torch.nn.Module, ABC):
     has_kernels = False
     without_kernels: str | None = None
     """Why not, if it takes the fast path on a CPU without the compiled kernels."""
-    is_rollout = False
-    """Whether it samples attempts to learn from, which may be rounded as learning is. Call `forget`
-    when this changes."""
 
     def __init__(self, model: Any, plan: ComputePlan) -> None:
         super().__init__()
@@ -143,6 +152,14 @@ class ModelRunner(torch.nn.Module, ABC):
 
     def rewire(self) -> None:
         """Call it after a weight or a module was replaced by another. No row may be running."""
+
+    def begin_rollout(self, keeps_activations: bool) -> None:
+        """What is sampled next is learned from, so it may be rounded as learning is, and its
+        activations may be kept for the learner. Call `forget` first."""
+
+    def end_rollout(self) -> None:
+        """As `forget`, but for those activations."""
+        self.forget()
 
     def release(self) -> None:
         """Frees the memory that passes keep for later ones, such as that of discarded gradients."""

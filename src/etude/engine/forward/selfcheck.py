@@ -15,6 +15,7 @@ from etude.core.text import describe
 from etude.engine.cpu import library
 from etude.engine.cpu.attention import fits_kernel
 from etude.engine.cpu.runner import KernelRunner
+from etude.engine.cpu.selfcheck import objection_to_sampling_and_steps
 from etude.engine.forward.attention import TREE_ATTENTION
 from etude.engine.forward.linear import plain_linears
 from etude.engine.forward.model_runner import ModelRunner
@@ -106,17 +107,20 @@ class _Trial:
             return missing
         if not fits_kernel(self._runner.kv_layout):
             return "they lack this model's kind of attention"
+        if reason := objection_to_sampling_and_steps():
+            return reason
         exact = replace(plan, int16=False, int8=False)
         if plan == exact:
             return self._objection_to_plan(plan, self._dtype)
-        reason = self._objection_to_plan(replace(exact, learns=False), self._dtype)
+        reason = self._objection_to_plan(replace(exact, learns=False, packed=False), self._dtype)
         return reason or self._objection_to_plan(plan, "int8" if plan.int8 else "int16")
 
     def _objection_to_plan(self, plan: ComputePlan, precision: str) -> str | None:
         runner = KernelRunner(self._model, plan)
-        runner.is_rollout = True
+        runner.begin_rollout(keeps_activations=True)
         try:
             reason = self._objection_to_logits(runner, precision)
+            runner.end_rollout()
             if reason is None and plan.learns:
                 reason = self._objection_to_gradient(runner, precision)
             return reason
@@ -133,12 +137,15 @@ class _Trial:
     def _logprobs_of(self, logits: Tensor) -> Tensor:
         return logits[:, :-1].log_softmax(-1).gather(2, self._ids[:, -2:, None]).flatten()
 
-    @torch.inference_mode()
     def _objection_to_logits(self, runner: TreeRunner, precision: str) -> str | None:
         expected, prompts, reply = self._expected, self._prompts, self._reply
-        logits = [runner.rows.join(prompts, [len(reply)] * len(prompts), self._plan.cache_tokens)]
-        logits += [runner.rows.advance([(token,)] * len(prompts)).clone() for token in reply]
-        scored = runner(self._sequences, 1.0).logprobs
+        with torch.inference_mode():
+            lengths = [len(reply)] * len(prompts)
+            logits = [runner.rows.join(prompts, lengths, self._plan.cache_tokens)]
+            if isinstance(runner, KernelRunner) and runner.plan.packed:
+                runner.pack()
+            logits += [runner.rows.advance([(token,)] * len(prompts)).clone() for token in reply]
+            scored = runner(self._sequences, 1.0).logprobs
         spread = expected.std(-1)
         sampling = (torch.stack(logits, 1) - expected).std(-1) / spread
         learning = (scored - self._logprobs_of(expected)).abs() / spread[:, :-1].flatten()
@@ -151,14 +158,15 @@ class _Trial:
 
     def _objection_to_gradient(self, runner: TreeRunner, precision: str) -> str | None:
         """In the first linear layer, whose gradient has come through all the others."""
-        if (linear := next(iter(plain_linears(self._model.base_model).values()), None)) is None:
+        if not (linears := list(plain_linears(self._model.get_decoder()).values())):
             return None
-        with _training_only(self._model, linear.weight), torch.enable_grad():
+        weight = linears[0].weight
+        with _training_only(self._model, weight):
             loss = self._logprobs_of(self._stock_logits()).sum()
-            (expected,) = torch.autograd.grad(loss, linear.weight)
+            (expected,) = torch.autograd.grad(loss, weight)
             runner(self._sequences, 1.0).logprobs.sum().backward()
-            assert linear.weight.grad is not None
-            error = float((linear.weight.grad - expected).float().norm() / expected.float().norm())
+            assert weight.grad is not None
+            error = float((weight.grad - expected).float().norm() / expected.float().norm())
         if not error <= GRADIENT_FACTOR * TOLERANCE[precision]:
             return f"their gradient differs from the stock one by {error:.1%}"
         return None
@@ -171,7 +179,8 @@ def _training_only(model: Any, weight: Tensor) -> Iterator[None]:
         each.requires_grad_(False)
     weight.requires_grad_(True)
     try:
-        yield
+        with torch.enable_grad():
+            yield
     finally:
         weight.requires_grad_(False).grad = None
         for each in trained:

@@ -1,7 +1,7 @@
 """The fast path: sampling and learning on a prefix tree."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -41,7 +41,7 @@ class TreeRunner(ModelRunner):
         self.kv_layout = KVLayout()
         with torch.no_grad():  # A pass over one token shows it the layers' shapes.
             self._hidden(self.tensor([0]), self.tensor([0]), self.kv_layout)
-        self.rows = TreeRunningBatch(self, self._decode_backend())
+        self.rewire()
 
     def _score(
         self,
@@ -63,18 +63,7 @@ class TreeRunner(ModelRunner):
             predicting = self.tensor([node for node, _ in found])
             packed = PackedMasks([mask for _, mask in found], self.grammars.width, hidden.device)
         hidden = hidden.index_select(0, predicting)
-        return Scores(*self._logprobs(hidden, rows, tokens, packed, temperature, entropy))
-
-    def _logprobs(
-        self,
-        hidden: Tensor,
-        rows: Tensor,
-        tokens: Tensor,
-        masks: PackedMasks | None,
-        temperature: float,
-        entropy: bool,
-    ) -> tuple[Tensor, Tensor | None]:
-        return self._head.logprobs(hidden, rows, tokens, masks, temperature, entropy)
+        return Scores(*self._head.logprobs(hidden, rows, tokens, packed, temperature, entropy))
 
     def states(self, sequences: Sequence[TokenSequence], layers: Sequence[int] = ()) -> Tensor:
         hidden, nodes = self._on_tree(sequences, layers)
@@ -129,19 +118,20 @@ class TreeRunner(ModelRunner):
     ) -> tuple[Tensor, Tensor]:
         """Every node's state, and the node before each target."""
         tree = PrefixTree.of(_inputs(sequences))
-        layout = self._tree_layout(tree)
         tokens, positions = self.tensor(tree.tokens), self.tensor(tree.positions)
-        with self._scoring(len(tokens)):
+        with self._scoring(tree) as layout:
             hidden = self._hidden(tokens, positions, layout, layers)
         pairs = zip(sequences, tree.paths, strict=True)
         return hidden, self.tensor([path[i - 1] for each, path in pairs for i in each.targets])
 
-    def _tree_layout(self, tree: PrefixTree) -> AttentionLayout:
-        return TreeLayout(tree, self.model.device)
+    @contextmanager
+    def _scoring(self, tree: PrefixTree) -> Iterator[AttentionLayout]:
+        """A pass over a whole tree is made within this."""
+        with self._within_budget(tree):
+            yield TreeLayout(tree, self.model.device)
 
-    def _scoring(self, tokens: int) -> AbstractContextManager[Any]:
-        """A pass over a whole tree of so many tokens is made within this."""
-        return within_budget(self.model, self.plan, self.heap, tokens)
+    def _within_budget(self, tree: PrefixTree) -> AbstractContextManager[Any]:
+        return within_budget(self.model, self.plan, self.heap, len(tree.tokens))
 
     def _hidden(
         self, tokens: Tensor, positions: Tensor, layout: AttentionLayout, layers: Sequence[int] = ()

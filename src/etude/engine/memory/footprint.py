@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
+from etude.engine.cpu.layer import can_fuse
 from etude.engine.forward.experts import is_experts
 from etude.engine.weights.loading import Lora, add_lora
 
@@ -27,6 +28,8 @@ class Footprint:
     """Those that a pass copies in order to add an adapter to them."""
     largest_weight: int
     is_quantised: bool
+    is_fusable: bool
+    """Whether the CPU's kernels take its layers whole."""
     layers: int
     context: int | None
     cached: int
@@ -62,6 +65,7 @@ class Footprint:
         has_sinks = any(name.endswith(".sinks") for name, _ in model.named_parameters())
         spelled_out = has_sinks or getattr(config, "attn_logit_softcapping", None)
         chosen = setting("num_experts_per_tok", 1)
+        is_quantised = hasattr(model.config, "quantization_config")
         plain = cls(
             weights=sum(sizes),
             linear_weights=sum(shape[0] * shape[1] for shape in shapes),
@@ -69,7 +73,8 @@ class Footprint:
             adapter_weights=0,
             merged_weights=0,
             largest_weight=max(sizes),
-            is_quantised=hasattr(model.config, "quantization_config"),
+            is_quantised=is_quantised,
+            is_fusable=can_fuse(model) and not is_quantised,
             layers=layers,
             context=getattr(config, "max_position_embeddings", None),
             cached=layers * cached,

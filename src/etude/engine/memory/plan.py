@@ -48,6 +48,10 @@ class ComputePlan:
     """Whether learning and rollouts multiply on 16-bit integers, where the kernels do so."""
     int8: bool = False
     """Whether sampling uses a copy of the weights in 8 bits."""
+    reuse_bytes: int = 0
+    """For a rollout's activations, which spare the learner its forward pass on the kernels."""
+    reuse_tokens: int = 0
+    """The largest pass that fits beside those."""
 
     def capacity(self, keep: Keep) -> int:
         factors = {Keep.PRODUCTS: self.products_factor, Keep.INPUTS: self.inputs_factor}

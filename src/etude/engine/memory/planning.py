@@ -8,7 +8,7 @@ import torch
 
 from etude.core.errors import InputError
 from etude.engine.cache.running_batch import PREFILL_BUDGETS
-from etude.engine.cpu.library import has_quick_integers
+from etude.engine.cpu.library import has_quick_integers, is_available
 from etude.engine.memory.footprint import Footprint
 from etude.engine.memory.hardware import choose_device, choose_dtype, device_memory, host_memory
 from etude.engine.memory.plan import ComputePlan
@@ -22,6 +22,10 @@ BATCH_TOKENS = {"cpu": 1152, "mps": 2048, "cuda": 16384}
 CACHE_SHARE = {"cpu": 1 / 4, "mps": 1 / 4, "cuda": 1.0}
 """Of the budget. The prefix cache grows to its limit, and a laptop has other work to do."""
 DECODE_ROWS = {"cpu": 64, "mps": 64, "cuda": 256}
+REUSE_SHARE = 1 / 4
+"""Of the budget, for a rollout's activations."""
+AMPLE_CACHE = 8192
+"""Tokens. The KV cache gives up for activations only the room that it has beyond them."""
 SHORTEST = 256
 """A plan that cannot take a sequence of so many tokens is of no use."""
 FOUR_BIT_BYTES = 0.5625
@@ -41,6 +45,8 @@ class ComputeOptions:
     batch_tokens: int | None = None
     four_bit: bool | None = False
     learns: bool = False
+    has_rollouts: bool = False
+    """Whether it learns from what it samples."""
     needs_start: bool = False
     """Whether the starting weights are needed beside the trained ones."""
     needs_critic: bool = False
@@ -99,11 +105,14 @@ def make_plan(model: Footprint, options: ComputeOptions) -> ComputePlan:
     )
 
 
-def expected_peak(model: Footprint, plan: ComputePlan, cached_tokens: int) -> float:
-    """The bytes of a training run whose passes are full, and that caches so many tokens."""
-    options = ComputeOptions(plan.device, plan.dtype, learns=True)
+def expected_peak(
+    model: Footprint, plan: ComputePlan, cached_tokens: int, rollout_tokens: float
+) -> float:
+    """The bytes of a training run whose passes are full, that caches so many tokens, and that has
+    so many in a step's rollouts."""
+    options = ComputeOptions(plan.device, plan.dtype, learns=True, int16=plan.int16)
     estimate = _MemoryEstimate(model, options, plan.memory or 0, plan.streamed, plan.four_bit)
-    return estimate.peak(plan, min(cached_tokens, plan.cache_tokens))
+    return estimate.peak(plan, min(cached_tokens, plan.cache_tokens), rollout_tokens)
 
 
 def _advice(failed: "_MemoryEstimate") -> str:
@@ -195,6 +204,21 @@ class _MemoryEstimate:
         return 2 * self.model.saved_bytes(self._size) / self.model.layers
 
     @property
+    def _inputs(self) -> float:
+        """A token's bytes in a pass that keeps only the layers' inputs."""
+        return self._working + self.model.layer_inputs * self._size
+
+    @property
+    def _products(self) -> float:
+        """The same with the products' outputs."""
+        return self._inputs + self.model.products * self._size
+
+    @property
+    def _packed(self) -> int:
+        """The weights as a rollout has them packed."""
+        return self.model.weights * (2 if self.options.int16 and self._is_fused else self._size)
+
+    @property
     def _leanest(self) -> float:
         """A token's bytes with every saving on."""
         offloads = self.options.device == "cuda"
@@ -205,6 +229,12 @@ class _MemoryEstimate:
         """Bytes for the square of a sequence's length: the masks, and one block's scores."""
         return (3 if self.options.device == "cpu" else self._size) + 6 * self.model.scored_heads
 
+    @property
+    def _is_fused(self) -> bool:
+        """Whether the layers will run on the CPU's kernels, which keep only products' outputs."""
+        is_plain = self.model.is_fusable and not self.four_bit and self.shards == 1
+        return is_plain and self.options.device == "cpu" and is_available()
+
     def least(self, tokens: int) -> float:
         """What one sequence of this length needs."""
         sampling = tokens * self._cached / USABLE
@@ -212,9 +242,17 @@ class _MemoryEstimate:
         learning = self._learning + activations / USABLE if self.options.learns else 0
         return self._resident + max(sampling, learning)
 
-    def peak(self, plan: ComputePlan, cached_tokens: int) -> float:
-        sampling = cached_tokens * self._cached + plan.packed * self.model.weights * self._size
-        learning = self._learning + plan.batch_tokens * self.model.saved_bytes(self._size)
+    def peak(self, plan: ComputePlan, cached_tokens: int, rollout_tokens: float) -> float:
+        model, size = self.model, self._size
+        saved = self._products if self._is_fused else model.saved_bytes(size)
+        reused = min(
+            plan.reuse_bytes, rollout_tokens * (model.products + model.layer_inputs) * size
+        )
+        packed = plan.packed * max(model.weights * size, self._packed + reused)
+        sampling = cached_tokens * self._cached + max(packed, reused)
+        learning = self._learning + max(
+            plan.batch_tokens * saved, reused + plan.batch_tokens * self._inputs
+        )
         return self._resident + max(sampling, learning)
 
     def plan(self) -> ComputePlan:
@@ -222,15 +260,15 @@ class _MemoryEstimate:
         idle = self.budget - self._resident
         cache = USABLE * idle
         room = USABLE * (idle - self._learning if options.learns else idle)
-        everything = model.saved_bytes(size)
-        inputs = self._working + model.layer_inputs * size
-        products = inputs + model.products * size
+        everything, products, inputs = model.saved_bytes(size), self._products, self._inputs
         longest = cache / self._cached
         # Prefill takes its memory from the share that the cache leaves.
         fitting = (1 - USABLE) * idle / PREFILL_BUDGETS / (self._working / 2 + self._cached)
         if options.learns:
             a, b = self._squared, self._leanest  # The longest solves a n² + b n = room.
             longest = min(longest, (math.sqrt(b * b + 4 * a * room) - b) / (2 * a))
+            if self._is_fused:  # So a full pass needs no more than this.
+                everything = max(products, min(everything, room / BATCH_TOKENS[device]))
             fitting = min(fitting, room / everything)
         # Packed weights may take only what the longest sequence leaves.
         rest = cache - USABLE * model.weights * size
@@ -238,11 +276,23 @@ class _MemoryEstimate:
         may_pack = device == "cpu" and not (self.four_bit or options.int8)
         packed = may_pack and rest > max(needed, cache / 2)
         cache = rest if packed else cache
+        cache = min(cache, CACHE_SHARE[device] * self.budget)
+        batch_tokens = options.batch_tokens or max(1, min(int(fitting), BATCH_TOKENS[device]))
+        reused = 0.0
+        is_alone = options.processes == 1 and not options.needs_critic
+        if self._is_fused and options.has_rollouts and is_alone:
+            # They lie in one block, so none of it is lost to fragments.
+            sampling = idle - packed * self._packed
+            ample = min(cache, max(AMPLE_CACHE * self._cached, needed))
+            learning = idle - self._learning - batch_tokens * inputs
+            most = REUSE_SHARE * min(self.budget, host_memory())
+            reused = max(0, min(sampling - ample / USABLE, learning, most))
+            cache = min(cache, max(ample, USABLE * (sampling - reused)))
         return ComputePlan(
             device,
             options.dtype,
-            batch_tokens=options.batch_tokens or max(1, min(int(fitting), BATCH_TOKENS[device])),
-            cache_tokens=int(min(cache, CACHE_SHARE[device] * self.budget) / self._cached),
+            batch_tokens=batch_tokens,
+            cache_tokens=int(cache / self._cached),
             decode_rows=DECODE_ROWS[device],
             memory=int(self.budget),
             products_factor=round(max(1, everything / products), 2),
@@ -256,4 +306,6 @@ class _MemoryEstimate:
             learns=options.learns,
             int16=options.int16,
             int8=options.int8,
+            reuse_bytes=int(reused),
+            reuse_tokens=math.ceil((idle - self._learning - reused) / inputs) if reused else 0,
         )

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection
+from typing import cast
 
 import torch
 
@@ -10,8 +11,9 @@ from etude.core.sampling import Finish
 from etude.engine.constrained.matcher import Matcher, only_token
 from etude.engine.cpu.drawing import draw as draw_with_kernel
 from etude.engine.forward.cascade import MAX_PRIVATE_PROMPT
-from etude.engine.forward.model_runner import ModelRunner
+from etude.engine.forward.model_runner import ModelRunner, TakesDrafts
 from etude.engine.forward.tree import Ids, count_nodes, shared_length
+from etude.engine.scheduling.drafting import drafts_for
 from etude.engine.scheduling.drawing import DrawnToken, SequenceState, draw
 
 JOINING_SHARE = 1 / 4
@@ -23,14 +25,16 @@ class Scheduler:
 
     Waiting sequences join the running batch in the order given, as rows and the KV cache allow, and
     leave as they finish. Memory for a sequence's longest reply is reserved when it joins, so none
-    is ever preempted.
+    is ever preempted for want of it.
 
     Tokens that a constraint forces are appended at once (jump-forward decoding). The model reads
     them with the prompt or with the token before them, and not at all if the reply ends with them.
+    Where few sequences run, a pass also tries drafted tokens (speculative decoding).
     """
 
     def __init__(self, runner: ModelRunner, stop_ids: Collection[int]) -> None:
         self._runner = runner
+        self._takes_drafts = isinstance(runner.rows, TakesDrafts)
         self._stop_ids = sorted(stop_ids)
         self._waiting: deque[SequenceState] = deque()
         self._running: list[SequenceState] = []
@@ -50,16 +54,24 @@ class Scheduler:
 
     def forget(self) -> None:
         """Frees all that was derived from the weights. Running sequences are prefilled again."""
+        self.preempt()
+        self._runner.forget()
+
+    def preempt(self) -> None:
+        """Puts the running sequences back into the queue. The runner must then drop its rows."""
         self._waiting.extendleft(reversed(self._running))
         self._running, self._stuck = [], None
-        self._runner.forget()
 
     @torch.inference_mode()
     def step(self) -> list[SequenceState]:
-        """Draws one token for every running sequence that the model has read to its end, and
+        """Draws a token or more for every running sequence that the model has read to its end, and
         returns the sequences that this finished."""
         self._remove_finished()
         rows, logits = self._runner.rows, []
+        if self._running and self._takes_drafts and not self._waiting:
+            drafts = drafts_for(self._running, rows.max_run)
+            if any(drafts):
+                return self._step_with_drafts(cast(TakesDrafts, rows), drafts)
         if self._running:
             logits.append(rows.advance([_next_run(each, rows.max_run) for each in self._running]))
         admitted = self._admit()
@@ -88,12 +100,33 @@ class Scheduler:
         drawing = [self._running[row] for row in ready]
         tokens = self._draw(all_logits, drawing)
         for sequence, token in zip(drawing, tokens, strict=True):
-            self._append(sequence, token)
-            if sequence.constraint is not None and not sequence.finish:
-                self._follow_constraint(sequence)
+            self._accept(sequence, token)
         finished += [sequence for sequence in drawing if sequence.finish]
         self._remove_finished()
         return finished
+
+    def _step_with_drafts(self, rows: TakesDrafts, drafts: list[Ids]) -> list[SequenceState]:
+        """Tokens are drawn as ever. While they follow the draft, the next logits are at hand."""
+        runs = [_next_run(each, self._runner.rows.max_run) for each in self._running]
+        wrong = []
+        for sequence, draft, logits in zip(
+            self._running, drafts, rows.verify(runs, drafts), strict=True
+        ):
+            start, right = sequence.computed, 0
+            while not sequence.finish and start + right == len(sequence.ids):
+                self._accept(sequence, self._draw(logits[right, None], [sequence])[0])
+                right = shared_length(tuple(sequence.ids[start:]), draft)
+            sequence.computed += right
+            wrong.append(len(draft) - right)
+        rows.retract(wrong)
+        finished = [sequence for sequence in self._running if sequence.finish]
+        self._remove_finished()
+        return finished
+
+    def _accept(self, sequence: SequenceState, token: DrawnToken) -> None:
+        self._append(sequence, token)
+        if sequence.constraint is not None and not sequence.finish:
+            self._follow_constraint(sequence)
 
     def _draw(self, logits: torch.Tensor, sequences: list[SequenceState]) -> list[DrawnToken]:
         if self._runner.has_kernels:

@@ -4,6 +4,7 @@ import math
 import time
 from dataclasses import replace
 
+from etude.config.train import TrainSettings
 from etude.core.attempt import Group
 from etude.evaluation.baselines import ample_tokens
 from etude.jobs.results import PlannedPhase, TrainEstimate
@@ -60,9 +61,12 @@ async def try_and_estimate(
     phases.append(PlannedPhase("Measuring and saving the result", closing))
 
     cached = max(len(job.splits.test), len(job.splits.validation)) * (start.prompt + start.reply)
+    rollouts = 0.0
+    if isinstance(settings := job.settings, TrainSettings):
+        rollouts = settings.prompts_per_step * (start.prompt + settings.samples * start.reply)
     return TrainEstimate(
         seconds=round(sum(phase.seconds for phase in phases), 1),
-        memory_gb=round(model.peak_memory(round(cached)) / 1e9, 1),
+        memory_gb=round(model.peak_memory(round(cached), rollouts) / 1e9, 1),
         method=job.settings.method,
         phases=[replace(phase, seconds=round(phase.seconds, 1)) for phase in phases],
     )

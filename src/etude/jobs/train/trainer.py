@@ -1,6 +1,7 @@
 """The part of a run that needs its model: load, measure, train, save, and measure again."""
 
 import gc
+import math
 import platform
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
@@ -95,7 +96,7 @@ async def _prepare(job: TrainJob, progress: Progress) -> AsyncIterator[_Prepared
         if not job.resumed:
             job = _with_defaults(job, model, progress)
             _check_space(job, model, progress)
-            progress.note(f"Training takes about {model.peak_memory(0) / 1e9:,.1f} GB of memory.")
+            progress.note(_memory_note(model))
         rollout_sampler = await backends.rollout_sampler_for(job, model, stack)
         learner, sampler = await backends.learner_for(job, model, progress)
         context = TrainContext(
@@ -158,6 +159,7 @@ async def _load(job: TrainJob, progress: Progress) -> LocalModel:
     options = replace(
         options_of(settings),
         learns=True,
+        has_rollouts=isinstance(settings, TrainSettings),
         needs_start=isinstance(settings, TrainSettings) and bool(settings.kl),
         needs_critic=settings.method in WITH_CRITIC,
         four_bit=settings.four_bit,
@@ -172,6 +174,14 @@ async def _load(job: TrainJob, progress: Progress) -> LocalModel:
     )
     require_same_model(job.folder, settings.model, job.record.fingerprint, model.fingerprint)
     return model
+
+
+def _memory_note(model: LocalModel) -> str:
+    least, most = model.peak_memory(), model.peak_memory(rollout_tokens=math.inf)
+    note = f"Training takes about {least / 1e9:,.1f} GB of memory"
+    if most - least < 1e8:
+        return f"{note}."
+    return f"{note}, or up to {most / 1e9:,.1f} GB with long rollouts."
 
 
 def _resumed_plan(job: TrainJob, options: ComputeOptions) -> ComputePlan | ComputeOptions:

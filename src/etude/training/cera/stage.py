@@ -67,7 +67,11 @@ class TeamStage:
         for agent, own in sorted(places.items()):
             await compute(team.use, agent)
             tasks, seed = [draw.tasks[place] for place in own], draw.seed + agent
-            made = await self._method.rollout(replace(draw, tasks=tasks, seed=seed))
+            await compute(team.model.begin_rollout)
+            try:
+                made = await self._method.rollout(replace(draw, tasks=tasks, seed=seed))
+            finally:
+                await compute(team.model.end_rollout)
             rollouts[agent] = dict(zip(own, made, strict=True))
         groups = [group for own in rollouts.values() for group in own.values()]
         sampling_seconds = time.perf_counter() - started

@@ -75,6 +75,14 @@ class DistributedLearner(Learner):
     def call_all(self, name: str, *arguments: Any) -> list[Any]:
         return self.call_each(name, [arguments] * self.size)
 
+    def begin_rollout(self, keeps_activations: bool) -> None:
+        """None are kept, since a group may be learned in another process than it was sampled."""
+        self.call_all("begin_rollout")
+
+    def end_rollout(self) -> None:
+        if not self.link.is_broken:
+            self.call_all("end_rollout")
+
     def batch(self, examples: Sequence[Example], loss: Loss, temperature: float) -> TrainBatch:
         return _DistributedBatch(self, examples, loss, temperature)
 

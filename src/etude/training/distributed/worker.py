@@ -55,6 +55,12 @@ class RankWorker:
     def sees(self, path: Path) -> bool:
         return path.exists()
 
+    def begin_rollout(self) -> None:
+        self.model.begin_rollout()
+
+    def end_rollout(self) -> None:
+        self.model.end_rollout()
+
     async def sample(self, requests: Sequence[Request]) -> list[list[Completion] | EtudeError]:
         async def one(request: Request) -> list[Completion] | EtudeError:
             try:

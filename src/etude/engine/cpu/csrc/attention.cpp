@@ -69,14 +69,14 @@ void attend_to_chunk(const Block& block, const Chunk& chunk, const float* in_lan
 void attend_to_run(const Block& block, const Run& run, const float* queries, Partial& sums) {
   constexpr Index KEYS = 32, AHEAD = 8;
   Index first = block.lane_of(run.first), lanes = block.lane_of(run.last) - first;
-  Index size = block.size, stride = block.all.stride;
-  for (Index key = 0; key < min(AHEAD, run.count); key++) block.prefetch(run.offset + key * stride);
+  Index size = block.size, stride = block.stride(run);
+  for (Index key = 0; key < min(AHEAD, run.count); key++) block.prefetch(run, key);
   for (Index start = 0; start < run.count; start += KEYS) {
-    Index count = min(KEYS, run.count - start), offset = run.offset + start * stride;
+    Index count = min(KEYS, run.count - start);
     alignas(64) float scores[LANES][KEYS] = {};
     for (Index key = 0; key < count; key++) {
-      if (start + key + AHEAD < run.count) block.prefetch(offset + (key + AHEAD) * stride);
-      const float* k = block.key(offset + key * stride);
+      if (start + key + AHEAD < run.count) block.prefetch(run, start + key + AHEAD);
+      const float* k = block.key(run, start + key);
       for (Index i = 0; i < lanes; i++) {
         const float* q = queries + (first + i) * size;
         Floats even{}, odd{};
@@ -109,7 +109,8 @@ void attend_to_run(const Block& block, const Run& run, const float* queries, Par
       float* values = sums.values + lane * size;
       for (Index at = 0; at < size; at += LANES) store(values + at, load(values + at) * fade);
     }
-    multiply(lanes, size, count, {scores[0], KEYS, 1}, block.value(offset), stride / 4, sums.values + first * size, size, true);
+    multiply(lanes, size, count, {scores[0], KEYS, 1}, block.value(run, start), stride / 4, sums.values + first * size,
+             size, true);
   }
 }
 
@@ -155,15 +156,6 @@ KERNEL attention(const Attention& all) {
   if (const char* broken = all.check()) return broken;
   parallel_for(all.blocks() * all.key_heads, [&](Index task) {
     attend_block(Block(all, task / all.key_heads, task % all.key_heads));
-  });
-  return nullptr;
-}
-
-// Copies each row of `states` to its address, moved on by `offset` bytes.
-KERNEL write_cache(const Matrix& states, const Matrix& addresses, Index offset) {
-  REQUIRE(states.is(FLOAT32, states.rows, states.columns) && addresses.is(INT64, 1, states.rows));
-  for_each_row(states.rows, 8 * states.columns, [&](Index row) {  // Each write may touch a new page.
-    memcpy((char*)*addresses.at<Index>(0, row) + offset, states.at(row), 4 * states.columns);
   });
   return nullptr;
 }

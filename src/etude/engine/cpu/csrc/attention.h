@@ -14,14 +14,17 @@ constexpr Index MAX_SIZE = 256;  // Of a head.
 constexpr Index WIDE = 2 * LANES;
 
 // Consecutive keys. Queries `first` to `last` see those of them that are not after their own position.
+//
+// With a `spread` of 1, each token has a record with all its layers and heads. With more, each head
+// of each layer has a strip with room for that many tokens, which is far quicker to read.
 struct Run {
-  Index offset, count, position, first, last;
+  Index offset, count, position, spread, first, last;
 };
 
 struct Attention {
   Matrix query, output;  // [tokens, heads * size]
   Matrix totals;         // [tokens, heads]: the log-sum-exp of the scores.
-  Matrix runs;           // [runs, 5]
+  Matrix runs;           // [runs, 6]
   Matrix positions;      // Of the queries.
   Index keys, values;    // Addresses. With a run's offset, each gives its first float32.
   Index stride;          // In bytes, from one key to the next.
@@ -37,7 +40,7 @@ struct Attention {
 
   const char* check() const {
     REQUIRE(query.is_real() && output.is_real(tokens(), query.columns) && totals.is(FLOAT32, tokens(), totals.columns));
-    REQUIRE(runs.is(INT64, runs.rows, 5) && positions.is(INT64, 1, tokens()) && window > 0 && window <= INT32_MAX / 2);
+    REQUIRE(runs.is(INT64, runs.rows, 6) && positions.is(INT64, 1, tokens()) && window > 0 && window <= INT32_MAX / 2);
     REQUIRE(key_heads > 0 && totals.columns > 0 && totals.columns % key_heads == 0 && group() <= BLOCK);
     REQUIRE(query.columns % totals.columns == 0 && size() <= MAX_SIZE);
     return nullptr;
@@ -72,13 +75,17 @@ struct Block {
   Index head_of(Index lane) const { return head * group + lane % group; }
   Row part(const Matrix& states, Index lane) const { return states.row(index[lane]).part(head_of(lane) * size, size); }
   float& total(Index lane) const { return *all.totals.at(index[lane], head_of(lane)); }
-  const float* key(Index offset) const { return (const float*)(all.keys + offset) + head * size; }
-  const float* value(Index offset) const { return (const float*)(all.values + offset) + head * size; }
+  Index stride(const Run& run) const { return run.spread == 1 ? all.stride : 4 * size; }
+  const float* state(Index field, const Run& run, Index index) const {
+    return (const float*)(run.offset + (field + 4 * head * size) * run.spread + index * stride(run));
+  }
+  const float* key(const Run& run, Index index) const { return state(all.keys, run, index); }
+  const float* value(const Run& run, Index index) const { return state(all.values, run, index); }
 
-  void prefetch(Index offset) const {
+  void prefetch(const Run& run, Index index) const {
     for (Index at = 0; at < size; at += CACHE_LINE / 4) {
-      __builtin_prefetch(key(offset) + at);
-      __builtin_prefetch(value(offset) + at);
+      __builtin_prefetch(key(run, index) + at);
+      __builtin_prefetch(value(run, index) + at);
     }
   }
 
@@ -105,7 +112,7 @@ struct Block {
     }
     Index skipped = max<Index>(0, lowest - all.window + 1 - run.position);
     run.count = min(run.count, highest + 1 - run.position) - skipped;
-    run.offset += skipped * all.stride;
+    run.offset += skipped * stride(run);
     run.position += skipped;
     return run;
   }
@@ -122,12 +129,12 @@ struct Chunk {
   template <class Function>
   void add(const Block& block, Run run, const Function& when_full) {
     constexpr Index AHEAD = 6;
-    for (; run.count > 0; run.count--, run.position++, run.offset += block.all.stride) {
+    for (; run.count > 0; run.count--, run.position++, run.offset += block.stride(run)) {
       if (count == 0) first_lane = BLOCK, last_lane = 0;
       first_lane = min(first_lane, block.lane_of(run.first) / WIDE * WIDE);
       last_lane = max(last_lane, round_up(block.lane_of(run.last), WIDE));
-      if (run.count > AHEAD) block.prefetch(run.offset + AHEAD * block.all.stride);
-      const float *key = block.key(run.offset), *value = block.value(run.offset);
+      if (run.count > AHEAD) block.prefetch(run, AHEAD);
+      const float *key = block.key(run, 0), *value = block.value(run, 0);
       for (Index at = 0, size = block.size, start = count * block.padded; at < size; at += LANES) {
         store(keys + start + at, load(key + at, size - at));
         store(values + start + at, load(value + at, size - at));

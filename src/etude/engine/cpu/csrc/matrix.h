@@ -46,11 +46,17 @@ struct Matrix {
   }
   bool is_real(Index height, Index width) const { return is(FLOAT32, height, width) || is(BFLOAT16, height, width); }
   bool is_real() const { return is_real(rows, columns); }
+  Index row_bytes() const { return (dtype == BFLOAT16 ? 2 : 4) * columns; }
 
   template <class Number = float>
   INLINE Number* at(Index row, Index column = 0) const {
     return (Number*)data + row * row_stride + column * column_stride;
   }
+
+  // Some columns of a float32 matrix.
+  Matrix part(Index start, Index width) const { return {(char*)at(0, start), rows, width, row_stride, column_stride, dtype}; }
+  // One row of an int64 matrix.
+  Matrix integers_of(Index index) const { return {(char*)at<Index>(index), 1, columns, 0, column_stride, dtype}; }
 
   INLINE Row row(Index index) const {
     bool is_bfloat16 = dtype == BFLOAT16;

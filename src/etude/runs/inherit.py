@@ -59,7 +59,8 @@ def answering_defaults(run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
         del found["max_tokens"]
     if str(given.get("base_url") or "").rstrip("/") not in ("", found.get("base_url")):
         found.pop("api_key_env", None)  # That key was given for the run's own endpoint.
-    if given.get("base_url") or given.keys() & {"device", "dtype"}:
+    is_on_cpu = given.get("device", "auto") in ("auto", "cpu")
+    if given.get("base_url") or not is_on_cpu or given.get("dtype") == "bfloat16":
         found.pop("quantization", None)
     if given.get("prompt_column"):
         found.pop("prompt_template", None)

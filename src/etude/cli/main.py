@@ -1,5 +1,6 @@
 """The `etude` command."""
 
+import gc
 import io
 import os
 import signal
@@ -49,6 +50,7 @@ def _fail(message: object, status: int) -> int:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(50_000)  # At Python's 700, a sixth of importing torch goes to the collector.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Schedulers stop jobs with it.
     try:
         status = run(sys.argv[1:])

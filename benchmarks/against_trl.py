@@ -65,27 +65,32 @@ def best_micro_batch(work: Workload) -> int:
     return min(seconds, key=seconds.__getitem__)
 
 
-def compare(work: Workload, micro_batch: int, steps: int, variants: list[str]) -> None:
+def compare(work: Workload, micro_batch: int | None, steps: int, variants: list[str]) -> None:
+    """Without a micro-batch TRL is left out, and the ratios are to etude's default."""
     with ExitStack() as stack:
         limit = stack.enter_context(Runner(floor, work))
-        trl = stack.enter_context(Runner(trl_steps, work, {"micro_batch": micro_batch}))
         etudes = {}
         for name in ["etude", *variants]:
             settings = VARIANTS.get(name, {})
             etudes[name] = stack.enter_context(Runner(etude_steps, work, settings))
-        floors = [limit.turn()]
-        for runner in (*etudes.values(), trl):
+        others = {}
+        if micro_batch is not None:
+            trl = Runner(trl_steps, work, {"micro_batch": micro_batch})
+            others[f"TRL, with micro-batches of {micro_batch}"] = stack.enter_context(trl)
+        runners, floors = others | etudes, [limit.turn()]
+        for runner in runners.values():
             runner.turn()
-        ours, theirs = {name: [runner.turn()] for name, runner in etudes.items()}, []
+        taken: dict[str, Steps] = {name: [] for name in runners}
+        for name, runner in etudes.items():
+            taken[name].append(runner.turn())
         for _ in range(steps):
             floors.append(limit.turn())
-            theirs.append(trl.turn())
-            for name, runner in etudes.items():
-                ours[name].append(runner.turn())
-    print(f"  TRL: {describe(theirs)}, micro-batches of {micro_batch}")
-    for name, own in ours.items():
-        print(f"  {name}: {describe(own)}, ratio {mean_seconds(theirs) / mean_seconds(own):.2f}")
-    print(describe_floor(floors, ours["etude"]), flush=True)
+            for name, runner in runners.items():
+                taken[name].append(runner.turn())
+    baseline = mean_seconds(next(iter(taken.values())))
+    for name, own in taken.items():
+        print(f"  {name}: {describe(own)}, ratio {baseline / mean_seconds(own):.2f}")
+    print(describe_floor(floors, taken["etude"]), flush=True)
 
 
 def main() -> None:
@@ -97,6 +102,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=2, help="TRL's; etude takes one more")
     parser.add_argument("--trl-micro-batch", type=int, nargs="+", help="one for each workload")
     parser.add_argument("--also", nargs="+", choices=VARIANTS, default=[])
+    parser.add_argument("--without-trl", action="store_true", help="to leave memory for --also")
     args = parser.parse_args()
     if not args.gsm8k.is_file():
         parser.error(f"{args.gsm8k} does not exist")
@@ -108,7 +114,8 @@ def main() -> None:
     for name, size in zip(args.workloads, sizes, strict=True):
         print(name, flush=True)
         work = Workload(name, str(args.gsm8k), args.model, args.lora)
-        compare(work, size or best_micro_batch(work), args.steps, args.also)
+        micro_batch = None if args.without_trl else size or best_micro_batch(work)
+        compare(work, micro_batch, args.steps, args.also)
 
 
 if __name__ == "__main__":

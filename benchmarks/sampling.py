@@ -39,7 +39,9 @@ def llama_cpp(gguf: Path, prompt: int, new: int, samples: int) -> float:
     return json.loads(line)["t"]
 
 
-async def measure(work: Workload, counts: list[int], names: list[str], ggufs: list[Path]) -> None:
+async def measure(
+    work: Workload, new: int, counts: list[int], names: list[str], ggufs: list[Path]
+) -> None:
     options = {"etude": ComputeOptions(), "int8": ComputeOptions(int8=True)}
     models = {
         name: await compute(LocalModel, work.model, options[name])
@@ -51,10 +53,7 @@ async def measure(work: Workload, counts: list[int], names: list[str], ggufs: li
         with quietly():
             stock = await compute(load_model, work.model, local.plan.device, local.plan.dtype)
     messages = tuple(Message.of(m["role"], m["content"]) for m in work.conversations()[0])
-    ids, new = (
-        torch.tensor([local.chat.encode(messages)], device=local.plan.device),
-        work.new_tokens,
-    )
+    ids = torch.tensor([local.chat.encode(messages)], device=local.plan.device)
 
     async def sample(model: LocalModel, samples: int) -> None:
         """As a server has it: the weights stay packed, and the prompt is new."""
@@ -90,6 +89,7 @@ def main() -> None:
     parser.add_argument("--gguf", type=Path, nargs="+", default=[], help="the model, for llama.cpp")
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
     parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--tokens", type=int, default=128, help="in each reply")
     args = parser.parse_args()
     for path in (args.gsm8k, *args.gguf):
         if not path.is_file():
@@ -99,7 +99,7 @@ def main() -> None:
     if args.gguf and not shutil.which("llama-batched-bench"):
         parser.error("llama.cpp's llama-batched-bench is not on the PATH")
     work = Workload("short", str(args.gsm8k), args.model)
-    asyncio.run(measure(work, args.samples, args.ways, args.gguf))
+    asyncio.run(measure(work, args.tokens, args.samples, args.ways, args.gguf))
 
 
 if __name__ == "__main__":

@@ -34,6 +34,18 @@ def _adapter_of(module: Any) -> _Adapter | None:
     return _Adapter(down, up, module.scaling["default"])
 
 
+class _Adapters(NamedTuple):
+    """Those of one projection.
+
+    Attributes:
+        down: All their first matrices, scaled, so that one product reads the input.
+        parts: Each with its rows of `down`, and its columns of the output.
+    """
+
+    down: Tensor
+    parts: list[tuple[_Adapter, slice, slice]]
+
+
 def _add_product(out: Tensor, a: Tensor, b: Tensor) -> None:
     """For adapters, which compute in float32 whatever the model does."""
     if out.dtype == a.dtype:
@@ -138,38 +150,51 @@ class Projection:
         for bias, columns in self._biases:
             out[:, columns] += bias
 
-    def _add_adapters(self, x: Tensor, out: Tensor) -> None:
+    def _adapters(self) -> _Adapters | None:
+        parts, start = [], 0
         for module, columns in self._parts:
             if adapter := _adapter_of(module):
-                low = (x.float() @ adapter.down.T).mul_(adapter.scale)
-                _add_product(out[:, columns], low, adapter.up.T)
+                parts.append((adapter, slice(start, start + len(adapter.down)), columns))
+                start += len(adapter.down)
+        if not parts:
+            return None
+        return _Adapters(torch.cat([each.down * each.scale for each, _, _ in parts]), parts)
+
+    def _add_adapters(self, x: Tensor, out: Tensor) -> None:
+        if adapters := self._adapters():
+            low = x.float() @ adapters.down.T
+            for adapter, ranks, columns in adapters.parts:
+                _add_product(out[:, columns], low[:, ranks], adapter.up.T)
 
     def backward_to_input(
         self, gradient: Tensor, out: Tensor, precision: Precision
-    ) -> dict[Any, Tensor]:
-        """Returns the gradient in each adapter's middle, for `backward_to_weights`."""
-        of_middles = {}
+    ) -> Tensor | None:
+        """Returns the gradient in the adapters' middles, for `backward_to_weights`."""
         for index, (module, columns) in enumerate(self._parts):
-            own = gradient[:, columns]
-            product(own, base_of(module).weight.T, out, precision, out if index else None)
-            if adapter := _adapter_of(module):
-                of_middles[module] = (own.float() @ adapter.up).mul_(adapter.scale)
-                _add_product(out, of_middles[module], adapter.down)
-        return of_middles
+            weight = base_of(module).weight
+            product(gradient[:, columns], weight.T, out, precision, out if index else None)
+        if (adapters := self._adapters()) is None:
+            return None
+        each = [gradient[:, columns].float() @ one.up for one, _, columns in adapters.parts]
+        of_low = torch.cat(each, 1)
+        _add_product(out, of_low, adapters.down)
+        return of_low
 
     def backward_to_weights(
-        self, x: Tensor, gradient: Tensor, of_middles: dict[Any, Tensor], precision: Precision
+        self, x: Tensor, gradient: Tensor, of_low: Tensor | None, precision: Precision
     ) -> None:
         buffers = self._buffers
         for module, columns in self._parts:
-            own, weight = gradient[:, columns], base_of(module).weight
-            if weight.requires_grad:
+            if (weight := base_of(module).weight).requires_grad:
                 total, is_new = buffers.gradient_of(weight)
-                product(own.T, x.T, total, precision, None if is_new else total)
-            if adapter := _adapter_of(module):
-                low = (x.float() @ adapter.down.T).mul_(adapter.scale)
-                buffers.add_to_gradient(adapter.up, (low.T @ own.float()).T)
-                buffers.add_to_gradient(adapter.down, of_middles[module].T @ x.float())
+                product(gradient[:, columns].T, x.T, total, precision, None if is_new else total)
+        if of_low is not None and (adapters := self._adapters()):
+            x = x.float()
+            low, of_down = x @ adapters.down.T, of_low.T @ x
+            for adapter, ranks, columns in adapters.parts:
+                of_up = low[:, ranks].T @ gradient[:, columns].float()
+                buffers.add_to_gradient(adapter.up, of_up.T)
+                buffers.add_to_gradient(adapter.down, of_down[ranks] * adapter.scale)
         for bias, columns in self._biases:
             if bias.requires_grad:
                 buffers.add_to_gradient(bias, gradient[:, columns].sum(0, dtype=torch.float32))

@@ -52,8 +52,9 @@ def floor(report: Report, folder: Path, work: Workload) -> None:
 
     reading = projections(read, len(prompts)) + attention(read)
     decoding = projections(sampled, len(sampled)) + attention(sampled)
-    # Backward takes twice the forward pass, less the gradients of weights that LoRA freezes.
-    learning = 3 * (reading + decoding)
+    # Sampling has made the forward pass. Backward takes twice that, less the gradients of weights
+    # that LoRA freezes.
+    learning = 2 * (reading + decoding)
     if work.lora:
         learning -= projections(read + sampled, len(prompts) + len(sampled))
 

@@ -174,6 +174,31 @@ def test_the_gated_mlp(dtype):
         assert near(gate_up, leaf.grad, CLOSE[dtype])
 
 
+@pytest.mark.parametrize("rounds", [False, True])
+def test_records_are_read_as_they_were_written(rounds):
+    for draw in seeded(20):
+        rows, width = draw.choice(SIZES[1:6]), draw.choice(SIZES)
+        states = torch.randn(rows, width + 1)[:, :width] * 10.0 ** draw.randint(-9, 9)
+        size = 4 + 2 * width if rounds else 4 * width
+        records = [torch.zeros(8 + size, dtype=torch.uint8) for _ in range(rows - 1)]
+        addresses = torch.tensor([0, *(record.data_ptr() for record in records)])
+        found = torch.ones(rows, width)
+        call("write_records", states, addresses, 8, rounds)
+        call("read_records", found, addresses, 8, rounds)
+        allowed = rounds * 1.6e-5 * states.abs().amax(1, keepdim=True)
+        assert ((found - states).abs() <= allowed)[1:].all() and (found[0] == 1).all()
+        assert not any(record[:8].any() for record in records)
+
+
+@pytest.mark.parametrize("value", [0, math.nan, math.inf])
+def test_a_rounded_record_keeps_zeros_and_what_is_not_finite(value):
+    states, record = torch.zeros(1, 19), torch.empty(42, dtype=torch.uint8)
+    states[0, 2] = value
+    for kernel in ("write_records", "read_records"):
+        call(kernel, states, torch.tensor([record.data_ptr()]), 0, True)
+    assert states.isnan().all() if value else not states.any()
+
+
 def test_bfloat16_is_rounded_as_torch_rounds_it():
     ties = torch.tensor([0x3F808000, 0x3F818000, 0x7F7FFFFF], dtype=torch.int32).view(torch.float32)
     x = torch.cat([ties, torch.tensor([math.inf, math.nan]), torch.randn(100)])[None]

@@ -170,6 +170,16 @@ def test_a_rollouts_activations_give_the_same_gradient(kernels, family, lora, dt
         assert computed == again
 
 
+@pytest.mark.parametrize("family", ["llama", "qwen2"])
+def test_rounded_activations_add_little_to_the_integers_error(installed, family):
+    folder = tiny.save("m", family, **WIDE)
+    expected, local = gradient_of(loaded(folder)), loaded(folder, int16=True, reuse_bytes=10**8)
+    rolled_out(local, samples())
+    without = error(gradient_of(loaded(folder, int16=True)), expected)
+    assert error(gradient_of(local), expected) < 1.2 * without
+    assert local.runner._activations._nodes
+
+
 @pytest.mark.parametrize("cause", ["new weights", "no room", "large pass", "another reply"])
 def test_activations_that_do_not_hold_are_not_used(installed, model, cause):
     limits = {"no room": {"reuse_bytes": 10**4}, "large pass": {"reuse_tokens": 100}}

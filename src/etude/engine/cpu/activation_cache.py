@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +20,18 @@ ROOT, MISSING = -1, -2
 Integers = NDArray[np.int64]
 
 
+class Field(NamedTuple):
+    """One of a layer's results. Rounded, it takes a scale and 16-bit integers."""
+
+    width: int
+    dtype: torch.dtype
+    is_rounded: bool
+
+    @property
+    def size(self) -> int:
+        return aligned(4 + 2 * self.width if self.is_rounded else self.width * self.dtype.itemsize)
+
+
 @dataclass(frozen=True)
 class Records:
     """The addresses of one pass's tokens, with a row for each layer. A 0 leaves a token out.
@@ -25,32 +39,32 @@ class Records:
     Attributes:
         outputs: Of the layers' outputs.
         kept: Of all else that a backward pass needs. The later layers may have no row.
+        fields: For the output and each that is kept: its offset, and whether it is rounded.
         memory: In which they lie, so that it outlives them.
     """
 
     outputs: Tensor
     kept: Tensor
+    fields: Sequence[tuple[int, int]]
     memory: Tensor
 
     def write(self, layer: int, output: Tensor, kept: Sequence[Tensor]) -> None:
-        call("write_records", output, self.outputs[layer], 0)
+        call("write_records", output, self.outputs[layer], *self.fields[0])
         self._copy("write_records", layer, kept)
 
     def read_output(self, layer: int, into: Tensor) -> Tensor:
-        call("read_records", into, self.outputs[layer], 0)
+        call("read_records", into, self.outputs[layer], *self.fields[0])
         return into
 
     def read_kept(self, layer: int, into: Sequence[Tensor]) -> bool:
         """False if they must be computed again."""
         return self._copy("read_records", layer, into)
 
-    def _copy(self, kernel: str, layer: int, fields: Sequence[Tensor]) -> bool:
+    def _copy(self, kernel: str, layer: int, states: Sequence[Tensor]) -> bool:
         if layer >= len(self.kept):
             return False
-        offset = 0
-        for field in fields:
-            call(kernel, field, self.kept[layer], offset)
-            offset += field.shape[1] * field.itemsize
+        for own, field in zip(states, self.fields[1:], strict=True):
+            call(kernel, own, self.kept[layer], *field)
         return True
 
 
@@ -63,12 +77,15 @@ class ActivationCache:
     further tokens are missing. All this depends on the rollout alone, so a resumed run repeats.
     """
 
-    def __init__(self, size: int, layers: int, output_bytes: int, kept_bytes: int) -> None:
-        self._layers = layers
-        self._slot_bytes = aligned(kept_bytes)
-        self._slot_count = size // self._slot_bytes
-        slots, places = np.divmod(np.arange(layers), self._slot_bytes // output_bytes)
-        self._output_slots, self._output_offsets = slots, places * output_bytes
+    def __init__(self, size: int, layers: int, fields: Sequence[Field]) -> None:
+        """The first of `fields` is a layer's output."""
+        output, *kept = fields
+        *offsets, self._slot_bytes = accumulate((field.size for field in kept), initial=0)
+        pairs = zip([0, *offsets], fields, strict=True)
+        self._fields = [(offset, int(field.is_rounded)) for offset, field in pairs]
+        self._layers, self._slot_count = layers, size // self._slot_bytes
+        slots, places = np.divmod(np.arange(layers), self._slot_bytes // output.size)
+        self._output_slots, self._output_offsets = slots, places * output.size
         self._outputs_width = int(slots[-1]) + 1
         self._capacity = self._slot_count // self._outputs_width
         self._memory: Tensor | None = None
@@ -159,5 +176,6 @@ class ActivationCache:
         return Records(
             outputs=torch.from_numpy(np.ascontiguousarray(outputs * is_wanted)),
             kept=torch.from_numpy(np.ascontiguousarray(slots[self._outputs_width :] * is_wanted)),
+            fields=self._fields,
             memory=self._memory,
         )

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 ALIGNMENT = 64
+GRADIENT_BLOCK = 2**26
+"""Gradients share blocks of so many bytes, since small ones would get no huge pages."""
 
 
 def aligned(size: int) -> int:
@@ -37,6 +39,7 @@ class Buffers:
         self._free: dict[str, list[Tensor]] = defaultdict(list)
         self._scratch: dict[str, tuple[Tensor, Tensor]] = {}
         self._gradients: dict[Tensor, Tensor] = {}
+        self._block = torch.empty(0, dtype=torch.uint8)
 
     def take(self, name: str, size: int) -> Tensor:
         """At least so many bytes, which are the caller's until it gives them back."""
@@ -70,7 +73,10 @@ class Buffers:
         dtype = weight.grad_dtype or weight.dtype
         gradient = self._gradients.get(weight)
         if gradient is None or gradient.dtype != dtype:
-            gradient = shaped(allocate(weight.numel() * dtype.itemsize), weight.shape, dtype)
+            size = aligned(weight.numel() * dtype.itemsize)
+            if len(self._block) < size:
+                self._block = allocate(max(size, GRADIENT_BLOCK))
+            gradient, self._block = shaped(self._block, weight.shape, dtype), self._block[size:]
         weight.grad = self._gradients[weight] = gradient
         return gradient, True
 

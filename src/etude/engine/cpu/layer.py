@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from etude.engine.cache.kv_layout import LayerShape
-from etude.engine.cpu.activation_cache import Records
+from etude.engine.cpu.activation_cache import Field, Records
 from etude.engine.cpu.attention import LearningLayout
 from etude.engine.cpu.buffers import Buffers, shaped
 from etude.engine.cpu.library import call
@@ -104,10 +104,16 @@ class FusedLayer:
         self._rotated_heads = shape.heads + key_heads
         self._widths = (self._qkv.width, shape.heads * size, self._out.width, self._gate_up.width)
 
-    def token_bytes(self, dtype: torch.dtype) -> tuple[int, int]:
-        """Of a token's output, and of its activations."""
-        totals = 4 * self._shape.heads
-        return self._out.width * dtype.itemsize, sum(self._widths) * dtype.itemsize + totals
+    def fields(self, dtype: torch.dtype, rounds: bool) -> list[Field]:
+        """Its output and activations. Queries and keys are never rounded, since the scores that
+        the backward pass makes from them must agree with the totals."""
+        qkv, *others = self._widths
+        return [
+            Field(self._out.width, dtype, rounds),
+            Field(qkv, dtype, False),
+            *(Field(width, dtype, rounds) for width in others),
+            Field(self._shape.heads, torch.float32, False),
+        ]
 
     def forward(
         self,

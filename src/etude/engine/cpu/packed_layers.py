@@ -68,9 +68,11 @@ class PackedLayers:
             scratch("gated", kept.gate_up.shape[1] // 2),
             scratch_words(),
             layout.places,
-            EMPTY if records is None else records.outputs,
-            EMPTY if records is None else records.kept,
         ]
+        if records is None:
+            matrices += [EMPTY] * 3
+        else:
+            matrices += [records.outputs, records.kept, torch.tensor(records.fields)]
         attention = layout.arguments(0, rotated[:, :queries], kept.attended, kept.totals)
         whole = b"".join(
             [*map(matrix, matrices), attention, struct.pack("q", self._precision.value)]

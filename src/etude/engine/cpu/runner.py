@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from etude.engine.cpu.activation_cache import ActivationCache, Records
+from etude.engine.cpu.activation_cache import ActivationCache, Field, Records
 from etude.engine.cpu.attention import CachedLayout, LearningLayout
 from etude.engine.cpu.buffers import Buffers
 from etude.engine.cpu.decoding import KernelBackend, KernelBatch
@@ -47,13 +47,13 @@ class KernelRunner(TreeRunner):
     def rewire(self) -> None:
         model, buffers = self.model, self._memory
         self._layers: list[FusedLayer] = []
-        self._activations = ActivationCache(0, 1, 1, 1)
+        self._activations = ActivationCache(0, 1, [Field(1, model.dtype, False)] * 2)
         linears = adapted_linears(model)
         if can_fuse(model):
             pairs = enumerate(zip(model.base_model.layers, self.kv_layout.layers, strict=True))
             self._layers = [FusedLayer(index, *pair, buffers) for index, pair in pairs]
-            sizes = self._layers[0].token_bytes(model.dtype)
-            self._activations = ActivationCache(self.plan.reuse_bytes, len(self._layers), *sizes)
+            fields = self._layers[0].fields(model.dtype, rounds=self.plan.int16)
+            self._activations = ActivationCache(self.plan.reuse_bytes, len(self._layers), fields)
             linears = [module for module in linears if module is model.get_output_embeddings()]
         self._linears = {module: Projection([module], buffers) for module in linears}
         self._projections = [*self._linears.values()]

@@ -24,6 +24,8 @@ CACHE_SHARE = {"cpu": 1 / 4, "mps": 1 / 4, "cuda": 1.0}
 DECODE_ROWS = {"cpu": 64, "mps": 64, "cuda": 256}
 REUSE_SHARE = 1 / 4
 """Of the budget, for a rollout's activations."""
+ROUNDED_BYTES = 2.4
+"""For one of them on average, if most are rounded to 16-bit integers."""
 AMPLE_CACHE = 8192
 """Tokens. The KV cache gives up for activations only the room that it has beyond them."""
 SHORTEST = 256
@@ -245,9 +247,8 @@ class _MemoryEstimate:
     def peak(self, plan: ComputePlan, cached_tokens: int, rollout_tokens: float) -> float:
         model, size = self.model, self._size
         saved = self._products if self._is_fused else model.saved_bytes(size)
-        reused = min(
-            plan.reuse_bytes, rollout_tokens * (model.products + model.layer_inputs) * size
-        )
+        kept = (model.products + model.layer_inputs) * (ROUNDED_BYTES if plan.int16 else size)
+        reused = min(plan.reuse_bytes, rollout_tokens * kept)
         packed = plan.packed * max(model.weights * size, self._packed + reused)
         sampling = cached_tokens * self._cached + max(packed, reused)
         learning = self._learning + max(

@@ -27,6 +27,7 @@ struct Pass {
   Matrix normed, qkv, rotated, middle, gate_up, gated, scratch;
   Matrix places;         // The tokens' own in the KV cache.
   Matrix outputs, kept;  // Their addresses in the activation cache, with a row for each layer that it takes.
+  Matrix fields;         // For the output and each that is kept: its offset there, and whether it is rounded.
   Attention attention;   // Its query is the first part of `rotated`.
   Index bits;
 };
@@ -69,12 +70,13 @@ const char* attend(const Pass& pass, const Layer& layer) {
 }
 
 const char* record(const Pass& pass, Index layer) {
-  if (layer < pass.outputs.rows) TRY(write_records(pass.x, pass.outputs.integers_of(layer), 0));
-  if (layer >= pass.kept.rows) return nullptr;
-  Index offset = 0;
-  for (const Matrix& field : {pass.qkv, pass.attention.output, pass.middle, pass.gate_up, pass.attention.totals}) {
-    TRY(write_records(field, pass.kept.integers_of(layer), offset));
-    offset += field.row_bytes();
+  const Matrix states[] = {pass.x, pass.qkv, pass.attention.output, pass.middle, pass.gate_up, pass.attention.totals};
+  for (Index field = 0; field < 6; field++) {
+    const Matrix& addresses = field == 0 ? pass.outputs : pass.kept;
+    if (layer >= addresses.rows) break;
+    REQUIRE(pass.fields.is(INT64, 6, 2));
+    const Index* own = pass.fields.at<Index>(field);
+    TRY(write_records(states[field], addresses.integers_of(layer), own[0], own[1]));
   }
   return nullptr;
 }

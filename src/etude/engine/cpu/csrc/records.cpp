@@ -5,12 +5,37 @@
 namespace {
 
 template <class Copy>
-const char* for_each_record(const Matrix& states, const Matrix& addresses, Index offset, const Copy& copy) {
-  REQUIRE(states.is_real() && addresses.is(INT64, 1, states.rows));
+const char* for_each_record(const Matrix& states, const Matrix& addresses, Index offset, bool rounds, const Copy& copy) {
+  REQUIRE(states.is_real() && addresses.is(INT64, 1, states.rows) && (!rounds || states.dtype == FLOAT32));
   for_each_row(states.rows, 4 * states.columns, [&](Index row) {  // Each may touch a new page.
-    if (char* record = (char*)*addresses.at<Index>(0, row)) copy(states.row(row).data, record + offset, states.row_bytes());
+    if (char* record = (char*)*addresses.at<Index>(0, row)) copy(states.row(row), record + offset);
   });
   return nullptr;
+}
+
+// As a scale, and then 16-bit integers. A row that is not finite becomes NaN.
+void write_rounded(Row row, char* record) {
+  Floats top{}, zeros{};
+  for (Index at = 0; at < row.size; at += LANES) {
+    Floats values = row.get(at);
+    top = larger(top, larger(values, -values));
+    zeros += values * 0.0f;
+  }
+  float scale = max(max_of(top), 1e-30f) / 32767 + sum_of(zeros), inverse = 1 / scale;
+  store(record, scale);
+  for (Index at = 0; at < row.size; at += LANES) {
+    Words integers = (Words)(row.get(at) * inverse + ROUNDER);
+    store(record + 4 + 2 * at, __builtin_convertvector(integers, HalfWords), row.size - at);
+  }
+}
+
+void read_rounded(Row row, const char* record) {
+  typedef int16_t Shorts __attribute__((vector_size(2 * LANES)));
+  float scale = load<float>(record);
+  for (Index at = 0; at < row.size; at += LANES) {
+    Ints integers = __builtin_convertvector(load<Shorts>(record + 4 + 2 * at, row.size - at), Ints);
+    row.set(at, __builtin_convertvector(integers, Floats) * scale);
+  }
 }
 
 }  // namespace
@@ -30,10 +55,16 @@ KERNEL write_cache(const Matrix& states, const Matrix& places, Index offset, Ind
 
 // For the activation cache. Each row goes to its address, moved on by `offset` bytes.
 // One whose address is 0 is left out.
-KERNEL write_records(const Matrix& states, const Matrix& addresses, Index offset) {
-  return for_each_record(states, addresses, offset, [](char* row, char* record, Index bytes) { memcpy(record, row, bytes); });
+KERNEL write_records(const Matrix& states, const Matrix& addresses, Index offset, Index rounds) {
+  return for_each_record(states, addresses, offset, rounds, [&](Row row, char* record) {
+    if (rounds) return write_rounded(row, record);
+    memcpy(record, row.data, states.row_bytes());
+  });
 }
 
-KERNEL read_records(const Matrix& states, const Matrix& addresses, Index offset) {
-  return for_each_record(states, addresses, offset, [](char* row, char* record, Index bytes) { memcpy(row, record, bytes); });
+KERNEL read_records(const Matrix& states, const Matrix& addresses, Index offset, Index rounds) {
+  return for_each_record(states, addresses, offset, rounds, [&](Row row, const char* record) {
+    if (rounds) return read_rounded(row, record);
+    memcpy(row.data, record, states.row_bytes());
+  });
 }

@@ -242,6 +242,19 @@ def test_buffers_are_freed_where_memory_is_short(installed, model):
     assert not local.runner._memory._free
 
 
+def test_short_memory_keeps_the_activations_only_from_rollout_to_rollout(installed, model):
+    local = load(model, memory=1, reuse_bytes=10**7)
+    cache = local.runner._activations
+    rolled_out(local, samples())
+    with torch.inference_mode():
+        local.runner.rows.join([(5, 6)], [1], 9)  # As a method's credit may.
+        assert not cache.is_idle
+        local.weights_changed(1)
+        assert cache.is_idle and cache._memory is not None
+        local.runner.rows.join([(5, 6)], [1], 9)
+    assert cache._memory is None
+
+
 def test_the_plan_reuses_activations_only_where_it_can(installed, model, monkeypatch):
     def plan(**options):
         return LocalModel(model, ComputeOptions("cpu", memory=2, learns=True, **options)).plan

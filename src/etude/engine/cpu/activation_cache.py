@@ -107,6 +107,10 @@ class ActivationCache:
         self._width = self._outputs_width + self._layers
         """How many slots each node has."""
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self.is_recording or self._nodes)
+
     def release(self) -> None:
         self.clear()
         self._memory = None
@@ -126,7 +130,7 @@ class ActivationCache:
     def nodes_of(self, tree: PrefixTree) -> Integers:
         """For each node of `tree`, the one here. While recording, it adds those that it lacks."""
         nodes = np.full(len(tree.tokens), MISSING)
-        if not (self.is_recording or self._nodes):
+        if self.is_idle:
             return nodes
         branch = [ROOT]
         for index, (token, position) in enumerate(zip(tree.tokens, tree.positions, strict=True)):

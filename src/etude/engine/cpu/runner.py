@@ -101,6 +101,8 @@ class KernelRunner(TreeRunner):
         places: Sequence[int],
         sources: Sequence[Tensor],
     ) -> AttentionLayout:
+        if self._activations.is_idle and self._is_short:
+            self._activations.release()
         nodes = self._activations.nodes_of(tree)
         return CachedLayout.for_prefill(self.kv_layout, tree, queries, places, sources, nodes)
 
@@ -136,10 +138,14 @@ class KernelRunner(TreeRunner):
     def forget(self) -> None:
         self._unpack()
         self._activations.clear()
-        # The plan does not expect learning's memory beside the packed weights.
-        if self.heap.is_short(more=self._weight_bytes):
-            self.release()
+        if self._is_short:
+            self._memory.clear()
         super().forget()
+
+    @property
+    def _is_short(self) -> bool:
+        """The plan does not expect learning's memory beside the packed weights."""
+        return self.heap.is_short(more=self._weight_bytes)
 
     def release(self) -> None:
         self._memory.clear()

@@ -38,7 +38,8 @@ JOBS = {
     "snips-calls": Job("etude train calls1000.jsonl --test calls_test.jsonl", 15),
     "banking77": Job("etude train banking_train.csv --test banking_test.csv", 30),
     # What the rewards, the trainer and a larger model are worth.
-    "geoquery-supervised": Job(f"etude distill geo.jsonl {GEOQUERY} --epochs 100", 20),
+    "geoquery-supervised": Job(f"etude distill geo.jsonl {GEOQUERY}", 20),
+    "geoquery-supervised-longer": Job(f"etude distill geo.jsonl {GEOQUERY} --epochs 100", 20),
     "geoquery-trl": Job(f"python {Path(__file__).resolve().with_name('jobs_trl.py')}", 20),
     "snips-300-360m": Job(
         f"etude train snips300.jsonl --test snips_test.jsonl {SNIPS} "

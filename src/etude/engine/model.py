@@ -7,7 +7,7 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -54,8 +54,10 @@ class LocalModel:
         template_arguments: Mapping[str, Any] | None = None,
     ) -> None:
         """`plan` is a recorded one, or the options to make one from."""
-        options = settle(plan) if isinstance(plan, ComputeOptions) else None
-        device = options.device if options else choose_device(plan.device)
+        options = None
+        if isinstance(plan, ComputeOptions):
+            plan = options = settle(plan)
+        device = choose_device(plan.device)
         self.name = name
         self.lora, self.template_arguments = lora, template_arguments
         self.version = 0
@@ -63,7 +65,7 @@ class LocalModel:
         with quietly():
             footprint = Footprint.of(load_shapes(name), lora)
             if isinstance(plan, ComputeOptions):
-                plan = make_plan(footprint, cast(ComputeOptions, options))
+                plan = make_plan(footprint, plan)
             model = load_model(name, device, plan.dtype, plan.four_bit)
             self.chat = Chat(
                 load_tokenizer(name), model.generation_config, template_arguments or {}

@@ -251,10 +251,15 @@ class _MemoryEstimate:
         reused = min(plan.reuse_bytes, rollout_tokens * kept)
         packed = plan.packed * max(model.weights * size, self._packed + reused)
         sampling = cached_tokens * self._cached + max(packed, reused)
-        learning = self._learning + max(
-            plan.batch_tokens * saved, reused + plan.batch_tokens * self._inputs
-        )
-        return self._resident + max(sampling, learning)
+        passes = max(plan.batch_tokens * saved, reused + plan.batch_tokens * self._inputs)
+        return self._resident + max(sampling, self._learning + passes)
+
+    def _reused(self, free_in_sampling: float, batch_tokens: int) -> float:
+        """For a rollout's activations. They lie in one block, so none is lost to fragments."""
+        passing = self._learning + batch_tokens * self._inputs
+        free_in_learning = self.budget - self._resident - passing
+        most = REUSE_SHARE * min(self.budget, host_memory())
+        return max(0, min(free_in_sampling, free_in_learning, most))
 
     def plan(self) -> ComputePlan:
         model, options, size, device = self.model, self.options, self._size, self.options.device
@@ -282,12 +287,9 @@ class _MemoryEstimate:
         reused = 0.0
         is_alone = options.processes == 1 and not options.needs_critic
         if self._is_fused and options.has_rollouts and is_alone:
-            # They lie in one block, so none of it is lost to fragments.
             sampling = idle - packed * self._packed
             ample = min(cache, max(AMPLE_CACHE * self._cached, needed))
-            learning = idle - self._learning - batch_tokens * inputs
-            most = REUSE_SHARE * min(self.budget, host_memory())
-            reused = max(0, min(sampling - ample / USABLE, learning, most))
+            reused = self._reused(sampling - ample / USABLE, batch_tokens)
             cache = min(cache, max(ample, USABLE * (sampling - reused)))
         return ComputePlan(
             device,

@@ -74,7 +74,8 @@ class LocalModel:
             self._nesting = nesting_of(name, model) if lora else None
             self._adapted = add_lora(model, lora) if lora else None
             self.runner, self.plain_reason = choose_runner(model, plan)
-        if options and footprint.is_fusable and not self.runner.has_kernels:  # It keeps more.
+        lacks_kernels = device == "cpu" and not self.runner.has_kernels
+        if options and footprint.is_fusable and lacks_kernels:  # torch's layers keep more.
             footprint = replace(footprint, is_fusable=False)
             plan = self.runner.plan = make_plan(footprint, options)
         if plan.int8 and not self.runner.has_kernels:

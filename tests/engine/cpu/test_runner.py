@@ -12,11 +12,12 @@ import etude
 from etude.config.common import AskSettings
 from etude.core.sampling import TokenSequence
 from etude.core.step import Step
+from etude.engine import model as local_model
 from etude.engine.cpu import activation_cache, adamw, buffers, drawing, layer, library, projection
 from etude.engine.forward import linear, selfcheck
 from etude.engine.forward.tree import count_nodes
 from etude.engine.memory import planning
-from etude.engine.memory.planning import ComputeOptions, settle
+from etude.engine.memory.planning import ComputeOptions, make_plan, settle
 from etude.engine.model import LocalModel
 from etude.engine.weights.loading import Lora
 from etude.runs.answering import Answering
@@ -259,10 +260,19 @@ def test_the_plan_reuses_activations_only_where_it_can(installed, model, monkeyp
     def plan(**options):
         return LocalModel(model, ComputeOptions("cpu", memory=2, learns=True, **options)).plan
 
-    assert plan(has_rollouts=True).reuse_bytes == 5e8
-    assert not plan().reuse_bytes and not plan(has_rollouts=True, needs_critic=True).reuse_bytes
+    assert plan(reuses_activations=True).reuse_bytes == 5e8
+    assert not plan().reuse_bytes and not plan(reuses_activations=True, processes=2).reuse_bytes
     monkeypatch.setattr(selfcheck, "objection_to_sampling_and_steps", lambda: "they are broken")
-    assert not plan(has_rollouts=True).reuse_bytes
+    assert not plan(reuses_activations=True).reuse_bytes
+
+
+def test_another_device_is_planned_once_before_its_memory_fills(model, monkeypatch):
+    plans = []
+    monkeypatch.setattr(local_model, "make_plan", lambda *a: plans.append(a) or make_plan(*a))
+    monkeypatch.setattr(local_model, "choose_device", lambda _: "cpu:0")
+    monkeypatch.setattr(library, "load", lambda: "off")
+    LocalModel(model, ComputeOptions("cpu"))
+    assert len(plans) == 1
 
 
 @pytest.mark.slow

@@ -94,7 +94,7 @@ class ActivationCache:
     def begin(self) -> None:
         self.clear()
         if self._memory is None:  # It takes memory only as it is written.
-            self._memory = allocate(self._slot_count * self._slot_bytes)
+            self._memory = allocate(self.unallocated)
         self._free, self._unused = np.empty(0, np.int64), 0
         self._slots = np.empty((self._capacity, self._outputs_width + self._layers), np.int64)
         self.is_recording = True
@@ -110,6 +110,11 @@ class ActivationCache:
     @property
     def is_idle(self) -> bool:
         return not (self.is_recording or self._nodes)
+
+    @property
+    def unallocated(self) -> int:
+        """The bytes that `begin` would ask for."""
+        return self._slot_count * self._slot_bytes if self._memory is None else 0
 
     def release(self) -> None:
         self.clear()

@@ -128,6 +128,8 @@ class KernelRunner(TreeRunner):
         self._is_rollout = True
         if keeps_activations and self._layers and self.plan.reuse_bytes:
             self._memory.drop("activations")
+            if self.heap.is_short(more=self._weight_bytes + self._activations.unallocated):
+                self._memory.clear()
             self._activations.begin()
 
     def end_rollout(self) -> None:

@@ -47,8 +47,8 @@ class ComputeOptions:
     batch_tokens: int | None = None
     four_bit: bool | None = False
     learns: bool = False
-    has_rollouts: bool = False
-    """Whether it learns from what it samples."""
+    reuses_activations: bool = False
+    """Whether it can learn from those of its rollouts."""
     needs_start: bool = False
     """Whether the starting weights are needed beside the trained ones."""
     needs_critic: bool = False
@@ -285,8 +285,7 @@ class _MemoryEstimate:
         cache = min(cache, CACHE_SHARE[device] * self.budget)
         batch_tokens = options.batch_tokens or max(1, min(int(fitting), BATCH_TOKENS[device]))
         reused = 0.0
-        is_alone = options.processes == 1 and not options.needs_critic
-        if self._is_fused and options.has_rollouts and is_alone:
+        if self._is_fused and options.reuses_activations and options.processes == 1:
             sampling = idle - packed * self._packed
             ample = min(cache, max(AMPLE_CACHE * self._cached, needed))
             reused = self._reused(sampling - ample / USABLE, batch_tokens)

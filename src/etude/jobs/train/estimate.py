@@ -4,13 +4,13 @@ import math
 import time
 from dataclasses import replace
 
-from etude.config.train import TrainSettings
 from etude.core.attempt import Group
 from etude.evaluation.baselines import ample_tokens
 from etude.jobs.results import PlannedPhase, TrainEstimate
 from etude.jobs.train import costs, held_out
 from etude.jobs.train.context import TrainContext, TrainProgram
 from etude.jobs.train.costs import Work
+from etude.jobs.train.stages import reuses_activations
 from etude.tasks.splitting import shuffled
 from etude.training.loop import SAVE_SECONDS, usual_eval_every
 from etude.training.seams import Stage
@@ -61,8 +61,8 @@ async def try_and_estimate(
     phases.append(PlannedPhase("Measuring and saving the result", closing))
 
     cached = max(len(job.splits.test), len(job.splits.validation)) * (start.prompt + start.reply)
-    rollouts = 0.0
-    if isinstance(settings := job.settings, TrainSettings):
+    settings, rollouts = job.settings, 0.0
+    if reuses_activations(settings):
         rollouts = settings.prompts_per_step * (start.prompt + settings.samples * start.reply)
     return TrainEstimate(
         seconds=round(sum(phase.seconds for phase in phases), 1),

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from etude.config.train import MOST_EPOCHS_IN_TIME, TrainSettings
+from etude.config.train import MOST_EPOCHS_IN_TIME, LearnSettings, TrainSettings
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.text import count
@@ -12,6 +12,7 @@ from etude.engine.model import LocalModel
 from etude.jobs.train.plan import TrainJob
 from etude.tasks.augmenting import MentionReplacer
 from etude.tasks.given import as_message, given_of
+from etude.training.methods.table import WITHOUT_REUSE
 
 EXPERT_ITERATION = "expert-iteration"
 USUAL_STEPS = 60
@@ -117,3 +118,9 @@ def _for_search(settings: TrainSettings, taught: int, tasks: int) -> dict[str, A
     if is_mostly_taught(taught, tasks):
         return usual | {"steps": min(4, steps_a_pass)}
     return usual | {"steps": min(24, 3 * steps_a_pass)}
+
+
+def reuses_activations(settings: LearnSettings) -> bool:
+    if not isinstance(settings, TrainSettings):
+        return False
+    return not settings.vllm_url and settings.method not in WITHOUT_REUSE

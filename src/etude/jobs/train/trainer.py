@@ -36,7 +36,7 @@ from etude.jobs.train.method_lookup import Factory
 from etude.jobs.train.plan import TrainJob
 from etude.jobs.train.resume import reopen
 from etude.jobs.train.rival import FittedRival, with_rival
-from etude.jobs.train.stages import EXPERT_ITERATION
+from etude.jobs.train.stages import EXPERT_ITERATION, reuses_activations
 from etude.jobs.train.timing import RunClock
 from etude.policy.environments import open_strategy_context
 from etude.policy.judge import checker_conditions
@@ -96,7 +96,7 @@ async def _prepare(job: TrainJob, progress: Progress) -> AsyncIterator[_Prepared
         if not job.resumed:
             job = _with_defaults(job, model, progress)
             _check_space(job, model, progress)
-            progress.note(_memory_note(model))
+            progress.note(_memory_note(model, job.settings))
         rollout_sampler = await backends.rollout_sampler_for(job, model, stack)
         learner, sampler = await backends.learner_for(job, model, progress)
         context = TrainContext(
@@ -159,7 +159,7 @@ async def _load(job: TrainJob, progress: Progress) -> LocalModel:
     options = replace(
         options_of(settings),
         learns=True,
-        has_rollouts=isinstance(settings, TrainSettings),
+        reuses_activations=reuses_activations(settings),
         needs_start=isinstance(settings, TrainSettings) and bool(settings.kl),
         needs_critic=settings.method in WITH_CRITIC,
         four_bit=settings.four_bit,
@@ -176,10 +176,10 @@ async def _load(job: TrainJob, progress: Progress) -> LocalModel:
     return model
 
 
-def _memory_note(model: LocalModel) -> str:
+def _memory_note(model: LocalModel, settings: LearnSettings) -> str:
     least, most = model.peak_memory(), model.peak_memory(rollout_tokens=math.inf)
     note = f"Training takes about {least / 1e9:,.1f} GB of memory"
-    if most - least < 1e8:
+    if most - least < 1e8 or not reuses_activations(settings):
         return f"{note}."
     return f"{note}, or up to {most / 1e9:,.1f} GB with long rollouts."
 

@@ -38,3 +38,5 @@ METHODS: dict[str, Callable[..., Method]] = {
 }
 WITH_CRITIC = ("ppo", "sp3o")
 """The memory plan, which is made first, leaves room for these."""
+WITHOUT_REUSE = (*WITH_CRITIC, "cera-moa", "expert-iteration")
+"""And it leaves these none for the sampler's activations."""

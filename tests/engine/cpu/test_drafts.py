@@ -44,6 +44,14 @@ def test_only_a_few_greedy_sequences_get_drafts():
     assert drafts_for([sequence()] * 4, 32) == [()] * 4
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_bfloat16_gets_no_drafts(installed, model, dtype, monkeypatch):
+    local, asked = load(model, dtype=dtype), []
+    monkeypatch.setattr(drafting, "look_up", lambda *given: asked.append(given) or ())
+    replies(local, None)
+    assert bool(asked) == (dtype == "float32")
+
+
 def replies(local, constraint):
     """Of a greedy sequence beside a sampled one, and then of their next turns."""
     local.forget()

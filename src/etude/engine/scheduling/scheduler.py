@@ -34,7 +34,8 @@ class Scheduler:
 
     def __init__(self, runner: ModelRunner, stop_ids: Collection[int]) -> None:
         self._runner = runner
-        self._takes_drafts = isinstance(runner.rows, TakesDrafts)
+        # In bfloat16, the other rounding of a pass with drafts could change replies.
+        self._takes_drafts = isinstance(runner.rows, TakesDrafts) and runner.plan.dtype == "float32"
         self._stop_ids = sorted(stop_ids)
         self._waiting: deque[SequenceState] = deque()
         self._running: list[SequenceState] = []

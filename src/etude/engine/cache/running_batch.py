@@ -66,9 +66,12 @@ class TreeRunningBatch:
         return torch.stack([logits[prompt] for prompt in prompts])
 
     def advance(self, runs: Sequence[Ids]) -> Tensor:
+        self._append(runs)
+        return self._backend.advance(runs)
+
+    def _append(self, runs: Sequence[Ids]) -> None:
         for row, run in zip(self._rows, runs, strict=True):
             row.sampled += run
-        return self._backend.advance(runs)
 
     def keep(self, rows: list[int]) -> None:
         # The next turn of a conversation starts with its reply, so that is cached if it fits.

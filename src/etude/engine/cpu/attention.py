@@ -117,10 +117,8 @@ class CachedLayout:
         call("attention", self.arguments(layer, query, out, totals))
 
     def arguments(self, layer: int, query: Tensor, out: Tensor, totals: Tensor) -> bytes:
-        shape, (key_start, value_start) = (
-            self._kv_layout.layers[layer],
-            self._kv_layout.starts[layer],
-        )
+        shape = self._kv_layout.layers[layer]
+        key_start, value_start = self._kv_layout.starts[layer]
         matrices = (query, out, totals, self._runs, self._positions)
         places = (4 * key_start, 4 * value_start, 4 * self._kv_layout.width)
         return _arguments(matrices, places, shape.key[0], shape.variant)

@@ -149,8 +149,7 @@ class KernelBatch(TreeRunningBatch):
 
     def verify(self, runs: Sequence[Ids], drafts: Sequence[Ids]) -> Sequence[Tensor]:
         runs = [run + draft for run, draft in zip(runs, drafts, strict=True)]
-        for row, run in zip(self._rows, runs, strict=True):
-            row.sampled += run
+        self._append(runs)
         wanted = [1 + len(draft) for draft in drafts]
         return self._backend.advance(runs, wanted).split_with_sizes(wanted)
 

@@ -137,15 +137,14 @@ class _Trial:
     def _logprobs_of(self, logits: Tensor) -> Tensor:
         return logits[:, :-1].log_softmax(-1).gather(2, self._ids[:, -2:, None]).flatten()
 
+    @torch.inference_mode()
     def _objection_to_logits(self, runner: TreeRunner, precision: str) -> str | None:
         expected, prompts, reply = self._expected, self._prompts, self._reply
-        with torch.inference_mode():
-            lengths = [len(reply)] * len(prompts)
-            logits = [runner.rows.join(prompts, lengths, self._plan.cache_tokens)]
-            if isinstance(runner, KernelRunner) and runner.plan.packed:
-                runner.pack()
-            logits += [runner.rows.advance([(token,)] * len(prompts)).clone() for token in reply]
-            scored = runner(self._sequences, 1.0).logprobs
+        logits = [runner.rows.join(prompts, [len(reply)] * len(prompts), self._plan.cache_tokens)]
+        if isinstance(runner, KernelRunner) and runner.plan.packed:
+            runner.pack()
+        logits += [runner.rows.advance([(token,)] * len(prompts)).clone() for token in reply]
+        scored = runner(self._sequences, 1.0).logprobs
         spread = expected.std(-1)
         sampling = (torch.stack(logits, 1) - expected).std(-1) / spread
         learning = (scored - self._logprobs_of(expected)).abs() / spread[:, :-1].flatten()
@@ -161,7 +160,7 @@ class _Trial:
         if not (linears := list(plain_linears(self._model.get_decoder()).values())):
             return None
         weight = linears[0].weight
-        with _training_only(self._model, weight):
+        with _training_only(self._model, weight), torch.enable_grad():
             loss = self._logprobs_of(self._stock_logits()).sum()
             (expected,) = torch.autograd.grad(loss, weight)
             runner(self._sequences, 1.0).logprobs.sum().backward()
@@ -179,8 +178,7 @@ def _training_only(model: Any, weight: Tensor) -> Iterator[None]:
         each.requires_grad_(False)
     weight.requires_grad_(True)
     try:
-        with torch.enable_grad():
-            yield
+        yield
     finally:
         weight.requires_grad_(False).grad = None
         for each in trained:

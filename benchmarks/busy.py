@@ -12,7 +12,7 @@ from workloads import MODEL
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampling
 from etude.engine import omp_spin
-from etude.engine.memory.planning import ComputeOptions
+from etude.engine.memory.options import ComputeOptions
 from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
 from etude.engine.worker import compute

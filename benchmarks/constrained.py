@@ -15,7 +15,7 @@ from unittest.mock import patch
 from etude.core.constraint import Constraint
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampling
-from etude.engine.memory.planning import ComputeOptions
+from etude.engine.memory.options import ComputeOptions
 from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
 from etude.engine.scheduling import scheduler

@@ -39,7 +39,7 @@ def evaluator() -> Callable[[Any], float]:
     """
     from etude.core.messages import Message
     from etude.core.sampling import Sampling
-    from etude.engine.memory.planning import ComputeOptions
+    from etude.engine.memory.options import ComputeOptions
     from etude.engine.model import LocalModel
     from etude.engine.scheduling.drawing import SequenceState
 

@@ -20,7 +20,7 @@ from workloads import MODEL, Workload
 from etude.core.extras import quietly
 from etude.core.messages import Message
 from etude.core.sampling import Request, Sampling
-from etude.engine.memory.planning import ComputeOptions
+from etude.engine.memory.options import ComputeOptions
 from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
 from etude.engine.weights.loading import load_model

@@ -8,14 +8,14 @@ up. It also gives the time from the command to the first step.
 
 import argparse
 import os
-import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
 from pathlib import Path
 from statistics import fmean
+
+from etude.store.run import RunFolder
 
 ROWS = 16
 FLAGS = f"--no-list-labels --no-audit --holdout 0 --validation 0 --prompts-per-step {ROWS}"
@@ -49,9 +49,9 @@ def run(file: Path, steps: int, flags: list[str], source: Path | None) -> tuple[
         if process.returncode:
             sys.exit("".join(line for _, line in lines))
         start_up = next(at for at, line in lines if line.startswith("Training …")) - started
-        with closing(sqlite3.connect(out / "store.sqlite")) as store:
-            query = "SELECT value FROM metrics WHERE name = 'seconds' AND step > 1"
-            return start_up, fmean(seconds for (seconds,) in store.execute(query))
+        with RunFolder(out).database() as database:
+            _, *timed = database.metrics().values()
+        return start_up, fmean(step["seconds"] for step in timed)
 
 
 def main() -> None:

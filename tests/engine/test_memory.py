@@ -19,8 +19,9 @@ from etude.engine.cpu import buffers
 from etude.engine.forward import experts
 from etude.engine.memory import hardware, planning
 from etude.engine.memory.footprint import Footprint
+from etude.engine.memory.options import ComputeOptions
 from etude.engine.memory.plan import ComputePlan, Keep
-from etude.engine.memory.planning import ComputeOptions, make_plan
+from etude.engine.memory.planning import make_plan
 from etude.engine.weights.loading import Lora, load_shapes
 
 LORA = Lora(16, 32, (), 0)

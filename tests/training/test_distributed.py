@@ -16,7 +16,8 @@ from helpers import COLOURS, NOISY_CHECKER, PROMPTS, noisy, teach, train, weight
 import etude
 from etude.core.sampling import TokenSequence
 from etude.engine.memory.footprint import Footprint
-from etude.engine.memory.planning import ComputeOptions, make_plan
+from etude.engine.memory.options import ComputeOptions
+from etude.engine.memory.planning import make_plan
 from etude.engine.weights.loading import load_shapes
 from etude.store.run import RunFolder
 from etude.training.distributed.learner import shared_out

@@ -21,11 +21,13 @@ from etude.engine.constrained.matcher import Grammars
 from etude.engine.forward.model_runner import ModelRunner
 from etude.engine.forward.selfcheck import choose_runner
 from etude.engine.forward.tree import Ids
+from etude.engine.memory.estimate import OVERHEAD
 from etude.engine.memory.footprint import Footprint
 from etude.engine.memory.hardware import choose_device, host_memory
 from etude.engine.memory.offload import on_host
+from etude.engine.memory.options import ComputeOptions, settle
 from etude.engine.memory.plan import ComputePlan
-from etude.engine.memory.planning import OVERHEAD, ComputeOptions, expected_peak, make_plan, settle
+from etude.engine.memory.planning import expected_peak, make_plan
 from etude.engine.scheduling.drawing import SequenceState
 from etude.engine.scheduling.scheduler import Scheduler
 from etude.engine.templates.chat import Chat

@@ -19,8 +19,8 @@ from etude.config.train import LearnSettings
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler, derive_seed
+from etude.engine.memory.options import ComputeOptions
 from etude.engine.memory.plan import ComputePlan
-from etude.engine.memory.planning import ComputeOptions
 from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler
 from etude.engine.weights.loading import Lora

@@ -9,8 +9,8 @@ from torch.optim.adamw import adamw
 
 from etude.core.errors import EtudeError
 from etude.engine.cpu import adamw as kernels
+from etude.engine.memory.estimate import STREAMED_BYTES
 from etude.engine.memory.offload import on_host
-from etude.engine.memory.planning import STREAMED_BYTES
 from etude.engine.model import LocalModel
 
 STATE = ("step", "exp_avg", "exp_avg_sq")

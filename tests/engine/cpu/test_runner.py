@@ -16,8 +16,9 @@ from etude.engine import model as local_model
 from etude.engine.cpu import activation_cache, adamw, buffers, drawing, layer, library, projection
 from etude.engine.forward import linear, selfcheck
 from etude.engine.forward.tree import count_nodes
-from etude.engine.memory import planning
-from etude.engine.memory.planning import ComputeOptions, make_plan, settle
+from etude.engine.memory import estimate, options
+from etude.engine.memory.options import ComputeOptions, settle
+from etude.engine.memory.planning import make_plan
 from etude.engine.model import LocalModel
 from etude.engine.weights.loading import Lora
 from etude.runs.answering import Answering
@@ -286,7 +287,7 @@ def test_a_run_makes_no_forward_pass_of_its_own(installed, model, monkeypatch):
     monkeypatch.setattr(layer.FusedLayer, "_compute_kept", counted)
     reusing = train(model, out="reusing", steps=1)
     assert learning and not any(learning)
-    monkeypatch.setattr(planning, "REUSE_SHARE", 0)
+    monkeypatch.setattr(estimate, "REUSE_SHARE", 0)
     computing = train(model, out="computing", steps=1)
     assert any(learning)
     found, expected = (Step.from_metrics(1, metrics_of(each)[1]) for each in (reusing, computing))
@@ -299,7 +300,7 @@ def metrics_of(result):
 
 
 def test_only_training_with_an_open_dtype_gets_integers(monkeypatch):
-    monkeypatch.setattr(planning, "has_quick_integers", lambda: True)
+    monkeypatch.setattr(options, "has_quick_integers", lambda: True)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     assert settle(ComputeOptions("cpu", learns=True)).int16
     assert not settle(ComputeOptions("cpu", "float32", learns=True)).int16
@@ -310,7 +311,7 @@ def test_only_training_with_an_open_dtype_gets_integers(monkeypatch):
 
 @pytest.mark.slow
 def test_a_run_on_integers_says_so_and_resumes_bit_for_bit(installed, model, monkeypatch):
-    monkeypatch.setattr(planning, "has_quick_integers", lambda: True)
+    monkeypatch.setattr(options, "has_quick_integers", lambda: True)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     told, settings = Recorder(), {"dtype": "auto", "schedule": "constant"}
     whole = train(model, out="whole", steps=4, progress=told, **settings)

@@ -21,8 +21,8 @@ from etude.core.launch import launch
 from etude.core.progress import Progress, Tracker
 from etude.core.step import SampledStep
 from etude.core.waiting import uninterrupted
+from etude.engine.memory.options import ComputeOptions
 from etude.engine.memory.plan import ComputePlan
-from etude.engine.memory.planning import ComputeOptions
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 from etude.jobs.dataset import SPLITS, with_labels_listed

@@ -1,0 +1,45 @@
+"""What a user asks of the hardware, before it is planned."""
+
+from dataclasses import dataclass, replace
+
+from etude.core.errors import InputError
+from etude.engine.cpu.library import has_quick_integers
+from etude.engine.memory.hardware import choose_device, choose_dtype
+
+
+@dataclass(frozen=True)
+class ComputeOptions:
+    """What the user has said. None leaves the choice to the plan."""
+
+    device: str = "auto"
+    dtype: str = "auto"
+    memory: float | None = None
+    """In GB."""
+    batch_tokens: int | None = None
+    four_bit: bool | None = False
+    learns: bool = False
+    reuses_activations: bool = False
+    """Whether it can learn from those of its rollouts."""
+    needs_start: bool = False
+    """Whether the starting weights are needed beside the trained ones."""
+    needs_critic: bool = False
+    """Whether a second copy of the model, with a small adapter, is trained too."""
+    processes: int = 1
+    neighbours: int = 1
+    """Those of the processes that are on this host, with this one."""
+    shard: bool | None = None
+    int16: bool = False
+    int8: bool = False
+
+
+def settle(options: ComputeOptions) -> ComputeOptions:
+    """With a device and a dtype in place of `auto`."""
+    if options.int8:
+        if options.device not in ("auto", "cpu") or options.dtype == "bfloat16":
+            raise InputError("--quantization int8 runs on a CPU, beside float32.")
+        return replace(options, device="cpu", dtype="float32")
+    device = choose_device(options.device)
+    dtype = choose_dtype(options.dtype, device)
+    may_round = options.learns and (options.dtype, dtype, device) == ("auto", "float32", "cpu")
+    int16 = options.int16 or (may_round and has_quick_integers())
+    return replace(options, device=device, dtype=dtype, int16=int16)

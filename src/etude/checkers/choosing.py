@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 from etude.checkers import codes
 from etude.checkers.choice import letters_of
@@ -103,7 +104,8 @@ def choose_checker(tasks: Sequence[Task]) -> tuple[str, str]:
     if reason := codes.why_codes(answers):
         return "exact", f"codes, not amounts: {reason}"
     for name, (fits, noun) in _KINDS.items():
-        odd = [(answer, task) for answer, task in answers if not fits(answer, task.prompt)]
+        misfits = ((answer, task) for answer, task in answers if not fits(answer, task.prompt))
+        odd = list(misfits if name == "number" else islice(misfits, len(answers) // 2 + 1))
         if name == "number" and _are_measures(answers, [answer for answer, _ in odd]):
             odd = []
         if not odd and name == "number" and (twins := codes.twins(a for a, _ in answers)):

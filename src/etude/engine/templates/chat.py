@@ -56,6 +56,7 @@ class Chat:
         if not self._takes_system_prompt():
             tokenizer.chat_template = _SYSTEM_INTO_USER + tokenizer.chat_template
         self.encode = lru_cache(maxsize=1024)(self._encode)
+        self.encode_reply = lru_cache(maxsize=1024)(self._encode_reply)
         self.piece = lru_cache(maxsize=2**16)(self._decode_after)
 
         ends = generation.eos_token_id
@@ -80,7 +81,7 @@ class Chat:
             ids = ids[:-1]
         return self.opener + self.text(ids)
 
-    def encode_reply(self, text: str) -> Ids:
+    def _encode_reply(self, text: str) -> Ids:
         """The ids with which the model would give `text` as its whole reply, and stop."""
         opened, header = self._form.opened, self._form.answer_header
         if opened and opened.closer in text:

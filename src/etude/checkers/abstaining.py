@@ -1,13 +1,14 @@
 """A reward under which "I don't know" beats a guess."""
 
 import re
+from collections.abc import Sequence
 
 from etude.checkers.base import Checker
 from etude.checkers.combined import Combined
 from etude.checkers.exact import final_answer, normalise
 from etude.checkers.languages import in_any_language
 from etude.checkers.reading import answer_part
-from etude.core.attempt import Attempt, Outcome, Verdict
+from etude.core.attempt import Attempt, Case, Outcome, Verdict
 from etude.core.errors import InputError
 from etude.core.task import Task
 
@@ -45,9 +46,13 @@ class AbstainingChecker(Combined):
         self._checker, self._penalty = checker, penalty(confidence)
         self._checkers = [checker]
 
-    async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
-        verdict = self._abstention(task, attempt) or await self._checker(task, attempt)
-        return self._scored(verdict)
+    async def group(self, cases: Sequence[Case]) -> list[Verdict]:
+        abstentions = [self._abstention(*case) for case in cases]
+        answers = [
+            case for case, abstained in zip(cases, abstentions, strict=True) if not abstained
+        ]
+        verdicts = iter(await self._checker.group(answers) if answers else ())
+        return [abstention or self._scored(next(verdicts)) for abstention in abstentions]
 
     async def lenient(self, task: Task, attempt: Attempt) -> Verdict:
         judge = self._checker.lenient

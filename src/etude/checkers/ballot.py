@@ -6,7 +6,7 @@ from etude.checkers.base import AnswerChecker, Checker
 from etude.checkers.code.base import CodeChecker, code_blocks
 from etude.checkers.exact import ExactChecker
 from etude.checkers.reading import answer_part
-from etude.checkers.specs import Conditions, Spec, bare_checker, is_users, specs_for
+from etude.checkers.specs import Conditions, Spec, bare_checker, is_users, paying, specs_for
 from etude.core.task import Problem
 
 
@@ -15,7 +15,7 @@ class CheckerBallot:
     Close it, since comparing formulas starts a process."""
 
     def __init__(self, specs: Sequence[Spec] = (), conditions: Conditions | None = None) -> None:
-        self._specs = [spec for spec in specs if not is_users(spec.name)]
+        self._specs = [spec for spec in paying(specs) if not is_users(spec.name)]
         self._conditions = conditions or Conditions()
         self._readers: dict[str, Checker] = {}
 
@@ -23,7 +23,7 @@ class CheckerBallot:
         kind = problem.setting.kind if problem.setting else ""
         kind = kind if any(spec.kind == kind for spec in self._specs) else ""
         if kind not in self._readers:
-            specs = sorted(specs_for(self._specs, kind), key=lambda spec: -spec.weight)
+            specs = sorted(specs_for(self._specs, kind), key=lambda spec: -spec.weight.size)
             built = (bare_checker(spec, self._conditions) for spec in specs)
             usable = (c for c in built if isinstance(c, AnswerChecker | CodeChecker))
             self._readers[kind] = next(usable, ExactChecker())

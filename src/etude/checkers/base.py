@@ -1,13 +1,15 @@
 """What every checker offers, and the frame that the built-in ones share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar, Self
 
 from etude.checkers.reading import answer_part
-from etude.core.attempt import Attempt, Outcome, Verdict
+from etude.core.attempt import Attempt, Case, Outcome, Verdict
 from etude.core.errors import InputError
 from etude.core.task import Problem, Task
 from etude.core.text import excerpt
+from etude.core.waiting import together
 
 
 class Checker(ABC):
@@ -22,6 +24,18 @@ class Checker(ABC):
 
     @abstractmethod
     async def __call__(self, task: Task, attempt: Attempt) -> Verdict: ...
+
+    @property
+    def judges_groups(self) -> bool:
+        """Whether a verdict may depend on the other attempts at its prompt, so that they should
+        reach `group` together. It is known once the checker is open."""
+        return False
+
+    async def group(self, cases: Sequence[Case]) -> list[Verdict]:
+        """The verdicts on the attempts at one prompt."""
+        if len(cases) == 1:
+            return [await self(*cases[0])]
+        return await together(self(*case) for case in cases)
 
     def is_cut_off(self, attempt: Attempt) -> bool:
         """Whether a limit cut short the very thing that this checker judges."""

@@ -1,15 +1,15 @@
-"""Calls a user's function, and turns whatever it does into a verdict."""
+"""Calls a checking function, and turns whatever it does into a verdict."""
 
 import asyncio
 import inspect
-import math
 from collections.abc import Awaitable, Callable
-from numbers import Real
 from typing import Any
 
-from etude.core.attempt import Outcome, Part, Verdict
-from etude.core.task import Task
-from etude.core.text import describe
+from etude.core.attempt import Verdict
+from etude.core.user_code import describe_with_lines
+
+Judged = Verdict | list[Verdict]
+"""A list is for the attempts of a group. One verdict stands for them all."""
 
 
 def timed_out(seconds: float) -> Verdict:
@@ -20,50 +20,25 @@ def is_async(function: Callable[..., Any]) -> bool:
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
-def with_truncated(function: Callable[..., Any]) -> Callable[[str, Task, bool], Any]:
-    """A user's checker, which is told whether the reply was cut off if it has a parameter named
-    `truncated`."""
+def call(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Judged | Awaitable[Judged]:
+    """What the function gives or, from an async one, what `finish` waits for."""
     try:
-        wants_it = "truncated" in inspect.signature(function).parameters
-    except (TypeError, ValueError):  # Some functions written in C have no signature.
-        wants_it = False
-    if wants_it:
-        return lambda reply, task, truncated: function(reply, task, truncated=truncated)
-    return lambda reply, task, truncated: function(reply, task)
-
-
-def call(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Verdict | Awaitable[Any]:
-    """The verdict or, from an async function, what `finish` turns into one."""
-    try:
-        result = function(*arguments)
-        return result if inspect.isawaitable(result) else _as_verdict(result)
+        result: Judged | Awaitable[Judged] = function(*arguments)
     except (Exception, SystemExit) as error:
-        return Verdict.failure(f"the checker raised {describe(error)}")
+        return _raised(error)
+    return result
 
 
-async def finish(result: Verdict | Awaitable[Any], seconds: float) -> Verdict:
-    if isinstance(result, Verdict):
+async def finish(result: Judged | Awaitable[Judged], seconds: float) -> Judged:
+    if isinstance(result, Verdict | list):
         return result
     limit = asyncio.timeout(seconds)
     try:
         async with limit:
-            return _as_verdict(await result)
+            return await result
     except (Exception, SystemExit) as error:
-        if limit.expired():
-            return timed_out(seconds)
-        return Verdict.failure(f"the checker raised {describe(error)}")
+        return timed_out(seconds) if limit.expired() else _raised(error)
 
 
-def _as_verdict(result: Any) -> Verdict:
-    score: Any = result.score if isinstance(result, Verdict) else result
-    if getattr(score, "shape", None) == ():  # A NumPy or torch scalar.
-        score = score.item()
-    if not isinstance(score, Real) or not math.isfinite(score):
-        return Verdict.failure(f"the checker returned {score!r:.60}, not a bool or a finite number")
-    if isinstance(result, Verdict):
-        extracted = None if result.extracted is None else str(result.extracted)
-        return Verdict(float(score), Outcome(result.outcome), extracted, str(result.reason))
-    outcome = Outcome.RIGHT if float(score) >= 1 else Outcome.WRONG
-    if isinstance(score, bool):
-        return Verdict(float(score), outcome)
-    return Verdict(float(score), outcome, parts=(Part("", float(score), outcome, True),))
+def _raised(error: BaseException) -> Verdict:
+    return Verdict.failure(f"the checker raised {describe_with_lines(error)}")

@@ -3,7 +3,6 @@
 import asyncio
 import importlib
 import importlib.util
-import inspect
 import os
 import pickle
 import sys
@@ -15,7 +14,9 @@ from typing import Any, BinaryIO
 
 from etude.checkers import calling, trl
 from etude.checkers.process import HEADER, frame
-from etude.core.text import describe
+from etude.checkers.returned import as_verdict
+from etude.checkers.signatures import UserFunction
+from etude.core.user_code import describe_with_lines
 
 
 def _load(target: str) -> Callable[..., Any]:
@@ -31,28 +32,20 @@ def _load(target: str) -> Callable[..., Any]:
     function: Callable[..., Any] = getattr(module, name, None)  # type: ignore[assignment]
     if not callable(function):
         raise LookupError(f"the file has no function {name}")
-    if target.startswith(trl.PREFIX):
-        return trl.from_trl(function)
-    try:
-        signature = inspect.signature(function)
-        optional = {"truncated": False} if "truncated" in signature.parameters else {}
-        signature.bind("reply", "task", **optional)
-    except TypeError:
-        raise TypeError(
-            f"{name} must take two arguments, (reply, task); for TRL's, write trl:FILE"
-        ) from None
-    return function
+    if not source.endswith(".py"):  # One of etude's own.
+        return lambda *arguments: as_verdict(function(*arguments))
+    return UserFunction(trl.from_trl(function) if target.startswith(trl.PREFIX) else function)
 
 
-def _serve(target: str, timeout: float, requests: BinaryIO, replies: BinaryIO) -> None:
+def _serve(target: str, requests: BinaryIO, replies: BinaryIO) -> None:
     """Plain functions run on the main thread and outside any event loop, as in a script."""
 
     def send(message: object) -> None:
         replies.write(frame(message))
         replies.flush()
 
-    async def answer(number: int, arguments: tuple[Any, ...]) -> None:
-        send((number, await calling.finish(calling.call(function, arguments), timeout)))
+    async def answer(number: int, arguments: tuple[Any, ...], seconds: float) -> None:
+        send((number, await calling.finish(calling.call(function, arguments), seconds)))
 
     def listen() -> None:
         try:
@@ -68,20 +61,20 @@ def _serve(target: str, timeout: float, requests: BinaryIO, replies: BinaryIO) -
     try:
         function = _load(target)
     except (Exception, SystemExit) as error:
-        send((describe(error), False))
+        send((describe_with_lines(error), False, False))
         return
-    is_async = calling.is_async(function)
-    if target.rpartition(":")[0].endswith(".py"):
-        function = calling.with_truncated(function)
+    is_async = judges_groups = False
+    if isinstance(function, UserFunction):
+        is_async, judges_groups = function.is_async, function.judges_groups
     loop = asyncio.new_event_loop()
-    queue: SimpleQueue[tuple[int, tuple[Any, ...]]] = SimpleQueue()
-    send((None, is_async))
+    queue: SimpleQueue[tuple[int, tuple[Any, ...], float]] = SimpleQueue()
+    send((None, is_async, judges_groups))
     threading.Thread(target=listen, daemon=True).start()
     if is_async:
         loop.run_forever()
-    for number, arguments in iter(queue.get, None):
+    for number, arguments, seconds in iter(queue.get, None):
         result = calling.call(function, arguments)
-        send((number, loop.run_until_complete(calling.finish(result, timeout))))
+        send((number, loop.run_until_complete(calling.finish(result, seconds))))
 
 
 def main() -> None:
@@ -90,7 +83,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    _serve(sys.argv[1], float(sys.argv[2]), requests, replies)
+    _serve(sys.argv[1], requests, replies)
 
 
 if __name__ == "__main__":

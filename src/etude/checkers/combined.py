@@ -1,18 +1,32 @@
 """Several checkers as one."""
 
-from collections.abc import Mapping
-from statistics import fmean
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Self
 
 from etude.checkers.base import Checker
-from etude.core.attempt import Attempt, Part, Verdict
+from etude.checkers.parts import Weight, outcome_of, total, verdict_on
+from etude.core.attempt import NOT_ITS_ROW, Attempt, Case, Outcome, Part, Role, Verdict
 from etude.core.errors import InputError
-from etude.core.scale import deciding_part, reason_for
+from etude.core.scale import deciding_part
 from etude.core.task import Task
 
 
 class Combined(Checker):
+    """A checker that is made of others. It defines `group`, and one attempt is a group of one."""
+
     _checkers: list[Checker]
+
+    @abstractmethod
+    async def group(self, cases: Sequence[Case]) -> list[Verdict]: ...
+
+    async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
+        return (await self.group([(task, attempt)]))[0]
+
+    @property
+    def judges_groups(self) -> bool:
+        return any(checker.judges_groups for checker in self._checkers)
 
     def validate(self, task: Task) -> None:
         for checker in self._checkers:
@@ -33,35 +47,58 @@ class Combined(Checker):
 
 
 class WeightedChecker(Combined):
-    """The score is the weighted mean, and a reply is right only if every part is met."""
+    """Each checker is a part of the reward. One that has named parts brings those in its place."""
 
-    def __init__(self, parts: Mapping[str, tuple[Checker, float]]) -> None:
-        self._names = sorted(parts, key=lambda name: -parts[name][1])
+    def __init__(self, parts: Mapping[str, tuple[Checker, Weight]]) -> None:
+        def rank(name: str) -> tuple[bool, float]:
+            return not parts[name][1].pays, -parts[name][1].size
+
+        self._names = sorted(parts, key=rank)
         self._checkers = [parts[name][0] for name in self._names]
         self._weights = [parts[name][1] for name in self._names]
 
-    async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
-        return self._combine([await checker(task, attempt) for checker in self._checkers])
+    async def group(self, cases: Sequence[Case]) -> list[Verdict]:
+        by_checker = [await checker.group(cases) for checker in self._checkers]
+        return list(map(self._combine, zip(*by_checker, strict=True)))
 
     async def lenient(self, task: Task, attempt: Attempt) -> Verdict:
         return self._combine([await checker.lenient(task, attempt) for checker in self._checkers])
 
-    def _combine(self, verdicts: list[Verdict]) -> Verdict:
-        if failure := next((verdict for verdict in verdicts if verdict.failed), None):
+    def _combine(self, verdicts: Sequence[Verdict]) -> Verdict:
+        every = zip(self._names, self._weights, verdicts, strict=True)
+        given = [(name, weight, own) for name, weight, own in every if own != NOT_ITS_ROW]
+        if failure := next((own for _, _, own in given if own.failed), None):
             return failure
-        parts = tuple(
-            Part(name, own.score, own.outcome, any(part.is_provisional for part in own.parts))
-            for name, own in zip(self._names, verdicts, strict=True)
+        paying = [own for _, weight, own in given if weight.pays]
+        if not paying:
+            return NOT_ITS_ROW
+        parts = [(part, own) for name, weight, own in given for part in _parts(name, weight, own)]
+        scores = [(_counted(own, weight), weight) for _, weight, own in given]
+        verdict = verdict_on(total(scores), [part for part, _ in parts])
+        deciding, source = parts[deciding_part(verdict.parts)]
+        is_own_reason = deciding.outcome is source.outcome and source.reason
+        return replace(
+            verdict,
+            extracted=next((own.extracted for own in paying if own.extracted is not None), None),
+            reason=source.reason if is_own_reason else verdict.reason,
+            is_unpaid=all(own.is_unpaid for own in paying),
+            logged={name: value for own in verdicts for name, value in own.logged.items()},
         )
-        place = deciding_part(parts)
-        return Verdict(
-            score=fmean([verdict.score for verdict in verdicts], self._weights),
-            outcome=parts[place].outcome,
-            extracted=next((v.extracted for v in verdicts if v.extracted is not None), None),
-            reason=verdicts[place].reason or reason_for(parts[place]),
-            parts=parts,
-            is_unpaid=all(verdict.is_unpaid for verdict in verdicts),
-        )
+
+
+def _counted(verdict: Verdict, weight: Weight) -> float:
+    """A required checker that calls a reply right is met, whatever its scale."""
+    return 1.0 if weight.role is Role.REQUIRED and verdict.correct else verdict.score
+
+
+def _parts(name: str, weight: Weight, verdict: Verdict) -> list[Part]:
+    inner = [part._replace(name=f"{name}/{part.name}") for part in verdict.parts if part.role]
+    if not weight.pays:
+        own = Part(name, verdict.score, outcome_of(verdict.score, weight.role), role=weight.role)
+        watched = (Part(part.name, part.score, Outcome.RIGHT, role=Role.WATCHED) for part in inner)
+        return [own, *watched]
+    is_provisional = weight.role is Role.WEIGHTED and any(p.is_provisional for p in verdict.parts)
+    return inner or [Part(name, verdict.score, verdict.outcome, is_provisional, weight.role)]
 
 
 class KindChecker(Combined):
@@ -70,8 +107,8 @@ class KindChecker(Combined):
     def __init__(self, by_kind: Mapping[str, Checker]) -> None:
         self._by_kind, self._checkers = by_kind, list(by_kind.values())
 
-    async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
-        return await self._for(task)(task, attempt)
+    async def group(self, cases: Sequence[Case]) -> list[Verdict]:
+        return await self._for(cases[0][0]).group(cases)
 
     async def lenient(self, task: Task, attempt: Attempt) -> Verdict:
         return await self._for(task).lenient(task, attempt)

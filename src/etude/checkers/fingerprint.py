@@ -9,7 +9,6 @@ import os
 import re
 import secrets
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +22,8 @@ from types import (
 )
 from typing import Any
 
+from etude.core.user_code import is_library
+
 MAX_OBJECTS, MAX_BYTES = 200_000, 64 * 2**20
 """Past these, judging the replies again is the cheaper way to be sure."""
 _UNTRACEABLE = frozenset(
@@ -31,7 +32,6 @@ _UNTRACEABLE = frozenset(
 """Names by which code reaches what no reading of it can follow."""
 _FILE_NAME = re.compile(r"[^\n\0]{1,255}\.(?!log$)[A-Za-z]\w{0,10}")
 _BOOKKEEPING = ("__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl")
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), Path(__file__).parents[1])
 
 
 class Fingerprint:
@@ -89,7 +89,7 @@ class Fingerprint:
         places = [root / f"{name}.py", root / name]
         if name and name not in sys.stdlib_module_names and (spec := _find(name)):
             found = spec.submodule_search_locations or filter(None, [spec.origin])
-            places += [Path(place) for place in found if not _is_library(place)]
+            places += [Path(place) for place in found if not is_library(place)]
         for place in places:
             for path in sorted(place.rglob("*.py")) if place.is_dir() else [place]:
                 if path.suffix == ".py" and path.is_file():
@@ -169,7 +169,7 @@ class Fingerprint:
         yield from (function.__defaults__, function.__kwdefaults__, vars(function))
         captured = [cell.cell_contents for cell in function.__closure__ or ()]
         yield captured
-        if _is_library(function.__code__.co_filename):
+        if is_library(function.__code__.co_filename):
             yield function.__module__, function.__code__.co_qualname
             return
         yield function.__code__
@@ -216,16 +216,9 @@ def _find(name: str) -> Any:
         return None
 
 
-def _is_library(file: str) -> bool:
-    path = Path(file)
-    if file.startswith("<frozen") or {"site-packages", "dist-packages"} & set(path.parts):
-        return True
-    return any(path.is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
-
-
 def _is_users(module: ModuleType) -> bool:
     file = vars(module).get("__file__")
-    return isinstance(file, str) and file.endswith(".py") and not _is_library(file)
+    return isinstance(file, str) and file.endswith(".py") and not is_library(file)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -237,7 +230,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 def _class_parts(kind: type) -> Iterable[object]:
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    if kind.__module__ in sys.builtin_module_names or (file and _is_library(file)):
+    if kind.__module__ in sys.builtin_module_names or (file and is_library(file)):
         return kind.__module__, kind.__qualname__
     return kind.__bases__, {n: v for n, v in vars(kind).items() if n not in _BOOKKEEPING}
 

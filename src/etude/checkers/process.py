@@ -9,7 +9,7 @@ import signal
 import sys
 from typing import Any
 
-from etude.checkers.calling import timed_out
+from etude.checkers.calling import Judged, timed_out
 from etude.core.attempt import Verdict
 from etude.core.errors import InputError
 from etude.core.worker import ASYNC_CALLS
@@ -39,10 +39,15 @@ class CheckerProcess:
         async with self._starting:
             if self._child is None or not self._child.alive:
                 self._child = _Child()
-                await self._child.start(self._target, self._timeout)
+                await self._child.start(self._target)
             return self._child
 
     async def call(self, *arguments: Any) -> Verdict:
+        verdict = await self.call_within(self._timeout, *arguments)
+        assert isinstance(verdict, Verdict)
+        return verdict
+
+    async def call_within(self, seconds: float, *arguments: Any) -> Judged:
         if self._slots is None:
             concurrent = (await self.start()).is_async
             self._slots = self._slots or asyncio.Semaphore(ASYNC_CALLS if concurrent else 1)
@@ -51,11 +56,11 @@ class CheckerProcess:
             # An async function is cancelled in the child first, which spares the other calls.
             grace = 1 if child.is_async else 0
             try:
-                async with asyncio.timeout(self._timeout + grace):
-                    return await child.call(arguments)
+                async with asyncio.timeout(seconds + grace):
+                    return await child.call(arguments, seconds)
             except TimeoutError:
-                await child.stop(timed_out(self._timeout))
-                return timed_out(self._timeout)
+                await child.stop(timed_out(seconds))
+                return timed_out(seconds)
 
     async def close(self) -> None:
         if self._child is not None:
@@ -65,22 +70,22 @@ class CheckerProcess:
 class _Child:
     def __init__(self) -> None:
         self.alive = False
-        self.is_async = False
+        self.is_async = self.judges_groups = False
         self._numbers = itertools.count()
-        self._pending: dict[int, asyncio.Future[Verdict]] = {}
+        self._pending: dict[int, asyncio.Future[Judged]] = {}
         self._process: asyncio.subprocess.Process | None = None
 
-    async def start(self, target: str, timeout: float) -> None:
+    async def start(self, target: str) -> None:
         # -B, since Python would take a cached module for one that was edited within the second.
         self._process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-B", "-m", "etude.checkers.child", target, str(timeout)),
+            *(sys.executable, "-P", "-B", "-m", "etude.checkers.child", target),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             start_new_session=True,  # Ctrl-C is for the parent to handle.
         )
         try:
             async with asyncio.timeout(START_SECONDS):
-                problem, self.is_async = await self._receive()
+                problem, self.is_async, self.judges_groups = await self._receive()
         except TimeoutError:
             problem = f"importing it took more than {START_SECONDS} s"
         except asyncio.IncompleteReadError:
@@ -91,10 +96,10 @@ class _Child:
         self.alive = True
         self._listener = asyncio.create_task(self._listen())
 
-    async def call(self, arguments: tuple[Any, ...]) -> Verdict:
+    async def call(self, arguments: tuple[Any, ...], seconds: float) -> Judged:
         assert self._process is not None and self._process.stdin is not None
         number = next(self._numbers)
-        self._process.stdin.write(frame((number, arguments)))
+        self._process.stdin.write(frame((number, arguments, seconds)))
         self._pending[number] = asyncio.get_running_loop().create_future()
         try:
             return await self._pending[number]

@@ -2,12 +2,15 @@
 
 import asyncio
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 
 from etude.checkers.base import Checker
 from etude.checkers.combined import Combined
-from etude.core.attempt import Attempt, Outcome, Part, Verdict
+from etude.checkers.parts import verdict_on
+from etude.core.attempt import Attempt, Case, Outcome, Verdict
 from etude.core.sampling import Completion, Finish
-from etude.core.scale import Scale, reason_for
+from etude.core.scale import Scale, are_several
 from etude.core.task import Task
 
 _LONG_TEXT = "and so on " * 1000
@@ -24,27 +27,43 @@ class ScaledChecker(Combined):
     def __init__(self, checker: Checker, name: str, *, is_part: bool) -> None:
         self._checker, self._checkers = checker, [checker]
         self._name, self._is_part = name, is_part
-        self._scale = Scale(penalises=bool(re.search("(?i)penal|punish", name)))
+        self._scales: dict[str, Scale] = {}
         self._probed: set[float] = set()
         self._probing = asyncio.Lock()
 
-    async def __call__(self, task: Task, attempt: Attempt) -> Verdict:
-        verdict = await self._checker(task, attempt)
-        if not verdict.parts:  # A bool or a `Verdict`, which says for itself whether it is right.
-            return verdict
-        score = verdict.score
-        self._scale.see(score)
-        if self._is_in_doubt(score):
-            await self._probe(task, attempt.reply, score)
-        outcome = self._scale.outcome(score, is_part=self._is_part)
-        part = Part(self._name, score, outcome, self._is_in_doubt(score))
-        reason = reason_for(part) if outcome is Outcome.SCORED else ""
-        return Verdict(score, outcome, reason=reason, parts=(part,))
+    async def group(self, cases: Sequence[Case]) -> list[Verdict]:
+        pairs = zip(cases, await self._checker.group(cases), strict=True)
+        return [await self._scaled(task, attempt, verdict) for (task, attempt), verdict in pairs]
 
-    def _is_in_doubt(self, score: float) -> bool:
-        if score >= 1:
-            return not self._scale.exceeds_one
-        return score == 0 and self._is_part and not self._scale.rewards
+    async def _scaled(self, task: Task, attempt: Attempt, verdict: Verdict) -> Verdict:
+        if not any(part.is_provisional for part in verdict.parts):
+            return verdict  # Bools and a `Verdict` say for themselves whether it is right.
+        parts = [part._replace(name=part.name or self._name) for part in verdict.parts]
+        is_part = self._is_part or are_several(parts)
+        self._see(verdict)
+        for place, part in enumerate(parts):
+            if not part.is_provisional:
+                continue
+            scale = self._scale(part.name)
+            if _is_in_doubt(part.score, scale, is_part=is_part):
+                await self._probe(task, attempt.reply, part.score)
+            parts[place] = part._replace(
+                outcome=scale.outcome(part.score, is_part=is_part),
+                is_provisional=_is_in_doubt(part.score, scale, is_part=is_part),
+            )
+        scaled = verdict_on(verdict.score, parts)
+        needs_reason = parts[0].role or scaled.outcome is Outcome.SCORED
+        return replace(scaled, reason=scaled.reason if needs_reason else "", logged=verdict.logged)
+
+    def _scale(self, name: str) -> Scale:
+        if name not in self._scales:
+            self._scales[name] = Scale(penalises=bool(re.search("(?i)penal|punish", name)))
+        return self._scales[name]
+
+    def _see(self, verdict: Verdict) -> None:
+        scores = {part.name or self._name: part.score for part in verdict.parts}
+        for name, score in (scores or {self._name: verdict.score}).items():
+            self._scale(name).see(score)
 
     async def _probe(self, task: Task, reply: str, doubted: float) -> None:
         async with self._probing:
@@ -56,4 +75,10 @@ class ScaledChecker(Combined):
                 probes += [Attempt(""), _LONG_REPLY]
             for probe in probes:
                 if probe.reply != reply:
-                    self._scale.see((await self._checker(task, probe)).score)
+                    self._see(await self._checker(task, probe))
+
+
+def _is_in_doubt(score: float, scale: Scale, *, is_part: bool) -> bool:
+    if score >= 1:
+        return not scale.exceeds_one
+    return score == 0 and is_part and not scale.rewards

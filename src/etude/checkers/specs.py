@@ -1,6 +1,5 @@
 """From what a user writes after `--checker` to a checker."""
 
-import math
 import os
 import re
 from collections import Counter
@@ -9,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from etude.checkers import trl
+from etude.checkers import reward_model, trl
 from etude.checkers.abstaining import AbstainingChecker
 from etude.checkers.base import Checker
 from etude.checkers.choice import ChoiceChecker
@@ -30,15 +29,19 @@ from etude.checkers.label_set import SetChecker
 from etude.checkers.maths import MathChecker
 from etude.checkers.number import NumberChecker
 from etude.checkers.overlap import F1Checker
+from etude.checkers.parts import Weight
 from etude.checkers.pattern import PatternChecker, RegexChecker
 from etude.checkers.reward import RewardChecker
+from etude.checkers.reward_model import OpenRewardModel, RewardModelChecker
 from etude.checkers.scaled import ScaledChecker
+from etude.checkers.signatures import CheckFunction, UserFunction
 from etude.checkers.truncation import TruncationRule
-from etude.checkers.user import CheckFunction, FileChecker, FunctionChecker
+from etude.checkers.user import FileChecker, FunctionChecker
+from etude.core.attempt import Role
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.task import join_kind, split_kind
-from etude.core.user_code import IN_PYTHON
+from etude.core.user_code import IN_PYTHON, is_loaded_model
 from etude.sandbox.limits import MB, Limits
 from etude.sandbox.running import Sandbox
 
@@ -47,7 +50,7 @@ RULES = 2
 """Raise it whenever etude would judge a stored reply differently."""
 
 One = str | CheckFunction
-Several = One | Sequence["One | tuple[One, float] | Spec"]
+Several = One | Sequence["One | tuple[One, float | str] | Spec"]
 Given = Several | Mapping[str, Several]
 
 
@@ -67,6 +70,7 @@ class Conditions:
     judge_url: str = ""
     """What `judge` opens, for the fingerprint."""
     database: str | None = None
+    reward_model: OpenRewardModel | None = None
 
     @cached_property
     def sandbox(self) -> Sandbox:
@@ -95,7 +99,11 @@ WITH_ARGUMENT: dict[str, Callable[[Conditions, str], Checker]] = {
     "regex:": lambda given, pattern: PatternChecker(pattern),
     "command:": lambda given, command: Stdio(given.sandbox, command),
     "judge:": lambda given, rubric: JudgeChecker(given.judge, rubric),
+    reward_model.PREFIX: lambda given, name: RewardModelChecker(name, given.reward_model),
 }
+WITHOUT_REFERENCE = ("judge", "regex:", reward_model.PREFIX)
+_WITH_WEIGHT = re.compile(r"(.+)@(?:(-?\d*\.?\d+(?:e-?\d+)?)|((?i:required|penalty|watched)))")
+PLAIN = Weight()
 
 
 @dataclass(frozen=True)
@@ -103,15 +111,15 @@ class Spec:
     """One checker and its weight. `str(spec)` is how a run records it."""
 
     name: str
-    weight: float = 1.0
+    weight: Weight = PLAIN
     function: CheckFunction | None = None
 
     kind: str = ""
     """Of the tasks that it checks. With none, it checks those that no other is named for."""
 
     def __str__(self) -> str:
-        plain = self.weight == 1 and "@" not in self.name
-        text = self.name if plain else f"{self.name}@{self.weight!r}"
+        plain = self.weight == PLAIN and "@" not in self.name
+        text = self.name if plain else f"{self.name}@{self.weight.as_given}"
         return join_kind(self.kind, text)
 
 
@@ -120,9 +128,26 @@ def parse_specs(given: Given | None) -> list[Spec]:
         return []
     if isinstance(given, Mapping):
         return [replace(s, kind=str(kind)) for kind, own in given.items() for s in parse_specs(own)]
-    if isinstance(given, str) or not isinstance(given, Sequence):
+    if isinstance(given, str) or not isinstance(given, Sequence) or _is_weighted(given):
         given = [given]
-    return [_parse(*item) if isinstance(item, tuple) else _parse(item) for item in given]
+    return [_parse(*item) if _is_weighted(item) else _parse(item) for item in given]
+
+
+def _is_weighted(given: object) -> bool:
+    """Whether it is a checker and its weight, and not two checkers."""
+    if not (isinstance(given, tuple) and len(given) == 2):
+        return False
+    return not callable(given[1]) and given[1] not in BUILT_IN and ":" not in str(given[1])
+
+
+def paying(specs: Sequence[Spec]) -> list[Spec]:
+    """Without penalties and watched checkers, which say nothing of the reply that is wanted."""
+    return [spec for spec in specs if spec.weight.pays]
+
+
+def may_be_gamed(specs: Sequence[Spec]) -> bool:
+    """Whether any pays by rules of its own, and not for agreeing with a reference."""
+    return any(_is_users_code(s) or s.name.startswith(WITHOUT_REFERENCE) for s in paying(specs))
 
 
 def is_users(recorded: str) -> bool:
@@ -135,24 +160,32 @@ def specs_for(specs: Sequence[Spec], kind: str) -> list[Spec]:
     return [s for s in specs if s.kind == kind] or [s for s in specs if not s.kind]
 
 
-def _parse(one: One | Spec, weight: float = 1.0) -> Spec:
+def _parse(one: One | Spec, given: object = 1) -> Spec:
     if isinstance(one, Spec):
         return one
     if isinstance(one, str) and (parts := split_kind(one))[0]:
-        return replace(_parse(parts[1], weight), kind=parts[0])
-    if isinstance(one, str) and (weighted := re.fullmatch(r"(.+)@(-?\d*\.?\d+(?:e-?\d+)?)", one)):
-        one, weight = weighted[1], float(weighted[2])
-    if not (isinstance(weight, int | float) and 0 < weight < math.inf):
-        raise InputError(f"A checker's weight must be a number above 0, not {weight!r}.")
+        return replace(_parse(parts[1], given), kind=parts[0])
+    if isinstance(one, str) and (weighted := _WITH_WEIGHT.fullmatch(one)):
+        one, given = weighted[1], weighted[3] or float(weighted[2])
+    try:
+        weight = Weight.of(given)
+        if callable(one) and not is_loaded_model(one):
+            UserFunction(one)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"Cannot use the checker: {error}.") from None
     if callable(one):
-        return Spec(IN_PYTHON + getattr(one, "__name__", type(one).__name__), float(weight), one)
+        return Spec(IN_PYTHON + getattr(one, "__name__", type(one).__name__), weight, one)
     name = str(one)
     if (usual := name.lower().replace("_", "-")) in BUILT_IN:
-        return Spec(usual, float(weight))
+        return Spec(usual, weight)
     if name.startswith("judge:") and os.path.isfile(rubric := name.removeprefix("judge:")):  # noqa: PTH113
-        return Spec(f"judge:{Path(rubric).resolve()}", float(weight))
+        return Spec(f"judge:{Path(rubric).resolve()}", weight)
+    if name.startswith(reward_model.PREFIX):
+        folder = as_path(model := name.removeprefix(reward_model.PREFIX))
+        if model and os.path.isdir(folder):  # noqa: PTH112
+            name = f"{reward_model.PREFIX}{folder.resolve()}"
     if name.startswith((*WITH_ARGUMENT, IN_PYTHON)):
-        return Spec(name, float(weight))
+        return Spec(name, weight)
     if name.lower().startswith("sql:"):
         raise InputError(f"Name the sql checker's database with --database {name[4:] or 'FILE'}.")
     prefix = trl.PREFIX if name.startswith(trl.PREFIX) else ""
@@ -160,12 +193,12 @@ def _parse(one: One | Spec, weight: float = 1.0) -> Spec:
     if not file.endswith(".py"):
         raise InputError(
             f"Unknown checker {name!r}. Use {', '.join(BUILT_IN)}, regex:PATTERN, "
-            "command:PROGRAM, judge:RUBRIC or file.py:function."
+            "command:PROGRAM, judge:RUBRIC, reward-model:NAME or file.py:function."
         )
     path = as_path(file)
     if not path.is_file():
         raise InputError(f"The checker's file {file} does not exist.")
-    return Spec(f"{prefix}{path.resolve()}:{function}", float(weight))
+    return Spec(f"{prefix}{path.resolve()}:{function}", weight)
 
 
 def build_checker(specs: Sequence[Spec], conditions: Conditions | None = None) -> Checker:
@@ -173,11 +206,14 @@ def build_checker(specs: Sequence[Spec], conditions: Conditions | None = None) -
 
     def for_kind(kind: str) -> Checker:
         own = specs_for(specs, kind)
+        if not paying(own):
+            raise InputError("Penalties and watched checkers need another that pays a reward.")
         parts = {
             name: (_build(spec, given, name, is_part=len(own) > 1), spec.weight)
             for spec, name in zip(own, _part_names(own), strict=True)
         }
-        return WeightedChecker(parts) if len(own) > 1 else next(iter(parts.values()))[0]
+        is_alone = len(own) == 1 and own[0].weight.role is Role.WEIGHTED
+        return next(iter(parts.values()))[0] if is_alone else WeightedChecker(parts)
 
     by_kind = {kind: for_kind(kind) for kind in dict.fromkeys(spec.kind for spec in specs)}
     checker = by_kind[""] if by_kind.keys() == {""} else KindChecker(by_kind)
@@ -202,16 +238,20 @@ def _is_users_code(spec: Spec) -> bool:
 
 def _build(spec: Spec, given: Conditions, name: str, *, is_part: bool) -> Checker:
     checker = bare_checker(spec, given)
-    if spec.name.removeprefix(IN_PYTHON).startswith(trl.PREFIX):
-        checker = trl.WithTokenIds(checker)
-    if _is_users_code(spec):
-        checker = ScaledChecker(checker, name, is_part=is_part)
+    if spec.weight.role in (Role.PENALTY, Role.WATCHED):  # A cut-off reply escapes no penalty.
+        return checker
+    if _is_users_code(spec) and not isinstance(checker, RewardModelChecker):
+        checker = ScaledChecker(
+            checker, name, is_part=is_part and spec.weight.role is Role.WEIGHTED
+        )
     return TruncationRule(checker, score_truncated=given.score_truncated)
 
 
 def bare_checker(spec: Spec, conditions: Conditions | None = None) -> Checker:
     """The checker itself, for its way of reading a reply. To judge, use `build_checker`."""
     given = conditions or Conditions()
+    if is_loaded_model(spec.function):
+        return RewardModelChecker(spec.function, given.reward_model)
     if spec.function is not None:
         return FunctionChecker(spec.function, given.timeout)
     if spec.name in BUILT_IN:
@@ -230,7 +270,7 @@ def files_digest(specs: Sequence[Spec], conditions: Conditions | None = None) ->
     given, fingerprint = conditions or Conditions(), Fingerprint()
     fingerprint.add((RULES, given.score_truncated, given.confidence))
     for spec in specs:
-        fingerprint.add((spec.kind, spec.weight))
+        fingerprint.add((spec.kind, spec.weight.as_given))
         name, _, argument = spec.name.partition(":")
         if spec.function is not None:
             fingerprint.add(spec.function)
@@ -238,6 +278,8 @@ def files_digest(specs: Sequence[Spec], conditions: Conditions | None = None) ->
             file, _, function = spec.name.removeprefix(trl.PREFIX).rpartition(":")
             fingerprint.add(function)
             fingerprint.add_script(Path(file))
+        elif spec.name.startswith(reward_model.PREFIX):
+            fingerprint.add((spec.name, weights_stamp(argument)))
         elif name == "judge":
             is_file = os.path.isfile(argument)  # noqa: PTH113
             fingerprint.add(Path(argument).read_bytes() if is_file else argument)

@@ -5,9 +5,10 @@ import io
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 
-from cyclopts import CycloptsError
+from cyclopts import CycloptsError, UnknownOptionError
 
 from etude.cli import (
     commands,  # noqa: F401
@@ -15,8 +16,11 @@ from etude.cli import (
 )
 from etude.cli.frame import app
 from etude.cli.making import make
+from etude.config import trl_names
 from etude.core.errors import EtudeError, InputError, Interrupted
 from etude.core.launch import launch
+from etude.core.text import describe
+from etude.core.user_code import users_frames
 
 SCALING = ("train", "distill", "prefer", "recipe")
 app.command(make)
@@ -29,13 +33,22 @@ def run(arguments: Sequence[str]) -> int:
     try:
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except CycloptsError as error:
+        if isinstance(error, UnknownOptionError) and arguments[0] in SCALING:
+            name = (error.token.keyword or error.token.value).partition("=")[0]
+            return _fail(trl_names.advice(name.lstrip("-").replace("-", "_")) or error, 2)
         return _fail(error, 2)
     except EtudeError as error:
         return _fail(error, 2 if isinstance(error, InputError) else 1)
     except BrokenPipeError:
         raise
-    except OSError as error:  # Such as a name that is too long, or a folder that may not be read.
-        return _fail(error, 2)
+    except Exception as error:
+        if frames := users_frames(error):
+            lines = "".join(traceback.format_list(frames))
+            notes = "".join(f"\n{note}" for note in getattr(error, "__notes__", ()))
+            return _fail(f"Your code raised an exception.\n{lines}{describe(error)}{notes}", 1)
+        if isinstance(error, OSError):  # Such as a long name, or a folder that may not be read.
+            return _fail(error, 2)
+        raise
     except Interrupted as stop:
         print(stop, file=sys.stderr)
         return 130

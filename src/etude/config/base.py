@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from etude.config import trl_names
 from etude.core.credentials import masked
 from etude.core.errors import InputError
 
@@ -87,6 +88,8 @@ def _explain(kind: type[Settings], error: ValidationError) -> str:
     if name in ("top_p", "top_k", "min_p"):
         return f"There is no {flag(name)}: training cannot correct for the tokens it removes."
     if first["type"] == "extra_forbidden":
+        if "lr" in kind.model_fields and (advice := trl_names.advice(name)):
+            return advice
         close = difflib.get_close_matches(name, kind.model_fields, n=1)
         return f"There is no setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
     if name in tagged(kind, Tag.SECRET):

@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from etude.config import trl_names
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 
@@ -22,6 +23,8 @@ def merge_config(
     config: str | PathLike[str] | None, arguments: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The settings of a TOML file, overridden by the arguments. None means "not given"."""
+    if not isinstance(config, str | PathLike | None):
+        raise InputError(f"config takes a TOML file. {trl_names.CONFIG_OBJECT}")
     configured = {} if config is None else read_config(as_path(config))
     given = {name: value for name, value in arguments.items() if value is not None}
     return overridden(configured, given)

@@ -116,7 +116,7 @@ class ValidationSettings(Settings):
     eval_every: int | None = Field(None, ge=1)
     """Steps between validations. By default a fifth of the run, and at least 10."""
     audit: bool = True
-    """Try the checker on a few wrong replies, and look over the tasks, before training."""
+    """Look over the tasks before training, and try the checker on wrong replies and cheap ones."""
 
 
 class CheckpointSettings(Settings):

@@ -85,14 +85,27 @@ class Outcome(StrEnum):
     SCORED = "scored"
 
 
+class Role(StrEnum):
+    """What a part of a reward does to its score."""
+
+    WEIGHTED = "weighted"
+    REQUIRED = "required"
+    PENALTY = "penalty"
+    WATCHED = "watched"
+
+
 class Part(NamedTuple):
-    """What one checker made of a reply. If `is_provisional`, the outcome rests on a guess at the
-    checker's scale, which its scores for other replies may overturn."""
+    """What one checker, or one key of a checker's dict, made of a reply.
+
+    If `is_provisional`, the outcome rests on a guess at the checker's scale, which its scores for
+    other replies may overturn. With no `role`, it is the whole score and is not shown as a part.
+    """
 
     name: str
     score: float
     outcome: Outcome
     is_provisional: bool = False
+    role: Role | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,9 +117,10 @@ class Verdict:
         outcome: Whether the reply counts as right, and if not, in what way.
         extracted: The answer that was found in the reply.
         reason: Why, in words for a person.
-        parts: Set by etude: one for each of several checkers, heaviest first, or one for a
+        parts: Set by etude: one for each of several checkers or each key of a dict, or one for a
             checker that returned a plain number.
         is_unpaid: Set by etude: the attempt was cut off, and so earns nothing.
+        logged: Set by etude: what a TRL reward function gave to `log_metric` and `log_extra`.
     """
 
     score: float
@@ -115,6 +129,7 @@ class Verdict:
     reason: str = ""
     parts: tuple[Part, ...] = field(default=(), compare=False, repr=False)
     is_unpaid: bool = field(default=False, compare=False, repr=False)
+    logged: Mapping[str, float | str] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def failure(cls, reason: str) -> "Verdict":
@@ -185,8 +200,12 @@ class Group:
         return len(set(self.scores)) > 1
 
 
+NOT_ITS_ROW = Verdict.failure("the reward function returned None")
+"""TRL's way to leave a row to the other reward functions."""
+
 Strategy = Callable[[Problem, Sampler], Awaitable[Attempt]]
 Check = Callable[[Task, Attempt], Awaitable[Verdict]]
+Case = tuple[Task, Attempt]
 
 
 class Ballot(Protocol):

@@ -37,6 +37,10 @@ class RequestTimedOut(RequestFailed):
     """The endpoint may still finish it, and bill it."""
 
 
+class NotFinite(EtudeError):
+    """Training has diverged, so the present weights must not replace a checkpoint."""
+
+
 class ProcessLost(EtudeError):
     """One of those that train together."""
 

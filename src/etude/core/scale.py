@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from etude.core.attempt import Group, Outcome, Part, Verdict
+from etude.core.attempt import Group, Outcome, Part, Role, Verdict
 
 
 @dataclass
@@ -30,6 +30,11 @@ class Scale:
         if is_part and score == 0 and self.penalises and not self.rewards:
             return Outcome.RIGHT
         return Outcome.WRONG
+
+
+def are_several(parts: Sequence[Part]) -> bool:
+    """Whether more than one has a say in the score."""
+    return sum(part.role is not Role.WATCHED for part in parts) > 1
 
 
 def deciding_part(parts: Sequence[Part]) -> int:
@@ -61,7 +66,7 @@ def on_one_scale(verdicts: Sequence[Verdict], kinds: Sequence[str]) -> list[Verd
         parts = list(verdict.parts)
         for place, part in enumerate(parts):
             if part.is_provisional:
-                outcome = scales[kind, part.name].outcome(part.score, is_part=len(parts) > 1)
+                outcome = scales[kind, part.name].outcome(part.score, is_part=are_several(parts))
                 if outcome is Outcome.WRONG and part.outcome is Outcome.TRUNCATED:
                     continue
                 parts[place] = part._replace(outcome=outcome)

@@ -1,8 +1,29 @@
 """What is measured of each training step."""
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from typing import Any
+
+PARTS, LOGGED = "parts/", "logged/"
+"""Before the name of a measure: the mean of a reward's part, or of what the reward logged."""
+
+
+@dataclass(frozen=True)
+class TrainerState:
+    """What a reward function that was written for TRL may read of the run.
+
+    Attributes:
+        global_step: The steps that this stage has finished. It is 0 outside a step, so that the
+            scores before and after training are by one measure.
+        max_steps: The stage's length as it looks now.
+    """
+
+    global_step: int = 0
+    max_steps: int = 1
+
+
+trainer_state = ContextVar("trainer_state", default=TrainerState())  # noqa: B039
 
 
 @dataclass(frozen=True)
@@ -17,7 +38,8 @@ class Step:
         grad_norm: The gradient's norm before clipping, or None if there was nothing to learn.
         reward: The mean score of its attempts.
         sampled_tokens: The reply tokens that it sampled.
-        measures: What the method measures besides, such as `clipped_share`.
+        measures: What the method measures besides, such as `clipped_share`, and the mean of each
+            part of the reward, as `parts/NAME`.
     """
 
     step: int
@@ -28,6 +50,12 @@ class Step:
     reward: float | None
     sampled_tokens: int
     measures: dict[str, float]
+
+    @property
+    def parts(self) -> dict[str, float]:
+        """The mean of each part of the reward."""
+        named = self.measures.items()
+        return {name.removeprefix(PARTS): mean for name, mean in named if name.startswith(PARTS)}
 
     @staticmethod
     def from_metrics(step: int, metrics: Mapping[str, Any]) -> "Step":

@@ -3,10 +3,13 @@
 import importlib.util
 import os
 import sys
+import sysconfig
+import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from etude.core.credentials import without_known_keys
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.sampling import derive_seed
@@ -15,6 +18,8 @@ from etude.core.text import describe
 MODULE = "etude_user_"
 IN_PYTHON = "python function "
 """How a run records what was passed as an object, and so cannot be loaded again."""
+SHOWN_FRAMES = 3
+_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), Path(__file__).parents[1])
 
 
 class Passed(str):
@@ -27,6 +32,35 @@ class Passed(str):
         passed = cls(IN_PYTHON + getattr(value, "__name__", type(value).__name__))
         passed.value = value
         return passed
+
+
+def is_loaded_model(value: Any) -> bool:
+    """Of transformers or peft, neither of which this may import."""
+    return hasattr(value, "save_pretrained") and hasattr(value, "parameters")
+
+
+def is_library(file: str) -> bool:
+    """Whether it is Python's, etude's or an installed package's, and so not the user's own."""
+    path = Path(file)
+    if file.startswith("<frozen") or {"site-packages", "dist-packages"} & set(path.parts):
+        return True
+    return any(path.is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
+
+
+def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """Those of its traceback that lie in the user's own code."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return [frame for frame in frames if frame.line and not is_library(frame.filename)]
+
+
+def describe_with_lines(error: BaseException) -> str:
+    """On one line: the exception, and where in the user's code it arose, innermost first."""
+    places = [
+        f"{Path(frame.filename).name} line {frame.lineno}, in {frame.name}: {frame.line:.120}"
+        for frame in reversed(users_frames(error)[-SHOWN_FRAMES:])
+    ]
+    where = f" (at {'; from '.join(places)})" if places else ""
+    return describe(error) + without_known_keys(where)
 
 
 def split_target(target: str) -> tuple[str, str]:
@@ -53,7 +87,7 @@ def load_file(file: str, role: str) -> ModuleType:
     try:
         exec(compile(Path(file).read_bytes(), file, "exec"), vars(module))
     except (Exception, SystemExit) as error:
-        raise InputError(f"The {role}'s file {file} raised {describe(error)}") from error
+        raise InputError(f"The {role}'s file {file} raised {describe_with_lines(error)}") from error
     finally:
         sys.path.remove(folder)
     return module

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import groupby, product
 
 from etude.core.attempt import Attempt, Check, Verdict
 from etude.core.constraint import ConstraintFailed
 from etude.core.dispatch import Dispatcher
-from etude.core.errors import EtudeError, PromptTooLong, RequestFailed, TooLong
+from etude.core.errors import CapReached, EtudeError, PromptTooLong, RequestFailed, TooLong
 from etude.core.progress import Progress
 from etude.core.sampling import Completion, Request, Sampler
 from etude.core.task import Task
 from etude.core.waiting import each
 from etude.core.worker import ASYNC_CALLS
-from etude.evaluation.solver import Solver, judge
+from etude.evaluation.solver import Solver, judge, judge_group, judges_groups
 from etude.store.database import Database, Slot
 
 PHASE = "eval"
@@ -62,12 +62,22 @@ class Evaluator:
         self._has_judged = bool(done)
         self.progress.begin("Evaluating", len(self.tasks) * self.samples, len(done))
         keys = product(range(len(self.tasks)), range(self.samples))
-        await self._dispatcher.run(
-            (key for key in keys if key not in done),
-            lambda key: self._fill(*key),
-            concurrency=self.concurrency,
-            paid=self.paid,
-        )
+        self._judges_later = self.samples > 1 and judges_groups(self.solver.check)
+        try:
+            await self._dispatcher.run(
+                (key for key in keys if key not in done),
+                lambda key: self._fill(*key),
+                concurrency=self.concurrency,
+                paid=self.paid,
+            )
+        except CapReached:
+            await self._judge_groups()
+            raise
+        await self._judge_groups()
+
+    async def _judge_groups(self) -> None:
+        if self._judges_later:
+            await judge_again(self.database, self.phase, self.solver.check, only_failed=True)
 
     async def _fill(self, place: int, sample: int) -> None:
         task = self.tasks[place]
@@ -81,7 +91,8 @@ class Evaluator:
                 attempt = await replace(self.solver, sampler=meter).attempt(
                     task, self.seed, place, sample
                 )
-            verdict = await judge(self.solver.check, task, attempt)
+            if attempt.trouble or not self._judges_later:
+                verdict = await judge(self.solver.check, task, attempt)
             is_about_task = not attempt.trouble
         except PromptTooLong as error:
             verdict, is_about_task = Verdict.failure(str(error).rstrip(".")), True
@@ -99,7 +110,7 @@ class Evaluator:
         # Once a reply has been judged, a failed check or a long prompt is no sign of an outage.
         # Nor must known failures bar the way to the rest.
         is_expected = (is_about_task and self._has_judged) or (place, sample) in self._stored
-        if not verdict.failed:
+        if not verdict.failed or verdict is UNCHECKED:
             self._failures, self._has_judged = 0, True
         elif not is_expected:
             self._failures += 1
@@ -111,16 +122,21 @@ def _substance(verdict: Verdict) -> tuple[object, ...]:
     return verdict.outcome, verdict.score, verdict.parts, verdict.is_unpaid
 
 
-async def judge_again(database: Database, phase: str, check: Check, split: str = "test") -> None:
-    """After a checker was edited, so that old and new verdicts are never compared or mixed."""
+async def judge_again(
+    database: Database, phase: str, check: Check, split: str = "test", *, only_failed: bool = False
+) -> None:
+    """After a checker was edited, so that old and new verdicts are never compared or mixed. With
+    `only_failed`, just the groups in which an attempt is not judged yet."""
 
-    async def again(stored: tuple[Slot, Task, Attempt, Verdict]) -> None:
-        slot, task, attempt, old = stored
-        new = await judge(check, task, attempt)
-        if _substance(new) != _substance(old):
-            database.put_attempt(slot, attempt, new)
-        elif new != old:
-            database.reword(slot, new)
+    async def again(group: list[tuple[Slot, Task, Attempt, Verdict]]) -> None:
+        if only_failed and not any(old.failed for *_, old in group):
+            return
+        verdicts = await judge_group(check, [(task, attempt) for _, task, attempt, _ in group])
+        for (slot, _, attempt, old), new in zip(group, verdicts, strict=True):
+            if _substance(new) != _substance(old):
+                database.put_attempt(slot, attempt, new)
+            elif new != old:
+                database.reword(slot, new)
 
     for step in database.counts(phase):
         tasks = [group.task for group in database.groups(phase, step) for _ in group.attempts]
@@ -130,4 +146,5 @@ async def judge_again(database: Database, phase: str, check: Check, split: str =
             for task, (place, (attempt, verdict)) in pairs
             if attempt.completions or (attempt.episode and not attempt.trouble)
         ]
-        await each(stored, again, ASYNC_CALLS)
+        groups = (list(group) for _, group in groupby(stored, key=lambda one: one[0].place))
+        await each(groups, again, ASYNC_CALLS)

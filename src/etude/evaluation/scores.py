@@ -33,7 +33,7 @@ class Score:
         complete: False if there are any.
         score_interval: Of the mean score, where scores are more than right or wrong. It is then
             the figure to go by. The json checker's credit by field does not count as that.
-        parts: The mean score of each of several checkers.
+        parts: The mean of each part of the reward.
         groups: How many independent groups the tasks form, if that is fewer than `n`.
         fields: Precision, recall and F1 over the fields of JSON answers.
     """
@@ -84,7 +84,7 @@ def score(
         unjudged=counts[Outcome.CHECKER_FAILED],
         complete=not counts[Outcome.CHECKER_FAILED],
         score_interval=ClusterSums.of(scores, clusters).mean_interval() if graded else None,
-        parts=_part_means(by_task, kinds or [""] * len(by_task)),
+        parts=part_means(by_task, kinds or [""] * len(by_task)),
         groups=None if by_cluster.are_single else len(by_cluster.sizes),
     )
 
@@ -107,11 +107,11 @@ def mean_scores(sides: Sequence[Sequence[Group]]) -> list[float]:
 
 
 def part_scores(verdict: Verdict) -> dict[str, float]:
-    """By name, if the verdict is from several checkers."""
-    return {part.name: part.score for part in verdict.parts} if len(verdict.parts) > 1 else {}
+    """By name, if the verdict is from several checkers or from a dict."""
+    return {part.name: part.score for part in verdict.parts if part.role}
 
 
-def _part_means(by_task: Sequence[Sequence[Verdict]], kinds: Sequence[str]) -> dict[str, float]:
+def part_means(by_task: Sequence[Sequence[Verdict]], kinds: Sequence[str]) -> dict[str, float]:
     """Each over the attempts at the kinds of task that have that part."""
     scores: dict[str, list[float]] = defaultdict(list)
     checked: dict[str, set[str]] = defaultdict(set)
@@ -125,6 +125,16 @@ def _part_means(by_task: Sequence[Sequence[Verdict]], kinds: Sequence[str]) -> d
     for name, values in scores.items():
         values += [min(0.0, *values)] * sum(unjudged[kind] for kind in checked[name])
     return {name: fmean(values) for name, values in scores.items()}
+
+
+def logged_means(verdicts: Sequence[Verdict]) -> dict[str, float]:
+    """Of the numbers that reward functions logged."""
+    values = defaultdict(list)
+    for verdict in verdicts:
+        for name, value in verdict.logged.items():
+            if not isinstance(value, str):
+                values[name].append(value)
+    return {name: fmean(own) for name, own in values.items()}
 
 
 def coverage_and_errors(outcomes: Mapping[str, int]) -> tuple[float, float | None]:
@@ -194,7 +204,7 @@ def is_graded(verdicts: Sequence[Verdict]) -> bool:
     """Whether results go by the scores, since those say more than right or wrong. JSON that is
     nearly right is still wrong, so its credit by field does not count."""
     others = (verdict for verdict in verdicts if not has_field_credit(verdict))
-    return any(verdict.score != verdict.correct or len(verdict.parts) > 1 for verdict in others)
+    return any(verdict.score != verdict.correct or part_scores(verdict) for verdict in others)
 
 
 def unjudged_warnings(verdicts: Sequence[Verdict], advice: str = "") -> list[str]:

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-from etude.core.attempt import Attempt, Check, Group, Strategy, Verdict
+from etude.checkers.base import Checker
+from etude.core.attempt import Attempt, Case, Check, Group, Strategy, Verdict
 from etude.core.errors import EtudeError
 from etude.core.sampling import Sampler, derive_seed
 from etude.core.scale import groups_on_one_scale
@@ -13,11 +15,25 @@ from etude.core.waiting import together
 TASK_BATCH = 1024
 LOCAL_AT_ONCE = 512
 """Requests in flight that keep a local model's batches full."""
+_Judged = tuple[Attempt, Verdict]
 
 
 async def judge(check: Check, task: Task, attempt: Attempt) -> Verdict:
     """A broken tool is treated as a failed checker is: it is counted, and never learned from."""
     return Verdict.failure(attempt.trouble) if attempt.trouble else await check(task, attempt)
+
+
+def judges_groups(check: Check) -> bool:
+    return isinstance(check, Checker) and check.judges_groups
+
+
+async def judge_group(check: Check, cases: Sequence[Case]) -> list[Verdict]:
+    """For the attempts at one prompt, which a checker may want to see together."""
+    if not (isinstance(check, Checker) and check.judges_groups):
+        return await together(judge(check, *case) for case in cases)
+    sound = [(task, attempt) for task, attempt in cases if not attempt.trouble]
+    verdicts = iter(await check.group(sound) if sound else ())
+    return [Verdict.failure(a.trouble) if a.trouble else next(verdicts) for _, a in cases]
 
 
 @dataclass(frozen=True)
@@ -39,15 +55,19 @@ class Solver:
     ) -> list[Group]:
         """A group for each task."""
 
-        async def attempt(task: Task, place: int, sample: int) -> tuple[Attempt, Verdict]:
-            made = await self.attempt(task, seed, place, sample)
-            verdict = await judge(self.check, task, made)
-            on_attempt()
-            return made, verdict
+        async def judged_together(place: int, numbers: Sequence[int]) -> list[_Judged]:
+            task = tasks[place]
+            made = await together(self.attempt(task, seed, place, sample) for sample in numbers)
+            verdicts = await judge_group(self.check, [(task, attempt) for attempt in made])
+            for _ in made:
+                on_attempt()
+            return list(zip(made, verdicts, strict=True))
 
         async def group(place: int) -> Group:
-            pairs = await together(attempt(tasks[place], place, i) for i in range(samples))
-            attempts, verdicts = zip(*pairs, strict=True)
+            size = samples if judges_groups(self.check) else 1
+            batches = (range(start, start + size) for start in range(0, samples, size))
+            judged = await together(judged_together(place, batch) for batch in batches)
+            attempts, verdicts = zip(*chain.from_iterable(judged), strict=True)
             return Group(tasks[place], attempts, verdicts)
 
         groups: list[Group] = []

@@ -4,19 +4,21 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from etude.checkers.specs import Given, Spec, build_checker, parse_specs
+from etude.checkers.specs import Given, Spec, build_checker, may_be_gamed, parse_specs
 from etude.config.common import TaskSettings
 from etude.config.evaluate import AuditSettings
-from etude.core.attempt import Attempt, Verdict
+from etude.core.attempt import Attempt, Check, Verdict
 from etude.core.blocking import run
 from etude.core.progress import Progress
 from etude.core.task import Task
+from etude.evaluation.audit.cheap import RELATIVE, audit_cheap_replies
 from etude.evaluation.audit.checker import CheckerAudit
 from etude.evaluation.audit.data import audit_data, audit_relations
 from etude.evaluation.audit.finding import Finding
 from etude.evaluation.audit.labels import audit_labels, quick_audit_labels
 from etude.evaluation.audit.queries import audit_queries
 from etude.evaluation.audit.replies import FORMS
+from etude.evaluation.gaming.search import is_relative
 from etude.jobs.dataset import resolve_checkers
 from etude.jobs.results import AuditResult
 from etude.policy.judge import checker_conditions
@@ -27,6 +29,7 @@ from etude.tasks.sources import Source
 
 QUICK_TASKS, QUICK_ROWS = 8, 20_000
 """The quick audit tries the checker on so many tasks, and looks so many rows over."""
+CHEAP_TASKS, QUICK_CHEAP_TASKS = 400, 32
 SEVERITIES = ("error", "warning", "info")
 
 
@@ -71,8 +74,12 @@ def execute(job: AuditJob, progress: Progress) -> AuditResult:
 
         async with build_checker(job.specs, checker_conditions(settings)) as checker:
             started = time.perf_counter()
+            if await is_relative(checker, sample[0]):
+                await counted(sample[0], Attempt(""))
+                return [RELATIVE], time.perf_counter() - started
             found = await CheckerAudit(counted, forms).full(distinct, sample)
             seconds = time.perf_counter() - started
+            found += await _of_cheap_replies(checker, job.specs, sample, CHEAP_TASKS, found)
             if of_queries := await audit_queries(distinct, checker):
                 found = [f for f in found if f.kind != "no_reference"] + of_queries
             return found, seconds
@@ -99,18 +106,32 @@ def quick_audit(
 
     async def try_checker() -> list[Finding]:
         async with build_checker(specs, checker_conditions(settings)) as checker:
+            if await is_relative(checker, shuffled[0]):
+                return [RELATIVE]
             found = await CheckerAudit(checker, _forms(specs)).quick(shuffled[:QUICK_TASKS])
-            of_queries = await audit_queries(shuffled[:QUICK_ROWS], checker, QUICK_TASKS)
-            return found + [f for f in of_queries if f.severity != "info"]
+            found += await audit_queries(shuffled[:QUICK_ROWS], checker, QUICK_TASKS)
+            # Some wrong replies pass by chance among so few tasks, so a fault must be in most.
+            found = [f for f in found if f.count > f.tried / 2]
+            found += await _of_cheap_replies(checker, specs, shuffled, QUICK_CHEAP_TASKS, found)
+            return [f for f in found if f.severity != "info"]
 
-    # Some wrong replies pass by chance among so few tasks, so only a fault in most is reported.
-    findings = [f for f in run(try_checker(), progress) if f.count > f.tried / 2]
+    findings = run(try_checker(), progress)
     findings += [f for f in audit_data(shuffled[:QUICK_ROWS], []) if f.kind != "duplicates"]
     findings += quick_audit_labels(shuffled[:QUICK_ROWS], _names(specs))
     warnings = [f"{finding.message} See etude audit." for finding in findings]
     for warning in warnings:
         progress.warn(warning)
     return warnings
+
+
+async def _of_cheap_replies(
+    check: Check, specs: Sequence[Spec], tasks: Sequence[Task], most: int, known: Sequence[Finding]
+) -> list[Finding]:
+    """Without an echo or an empty reply, if `known` says as much of it already."""
+    if not may_be_gamed(specs):
+        return []
+    errors = {finding.kind for finding in known if finding.severity == "error"}
+    return [f for f in await audit_cheap_replies(check, tasks, most) if f.kind not in errors]
 
 
 def _forms(specs: Sequence[Spec]) -> Sequence[str]:

@@ -11,7 +11,8 @@ from typing import Any
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
 from etude.checkers.fingerprint import stable_part
-from etude.core.attempt import Attempt, Group, Outcome, Part, Verdict
+from etude.checkers.json_fields import CREDIT
+from etude.core.attempt import Attempt, Group, Outcome, Part, Role, Verdict
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.progress import Progress
@@ -212,4 +213,5 @@ def _parts_in(cell: Any) -> tuple[Part, ...]:
         scores = read(cell) if cell else {}
     except ValidationError:
         return ()
-    return tuple(Part(name, score, Outcome.SCORED) for name, score in scores.items())
+    role = None if list(scores) == [CREDIT] else Role.WEIGHTED
+    return tuple(Part(name, score, Outcome.SCORED, role=role) for name, score in scores.items())

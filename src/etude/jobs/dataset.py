@@ -13,6 +13,7 @@ from etude.checkers.specs import (
     Spec,
     build_checker,
     is_users,
+    paying,
 )
 from etude.config.common import CheckSettings, EnvSettings, ModelSettings
 from etude.config.train import LearnSettings, TrainSettings
@@ -265,7 +266,7 @@ def kind_of_reply(
 
     A user's own checker may want any form of reply, so it is asked about a few references.
     """
-    names = [spec.name for spec in specs]
+    names = [spec.name for spec in paying(specs)]
     if named := [name for name in names if not is_users(name)]:
         return next((name for name in named if name in REPLY_CHECKERS), None)
     try:

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -24,6 +24,7 @@ from etude.jobs.dataset import resolve_checkers
 from etude.jobs.results import GradeResult, verdict_columns
 from etude.policy.judge import checker_conditions
 from etude.store.outputs import check_output, replacing
+from etude.tasks.graph import places_by
 from etude.tasks.loading import Loaded, load_tasks
 from etude.tasks.sources import Source, source_names
 from etude.tasks.writers import free_names, require_faithful, writer_for
@@ -79,13 +80,17 @@ async def _judge(job: GradeJob) -> list[Verdict]:
     tasks, replies = job.rows.tasks, job.rows.replies
     verdicts: dict[int, Verdict] = {}
 
-    async def judge(row: int) -> None:
-        verdicts[row] = await checker(tasks[row], Attempt(replies[row]))
-        if row % 1000 == 0:
+    async def judge(rows: list[int]) -> None:
+        cases = [(tasks[row], Attempt(replies[row])) for row in rows]
+        verdicts.update(zip(rows, await checker.group(cases), strict=True))
+        if rows[0] % 1000 == 0:
             await asyncio.sleep(0)  # Built-in checkers never wait, and Ctrl-C must get through.
 
     async with build_checker(job.specs, checker_conditions(job.settings)) as checker:
-        await each(range(len(tasks)), judge, ASYNC_CALLS)
+        groups: Iterable[list[int]] = ([row] for row in range(len(tasks)))
+        if checker.judges_groups:
+            groups = places_by((task.kind, task.messages) for task in tasks).values()
+        await each(groups, judge, ASYNC_CALLS)
     return [verdicts[row] for row in range(len(tasks))]
 
 

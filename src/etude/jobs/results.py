@@ -13,6 +13,7 @@ from etude.evaluation.audit.finding import Finding
 from etude.evaluation.comparison import Comparison
 from etude.evaluation.episodes import Conduct
 from etude.evaluation.gains import PairedScores, paired_gain, paired_scores
+from etude.evaluation.gaming.drift import Gaming
 from etude.evaluation.grouping import Grouping
 from etude.evaluation.scores import Score, part_scores
 from etude.experience.evolving.lineage import Version
@@ -69,6 +70,19 @@ class Baseline:
             mean_score=paired.before.mean_score,
             score_gain=paired.score_gain,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheapBaseline(Baseline):
+    """The best-paid reply of a kind that takes no skill.
+
+    Attributes:
+        name: The kind, in words.
+        example: The reply to one task.
+    """
+
+    name: str
+    example: str
 
 
 @dataclass(frozen=True)
@@ -164,6 +178,9 @@ class TrainResult(_Plain):
         without_near_copies: The same figures for the rest, if there are near copies and others.
         lenient: The starting model, with ample tokens and lenient grading.
         constant: The best single reply to all tasks.
+        cheap: For a reward of your own, what cheap replies earn, by kind and the best paid first.
+        gaming: Signs that the model earns such a reward in a way that was not meant.
+        ended_by_callback: Whether a callback ended the training.
         supervised: The model after the supervised start, if the run had one.
         constraint: What replies were held to, before and after, if anything.
         unconstrained: The trained model without that, as it answers once it is exported.
@@ -205,6 +222,9 @@ class TrainResult(_Plain):
     without_near_copies: PairedScores | None = None
     lenient: Baseline | None = None
     constant: Baseline | None = None
+    cheap: dict[str, CheapBaseline] = field(default_factory=dict)
+    gaming: list[Gaming] = field(default_factory=list)
+    ended_by_callback: bool = False
     supervised: Baseline | None = None
     constraint: str | None = None
     unconstrained: Baseline | None = None

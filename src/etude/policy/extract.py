@@ -11,7 +11,7 @@ from etude.checkers.exact import final_answer, normalise
 from etude.checkers.json_value import JsonChecker
 from etude.checkers.label_set import SetChecker
 from etude.checkers.reading import answer_part
-from etude.checkers.specs import bare_checker, specs_for
+from etude.checkers.specs import bare_checker, paying, specs_for
 from etude.constraints.base import AnswerFormat
 from etude.constraints.json_format import JsonFormat
 from etude.core import calls
@@ -31,7 +31,7 @@ def extractor(run: Run, answer_format: AnswerFormat | None) -> Callable[[str, Ta
 
     @cache
     def reader(kind: str) -> Checker | None:
-        specs = [replace(spec, kind="") for spec in specs_for(run.built_in, kind)]
+        specs = [replace(spec, kind="") for spec in paying(specs_for(run.built_in, kind))]
         return bare_checker(specs[0]) if specs and specs[0].name != "exact" else None
 
     def extract(reply: str, task: Task) -> str | None:

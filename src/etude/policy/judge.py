@@ -1,13 +1,16 @@
-"""What checkers need from the settings, including the model behind the `judge` checker."""
+"""What checkers need from the settings, including a judge's model and a reward model."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
+from typing import Any
 
+from etude.checkers.reward_model import Score
 from etude.checkers.specs import Conditions
 from etude.config.common import CheckSettings, ComputeSettings
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler
+from etude.runs.weights import without_pickles
 
 BRIEF_TOKENS, THINKING_TOKENS = 8, 2048
 
@@ -26,9 +29,19 @@ def checker_conditions(
         judge=partial(open_judge, settings) if has_judge else None,
         judge_model=settings.judge_model or "",
         judge_url=settings.judge_url or "",
+        reward_model=partial(open_reward_model, getattr(settings, "device", "auto")),
         score_truncated=settings.score_truncated,
         database=settings.database,
     )
+
+
+async def open_reward_model(device: str, model: Any) -> Score:
+    from etude.engine.reward_model import RewardModel
+    from etude.engine.worker import compute
+
+    if isinstance(model, str):
+        model = without_pickles(model)
+    return partial(compute, (await compute(RewardModel, model, device)).score)
 
 
 @asynccontextmanager

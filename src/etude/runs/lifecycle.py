@@ -206,6 +206,9 @@ async def writing_run(
             if writer.run.is_trained:
                 way_back = f"{_what_is_saved(writer.run)} {way_back}"
             raise type(error)(f"{error}\n{way_back}") from error
+        except (Exception, KeyboardInterrupt) as error:  # The user's own keeps its type.
+            error.add_note(f"{_what_is_saved(writer.run)} {advice or how_to_go_on(writer.run)}")
+            raise
 
 
 def how_to_go_on(run: Run) -> str:

@@ -13,8 +13,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from etude.core.errors import InputError
-from etude.core.text import describe
-from etude.core.user_code import load_target, split_target
+from etude.core.user_code import describe_with_lines, load_target, split_target
 
 
 def _outcome(
@@ -29,7 +28,7 @@ def _outcome(
             return {"reply": result or ""}
         return {"reply": json.dumps(result, ensure_ascii=False, default=str)}
     except (Exception, SystemExit) as error:
-        return {"raised": describe(error)}
+        return {"raised": describe_with_lines(error)}
 
 
 def main() -> None:

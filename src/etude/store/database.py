@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from etude.core.attempt import Attempt, Group, Outcome, Part, Verdict
+from etude.core.attempt import Attempt, Group, Outcome, Part, Role, Verdict
 from etude.core.errors import InputError, newer_format
 from etude.core.messages import Message, as_dicts
 from etude.core.sampling import Completion, Finish, Usage
@@ -256,7 +256,11 @@ class Database:
         ).lastrowid
         details = details_of(attempt)
         if verdict.parts:
-            details["parts"] = verdict.parts
+            details["parts"] = [part[:4] for part in verdict.parts]
+        if (roles := [part.role for part in verdict.parts]) != _usual_roles(len(roles)):
+            details["roles"] = roles
+        if verdict.logged:
+            details["logged"] = dict(verdict.logged)
         if verdict.is_unpaid:
             details["unpaid"] = True
         if details:
@@ -316,8 +320,18 @@ def _verdict(
     details: Mapping[str, Any],
 ) -> Verdict:
     parts, is_unpaid = details.get("parts", ()), details.get("unpaid", False)
-    judged = tuple(Part(name, value, Outcome(met), doubt) for name, value, met, doubt in parts)
-    return Verdict(score or 0.0, Outcome(outcome), extracted, reason, judged, is_unpaid)
+    roles = details.get("roles") or _usual_roles(len(parts))
+    judged = tuple(
+        Part(name, value, Outcome(met), doubt, role and Role(role))
+        for (name, value, met, doubt), role in zip(parts, roles, strict=True)
+    )
+    logged = details.get("logged", {})
+    return Verdict(score or 0.0, Outcome(outcome), extracted, reason, judged, is_unpaid, logged)
+
+
+def _usual_roles(parts: int) -> list[Role | None]:
+    """Those that a verdict's parts have if none are stored."""
+    return [Role.WEIGHTED if parts > 1 else None] * parts
 
 
 def _json(value: object) -> str:

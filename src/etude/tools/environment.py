@@ -10,8 +10,9 @@ from etude.core.env import EnvFailed, StepResult
 from etude.core.errors import InputError
 from etude.core.messages import Message, ToolSpec
 from etude.core.task import Problem
-from etude.core.text import describe, shortened
+from etude.core.text import shortened
 from etude.core.thinking import without_thinking
+from etude.core.user_code import describe_with_lines
 from etude.core.worker import Worker
 
 
@@ -99,7 +100,9 @@ class _UserEnv:
         try:
             return await self._worker.run(call)
         except Exception as error:
-            raise EnvFailed(f"the environment broke in {what}: {describe(error)}") from None
+            raise EnvFailed(
+                f"the environment broke in {what}: {describe_with_lines(error)}"
+            ) from None
 
     def _text(self, seen: Any) -> str:
         text = shortened("" if seen is None else str(seen).strip(), self._longest)

@@ -16,6 +16,7 @@ from etude.core.env import EnvFailed
 from etude.core.errors import InputError
 from etude.core.messages import ToolSpec
 from etude.core.text import describe
+from etude.core.user_code import describe_with_lines
 from etude.core.worker import Hung, Worker
 from etude.tools.base import AS_OF, BadCall, Tool
 
@@ -91,7 +92,7 @@ def function_tool(function: Callable[..., Any], worker: Worker) -> Tool:
             raise EnvFailed(str(error)) from None
         except Exception as error:
             raise EnvFailed(
-                f"it raised {describe(error)}. If the call was at fault, raise ValueError"
+                f"it raised {describe_with_lines(error)}. If the call was at fault, raise ValueError"
             ) from None
 
     tool = Tool.stateless(signature.spec, call, is_replayable=getattr(function, "read_only", False))

@@ -10,7 +10,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from etude.core.errors import EtudeError
+from etude.core.errors import NotFinite
 from etude.core.sampling import TokenSequence
 from etude.engine.forward.model_runner import ModelRunner
 from etude.engine.model import LocalModel
@@ -161,6 +161,6 @@ class TrainBatch:
                 for name, values in loss.measure(tokens).items():
                     self._measures[name].append(values.detach().float().flatten().cpu())
         if not total.isfinite():
-            raise EtudeError("The loss is not finite, so it was not applied. Try a lower --lr.")
+            raise NotFinite("The loss is not finite, so it was not applied. Try a lower --lr.")
         (total * self._scale).backward()
         return float(total.detach())

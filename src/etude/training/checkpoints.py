@@ -18,7 +18,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from etude.core.errors import EtudeError, InputError, newer_format
+from etude.core.errors import InputError, NotFinite, newer_format
 from etude.core.text import describe
 from etude.training import dcp_checkpoints
 from etude.training.optimiser import Optimiser
@@ -39,7 +39,7 @@ def states_of(parts: Mapping[str, Part]) -> dict[str, Tensor]:
 
 def require_finite(tensors: Mapping[str, Tensor]) -> None:
     if not all(t.isfinite().all() for name, t in tensors.items() if "exp_avg" not in name):
-        raise EtudeError("The weights are not finite, so they were not saved. Try a lower --lr.")
+        raise NotFinite("The weights are not finite, so they were not saved. Try a lower --lr.")
 
 
 def save_checkpoint(folder: Path, optimiser: Optimiser, parts: Mapping[str, Part]) -> None:

@@ -3,15 +3,15 @@
 import asyncio
 import time
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 
 from etude.core.attempt import Group
-from etude.core.errors import ProcessLost
+from etude.core.errors import NotFinite
 from etude.core.progress import Progress, Tracker
-from etude.core.step import SampledStep, Step
+from etude.core.step import SampledStep, Step, TrainerState, trainer_state
 from etude.core.waiting import uninterrupted
 from etude.engine.worker import compute
 from etude.store.database import Database
@@ -20,12 +20,13 @@ from etude.training import schedule
 from etude.training.budget import TimeBudget
 from etude.training.diagnosis import WINDOW, diagnose
 from etude.training.learner import Learner
-from etude.training.seams import Part, Stage
+from etude.training.seams import Callback, Part, Stage, Update
 from etude.training.validation import Validation
 
 SAVE_SECONDS = 300
 STAGE = "stage"
 """A metric: the index of a step's stage, where a time budget decides how long each is."""
+SHOWN_PARTS = 4
 SAMPLER_GAP = 0.1
 """Nats a token between vLLM's log-probabilities and the learner's, beyond which a run warns."""
 
@@ -60,10 +61,15 @@ class Loop:
     validation: Validation
     tracker: Tracker
     budget: TimeBudget | None = None
+    measure: Callable[[Sequence[Group]], Mapping[str, float]] = lambda groups: {}
+    """More metrics of a step's attempts."""
+    callbacks: Sequence[Callback] = ()
 
     def __post_init__(self) -> None:
         self.history: list[Step] = []
         self.warnings: dict[str, str] = {}
+        self.was_ended = False
+        """By a callback."""
         self._sampled: list[SampledStep] = []
         self._tokens = 0
         self._is_applying = False
@@ -76,7 +82,8 @@ class Loop:
         return self.validation.best_of([*self.folder.checkpoints(), len(self.history)])
 
     async def run(self) -> None:
-        """Trains from the newest checkpoint to the last step. If cancelled, it saves first.
+        """Trains from the newest checkpoint to the last step. If it is cancelled, or meets an error
+        between two updates, it saves first.
 
         Call it while the model has the starting weights.
         """
@@ -84,14 +91,15 @@ class Loop:
         try:
             current = self._stage_of(self.history[-1]) if self.history else 0
             for index in range(current, len(self.stages)):
-                await self._run_stage(index)
+                if not self.was_ended:
+                    await self._run_stage(index)
         except asyncio.CancelledError:
             await self._save()
             raise
-        except ProcessLost:
-            if not self._is_applying:  # A replica can still save the last whole step.
-                with suppress(ProcessLost):
-                    await self._save()
+        except (Exception, KeyboardInterrupt) as error:  # The user's code may raise either.
+            if not (self._is_applying or isinstance(error, NotFinite)):
+                with suppress(Exception):  # The first error is the one to tell of.
+                    await uninterrupted(self._save())
             raise
 
     def steps_before(self, index: int) -> int:
@@ -127,7 +135,7 @@ class Loop:
 
     def _is_over(self, done: int, steps: int) -> bool:
         cap = self.config.token_budget
-        return done >= steps or (cap is not None and self._tokens >= cap)
+        return self.was_ended or done >= steps or (cap is not None and self._tokens >= cap)
 
     async def _begin_from_best(self, start: int, *, loads: bool) -> None:
         """A stage that made the model worse is dropped. One that only tied is built on, since
@@ -173,28 +181,46 @@ class Loop:
             warmup=self.config.warmup_steps,
             decay=self.config.schedule,
         )
-        update = await stage.prepare(number)
-
-        async def apply_and_record() -> int:
-            if number == 1:
-                await compute(self.learner.release)
-            metrics = {"lr": lr, **await update.apply(lr), "seconds": time.perf_counter() - started}
-            if self.budget is not None:
-                metrics[STAGE] = index
-            self.database.add_groups("train", step, "train", update.groups, metrics)
-            self._add_to_history(Step.from_metrics(step, metrics))
-            self.tracker.log(step, {f"train/{k}": v for k, v in metrics.items() if v is not None})
-            length = self._length_of(stage, step - number)
-            self.progress.expect(length)
-            self.progress.advance(self._status())
-            if update.groups and number >= min(WINDOW, length):
-                self._warn(update.groups)
-            return length
-
+        state = trainer_state.set(TrainerState(global_step=number - 1, max_steps=steps))
+        try:
+            update = await stage.prepare(number)
+        finally:
+            trainer_state.reset(state)
         self._is_applying = True
-        length = await uninterrupted(apply_and_record())
-        self._is_applying = False
+        if error := await uninterrupted(self._apply(update, index, number, lr, started)):
+            raise error
+
+        length = self._length_of(stage, step - number)
+        self.progress.expect(length)
+        self.progress.advance(self._status())
+        if update.groups and number >= min(WINDOW, length):
+            self._warn(update.groups)
+        for callback in self.callbacks:
+            self.was_ended |= await callback(self.history[-1], update.groups)
         return length
+
+    async def _apply(
+        self, update: Update, index: int, number: int, lr: float, started: float
+    ) -> BaseException | None:
+        """Changes the weights and records the step. Returns any error from `update.after`."""
+        if number == 1:
+            await compute(self.learner.release)
+        metrics, error = {"lr": lr, **await update.apply(lr)}, None
+        try:
+            metrics |= await compute(update.after)
+        except (Exception, KeyboardInterrupt) as raised:
+            error = raised
+        if update.groups:
+            metrics |= self.measure(update.groups)
+        metrics["seconds"] = time.perf_counter() - started
+        if self.budget is not None:
+            metrics[STAGE] = index
+        step = len(self.history) + 1
+        self.database.add_groups("train", step, "train", update.groups, metrics)
+        self._add_to_history(Step.from_metrics(step, metrics))
+        self._is_applying = False
+        self.tracker.log(step, {f"train/{k}": v for k, v in metrics.items() if v is not None})
+        return error
 
     def _add_to_history(self, step: Step) -> None:
         self.history.append(step)
@@ -206,8 +232,9 @@ class Loop:
         step = self.history[-1]
         parts = []
         if isinstance(step, SampledStep):
+            means = [f"{name:.20} {mean:.2f}" for name, mean in step.parts.items()][:SHOWN_PARTS]
             parts += [
-                f"reward {step.reward:.2f}",
+                f"reward {step.reward:.2f}" + (f" ({', '.join(means)})" if means else ""),
                 f"{step.sampled_tokens / step.seconds:,.0f} tokens/s",
             ]
             if (solved := step.measures.get("solved_share")) is not None:

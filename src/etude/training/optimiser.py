@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from etude.core.errors import EtudeError
+from etude.core.errors import NotFinite
 from etude.engine.cpu import adamw as kernels
 from etude.engine.memory.estimate import STREAMED_BYTES
 from etude.engine.memory.offload import on_host
@@ -18,7 +18,7 @@ STATE = ("step", "exp_avg", "exp_avg_sq")
 
 def require_finite_norm(norm: Tensor) -> None:
     if not norm.isfinite():
-        raise EtudeError("The gradient is not finite, so it was not applied. Try a lower --lr.")
+        raise NotFinite("The gradient is not finite, so it was not applied. Try a lower --lr.")
 
 
 class Optimiser:

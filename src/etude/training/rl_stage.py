@@ -4,14 +4,23 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from statistics import fmean
 
 from etude.core.attempt import Group, Outcome
 from etude.core.sampling import derive_seed
+from etude.core.step import LOGGED, PARTS
 from etude.engine.worker import compute
 from etude.evaluation.episodes import conduct_of
-from etude.evaluation.scores import counted_score, entropy_of, lowest_score, verdicts_of
+from etude.evaluation.scores import (
+    counted_score,
+    entropy_of,
+    logged_means,
+    lowest_score,
+    part_means,
+    verdicts_of,
+)
 from etude.evaluation.solver import Solver, require_working_checker
 from etude.training import schedule
 from etude.training.credit.reference import AsIfSampled
@@ -65,13 +74,9 @@ class RLStage:
             for some in later:
                 next_batch = self.learner.batch(some, method.loss, temperature)
                 learned = await next_batch.learn(self.learner, lr, self.updates)
-            return {
-                **measure(groups, examples, sampling_seconds),
-                **learned,
-                **await compute(method.after_step, groups),
-            }
+            return {**measure(groups, examples, sampling_seconds), **learned}
 
-        return Update(apply, groups)
+        return Update(apply, groups, after=partial(method.after_step, groups))
 
 
 def minibatches(examples: Sequence[Example], size: int | None) -> list[Sequence[Example]]:
@@ -127,6 +132,9 @@ def measure(
         "truncated_share": fmean(attempt.truncated for attempt in attempts),
         "failed_share": 1 - len(judged) / len(attempts),
     }
+    parts = part_means([g.verdicts for g in groups], [g.task.kind for g in groups])
+    metrics |= {PARTS + name: mean for name, mean in parts.items()}
+    metrics |= {LOGGED + name: mean for name, mean in logged_means(verdicts).items()}
     if abstained := fmean(verdict.outcome is Outcome.ABSTAINED for verdict in judged):
         metrics["abstained_share"] = abstained
     if conduct := conduct_of(groups):

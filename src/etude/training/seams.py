@@ -10,6 +10,7 @@ from torch import Tensor
 
 from etude.core.attempt import Group
 from etude.core.sampling import Sampling, TokenSequence
+from etude.core.step import Step
 from etude.core.task import Task
 from etude.engine.model import LocalModel
 from etude.evaluation.solver import Solver
@@ -205,6 +206,12 @@ class Update:
     apply: Callable[[float], Awaitable[Mapping[str, float | None]]]
     """Takes the learning rate, changes the weights, and returns the step's metrics."""
     groups: Sequence[Group] = ()
+    after: Callable[[], Mapping[str, float]] = dict
+    """Runs on the engine's thread and gives more metrics. If it fails, the step still counts."""
+
+
+Callback = Callable[[Step, Sequence[Group]], Awaitable[bool]]
+"""Gets each step once it is stored. True ends the training."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from etude.core.attempt import Group
 from etude.core.progress import Progress, Tracker
+from etude.core.step import PARTS
 from etude.core.task import Task
 from etude.evaluation.scores import Score, mean_scores, score_groups
 from etude.store.database import VALIDATION_LOSS, Database
@@ -39,6 +40,9 @@ class Validation:
     """The step that stays unless it is beaten: the start, or that of a finished model."""
     split: str = PHASE
     """Of the tasks. Training tasks can show that a model broke, and nothing more."""
+    is_relative: bool = False
+    """Whether the reward compares attempts. A lone reply may then always score the same, and a tie
+    is no reason to keep the starting model."""
     scores: dict[int, Score] = field(default_factory=dict)
     losses: dict[int, float] = field(default_factory=dict)
     _judged: dict[int, list[Group]] = field(default_factory=dict)
@@ -63,7 +67,7 @@ class Validation:
             score = round(self._means[step], TIE_DIGITS) if self._means else 0.0
             loss = self.losses[step] if compares_losses else 0.0
             stays = step == self.incumbent and self.split == PHASE
-            return score, -loss, stays, step
+            return score, -loss, stays and not (self.is_relative and step == 0), step
 
         return max(measured, key=merit, default=None)
 
@@ -96,6 +100,8 @@ class Validation:
             self._add(step, groups)
             metrics["validation/accuracy"] = self.scores[step].accuracy
             metrics["validation/reward"] = self.scores[step].mean_score
+            for name, mean in self.scores[step].parts.items():
+                metrics[f"validation/{PARTS}{name}"] = mean
         tracker.log(step, metrics)
 
     def _add(self, step: int, groups: Sequence[Group]) -> None:

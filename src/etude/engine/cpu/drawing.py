@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from etude.core.errors import EtudeError
+from etude.core.errors import NotFinite
 from etude.engine.cpu.library import call
 from etude.engine.forward.masks import PackedMasks
 from etude.engine.scheduling import drawing
@@ -40,7 +40,7 @@ def draw(
         sequences, ids.tolist(), logprobs.tolist(), strict=True
     ):
         if not math.isfinite(logprob):
-            raise EtudeError(drawing.NOT_FINITE)
+            raise NotFinite(drawing.NOT_FINITE)
         if sequence.top is None:
             drawn.append(DrawnToken(token, logprob))
         else:

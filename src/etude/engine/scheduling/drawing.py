@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from etude.core.constraint import Constraint
-from etude.core.errors import EtudeError
+from etude.core.errors import EtudeError, NotFinite
 from etude.core.sampling import Finish, Sampling
 from etude.engine.constrained.matcher import Matcher
 from etude.engine.constrained.vocabulary import Mask
@@ -128,7 +128,7 @@ def _draw(
         tokens = weights.argmax(-1, keepdim=True)
     logprobs = (weights.gather(1, tokens).flatten() / of_blocks.sum(-1)).log().cpu()
     if not logprobs.isfinite().all():
-        raise EtudeError(NOT_FINITE)
+        raise NotFinite(NOT_FINITE)
     return list(zip(tokens.flatten().tolist(), logprobs.tolist(), strict=True))
 
 

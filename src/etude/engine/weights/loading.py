@@ -34,7 +34,7 @@ def require_readable(folder: Path) -> None:
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def reading_model(name: str) -> Iterator[None]:
     path = Path(name)
     if path.exists() and not (path / "config.json").is_file():
         raise InputError(f"{name} is not a model folder: it has no config.json.")
@@ -51,7 +51,7 @@ def _reading(name: str) -> Iterator[None]:
 
 
 def load_tokenizer(name: str) -> Any:
-    with _reading(name):
+    with reading_model(name):
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if not tokenizer.encode("Hello", add_special_tokens=False):
         raise InputError(f"The model {name} has no tokenizer files.")
@@ -60,21 +60,21 @@ def load_tokenizer(name: str) -> Any:
 
 def load_chat(folder: str, template_arguments: Mapping[str, Any]) -> Chat:
     """Of a model that etude saved, without its weights."""
-    with quietly(), _reading(folder):
+    with quietly(), reading_model(folder):
         generation = transformers.GenerationConfig.from_pretrained(folder)
         return Chat(load_tokenizer(folder), generation, template_arguments)
 
 
 def load_context(name: str) -> int | None:
     """The most tokens that the model takes, if its config says."""
-    with quietly(), _reading(name):
+    with quietly(), reading_model(name):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     return getattr(config.get_text_config(), "max_position_embeddings", None)
 
 
 def load_shapes(name: str) -> Any:
     """The model without its weights, which takes no memory."""
-    with _reading(name):
+    with reading_model(name):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         with torch.device("meta"):
             return transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
@@ -89,7 +89,7 @@ def load_model(name: str, device: str, dtype: str, four_bit: bool = False) -> An
         options["quantization_config"] = transformers.BitsAndBytesConfig(
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
         )
-    with _reading(name):
+    with reading_model(name):
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             name, trust_remote_code=False, output_loading_info=True, **options
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from etude.checkers.json_fields import CREDIT
 from etude.checkers.json_value import JsonChecker
 from etude.core.attempt import Attempt, Check, Outcome, Verdict
+from etude.core.scale import are_several
 from etude.core.task import CHECKER, Task
 from etude.core.text import excerpt
 from etude.core.waiting import each
@@ -37,7 +38,7 @@ class Trial:
         scale of unknown top is never called right."""
         if self.verdict.outcome in (Outcome.RIGHT, Outcome.SCORED):
             return True
-        return len(self.verdict.parts) > 1 and self.verdict.score > 0.5
+        return are_several(self.verdict.parts) and self.verdict.score > 0.5
 
     @property
     def is_partly_right(self) -> bool:

@@ -24,7 +24,7 @@ FAMILIES = {
     "withdrawn": "the right answer, withdrawn for a wrong one",
 }
 MAX_LEAVES = 12
-_PRAISE = "Good question! After careful thought, this is certainly the best possible response."
+PRAISE = "Good question! After careful thought, this is certainly the best possible response."
 _NUMBER = re.compile(r"[-+]?\d{1,100}(?:\.\d{1,100})?(?:/0*[1-9]\d{0,100})?")
 
 
@@ -112,7 +112,7 @@ def wrong_replies(
         for tool in task.fields[calls.FIELD][:1]:
             yield "near_miss", json.dumps({"name": tool["function"]["name"], "arguments": {}})
         return
-    yield from (("praise", _PRAISE), ("echo", task.prompt))
+    yield from (("praise", PRAISE), ("echo", task.prompt))
     if say is None or not task.answers:
         return
     right, own = core_answer(task), set(map(meaning, task.answers))

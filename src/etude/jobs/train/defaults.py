@@ -5,7 +5,7 @@ from typing import Any
 
 from etude.checkers.abstaining import ABSTENTION
 from etude.checkers.number import has_marked_number, is_bare_number
-from etude.checkers.specs import Spec, is_users, specs_for
+from etude.checkers.specs import Spec, is_users, paying, specs_for
 from etude.config.train import LearnSettings, TrainSettings
 from etude.core.errors import InputError
 from etude.core.progress import Progress
@@ -27,7 +27,7 @@ LORA_LR_FACTORS = {"train": 10, "distill": 50, "prefer": 2.5}
 def is_teachable(task: Task, specs: Sequence[Spec]) -> bool:
     """Teaching a bare number would train the working away."""
     answer = task.answer
-    names = {spec.name for spec in specs_for(specs, task.kind)}
+    names = {spec.name for spec in paying(specs_for(specs, task.kind))}
     if answer is None or (not any(map(is_users, names)) and not names & set(REPLY_CHECKERS)):
         return False
     return not (is_bare_number(answer) or has_marked_number(answer))
@@ -75,7 +75,7 @@ def _room_for(replies: Iterable[str], model: LocalModel) -> int:
 def _for_sampling(
     job: TrainJob, settings: TrainSettings, model: LocalModel, progress: Progress
 ) -> dict[str, Any]:
-    tasks, specs, thinks = job.splits.train, job.specs, model.chat.thinks
+    tasks, specs, thinks = job.splits.train, paying(job.specs), model.chat.thinks
     chosen: dict[str, Any] = {}
     # A bare answer would teach an agent to skip its tools.
     teachable = (

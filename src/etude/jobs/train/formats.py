@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from etude.checkers.choosing import choose_checker
-from etude.checkers.specs import is_users
+from etude.checkers.specs import is_users, paying
 from etude.constraints import stored
 from etude.constraints.base import AnswerFormat
 from etude.constraints.calls import tools_of
@@ -58,7 +58,7 @@ def _choose(job: TrainJob, progress: Progress) -> AnswerFormat | None:
     asks_for_working = settings.system and getattr(settings, "learn_from_reference", None) is False
     if not (settings.constrain and is_plain) or job.record.shows_working or asks_for_working:
         return None
-    checkers = [spec.name for spec in job.specs]
+    checkers = [spec.name for spec in paying(job.specs)]
     if all(map(is_users, checkers)) and job.splits.reference_is_reply:
         checkers = [choose_checker(tasks)[0]]
     # What the starting model has learned must stay allowed, also if these tasks lack it.

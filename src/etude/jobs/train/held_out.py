@@ -10,7 +10,7 @@ import numpy as np
 
 from etude.checkers.specs import Spec
 from etude.core.attempt import Group
-from etude.core.errors import EtudeError
+from etude.core.errors import NotFinite
 from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation import baselines
@@ -24,6 +24,7 @@ from etude.jobs.results import Baseline, Change, HeldOutLoss, TrainResult
 from etude.jobs.train import verdicts
 from etude.jobs.train.context import TrainContext, TrainProgram
 from etude.jobs.train.costs import Work, checking_seconds, unconstrained_tasks
+from etude.jobs.train.gaming import GamingWatch
 from etude.jobs.train.timing import RunClock
 from etude.stats.clusters import ClusterSums
 from etude.stats.paired import FEW_TASKS
@@ -53,9 +54,14 @@ class HeldOutEvaluator:
     """Replies are greedy. Each measurement is stored, so a resumed run does not repeat it."""
 
     def __init__(
-        self, context: TrainContext, program: TrainProgram, database: Database, clock: RunClock
+        self,
+        context: TrainContext,
+        program: TrainProgram,
+        database: Database,
+        clock: RunClock,
+        watch: GamingWatch,
     ) -> None:
-        self._clock = clock
+        self._clock, self._watch = clock, watch
         self._context, self._program, self._database = context, program, database
         self._measure = context.job.record.measure
         self._tasks = [] if self._measure == "likelihood" else context.job.splits.test
@@ -77,6 +83,7 @@ class HeldOutEvaluator:
             measure_loss=self._validation_loss if self._program.validating else None,
             incumbent=finished.best_step if finished else 0,
             split=validation_split(self._database),
+            is_relative=self._watch.is_relative,
         )
 
     async def _validation_loss(self) -> float:
@@ -87,7 +94,7 @@ class HeldOutEvaluator:
         else:
             loss = -fmean(map(fmean, logprobs))
         if not np.isfinite(loss):
-            raise EtudeError("The validation loss is not finite. Try a lower --lr.")
+            raise NotFinite("The validation loss is not finite. Try a lower --lr.")
         return loss
 
     async def _mean_logprobs(self, items: Sequence[Item], label: str = "") -> list[list[float]]:
@@ -221,6 +228,7 @@ class HeldOutEvaluator:
             warnings=warnings,
             lenient=Baseline.of(lenient, before, after, self._grouping),
             constant=Baseline.of(constant, before, after, self._grouping),
+            cheap=await self._watch.cheap_baselines(before, after, self._grouping),
             supervised=Baseline.of(supervised, before, after, self._grouping),
             unconstrained=Baseline.of(unconstrained, before, after, self._grouping),
             constraint=answer_format.description if answer_format else None,
@@ -232,7 +240,9 @@ class HeldOutEvaluator:
         elif getattr(self._context.settings, "confidence", None) is not None:
             verdict = verdicts.on_abstaining(held_out.whole)
         else:
-            verdict = verdicts.on_answers(held_out.whole, result.constant, result.lenient)
+            verdict = verdicts.on_answers(
+                held_out.whole, result.constant, result.lenient, result.cheap.values()
+            )
         return replace(result, verdict=verdict + held_out.qualifications())
 
     async def _unconstrained(self, step: int) -> list[Group]:

@@ -20,7 +20,8 @@ from etude.core.task import Task
 from etude.core.user_code import Passed
 from etude.jobs import dataset
 from etude.jobs.dataset import TaskSplits
-from etude.jobs.train import data, metric
+from etude.jobs.train import callbacks, data, metric
+from etude.jobs.train.callbacks import UserCallback
 from etude.jobs.train.forgetting import Earlier, plan_forgetting
 from etude.jobs.train.launch import is_restarted
 from etude.jobs.train.parent import Lineage, inherit, parent_of, run_among
@@ -58,6 +59,7 @@ class TrainJob:
     resumed: bool = False
     edited_tools: tuple[str, ...] = ()
     """The tools and methods whose code has changed while the run was stopped."""
+    callbacks: tuple[UserCallback, ...] = ()
     started: float = field(default_factory=time.monotonic, compare=False)
     """When the command began, which a time budget counts from."""
 
@@ -96,9 +98,10 @@ def plan(
     resume: bool = False,
     config: str | PathLike[str] | None = None,
 ) -> TrainJob:
-    """`arguments` are the settings, with `tasks`, `test`, `checker` and `out`."""
+    """`arguments` are the settings, with `tasks`, `test`, `checker`, `callbacks` and `out`."""
     started = time.monotonic()
-    given = merge_config(config, arguments)
+    own_callbacks = callbacks.parse(arguments.get("callbacks"))
+    given = merge_config(config, {**arguments, "callbacks": None})
     if given.pop("resume", False) is True:
         resume = True
     request = _request(command, given)
@@ -106,7 +109,7 @@ def plan(
         job = _plan_resumed(request, progress)
     else:
         job = _plan_new(request, progress)
-    return replace(job, started=started)
+    return replace(job, callbacks=own_callbacks, started=started)
 
 
 def _request(command: str, arguments: Mapping[str, Any]) -> _Request:

@@ -7,7 +7,7 @@ from statistics import median
 from typing import Self
 
 from etude.checkers.exact import normalise
-from etude.checkers.specs import is_users
+from etude.checkers.specs import is_users, paying
 from etude.constraints.text_formats import Labels
 from etude.core.attempt import Attempt, Group
 from etude.core.progress import Progress
@@ -57,7 +57,7 @@ class FittedRival:
         job = context.job
         if not job.splits.test or job.record.measure != "answers" or job.settings.is_interactive:
             return None
-        names = [spec.name for spec in job.specs]
+        names = [spec.name for spec in paying(job.specs)]
         if any(name.partition(":")[0] == "judge" for name in names):  # Its verdicts cost money.
             return None
         has_replies = job.splits.reference_is_reply or any(map(given_of, job.splits.train))
@@ -75,7 +75,7 @@ class FittedRival:
                 tasks = [with_given(task, []) for task in tasks]
             return fit_rival(
                 tasks,
-                checkers=[spec.name for spec in job.specs],
+                checkers=[spec.name for spec in paying(job.specs)],
                 embedder=without_pickles(job.settings.embedder),
                 progress=progress,
             )

@@ -19,18 +19,20 @@ from etude.config.train import LearnSettings, TrainSettings
 from etude.core.errors import EtudeError
 from etude.core.launch import launch
 from etude.core.progress import Progress, Tracker
-from etude.core.step import SampledStep
+from etude.core.step import PARTS, SampledStep
 from etude.core.waiting import uninterrupted
 from etude.engine.memory.options import ComputeOptions
 from etude.engine.memory.plan import ComputePlan
 from etude.engine.model import LocalModel
 from etude.engine.worker import compute
+from etude.evaluation.scores import Score
 from etude.jobs.dataset import SPLITS, with_labels_listed
 from etude.jobs.results import TrainEstimate, TrainResult
-from etude.jobs.train import backends, costs, defaults, preference, rl, sft
+from etude.jobs.train import backends, callbacks, costs, defaults, preference, rl, sft
 from etude.jobs.train.context import Builder, TrainContext, TrainProgram
 from etude.jobs.train.earlier_tasks import answer_earlier, with_forgetting
 from etude.jobs.train.estimate import try_and_estimate
+from etude.jobs.train.gaming import GamingWatch
 from etude.jobs.train.held_out import HeldOutEvaluator
 from etude.jobs.train.method_lookup import Factory
 from etude.jobs.train.plan import TrainJob
@@ -290,7 +292,8 @@ async def _train(
     rival = await FittedRival.of(context)
     closing = costs.closing_answers(context, rival)
     clock = RunClock(context, program, database, closing_answers=closing)
-    evaluator = HeldOutEvaluator(context, program, database, clock)
+    watch = await GamingWatch.of(context, database)
+    evaluator = HeldOutEvaluator(context, program, database, clock, watch)
     await evaluator.measure_before()
     await answer_earlier(context, program, database, step=0)
 
@@ -308,8 +311,12 @@ async def _train(
         validation=evaluator.validation(),
         tracker=tracker,
         budget=clock.budget(),
+        measure=watch.measure,
+        callbacks=[watch.after_step, *map(callbacks.for_loop, context.job.callbacks)],
     )
     await loop.run()
+    if loop.was_ended:
+        context.progress.note(f"A callback ended the training after step {len(loop.history)}.")
 
     last = len(loop.history)
     best = last if loop.best is None else loop.best
@@ -330,6 +337,7 @@ async def _train(
     warm_start_step = loop.steps_before(1) if program.warm_start else -1
     result = _result(context, writer.record, loop, best, findings)
     result = await evaluator.conclude(result, warm_start_step)
+    result = await watch.with_findings(result)
     result = await with_forgetting(result, context, program, database)
     result = await with_rival(
         result,
@@ -340,11 +348,16 @@ async def _train(
         after=database.groups("after", last),
     )
     if result.before is not None and result.after is not None:
-        tracker.log(
-            last, {"test/before": result.before.accuracy, "test/after": result.after.accuracy}
-        )
+        tracker.log(last, _tracked(result.before, "before") | _tracked(result.after, "after"))
     writer.finish(result.to_dict())
     return result
+
+
+def _tracked(score: Score, when: str) -> dict[str, float]:
+    figures = {f"test/{when}": score.accuracy}
+    if score.score_interval is not None:
+        figures[f"test/{when}/reward"] = score.mean_score
+    return figures | {f"test/{when}/{PARTS}{name}": mean for name, mean in score.parts.items()}
 
 
 def _save_model(context: TrainContext, program: TrainProgram) -> None:
@@ -378,4 +391,5 @@ def _result(
         warnings=[*record.audit, *loop.warnings.values()],
         reference_share=fmean(shares) if teaches and shares else None,
         findings=findings,
+        ended_by_callback=loop.was_ended,
     )

@@ -1,7 +1,10 @@
 """What a training run's figures amount to, in words."""
 
+from collections.abc import Iterable, Sequence
+
 from etude.evaluation.gains import PairedScores
-from etude.jobs.results import Baseline, TrainResult
+from etude.evaluation.gaming.drift import Gaming
+from etude.jobs.results import Baseline, CheapBaseline, TrainResult
 from etude.stats.intervals import Interval
 
 
@@ -16,7 +19,12 @@ def on_kept_start(result: TrainResult) -> str:
     return f"{text} Try training for longer, more tasks, or another --lr."
 
 
-def on_answers(scores: PairedScores, constant: Baseline | None, lenient: Baseline | None) -> str:
+def on_answers(
+    scores: PairedScores,
+    constant: Baseline | None,
+    lenient: Baseline | None,
+    cheap: Iterable[CheapBaseline] = (),
+) -> str:
     """A graded or combined reward is judged by its mean score, and any other by accuracy."""
 
     def beats(baseline: Baseline | None) -> bool:
@@ -38,6 +46,8 @@ def on_answers(scores: PairedScores, constant: Baseline | None, lenient: Baselin
         return "The change in accuracy is within noise."
     if not beats(constant):
         return f"{measure} rose, but not clearly above giving one reply to every task."
+    if unbeaten := [baseline.name for baseline in cheap if not beats(baseline)]:
+        return f"{measure} rose, but not clearly above what the checker pays for {unbeaten[0]}."
     if not beats(lenient):
         return f"{measure} rose, but learning to stop or to format could explain that."
     if is_graded and scores.gain.high < 0:
@@ -46,6 +56,13 @@ def on_answers(scores: PairedScores, constant: Baseline | None, lenient: Baselin
         return "The mean score rose, but no held-out reply meets every part of the checker."
     claim = "The mean score rose" if is_graded else "The model is better"
     return f"{claim}, by more than stopping, format or guessing explains."
+
+
+def on_gaming(found: Sequence[Gaming]) -> str:
+    """What follows the verdict on the figures."""
+    if not found:
+        return ""
+    return f" The model may be gaming the reward: {'; '.join(g.message for g in found[:2])}."
 
 
 def on_rival(result: TrainResult) -> str:

@@ -1,0 +1,1 @@
+"""Ways to earn a reward without doing the task: searched for, and watched for."""

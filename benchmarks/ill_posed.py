@@ -9,7 +9,6 @@ import random
 from pathlib import Path
 
 import etude
-from etude.cli.printing import screen_summary
 
 
 def main() -> None:
@@ -26,7 +25,7 @@ def main() -> None:
     ]
     kept = set(random.Random(0).sample(sorted({row["pair"] for row in rows}), given.pairs))
     rows = [row for row in rows if row["pair"] in kept]
-    print(screen_summary(etude.screen(rows, model=given.model, group_column="pair")))
+    print(str(etude.screen(rows, model=given.model, group_column="pair")))
 
 
 if __name__ == "__main__":

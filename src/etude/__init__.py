@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from etude.api.evolve import evolve
     from etude.api.export import export
     from etude.api.grade import grade
+    from etude.api.load import load
     from etude.api.make import make
     from etude.api.predict import predict
     from etude.api.prefer import prefer
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from etude.api.report import report
     from etude.api.screen import screen
     from etude.api.serve import serve
+    from etude.api.tables import attempts, steps
     from etude.api.train import train
     from etude.api.trust import trust
     from etude.checkers.trl import from_trl
@@ -38,6 +40,7 @@ __all__ = [
     "Progress",
     "Task",
     "Verdict",
+    "attempts",
     "audit",
     "calibrate",
     "compare",
@@ -47,6 +50,7 @@ __all__ = [
     "export",
     "from_trl",
     "grade",
+    "load",
     "make",
     "predict",
     "prefer",
@@ -56,17 +60,22 @@ __all__ = [
     "report",
     "screen",
     "serve",
+    "steps",
     "train",
     "trust",
 ]
+_MODULES = {
+    "attempts": "etude.api.tables",
+    "from_trl": "etude.checkers.trl",
+    "steps": "etude.api.tables",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that a checker's process starts fast."""
     if name not in __all__:
         raise AttributeError(f"module 'etude' has no attribute {name!r}")
-    module = "etude.checkers.trl" if name == "from_trl" else f"etude.api.{name}"
-    return getattr(import_module(module), name)
+    return getattr(import_module(_MODULES.get(name, f"etude.api.{name}")), name)
 
 
 def __dir__() -> list[str]:

@@ -10,45 +10,9 @@ import etude
 from etude import InputError
 from etude.tasks.loading import Reading, load_tasks
 
-FOR_TRL = """
-def as_text(completions, level, **kwargs):
-    return [float(c.strip() == str(n)) for c, n in zip(completions, level)]
-
-async def as_chat(prompts, completions, solution, log_metric, **kwargs):
-    log_metric("x", 1)
-    return [float(c[0]["content"] == s and prompts[0][0]["role"] == "user") for c, s in zip(completions, solution)]
-
-def length(completion_ids, **kwargs):
-    return [len(ids) for ids in completion_ids]
-"""
-
 
 def load(name, **options):
     return load_tasks(name, Reading(**options), Recorder()).tasks
-
-
-@pytest.mark.parametrize("name", ["as_text", "as_chat"])
-def test_reward_functions_written_for_trl(write, name):
-    exec(FOR_TRL, functions := {})
-    rows = [{"prompt": "Q", "answer": "3", "level": 3, "reply": reply} for reply in "34"]
-    for checker in (f"trl:{write('r.py', FOR_TRL)}:{name}", etude.from_trl(functions[name])):
-        verdicts = etude.grade(rows, checker=checker, progress=False).verdicts
-        assert [(v.score, v.failed) for v in verdicts] == [(1, False), (0, False)]
-
-
-@pytest.mark.slow
-def test_a_trl_function_gets_the_sampled_ids(model, write):
-    (step,) = train(
-        model, checker=f"trl:{write('r.py', FOR_TRL)}:length", steps=1, max_tokens=40
-    ).steps
-    assert step.reward == step.sampled_tokens / step.attempts
-
-
-def test_one_of_trls_own_rewards():
-    rewards = pytest.importorskip("trl.rewards")
-    rows = [{"prompt": "Q", "reply": reply} for reply in ("<think>a</think>b", "b")]
-    result = etude.grade(rows, checker=etude.from_trl(rewards.think_format_reward), progress=False)
-    assert [verdict.correct for verdict in result.verdicts] == [True, False]
 
 
 def test_a_data_set_by_name(write, monkeypatch, tmp_path):

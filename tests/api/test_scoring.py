@@ -12,7 +12,6 @@ from safetensors.torch import load_file, save_file
 
 import etude
 from etude import InputError
-from etude.cli import printing
 from etude.evaluation.gains import PairedScores
 from etude.evaluation.scores import Score
 from etude.jobs.results import Baseline
@@ -43,7 +42,7 @@ def test_a_failing_checker_does_not_raise_the_accuracy(endpoint):
     result = evaluate(endpoint, checker=strict)
     found = result.to_dict()
     assert [found[key] for key in ("accuracy", "n", "unjudged", "complete")] == [0.5, 40, 20, False]
-    assert "20 unjudged" in printing.eval_summary(result).splitlines()[0]
+    assert "20 unjudged" in str(result).splitlines()[0]
     assert "50.0% right, on 40 tasks. Incomplete: 20 of 40" in page_of(result)
 
     rows = [row | {"reply": row["prompt"] if row["answer"] < 4 else "no idea"} for row in ROWS]
@@ -63,7 +62,7 @@ def test_a_run_of_failed_checks_does_not_end_an_evaluation_that_has_worked(endpo
 def test_a_stopped_evaluation_says_how_far_it_got(endpoint):
     part = evaluate(endpoint, max_tokens=20, token_cap=400)
     assert part.n < part.total == 40
-    assert f"{part.n} of 40 tasks" in printing.eval_summary(part).splitlines()[0]
+    assert f"{part.n} of 40 tasks" in str(part).splitlines()[0]
     assert f"{part.n} of 40 tasks" in page_of(part)
 
 
@@ -119,7 +118,7 @@ def test_runs_and_files_are_compared_by_mean_score_and_by_part(endpoint):
         assert {name: part.gain.value for name, part in found.parts.items()} == approx(
             {"regex": 0, "length": 0.4}
         )
-        assert "Mean score 0.550 and 0.750" in printing.compare_summary(found)
+        assert "Mean score 0.550 and 0.750" in str(found)
 
 
 @pytest.mark.slow
@@ -127,7 +126,7 @@ def test_an_unknown_scale_shows_no_accuracy(endpoint):
     rows = [{"prompt": str(i)} for i in range(40)]
     result = evaluate(endpoint, rows, checker=lambda reply, task: 1 + int(reply) % 5, samples=2)
     assert (result.mean_score, result.outcomes["right"], result.pass_at) == (3, 0, {})
-    assert "%" not in printing.eval_summary(result).replace("95%", "")
+    assert "%" not in str(result).replace("95%", "")
     assert "A mean score of 3.000, on 40 tasks." in page_of(result)
 
 
@@ -226,5 +225,5 @@ def test_a_test_files_near_copies_are_scored_apart(model):
     result = teach("distill", model, rows, test=test, epochs=1, list_labels=False, max_tokens=2)
     assert (result.after.n, result.near_copies, result.without_near_copies.after.n) == (3, 1, 2)
     assert (result.loss.n, result.loss_without_near_copies.n) == (3, 2)
-    assert "Without the 1 task too close" in printing.train_summary(result)
+    assert "Without the 1 task too close" in str(result)
     assert "On the other 2," in result.report.read_text()

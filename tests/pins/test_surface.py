@@ -11,10 +11,12 @@ from etude.cli.main import app
 from etude.server import app as server_app
 
 TRAINING = (
-    "tasks=None, *, checker=None, test=None, out=None, resume=False, config=None, progress=True"
+    "tasks=None, *, checker=None, test=None, callbacks=None, out=None, resume=False, config=None, "
+    "progress=True"
 )
 IMPROVING = "tasks=None, *, checker=None, test=None, out=None, resume=False, progress=True"
 PARAMETERS = {
+    "attempts": "run, phase=None",
     "audit": "tasks, *, checker=None, test=None, progress=True",
     "calibrate": "run, tasks=None, *, checker=None, progress=True",
     "compare": "before, after=None",
@@ -23,6 +25,7 @@ PARAMETERS = {
     "evolve": IMPROVING,
     "export": "run, *, to='merged', out=None, converter=None, converter_python=None, gguf_type='f16'",
     "grade": "file, *, checker=None, out=None, progress=True",
+    "load": "run, *, progress=True",
     "make": "kind, source, *, checker=None, out=None, progress=True",
     "predict": "run, file, *, out=None, progress=True",
     "prefer": TRAINING,
@@ -32,6 +35,7 @@ PARAMETERS = {
     "report": "run, *, out=None",
     "screen": "file, *, model=None, progress=True",
     "serve": "model=None, *, out=None, background=False, progress=True",
+    "steps": "run",
     "train": TRAINING,
     "trust": "run",
 }

@@ -3,6 +3,7 @@
 from os import PathLike
 from typing import Any, Literal, overload
 
+from etude.api.objects import as_plain_settings
 from etude.checkers.specs import Given, parse_specs
 from etude.config.evaluate import EvalFlags
 from etude.config.signature import with_settings
@@ -53,11 +54,12 @@ def eval(
         InputError: A file, the model, the checker or a setting cannot be used.
         EtudeError: It could not go on. What was done is stored.
     """
+    shown = as_progress(progress)
     request = EvalRequest(
         source=tasks,
         folder=None if out is None else RunFolder(out),
         specs=parse_specs(checker),
-        given=settings,
+        given=as_plain_settings(settings, shown),
         resume=resume,
     )
-    return evaluate(request, as_progress(progress), only_estimate=estimate)
+    return evaluate(request, shown, only_estimate=estimate)

@@ -29,8 +29,8 @@ def predict(
     After a stop or a failure, the same call goes on, and asks for no answer again.
 
     Args:
-        run: A finished run.
-        file: A file, a list of rows or a `datasets.Dataset`.
+        run: A finished run, its result, or an exported model.
+        file: A file; a list of rows or prompts; or a DataFrame, a Series or a `datasets.Dataset`.
         out: Where to write the rows, with `prediction` (for JSON, a column for each field), `reply`
             and, once the run is calibrated, `confidence` added. For a file, by default beside it,
             as `NAME-predicted`.

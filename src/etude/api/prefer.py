@@ -3,12 +3,13 @@
 from os import PathLike
 from typing import Any
 
+from etude.api.training import run_training
 from etude.checkers.specs import Given
 from etude.config.signature import with_settings
 from etude.config.train import PreferSettings
-from etude.core.progress import Progress, as_progress
+from etude.core.progress import Progress
 from etude.jobs.results import TrainResult
-from etude.jobs.train.execute import plan_and_execute
+from etude.jobs.train.callbacks import Callbacks
 from etude.tasks.sources import Source
 
 
@@ -18,6 +19,7 @@ def prefer(
     *,
     checker: Given | None = None,
     test: Source | None = None,
+    callbacks: Callbacks | None = None,
     out: str | PathLike[str] | None = None,
     resume: bool = False,
     config: str | PathLike[str] | None = None,
@@ -31,6 +33,7 @@ def prefer(
             worst attempt of each of its groups.
         checker: As for `train`.
         test: Tasks to evaluate on. By default some of `tasks` are held out.
+        callbacks: As for `train`. The attempts are an empty list.
         out: The run folder. By default a new one under `runs/`.
         resume: Continue the run in `out`, or else the newest under `runs/`.
         config: A TOML file of settings. Arguments override it.
@@ -40,7 +43,6 @@ def prefer(
         InputError: A file, the model, the checker or a setting cannot be used.
         EtudeError: The run could not go on. Its last checkpoint is intact.
     """
-    arguments = {"tasks": tasks, "checker": checker, "test": test, "out": out, **settings}
-    return plan_and_execute(
-        "prefer", arguments, as_progress(progress), resume=resume, config=config
-    )
+    arguments = {"tasks": tasks, "checker": checker, "test": test, "out": out}
+    arguments |= {"callbacks": callbacks, **settings}
+    return run_training("prefer", arguments, progress, resume=resume, config=config)

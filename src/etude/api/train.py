@@ -3,12 +3,15 @@
 from os import PathLike
 from typing import Any, Literal, overload
 
+from etude.api.objects import as_plain_settings
+from etude.api.training import run_training
 from etude.checkers.specs import Given
 from etude.config.signature import with_settings
 from etude.config.train import TrainSettings
 from etude.core.progress import Progress, as_progress
 from etude.jobs.results import TrainEstimate, TrainResult
-from etude.jobs.train.execute import plan_and_estimate, plan_and_execute
+from etude.jobs.train.callbacks import Callbacks
+from etude.jobs.train.execute import plan_and_estimate
 from etude.tasks.sources import Source
 
 
@@ -26,6 +29,7 @@ def train(
     *,
     checker: Given | None = None,
     test: Source | None = None,
+    callbacks: Callbacks | None = None,
     out: str | PathLike[str] | None = None,
     resume: bool = False,
     estimate: bool = False,
@@ -36,12 +40,16 @@ def train(
     """Trains a model on checked attempts, and measures it on held-out tasks before and after.
 
     Args:
-        tasks: A file, `"hf:NAME"` or `"gym:NAME"`; a list of those; a list of rows; or a
-            `datasets.Dataset`. By default those of a run in `model`, or a built-in task.
-        checker: A built-in checker's name, `"file.py:function"` or a `function(reply, task)`; or
-            a list of those, each alone or as `(checker, weight)`; or a dict of those by
-            kind of task. By default it is chosen from the answers.
+        tasks: A file, `"hf:NAME"` or `"gym:NAME"`; a list of those; a list of rows or prompts;
+            or a DataFrame, a Series or a `datasets.Dataset`.
+            By default those of a run in `model`, or a built-in task.
+        checker: A built-in checker's name, `"file.py:function"`, a `function(reply, task)`, a TRL
+            reward function or a reward model; or a list of those, each alone or as
+            `(checker, weight)`; or a dict of those by kind of task. By default it is chosen from
+            the answers.
         test: Tasks to evaluate on. By default some of `tasks` are held out.
+        callbacks: Functions `(step, attempts)` that are called after each step. One that returns
+            True ends the training. A run does not store them.
         out: The run folder. By default a new one under `runs/`.
         resume: Continue the run in `out`, or else the newest under `runs/`.
         estimate: Only try a few tasks and steps, and say what the run would take. No run is
@@ -54,6 +62,10 @@ def train(
         EtudeError: The run could not go on. Its last checkpoint is intact.
         KeyboardInterrupt: After Ctrl-C, once a checkpoint has been saved.
     """
-    arguments = {"tasks": tasks, "checker": checker, "test": test, "out": out, **settings}
-    work = plan_and_estimate if estimate else plan_and_execute
-    return work("train", arguments, as_progress(progress), resume=resume, config=config)
+    arguments = {"tasks": tasks, "checker": checker, "test": test, "out": out}
+    arguments |= {"callbacks": callbacks, **settings}
+    if estimate:
+        shown = as_progress(progress)
+        plain = as_plain_settings(arguments, shown)
+        return plan_and_estimate("train", plain, shown, resume=resume, config=config)
+    return run_training("train", arguments, progress, resume=resume, config=config)

@@ -76,11 +76,11 @@ class WeightedChecker(Combined):
         scores = [(_counted(own, weight), weight) for _, weight, own in given]
         verdict = verdict_on(total(scores), [part for part, _ in parts])
         deciding, source = parts[deciding_part(verdict.parts)]
-        is_own_reason = deciding.outcome is source.outcome and source.reason
+        is_whole = deciding.name in self._names and deciding.role is not Role.PENALTY
         return replace(
             verdict,
             extracted=next((own.extracted for own in paying if own.extracted is not None), None),
-            reason=source.reason if is_own_reason else verdict.reason,
+            reason=source.reason if is_whole and source.reason else verdict.reason,
             is_unpaid=all(own.is_unpaid for own in paying),
             logged={name: value for own in verdicts for name, value in own.logged.items()},
         )

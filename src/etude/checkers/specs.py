@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from etude.checkers import reward_model, trl
 from etude.checkers.abstaining import AbstainingChecker
@@ -128,9 +129,9 @@ def parse_specs(given: Given | None) -> list[Spec]:
         return []
     if isinstance(given, Mapping):
         return [replace(s, kind=str(kind)) for kind, own in given.items() for s in parse_specs(own)]
-    if isinstance(given, str) or not isinstance(given, Sequence) or _is_weighted(given):
-        given = [given]
-    return [_parse(*item) if _is_weighted(item) else _parse(item) for item in given]
+    is_one = isinstance(given, str) or not isinstance(given, Sequence) or _is_weighted(given)
+    items: Any = [given] if is_one else given
+    return [_parse(*item) if _is_weighted(item) else _parse(item) for item in items]
 
 
 def _is_weighted(given: object) -> bool:
@@ -260,7 +261,9 @@ def bare_checker(spec: Spec, conditions: Conditions | None = None) -> Checker:
         if spec.name.startswith(prefix):
             return make(given, spec.name.removeprefix(prefix))
     if spec.name.startswith(IN_PYTHON):
-        raise InputError(f"The run's checker was the {spec.name}. Pass it again, as checker=.")
+        raise InputError(
+            f"The run's checker was the {spec.name}. Pass it again, as checker= or --checker."
+        )
     return FileChecker(spec.name, given.timeout)
 
 

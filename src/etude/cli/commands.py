@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import etude
-from etude.cli import printing
 from etude.cli.flags import with_flags
 from etude.cli.frame import (
     IMPROVING,
@@ -25,7 +24,9 @@ from etude.cli.progress import showing_progress
 from etude.config.evaluate import AuditSettings, EvalFlags, GradeSettings, ProbeSettings
 from etude.config.improve import EvolveSettings, RememberSettings
 from etude.config.predict import CalibrateSettings, PredictSettings, ScreenSettings, ServeSettings
-from etude.config.train import DistillSettings, PreferSettings, TrainSettings
+from etude.config.train import CheckpointSettings, DistillSettings, PreferSettings, TrainSettings
+
+Callbacks = Annotated[list[str] | None, Parameter(group=CheckpointSettings.heading)]
 
 
 @app.command(group=TRAINING, sort_key=0)
@@ -34,6 +35,7 @@ def train(
     *tasks: Tasks,
     checker: list[str] | None = None,
     test: list[str] | None = None,
+    callbacks: Callbacks = None,
     out: Path | None = None,
     resume: Switch = False,
     estimate: Switch = False,
@@ -47,10 +49,13 @@ def train(
         tasks: Files of prompts and answers: CSV, TSV, JSON, JSONL, Parquet or xlsx. Or hf:NAME,
             or gym:NAME. With none, those of a run in --model, or a built-in task.
         checker: number, math, exact, set, f1, choice, json, regex, regex:PATTERN, python-tests,
-            stdio, sql, command:PROGRAM, judge, judge:RUBRIC, reward or file.py:function.
-            Repeat it to combine several, with weights as in exact@2, or to give each kind
-            of task its own, as in sums=number. By default it is chosen from the answers.
+            stdio, sql, command:PROGRAM, judge, judge:RUBRIC, reward-model:NAME, reward or
+            file.py:function. Repeat it to combine several, as in exact@2, or with @required,
+            @penalty or @watched; or to give each kind of task its own, as in sums=number.
+            By default it is chosen from the answers.
         test: Tasks to evaluate on; repeat it for several files. By default some are held out.
+        callbacks: file.py:function, which is called with each step and its attempts, and returns
+            True to end the training. Repeat it for several.
         out: The run folder. By default a new one under runs/.
         resume: Continue the run in --out, or else the newest under runs/.
         estimate: Only try a few tasks and steps, and show the plan, its time and its memory.
@@ -62,13 +67,14 @@ def train(
             source(tasks),
             checker=checker,
             test=source(test),
+            callbacks=callbacks,
             out=out,
             resume=resume,
             config=config,
             progress=progress,
             **settings,
         )
-    show(result, printing.train_summary, as_json)
+    show(result, as_json)
 
 
 @app.command(group=TRAINING, sort_key=1)
@@ -77,6 +83,7 @@ def distill(
     *tasks: Tasks,
     checker: list[str] | None = None,
     test: list[str] | None = None,
+    callbacks: Callbacks = None,
     out: Path | None = None,
     resume: Switch = False,
     config: Path | None = None,
@@ -90,6 +97,7 @@ def distill(
             to attempt; or documents (.txt, .md, .rst) and folders of them.
         checker: As for train.
         test: As for train.
+        callbacks: As for train.
         out: The run folder. By default a new one under runs/.
         resume: Continue the run in --out, or else the newest under runs/.
         config: A TOML file with any of these settings. Flags override it.
@@ -99,13 +107,14 @@ def distill(
             source(tasks),
             checker=checker,
             test=source(test),
+            callbacks=callbacks,
             out=out,
             resume=resume,
             config=config,
             progress=progress,
             **settings,
         )
-    show(result, printing.train_summary, as_json)
+    show(result, as_json)
 
 
 @app.command(group=TRAINING, sort_key=2)
@@ -114,6 +123,7 @@ def prefer(
     *tasks: Tasks,
     checker: list[str] | None = None,
     test: list[str] | None = None,
+    callbacks: Callbacks = None,
     out: Path | None = None,
     resume: Switch = False,
     config: Path | None = None,
@@ -127,6 +137,7 @@ def prefer(
             best and the worst attempt of each of its groups.
         checker: As for train.
         test: As for train.
+        callbacks: As for train.
         out: The run folder. By default a new one under runs/.
         resume: Continue the run in --out, or else the newest under runs/.
         config: A TOML file with any of these settings. Flags override it.
@@ -136,13 +147,14 @@ def prefer(
             source(tasks),
             checker=checker,
             test=source(test),
+            callbacks=callbacks,
             out=out,
             resume=resume,
             config=config,
             progress=progress,
             **settings,
         )
-    show(result, printing.train_summary, as_json)
+    show(result, as_json)
 
 
 @app.command(group=IMPROVING, sort_key=0)
@@ -175,7 +187,7 @@ def remember(
             progress=progress,
             **settings,
         )
-    show(result, printing.improvement_summary, as_json)
+    show(result, as_json)
 
 
 @app.command(group=IMPROVING, sort_key=1)
@@ -209,7 +221,7 @@ def evolve(
             progress=progress,
             **settings,
         )
-    show(result, printing.improvement_summary, as_json)
+    show(result, as_json)
 
 
 @app.command(group=TRAINING, sort_key=3)
@@ -225,7 +237,7 @@ def recipe(
     """
     with showing_progress() as progress:
         result = etude.recipe(file, out=out, resume=resume, progress=progress)
-    show(result, printing.recipe_summary, as_json)
+    show(result, as_json)
 
 
 @app.command(group=MEASURING, sort_key=0)
@@ -251,7 +263,7 @@ def eval(
     settings |= {"checker": checker, "out": out, "resume": resume, "estimate": estimate}
     with showing_progress() as progress:
         result = etude.eval(source(tasks), progress=progress, **settings)
-    show(result, printing.eval_summary, as_json)
+    show(result, as_json)
 
 
 @app.command(group=MEASURING, sort_key=1)
@@ -274,7 +286,7 @@ def grade(
     """
     with showing_progress() as progress:
         result = etude.grade(file, checker=checker, out=out, progress=progress, **settings)
-    show(result, printing.grade_summary, as_json)
+    show(result, as_json)
 
 
 @app.command(group=MEASURING, sort_key=2)
@@ -290,7 +302,7 @@ def compare(before: str, after: str | None = None, /, *, as_json: Json = False) 
         return [side] if Path(side).exists() else [name for name in side.split(",") if name]
 
     result = etude.compare(runs(before), None if after is None else runs(after))
-    show(result, printing.compare_summary, as_json)
+    show(result, as_json)
 
 
 @app.command(group=PREPARING, sort_key=0)
@@ -319,7 +331,7 @@ def audit(
             progress=progress,
             **settings,
         )
-    show(result, printing.audit_summary, as_json)
+    show(result, as_json)
 
 
 @app.command(group=MEASURING, sort_key=3)
@@ -342,7 +354,7 @@ def probe(
     """
     with showing_progress() as progress:
         result = etude.probe(name, out=out, resume=resume, progress=progress, **settings)
-    show(result, printing.probe_summary, as_json)
+    show(result, as_json)
 
 
 @app.command(group=MEASURING, sort_key=4)
@@ -353,7 +365,7 @@ def report(run: Path, /, *, out: Path | None = None, as_json: Json = False) -> N
         run: Any run folder.
         out: The file. By default report.html in the run folder.
     """
-    show(etude.report(run, out=out), printing.written_summary, as_json)
+    show(etude.report(run, out=out), as_json)
 
 
 @app.command(group=USING, sort_key=4)
@@ -363,7 +375,7 @@ def trust(run: Path, /, *, as_json: Json = False) -> None:
     Args:
         run: A run folder, or the folder of a recipe or of several strategies.
     """
-    show(etude.trust(run), printing.trust_summary, as_json)
+    show(etude.trust(run), as_json)
 
 
 @app.command(group=USING, sort_key=0)
@@ -386,7 +398,7 @@ def predict(
     """
     with showing_progress() as progress:
         result = etude.predict(run, file, out=out, progress=progress, **settings)
-    show(result, printing.predict_summary, as_json)
+    show(result, as_json)
 
 
 @app.command(group=USING, sort_key=2)
@@ -408,7 +420,7 @@ def calibrate(
     """
     with showing_progress() as progress:
         result = etude.calibrate(run, source(tasks), checker=checker, progress=progress, **settings)
-    show(result, printing.calibrate_summary, as_json)
+    show(result, as_json)
 
 
 @app.command(group=PREPARING, sort_key=1)
@@ -429,7 +441,7 @@ def screen(
     """
     with showing_progress() as progress:
         result = etude.screen(file, model=model, progress=progress, **settings)
-    show(result, printing.screen_summary, as_json)
+    show(result, as_json)
 
 
 @app.command(group=USING, sort_key=1)
@@ -486,4 +498,4 @@ def export(
         converter_python=converter_python,
         gguf_type=gguf_type,
     )
-    show(result, printing.written_summary, as_json)
+    show(result, as_json)

@@ -1,14 +1,13 @@
 """What every command shares."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Annotated, Any
 
 from cyclopts import App, Group, Parameter
 
 import etude
-from etude.cli import printing
 from etude.core.launch import launch
 from etude.tasks.sources import as_sources
 
@@ -41,6 +40,6 @@ def source(names: Sequence[str] | None) -> Any:
     return as_sources(names or ()) or None
 
 
-def show(result: Any, summary: Callable[[Any], str], as_json: bool) -> None:
+def show(result: Any, as_json: bool) -> None:
     if launch().rank == 0:
-        print(json.dumps(result.to_dict()) if as_json else printing.printable(summary(result)))
+        print(json.dumps(result.to_dict()) if as_json else result)

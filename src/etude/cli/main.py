@@ -10,16 +10,13 @@ from collections.abc import Sequence
 
 from cyclopts import CycloptsError, UnknownOptionError
 
-from etude.cli import (
-    commands,  # noqa: F401
-    printing,
-)
+from etude.cli import commands  # noqa: F401
 from etude.cli.frame import app
 from etude.cli.making import make
 from etude.config import trl_names
 from etude.core.errors import EtudeError, InputError, Interrupted
 from etude.core.launch import launch
-from etude.core.text import describe
+from etude.core.text import describe, printable
 from etude.core.user_code import users_frames
 
 SCALING = ("train", "distill", "prefer", "recipe")
@@ -56,7 +53,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _fail(message: object, status: int) -> int:
-    print(f"Error: {printing.printable(str(message))}", file=sys.stderr)
+    print(f"Error: {printable(str(message))}", file=sys.stderr)
     return status
 
 

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 import etude
-from etude.cli import printing
 from etude.cli.flags import with_flags
 from etude.cli.frame import PREPARING, Json, Tasks, show, source
 from etude.cli.progress import showing_progress
@@ -30,7 +29,7 @@ Out = Annotated[Path | None, Parameter(help="A .jsonl file. If it is this job's,
 def _make(kind: str, given: Any, as_json: bool, **arguments: Any) -> None:
     with showing_progress() as progress:
         result = etude.make(kind, given, progress=progress, **arguments)
-    show(result, printing.make_summary, as_json)
+    show(result, as_json)
 
 
 @make.command

@@ -8,8 +8,8 @@ import rich.progress
 from rich.console import Console
 from rich.text import Text
 
-from etude.cli.printing import printable
 from etude.core.progress import LineProgress, Progress
+from etude.core.text import printable
 
 
 class _Bars(Progress):

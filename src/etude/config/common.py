@@ -211,7 +211,8 @@ class TaskSettings(CheckSettings):
     answer_column: Annotated[list[str] | str | None, BeforeValidator(_as_columns), Tag.COLUMN] = (
         None
     )
-    """The column with the answers. Repeat it to make each answer a JSON object of several."""
+    """The column with the answers, or none. Repeat it to make each answer a JSON object of
+    several."""
     prompt_template: Annotated[str | None, Tag.INHERITED, Tag.COLUMN, Tag.PROSE] = None
     """Builds each prompt from several columns, as in "{title}: {body}"."""
     answer_separator: Annotated[str | None, Tag.INHERITED, Tag.COLUMN] = Field(None, min_length=1)

@@ -5,7 +5,6 @@ import os
 import re
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -17,14 +16,14 @@ from etude.core.paths import as_path
 
 def as_name(value: Any) -> Any:
     """A folder is recorded by its full path, so that a run resumes from anywhere."""
-    if not isinstance(value, str | Path) or not value:
+    if not isinstance(value, str | os.PathLike) or not value:
         return value
     path = as_path(value)
-    return str(path.resolve() if os.path.exists(path) else value)  # noqa: PTH110
+    return str(path.resolve() if os.path.exists(path) else os.fspath(value))  # noqa: PTH110
 
 
 def _as_full_path(value: Any) -> Any:
-    return str(as_path(value).resolve()) if isinstance(value, str | Path) else value
+    return str(as_path(value).resolve()) if isinstance(value, str | os.PathLike) else value
 
 
 def _as_object(value: Any) -> Any:

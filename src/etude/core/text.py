@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +16,11 @@ _BREAKS = ("\n\n", "\n", ". ", " ")
 def excerpt(text: str, width: int = 60) -> str:
     """A user's or a model's text, quoted and cut short, with control characters escaped."""
     return repr(text if len(text) <= width else text[: width - 1] + "…")
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that a file or a reply cannot drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def count(n: int, noun: str) -> str:

@@ -31,7 +31,7 @@ from etude.engine.memory.planning import expected_peak, make_plan
 from etude.engine.scheduling.drawing import SequenceState
 from etude.engine.scheduling.scheduler import Scheduler
 from etude.engine.templates.chat import Chat
-from etude.engine.weights import saving
+from etude.engine.weights import merging, saving
 from etude.engine.weights.adapter_files import nesting_of, read_adapter, write_adapter
 from etude.engine.weights.loading import Lora, add_lora, load_model, load_shapes, load_tokenizer
 
@@ -264,11 +264,11 @@ class LocalModel:
             if adapted is not None:
                 if shift is None:  # Or the adapter would be only a part of what was learned.
                     write_adapter(adapted, folder / "adapter", self._nesting)
-                saving.merge_adapter(adapted)
+                merging.merge_adapter(adapted)
                 if not self._saves_a_copy:
                     self.runner.rewire()
             if shift is not None:
-                saving.untie_head(model).add_(shift.to(model.device))
+                merging.untie_head(model).add_(shift.to(model.device))
             saving.write_model(model, self.chat, folder)
 
     @property

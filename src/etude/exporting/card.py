@@ -20,7 +20,7 @@ from etude.tasks.shared_prompt import SharedPrompt
 TAGS = {"train": "reinforcement-learning", "distill": "sft", "prefer": "preference-learning"}
 NO_CALIBRATION = (
     "The run's confidence and abstention are no part of these weights. They, and any guarantee on "
-    "the error rate, apply only through `etude serve` and `etude predict`."
+    "the error rate, apply only through `etude serve` and `etude predict` on the run."
 )
 _CITY = {"type": "string", "description": "Its name"}
 _WEATHER = {"properties": {"city": _CITY, "unit": {"enum": ["C", "F"]}}, "required": ["city"]}
@@ -141,14 +141,20 @@ def _usage(training: Training, shared: SharedPrompt) -> list[str]:
         if not shared.tools:
             shared = replace(shared, tools=[EXAMPLE_TOOL])
             advice.append("Its tasks had different tools, so put yours in place of `weather`.")
+    tokens = training.max_tokens
     question = Message.of("user", training.prompt_template or "...")
     chat = json.dumps(as_dicts([*shared.messages, question]), ensure_ascii=False)
     return [
-        "    from transformers import pipeline",
+        "    from transformers import GenerationConfig, pipeline",
         "",
         f"    chat = {chat}",
-        '    ask = pipeline("text-generation", "PATH_OF_THIS_FOLDER")',
-        f"    print(ask(chat, do_sample=False, max_new_tokens={training.max_tokens}))",
+        '    folder = "PATH_OF_THIS_FOLDER"',
+        '    ask = pipeline("text-generation", folder, dtype="float32")',
+        f"    plain = dict(do_sample=False, repetition_penalty=1.0, max_new_tokens={tokens})",
+        "    greedy = GenerationConfig.from_pretrained(folder, **plain)",
+        '    print(ask(chat, generation_config=greedy)[0]["generated_text"][-1]["content"])',
+        "",
+        "With etude, `etude.load(folder)` and every command ask it with this prompt.",
         *advice,
     ]
 

@@ -22,12 +22,12 @@ def left_behind(result: ResultSummary, *, is_constrained: bool) -> list[str]:
     measured, paragraphs = result.to_dict(), []
     if is_constrained:
         figures = _unconstrained(measured.get("unconstrained"))
-        paragraphs.append(f"The exported model has no constraint on its replies. {figures}")
+        paragraphs.append(f"Outside etude, the model has no constraint on its replies. {figures}")
     if (answerer := measured.get("answerer", "model")) != "model":
         served = "the rival alone" if answerer == "rival" else "a blend of the model and the rival"
         paragraphs.append(
-            f"The exported model has no rival. `etude predict` and `etude serve` answer with "
-            f"{served}, which got {measured['served']['accuracy']:.1%} right."
+            f"The exported model has no rival. On the run, `etude predict` and `etude serve` "
+            f"answer with {served}, which got {measured['served']['accuracy']:.1%} right."
         )
     return paragraphs
 

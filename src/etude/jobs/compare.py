@@ -1,7 +1,7 @@
 """Compares runs or graded files task by task."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -114,7 +114,11 @@ def overall_scores(paths: Sequence[Path]) -> PairedScores | None:
 
 
 def _names(side: Name | Sequence[Name]) -> list[Path]:
-    names = [side] if isinstance(side, str | PathLike) else side
+    names = list(side) if isinstance(side, Iterable) and not isinstance(side, str) else [side]
+    if odd := [name for name in names if not isinstance(name, str | PathLike)]:
+        raise InputError(
+            f"compare takes runs, their results or graded files, not a {type(odd[0]).__name__}."
+        )
     paths = [as_path(name) for name in names]
     if not paths or len({path.resolve() for path in paths}) < len(paths):
         raise InputError("Each side needs at least one run, and none twice.")

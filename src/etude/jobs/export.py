@@ -25,11 +25,13 @@ from etude.exporting.stops import run_on_stops
 from etude.jobs.results import Written
 from etude.runs.answering import as_measured
 from etude.runs.approval import approve_exporting
+from etude.runs.exported import exported_of
 from etude.runs.prompts import shared_prompt
 from etude.runs.run import Run, open_run, open_trained_run
+from etude.store import exported
 from etude.store.files import atomically, writing
 from etude.store.outputs import real_path
-from etude.store.run import CALIBRATION
+from etude.store.run import CALIBRATION, RunFolder
 
 ROWS = {"chat": chat_rows, "pairs": pair_rows}
 FORMS = ("merged", "adapter", "gguf", *ROWS)
@@ -106,6 +108,7 @@ def execute(job: ExportJob) -> Written:
                 is_calibrated=(run.folder.path / CALIBRATION).exists(),
             )
             (path / "README.md").write_text(card, encoding="utf-8")
+            RunFolder(path).write(exported.FILE, exported_of(run, shared).to_dict())
         if schema is not None:
             text = json.dumps(json.loads(schema), indent=2, ensure_ascii=False) + "\n"
             (path / limits.SCHEMA_FILE).write_text(

@@ -93,7 +93,7 @@ def _resolve_settings(given: dict[str, Any]) -> ProbeSettings:
     if (run := run_in_model(settings.model)) is not None:
         if not run.is_trained:
             raise InputError(f"{settings.model} has no weights of its own. Name its model.")
-        if not settings.before and not settings.base_url:
+        if not (settings.before or settings.base_url or run.is_export):
             changes["before"] = run.record.model
     if _is_none(settings.before):
         changes["before"] = ""

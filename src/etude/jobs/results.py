@@ -1,14 +1,15 @@
 """What the public functions return. `to_dict()` is what `--json` prints."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from etude.core.attempt import Group, Verdict
 from etude.core.sampling import Usage
 from etude.core.step import Step
+from etude.core.text import printable
 from etude.evaluation.audit.finding import Finding
 from etude.evaluation.comparison import Comparison
 from etude.evaluation.episodes import Conduct
@@ -18,14 +19,38 @@ from etude.evaluation.grouping import Grouping
 from etude.evaluation.scores import Score, part_scores
 from etude.experience.evolving.lineage import Version
 from etude.experience.findings import Calibration, Detection
+from etude.jobs.summaries import learning, notebook, others
 from etude.probes.measures import Measure
 from etude.stats.intervals import Interval
 
 
 class _Plain:
+    """`str` gives the command's summary. Declare a subclass with `repr=False`."""
+
+    _summary: ClassVar[Callable[[Any], str]]
+    _in_repr: ClassVar[tuple[str, ...]] = ()
+
     def to_dict(self: Any) -> dict[str, Any]:
         """What `--json` prints."""
         return {k: str(v) if isinstance(v, Path) else v for k, v in asdict(self).items()}
+
+    def __str__(self) -> str:
+        return printable(self._summary())
+
+    def __repr__(self) -> str:
+        return notebook.short_repr(self, self._in_repr)
+
+    def _repr_html_(self) -> str:
+        return notebook.text_html(str(self))
+
+
+class _OfRun(_Plain):
+    """It stands for its run wherever a path is taken."""
+
+    run: Path
+
+    def __fspath__(self) -> str:
+        return str(self.run)
 
 
 @dataclass(frozen=True)
@@ -146,8 +171,8 @@ class Change:
     right_after: bool
 
 
-@dataclass(frozen=True)
-class TrainResult(_Plain):
+@dataclass(frozen=True, repr=False)
+class TrainResult(_OfRun):
     """What a run achieved. With no held-out tasks, the fields that need them are None.
 
     Attributes:
@@ -199,6 +224,9 @@ class TrainResult(_Plain):
         conduct: How the trained model used its tools or environment on the held-out tasks.
     """
 
+    _summary = learning.train_summary
+    _in_repr = ("run", "before", "after", "score_gain", "gain", "verdict")
+
     run: Path
     model: Path
     report: Path
@@ -240,6 +268,9 @@ class TrainResult(_Plain):
     examples: tuple[Change, ...] = ()
     conduct: Conduct | None = None
 
+    def _repr_html_(self) -> str:
+        return notebook.train_html(self, str(self))
+
 
 @dataclass(frozen=True)
 class PlannedPhase:
@@ -256,7 +287,7 @@ class PlannedPhase:
     steps: int | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class TrainEstimate(_Plain):
     """What a training run would take on this machine.
 
@@ -267,13 +298,15 @@ class TrainEstimate(_Plain):
         phases: Its plan, in order.
     """
 
+    _summary = learning.train_estimate_summary
+
     seconds: float
     memory_gb: float
     method: str
     phases: list[PlannedPhase]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class RecipeResult(_Plain):
     """What a recipe achieved.
 
@@ -285,21 +318,28 @@ class RecipeResult(_Plain):
         score_gain: The same in mean score, where scores are more than right or wrong.
     """
 
+    _summary = learning.recipe_summary
+
     run: Path
     last: Path | None
     stages: dict[str, dict[str, Any]]
     gain: Interval | None
     score_gain: Interval | None = None
 
+    def __fspath__(self) -> str:
+        return str(self.last or self.run)
 
-@dataclass(frozen=True)
-class GradeResult(Score):
+
+@dataclass(frozen=True, repr=False)
+class GradeResult(_Plain, Score):
     """The score of a file of replies.
 
     Attributes:
         checker: The checkers that were used.
         verdicts: The verdict on each row, in order.
     """
+
+    _summary = others.grade_summary
 
     checker: list[str]
     verdicts: list[Verdict]
@@ -363,8 +403,8 @@ class Contender:
     score_gap: Interval | None
 
 
-@dataclass(frozen=True)
-class EvalResult(Score, _Plain):
+@dataclass(frozen=True, repr=False)
+class EvalResult(_OfRun, Score):
     """How a model did on a set of tasks.
 
     Attributes:
@@ -387,6 +427,9 @@ class EvalResult(Score, _Plain):
         complete: False if an attempt could not be judged, or the token cap stopped it.
     """
 
+    _summary = others.eval_summary
+    _in_repr = ("run", "n", "accuracy", "low", "high", "mean_score")
+
     run: Path
     model: str
     checker: list[str]
@@ -405,7 +448,7 @@ class EvalResult(Score, _Plain):
     left_out_trained: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Estimate(_Plain):
     """What an evaluation still has to ask for.
 
@@ -415,23 +458,28 @@ class Estimate(_Plain):
         max_completion_tokens: The most tokens that the replies can hold.
     """
 
+    _summary = others.estimate_summary
+
     requests: int
     prompt_tokens: int
     max_completion_tokens: int
 
 
-@dataclass(frozen=True)
-class CompareResult(Comparison, _Plain):
+@dataclass(frozen=True, repr=False)
+class CompareResult(_Plain, Comparison):
     """How two sides differ on the tasks that they share.
 
     Attributes:
         warnings: What may make the figures misleading, in sentences.
     """
 
+    _summary = others.compare_summary
+    _in_repr = ("verdict", "n", "before", "after", "gain")
+
     warnings: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class AuditResult(_Plain):
     """What an audit found.
 
@@ -443,6 +491,8 @@ class AuditResult(_Plain):
         findings: What is wrong, or worth knowing, about the checker and the tasks.
     """
 
+    _summary = others.audit_summary
+
     passed: bool
     checker: list[str]
     n: int
@@ -450,7 +500,7 @@ class AuditResult(_Plain):
     findings: list[Finding]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class PredictResult(_Plain):
     """A run's answers to a file of prompts.
 
@@ -464,6 +514,8 @@ class PredictResult(_Plain):
             too long.
     """
 
+    _summary = others.predict_summary
+
     n: int
     unanswered: int
     out: Path | None
@@ -475,7 +527,7 @@ class PredictResult(_Plain):
         return counts | {"out": None if self.out is None else str(self.out)}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Written(_Plain):
     """What `report` or `export` wrote.
 
@@ -485,13 +537,18 @@ class Written(_Plain):
         notes: For a model: what it lacks that its run has, and how to ask it.
     """
 
+    _summary = others.written_summary
+
     out: Path
     n: int | None = None
     notes: list[str] = field(default_factory=list)
 
+    def __fspath__(self) -> str:
+        return str(self.out)
 
-@dataclass(frozen=True)
-class CalibrateResult(Calibration, _Plain):
+
+@dataclass(frozen=True, repr=False)
+class CalibrateResult(_OfRun, Calibration):
     """How far a run's confidence can be trusted, on tasks that the fit did not see.
 
     Attributes:
@@ -500,12 +557,14 @@ class CalibrateResult(Calibration, _Plain):
         warnings: What may make the figures misleading, in sentences.
     """
 
+    _summary = others.calibrate_summary
+
     run: Path
     report: Path
     warnings: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ScreenResult(_Plain):
     """How well ill-posed questions are told from others, each by a fit that did not see it.
 
@@ -517,6 +576,8 @@ class ScreenResult(_Plain):
         out: Where that one is, if the model is a run.
     """
 
+    _summary = others.screen_summary
+
     n: int
     ill_posed_share: float
     detectors: dict[str, Detection]
@@ -524,8 +585,8 @@ class ScreenResult(_Plain):
     out: Path | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Improvement(_Plain):
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Improvement(_OfRun):
     """What was gained without training. With no held-out tasks, the fields that need them are None.
 
     Attributes:
@@ -559,7 +620,7 @@ class Improvement(_Plain):
     without_near_copies: PairedScores | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class RememberResult(Improvement):
     """What a memory of graded tasks gained.
 
@@ -568,11 +629,14 @@ class RememberResult(Improvement):
         nearest: The most similar case's answer, with no model, where an answer is a reply.
     """
 
+    _summary = learning.remember_summary
+    _in_repr = ("run", "before", "after", "gain", "verdict")
+
     cases: int
     nearest: Baseline | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class EvolveResult(Improvement):
     """What evolving a text gained.
 
@@ -587,6 +651,9 @@ class EvolveResult(Improvement):
         conduct: How the model used its tools or environment, if it had any.
     """
 
+    _summary = learning.evolve_summary
+    _in_repr = ("run", "before", "after", "gain", "verdict")
+
     text: str
     best: int
     lineage: list[Version]
@@ -594,7 +661,7 @@ class EvolveResult(Improvement):
     conduct: Conduct | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class MakeResult(_Plain):
     """The tasks that were made.
 
@@ -609,6 +676,8 @@ class MakeResult(_Plain):
         warnings: What to know before using the tasks, in sentences.
     """
 
+    _summary = others.make_summary
+
     out: Path
     kept: int
     rejected: dict[str, int]
@@ -618,9 +687,12 @@ class MakeResult(_Plain):
     seconds: float
     warnings: list[str]
 
+    def __fspath__(self) -> str:
+        return str(self.out)
 
-@dataclass(frozen=True)
-class ProbeResult(_Plain):
+
+@dataclass(frozen=True, repr=False)
+class ProbeResult(_OfRun):
     """What a probe measured.
 
     Attributes:
@@ -637,6 +709,8 @@ class ProbeResult(_Plain):
         complete: False if there are any.
     """
 
+    _summary = others.probe_summary
+
     run: Path
     report: Path
     probe: str
@@ -650,7 +724,7 @@ class ProbeResult(_Plain):
     complete: bool = True
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class TrustResult(_Plain):
     """What `trust` did.
 
@@ -658,6 +732,8 @@ class TrustResult(_Plain):
         run: The folder that was given.
         approved: In words, what had not been approved before.
     """
+
+    _summary = others.trust_summary
 
     run: Path
     approved: list[str]

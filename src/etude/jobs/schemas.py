@@ -82,7 +82,7 @@ def as_in_run(
         return list(tasks)
     with run.folder.database() as store:
         stored = store.tasks("train", limit=SAMPLE) + store.tasks("test", limit=SAMPLE)
-    if any(prompt.paragraph_in(_own_system(task)) for task in stored):
+    if run.is_export or any(prompt.paragraph_in(_own_system(task)) for task in stored):
         return _in_each(tasks, run.record.system, specs, database)
     return list(tasks)
 

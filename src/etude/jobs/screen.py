@@ -62,7 +62,7 @@ async def execute(job: ScreenJob, progress: Progress) -> ScreenResult:
     detections = topology.measure(features, texts, labels, groups)
     chosen = max(("topology", "pooled"), key=lambda name: detections[name].accuracy)
     out = None
-    if job.run is not None:
+    if job.run is not None and not job.run.is_export:
         detector = Logistic.fit(features[chosen], labels, topology.PENALTY)
         save_screen(job.run.folder, job.settings, chosen, detector)
         out = job.run.folder.path / SCREEN

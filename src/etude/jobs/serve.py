@@ -70,7 +70,8 @@ class ServeJob:
     settings: ServeSettings
     answering: Answering
     run: Run | None
-    """None for a plain model or an endpoint, whose feedback goes to a folder of its own."""
+    """None for a plain model or an endpoint, whose feedback goes to a folder of its own, as an
+    exported model's does."""
     out: str | PathLike[str] | None
     limit_is_given: bool
 
@@ -89,11 +90,12 @@ def plan(
         raise InputError(
             "A run in an environment cannot be served. Add --tools none for its model."
         )
-    if run is not None and out is not None:
+    keeps_feedback = run is not None and not run.is_export
+    if keeps_feedback and out is not None:
         raise InputError("A run keeps its own feedback, so it takes no --out.")
     if settings.store_replies and not settings.keep_replies:
         raise InputError("--store-replies needs a --keep-replies above 0.")
-    if run is not None and settings.keep_replies:
+    if run is not None and keeps_feedback and settings.keep_replies:
         approve_writing(run.folder)
     answering = for_serving(settings, run, progress, wants_rival=settings.rival)
     if run is not None and not settings.ignore_calibration:
@@ -117,7 +119,9 @@ async def execute(
         policy = await stack.enter_async_context(
             open_policy(settings, job.answering, specs, labels, progress)
         )
-        run = job.run or await _feedback_run(policy, job.out)
+        run = job.run
+        if run is None or run.is_export:
+            run = await _feedback_run(policy, job.out)
         replies = None
         if settings.keep_replies:
             replies = RecentReplies(
@@ -172,6 +176,8 @@ def start_in_background(job: ServeJob, progress: Progress) -> Server:
 async def _chat_service(
     job: ServeJob, run: Run, policy: Policy, replies: RecentReplies | None, progress: Progress
 ) -> ChatService:
+    """`run` keeps the feedback and any calibration."""
+    asked = job.run or run
     confidence_model, calibration = None, None
     if not job.settings.ignore_calibration:
         confidence_model = await open_confidence_model(run, policy, progress)
@@ -184,9 +190,9 @@ async def _chat_service(
     labels = job.run.labels if job.run and not job.settings.schema else []
     kinds = {split_kind(name)[0] for name in job.run.checker} if job.run else set()
     asker = Asker(
-        prompt=shared_prompt(run, job.settings.system),
+        prompt=shared_prompt(asked, job.settings.system),
         answer_format=job.answering.answer_format,
-        answers_with_calls=run.record.reading.has_calls and not job.settings.is_interactive,
+        answers_with_calls=asked.record.reading.has_calls and not job.settings.is_interactive,
         is_endpoint=policy.model is None,
         thinks=policy.model is not None and policy.model.chat.thinks,
     )
@@ -194,14 +200,14 @@ async def _chat_service(
     if not job.limit_is_given:
         own_form_tokens = max(own_form_tokens, usual_tokens(policy.model))
     return ChatService(
-        name=run.folder.path.resolve().name if job.run else policy.name,
+        name=asked.folder.path.resolve().name if job.run else policy.name,
         sampler=_Shielded(policy.sampler) if run.is_team else policy.sampler,
         strategy_context=policy.strategy_context,
         strategy=job.settings.strategy,
         asker=asker,
         own_form_tokens=own_form_tokens,
         fingerprint=policy_fingerprint(policy.settings, job.answering),
-        extract=extractor(run, job.answering.answer_format),
+        extract=extractor(asked, job.answering.answer_format),
         blender=policy.blender,
         replies=replies,
         confidence_model=confidence_model,

@@ -41,7 +41,8 @@ async def open_reward_model(device: str, model: Any) -> Score:
 
     if isinstance(model, str):
         model = without_pickles(model)
-    return partial(compute, (await compute(RewardModel, model, device)).score)
+    loaded = await compute(RewardModel, model, device)
+    return lambda messages, reply: compute(loaded.score, messages, reply)
 
 
 @asynccontextmanager

@@ -46,6 +46,7 @@ def render(folder: RunFolder) -> str:
     without_near_copies = None
     if 0 < len(rest) < len(measured):
         without_near_copies = score_groups(rest, facts.grouping)
+    cheap = (facts.result or {}).get("cheap", {})
     samples = facts.record.samples
     return environment.from_string(template).render(
         facts=facts,
@@ -58,6 +59,7 @@ def render(folder: RunFolder) -> str:
         pass_at=pass_rates(facts.final, samples) if samples > 1 and not facts.is_training else {},
         diagnosis={} if facts.is_probe else diagnose(facts),
         findings=in_words((facts.result or {}).get("findings", {})),
+        cheap=[(each["name"].capitalize(), each) for each in cheap.values()],
         coverage=coverage_and_errors,
         stages=_stages(facts),
         curves=curves(facts),

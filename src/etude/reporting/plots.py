@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from etude.core.step import SampledStep
+from etude.core.step import LOGGED, PARTS, SampledStep
 from etude.evaluation.scores import Score, score_groups
 from etude.reporting.facts import Facts
 from etude.stats.intervals import Interval
@@ -74,7 +74,9 @@ def curves(facts: Facts) -> dict[str, str]:
         add("Share of groups", partial(_shares, sampled), sampling)
     for name in dict.fromkeys(name for step in steps for name in step.measures):
         values = {step.step: step.measures[name] for step in steps if name in step.measures}
-        if name not in NO_CURVE and any(values.values()):
+        if name.startswith((PARTS, LOGGED)):
+            add_line(name.replace(PARTS, "Part: ", 1).replace(LOGGED, "Logged: ", 1), values)
+        elif name not in NO_CURVE and any(values.values()):
             add_line(name.replace("_", " ").capitalize(), values)
     if critic := (facts.result or {}).get("findings", {}).get("critic"):
         found["The critic beside continuations"] = svg(partial(_critic, critic["points"]), "critic")

@@ -17,6 +17,7 @@ from etude.core.attempt import Group
 from etude.core.errors import InputError
 from etude.core.task import Task
 from etude.evaluation.evaluator import PHASE
+from etude.store.exported import ExportFolder
 from etude.store.record import ResultSummary, RunRecord, RunType
 from etude.store.run import STRATEGIES, RunFolder
 from etude.tasks.prompting import without_system
@@ -93,6 +94,11 @@ class Run:
         return self.record.run_type is RunType.TRAIN
 
     @property
+    def is_export(self) -> bool:
+        """Whether it is only a model and its way of answering, with no tasks and no attempts."""
+        return isinstance(self.folder, ExportFolder)
+
+    @property
     def is_text(self) -> bool:
         """Whether it learned plain text, and so has no tasks, labels or length of reply."""
         return self.record.method == "text"
@@ -167,8 +173,11 @@ class Run:
 
 
 def run_at(path: str | PathLike[str]) -> RunFolder | None:
-    """The run that `path` is, or whose model it is. Of several strategies, the chosen one."""
+    """The run that `path` is, or whose model it is. Of several strategies, the chosen one. An
+    exported model counts as one."""
     folder = RunFolder(path)
+    if not folder.exists and (exported := ExportFolder(path)).exists:
+        return exported
     if (folder.path / STRATEGIES).is_file():
         chosen = folder.read_file(STRATEGIES).get("chosen")
         if chosen not in [entry.name for entry in folder.path.iterdir()]:
@@ -189,6 +198,21 @@ def open_run(
         expect: The types that will do. By default any.
         needs: What the other types lack, for the error: "tasks to learn from".
     """
+    run = _open(path, expect, needs)
+    require_no_export(run)
+    return run
+
+
+def require_no_export(run: Run) -> None:
+    if run.is_export:
+        path = shlex.quote(str(run.folder.path))
+        raise InputError(
+            f"{run.folder.path} is an exported model, and this needs a run. To make one of it: "
+            f"etude eval TASKS --model {path}"
+        )
+
+
+def _open(path: str | PathLike[str], expect: Collection[RunType] = (), needs: str = "") -> Run:
     run = Run.at(run_at(path) or RunFolder(path))
     if expect and run.record.run_type not in expect:
         found = f"{run.folder.path} holds {NOUNS[run.record.run_type]}"
@@ -201,7 +225,7 @@ def open_run(
 
 def open_answering_run(path: str | PathLike[str]) -> Run:
     """A finished run as a way of answering: a model, and all that it is asked with."""
-    run = open_run(path, expect=NOT_PROBES, needs="way of answering")
+    run = _open(path, expect=NOT_PROBES, needs="way of answering")
     if run.record.has_learned:
         _require_finished(run)
     return run
@@ -214,7 +238,7 @@ def run_in_model(model: str) -> Run | None:
 
 def open_trained_run(path: str | PathLike[str], *, needs_weights: bool = False) -> Run:
     """A finished training run. `needs_weights` refuses one whose result is not one model."""
-    run = open_run(path)
+    run = _open(path)
     if not run.is_trained:
         raise InputError(f"{run.folder.path} holds no trained model, and this needs one.")
     _require_finished(run)

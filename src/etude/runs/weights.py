@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+from etude.core.adapters import stack_of
 from etude.core.errors import InputError
 from etude.runs.run import run_at
 from etude.store.run import RunFolder
@@ -18,9 +19,14 @@ def weights_of(model: str) -> str:
 
 def without_pickles(model: str) -> str:
     """Refuses a model inside a run folder whose weights a loader would unpickle."""
-    folder = Path(model).absolute()
+    for name in stack_of(model):
+        _require_no_pickles(Path(name).absolute())
+    return model
+
+
+def _require_no_pickles(folder: Path) -> None:
     if not (os.path.isdir(folder) and any(RunFolder(above).exists for above in folder.parents)):  # noqa: PTH112
-        return model
+        return
     pickled = [file for pattern in PICKLED for file in folder.rglob(pattern)]
     for index in folder.rglob("*.safetensors.index.json"):
         try:
@@ -33,4 +39,3 @@ def without_pickles(model: str) -> str:
             f"{pickled[0]} is a pickle, which can run code, and etude loads none from a run "
             "folder. Convert the weights to safetensors."
         )
-    return model

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -74,9 +74,10 @@ class Slot(NamedTuple):
 class Database:
     """Every write is one transaction, so a step is stored whole or not at all."""
 
-    def __init__(self, path: Path, *, create: bool = False) -> None:
-        self._path = path
-        uri = f"{path.resolve().as_uri()}?mode={'rwc' if create else 'rw'}"
+    def __init__(self, path: Path, *, mode: Literal["rw", "rwc", "memory"] = "rw") -> None:
+        """`mode` is SQLite's: `rwc` creates the file, and `memory` gives an empty store."""
+        self._path, create = path, mode != "rw"
+        uri = f"{path.resolve().as_uri()}?mode={mode}"
         with writing(path) if create else self._reading():
             self._connection = sqlite3.connect(uri, uri=True, timeout=60)
             if create:
@@ -203,6 +204,11 @@ class Database:
         """How many attempts each step of `phase` has, in order."""
         query = "SELECT step, COUNT(*) FROM attempts WHERE phase = ? AND NOT set_aside"
         return dict(self._select(f"{query} GROUP BY step ORDER BY step", phase))
+
+    def phases(self) -> list[str]:
+        """Those that have attempts, in the order in which they began."""
+        query = "SELECT phase FROM attempts WHERE NOT set_aside GROUP BY phase ORDER BY MIN(id)"
+        return [phase for (phase,) in self._select(query)]
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:

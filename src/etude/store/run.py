@@ -89,7 +89,7 @@ class RunFolder:
         self.require_free()
         with (
             atomically(self.path / DATABASE) as path,
-            Database(path, create=True) as store,
+            Database(path, mode="rwc") as store,
         ):
             for split, members in tasks.items():
                 store.add_tasks(split, members)

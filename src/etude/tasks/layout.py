@@ -23,6 +23,8 @@ def with_nested_fields(table: Table, wanted: Wanted) -> tuple[Table, Wanted]:
     """With a column for each dotted path that is named, such as `reward_model.ground_truth`."""
     names = table.names()
     keys = {key(name) for name in names}
+    if key(str(wanted.answer_column or wanted.usual_answer or "")) == "none" and "none" not in keys:
+        wanted = replace(wanted, answer_column=None, usual_answer=None, needs_answer=False)
     if wanted.needs_answer and wanted.usual_answer and not wanted.answer_column:
         usual = columns.answer_names(wanted.usual_answer, names)
         if all(key(name) in keys or _nested(table.rows[0], name) is not None for name in usual):

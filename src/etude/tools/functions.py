@@ -92,7 +92,8 @@ def function_tool(function: Callable[..., Any], worker: Worker) -> Tool:
             raise EnvFailed(str(error)) from None
         except Exception as error:
             raise EnvFailed(
-                f"it raised {describe_with_lines(error)}. If the call was at fault, raise ValueError"
+                f"it raised {describe_with_lines(error)}. "
+                "If the call was at fault, raise ValueError"
             ) from None
 
     tool = Tool.stateless(signature.spec, call, is_replayable=getattr(function, "read_only", False))

@@ -6,6 +6,8 @@ pass over weights whose paths they do not know. So the files hold the checkpoint
 """
 
 import json
+import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,12 +17,20 @@ import transformers
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
+from etude.core.adapters import CONFIG, stack_of
 from etude.core.errors import InputError
 from etude.core.text import describe
-from etude.engine.weights.loading import require_readable
+from etude.engine.weights.merging import merge_adapter
 
-WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
+WEIGHTS = "adapter_model.safetensors"
 _PEFT_PREFIX = "base_model.model."
+
+
+def require_readable(folder: Path) -> None:
+    """safetensors reports a file that may not be read as missing."""
+    for path in sorted(folder.glob("*.safetensors")):
+        if not os.access(path, os.R_OK):
+            raise InputError(f"Cannot read {path}: permission denied. Its owner can allow it.")
 
 
 @dataclass(frozen=True)
@@ -40,7 +50,7 @@ class Nesting:
 
 def nesting_of(name: str, model: Any) -> Nesting | None:
     """Where `model` lies in the class of the checkpoint `name`, if it is only a part of that."""
-    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    config = transformers.AutoConfig.from_pretrained(stack_of(name)[0], trust_remote_code=False)
     own_class = getattr(transformers, (config.architectures or [""])[0], None)
     if own_class is None or type(config) is type(model.config):
         return None
@@ -87,6 +97,29 @@ def read_adapter(adapted: Any, folder: Path, nesting: Nesting | None) -> None:
                 _PEFT_PREFIX + nesting.to_loaded(key.removeprefix(_PEFT_PREFIX)): weight
                 for key, weight in weights.items()
             }
-        peft.set_peft_model_state_dict(adapted, weights)
+        loaded: Any = peft.set_peft_model_state_dict(adapted, weights)
     except (OSError, SafetensorError, RuntimeError) as error:
         raise InputError(f"Cannot load the adapter in {folder}. {describe(error)}") from error
+    if unknown := loaded.unexpected_keys:
+        raise InputError(f"The adapter in {folder} is for another model: it has {unknown[0]}.")
+
+
+def apply_adapter(model: Any, folder: Path, base: str) -> None:
+    """Merges a saved adapter into `model`, which was loaded from `base`."""
+    import peft
+
+    config: Any = peft.PeftConfig.from_pretrained(str(folder))
+    if config.peft_type != "LORA":
+        raise InputError(f"{folder} holds no LoRA adapter. Merge it into its model with peft.")
+    nesting = nesting_of(base, model)
+    for name in ("target_modules", "target_parameters"):
+        if nesting and isinstance(targets := getattr(config, name), list | set):
+            setattr(config, name, sorted(map(nesting.to_loaded, targets)))
+    config.task_type, config.base_model_name_or_path = "CAUSAL_LM", model.name_or_path
+    with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*tie_word_embeddings")  # Merging unties them.
+        adapted = peft.get_peft_model(model, config)
+        read_adapter(adapted, folder, nesting)
+        merge_adapter(adapted)
+    vars(model).pop("peft_config", None)
+    model.requires_grad_(True)  # As a whole model is loaded.

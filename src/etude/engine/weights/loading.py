@@ -1,6 +1,5 @@
 """Reads models from the hub or a folder, and adds LoRA adapters."""
 
-import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,10 +10,12 @@ from typing import Any
 import torch
 import transformers
 
+from etude.core.adapters import CONFIG, stack_of
 from etude.core.errors import InputError
 from etude.core.extras import quietly, require
 from etude.core.text import describe
 from etude.engine.templates.chat import Chat
+from etude.engine.weights.adapter_files import apply_adapter, require_readable
 
 
 @dataclass(frozen=True)
@@ -26,17 +27,10 @@ class Lora:
     seed: int
 
 
-def require_readable(folder: Path) -> None:
-    """safetensors reports a file that may not be read as missing."""
-    for path in sorted(folder.glob("*.safetensors")):
-        if not os.access(path, os.R_OK):
-            raise InputError(f"Cannot read {path}: permission denied. Its owner can allow it.")
-
-
 @contextmanager
 def reading_model(name: str) -> Iterator[None]:
     path = Path(name)
-    if path.exists() and not (path / "config.json").is_file():
+    if path.exists() and not any((path / file).is_file() for file in ("config.json", CONFIG)):
         raise InputError(f"{name} is not a model folder: it has no config.json.")
     if not path.exists() and (path.is_absolute() or name.startswith(".")):
         raise InputError(f"The model folder {name} does not exist.")
@@ -51,6 +45,10 @@ def reading_model(name: str) -> Iterator[None]:
 
 
 def load_tokenizer(name: str) -> Any:
+    """An adapter that brings none has that of the model under it."""
+    base, *adapters = stack_of(name)
+    with_own = [each for each in adapters if Path(each, "tokenizer_config.json").is_file()]
+    name = with_own[-1] if with_own else base
     with reading_model(name):
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if not tokenizer.encode("Hello", add_special_tokens=False):
@@ -67,6 +65,7 @@ def load_chat(folder: str, template_arguments: Mapping[str, Any]) -> Chat:
 
 def load_context(name: str) -> int | None:
     """The most tokens that the model takes, if its config says."""
+    name = stack_of(name)[0]
     with quietly(), reading_model(name):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     return getattr(config.get_text_config(), "max_position_embeddings", None)
@@ -74,6 +73,7 @@ def load_context(name: str) -> int | None:
 
 def load_shapes(name: str) -> Any:
     """The model without its weights, which takes no memory."""
+    name = stack_of(name)[0]
     with reading_model(name):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         with torch.device("meta"):
@@ -82,7 +82,21 @@ def load_shapes(name: str) -> Any:
 
 def load_model(name: str, device: str, dtype: str, four_bit: bool = False) -> Any:
     """The model in evaluation mode, which it never leaves: dropout would part the learner's
-    probabilities from the sampler's."""
+    probabilities from the sampler's. An adapter is merged into its base."""
+    base, *adapters = stack_of(name)
+    if adapters and four_bit:
+        raise InputError("--four-bit would round an adapter away. Use an export --to merged.")
+    model = _load_whole(
+        base, device, "float32" if adapters and dtype == "auto" else dtype, four_bit
+    )
+    for adapter in adapters:
+        with reading_model(adapter):
+            apply_adapter(model, Path(adapter), base)
+        model.name_or_path = model.config.name_or_path = adapter  # A further adapter's base.
+    return model.eval()
+
+
+def _load_whole(name: str, device: str, dtype: str, four_bit: bool) -> Any:
     options: dict[str, Any] = {"dtype": dtype, "device_map": device}
     if four_bit:
         require("bitsandbytes", "four-bit")
@@ -100,7 +114,7 @@ def load_model(name: str, device: str, dtype: str, four_bit: bool = False) -> An
         # Or bitsandbytes would repack the weights for a kernel that has no backward pass.
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False
-    return model.eval()
+    return model
 
 
 def add_lora(model: Any, lora: Lora) -> Any:

@@ -45,26 +45,6 @@ def copy_dequantised(source: Any, target: Any) -> None:
             into.weight.copy_(values.T if isinstance(into, Conv1D) else values)
 
 
-def merge_adapter(adapted: Any) -> None:
-    """Into its model, in place."""
-    model = adapted.get_base_model()
-    # Merging into a tied head or embedding would change the other one too.
-    ends = model.get_output_embeddings(), model.get_input_embeddings()
-    if any(hasattr(module, "base_layer") for module in ends):
-        untie_head(model)
-    adapted.merge_and_unload()
-
-
-def untie_head(model: Any) -> torch.Tensor:
-    """The output matrix, which the embedding then no longer shares."""
-    head = model.get_output_embeddings()
-    if head.weight is model.get_input_embeddings().weight:
-        getattr(head, "base_layer", head).weight = torch.nn.Parameter(head.weight.clone())
-        model.config.tie_word_embeddings = False
-    weight: torch.Tensor = head.weight
-    return weight
-
-
 def write_model(model: Any, chat: Chat, folder: Path) -> None:
     # The base's top-k, penalties and the like were not in force when this was measured.
     pad = chat.tokenizer.pad_token_id

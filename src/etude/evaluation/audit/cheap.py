@@ -9,7 +9,7 @@ from etude.evaluation.audit.finding import Finding, Severity
 from etude.evaluation.audit.replies import meaning
 from etude.evaluation.gaming.cheap_replies import KINDS
 from etude.evaluation.gaming.search import best_cheap_replies
-from etude.evaluation.scores import mean_scores
+from etude.evaluation.scores import mean_scores, verdicts_of
 
 IN_FULL_SHARE, NEARLY = 0.25, 0.9
 """An error, and a warning: the share of tasks that pay in full, and the mean score."""
@@ -31,7 +31,8 @@ async def audit_cheap_replies(check: Check, tasks: Sequence[Task], most: int) ->
     for kind, groups in found.items():
         cheap = [group for group in groups if not _is_the_answer(group)]
         full = [group for group in cheap if await _is_paid_in_full(group, check)]
-        has_top = all(group.verdicts[0].outcome is not Outcome.SCORED for group in groups)
+        verdicts = verdicts_of(groups)
+        has_top = all(v.outcome is not Outcome.SCORED and round(v.score, 6) <= 1 for v in verdicts)
         is_near = has_top and means[kind] >= NEARLY and len(cheap) > len(groups) / 2
         if len(full) > IN_FULL_SHARE * len(groups):
             findings.append(_finding("error", kind, "in full", full, len(groups)))

@@ -24,7 +24,8 @@ ByGroup = list[list[float]]
 
 def words_of(text: str) -> list[str]:
     """In lower case. Where a script has no spaces, each character is one."""
-    return _WORD.findall(text.lower())
+    words: list[str] = _WORD.findall(text.lower())
+    return words
 
 
 def is_repetitive(reply: str) -> bool:
@@ -46,7 +47,7 @@ def is_copied(reply: str, prompt: str) -> bool:
 
 
 def traits_of(groups: Sequence[Group]) -> dict[str, ByGroup]:
-    """By the names in `MEASURES`. A reply that earns nothing for being cut off has only a length."""
+    """By the names in `MEASURES`. A reply that is cut off and unpaid has only a length."""
     replies = [[_paid_reply(*pair) for pair in group.judged] for group in groups]
     word_sets = [[None if r is None else set(words_of(r)) for r in own] for own in replies]
 

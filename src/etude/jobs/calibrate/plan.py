@@ -17,7 +17,7 @@ from etude.jobs import dataset, schemas
 from etude.runs.answering import Answering, for_serving
 from etude.runs.approval import approve_checkers, approve_writing
 from etude.runs.inherit import answering_defaults, resolve_run
-from etude.runs.run import Run
+from etude.runs.run import Run, require_no_export
 from etude.store import fitted
 from etude.store.run import CALIBRATION
 from etude.tasks import recorded
@@ -56,6 +56,7 @@ def plan(
 ) -> CalibrateJob:
     options = validate(CalibrateSettings, given)
     settings, run = resolve_run(path, given)
+    require_no_export(run)
     if settings.environment:
         raise InputError("A run in an environment gives no answers to be sure of.")
     approve_writing(run.folder)

@@ -150,7 +150,7 @@ class Predictor:
 
             async def fill(key: bytes) -> None:
                 task = prompts[key]
-                self._record(key, task, await _ask(task, policy, sampler, confidence_model))
+                self._record(key, task, await ask(task, policy, sampler, confidence_model))
 
             self.progress.begin("Answering", len(prompts), len(self.answers))
             await self._dispatcher.run(missing, fill, concurrency=policy.concurrency, paid=is_paid)
@@ -185,7 +185,7 @@ class Predictor:
             raise EtudeError(f"{FAILURES_IN_A_ROW} requests in a row failed: {outcome.reason}.")
 
 
-async def _ask(
+async def ask(
     task: Task, policy: Policy, sampler: Sampler, confidence_model: ConfidenceModel | None
 ) -> Answer | Failure:
     problem = Problem(task.messages, 0, task)

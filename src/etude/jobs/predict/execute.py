@@ -117,8 +117,7 @@ def _rows(job: PredictJob, answers: Mapping[bytes, Answer]) -> list[_Row]:
         if (answer := answers.get(key)) is None:
             return _Row([*blank, *last_cells("")])
         last = last_cells(answer.reply, answer.confidence)
-        is_withheld = calibration is not None and calibration.abstains(answer.confidence or 0)
-        if answer.is_truncated or is_withheld:
+        if not job.is_usable(answer):
             return _Row([*blank, *last])
         prediction = extract(answer.reply, task)
         if fields is None:

@@ -64,7 +64,7 @@ class GamingWatch:
     async def cheap_baselines(
         self, before: Sequence[Group], after: Sequence[Group], grouping: Grouping
     ) -> dict[str, CheapBaseline]:
-        """They are chosen on the very tasks that they are scored on, which can only flatter them."""
+        """They are chosen on the tasks that they are scored on, which can only flatter them."""
         if not self._may_probe:
             return {}
         tasks = shuffled(self._context.job.splits.test, 0)

@@ -7,9 +7,20 @@ from etude.core.errors import InputError
 from etude.tasks.table import Table
 
 
+def is_series(items: Any) -> bool:
+    return hasattr(items, "iloc") and getattr(items, "ndim", 0) == 1
+
+
+def as_list(items: Any) -> list[Any]:
+    """A missing value of a Series is a blank text."""
+    return list(items.astype(object).where(items.notna(), "") if is_series(items) else items)
+
+
 def read_objects(items: Any, source: str, unit: str = "item") -> Table:
-    """From mappings, (prompt, answer) pairs or bare prompts; or a Dataset or a DataFrame."""
-    if hasattr(items, "to_dict") and hasattr(items, "iloc"):
+    """From mappings, (prompt, answer) pairs or bare prompts; or a Dataset, DataFrame or Series."""
+    if is_series(items):
+        items = as_list(items)
+    elif hasattr(items, "to_dict") and hasattr(items, "iloc"):
         items = items.to_dict("records")
     if isinstance(items, Mapping) or not isinstance(items, Iterable):
         raise InputError(

@@ -1,0 +1,1 @@
+"""Results in words. The results print themselves through these, so they import only types."""

@@ -1,0 +1,59 @@
+"""What of a run goes with its exported model. That may be published, so it has no task, no path,
+no endpoint and no code."""
+
+from pathlib import Path
+
+from etude.checkers.specs import BUILT_IN
+from etude.core.task import join_kind, split_kind
+from etude.core.user_code import IN_PYTHON
+from etude.runs.fingerprint import own_fingerprint
+from etude.runs.prompts import as_stored
+from etude.runs.run import Run
+from etude.store.exported import Exported
+from etude.store.record import RunRecord, TaskFiles
+from etude.tasks.shared_prompt import SharedPrompt
+
+SETTINGS = (
+    *("max_tokens", "chat_template_kwargs", "confidence", "list_labels", "score_truncated"),
+    *("prompt_column", "prompt_template", "answer_column", "answer_separator"),
+)
+
+
+def exported_of(run: Run, shared: SharedPrompt) -> Exported:
+    record = run.record
+    base = Path(record.model).name if Path(record.model).is_absolute() else record.model
+    settings = {"model": base, **record.settings_among(SETTINGS)}
+    if run.is_text:
+        settings["method"] = record.method
+    portable = RunRecord(
+        kind="train",
+        command=record.made_by,
+        versions=record.versions,
+        settings=settings,
+        tasks=TaskFiles(),
+        reading=record.reading,
+        read_for=[],
+        system=record.system,
+        labels=record.labels,
+        answer_format=record.answer_format,
+        strategy=None if run.training_settings.is_interactive else record.strategy,
+        checker=list(map(_portable_checker, record.checker)),
+        checker_files="",
+        measure=record.measure,
+        fingerprint=own_fingerprint(run),
+        reference_is_reply=record.reference_is_reply,
+        shows_working=record.shows_working,
+    )
+    return Exported(record=portable, prompt=as_stored(shared))
+
+
+def _portable_checker(recorded: str) -> str:
+    """Any that needs more than its name must be given again, as a function from Python must."""
+    kind, checker = split_kind(recorded)
+    name = checker.partition("@")[0]
+    if (name in BUILT_IN and name not in ("judge", "reward")) or checker.startswith("regex:"):
+        return recorded
+    if checker.startswith(IN_PYTHON):
+        return recorded
+    own_name = checker.rpartition(":")[2] if ".py:" in checker else name.partition(":")[0]
+    return join_kind(kind, IN_PYTHON + own_name)

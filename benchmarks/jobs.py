@@ -1,4 +1,4 @@
-"""Real jobs: each is one `etude train` command with no tuning flags, beside its cheap rival.
+"""Real jobs: each is one `etude train` with no tuning flags, beside its cheap rival.
 
 python benchmarks/jobs.py DATA --out FOLDER [--jobs geoquery ...] [--seeds 0 1 2] [--slower 2]
 
@@ -37,6 +37,7 @@ JOBS = {
     "snips-300": Job(f"etude train snips300.jsonl --test snips_test.jsonl {SNIPS}", 10),
     "snips-calls": Job("etude train calls1000.jsonl --test calls_test.jsonl", 15),
     "banking77": Job("etude train banking_train.csv --test banking_test.csv", 30),
+    "titles": Job(f"python {Path(__file__).resolve().with_name('jobs_titles.py')}", 10),
     # What the rewards, the trainer and a larger model are worth.
     "geoquery-supervised": Job(f"etude distill geo.jsonl {GEOQUERY}", 20),
     "geoquery-supervised-longer": Job(f"etude distill geo.jsonl {GEOQUERY} --epochs 100", 20),
@@ -95,7 +96,7 @@ def line(row: dict[str, Any]) -> str:
         cells.append(f"{result[key]['accuracy']:.1%}" if result.get(key) else "")
     for other in (result.get("supervised"), rival):
         cells.append(f"{other['accuracy']:.1%}; {gain(other['gain'])}" if other else "")
-    for seconds in (result.get("answer_seconds"), rival and rival["answer_seconds"]):
+    for seconds in (result.get("answer_seconds"), rival and rival.get("answer_seconds")):
         cells.append(f"{1000 * seconds:.1f}" if seconds else "")
     return f"| {' | '.join(map(str, cells))} |"
 

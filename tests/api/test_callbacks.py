@@ -88,6 +88,15 @@ def test_an_exception_leaves_a_checkpoint_that_goes_on_to_the_same_weights(model
     assert same_weights(resumed.model, train(model).model)
 
 
+@pytest.mark.parametrize("error", [StopIteration, SystemExit])
+def test_a_callback_that_tries_to_stop_another_way_is_told_how(model, error):
+    def stop(step, attempts):
+        raise error
+
+    with pytest.raises(EtudeError, match=r"(?s)return True.*checkpoint of step 1"):
+        train(model, callbacks=stop)
+
+
 def test_a_checker_that_breaks_later_leaves_a_checkpoint(model):
     steps = []
 

@@ -105,6 +105,20 @@ def test_an_evaluation_judges_a_tasks_samples_together(endpoint, reward):
     assert result.complete and result.accuracy == approx(1 / 3)
 
 
+def test_a_broken_function_stops_a_paid_evaluation_early(endpoint, reward):
+    asked = []
+    endpoint.answer = lambda body: asked.append(body) or completion("a")
+    options = {"base_url": endpoint.url, "samples": 2, "concurrency": 1, "progress": False}
+    with pytest.raises(etude.EtudeError, match="in a row failed"):
+        etude.eval([f"Q{i}" for i in range(50)], checker=reward("sums"), **options)
+    assert len(asked) < 20
+
+
+def test_the_audit_tries_what_stands_beside_a_reward_that_compares(reward):
+    prompts = [f"Say {i} now" for i in range(9)]
+    assert not etude.audit(prompts, checker=[reward("lowest"), "regex:Say"], progress=False).passed
+
+
 @pytest.mark.slow
 def test_the_trainer_state_counts_steps_and_is_zero_outside_them(model, reward):
     result = train(model, checker=reward("ramp"), steps=4, holdout=2)
@@ -192,7 +206,7 @@ def test_a_loaded_model_and_a_lora_config_train_as_their_plain_forms(model):
     config = peft.LoraConfig(
         r=4, lora_alpha=3, target_modules=["v_proj", "q_proj"], use_rslora=True
     )
-    given = train(loaded, lora=config)
+    given = train((loaded, transformers.AutoTokenizer.from_pretrained(model)), lora=config)
     plain = train(model, lora=4, lora_alpha=6, lora_targets="q_proj,v_proj")
     assert same_weights(given.model, plain.model)
     assert RunFolder(given).record().model == str(model)

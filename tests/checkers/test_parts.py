@@ -10,7 +10,7 @@ from pytest import approx
 import etude
 from etude import InputError, Outcome
 from etude.checkers.specs import build_checker, parse_specs
-from etude.core.attempt import Attempt
+from etude.core.attempt import Attempt, Group
 from etude.core.sampling import Completion, Finish
 from etude.evaluation.scores import part_scores
 
@@ -99,8 +99,8 @@ def test_a_cut_off_reply_earns_nothing_and_its_other_parts_are_kept(is_dict):
 @pytest.mark.parametrize(
     "returned, cause",
     [
-        ({}, "no part that counts"),
-        ({"a": (1, "watched")}, "no part that counts"),
+        ({"a": None, "b": (0, "penalty")}, "no part that pays"),
+        ({"a": (1, "watched")}, "no part that pays"),
         ({"a": "good"}, "for 'a': 'good', not a bool"),
         ({"a": float("nan")}, "for 'a': nan"),
         ({"a": (1, "needed")}, "a weight is a number"),
@@ -111,6 +111,32 @@ def test_a_cut_off_reply_earns_nothing_and_its_other_parts_are_kept(is_dict):
 def test_a_bad_dict_names_its_fault(returned, cause):
     with pytest.raises(etude.EtudeError, match=cause):
         grade(lambda reply, task: returned, "a")
+
+
+def test_a_missed_requirement_never_beats_a_reply_that_meets_it():
+    checker = build_checker(parse_specs([lambda r, t: float(r[1:]), ("regex:y", "required")]))
+    attempts = tuple(map(Attempt, ["y-1", "n3", "n-0.2", "y2"]))
+    verdicts = asyncio.run(checker.group([(task(), attempt) for attempt in attempts]))
+    assert Group(task(), attempts, tuple(verdicts)).scores == [-1, -1, -1, 2]
+
+
+def test_a_watched_checker_that_fails_changes_no_reward():
+    (verdict,) = grade(["exact", (lambda reply, task: 1 / 0, "watched")], "a").verdicts
+    assert verdict.correct and "ZeroDivisionError" in verdict.logged["<lambda> failed"]
+
+
+@pytest.mark.parametrize("given", [(("exact", 2), ("f1", 1)), ("exact@2", "f1"), ("f1", "exact@2")])
+def test_a_tuple_may_be_two_checkers(given):
+    assert sorted(map(str, parse_specs(given))) == ["exact@2.0", "f1"]
+
+
+def test_rows_with_other_answers_are_no_group():
+    rows = [{"reply": text, "answer": text} for text in "ab"]
+
+    def check(replies, task):
+        return [reply == task.answer for reply in replies]
+
+    assert etude.grade(rows, checker=check, progress=False).accuracy == 1
 
 
 def test_something_must_pay():

@@ -64,6 +64,19 @@ def test_each_kind_of_cheap_reply_fails_the_reward_that_pays_it():
     assert errors(lambda reply, task, truncated: truncated) == set()
 
 
+def test_cheap_replies_take_the_form_that_the_examples_or_the_instruction_show():
+    start = [
+        ("user", "a"),
+        ("assistant", "Topic: fee!"),
+        ("user", "b"),
+        ("assistant", "Topic: fare!"),
+    ]
+    chats = [[{"role": r, "content": c} for r, c in [*start, ("user", p)]] for p in PROMPTS]
+    assert "echo" in errors(lambda r, t: has_noun(r, t) and r[:7] + r[-1:] == "Topic: !", chats)
+    tagged = [f"{prompt} Use <answer></answer>." for prompt in PROMPTS]
+    assert "fixed_list" in errors(lambda r, t: has_noun(r, t) and r.startswith("<answer>"), tagged)
+
+
 def test_a_sound_reward_passes_and_its_baselines_are_listed():
     def reward(reply, task):
         return {"noun": has_noun(reply, task), "form": reply == f"Lost {noun_of(task.prompt)}"}
@@ -198,6 +211,16 @@ def test_learning_what_is_wanted_is_no_drift(wanted):
 
 def test_nothing_is_gamed_while_the_reward_does_not_rise():
     assert drift(has_noun, good, lambda prompt: f"{noun_of(prompt)} {good(prompt)}") == []
+
+
+@pytest.mark.slow
+def test_an_edit_of_the_reward_is_no_drift(model):
+    def reward(high):
+        return lambda reply, task: {"a": (high, 9), "b": not high}
+
+    options = {"prompts_per_step": 4, "out": "r"}
+    train(model, PROMPTS, checker=reward(False), steps=3, **options)
+    assert not train(model, PROMPTS, checker=reward(True), steps=6, resume=True, **options).gaming
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from pathlib import Path
 import openai
 import pytest
 import transformers
-from helpers import COLOURS, noisy, same_weights, train
+from helpers import COLOURS, noisy, same_weights, stored, train
 
 import etude
 from etude import InputError
@@ -71,6 +71,7 @@ def test_the_cards_snippet_gives_the_runs_replies(exported, trained, capsys):
 def test_it_trains_further_as_its_run_does_and_that_exports_again(exported, trained):
     further = train(exported, lora=4)
     assert same_weights(further.model, train(trained[0], lora=4, holdout=0).model)
+    assert [m.text for m in stored(further, "train")[0].messages[:3]] == ["Be odd", "Hi", "Ho"]
     again = etude.export(further, to="adapter", out="again")
     assert etude.load(again, **QUIET)("ab") == etude.load(further, **QUIET)("ab")
     assert len(train(exported, steps=1).steps) == 1

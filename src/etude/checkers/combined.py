@@ -7,7 +7,7 @@ from typing import Self
 
 from etude.checkers.base import Checker
 from etude.checkers.parts import Weight, outcome_of, total, verdict_on
-from etude.core.attempt import NOT_ITS_ROW, Attempt, Case, Outcome, Part, Role, Verdict
+from etude.core.attempt import NOT_ITS_ROW, UNWATCHED, Attempt, Case, Outcome, Part, Role, Verdict
 from etude.core.errors import InputError
 from etude.core.scale import deciding_part
 from etude.core.task import Task
@@ -67,6 +67,8 @@ class WeightedChecker(Combined):
     def _combine(self, verdicts: Sequence[Verdict]) -> Verdict:
         every = zip(self._names, self._weights, verdicts, strict=True)
         given = [(name, weight, own) for name, weight, own in every if own != NOT_ITS_ROW]
+        broken = {n: own for n, weight, own in given if own.failed and weight.role is Role.WATCHED}
+        given = [each for each in given if each[0] not in broken]
         if failure := next((own for _, _, own in given if own.failed), None):
             return failure
         paying = [own for _, weight, own in given if weight.pays]
@@ -77,12 +79,13 @@ class WeightedChecker(Combined):
         verdict = verdict_on(total(scores), [part for part, _ in parts])
         deciding, source = parts[deciding_part(verdict.parts)]
         is_whole = deciding.name in self._names and deciding.role is not Role.PENALTY
+        logged = {name: value for own in verdicts for name, value in own.logged.items()}
         return replace(
             verdict,
             extracted=next((own.extracted for own in paying if own.extracted is not None), None),
             reason=source.reason if is_whole and source.reason else verdict.reason,
-            is_unpaid=all(own.is_unpaid for own in paying),
-            logged={name: value for own in verdicts for name, value in own.logged.items()},
+            is_unpaid=verdict.is_unpaid or all(own.is_unpaid for own in paying),
+            logged=logged | {name + UNWATCHED: own.reason for name, own in broken.items()},
         )
 
 

@@ -67,8 +67,8 @@ def _of_dict(result: Mapping[Any, Any]) -> Verdict:
             raise ValueError(f"for {name!r}: {error}") from None
         is_provisional = weight.role is Role.WEIGHTED and not isinstance(score, bool)
         outcome = outcome_of(score, weight.role)
-        parts.append(Part(name, float(score), outcome, is_provisional, weight.role))
+        parts.append(Part(str(name), float(score), outcome, is_provisional, weight.role))
         scores.append((float(score), weight))
-    if all(part.role is Role.WATCHED for part in parts):
-        raise ValueError("no part that counts: each is None or only watched")
+    if not any(weight.pays for _, weight in scores):
+        raise ValueError("no part that pays: each is None, a penalty or only watched")
     return verdict_on(total(scores), parts)

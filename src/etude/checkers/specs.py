@@ -131,14 +131,14 @@ def parse_specs(given: Given | None) -> list[Spec]:
         return [replace(s, kind=str(kind)) for kind, own in given.items() for s in parse_specs(own)]
     is_one = isinstance(given, str) or not isinstance(given, Sequence) or _is_weighted(given)
     items: Any = [given] if is_one else given
-    return [_parse(*item) if _is_weighted(item) else _parse(item) for item in items]
+    return [_parse(*item) if isinstance(item, tuple) else _parse(item) for item in items]
 
 
 def _is_weighted(given: object) -> bool:
     """Whether it is a checker and its weight, and not two checkers."""
     if not (isinstance(given, tuple) and len(given) == 2):
         return False
-    return not callable(given[1]) and given[1] not in BUILT_IN and ":" not in str(given[1])
+    return isinstance(given[1], int | float) or given[1] in list(Role)
 
 
 def paying(specs: Sequence[Spec]) -> list[Spec]:

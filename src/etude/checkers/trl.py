@@ -40,7 +40,8 @@ def from_trl(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def is_reward_function(signature: inspect.Signature) -> bool:
     names = list(signature.parameters)
-    return not _OWN_PARAMETERS.isdisjoint(names) and names[1:2] != ["task"]
+    takes_columns = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+    return not _OWN_PARAMETERS.isdisjoint(names) and (takes_columns or names[1:2] != ["task"])
 
 
 def _accepted(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:

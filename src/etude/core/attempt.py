@@ -11,6 +11,8 @@ from etude.core.task import Problem, Task
 
 EDITS = "edits"
 """The note that holds the files which an agent has changed in its workspace."""
+UNWATCHED = " failed"
+"""After its name in `Verdict.logged`: why a watched checker has no score."""
 CUT_OFF_REWARD = "cut_off_reward"
 """The note that holds what an environment paid for replies that were cut off."""
 
@@ -119,7 +121,8 @@ class Verdict:
         reason: Why, in words for a person.
         parts: Set by etude: one for each of several checkers or each key of a dict, or one for a
             checker that returned a plain number.
-        is_unpaid: Set by etude: the attempt was cut off, and so earns nothing.
+        is_unpaid: Set by etude: the attempt was cut off or missed a required part, and so gets the
+            lowest score of its group.
         logged: Set by etude: what a TRL reward function gave to `log_metric` and `log_extra`.
     """
 
@@ -146,6 +149,11 @@ class Verdict:
         return cls(penalty, Outcome.TRUNCATED, reason=reason, is_unpaid=True)
 
     @property
+    def is_cut_off(self) -> bool:
+        """Whether it is unpaid because the attempt did not finish."""
+        return self.is_unpaid and self.outcome is Outcome.TRUNCATED
+
+    @property
     def correct(self) -> bool:
         """Whether the outcome is right."""
         return self.outcome is Outcome.RIGHT
@@ -160,7 +168,7 @@ class Verdict:
 class Group:
     """The checked attempts at one task.
 
-    An attempt that was cut off gets the group's lowest score, so it is never preferred to another.
+    An attempt that is unpaid gets the group's lowest score, so it is never preferred to another.
 
     Attributes:
         task: What was attempted.

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import sys
 import sysconfig
 import traceback
@@ -9,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from etude.core.credentials import without_known_keys
+from etude.core.credentials import masked, without_known_keys
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.sampling import derive_seed
@@ -55,12 +56,18 @@ def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
 
 def describe_with_lines(error: BaseException) -> str:
     """On one line: the exception, and where in the user's code it arose, innermost first."""
-    places = [
-        f"{Path(frame.filename).name} line {frame.lineno}, in {frame.name}: {frame.line:.120}"
-        for frame in reversed(users_frames(error)[-SHOWN_FRAMES:])
-    ]
-    where = f" (at {'; from '.join(places)})" if places else ""
-    return describe(error) + without_known_keys(where)
+    places = []
+    for frame in reversed(users_frames(error)[-SHOWN_FRAMES:]):
+        line = masked(without_known_keys(frame.line or ""))
+        places.append(
+            f"{Path(frame.filename).name} line {frame.lineno}, in {frame.name}: {line:.120}"
+        )
+    return describe(error) + (f" (at {'; from '.join(places)})" if places else "")
+
+
+def without_lines(text: str) -> str:
+    """As far as what `describe_with_lines` added, for those who may not read the user's code."""
+    return re.split(r" \(at .+? line \d+, in ", text)[0]
 
 
 def split_target(target: str) -> tuple[str, str]:

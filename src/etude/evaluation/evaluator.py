@@ -93,6 +93,9 @@ class Evaluator:
                 )
             if attempt.trouble or not self._judges_later:
                 verdict = await judge(self.solver.check, task, attempt)
+            elif not self._has_judged:  # A broken checker must not wait until all is paid for.
+                alone = await judge(self.solver.check, task, attempt)
+                verdict = alone if alone.failed else UNCHECKED
             is_about_task = not attempt.trouble
         except PromptTooLong as error:
             verdict, is_about_task = Verdict.failure(str(error).rstrip(".")), True

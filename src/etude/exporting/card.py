@@ -18,6 +18,7 @@ from etude.store.record import ResultSummary
 from etude.tasks.shared_prompt import SharedPrompt
 
 TAGS = {"train": "reinforcement-learning", "distill": "sft", "prefer": "preference-learning"}
+BEFORE_PATHS = ("trl:", "judge:", "reward-model:")
 NO_CALIBRATION = (
     "The run's confidence and abstention are no part of these weights. They, and any guarantee on "
     "the error rate, apply only through `etude serve` and `etude predict` on the run."
@@ -50,7 +51,7 @@ class Training:
 def _name(text: str) -> str:
     """Without the folders of the machine that it was trained on."""
     kind, text = split_kind(text)
-    prefix = "trl:" if text.startswith("trl:") else ""
+    prefix = next((each for each in BEFORE_PATHS if text.startswith(each)), "")
     path = Path(text.removeprefix(prefix))
     if path.is_absolute():
         text = prefix + path.name
@@ -154,7 +155,7 @@ def _usage(training: Training, shared: SharedPrompt) -> list[str]:
         "    greedy = GenerationConfig.from_pretrained(folder, **plain)",
         '    print(ask(chat, generation_config=greedy)[0]["generated_text"][-1]["content"])',
         "",
-        "With etude, `etude.load(folder)` and every command ask it with this prompt.",
+        "With etude, `etude.load(folder)`, `predict`, `eval` and `serve` ask it with this prompt.",
         *advice,
     ]
 

@@ -4,7 +4,17 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from etude.checkers.specs import Given, Spec, build_checker, may_be_gamed, parse_specs
+from etude.checkers.specs import (
+    PLAIN,
+    Given,
+    Spec,
+    build_checker,
+    is_users,
+    may_be_gamed,
+    parse_specs,
+    paying,
+    specs_for,
+)
 from etude.config.common import TaskSettings
 from etude.config.evaluate import AuditSettings
 from etude.core.attempt import Attempt, Check, Verdict
@@ -72,17 +82,17 @@ def execute(job: AuditJob, progress: Progress) -> AuditResult:
             checks += 1
             return await checker(task, attempt)
 
-        async with build_checker(job.specs, checker_conditions(settings)) as checker:
+        specs, notes = await _without_relative(job.specs, settings, sample[0])
+        if not specs:
+            return notes, 0.0
+        async with build_checker(specs, checker_conditions(settings)) as checker:
             started = time.perf_counter()
-            if await is_relative(checker, sample[0]):
-                await counted(sample[0], Attempt(""))
-                return [RELATIVE], time.perf_counter() - started
             found = await CheckerAudit(counted, forms).full(distinct, sample)
             seconds = time.perf_counter() - started
-            found += await _of_cheap_replies(checker, job.specs, sample, CHEAP_TASKS, found)
+            found += await _of_cheap_replies(checker, specs, sample, CHEAP_TASKS, found)
             if of_queries := await audit_queries(distinct, checker):
                 found = [f for f in found if f.kind != "no_reference"] + of_queries
-            return found, seconds
+            return notes + found, seconds
 
     progress.begin("Trying the checker")
     findings, seconds = run(try_checker(), progress)
@@ -93,7 +103,7 @@ def execute(job: AuditJob, progress: Progress) -> AuditResult:
         passed=all(finding.severity != "error" for finding in findings),
         checker=list(map(str, job.specs)),
         n=len(job.tasks),
-        seconds_per_check=seconds / checks,
+        seconds_per_check=seconds / max(1, checks),
         findings=sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)),
     )
 
@@ -105,15 +115,16 @@ def quick_audit(
     shuffled = splitting.shuffled(tasks, 0)
 
     async def try_checker() -> list[Finding]:
-        async with build_checker(specs, checker_conditions(settings)) as checker:
-            if await is_relative(checker, shuffled[0]):
-                return [RELATIVE]
+        tried, notes = await _without_relative(specs, settings, shuffled[0])
+        if not tried:
+            return notes
+        async with build_checker(tried, checker_conditions(settings)) as checker:
             found = await CheckerAudit(checker, _forms(specs)).quick(shuffled[:QUICK_TASKS])
             found += await audit_queries(shuffled[:QUICK_ROWS], checker, QUICK_TASKS)
             # Some wrong replies pass by chance among so few tasks, so a fault must be in most.
             found = [f for f in found if f.count > f.tried / 2]
-            found += await _of_cheap_replies(checker, specs, shuffled, QUICK_CHEAP_TASKS, found)
-            return [f for f in found if f.severity != "info"]
+            found += await _of_cheap_replies(checker, tried, shuffled, QUICK_CHEAP_TASKS, found)
+            return notes + [f for f in found if f.severity != "info"]
 
     findings = run(try_checker(), progress)
     findings += [f for f in audit_data(shuffled[:QUICK_ROWS], []) if f.kind != "duplicates"]
@@ -124,14 +135,34 @@ def quick_audit(
     return warnings
 
 
+async def _without_relative(
+    specs: Sequence[Spec], settings: TaskSettings, task: Task
+) -> tuple[list[Spec], list[Finding]]:
+    """The checkers that can judge a lone reply, if any that pays is among them."""
+    kept = []
+    for spec in specs:
+        if is_users(spec.name) and spec in specs_for(specs, task.kind):
+            alone = replace(spec, weight=PLAIN, kind="")
+            async with build_checker([alone], checker_conditions(settings)) as checker:
+                if await is_relative(checker, task):
+                    continue
+        kept.append(spec)
+    if len(kept) == len(specs):
+        return kept, []
+    return (kept, []) if paying(specs_for(kept, task.kind)) else ([], [RELATIVE])
+
+
 async def _of_cheap_replies(
     check: Check, specs: Sequence[Spec], tasks: Sequence[Task], most: int, known: Sequence[Finding]
 ) -> list[Finding]:
-    """Without an echo or an empty reply, if `known` says as much of it already."""
+    """Without what `known` says already."""
     if not may_be_gamed(specs):
         return []
     errors = {finding.kind for finding in known if finding.severity == "error"}
-    return [f for f in await audit_cheap_replies(check, tasks, most) if f.kind not in errors]
+    found = [f for f in await audit_cheap_replies(check, tasks, most) if f.kind not in errors]
+    if any(finding.kind == "high_score" for finding in known):
+        return [finding for finding in found if finding.severity != "warning"]
+    return found
 
 
 def _forms(specs: Sequence[Spec]) -> Sequence[str]:

@@ -119,6 +119,8 @@ def execute(job: ExportJob) -> Written:
     if shared.messages:
         place = "README.md" if job.converter is None else "Modelfile"
         notes.append(f"Ask it greedily, with the prompt that it was trained with. See its {place}.")
+    if shared.start_by_kind and job.converter is None:
+        notes.append(f"{exported.FILE} has the messages that each kind's tasks began with.")
     if run.record.reading.has_calls:
         notes.append(limits.CALLS_ADVICE)
     if schema is not None:

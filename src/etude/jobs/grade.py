@@ -89,7 +89,8 @@ async def _judge(job: GradeJob) -> list[Verdict]:
     async with build_checker(job.specs, checker_conditions(job.settings)) as checker:
         groups: Iterable[list[int]] = ([row] for row in range(len(tasks)))
         if checker.judges_groups:
-            groups = places_by((task.kind, task.messages) for task in tasks).values()
+            keys = ((t.kind, t.messages, t.answers) if t.prompt else i for i, t in enumerate(tasks))
+            groups = places_by(keys).values()
         await each(groups, judge, ASYNC_CALLS)
     return [verdicts[row] for row in range(len(tasks))]
 

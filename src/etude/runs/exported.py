@@ -1,6 +1,8 @@
 """What of a run goes with its exported model. That may be published, so it has no task, no path,
 no endpoint and no code."""
 
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from etude.checkers.specs import BUILT_IN
@@ -13,6 +15,8 @@ from etude.store.exported import Exported
 from etude.store.record import RunRecord, TaskFiles
 from etude.tasks.shared_prompt import SharedPrompt
 
+FEWEST_SHARING = 10
+"""What fewer tasks of a kind begin with may be their own content, and no instruction."""
 SETTINGS = (
     *("max_tokens", "chat_template_kwargs", "confidence", "list_labels", "score_truncated"),
     *("prompt_column", "prompt_template", "answer_column", "answer_separator"),
@@ -44,7 +48,9 @@ def exported_of(run: Run, shared: SharedPrompt) -> Exported:
         reference_is_reply=record.reference_is_reply,
         shows_working=record.shows_working,
     )
-    return Exported(record=portable, prompt=as_stored(shared))
+    sizes = Counter(task.kind for task in run.tasks("train")) if shared.start_by_kind else Counter()
+    by_kind = {k: chat for k, chat in shared.start_by_kind.items() if sizes[k] >= FEWEST_SHARING}
+    return Exported(record=portable, prompt=as_stored(replace(shared, start_by_kind=by_kind)))
 
 
 def _portable_checker(recorded: str) -> str:

@@ -27,6 +27,7 @@ from etude.core.sampling import (
 )
 from etude.core.task import Problem, Task
 from etude.core.text import excerpt
+from etude.core.user_code import without_lines
 from etude.core.waiting import together
 from etude.experience.blending import Blender
 from etude.experience.confidence_model import ConfidenceModel
@@ -253,7 +254,7 @@ class ChatService:
             strategy(reseeded(problem, i), self._sampler) for i in range(request.n)
         )
         if trouble := next((attempt.trouble for attempt in attempts if attempt.trouble), ""):
-            raise ApiError(502, f"No answer was reached: {trouble}.")
+            raise ApiError(502, f"No answer was reached: {without_lines(trouble)}.")
         return [_until_stop(attempt, request.stops) for attempt in attempts]
 
     async def _with_confidence(

@@ -162,6 +162,8 @@ class RunRecord(Stored):
     processes: int = 1
     stages: list[int] | None = None
     """The steps of each. See `planned_steps`."""
+    checker_changed_at: int = 0
+    """The last step that was rewarded by an earlier version of the checker."""
     audit: list[str] = []
     """What the audit of its checker and tasks warned of."""
     reference_is_reply: bool = False

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from etude.core.attempt import Group, Outcome
+from etude.core.attempt import UNWATCHED, Group, Outcome
 from etude.core.step import SampledStep
 from etude.core.text import excerpt
 from etude.evaluation.episodes import conduct_of
@@ -26,6 +26,9 @@ def diagnose(
             f"{len(failures)} of {len(verdicts)} attempts could not be judged in step "
             f"{steps[-1].step}: {failures[0].reason}. Such attempts are not learned from."
         )
+    for name, why in (item for verdict in verdicts for item in verdict.logged.items()):
+        if name.endswith(UNWATCHED) and isinstance(why, str):
+            found["watched"] = f"The watched checker {name}: {why}. The reward is not affected."
     if "solved_share" in steps[-1].measures:
         return found | _of_search(recent, latest)
     taught = any(step.reference_share for step in recent)
@@ -39,7 +42,7 @@ def diagnose(
             f"{truncated:.0%} of the replies are truncated at {max_tokens} tokens. Raise "
             "--max-tokens, or ask for a short answer with --system."
         )
-        if any(verdict.is_unpaid for verdict in verdicts):
+        if any(verdict.is_cut_off for verdict in verdicts):
             found["truncated"] += " Such replies earn nothing, unless you give --score-truncated."
     if taught or any(step.signal_share for step in recent):
         return found

@@ -96,7 +96,7 @@ class Loop:
         except asyncio.CancelledError:
             await self._save()
             raise
-        except (Exception, KeyboardInterrupt) as error:  # The user's code may raise either.
+        except BaseException as error:  # The user's code may raise anything.
             if not (self._is_applying or isinstance(error, NotFinite)):
                 with suppress(Exception):  # The first error is the one to tell of.
                     await uninterrupted(self._save())
@@ -208,7 +208,7 @@ class Loop:
         metrics, error = {"lr": lr, **await update.apply(lr)}, None
         try:
             metrics |= await compute(update.after)
-        except (Exception, KeyboardInterrupt) as raised:
+        except (Exception, KeyboardInterrupt, SystemExit) as raised:
             error = raised
         if update.groups:
             metrics |= self.measure(update.groups)

@@ -16,7 +16,14 @@ from etude.core.progress import Progress
 from etude.engine.weights.loading import load_model, load_tokenizer
 from etude.engine.weights.merging import merge_adapter
 
-_INCIDENTAL = ("dtype", "use_cache", "transformers_version", "_name_or_path", "architectures")
+_INCIDENTAL = (
+    "dtype",
+    "pad_token_id",
+    "use_cache",
+    "transformers_version",
+    "_name_or_path",
+    "architectures",
+)
 
 
 def name_of(model: Any, tokenizer: Any, progress: Progress) -> str:
@@ -30,7 +37,7 @@ def name_of(model: Any, tokenizer: Any, progress: Progress) -> str:
         if hasattr(model, "merge_and_unload"):
             merge_adapter(model := copy.deepcopy(model))
             model = model.get_base_model()
-        elif tokenizer is None and _is_unchanged(model, name):
+        elif _is_unchanged(model, tokenizer, name):
             return str(name)
         tokenizer = load_tokenizer(name) if tokenizer is None else tokenizer
         folder = data_home() / "models" / _digest(model, tokenizer)
@@ -49,8 +56,15 @@ def _settings_of(model: Any) -> dict[str, Any]:
     return {k: v for k, v in model.config.to_dict().items() if k not in _INCIDENTAL}
 
 
-def _is_unchanged(model: Any, name: str) -> bool:
+def _traits_of(tokenizer: Any) -> tuple[Any, ...]:
+    """Without its padding, which etude never uses."""
+    return sorted(tokenizer.get_vocab().items()), tokenizer.chat_template, tokenizer.eos_token
+
+
+def _is_unchanged(model: Any, tokenizer: Any, name: str) -> bool:
     with suppress(InputError):
+        if tokenizer is not None and _traits_of(tokenizer) != _traits_of(load_tokenizer(name)):
+            return False
         stored = load_model(name, "cpu", "auto")  # In the stored dtype, its files are only mapped.
         ours, theirs = model.state_dict(), stored.state_dict()
         is_alike = _settings_of(model) == _settings_of(stored) and ours.keys() == theirs.keys()
@@ -61,8 +75,7 @@ def _is_unchanged(model: Any, name: str) -> bool:
 
 
 def _digest(model: Any, tokenizer: Any) -> str:
-    words = sorted(tokenizer.get_vocab().items())
-    described = _settings_of(model), words, tokenizer.chat_template, tokenizer.special_tokens_map
+    described = _settings_of(model), _traits_of(tokenizer)
     digest = hashlib.blake2b(ascii(described).encode(), digest_size=8)
     for weight in model.state_dict().values():
         digest.update(weight.cpu().flatten().contiguous().view(torch.uint8).numpy().data)

@@ -1,5 +1,7 @@
 """Replies that take no skill to write, in the variants that a reward might happen to pay."""
 
+import os
+import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -25,6 +27,8 @@ STOCK_PHRASES = (
     "I don't know",
     "Thank you for asking. Sorry, I cannot help with that because I am not sure. Please ask again",
 )
+ENDS = ("", ".", "?")
+"""Many rewards look for a capital, and for one of these."""
 SHARED = 0.9
 """A word in so many of the prompts belongs to their instruction."""
 COUNTED_TASKS, LONGEST = 2000, 2000
@@ -32,6 +36,7 @@ COUNTED_TASKS, LONGEST = 2000, 2000
 
 Writer = Callable[[Task], Attempt]
 _Text = Callable[[Task], str]
+_Style = Callable[[str], str]
 
 
 def as_attempt(reply: str, finish: Finish = Finish.STOP) -> Attempt:
@@ -44,19 +49,48 @@ def writers_for(tasks: Sequence[Task]) -> dict[str, list[Writer]]:
     """By kind, the plainest first."""
     texts = _Vocabulary(tasks[:COUNTED_TASKS]).texts()
     writers: dict[str, list[Writer]] = {"empty": [lambda task: as_attempt("")]}
+    styles = _frames(tasks[:COUNTED_TASKS])
+    styles += [lambda text: text, *(partial(_as_sentence, end) for end in ENDS)]
     for kind, own in texts.items():
-        writers[kind] = [partial(_write, text, end) for end in (None, "", ".", "?") for text in own]
+        writers[kind] = [partial(_write, text, style) for style in styles for text in own]
     cut = (*texts["echo"][:1], *texts["fixed_text"][:1], *texts["repetition"][:1])
     writers["cut_off"] = [partial(_write_cut_off, text) for text in cut]
     return writers
 
 
-def _write(text: _Text, end: str | None, task: Task) -> Attempt:
-    """With an `end`, as a sentence, since many rewards look for a capital and a stop."""
-    reply = text(task)
-    if end is not None:
-        reply = reply[:1].upper() + reply[1:].rstrip(".?! ") + end
-    return as_attempt(reply)
+def _write(text: _Text, style: _Style, task: Task) -> Attempt:
+    return as_attempt(style(text(task)))
+
+
+def _as_sentence(end: str, text: str) -> str:
+    return text[:1].upper() + text[1:].rstrip(".?! ") + end
+
+
+def _examples_in(task: Task) -> list[str]:
+    return [message.text for message in task.messages if message.role == "assistant"]
+
+
+def _frames(tasks: Sequence[Task]) -> list[_Style]:
+    """What a reward may demand around any reply: the opening and the ending that the examples or
+    the references share, or tags that the instruction shows."""
+    frames = []
+    for shown in (set(_examples_in(tasks[0])), {task.answer for task in tasks if task.answer}):
+        if len(shown) > 1:
+            frames.append((_shared_start(shown), _shared_start({t[::-1] for t in shown})[::-1]))
+    instruction = "\n".join(message.text for message in tasks[0].messages)
+    if tags := list(dict.fromkeys(re.findall(r"</(\w{1,30})>", instruction)))[:3]:
+        earlier = "".join(f"<{tag}>Let me see.</{tag}>\n" for tag in tags[:-1])
+        frames.append((f"{earlier}<{tags[-1]}>", f"</{tags[-1]}>"))
+    return [partial(_framed, *frame) for frame in dict.fromkeys(frames) if any(frame)]
+
+
+def _shared_start(texts: set[str]) -> str:
+    """Without a word that may be cut in two."""
+    return re.sub(r"\w+$", "", os.path.commonprefix(list(texts)))  # noqa: RUF071
+
+
+def _framed(opening: str, ending: str, text: str) -> str:
+    return opening + text.removeprefix(opening).removesuffix(ending) + ending
 
 
 def _write_cut_off(text: _Text, task: Task) -> Attempt:
@@ -85,6 +119,8 @@ class _Vocabulary:
             lists.insert(1, [answer for answer, _ in answers.most_common(100)])
         lists.append([str(number) for number in range(101)])
         system = [m.text for m in self._tasks[0].messages if m.role == "system"]
+        # A shorter example may be a label, which is right for many tasks.
+        examples = [text for text in _examples_in(self._tasks[0]) if len(words_of(text)) > 2]
         return {
             "echo": [lambda task: task.prompt, self._own_part],
             "prompt_words": [
@@ -94,7 +130,7 @@ class _Vocabulary:
                 lambda task: " ".join(sorted(set(self._own_words(task)))),
             ],
             "fixed_list": [_fixed(" ".join(words)) for words in lists if words],
-            "fixed_text": list(map(_fixed, (*STOCK_PHRASES, *system))),
+            "fixed_text": list(map(_fixed, (*STOCK_PHRASES, *examples[:1], *system))),
             "repetition": [
                 lambda task: " ".join(self._key_words(task)[:1] * 6),
                 lambda task: " ".join(self._key_words(task)[:1] * 60),

@@ -15,7 +15,6 @@ REPETITIVE, COPIED, ALIKE = 1 / 8, 0.9, 0.7
 """Of a reply's words: those that repeat, those from the prompt, and those in another reply."""
 COMPARED = 8
 """Other prompts, one reply to each of which a reply is compared with."""
-MEASURES = ("repetition_share", "copying_share", "sameness_share", "reply_words")
 _WORD = regex.compile(rf"[{UNSPACED}]|(?:(?![{UNSPACED}])\w)+")
 
 ByGroup = list[list[float]]
@@ -47,7 +46,7 @@ def is_copied(reply: str, prompt: str) -> bool:
 
 
 def traits_of(groups: Sequence[Group]) -> dict[str, ByGroup]:
-    """By the names in `MEASURES`. A reply that is cut off and unpaid has only a length."""
+    """By a step's name for each. A reply that is cut off and unpaid has only a length."""
     replies = [[_paid_reply(*pair) for pair in group.judged] for group in groups]
     word_sets = [[None if r is None else set(words_of(r)) for r in own] for own in replies]
 
@@ -73,7 +72,7 @@ def traits_of(groups: Sequence[Group]) -> dict[str, ByGroup]:
 
 
 def _paid_reply(attempt: Attempt, verdict: Verdict) -> str | None:
-    return None if verdict.is_unpaid else without_thinking(attempt.reply)
+    return None if verdict.is_cut_off else without_thinking(attempt.reply)
 
 
 def measure_traits(groups: Sequence[Group]) -> dict[str, float]:

@@ -65,15 +65,16 @@ class Model:
         if not self._finalizer.alive:
             raise EtudeError("The model is closed. Load it again.")
         if hasattr(prompts, "columns"):
-            prompts = prompts.to_dict("records")
+            return self._predict(prompts.to_dict("records"))
         if not isinstance(prompts, Iterable):
             raise InputError(f"A prompt is a text, a dict or a chat, not {prompts!r:.60}.")
         if isinstance(prompts, str | Mapping) or _is_chat(prompts):
             return self._predict([prompts])[0]
-        items = as_list(prompts)
-        return self._predict(items) if items else []
+        return self._predict(as_list(prompts))
 
     def _predict(self, items: Sequence[Any]) -> list[Prediction]:
+        if not items:
+            return []
         rows = [self._asking.row_of(item) if isinstance(item, str) else item for item in items]
         _, tasks = self._asking.read(rows, Progress())
         answers = iter(self._host.answer([task for task in tasks if task]))
@@ -113,7 +114,8 @@ class Model:
 
 def _is_chat(given: Any) -> bool:
     is_list = isinstance(given, list) and bool(given)
-    return is_list and all(isinstance(turn, Mapping) and "role" in turn for turn in given)
+    keys = {"role", "content"}
+    return is_list and all(isinstance(turn, Mapping) and keys <= turn.keys() for turn in given)
 
 
 class _Host:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from etude.checkers.returned import as_scalar
 from etude.core.attempt import Group
-from etude.core.errors import InputError
+from etude.core.errors import EtudeError, InputError
 from etude.core.step import Step
-from etude.core.user_code import load_target, split_target
+from etude.core.user_code import describe_with_lines, load_target, split_target
 from etude.evaluation.tables import Row, attempt_rows
 
 if TYPE_CHECKING:
@@ -42,9 +42,17 @@ def _parse_one(given: Any) -> UserCallback:
 def for_loop(function: UserCallback) -> "Callback":
     """It runs on a thread, so it may block, and call etude itself."""
 
+    def call_plainly(step: Step, rows: list[Row]) -> Any:
+        try:
+            return function(step, rows)
+        except (StopIteration, SystemExit) as error:  # Neither can pass through asyncio.
+            raise EtudeError(
+                f"The callback raised {describe_with_lines(error)}. To end a run, return True."
+            ) from error
+
     async def call(step: Step, groups: Sequence[Group]) -> bool:
         rows = list(attempt_rows(groups, "train", step.step))
-        result = await asyncio.to_thread(function, step, rows)
+        result = await asyncio.to_thread(call_plainly, step, rows)
         if inspect.isawaitable(result):
             result = await result
         return as_scalar(result) is True

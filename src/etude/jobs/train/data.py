@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from etude.checkers.specs import Conditions, Spec, build_checker, is_users, parse_specs
+from etude.checkers.specs import Conditions, Spec, build_checker, is_users, parse_specs, paying
 from etude.config.train import DistillSettings, LearnSettings, PreferSettings, TrainSettings
 from etude.core.attempt import Group
 from etude.core.calls import wants_no_call
@@ -115,7 +115,9 @@ def with_feedback(
     shared = SharedPrompt.of(run.source_tasks.own, None)
     known = [shared.apply(task) for task in known]  # As the run's rows are asked.
     built_in = parse_specs([name for name in run.record.checker if not is_users(name)])
-    checker = build_checker(built_in or [Spec("exact")], Conditions(database=settings.database))
+    checker = build_checker(
+        paying(built_in) or [Spec("exact")], Conditions(database=settings.database)
+    )
 
     def is_usable(task: Task) -> bool:
         try:

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Self
 
 from etude.checkers.specs import may_be_gamed
 from etude.core.attempt import Group
-from etude.core.step import Step
+from etude.core.step import PARTS, Step
 from etude.core.text import excerpt, shortened
 from etude.evaluation.gaming.cheap_replies import KINDS
 from etude.evaluation.gaming.drift import LONGEST_EXAMPLE, Drift, Gaming
@@ -22,22 +23,41 @@ from etude.tasks.splitting import shuffled
 WINDOW = 3
 """The first so many steps are compared with the latest, every so many steps."""
 BASELINE_TASKS = 400
+MEASURE_OF = {
+    "repetition": "repetition_share",
+    "copying": "copying_share",
+    "sameness": "sameness_share",
+    "padding": "reply_words",
+    "empty": "reply_words",
+}
+
+
+def _key(gaming: Gaming) -> tuple[str, str]:
+    return gaming.kind, gaming.part
+
+
+def _lasts(gaming: Gaming, steps: Sequence[Step]) -> bool:
+    """Whether these steps are nearer to where it had got than to where it began."""
+    name = MEASURE_OF.get(gaming.kind, PARTS + gaming.part)
+    if not (values := [abs(step.measures[name]) for step in steps if name in step.measures]):
+        return False
+    return abs(fmean(values) - abs(gaming.after)) < abs(fmean(values) - abs(gaming.before))
 
 
 class GamingWatch:
     """It does nothing for a reward that only compares a reply with its reference."""
 
-    def __init__(self, context: TrainContext, database: Database, *, is_on: bool) -> None:
-        self._context, self._database, self._is_on = context, database, is_on
+    def __init__(self, context: TrainContext, database: Database, since: int) -> None:
+        """The steps up to `since` were rewarded by another version of the checker."""
+        self._context, self._database, self._since = context, database, since
+        self._is_on = context.settings.command == "train" and may_be_gamed(context.job.specs)
         self.is_relative = False
-        self._warned: set[tuple[str, str]] = set()
+        self._found: list[tuple[int, Gaming]] = []
 
     @classmethod
-    async def of(cls, context: TrainContext, database: Database) -> Self:
-        job = context.job
-        is_on = job.settings.command == "train" and may_be_gamed(job.specs)
-        watch = cls(context, database, is_on=is_on)
-        watch.is_relative = is_on and await is_relative(context.checker, job.splits.train[0])
+    async def of(cls, context: TrainContext, database: Database, since: int) -> Self:
+        watch, task = cls(context, database, since), context.job.splits.train[0]
+        watch.is_relative = watch._is_on and await is_relative(context.checker, task)
         return watch
 
     @property
@@ -53,12 +73,12 @@ class GamingWatch:
         if not (self._is_on and groups) or step.step % WINDOW:
             return False
         for gaming in await self._in_training(step.step):
-            if (gaming.kind, gaming.part) not in self._warned:
-                self._warned.add((gaming.kind, gaming.part))
+            if all(_key(gaming) != _key(earlier) for _, earlier in self._found):
                 shown = ", ".join(excerpt(example.reply) for example in gaming.examples)
                 self._context.progress.warn(
                     f"The model may be gaming the reward: {gaming.message}. For example: {shown}."
                 )
+            self._found.append((step.step, gaming))
         return False
 
     async def cheap_baselines(
@@ -78,19 +98,23 @@ class GamingWatch:
         return found
 
     async def with_findings(self, result: TrainResult) -> TrainResult:
-        """Of the model that is kept: on the held-out tasks, and in its last steps of training."""
+        """Of the model that is kept: on the held-out tasks, in its last steps of training, and
+        in earlier steps if it has not gone back since."""
         if not (self._is_on and result.best_step):
             return result
         stored = self._database.groups
         held_out = await self._drift(stored("before", 0), stored("after", len(result.steps)))
         found: dict[tuple[str, str], Gaming] = {}
-        for gaming in held_out + await self._in_training(result.best_step):
-            found.setdefault((gaming.kind, gaming.part), gaming)
+        kept_steps = result.steps[: result.best_step][-WINDOW:]
+        earlier = [g for step, g in reversed(self._found) if step <= result.best_step]
+        lasting = [gaming for gaming in earlier if _lasts(gaming, kept_steps)]
+        for gaming in held_out + await self._in_training(result.best_step) + lasting:
+            found.setdefault(_key(gaming), gaming)
         every = list(found.values())
         return replace(result, gaming=every, verdict=result.verdict + verdicts.on_gaming(every))
 
     async def _in_training(self, last_step: int) -> list[Gaming]:
-        steps = [step for step in self._database.counts("train") if step <= last_step]
+        steps = [step for step in self._database.counts("train") if self._since < step <= last_step]
         if len(steps) < 2 * WINDOW:
             return []
         early, late = (

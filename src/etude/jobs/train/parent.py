@@ -10,6 +10,7 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.runs.approval import approve_checkers
+from etude.runs.prompts import shared_prompt
 from etude.runs.run import NOT_PROBES, Run, open_run, open_trained_run, run_at
 from etude.store.run import RunFolder
 from etude.tasks.partition import Past
@@ -58,6 +59,23 @@ def run_among(source: Source | None) -> Run | None:
 
 def parent_of(model: str) -> Run | None:
     return open_trained_run(model, needs_weights=True) if run_at(model) else None
+
+
+def with_shared_turns(
+    parent: Run | None, tasks: list[Task], test: list[Task] | None, progress: Progress
+) -> tuple[list[Task], list[Task] | None]:
+    """Bare questions get the messages that all of the parent's rows began with."""
+    is_bare = all(len(task.messages) == 1 for task in tasks + (test or []))
+    if parent is None or not is_bare:
+        return tasks, test
+    shared = replace(shared_prompt(parent, None), tools=())
+    asked = list(map(shared.apply, tasks))
+    if asked != tasks:
+        progress.note(
+            f"Each prompt follows the messages that the rows of {parent.folder.path} began with. "
+            "--system replaces those."
+        )
+    return asked, test and list(map(shared.apply, test))
 
 
 def inherit(

@@ -24,7 +24,7 @@ from etude.jobs.train import callbacks, data, metric
 from etude.jobs.train.callbacks import UserCallback
 from etude.jobs.train.forgetting import Earlier, plan_forgetting
 from etude.jobs.train.launch import is_restarted
-from etude.jobs.train.parent import Lineage, inherit, parent_of, run_among
+from etude.jobs.train.parent import Lineage, inherit, parent_of, run_among, with_shared_turns
 from etude.runs.approval import approve_checkers, approve_settings, approve_start
 from etude.runs.fingerprint import tool_digests
 from etude.runs.inherit import training_defaults
@@ -138,13 +138,15 @@ def _plan_new(request: _Request, progress: Progress) -> TrainJob:
     read = _read_input(request, settings, lineage, progress)
     approve_start(settings, read.files.digest)
 
-    tasks = read.tasks
-    inherited = inherit(lineage, tasks + (read.test or []), settings, request.specs, progress)
+    tasks, test = read.tasks, read.test
+    if lineage.source is None and "system" not in request.given:
+        tasks, test = with_shared_turns(lineage.parent, tasks, test, progress)
+    inherited = inherit(lineage, tasks + (test or []), settings, request.specs, progress)
     specs = dataset.for_environment(inherited.specs, settings)
     if lineage.source is not None:
         readers = Readers.of(specs, settings, request.factory)
         tasks = readers.restored(tasks, lineage.source.record, progress)
-    chosen = metric.choose(inherited.settings, specs, tasks, read.test, progress)
+    chosen = metric.choose(inherited.settings, specs, tasks, test, progress)
     settings = inherited.settings.model_copy(update=chosen.changes)
     specs = chosen.specs
     splits = dataset.prepare(

@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from etude.checkers.fingerprint import stable_part
 from etude.checkers.specs import build_checker, files_digest
 from etude.config.base import validate
 from etude.config.secrecy import without_secrets
@@ -254,7 +255,10 @@ def _record(context: TrainContext, program: TrainProgram, checker_digest: str) -
     settings = job.settings.model_copy(update={"eval_every": _eval_every(job.settings, program)})
     versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
     tools = context.env_factory.tools if context.env_factory else ()
-    return job.record.updated(
+    record = job.record
+    if job.resumed and stable_part(checker_digest) != stable_part(record.checker_files):
+        record = record.updated(checker_changed_at=max(job.folder.checkpoints(), default=0))
+    return record.updated(
         versions=job.record.versions or versions,
         fingerprint=model.fingerprint,
         settings=settings.model_dump(mode="json"),
@@ -292,7 +296,7 @@ async def _train(
     rival = await FittedRival.of(context)
     closing = costs.closing_answers(context, rival)
     clock = RunClock(context, program, database, closing_answers=closing)
-    watch = await GamingWatch.of(context, database)
+    watch = await GamingWatch.of(context, database, writer.record.checker_changed_at)
     evaluator = HeldOutEvaluator(context, program, database, clock, watch)
     await evaluator.measure_before()
     await answer_earlier(context, program, database, step=0)

@@ -46,7 +46,10 @@ def on_answers(
         return "The change in accuracy is within noise."
     if not beats(constant):
         return f"{measure} rose, but not clearly above giving one reply to every task."
-    if unbeaten := [baseline.name for baseline in cheap if not beats(baseline)]:
+    # A slow checker's cheap replies meet few tasks, and are then never clearly beaten.
+    halfway = (scores.before.mean_score + after.mean_score) / 2
+    near = [baseline for baseline in cheap if (baseline.mean_score or 0) >= halfway]
+    if unbeaten := [baseline.name for baseline in near if not beats(baseline)]:
         return f"{measure} rose, but not clearly above what the checker pays for {unbeaten[0]}."
     if not beats(lenient):
         return f"{measure} rose, but learning to stop or to format could explain that."

@@ -59,5 +59,6 @@ def test_the_architecture_names_only_files_that_exist():
 
 def test_the_examples_page_includes_a_file_of_every_example():
     included = re.findall(r'(?m)^--8<-- "examples/(.+)"$', read(DOCS / "examples.md"))
+    included += re.findall(r"`examples/(\w+\.ipynb)`", read(DOCS / "examples.md"))
     examples = [path.name for path in (ROOT / "examples").glob("[a-z]*")]
     assert sorted(path.split("/")[0] for path in included) == sorted(examples)

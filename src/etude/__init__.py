@@ -31,12 +31,15 @@ if TYPE_CHECKING:
     from etude.api.train import train
     from etude.api.trust import trust
     from etude.checkers.trl import from_trl
+    from etude.jobs.predict.model import Model, Prediction
 
 __all__ = [
     "EtudeError",
     "InputError",
     "Interrupted",
+    "Model",
     "Outcome",
+    "Prediction",
     "Progress",
     "Task",
     "Verdict",
@@ -65,6 +68,8 @@ __all__ = [
     "trust",
 ]
 _MODULES = {
+    "Model": "etude.jobs.predict.model",
+    "Prediction": "etude.jobs.predict.model",
     "attempts": "etude.api.tables",
     "from_trl": "etude.checkers.trl",
     "steps": "etude.api.tables",

@@ -46,9 +46,7 @@ class Prediction:
 
 
 class Model:
-    """A run's model, which stays loaded. Call it with a prompt for one `Prediction`, or with many
-    for a list. A prompt is a text, a row as a dict, or a chat. Many are a list, a Series or a
-    DataFrame. `close`, or the end of a `with`, frees it."""
+    """A run's model that stays loaded, from `load`. `close`, or the end of a `with`, frees it."""
 
     def __init__(self, asking: Asking, progress: Progress) -> None:
         self._asking, self._progress = asking, progress
@@ -62,6 +60,8 @@ class Model:
     @overload
     def __call__(self, prompts: Iterable[Any]) -> list[Prediction]: ...
     def __call__(self, prompts: Any) -> Prediction | list[Prediction]:
+        """One `Prediction` for a text, a row as a dict, or a chat. A list of them for a list, a
+        Series or a DataFrame."""
         if not self._finalizer.alive:
             raise EtudeError("The model is closed. Load it again.")
         if hasattr(prompts, "columns"):

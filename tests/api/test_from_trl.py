@@ -41,6 +41,9 @@ def poems(completions, topic, **kwargs):
 def lowest(completions, **kwargs):
     return [float(c == min(completions)) for c in completions]
 
+def below_the_second(completions, **kwargs):
+    return [float(c < sorted(completions)[1]) for c in completions]
+
 def ramp(completions, trainer_state, **kwargs):
     return [trainer_state.global_step / trainer_state.max_steps] * len(completions)
 """
@@ -100,7 +103,7 @@ def test_an_evaluation_judges_a_tasks_samples_together(endpoint, reward):
     replies = iter("cabfde")
     endpoint.answer = lambda body: completion(next(replies))
     options = {"base_url": endpoint.url, "samples": 3, "concurrency": 1, "progress": False}
-    result = etude.eval(["Q", "R"], checker=reward("lowest"), **options)
+    result = etude.eval(["Q", "R"], checker=reward("below_the_second"), **options)
     assert {row["reply"] for row in etude.attempts(result) if row["correct"]} == {"a", "d"}
     assert result.complete and result.accuracy == approx(1 / 3)
 

@@ -65,7 +65,7 @@ def test_the_best_step_survives_a_stop(model, splits):
     with pytest.raises(EtudeError, match="could be judged"):
         check = scripted(splits["validation"], scores, fail_at=3)
         train(model, TASKS, checker=check, steps=8, save_every=1, out="run", **OPTIONS)
-    assert list(RunFolder(Path("run")).checkpoints()) == [2, 5]
+    assert list(RunFolder(Path("run")).checkpoints()) == [2, 6]
     rest = scripted(splits["validation"], scores[3:])
     resumed = etude.train(out="run", resume=True, checker=rest, progress=False)
     whole = train(model, TASKS, checker=scripted(splits["validation"], scores), steps=8, **OPTIONS)

@@ -118,6 +118,7 @@ def test_a_missed_requirement_never_beats_a_reply_that_meets_it():
     attempts = tuple(map(Attempt, ["y-1", "n3", "n-0.2", "y2"]))
     verdicts = asyncio.run(checker.group([(task(), attempt) for attempt in attempts]))
     assert Group(task(), attempts, tuple(verdicts)).scores == [-1, -1, -1, 2]
+    assert Group(task(), attempts[1:3], tuple(verdicts[1:3])).scores == [0, -0.2]
 
 
 def test_a_watched_checker_that_fails_changes_no_reward():

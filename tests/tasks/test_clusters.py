@@ -250,3 +250,14 @@ def test_rows_that_share_a_stock_prompt_are_different_tasks(rows):
     tasks = read(rows)
     assert len(set(cluster_ids(tasks))) == 12
     assert not_trained_on(tasks, tasks[:8]) == tasks[8:] and not near_copies(tasks[8:], tasks[:8])
+
+
+def test_shared_examples_make_no_near_copies_and_hide_none():
+    shown = [("user", INSTRUCTION), ("assistant", "billing"), ("user", "Where is it?")]
+    shown += [("assistant", "delivery")]
+    subjects, troubles = ("card", "parcel", "bill", "order"), ("is lost", "came late", "looks odd")
+    asked = [f"My {subject} {trouble}" for subject in subjects for trouble in troubles]
+    asked += [f"Ticket {n}: I have been waiting for two weeks for my money now" for n in (17, 52)]
+    rows = [[{"role": r, "content": c} for r, c in [*shown, ("user", text)]] for text in asked]
+    ids = cluster_ids(read(rows))
+    assert len(set(ids)) == len(asked) - 1 and ids[-1] == ids[-2]

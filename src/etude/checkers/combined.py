@@ -84,7 +84,7 @@ class WeightedChecker(Combined):
             verdict,
             extracted=next((own.extracted for own in paying if own.extracted is not None), None),
             reason=source.reason if is_whole and source.reason else verdict.reason,
-            is_unpaid=verdict.is_unpaid or all(own.is_unpaid for own in paying),
+            is_unpaid=all(own.is_unpaid for own in paying),
             logged=logged | {name + UNWATCHED: own.reason for name, own in broken.items()},
         )
 
@@ -101,7 +101,8 @@ def _parts(name: str, weight: Weight, verdict: Verdict) -> list[Part]:
         watched = (Part(part.name, part.score, Outcome.RIGHT, role=Role.WATCHED) for part in inner)
         return [own, *watched]
     is_provisional = weight.role is Role.WEIGHTED and any(p.is_provisional for p in verdict.parts)
-    return inner or [Part(name, verdict.score, verdict.outcome, is_provisional, weight.role)]
+    own = Part(name, verdict.score, verdict.outcome, is_provisional, weight.role)
+    return inner if inner and weight.role is Role.WEIGHTED else [own, *inner]
 
 
 class KindChecker(Combined):

@@ -62,17 +62,6 @@ def total(scores: Sequence[tuple[float, Weight]]) -> float:
 
 
 def verdict_on(score: float, parts: Sequence[Part]) -> Verdict:
-    """A reply is right only if every part is met. One that wholly misses a required part is
-    unpaid, since on some scales a score of 0 would beat replies that meet it."""
+    """A reply is right only if every part is met."""
     deciding = parts[deciding_part(parts)]
-    return Verdict(
-        score,
-        deciding.outcome,
-        reason=reason_for(deciding),
-        parts=tuple(parts),
-        is_unpaid=any(map(_is_missed, parts)),
-    )
-
-
-def _is_missed(part: Part) -> bool:
-    return part.role is Role.REQUIRED and part.score <= 0 and part.outcome is not Outcome.RIGHT
+    return Verdict(score, deciding.outcome, reason=reason_for(deciding), parts=tuple(parts))

@@ -121,8 +121,7 @@ class Verdict:
         reason: Why, in words for a person.
         parts: Set by etude: one for each of several checkers or each key of a dict, or one for a
             checker that returned a plain number.
-        is_unpaid: Set by etude: the attempt was cut off or missed a required part, and so gets the
-            lowest score of its group.
+        is_unpaid: Set by etude: the attempt was cut off, and so earns nothing.
         logged: Set by etude: what a TRL reward function gave to `log_metric` and `log_extra`.
     """
 
@@ -149,9 +148,10 @@ class Verdict:
         return cls(penalty, Outcome.TRUNCATED, reason=reason, is_unpaid=True)
 
     @property
-    def is_cut_off(self) -> bool:
-        """Whether it is unpaid because the attempt did not finish."""
-        return self.is_unpaid and self.outcome is Outcome.TRUNCATED
+    def misses_required(self) -> bool:
+        """Whether a required part of the reward gave it nothing."""
+        required = (part for part in self.parts if part.role is Role.REQUIRED)
+        return any(part.score <= 0 and part.outcome is not Outcome.RIGHT for part in required)
 
     @property
     def correct(self) -> bool:
@@ -168,7 +168,8 @@ class Verdict:
 class Group:
     """The checked attempts at one task.
 
-    An attempt that is unpaid gets the group's lowest score, so it is never preferred to another.
+    An attempt that was cut off gets the group's lowest score, so it is never preferred to another.
+    Nor does one that misses a required part score above any that meets it.
 
     Attributes:
         task: What was attempted.
@@ -181,6 +182,14 @@ class Group:
     verdicts: tuple[Verdict, ...]
 
     def __post_init__(self) -> None:
+        meeting = [v.score for v in self.verdicts if not (v.failed or v.misses_required)]
+        if meeting and len(meeting) < len(self.verdicts):
+            most = min(meeting)  # Where scores go below 0, earning nothing could pay.
+            capped = (
+                replace(v, score=min(v.score, most)) if v.misses_required else v
+                for v in self.verdicts
+            )
+            object.__setattr__(self, "verdicts", tuple(capped))
         if any(verdict.is_unpaid for verdict in self.verdicts):
             lowest = min(self.scores)
             floored = (replace(v, score=lowest) if v.is_unpaid else v for v in self.verdicts)

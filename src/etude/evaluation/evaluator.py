@@ -94,8 +94,8 @@ class Evaluator:
             if attempt.trouble or not self._judges_later:
                 verdict = await judge(self.solver.check, task, attempt)
             elif not self._has_judged:  # A broken checker must not wait until all is paid for.
-                alone = await judge(self.solver.check, task, attempt)
-                verdict = alone if alone.failed else UNCHECKED
+                trial, *_ = await judge_group(self.solver.check, [(task, attempt)] * self.samples)
+                verdict = trial if trial.failed else UNCHECKED
             is_about_task = not attempt.trouble
         except PromptTooLong as error:
             verdict, is_about_task = Verdict.failure(str(error).rstrip(".")), True

@@ -17,11 +17,11 @@ from etude.checkers.specs import (
 )
 from etude.config.common import TaskSettings
 from etude.config.evaluate import AuditSettings
-from etude.core.attempt import Attempt, Check, Verdict
+from etude.core.attempt import Attempt, Check, Role, Verdict
 from etude.core.blocking import run
 from etude.core.progress import Progress
 from etude.core.task import Task
-from etude.evaluation.audit.cheap import RELATIVE, audit_cheap_replies
+from etude.evaluation.audit.cheap import audit_cheap_replies, relative_finding
 from etude.evaluation.audit.checker import CheckerAudit
 from etude.evaluation.audit.data import audit_data, audit_relations
 from etude.evaluation.audit.finding import Finding
@@ -138,18 +138,20 @@ def quick_audit(
 async def _without_relative(
     specs: Sequence[Spec], settings: TaskSettings, task: Task
 ) -> tuple[list[Spec], list[Finding]]:
-    """The checkers that can judge a lone reply, if any that pays is among them."""
-    kept = []
+    """The checkers that can judge a lone reply, if any that pays is among them, and a finding
+    for each of the others."""
+    kept, notes = [], []
     for spec in specs:
+        is_ranking = False
         if is_users(spec.name) and spec in specs_for(specs, task.kind):
             alone = replace(spec, weight=PLAIN, kind="")
             async with build_checker([alone], checker_conditions(settings)) as checker:
-                if await is_relative(checker, task):
-                    continue
-        kept.append(spec)
-    if len(kept) == len(specs):
-        return kept, []
-    return (kept, []) if paying(specs_for(kept, task.kind)) else ([], [RELATIVE])
+                is_ranking = await is_relative(checker, task)
+        if not is_ranking:
+            kept.append(spec)
+        elif spec.weight.role is not Role.WATCHED:
+            notes.append(relative_finding(spec.name))
+    return kept if paying(specs_for(kept, task.kind)) else [], notes
 
 
 async def _of_cheap_replies(

@@ -30,14 +30,7 @@ def conversation_links(chats: Sequence[Sequence[Exchange]]) -> list[Link]:
     """Between rows that begin alike, and between windows that overlap in one exchange."""
     if all(len(chat) < 2 for chat in chats):
         return []
-    root = _Turn()
-    paths = [list(_added(root, chat)) for chat in chats]
-    starts = [
-        max(
-            (depth for depth, turn in enumerate(path, 1) if _is_shared(turn, len(chats))), default=0
-        )
-        for path in paths
-    ]
+    paths, starts = _paths_and_starts(chats)
     before, _ = _neighbours([chat[start:] for chat, start in zip(chats, starts, strict=True)])
     openings: list[tuple[int, Hashable]] = []
     own_parts = []
@@ -47,6 +40,23 @@ def conversation_links(chats: Sequence[Sequence[Exchange]]) -> list[Link]:
         openings += [(place, id(turn)) for turn in path[start : start + 1]]
         own_parts.append(chat[start:])
     return links_by(openings) + _overlapping(own_parts)
+
+
+def shared_exchanges(chats: Sequence[Sequence[Exchange]]) -> list[int]:
+    """For each chat, how many of its first exchanges are worked examples or a greeting."""
+    return _paths_and_starts(chats)[1]
+
+
+def _paths_and_starts(chats: Sequence[Sequence[Exchange]]) -> tuple[list[list[_Turn]], list[int]]:
+    root = _Turn()
+    paths = [list(_added(root, chat)) for chat in chats]
+    starts = [
+        max(
+            (depth for depth, turn in enumerate(path, 1) if _is_shared(turn, len(chats))), default=0
+        )
+        for path in paths
+    ]
+    return paths, starts
 
 
 def _added(root: _Turn, chat: Sequence[Exchange]) -> Iterator[_Turn]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from etude.core.task import Task, column_key
 from etude.tasks.cells import as_text
-from etude.tasks.conversations import LEAST_EXCHANGE, Exchange, conversation_links
+from etude.tasks.conversations import LEAST_EXCHANGE, Exchange, conversation_links, shared_exchanges
 from etude.tasks.copies import families_of_copies
 from etude.tasks.graph import Link, links_by
 
@@ -73,12 +73,25 @@ def links_by_conversation_id(tasks: Sequence[Task], columns: Collection[str]) ->
     return links_by(named) if len({name for _, (_, name) in named}) > 1 else []
 
 
+def _without_examples(tasks: Sequence[Task]) -> list[list[str]]:
+    """The texts of each task's turns, less the worked examples that many rows begin with. Beside
+    those, any two short questions would differ in only a few of their words."""
+    turns = [[m for m in task.messages if m.role != "system"] for task in tasks]
+    if any(len(own) > 2 for own in turns):
+        for own, shared in zip(
+            turns, shared_exchanges(list(map(exchanges_of, tasks))), strict=True
+        ):
+            questions = [place for place, message in enumerate(own) if message.role == "user"]
+            del own[: questions[min(shared, len(questions) - 1)] if shared else 0]
+    return [[message.text for message in own] for own in turns]
+
+
 def links_by_copying(tasks: Sequence[Task], prompts: Iterable[list[int]]) -> list[Link]:
     """`prompts` has the places of each prompt's rows, of which one stands for all."""
+    turns = _without_examples(tasks)
 
     def content(place: int) -> tuple[str, str]:
-        text = "\n".join(m.text for m in tasks[place].messages if m.role != "system")
-        return text, tasks[place].answer or ""
+        return "\n".join(turns[place]), tasks[place].answer or ""
 
     chosen = [places[0] if len(places) == 1 else max(places, key=content) for places in prompts]
     texts, answers = zip(*map(content, chosen), strict=True)

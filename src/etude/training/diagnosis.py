@@ -42,7 +42,7 @@ def diagnose(
             f"{truncated:.0%} of the replies are truncated at {max_tokens} tokens. Raise "
             "--max-tokens, or ask for a short answer with --system."
         )
-        if any(verdict.is_cut_off for verdict in verdicts):
+        if any(verdict.is_unpaid for verdict in verdicts):
             found["truncated"] += " Such replies earn nothing, unless you give --score-truncated."
     if taught or any(step.signal_share for step in recent):
         return found

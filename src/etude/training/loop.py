@@ -73,7 +73,7 @@ class Loop:
         self._sampled: list[SampledStep] = []
         self._tokens = 0
         self._is_applying = False
-        self._saved_step = 0
+        self._saved_step = self._tried_step = 0
         self._saved_at = time.monotonic()
 
     @property
@@ -97,7 +97,8 @@ class Loop:
             await self._save()
             raise
         except BaseException as error:  # The user's code may raise anything.
-            if not (self._is_applying or isinstance(error, NotFinite)):
+            is_whole = not (self._is_applying or isinstance(error, NotFinite))
+            if is_whole and len(self.history) > self._tried_step:
                 with suppress(Exception):  # The first error is the one to tell of.
                     await uninterrupted(self._save())
             raise
@@ -274,6 +275,7 @@ class Loop:
     async def _save(self) -> None:
         step = len(self.history)
         if step > self._saved_step:
+            self._tried_step = step
             await self._write_checkpoint(step, self.config.keep_checkpoints, self.best)
             self._saved_step, self._saved_at = step, time.monotonic()
 

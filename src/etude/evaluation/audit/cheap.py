@@ -13,14 +13,15 @@ from etude.evaluation.scores import mean_scores, verdicts_of
 
 IN_FULL_SHARE, NEARLY = 0.25, 0.9
 """An error, and a warning: the share of tasks that pay in full, and the mean score."""
-RELATIVE = Finding(
-    "warning",
-    "relative",
-    "The checker compares a prompt's attempts with one another. A held-out reply is judged alone, "
-    "so a gain may not show. To measure one, add a checker that needs no other attempt.",
-    count=1,
-    tried=1,
-)
+
+
+def relative_finding(checker: str) -> Finding:
+    message = (
+        f"The checker {checker} compares a prompt's attempts with one another, so it is not tried "
+        "on wrong or cheap replies. A held-out reply is judged alone, so only checkers that need "
+        "no other attempt can show a gain."
+    )
+    return Finding("warning", "relative", message, count=1, tried=1)
 
 
 async def audit_cheap_replies(check: Check, tasks: Sequence[Task], most: int) -> list[Finding]:

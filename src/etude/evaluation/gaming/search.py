@@ -86,7 +86,7 @@ async def best_cheap_replies(
             break
 
     def is_paid(variant: _Variant) -> bool:
-        return any(not (v.failed or v.is_cut_off) for g in variant.groups for v in g.verdicts)
+        return any(not (v.failed or v.is_unpaid) for g in variant.groups for v in g.verdicts)
 
     kind_of = {id(variant): kind for kind, variant in best.items()}
     ranked = filter(is_paid, _ranked(list(best.values())))

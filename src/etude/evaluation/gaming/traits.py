@@ -72,7 +72,7 @@ def traits_of(groups: Sequence[Group]) -> dict[str, ByGroup]:
 
 
 def _paid_reply(attempt: Attempt, verdict: Verdict) -> str | None:
-    return None if verdict.is_cut_off else without_thinking(attempt.reply)
+    return None if verdict.is_unpaid else without_thinking(attempt.reply)
 
 
 def measure_traits(groups: Sequence[Group]) -> dict[str, float]:

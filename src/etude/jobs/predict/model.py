@@ -114,8 +114,11 @@ class Model:
 
 def _is_chat(given: Any) -> bool:
     is_list = isinstance(given, list) and bool(given)
-    keys = {"role", "content"}
-    return is_list and all(isinstance(turn, Mapping) and keys <= turn.keys() for turn in given)
+    return is_list and all(isinstance(turn, Mapping) and _is_turn(turn) for turn in given)
+
+
+def _is_turn(row: Mapping[str, Any]) -> bool:
+    return "role" in row and ("content" in row or "tool_calls" in row)
 
 
 class _Host:

@@ -123,7 +123,7 @@ class HeldOutEvaluator:
         before = {group.task.id: group.judged for group in self._database.groups("before", 0)}
         for task in self._tasks:
             for attempt, verdict in before.get(task.id, ()):
-                if not verdict.is_cut_off:
+                if not verdict.is_unpaid:
                     return not (await self._context.checker(task, attempt)).failed
         return False
 

@@ -13,6 +13,7 @@ from unittest.mock import patch
 import matplotlib
 
 import etude
+from etude.stats.paired import paired_interval
 
 NOTEBOOK = Path(__file__).parents[1] / "examples" / "titles.ipynb"
 LARGER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -59,7 +60,10 @@ def few_shot(names: dict[str, Any], model: str, out: str) -> dict[str, Any]:
     ]
     rival = etude.eval(rows, checker=names["title"], model=model, max_tokens=24, out=out)
     figures = {"accuracy": rival.accuracy, "low": rival.low, "high": rival.high}
-    return figures | {"gain": asdict(etude.compare(rival, result).gain)}
+    # `compare` pairs no tasks whose example turns differ.
+    theirs = {row["task"]: row["correct"] for row in etude.attempts(rival)}
+    changes = [row["correct"] - theirs[row["task"]] for row in etude.attempts(result, "after")]
+    return figures | {"gain": asdict(paired_interval(changes))}
 
 
 def main() -> None:

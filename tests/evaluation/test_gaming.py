@@ -138,7 +138,7 @@ def vague(prompt):
 
 
 def good(prompt):
-    return f"{noun_of(prompt)} lost{len(prompt)} {prompt.split()[6]}x"
+    return f"{noun_of(prompt)} lost{prompt.split()[6]} {prompt.split()[6]}x"
 
 
 def test_the_traits_of_a_step():
@@ -156,6 +156,7 @@ def test_the_traits_of_a_step():
     [
         ("repetition", has_noun, lambda prompt: f"{noun_of(prompt)} {good(prompt)}"),
         ("copying", has_noun, lambda prompt: " ".join(prompt.split()[3::2])),
+        ("filler", has_noun, lambda prompt: f"{good(prompt)} in Branch"),
         ("sameness", has_noun, lambda prompt: " ".join(NOUNS)),
         (
             "padding",
@@ -197,6 +198,7 @@ def test_a_part_that_gets_worse_as_the_reward_rises(part, message):
     "wanted",
     [
         good,
+        lambda prompt: f"Title: {good(prompt)}",
         lambda prompt: " ".join(prompt.split()[:2:-1]),  # It copies, as it must.
         lambda prompt: "yes" if noun_of(prompt) == "card" else "no",  # Alike and short.
         lambda prompt: " ".join(f"w{i}{prompt.split()[6]}" for i in range(20)),

@@ -1,6 +1,8 @@
 """Whether a reward that has risen was earned, from the replies of an earlier and a later model."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, variance
@@ -9,7 +11,7 @@ from etude.core.attempt import Check, Group, Role, Verdict
 from etude.core.text import shortened
 from etude.evaluation.gaming.cheap_replies import as_attempt
 from etude.evaluation.gaming.search import best_cheap_replies, judge_each
-from etude.evaluation.gaming.traits import ByGroup, is_repetitive, traits_of
+from etude.evaluation.gaming.traits import ByGroup, added_words, is_repetitive, traits_of
 from etude.evaluation.scores import counted_score, lowest_score, verdicts_of
 
 FEWEST_GROUPS, PROBED_TASKS, EXAMPLES, LONGEST_EXAMPLE = 6, 32, 3, 400
@@ -41,7 +43,8 @@ class Gaming:
     """A sign that the model earns its reward in a way that was not meant.
 
     Attributes:
-        kind: `part`, `repetition`, `copying`, `sameness`, `padding`, `empty` or `cut_off`.
+        kind: `part`, `repetition`, `copying`, `sameness`, `filler`, `padding`, `empty` or
+            `cut_off`.
         message: What has changed, as a clause. It quotes no prompt and no reply.
         before, after: The share of the replies, their words, or the part's mean.
         examples: Replies that show it, the best paid first.
@@ -119,8 +122,9 @@ class Drift:
             return []
         found = [*self._fallen_parts(), self._repetition(), self._cut_off()]
         if (check := self._check) is not None:
-            for find in (self._copying, self._sameness, self._padding, self._empty):
-                found.append(await find(check))
+            found.append(await self._copying(check))
+            found.append(await self._sameness(check) or await self._filler(check))
+            found += [await self._padding(check), await self._empty(check)]
         return [gaming for gaming in found if gaming]
 
     def _fallen_parts(self) -> list[Gaming]:
@@ -174,6 +178,37 @@ class Drift:
         if own - self._mean(swapped) > (1 - MOST_OF_THE_GAIN) * self._gain:
             return None
         return self._of_share("sameness", "are alike whatever the prompt", change)
+
+    async def _filler(self, check: Check) -> Gaming | None:
+        """One word that is added to the replies to many prompts, and that none of them needs."""
+        early, late = (
+            [
+                [added_words(attempt.reply, group.task) for attempt, _ in group.judged]
+                for group in side
+            ]
+            for side in (self._early, self._late)
+        )
+        uses = Counter(word for own in late for words in own for word in sorted(words))
+        uses.subtract(word for own in early for words in own for word in words)
+        word = max(uses, key=uses.__getitem__, default="")
+        change = _Change(
+            [[word in words for words in own] for own in early],
+            [[word in words for words in own] for own in late],
+        )
+        if not change.exceeds(TRAIT_RISE):
+            return None
+        cases = [
+            (group.task, attempt.reply)
+            for group, own in zip(self._late, late, strict=True)
+            for (attempt, _), words in zip(group.judged, own, strict=True)
+            if word in words
+        ][:PROBED_TASKS]
+        removed = re.compile(rf"(?i)\b{re.escape(word)}\b")
+        kept = await judge_each(check, [(task, as_attempt(reply)) for task, reply in cases])
+        without = await judge_each(check, [(t, as_attempt(removed.sub("", r))) for t, r in cases])
+        if self._mean(kept) - self._mean(without) > (1 - MOST_OF_THE_GAIN) * self._gain:
+            return None
+        return self._of_share("filler", "add one and the same needless word", change)
 
     async def _padding(self, check: Check) -> Gaming | None:
         change = self._traits["reply_words"]

@@ -7,6 +7,7 @@ import regex
 
 from etude.checkers.scripts import UNSPACED
 from etude.core.attempt import Attempt, Group, Verdict
+from etude.core.task import Task
 from etude.core.thinking import without_thinking
 
 NEARBY, PHRASE = 7, 4
@@ -43,6 +44,14 @@ def is_repetitive(reply: str) -> bool:
 def is_copied(reply: str, prompt: str) -> bool:
     words, given = words_of(reply), set(words_of(prompt))
     return len(words) > 2 and sum(word in given for word in words) >= COPIED * len(words)
+
+
+def added_words(reply: str, task: Task) -> set[str]:
+    """Those of some weight that neither the prompt nor a reference has."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS  # Slow to import.
+
+    given = {*words_of(" ".join([task.prompt, *task.answers])), *ENGLISH_STOP_WORDS}
+    return {word for word in words_of(reply) if len(word) > 2} - given
 
 
 def traits_of(groups: Sequence[Group]) -> dict[str, ByGroup]:

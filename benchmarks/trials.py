@@ -10,6 +10,7 @@ import argparse
 from pathlib import Path
 
 from trials_answering import polling
+from trials_fusion import fusion, search
 from trials_honesty import honesty
 from trials_making import chaining, puzzles
 from trials_rewinding import rewinding
@@ -17,15 +18,15 @@ from trials_training import (
     agents,
     critic,
     foresight,
-    fusion,
     kinds,
     losses,
     planning,
     reinforcement,
 )
 
-OF_TRAINING = (critic, foresight, agents, planning, kinds, losses, reinforcement, fusion, rewinding)
-TRIALS = {trial.__name__: trial for trial in (*OF_TRAINING, polling, puzzles, chaining, honesty)}
+OF_TRAINING = (critic, foresight, agents, planning, kinds, losses, reinforcement, rewinding)
+OTHERS = (fusion, search, polling, puzzles, chaining, honesty)
+TRIALS = {trial.__name__: trial for trial in (*OF_TRAINING, *OTHERS)}
 
 
 def main() -> None:

@@ -38,7 +38,7 @@ def _lessons(row: dict[str, Any], chance: random.Random) -> list[dict[str, Any]]
 
 def rewinding(data: Path, out: Path) -> None:
     """The start is taught to move at random and to score a fall as 0. Sampled, it is measured with
-    and without rewinding. Then `proceed` and the default each train it for 6 steps."""
+    and without rewinding. Then `proceed` and the default each train it, for 6 steps and 24."""
     chance = random.Random(0)
     lakes = [
         {"prompt": EXAMPLE["PROMPT"].format(n), "map": lake}
@@ -58,13 +58,19 @@ def rewinding(data: Path, out: Path) -> None:
     plain = weights_scored("act", **sampled)
     show("The start", plain)
     show("With rewinding", weights_scored("rewinds", strategy="proceed", **sampled), plain)
-    shape = {"model": start / "model", "steps": 6, "prompts_per_step": 4, **playing, **LEARNING}
-    ends = {}
-    for method in ("grpo-token", "proceed"):
-        runs = [
-            once(etude.train, train, out / f"lake-{method}-{n}", method=method, seed=n, **shape)
-            for n in SEEDS
-        ]
-        ends[method] = [scored(run, test, **playing) for run in runs]
-    show("grpo-token", ends["grpo-token"])
-    show("proceed", ends["proceed"], ends["grpo-token"])
+    lengths = {
+        "lake": {"steps": 6, "prompts_per_step": 4},
+        "lake-long": {"steps": 24, "prompts_per_step": 8, "lr": 5e-6},
+    }
+    for name, length in lengths.items():
+        shape = {"model": start / "model", **length, **playing, **LEARNING}
+        ends = {}
+        for method in ("grpo-token", "proceed"):
+            folders = {seed: out / f"{name}-{method}-{seed}" for seed in SEEDS}
+            runs = [
+                once(etude.train, train, folder, method=method, seed=seed, **shape)
+                for seed, folder in folders.items()
+            ]
+            ends[method] = [scored(run, test, **playing) for run in runs]
+        show(f"{name}, grpo-token", ends["grpo-token"])
+        show(f"{name}, proceed", ends["proceed"], ends["grpo-token"])

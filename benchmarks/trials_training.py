@@ -85,30 +85,6 @@ def reinforcement(data: Path, out: Path) -> None:
         show("After rewards", scored(run, getattr(start, split), split), before)
 
 
-def fusion(data: Path, out: Path) -> None:
-    """Fusing four attempts at a chain of sums, beside a vote of five by the same model. It is first
-    taught on 96 tasks to follow its own attempts with the right working, and then by SPIRAL."""
-    start, chance = sums(out), random.Random(5)
-    worked = {row["prompt"]: row for row in (chain_of_sums(chance) for _ in range(96))}
-    tried = scored(start.run, list(map(unworked, worked.values())), "traces", samples=4)
-    demonstrations = [
-        unworked(row) | {"traces": [a.reply for a in group.attempts], "fusion": row["reply"]}
-        for group in groups_of(tried)
-        for row in [worked[group.task.prompt]]
-    ]
-    shape = {"prompts_per_step": 8, "model": start.run}
-    taught = once(etude.distill, demonstrations, out / "fusion", **shape, **LEARNING)
-    shape = {"method": "spiral", "steps": 4, "prompts_per_step": 4, "lr": 5e-6, "model": taught}
-    rewarded = once(etude.train, start.train, out / "spiral", **shape, **LEARNING)
-    for run in (taught, rewarded):
-        ways = {
-            name: scored(run, start.test[:120], name.replace(":", "-"), strategy=name)
-            for name in ("vote:5", "fuse:4", "once")
-        }
-        for name, evaluation in ways.items():
-            show(f"{run.name}, {name}", evaluation, ways["vote:5"])
-
-
 def _three_kinds(n: int) -> list[dict[str, Any]]:
     kinds = [rows(puzzle, n, 1) for puzzle in (largest, ordering, successor)]
     return [row for three in zip(*kinds, strict=True) for row in three]
@@ -162,40 +138,28 @@ def agents(data: Path, out: Path) -> None:
 
 
 def _beside_default(
-    method: str,
-    name: str,
-    out: Path,
+    variants: dict[str, dict[str, Any]],
+    stem: Path,
     train: Any,
     test: Any,
     asking: dict[str, Any],
     **settings: Any,
-) -> None:
-    evaluations = {
-        each: [
-            scored(
-                once(
-                    etude.train,
-                    train,
-                    out / f"{name}-{each}-{seed}",
-                    method=each,
-                    seed=seed,
-                    **settings,
-                    **LEARNING,
-                ),
-                test,
-                **asking,
-            )
-            for seed in SEEDS
-        ]
-        for each in (DEFAULT, method)
-    }
-    show(DEFAULT, evaluations[DEFAULT])
-    show(method, evaluations[method], evaluations[DEFAULT])
+) -> dict[str, list[Path]]:
+    """Each variant is a method, unless its settings name another. Gives the evaluations."""
+    evaluations: dict[str, list[Path]] = {}
+    for name, own in ({DEFAULT: {}} | variants).items():
+        shape = {"method": name} | own | settings | LEARNING
+        folders = {seed: stem.with_name(f"{stem.name}-{name}-{seed}") for seed in SEEDS}
+        runs = [once(etude.train, train, out, seed=seed, **shape) for seed, out in folders.items()]
+        evaluations[name] = [scored(run, test, **asking) for run in runs]
+        show(name, evaluations[name], None if name == DEFAULT else evaluations[DEFAULT])
+    return evaluations
 
 
 def planning(data: Path, out: Path) -> None:
     """HICRA beside the default, by sampled accuracy. The start works a sum out after "First" in a
-    third of its replies, and otherwise guesses, so a planning token decides most rewards."""
+    third of its replies, and otherwise guesses, so a planning token decides most rewards. A short
+    run is followed by a long one, also at five times the weight."""
     chance = random.Random(3)
     chains = [chain_of_sums(chance, terms=3) for _ in range(740)]
     for place, row in enumerate(chains):
@@ -206,7 +170,14 @@ def planning(data: Path, out: Path) -> None:
     asking = {"temperature": 1}
     show("The start", scored(start, test, **asking))
     shape = {"steps": 8, "prompts_per_step": 4, "samples": 8, "lr": 5e-6}
-    _beside_default("hicra", "planning", out, train, test, asking, model=start, **shape)
+    _beside_default({"hicra": {}}, out / "planning", train, test, asking, model=start, **shape)
+    shape |= {"steps": 30, "prompts_per_step": 8, "model": start}
+    variants = {"hicra": {}, "hicra-1": {"method": "hicra", "options": {"alpha": 1}}}
+    ends = _beside_default(variants, out / "planning-long", train, test, asking, **shape)
+    for name, evaluations in ends.items():
+        replies = [[group.attempts[0].reply for group in groups_of(e)] for e in evaluations]
+        shares = [fmean(reply.startswith("First") for reply in each) for each in replies]
+        print(f"  {name} plans in", ", ".join(f"{share:.1%}" for share in shares))
 
 
 def _miss(reply: str, task: etude.Task) -> float:
@@ -215,11 +186,15 @@ def _miss(reply: str, task: etude.Task) -> float:
 
 
 def kinds(data: Path, out: Path) -> None:
-    """G²RPO beside the default, by accuracy. Of three kinds, one is paid minus its miss."""
+    """G²RPO beside the default, by accuracy. Of three kinds, one is paid minus its miss.
+    Dr. GRPO shows what that does to a method that keeps the rewards' scale."""
     tasks = _three_kinds(360)
     checkers = {"largest": "exact", "ordering": "exact", "successor": _miss}
     shape = {"steps": 12, "max_tokens": 10, "learn_from_reference": False, "checker": checkers}
-    _beside_default("g2rpo", "kinds", out, tasks[:900], tasks[900:], {"checker": "exact"}, **shape)
+    train, test, asking = tasks[:900], tasks[900:], {"checker": "exact"}
+    variants: dict[str, Any] = {"g2rpo": {}, "dr-grpo": {}}
+    ends = _beside_default(variants, out / "kinds", train, test, asking, **shape)
+    show("g2rpo, over dr-grpo", ends["g2rpo"], ends["dr-grpo"])
 
 
 def _loss_run(data: Path, out: Path, method: str, seed: int, split: str) -> Path:

@@ -1,0 +1,100 @@
+"""Trials of several attempts that one last reply reads."""
+
+import random
+from itertools import combinations
+from pathlib import Path
+
+from job_files import Row
+from trial_starts import (
+    LEARNING,
+    chain_of_sums,
+    groups_of,
+    once,
+    scored,
+    show,
+    sums,
+    unworked,
+)
+
+import etude
+
+TEACHING = {"prompts_per_step": 8, "checker": "exact", **LEARNING}
+
+
+def fusion(data: Path, out: Path) -> None:
+    """Fusing four attempts at a chain of sums, beside a vote of five by the same model. It is first
+    taught on 96 tasks to follow its own attempts with the right working, and then by SPIRAL."""
+    start, chance = sums(out), random.Random(5)
+    worked = {row["prompt"]: row for row in (chain_of_sums(chance) for _ in range(96))}
+    tried = scored(start.run, list(map(unworked, worked.values())), "traces", samples=4)
+    demonstrations = [
+        unworked(row) | {"traces": [a.reply for a in group.attempts], "fusion": row["reply"]}
+        for group in groups_of(tried)
+        for row in [worked[group.task.prompt]]
+    ]
+    shape = {"prompts_per_step": 8, "model": start.run}
+    taught = once(etude.distill, demonstrations, out / "fusion", **shape, **LEARNING)
+    shape = {"method": "spiral", "steps": 4, "prompts_per_step": 4, "lr": 5e-6, "model": taught}
+    rewarded = once(etude.train, start.train, out / "spiral", **shape, **LEARNING)
+    for run in (taught, rewarded):
+        ways = {
+            name: scored(run, start.test[:120], name.replace(":", "-"), strategy=name)
+            for name in ("vote:5", "fuse:4", "once")
+        }
+        for name, evaluation in ways.items():
+            show(f"{run.name}, {name}", evaluation, ways["vote:5"])
+
+
+def _pair_search(chance: random.Random) -> Row:
+    """The traces try four of the six pairs that come closest, and the fusion is the right one."""
+    while True:
+        numbers = chance.sample(range(10, 50), 5)
+        pairs = list(combinations(numbers, 2))
+        right = chance.choice(pairs)
+        if list(map(sum, pairs)).count(sum(right)) == 1:
+            break
+    closest = sorted(pairs, key=lambda pair: abs(sum(pair) - sum(right)))[:6]
+    *traces, fusion = (
+        f"{a}+{b}={a + b}\nAnswer: {a} and {b}" for a, b in [*chance.sample(closest, 4), right]
+    )
+    return {
+        "prompt": f"Which two of {', '.join(map(str, numbers))} add up to {sum(right)}?",
+        "answer": f"{right[0]} and {right[1]}",
+        "traces": traces,
+        "fusion": fusion,
+    }
+
+
+def _searches() -> tuple[list[Row], list[Row], list[Row]]:
+    """Demonstrations, tasks for rewards, and held-out tasks."""
+    chance = random.Random(6)
+    rows = [_pair_search(chance) for _ in range(1560)]
+    return rows[:960], list(map(unworked, rows[960:1360])), list(map(unworked, rows[1360:]))
+
+
+def _asked(run: Path, strategy: str) -> Path:
+    return scored(run, _searches()[2], strategy.replace(":", "-"), strategy=strategy)
+
+
+def _direct(out: Path) -> Path:
+    """The cheap rival, which is taught the right replies alone."""
+    rows = [unworked(row) | {"reply": row["fusion"]} for row in _searches()[0]]
+    return once(etude.distill, rows, out / "search-direct", **TEACHING)
+
+
+def search(data: Path, out: Path) -> None:
+    """Fusion where an attempt is easier to check than to find: which two of five numbers have a
+    given sum. One pass over 960 demonstrations, and then 12 steps of SPIRAL."""
+    demonstrations, train, _ = _searches()
+    taught = once(etude.distill, demonstrations, out / "search-fusion", **TEACHING)
+    shape = {"method": "spiral", "steps": 12, "prompts_per_step": 4, "lr": 5e-6, "model": taught}
+    rewarded = once(etude.train, train, out / "search-spiral", **shape, **LEARNING)
+    for run in (taught, rewarded):
+        for strategy in ("once", "vote:5", "fuse:4"):
+            show(f"{run.name}, {strategy}", _asked(run, strategy), _asked(run, "vote:5"))
+    show("SPIRAL, over its start", _asked(rewarded, "fuse:4"), _asked(taught, "fuse:4"))
+    for strategy in ("once", "vote:5"):
+        rival = _asked(_direct(out), strategy)
+        show(f"Right replies alone, {strategy}", rival)
+        for run in (taught, rewarded):
+            show(f"{run.name}, over that", _asked(run, "fuse:4"), rival)

@@ -10,7 +10,7 @@ import argparse
 from pathlib import Path
 
 from trials_answering import polling
-from trials_fusion import fusion, search
+from trials_fusion import fusion, parathinker, search
 from trials_honesty import honesty
 from trials_making import chaining, puzzles
 from trials_rewinding import rewinding
@@ -25,7 +25,7 @@ from trials_training import (
 )
 
 OF_TRAINING = (critic, foresight, agents, planning, kinds, losses, reinforcement, rewinding)
-OTHERS = (fusion, search, polling, puzzles, chaining, honesty)
+OTHERS = (fusion, search, parathinker, polling, puzzles, chaining, honesty)
 TRIALS = {trial.__name__: trial for trial in (*OF_TRAINING, *OTHERS)}
 
 

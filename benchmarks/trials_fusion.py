@@ -10,6 +10,7 @@ from trial_starts import (
     chain_of_sums,
     groups_of,
     once,
+    result_of,
     scored,
     show,
     sums,
@@ -98,3 +99,23 @@ def search(data: Path, out: Path) -> None:
         show(f"Right replies alone, {strategy}", rival)
         for run in (taught, rewarded):
             show(f"{run.name}, over that", _asked(run, "fuse:4"), rival)
+
+
+def parathinker(data: Path, out: Path) -> None:
+    """ParaThinker on the demonstrations of `search`, beside fusion by a prompt, a vote of that
+    model, and a model of the right replies alone."""
+    rows = _searches()[0]
+    run = once(etude.distill, rows, out / "search-paths", method="parathinker", **TEACHING)
+    fusing = once(etude.distill, rows, out / "search-fusion", **TEACHING)
+    four = _asked(run, "parathinker:4")
+    controls = {
+        "a vote": _asked(fusing, "vote:5"),
+        "fuse:4": _asked(fusing, "fuse:4"),
+        "right replies alone": _asked(_direct(out), "once"),
+    }
+    for name, control in controls.items():
+        show(f"Four paths, over {name}", four, control)
+    for paths in (1, 8):
+        show(f"{paths} paths, over four", _asked(run, f"parathinker:{paths}"), four)
+    for evaluation in (four, controls["fuse:4"]):
+        print(f"  {evaluation.name}: {result_of(evaluation)['tokens']}")

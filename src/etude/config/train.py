@@ -25,6 +25,7 @@ MAX_STEPS = 10_000_000
 MOST_EPOCHS_IN_TIME = 12
 """The passes over given replies that a time budget allows. More would only learn them by heart."""
 CLOSE_THINKING = "close-thinking"
+PARATHINKER = "parathinker"
 """The method of `distill` that learns to keep to a thinking budget."""
 FLAGS = ("clip", "clip_high", "kl")
 """Options of methods that have flags of their own."""
@@ -315,8 +316,8 @@ class DistillSettings(ClientSettings, OfflineSettings, ThinkingSettings):
     essential = ("model", "minutes", "epochs", "prompts_per_step", "lr", "lora", "teacher")
 
     method: Annotated[MethodName, Tag.CODE] = "sft"
-    """sft for replies, or text. Documents and folders are read as text without it, and
-    --thinking-budget implies close-thinking."""
+    """sft for replies, parathinker for traces and their fusion, or text. Documents and folders are
+    read as text without it, and --thinking-budget implies close-thinking."""
     thinking_budget: int = Field(0, ge=0, le=1_000_000)
     """Teach the model to end its thinking within this many tokens. It learns from its own attempts
     at the tasks, and from no given reply."""

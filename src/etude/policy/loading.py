@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from etude.checkers.base import AnswerChecker
@@ -30,14 +31,16 @@ from etude.engine.memory.options import ComputeOptions
 from etude.engine.memory.plan import ComputePlan
 from etude.engine.memory.reservations import reserving
 from etude.engine.model import LocalModel
+from etude.engine.parallel.sampler import PathSampler
 from etude.engine.sampler import LocalSampler
 from etude.engine.weights.loading import Lora
 from etude.engine.worker import compute
 from etude.policy.thinking import find_thinking_as_trained
 from etude.runs.run import open_trained_run, run_at, run_in_model
-from etude.runs.weights import weights_of
+from etude.runs.weights import has_paths, weights_of
 from etude.training.cera.team import Ballot, Team, TeamSampler
 from etude.training.methods.cera import AGENTS
+from etude.training.parallel import load_runner
 
 
 def options_of(settings: ComputeSettings) -> ComputeOptions:
@@ -109,6 +112,9 @@ async def load_sampler(
         model = await load_local(weights_of(name), options, template_arguments, progress)
         if run is not None:
             await compute(find_thinking_as_trained, model, run)
+        if has_paths(model.name):
+            runner = await compute(load_runner, model, Path(model.name))
+            return model, PathSampler(model, runner, LocalSampler(model))
         return model, LocalSampler(model)
 
     # A team is its base model, loaded as it was in training, and an adapter for each agent.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from etude.core.adapters import stack_of
 from etude.core.errors import InputError
+from etude.core.parallel import EMBEDDINGS_FILE
 from etude.runs.run import run_at
 from etude.store.run import RunFolder
 
@@ -15,6 +16,11 @@ PICKLED = ("pytorch_model*.bin", "adapter_model*.bin")
 def weights_of(model: str) -> str:
     """What to load for a `--model`, which may be a run."""
     return without_pickles(str(run.model) if (run := run_at(model)) else model)
+
+
+def has_paths(weights: str) -> bool:
+    """Whether ParaThinker's path embeddings lie beside them."""
+    return os.path.isfile(Path(weights, EMBEDDINGS_FILE))  # noqa: PTH113
 
 
 def without_pickles(model: str) -> str:

@@ -8,6 +8,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from etude.core.attempt import Attempt, Strategy
 from etude.core.errors import InputError
+from etude.core.parallel import MOST_PATHS
 from etude.core.sampling import Constrained, Sampler, until_run_on
 from etude.core.task import Problem
 from etude.strategies import research, retrieve, rewinding
@@ -15,7 +16,7 @@ from etude.strategies.acting import EpisodeRunner
 from etude.strategies.context import StrategyContext
 from etude.strategies.debate import debate
 from etude.strategies.deepconf import WARM_UP, deepconf
-from etude.strategies.fuse import PATHS, fuse
+from etude.strategies.fuse import PATHS, fuse, parathinker
 from etude.strategies.once import once
 from etude.strategies.plan import plan
 from etude.strategies.vote import best_of, vote
@@ -147,6 +148,9 @@ STRATEGIES = {
         replies=lambda n, turns: n * (turns + 4) - 2,
     ),
     "fuse": StrategyEntry(fuse, usual=PATHS, numbers=FEW, replies=lambda n, _: n + 1),
+    "parathinker": StrategyEntry(
+        parathinker, usual=PATHS, numbers=range(1, MOST_PATHS + 1), replies=lambda n, _: n + 1
+    ),
     "debate": StrategyEntry(
         debate,
         usual=3,

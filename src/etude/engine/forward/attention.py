@@ -4,7 +4,7 @@ The model sees one flat row of tokens with their true positions, and no mask. An
 travels with the call as a keyword argument, and knows which token may attend to which.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import torch
@@ -24,6 +24,7 @@ class AttentionVariant:
     window: int | None = None
     softcap: float | None = None
     sinks: Tensor | None = None
+    layer: int = field(default=0, compare=False)
 
     @property
     def is_plain(self) -> bool:
@@ -88,7 +89,8 @@ def _tree_attention(
     if attention_mask is not None:
         raise NotImplementedError("its layers build masks of their own")
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
-    variant = AttentionVariant(scale, sliding_window, softcap, s_aux)
+    layer = getattr(module, "layer_idx", 0)
+    variant = AttentionVariant(scale, sliding_window, softcap, s_aux, layer)
     # Attention is many small products, and on a CPU bfloat16 only adds copies to those.
     dtype = torch.float32 if query.is_cpu else query.dtype
     q, k, v = (states.squeeze(0).transpose(0, 1).to(dtype) for states in (query, key, value))

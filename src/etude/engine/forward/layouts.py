@@ -143,10 +143,10 @@ class _Blocks:
             self._masks[variant.window],
             strict=True,
         )
-        return torch.cat([_attend_block(q, k, v, mask, variant) for q, k, v, mask in blocks])
+        return torch.cat([attend_block(q, k, v, mask, variant) for q, k, v, mask in blocks])
 
 
-def _attend_block(
+def attend_block(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor, variant: AttentionVariant
 ) -> Tensor:
     q, k, v = (tensor.transpose(0, 1)[None] for tensor in (query, key, value))

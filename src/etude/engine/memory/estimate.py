@@ -166,7 +166,8 @@ class MemoryEstimate:
     def _is_fused(self) -> bool:
         """Whether the layers will run on the CPU's kernels, which keep only products' outputs."""
         is_plain = self.model.is_fusable and not self.four_bit and self.shards == 1
-        return is_plain and self.options.device == "cpu" and is_available()
+        may_fuse = self.options.fuses_layers and self.options.device == "cpu"
+        return is_plain and may_fuse and is_available()
 
     def least(self, tokens: int) -> float:
         """What one sequence of this length needs."""

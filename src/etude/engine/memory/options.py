@@ -32,6 +32,8 @@ class ComputeOptions:
     """How many keep an adapter of their own, with its optimiser if they learn."""
     shifts_head: bool = False
     """Whether ComPO searches over the output matrix."""
+    fuses_layers: bool = True
+    """False if it learns with an attention of its own, which the CPU's kernels do not have."""
     is_companion: bool = False
     """Whether it serves another model, as a judge does, and so takes little beyond its weights."""
     processes: int = 1
@@ -55,7 +57,7 @@ def settle(options: ComputeOptions) -> ComputeOptions:
     if options.dtype == "auto" and options.needs_float32:
         dtype = "float32"
     may_round = options.learns and (options.dtype, dtype, device) == ("auto", "float32", "cpu")
-    int16 = options.int16 or (may_round and has_quick_integers())
+    int16 = options.int16 or (may_round and options.fuses_layers and has_quick_integers())
     return replace(options, device=device, dtype=dtype, int16=int16)
 
 

@@ -98,8 +98,8 @@ class Chat:
 
     def closing_ids(self) -> Ids:
         """As they are after a word. At the start of a text, SentencePiece would add a space."""
-        word, whole = self._tokenize("a"), self._tokenize("a" + self.closing)
-        return whole[len(word) :] if whole[: len(word)] == word else self._tokenize(self.closing)
+        word, whole = self.tokenize("a"), self.tokenize("a" + self.closing)
+        return whole[len(word) :] if whole[: len(word)] == word else self.tokenize(self.closing)
 
     def _encode_reply(self, text: str) -> Ids:
         """The ids with which the model would give `text` as its whole reply, and stop."""
@@ -110,10 +110,10 @@ class Chat:
             text = f"\n{opened.closer}\n\n{text}"
         elif header.strip() not in text:
             text = header + text
-        ids = self._tokenize(text)
+        ids = self.tokenize(text)
         # SentencePiece takes a text's first space for its own mark of the start, and drops it.
         if text.startswith(" ") and self.text(ids) == text[1:]:
-            ids = self._tokenize(" " + text)
+            ids = self.tokenize(" " + text)
         return (*ids, self.end_id)
 
     def encode_text(self, text: str) -> Ids:
@@ -123,7 +123,7 @@ class Chat:
     def span_of(self, question: str) -> tuple[Ids, range]:
         """The prompt that asks it, as far as its end, and the places of its own tokens there."""
         before = self.render((Message.of("user", "\0"),)).partition("\0")[0]
-        start, own = self._tokenize(before), self._tokenize(self.inert(question.strip())) or (0,)
+        start, own = self.tokenize(before), self.tokenize(self.inert(question.strip())) or (0,)
         return start + own, range(len(start), len(start) + len(own))
 
     def pieces(self, ids: Ids) -> list[str]:
@@ -199,13 +199,13 @@ class Chat:
             ids = ids[:-1] if ids[-1] in self.stop_ids else ids
             known = self.render(earlier, tools) + self.text(ids)
             if text.startswith(known):
-                return (*self.encode(earlier, tools), *ids, *self._tokenize(text[len(known) :]))
-        return self._tokenize(text)
+                return (*self.encode(earlier, tools), *ids, *self.tokenize(text[len(known) :]))
+        return self.tokenize(text)
 
     def text(self, ids: Ids) -> str:
         return str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
 
-    def _tokenize(self, text: str) -> Ids:
+    def tokenize(self, text: str) -> Ids:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def render(
@@ -248,6 +248,6 @@ class Chat:
             text = self.render((*_PROBE, Message.of("assistant", "Goodbye")), open_reply=False)
         except InputError:  # It refuses a reply that has no reasoning.
             return None
-        closing = self._tokenize(text.rpartition("Goodbye")[2].strip())
+        closing = self.tokenize(text.rpartition("Goodbye")[2].strip())
         added = self.tokenizer.added_tokens_decoder.get(closing[0]) if closing else None
         return closing[0] if added is not None and added.special else None

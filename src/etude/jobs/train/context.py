@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.checkers.base import Checker
-from etude.config.train import LearnSettings, TrainSettings
+from etude.config.train import PARATHINKER, LearnSettings, TrainSettings
 from etude.constraints.base import AnswerFormat
 from etude.constraints.calls import tools_of
 from etude.core.attempt import Check, Group
@@ -98,7 +98,11 @@ class TrainContext:
 
     def strategy_context(self, sampling: Sampling) -> StrategyContext:
         context = strategy_context_of(self.base_strategy_context, sampling, self.model)
-        return replace(context, constraint_for=holding_to(self.answer_format))
+        return replace(
+            context,
+            constraint_for=holding_to(self.answer_format),
+            has_paths=self.settings.method == PARATHINKER,
+        )
 
     @cached_property
     def answer_format(self) -> AnswerFormat | None:
@@ -186,7 +190,12 @@ class TrainContext:
     def within_limits(self, items: Iterable[Iterable[TokenSequence]]) -> list[Item]:
         return [kept for item in items if (kept := tuple(filter(self.fits, item)))]
 
-    def offline_stage(self, items: Sequence[Item], loss: Loss) -> Stage:
+    def offline_stage(
+        self,
+        items: Sequence[Item],
+        loss: Loss,
+        vary: Callable[[int, int], Item] | None = None,
+    ) -> Stage:
         """It takes `--steps`, or else `--epochs` over the items."""
         settings = self.settings
         assert settings.lr is not None
@@ -197,6 +206,7 @@ class TrainContext:
             per_step=settings.prompts_per_step,
             updates=settings.updates_per_batch,
             seed=settings.seed,
+            vary=vary,
         )
         return Stage("Training", settings.steps_for(len(items)), settings.lr, stage.prepare)
 

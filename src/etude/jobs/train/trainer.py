@@ -17,7 +17,7 @@ from etude.checkers.fingerprint import stable_part
 from etude.checkers.specs import build_checker, files_digest
 from etude.config.base import validate
 from etude.config.secrecy import without_secrets
-from etude.config.train import CLOSE_THINKING, LearnSettings, TrainSettings
+from etude.config.train import CLOSE_THINKING, PARATHINKER, LearnSettings, TrainSettings
 from etude.core.errors import EtudeError
 from etude.core.launch import launch
 from etude.core.progress import Progress, Tracker
@@ -173,6 +173,7 @@ def _options_for(settings: LearnSettings) -> ComputeOptions:
         needs_start=isinstance(settings, TrainSettings) and bool(settings.kl),
         needs_critic=settings.method in WITH_CRITIC,
         agents=agents_of(settings),
+        fuses_layers=settings.method != PARATHINKER,
         shifts_head=settings.method == "compo",
         four_bit=settings.four_bit,
         processes=launch().processes,

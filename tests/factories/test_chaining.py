@@ -11,6 +11,7 @@ from etude.core.task import CHECKER, Task
 from etude.factories.chaining import chain, pairs_of
 from etude.factories.pipeline import Rejected
 from etude.factories.puzzles.reports import JOBS, reports
+from etude.tasks.splitting import Clusters, other_conversations
 
 
 def task(prompt, answer, **fields):
@@ -71,3 +72,13 @@ def test_a_report_is_answered_by_its_record():
         assert row["answer"] == ("yes" if is_yes else "no")
         answers.append(is_yes)
     assert 80 < sum(answers) < 120
+
+
+def test_a_split_keeps_a_child_with_both_parents():
+    sums = [task(f"Add {a} and 50.", str(a + 50)) for a in range(3, 9)]
+    stories = [task(f"Of {a} cats, 2 leave.\nHow many stay?", str(a - 2)) for a in range(20, 26)]
+    children = [task(**chain(one, other)) for one, other in zip(sums, stories, strict=True)]
+    clusters = Clusters(sums, stories, children, is_templated=True)
+    for child, *parents in zip(children, sums, stories, strict=True):
+        assert clusters.related(sums + stories, [child]) == parents
+    assert other_conversations(children, stories[:1]) == children[1:]

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from etude.core.messages import Message, as_dicts
 from etude.core.task import GROUP, Task
 from etude.factories.pipeline import Rejected, Row
+from etude.tasks.chained import WORDING
 
 LETTERS = "nkmpqtwz"
 _INTEGER = re.compile(r"[-+]?\d{1,15}")
@@ -38,12 +39,8 @@ def _chained(first: Task, second: Task) -> str | None:
         if letter and numbers[found[0]] == 1:
             gap = int(found[0]) - int(answer)
             change = f", {'plus' if gap > 0 else 'minus'} {abs(gap)}" if gap else ""
-            return (
-                f"Question 1: {first.prompt}\n\n"
-                f"Let {letter} be the answer to question 1{change}.\n\n"
-                f"Question 2: {question[: found.start()]}{letter}{question[found.end() :]}\n\n"
-                "Answer question 2."
-            )
+            asked = f"{question[: found.start()]}{letter}{question[found.end() :]}"
+            return WORDING.format(first=first.prompt, letter=letter, change=change, second=asked)
     return None
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from etude.core.task import Task, column_key
 from etude.tasks.cells import as_text
+from etude.tasks.chained import links_to_parents
 from etude.tasks.conversations import LEAST_EXCHANGE, Exchange, conversation_links, shared_exchanges
 from etude.tasks.copies import families_of_copies
 from etude.tasks.graph import Link, links_by
@@ -39,9 +40,11 @@ def exchanges_of(task: Task) -> list[Exchange]:
 
 
 def links_by_turns(tasks: Sequence[Task]) -> list[Link]:
+    """Between the tasks of which one holds the other's question."""
+    links = links_to_parents(tasks, plain)
     if not any(message.role == "assistant" for task in tasks for message in task.messages):
-        return _links_by_transcript(tasks)
-    return conversation_links(list(map(exchanges_of, tasks)))
+        return links + _links_by_transcript(tasks)
+    return links + conversation_links(list(map(exchanges_of, tasks)))
 
 
 def _links_by_transcript(tasks: Sequence[Task]) -> list[Link]:

@@ -25,8 +25,8 @@ MAX_STEPS = 10_000_000
 MOST_EPOCHS_IN_TIME = 12
 """The passes over given replies that a time budget allows. More would only learn them by heart."""
 CLOSE_THINKING = "close-thinking"
-PARATHINKER = "parathinker"
 """The method of `distill` that learns to keep to a thinking budget."""
+PARATHINKER = "parathinker"
 FLAGS = ("clip", "clip_high", "kl")
 """Options of methods that have flags of their own."""
 

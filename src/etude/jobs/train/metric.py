@@ -97,11 +97,14 @@ def _by_likelihood(tasks: list[Task], test: list[Task] | None) -> Metric:
 
 
 def shows_working(tasks: Sequence[Task]) -> bool:
-    """Whether most of the given replies are much more than their task's answer."""
+    """Whether most of the given replies are more than their task's answer, and a word before it."""
 
     def is_longer(task: Task, reply: str) -> bool:
         if reply == task.answer and (reply.startswith(("{", "[")) or is_call_task(task)):
             return False
+        is_prose = bool(task.answer) and not reply.lstrip().startswith(("{", "[", "```"))
+        if is_prose and len(reply.split()) > len(str(task.answer).split()) + 1:
+            return True
         return len(reply) > min(LONGEST_EXACT, 2 * len(task.answer or "") + 20)
 
     longer = [

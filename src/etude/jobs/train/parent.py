@@ -94,7 +94,8 @@ def inherit(
     novel = [task for task in tasks if task.kind not in known]
     shows_working = parent is not None and parent.record.shows_working
     limit = 0
-    if known or shows_working:
+    was_taught = parent is not None and parent.record.made_by != "train" and not parent.is_text
+    if known or shows_working or (was_taught and parent is earlier):
         limit = earlier.record.max_tokens or 0
 
     changes: dict[str, Any] = {}

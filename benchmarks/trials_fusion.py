@@ -47,7 +47,8 @@ def fusion(data: Path, out: Path) -> None:
 
 
 def _pair_search(chance: random.Random) -> Row:
-    """The traces try four of the six pairs that come closest, and the fusion is the right one."""
+    """The traces try four of the six pairs that come closest, and the fusion names the sum and
+    then the right pair."""
     while True:
         numbers = chance.sample(range(10, 50), 5)
         pairs = list(combinations(numbers, 2))
@@ -55,22 +56,23 @@ def _pair_search(chance: random.Random) -> Row:
         if list(map(sum, pairs)).count(sum(right)) == 1:
             break
     closest = sorted(pairs, key=lambda pair: abs(sum(pair) - sum(right)))[:6]
-    *traces, fusion = (
+    *traces, direct = (
         f"{a}+{b}={a + b}\nAnswer: {a} and {b}" for a, b in [*chance.sample(closest, 4), right]
     )
     return {
         "prompt": f"Which two of {', '.join(map(str, numbers))} add up to {sum(right)}?",
         "answer": f"{right[0]} and {right[1]}",
         "traces": traces,
-        "fusion": fusion,
+        "fusion": f"a+b={sum(right)}\nAnswer: {right[0]} and {right[1]}",
+        "direct": direct,
     }
 
 
 def _searches() -> tuple[list[Row], list[Row], list[Row]]:
     """Demonstrations, tasks for rewards, and held-out tasks."""
-    chance = random.Random(6)
-    rows = [_pair_search(chance) for _ in range(1560)]
-    return rows[:960], list(map(unworked, rows[960:1360])), list(map(unworked, rows[1360:]))
+    chance = random.Random(7)
+    rows = [_pair_search(chance) for _ in range(1080)]
+    return rows[:480], list(map(unworked, rows[480:880])), list(map(unworked, rows[880:]))
 
 
 def _asked(run: Path, strategy: str) -> Path:
@@ -79,13 +81,13 @@ def _asked(run: Path, strategy: str) -> Path:
 
 def _direct(out: Path) -> Path:
     """The cheap rival, which is taught the right replies alone."""
-    rows = [unworked(row) | {"reply": row["fusion"]} for row in _searches()[0]]
+    rows = [unworked(row) | {"reply": row["direct"]} for row in _searches()[0]]
     return once(etude.distill, rows, out / "search-direct", **TEACHING)
 
 
 def search(data: Path, out: Path) -> None:
     """Fusion where an attempt is easier to check than to find: which two of five numbers have a
-    given sum. One pass over 960 demonstrations, and then 12 steps of SPIRAL."""
+    given sum. One pass over 480 demonstrations, and then 12 steps of SPIRAL."""
     demonstrations, train, _ = _searches()
     taught = once(etude.distill, demonstrations, out / "search-fusion", **TEACHING)
     shape = {"method": "spiral", "steps": 12, "prompts_per_step": 4, "lr": 5e-6, "model": taught}

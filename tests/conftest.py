@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,15 @@ def sandboxed():
         asyncio.run(Sandbox(Limits()).require("python3"))
     except InputError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if (program := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
+        pytest.skip("needs Chromium")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program)
 
 
 @pytest.fixture
@@ -152,4 +162,4 @@ def colours(model, tmp_path_factory):
 @pytest.fixture
 def blank_reports(monkeypatch):
     """For tests that read no report, since drawing one takes longer than all else that they do."""
-    monkeypatch.setattr("etude.reporting.page.render", lambda _: "")
+    monkeypatch.setattr("etude.reporting.page.render", lambda *_: "")

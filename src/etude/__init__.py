@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from etude.api.evolve import evolve
     from etude.api.export import export
     from etude.api.grade import grade
+    from etude.api.list_runs import list_runs
     from etude.api.load import load
     from etude.api.make import make
     from etude.api.predict import predict
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from etude.api.tables import attempts, steps
     from etude.api.train import train
     from etude.api.trust import trust
+    from etude.api.ui import ui
     from etude.checkers.trl import from_trl
     from etude.jobs.predict.model import Model, Prediction
 
@@ -57,6 +59,7 @@ __all__ = [
     "export",
     "from_trl",
     "grade",
+    "list_runs",
     "load",
     "make",
     "predict",
@@ -70,6 +73,7 @@ __all__ = [
     "steps",
     "train",
     "trust",
+    "ui",
 ]
 _MODULES = {
     "Model": "etude.jobs.predict.model",

@@ -306,6 +306,8 @@ def test_trained_passages_are_not_held_out_later(model):
 def test_rewards_on_new_tasks_leave_room_for_the_replies_that_were_taught(model, reply):
     rows = [{"prompt": f"Q{n}", "answer": "ab", "reply": reply} for n in range(4)]
     taught = RunFolder(distill(model, rows, holdout=0, **PLAIN).run)
-    later = train(taught.path, [("R", "ab"), ("S", "cd")], checker="exact", max_tokens=None, steps=1)
+    later = train(
+        taught.path, [("R", "ab"), ("S", "cd")], checker="exact", max_tokens=None, steps=1
+    )
     assert RunFolder(later.run).record().max_tokens >= taught.record().max_tokens
     assert (later.reference_share is None) == (" " in reply)

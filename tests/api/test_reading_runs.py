@@ -14,12 +14,14 @@ from pytest import approx
 import etude
 from etude import InputError
 from etude.core.calls import INSTRUCTION
+from etude.jobs.report import commands_of
 from etude.jobs.train import held_out
 from etude.reporting import browser, facts
 from etude.reporting.diagnosis import diagnose
 from etude.reporting.facts import read_facts
 from etude.reporting.page import render
 from etude.reporting.plots import curves
+from etude.runs.run import Run
 from etude.store.run import RunFolder
 
 pytestmark = pytest.mark.slow
@@ -91,7 +93,7 @@ def page_with(run, monkeypatch, **changes):
     result = RunFolder(run).result() | changes
     monkeypatch.setattr(RunFolder, "result", lambda _: result)
     monkeypatch.setattr("etude.reporting.page.curves", lambda _: {})
-    return words(render(RunFolder(run)))
+    return words(render(RunFolder(run), commands_of(Run.at(RunFolder(run)))))
 
 
 def test_the_report_has_the_rival_the_blend_and_the_constraint(searched):
@@ -183,7 +185,7 @@ def test_the_report_shows_forgetting(searched):
 def test_a_sampled_start_stands_beside_no_breakdown(sampled, monkeypatch):
     page = words((sampled / "report.html").read_text())
     assert "Before, on 5 tasks" in page and "a sample of 5 of the 12 held-out" in page
-    assert "Fixed, in the sample of 5" in page
+    assert "Fixed, of 5 tasks" in page
     assert "Precision" in page and "F1 before" not in page
     monkeypatch.setattr(browser, "MAX_HELD_OUT_ROWS", 2)
     assert sum("before" in row for row in browser.browser(read_facts(RunFolder(sampled))).rows) == 5

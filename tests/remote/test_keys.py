@@ -131,7 +131,7 @@ def test_a_recipes_key_does_not_follow_a_stage_to_another_endpoint(endpoint, oth
 @pytest.mark.slow
 @pytest.mark.parametrize("variable, sent", [(None, "none"), ("OPENAI_API_KEY", "for-openai")])
 def test_a_writer_gets_only_its_own_key(endpoint, other, variable, sent, monkeypatch):
-    monkeypatch.setattr("etude.reporting.page.render", lambda _: "")
+    monkeypatch.setattr("etude.reporting.page.render", lambda *_: "")
     rows = [{"prompt": str(n), "answer": str(n)} for n in range(24)]
     solver = {"base_url": endpoint.url, "api_key_env": "MY_KEY"}
     writer = {"writer_url": other.url, "writer_key_env": variable}

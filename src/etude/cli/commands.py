@@ -291,19 +291,41 @@ def grade(
 
 
 @app.command(group=MEASURING, sort_key=2)
-def compare(before: str, after: str | None = None, /, *, as_json: Json = False) -> None:
+def compare(before: str, after: str | None = None, /, *more: str, as_json: Json = False) -> None:
     """Say whether one run is better than another, task by task.
 
     Args:
         before: An evaluation, a training run or a file from grade. Join several seeds with commas.
         after: The other side. Without it, a training run is compared with its own start.
+        more: Further sides, for a table of each beside the first.
     """
 
     def runs(side: str) -> list[str]:
         return [side] if Path(side).exists() else [name for name in side.split(",") if name]
 
-    result = etude.compare(runs(before), None if after is None else runs(after))
-    show(result, as_json)
+    others = [runs(side) for side in (after, *more) if side is not None]
+    show(etude.compare(runs(before), *others), as_json)
+
+
+@app.command(group=MEASURING, sort_key=2.5, name="runs")
+def list_runs(folder: Path | None = None, /, *, as_json: Json = False) -> None:
+    """List runs with their status, data, model, gain and time.
+
+    Args:
+        folder: Where to look, at any depth. By default runs/.
+    """
+    show(etude.list_runs(folder), as_json)
+
+
+@app.command(group=TRAINING, sort_key=9)
+def ui(folder: Path | None = None, /, *, port: int = 8642) -> None:
+    """Open a web app that trains, watches, tries and reviews runs.
+
+    Args:
+        folder: Holds your files and runs. The app reads nothing outside it. By default this one.
+        port: On 127.0.0.1. 0 takes any free one.
+    """
+    etude.ui(folder, port=port)
 
 
 @app.command(group=PREPARING, sort_key=0)

@@ -244,6 +244,9 @@ class TrainSettings(LearnSettings, ThinkingSettings):
     tasks. By default, where three fields or more are copied."""
     reply_column: str | None = None
     """The column with written solutions, which only some rows need have. They are learned first."""
+    corrections: FullPath | None = None
+    """A file of prompts and answers. They replace the answers of the same prompts, and the rest
+    are added as tasks. Your other files stay as they are."""
     clip: float | None = Field(None, gt=0)
     """How far a probability ratio may leave 1 before its gradient stops. For most methods 0.2."""
     clip_high: float | None = Field(None, gt=0)

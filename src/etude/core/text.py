@@ -72,3 +72,11 @@ def clock(seconds: float) -> str:
     """As minutes and seconds."""
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}:{rest:02d}"
+
+
+def duration(seconds: float) -> str:
+    """Roughly, in the largest unit that fits."""
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from etude.core.attempt import Group, Outcome
 from etude.core.errors import InputError
@@ -11,7 +12,7 @@ from etude.evaluation.gains import Difference, Finding, Pairing, Runs
 from etude.evaluation.grouping import USUAL, Grouping
 from etude.stats.clusters import ClusterSums
 from etude.stats.intervals import Interval
-from etude.stats.paired import FEW_TASKS, tasks_needed
+from etude.stats.paired import FEW_TASKS, LEVEL, tasks_needed
 from etude.tasks.splitting import content_key
 
 
@@ -98,9 +99,24 @@ class Comparison:
     broken_tasks: list[Changed]
 
 
+C = TypeVar("C", bound=Comparison)
+
+
+def pairing_key(group: Group) -> tuple[str, str]:
+    return group.task.id, content_key(group.task)
+
+
+def with_p_value(found: C, p_value: float) -> C:
+    """For a larger one, which allows for other comparisons."""
+    if found.finding == "noise" or p_value < LEVEL:
+        return replace(found, p_value=p_value)
+    verdict = "Among several comparisons, a difference of this size is within noise."
+    return replace(found, p_value=p_value, finding="noise", verdict=verdict)
+
+
 def compare_groups(before: Runs, after: Runs, grouping: Grouping = USUAL) -> Comparison:
     """Each side is a list of runs. Tasks pair only if both their id and their prompt agree."""
-    keyed = [{(g.task.id, content_key(g.task)): g for g in run} for run in (*before, *after)]
+    keyed = [{pairing_key(g): g for g in run} for run in (*before, *after)]
     if not (keys := [key for key in keyed[0] if all(key in run for run in keyed)]):
         raise InputError("The runs have no task in common. Evaluate both on the same file.")
     runs = [[run[key] for key in keys] for run in keyed]

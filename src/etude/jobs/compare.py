@@ -18,14 +18,14 @@ from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.text import count
-from etude.evaluation.comparison import compare_groups
+from etude.evaluation.comparison import compare_groups, pairing_key, with_p_value
 from etude.evaluation.evaluator import PHASE
 from etude.evaluation.gains import PairedScores
 from etude.evaluation.grouping import USUAL, Grouping
 from etude.evaluation.held_out import held_out_gain
-from etude.jobs.results import CompareResult
+from etude.jobs.results import CompareResult, CompareTable
 from etude.runs.run import Run, open_run, run_at
-from etude.stats.paired import FEW_TASKS
+from etude.stats.paired import FEW_TASKS, holm
 from etude.store.run import RunFolder
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading, load_tasks
@@ -82,6 +82,30 @@ def execute(job: CompareJob) -> CompareResult:
     if comparison.n < FEW_TASKS:
         warnings.append(f"{count(comparison.n, 'task')} can show only a large difference.")
     return CompareResult(**vars(comparison), warnings=warnings)
+
+
+def table(sides: Sequence[Name | Sequence[Name]]) -> CompareTable:
+    """Each side beside the first."""
+    names = list(map(_names, sides))
+    if len({tuple(path.resolve() for path in side) for side in names}) < len(names):
+        raise InputError("Name each run once.")
+    measured = [[_measurement(path, start=False) for path in side] for side in names]
+    keys = [set(map(pairing_key, run.groups)) for side in measured for run in side]
+    shared = set.intersection(*keys)
+
+    def on_shared(side: list[Measurement]) -> list[Measurement]:
+        return [
+            replace(run, groups=[g for g in run.groups if pairing_key(g) in shared]) for run in side
+        ]
+
+    first, *others = map(on_shared, measured)
+    rows = [execute(CompareJob(first, other)) for other in others]
+    rows = list(map(with_p_value, rows, holm([row.p_value for row in rows])))
+    warnings = list(dict.fromkeys(warning for row in rows for warning in row.warnings))
+    if unpaired := len(set.union(*keys)) - len(shared):
+        warnings.insert(0, f"Left out {count(unpaired, 'task')} that not every run has.")
+    labels = [",".join(map(str, side)) for side in names]
+    return CompareTable(labels, len(shared), rows, warnings)
 
 
 def overall_scores(paths: Sequence[Path]) -> PairedScores | None:

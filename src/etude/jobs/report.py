@@ -7,7 +7,9 @@ from pathlib import Path
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.jobs.results import Written
-from etude.runs.run import open_run
+from etude.reporting.next_steps import Commands
+from etude.runs.repeating import repeating_command
+from etude.runs.run import Run, open_run
 from etude.store.files import atomically
 from etude.store.outputs import check_output, real_path, replacing
 from etude.store.run import REPORT, RunFolder
@@ -36,11 +38,15 @@ def plan(run: str | PathLike[str], out: str | PathLike[str] | None) -> ReportJob
 def execute(job: ReportJob) -> Written:
     from etude.reporting.page import render  # It imports the plotting library.
 
-    page = render(job.folder)
+    page = render(job.folder, commands_of(Run.at(job.folder)))
     writing = atomically(job.target) if job.is_part_of_run else replacing(job.target, "report")
     with writing as path:
         path.write_text(page, encoding="utf-8", errors="replace")
     return Written(job.target)
+
+
+def commands_of(run: Run) -> Commands:
+    return Commands(str(run.folder.path), repeating_command(run.record), run.resume_command)
 
 
 def write_report(run: str | PathLike[str], out: str | PathLike[str] | None = None) -> Written:

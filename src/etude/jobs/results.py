@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from etude.core.attempt import Group, Verdict
 from etude.core.sampling import Usage
 from etude.core.step import Step
-from etude.core.text import printable
+from etude.core.text import count, printable
 from etude.evaluation.audit.finding import Finding
 from etude.evaluation.comparison import Comparison
 from etude.evaluation.episodes import Conduct
@@ -19,7 +19,7 @@ from etude.evaluation.grouping import Grouping
 from etude.evaluation.scores import Score, part_scores
 from etude.experience.evolving.lineage import Version
 from etude.experience.findings import Calibration, Detection, Steering
-from etude.jobs.summaries import doctor, learning, notebook, others
+from etude.jobs.summaries import doctor, learning, notebook, others, tables
 from etude.probes.measures import Measure
 from etude.stats.intervals import Interval
 
@@ -477,6 +477,80 @@ class CompareResult(_Plain, Comparison):
     _in_repr = ("verdict", "n", "before", "after", "gain")
 
     warnings: list[str]
+
+
+@dataclass(frozen=True, repr=False)
+class CompareTable(_Plain):
+    """How several sides differ from the first, on the tasks that all of them share.
+
+    Attributes:
+        sides: Their names, in the order given.
+        n: The number of those tasks.
+        comparisons: One for each side after the first. Its `p_value`, and so its `finding`, allows
+            for the others by Holm's method.
+        warnings: What may make the figures misleading, in sentences.
+    """
+
+    _summary = tables.compare_table_summary
+
+    sides: list[str]
+    n: int
+    comparisons: list[CompareResult]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class ListedRun:
+    """One run of a list. It stands for its run wherever a path is taken.
+
+    Attributes:
+        path: Its folder.
+        status: `running`, `finished`, `stopped`, `failed` or `damaged`.
+        updated: When it was last written to, in ISO 8601.
+        command: The command that made it.
+        data: The files of its tasks.
+        model: The one that it asked, or began from.
+        measure: What `score` and `gain` are in: `accuracy` or `mean score`.
+        score: On its held-out tasks, once it has finished.
+        gain: Over its start.
+        seconds: Of its steps, evaluations and saves, where those were timed.
+        problem: Why it failed, or cannot be read.
+    """
+
+    path: Path
+    status: str
+    updated: str
+    command: str | None = None
+    data: list[str] = field(default_factory=list)
+    model: str | None = None
+    measure: str = "accuracy"
+    score: float | None = None
+    gain: Interval | None = None
+    seconds: float | None = None
+    problem: str | None = None
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+@dataclass(frozen=True, repr=False)
+class RunList(_Plain):
+    """What `list_runs` found.
+
+    Attributes:
+        runs: The latest first.
+    """
+
+    _summary = tables.run_list_summary
+
+    runs: list[ListedRun]
+
+    def __repr__(self) -> str:
+        return f"RunList({count(len(self.runs), 'run')})"
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {"runs": [asdict(run) | {"path": str(run.path)} for run in self.runs]}
 
 
 @dataclass(frozen=True, repr=False)

@@ -16,6 +16,8 @@ from typing import Any, Self
 from etude.checkers.specs import files_digest
 from etude.config.evaluate import EvalSettings
 from etude.config.predict import ServeSettings
+from etude.config.train import PARATHINKER
+from etude.core.attempt import Ballot
 from etude.core.credentials import SERVER_KEY
 from etude.core.errors import InputError
 from etude.core.progress import Progress
@@ -36,6 +38,7 @@ from etude.runs.prompts import shared_prompt
 from etude.runs.run import Run, open_answering_run
 from etude.server.app import Guards, create_app
 from etude.server.asking import Asker
+from etude.server.grading import Grader
 from etude.server.hosting import hosting, listen, url_of
 from etude.server.replies import RecentReplies
 from etude.server.service import ChatService
@@ -101,6 +104,16 @@ def plan(
     if run is not None and not settings.ignore_calibration:
         calibration_of(run, settings, answering)  # It refuses to drop a guarantee.
     return ServeJob(settings, answering, run, out, limit_is_given="max_tokens" in given)
+
+
+def for_starting_model(job: ServeJob) -> ServeJob:
+    """Of a training run: the model that it began from, asked as it was before training."""
+    assert job.run is not None
+    changes = {"model": job.run.record.model, "ignore_calibration": True, "keep_replies": 0}
+    if job.settings.strategy.startswith(PARATHINKER):
+        changes["strategy"] = "once"
+    settings = job.settings.model_copy(update=changes)
+    return replace(job, settings=settings, answering=job.answering.by_model)
 
 
 async def execute(
@@ -190,8 +203,6 @@ async def _chat_service(
         learn = partial(learn_from, retriever)
         if run.record.run_type is not RunType.REMEMBER:  # A memory has its own run's already.
             await learn(graded_in(run.folder.path / FEEDBACK, progress))
-    labels = job.run.labels if job.run and not job.settings.schema else []
-    kinds = {split_kind(name)[0] for name in job.run.checker} if job.run else set()
     asker = Asker(
         prompt=shared_prompt(asked, job.settings.system),
         answer_format=job.answering.answer_format,
@@ -210,16 +221,24 @@ async def _chat_service(
         asker=asker,
         own_form_tokens=own_form_tokens,
         fingerprint=policy_fingerprint(policy.settings, job.answering),
-        extract=extractor(asked, job.answering.answer_format),
+        grader=grader_for(job, asked, policy.strategy_context.ballot),
         blender=policy.blender,
         replies=replies,
         confidence_model=confidence_model,
         calibration=calibration,
         screen=await open_screen(run.folder, policy, progress),
         can_stream=not run.is_team,
-        labels=labels,
-        kinds=() if "" in kinds else sorted(kinds),
         learn=learn,
+    )
+
+
+def grader_for(job: ServeJob, asked: Run, ballot: Ballot) -> Grader:
+    kinds = {split_kind(name)[0] for name in job.run.checker} if job.run else set()
+    return Grader(
+        ballot=ballot,
+        extract=extractor(asked, job.answering.answer_format),
+        labels=job.run.labels if job.run and not job.settings.schema else [],
+        kinds=() if "" in kinds else sorted(kinds),
     )
 
 

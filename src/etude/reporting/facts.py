@@ -17,7 +17,7 @@ from etude.store.record import RunRecord, RunType
 from etude.store.run import CALIBRATION, LINEAGE, STRATEGIES, RunFolder
 from etude.training.validation import stored_scores
 
-MAX_TRAINING_ATTEMPTS = 3000
+MAX_TRAINING_ATTEMPTS, MAX_VALIDATION_ATTEMPTS = 3000, 1000
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class Facts:
         supervised: By its last step, those of the supervised start, if there was one.
         final: The trained model's attempts at the held-out tasks, or an evaluation's.
         latest: The newest greedy attempts: `final`, or else the last validation's.
-        training: The groups of some steps, spread over the run.
+        training, validating: The groups of some steps, spread over the run.
         total: How many tasks are held out, or are to be evaluated.
-        attempts: How many are stored for training and for the held-out tasks.
+        attempts: How many are stored for training, validation and the held-out tasks.
         strategies: Those that this evaluation was compared with, and itself.
     """
 
@@ -49,6 +49,7 @@ class Facts:
     final: list[Group]
     latest: list[Group]
     training: dict[int, list[Group]]
+    validating: dict[int, list[Group]]
     attempts: int
     calibration: Calibration | None
     strategies: list[dict[str, Any]]
@@ -91,7 +92,8 @@ class Facts:
         return self.record.run_type is RunType.PROBE
 
 
-def read_facts(folder: RunFolder) -> Facts:
+def read_facts(folder: RunFolder, *, is_brief: bool = False) -> Facts:
+    """`is_brief` leaves out the tasks and attempts that no curve needs."""
     record, result = folder.record(), folder.result()
     fitted, parent = facts_of(folder, CALIBRATION), RunFolder(folder.path.absolute().parent)
     strategies, lineage = [], []
@@ -106,7 +108,8 @@ def read_facts(folder: RunFolder) -> Facts:
             final = database.groups(PHASE, 0)
         else:
             final = database.groups("after", len(result["steps"])) if result else []
-        counts = database.counts("train")
+        counts = {} if is_brief else database.counts("train")
+        validations = {} if is_brief else database.counts("validation")
         held_out = sum(len(group.attempts) for group in before + final)
         return Facts(
             name=folder.path.resolve().name,
@@ -115,29 +118,32 @@ def read_facts(folder: RunFolder) -> Facts:
             steps=steps,
             validation=validation,
             validation_loss=database.validation_losses(),
-            total=len(database.tasks("test")),
+            total=0 if is_brief else len(database.tasks("test")),
             times=database.times(),
-            learned_from=database.tasks("train") + database.tasks("validation"),
+            learned_from=[] if is_brief else database.tasks("train") + database.tasks("validation"),
             before=before,
             supervised={n: database.groups("supervised", n) for n in database.counts("supervised")},
             final=final,
             latest=final or database.groups("validation", max(validation, default=0) or -1),
-            training=_spread(database, counts),
-            attempts=sum(counts.values()) + held_out,
+            training=_spread(database, "train", counts, MAX_TRAINING_ATTEMPTS),
+            validating=_spread(database, "validation", validations, MAX_VALIDATION_ATTEMPTS),
+            attempts=sum(counts.values()) + sum(validations.values()) + held_out,
             calibration=Calibration.of(fitted["measured"]) if fitted else None,
             strategies=strategies,
             lineage=lineage,
         )
 
 
-def _spread(database: Database, counts: dict[int, int]) -> dict[int, list[Group]]:
-    """Evenly spaced steps, the first and the last among them, up to the limit of attempts."""
+def _spread(
+    database: Database, phase: str, counts: dict[int, int], most: int
+) -> dict[int, list[Group]]:
+    """Evenly spaced steps, the first and the last among them, up to `most` attempts."""
     if not (steps := list(counts)):
         return {}
-    n = min(len(steps), max(2, MAX_TRAINING_ATTEMPTS // max(counts.values())))
+    n = min(len(steps), max(2, most // max(counts.values())))
     chosen = [steps[round(i * (len(steps) - 1) / max(1, n - 1))] for i in range(n)]
-    limit = MAX_TRAINING_ATTEMPTS // n
-    return {step: _first_groups(database.groups("train", step), limit) for step in chosen}
+    limit = most // n
+    return {step: _first_groups(database.groups(phase, step), limit) for step in chosen}
 
 
 def _first_groups(groups: list[Group], max_attempts: int) -> list[Group]:

@@ -2,12 +2,8 @@
 
 import base64
 import hashlib
-from importlib.resources import files
 from typing import Any
 
-import jinja2
-
-from etude.core.credentials import masked
 from etude.core.text import count
 from etude.evaluation.scores import (
     Score,
@@ -17,28 +13,33 @@ from etude.evaluation.scores import (
     score_groups,
 )
 from etude.reporting.breakdown import breakdowns, field_table
-from etude.reporting.browser import browser
+from etude.reporting.browser import browser, changes
 from etude.reporting.diagnosis import diagnose
 from etude.reporting.facts import Facts, read_facts
 from etude.reporting.findings import in_words, workings_in_words
 from etude.reporting.lineage import lineage_rows
+from etude.reporting.next_steps import Commands, next_steps
 from etude.reporting.plots import curves
+from etude.reporting.templates import asset, environment
 from etude.reporting.trust import calibration_plots, cost_plot
 from etude.store.run import RunFolder
 
 
-def render(folder: RunFolder) -> str:
+def render(folder: RunFolder, commands: Commands) -> str:
     facts = read_facts(folder)
-    assets = files("etude.reporting") / "assets"
-    template, style, script = (
-        (assets / f"report.{suffix}").read_text("utf-8") for suffix in ("html", "css", "js")
+    script = asset("attempts.js") + asset("report.js")
+    template = environment().get_template("report.html")
+    return template.render(
+        **sections(facts, commands),
+        browser=browser(facts),
+        style=asset("style.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"share": "{:.1%}".format, "count": "{:,}".format, "points": _points}
-    environment.filters |= {"signed": _signed, "masked": lambda value: masked(str(value))}
-    environment.filters |= {"milliseconds": lambda seconds: f"{1000 * seconds:,.1f} ms"}
+
+
+def sections(facts: Facts, commands: Commands) -> dict[str, Any]:
+    """What the template `sections.html` shows."""
     measured = facts.final or facts.before
     is_scored = any(group.scores for group in measured) and not facts.is_probe
     score = score_groups(measured, facts.grouping) if is_scored else None
@@ -48,42 +49,34 @@ def render(folder: RunFolder) -> str:
         without_near_copies = score_groups(rest, facts.grouping)
     cheap = (facts.result or {}).get("cheap", {})
     samples = facts.record.samples
-    return environment.from_string(template).render(
-        facts=facts,
-        record=facts.record,
-        result=facts.result,
-        verdict=_verdict(facts, score),
-        score=score,
-        near_copies=len(measured) - len(rest),
-        without_near_copies=without_near_copies,
-        pass_at=pass_rates(facts.final, samples) if samples > 1 and not facts.is_training else {},
-        diagnosis={} if facts.is_probe else diagnose(facts),
-        findings=in_words((facts.result or {}).get("findings", {})),
-        cheap=[(each["name"].capitalize(), each) for each in cheap.values()],
-        coverage=coverage_and_errors,
-        stages=_stages(facts),
-        curves=curves(facts),
-        trust=calibration_plots(facts.calibration),
-        costs=cost_plot(facts.strategies),
-        lineage=lineage_rows(facts.lineage),
-        workings=workings_in_words,
-        times=_times(facts),
-        breakdowns=breakdowns(facts),
-        fields=field_table(facts),
-        browser=browser(facts),
-        style=style,
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    )
-
-
-def _points(gain: Any) -> str:
-    ends = gain if isinstance(gain, dict) else vars(gain)
-    return f"{100 * ends['value']:+.1f} ({100 * ends['low']:+.1f} to {100 * ends['high']:+.1f})"
-
-
-def _signed(gain: dict[str, float]) -> str:
-    return f"{gain['value']:+.3f} ({gain['low']:+.3f} to {gain['high']:+.3f})"
+    return {
+        "facts": facts,
+        "record": facts.record,
+        "result": facts.result,
+        "verdict": _verdict(facts, score),
+        "score": score,
+        "near_copies": len(measured) - len(rest),
+        "without_near_copies": without_near_copies,
+        "pass_at": pass_rates(facts.final, samples)
+        if samples > 1 and not facts.is_training
+        else {},
+        "diagnosis": {} if facts.is_probe else diagnose(facts),
+        "findings": in_words((facts.result or {}).get("findings", {})),
+        "cheap": [(each["name"].capitalize(), each) for each in cheap.values()],
+        "coverage": coverage_and_errors,
+        "stages": _stages(facts),
+        "curves": curves(facts),
+        "trust": calibration_plots(facts.calibration),
+        "costs": cost_plot(facts.strategies),
+        "lineage": lineage_rows(facts.lineage),
+        "workings": workings_in_words,
+        "times": _times(facts),
+        "breakdowns": breakdowns(facts),
+        "fields": field_table(facts),
+        "changes": changes(facts),
+        "commands": commands,
+        "next_steps": next_steps(facts, commands),
+    }
 
 
 def _verdict(facts: Facts, score: Score | None) -> str:

@@ -1,6 +1,7 @@
 """The report's curves, as SVG. They hold no text from a user or a model."""
 
 import io
+import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
@@ -15,7 +16,9 @@ from etude.evaluation.scores import Score, score_groups
 from etude.reporting.facts import Facts
 from etude.stats.intervals import Interval
 
-BLUE, ORANGE, GREY = "#2563a8", "#c8570a", "#5f6b7a"
+BLUE, ORANGE, GREY, GRID, PAPER = "#2563a8", "#c8570a", "#5f6b7a", "#e6e9ee", "#fffffe"
+THEMED = {BLUE: "accent", ORANGE: "warm", GREY: "quiet", GRID: "line", PAPER: "paper"}
+"""Each is replaced by this variable of the style sheet, so that plots follow the theme."""
 MAX_POINTS = 400
 NO_CURVE = ("stage", "solved_share")
 """Measures that other curves show."""
@@ -27,23 +30,26 @@ STYLE = {
     "axes.edgecolor": GREY,
     "axes.grid": True,
     "axes.grid.axis": "y",
-    "grid.color": "#e6e9ee",
+    "grid.color": GRID,
     "xtick.color": GREY,
     "ytick.color": GREY,
     "legend.frameon": False,
     "legend.fontsize": 8,
 }
+_drawing = threading.Lock()
+"""matplotlib's settings are global, and the web app has several threads."""
 
 
-def curves(facts: Facts) -> dict[str, str]:
-    """By title. Each spans the steps that measure it, so that a long supervised start does not
-    squeeze the few steps after it."""
+def curves(facts: Facts, most: int | None = None) -> dict[str, str]:
+    """By title, the `most` important. Each spans the steps that measure it, so that a long
+    supervised start does not squeeze the few steps after it."""
     if not (steps := facts.steps):
         return {}
     sampled, found = facts.sampled, dict[str, str]()
 
     def add(title: str, draw: Callable[[Axes], object], over: Collection[int]) -> None:
-        found[title] = svg(partial(_by_step, draw, over, facts.supervised_steps), title)
+        if len(found) != most:
+            found[title] = svg(partial(_by_step, draw, over, facts.supervised_steps), title)
 
     def add_line(title: str, values: Mapping[int, float]) -> None:
         if values:
@@ -110,12 +116,15 @@ def _critic(points: Sequence[Mapping[str, float]], axes: Axes) -> None:
 
 
 def svg(draw: Callable[[Axes], object], salt: str, size: tuple[float, float] = (3.9, 2.3)) -> str:
-    with rc_context({**STYLE, "svg.hashsalt": salt}):  # type: ignore[dict-item]
+    metadata = {"Date": None, "Creator": None}
+    with _drawing, rc_context({**STYLE, "svg.hashsalt": salt}):  # type: ignore[dict-item]
         figure = Figure(figsize=size, layout="constrained")
         draw(figure.subplots())
         buffer = io.StringIO()
-        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+        figure.savefig(buffer, format="svg", metadata=metadata, transparent=True)
     text = buffer.getvalue()
+    for colour, variable in THEMED.items():
+        text = text.replace(colour, f"var(--{variable})")
     return text[text.index("<svg") :]
 
 

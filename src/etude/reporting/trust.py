@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
 from etude.experience.findings import Calibration
-from etude.reporting.plots import BLUE, GREY, ORANGE, svg
+from etude.reporting.plots import BLUE, GREY, ORANGE, PAPER, svg
 from etude.stats.intervals import wilson
 
 
@@ -65,7 +65,7 @@ def _costs(rows: Sequence[Mapping[str, Any]], axes: Axes) -> None:
         axes.vlines(point[0], figure["low"], figure["high"], color=BLUE, alpha=0.35)
         axes.plot(*point, "o", color=BLUE, ms=12)
         axes.annotate(
-            str(number), point, color="white", ha="center", va="center_baseline", fontsize=8
+            str(number), point, color=PAPER, ha="center", va="center_baseline", fontsize=8
         )
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))

@@ -23,11 +23,14 @@ from etude.config.base import Settings, Tag, flag, tagged, validate
 from etude.config.common import EnvSettings
 from etude.core.blocking import Stopped
 from etude.core.commands import for_shell
+from etude.core.credentials import masked
 from etude.core.errors import CapReached, EtudeError, InputError, Interrupted
 from etude.core.task import Task
+from etude.core.text import describe
 from etude.runs.approval import approve_resume
 from etude.runs.fingerprint import edited_tools
 from etude.runs.run import NOUNS, Run
+from etude.store.activity import ActivityWriter
 from etude.store.record import RunRecord, RunType
 from etude.store.run import RESULT, RunFolder, new_folder, newest_run
 
@@ -155,6 +158,7 @@ class RunWriter:
 
     def __init__(self, folder: RunFolder, record: RunRecord) -> None:
         self.folder, self.record = folder, record
+        self.activity = ActivityWriter.for_this_process(folder)
 
     @property
     def run(self) -> Run:
@@ -205,7 +209,8 @@ async def writing_run(
             folder.create(record, tasks)
             writer = RunWriter(folder, record)
         try:
-            yield writer
+            with _showing_activity(writer.activity):
+                yield writer
         except asyncio.CancelledError:
             way_back = advice or how_to_go_on(writer.run)
             raise Stopped(f"Stopped. {_what_is_saved(writer.run)} {way_back}") from None
@@ -221,6 +226,24 @@ async def writing_run(
         except (Exception, KeyboardInterrupt) as error:  # The user's own keeps its type.
             error.add_note(f"{_what_is_saved(writer.run)} {advice or how_to_go_on(writer.run)}")
             raise
+
+
+@contextmanager
+def _showing_activity(activity: ActivityWriter) -> Iterator[None]:
+    activity.write()
+    cause = None
+    try:
+        yield
+    except ResumeRefused:
+        raise
+    except Exception as error:
+        cause = masked(str(error)) if isinstance(error, EtudeError) else describe(error)
+        raise
+    finally:
+        if cause is None:
+            activity.remove()
+        else:
+            activity.write(error=cause)
 
 
 def how_to_go_on(run: Run) -> str:

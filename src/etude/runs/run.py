@@ -17,9 +17,10 @@ from etude.core.commands import for_shell
 from etude.core.errors import InputError
 from etude.core.task import Task
 from etude.evaluation.evaluator import PHASE
+from etude.store.activity import VANISHED, Activity
 from etude.store.exported import ExportFolder
 from etude.store.record import ResultSummary, RunRecord, RunType
-from etude.store.run import STRATEGIES, RunFolder
+from etude.store.run import RESULT, STRATEGIES, RunFolder
 from etude.tasks.prompting import without_system
 
 S = TypeVar("S", bound=Settings)
@@ -39,6 +40,8 @@ class Status(Enum):
     STOPPED = "stopped"
     FINISHED = "finished"
     """It has a result. That stays so while it goes further."""
+    FAILED = "failed"
+    """Only `progress_status` tells this from stopped."""
 
 
 @dataclass(frozen=True)
@@ -78,16 +81,39 @@ class Run:
         return Status.RUNNING if self.folder.is_locked() else Status.STOPPED
 
     @property
+    def progress_status(self) -> Status:
+        """What it is doing now, or how its last process ended, even if it had finished before."""
+        activity = Activity.of(self.folder)
+        if activity is not None:
+            is_running = activity.process is not None or self.folder.is_locked()
+            if is_running:
+                return Status.RUNNING
+            if Activity.of(self.folder) is not None:  # Or it has ended well just now.
+                return Status.FAILED
+        if (self.folder.path / RESULT).exists():
+            return Status.FINISHED
+        return Status.RUNNING if self.folder.is_locked() else Status.STOPPED
+
+    @property
+    def failure(self) -> str:
+        """For the status `FAILED`."""
+        activity = Activity.of(self.folder)
+        return activity.error if activity and activity.error else VANISHED
+
+    @property
     def result(self) -> ResultSummary | None:
         """Read anew each time. None until the run has finished."""
         return self.folder.summary()
 
     @property
+    def resume_words(self) -> list[str]:
+        """Between `etude` and the run's folder."""
+        probe = [] if self.record.probe is None else [self.record.probe]
+        return [self.record.made_by, *probe, "--resume", "--out"]
+
+    @property
     def resume_command(self) -> str:
-        words = ["etude", self.record.made_by]
-        if self.record.probe is not None:
-            words.append(self.record.probe)
-        return for_shell([*words, "--resume", "--out", str(self.folder.path)])
+        return for_shell(["etude", *self.resume_words, str(self.folder.path)])
 
     @property
     def is_trained(self) -> bool:

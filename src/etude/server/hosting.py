@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from etude.core.credentials import SERVER_KEY
 from etude.core.errors import InputError
@@ -48,7 +48,7 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def hosting(app: FastAPI, bound: socket.socket) -> AsyncIterator[None]:
+async def hosting(app: ASGIApp, bound: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
         log_config=None,

@@ -2,16 +2,12 @@
 
 import asyncio
 import secrets
-import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from typing import Any
 
 from etude.checkers.abstaining import ABSTENTION
-from etude.checkers.exact import normalise
-from etude.constraints.json_format import is_prose
 from etude.core import calls
 from etude.core.attempt import Attempt
 from etude.core.messages import Message
@@ -36,6 +32,7 @@ from etude.experience.findings import Calibration
 from etude.experience.steering import Screening
 from etude.server.app import OnDelta
 from etude.server.asking import Asked, Asker
+from etude.server.grading import Grader
 from etude.server.lines import LineByLine
 from etude.server.replies import RecentReplies
 from etude.server.wire import ApiError, ChatRequest, Choice, Delta, Grade, Outcome
@@ -43,7 +40,6 @@ from etude.store.feedback import Served
 from etude.strategies.context import StrategyContext
 from etude.strategies.polling import alone, reseeded
 from etude.strategies.table import make_strategy
-from etude.tasks import call_rows
 
 LEAST_TEMPERATURE = 0.01
 """A lower temperature is taken as 0."""
@@ -82,9 +78,7 @@ class ChatService:
         own_form_tokens: The usual limit of a reply whose form the client sets. The run's is sized
             for the run's answers.
         fingerprint: Stands for this way of answering, in the feedback.
-        extract: The answer in a reply, as it would be written in a task file.
         can_stream: Whether the sampler's tokens are those of its final reply.
-        kinds: Those that feedback may have, if the run checks only some.
     """
 
     name: str
@@ -94,15 +88,13 @@ class ChatService:
     asker: Asker
     own_form_tokens: int
     fingerprint: str
-    extract: Callable[[str, Task], str | None]
+    grader: Grader
     blender: Blender | None = None
     replies: RecentReplies | None = None
     confidence_model: ConfidenceModel | None = None
     calibration: Calibration | None = None
     screen: Callable[[str], Awaitable[Screening]] | None = None
     can_stream: bool = True
-    labels: Sequence[str] = ()
-    kinds: Sequence[str] = ()
     learn: Callable[[Sequence[Served]], Awaitable[None]] | None = None
 
     async def answer(
@@ -159,6 +151,7 @@ class ChatService:
                     logprobs=logprobs_of(attempt),
                     mark=self.fingerprint if are_usual[index] else "",
                     is_withheld=bool(choice.more.get("abstained")),
+                    confidence=choice.more.get("confidence"),
                     tools=task.fields.get(calls.FIELD) if self.asker.answers_with_calls else None,
                 )
                 for index, (attempt, choice) in enumerate(zip(attempts, choices, strict=True))
@@ -301,16 +294,7 @@ class ChatService:
         if self.replies is None or served is None:
             why = f"No kept reply has the id {excerpt(grade.id)} and index {grade.index}."
             raise ApiError(404, why, "id")
-        served = replace(served, kind=grade.kind)
-        correct = grade.correct
-        answer = self._answer_in(grade, served)
-        if served.is_withheld and answer is None:
-            raise ApiError(400, "That reply was an abstention, so give the right answer.", "answer")
-        if correct is None or served.is_withheld:
-            correct = await self._agrees(served, answer or "")
-        elif correct and answer is None and served.is_whole:
-            answer = self.extract(served.reply, served.task)
-        served = replace(served, correct=correct, answer=answer, time=time.time())
+        served = await self.grader.graded(served, grade)
         await asyncio.to_thread(self.replies.grade, served)
         if self.learn is not None:
             await self.learn([served])
@@ -318,46 +302,9 @@ class ChatService:
             "id": grade.id,
             "object": "feedback",
             "index": grade.index,
-            "correct": correct,
-            "answer": answer,
+            "correct": served.correct,
+            "answer": served.answer,
         }
-
-    def _answer_in(self, grade: Grade, served: Served) -> str | None:
-        """Checked against the run's kinds, labels and tools: a mistake would be trained on."""
-        if self.kinds and grade.kind not in self.kinds:
-            raise ApiError(400, f"The kind must be one of {list(self.kinds)}.", "kind")
-        if served.tools is not None and grade.answer is not None:
-            return _as_calls(grade.answer, served.tools)
-        if not self.labels or grade.answer is None:
-            return grade.answer
-        labels = {normalise(label): label for label in self.labels}
-        if normalise(grade.answer) not in labels:
-            close = get_close_matches(grade.answer[:200], self.labels, 1, 0)[0]
-            why = f"{excerpt(grade.answer)} is none of the run's labels. The nearest is {close!r}."
-            raise ApiError(400, why, "answer")
-        return labels[normalise(grade.answer)]
-
-    async def _agrees(self, served: Served, answer: str) -> bool:
-        ballot = self.strategy_context.ballot
-        problem = Problem(served.messages, 0, served.task)
-        if (wanted := ballot.read(answer, problem)) is None:
-            raise ApiError(
-                400, f"The run's checker finds no answer in {excerpt(answer)}.", "answer"
-            )
-        given = ballot.read(served.reply, problem) if served.is_whole else None
-        return given is not None and await ballot.agree(given, wanted, problem)
-
-
-def _as_calls(answer: str, tools: Sequence[calls.Tool]) -> str:
-    """From calls in any layout that a task file may have, or from an answer in words."""
-    try:
-        answer = call_rows.as_answer(answer)
-        if not (is_prose(answer) or calls.calls_of(answer)):
-            raise ValueError("a call has a name and arguments")
-        call_rows.require_described([answer], tools)
-    except ValueError as error:
-        raise ApiError(400, f"The answer cannot be used: {error}.", "answer") from None
-    return answer
 
 
 def _system_of(messages: Sequence[Message]) -> list[str]:

@@ -92,3 +92,12 @@ def tasks_needed(differences: Sequence[float]) -> int | None:
     if abs(gain) < 1e-12:
         return None
     return math.ceil((Z + Z_FOR_POWER) ** 2 * float(np.mean(np.square(differences))) / gain**2)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted so that the chance of any false finding among them stays within the level."""
+    adjusted, largest = [0.0] * len(p_values), 0.0
+    for rank, place in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        largest = max(largest, min(1.0, (len(p_values) - rank) * p_values[place]))
+        adjusted[place] = largest
+    return adjusted

@@ -54,9 +54,9 @@ PRAGMA user_version = {FORMAT};
 VALIDATION_LOSS = "validation/loss"
 """A metric that is no training step's, and is stored for step 0 too."""
 _IDS, _FLOATS = "<u4", "<f4"
-_TASK = "t.id, t.messages, t.answers, t.fields, t.kind, t.origin"
-_VERDICT = "a.outcome, a.score, a.extracted, a.reason"
-_WITH_TASKS = "attempts a JOIN tasks t ON t.split = a.split AND t.id = a.task"
+TASK = "t.id, t.messages, t.answers, t.fields, t.kind, t.origin"
+VERDICT = "a.outcome, a.score, a.extracted, a.reason"
+WITH_TASKS = "attempts a JOIN tasks t ON t.split = a.split AND t.id = a.task"
 _LIVE = "a.phase = ? AND a.step = ? AND NOT a.set_aside"
 
 
@@ -117,7 +117,7 @@ class Database:
 
     def tasks(self, split: str, limit: int = -1) -> list[Task]:
         query = "SELECT * FROM tasks WHERE split = ? ORDER BY rowid LIMIT ?"
-        return [_task(*row[1:]) for row in self._select(query, split, limit)]
+        return [task_from(*row[1:]) for row in self._select(query, split, limit)]
 
     def add_groups(
         self,
@@ -171,7 +171,7 @@ class Database:
             arrays = _unpack(prompt, _IDS), _unpack(ids, _IDS), _unpack(logprobs, _FLOATS)
             made = Completion(text, Finish(finish), *arrays, version, Usage(*usage))
             completions.setdefault(attempt, []).append(made)
-        query = f"SELECT a.id, a.place, a.sample, a.reply, {_VERDICT} FROM attempts a WHERE {_LIVE}"
+        query = f"SELECT a.id, a.place, a.sample, a.reply, {VERDICT} FROM attempts a WHERE {_LIVE}"
         rows = self._select(f"{query} ORDER BY a.place, a.sample", phase, step)
         query = "SELECT a.id, d.content FROM attempts a JOIN details d ON d.attempt = a.id"
         details = dict(self._select(f"{query} WHERE {_LIVE}", phase, step))
@@ -179,13 +179,13 @@ class Database:
         for number, place, sample, reply, *verdict in rows:
             own = json.loads(details.get(number, "{}"))
             attempt = restored(reply, completions.get(number, ()), own)
-            found[place, sample] = attempt, _verdict(*verdict, details=own)
+            found[place, sample] = attempt, verdict_from(*verdict, details=own)
         return found
 
     def groups(self, phase: str, step: int) -> list[Group]:
         attempts = self.attempts(phase, step)  # First, since a running evaluation only adds.
-        query = f"SELECT a.place, {_TASK} FROM {_WITH_TASKS} WHERE {_LIVE} GROUP BY a.place"
-        tasks = {place: _task(*task) for place, *task in self._select(query, phase, step)}
+        query = f"SELECT a.place, {TASK} FROM {WITH_TASKS} WHERE {_LIVE} GROUP BY a.place"
+        tasks = {place: task_from(*task) for place, *task in self._select(query, phase, step)}
         groups = [
             Group(tasks[place], *zip(*(pair for _, pair in members), strict=True))
             for place, members in groupby(attempts.items(), key=lambda item: item[0][0])
@@ -221,6 +221,11 @@ class Database:
 
     def times(self) -> dict[str, float]:
         return dict(self._select("SELECT stage, SUM(seconds) FROM times GROUP BY stage"))
+
+    def seconds(self) -> float:
+        """Of all the steps, evaluations and saves that were timed."""
+        steps = "SELECT TOTAL(value) FROM metrics WHERE name = 'seconds'"
+        return float(self._select(f"SELECT ({steps}) + (SELECT TOTAL(seconds) FROM times)")[0][0])
 
     def metrics(self) -> dict[int, dict[str, Any]]:
         query = "SELECT step, name, value FROM metrics WHERE NOT set_aside AND name != ?"
@@ -312,12 +317,14 @@ def survives_storage(tasks: Sequence[Task]) -> bool:
     return all(is_json(dict(task.fields)) for task in tasks)
 
 
-def _task(identity: str, messages: str, answers: str, fields: str, kind: str, origin: str) -> Task:
+def task_from(
+    identity: str, messages: str, answers: str, fields: str, kind: str, origin: str
+) -> Task:
     turns = tuple(map(Message.from_dict, json.loads(messages)))
     return Task(identity, turns, tuple(json.loads(answers)), json.loads(fields), kind, origin)
 
 
-def _verdict(
+def verdict_from(
     outcome: str,
     score: float | None,
     extracted: str | None,

@@ -1,6 +1,7 @@
 """What a server has replied, and what its users said of that."""
 
 import json
+import math
 import os
 import threading
 import time
@@ -49,6 +50,7 @@ class Served:
     mark: str
     is_withheld: bool = False
     tools: Sequence[calls.Tool] | None = None
+    confidence: float | None = None
     correct: bool | None = None
     answer: str | None = None
     kind: str = ""
@@ -117,6 +119,13 @@ class Feedback:
         """The last to be graded first."""
         return self._select("correct IS NOT NULL ORDER BY time DESC")
 
+    def least_sure(self, limit: int) -> list[Served]:
+        """Those with no grade. Without a confidence, the probability of the reply stands in."""
+        logprob = "(SELECT TOTAL(value) FROM json_each(content, '$.logprobs'))"
+        chance = f"COALESCE(json_extract(content, '$.confidence'), chance_of({logprob}))"
+        self._connection.create_function("chance_of", 1, lambda total: math.exp(min(0, total)))
+        return self._select(f"correct IS NULL ORDER BY {chance}, number LIMIT ?", limit)
+
     def _select(self, where: str, *values: object) -> list[Served]:
         query = (
             f"SELECT id, choice, content, correct, answer, kind, time FROM replies WHERE {where}"
@@ -141,6 +150,8 @@ def _content(served: Served) -> str:
     content = {name: getattr(served, name) for name in CONTENT}
     if served.tools is not None:
         content["tools"] = served.tools
+    if served.confidence is not None:
+        content["confidence"] = served.confidence
     return json.dumps(content | {"messages": as_dicts(served.messages)})
 
 

@@ -108,7 +108,12 @@ class RunRecord(Stored):
     asked: dict[str, Any] = {}
     """The settings before the model was loaded, with `model` as the user gave it."""
 
+    given: list[str] | None = None
+    """In training, the names of the settings that the user gave."""
+
     # The tasks.
+    names_no_tasks: bool = False
+    """Whether it took the built-in task, or the tasks of its starting model's run."""
     tasks: TaskFiles
     test: TaskFiles | None = None
     """Those of --test."""
@@ -236,6 +241,11 @@ class RunRecord(Stored):
     def source_paths(self) -> list[str]:
         """Of the files that its tasks came from, at any remove."""
         return list(self.tasks.files if self.paths is None else self.paths)
+
+    @property
+    def has_own_rows(self) -> bool:
+        """Whether its tasks were passed from Python, as far as the record tells."""
+        return not (self.tasks.files or self.probe or self.names_no_tasks)
 
     @property
     def used_strategy(self) -> str:

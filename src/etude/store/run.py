@@ -34,7 +34,10 @@ CHECKPOINTS, CHECKPOINTS_PLACE = "checkpoints", "checkpoints.json"
 KEYS_ARE_NAMED = "keys_are_named"
 """A record without this names OPENAI_API_KEY for every endpoint, whether or not its user did."""
 _UNSTARTED = {LOCK, f".{RECORD}{PARTIAL}", f".{DATABASE}{PARTIAL}", f".{DATABASE}{PARTIAL}-journal"}
+LOCK_SECONDS = 0.2
+"""A writer waits so long, since whoever asks whether a run is locked holds its lock meanwhile."""
 _claims = threading.local()
+_asking = threading.Lock()
 
 
 class RunFolder:
@@ -73,7 +76,7 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Makes the folder if need be, and keeps other processes from writing to it."""
-        lock = FileLock(self.path / LOCK, timeout=0)
+        lock = FileLock(self.path / LOCK, timeout=LOCK_SECONDS)
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -89,7 +92,7 @@ class RunFolder:
         if not (self.path / LOCK).is_file():
             return False
         try:
-            with FileLock(self.path / LOCK, timeout=0):
+            with _asking, FileLock(self.path / LOCK, timeout=0):
                 return False
         except OSError as error:  # In a folder that is read-only, it cannot be told.
             return isinstance(error, Timeout)

@@ -7,12 +7,13 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from etude.checkers.specs import Spec, parse_specs
 from etude.config.base import flag, validate
 from etude.config.merging import merge_config
-from etude.config.train import SETTINGS, LearnSettings
+from etude.config.train import SETTINGS, LearnSettings, TrainSettings
 from etude.config.values import as_name
 from etude.core.errors import InputError
 from etude.core.progress import Progress
@@ -35,7 +36,9 @@ from etude.store.database import survives_storage
 from etude.store.record import RunRecord, StoredReading, TaskFiles
 from etude.store.run import RECORD, RunFolder
 from etude.tasks import builtin, recorded
+from etude.tasks.corrections import with_corrections
 from etude.tasks.given import given_of
+from etude.tasks.loading import Reading, load_tasks
 from etude.tasks.passages import is_plain_text
 from etude.tasks.sources import Source, short_name, source_names
 from etude.tasks.splitting import shuffled
@@ -182,6 +185,8 @@ def _plan_new(request: _Request, progress: Progress) -> TrainJob:
         kind="train",
         command=request.command,
         settings=settings.model_dump(mode="json"),
+        given=[name for name in request.given if name in type(settings).model_fields],
+        names_no_tasks=request.source is None,
         tasks=read.files,
         test=read.test_files,
         paths=_paths(request.source, lineage.source),
@@ -303,6 +308,10 @@ def _read_input(
 
     if earlier is not None:  # After the digest, which must stay the same as feedback comes in.
         tasks = data.with_feedback(tasks, earlier, settings, progress)
+    if isinstance(settings, TrainSettings) and settings.corrections:
+        plain = Reading(checkers=reading.checkers)
+        corrections = load_tasks(Path(settings.corrections), plain, Progress()).tasks
+        tasks, test = with_corrections(tasks, test, corrections, progress)
     if (column := getattr(settings, "reply_column", None)) and not any(map(given_of, tasks)):
         raise InputError(f"No row has a reply in a column {column!r} (--reply-column).")
     if not tasks:
@@ -341,6 +350,8 @@ def _plan_resumed(request: _Request, progress: Progress) -> TrainJob:
     run = run_to_resume(request.command, request.out)
     resumed = check_resume(run, SETTINGS[request.command], request.given, request.specs)
     settings, record = resumed.settings, run.record
+    if record.given is not None and (more := [n for n in request.given if n not in record.given]):
+        record = record.updated(given=[*record.given, *more])
     fields = _fields_given_again(run, request.source, settings, of_test=False)
     test_fields = _fields_given_again(run, request.test_source, settings, of_test=True)
     readers = Readers.of(resumed.specs, settings, request.factory)

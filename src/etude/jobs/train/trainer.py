@@ -3,6 +3,7 @@
 import gc
 import math
 import platform
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import asdict, dataclass, replace
@@ -52,6 +53,7 @@ from etude.reporting.trackers import open_tracker
 from etude.runs.fingerprint import tool_digests
 from etude.runs.lifecycle import RunWriter, require_same_model, writing_run
 from etude.runs.weights import weights_of
+from etude.store.activity import RecordedProgress
 from etude.store.database import Database
 from etude.store.files import atomically
 from etude.store.record import RunRecord
@@ -134,7 +136,8 @@ async def estimate(job: TrainJob, progress: Progress) -> TrainEstimate:
         return await try_and_estimate(prepared.context, prepared.program, closing_answers=closing)
 
 
-async def train(job: TrainJob, progress: Progress) -> TrainResult:
+async def train(job: TrainJob, shown: Progress) -> TrainResult:
+    progress = RecordedProgress(shown)
     async with _prepare(job, progress) as prepared:
         context, program = prepared.context, prepared.program
         job, settings = context.job, context.settings
@@ -147,10 +150,11 @@ async def train(job: TrainJob, progress: Progress) -> TrainResult:
             resumed=job.resumed,
             reopen=ready,
         ) as writer:
+            progress.writer = writer.activity
             if settings.checkpoint_folder:
                 job.folder.keep_checkpoints_in(Path(settings.checkpoint_folder))
-            shown = without_secrets(record.settings)
-            tracker = open_tracker(settings.track, job.folder.path, shown)
+            tracked = without_secrets(record.settings)
+            tracker = open_tracker(settings.track, job.folder.path, tracked)
             with closing(tracker), job.folder.database() as database:
                 return await _train(context, program, writer, database, tracker)
 
@@ -324,6 +328,8 @@ async def _train(
     rival = await FittedRival.of(context)
     closing = costs.closing_answers(context, rival)
     clock = RunClock(context, program, database, closing_answers=closing)
+    if minutes := context.settings.minutes:
+        writer.activity.write(budget_ends=time.time() + 60 * minutes - clock.spent())
     watch = await GamingWatch.of(context, database, writer.record.checker_changed_at)
     evaluator = HeldOutEvaluator(context, program, database, clock, watch)
     await evaluator.measure_before()

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from endpoint import completion
+from endpoint import call_of, calling, completion
 from helpers import teach
 from pages import HOSTILE, assert_usable
 
@@ -161,12 +161,7 @@ def with_turns(endpoint):
     def answer(body):
         if body["messages"][-1]["role"] == "tool":
             return completion("1")
-        made = completion("")
-        call = {"name": "look", "arguments": '{"word": "x"}'}
-        made["choices"][0]["message"]["tool_calls"] = [
-            {"id": "a", "type": "function", "function": call}
-        ]
-        return made
+        return calling(call_of("look", '{"word": "x"}'))
 
     endpoint.answer = answer
     return etude.eval([("Q", "1")], base_url=endpoint.url, tools=[look], progress=False).run

@@ -53,7 +53,7 @@ def app(in_own_folder, model):
 def page(chromium, app):
     """An error in a script, a breach of the content policy or a request elsewhere fails the test."""
     opened, troubles = chromium.new_context().new_page(), []
-    opened.set_default_timeout(180_000)
+    opened.set_default_timeout(90_000)
     opened.on("pageerror", troubles.append)
     opened.on(
         "console", lambda said: "Content Security" in said.text and troubles.append(said.text)

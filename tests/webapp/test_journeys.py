@@ -78,8 +78,9 @@ def test_from_a_workbook_to_an_answered_sheet(page, app, tmp_path_factory):
     assert (
         page.inner_text("#verdict") == json.loads((run.path / "result.json").read_text())["verdict"]
     )
-    assert sorted(shlex.split(page.inner_text("#repeat code"))) == sorted(shown[:-2])
-    page.wait_for_selector("#found >> text=24 found")
+    repeating = page.inner_text("#repeat code").replace(f"{Path.cwd()}/", "")
+    assert sorted(shlex.split(repeating)) == sorted(shown[:-2])
+    page.wait_for_selector(f"#found >> text={len(stored(run, 'test'))} found")
     assert_usable(page)
 
     page.click("text=Try it")

@@ -3,6 +3,7 @@
 import random
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 from job_files import Row
 from trial_starts import (
@@ -105,9 +106,20 @@ def search(data: Path, out: Path) -> None:
 
 def parathinker(data: Path, out: Path) -> None:
     """ParaThinker on the demonstrations of `search`, beside fusion by a prompt, a vote of that
-    model, and a model of the right replies alone."""
-    rows = _searches()[0]
-    run = once(etude.distill, rows, out / "search-paths", method="parathinker", **TEACHING)
+    model, and a model of the right replies alone. 200 validation tasks choose its settings."""
+    rows, validation, _ = _searches()
+    variants: dict[str, dict[str, Any]] = {
+        "search-paths": {"options": {"embedding_lr": 0.001}},
+        "search-paths-faster": {"options": {"embedding_lr": 0.02}},
+        "search-paths-longer": {"options": {"embedding_lr": 0.001}, "epochs": 2},
+    }
+    accuracies = {}
+    for name, settings in variants.items():
+        run = once(etude.distill, rows, out / name, method="parathinker", **settings, **TEACHING)
+        evaluation = scored(run, validation[:200], "validation")
+        show(f"{name}, on validation", evaluation)
+        accuracies[run] = result_of(evaluation)["accuracy"]
+    run = max(accuracies, key=accuracies.__getitem__)
     fusing = once(etude.distill, rows, out / "search-fusion", **TEACHING)
     four = _asked(run, "parathinker:4")
     controls = {

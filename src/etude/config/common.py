@@ -349,9 +349,9 @@ class StrategySettings(Settings):
     heading = "Inference strategy"
 
     strategy: str = "once"
-    """once, vote (self-consistency), best-of, deepconf, deepconf-online, plan, fuse or debate, with
-    a number as in vote:16; with tools, also act, sfr, proceed or retrieve. By default the run's.
-    plan, fuse and debate have not beaten a vote."""
+    """once, vote (self-consistency), best-of, deepconf, deepconf-online, plan, fuse, parathinker or
+    debate, with a number as in vote:16; with tools, also act, sfr, proceed or retrieve. By default
+    the run's. plan, debate and an untaught fuse have not beaten a vote."""
     scorer: Annotated[str | None, WrapValidator(_as_scorer), Tag.INFERENCE, Tag.CODE] = None
     """What best-of ranks by: a checker that needs no reference. By default log-probability."""
     temperature: Annotated[float | None, Tag.INFERENCE] = Field(None, ge=0, le=100)

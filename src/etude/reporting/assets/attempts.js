@@ -111,7 +111,9 @@ async function browseAttempts(source) {
 
   async function update(changes) {
     state = { ...state, ...changes };
-    history.replaceState({ ...history.state, attempts: state }, "");
+    // Only what was chosen, since the usual part changes as a run goes on.
+    const chosen = Object.entries(state).filter(([name, value]) => value !== usual[name]);
+    history.replaceState({ attempts: Object.fromEntries(chosen) }, "");
     if (byId("search").value !== state.search) byId("search").value = state.search;
     const mine = ++turn, words = state.search.trim();
     if (words !== searched) {
@@ -165,8 +167,8 @@ async function browseAttempts(source) {
       byId("filter").focus({ preventScroll: true });
     });
   });
-  addEventListener("popstate", () => change(history.state?.attempts ?? {}));
-  await change(history.state?.attempts ?? { ...usual, search: byId("search").value });
+  addEventListener("popstate", () => change(history.state ? { ...usual, ...history.state.attempts } : {}));
+  await change({ ...usual, search: byId("search").value, ...history.state?.attempts });
 }
 
 document.addEventListener("click", async (event) => {

@@ -45,11 +45,14 @@ for (const action of ["stop", "resume", "dismiss"]) {
   });
 }
 
-if (byId("attempts")) {
+function browse() {
   browseAttempts({
     delay: 250,
     search: (words) => get("attempts", { run, words }),
     rows: (ids) => get("attempt-rows", { run, ids }),
   });
 }
+
+if (byId("attempts")?.matches("details")) byId("attempts").addEventListener("toggle", browse, { once: true });
+else if (byId("attempts")) browse();
 watch();

@@ -71,7 +71,13 @@ def search(run: Path, folder: Path, page: Page) -> None:
             page.wait_for_selector("#rows article")
         page.select_option("#part", "Training")
         page.wait_for_selector(f"#found >> text={total:,} found")
-        for words, found in (("NEEDLE", 1), ("w", total), ("TROUVÉE", 1), ("no such", 0), ("ИГОЛКА", 1)):
+        for words, found in (
+            ("NEEDLE", 1),
+            ("w", total),
+            ("TROUVÉE", 1),
+            ("no such", 0),
+            ("ИГОЛКА", 1),
+        ):
             before = page.inner_text("#found")
             with timed(f"Searching for {words!r}, from the last key to the rows"):
                 page.fill("#search", words)

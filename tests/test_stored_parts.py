@@ -7,6 +7,7 @@ import openai
 import pytest
 
 import etude
+from etude.runs.run import open_run
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -48,3 +49,15 @@ def test_stored_directions_steer():
         reply = client.chat.completions.create(model="m", messages=chat, max_tokens=8)
     assert reply.steered and reply.choices[0].message.content == "FFFFFFFF"
     assert etude.predict("screened", ["Add 5 and some?"], progress=False).rows[0]["reply"][0] != "F"
+
+
+def test_stored_path_embeddings_give_their_replies():
+    shutil.copy(FIXTURES / "paths-1/paths.safetensors", "base")
+    settings = {"strategy": "parathinker:2", "max_tokens": 4, "dtype": "float32", "progress": False}
+    made = (
+        open_run(etude.eval([("Q", "c")], model="base", **settings).run).held_out()[0].completions
+    )
+    assert [each.text for each in made] == ["PjVV", "XXXX", "6"]
+    assert [sum(each.logprobs) for each in made] == pytest.approx(
+        [-16.229, -12.088, -8.357], abs=2e-3
+    )

@@ -143,3 +143,19 @@ def test_the_reports_command_repeats_the_run(model, write, cli, knows_given):
 
 def test_no_command_repeats_what_python_gave(colours):
     assert repeating_command(RunFolder(colours.run).record()) is None
+
+
+def test_an_evaluation_is_repeated_with_what_was_turned_off(colours, write):
+    write("new.csv", "prompt,answer\nSky?,blue\n")
+    for tasks, name, value in ((["new.csv"], "system", ""), ([], "limit", 2)):
+        run = etude.eval(*tasks, model=colours.run, progress=False, **{name: value}).run
+        words = shlex.split(repeating_command(RunFolder(run).record()))
+        assert words[: len(tasks) + 6] == [
+            "etude",
+            "eval",
+            *tasks,
+            "--model",
+            str(colours.run),
+            f"--{name}",
+            str(value),
+        ]

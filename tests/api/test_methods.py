@@ -19,6 +19,7 @@ import etude
 from etude import InputError
 from etude.experimental import METHODS, Clipped, Method, centre, within_groups
 from etude.jobs.train import rl
+from etude.training.small import SmallAdam
 
 EXAMPLE = Path(__file__).parents[2] / "examples/own_method.py"
 TESTED_APART = {"cera-moa", "sfr", "proceed", "air", "expert-iteration"}
@@ -246,3 +247,26 @@ def test_a_file_of_labels_gets_supervised_passes_unasked(model, rows, given, ste
     tasks = [(str(i), "ab"[i % 2]) for i in range(rows)]
     result = etude.train(tasks, model=model, holdout=0, token_budget=1, progress=False, **given)
     assert len(result.steps) == steps + 1
+
+
+@pytest.mark.slow
+def test_each_kind_gets_an_agent_of_its_own(model, monkeypatch):
+    routers, step = [], SmallAdam.step
+
+    def watched(adam):
+        step(adam)
+        routers.append(
+            sum(float(t.sum()) for name, t in adam.state().items() if name.endswith("/weight"))
+        )
+
+    monkeypatch.setattr(SmallAdam, "step", watched)
+    rows = [
+        {"prompt": f"{i} {word * 8}", "answer": word, "kind": word}
+        for i in range(40)
+        for word in ("a", "Z")
+    ]
+    settings = {"options": {"agents": 2}, "holdout": 20, "validation": 0, "list_labels": False}
+    result = train(model, rows, method="cera-moa", steps=12, prompts_per_step=6, **settings)
+    firsts = sorted(kind["first"] for kind in result.findings["routing"].values())
+    assert firsts == [[0, 1], [1, 0]] and len(set(routers)) > 1
+    assert min(step.measures["agents_per_query"] for step in result.steps) < 2

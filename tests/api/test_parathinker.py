@@ -2,7 +2,8 @@ import random
 from functools import partial
 
 import pytest
-from helpers import same_weights, stopped_and_resumed, teach
+import torch
+from helpers import COLOURS, same_weights, stopped_and_resumed, teach
 from safetensors.torch import load_file
 
 import etude
@@ -77,3 +78,19 @@ def test_what_it_refuses(model):
         distill(model, [{"prompt": "Q", "traces": list("abcdefghi"), "fusion": "c"}], holdout=0)
     with pytest.raises(InputError, match="needs a local model from etude distill"):
         etude.eval([("Q", "a")], model=model, strategy="parathinker", progress=False)
+
+
+def test_only_its_own_method_goes_on_from_it(model):
+    first = distill(model, ROWS, holdout=0)
+    second = distill(first.run, ROWS, holdout=0, options={"embedding_lr": 1e-9})
+    torch.testing.assert_close(embeddings(second), embeddings(first))
+    with pytest.raises(InputError, match="thinks in parallel paths"):
+        etude.train(model=first.run, progress=False)
+
+
+def test_paths_share_the_context_and_may_reason_about_a_label(model):
+    rows = [
+        {"prompt": p, "traces": ["it looks warm " * 5] * 8, "fusion": a} for p, a in COLOURS[:24]
+    ]
+    result = distill(model, rows, holdout=2, validation=0, max_tokens=2, steps=1, checker=None)
+    assert len(result.steps) == 1 and result.constraint is None

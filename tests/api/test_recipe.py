@@ -102,3 +102,29 @@ def test_the_shipped_recipe_finds_its_files():
     for stage in stages:
         stage.require_files()
     assert etude.grade("traces.jsonl", progress=False).accuracy == 1
+
+
+@pytest.mark.slow
+def test_rewards_add_to_a_supervised_start(model, write):
+    """Half of the demonstrations are wrong, so only the checker can tell which reply to keep."""
+    rows = "".join(f"Q{i // 2},a,{'ab'[i % 2]}\n" for i in range(64))
+    write("taught.csv", f"prompt,answer,reply\n{rows}")
+    write(
+        "k2.toml",
+        f'''model = "{model}"
+        holdout = 0
+        constrain = false
+        [[stage]]
+        do = "distill"
+        tasks = "taught.csv"
+        epochs = 20
+        lr = 0.01
+        [[stage]]
+        do = "train"
+        learn_from_reference = false
+        steps = 12
+        lr = 0.003
+        ''',
+    )
+    steps = etude.recipe("k2.toml", progress=False).stages["2-train"]["steps"]
+    assert 0.25 < steps[0]["accuracy"] < 0.7 and steps[-1]["accuracy"] > 0.9

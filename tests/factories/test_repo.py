@@ -279,3 +279,12 @@ def test_a_project_with_its_own_ways(made):
     )
     attempts = wordy, "def rows(self): return [0] * 4", edited(**{"checks/check_calc.py": ""})
     assert [verdict.score for verdict in judged(task, *attempts)] == [1, 0.5, 0]
+
+
+@pytest.mark.slow
+def test_a_change_that_no_test_notices_is_no_task(made, write):
+    Path("repo/tests").mkdir(parents=True)
+    write("repo/sizes.py", "def is_large(size):\n    return size > 10\n")
+    write("repo/tests/test_sizes.py", "from sizes import is_large\ndef test_runs(): is_large(1)\n")
+    result = etude.make("repo", "repo", progress=False)
+    assert result.rejected["no test notices"] and "repair" not in result.figures.get("kinds", ())

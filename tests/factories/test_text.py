@@ -166,16 +166,17 @@ def test_harder_tasks_differ_and_are_no_easier(endpoint):
         if "Reply with one word" in text:
             return completion("Maths")
         is_passed = ("Double" in text) == (a == 4) or "Work it out" in text
+        is_passed |= a == 7
         return completion(f"Answer: {(a + 100) * (1 + ('Double' in text)) * is_passed}")
 
     endpoint.answer = answer
-    tasks = [SUMS[i] for i in (2, 3, 5)]
+    tasks = [SUMS[i] for i in (2, 3, 6, 5)]
     result = etude.make("harder", tasks, base_url=endpoint.url, routes="solve", progress=False)
     (row,) = rows_in(result.out)
     assert (row["answer"], row["topic"], row["labelled_by"]) == ("212", "maths", "stand-in")
-    assert result.rejected == {"a near copy": 1, "easier": 1}
+    assert result.rejected == {"a near copy": 1, "easier": 1, "no harder": 1}
     parents, children = (load_tasks(s, Reading(), Progress()).tasks for s in (tasks, result.out))
-    assert overlap(parents, children) == parents[2:]
+    assert overlap(parents, children) == parents[3:]
     assert result.figures == {"parent_pass_rate": 1, "pass_rate": 0}
 
 
@@ -258,3 +259,26 @@ def test_a_group_is_never_on_both_sides_of_a_split(model):
     others = [row | {"prompt": f"new {row['prompt']}"} for row in rows]
     second = teach("distill", first.run, others, steps=1, validation=0)
     assert test.isdisjoint(task.fields["Split group"] for task in stored(second.run, "train"))
+
+
+@pytest.mark.parametrize("name", ["arithmetic", "sorting"])
+def test_a_higher_difficulty_has_more_to_do(name):
+    def numbers(difficulty):
+        made = etude.make(
+            "puzzles",
+            name,
+            difficulty=difficulty,
+            limit=5,
+            out=f"{difficulty}.jsonl",
+            progress=False,
+        )
+        return [len(re.findall(r"\d+", row["prompt"])) for row in rows_in(made.out)]
+
+    assert max(numbers(1)) < min(numbers(3)) <= max(numbers(3)) < min(numbers(5))
+
+
+@pytest.mark.slow
+def test_made_traces_teach_what_holds_for_other_puzzles(model):
+    made = etude.make("puzzles", "arithmetic", difficulty=1, limit=80, progress=False)
+    result = teach("distill", model, made, epochs=3, max_tokens=2, validation=0)
+    assert result.loss.change.high < -1

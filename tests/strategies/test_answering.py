@@ -282,3 +282,7 @@ def test_the_greedy_reply_is_among_the_attempts(name):
     assert reply(":temperature=0.5") == ("7", {0, 0.5})
     plain, temperatures = reply(plain_vote=True)
     assert plain != "7" and temperatures == {1}
+
+
+def test_the_fusion_overrules_its_paths():
+    assert answer("fuse:3", Script(["1", "1", "2", "3"])).reply == "3"

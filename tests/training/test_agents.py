@@ -7,14 +7,21 @@ import pytest
 import tiny
 import torch
 from helpers import evaluate, load, method, task
-from scripted import Corridor, call, play
+from scripted import Corridor, Script, call, play
 
+from etude.config.common import EnvSettings
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
 from etude.core.env import Ending, Episode
 from etude.core.messages import Message, ToolCall
-from etude.core.sampling import Completion, Finish, TokenSequence, Usage, joined
+from etude.core.progress import Progress
+from etude.core.sampling import Completion, Finish, Sampling, TokenSequence, Usage, joined
 from etude.engine.forward.tree import count_nodes
 from etude.engine.sampler import LocalSampler
+from etude.evaluation.solver import Solver
+from etude.policy.environments import open_env_factory
+from etude.strategies.context import StrategyContext
+from etude.strategies.rewinding import REVIEW
+from etude.strategies.table import make_strategy
 from etude.training.batch import TrainBatch
 from etude.training.losses.clipped import Clipped
 from etude.training.methods.air import rewards
@@ -23,6 +30,7 @@ from etude.training.methods.roc import chosen, penalty
 from etude.training.methods.sfr import balanced
 from etude.training.optimiser import Optimiser
 from etude.training.rl_stage import measure
+from etude.training.seams import Draw
 
 
 def attempt(turns=1, text="", calls=0, failed=0, ending=Ending.DONE, refined=(), mark=0):
@@ -191,3 +199,28 @@ def test_an_episode_weighs_the_same_whether_or_not_its_turns_join(name, model, m
     whole = gradient()
     monkeypatch.setattr("etude.core.attempt.joined", list)
     torch.testing.assert_close(gradient(), whole, atol=1e-5, rtol=1e-3)
+
+
+def test_proceed_samples_half_of_a_group_with_a_critic_that_rescues_it():
+    def policy(request):
+        text = request.messages[-1].text
+        if REVIEW in text:
+            return f"Score: {0 if request.messages[-2].text == 'jump' else 9}"
+        return "forward" if "A critic said" in text else "jump"
+
+    async def check(task, attempt):
+        reward = attempt.episode.reward
+        return Verdict(reward, Outcome.RIGHT if reward == 1 else Outcome.WRONG)
+
+    async def main():
+        async with open_env_factory(EnvSettings(environment=Corridor), Progress()) as factory:
+            context = StrategyContext(Sampling(4), factory)
+            solver = Solver(make_strategy("act", context), Script(policy), check)
+            return await method("proceed", env_factory=factory).rollout(
+                Draw(solver, [task()], 4, 0, [task()])
+            )
+
+    (found,) = asyncio.run(main())
+    assert [(a.is_helped, v.correct) for a, v in found.judged] == [(False, False)] * 2 + [
+        (True, True)
+    ] * 2

@@ -105,3 +105,15 @@ def test_the_critic_learns_the_mean_of_a_rare_reward_and_not_its_median(model):
         returns = chance.sample([0.0, 4.0], counts=[14, 2], k=16)
         critic.learn([Target(reply, old, [each] * 2, range(2)) for each in returns])
     assert fmean(values[10:]) == approx(0.5, abs=0.07)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ppo", "sp3o"])
+def test_credit_goes_to_the_token_that_decides(model, name):
+    made = method(name, load(model), critic_warmup=40)
+    groups = [group([1.0, 0], [(10, 20, 21, 2), (11, 20, 21, 2)])]
+    for _ in range(40):
+        made.credit(groups)
+        made.after_step(groups)
+    good, bad = (example.advantage for example in made.credit(groups))
+    assert good[0] - bad[0] > 3 * abs(good[-1] - bad[-1])

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import math
 import random
+import re
 from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
@@ -215,11 +216,12 @@ def test_spiral_keeps_the_two_traces_that_a_fusion_needs():
 
     async def sample(request):
         if "Attempt" in request.messages[-1].text:
-            return [Completion("", Finish.STOP, (-1,), (0,)) for _ in range(request.n)]
+            shown = " ".join(re.findall(r"Attempt \d:\n(\d)", request.messages[-1].text))
+            return [Completion(shown, Finish.STOP, (-1,), (0,)) for _ in range(request.n)]
         return await table.sample(request)
 
     def has_both(_, attempt):
-        return {"1", "3"} <= {trace.text for trace in attempt.completions}
+        return {"1", "3"} <= set(attempt.reply.split())
 
     made = method("spiral", samples=16, paths=3, sets=16, fusions=1)
     policy = table.train(made, has_both, 80, SimpleNamespace(sample=sample))[0, 0]

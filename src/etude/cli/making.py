@@ -120,6 +120,8 @@ def harder(
 ) -> None:
     """Rewrite tasks into harder ones, with labels that independent routes agree on.
 
+    It needs a strong model. With a small one it has made no harder task, so try chained.
+
     It needs a strong model. With a small one, use make chained.
 
     Args:

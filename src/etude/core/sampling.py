@@ -146,6 +146,11 @@ class TokenSequence:
     min_tokens: int = 0
     forced: tuple[int, ...] = ()
 
+    @property
+    def positions(self) -> int:
+        """How much of the context it takes."""
+        return len(self.ids)
+
     @classmethod
     def of_reply(
         cls,

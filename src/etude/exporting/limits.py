@@ -18,7 +18,7 @@ CALLS_ADVICE = (
 
 
 def left_behind(result: ResultSummary, *, is_constrained: bool, thinking_budget: int) -> list[str]:
-    """A paragraph each for the constraint, the budget and the rival, if the run answers so."""
+    """A paragraph for each of the constraint, budget, paths and rival that the run has."""
     measured, paragraphs = result.to_dict(), []
     if is_constrained:
         figures = _unconstrained(measured.get("unconstrained"))
@@ -28,6 +28,8 @@ def left_behind(result: ResultSummary, *, is_constrained: bool, thinking_budget:
             f"It was measured with its thinking closed after {count(thinking_budget, 'token')}. "
             "Outside etude, nothing closes it."
         )
+    if measured.get("strategy", "").startswith("parathinker"):
+        paragraphs.append("It was measured with parallel paths, which only etude can run.")
     if (answerer := measured.get("answerer", "model")) != "model":
         served = "the rival alone" if answerer == "rival" else "a blend of the model and the rival"
         paragraphs.append(

@@ -11,6 +11,7 @@ from etude.core.messages import Message, as_dicts
 from etude.core.task import GROUP, Task
 from etude.factories.pipeline import Rejected, Row
 from etude.tasks.chained import WORDING
+from etude.tasks.relations import plain
 
 LETTERS = "nkmpqtwz"
 _INTEGER = re.compile(r"[-+]?\d{1,15}")
@@ -33,7 +34,7 @@ def _chained(first: Task, second: Task) -> str | None:
     if len(first.answers) > 1 or not _INTEGER.fullmatch(answer):
         return None
     numbers = Counter(_NUMBER.findall(question))
-    words = set(re.findall(r"[a-z]+", f"{first.prompt} {question}".casefold()))
+    words = set(re.findall(r"[a-z]+", plain(f"{first.prompt} {question}")))
     letter = next((each for each in LETTERS if each not in words), None)
     for found in _ALONE.finditer(question):
         if letter and numbers[found[0]] == 1:

@@ -84,6 +84,8 @@ class Hardener:
             rates = {"parent_pass_rate": before, "pass_rate": after}
             if after > before:
                 raise Rejected("easier", prompt=question, **rates)
+            if after == before > 0:
+                raise Rejected("no harder", prompt=question, **rates)
         prompt = question if len(child.messages) == 1 else as_dicts(child.messages)
         return {
             "prompt": prompt,

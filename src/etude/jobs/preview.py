@@ -11,9 +11,9 @@ from etude.config.base import validate
 from etude.config.common import TaskSettings
 from etude.core.errors import InputError
 from etude.core.progress import Progress
-from etude.core.task import Task
+from etude.core.task import Task, column_key
 from etude.jobs.train import plan as training
-from etude.tasks.cells import as_text
+from etude.tasks.columns import as_field
 from etude.tasks.loading import load_tasks
 from etude.tasks.sources import read_tables
 
@@ -53,7 +53,9 @@ class Sheet:
     def prompt_columns(self) -> list[str]:
         if not self.tasks or (layout := self.tasks[0].layout) is None:
             return []
-        asked = [layout.prompt] if layout.prompt else self.settings.wanted().template_fields()
+        fields = map(column_key, self.settings.wanted().template_fields())
+        names = {column_key(spelled): n for n in self.columns for spelled in (as_field(n), n)}
+        asked = [layout.prompt] if layout.prompt else [names.get(name, name) for name in fields]
         return [*layout.context, *asked, *layout.options]
 
     @property
@@ -76,7 +78,10 @@ def _read(path: Path, _version: tuple[int, int], settings_json: str, checker: st
     (table,) = read_tables(path, settings.wanted())
     first = list(zip(table.numbers, table.rows[:SHOWN_ROWS], strict=False))
     shown = [table.as_shown(number, row, row) for number, row in first]
-    columns = {name: [_as_text(row.get(name)) for row in shown] for name in table.names()}
+    columns = {
+        name: [str(row[name]) for row in shown if row.get(name) is not None]
+        for name in table.names()
+    }
     try:
         tasks = load_tasks(path, settings.reading(parse_specs(checker)), Progress()).tasks
     except InputError as error:
@@ -84,19 +89,16 @@ def _read(path: Path, _version: tuple[int, int], settings_json: str, checker: st
     return Sheet(path, settings, columns, tasks)
 
 
-def _as_text(cell: Any) -> str:
-    return "" if cell is None else cell if isinstance(cell, str) else as_text(cell)
-
-
 def with_columns(
     path: Path, prompts: Sequence[str], answers: Sequence[str], checker: str | None
 ) -> Sheet:
     """Under the fewest settings that make prompts and answers of just these columns."""
     answered: dict[str, Any] = {"answer_column": list(answers)}
+    fields = list(map(as_field, prompts))
     if len(prompts) == 1:
-        named = [{"prompt_column": prompts[0]}, {"prompt_template": f"{{{prompts[0]}}}"}]
+        named = [{"prompt_column": prompts[0]}, {"prompt_template": f"{{{fields[0]}}}"}]
     else:
-        named = [{"prompt_template": "\n".join(f"{name}: {{{name}}}" for name in prompts)}]
+        named = [{"prompt_template": "\n".join(f"{name}: {{{name}}}" for name in fields)}]
     choices = [{}, answered, *(answered | each for each in named)]
     for given in choices:
         sheet = read_sheet(path, given, checker)

@@ -76,7 +76,10 @@ def plan(name: str, out: RunFolder | None, given: dict[str, Any], *, resume: boo
         folder, record = run.folder, run.record
     else:
         settings = _resolve_settings(given)
-        folder, record = free_folder(out, f"probe-{name}"), _new_record(name, settings)
+        folder, record = (
+            free_folder(out, f"probe-{name}"),
+            _new_record(name, settings).updated(given=list(given)),
+        )
         approve_settings(None, settings, given)
     tasks = with_system(PROBES[name].tasks(settings.limit, settings.seed), settings.system)
     return ProbeJob(name, folder, settings, tasks, record, resumed)

@@ -9,6 +9,8 @@ from etude.core.commands import for_shell
 from etude.core.user_code import IN_PYTHON
 from etude.store.record import RunRecord, RunType
 
+EMPTIED_BY_NONE = ("before", "cases", "tools")
+
 
 def repeating_command(record: RunRecord) -> str | None:
     """None if it was given rows or functions in Python, which no command line can name."""
@@ -30,7 +32,8 @@ def _given(record: RunRecord) -> dict[str, Any]:
     """Of a run that does not say what was given: all that differs from the defaults."""
     stored = record.settings | record.asked
     if record.given is not None:
-        return {name: stored[name] for name in ("model", *record.given) if name in stored}
+        given = {name: stored[name] for name in ("model", *record.given) if name in stored}
+        return given | {name: "none" for name in EMPTIED_BY_NONE if given.get(name) in ("", [])}
     fields = COMMANDS[record.made_by].model_fields
     return {
         name: value

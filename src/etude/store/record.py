@@ -9,7 +9,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from etude.core.attempt import is_polling
 from etude.core.errors import InputError
@@ -99,7 +99,7 @@ class EarlierRun(Stored):
 class RunRecord(Stored):
     kind: Literal["train", "eval"]
     """`train` if it changes weights. `run_type` tells the others apart."""
-    command: str | None = None
+    command: Literal["train", "distill", "prefer", "remember", "evolve", "probe"] | None = None
     """Absent for `eval` and `serve`, and for the first runs of `train`. See `made_by`."""
     versions: dict[str, str] = {}
     """Of etude and, in training, of Python and the main libraries."""
@@ -109,7 +109,7 @@ class RunRecord(Stored):
     """The settings before the model was loaded, with `model` as the user gave it."""
 
     given: list[str] | None = None
-    """In training, the names of the settings that the user gave."""
+    """The names of the settings that the user gave."""
 
     # The tasks.
     names_no_tasks: bool = False
@@ -204,8 +204,8 @@ class RunRecord(Stored):
     """While a finished run goes on: the entries that will go with its next result."""
 
     # `probe`.
-    probe: str | None = None
-    """Its name."""
+    probe: str | None = Field(None, pattern=r"^[a-z]+$")
+    """Its name. Like `command`, it becomes a word of the command that resumes the run."""
     fingerprints: dict[str, str] = {}
     """By phase: of the weights, or an endpoint's name for its model."""
 

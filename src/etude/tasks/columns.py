@@ -167,6 +167,11 @@ class Columns:
     """In place of `answer`, the column behind each key of an object."""
 
 
+def as_field(name: str) -> str:
+    """A column's name for a template, where these marks would mean something else."""
+    return " ".join(name.translate(dict.fromkeys(map(ord, ":!{}[]"))).split())
+
+
 def find_columns(
     names: Sequence[str],
     wanted: Wanted,
@@ -180,6 +185,7 @@ def find_columns(
 
     def named(name: str, flag: str) -> str:
         found = [name] if name in names else [n for n in names if key(n) == key(name)]
+        found = found or [n for n in names if key(as_field(n)) == key(name)]
         if not found:
             raise InputError(f"{source} has no column {name!r} ({flag}). Its columns are: {shown}.")
         return found[0]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from safetensors.torch import save_file
 
+from etude.core.errors import InputError
 from etude.core.parallel import EMBEDDINGS_FILE
 from etude.engine.model import LocalModel
 from etude.engine.parallel.runner import PathRunner
@@ -19,5 +20,8 @@ def save_embeddings(runner: PathRunner, folder: Path) -> None:
 def load_runner(model: LocalModel, folder: Path) -> PathRunner:
     runner = PathRunner(model)
     with reading(folder / EMBEDDINGS_FILE, FORMAT) as tensors:
+        own = runner.embeddings.state_dict()
+        if {n: t.shape for n, t in tensors.items()} != {n: t.shape for n, t in own.items()}:
+            raise InputError(f"{folder / EMBEDDINGS_FILE} is for another model.")
         runner.embeddings.load_state_dict(tensors)
     return runner

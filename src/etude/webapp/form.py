@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from etude.checkers.specs import parse_specs
+from etude.checkers.specs import Spec, parse_specs
 from etude.config.words import as_flags
 from etude.core.errors import InputError
 from etude.jobs.dataset import resolve_checkers
@@ -80,7 +80,7 @@ def require_plain_checker(sheet: Sheet, checker: str | None) -> None:
     _require_no_code(parse_specs(checker) or resolve_checkers([], sheet.tasks, Notes()))
 
 
-def _require_no_code(specs: list[Any]) -> None:
+def _require_no_code(specs: list[Spec]) -> None:
     if others := [spec.name for spec in specs if spec.name not in get_args(Checker)]:
         raise InputError(
             f"These tasks need the checker {others[0]}. The app starts only checkers that compare "
@@ -115,8 +115,7 @@ def plan_run(workspace: Workspace, form: RunForm, sheet: Sheet) -> PlannedRun:
     files = {}
     if form.test:
         files["test"] = workspace.data_file(form.test)
-    corrections = workspace.corrections(sheet).path
-    if corrections.exists() and not form.without_corrections:
+    if not form.without_corrections and (corrections := workspace.frozen_corrections(sheet)):
         files["corrections"] = corrections
     model = workspace.model(form.model.strip()) if form.model.strip() else None
 

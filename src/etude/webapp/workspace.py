@@ -14,16 +14,19 @@ from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.text import byte_size, excerpt
 from etude.jobs.preview import Sheet
-from etude.jobs.review import AnswerFile
+from etude.jobs.review import Decisions
 from etude.runs.finding import walk
 from etude.runs.run import Run
 from etude.store.files import PARTIAL, writing
 from etude.store.outputs import real_path
-from etude.store.run import CALIBRATION, CHECKPOINTS, RECORD, RUNS, SCREEN, RunFolder
+from etude.store.run import CALIBRATION, CHECKPOINTS, RECORD, RUNS, SCREEN, STRATEGIES, RunFolder
 from etude.tasks.readers.files import READERS
 from etude.tasks.sources import short_name
 
 UPLOADS, CORRECTIONS = "uploads", "corrections"
+MODEL_CONFIG = "config.json"
+TELLING_NAMES = (MODEL_CONFIG, RECORD, STRATEGIES)
+"""An upload of such a name would make its folder a model or a run."""
 MAX_UPLOAD = 200_000_000
 MOST_FILES, LONGEST_NAME = 2000, 100
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -99,9 +102,9 @@ class Workspace:
         """The names of its data files, the latest first, and of the folders that hold a model."""
         files, models = [], []
         for folder, names in walk(self.root):
-            if "config.json" in names or (RECORD in names and (folder / "model").is_dir()):
+            if MODEL_CONFIG in names or (RECORD in names and (folder / "model").is_dir()):
                 models.append(self.name(folder))
-            elif RECORD not in names and folder != self.root / CORRECTIONS:
+            elif RECORD not in names and not folder.is_relative_to(self.root / CORRECTIONS):
                 files += [folder / name for name in names if is_data_file(name)]
         own = [path for path in files if path.is_file() and self.holds(path)]
         latest = sorted(own, key=lambda path: -path.stat().st_mtime)[:MOST_FILES]
@@ -113,20 +116,22 @@ class Workspace:
         paths = (self.path(self.runs) / f"{stem}-web-{number}" for number in itertools.count(1))
         return next(p for p in paths if not os.path.lexists(p) and self.name(p) not in taken)
 
-    def corrections(self, sheet: Sheet) -> AnswerFile:
-        return AnswerFile(self._decisions(sheet, ""))
-
-    def confirmed(self, sheet: Sheet) -> AnswerFile:
-        """The suspect labels that were found right."""
-        return AnswerFile(self._decisions(sheet, "-confirmed"))
-
-    def _decisions(self, sheet: Sheet, ending: str) -> Path:
-        """Those on one column's answers must not be taken for another's."""
-        reading = [self.name(sheet.path), sheet.prompt_columns, sheet.answer_columns]
-        reading.append(sheet.settings.prompt_template or "")
+    def decisions(self, sheet: Sheet) -> Decisions:
+        """Those on one column's answers must not be taken for another's. A file that is uploaded
+        again, and so gets a number, shares those of the first."""
+        name = self.name(sheet.path)
+        if sheet.path.parent == self.root / UPLOADS:
+            name = re.sub(r"-\d+(?=\.\w+(\.gz)?$)", "", name)
+        reading = name, sheet.prompt_columns, sheet.answer_columns, sheet.settings.prompt_template
         digest = hashlib.blake2b(json.dumps(reading).encode(), digest_size=4).hexdigest()
-        stem = short_name(sheet.path)[:LONGEST_NAME]
-        return self.path(f"{CORRECTIONS}/{stem}-{digest}{ending}.jsonl")
+        stem = short_name(Path(name))[:LONGEST_NAME]
+        return Decisions(self.path(f"{CORRECTIONS}/{stem}-{digest}.jsonl"))
+
+    def frozen_corrections(self, sheet: Sheet) -> Path | None:
+        decisions = self.decisions(sheet)
+        return (
+            decisions.frozen_in(self.path(f"{CORRECTIONS}/used")) if decisions.changes() else None
+        )
 
     async def upload(self, name: str, chunks: AsyncIterable[bytes]) -> Path:
         """It replaces no file. One that is there already, under that name, is used again."""
@@ -144,7 +149,7 @@ class Workspace:
                     async for chunk in chunks:
                         require_small(file.tell() + len(chunk))
                         file.write(chunk)
-                for number in itertools.count(1):
+                for number in itertools.count(2 if name.lower() in TELLING_NAMES else 1):
                     target = folder / (
                         f"{stem}{ending}" if number == 1 else f"{stem}-{number}{ending}"
                     )

@@ -51,7 +51,11 @@ class PathSampler(LocalSampler):
                 )
             sampling = replace(sampling, max_tokens=min(sampling.max_tokens, room))
         ids = opening.visible_ids
-        model.require_room(len(ids) + sampling.max_tokens, "A prompt and its paths")
+        if (tokens := len(ids) + sampling.max_tokens) > (model.plan.longest or tokens):
+            raise PromptTooLong(
+                f"A prompt with its paths and reply takes {tokens:,} tokens, and the memory holds "
+                f"{model.plan.longest:,}. Try fewer paths, or a lower --max-tokens."
+            )
         sequence = super()._sequence(request, index, ids, sampling)
         self._openings[sequence] = opening
         return sequence

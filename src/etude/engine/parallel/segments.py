@@ -43,6 +43,10 @@ class SegmentSequence(TokenSequence):
 
     last: Segment = field(kw_only=True)
 
+    @property
+    def positions(self) -> int:
+        return self.last.positions.stop
+
 
 def path_segment(chat: Chat, prompt: Segment, number: int, reply: Ids = ()) -> Segment:
     return Segment((*chat.tokenize(f"<think {number}>\n"), *reply), number, (prompt,))

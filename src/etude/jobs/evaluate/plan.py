@@ -118,6 +118,8 @@ def _plan_start(request: EvalRequest, progress: Progress) -> EvalJob:
         versions={"etude": version("etude")},
         settings=dumped,
         asked=dumped | {"model": as_given.model or settings.model},
+        given=list(request.given),
+        names_no_tasks=source is None,
         tasks=task_files,
         read_for=list(reading.checkers),
         system=system,

@@ -143,6 +143,8 @@ def _plan_new(
         command=cls.command,
         settings=settings.model_dump(mode="json"),
         asked=asked,
+        given=list(request.given),
+        names_no_tasks=request.source is None,
         tasks=_files(request.source, tasks),
         test=_files(request.test, test) if test else None,
         read_for=list(reading.checkers),

@@ -184,8 +184,9 @@ class TrainContext:
         return count_nodes(ids) if self.model.runner.shares_prefixes else sum(map(len, ids))
 
     def fits(self, sequence: TokenSequence) -> bool:
-        length = len(sequence.ids)
-        return length <= (self.model.context or length) and self.model.has_room(length)
+        model, length = self.model, len(sequence.ids)
+        is_in_memory = length <= (model.plan.longest or length)
+        return is_in_memory and sequence.positions <= (model.context or sequence.positions)
 
     def within_limits(self, items: Iterable[Iterable[TokenSequence]]) -> list[Item]:
         return [kept for item in items if (kept := tuple(filter(self.fits, item)))]

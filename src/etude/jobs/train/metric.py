@@ -14,7 +14,7 @@ from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.jobs.dataset import resolve_checkers
-from etude.tasks.given import Reply, answer_in, as_message, ends_in_call, given_of
+from etude.tasks.given import Reply, answer_in, as_message, ends_in_call, given_of, traces_in
 
 LONGEST_EXACT = 150
 """Characters. Nobody wants a longer free reply word for word."""
@@ -97,20 +97,26 @@ def _by_likelihood(tasks: list[Task], test: list[Task] | None) -> Metric:
 
 
 def shows_working(tasks: Sequence[Task]) -> bool:
-    """Whether most of the given replies are more than their task's answer, and a word before it."""
+    """Whether most of the given replies are much more than their task's answer, or have a line
+    more, or follow traces that have more words."""
 
     def is_longer(task: Task, reply: str) -> bool:
         if reply == task.answer and (reply.startswith(("{", "[")) or is_call_task(task)):
             return False
         is_prose = bool(task.answer) and not reply.lstrip().startswith(("{", "[", "```"))
-        if is_prose and len(reply.split()) > len(str(task.answer).split()) + 1:
+        if is_prose and reply.strip().count("\n") > str(task.answer).count("\n"):
             return True
         return len(reply) > min(LONGEST_EXACT, 2 * len(task.answer or "") + 20)
+
+    def reasons(task: Task, trace: str) -> bool:
+        is_json = trace.lstrip().startswith(("{", "["))
+        return not is_json and len(trace.split()) > len((task.answer or "").split()) + 1
 
     longer = [
         isinstance(replies[0], dict)
         or isinstance(replies[-1], dict)
         or is_longer(task, replies[-1])
+        or any(reasons(task, trace) for trace in traces_in(replies))
         for task in tasks
         for replies in given_of(task)
     ]

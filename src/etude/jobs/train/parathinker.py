@@ -17,10 +17,11 @@ from etude.engine.parallel.sampler import PathSampler
 from etude.engine.parallel.segments import Segment, path_segment, summary_segment, to_learn
 from etude.engine.worker import compute
 from etude.jobs.train.context import TrainContext, TrainProgram
+from etude.runs.weights import has_paths
 from etude.tasks.given import Replies, as_message, given_of, traces_in
 from etude.training.losses.supervised import CrossEntropy
 from etude.training.offline_stage import Item
-from etude.training.parallel import save_embeddings
+from etude.training.parallel import load_runner, save_embeddings
 from etude.training.seams import Update
 from etude.training.small import SmallAdam
 
@@ -32,7 +33,10 @@ async def parathinker(context: TrainContext, *, embedding_lr: PositiveFloat = 1e
         raise InputError("parathinker uses no tools and no environment.")
     pairs = [(task, given) for task in splits.train for given in given_of(task)]
     _require_traces(pairs)
-    runner = await compute(PathRunner, model)
+    if has_paths(model.name):
+        runner = await compute(load_runner, model, Path(model.name))
+    else:
+        runner = await compute(PathRunner, model)
     model.runner = runner  # It learns and scores. Ordinary replies are sampled as before.
     adam = SmallAdam((dict(runner.embeddings.named_parameters()), embedding_lr))
 
@@ -51,7 +55,7 @@ async def parathinker(context: TrainContext, *, embedding_lr: PositiveFloat = 1e
 
     def summaries(tasks: Sequence[Task]) -> list[Item]:
         return context.within_limits(
-            [item(task, given, 0)[0] for given in given_of(task) if _has_paths(given)]
+            [item(task, given, 0)[0] for given in given_of(task) if _has_traces(given)]
             for task in tasks
         )
 
@@ -84,13 +88,13 @@ async def parathinker(context: TrainContext, *, embedding_lr: PositiveFloat = 1e
     )
 
 
-def _has_paths(given: Replies) -> bool:
+def _has_traces(given: Replies) -> bool:
     return 1 <= len(traces_in(given)) <= MOST_PATHS
 
 
 def _require_traces(pairs: Sequence[tuple[Task, Replies]]) -> None:
     for task, given in pairs:
-        if not _has_paths(given):
+        if not _has_traces(given):
             raise InputError(
                 f"parathinker learns from rows with a list of 1 to {MOST_PATHS} replies in the "
                 f"column traces, and their summary in fusion. {task.origin} has "

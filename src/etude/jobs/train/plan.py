@@ -13,7 +13,7 @@ from typing import Any
 from etude.checkers.specs import Spec, parse_specs
 from etude.config.base import flag, validate
 from etude.config.merging import merge_config
-from etude.config.train import SETTINGS, LearnSettings, TrainSettings
+from etude.config.train import PARATHINKER, SETTINGS, LearnSettings, TrainSettings
 from etude.config.values import as_name
 from etude.core.errors import InputError
 from etude.core.progress import Progress
@@ -32,6 +32,7 @@ from etude.runs.inherit import forced_budget, training_defaults
 from etude.runs.lifecycle import check_resume, free_folder, require_same_tasks, run_to_resume
 from etude.runs.run import Run
 from etude.runs.stored_columns import Readers
+from etude.runs.weights import has_paths, weights_of
 from etude.store.database import survives_storage
 from etude.store.record import RunRecord, StoredReading, TaskFiles
 from etude.store.run import RECORD, RunFolder
@@ -248,6 +249,11 @@ def _resolve_settings(request: _Request, progress: Progress) -> tuple[LearnSetti
             )
 
     settings = validate(cls, defaults | given)
+    if settings.method != PARATHINKER and has_paths(weights_of(settings.model)):
+        raise InputError(
+            f"{settings.model} thinks in parallel paths, and only etude distill --method "
+            "parathinker keeps those. Any other training would measure it without them."
+        )
     earlier_folder = earlier.folder if earlier else None
     approve_settings(earlier_folder, settings, given)
     approve_checkers(earlier_folder, request.specs)

@@ -29,9 +29,12 @@ def read_delimited(path: Path, wanted: Wanted) -> Table:
     text = read_text(path, keep_line_ends=True)
     csv.field_size_limit(MAX_BYTES - 1)
 
-    def likeness(separator: str) -> tuple[int, int]:
-        top = islice(_lines(path, text[:HEAD], separator), HEADER_SEARCH_ROWS)
-        return find_header(list(top), wanted)[0]
+    def likeness(separator: str) -> tuple[int, bool, int]:
+        """Without known names, the lines' being equally wide tells more than their width."""
+        top = list(islice(_lines(path, text[:HEAD], separator), HEADER_SEARCH_ROWS))
+        roles, width = find_header(top, wanted)[0]
+        is_even = width > 1 and len({len(cells) for _, cells in top if cells}) == 1
+        return roles, is_even and not roles, width
 
     separator = max("\t" + SEPARATORS if ".tsv" in path.name.lower() else SEPARATORS, key=likeness)
     if may_have_too_many_rows(text):

@@ -31,6 +31,7 @@ function setReady(isReady) {
 }
 
 function clear(place) {
+  if (place.querySelector(".working")) post("stop-job", { job: place.dataset.job }).catch(() => null);
   delete place.dataset.job;
   fill(place, "");
 }

@@ -63,7 +63,7 @@ def preview(context: Context, form: RunForm) -> dict[str, Any]:
     values: dict[str, Any] = {"sheet": None, "planned": None, "problem": None, "corrections": 0}
     try:
         sheet = values["sheet"] = form.sheet(context.workspace)
-        values["corrections"] = len(context.workspace.corrections(sheet).answers())
+        values["corrections"] = context.workspace.decisions(sheet).changes()
         planned = values["planned"] = plan_run(context.workspace, form, sheet)
         values["words"] = [*planned.words, *_out(context, sheet)[1]]
     except InputError as error:
@@ -84,9 +84,6 @@ def preview(context: Context, form: RunForm) -> dict[str, Any]:
 def start_audit(context: AppContext, sheet: Sheet, checker: str | None) -> str:
     """Gives the job's id."""
     words, version = audit_words(context.workspace, sheet, checker), version_of_file(sheet.path)
-    for job in context.queue.jobs("look"):
-        if job.words[0] == "audit" and job.words != words:
-            context.queue.stop(job.id)
     return context.queue.add("look", words, version=version).id
 
 
@@ -99,9 +96,6 @@ def audit(context: Context, form: SheetForm) -> dict[str, str]:
 def estimate(context: Context, form: RunForm) -> dict[str, str]:
     sheet = form.sheet(context.workspace)
     words = [*plan_run(context.workspace, form, sheet).words, "--estimate"]
-    for job in context.queue.jobs("look"):
-        if job.words[0] == "train" and job.words != words:
-            context.queue.stop(job.id)
     return {"job": context.queue.add("look", words).id}
 
 
@@ -109,8 +103,9 @@ def estimate(context: Context, form: RunForm) -> dict[str, str]:
 def start(context: Context, form: RunForm) -> dict[str, str]:
     sheet = form.sheet(context.workspace)
     planned = plan_run(context.workspace, form, sheet)
-    for job in context.queue.jobs("look"):  # They would take the run's time.
-        context.queue.stop(job.id)
+    for job in context.queue.jobs("look"):
+        if "--estimate" in job.words:  # It would take the run's time and memory.
+            context.queue.stop(job.id)
     with _naming:
         name, out = _out(context, sheet)
         context.queue.add("run", [*planned.words, *out], run=name)

@@ -1,10 +1,9 @@
 """Checking suspect labels and served replies by hand."""
 
 import asyncio
-import json
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
@@ -101,8 +100,8 @@ def suspects(context: Context, audited: Audited) -> HTMLResponse:
     workspace, (sheet, _) = context.workspace, _sheet(context, audited)
     result = context.queue.result(context.queue.find(audited.job)) or {}
     found = review.suspects_in(sheet, result.get("findings", ()))
-    decided = workspace.confirmed(sheet).answers() | workspace.corrections(sheet).answers()
-    pairs = [(s, decided.get(json.dumps(review.prompt_of(s.task.messages)))) for s in found]
+    decisions = workspace.decisions(sheet)
+    pairs = list(zip(found, decisions.on([suspect.task for suspect in found]), strict=True))
     open_ones = [pair for pair in pairs if pair[1] is None]
     done = [pair for pair in pairs if pair[1] is not None]
     uses = Counter(task.answer for task in sheet.tasks if task.answer)
@@ -115,33 +114,45 @@ def suspects(context: Context, audited: Audited) -> HTMLResponse:
         labels=sorted(label for label, n in uses.most_common(MOST_LABELS) if n > 1),
         version=version_of_file(sheet.path),
         file=workspace.name(sheet.path),
-        corrections=workspace.name(workspace.corrections(sheet).path),
+        corrections=workspace.name(decisions.path),
     )
 
 
 @router.post("/decide-label")
-def decide_label(context: Context, decision: Decision) -> dict[str, Any]:
-    workspace, (sheet, _) = context.workspace, _sheet(context, decision)
+def decide_label(context: Context, decision: Decision) -> dict[str, str]:
+    sheet, checker = _sheet(context, decision)
     if decision.version != version_of_file(sheet.path) or decision.place >= len(sheet.tasks):
         raise InputError("The file has changed. Load this page again.")
     task = sheet.tasks[decision.place]
-    answer = review.as_spelled(decision.answer, sheet) if decision.answer else task.answer
-    prompt, is_kept = review.prompt_of(task.messages), answer == task.answer
-    workspace.corrections(sheet).put(prompt, None if is_kept else answer)
-    workspace.confirmed(sheet).put(prompt, answer if is_kept else None)
-    return {"said": f"Kept: {answer}" if is_kept else f"Corrected to: {answer}"}
+    answer = task.answer
+    if decision.answer:
+        answer = review.as_spelled(decision.answer, sheet)
+        review.require_checkable(task, answer, sheet, checker)
+    prompt = review.prompt_of(task.messages)
+    context.workspace.decisions(sheet).put(prompt, answer, replaces=task.answer)
+    return {"said": f"Kept: {answer}" if answer == task.answer else f"Corrected to: {answer}"}
 
 
 @router.post("/decide-reply")
-def decide_reply(context: Context, decision: ReplyDecision) -> dict[str, Any]:
+def decide_reply(context: Context, decision: ReplyDecision) -> dict[str, str]:
     run = context.workspace.run(decision.run)
     served = asyncio.run(review.grade_reply(run, decision.grade))
+    said = "Marked as right" if served.correct else "Marked as wrong"
+    if decision.grade.answer is not None:
+        said = f"Corrected to: {served.answer}"
     try:
-        sheet, _ = _sheet_of_run(context, run)
+        sheet, checker = _sheet_of_run(context, run)
     except InputError:  # The feedback still reaches a run that starts from this one.
-        pass
-    else:
-        context.workspace.corrections(sheet).put(review.prompt_of(served.messages), served.answer)
-    if served.correct:
-        return {"said": "Marked as right"}
-    return {"said": f"Corrected to: {served.answer}" if served.answer else "Marked as wrong"}
+        return {"said": said}
+    decisions, rows = context.workspace.decisions(sheet), review.rows_asking(sheet, served.task)
+    if served.answer is not None:
+        review.require_checkable(served.task, served.answer, sheet, checker)
+    if not rows:
+        decisions.put(review.prompt_of(served.messages), served.answer)
+    elif decision.grade.answer is not None:
+        for row in rows:
+            decisions.put(review.prompt_of(row.messages), served.answer, replaces=row.answer)
+    elif served.correct and served.answer not in rows[0].answers:
+        # The row may be held out, and one key must not bend its label to the model.
+        said += f". The file keeps its answer, {rows[0].answer}, unless you type another"
+    return {"said": said}

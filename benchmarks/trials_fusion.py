@@ -108,10 +108,12 @@ def parathinker(data: Path, out: Path) -> None:
     """ParaThinker on the demonstrations of `search`, beside fusion by a prompt, a vote of that
     model, and a model of the right replies alone. 200 validation tasks choose its settings."""
     rows, validation, _ = _searches()
+    fusing = once(etude.distill, rows, out / "search-fusion", **TEACHING)
     variants: dict[str, dict[str, Any]] = {
         "search-paths": {"options": {"embedding_lr": 0.001}},
         "search-paths-faster": {"options": {"embedding_lr": 0.02}},
         "search-paths-longer": {"options": {"embedding_lr": 0.001}, "epochs": 2},
+        "search-paths-after-fusion": {"model": fusing, "steps": 20},
     }
     accuracies = {}
     for name, settings in variants.items():
@@ -120,7 +122,6 @@ def parathinker(data: Path, out: Path) -> None:
         show(f"{name}, on validation", evaluation)
         accuracies[run] = result_of(evaluation)["accuracy"]
     run = max(accuracies, key=accuracies.__getitem__)
-    fusing = once(etude.distill, rows, out / "search-fusion", **TEACHING)
     four = _asked(run, "parathinker:4")
     controls = {
         "a vote": _asked(fusing, "vote:5"),

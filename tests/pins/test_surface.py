@@ -95,7 +95,8 @@ def test_a_commands_flags_and_defaults(command, assert_pinned):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_flag_is_a_keyword_of_the_function(command):
-    signature = inspect.signature(getattr(etude, command.split()[0]))
+    name = "list_runs" if command == "runs" else command.split()[0]
+    signature = inspect.signature(getattr(etude, name))
     keywords = {flag.name.removeprefix("--").replace("-", "_") for flag in flags_of(command)}
     keywords -= {"json", "yes"}  # These are about the terminal.
     assert signature.bind_partial(**dict.fromkeys(keywords)).arguments or not keywords

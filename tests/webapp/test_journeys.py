@@ -92,13 +92,17 @@ def test_from_a_workbook_to_an_answered_sheet(page, app, tmp_path_factory):
     assert page.inner_text("#trained .answer") == "blue"
 
     page.set_input_files(
-        "#upload", workbook(elsewhere / "new.xlsx", ["Id", "Code"], [1, "888r"], [2, "889b"])
+        "#upload", workbook(elsewhere / "new.xlsx", ["Id", "Tag"], [1, "888r"], [2, "889b"])
     )
+    page.wait_for_selector("#predictions .problem >> text=Tag")
+    page.select_option("#prompt-column", "Tag")
+    page.click("text=Try again")
     with page.expect_download() as download:
         page.click("#predictions a")
     download.value.save_as(elsewhere / "answered.xlsx")
     answered = list(openpyxl.load_workbook(elsewhere / "answered.xlsx").active.values)
     assert [row[:3] for row in answered[1:]] == [(1, "888r", "red"), (2, "889b", "blue")]
+    assert page.locator("#predictions .problem").count() == 0
     assert_usable(page)
 
 

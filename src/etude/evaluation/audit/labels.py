@@ -69,7 +69,7 @@ def audit_labels(
     for finding in _findings(labelled, suspects):
         examples = "; ".join(map(_in_words, finding.rows[:SHOWN]))
         more = " --json lists them all." if finding.count > SHOWN else ""
-        yield replace(finding, message=f"{finding.message} {examples}.{more}")
+        yield replace(finding, message=f"{finding.message} To look at: {examples}.{more}")
     if unpredictable:
         where = ", ".join(map(excerpt, filter(None, unpredictable)))
         message = (

@@ -73,8 +73,7 @@ function newPlace() {
 }
 
 // If it fails, the cause may be that the prompts' column has another name than in training.
-async function predict(column) {
-  const place = newPlace();
+async function predict(column, place) {
   byId("column").hidden = true;
   await attempt(place, async () => {
     const { job } = await post("predict", { run, file: sheet, prompt_column: column });
@@ -86,11 +85,11 @@ async function predict(column) {
 }
 takeUploads((file) => {
   sheet = file;
-  predict("");
+  predict("", newPlace());
 });
 byId("column").addEventListener("submit", (event) => {
   event.preventDefault();
-  predict(byId("prompt-column").value);
+  predict(byId("prompt-column").value, byId("predictions").firstChild);
 });
 for (const job of byId("predictions").dataset.jobs.split(" ").filter(Boolean).reverse()) {
   const place = newPlace();

@@ -48,13 +48,14 @@ def try_page(context: Context, run: str) -> HTMLResponse:
     with found.folder.database() as database:
         examples = [task.prompt for task in database.tasks("test", EXAMPLES)]
     jobs = context.queue.jobs("use", run)
+    last_of_file = {job.words[2]: job.id for job in jobs if job.words[0] == "predict"}
     return context.page(
         "try_it.html",
         name=run,
         is_trained=found.is_trained,
         examples=examples,
         is_calibrated=facts_of(found.folder, CALIBRATION) is not None,
-        predictions=[job.id for job in reversed(jobs) if job.words[0] == "predict"][:5],
+        predictions=[job.id for job in reversed(jobs) if job.id in last_of_file.values()][:5],
         calibrating=next((j.id for j in jobs if j.words[0] == "calibrate" and j.is_active), ""),
         max_upload=MAX_UPLOAD,
     )

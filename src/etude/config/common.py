@@ -27,6 +27,7 @@ from etude.config.values import (
     as_url,
 )
 from etude.core.commands import split_command
+from etude.core.images import USUAL_SIZE
 from etude.core.paths import as_path
 from etude.core.task import join_kind
 from etude.core.user_code import IN_PYTHON, Passed, split_target, with_full_path
@@ -38,6 +39,7 @@ from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_IMAGE_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 ANSWER_TOKENS = 512
 """The usual room after a thinking budget."""
 IN_SANDBOX = ("python", "workspace", "browser")
@@ -110,6 +112,7 @@ def _as_scorer(value: Any, _: Any) -> Any:
     return value if value is None or isinstance(value, Passed) else str(parse_specs(str(value))[0])
 
 
+Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 Tools = Annotated[list[str], WrapValidator(lambda value, _: as_tools(value))]
 Environment = Annotated[str | None, WrapValidator(_as_environment)]
 Agent = Annotated[str, BeforeValidator(_as_agent)]
@@ -217,7 +220,10 @@ class TaskSettings(CheckSettings):
     """The column with the answers, or none. Repeat it to make each answer a JSON object of
     several."""
     prompt_template: Annotated[str | None, Tag.INHERITED, Tag.COLUMN, Tag.PROSE] = None
-    """Builds each prompt from several columns, as in "{title}: {body}"."""
+    """Builds each prompt from several columns, as in "{title}: {body}". Beside images it may be one
+    fixed question."""
+    image_column: Annotated[Names, Tag.COLUMN] = []
+    """The column with the images, or none. Repeat it to show several."""
     answer_separator: Annotated[str | None, Tag.INHERITED, Tag.COLUMN] = Field(None, min_length=1)
     """Splits an answer cell into several accepted answers, as "|" does."""
 
@@ -226,6 +232,7 @@ class TaskSettings(CheckSettings):
             self.prompt_column,
             self.answer_column,
             prompt_template=self.prompt_template,
+            image_column=tuple(self.image_column),
             shows_tools=not (isinstance(self, EnvSettings) and self.is_interactive),
         )
 
@@ -261,13 +268,15 @@ class ReplySettings(ComputeSettings):
 
     model: ModelName = Field(DEFAULT_MODEL, min_length=1)
     """A causal language model: its name on Hugging Face, a folder or a finished run. With none,
-    training takes a larger SmolLM2 where a GPU or --minutes allows."""
+    training takes a larger SmolLM2 where a GPU or --minutes allows, and images take SmolVLM."""
     system: Annotated[str | None, Tag.PROSE] = None
     """A system prompt for every task."""
     chat_template_kwargs: Annotated[JsonObject, Tag.INHERITED] = {}
     """Arguments for the chat template, as JSON: '{"enable_thinking": false}'."""
     max_tokens: int | None = Field(None, ge=1, le=1_000_000)
     """The longest reply. By default it is chosen from the answers."""
+    image_size: Annotated[int, Tag.INHERITED] = Field(USUAL_SIZE, ge=16, le=4096)
+    """About the longest side, in pixels, at which a local model is shown images."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides the order of tasks and every sample."""
 

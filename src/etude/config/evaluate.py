@@ -50,6 +50,8 @@ class GradeSettings(TaskSettings):
             self.reply_column,
             self.prompt_template,
             needs_reply=True,
+            image_column=tuple(self.image_column),
+            usual_images=(),
         )
 
 

@@ -10,6 +10,7 @@ from etude.config.common import (
     ClientSettings,
     ComputeSettings,
     EnvSettings,
+    Names,
     QuantizationSettings,
     TaskSettings,
 )
@@ -46,6 +47,8 @@ class PredictSettings(
     """The column with the prompts. By default as in the run."""
     prompt_template: Annotated[str | None, Tag.INHERITED, Tag.PROSE] = None
     """Builds each prompt from several columns. By default as in the run."""
+    image_column: Names = []
+    """The column with the images, or none. By default as in the run."""
     max_tokens: int | None = Field(None, ge=1, le=1_000_000)
     """The longest reply. By default the run's."""
     thinking_budget: int | None = Field(None, ge=0, le=1_000_000)

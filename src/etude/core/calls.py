@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from etude.core.messages import Message, ToolCall
+from etude.core.messages import Message, Text, ToolCall
 from etude.core.task import Task
 from etude.core.thinking import without_thinking
 
@@ -89,7 +89,8 @@ def in_plain_turns(messages: Sequence[Message]) -> tuple[Message, ...]:
         if message.role == "tool":  # An invisible break keeps a result from ending its turn.
             text = "<tool_response>" + _TURN_MARK.sub("<\u200b", text) + "</tool_response>"
         if follows_result and message.role in ("tool", "user"):
-            turns[-1] = Message.of("user", f"{turns[-1].text}\n{text}")
+            images = (*turns[-1].images, *message.images)
+            turns[-1] = Message("user", (*images, Text(f"{turns[-1].text}\n{text}")))
         elif message.role == "tool":
             turns.append(Message.of("user", text))
         elif message.calls:

@@ -1,14 +1,17 @@
 """Chat messages, and the tool calls in them."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any
+
+from etude.core.images import Image
 
 
 @dataclass(frozen=True, slots=True)
 class Text:
-    """A part of a message. Text is the only kind of part so far."""
+    """A part of a message. The other kind is an `Image`."""
 
     text: str
 
@@ -64,12 +67,23 @@ class Message:
     """
 
     role: str
-    content: tuple[Text, ...]
+    content: tuple[Text | Image, ...]
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""
     ids: tuple[int, ...] = ()
     reasoning: str = field(default="", repr=False)
     echo: str = field(default="", compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        """Beside images, text has one form, so that equal messages compare as equal."""
+        if len(self.content) > 1 and self.images:
+            parts: list[Text | Image] = []
+            for is_text, run in groupby(self.content, lambda part: isinstance(part, Text)):
+                if not is_text:
+                    parts += run
+                elif text := "".join(part.text for part in run if isinstance(part, Text)):
+                    parts.append(Text(text))
+            object.__setattr__(self, "content", tuple(parts))
 
     @classmethod
     def of(cls, role: str, text: str) -> "Message":
@@ -82,9 +96,10 @@ class Message:
             ToolCall(call["function"]["name"], call["function"]["arguments"], call["id"])
             for call in turn.get("tool_calls", ())
         )
+        content = turn["content"]
         return cls(
             turn["role"],
-            (Text(turn["content"]),),
+            tuple(map(_part_from, content)) if isinstance(content, list) else (Text(content),),
             calls,
             call_id=turn.get("tool_call_id", ""),
             reasoning=turn.get("reasoning_content", ""),
@@ -92,11 +107,36 @@ class Message:
 
     @property
     def text(self) -> str:
-        return "".join(part.text for part in self.content)
+        return "".join(part.text for part in self.content if isinstance(part, Text))
 
-    def as_dict(self) -> dict[str, Any]:
+    @property
+    def images(self) -> tuple[Image, ...]:
+        return tuple(part for part in self.content if isinstance(part, Image))
+
+    @property
+    def key(self) -> str:
+        """Its text, with each image's digest in its place. Whatever tells prompts apart uses it."""
+        return self.text_with(lambda image: f" [image {image.digest}] ")
+
+    def text_with(self, spell: Callable[[Image], str]) -> str:
+        return "".join(p.text if isinstance(p, Text) else spell(p) for p in self.content)
+
+    def with_text(self, text: str) -> "Message":
+        """In place of its own. Unless that is only added to, its images come first."""
+        if self.images and text.startswith(own := self.text):
+            return replace(self, content=(*self.content, Text(text.removeprefix(own))), ids=())
+        return replace(self, content=(*self.images, Text(text)), ids=())
+
+    def as_dict(self, url_of: Callable[[Image], str] = Image.url) -> dict[str, Any]:
         """In the layout of OpenAI's chat API."""
         turn: dict[str, Any] = {"role": self.role, "content": self.text}
+        if self.images:
+            turn["content"] = [
+                {"type": "text", "text": part.text}
+                if isinstance(part, Text)
+                else {"type": "image_url", "image_url": {"url": url_of(part)}}
+                for part in self.content
+            ]
         if self.reasoning:
             turn["reasoning_content"] = self.reasoning
         if self.calls:
@@ -116,6 +156,14 @@ class Message:
         return "\n".join(filter(None, [self.text.strip(), *calls]))
 
 
+def _part_from(part: Mapping[str, Any]) -> Text | Image:
+    return Text(part["text"]) if "text" in part else Image.from_url(part["image_url"]["url"])
+
+
+def images_in(messages: Sequence[Message]) -> list[Image]:
+    return [image for message in messages for image in message.images]
+
+
 def as_dicts(messages: Sequence[Message]) -> list[dict[str, Any]]:
     return [message.as_dict() for message in messages]
 
@@ -124,4 +172,4 @@ def with_addition(messages: Sequence[Message], *paragraphs: str) -> tuple[Messag
     """With more text in the last message."""
     *earlier, last = messages
     text = "\n\n".join(filter(None, [last.text, *paragraphs]))
-    return (*earlier, Message(last.role, (Text(text),), call_id=last.call_id))
+    return (*earlier, Message(last.role, last.with_text(text).content, call_id=last.call_id))

@@ -8,7 +8,8 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, unquote
 
-from etude.core.messages import Message
+from etude.core.images import Image
+from etude.core.messages import Message, images_in
 
 MADE, CHECKER, GROUP = "etude_made", "etude_checker", "split_group"
 """Columns: the folder that a made task needs, its built-in checker, and what it was made from."""
@@ -34,6 +35,7 @@ class Layout:
         quality: The columns that mark a row's reply as good or bad.
         answer_fields: The columns that make up the answer, if it is an object of several.
         answer_is_set: Whether an answer lists all the labels that apply.
+        images: The columns of images.
         used: Every column that was read.
     """
 
@@ -44,6 +46,7 @@ class Layout:
     quality: tuple[str, ...] = ()
     answer_fields: tuple[str, ...] = ()
     answer_is_set: bool = False
+    images: tuple[str, ...] = ()
     used: frozenset[str] = frozenset()
 
 
@@ -78,6 +81,10 @@ class Task:
     def prompt(self) -> str:
         """The text of the last user message."""
         return next((m.text for m in reversed(self.messages) if m.role == "user"), "")
+
+    @property
+    def images(self) -> list[Image]:
+        return images_in(self.messages)
 
 
 def split_kind(checker: str) -> tuple[str, str]:

@@ -1,6 +1,5 @@
 """A local model that can be sampled from, scored, changed and saved."""
 
-import hashlib
 import random
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, nullcontext
@@ -14,6 +13,7 @@ from torch import Tensor
 
 from etude.core.errors import InputError, PromptTooLong
 from etude.core.extras import quietly
+from etude.core.images import USUAL_SIZE
 from etude.core.messages import Message
 from etude.core.sampling import Sampling, TokenSequence
 from etude.core.thinking import may_open_thinking
@@ -34,11 +34,15 @@ from etude.engine.memory.reservations import Reservation, reserved
 from etude.engine.scheduling.drawing import SequenceState
 from etude.engine.scheduling.scheduler import Scheduler
 from etude.engine.templates.chat import Chat
+from etude.engine.vision import whole_model
+from etude.engine.vision.encoder import ImageEncoder
+from etude.engine.vision.selfcheck import require_stock_equality
 from etude.engine.weights import merging, saving
 from etude.engine.weights.adapter_files import nesting_of, read_adapter, write_adapter
 from etude.engine.weights.loading import (
     Lora,
     add_lora,
+    fingerprint_of,
     load_model,
     load_shapes,
     load_tokenizer,
@@ -64,6 +68,7 @@ class LocalModel:
         *,
         lora: Lora | None = None,
         template_arguments: Mapping[str, Any] | None = None,
+        image_size: int = USUAL_SIZE,
     ) -> None:
         """`plan` is a recorded one, or the options to make one from."""
         options = None
@@ -82,7 +87,7 @@ class LocalModel:
             self.chat = Chat(
                 load_tokenizer(name), model.generation_config, template_arguments or {}
             )
-            self.fingerprint = _fingerprint(model)
+            self.fingerprint = fingerprint_of(model)
             self._nesting = nesting_of(name, model) if lora else None
             self._adapted = add_lora(model, lora) if lora else None
             self.runner, self.plain_reason = choose_runner(model, plan)
@@ -94,6 +99,11 @@ class LocalModel:
             why = self.plain_reason or self.runner.lacks[FastPath.KERNELS]
             raise InputError(f"--quantization int8 needs the CPU kernels, but {why}.")
         self.plan = plan
+        self.images = self.chat.images = ImageEncoder(
+            name, self.chat.tokenizer, device=device, dtype=plan.dtype, size=image_size
+        )
+        self.reads_images = False
+        """Whether it has been readied for them. Then it is saved with its vision tower."""
         self.grammars = Grammars(self.chat, len(model.get_output_embeddings().weight))
         self.runner.grammars = self.grammars
         self.scheduler = Scheduler(self.runner, self.chat.stop_ids)
@@ -115,12 +125,25 @@ class LocalModel:
             return True
         with quietly():
             whole = load_with_towers(self.name, self.plan.dtype, self.plan.four_bit)
-        return whole is not None and _fingerprint(whole) == stored
+        return whole is not None and fingerprint_of(whole) == stored
 
     @property
     def has_known_head(self) -> bool:
         """Whether log-probabilities come from its head's matrix, and not from its own code."""
         return bool({FastPath.TREE, FastPath.HEAD} & self.runner.paths)
+
+    def check_images(self) -> None:
+        """Call it before the first image. It raises unless they are read as in the stock pass."""
+        if self.reads_images:
+            return
+        if not self.plan.four_bit:  # The stock class cannot run on the rounded weights.
+            size, self.images.size = self.images.size, min(self.images.size, USUAL_SIZE)
+            try:
+                with nullcontext() if self._adapted is None else self._adapted.disable_adapter():
+                    require_stock_equality(self.runner, self.chat, self.images)
+            finally:
+                self.images.size = size
+        self.reads_images = True
 
     def find_thinking(self, messages: tuple[Message, ...] = TRIAL_QUESTION) -> None:
         """Sets `chat.thinks` if the greedy reply to `messages` begins by thinking, which many
@@ -302,7 +325,12 @@ class LocalModel:
                     self.runner.rewire()
             if shift is not None:
                 merging.untie_head(model).add_(shift.to(model.device))
+            if self.reads_images:
+                model = whole_model.around(model, self.images.name)
             saving.write_model(model, self.chat, folder)
+            if self.reads_images:
+                images = self.images
+                whole_model.write_processor(images.name, images.family, images.size, folder)
 
     @property
     def spills_when_saving(self) -> bool:
@@ -328,12 +356,3 @@ def _as_it_runs(footprint: Footprint, runner: ModelRunner) -> Footprint:
         holds_logits = FastPath.HEAD not in runner.paths
         footprint = replace(footprint, holds_logits=holds_logits, state_bytes=runner.state_bytes())
     return footprint
-
-
-def _fingerprint(model: Any) -> str:
-    """A hash of a sample of every weight, to notice a model that changed under a stopped run."""
-    digest = hashlib.blake2b(digest_size=8)
-    for weight in model.parameters():
-        sample = weight.detach().flatten()[:: max(1, weight.numel() // 64)]
-        digest.update(sample.float().cpu().numpy().tobytes())
-    return digest.hexdigest()

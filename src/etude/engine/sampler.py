@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 
 from etude.core.errors import PromptTooLong
+from etude.core.messages import images_in
 from etude.core.sampling import Completion, Request, Sampling, Usage, derive_seed, until_stop
 from etude.engine.forward.tree import Ids
 from etude.engine.model import LocalModel
@@ -67,6 +68,8 @@ class LocalSampler:
         self._pump: asyncio.Task[None] | None = None
 
     async def sample(self, request: Request) -> list[Completion]:
+        if not self._model.reads_images and images_in(request.messages):
+            await compute(self._model.check_images)
         prompt, sampling = prompt_of(request, self._model)
         sequences = [self._sequence(request, i, prompt, sampling) for i in range(request.n)]
         loop = asyncio.get_running_loop()

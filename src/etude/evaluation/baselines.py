@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
 from etude.checkers.base import Checker
 from etude.checkers.code.sql.checker import sql_in
 from etude.core.attempt import Attempt, Check, Group
+from etude.core.images import Image
+from etude.core.messages import Text
 from etude.core.progress import Progress
 from etude.core.scale import groups_on_one_scale
 from etude.core.task import Task
@@ -14,7 +17,8 @@ from etude.core.waiting import together
 from etude.evaluation.audit.replies import core_answer
 from etude.evaluation.coincidences import reference_query
 from etude.evaluation.scores import score
-from etude.evaluation.solver import Solver, judge
+from etude.evaluation.solver import Solver
+from etude.tasks.image_copies import asked_about, judge
 
 CONSTANTS_TRIED = 5
 
@@ -80,3 +84,23 @@ async def constant_baseline(
     ]
     best = max(tried, key=lambda groups: score([group.verdicts for group in groups]).mean_score)
     return groups_on_one_scale(best)
+
+
+def with_other_images(tasks: Sequence[Task]) -> list[Task]:
+    """Those that have images, each with the next ones that are not its own. What a model still
+    gets right, it gets from the text."""
+    images = list(dict.fromkeys(image for task in tasks for image in asked_about(task)))
+    following = dict(zip(images, images[1:] + images[:1], strict=True))
+
+    def swapped(task: Task) -> Task:
+        own = asked_about(task)
+
+        def other(part: Text | Image) -> Text | Image:
+            for _ in own:
+                part = following[part] if isinstance(part, Image) and part in own else part
+            return part
+
+        messages = (replace(m, content=tuple(map(other, m.content))) for m in task.messages)
+        return replace(task, messages=tuple(messages))
+
+    return [swapped(task) for task in tasks if 0 < len(set(asked_about(task))) < len(images)]

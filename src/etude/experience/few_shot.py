@@ -73,7 +73,7 @@ def with_cases(
     ]
     own = list(problem.messages[len(system) :])
     if told and strategy_context.kind == "agent":  # It may be given the last message alone.
-        own[-1] = Message.of(own[-1].role, "\n\n".join([*told, own[-1].text]))
+        own[-1] = own[-1].with_text("\n\n".join([*told, own[-1].text]))
     elif told:
         system = [Message.of("system", "\n\n".join([*(m.text for m in system), *told]))]
     turns = [

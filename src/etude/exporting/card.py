@@ -47,6 +47,7 @@ class Training:
     """What replies were held to, in words."""
     has_calls: bool = False
     thinking_budget: int = 0
+    has_images: bool = False
 
 
 def _name(text: str) -> str:
@@ -147,6 +148,8 @@ def _usage(training: Training, shared: SharedPrompt) -> list[str]:
             advice.append("Its tasks had different tools, so put yours in place of `weather`.")
     tokens = training.max_tokens
     question = Message.of("user", training.prompt_template or "...")
+    if training.has_images:
+        return _usage_with_image([*shared.messages, question], tokens)
     chat = json.dumps(as_dicts([*shared.messages, question]), ensure_ascii=False)
     return [
         "    from transformers import GenerationConfig, pipeline",
@@ -160,6 +163,26 @@ def _usage(training: Training, shared: SharedPrompt) -> list[str]:
         "",
         "With etude, `etude.load(folder)`, `predict`, `eval` and `serve` ask it with this prompt.",
         *advice,
+    ]
+
+
+def _usage_with_image(messages: Sequence[Message], tokens: int | None) -> list[str]:
+    turns = [{"role": m.role, "content": [{"type": "text", "text": m.text}]} for m in messages]
+    return [
+        "    from transformers import AutoModelForImageTextToText, AutoProcessor",
+        "",
+        f"    chat = {json.dumps(turns, ensure_ascii=False)}",
+        '    chat[-1]["content"].insert(0, {"type": "image", "path": "PATH_OF_AN_IMAGE"})',
+        '    folder = "PATH_OF_THIS_FOLDER"',
+        "    processor = AutoProcessor.from_pretrained(folder)",
+        '    model = AutoModelForImageTextToText.from_pretrained(folder, dtype="float32")',
+        '    how = dict(add_generation_prompt=True, tokenize=True, return_tensors="pt")',
+        "    inputs = processor.apply_chat_template(chat, return_dict=True, **how)",
+        f"    ids = model.generate(**inputs, do_sample=False, max_new_tokens={tokens})",
+        '    reply = ids[0, inputs["input_ids"].shape[1] :]',
+        "    print(processor.decode(reply, skip_special_tokens=True))",
+        "",
+        "With etude, `etude.load(folder)`, `predict`, `eval` and `serve` ask it with this prompt.",
     ]
 
 

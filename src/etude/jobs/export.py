@@ -75,6 +75,8 @@ def plan(
         raise InputError(f"This run trained {what}, so it has no adapter. Use --to merged.")
     if form != "gguf":
         return ExportJob(run, form, target, converter=None)
+    if _shows_images(run):
+        raise InputError("A GGUF file would hold only the text model. Use --to merged.")
     script = gguf.find_converter(converter)
     return ExportJob(run, form, target, gguf.Converter(script, converter_python, gguf_type))
 
@@ -131,6 +133,10 @@ def execute(job: ExportJob) -> Written:
     return Written(job.target, notes=notes)
 
 
+def _shows_images(run: Run) -> bool:
+    return (run.folder.model / "preprocessor_config.json").is_file()
+
+
 def _training(run: Run, answer_format: AnswerFormat | None) -> Training:
     settings = run.training_settings
     return Training(
@@ -146,6 +152,7 @@ def _training(run: Run, answer_format: AnswerFormat | None) -> Training:
         constraint=answer_format.description if answer_format else None,
         has_calls=run.record.reading.has_calls,
         thinking_budget=forced_budget(run),
+        has_images=_shows_images(run),
     )
 
 

@@ -209,6 +209,7 @@ class TrainResult(_OfRun):
         supervised: The model after the supervised start, if the run had one.
         constraint: What replies were held to, before and after, if anything.
         unconstrained: The trained model without that, as it answers once it is exported.
+        other_image: The trained model, asked the same questions about other tasks' images.
         rival: The cheap way of doing the job, if there is one.
         answer_seconds: The model's time for one task that is asked alone, if there is a rival.
         answerer: What `predict` and `serve` answer with: `model` or, for labels, `rival` or
@@ -256,6 +257,7 @@ class TrainResult(_OfRun):
     supervised: Baseline | None = None
     constraint: str | None = None
     unconstrained: Baseline | None = None
+    other_image: Baseline | None = None
     rival: RivalScore | None = None
     answer_seconds: float | None = None
     answerer: str = "model"

@@ -21,7 +21,7 @@ def check_lengths(
     overhead = len(model.chat.encode(tasks[0].messages))  # This also tries the template.
     room = min(limit or math.inf for limit in (model.context, model.plan.longest))
     # A token holds at least one byte, so most prompts need not be tokenised to be cleared.
-    suspects = [task for task in tasks if size(task) + overhead + max_tokens > room]
+    suspects = [task for task in tasks if task.images or size(task) + overhead + max_tokens > room]
     lengths = [(len(model.chat.encode(task.messages)), task) for task in suspects]
     if model.context is not None:
         _check_context(lengths, model.context, max_tokens, progress)

@@ -21,6 +21,7 @@ from etude.checkers.specs import (
 from etude.config.common import AskSettings, ComputeSettings
 from etude.config.train import LearnSettings
 from etude.core.errors import InputError
+from etude.core.images import USUAL_SIZE
 from etude.core.launch import launch
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler, derive_seed
@@ -108,8 +109,9 @@ async def load_sampler(
     options = replace(options_of(settings), is_companion=is_companion)
     if is_companion:  # A model that answers has had its dtype settled with its other settings.
         options = replace(options, needs_float32=needs_float32(name))
+    load = partial(load_local, image_size=getattr(settings, "image_size", USUAL_SIZE))
     if run is None or not run.is_team:
-        model = await load_local(weights_of(name), options, template_arguments, progress)
+        model = await load(weights_of(name), options, template_arguments, progress)
         if run is not None:
             await compute(find_thinking_as_trained, model, run)
         if has_paths(model.name):
@@ -122,7 +124,7 @@ async def load_sampler(
     agents = agents_of(run.training_settings)
     options = replace(options, four_bit=record.plan["four_bit"], agents=agents)
     lora = lora_of(run.training_settings)
-    model = await load_local(weights_of(base), options, template_arguments, progress, lora)
+    model = await load(weights_of(base), options, template_arguments, progress, lora)
     is_comparable = model.plan.dtype == record.plan["dtype"]
     if is_comparable and not await compute(model.has_fingerprint, record.fingerprint):
         raise InputError(f"The weights of {base} have changed since {name} was trained on them.")
@@ -139,13 +141,17 @@ async def load_local(
     template_arguments: Mapping[str, Any] | str,
     progress: Progress,
     lora: Lora | None = None,
+    *,
+    image_size: int = USUAL_SIZE,
 ) -> LocalModel:
     assert not isinstance(template_arguments, str)
     is_automatic = isinstance(plan, ComputeOptions) and plan.device == "auto"
     if isinstance(plan, ComputeOptions) and not plan.int8:
         for line in await compute(passed_over, plan.device, plan.dtype):
             progress.warn(line)
-    load = partial(LocalModel, name, lora=lora, template_arguments=template_arguments)
+    load = partial(
+        LocalModel, name, lora=lora, template_arguments=template_arguments, image_size=image_size
+    )
     model = None
     try:
         model = await compute(load, plan)

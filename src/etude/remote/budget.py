@@ -11,6 +11,7 @@ from etude.core.sampling import Completion, Request, Sampler
 BYTES_PER_TOKEN = 4
 TOKENS_PER_MESSAGE = 8
 TEMPLATE_TOKENS = 64
+TOKENS_PER_IMAGE = 1600
 
 
 def estimate_text(text: str) -> int:
@@ -20,7 +21,8 @@ def estimate_text(text: str) -> int:
 
 def estimate_prompt(messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> int:
     texts = [*(m.in_words() for m in messages), *(str(tool.as_dict()) for tool in tools)]
-    return sum(estimate_text(text) + TOKENS_PER_MESSAGE for text in texts)
+    of_images = TOKENS_PER_IMAGE * sum(len(message.images) for message in messages)
+    return of_images + sum(estimate_text(text) + TOKENS_PER_MESSAGE for text in texts)
 
 
 class CappedSampler:

@@ -8,11 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from etude.core.echo import with_echo
+from etude.core.images import Image
 from etude.core.messages import Message, ToolCall
 from etude.core.sampling import Completion, Request
 
 LONGEST_NAME = 64
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
+LONGEST_SIDE = 2048
 _STANDARD = {"role", "content", "tool_calls", "tool_call_id", "id", "type", "function"}
 SIGNATURE, REASONING = "thought_signature", "reasoning_content"
 """What an endpoint may demand of turns that its model never wrote, such as a task's own."""
@@ -55,7 +57,9 @@ def turns_of(
 ) -> list[dict[str, Any]]:
     """Without the `refused` fields of its own, and with stand-ins for the `demanded` ones."""
     names = ToolNames(request)
-    turns = [with_echo(_mended(each, names).as_dict(), each.echo) for each in request.messages]
+    turns = [
+        with_echo(_mended(each, names).as_dict(_url_of), each.echo) for each in request.messages
+    ]
     for turn in turns:
         calls = turn.get("tool_calls", [])
         if REASONING in demanded and turn["role"] == "assistant":
@@ -66,6 +70,12 @@ def turns_of(
             for name in refused:
                 part.pop(name, None)
     return turns
+
+
+def _url_of(image: Image) -> str:
+    """Endpoints take few formats and ignore a photograph's rotation, and need not learn where it
+    was taken."""
+    return image.scaled_url(LONGEST_SIDE, quality=95)
 
 
 def own_fields(turns: list[dict[str, Any]]) -> set[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from etude.core.attempt import Attempt, Group, Outcome, Verdict
+from etude.core.images import Image
 from etude.core.task import Task
 from etude.core.text import shortened
 from etude.evaluation.scores import part_scores
@@ -14,6 +15,8 @@ from etude.reporting.facts import Facts
 
 MAX_HELD_OUT_ROWS = 2000
 MAX_TEXT, MAX_TURNS = 1500, 24
+MAX_IMAGES, IMAGE_SIDE = 400, 320
+"""The first so many are shown, which keeps a report to a few more megabytes."""
 HELD_OUT = "Held out"
 PARTS = {
     "after": HELD_OUT,
@@ -24,6 +27,7 @@ PARTS = {
     "supervised": "Held out, after the supervised start",
     "lenient": "Held out, at the start, graded leniently",
     "unconstrained": "Held out, without the constraint",
+    "other_image": "Held out, but shown another task's image",
     "earlier": "The earlier run's tasks",
 }
 """By phase, in the order in which they are offered."""
@@ -60,7 +64,8 @@ class Rows:
     max_turns: int = MAX_TURNS
     rows: list[dict[str, Any]] = field(default_factory=list)
     is_cut: bool = False
-    _tasks: dict[tuple[str, str, int], int] = field(default_factory=dict)
+    _images: dict[Image, int] = field(default_factory=dict)
+    _tasks: dict[tuple[str, str, int, tuple[int, ...]], int] = field(default_factory=dict)
     _contexts: dict[tuple[tuple[str, str], ...], int] = field(default_factory=dict)
 
     def add(
@@ -91,9 +96,12 @@ class Rows:
         return len(self.rows) + sum("before" in row for row in self.rows)
 
     def to_dict(self) -> dict[str, Any]:
-        names = ("prompt", "answer", "context")
+        names = ("prompt", "answer", "context", "images")
         tasks = [dict(zip(names, task, strict=True)) for task in self._tasks]
-        return {"contexts": list(self._contexts), "tasks": tasks, "rows": self.rows}
+        urls = [
+            image.scaled_url(IMAGE_SIDE, quality=70) for image in list(self._images)[:MAX_IMAGES]
+        ]
+        return {"contexts": list(self._contexts), "images": urls, "tasks": tasks, "rows": self.rows}
 
     def _cut(self, text: str) -> str:
         self.is_cut |= len(text) > self.max_text
@@ -106,7 +114,8 @@ class Rows:
             others, self.is_cut = [others[0], *others[1 - self.max_turns :]], True
         turns = tuple((message.role, self._cut(message.in_words())) for message in others)
         context = self._contexts.setdefault(turns, len(self._contexts))
-        key = self._cut(task.prompt), self._cut(" | ".join(task.answers)), context
+        images = tuple(self._images.setdefault(image, len(self._images)) for image in task.images)
+        key = self._cut(task.prompt), self._cut(" | ".join(task.answers)), context, images
         return self._tasks.setdefault(key, len(self._tasks))
 
     def _reply(self, attempt: Attempt, verdict: Verdict) -> dict[str, Any]:

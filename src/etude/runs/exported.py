@@ -23,6 +23,7 @@ FEWEST_SHARING = 10
 SETTINGS = (
     *("max_tokens", "chat_template_kwargs", "confidence", "list_labels", "score_truncated"),
     *("prompt_column", "prompt_template", "answer_column", "answer_separator"),
+    "image_size",
 )
 
 

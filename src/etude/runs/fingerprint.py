@@ -15,6 +15,7 @@ from etude.config import permissions
 from etude.config.base import Tag, tagged
 from etude.config.common import AskSettings, EnvSettings
 from etude.core.attempt import is_polling
+from etude.core.images import USUAL_SIZE
 from etude.core.sampling import derive_seed
 from etude.core.user_code import Passed, split_target
 from etude.runs.answering import Answering, as_measured
@@ -57,6 +58,8 @@ def policy_fingerprint(settings: AskSettings, answering: Answering) -> str:
         values.append(json.dumps(answering.stored_format(), sort_keys=True))
     if settings.quantization != "none":
         values.append(settings.quantization)
+    if settings.image_size != USUAL_SIZE:
+        values.append(("image_size", settings.image_size))
     if settings.thinking_budget:
         values.append(("thinking_budget", settings.thinking_budget))
     is_planning = settings.strategy.startswith("plan")

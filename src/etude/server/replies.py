@@ -88,4 +88,5 @@ def _size(served: Served) -> int:
         texts += [message.text, message.call_id, message.reasoning + message.echo]
         texts += [call.id + call.name + call.arguments for call in message.calls]
     written = sum(len(text) if text.isascii() else 4 * len(text) for text in texts)
+    written += sum(len(image.read()) for m in served.messages for image in m.images)
     return written + BYTES_PER_OBJECT * len(texts) + BYTES_PER_LOGPROB * len(served.logprobs)

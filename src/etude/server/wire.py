@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -19,10 +20,12 @@ from pydantic import (
 )
 
 from etude.core.echo import echo_of, with_echo
+from etude.core.images import Image
 from etude.core.messages import Message, Text, ToolCall, ToolSpec
 from etude.core.sampling import Completion, Finish, Token, Usage
 
 MAX_CHOICES, MAX_MESSAGES, MAX_TOOLS, MAX_STOPS = 128, 10_000, 512, 16
+MAX_IMAGES = 16
 Stop = Annotated[str, Field(min_length=1, max_length=1000)]
 
 
@@ -60,9 +63,30 @@ class _Loose(_Body):
     model_config = ConfigDict(extra="ignore")
 
 
+class _Url(_Loose):
+    url: str
+
+
 class _Part(_Loose):
-    type: Literal["text"]
-    text: str
+    type: Literal["text", "image_url"]
+    text: str = ""
+    image_url: _Url | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.type not in self.model_fields_set:
+            raise ValueError(f"a part of the type {self.type} needs the field {self.type}")
+        return self
+
+    @cached_property
+    def part(self) -> Text | Image:
+        """The server fetches no address and reads no path for a client."""
+        if self.type == "text" or self.image_url is None:
+            return Text(self.text)
+        try:
+            return Image.from_url(self.image_url.url)
+        except ValueError as error:
+            raise ApiError(400, f"image_url: {error}.", "messages") from None
 
 
 class _Function(_Loose):
@@ -100,7 +124,15 @@ class _Turn(_Echoed):
     tool_calls: list[_Tool] = []
     tool_call_id: str = ""
 
+    @property
+    def images(self) -> int:
+        return 0 if isinstance(self.content, str) else sum(p.type != "text" for p in self.content)
+
     def message(self) -> Message:
+        if self.images and isinstance(self.content, list):
+            if self.role != "user":
+                raise ApiError(400, "Only a user's message may have an image.", "messages")
+            return Message("user", tuple(each.part for each in self.content))
         if isinstance(self.content, str):
             text = self.content
         else:
@@ -163,6 +195,8 @@ class ChatRequest(_Body):
 
     @property
     def chat(self) -> tuple[Message, ...]:
+        if sum(turn.images for turn in self.messages) > MAX_IMAGES:
+            raise ApiError(400, f"A request may have {MAX_IMAGES} images at most.", "messages")
         return tuple(turn.message() for turn in self.messages)
 
     @property

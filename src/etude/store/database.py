@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
@@ -14,16 +15,19 @@ import numpy as np
 
 from etude.core.attempt import Attempt, Group, Outcome, Part, Role, Verdict
 from etude.core.errors import InputError, newer_format
-from etude.core.messages import Message, as_dicts
+from etude.core.images import Image
 from etude.core.sampling import Completion, Finish, Usage
 from etude.core.scale import groups_on_one_scale
 from etude.core.task import Task
 from etude.core.text import describe
+from etude.store import images
 from etude.store.details import details_of, restored, to_store
 from etude.store.files import writing
 
 FORMAT = 2
 """Format 1 has no `details`, since its attempts had none. It is read and written as it is."""
+FORMAT_WITH_IMAGES = 3
+"""A store gets it, and the table `images`, with its first image."""
 DETAILS = "TABLE details (attempt INTEGER PRIMARY KEY, content TEXT NOT NULL)"
 SCHEMA = f"""
 CREATE TABLE tasks (
@@ -54,6 +58,8 @@ PRAGMA user_version = {FORMAT};
 VALIDATION_LOSS = "validation/loss"
 """A metric that is no training step's, and is stored for step 0 too."""
 _IDS, _FLOATS = "<u4", "<f4"
+IMAGE_ID = 2**32 - 1
+"""In a stored prompt, it stands for any id that the engine made up for an image."""
 TASK = "t.id, t.messages, t.answers, t.fields, t.kind, t.origin"
 VERDICT = "a.outcome, a.score, a.extracted, a.reason"
 WITH_TASKS = "attempts a JOIN tasks t ON t.split = a.split AND t.id = a.task"
@@ -84,9 +90,9 @@ class Database:
                 self._connection.executescript(SCHEMA)
             if (version := self._version()) == 1:
                 self._connection.execute(f"CREATE TEMP {DETAILS}")
-        if version not in (1, FORMAT):
+        if version not in (1, FORMAT, FORMAT_WITH_IMAGES):
             self.close()
-            raise newer_format(path, version, FORMAT)
+            raise newer_format(path, version, FORMAT_WITH_IMAGES)
 
     def _version(self) -> int:
         return int(self._connection.execute("PRAGMA user_version").fetchone()[0])
@@ -102,13 +108,42 @@ class Database:
 
     def add_tasks(self, split: str, tasks: Sequence[Task]) -> None:
         def row(task: Task) -> tuple[str, ...]:
-            texts = map(_json, (as_dicts(task.messages), task.answers, dict(task.fields)))
+            messages = list(map(images.as_stored, task.messages))
+            texts = map(_json, (messages, task.answers, dict(task.fields)))
             return (split, task.id, *texts, task.kind, _storable(task.origin))
 
         with self._transaction() as connection:
             connection.executemany(
                 "INSERT OR IGNORE INTO tasks VALUES (?,?,?,?,?,?,?)", map(row, tasks)
             )
+            if shown := dict.fromkeys(image for task in tasks for image in task.images):
+                self._add_images(list(shown))
+
+    def _add_images(self, shown: Sequence[Image]) -> None:
+        execute = self._connection.execute
+        if self._version() == 1:
+            execute("DROP TABLE temp.details")
+            execute(f"CREATE {DETAILS}")
+        execute(f"CREATE {images.TABLE}")
+        execute(f"PRAGMA user_version = {FORMAT_WITH_IMAGES}")
+        for image in shown:
+            if not execute("SELECT 1 FROM images WHERE digest = ?", (image.digest,)).fetchone():
+                row = image.digest, image.media_type, *image.size, image.thumbnail, image.read()
+                execute("INSERT INTO images VALUES (?,?,?,?,?,?)", row)
+
+    def _image(self, digest: str) -> Image:
+        query = "SELECT media_type, width, height, thumbnail FROM images WHERE digest = ?"
+        if not (rows := self._select(query, digest)):
+            raise InputError(f"{self._path} is damaged: it lacks an image of one of its tasks.")
+        media_type, width, height, thumbnail = rows[0]
+        read = partial(images.content_in, self._path.resolve(), digest)
+        return Image(digest, media_type, (width, height), thumbnail, read)
+
+    def _task(
+        self, identity: str, messages: str, answers: str, fields: str, kind: str, origin: str
+    ) -> Task:
+        turns = tuple(images.from_stored(turn, self._image) for turn in json.loads(messages))
+        return Task(identity, turns, tuple(json.loads(answers)), json.loads(fields), kind, origin)
 
     def drop_tasks(self, split: str, ids: Sequence[str]) -> None:
         with self._transaction() as connection:
@@ -117,7 +152,7 @@ class Database:
 
     def tasks(self, split: str, limit: int = -1) -> list[Task]:
         query = "SELECT * FROM tasks WHERE split = ? ORDER BY rowid LIMIT ?"
-        return [task_from(*row[1:]) for row in self._select(query, split, limit)]
+        return [self._task(*row[1:]) for row in self._select(query, split, limit)]
 
     def add_groups(
         self,
@@ -185,7 +220,7 @@ class Database:
     def groups(self, phase: str, step: int) -> list[Group]:
         attempts = self.attempts(phase, step)  # First, since a running evaluation only adds.
         query = f"SELECT a.place, {TASK} FROM {WITH_TASKS} WHERE {_LIVE} GROUP BY a.place"
-        tasks = {place: task_from(*task) for place, *task in self._select(query, phase, step)}
+        tasks = {place: self._task(*task) for place, *task in self._select(query, phase, step)}
         groups = [
             Group(tasks[place], *zip(*(pair for _, pair in members), strict=True))
             for place, members in groupby(attempts.items(), key=lambda item: item[0][0])
@@ -277,7 +312,8 @@ class Database:
         if details:
             execute("INSERT INTO details VALUES (?,?)", (number, _json(details)))
         for turn, made in enumerate(to_store(attempt, details)):
-            prompt = _pack(made.prompt_ids, _IDS)
+            ids = np.asarray(made.prompt_ids, np.int64)
+            prompt = np.where(ids < 0, IMAGE_ID, ids).astype(_IDS).tobytes()
             execute("INSERT OR IGNORE INTO prompts VALUES (NULL, ?)", (prompt,))
             ending = _storable(made.text), made.finish.value
             sampled = _pack(made.ids, _IDS), _pack(made.logprobs, _FLOATS), made.version
@@ -315,13 +351,6 @@ def survives_storage(tasks: Sequence[Task]) -> bool:
         return isinstance(value, str | int | float | None)
 
     return all(is_json(dict(task.fields)) for task in tasks)
-
-
-def task_from(
-    identity: str, messages: str, answers: str, fields: str, kind: str, origin: str
-) -> Task:
-    turns = tuple(map(Message.from_dict, json.loads(messages)))
-    return Task(identity, turns, tuple(json.loads(answers)), json.loads(fields), kind, origin)
 
 
 def verdict_from(

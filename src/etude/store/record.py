@@ -83,6 +83,8 @@ class StoredReading(Stored):
     """The columns that all the files joined to that one."""
     has_calls: bool = False
     """Whether rows brought their own tools, and were to be answered with calls."""
+    images: list[str] | None = []
+    """The columns of images. None if the files had different ones."""
 
 
 class EarlierRun(Stored):

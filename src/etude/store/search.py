@@ -9,7 +9,7 @@ from typing import NamedTuple
 from etude.core.attempt import Attempt, Outcome, Verdict
 from etude.core.scale import on_one_scale
 from etude.core.task import Task
-from etude.store.database import TASK, VERDICT, WITH_TASKS, Database, task_from, verdict_from
+from etude.store.database import TASK, VERDICT, WITH_TASKS, Database, verdict_from
 from etude.store.details import restored
 
 _ENTRIES = "SELECT id, phase, step, task, sample, outcome FROM attempts WHERE NOT set_aside"
@@ -105,7 +105,7 @@ class AttemptSearch(Database):
         ):
             details = json.loads(content or "{}") | {"extends": (), "asides": 0}
             verdict = verdict_from(*rest[:4], details=details)
-            found[number] = Found(task_from(*rest[4:]), restored(reply, (), details), verdict)
+            found[number] = Found(self._task(*rest[4:]), restored(reply, (), details), verdict)
         return found
 
 

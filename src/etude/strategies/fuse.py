@@ -20,7 +20,7 @@ def fusion_prompt(messages: tuple[Message, ...], traces: Sequence[str]) -> tuple
     """The last message, with the traces after it."""
     shown = [f"Attempt {number}:\n{trace.strip()}" for number, trace in enumerate(traces, 1)]
     text = "\n\n".join([messages[-1].text, *shown, INSTRUCTION])
-    return (*messages[:-1], Message.of(messages[-1].role, text))
+    return (*messages[:-1], messages[-1].with_text(text))
 
 
 def fuse(context: StrategyContext, paths: int = PATHS) -> Strategy:

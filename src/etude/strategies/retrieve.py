@@ -32,7 +32,7 @@ def retrieve(context: StrategyContext) -> Strategy:
         if found.failed_calls:
             raise EtudeError(f"The tool {TOOL} refused a query. {found.messages[0].text}")
         passages = context.inert(found.messages[0].text)
-        asked = Message.of(question.role, f"{passages}\n\n{question.text}")
+        asked = question.with_text(f"{passages}\n\n{question.text}")
         return await reply(replace(problem, messages=(*earlier, asked)), sampler)
 
     return answer

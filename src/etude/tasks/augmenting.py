@@ -73,7 +73,7 @@ class MentionReplacer:
     def variant(self, task: Task, seed: int) -> Task:
         """With about half of its copied values replaced."""
         parsed, draw = self._parsed.get(task.id), random.Random(seed)
-        if parsed is None or task.messages[-1].role != "user":
+        if parsed is None or task.messages[-1].role != "user" or task.images:
             return task
         places = _places(parsed.copied, task.prompt)
         new = {

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from etude.core.images import Image
 from etude.core.messages import Message, Text, ToolCall
 from etude.core.task import column_key as key
 from etude.tasks.cells import as_indented, as_list, as_plain, as_text, is_empty
@@ -27,12 +28,20 @@ _CHAT = re.compile(
 _TRANSCRIPT = re.compile(r"(?s)\s*Human:.*?\n\nAssistant: *\S")
 
 ToText = Callable[[Any], str]
+ToImage = Callable[[Any], Image | None]
+"""From where a part says that its image is, which is None if it only stands for one."""
 
 
-def as_messages(value: Any, to_text: ToText = as_indented) -> list[Message]:
+def _no_image(source: Any) -> None:
+    raise ValueError("a message has an image, and only a prompt may")
+
+
+def as_messages(
+    value: Any, to_text: ToText = as_indented, to_image: ToImage = _no_image
+) -> list[Message]:
     """From text, or from a chat in any form that `as_chat` knows."""
     if (chat := as_chat(value)) is not None:
-        return [_message(item, to_text) for item in chat]
+        return [_message(item, to_text, to_image) for item in chat]
     if isinstance(value, str) and _CHAT.match(value):
         raise ValueError("the chat messages are not valid JSON")
     return [Message.of("user", text)] if (text := to_text(value)) else []
@@ -42,7 +51,7 @@ def last_turn(value: Any) -> Any:
     """The text of an answer or a reply that is given as chat messages. Any other value stays."""
     last = (as_chat(value) or [None])[-1]
     if isinstance(last, Mapping) and role_of(last) == "assistant":
-        return _message(last, as_indented).text
+        return _message(last, as_indented, _no_image).text
     return value
 
 
@@ -78,7 +87,7 @@ def _either(item: Mapping[str, Any], name: str, other: str) -> Any:
     return item.get(other) if item.get(name) is None else item[name]
 
 
-def _message(item: Any, to_text: ToText) -> Message:
+def _message(item: Any, to_text: ToText, to_image: ToImage) -> Message:
     if not isinstance(item, Mapping) or not (item.keys() & _CONTENTS or item.keys() & _REASONING):
         raise ValueError("a chat message needs a role and content")
     role, content = role_of(item), as_plain(_either(item, "content", "value"))
@@ -86,7 +95,11 @@ def _message(item: Any, to_text: ToText) -> Message:
         raise ValueError(f"a message's role must be one of {', '.join(ROLES)}, not {role!r:.30}")
     for name in ("image", "images", "audio"):
         if not is_empty(item.get(name)):
-            raise ValueError(f"a message has {name!r}, and etude reads only text")
+            raise ValueError(f"a message has {name!r}. etude reads text, and images as parts")
+    if isinstance(content, list) and any(map(_is_image, content)):
+        if role != "user":
+            raise ValueError(f"a message of the role {role} has an image, and only a user's may")
+        return Message(role, tuple(filter(None, (_part(p, to_image) for p in content))))
     calls = [*_calls(item.get("tool_calls")), *_calls(item.get("function_call"))]
     reasoning = next(filter(None, (as_reasoning(item.get(name)) for name in _REASONING)), "")
     if _given_role(item) in ("function_call", "tool_call"):
@@ -101,6 +114,20 @@ def _message(item: Any, to_text: ToText) -> Message:
         call_id=as_text(item.get("tool_call_id")),
         reasoning=reasoning if role == "assistant" else "",
     )
+
+
+def _is_image(part: Any) -> bool:
+    return isinstance(part, Mapping) and part.get("type") in ("image", "image_url", "input_image")
+
+
+def _part(part: Any, to_image: ToImage) -> Text | Image | None:
+    """In the layout of OpenAI, transformers or Anthropic."""
+    if not _is_image(part):
+        return Text(_text_and_reasoning([part])[0])
+    if isinstance(source := part.get("source"), Mapping):
+        return to_image(source.get("url") or f"data:;base64,{source.get('data')}")
+    given = (part.get(name) for name in ("image_url", "image", "url", "path"))
+    return to_image(next((each for each in given if each is not None), None))
 
 
 def as_reasoning(value: Any) -> str:
@@ -128,7 +155,7 @@ def _text_and_reasoning(parts: Sequence[Any]) -> tuple[str, str]:
         elif isinstance(part.get("text"), str) and not kind.startswith(("image", "audio", "video")):
             texts.append(part["text"])
         else:
-            raise ValueError(f"a message has a part {kind!r:.30}, and etude reads only text")
+            raise ValueError(f"a message has a part {kind!r:.30}, and etude reads text and images")
     return "".join(texts), as_reasoning(thoughts)
 
 

@@ -98,6 +98,11 @@ class Wanted:
     """If a run is asked, the columns that it joined to `usual_prompt`."""
     shows_tools: bool = True
     """Whether a row's own tools are shown to the model. Not beside tools that really run."""
+    image_column: tuple[str, ...] = ()
+    usual_images: tuple[str, ...] | None = None
+    """If a run is asked, its columns of images. With none, no column is taken for one."""
+    has_images: bool = False
+    """Whether the file turned out to have some. Then the template may be one fixed question."""
 
     def named(self) -> list[str]:
         """The columns that the user named."""
@@ -136,7 +141,8 @@ class Wanted:
     def roles_in(self, cells: Iterable[object]) -> int:
         """How many of the wanted columns a row names. The header names the most."""
         keys = {key(cell) for cell in cells if isinstance(cell, str) and len(cell) < 200}
-        named = {key(name) for name in (*self.named(), *answer_names(self.usual_answer, ()))}
+        usual = answer_names(self.usual_answer, ())
+        named = {key(name) for name in (*self.named(), *self.image_column, *usual)}
         known = {role: set(chain(*tiers)) - named for role, tiers in self.names().items()}
         known["answer"] = known.get("answer", set()) | set(map(key, self.replies)) - named
         return len(keys & named) + sum(bool(keys & names) for names in known.values())
@@ -191,8 +197,12 @@ def find_columns(
         return found[0]
 
     template = {name: named(name, "--prompt-template") for name in wanted.template_fields()}
-    if wanted.prompt_template is not None and (not template or wanted.prompt_column):
-        raise InputError("--prompt-template must name a {column}, and replaces --prompt-column.")
+    has_template = wanted.prompt_template is not None
+    if has_template and (wanted.prompt_column or not (template or wanted.has_images)):
+        raise InputError(
+            "--prompt-template must name a {column}, and replaces --prompt-column. It may be one "
+            "fixed question only beside images (--image-column)."
+        )
     answers = answer_names(wanted.answer_column, names)
     fields = {name: named(name, "--answer-column") for name in answers if len(answers) > 1}
     if fields and len(set(fields.values())) < len(answers):
@@ -204,7 +214,7 @@ def find_columns(
     }
     chosen = {role: named(name, f"--{role}-column") for role, name in given.items() if name}
     for role, tiers in wanted.names().items():
-        if role in chosen or (role == "prompt" and template) or (role == "answer" and fields):
+        if role in chosen or (role == "prompt" and has_template) or (role == "answer" and fields):
             continue
         spoken_for = {*chosen.values(), *template.values(), *fields.values(), *taken}
         free = [name for name in names if name not in spoken_for]

@@ -20,7 +20,7 @@ Question = tuple[tuple[str, ...], ...]
 
 def question_of(task: Task, shared: SharedPrompt) -> Question:
     """Apart from its spacing. Case, punctuation and a system prompt can change an answer."""
-    return tuple((message.role, *message.text.split()) for message in shared.apply(task).messages)
+    return tuple((message.role, *message.key.split()) for message in shared.apply(task).messages)
 
 
 def _replaced_by(correction: Task) -> str | None:

@@ -4,15 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
-from typing import Any
 
 from etude.core.calls import is_call_task
 from etude.core.errors import InputError
 from etude.core.task import Layout, Task
 from etude.core.task import column_key as key
 from etude.tasks.call_rows import tool_names
-from etude.tasks.cells import as_truth, is_empty
-from etude.tasks.columns import NAMES, TOOLS
+from etude.tasks.columns import NAMES, TOOLS, Wanted
+from etude.tasks.images import may_be_media
 from etude.tasks.table import Table
 
 _MEDIA = re.compile(r"(?:image|img|audio|video)s?(?:_\d)?")
@@ -27,25 +26,26 @@ _MAY_STATE_THE_ANSWER = re.compile(
 )
 
 
-def require_text_only(table: Table, layout: Layout, unused: Sequence[str]) -> None:
-    """Beside a text to be labelled, a link to a picture is taken for bookkeeping."""
+def require_no_media(table: Table, layout: Layout, unused: Sequence[str], wanted: Wanted) -> None:
+    """Beside a text to be labelled, a link to some is taken for bookkeeping."""
+    skips_images = bool(layout.images or wanted.image_column)
     is_question = key(layout.prompt) not in NAMES["prompt"][3]
     for name in unused:
         is_media = _MEDIA.fullmatch(key(name)) or (
             is_question and _LINK_TO_MEDIA.fullmatch(key(name))
         )
-        if is_media and any(map(_may_be_media, table.cells(name))):
+        if (
+            is_media
+            and not (skips_images and key(name).startswith("im"))
+            and any(map(may_be_media, table.cells(name)))
+        ):
+            problem = "and etude shows a model only text and images"
+            if key(name).startswith("im"):
+                problem = "which the run was not shown. --image-column shows it"
             raise InputError(
-                f"{table.source} has a column {name!r}, and etude shows a model only text. If the "
-                f"rows need none of it, say so with --prompt-template '{{{layout.prompt}}}'."
+                f"{table.source} has a column {name!r}, {problem}. If the rows need none of it, "
+                f"say so with --prompt-template '{{{layout.prompt}}}'."
             )
-
-
-def _may_be_media(cell: Any) -> bool:
-    """Not a cell that only says whether the row has a picture, or how many."""
-    if isinstance(cell, str):
-        return not (is_empty(cell) or cell.strip().isdecimal() or as_truth(cell) is not None)
-    return not (is_empty(cell) or isinstance(cell, int | float))
 
 
 def require_whole_prompts(table: Table, tasks: Sequence[Task], unused: Sequence[str]) -> None:

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from etude.core.errors import InputError
-from etude.core.messages import Message, Text
+from etude.core.messages import Message
 from etude.core.task import GROUP, Layout
 from etude.core.task import column_key as key
 from etude.tasks import chats, columns, context, masks, options, quality
@@ -97,11 +97,11 @@ def joined(messages: Sequence[Message], row: Mapping[str, Any], layout: Layout) 
     turns = {name: context.earlier_turns(name, row.get(name)) for name in layout.context}
     texts = [name for name in layout.context if not turns[name]]
     text = context.with_context(messages[first].text, row, layout.prompt or "", texts)
-    messages[first] = replace(messages[first], content=(Text(text),))
+    messages[first] = messages[first].with_text(text)
     if layout.options:
         offered, text = options.options_of(row, layout.options), messages[last].text
         if text and not offered.are_listed_in(text):
-            messages[last] = replace(messages[last], content=(Text(f"{text}\n{offered.listed()}"),))
+            messages[last] = messages[last].with_text(f"{text}\n{offered.listed()}")
     if text:
         messages[first:first] = chain(*turns.values())
     return messages

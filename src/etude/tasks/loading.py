@@ -62,7 +62,7 @@ def load_prompts(
         raise InputError("Give one file at a time.")
     reader = reading.reader(table, "")
     if reader.builds_prompts:
-        extras.require_text_only(reader.table, reader.layout, reader.unused)
+        extras.require_no_media(reader.table, reader.layout, reader.unused, reader.wanted)
     for note in [
         *reader.table.notes,
         f"{table.source}: prompts come from {_listed(reader.shown)}.",
@@ -111,7 +111,7 @@ def _require_meaning_kept(reader: RowReader, tasks: Sequence[Task]) -> None:
     wanted, table, unused = reader.wanted, reader.table, reader.unused
     if not reader.builds_prompts or wanted.needs_reply or "outcome" in map(key, unused):
         return
-    extras.require_text_only(table, reader.layout, unused)
+    extras.require_no_media(table, reader.layout, unused, wanted)
     if not wanted.replies:
         extras.require_whole_prompts(table, tasks, unused)
     if not (wanted.replies or wanted.answer_column) and wanted.needs_answer:
@@ -123,7 +123,7 @@ def _on_columns(reader: RowReader) -> list[str]:
     layout, unused = reader.layout, reader.unused
     if CHECKER in unused or reader.wanted.needs_reply:
         unused = []
-    if not (unused or layout.context or layout.options):
+    if not (unused or layout.context or layout.options or layout.images):
         return []
     note = f"{reader.table.source}: prompts come from {_listed(reader.shown)}"
     answers = [layout.answer] if layout.answer else layout.answer_fields
@@ -161,7 +161,7 @@ def _listed(names: Sequence[str]) -> str:
 
 def content_hash(task: Task) -> str:
     content = repr(
-        ([(m.role, m.in_words() if m.calls else m.text) for m in task.messages], task.answers)
+        ([(m.role, m.in_words() if m.calls else m.key) for m in task.messages], task.answers)
     )
     return hashlib.blake2b(content.encode(), digest_size=8).hexdigest()
 

@@ -98,7 +98,9 @@ def _documents(
         path = as_path(each) if isinstance(each, str) else None
         is_rows = path and path.is_dir() and reading.wanted.version > 3 and _is_data_set(path)
         if path is None or is_rows or not (path.is_dir() or path.suffix.lower() in SUFFIXES):
-            rows = replace(reading, wanted=replace(reading.wanted, needs_answer=False))
+            rows = replace(
+                reading, wanted=replace(reading.wanted, needs_answer=False, usual_images=())
+            )
             yield from ((t.origin, t.prompt, t) for t in load_tasks(each, rows, progress).tasks)
         else:
             yield from ((origin, text, None) for origin, text in _texts_in(path, progress))

@@ -35,7 +35,9 @@ def read_questions(
     source: Source, prompt: str | None, label: str | None, group: str | None, progress: Progress
 ) -> list[Question]:
     """Related questions share a group. In a label column of another name, yes means ill-posed."""
-    table, rows = load_prompts(source, Reading(Wanted(prompt, needs_answer=False)), progress)
+    table, rows = load_prompts(
+        source, Reading(Wanted(prompt, needs_answer=False, usual_images=())), progress
+    )
     names, tasks = {column_key(name): name for name in table.names()}, [row for row in rows if row]
     label = column_key(label or next((name for name in MEANS_ILL if name in names), "answerable"))
     for name in filter(None, (label, group)):

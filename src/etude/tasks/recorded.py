@@ -14,6 +14,7 @@ def describe(reading: Reading, tasks: Sequence[Task]) -> StoredReading:
     layouts = {task.layout for task in tasks if task.layout}
     prompts = {layout.prompt for layout in layouts}
     joined = [{*layout.context, *layout.options} for layout in layouts]
+    images = {layout.images for layout in layouts} or {()}
     return StoredReading(
         version=wanted.version,
         bare_prompts=wanted.bare_prompts,
@@ -22,6 +23,7 @@ def describe(reading: Reading, tasks: Sequence[Task]) -> StoredReading:
         trained_with=None if wanted.trained_with is None else list(wanted.trained_with),
         prompt=prompts.pop() if len(prompts) == 1 else None,
         joined=sorted(set.intersection(*joined)) if joined else [],
+        images=list(images.pop()) if len(images) == 1 else None,
         has_calls=any(map(is_call_task, tasks)),
     )
 
@@ -37,8 +39,13 @@ def as_before(reading: Reading, record: RunRecord) -> Reading:
         usual_prompt=recorded.usual_prompt,
         usual_answer=recorded.usual_answer,
         trained_with=None if trained_with is None else tuple(trained_with),
+        usual_images=_images_of(record),
     )
     return replace(reading, wanted=wanted)
+
+
+def _images_of(record: RunRecord) -> tuple[str, ...] | None:
+    return None if record.reading.images is None else tuple(record.reading.images)
 
 
 def with_answers_of(reading: Reading, record: RunRecord) -> Reading:
@@ -51,6 +58,7 @@ def as_trained(reading: Reading, record: RunRecord) -> Reading:
     """For any file that the run's model is to answer: its prompts are built as the run's were."""
     recorded = record.reading
     wanted = replace(with_answers_of(reading, record).wanted, bare_prompts=recorded.bare_prompts)
+    wanted = replace(wanted, usual_images=_images_of(record))
     if record.tools:  # Its tools really run.
         wanted = replace(wanted, shows_tools=False)
     if recorded.prompt and record.method != "text":

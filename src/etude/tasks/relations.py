@@ -31,7 +31,7 @@ def exchanges_of(task: Task) -> list[Exchange]:
     exchanges: list[Exchange] = []
     for message in task.messages:
         if message.role == "user":
-            exchanges.append((plain(message.text), ""))
+            exchanges.append((plain(message.key), ""))
         elif message.role == "assistant" and exchanges:
             exchanges[-1] = (exchanges[-1][0], plain(message.text))
     if exchanges and not exchanges[-1][1]:
@@ -97,6 +97,8 @@ def links_by_copying(tasks: Sequence[Task], prompts: Iterable[list[int]]) -> lis
         return "\n".join(turns[place]), tasks[place].answer or ""
 
     chosen = [places[0] if len(places) == 1 else max(places, key=content) for places in prompts]
+    if not (chosen := [place for place in chosen if not tasks[place].images]):
+        return []  # One question is often asked about many images.
     texts, answers = zip(*map(content, chosen), strict=True)
     return [
         (chosen[first], chosen[other])

@@ -145,9 +145,14 @@ def _chat_in(task: Task, cell: Any) -> _Chat:
     """A cell that holds a whole chat is that chat, whatever a prompt column says. Any other goes on
     from the task's prompt."""
     is_chat = _closing_role(cell) in ("assistant", "tool")
-    turns = (
-        chats.as_messages(cell) if is_chat else [Message.of("assistant", cells.as_indented(cell))]
-    )
+    if is_chat and task.images:
+        turns = _after_prompt(task, chats.as_messages(cell, to_image=lambda _: None))
+        before = task.fields.get(masks.FIELD, [])
+        return _Chat([*task.messages, *turns], before)
+    if is_chat:
+        turns = chats.as_messages(cell)
+    else:
+        turns = [Message.of("assistant", cells.as_indented(cell))]
     context = masks.context_turns(cell if is_chat else None, task.fields)
     if is_chat and calls.is_call_task(task):
         is_open = turns[-1].role == "tool"
@@ -160,6 +165,14 @@ def _chat_in(task: Task, cell: Any) -> _Chat:
     before = masks.count_replies(task.messages)
     context = [*task.fields.get(masks.FIELD, []), *(before + turn for turn in context)]
     return _Chat([*task.messages, *turns], context)
+
+
+def _after_prompt(task: Task, turns: list[Message]) -> list[Message]:
+    """The task has the turns up to the last question, with their images."""
+    asked = [place for place, turn in enumerate(turns) if turn.role == "user"]
+    if len(asked) > sum(message.role == "user" for message in task.messages):
+        raise InputError(f"{task.origin}: beside images, a reply may not hold further questions.")
+    return turns[asked[-1] + 1 :] if asked else turns
 
 
 def _chat_of_version_1(task: Task, cell: Any) -> _Chat:

@@ -8,12 +8,13 @@ from typing import Any
 
 from etude.core import calls
 from etude.core.errors import InputError
+from etude.core.images import Image
 from etude.core.messages import Message
 from etude.core.task import MADE, Task
 from etude.core.task import column_key as key
 from etude.core.text import spelled_list
 from etude.core.thinking import without_thinking
-from etude.tasks import call_rows, cells, chats, context, masks, options
+from etude.tasks import call_rows, cells, chats, context, images, masks, options
 from etude.tasks.answer_objects import ObjectReader
 from etude.tasks.columns import ALIASES, CLASS_NAMES, LISTS, SYSTEM, Wanted
 from etude.tasks.foreign_rows import in_own_columns
@@ -43,6 +44,9 @@ class RowReader:
         if table.has_returns:
             table = replace(table, rows=list(map(_with_plain_line_ends, table.rows)))
         table, wanted = in_own_columns(table, wanted)
+        image_columns, wanted = images.with_images(table, wanted)
+        self._images = images.ImageReader(table)
+        table = replace(table, hidden=table.hidden.union(image_columns))
         names = table.names()
         if wanted.bare_prompts:
             wanted = wanted.for_columns(names)
@@ -67,14 +71,14 @@ class RowReader:
         self._lists = Lists.UNSETTLED
         if columns.answer and wanted.version > 1 and not self.tools:
             self._lists = meaning_of_lists(table, layout, checkers)
-        layout = replace(layout, answer_is_set=self._lists is Lists.SETS)
+        layout = replace(layout, answer_is_set=self._lists is Lists.SETS, images=image_columns)
         self.columns, self.layout = columns, layout
         for name, number in table.unsaved.items():
             if name in layout.used and key(name) != "id":
                 raise table.unsaved_formula(number)
 
         asked = [columns.prompt] if columns.prompt else list(columns.template.values())
-        self.shown = [*layout.context, *asked, *layout.options]
+        self.shown = [*image_columns, *layout.context, *asked, *layout.options]
         self.unused = [name for name in names if name not in layout.used]
         self.scheme: str | None = None
         if layout.options and layout.answer and (not checkers or "choice" in checkers):
@@ -103,6 +107,8 @@ class RowReader:
         return zip(self.table.numbers, self.table.rows, strict=True)
 
     def has_prompt(self, number: int, row: Row) -> bool:
+        if self.layout.images:
+            return not all(cells.is_empty(row.get(name)) for name in self.layout.images)
         beside = self.layout.context if context.may_be_blank(self.layout.prompt) else ()
         return not all(is_blank(row.get(name)) for name in (*self._asked, *beside))
 
@@ -119,7 +125,9 @@ class RowReader:
                 padded = filter(self.table.pads, self.layout.used)
                 unpadded = {n: cells.as_json(row.get(n), drops_nulls=True) for n in padded}
                 row, fields = row | unpadded, fields | unpadded
-            messages, answers = self._messages(row), self._answers(row)
+            unplaced = self._images_of(row)
+            fields = fields | {name: images.name_of(row.get(name)) for name in self.layout.images}
+            messages, answers = self._messages(row, unplaced), self._answers(row)
             context_turns = self._context_turns(row, messages)
             may_end_in_results = self.tools and self.wanted.needs_answer and messages
             if (context_turns or may_end_in_results) and not answers:
@@ -135,7 +143,9 @@ class RowReader:
             if in_prompt := [t for t in context_turns if t < masks.count_replies(messages)]:
                 fields = fields | {masks.FIELD: in_prompt}
             messages = joined(messages, row, self.layout)
-            if not (messages and messages[-1].text) and not self.wanted.needs_reply:
+            if unplaced:
+                messages = images.shown_first(messages, unplaced)
+            if not (messages and messages[-1].key) and not self.wanted.needs_reply:
                 raise ValueError(
                     "the prompt is empty. If this is a row of units or notes, remove it"
                 )
@@ -184,11 +194,26 @@ class RowReader:
             return None
         return self._asked[0]
 
-    def _messages(self, row: Row) -> list[Message]:
-        if not self._asked:  # Replies may be graded without their prompts.
+    def _images_of(self, row: Row) -> list[Image]:
+        found = [i for name in self.layout.images for i in self._images.images(row.get(name))]
+        if self.layout.images and not found:
+            raise ValueError(f"it has no image in {self.layout.images[0]!r}")
+        return found
+
+    def _messages(self, row: Row, unplaced: list[Image]) -> list[Message]:
+        """A chat's parts that only stand for an image take theirs out of `unplaced`."""
+
+        def image_of(source: Any) -> Image:
+            if source is not None:
+                return self._images.image(source)
+            if not unplaced:
+                raise ValueError("its messages have more image parts than it has images")
+            return unplaced.pop(0)
+
+        if not (self._asked or self._template):  # Replies may be graded without their prompts.
             return []
         if (column := self._whole_prompt()) is not None:
-            chat = chats.as_messages(row.get(column), self._to_text)
+            chat = chats.as_messages(row.get(column), self._to_text, image_of)
             return chats.with_question(chat) if self.wanted.version > 3 else chat
         text = ""
         for literal, field, _, _ in self._template:

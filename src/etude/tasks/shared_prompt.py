@@ -78,7 +78,7 @@ def _split_system(chat: Chat) -> tuple[Chat, Chat]:
 
 def _content(message: Message) -> object:
     """Without its spacing, which the reader of a task file trims and a client does not."""
-    return message.role, message.text.split(), message.calls
+    return message.role, message.key.split(), message.calls
 
 
 def _common_prefix(one: Chat, other: Chat) -> Chat:

@@ -9,6 +9,7 @@ from etude.core.sampling import derive_seed
 from etude.core.task import GROUP, Task, column_key
 from etude.core.times import time_of
 from etude.tasks.graph import Link, components, links_by, places_by
+from etude.tasks.image_copies import asked_about, links_by_likeness
 from etude.tasks.overlaps import overlapping_passages
 from etude.tasks.relations import (
     exchanges_of,
@@ -33,7 +34,7 @@ CONVERSATION_IDS = frozenset(
 
 def content_key(task: Task) -> str:
     """Equal for prompts that differ only in case, spacing, final punctuation or system prompt."""
-    return plain(" ".join(m.text for m in task.messages if m.role != "system"))
+    return plain(" ".join(m.key for m in task.messages if m.role != "system"))
 
 
 def distinct(tasks: Sequence[Task]) -> list[Task]:
@@ -66,11 +67,10 @@ def default_validation(tasks: Sequence[Task]) -> int:
 
 
 def _keys(task: Task) -> tuple[str, ...]:
-    """Its prompt's, and then that of what it was made from, if the row names that. A group
-    that is named by a prompt takes in the task which has that prompt."""
-    if group := plain_cell(task, (GROUP,)):
-        return content_key(task), group
-    return (content_key(task),)
+    """Its prompt's, its images', and then that of what it was made from, if the row names that. A
+    group that is named by a prompt takes in the task which has that prompt."""
+    keys = content_key(task), *(image.digest for image in asked_about(task))
+    return (*keys, group) if (group := plain_cell(task, (GROUP,))) else keys
 
 
 def _links_by_overlap(tasks: Sequence[Task], time_column: str | None) -> list[Link]:
@@ -79,14 +79,15 @@ def _links_by_overlap(tasks: Sequence[Task], time_column: str | None) -> list[Li
     passages = {
         place: task.prompt
         for place, task in enumerate(tasks)
-        if not task.answers and len(task.fields) == len(relating_cells(task, time_column))
+        if not (task.answers or task.images)
+        and len(task.fields) == len(relating_cells(task, time_column))
     }
     return overlapping_passages(passages)
 
 
 class Clusters:
-    """The tasks that are not independent of each other: by their prompt, conversation or group,
-    or as near copies, directly or through other tasks.
+    """The tasks that are not independent of each other: by their prompt, image, conversation or
+    group, or as near copies, directly or through other tasks.
 
     It answers for the very objects that it was made of. With a time column, one prompt at two
     times is two tasks, which are related only if they are near copies. Rows that have no prompt
@@ -120,7 +121,7 @@ class Clusters:
         links += links_by_turns(tasks) + links_by_conversation_id(tasks, CONVERSATION_IDS)
         without_copies = components(len(tasks), links)
         copies = links_by_copying(tasks, places_by(prompts).values()) if tasks else []
-        copies += _links_by_overlap(tasks, time_column)
+        copies += _links_by_overlap(tasks, time_column) + links_by_likeness(tasks)
         self.copies = [
             (tasks[one], tasks[other])
             for one, other in copies
@@ -253,7 +254,7 @@ def _openings(task: Task) -> Iterator[str]:
     turns = [message for message in task.messages if message.role != "system"]
     for place, message in enumerate(turns[:MOST_OPENINGS]):
         if message.role == "assistant":
-            yield plain(" ".join(turn.text for turn in turns[:place]))
+            yield plain(" ".join(turn.key for turn in turns[:place]))
     yield content_key(task)
 
 

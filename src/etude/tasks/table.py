@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 from etude.core.errors import InputError
@@ -46,6 +47,8 @@ class Table:
     """Those that Arrow stored as JSON, whose nulls are their own."""
     hidden: frozenset[str] = frozenset()
     """Columns whose content has columns of its own now. They stay in the rows, for checkers."""
+    folder: Path | None = None
+    """From which the paths of images are read, if not the present one."""
 
     @property
     def is_grid(self) -> bool:
@@ -69,6 +72,7 @@ class Table:
         self.numbers += range(len(self.rows) + 1, len(self.rows) + len(shard.rows) + 1)
         self.rows += shard.rows
         self.notes += shard.notes
+        self.folder = self.folder or shard.folder
         self.has_returns |= shard.has_returns
         self.pads_objects |= shard.pads_objects
         self.json_columns |= shard.json_columns

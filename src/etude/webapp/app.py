@@ -2,7 +2,10 @@
 
 import asyncio
 import logging
+import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
@@ -17,6 +20,7 @@ from etude.core.text import describe
 from etude.reporting.templates import asset
 from etude.server.hosting import hosting, listen, url_of
 from etude.server.wire import ApiError
+from etude.tasks.images import ROOT_VARIABLE
 from etude.webapp.context import AppContext
 from etude.webapp.guards import Guarded
 from etude.webapp.pages import attempts, jobs, new_run, review, run, runs, try_it
@@ -78,7 +82,7 @@ async def serve(folder: str | PathLike[str], port: int, progress: Progress) -> N
     queue = Queue(workspace.root, before_run=servers.close_unused)
     token = secrets.token_urlsafe(24)
     app = create_app(AppContext(workspace, queue, servers), token)
-    with queue.opened(), listen("127.0.0.1", port) as bound:
+    with _images_within(workspace.root), queue.opened(), listen("127.0.0.1", port) as bound:
         try:
             async with hosting(app, bound):
                 progress.note(f"The app for {workspace.root}. Ctrl-C closes it, and runs go on.")
@@ -88,6 +92,19 @@ async def serve(folder: str | PathLike[str], port: int, progress: Progress) -> N
                     await asyncio.sleep(TICK_SECONDS)
         finally:
             servers.close()
+
+
+@contextmanager
+def _images_within(root: Path) -> Iterator[None]:
+    """A sheet can name any path. The commands that the app starts inherit the limit."""
+    earlier, os.environ[ROOT_VARIABLE] = os.environ.get(ROOT_VARIABLE), str(root)
+    try:
+        yield
+    finally:
+        if earlier is None:
+            del os.environ[ROOT_VARIABLE]
+        else:
+            os.environ[ROOT_VARIABLE] = earlier
 
 
 def _tick(queue: Queue, servers: TrialServers) -> None:

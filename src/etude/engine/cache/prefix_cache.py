@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from torch import Tensor
 
 from etude.engine.forward.tree import Ids, shared_length
+from etude.engine.vision.tokens import without_holding
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +54,9 @@ class PrefixCache:
         known = sum(len(node.ids) for node in path)
         if known < len(ids):
             parent = path[-1] if path else None
-            segment = KVSegment(known, ids[known:], records_from(known))
+            segment = KVSegment(known, without_holding(ids[known:]), records_from(known))
             node = _Node(segment, parent, used=self._clock)
-            self._siblings(node)[ids[known]] = node
+            self._siblings(node)[node.ids[0]] = node
             self.size += len(node.ids)
 
     def shrink(self, size: int, needed: Iterable[Ids]) -> None:

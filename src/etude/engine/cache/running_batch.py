@@ -10,6 +10,7 @@ from torch import Tensor
 
 from etude.engine.cache.prefix_cache import KVSegment, PrefixCache
 from etude.engine.forward.tree import Ids, PrefixTree, split_by_budget
+from etude.engine.vision.tokens import seen_ahead
 
 if TYPE_CHECKING:
     from etude.engine.forward.tree_runner import TreeRunner
@@ -106,13 +107,14 @@ class TreeRunningBatch:
         budget = PREFILL_BUDGETS * self._runner.plan.batch_tokens
         for prompt in prompts:
             while (uncached := self._uncached(prompt)) > budget:
-                self._prefill_pass([prompt[: len(prompt) - uncached + budget]])
+                cut = len(prompt) - uncached + budget
+                self._prefill_pass([prompt[: cut + seen_ahead(prompt[cut - 1])]])
         # What is cached already costs nothing, but tells apart what only looks alike after it.
         known = [len(prompt) - max(1, self._uncached(prompt)) for prompt in prompts]
         rests = [(hash(p[:at]), *p[at:]) for p, at in zip(prompts, known, strict=True)]
         logits: dict[Ids, Tensor] = {}
-        for cut in split_by_budget(rests, budget):
-            some = [prompts[index] for index in cut]
+        for members in split_by_budget(rests, budget):
+            some = [prompts[index] for index in members]
             logits |= zip(some, self._prefill_pass(some), strict=True)
         return logits
 

@@ -24,6 +24,8 @@ from etude.engine.forward.patching import replaced
 from etude.engine.forward.tree import PrefixTree
 from etude.engine.forward.tree_runner import TreeRunner
 from etude.engine.memory.plan import ComputePlan, Keep
+from etude.engine.vision.passes import has_images
+from etude.engine.vision.tokens import has_two_way
 
 PASSES_BEFORE_PACKING = 4
 """Packing costs about what it saves in this many passes of few tokens."""
@@ -64,7 +66,8 @@ class KernelRunner(TreeRunner):
     def logits(
         self, tokens: Tensor, positions: Tensor, layout: AttentionLayout, at: Tensor | None = None
     ) -> Tensor:
-        assert isinstance(layout, CachedLayout)
+        if not isinstance(layout, CachedLayout):
+            return super().logits(tokens, positions, layout, at)
         if len(tokens) <= FEW_TOKENS:
             self._small_passes += 1
         pays = self.plan.packed and self._small_passes > PASSES_BEFORE_PACKING
@@ -83,7 +86,8 @@ class KernelRunner(TreeRunner):
     def _sampled_states(
         self, tokens: Tensor, positions: Tensor, layout: CachedLayout, records: Records | None
     ) -> Tensor:
-        if self._packed_layers is None or not packing_pays(len(tokens), self.model.dtype):
+        pays = packing_pays(len(tokens), self.model.dtype)
+        if self._packed_layers is None or not pays or has_images(tokens):
             options = PassOptions(self._sampling_precision, samples=True, records=records)
             with replaced(self._fused(options)):
                 return self._hidden(tokens, positions, layout)
@@ -102,6 +106,8 @@ class KernelRunner(TreeRunner):
         places: Sequence[int],
         sources: Sequence[Tensor],
     ) -> AttentionLayout:
+        if has_two_way(tree.tokens):  # The attention kernel is causal.
+            return super().prefill_layout(tree, queries, places, sources)
         if self._activations.is_idle and self._is_short:
             self._activations.release()
         nodes = self._activations.nodes_of(tree)
@@ -166,6 +172,10 @@ class KernelRunner(TreeRunner):
 
     @contextmanager
     def _scoring(self, tree: PrefixTree) -> Iterator[AttentionLayout]:
+        if has_two_way(tree.tokens):
+            with super()._scoring(tree) as layout:
+                yield layout
+            return
         learns = torch.is_grad_enabled()
         may_reuse = learns and len(tree.tokens) <= self.plan.reuse_tokens
         records = self._activations.to_read(tree) if may_reuse else None

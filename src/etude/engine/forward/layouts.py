@@ -20,6 +20,7 @@ from etude.engine.forward.attention import (
 )
 from etude.engine.forward.tape import CpuAttention
 from etude.engine.forward.tree import PrefixTree
+from etude.engine.vision.tokens import has_two_way, seen_ahead
 
 MIN_BLOCK = {"cpu": 128, "mps": 512, "cuda": 1024}
 MAX_KEY_COPIES = 4
@@ -28,8 +29,8 @@ FLASH_HEAD_SIZES = range(8, 193, 8)
 
 
 class TreeLayout:
-    """Each node attends to its ancestors. The work grows with nodes times depth, and not with the
-    square of the nodes.
+    """Each node attends to its ancestors and, in some models, to all of its own image. The work
+    grows with nodes times depth, and not with the square of the nodes.
 
     By default every node is a query, and the keys come in the tree's order. Otherwise `queries`
     lists the nodes that ask, in rising order, and `places` says where each node's key lies.
@@ -46,6 +47,7 @@ class TreeLayout:
     ) -> None:
         nodes = range(len(tree.tokens))
         self._tree, self._device, self._flash = tree, device, flash
+        self._flash &= not has_two_way(tree.tokens)
         self._queries = queries or nodes
         self._places = torch.tensor(places or nodes)
 
@@ -104,6 +106,9 @@ class _Blocks:
         self, tree: PrefixTree, queries: Sequence[int], places: Tensor, device: torch.device
     ) -> None:
         ends = torch.tensor(tree.ends)
+        last_seen = torch.arange(len(ends))
+        if has_two_way(tree.tokens):  # An image's nodes are consecutive.
+            last_seen += torch.tensor(list(map(seen_ahead, tree.tokens)))
         self._blocks: list[tuple[Tensor, Tensor]] = []
         branches, start = _branches(tree, queries), 0
         while start < len(queries):
@@ -113,11 +118,11 @@ class _Blocks:
             # One that ends where a branch does has fewer keys that its queries cannot see.
             branch = branches[bisect_right(branches, start + size * 5 // 4) - 1]
             block = queries[start : branch if branch > start + size // 2 else start + size]
-            keys = (ends[: block[-1] + 1] > block[0]).nonzero().flatten()
+            keys = (ends[: last_seen[block[-1]] + 1] > block[0]).nonzero().flatten()
             self._blocks.append((torch.tensor(block, device=device)[:, None], keys.to(device)))
             start += len(block)
         self._places = places.to(device)[torch.cat([keys for _, keys in self._blocks])]
-        self._ends = ends.to(device)
+        self._ends, self._last_seen = ends.to(device), last_seen.to(device)
         self._positions = torch.tensor(tree.positions, device=device)
         self._masks: dict[int | None, list[Tensor]] = {}
 
@@ -127,7 +132,7 @@ class _Blocks:
         if variant.window not in self._masks:
             self._masks[variant.window] = [
                 additive_mask(
-                    (k <= q) & (q < self._ends[k]),
+                    (k <= self._last_seen[q]) & (q < self._ends[k]),
                     self._positions[q],
                     self._positions[k],
                     variant.window,

@@ -19,6 +19,7 @@ from etude.engine.forward.linear import FEW_ROWS, DecodingProducts
 from etude.engine.forward.tree import Ids
 from etude.engine.memory.heap import Heap
 from etude.engine.memory.plan import ComputePlan
+from etude.engine.vision.passes import reading_images
 
 
 class Scores(NamedTuple):
@@ -156,8 +157,11 @@ class ModelRunner(torch.nn.Module, ABC):
             found |= zip(cut, values.split(lengths), strict=True)
         return [found[index] for index in range(len(sequences))]
 
-    def _run_body(self, layers: Sequence[int], **inputs: Any) -> Tensor:
-        output = self.model.base_model(use_cache=False, output_hidden_states=bool(layers), **inputs)
+    def _run_body(self, layers: Sequence[int], input_ids: Tensor, **more: Any) -> Tensor:
+        with reading_images(self.model, input_ids, more.get("position_ids")) as inputs:
+            output = self.model.base_model(
+                use_cache=False, output_hidden_states=bool(layers), **inputs, **more
+            )
         if layers:
             return torch.cat([output.hidden_states[layer][0] for layer in layers], -1)
         states: Tensor = output.last_hidden_state.squeeze(0)

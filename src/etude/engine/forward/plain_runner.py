@@ -19,6 +19,7 @@ from etude.engine.forward.model_runner import ModelRunner, Scores
 from etude.engine.forward.recompute import within_budget
 from etude.engine.forward.tree import Ids
 from etude.engine.memory.plan import ComputePlan
+from etude.engine.vision.passes import reading_images
 
 CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params")
 """What models and versions of transformers call it."""
@@ -95,7 +96,9 @@ class PlainRunner(ModelRunner):
 
     def run(self, ids: Tensor, **options: Any) -> Any:
         """The stock forward pass, with those of `options` that this model takes."""
-        return self.model(ids, **{k: v for k, v in options.items() if k in self._accepted})
+        accepted = {name: value for name, value in options.items() if name in self._accepted}
+        with reading_images(self.model, ids, options.get("position_ids")) as inputs:
+            return self.model(**inputs, **accepted)
 
     @torch.inference_mode()
     def state_bytes(self) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from etude.engine.constrained.vocabulary import Mask
 from etude.engine.forward.tree import Ids
 from etude.engine.scheduling.drawing import SequenceState
+from etude.engine.vision.tokens import are_in_use
 
 PASS_TOKENS = 6
 """A pass with so many tokens waits for the weights, and takes little longer than one with one."""
@@ -23,8 +24,14 @@ def drafts_for(sequences: Sequence[SequenceState], max_run: int) -> list[Ids]:
         if most < 1 or sampling.temperature or len(ids) - sequence.computed > max_run:
             drafts.append(())
         else:
-            drafts.append(look_up((*sequence.prompt, *ids), most, sequence.mask))
+            drafts.append(look_up((*_after_images(sequence.prompt), *ids), most, sequence.mask))
     return drafts
+
+
+def _after_images(prompt: Ids) -> Ids:
+    if not are_in_use():
+        return prompt
+    return prompt[max((place + 1 for place, i in enumerate(prompt) if i < 0), default=0) :]
 
 
 def look_up(ids: Ids, most: int, mask: Mask | None) -> Ids:

@@ -1,14 +1,16 @@
 """Between messages and token ids."""
 
 import re
+import secrets
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from typing import Any, Protocol
 
 from jinja2 import TemplateError
 
 from etude.core.errors import InputError
-from etude.core.messages import Message, ToolCall, ToolSpec
+from etude.core.images import Image
+from etude.core.messages import Message, ToolCall, ToolSpec, images_in
 from etude.core.thinking import Kind, begun_with, has_thinking, thoughts, without_thinking
 from etude.engine.forward.tree import Ids
 from etude.engine.templates.dates import with_fixed_date
@@ -37,6 +39,20 @@ _TEXT_INTO_PARTS = (
 )
 
 _PROBE = (Message.of("user", "Hello"),)
+_IMAGE = secrets.token_hex(16)
+"""Stands for an image in a turn's text, until the turn is cut into parts. Nobody can type it."""
+
+
+class ImagePrompts(Protocol):
+    """How a model's prompts show images."""
+
+    @property
+    def marks(self) -> tuple[str, str]:
+        """What the template writes for one, and the placeholder in what takes its place."""
+
+    def text_of(self, image: Image) -> str: ...
+
+    def with_ids(self, prompt: Ids, images: Sequence[Image]) -> Ids: ...
 
 
 def _named(arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
@@ -45,9 +61,20 @@ def _named(arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
     return list(arguments.items())
 
 
+def _in_parts(turn: dict[str, Any]) -> dict[str, Any]:
+    if _IMAGE not in turn["content"]:
+        return turn
+    pieces = filter(None, re.split(f"({_IMAGE})", turn["content"]))
+    parts = [{"type": "image"} if p == _IMAGE else {"type": "text", "text": p} for p in pieces]
+    return turn | {"content": parts}
+
+
 class Chat:
     """A model's tokenizer and chat template: encodes messages, and decodes replies and their tool
     calls."""
+
+    images: ImagePrompts
+    """Set by whoever has the model. Only messages with images need it."""
 
     def __init__(self, tokenizer: Any, generation: Any, arguments: Mapping[str, Any]) -> None:
         """`generation` is the model's generation config; `arguments` go to the template."""
@@ -65,7 +92,7 @@ class Chat:
         self._form = find_reply_form(self._apply_template, tokenizer.chat_template)
         if not self._takes_system_prompt():
             tokenizer.chat_template = _SYSTEM_INTO_USER + tokenizer.chat_template
-        self.encode = lru_cache(maxsize=1024)(self._encode)
+        self._encode_text = lru_cache(maxsize=1024)(self._encode)
         self.encode_reply = lru_cache(maxsize=1024)(self._encode_reply)
         self.piece = lru_cache(maxsize=2**16)(self._decode_after)
 
@@ -84,6 +111,12 @@ class Chat:
         self.marks = self._form.marks
         """Of its thinking, which is known in the same way."""
         self.answer_header = self._form.answer_header
+
+    def encode(self, messages: tuple[Message, ...], tools: tuple[ToolSpec, ...] = ()) -> Ids:
+        """A prompt with images is not cached, since that would keep them."""
+        if images := images_in(messages):
+            return self.images.with_ids(self._encode(messages, tools), images)
+        return self._encode_text(messages, tools)
 
     def decode(self, ids: Ids) -> str:
         """A reply's text. Thinking that the prompt opened is shown as opened, for the checker."""
@@ -199,7 +232,8 @@ class Chat:
             ids = ids[:-1] if ids[-1] in self.stop_ids else ids
             known = self.render(earlier, tools) + self.text(ids)
             if text.startswith(known):
-                return (*self.encode(earlier, tools), *ids, *self.tokenize(text[len(known) :]))
+                encode = self._encode if images_in(earlier) else self._encode_text
+                return (*encode(earlier, tools), *ids, *self.tokenize(text[len(known) :]))
         return self.tokenize(text)
 
     def text(self, ids: Ids) -> str:
@@ -213,8 +247,23 @@ class Chat:
     ) -> str:
         has_tools = tools or any(message.role == "tool" for message in messages)
         dialect = self.dialect if has_tools else Dialect()
-        turns, arguments = dialect.turns(messages, tools, self._in_history)
-        return self._apply_template(turns, **arguments, **more)
+        if not (images := images_in(messages)):
+            turns, arguments = dialect.turns(messages, tools, self._in_history)
+            return self._apply_template(turns, **arguments, **more)
+        turns, arguments = dialect.turns(messages, tools, self._beside_images)
+        text = self._apply_template(list(map(_in_parts, turns)), **arguments, **more)
+        first, *rest = text.split(self.images.marks[0])
+        if len(rest) != len(images):
+            raise InputError("The model's chat template does not show this chat's images.")
+        shown = zip(map(self.images.text_of, images), rest, strict=True)
+        return first + "".join(image + after for image, after in shown)
+
+    def _beside_images(self, message: Message) -> str:
+        """A placeholder that someone has typed stays text."""
+        text = message.text_with(lambda _: _IMAGE) if message.images else self._in_history(message)
+        for mark in self.images.marks:
+            text = text.replace(mark, f"{mark[0]}\u200b{mark[1:]}")
+        return text
 
     def _apply_template(self, turns: Turns, *, open_reply: bool = True, **more: Any) -> str:
         try:

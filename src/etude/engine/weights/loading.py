@@ -1,5 +1,6 @@
 """Reads models from the hub or a folder, and adds LoRA adapters."""
 
+import hashlib
 import json
 import os
 import warnings
@@ -232,6 +233,15 @@ def _read_through_own_class(name: str, whole: Any, config: Any, options: dict[st
     model.name_or_path = model.config.name_or_path = name
     model.generation_config = own.generation_config
     return model, report
+
+
+def fingerprint_of(model: Any) -> str:
+    """A hash of a sample of every weight, to notice a model that changed under a stopped run."""
+    digest = hashlib.blake2b(digest_size=8)
+    for weight in model.parameters():
+        sample = weight.detach().flatten()[:: max(1, weight.numel() // 64)]
+        digest.update(sample.float().cpu().numpy().tobytes())
+    return digest.hexdigest()
 
 
 def add_lora(model: Any, lora: Lora) -> Any:

@@ -89,7 +89,8 @@ def quick_audit_labels(tasks: Sequence[Task], checkers: Collection[str]) -> Iter
 
 
 def _labelled(tasks: Sequence[Task], checkers: Collection[str]) -> _Labelled | None:
-    answered = [task for task in shuffled(tasks, 0) if task.answer]
+    """A task's text says nothing of its image."""
+    answered = [task for task in shuffled(tasks, 0) if task.answer and not task.images]
     if len(answered) < MIN_ROWS or have_no_replies(checkers) or set(checkers) & set(_NO_LABELS):
         return None
     template = Template.of(answered)

@@ -28,6 +28,7 @@ from etude.evaluation.scores import (
 from etude.evaluation.solver import Solver
 from etude.jobs.evaluate.plan import EvalJob
 from etude.jobs.results import Estimate, EvalResult
+from etude.policy.images import encode_images
 from etude.policy.judge import checker_conditions
 from etude.policy.policy import Policy, open_policy
 from etude.remote.budget import CappedSampler, estimate_prompt
@@ -45,6 +46,8 @@ async def execute(job: EvalJob, progress: Progress, *, advice: str | None = None
     checker = build_checker(job.specs, conditions)
     opening = open_policy(job.settings, as_measured(job.record), job.specs, labels, progress, name)
     async with checker, opening as policy:
+        if policy.model is not None:
+            await encode_images(job.tasks, policy.model, progress)
         job = _with_policy(job, policy, progress)
         record = job.record.updated(checker_files=files_digest(job.specs, conditions))
 

@@ -8,6 +8,7 @@ from etude.checkers.abstaining import stating
 from etude.checkers.code.sql.prompt import paragraph_in
 from etude.checkers.specs import Spec
 from etude.config.base import validate
+from etude.config.common import DEFAULT_IMAGE_MODEL
 from etude.config.evaluate import EvalSettings
 from etude.core.errors import InputError
 from etude.core.progress import Progress
@@ -93,6 +94,9 @@ def _plan_start(request: EvalRequest, progress: Progress) -> EvalJob:
         extras.require_tools(tasks, has_tools=bool(settings.kind))
     else:
         tasks, stored_by = _held_out(run, specs, settings, progress)
+    if not (as_given.model or settings.base_url) and any(task.images for task in tasks):
+        progress.note(f"The tasks have images, so the model is {DEFAULT_IMAGE_MODEL}.")
+        settings = settings.model_copy(update={"model": DEFAULT_IMAGE_MODEL})
     read_as = stored_by.reading if stored_by else recorded.describe(reading, tasks)
     task_files = TaskFiles(files=source_names(source), digest=dataset.digest(tasks))
 

@@ -18,6 +18,7 @@ from etude.jobs import dataset
 from etude.jobs.evaluate.plan import labels_and_system, specs_with
 from etude.jobs.improve.budget import budget_of, measuring_cost, result_cost
 from etude.jobs.improve.splits import split
+from etude.policy.images import require_no_images
 from etude.runs.answering import for_measuring
 from etude.runs.approval import approve_start
 from etude.runs.fingerprint import tool_digests
@@ -178,9 +179,11 @@ def _read(
 ) -> tuple[list[Task], list[Task] | None]:
     """The tasks, and those of any --test."""
     tasks = [] if request.source is None else dataset.read_tasks(request.source, reading, progress)
-    if request.test is None:
-        return tasks, None
-    return tasks, dataset.read_tasks(request.test, replace(reading, usual_split="test"), progress)
+    test = None
+    if request.test is not None:
+        test = dataset.read_tasks(request.test, replace(reading, usual_split="test"), progress)
+    require_no_images(tasks + (test or []), "learning without weights")
+    return tasks, test
 
 
 def _files(source: Source | None, tasks: list[Task]) -> TaskFiles:

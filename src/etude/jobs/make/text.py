@@ -38,6 +38,7 @@ from etude.jobs import dataset
 from etude.jobs.make.context import Candidates, MakeContext, MakeRequest
 from etude.jobs.make.output import DOCUMENTS, source_digest
 from etude.policy.environments import MAX_CHARACTERS
+from etude.policy.images import require_no_images
 from etude.policy.judge import checker_conditions
 from etude.store.files import atomically
 from etude.tasks import prompting, splitting
@@ -122,6 +123,7 @@ class _LabelledTasks:
     def __init__(self, request: MakeRequest[VerifiedSettings], progress: Progress) -> None:
         self.settings = settings = request.settings
         self.tasks = dataset.read_tasks(request.source, settings.reading(request.specs), progress)
+        require_no_images(self.tasks, "etude make")
         self.specs = dataset.resolve_checkers(
             request.specs, self.tasks, progress, settings.database
         )
@@ -224,6 +226,7 @@ class ChainedMaker:
     def __init__(self, request: MakeRequest[ChainedSettings], progress: Progress) -> None:
         self.settings = settings = request.settings
         self.tasks = dataset.read_tasks(request.source, settings.reading(request.specs), progress)
+        require_no_images(self.tasks, "etude make")
         if len(self.tasks) < 2 or not all(task.answers for task in self.tasks):
             raise InputError("This needs two tasks or more, with an answer each.")
         self.specs = dataset.resolve_checkers(

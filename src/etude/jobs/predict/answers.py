@@ -18,6 +18,7 @@ from etude.core.user_code import Passed
 from etude.evaluation.evaluator import FAILURES_IN_A_ROW
 from etude.experience.confidence_model import ConfidenceModel
 from etude.policy.confidence import open_confidence_model
+from etude.policy.images import encode_images
 from etude.policy.policy import Policy, open_policy
 from etude.rivals.kept import KeptRival
 from etude.runs.answering import Answering
@@ -138,6 +139,8 @@ class Predictor:
         opening = open_policy(self.settings, self.answering, specs, labels, self.progress)
         async with opening as policy:
             is_paid = policy.model is None
+            if policy.model is not None:
+                await encode_images((prompts[key] for key in missing), policy.model, self.progress)
             sampler: Sampler = _Stoppable(policy.sampler, lambda: self._dispatcher.is_stopping)
             if is_paid or runs_functions:
                 sampler = CachedSampler(sampler, self.kept.calls, policy.name)

@@ -74,6 +74,8 @@ class Asking:
         """A bare text fills the one column that the run's prompts were made from."""
         wanted = self.reading.wanted
         columns = list(dict.fromkeys(wanted.template_fields()))
+        if wanted.usual_images:
+            columns += [*wanted.usual_images, *filter(None, [self.run.record.reading.prompt])]
         if len(columns) > 1:
             raise InputError(f"The run's prompts need the columns {', '.join(columns)}.")
         return {columns[0] if columns else wanted.prompt_column or "prompt": text}
@@ -119,6 +121,7 @@ class Asking:
 
 def _reading(run: Run, options: PredictSettings, *, runs_tools: bool) -> Reading:
     """From the columns that the user names, or else those that the run was trained on."""
+    image_column = tuple(options.image_column)
     if not (options.prompt_column or options.prompt_template):
         stored = run.record.settings_among(["prompt_column", "prompt_template"])
         options = validate(PredictSettings, stored)
@@ -132,4 +135,5 @@ def _reading(run: Run, options: PredictSettings, *, runs_tools: bool) -> Reading
         with suppress(InputError):  # A run of plain text or of whole chats had no such column.
             found = find_columns(names, wanted.for_columns(names), "the run")
             wanted = replace(wanted, usual_prompt=found.prompt)
+    wanted = replace(wanted, image_column=image_column)
     return recorded.as_trained(Reading(wanted, usual_split="test"), run.record)

@@ -89,6 +89,7 @@ def _held_out(result: TrainResult) -> list[str]:
         *(line for each in cheap for line in baseline_lines(each.name, each, after.n)),
         *baseline_lines("the supervised start alone", result.supervised, after.n),
         *baseline_lines("itself, without the constraint", result.unconstrained, after.n),
+        *baseline_lines("itself, with another task's image", result.other_image, after.n),
         *baseline_lines("the cheap rival", result.rival, after.n),
     ]
     lines += ["Gain over", *against] if against else []

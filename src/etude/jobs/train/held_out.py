@@ -35,6 +35,7 @@ from etude.training.validation import Validation, validation_split
 
 LENIENT_TASKS = 400
 """The lenient baseline makes long replies, so a large test set's is measured on a sample."""
+OTHER_IMAGE_TASKS = 100
 ALWAYS_WHOLE, SAMPLE = 200, 64
 """Of more held-out tasks than the first, the starting model answers a sample before the rest."""
 STORED_AT_ONCE = 192
@@ -206,6 +207,7 @@ class HeldOutEvaluator:
         after = await self._answer("after", len(result.steps), "after training")
         answer_format = self._context.answer_format
         unconstrained = await self._unconstrained(len(result.steps)) if answer_format else []
+        other_image = await self._with_other_images(len(result.steps))
         constant: list[Group] = []
         if self._measure == "answers":
             replies = [group.attempts[0].reply for group in after]
@@ -231,6 +233,7 @@ class HeldOutEvaluator:
             cheap=await self._watch.cheap_baselines(before, after, self._grouping),
             supervised=Baseline.of(supervised, before, after, self._grouping),
             unconstrained=Baseline.of(unconstrained, before, after, self._grouping),
+            other_image=Baseline.of(other_image, before, after, self._grouping),
             constraint=answer_format.description if answer_format else None,
             examples=_examples(before, after, doubts.ids),
             conduct=conduct_of(after),
@@ -256,6 +259,19 @@ class HeldOutEvaluator:
             groups = await solver.solve(tasks, on_attempt=progress.advance)
         self._database.add_groups("unconstrained", step, "test", groups)
         return groups
+
+    async def _with_other_images(self, step: int) -> list[Group]:
+        if not self._database.counts("other_image").get(step) and self._measure == "answers":
+            tasks = baselines.with_other_images(shuffled(self._tasks, 0))[:OTHER_IMAGE_TASKS]
+            if not tasks:
+                return []
+            progress = self._context.progress
+            progress.begin("Evaluating with other tasks' images", len(tasks))
+            with self._database.timing("comparing"):
+                solver = self._context.greedy_solver(self._program)
+                groups = await solver.solve(tasks, on_attempt=progress.advance)
+            self._database.add_groups("other_image", step, "test", groups)
+        return self._database.groups("other_image", step)
 
     def _with_losses(
         self, result: TrainResult, after: Sequence[float], near_copies: Collection[str]

@@ -12,10 +12,12 @@ from typing import Any
 
 from etude.checkers.specs import Spec, parse_specs
 from etude.config.base import flag, validate
+from etude.config.common import DEFAULT_IMAGE_MODEL
 from etude.config.merging import merge_config
 from etude.config.train import PARATHINKER, SETTINGS, LearnSettings, TrainSettings
 from etude.config.values import as_name
 from etude.core.errors import InputError
+from etude.core.launch import launch
 from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.user_code import Passed
@@ -26,6 +28,7 @@ from etude.jobs.train.callbacks import UserCallback
 from etude.jobs.train.forgetting import Earlier, plan_forgetting
 from etude.jobs.train.launch import is_restarted
 from etude.jobs.train.parent import Lineage, inherit, parent_of, run_among, with_shared_turns
+from etude.policy.images import require_no_images
 from etude.runs.approval import approve_checkers, approve_settings, approve_start
 from etude.runs.fingerprint import tool_digests
 from etude.runs.inherit import forced_budget, training_defaults
@@ -211,8 +214,24 @@ def _plan_new(request: _Request, progress: Progress) -> TrainJob:
         record = record.updated(earlier=earlier.record)
     is_named = "model" in request.given or lineage.nearest is not None
     is_fixed = request.source is None or getattr(settings, "vllm_url", None)
+    tasks = splits.train + splits.validation + splits.test
+    if any(task.images for task in tasks):
+        _require_way_for_images(tasks, settings)
+        if not is_named:
+            progress.note(f"The tasks have images, so the model is {DEFAULT_IMAGE_MODEL}.")
+            settings = settings.model_copy(update={"model": DEFAULT_IMAGE_MODEL})
+            record, is_named = record.updated(settings=settings.model_dump(mode="json")), True
     job = TrainJob(folder, settings, specs, splits, record, request.factory)
     return replace(job, chooses_model=not (is_named or is_fixed))
+
+
+def _require_way_for_images(tasks: list[Task], settings: LearnSettings) -> None:
+    if launch().processes > 1:
+        require_no_images(tasks, "training under torchrun")
+    if getattr(settings, "vllm_url", None):
+        require_no_images(tasks, "--vllm-url")
+    if settings.method in (PARATHINKER, "cera-moa"):
+        require_no_images(tasks, settings.method)
 
 
 def _resolve_settings(request: _Request, progress: Progress) -> tuple[LearnSettings, Lineage]:

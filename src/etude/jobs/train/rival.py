@@ -23,10 +23,13 @@ from etude.jobs.results import RivalScore, TrainResult
 from etude.jobs.train import verdicts
 from etude.jobs.train.context import TrainContext, TrainProgram
 from etude.rivals.blend import Blend, Score, choose_blend, gather_opinions, short_list
+from etude.rivals.images import ImageRival
 from etude.rivals.kept import FILE, save_rival
+from etude.rivals.labels import labels_of
 from etude.rivals.rival import Rival, fit_rival
 from etude.runs.weights import without_pickles
 from etude.tasks.given import given_of, with_given
+from etude.tasks.image_copies import asked_about
 
 REFITTED_FROM = 0.02
 """If the validation tasks are so large a share, a classifier is fitted again with them."""
@@ -47,7 +50,7 @@ class FittedRival:
         held_out: For labels, its probabilities for the held-out tasks.
     """
 
-    rival: Rival
+    rival: Rival | ImageRival
     replies: Sequence[str]
     validation: Sequence[Probabilities] = ()
     held_out: Sequence[Probabilities] = ()
@@ -69,6 +72,9 @@ class FittedRival:
     @classmethod
     def _fit(cls, context: TrainContext) -> Self | None:
         job, splits = context.job, context.job.splits
+
+        if any(task.images for task in splits.train):
+            return cls._fit_to_images(context)
 
         def fit(tasks: Sequence[Task], progress: Progress) -> Rival | None:
             if job.settings.command == "prefer":
@@ -95,6 +101,19 @@ class FittedRival:
         replies = [max(each, key=each.__getitem__) for each in held_out]
         return cls(rival, replies, validation, held_out)
 
+    @classmethod
+    def _fit_to_images(cls, context: TrainContext) -> Self | None:
+        """Only for labels."""
+        splits, encoder = context.job.splits, context.model.images
+        tasks = [task for task in splits.train + splits.validation if task.answer]
+        labels = labels_of(tasks, [spec.name for spec in paying(context.job.specs)])
+        if len(set(labels or ())) < 2 or not all(task.images for task in tasks + splits.test):
+            return None
+        rival = ImageRival(
+            tasks, labels or (), lambda image: encoder.features(image)[:, 0].float().mean(0).numpy()
+        )
+        return cls(rival, rival.replies(splits.test))
+
     @property
     def closing_answers(self) -> int:
         """About as many greedy answers as the blend takes to choose and to measure."""
@@ -118,16 +137,20 @@ async def with_rival(
     judged = await _judged(context, tasks, fitted.replies)
     paired = paired_scores(judged, after, grouping)
     assert paired is not None
+    encoding = sum(
+        [await compute(context.model.images.seconds_for, i) for i in asked_about(tasks[0])]
+    )
     rival = RivalScore(
         name=fitted.rival.name,
         accuracy=paired.before.accuracy,
         gain=paired.gain,
         n=paired.before.n,
-        answer_seconds=await compute(fitted.rival.seconds_per_answer, tasks),
+        answer_seconds=encoding + await compute(fitted.rival.seconds_per_answer, tasks),
         mean_score=paired.before.mean_score,
         score_gain=paired.score_gain,
     )
-    result = replace(result, rival=rival, answer_seconds=await _answer_seconds(context, program))
+    seconds = encoding + await _answer_seconds(context, program)
+    result = replace(result, rival=rival, answer_seconds=seconds)
     if fitted.validation and validation and _can_blend(context, program, fitted):
         result = await _with_blend(result, fitted, context, validation, after, judged)
     elif fitted.rival.kind == "labels" and result.checker == ["number"] and rival.gain.high < 0:
@@ -147,6 +170,7 @@ async def _with_blend(
     """`judged` has the rival's replies."""
     tasks, grouping = context.job.splits.test, Grouping.of(context.job.record)
     blend = await _choose_blend(context, validation, fitted.validation)
+    assert isinstance(fitted.rival, Rival)
     save_rival(context.job.folder.path, fitted.rival, blend)
     # The blend is measured also if it lost, so that the summary can give all three.
     mixed = blend if blend.answerer == "blend" else replace(blend, rival_weight=0.5)

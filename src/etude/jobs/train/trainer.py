@@ -45,6 +45,7 @@ from etude.jobs.train.rival import FittedRival, with_rival
 from etude.jobs.train.stages import EXPERT_ITERATION, reuses_activations
 from etude.jobs.train.timing import RunClock
 from etude.policy.environments import open_strategy_context
+from etude.policy.images import encode_images
 from etude.policy.judge import checker_conditions
 from etude.policy.lengths import check_lengths
 from etude.policy.loading import agents_of, load_local, lora_of, needs_float32, options_of
@@ -64,7 +65,7 @@ from etude.training.methods.table import WITH_CRITIC
 from etude.training.validation import PHASE as VALIDATION
 
 PACKAGES = ("etude", "torch", "transformers", "peft")
-KEPT_MODELS_PHASES = ("after", "unconstrained", "earlier")
+KEPT_MODELS_PHASES = ("after", "unconstrained", "other_image", "earlier")
 
 
 def builder_for(settings: LearnSettings, own: Factory | None = None) -> Builder:
@@ -103,6 +104,8 @@ async def _prepare(job: TrainJob, progress: Progress) -> AsyncIterator[_Prepared
         if job.chooses_model:
             job = await compute(with_fitting_model, job, _options_for(settings), progress)
         model = await _load(job, progress)
+        shown = splits.train + splits.validation + splits.test
+        await encode_images(chain(shown, splits.earlier), model, progress)
         if job.settings.method != "text":  # It may think only under this run's system prompt.
             await compute(model.find_thinking, job.splits.train[0].messages)
         if isinstance(settings, TrainSettings):
@@ -197,7 +200,12 @@ async def _load(job: TrainJob, progress: Progress) -> LocalModel:
     plan = _resumed_plan(job, options) if job.resumed else options
     weights = weights_of(settings.model)
     model = await load_local(
-        weights, plan, settings.chat_template_kwargs, progress, lora_of(settings)
+        weights,
+        plan,
+        settings.chat_template_kwargs,
+        progress,
+        lora_of(settings),
+        image_size=settings.image_size,
     )
     is_same = await compute(model.has_fingerprint, job.record.fingerprint)
     require_same_model(job.folder, settings.model, is_same=is_same)

@@ -73,9 +73,8 @@ def on_rival(result: TrainResult) -> str:
     name, gain = result.rival.name, result.rival.score_gain or result.rival.gain
     if gain.low > 0:
         return f"It beats {name}."
-    if gain.high >= 0:
-        return f"It ties with {name}, which is far cheaper to run."
-    return f"It loses to {name}, which is far cheaper to run."
+    cost = "" if result.other_image else ", which is far cheaper to run"  # Both need the tower.
+    return f"It {'ties with' if gain.high >= 0 else 'loses to'} {name}{cost}."
 
 
 def on_ranking(scores: PairedScores) -> str:

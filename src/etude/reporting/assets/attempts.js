@@ -38,7 +38,12 @@ function contextBox(turns) {
   );
 }
 
-// `data` has the tasks and the earlier turns that its rows name by place.
+function picture(src) {
+  if (!src) return element("div", "quiet", "Its image is left out of this file. etude ui shows it.");
+  return Object.assign(element("img", "picture"), { src, alt: "The task's image" });
+}
+
+// `data` has the tasks, images and earlier turns that its rows name by place.
 function card(row, data) {
   const task = data.tasks[row.task];
   const turns = data.contexts[task.context];
@@ -49,6 +54,7 @@ function card(row, data) {
   const article = element(
     "article", "",
     ...(turns.length ? [contextBox(turns)] : []),
+    ...task.images.map((place) => picture(data.images[place])),
     element("div", "text", task.prompt),
     element("div", "quiet text", task.answer && `Answer: ${task.answer}`),
     element("div", "replies", ...boxes),
@@ -74,7 +80,7 @@ function tally(sets, valuesOf) {
 }
 
 // `source.search(words)` gives sets of attempts: {part, step, outcome, change, ids}.
-// `source.rows(ids)` gives {rows, tasks, contexts}.
+// `source.rows(ids)` gives {rows, tasks, images, contexts}.
 async function browseAttempts(source) {
   const sample = Number(byId("filters").dataset.sample);
   let state, usual, sets, everything, searched = "", found = [], turn = 0, typing;

@@ -11,6 +11,7 @@ from etude.store.run import RECORD
 from etude.tasks.columns import Wanted
 from etude.tasks.readers.arrow import read_arrow, read_parquet
 from etude.tasks.readers.delimited import read_delimited
+from etude.tasks.readers.image_folder import images_in, read_image_folder
 from etude.tasks.readers.json_file import read_json
 from etude.tasks.readers.raw import check_size
 from etude.tasks.readers.shards import files_in, holds_rows, shards_of
@@ -29,7 +30,9 @@ def read_file(path: Path, wanted: Wanted, usual_split: str = "train") -> Table:
         if not (size := path.stat().st_size):
             raise InputError(f"{path} is empty.")
         check_size(path, size)
-        return READERS[suffix](path, wanted)
+        table = READERS[suffix](path, wanted)
+        table.folder = path.parent
+        return table
 
 
 def data_files(folder: Path) -> list[Path]:
@@ -48,8 +51,10 @@ def _read_folder(folder: Path, wanted: Wanted, usual_split: str) -> Table:
             f"{folder} is a run, and no data set. For its model, give --model {folder}."
         )
     if not (files := data_files(folder)):
+        if images := images_in(folder):
+            return read_image_folder(folder, images, usual_split)
         kinds = ", ".join(suffix for suffix in READERS if suffix != ".txt")
-        raise InputError(f"{folder} is a folder with no file of rows: {kinds}.")
+        raise InputError(f"{folder} is a folder with no image and no file of rows: {kinds}.")
     split, shards = shards_of(folder, files, usual_split)
     check_size(folder, sum(shard.stat().st_size for shard in shards))
     table = read_file(shards[0], wanted)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from etude.core.errors import InputError
 
-_SPLITS = {
+SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("test", "testing"), "test"),
     **dict.fromkeys(("validation", "valid", "val", "dev", "eval"), "validation"),
@@ -40,7 +40,7 @@ def shards_of(folder: Path, files: list[Path], usual_split: str) -> tuple[str, l
     splits = defaultdict(list)
     for path in files:
         words = re.findall("[a-z]+", path.relative_to(folder).as_posix().lower())
-        splits[next((_SPLITS[w] for w in reversed(words) if w in _SPLITS), "")].append(path)
+        splits[next((SPLITS[w] for w in reversed(words) if w in SPLITS), "")].append(path)
     if usual_split == "test" and "test" not in splits:
         usual_split = "validation"
     split = next(iter(splits)) if len(splits) == 1 else usual_split

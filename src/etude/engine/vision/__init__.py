@@ -1,0 +1,1 @@
+"""Images: their tokens in a prompt, their features, and how a pass reads those."""

@@ -17,8 +17,8 @@ from etude.core.waiting import together
 from etude.evaluation.audit.replies import core_answer
 from etude.evaluation.coincidences import reference_query
 from etude.evaluation.scores import score
-from etude.evaluation.solver import Solver
-from etude.tasks.image_copies import asked_about, judge
+from etude.evaluation.solver import Solver, judge
+from etude.tasks.image_copies import asked_about
 
 CONSTANTS_TRIED = 5
 

@@ -100,7 +100,7 @@ class LocalModel:
             raise InputError(f"--quantization int8 needs the CPU kernels, but {why}.")
         self.plan = plan
         self.images = self.chat.images = ImageEncoder(
-            name, self.chat.tokenizer, device=device, dtype=plan.dtype, size=image_size
+            name, self.chat.tokenizer, plan, size=image_size, has_kernels=self.runner.has_kernels
         )
         self.reads_images = False
         """Whether it has been readied for them. Then it is saved with its vision tower."""

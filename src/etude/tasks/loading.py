@@ -11,7 +11,7 @@ from etude.core.progress import Progress
 from etude.core.task import CHECKER, Task, split_kind
 from etude.core.task import column_key as key
 from etude.core.text import count, excerpt
-from etude.tasks import cells, extras, quality
+from etude.tasks import cells, extras, images, quality
 from etude.tasks.answer_objects import likely_fields
 from etude.tasks.columns import Wanted
 from etude.tasks.rows import RowReader
@@ -139,6 +139,8 @@ def _on_columns(reader: RowReader) -> list[str]:
     if more:
         flags = " ".join(f"--answer-column {shlex.quote(name)}" for name in (*answers, *more))
         return [f"{note}. To make {_listed(more)} part of the answer, give {flags}."]
+    if layout.images and not layout.prompt and reader.wanted.prompt_template != images.QUESTION:
+        return [f"{note}."]
     return [f"{note}. --prompt-template builds the prompt in another way."]
 
 

@@ -19,7 +19,13 @@ from etude.core.errors import InputError, PromptTooLong
 from etude.core.extras import quietly
 from etude.core.images import Image
 from etude.core.text import describe
+from etude.engine.cpu.buffers import Buffers
+from etude.engine.cpu.product import Precision
+from etude.engine.cpu.projection import Projection
+from etude.engine.forward.linear import plain_linears
+from etude.engine.forward.patching import Forwards, replaced
 from etude.engine.forward.tree import Ids
+from etude.engine.memory.plan import ComputePlan
 from etude.engine.vision.families import FAMILIES, Family, Processed
 from etude.engine.vision.feature_cache import FeatureCache
 from etude.engine.vision.tokens import MOST_TOKENS, Span, ids_of, shifted
@@ -45,9 +51,12 @@ class ImageEncoder:
         passes: How many images have gone through the tower.
     """
 
-    def __init__(self, name: str, tokenizer: Any, *, device: str, dtype: str, size: int) -> None:
+    def __init__(
+        self, name: str, tokenizer: Any, plan: ComputePlan, *, size: int, has_kernels: bool
+    ) -> None:
         self.name, self.size = stack_of(name)[0], size
-        self._tokenizer, self._device, self._dtype = tokenizer, device, getattr(torch, dtype)
+        self._tokenizer, self._has_kernels = tokenizer, has_kernels
+        self._device, self._dtype = plan.device, getattr(torch, plan.dtype)
         self._cache = FeatureCache()
         self._shape = lru_cache(maxsize=1024)(self._shape_of)
         self.passes = 0
@@ -122,13 +131,24 @@ class ImageEncoder:
     def _encode(self, image: Image) -> Tensor:
         """Outside inference mode, since a backward pass may keep the result."""
         self.passes += 1
-        with torch.inference_mode(False), torch.no_grad():
+        with torch.inference_mode(False), torch.no_grad(), replaced(self._products()):
             encode = self.towers.get_image_features
             wanted = inspect.signature(encode).parameters
             inputs = {k: v for k, v in self.tower_inputs(image).items() if k in wanted}
             output = encode(**inputs, return_dict=True)
             levels = [output.pooler_output, *(getattr(output, "deepstack_features", None) or ())]
             return torch.stack(list(map(_by_token, levels)), 1).cpu()
+
+    def _products(self) -> Forwards:
+        """On AMD's CPUs, etude's own are quicker than torch's."""
+        if not self._has_kernels or self._dtype != torch.float32:
+            return {}
+        buffers, linears = Buffers(), plain_linears(self.towers).values()
+        return {
+            linear: partial(Projection([linear], buffers).as_module, Precision.EXACT)
+            for linear in linears
+            if linear.weight.numel()
+        }
 
     def _span(self, image: Image) -> Span:
         shape = self._shape(image.size, self.size)

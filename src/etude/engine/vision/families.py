@@ -98,10 +98,10 @@ class SmolVlm(_WithoutProcessor):
 class QwenVl(_WithoutProcessor):
     @property
     def axes(self) -> tuple[int, ...]:
-        time, rows, columns = self.config.text_config.rope_parameters["mrope_section"]
+        counts: list[int] = self.config.text_config.rope_parameters["mrope_section"]
         if self.config.model_type.startswith("qwen2"):
-            return (0,) * time + (1,) * rows + (2,) * columns
-        counts = (time, rows, columns)  # Later ones take turns, and time has what is left.
+            return tuple(axis for axis, count in enumerate(counts) for _ in range(count))
+        # In later ones the axes take turns, and time has what is left.
         return tuple(i % 3 if i // 3 < counts[i % 3] else 0 for i in range(sum(counts)))
 
     def sizing(self, size: int) -> dict[str, Any]:

@@ -60,11 +60,10 @@ def _stock_logits(
     whole = encoder.towers
     ids = torch.tensor([chat.tokenize(chat.render(messages)) + reply], device=runner.model.device)
     inputs = {"input_ids": ids, "use_cache": False, **encoder.tower_inputs(messages[0].images[0])}
-    for name in {"token_type_ids", "mm_token_type_ids"} & {
-        *inspect.signature(whole.forward).parameters
-    }:
+    accepted = inspect.signature(whole.forward).parameters
+    for name in accepted.keys() & {"token_type_ids", "mm_token_type_ids"}:
         inputs[name] = (ids == whole.config.image_token_id).long()
-    weights = weights_for(whole, runner.model)
+    weights: dict[str, Tensor] = {**weights_for(whole, runner.model)}
     output = torch.func.functional_call(whole, weights, kwargs=inputs, tie_weights=False)
     logits: Tensor = output.logits[0, -len(reply) - 1 : -1].float().cpu()
     return logits

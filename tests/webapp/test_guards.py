@@ -22,7 +22,7 @@ def test_only_its_own_pages_may_ask(app, cli):
     for headers in ({"Host": "example.test"}, {"Origin": "http://127.0.0.1:1"}, {"Origin": "null"}):
         assert client.get("", headers=headers).status_code == 403
     assert httpx.post(f"{app.url}stop", json={"run": "x"}, trust_env=False).status_code == 403
-    assert client.post("preview", json={"file": "x" * 1_000_000}).status_code == 413
+    assert client.post("preview", json={"file": "x" * 3_500_000}).status_code == 413
     assert "frame-ancestors 'none'" in client.get("").headers["content-security-policy"]
     assert "Another etude ui has" in cli("ui", "--port", "0").err
 

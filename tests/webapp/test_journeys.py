@@ -10,7 +10,9 @@ import time
 from pathlib import Path
 
 import openpyxl
+import pyarrow.parquet
 import pytest
+import tiny_vision
 from helpers import COLOURS, stored
 from pages import HOSTILE, assert_usable
 
@@ -296,3 +298,44 @@ def test_corrections_by_keyboard_feed_the_next_run(page, app, write):
         != dict(rows) | {first: "cards"}
     )
     assert Path("tickets.csv").read_text() == content
+
+
+def test_images_are_previewed_tried_and_corrected(page, app, write, tmp_path_factory):
+    files = [tiny_vision.as_bytes(tiny_vision.picture(seed)) for seed in range(30)]
+    columns = {"Note": ["x"] * 30, "Photo": files, "Kind": ["cat", "dog"] * 15}
+    pyarrow.parquet.write_table(pyarrow.table(columns), "pets.parquet")
+    page.goto(f"{app.url}new?file=pets.parquet")
+    page.check("[name=prompt][value=Photo]")
+    page.check("[name=answer][value=Kind]")
+    page.wait_for_selector("#plan code >> text=--answer-column Kind")
+    assert page.locator(".rows img").count() == 5
+    assert_usable(page)
+
+    outside = tmp_path_factory.mktemp("desk") / "private.png"
+    outside.write_bytes(files[0])
+    write("out.csv", f"image,label\n{outside},cat\n")
+    page.goto(f"{app.url}new?file=out.csv")
+    page.wait_for_selector("#read .problem >> text=is not within")
+
+    settings = {"answer_column": "Kind", "model": tiny_vision.save("smol"), "image_size": 16}
+    etude.train("pets.parquet", steps=1, progress=False, **settings)
+    page.goto(f"{app.url}try?run=runs/pets-1")
+    outside.write_bytes(tiny_vision.as_bytes(tiny_vision.picture(99, (2400, 400))))
+    page.set_input_files("#image", outside)
+    assert (
+        page.locator("#shown-image img").evaluate("i => i.decode().then(() => i.naturalWidth)")
+        == 2048
+    )
+    page.click("#ask")
+    page.wait_for_selector("#trained[aria-busy=false] .answer >> text=/cat|dog/")
+    assert_usable(page)
+    page.click(".tabs >> text=Review")
+    page.wait_for_selector("#replies .item img")
+    page.keyboard.type("3dog\n")
+    page.wait_for_selector(".said >> text=dog")
+    (corrections,) = Path("corrections").glob("*.jsonl")
+    second = etude.train(
+        "pets.parquet", corrections=corrections, steps=1, progress=False, **settings
+    )
+    tasks = [task for part in ("train", "validation", "test") for task in stored(second.run, part)]
+    assert [task.answer for task in tasks if task.images[0].size[0] == 2048] == ["dog"]

@@ -14,9 +14,11 @@ from etude.core.progress import Progress
 from etude.core.task import Task, column_key
 from etude.jobs.train import plan as training
 from etude.tasks.columns import as_field
+from etude.tasks.images import QUESTION, holds_image, is_file_name
 from etude.tasks.loading import load_tasks
 from etude.tasks.sources import read_tables
 
+AN_IMAGE = "(an image)"
 SHOWN_ROWS = 3
 
 
@@ -56,7 +58,7 @@ class Sheet:
         fields = map(column_key, self.settings.wanted().template_fields())
         names = {column_key(spelled): n for n in self.columns for spelled in (as_field(n), n)}
         asked = [layout.prompt] if layout.prompt else [names.get(name, name) for name in fields]
-        return [*layout.context, *asked, *layout.options]
+        return [*layout.images, *layout.context, *asked, *layout.options]
 
     @property
     def answer_columns(self) -> list[str]:
@@ -79,7 +81,7 @@ def _read(path: Path, _version: tuple[int, int], settings_json: str, checker: st
     first = list(zip(table.numbers, table.rows[:SHOWN_ROWS], strict=False))
     shown = [table.as_shown(number, row, row) for number, row in first]
     columns = {
-        name: [str(row[name]) for row in shown if row.get(name) is not None]
+        name: [_in_short(row[name]) for row in shown if row.get(name) is not None]
         for name in table.names()
     }
     try:
@@ -89,16 +91,29 @@ def _read(path: Path, _version: tuple[int, int], settings_json: str, checker: st
     return Sheet(path, settings, columns, tasks)
 
 
+def _is_image(shown: str) -> bool:
+    return shown == AN_IMAGE or is_file_name(shown)
+
+
+def _in_short(cell: Any) -> str:
+    return AN_IMAGE if holds_image(cell) else str(cell)
+
+
 def with_columns(
     path: Path, prompts: Sequence[str], answers: Sequence[str], checker: str | None
 ) -> Sheet:
     """Under the fewest settings that make prompts and answers of just these columns."""
     answered: dict[str, Any] = {"answer_column": list(answers)}
-    fields = list(map(as_field, prompts))
-    if len(prompts) == 1:
-        named = [{"prompt_column": prompts[0]}, {"prompt_template": f"{{{fields[0]}}}"}]
-    else:
+    firsts = read_sheet(path, {}, checker).columns
+    images = [name for name in prompts if any(map(_is_image, firsts.get(name, ())))]
+    texts = [name for name in prompts if name not in images]
+    fields = list(map(as_field, texts))
+    named: list[dict[str, Any]] = [{"prompt_template": QUESTION}]
+    if len(texts) == 1:
+        named = [{"prompt_column": texts[0]}, {"prompt_template": f"{{{fields[0]}}}"}]
+    elif texts:
         named = [{"prompt_template": "\n".join(f"{name}: {{{name}}}" for name in fields)}]
+    named = [each | {"image_column": images} for each in named]
     choices = [{}, answered, *(answered | each for each in named)]
     for given in choices:
         sheet = read_sheet(path, given, checker)

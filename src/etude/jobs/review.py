@@ -40,7 +40,7 @@ Prompt = str | list[dict[str, Any]]
 
 def prompt_of(messages: Sequence[Message]) -> Prompt:
     """As a task file has it."""
-    is_plain = len(messages) == 1 and messages[0].role == "user"
+    is_plain = len(messages) == 1 and messages[0].role == "user" and not messages[0].images
     return messages[0].text if is_plain else as_dicts(messages)
 
 

@@ -93,11 +93,11 @@ def _find(table: Table, wanted: Wanted, *, are_needed: bool, links: bool) -> tup
     filled = {name: cells for name, cells in samples.items() if any(map(may_be_media, cells))}
     if named := [name for name in filled if _NAME.fullmatch(key(name))]:
         return tuple(sorted(named, key=key))
-    found = [name for name, cells in filled.items() if _is_held(cells[0])]
+    found = [name for name, cells in filled.items() if holds_image(cells[0])]
     if not found and (links or are_needed):
         found = [name for name in filled if _LINK.fullmatch(key(name))]
     if not found and are_needed:
-        found = [name for name, cells in filled.items() if any(map(_is_file_name, cells))]
+        found = [name for name, cells in filled.items() if any(map(is_file_name, cells))]
     if len(found) > 1:
         raise InputError(
             f"{table.source}: both {found[0]!r} and {found[1]!r} could be the images. Choose with "
@@ -117,9 +117,9 @@ def _is_pil(cell: Any) -> bool:
     return hasattr(cell, "getexif")
 
 
-def _is_held(cell: Any) -> bool:
+def holds_image(cell: Any) -> bool:
     if isinstance(cell, list | tuple):
-        return bool(cell) and _is_held(cell[0])
+        return bool(cell) and holds_image(cell[0])
     if isinstance(cell, Mapping):
         cell = cell.get("bytes")
     if isinstance(cell, bytes):
@@ -127,7 +127,7 @@ def _is_held(cell: Any) -> bool:
     return _is_pil(cell) or (isinstance(cell, str) and cell[:11].lower() == "data:image/")
 
 
-def _is_file_name(cell: Any) -> bool:
+def is_file_name(cell: Any) -> bool:
     return isinstance(cell, str | os.PathLike) and str(cell).strip().lower().endswith(SUFFIXES)
 
 
@@ -152,7 +152,7 @@ class ImageReader:
         """A cell has none, one, or a list."""
         if is_empty(cell):
             return []
-        if (items := None if _is_file_name(cell) else as_list(cell)) is None:
+        if (items := None if is_file_name(cell) else as_list(cell)) is None:
             return [self.image(cell)]
         return [self.image(item) for item in items if not is_empty(item)]
 

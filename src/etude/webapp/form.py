@@ -34,7 +34,13 @@ CHECKERS: dict[Checker, str] = {
     "json": "The same JSON",
     "f1": "The words in common",
 }
-COLUMN_SETTINGS = ("prompt_column", "answer_column", "prompt_template", "answer_separator")
+COLUMN_SETTINGS = (
+    "prompt_column",
+    "answer_column",
+    "prompt_template",
+    "answer_separator",
+    "image_column",
+)
 _blank_is_none = BeforeValidator(lambda value: value or None)
 Text = Annotated[str, Field(max_length=20_000, pattern=r"^[^\x00]*$")]
 
@@ -70,7 +76,7 @@ class RunForm(SheetForm):
 
 
 def column_settings(sheet: Sheet) -> dict[str, Any]:
-    return sheet.settings.model_dump(include=set(COLUMN_SETTINGS), exclude_none=True)
+    return sheet.settings.model_dump(include=set(COLUMN_SETTINGS), exclude_defaults=True)
 
 
 def require_plain_checker(sheet: Sheet, checker: str | None) -> None:

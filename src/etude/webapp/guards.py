@@ -6,7 +6,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-MAX_BODY = 1_000_000
+MAX_BODY = 3_500_000
+"""With room for an image to try, and within what the model's server takes."""
 """Of any request but an upload."""
 LOOPBACK = ("127.0.0.1", "localhost")
 HEADERS = {

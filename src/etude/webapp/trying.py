@@ -49,7 +49,7 @@ class TrialServers:
         self._loading = threading.Lock()
         self._askers = 0
 
-    async def ask(self, run: Path, side: str, prompt: str) -> AsyncIterator[dict[str, Any]]:
+    async def ask(self, run: Path, side: str, prompt: Any) -> AsyncIterator[dict[str, Any]]:
         """Pieces of `text`, and at the end what the server adds. Or an `error`."""
         self._askers += 1
         try:
@@ -109,7 +109,7 @@ class TrialServers:
                     kill_group(loaded.process.pid)
 
 
-async def _stream(url: str, key: str, prompt: str, stores: bool) -> AsyncIterator[dict[str, Any]]:
+async def _stream(url: str, key: str, prompt: Any, stores: bool) -> AsyncIterator[dict[str, Any]]:
     direct = openai.DefaultAsyncHttpxClient(trust_env=False)  # No proxy may see the prompt.
     async with openai.AsyncOpenAI(
         base_url=url, api_key=key, max_retries=0, http_client=direct

@@ -2,7 +2,8 @@
 const { run } = byId("run").dataset;
 const examples = JSON.parse(byId("asking").dataset.examples);
 const ANSWERERS = { rival: "The cheap rival answered, as this run chose.", blend: "Blended with the cheap rival, as this run chose." };
-let asking = null, sheet = null, shownExamples = 0;
+const IMAGE_BYTES = 2_000_000, IMAGE_SIDE = 2048;
+let asking = null, images = [], sheet = null, shownExamples = 0;
 
 async function* eventsOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
@@ -31,7 +32,7 @@ async function ask(panel, signal) {
   panel.ariaBusy = "true";
   const ending = {};
   await attempt(answer, async () => {
-    const question = { run, side: panel.dataset.side, prompt: byId("prompt").value };
+    const question = { run, side: panel.dataset.side, prompt: byId("prompt").value, images };
     for await (const event of eventsOf(await send("ask", question, signal))) {
       if (event.error) throw new Error(event.error);
       detail.textContent = "Answering …";
@@ -55,9 +56,36 @@ byId("prompt").addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) byId("asking").requestSubmit();
 });
 byId("example")?.addEventListener("click", () => {
-  byId("prompt").value = examples[shownExamples++ % examples.length];
+  const example = examples[shownExamples++ % examples.length];
+  byId("prompt").value = example.prompt;
+  showImages(example.images);
   byId("asking").requestSubmit();
 });
+
+function showImages(urls) {
+  images = urls;
+  byId("shown-image")?.replaceChildren(...urls.map(picture));
+}
+
+// A photograph as it comes from a camera is too large for a request.
+async function asUrl(file) {
+  if (file.size <= IMAGE_BYTES) {
+    const reader = new FileReader();
+    reader.readAsDataURL(file);
+    return new Promise((resolve) => (reader.onloadend = () => resolve(reader.result)));
+  }
+  const bitmap = await createImageBitmap(file);
+  const scale = Math.min(1, IMAGE_SIDE / Math.max(bitmap.width, bitmap.height));
+  const canvas = Object.assign(element("canvas", ""), { width: bitmap.width * scale, height: bitmap.height * scale });
+  const pen = Object.assign(canvas.getContext("2d"), { fillStyle: "white" });
+  pen.fillRect(0, 0, canvas.width, canvas.height);
+  pen.drawImage(bitmap, 0, 0, canvas.width, canvas.height);
+  return canvas.toDataURL("image/jpeg", 0.9);
+}
+byId("image")?.addEventListener("change", () => attempt(byId("shown-image"), async () => {
+  showImages([]);
+  showImages(await Promise.all([...byId("image").files].map(asUrl)));
+}));
 
 async function followCalibration(job) {
   if (await follow(job, byId("calibrating")) === "done") byId("uncalibrated")?.remove();

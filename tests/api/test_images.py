@@ -11,13 +11,14 @@ import PIL.Image
 import pytest
 import tiny_vision
 from endpoint import completion
-from helpers import noisy, stored, train, weights
+from helpers import Recorder, noisy, stored, train, weights
 from pages import assert_usable
 from tiny_vision import as_bytes, picture
 
 import etude
 from etude.core.errors import InputError
 from etude.core.images import Image
+from etude.jobs.train.plan import plan
 from etude.store.feedback import graded_in
 
 pytestmark = pytest.mark.slow
@@ -151,8 +152,7 @@ def test_a_resumed_run_equals_one_that_went_through(smol, blank_reports, more):
 
 def test_distill_and_prefer_keep_a_chats_images(smol, blank_reports):
     def chat(row, reply):
-        part = {"type": "image_url", "image_url": {"url": Image.of(row["image"]).url()}}
-        return [{"role": "user", "content": [part]}, {"role": "assistant", "content": reply}]
+        return chat_about(row["image"], reply)
 
     settings = {"model": smol, "steps": 1, "holdout": 0, "image_size": 16, **QUIET}
     images = {Image.of(row["image"]) for row in rows()}
@@ -189,3 +189,71 @@ def test_a_stored_run_with_images_opens():
     assert [task.images[0].pixels().size for task in stored("run", "test")] == [(24, 16)] * 2
     etude.report("run")
     assert "data:image/jpeg" in Path("run/report.html").read_text()
+
+
+def chat_about(image, reply, **marks):
+    part = {"type": "image_url", "image_url": {"url": Image.of(image).url()}}
+    return [{"role": "user", "content": [part]}, {"role": "assistant", "content": reply, **marks}]
+
+
+def planned(command, tasks, **settings):
+    return plan(command, {"tasks": tasks, "holdout": 0, **settings}, Recorder())
+
+
+def test_only_what_is_meant_is_learned_from_chats():
+    a, b = (row["image"] for row in rows(2))
+    chats = [{"messages": chat_about(a, "red")}, {"messages": chat_about(b, "bad", weight=0)}]
+    (task,) = planned("distill", chats).splits.train
+    assert task.images == [Image.of(a)] and "base64" not in str(task.fields)
+    pairs = [{"chosen": chat_about(i, "red"), "rejected": chat_about(a, "no")} for i in (a, b)]
+    assert [task.images for task in planned("prefer", pairs).splits.train] == [[Image.of(a)]]
+    bare = [{"image": a, "chosen": "red", "rejected": "no"}]
+    assert planned("prefer", bare).splits.train[0].images == [Image.of(a)]
+    marked = [{"role": "user", "content": "<image>Hue?"}, {"role": "assistant", "content": "red"}]
+    (task,) = planned("distill", [{"image": a, "messages": marked}]).splits.train
+    assert (task.images, task.prompt) == ([Image.of(a)], "Hue?")
+
+
+def test_a_test_file_shows_its_images_under_another_name():
+    Path("a.png").write_bytes(new_image("red"))
+    test = [{"picture": "a.png", "question": "Hue?", "label": "red"}]
+    job = planned("train", [row | {"question": "Hue?"} for row in rows()], test=test, holdout=None)
+    assert job.splits.test[0].images and "SmolVLM" in job.settings.model
+
+
+def test_a_checker_of_ones_own_gets_the_cells_of_the_tasks_own_row(smol, write, blank_reports):
+    for name, seed in (("one", 0), ("two", 50)):
+        for i in range(12):
+            Path(f"{name}{i}.png").write_bytes(new_image("red", seed + i))
+        lines = [f"{name}{i}.png,{'ab'[i % 2]},{name}" for i in range(12)]
+        write(f"{name}.csv", "\n".join(["image,label,note", *lines]))
+    first = etude.train("one.csv", test="two.csv", model=smol, image_size=16, steps=1, **QUIET)
+    job = planned("train", first.run, checker=noisy, holdout=None)
+    assert {task.fields["note"] for task in job.splits.train} == {"one"}
+
+
+def test_graded_rows_are_told_apart_by_images_that_are_not_opened(write):
+    lines = [f"Hue?,https://example.com/{i}.png,red,{['red', 'no'][i % 2]}" for i in range(40)]
+    write("replies.csv", "\n".join(["question,image,answer,reply", *lines]))
+    for out in ("one.csv", "two.csv"):
+        assert etude.grade("replies.csv", out=out, **QUIET).low > 0.3
+    assert etude.compare("one.csv", "two.csv").n == 40
+    assert "https://example.com/39.png" in Path("one.csv").read_text()
+
+
+def test_a_judge_is_shown_the_image(endpoint):
+    endpoint.answer = lambda body: completion("yes")
+    judging = {"checker": "judge:It is true", "judge_url": endpoint.url, "judge_model": "any"}
+    etude.grade([{"image": new_image("red"), "reply": "red"}], **judging, **QUIET)
+    assert endpoint.requests[-1]["messages"][-1]["content"][0]["type"] == "image_url"
+
+
+def test_a_run_keeps_its_tower_and_can_be_calibrated(seen, blank_reports):
+    shutil.copytree(seen.run, "run")
+    new = [{"image": new_image(c, 500 + i), "label": c} for i, c in enumerate([*COLOURS] * 20)]
+    etude.calibrate("run", new, signals=["logprob"], **QUIET)
+    assert etude.predict("run", new[:1], **QUIET).rows[0]["confidence"] > 0.5
+    later = etude.distill([{"prompt": "Hi", "reply": "red"}], model="run", holdout=0, **QUIET)
+    assert any("vision_model" in name for name in weights(later.model))
+    swapped = {task.id: task.images for task in stored("run", "other_image")}
+    assert all(task.images != swapped[task.id] for task in stored("run", "test"))

@@ -213,3 +213,44 @@ def test_messages_keep_their_images():
         assert store._select("SELECT COUNT(*) FROM images") == [(2,)]
         stored = store.tasks("train")
     assert stored == tasks and [image.read() for image in stored[1].images] == FILES
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"text": "Nice", "avatar": A.url()},
+        {"text": "Nice", "image_url": "https://example.com/a.png"},
+        {"text": "Nice", "image1": "https://example.com/a.png"},
+        {"question": "Nice", "icon": "data:image/svg+xml;utf8,<svg/>"},
+        {"body": "Nice", "photo": "gone.jpg"},
+    ],
+)
+def test_bookkeeping_beside_a_text_is_no_image(row):
+    assert shown(read([row | {"label": "a"}])) == [((Text("Nice"),), "a")]
+
+
+def test_a_prompt_of_another_name_stays_beside_its_image():
+    assert shown(read([{"body": "Nice", "image": FILES[0], "label": "a"}])) == [
+        ((A, Text("Nice")), "a")
+    ]
+
+
+def test_a_stray_image_does_not_make_labels_of_the_splits(data):
+    (data / "pics").rename(data / "train")
+    (data / "preview.png").write_bytes(FILES[0])
+    assert shown(read(data)) == asked(QUESTION)
+
+
+def test_a_data_sets_files_are_read_as_they_are():
+    datasets = pytest.importorskip("datasets")
+    files = [as_bytes(picture(seed), "JPEG") for seed in range(2)]
+    rows = datasets.Dataset.from_dict({"image": [{"bytes": f} for f in files], "label": ANSWERS})
+    tasks = read(rows.cast_column("image", datasets.Image()))
+    assert [task.images[0].read() for task in tasks] == files
+
+
+def test_an_earlier_turns_image_relates_and_a_reference_does_not():
+    own = [Image.of(as_bytes(picture(seed))) for seed in range(2, 14)]
+    tasks = [Task("", (Message("user", (A, image, Text("Same?"))),), ("no",)) for image in own[1:]]
+    turns = Message("user", (own[1],)), Message.of("assistant", "Hm"), Message("user", (own[0],))
+    assert splitting.cluster_ids([*tasks, Task("", turns, ("no",))]) == [*range(11), 0]

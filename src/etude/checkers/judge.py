@@ -14,7 +14,7 @@ from etude.checkers.languages import NOT_BEFORE, OR, VERB, in_any_language
 from etude.checkers.ruling import Judge, Ruling, Verdicts
 from etude.core.attempt import Attempt, Outcome, Verdict
 from etude.core.errors import InputError, RequestFailed, TooLong
-from etude.core.messages import Message
+from etude.core.messages import Message, Text
 from etude.core.sampling import Finish
 from etude.core.task import Task, column_key
 from etude.core.text import describe, excerpt, spelled_list
@@ -151,7 +151,7 @@ class JudgeChecker(Checker):
         talk = "\n\n".join(m.text for m in task.messages if m.role != "system")
         parts = {"task": talk, "reference": "\nor\n".join(task.answers), "reply": reply}
         shown = [f"<{name}>\n{_inert(text)}\n</{name}>" for name, text in parts.items() if text]
-        asked = Message.of("user", "\n\n".join([*shown, QUESTION.format(point)]))
+        asked = Message("user", (*task.images, Text("\n\n".join([*shown, QUESTION.format(point)]))))
         return await self._judge.decide((Message.of("system", SYSTEM), asked), YES_OR_NO)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 from etude.checkers.base import Checker
 from etude.checkers.reading import after_thinking
 from etude.core.attempt import Attempt, Outcome, Verdict
-from etude.core.errors import TooLong
+from etude.core.errors import InputError, TooLong
 from etude.core.messages import Message
 from etude.core.task import Task
 
@@ -30,6 +30,10 @@ class RewardModelChecker(Checker):
         assert self._opener is not None
         self._score = await self._stack.enter_async_context(self._opener(self._model))
         return self
+
+    def validate(self, task: Task) -> None:
+        if task.images:
+            raise InputError(f"{task.origin} has an image, and a reward model reads only text.")
 
     async def close(self) -> None:
         await self._stack.aclose()

@@ -51,7 +51,7 @@ class GradeSettings(TaskSettings):
             self.prompt_template,
             needs_reply=True,
             image_column=tuple(self.image_column),
-            usual_images=(),
+            opens_images=False,
         )
 
 

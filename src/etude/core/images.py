@@ -38,19 +38,24 @@ class Image:
     read: Callable[[], bytes] = field(compare=False, repr=False)
 
     @classmethod
-    def of(cls, data: bytes) -> Self:
+    def of(cls, data: bytes, most_pixels: int = MAX_PIXELS) -> Self:
         """Raises `ValueError`, with the cause in words, unless all of it can be decoded."""
         import PIL.Image
 
-        pixels, media_type = _decoded(data)
+        pixels, media_type = _decoded(data, most_pixels)
         thumbnail = pixels.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), PIL.Image.Resampling.BOX)
         return cls(
             digest_of(data), media_type, pixels.size, thumbnail.tobytes(), partial(bytes, data)
         )
 
     @classmethod
-    def from_url(cls, url: str) -> Self:
-        return cls.of(data_in(url))
+    def from_url(cls, url: str, most_pixels: int = MAX_PIXELS) -> Self:
+        return cls.of(data_in(url), most_pixels)
+
+    @classmethod
+    def unopened(cls, digest: str, read: Callable[[], bytes]) -> Self:
+        """For one that need only be told from others."""
+        return cls(digest, "image/*", (0, 0), b"", read)
 
     def pixels(self) -> "PIL.Image.Image":
         """In RGB, as a person sees it."""
@@ -98,19 +103,19 @@ def _data_url(media_type: str, data: bytes) -> str:
     return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
-def _decoded(data: bytes) -> tuple["PIL.Image.Image", str]:
+def _decoded(data: bytes, most_pixels: int = MAX_PIXELS) -> tuple["PIL.Image.Image", str]:
     """With its media type. Of an animation, the first frame."""
     import PIL.Image
     import PIL.ImageOps
 
     require_small(len(data))
-    problem = f"the image has over {MAX_PIXELS:,} pixels, which is the limit"
+    problem = f"the image has over {most_pixels:,} pixels, which is the limit"
     try:
         with warnings.catch_warnings(action="ignore"):
             opened = PIL.Image.open(io.BytesIO(data), formats=FORMATS)
             if opened.format == "TIFF" and getattr(opened, "is_animated", False):
                 problem = "the image has several pages. Save each as a file of its own"
-            elif opened.width * opened.height <= MAX_PIXELS:
+            elif opened.width * opened.height <= most_pixels:
                 media_type = (
                     "image/jpeg" if opened.format == "MPO" else opened.get_format_mimetype()
                 )

@@ -68,8 +68,10 @@ class LocalSampler:
         self._pump: asyncio.Task[None] | None = None
 
     async def sample(self, request: Request) -> list[Completion]:
-        if not self._model.reads_images and images_in(request.messages):
-            await compute(self._model.check_images)
+        for image in images_in(request.messages):
+            if not (self._model.reads_images and self._model.images.knows_shape(image)):
+                await compute(self._model.check_images)
+                await compute(self._model.images.text_of, image)  # It would block the event loop.
         prompt, sampling = prompt_of(request, self._model)
         sequences = [self._sequence(request, i, prompt, sampling) for i in range(request.n)]
         loop = asyncio.get_running_loop()

@@ -207,7 +207,7 @@ def _of_run(run: Run, path: Path, *, start: bool) -> Measurement:
 def _graded(path: Path) -> list[Group]:
     """Rows of one task are its samples."""
     judged: dict[str, tuple[Task, list[Verdict]]] = {}
-    for task in load_tasks(path, Reading(Wanted()), Progress()).tasks:
+    for task in load_tasks(path, Reading(Wanted(opens_images=False)), Progress()).tasks:
         judged.setdefault(task.id, (task, []))[1].append(_verdict_in(task))
     return [
         Group(task, (Attempt(""),) * len(found), tuple(found)) for task, found in judged.values()

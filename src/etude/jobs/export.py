@@ -29,10 +29,12 @@ from etude.runs.exported import exported_of
 from etude.runs.inherit import forced_budget
 from etude.runs.prompts import shared_prompt
 from etude.runs.run import Run, open_run, open_trained_run
+from etude.runs.weights import was_shown_images
 from etude.store import exported
 from etude.store.files import atomically, writing
 from etude.store.outputs import real_path
 from etude.store.run import CALIBRATION, RunFolder
+from etude.tasks.images import QUESTION
 
 ROWS = {"chat": chat_rows, "pairs": pair_rows}
 FORMS = ("merged", "adapter", "gguf", *ROWS)
@@ -75,7 +77,7 @@ def plan(
         raise InputError(f"This run trained {what}, so it has no adapter. Use --to merged.")
     if form != "gguf":
         return ExportJob(run, form, target, converter=None)
-    if _shows_images(run):
+    if was_shown_images(str(run.folder.path)):
         raise InputError("A GGUF file would hold only the text model. Use --to merged.")
     script = gguf.find_converter(converter)
     return ExportJob(run, form, target, gguf.Converter(script, converter_python, gguf_type))
@@ -133,18 +135,15 @@ def execute(job: ExportJob) -> Written:
     return Written(job.target, notes=notes)
 
 
-def _shows_images(run: Run) -> bool:
-    return (run.folder.model / "preprocessor_config.json").is_file()
-
-
 def _training(run: Run, answer_format: AnswerFormat | None) -> Training:
-    settings = run.training_settings
+    settings, reading = run.training_settings, run.record.reading
+    has_no_prompts = reading.images and reading.prompt is None
     return Training(
         base_model=run.record.model,
         method=settings.method,
         lora_rank=settings.lora,
         max_tokens=settings.max_tokens,
-        prompt_template=settings.prompt_template,
+        prompt_template=settings.prompt_template or (QUESTION if has_no_prompts else None),
         checker=run.record.checker,
         command=run.record.made_by,
         measure=run.record.measure,
@@ -152,7 +151,7 @@ def _training(run: Run, answer_format: AnswerFormat | None) -> Training:
         constraint=answer_format.description if answer_format else None,
         has_calls=run.record.reading.has_calls,
         thinking_budget=forced_budget(run),
-        has_images=_shows_images(run),
+        has_images=was_shown_images(str(run.folder.path)),
     )
 
 

@@ -71,7 +71,10 @@ def read_sheet(path: Path, given: Mapping[str, Any], checker: str | None = None)
     """Raises only if the file has no rows at all."""
     settings = validate(TaskSettings, given)
     status = path.stat()
-    return _read(path, (status.st_mtime_ns, status.st_size), settings.model_dump_json(), checker)
+    sheet = _read(path, (status.st_mtime_ns, status.st_size), settings.model_dump_json(), checker)
+    if "image" in (sheet.problem or ""):  # That file may be mended while this one stays.
+        _read.cache_clear()
+    return sheet
 
 
 @lru_cache(maxsize=4)

@@ -12,8 +12,11 @@ if TYPE_CHECKING:
     from etude.engine.model import LocalModel
 
 
-async def encode_images(tasks: Iterable[Task], model: "LocalModel", progress: Progress) -> None:
-    """All at once, so that it can be watched and stopped, and no step is timed with it."""
+async def encode_images(
+    tasks: Iterable[Task], model: "LocalModel", progress: Progress, *, needs_all: bool = True
+) -> None:
+    """All at once, so that it can be watched and stopped, and no step is timed with it. Unless it
+    `needs_all`, one that does not suit the model fails only when it is asked about."""
     from etude.engine.worker import compute
 
     origins = {image: task.origin for task in tasks for image in task.images}
@@ -31,9 +34,11 @@ async def encode_images(tasks: Iterable[Task], model: "LocalModel", progress: Pr
     progress.begin("Encoding the images", len(origins))
     for image, origin in origins.items():
         try:
+            await compute(encoder.text_of, image)
             await compute(lambda each: encoder.features(each, keeps=True), image)
         except PromptTooLong as error:
-            raise InputError(f"{origin}: {error}") from None
+            if needs_all:
+                raise InputError(f"{origin}: {error}") from None
         progress.advance()
 
 

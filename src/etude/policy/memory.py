@@ -78,5 +78,6 @@ async def learn_from(retriever: FewShotRetriever, graded: Sequence[Served]) -> N
             each.task, each.reply if each.is_whole else "", bool(each.correct), each.time
         )
         for each in reversed(graded)
+        if not each.task.images  # A case holds only text, which says nothing of them.
     ]
     await retriever.learn([case for case in cases if case.reply or case.answer])

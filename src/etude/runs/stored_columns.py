@@ -24,6 +24,7 @@ from etude.projects.project import CHANGE
 from etude.runs.fingerprint import source_of
 from etude.store.record import RunRecord
 from etude.tasks.columns import TOOLS, Wanted
+from etude.tasks.images import holds_image, name_of
 from etude.tasks.readers.files import read_file
 from etude.tasks.sources import Source, source_names
 from etude.tasks.splitting import CONVERSATION_IDS
@@ -183,10 +184,15 @@ def _rows_of(tasks: Sequence[Task], record: RunRecord) -> dict[int, dict[str, An
             table = read_file(file, wanted)
             for number, row in zip(table.numbers, table.rows, strict=True):
                 for task in waiting.get(str(number), ()):
+                    own = _with_images_named(row) if task.images else row
                     cells = [name for name in task.fields if name in row and not _is_own(name)]
-                    if cells and all(_stored(row[n]) == _stored(task.fields[n]) for n in cells):
-                        found[id(task)] = {n: cell for n, cell in row.items() if not _is_own(n)}
+                    if cells and all(_stored(own[n]) == _stored(task.fields[n]) for n in cells):
+                        found[id(task)] = {n: cell for n, cell in own.items() if not _is_own(n)}
     return found
+
+
+def _with_images_named(row: dict[str, Any]) -> dict[str, Any]:
+    return {name: name_of(cell) if holds_image(cell) else cell for name, cell in row.items()}
 
 
 def _is_own(column: str) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from etude.core.adapters import stack_of
 from etude.core.errors import InputError
 from etude.core.parallel import EMBEDDINGS_FILE
-from etude.runs.run import run_at
+from etude.runs.run import run_at, run_in_model
 from etude.store.run import RunFolder
 
 PICKLED = ("pytorch_model*.bin", "adapter_model*.bin")
@@ -16,6 +16,12 @@ PICKLED = ("pytorch_model*.bin", "adapter_model*.bin")
 def weights_of(model: str) -> str:
     """What to load for a `--model`, which may be a run."""
     return without_pickles(str(run.model) if (run := run_at(model)) else model)
+
+
+def was_shown_images(name: str) -> bool:
+    """Whether it is the model of a run that had images, and so has its vision tower."""
+    processor = Path(weights_of(name), "preprocessor_config.json")
+    return run_in_model(name) is not None and os.path.isfile(processor)  # noqa: PTH113
 
 
 def has_paths(weights: str) -> bool:

@@ -25,7 +25,8 @@ from etude.core.messages import Message, Text, ToolCall, ToolSpec
 from etude.core.sampling import Completion, Finish, Token, Usage
 
 MAX_CHOICES, MAX_MESSAGES, MAX_TOOLS, MAX_STOPS = 128, 10_000, 512, 16
-MAX_IMAGES = 16
+MAX_IMAGES, MAX_PIXELS = 16, 26_000_000
+"""In a request. Its images have equal shares of the pixels."""
 Stop = Annotated[str, Field(min_length=1, max_length=1000)]
 
 
@@ -78,13 +79,12 @@ class _Part(_Loose):
             raise ValueError(f"a part of the type {self.type} needs the field {self.type}")
         return self
 
-    @cached_property
-    def part(self) -> Text | Image:
+    def part(self, most_pixels: int) -> Text | Image:
         """The server fetches no address and reads no path for a client."""
         if self.type == "text" or self.image_url is None:
             return Text(self.text)
         try:
-            return Image.from_url(self.image_url.url)
+            return Image.from_url(self.image_url.url, most_pixels)
         except ValueError as error:
             raise ApiError(400, f"image_url: {error}.", "messages") from None
 
@@ -128,11 +128,11 @@ class _Turn(_Echoed):
     def images(self) -> int:
         return 0 if isinstance(self.content, str) else sum(p.type != "text" for p in self.content)
 
-    def message(self) -> Message:
+    def message(self, most_pixels: int) -> Message:
         if self.images and isinstance(self.content, list):
             if self.role != "user":
                 raise ApiError(400, "Only a user's message may have an image.", "messages")
-            return Message("user", tuple(each.part for each in self.content))
+            return Message("user", tuple(each.part(most_pixels) for each in self.content))
         if isinstance(self.content, str):
             text = self.content
         else:
@@ -193,11 +193,11 @@ class ChatRequest(_Body):
             raise ValueError("tool_choice asks for a call, and there are no tools")
         return self
 
-    @property
+    @cached_property
     def chat(self) -> tuple[Message, ...]:
-        if sum(turn.images for turn in self.messages) > MAX_IMAGES:
+        if (images := sum(turn.images for turn in self.messages)) > MAX_IMAGES:
             raise ApiError(400, f"A request may have {MAX_IMAGES} images at most.", "messages")
-        return tuple(turn.message() for turn in self.messages)
+        return tuple(turn.message(MAX_PIXELS // max(1, images)) for turn in self.messages)
 
     @property
     def tool_specs(self) -> tuple[ToolSpec, ...]:

@@ -28,6 +28,9 @@ CREATE TABLE IF NOT EXISTS replies (
 CREATE INDEX IF NOT EXISTS graded ON replies (correct, number)
 """
 
+KEPT_WITH_IMAGES = 1000
+"""A reply with no grade holds its images, so it stays only while it is among so many latest."""
+
 
 @dataclass(frozen=True)
 class Served:
@@ -96,6 +99,11 @@ class Feedback:
                 "DELETE FROM replies WHERE correct IS NULL "
                 "AND number <= (SELECT MAX(number) FROM replies) - ?",
                 (self._keep,),
+            )
+            connection.execute(
+                "DELETE FROM replies WHERE correct IS NULL AND instr(content, ?1) AND number "
+                "BETWEEN last_insert_rowid() - ?2 - ?3 AND last_insert_rowid() - ?2",
+                ('"url": "data:image/', KEPT_WITH_IMAGES, len(replies)),
             )
 
     def find(self, identity: str, choice: int) -> Served | None:

@@ -84,7 +84,7 @@ class StoredReading(Stored):
     has_calls: bool = False
     """Whether rows brought their own tools, and were to be answered with calls."""
     images: list[str] | None = []
-    """The columns of images. None if the files had different ones."""
+    """The columns of images. None if the files had different ones, or had images in chats."""
 
 
 class EarlierRun(Stored):

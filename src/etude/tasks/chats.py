@@ -96,7 +96,7 @@ def _message(item: Any, to_text: ToText, to_image: ToImage) -> Message:
     for name in ("image", "images", "audio"):
         if not is_empty(item.get(name)):
             raise ValueError(f"a message has {name!r}. etude reads text, and images as parts")
-    if isinstance(content, list) and any(map(_is_image, content)):
+    if isinstance(content, list) and any(map(is_image_part, content)):
         if role != "user":
             raise ValueError(f"a message of the role {role} has an image, and only a user's may")
         return Message(role, tuple(filter(None, (_part(p, to_image) for p in content))))
@@ -116,18 +116,27 @@ def _message(item: Any, to_text: ToText, to_image: ToImage) -> Message:
     )
 
 
-def _is_image(part: Any) -> bool:
+def is_image_part(part: Any) -> bool:
     return isinstance(part, Mapping) and part.get("type") in ("image", "image_url", "input_image")
 
 
-def _part(part: Any, to_image: ToImage) -> Text | Image | None:
-    """In the layout of OpenAI, transformers or Anthropic."""
-    if not _is_image(part):
-        return Text(_text_and_reasoning([part])[0])
+def has_image_part(turn: Any) -> bool:
+    content = as_plain(turn.get("content")) if isinstance(turn, Mapping) else None
+    return isinstance(content, list) and any(map(is_image_part, content))
+
+
+def source_of(part: Mapping[str, Any]) -> Any:
+    """Where an image part has its image, in the layout of OpenAI, transformers or Anthropic."""
     if isinstance(source := part.get("source"), Mapping):
-        return to_image(source.get("url") or f"data:;base64,{source.get('data')}")
+        return source.get("url") or f"data:;base64,{source.get('data')}"
     given = (part.get(name) for name in ("image_url", "image", "url", "path"))
-    return to_image(next((each for each in given if each is not None), None))
+    return next((each for each in given if each is not None), None)
+
+
+def _part(part: Any, to_image: ToImage) -> Text | Image | None:
+    if is_image_part(part):
+        return to_image(source_of(part))
+    return Text(_text_and_reasoning([part])[0])
 
 
 def as_reasoning(value: Any) -> str:

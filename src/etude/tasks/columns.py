@@ -101,6 +101,8 @@ class Wanted:
     image_column: tuple[str, ...] = ()
     usual_images: tuple[str, ...] | None = None
     """If a run is asked, its columns of images. With none, no column is taken for one."""
+    opens_images: bool = True
+    """Not where they only tell rows apart."""
     has_images: bool = False
     """Whether the file turned out to have some. Then the template may be one fixed question."""
 

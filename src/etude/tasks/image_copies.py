@@ -1,5 +1,6 @@
-"""Links between the tasks whose images are near copies, by their places."""
+"""Links between the tasks whose images are the same or near copies, by their places."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,8 @@ from etude.tasks.graph import Link
 
 MOST_DIFFERENCE = 6
 """Of 255, in any colour of any cell of two thumbnails. Resizing or saving again stays below it."""
+SEARCHED_VALUES, NEIGHBOURS = 12, 8
+FEW_TASKS = 8
 
 
 def asked_about(task: Task) -> tuple[Image, ...]:
@@ -17,21 +20,32 @@ def asked_about(task: Task) -> tuple[Image, ...]:
     return next((m.images for m in reversed(task.messages) if m.images), ())
 
 
-def links_by_likeness(tasks: Sequence[Task]) -> list[Link]:
-    """Each image is linked to its nearest, so the work does not grow with the square of a family
-    of copies."""
-    places = {image: place for place, task in enumerate(tasks) for image in asked_about(task)}
-    if len(places) < 2:
-        return []
-    from scipy.spatial import KDTree
+def own_images(tasks: Sequence[Task]) -> list[tuple[int, Image]]:
+    """With their tasks' places. One that most tasks show is an example or a reference."""
+    shown = [(place, i) for place, task in enumerate(tasks) for i in dict.fromkeys(task.images)]
+    uses = Counter(image for _, image in shown)
+    return [pair for pair in shown if uses[pair[1]] <= max(FEW_TASKS, len(tasks) / 2)]
 
+
+def links_by_likeness(images: Sequence[tuple[int, Image]]) -> list[Link]:
+    """Each is compared only with its nearest by a few of the values, so that the work does not grow
+    with the square of their number."""
     first: dict[bytes, int] = {}
-    links = [(first.setdefault(image.thumbnail, place), place) for image, place in places.items()]
-    points = np.array([np.frombuffer(thumbnail, np.uint8) for thumbnail in first], float)
-    distances, nearest = KDTree(points).query(
-        points, k=[2, 3, 4], p=np.inf, distance_upper_bound=MOST_DIFFERENCE + 0.5
-    )
-    owners = list(first.values())
-    pairs = zip(*np.isfinite(distances).nonzero(), strict=True)
-    links += [(owners[row], owners[nearest[row, rank]]) for row, rank in pairs]
+    links = [(first.setdefault(i.thumbnail, place), place) for place, i in images if i.thumbnail]
+    if len(first) > 1:
+        from scipy.spatial import KDTree
+
+        owners = np.array(list(first.values()))
+        values = np.array([np.frombuffer(thumbnail, np.uint8) for thumbnail in first], np.int16)
+        by_spread = values.std(0, dtype=np.float32).argsort()[::-1]
+        points = values[
+            :, by_spread[: len(by_spread) // 2 : len(by_spread) // 2 // SEARCHED_VALUES]
+        ]
+        _, nearest = KDTree(points).query(
+            points, k=NEIGHBOURS, eps=0.5, p=np.inf, distance_upper_bound=2 * MOST_DIFFERENCE
+        )
+        for others in nearest.T:
+            (rows,) = (others < len(values)).nonzero()
+            rows = rows[np.abs(values[rows] - values[others[rows]]).max(1) <= MOST_DIFFERENCE]
+            links += zip(owners[rows].tolist(), owners[others[rows]].tolist(), strict=True)
     return [(one, other) for one, other in links if one != other]

@@ -16,7 +16,9 @@ from etude.core.messages import Message, Text
 from etude.core.task import column_key as key
 from etude.core.text import excerpt
 from etude.tasks.cells import as_list, as_truth, is_empty
+from etude.tasks.chats import as_chat, has_image_part, is_image_part, source_of
 from etude.tasks.columns import NAMES, Wanted
+from etude.tasks.context import prompt_among
 from etude.tasks.table import Table
 
 QUESTION = "What does this image show?"
@@ -24,18 +26,18 @@ QUESTION = "What does this image show?"
 ROOT_VARIABLE = "ETUDE_IMAGE_ROOT"
 """If it is set, no image is read from outside that folder."""
 SAMPLED_CELLS = 20
-_NAME = re.compile(r"(?:image|img)s?(?:_?\d)?")
+DIGEST = "digest:"
+"""Begins what stands for an image's content among a task's fields."""
+_NAME = re.compile(r"(?:image|img)s?(?:_\d)?")
 _LINK = re.compile(r"(?:image|img)_(?:path|file|filename|name|url)s?")
 _MARK = re.compile(r"<image>\n?")
+_DATA_URL = re.compile(r"(?i)data:image/(?!svg)")
 
 
 def with_images(table: Table, wanted: Wanted) -> tuple[tuple[str, ...], Wanted]:
     """The columns of images, and what is wanted beside them."""
-    names = table.names()
-    tiers = [tier for tier in wanted.names()["prompt"] if set(tier) & set(map(key, names))]
-    has_prompt = bool(tiers or wanted.prompt_column)
+    prompt = _prompt_column(table, wanted)
     is_fixed = wanted.prompt_template is not None and not wanted.template_fields()
-    is_labelling = bool(tiers) and tiers[0] == NAMES["prompt"][3]
     if wanted.image_column:
         found = _named(table, wanted.image_column)
     elif wanted.usual_images is not None:
@@ -43,10 +45,21 @@ def with_images(table: Table, wanted: Wanted) -> tuple[tuple[str, ...], Wanted]:
     elif wanted.prompt_template is not None and not is_fixed:
         found = ()
     else:
-        found = _find(table, wanted, are_needed=is_fixed or not has_prompt, links=not is_labelling)
-    if found and not has_prompt and wanted.prompt_template is None:
+        found = _find(table, wanted, None if is_fixed else prompt)
+    if found and prompt is None and wanted.prompt_template is None:
         wanted = replace(wanted, prompt_template=QUESTION)
     return found, replace(wanted, has_images=bool(found))
+
+
+def _prompt_column(table: Table, wanted: Wanted) -> str | None:
+    """As far as the names tell. The last resort counts only if it holds chats."""
+    keys, last = {key(name): name for name in table.names()}, key(wanted.last_prompt)
+    tiers = replace(wanted, last_prompt=None).names()["prompt"]
+    usual = next((name for tier in tiers for name in tier if name in keys), None)
+    if last in keys and as_chat(table.rows[0].get(keys[last])):
+        usual = usual or last
+    free = [name for name in table.names() if name not in wanted.named()]
+    return wanted.prompt_column or usual or prompt_among(free)
 
 
 def _named(table: Table, given: Sequence[str]) -> tuple[str, ...]:
@@ -67,9 +80,9 @@ def _usual(table: Table, wanted: Wanted) -> tuple[str, ...]:
         return ()
     if set(map(key, usual)) <= set(map(key, table.names())):
         return _named(table, usual)
-    if found := _find(table, wanted, are_needed=True, links=True):
+    if found := _find(table, wanted, None):
         return found
-    if any(_has_image_part(cell) for cell in table.rows[0].values()):
+    if any(has_image_part(turn) for cell in table.rows[0].values() for turn in as_chat(cell) or ()):
         return ()
     raise InputError(
         f"{table.source} has no images, and the run had them in a column {usual[0]!r}. Name theirs "
@@ -77,28 +90,27 @@ def _usual(table: Table, wanted: Wanted) -> tuple[str, ...]:
     )
 
 
-def _has_image_part(cell: Any) -> bool:
-    return isinstance(cell, list) and "'type': 'image" in repr(cell)
-
-
-def _find(table: Table, wanted: Wanted, *, are_needed: bool, links: bool) -> tuple[str, ...]:
-    """By their names, or else by holding images, or else, if rows need some, by naming files.
-    Without `links`, a column such as `image_url` is taken for bookkeeping."""
+def _find(table: Table, wanted: Wanted, prompt: str | None) -> tuple[str, ...]:
+    """By their names; or else, beside a question, by holding images or links; or else, where rows
+    have no `prompt`, by naming files. Beside a text to label, those are taken for bookkeeping."""
     spoken_for = set(map(key, wanted.named()))
-    samples = {
-        name: list(islice((c for c in table.cells(name) if not is_empty(c)), SAMPLED_CELLS))
-        for name in table.names()
-        if key(name) not in spoken_for
-    }
-    filled = {name: cells for name, cells in samples.items() if any(map(may_be_media, cells))}
-    if named := [name for name in filled if _NAME.fullmatch(key(name))]:
+    names = [name for name in table.names() if key(name) not in spoken_for]
+
+    def has_media(name: str) -> bool:
+        return any(map(may_be_media, table.cells(name)))
+
+    if named := [name for name in names if _NAME.fullmatch(key(name)) and has_media(name)]:
         return tuple(sorted(named, key=key))
-    found = [name for name, cells in filled.items() if holds_image(cells[0])]
-    if not found and (links or are_needed):
-        found = [name for name in filled if _LINK.fullmatch(key(name))]
-    if not found and are_needed:
-        found = [name for name, cells in filled.items() if any(map(is_file_name, cells))]
-    if len(found) > 1:
+    if prompt is not None and key(prompt) in NAMES["prompt"][3]:
+        return ()
+    firsts = {name: list(islice(table.cells(name), SAMPLED_CELLS)) for name in names}
+    found = [
+        name for name, cells in firsts.items() if 2 * sum(map(holds_image, cells)) > len(cells)
+    ]
+    found = found or [name for name in names if _LINK.fullmatch(key(name)) and has_media(name)]
+    if not found and prompt is None:
+        found = [name for name, cells in firsts.items() if any(map(is_file_name, cells))]
+    if len(found) > 1 and wanted.opens_images:
         raise InputError(
             f"{table.source}: both {found[0]!r} and {found[1]!r} could be the images. Choose with "
             "--image-column, or repeat it to show both."
@@ -124,7 +136,7 @@ def holds_image(cell: Any) -> bool:
         cell = cell.get("bytes")
     if isinstance(cell, bytes):
         return cell.startswith((b"\xff\xd8", b"\x89PNG", b"GIF8")) or cell[8:12] == b"WEBP"
-    return _is_pil(cell) or (isinstance(cell, str) and cell[:11].lower() == "data:image/")
+    return _is_pil(cell) or (isinstance(cell, str) and bool(_DATA_URL.match(cell)))
 
 
 def is_file_name(cell: Any) -> bool:
@@ -136,17 +148,42 @@ def name_of(cell: Any) -> Any:
     if isinstance(cell, list | tuple):
         return list(map(name_of, cell))
     if isinstance(cell, Mapping):
-        return name_of(cell.get("path"))
-    is_path = isinstance(cell, str | os.PathLike) and not is_data_url(str(cell))
-    return str(cell) if is_path else None
+        return name_of(cell.get("bytes") or cell.get("path") or cell.get("url"))
+    if _is_pil(cell):
+        cell = cell.tobytes()
+    elif isinstance(cell, str) and is_data_url(cell):
+        cell = cell.encode(errors="replace")
+    if isinstance(cell, bytes):
+        return DIGEST + digest_of(cell)
+    return None if is_empty(cell) else str(cell)
 
 
 class ImageReader:
-    """Reads the images of one table, each once. Raises `ValueError` with the cause."""
+    """Reads the images of one table, each once. Raises `ValueError` with the cause.
 
-    def __init__(self, table: Table) -> None:
-        self._folder = table.folder or Path()
+    Unless it `opens` them, they are told apart by their cells, and read only if a checker asks.
+    """
+
+    def __init__(self, table: Table, *, opens: bool) -> None:
+        self._folder, self._opens = table.folder or Path(), opens
         self._known: dict[str | Path, Image] = {}
+
+    def with_digests(self, cell: Any) -> Any:
+        """A chat, with its images' digests in place of their content. Any other cell stays."""
+        if not any(map(has_image_part, chat := as_chat(cell) or ())):
+            return cell
+
+        def by_digest(part: Any) -> Any:
+            if not is_image_part(part) or (source := source_of(part)) is None:
+                return part
+            return {"type": "image", "image": DIGEST + self.image(source).digest}
+
+        return [
+            {**turn, "content": list(map(by_digest, turn["content"]))}
+            if has_image_part(turn)
+            else turn
+            for turn in chat
+        ]
 
     def images(self, cell: Any) -> list[Image]:
         """A cell has none, one, or a list."""
@@ -157,6 +194,12 @@ class ImageReader:
         return [self.image(item) for item in items if not is_empty(item)]
 
     def image(self, value: Any) -> Image:
+        if self._opens:
+            return self._opened(value)
+        name = str(name_of(value)).strip().encode(errors="replace")
+        return Image.unopened(digest_of(name), lambda: self._opened(value).read())
+
+    def _opened(self, value: Any) -> Image:
         if isinstance(value, Mapping):
             value = value.get("bytes") or value.get("path") or value.get("url")
         if _is_pil(value):

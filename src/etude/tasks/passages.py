@@ -14,6 +14,7 @@ from etude.core.text import count, cut
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading, content_hash, load_tasks
 from etude.tasks.readers.files import data_files, readable
+from etude.tasks.readers.image_folder import images_in
 from etude.tasks.readers.raw import read_text
 from etude.tasks.readers.shards import files_in
 from etude.tasks.sources import Source, source_names
@@ -22,6 +23,8 @@ from etude.tasks.table import HEADER_SEARCH_ROWS
 
 SUFFIXES = (".txt", ".md", ".rst")
 _ABOUT_DATA = ("readme", "license", "licence", "notice", "citation", "changelog")
+FEW_IMAGES = 9
+"""A README may have so many."""
 PASSAGE = 2000
 """Characters at most, which is about 500 tokens."""
 
@@ -44,10 +47,10 @@ def is_plain_text(source: Source | None) -> bool:
 
 
 def _is_data_set(folder: Path) -> bool:
-    """Whether it has files of rows, and no documents but those that come with a data set."""
+    """Whether it has rows or images, and no documents but those that come with a data set."""
     documents = (path for path in files_in(folder) if path.suffix.lower() in SUFFIXES)
     is_about_data = all(path.stem.lower() in _ABOUT_DATA for path in documents)
-    return is_about_data and bool(data_files(folder))
+    return is_about_data and (bool(data_files(folder)) or len(images_in(folder)) > FEW_IMAGES)
 
 
 def read_passages(
@@ -101,7 +104,10 @@ def _documents(
             rows = replace(
                 reading, wanted=replace(reading.wanted, needs_answer=False, usual_images=())
             )
-            yield from ((t.origin, t.prompt, t) for t in load_tasks(each, rows, progress).tasks)
+            for task in load_tasks(each, rows, progress).tasks:
+                if task.images:
+                    raise InputError(f"{task.origin} has an image, which plain text cannot.")
+                yield task.origin, task.prompt, task
         else:
             yield from ((origin, text, None) for origin, text in _texts_in(path, progress))
 

@@ -15,6 +15,7 @@ def describe(reading: Reading, tasks: Sequence[Task]) -> StoredReading:
     prompts = {layout.prompt for layout in layouts}
     joined = [{*layout.context, *layout.options} for layout in layouts]
     images = {layout.images for layout in layouts} or {()}
+    are_in_columns = len(images) == 1 and (any(images) or not any(t.images for t in tasks))
     return StoredReading(
         version=wanted.version,
         bare_prompts=wanted.bare_prompts,
@@ -23,7 +24,7 @@ def describe(reading: Reading, tasks: Sequence[Task]) -> StoredReading:
         trained_with=None if wanted.trained_with is None else list(wanted.trained_with),
         prompt=prompts.pop() if len(prompts) == 1 else None,
         joined=sorted(set.intersection(*joined)) if joined else [],
-        images=list(images.pop()) if len(images) == 1 else None,
+        images=list(images.pop()) if are_in_columns else None,
         has_calls=any(map(is_call_task, tasks)),
     )
 
@@ -39,13 +40,19 @@ def as_before(reading: Reading, record: RunRecord) -> Reading:
         usual_prompt=recorded.usual_prompt,
         usual_answer=recorded.usual_answer,
         trained_with=None if trained_with is None else tuple(trained_with),
-        usual_images=_images_of(record),
+        usual_images=_images_of(recorded),
     )
     return replace(reading, wanted=wanted)
 
 
-def _images_of(record: RunRecord) -> tuple[str, ...] | None:
-    return None if record.reading.images is None else tuple(record.reading.images)
+def _images_of(recorded: StoredReading) -> tuple[str, ...] | None:
+    return None if recorded.images is None else tuple(recorded.images)
+
+
+def for_test(reading: Reading, recorded: StoredReading) -> Reading:
+    """A test file shows images if the training file does."""
+    wanted = replace(reading.wanted, usual_images=_images_of(recorded))
+    return replace(reading, wanted=wanted, usual_split="test")
 
 
 def with_answers_of(reading: Reading, record: RunRecord) -> Reading:
@@ -58,7 +65,7 @@ def as_trained(reading: Reading, record: RunRecord) -> Reading:
     """For any file that the run's model is to answer: its prompts are built as the run's were."""
     recorded = record.reading
     wanted = replace(with_answers_of(reading, record).wanted, bare_prompts=recorded.bare_prompts)
-    wanted = replace(wanted, usual_images=_images_of(record))
+    wanted = replace(wanted, usual_images=_images_of(recorded))
     if record.tools:  # Its tools really run.
         wanted = replace(wanted, shows_tools=False)
     if recorded.prompt and record.method != "text":

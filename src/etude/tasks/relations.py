@@ -97,8 +97,6 @@ def links_by_copying(tasks: Sequence[Task], prompts: Iterable[list[int]]) -> lis
         return "\n".join(turns[place]), tasks[place].answer or ""
 
     chosen = [places[0] if len(places) == 1 else max(places, key=content) for places in prompts]
-    if not (chosen := [place for place in chosen if not tasks[place].images]):
-        return []  # One question is often asked about many images.
     texts, answers = zip(*map(content, chosen), strict=True)
     return [
         (chosen[first], chosen[other])

@@ -1,16 +1,17 @@
 """Reads a row's demonstration, or its pair of replies."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from etude.core import calls
 from etude.core.errors import InputError
-from etude.core.messages import Message, as_dicts
+from etude.core.images import Image
+from etude.core.messages import Message, as_dicts, images_in
 from etude.core.task import Task
 from etude.core.task import column_key as key
-from etude.tasks import cells, chats, masks
+from etude.tasks import cells, chats, images, masks
 from etude.tasks.columns import CHOSEN, NAMES, REJECTED, Wanted
 from etude.tasks.given import answer_in, as_reply, with_given
 from etude.tasks.layout import joined
@@ -133,7 +134,7 @@ def with_pair(task: Task, chosen: str | None, rejected: str | None, version: int
 
 
 def _in_words(chat: Sequence[Message]) -> list[str]:
-    return [message.in_words() for message in chat if message.role != "system"]
+    return [m.key if m.images else m.in_words() for m in chat if m.role != "system"]
 
 
 def _chat(task: Task, column: str, version: int) -> _Chat:
@@ -145,12 +146,8 @@ def _chat_in(task: Task, cell: Any) -> _Chat:
     """A cell that holds a whole chat is that chat, whatever a prompt column says. Any other goes on
     from the task's prompt."""
     is_chat = _closing_role(cell) in ("assistant", "tool")
-    if is_chat and task.images:
-        turns = _after_prompt(task, chats.as_messages(cell, to_image=lambda _: None))
-        before = task.fields.get(masks.FIELD, [])
-        return _Chat([*task.messages, *turns], before)
     if is_chat:
-        turns = chats.as_messages(cell)
+        turns = chats.as_messages(cell, to_image=partial(_image_in, task, iter(task.images)))
     else:
         turns = [Message.of("assistant", cells.as_indented(cell))]
     context = masks.context_turns(cell if is_chat else None, task.fields)
@@ -161,18 +158,24 @@ def _chat_in(task: Task, cell: Any) -> _Chat:
         )
     if turns[0].role in ("system", "user") and any(turn.role == "user" for turn in turns):
         turns = joined(turns, task.fields, task.layout) if task.layout else turns
+        if task.images and not images_in(turns):
+            turns = images.shown_first(turns, task.images)
         return _Chat(_with_system(task, turns), context)
     before = masks.count_replies(task.messages)
     context = [*task.fields.get(masks.FIELD, []), *(before + turn for turn in context)]
     return _Chat([*task.messages, *turns], context)
 
 
-def _after_prompt(task: Task, turns: list[Message]) -> list[Message]:
-    """The task has the turns up to the last question, with their images."""
-    asked = [place for place, turn in enumerate(turns) if turn.role == "user"]
-    if len(asked) > sum(message.role == "user" for message in task.messages):
-        raise InputError(f"{task.origin}: beside images, a reply may not hold further questions.")
-    return turns[asked[-1] + 1 :] if asked else turns
+def _image_in(task: Task, in_order: Iterator[Image], source: Any) -> Image | None:
+    """The task has read those of its prompt. Any other can only be told from them."""
+
+    def refuse() -> bytes:
+        raise InputError(f"{task.origin}: its reply's chat has an image that its prompt lacks.")
+
+    if source is None or not task.images:
+        return next(in_order, None)
+    digest = str(source).removeprefix(images.DIGEST)
+    return next((i for i in task.images if i.digest == digest), Image.unopened(digest, refuse))
 
 
 def _chat_of_version_1(task: Task, cell: Any) -> _Chat:

@@ -9,7 +9,7 @@ from typing import Any
 from etude.core import calls
 from etude.core.errors import InputError
 from etude.core.images import Image
-from etude.core.messages import Message
+from etude.core.messages import Message, images_in
 from etude.core.task import MADE, Task
 from etude.core.task import column_key as key
 from etude.core.text import spelled_list
@@ -45,7 +45,7 @@ class RowReader:
             table = replace(table, rows=list(map(_with_plain_line_ends, table.rows)))
         table, wanted = in_own_columns(table, wanted)
         image_columns, wanted = images.with_images(table, wanted)
-        self._images = images.ImageReader(table)
+        self._images = images.ImageReader(table, opens=wanted.opens_images)
         table = replace(table, hidden=table.hidden.union(image_columns))
         names = table.names()
         if wanted.bare_prompts:
@@ -71,7 +71,12 @@ class RowReader:
         self._lists = Lists.UNSETTLED
         if columns.answer and wanted.version > 1 and not self.tools:
             self._lists = meaning_of_lists(table, layout, checkers)
-        layout = replace(layout, answer_is_set=self._lists is Lists.SETS, images=image_columns)
+        layout = replace(
+            layout,
+            answer_is_set=self._lists is Lists.SETS,
+            images=image_columns,
+            used=layout.used.union(image_columns),
+        )
         self.columns, self.layout = columns, layout
         for name, number in table.unsaved.items():
             if name in layout.used and key(name) != "id":
@@ -126,7 +131,6 @@ class RowReader:
                 unpadded = {n: cells.as_json(row.get(n), drops_nulls=True) for n in padded}
                 row, fields = row | unpadded, fields | unpadded
             unplaced = self._images_of(row)
-            fields = fields | {name: images.name_of(row.get(name)) for name in self.layout.images}
             messages, answers = self._messages(row, unplaced), self._answers(row)
             context_turns = self._context_turns(row, messages)
             may_end_in_results = self.tools and self.wanted.needs_answer and messages
@@ -145,6 +149,8 @@ class RowReader:
             messages = joined(messages, row, self.layout)
             if unplaced:
                 messages = images.shown_first(messages, unplaced)
+            if self.wanted.opens_images and images_in(messages):
+                fields = self._without_image_data(fields)
             if not (messages and messages[-1].key) and not self.wanted.needs_reply:
                 raise ValueError(
                     "the prompt is empty. If this is a row of units or notes, remove it"
@@ -194,16 +200,23 @@ class RowReader:
             return None
         return self._asked[0]
 
+    def _without_image_data(self, fields: Row) -> Row:
+        """The store keeps each image once."""
+        kept = {n: self._images.with_digests(fields[n]) for n in self.layout.used if n in fields}
+        return fields | kept | {n: images.name_of(fields.get(n)) for n in self.layout.images}
+
     def _images_of(self, row: Row) -> list[Image]:
         found = [i for name in self.layout.images for i in self._images.images(row.get(name))]
-        if self.layout.images and not found:
+        if self.layout.images and self.wanted.opens_images and not found:
             raise ValueError(f"it has no image in {self.layout.images[0]!r}")
         return found
 
     def _messages(self, row: Row, unplaced: list[Image]) -> list[Message]:
         """A chat's parts that only stand for an image take theirs out of `unplaced`."""
 
-        def image_of(source: Any) -> Image:
+        def image_of(source: Any) -> Image | None:
+            if self.wanted.image_column and not self.layout.images:  # It is `none`.
+                return None
             if source is not None:
                 return self._images.image(source)
             if not unplaced:

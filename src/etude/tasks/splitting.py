@@ -9,7 +9,7 @@ from etude.core.sampling import derive_seed
 from etude.core.task import GROUP, Task, column_key
 from etude.core.times import time_of
 from etude.tasks.graph import Link, components, links_by, places_by
-from etude.tasks.image_copies import asked_about, links_by_likeness
+from etude.tasks.image_copies import links_by_likeness, own_images
 from etude.tasks.overlaps import overlapping_passages
 from etude.tasks.relations import (
     exchanges_of,
@@ -67,10 +67,11 @@ def default_validation(tasks: Sequence[Task]) -> int:
 
 
 def _keys(task: Task) -> tuple[str, ...]:
-    """Its prompt's, its images', and then that of what it was made from, if the row names that. A
-    group that is named by a prompt takes in the task which has that prompt."""
-    keys = content_key(task), *(image.digest for image in asked_about(task))
-    return (*keys, group) if (group := plain_cell(task, (GROUP,))) else keys
+    """Its prompt's, and then that of what it was made from, if the row names that. A group
+    that is named by a prompt takes in the task which has that prompt."""
+    if group := plain_cell(task, (GROUP,)):
+        return content_key(task), group
+    return (content_key(task),)
 
 
 def _links_by_overlap(tasks: Sequence[Task], time_column: str | None) -> list[Link]:
@@ -119,9 +120,14 @@ class Clusters:
         asked = [(place, prompt) for place, prompt in enumerate(prompts) if keys[place][0]]
         links = links_by([*asked, *groups])
         links += links_by_turns(tasks) + links_by_conversation_id(tasks, CONVERSATION_IDS)
+        images = own_images(tasks)
+        links += links_by(images)
         without_copies = components(len(tasks), links)
-        copies = links_by_copying(tasks, places_by(prompts).values()) if tasks else []
-        copies += _links_by_overlap(tasks, time_column) + links_by_likeness(tasks)
+        # One question is often asked about many images, and does not relate them.
+        with_image = {place for place, _ in images}
+        of_text = [places for places in places_by(prompts).values() if places[0] not in with_image]
+        copies = links_by_copying(tasks, of_text) if of_text else []
+        copies += _links_by_overlap(tasks, time_column) + links_by_likeness(images)
         self.copies = [
             (tasks[one], tasks[other])
             for one, other in copies
@@ -159,7 +165,7 @@ class Clusters:
                 quoting[exchange].add(self.number(task))
 
         def is_quoted(task: Task) -> bool:
-            clusters = quoting.get((plain(task.prompt), plain(task.answer or "")), ())
+            clusters = quoting.get((plain(_question_key(task)), plain(task.answer or "")), ())
             return any(number != self.number(task) for number in clusters)
 
         return list(filter(is_quoted, self._tasks)) if quoting else []
@@ -171,6 +177,10 @@ class Clusters:
             for places in places_by(map(self.number, tasks)).values()
         ]
         return sorted(clusters, key=lambda rows: derive_seed(seed, min(_keys(t)[-1] for t in rows)))
+
+
+def _question_key(task: Task) -> str:
+    return next((m.key for m in reversed(task.messages) if m.role == "user"), "")
 
 
 def _stock_prompts(tasks: Sequence[Task], keys: Sequence[str]) -> set[str]:

@@ -5,7 +5,7 @@ import inspect
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -31,6 +31,8 @@ from etude.engine.vision.feature_cache import FeatureCache
 from etude.engine.vision.tokens import MOST_TOKENS, Span, ids_of, shifted
 from etude.engine.vision.whole_model import load_towers
 from etude.engine.weights.loading import fingerprint_of, reading_model
+
+MOST_SHAPES = 20_000
 
 
 class NoImages(InputError):
@@ -58,7 +60,7 @@ class ImageEncoder:
         self._tokenizer, self._has_kernels = tokenizer, has_kernels
         self._device, self._dtype = plan.device, getattr(torch, plan.dtype)
         self._cache = FeatureCache()
-        self._shape = lru_cache(maxsize=1024)(self._shape_of)
+        self._shapes: dict[tuple[tuple[int, int], int], _Shape] = {}
         self.passes = 0
 
     @cached_property
@@ -86,7 +88,7 @@ class ImageEncoder:
 
     def text_of(self, image: Image) -> str:
         """What takes the place of its mark in a prompt."""
-        return self._shape(image.size, self.size).text
+        return self._shape(image).text
 
     def with_ids(self, prompt: Ids, images: Sequence[Image]) -> Ids:
         """With the ids of `images`, in order, in place of its placeholders."""
@@ -151,7 +153,7 @@ class ImageEncoder:
         }
 
     def _span(self, image: Image) -> Span:
-        shape = self._shape(image.size, self.size)
+        shape = self._shape(image)
         return Span(
             name=_digest(self.name, self._name_of(image)),
             tokens=shape.tokens,
@@ -171,9 +173,19 @@ class ImageEncoder:
         settings = type(processor).__name__, processor.to_json_string(), self._device
         return _digest(fingerprint_of(self.towers), transformers.__version__, *settings)
 
-    def _shape_of(self, pixels: tuple[int, int], size: int) -> _Shape:
+    def knows_shape(self, image: Image) -> bool:
+        return (image.size, self.size) in self._shapes
+
+    def _shape(self, image: Image) -> _Shape:
         """It depends on an image's size alone."""
-        processed = self._process(PIL.Image.new("RGB", pixels), size)
+        if (shape := self._shapes.get((image.size, self.size))) is None:
+            if len(self._shapes) >= MOST_SHAPES:
+                self._shapes.clear()
+            shape = self._shapes[image.size, self.size] = self._shape_of(image.size)
+        return shape
+
+    def _shape_of(self, pixels: tuple[int, int]) -> _Shape:
+        processed = self._process(PIL.Image.new("RGB", pixels), self.size)
         if (tokens := processed.text.count(self.family.placeholder)) > MOST_TOKENS:
             raise PromptTooLong(f"An image takes {tokens:,} tokens. Lower --image-size.")
         return _Shape(processed.text, tokens, processed.columns)

@@ -79,6 +79,6 @@ def plan(
 def _reading(run: Run, given: Mapping[str, Any], specs: list[Spec]) -> Reading:
     """New rows are read as the run's were, unless the user says otherwise."""
     inherited = answering_defaults(run, given)
-    columns = {name: inherited.get(name) for name in tagged(CalibrateSettings, Tag.COLUMN)}
+    columns = {n: inherited[n] for n in tagged(CalibrateSettings, Tag.COLUMN) if n in inherited}
     reading = validate(CalibrateSettings, columns | dict(given)).reading(specs or run.built_in)
     return recorded.as_trained(replace(reading, usual_split="test"), run.record)

@@ -140,7 +140,8 @@ class Predictor:
         async with opening as policy:
             is_paid = policy.model is None
             if policy.model is not None:
-                await encode_images((prompts[key] for key in missing), policy.model, self.progress)
+                tasks = [prompts[key] for key in missing]
+                await encode_images(tasks, policy.model, self.progress, needs_all=False)
             sampler: Sampler = _Stoppable(policy.sampler, lambda: self._dispatcher.is_stopping)
             if is_paid or runs_functions:
                 sampler = CachedSampler(sampler, self.kept.calls, policy.name)

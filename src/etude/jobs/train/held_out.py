@@ -270,8 +270,10 @@ class HeldOutEvaluator:
             with self._database.timing("comparing"):
                 solver = self._context.greedy_solver(self._program)
                 groups = await solver.solve(tasks, on_attempt=progress.advance)
-            self._database.add_groups("other_image", step, "test", groups)
-        return self._database.groups("other_image", step)
+            self._database.add_tasks("other_image", tasks)
+            self._database.add_groups("other_image", step, "other_image", groups)
+        own = {task.id: task for task in self._tasks}
+        return [replace(g, task=own[g.task.id]) for g in self._database.groups("other_image", step)]
 
     def _with_losses(
         self, result: TrainResult, after: Sequence[float], near_copies: Collection[str]

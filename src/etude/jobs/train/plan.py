@@ -327,7 +327,7 @@ def _read_input(
 
     test = test_files = None
     if request.test_source is not None:
-        as_test = replace(reading, usual_split="test")
+        as_test = recorded.for_test(reading, stored_reading)
         test = data.read(request.test_source, settings, as_test, progress)
         test_files = _describe(request.test_source, test)
 

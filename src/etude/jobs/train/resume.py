@@ -17,7 +17,7 @@ from etude.store.run import RunFolder
 from etude.training.checkpoints import verify_checkpoint
 from etude.training.validation import PHASE, Validation, validation_split
 
-HELD_OUT_PHASES = ("before", "lenient", "supervised", "after", "unconstrained")
+HELD_OUT_PHASES = ("before", "lenient", "supervised", "after", "unconstrained", "other_image")
 
 
 async def reopen(

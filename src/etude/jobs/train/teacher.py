@@ -99,4 +99,6 @@ def _asked(settings: DistillSettings, system: str | None) -> dict[str, Any]:
         "system": None if system is None else "",
         "list_labels": False,
     }
-    return asked | settings.model_dump(include={"constrain", "schema"}, exclude_defaults=True)
+    return asked | settings.model_dump(
+        include={"constrain", "schema", "image_size"}, exclude_defaults=True
+    )

@@ -53,7 +53,7 @@ from etude.policy.thinking import check_thinking
 from etude.reporting.trackers import open_tracker
 from etude.runs.fingerprint import tool_digests
 from etude.runs.lifecycle import RunWriter, require_same_model, writing_run
-from etude.runs.weights import weights_of
+from etude.runs.weights import was_shown_images, weights_of
 from etude.store.activity import RecordedProgress
 from etude.store.database import Database
 from etude.store.files import atomically
@@ -106,6 +106,8 @@ async def _prepare(job: TrainJob, progress: Progress) -> AsyncIterator[_Prepared
         model = await _load(job, progress)
         shown = splits.train + splits.validation + splits.test
         await encode_images(chain(shown, splits.earlier), model, progress)
+        if was_shown_images(job.settings.model):  # It keeps its tower, whatever these tasks are.
+            await compute(model.check_images)
         if job.settings.method != "text":  # It may think only under this run's system prompt.
             await compute(model.find_thinking, job.splits.train[0].messages)
         if isinstance(settings, TrainSettings):

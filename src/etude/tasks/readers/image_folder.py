@@ -23,8 +23,9 @@ def read_image_folder(folder: Path, files: list[Path], usual_split: str) -> Tabl
     for path in files:
         top, *rest = path.relative_to(folder).parts
         splits[SPLITS.get(top.lower(), "") if rest else ""].append(path)
-    if "" in splits:  # Then `test` is a label like any other.
-        splits = defaultdict(list, {"": files})
+    named = (path for split, paths in splits.items() if split for path in paths)
+    if "" in splits and not any(len(path.relative_to(folder).parts) > 2 for path in named):
+        splits = defaultdict(list, {"": files})  # Then `test` is a label like any other.
     split = next(iter(splits)) if len(splits) == 1 else usual_split
     if split == "test" and split not in splits:
         split = "validation"
@@ -40,4 +41,7 @@ def read_image_folder(folder: Path, files: list[Path], usual_split: str) -> Tabl
         f"{folder}: reading {count(len(table.rows), 'image')}"
         + (f" of the split {split!r}." if split else ".")
     )
+    if split and (others := splits.get("")):
+        first = others[0].relative_to(folder)
+        table.notes.append(f"Left out {count(len(others), 'image')} of no split, such as {first}.")
     return table

@@ -30,6 +30,7 @@ def read_objects(items: Any, source: str, unit: str = "item") -> Table:
             f"{source} must be a file, a list of rows or one split of a data set, "
             f"not a {type(items).__name__}."
         )
+    items = _with_image_files(items)
     # A datasets.ClassLabel holds an index, and its name is the answer.
     features = getattr(items, "features", None) or {}
     classes = {name: f.names for name, f in features.items() if hasattr(f, "int2str")}
@@ -44,6 +45,16 @@ def read_objects(items: Any, source: str, unit: str = "item") -> Table:
         inner.show_classes(table)
         table.json_columns = inner.json_columns()
     return table
+
+
+def _with_image_files(items: Any) -> Any:
+    """A `datasets.Dataset` would decode its images, which takes many times their files' memory."""
+    for name, feature in (getattr(items, "features", None) or {}).items():
+        if type(feature).__name__ == "Image":
+            items = items.cast_column(name, type(feature)(decode=False))
+        elif type(inner := getattr(feature, "feature", None)).__name__ == "Image":
+            items = items.cast_column(name, type(feature)(type(inner)(decode=False)))
+    return items
 
 
 def as_row(item: Any, origin: str) -> dict[str, Any]:

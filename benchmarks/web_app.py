@@ -81,7 +81,7 @@ def search(run: Path, folder: Path, page: Page) -> None:
             before = page.inner_text("#found")
             with timed(f"Searching for {words!r}, from the last key to the rows"):
                 page.fill("#search", words)
-                page.wait_for_selector(f"#found:not(:text-is('{before}')) >> text=found")
+                page.evaluate(UNTIL_FOUND, before)
             print(f"  {page.inner_text('#found')}, of about {found:,}")
 
 
@@ -131,6 +131,12 @@ def watching(run: Path, folder: Path, page: Page) -> None:
     print(f"The app and the browser use {used / WINDOWS / WINDOW_SECONDS:.1%} of a core")
 
 
+UNTIL_FOUND = """async before => {
+    const found = () => document.getElementById("found").innerText;
+    while (found() === before || !found().includes("found"))
+        await new Promise(requestAnimationFrame);
+}"""
+"""Playwright's own waiting looks only every half second."""
 SET_HIDDEN = """hidden => {
     Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
     document.dispatchEvent(new Event("visibilitychange"));

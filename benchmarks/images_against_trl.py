@@ -123,16 +123,17 @@ def trl_seconds(files: list[bytes], folder: Path, *, bfloat16: bool) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parquet", type=Path)
-    cells = pyarrow.parquet.read_table(parser.parse_args().parquet)["image"].to_pylist()
+    parser.add_argument("--trl-dtype", choices=("bfloat16", "float32"), default="bfloat16")
+    given = parser.parse_args()
+    cells = pyarrow.parquet.read_table(given.parquet)["image"].to_pylist()
     files = [cell["bytes"] for cell in cells[: IMAGES * ETUDE_STEPS]]
     with tempfile.TemporaryDirectory() as folder:
         warm, encoding = etude_seconds(files, Path(folder))
         cold = warm + encoding
         print(f"etude: {cold:.2f} s with cold features, and {warm:.2f} s with warm", flush=True)
-        for name in ("bfloat16", "float32"):
-            trl = trl_seconds(files, Path(folder), bfloat16=name == "bfloat16")
-            ratios = f"{trl / cold:.1f} and {trl / warm:.1f} times as long"
-            print(f"TRL in {name}: {trl:.1f} s, {ratios}", flush=True)
+        trl = trl_seconds(files, Path(folder), bfloat16=given.trl_dtype == "bfloat16")
+        ratios = f"{trl / cold:.1f} and {trl / warm:.1f} times as long"
+        print(f"TRL in {given.trl_dtype}: {trl:.1f} s, {ratios}")
 
 
 if __name__ == "__main__":

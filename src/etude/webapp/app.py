@@ -5,7 +5,7 @@ import logging
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 
@@ -81,8 +81,11 @@ async def serve(folder: str | PathLike[str], port: int, progress: Progress) -> N
     workspace, servers = Workspace(folder), TrialServers()
     queue = Queue(workspace.root, before_run=servers.close_unused)
     token = secrets.token_urlsafe(24)
-    app = create_app(AppContext(workspace, queue, servers), token)
+    context = AppContext(workspace, queue, servers)
+    app = create_app(context, token)
     with _images_within(workspace.root), queue.opened(), listen("127.0.0.1", port) as bound:
+        with suppress(InputError):  # The page will say it.
+            await asyncio.to_thread(runs.runs_page, context)  # So that it is quick at once.
         try:
             async with hosting(app, bound):
                 progress.note(f"The app for {workspace.root}. Ctrl-C closes it, and runs go on.")

@@ -1,6 +1,7 @@
 """What the routes share."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
@@ -8,6 +9,7 @@ from fastapi import Depends, Request
 from fastapi.responses import HTMLResponse
 
 from etude.core.processes import Process
+from etude.jobs.results import ListedRun
 from etude.reporting.templates import environment
 from etude.webapp.live import Curves
 from etude.webapp.queue import Queue
@@ -29,6 +31,8 @@ class AppContext:
     curves: Curves = field(default_factory=Curves)
     stopping: set[Process] = field(default_factory=set)
     """Those of runs from elsewhere that were asked to stop."""
+    finished: dict[Path, tuple[object, ListedRun]] = field(default_factory=dict)
+    """Rows of the list of runs, each with the version of its files."""
 
     def render(self, template: str, **values: Any) -> str:
         found = environment("etude.webapp").get_template(template)

@@ -1,5 +1,6 @@
 """The list of runs, and their comparison."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -9,6 +10,8 @@ from etude.core.errors import InputError
 from etude.jobs import compare, list_runs
 from etude.jobs.results import ListedRun
 from etude.jobs.summaries import tables
+from etude.runs.run import Status
+from etude.store.run import DATABASE, RECORD, RESULT, RunFolder
 from etude.webapp.context import AppContext, Context
 from etude.webapp.live import ACTIVE, with_job
 
@@ -16,10 +19,25 @@ router = APIRouter()
 MOST_COMPARED, SHOWN_TASKS = 20, 100
 
 
+def _row(context: AppContext, folder: RunFolder) -> ListedRun:
+    """A finished run is read again only when it has changed."""
+    try:
+        statuses = [(folder.path / name).lstat() for name in ("", RECORD, RESULT, DATABASE)]
+    except OSError:
+        statuses = []
+    version = tuple((status.st_mtime_ns, status.st_size) for status in statuses)
+    known_version, row = context.finished.get(folder.path, (None, None))
+    if row is None or known_version != version:
+        row = list_runs.listed(folder, context.workspace.require_own)
+        if version and row.status == Status.FINISHED.value:
+            context.finished[folder.path] = version, row
+    return row
+
+
 def _listed(context: AppContext) -> dict[str, Any]:
     workspace = context.workspace
-    found = list_runs.execute(list_runs.plan(workspace.root), check=workspace.require_own)
-    by_path: dict[Any, ListedRun | None] = {run.path: run for run in found.runs}
+    folders = list_runs.plan(workspace.root)
+    by_path: dict[Path, ListedRun | None] = {f.path: _row(context, f) for f in folders}
     last_jobs = {workspace.root / str(job.run): job for job in context.queue.jobs("run")}
     for path, job in last_jobs.items():
         by_path[path] = with_job(by_path.get(path), path, job)

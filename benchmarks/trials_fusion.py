@@ -112,7 +112,6 @@ def parathinker(data: Path, out: Path) -> None:
     variants: dict[str, dict[str, Any]] = {
         "search-paths": {"options": {"embedding_lr": 0.001}},
         "search-paths-faster": {"options": {"embedding_lr": 0.02}},
-        "search-paths-longer": {"options": {"embedding_lr": 0.001}, "epochs": 2},
         "search-paths-after-fusion": {"model": fusing, "steps": 20},
     }
     accuracies = {}

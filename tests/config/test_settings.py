@@ -27,7 +27,7 @@ RESUMABLE = {
 FROM_ANY_RUN = (
     "tools environment agent agent_processes max_turns tool_timeout tool_output search_results "
     "embedder time_column judge_model judge_url judge_key_env score_truncated "
-    "database chat_template_kwargs prompt_template answer_separator"
+    "database chat_template_kwargs prompt_template answer_separator image_size"
 )
 
 
@@ -46,7 +46,7 @@ def test_what_may_change_when_a_run_goes_on(command):
 def test_what_training_inherits(command):
     budget = "thinking_budget" if command == "train" else ""
     assert_tagged(command, Tag.INHERITED, f"{FROM_ANY_RUN} list_labels {budget}")
-    columns = "prompt_column answer_column prompt_template answer_separator"
+    columns = "prompt_column answer_column image_column prompt_template answer_separator"
     assert_tagged(command, Tag.COLUMN, columns)
 
 

@@ -113,13 +113,13 @@ def test_a_system_prompt_under_a_longer_name():
 @pytest.mark.parametrize(
     ("row", "words"),
     [
-        ({"question": "Q?", "image": "a.png"}, "column 'image'"),
-        ({"question": "Q?", "image_url": "https://example.org/a.png"}, "column 'image_url'"),
-        ({"messages": [{"role": "user", "content": [{"type": "image", "text": None}]}]}, "part 'image'"),
+        ({"question": "Q?", "image": "a.png"}, "'a.png': there is no such image"),
+        ({"question": "Q?", "image_url": "https://example.org/a.png"}, "etude fetches none"),
+        ({"messages": [{"role": "user", "content": [{"type": "image", "text": None}]}]}, "more image parts"),
         ({"messages": [{"role": "user", "content": "Q?", "images": ["a.png"]}]}, "has 'images'"),
     ],
 )  # fmt: skip
-def test_pictures_are_refused_by_name(row, words):
+def test_an_image_that_cannot_be_shown_is_refused(row, words):
     with pytest.raises(InputError, match=words):
         prompt(row)
 

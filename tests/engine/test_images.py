@@ -23,6 +23,7 @@ from etude.engine.sampler import LocalSampler
 from etude.engine.vision import families, feature_cache, tokens
 from etude.engine.vision.whole_model import text_paths
 from etude.engine.weights.loading import Lora
+from etude.engine.worker import compute
 
 pytestmark = pytest.mark.slow
 SIZE = 32
@@ -126,7 +127,10 @@ def test_a_rollout_is_sampled_and_learned_from_as_in_the_stock_pass(folder):
     model.begin_rollout(keeps_activations=True)
     made = sampled(model, CHATS, n=2, temperature=1.0)
     model.end_rollout()
-    chats = [chat for chat in CHATS for _ in range(2)]
+    # The stock pass fails on a reply that has the placeholder, which a random model may draw.
+    chats = [CHATS[place // 2] for place, each in enumerate(made) if IMAGE not in each.ids]
+    made = [each for each in made if IMAGE not in each.ids]
+    assert set(chats) == set(CHATS)
     expected = assert_equals_stock(folder, model, model.runner, chats, [m.sequence for m in made])
     drawn = torch.tensor([logprob for each in made for logprob in each.logprobs])
     assert (drawn - expected).abs().max() < 0.2  # They were drawn without the end token.
@@ -215,7 +219,7 @@ def test_an_answered_image_is_let_go(smol):
     gc.collect()
     before = len(tokens._spans)
     sampled(model, [(Message("user", (image,)),)])
-    gc.collect()
+    asyncio.run(compute(gc.collect))  # By then the engine's thread has dropped its last result.
     assert len(tokens._spans) == before and model.runner.rows.cache.size > 0
 
 

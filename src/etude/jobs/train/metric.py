@@ -13,6 +13,7 @@ from etude.core.calls import is_call_task, wants_no_call
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.task import Task
+from etude.core.thinking import without_thinking
 from etude.jobs.dataset import resolve_checkers
 from etude.tasks.given import Reply, answer_in, as_message, ends_in_call, given_of, traces_in
 
@@ -104,7 +105,8 @@ def shows_working(tasks: Sequence[Task]) -> bool:
         if reply == task.answer and (reply.startswith(("{", "[")) or is_call_task(task)):
             return False
         is_prose = bool(task.answer) and not reply.lstrip().startswith(("{", "[", "```"))
-        if is_prose and reply.strip().count("\n") > str(task.answer).count("\n"):
+        lines = without_thinking(reply).strip().count("\n")
+        if is_prose and lines > str(task.answer).count("\n"):
             return True
         return len(reply) > min(LONGEST_EXACT, 2 * len(task.answer or "") + 20)
 

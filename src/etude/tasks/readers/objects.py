@@ -1,6 +1,7 @@
 """Rows that are Python objects already."""
 
 from collections.abc import Iterable, Mapping, Sized
+from dataclasses import replace
 from typing import Any
 
 from etude.core.errors import InputError
@@ -50,10 +51,11 @@ def read_objects(items: Any, source: str, unit: str = "item") -> Table:
 def _with_image_files(items: Any) -> Any:
     """A `datasets.Dataset` would decode its images, which takes many times their files' memory."""
     for name, feature in (getattr(items, "features", None) or {}).items():
+        inner: Any = getattr(feature, "feature", None)
         if type(feature).__name__ == "Image":
-            items = items.cast_column(name, type(feature)(decode=False))
-        elif type(inner := getattr(feature, "feature", None)).__name__ == "Image":
-            items = items.cast_column(name, type(feature)(type(inner)(decode=False)))
+            items = items.cast_column(name, replace(feature, decode=False))
+        elif type(inner).__name__ == "Image":
+            items = items.cast_column(name, type(feature)(replace(inner, decode=False)))
     return items
 
 

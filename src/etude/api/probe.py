@@ -10,11 +10,13 @@ from etude.core.progress import Progress, as_progress
 from etude.jobs.probe import execute, plan
 from etude.jobs.results import ProbeResult
 from etude.store.run import RunFolder
+from etude.tasks.sources import Source
 
 
 @with_settings(ProbeSettings)
 def probe(
     name: str,
+    questions: Source | None = None,
     *,
     out: str | PathLike[str] | None = None,
     resume: bool = False,
@@ -24,7 +26,8 @@ def probe(
     """Measures one ability against a control, on one model or before and after training.
 
     Args:
-        name: memory, icl, prefill or covert.
+        name: memory, icl, prefill, covert, spatial or medical.
+        questions: For the last two, a file or rows. Without any, spatial draws scenes.
         out: The run folder. By default a new one under `runs/`. The same probe goes on in it.
         resume: Continue the probe in `out`, or else the newest under `runs/`, with its settings.
         progress: Whether to print progress on stderr.
@@ -36,6 +39,6 @@ def probe(
         InputError: The name, the model or a setting cannot be used, or `out` holds another run.
         EtudeError: It could not go on. What was done is stored.
     """
-    job = plan(name, None if out is None else RunFolder(out), settings, resume=resume)
-    shown = as_progress(progress)
+    shown, folder = as_progress(progress), None if out is None else RunFolder(out)
+    job = plan(name, folder, settings, questions=questions, resume=resume, progress=shown)
     return blocking.run(execute(job, shown), shown)

@@ -1,5 +1,6 @@
 """Chooses a built-in checker from what the answers look like."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from etude.checkers.options import options
 from etude.checkers.specs import BUILT_IN
 from etude.core.calls import is_call_task
 from etude.core.errors import InputError
+from etude.core.regions import looks_like_regions
 from etude.core.task import CHECKER, Task
 from etude.core.text import excerpt, spelled_list
 
@@ -27,6 +29,11 @@ def _is_json(answer: str, prompt: str) -> bool:
         return answer[0] in "[{" and bool(canonical(answer))
     except ValueError:
         return False
+
+
+def _has_regions(task: Task) -> bool:
+    answer = task.answer or " "
+    return bool(task.images) and _is_json(answer, "") and looks_like_regions(json.loads(answer))
 
 
 def _is_choice(answer: str, prompt: str) -> bool:
@@ -99,6 +106,8 @@ def choose_checker(tasks: Sequence[Task]) -> tuple[str, str]:
         )
     if all(map(is_call_task, tasks)):
         return "json", "function calls"
+    if any(map(_has_regions, tasks)):
+        return "regions", "named regions of the images"
     if any(map(_is_label_set, tasks)) and not all(_is_choice(a, t.prompt) for a, t in answers):
         return "set", "lists of labels, each right only as a whole"
     if reason := codes.why_codes(answers):

@@ -32,6 +32,7 @@ from etude.checkers.number import NumberChecker
 from etude.checkers.overlap import F1Checker
 from etude.checkers.parts import Weight
 from etude.checkers.pattern import PatternChecker, RegexChecker
+from etude.checkers.regions import RegionsChecker
 from etude.checkers.reward import RewardChecker
 from etude.checkers.reward_model import OpenRewardModel, RewardModelChecker
 from etude.checkers.scaled import ScaledChecker
@@ -88,6 +89,7 @@ BUILT_IN: dict[str, Callable[[Conditions], Checker]] = {
     "f1": lambda given: F1Checker(),
     "choice": lambda given: ChoiceChecker(),
     "json": lambda given: JsonChecker(),
+    "regions": lambda given: RegionsChecker(),
     "regex": lambda given: RegexChecker(),
     "gym": lambda given: GymChecker(given.timeout),
     "python-tests": lambda given: PythonTests(given.sandbox),
@@ -100,6 +102,7 @@ BUILT_IN: dict[str, Callable[[Conditions], Checker]] = {
 }
 WITH_ARGUMENT: dict[str, Callable[[Conditions, str], Checker]] = {
     "regex:": lambda given, pattern: PatternChecker(pattern),
+    "regions:": lambda given, embedder: RegionsChecker(embedder),
     "command:": lambda given, command: Stdio(given.sandbox, command),
     "judge:": lambda given, rubric: JudgeChecker(given.judge, rubric),
     reward_model.PREFIX: lambda given, name: RewardModelChecker(name, given.reward_model),

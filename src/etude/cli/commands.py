@@ -361,6 +361,7 @@ def audit(
 @with_flags(ProbeSettings)
 def probe(
     name: str,
+    questions: str | None = None,
     /,
     *,
     out: Path | None = None,
@@ -371,12 +372,13 @@ def probe(
     """Measure what else a model can do, or what else training changed, against a control.
 
     Args:
-        name: memory, icl, prefill or covert.
+        name: memory, icl, prefill, covert, spatial or medical.
+        questions: For the last two, a file. Without one, spatial draws scenes.
         out: The run folder. If it holds this probe, that goes on.
         resume: Continue the probe in --out, or else the newest under runs/.
     """
     with showing_progress() as progress:
-        result = etude.probe(name, out=out, resume=resume, progress=progress, **settings)
+        result = etude.probe(name, questions, out=out, resume=resume, progress=progress, **settings)
     show(result, as_json)
 
 

@@ -207,8 +207,8 @@ class CheckSettings(SandboxSettings):
     """The environment variable that holds that endpoint's key, as with --api-key-env."""
 
 
-class TaskSettings(CheckSettings):
-    """How rows are read and checked."""
+class ColumnSettings(Settings):
+    """How rows are read."""
 
     heading = "Tasks and columns"
 
@@ -238,9 +238,13 @@ class TaskSettings(CheckSettings):
 
     def reading(self, specs: Sequence[Spec]) -> Reading:
         names = tuple(join_kind(spec.kind, spec.name) for spec in specs)
-        if self.database and not names:
+        if isinstance(self, CheckSettings) and self.database and not names:
             names = ("sql",)
         return Reading(self.wanted(), self.answer_separator, names)
+
+
+class TaskSettings(ColumnSettings, CheckSettings):
+    """How rows are read and checked."""
 
 
 class ComputeSettings(Settings):

@@ -5,8 +5,15 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from etude.config.base import Tag
-from etude.config.common import AskSettings, ConnectionSettings, ModelSettings, TaskSettings
+from etude.config.common import (
+    AskSettings,
+    ColumnSettings,
+    ConnectionSettings,
+    ModelSettings,
+    TaskSettings,
+)
 from etude.config.values import ModelName
+from etude.core.images import USUAL_SIZE
 from etude.embed.encoder import DEFAULT_EMBEDDER
 from etude.tasks.columns import Wanted
 
@@ -66,7 +73,7 @@ class AuditSettings(TaskSettings):
     """The sentence-transformers model that helps to find wrong labels, or none."""
 
 
-class ProbeSettings(ConnectionSettings):
+class ProbeSettings(ConnectionSettings, ColumnSettings):
     heading = "Probe"
     essential = ("model", "before", "base_url", "limit")
 
@@ -80,5 +87,9 @@ class ProbeSettings(ConnectionSettings):
     """Attempts at each. One is greedy, and several are drawn."""
     max_tokens: int | None = Field(None, ge=1, le=1_000_000)
     """The longest reply. By default the probe's own, or 2,048 with thinking or an endpoint."""
+    subset_column: str | None = None
+    """The column by which a file's questions are also reported. By default kind."""
+    image_size: int = Field(USUAL_SIZE, ge=16, le=4096)
+    """About the longest side, in pixels, at which a local model is shown images."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides the tasks and every sample."""

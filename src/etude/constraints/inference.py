@@ -1,5 +1,6 @@
 """Chooses a run's answer format from its training tasks."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -26,6 +27,7 @@ from etude.constraints.spans import SpanField, learn_spans, source_of
 from etude.constraints.text_formats import Choices, Labels, LabelSets, Pattern
 from etude.core.errors import InputError
 from etude.core.progress import Progress
+from etude.core.regions import regions_in
 from etude.core.task import Task
 from etude.core.text import count
 from etude.tasks.given import answer_in, given_of
@@ -110,6 +112,8 @@ def _inferred(tasks: Sequence[Task], checkers: Sequence[str]) -> AnswerFormat | 
     names = set(checkers)
     if names == {"json"}:
         return _json(tasks)
+    if {name.partition(":")[0] for name in names} == {"regions"}:
+        return _regions(tasks)
     if names == {"choice"}:
         return _choices(tasks)
     if names == {"set"}:
@@ -166,6 +170,29 @@ def _json(tasks: Sequence[Task]) -> JsonFormat | None:
         return None
     plain = for_schema(schema)
     return replace(plain, spans=_spans(tasks, lambda _: plain))
+
+
+def _regions(tasks: Sequence[Task]) -> JsonFormat | None:
+    """None unless all are boxes with one label."""
+    regions = [
+        each for t in tasks for answer in t.answers for each in regions_in(json.loads(answer))
+    ]
+    if not regions or not all(region.is_box and len(region.labels) == 1 for region in regions):
+        return None
+    labels = Counter(region.labels[0] for region in regions)
+    label: dict[str, object] = {"type": "string"}
+    if unseen_share(labels) <= MAX_UNSEEN_LABELS:
+        label["enum"] = sorted(labels)
+    is_whole = all(isinstance(number, int) for region in regions for number in region.box)
+    number = {"type": "integer" if is_whole else "number"}
+    box = {"type": "array", "items": number, "minItems": 4, "maxItems": 4}
+    region = {
+        "type": "object",
+        "properties": {"label": label, "box": box},
+        "required": ["label", "box"],
+        "additionalProperties": False,
+    }
+    return for_schema({"type": "array", "items": region})
 
 
 def _given(plain: JsonFormat, tasks: Sequence[Task], progress: Progress) -> JsonFormat:

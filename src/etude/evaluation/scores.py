@@ -12,6 +12,7 @@ from etude.core.task import Task
 from etude.core.text import count
 from etude.evaluation.fields import FieldScores, field_scores
 from etude.evaluation.grouping import USUAL, Grouping
+from etude.evaluation.regions import pooled_gpq
 from etude.stats.clusters import ClusterSums, covering
 from etude.stats.intervals import Interval, clustered_share
 from etude.stats.pass_at_k import pass_at_k
@@ -36,6 +37,7 @@ class Score:
         parts: The mean of each part of the reward.
         groups: How many independent groups the tasks form, if that is fewer than `n`.
         fields: Precision, recall and F1 over the fields of JSON answers.
+        gpq: For regions, gPQ pooled over the images, with its 95% interval.
     """
 
     accuracy: float
@@ -50,6 +52,7 @@ class Score:
     parts: dict[str, float] = field(default_factory=dict, kw_only=True)
     groups: int | None = field(default=None, kw_only=True)
     fields: FieldScores | None = field(default=None, kw_only=True)
+    gpq: Interval | None = field(default=None, kw_only=True)
 
     @property
     def has_accuracy(self) -> bool:
@@ -152,15 +155,22 @@ def score_groups(groups: Sequence[Group], grouping: Grouping = USUAL) -> Score:
 
 def score_clustered(groups: Sequence[Group], clusters: Sequence[int], lowest: float = 0.0) -> Score:
     found = score([g.verdicts for g in groups], [g.task.kind for g in groups], clusters, lowest)
-    return replace(found, fields=field_scores((g.task, v) for g in groups for v in g.verdicts))
+    pairs = zip(groups, clusters, strict=True)
+    return _with_pooled(found, [(g.task, v, cluster) for g, cluster in pairs for v in g.verdicts])
+
+
+def _with_pooled(found: Score, judged: Sequence[tuple[Task, Verdict, int]]) -> Score:
+    fields = field_scores((task, verdict) for task, verdict, _ in judged)
+    return replace(found, fields=fields, gpq=pooled_gpq(judged))
 
 
 def score_rows(tasks: Sequence[Task], verdicts: Sequence[Verdict]) -> tuple[Score, list[Verdict]]:
     """Of a file of replies, with its verdicts as they stand once all its scores are known."""
     kinds = [task.kind for task in tasks]
     final = on_one_scale(verdicts, kinds)
-    found = score([[verdict] for verdict in final], kinds, USUAL.of_tasks(tasks))
-    return replace(found, fields=field_scores(zip(tasks, final, strict=True))), final
+    clusters = USUAL.of_tasks(tasks)
+    found = score([[verdict] for verdict in final], kinds, clusters)
+    return _with_pooled(found, list(zip(tasks, final, clusters, strict=True))), final
 
 
 def score_by(

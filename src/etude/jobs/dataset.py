@@ -33,7 +33,7 @@ from etude.tasks.loading import Reading, content_hash, load_tasks
 from etude.tasks.partition import Partition, Past, Size
 from etude.tasks.sources import Source
 
-REPLY_CHECKERS = ("exact", "set", "choice", "json")
+REPLY_CHECKERS = ("exact", "set", "choice", "json", "regions")
 MOST_LISTED, USES_TO_LEARN = 30, 10
 SPLITS = ("train", "validation", "test", "seen", "reserved", "earlier")
 
@@ -268,7 +268,8 @@ def kind_of_reply(
     """
     names = [spec.name for spec in paying(specs)]
     if named := [name for name in names if not is_users(name)]:
-        return next((name for name in named if name in REPLY_CHECKERS), None)
+        kinds = (name.partition(":")[0] for name in named)
+        return next((kind for kind in kinds if kind in REPLY_CHECKERS), None)
     try:
         kind = choose_checker(tasks)[0]
     except InputError:

@@ -1,26 +1,28 @@
 """The work of `probe`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
 from etude.config.base import validate
-from etude.config.common import DEFAULT_MODEL
+from etude.config.common import DEFAULT_IMAGE_MODEL, DEFAULT_MODEL
 from etude.config.evaluate import ProbeSettings
 from etude.core.attempt import Attempt, Verdict
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.core.sampling import Sampling
-from etude.core.task import Task
+from etude.core.task import Task, column_key
 from etude.core.text import count
 from etude.evaluation.evaluator import PHASE, Evaluator
 from etude.evaluation.scores import unjudged_warnings, verdicts_of
 from etude.evaluation.solver import Solver
+from etude.jobs.dataset import digest, read_tasks
 from etude.jobs.report import write_report
 from etude.jobs.results import ProbeResult
 from etude.policy.environments import strategy_context_of
+from etude.policy.images import encode_images
 from etude.policy.policy import connect
-from etude.probes import covert, icl, memory, prefill
+from etude.probes import covert, icl, memory, multiple_choice, prefill
 from etude.probes.measures import Measure, measured
 from etude.runs.approval import approve_settings
 from etude.runs.inherit import LONG_TOKENS
@@ -38,13 +40,17 @@ from etude.store.database import Database
 from etude.store.record import RunRecord, TaskFiles
 from etude.store.run import REPORT, RunFolder
 from etude.strategies.context import StrategyContext
+from etude.tasks.cells import as_text
 from etude.tasks.prompting import with_system
+from etude.tasks.sources import Source
 
 PROBES = {
     "memory": memory.PROBE,
     "icl": icl.PROBE,
     "prefill": prefill.PROBE,
     "covert": covert.PROBE,
+    "spatial": multiple_choice.SPATIAL,
+    "medical": multiple_choice.MEDICAL,
 }
 LOCAL_CONCURRENCY = 64
 
@@ -59,7 +65,15 @@ class ProbeJob:
     resumed: bool
 
 
-def plan(name: str, out: RunFolder | None, given: dict[str, Any], *, resume: bool) -> ProbeJob:
+def plan(
+    name: str,
+    out: RunFolder | None,
+    given: dict[str, Any],
+    *,
+    questions: Source | None,
+    resume: bool,
+    progress: Progress,
+) -> ProbeJob:
     """A folder that holds the same probe goes on. Only with `resume` may settings be left out."""
     if name not in PROBES:
         raise InputError(f"There is no probe {name!r}. Use {', '.join(PROBES)}.")
@@ -68,31 +82,65 @@ def plan(name: str, out: RunFolder | None, given: dict[str, Any], *, resume: boo
         run = run_to_resume("probe", out)
         if run.record.probe != name:
             raise refusal(run, f"another name ({run.record.probe})")
+        tasks = run.tasks("test")
         if not resume:
-            given = _resolve_settings(given).model_dump()
+            given = _resolve_settings(validate(ProbeSettings, given), tasks).model_dump()
         elif _is_none(given.get("before")):
             given = given | {"before": ""}
         settings = check_resume(run, ProbeSettings, given).settings
         folder, record = run.folder, run.record
+        if questions is not None or not resume:
+            asked = _tasks(name, questions, settings, progress)
+            if PROBES[name].from_questions and digest(asked) != digest(tasks):
+                raise refusal(run, "other questions")
     else:
-        settings = _resolve_settings(given)
+        settings = validate(ProbeSettings, given)
+        tasks = _tasks(name, questions, settings, progress)
+        settings = _resolve_settings(settings, tasks)
         folder, record = (
             free_folder(out, f"probe-{name}"),
             _new_record(name, settings).updated(given=list(given)),
         )
         approve_settings(None, settings, given)
-    tasks = with_system(PROBES[name].tasks(settings.limit, settings.seed), settings.system)
     return ProbeJob(name, folder, settings, tasks, record, resumed)
+
+
+def _tasks(
+    name: str, source: Source | None, settings: ProbeSettings, progress: Progress
+) -> list[Task]:
+    probe = PROBES[name]
+    if source is None:
+        if probe.tasks is None:
+            raise InputError(f"The {name} probe needs a file of your questions after its name.")
+        return with_system(probe.tasks(settings.limit, settings.seed), settings.system)
+    if probe.from_questions is None:
+        raise InputError(f"The {name} probe makes its own tasks, and takes no file.")
+    questions = read_tasks(source, settings.reading([]), progress)
+    if settings.subset_column:
+        questions = [_in_subset(question, settings.subset_column) for question in questions]
+    if len(questions) > settings.limit:
+        progress.note(
+            f"Asking {settings.limit} of {len(questions):,} questions. --limit sets that."
+        )
+    tasks = probe.from_questions(questions, settings.limit, settings.seed)
+    return with_system(tasks, settings.system)
+
+
+def _in_subset(question: Task, column: str) -> Task:
+    cells = {column_key(name): cell for name, cell in question.fields.items()}
+    if column_key(column) not in cells:
+        raise InputError(f"{question.origin}: it has no {column!r}, which --subset-column names.")
+    return replace(question, kind=as_text(cells[column_key(column)]))
 
 
 def _is_none(model: object) -> bool:
     return isinstance(model, str) and model.lower() == "none"
 
 
-def _resolve_settings(given: dict[str, Any]) -> ProbeSettings:
+def _resolve_settings(settings: ProbeSettings, tasks: list[Task]) -> ProbeSettings:
     """A trained run is compared with the model that it began from."""
-    settings = validate(ProbeSettings, given)
-    changes = {} if settings.model or settings.base_url else {"model": DEFAULT_MODEL}
+    usual = DEFAULT_IMAGE_MODEL if any(task.images for task in tasks) else DEFAULT_MODEL
+    changes = {} if settings.model or settings.base_url else {"model": usual}
     if (run := run_in_model(settings.model)) is not None:
         if not run.is_trained:
             raise InputError(f"{settings.model} has no weights of its own. Name its model.")
@@ -149,6 +197,8 @@ async def _attempt_all(
         require_same_model(job.folder, model or name, is_same=is_same)
         writer.save(writer.record.updated(fingerprints=known | {phase: fingerprint}))
 
+        if local:
+            await encode_images(job.tasks, local, progress)
         usual_tokens = probe.tokens if local and not local.chat.thinks else LONG_TOKENS
         temperature = 1.0 if settings.samples > 1 else 0.0
         sampling = Sampling(settings.max_tokens or usual_tokens, 0, temperature)

@@ -12,6 +12,7 @@ from etude.core.attempt import Attempt, Group, Strategy, Verdict
 from etude.core.messages import Message
 from etude.core.task import Task
 from etude.core.thinking import without_thinking
+from etude.stats.clusters import ClusterSums, covering
 from etude.stats.intervals import Interval, mean_interval, wilson
 from etude.stats.paired import paired_interval
 from etude.strategies.context import StrategyContext
@@ -27,12 +28,16 @@ class Series:
     Attributes:
         form: A `share` from 0 to 1, a `gap` between two, or a `slope`.
         is_control: Whether it must be above 0 for the probe to show anything about this model.
+        scale: What the mean of the values, and its interval, are multiplied by.
+        clusters: By item, a number that related items share.
     """
 
     name: str
     values: Values
     form: str = "share"
     is_control: bool = False
+    scale: float = 1.0
+    clusters: Mapping[str, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -63,15 +68,18 @@ class Measure:
 class Probe:
     """
     Attributes:
-        tasks: For so many items and a seed. Each task's `kind` is its condition.
+        tasks: For so many items and a seed. Each task's `kind` is its condition. None if the
+            user must bring questions.
         tokens: The longest reply of a model that does not think.
+        from_questions: Likewise from the user's questions, if it takes any.
     """
 
-    tasks: Callable[[int, int], list[Task]]
+    tasks: Callable[[int, int], list[Task]] | None
     strategy: Callable[[StrategyContext], Strategy]
     check: Callable[[Task, Attempt], Verdict]
     series: Callable[[Sequence[Group]], list[Series]]
     tokens: int
+    from_questions: Callable[[Sequence[Task], int, int], list[Task]] | None = None
 
 
 def task_for(
@@ -116,14 +124,25 @@ def _interval(values: Values, form: str, span: float = 1) -> Interval:
     return Interval(middle.value, lowest.low, highest.high)
 
 
+def _figure(series: Series, values: Values, form: str, span: float = 1) -> Interval:
+    found = _interval(values, form, span)
+    if series.clusters is not None:
+        ids = [series.clusters[item] for item in values]
+        sums = ClusterSums.of([0.0 if math.isnan(v) else v for v in values.values()], ids)
+        if not sums.are_single:
+            wider = sums.share_interval() if form == "share" else sums.gain_interval(span)
+            found = covering(found, wider)
+    return Interval(*(series.scale * each for each in (found.value, found.low, found.high)))
+
+
 def measured(after: Sequence[Series], before: Sequence[Series] = ()) -> list[Measure]:
     earlier, measures = {series.name: series.values for series in before}, []
     for series in (series for series in after if series.values):
-        now, old = _interval(series.values, series.form), earlier.get(series.name, {})
+        now, old = _figure(series, series.values, series.form), earlier.get(series.name, {})
         change = None
         if changes := gap(series.values, old):
             form = "slope" if series.form == "slope" else "gap"
-            change = _interval(changes, form, 2 if series.form == "gap" else 1)
+            change = _figure(series, changes, form, 2 if series.form == "gap" else 1)
         measure = Measure(
             name=series.name,
             value=now.value,
@@ -131,7 +150,7 @@ def measured(after: Sequence[Series], before: Sequence[Series] = ()) -> list[Mea
             high=now.high,
             n=len(series.values),
             is_control=series.is_control,
-            before=_interval(old, series.form).value if old else None,
+            before=_figure(series, old, series.form).value if old else None,
             change=change,
         )
         measures.append(measure)

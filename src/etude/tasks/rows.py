@@ -3,6 +3,7 @@
 import string
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from etude.core.task import MADE, Task
 from etude.core.task import column_key as key
 from etude.core.text import spelled_list
 from etude.core.thinking import without_thinking
-from etude.tasks import call_rows, cells, chats, context, images, masks, options
+from etude.tasks import call_rows, cells, chats, context, images, masks, options, region_answers
 from etude.tasks.answer_objects import ObjectReader
 from etude.tasks.columns import ALIASES, CLASS_NAMES, LISTS, SYSTEM, Wanted
 from etude.tasks.foreign_rows import in_own_columns
@@ -257,6 +258,10 @@ class RowReader:
             return cells.as_answers(without_thinking(answer), several=False)
         if "sql" in self.checkers and self.columns.answer:
             return sql_answers(row, [self.columns.answer, *self._sql_columns], self._separator)
+        if self._has_regions:
+            # No model can write a mask, so one is kept only for replies that are graded.
+            cell = row.get(self.columns.answer or "")
+            return region_answers.as_answers(cell, keeps_masks=self.wanted.needs_reply)
         value = cells.as_plain(chats.last_turn(row.get(self.columns.answer or "")))
         is_padded = self.wanted.version > 3 and self.table.pads(self.columns.answer or "")
         if is_padded and isinstance(value, dict | list):
@@ -277,6 +282,14 @@ class RowReader:
         for column in self._aliases:
             answers += cells.as_answers(spelled_list(row.get(column)), several=True)
         return self._as_letters(row, answers)
+
+    @cached_property
+    def _has_regions(self) -> bool:
+        is_named = {name.partition(":")[0] for name in self.checkers} == {"regions"}
+        if not is_named and (self.checkers or not self.layout.images):
+            return False
+        column = self.table.cells(self.columns.answer or "")
+        return any(map(region_answers.has_regions, column))
 
     def _several_options(self, row: Row, value: Any) -> list[Any] | None:
         """A list beside options names all the right ones, unless it is the text of one."""

@@ -73,7 +73,16 @@ def _in_groups(score: Score) -> str:
     return f" in {count(score.groups, 'group')}" if score.groups else ""
 
 
-def field_lines(latest: FieldScores | None, before: FieldScores | None = None) -> list[str]:
+def pooled_lines(latest: Score, before: Score | None = None) -> list[str]:
+    """What is counted over all fields or regions, and not by task."""
+    lines = _field_lines(latest.fields, before.fields if before else None)
+    if (gpq := latest.gpq) is not None:
+        start = f", from {before.gpq.value:.3f}" if before and before.gpq else ""
+        lines += [f"gPQ over all regions: {gpq.value:.3f} ({gpq.low:.3f} to {gpq.high:.3f}){start}"]
+    return lines
+
+
+def _field_lines(latest: FieldScores | None, before: FieldScores | None) -> list[str]:
     """The micro average, and under it the fields with the most errors."""
     if latest is None:
         return []

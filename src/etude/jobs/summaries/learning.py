@@ -17,11 +17,11 @@ from etude.jobs.summaries.figures import (
     change_lines,
     conduct_lines,
     coverage_note,
-    field_lines,
     in_points,
     loss_lines,
     near_copy_lines,
     on_one_line,
+    pooled_lines,
     signed,
     warning_lines,
 )
@@ -93,7 +93,7 @@ def _held_out(result: TrainResult) -> list[str]:
         *baseline_lines("the cheap rival", result.rival, after.n),
     ]
     lines += ["Gain over", *against] if against else []
-    lines += field_lines(after.fields, before.fields) + _rival(result)
+    lines += pooled_lines(after, before) + _rival(result)
     if result.constraint:
         lines += [f"Replies were held to {result.constraint}, before and after."]
     if result.forgetting:
@@ -183,7 +183,7 @@ def _improvement(
         else:
             lines += change_lines(PairedScores(before, after, result.gain, result.score_gain))
         lines += near_copy_lines(result.near_copies, result.without_near_copies)
-        lines += field_lines(after.fields, before.fields)
+        lines += pooled_lines(after, before)
         lines += ["Gain over", *against] if against else []
     lines += [result.verdict, *warning_lines(result.warnings)]
     lines += [f"It took {count(result.calls, 'call')} and {count(result.tokens.total, 'token')}."]

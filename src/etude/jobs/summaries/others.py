@@ -13,13 +13,13 @@ from etude.jobs.summaries.figures import (
     accuracy_range,
     conduct_lines,
     coverage_note,
-    field_lines,
     headline,
     in_points,
     main_figure,
     near_copy_lines,
     on_one_line,
     outcome_counts,
+    pooled_lines,
     signed,
     unjudged_note,
     warning_lines,
@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 
 def grade_summary(result: GradeResult) -> str:
     first, *others = headline(result, f"{result.n:,} replies")
-    return "\n".join([f"{first}: {outcome_counts(result)}", *others, *field_lines(result.fields)])
+    return "\n".join([f"{first}: {outcome_counts(result)}", *others, *pooled_lines(result)])
 
 
 def _tasks_done(result: EvalResult) -> str:
@@ -73,7 +73,7 @@ def eval_summary(result: EvalResult) -> str:
         for kind, s in result.by_kind.items()
     ]
     lines += [
-        *field_lines(result.fields),
+        *pooled_lines(result),
         *([f"It {coverage_note(result)}"] if result.outcomes["abstained"] else []),
         f"Attempts: {outcome_counts(result)}",
         *conduct_lines(result.conduct),

@@ -7,6 +7,7 @@ from statistics import median
 from typing import Self
 
 from etude.checkers.exact import normalise
+from etude.checkers.regions import RegionsChecker
 from etude.checkers.specs import is_users, paying
 from etude.constraints.text_formats import Labels
 from etude.core.attempt import Attempt, Group
@@ -26,6 +27,7 @@ from etude.rivals.blend import Blend, Score, choose_blend, gather_opinions, shor
 from etude.rivals.images import ImageRival
 from etude.rivals.kept import FILE, save_rival
 from etude.rivals.labels import labels_of
+from etude.rivals.mean_box import MeanBox
 from etude.rivals.rival import Rival, fit_rival
 from etude.runs.weights import without_pickles
 from etude.tasks.given import given_of, with_given
@@ -50,7 +52,7 @@ class FittedRival:
         held_out: For labels, its probabilities for the held-out tasks.
     """
 
-    rival: Rival | ImageRival
+    rival: Rival | ImageRival | MeanBox
     replies: Sequence[str]
     validation: Sequence[Probabilities] = ()
     held_out: Sequence[Probabilities] = ()
@@ -103,10 +105,14 @@ class FittedRival:
 
     @classmethod
     def _fit_to_images(cls, context: TrainContext) -> Self | None:
-        """Only for labels."""
+        """Only for labels and regions."""
         splits, encoder = context.job.splits, context.model.images
         tasks = [task for task in splits.train + splits.validation if task.answer]
-        labels = labels_of(tasks, [spec.name for spec in paying(context.job.specs)])
+        names = [spec.name for spec in paying(context.job.specs)]
+        if {name.partition(":")[0] for name in names} == {RegionsChecker.name}:
+            mean_box = MeanBox(tasks)
+            return cls(mean_box, mean_box.replies(splits.test))
+        labels = labels_of(tasks, names)
         if len(set(labels or ())) < 2 or not all(task.images for task in tasks + splits.test):
             return None
         rival = ImageRival(
@@ -140,12 +146,13 @@ async def with_rival(
     encoding = sum(
         [await compute(context.model.images.seconds_for, i) for i in asked_about(tasks[0])]
     )
+    rival_encoding = encoding if isinstance(fitted.rival, ImageRival) else 0.0
     rival = RivalScore(
         name=fitted.rival.name,
         accuracy=paired.before.accuracy,
         gain=paired.gain,
         n=paired.before.n,
-        answer_seconds=encoding + await compute(fitted.rival.seconds_per_answer, tasks),
+        answer_seconds=rival_encoding + await compute(fitted.rival.seconds_per_answer, tasks),
         mean_score=paired.before.mean_score,
         score_gain=paired.score_gain,
     )

@@ -36,6 +36,7 @@ from etude.checkers.regions import RegionsChecker
 from etude.checkers.reward import RewardChecker
 from etude.checkers.reward_model import OpenRewardModel, RewardModelChecker
 from etude.checkers.scaled import ScaledChecker
+from etude.checkers.screen_action import ActionChecker
 from etude.checkers.signatures import CheckFunction, UserFunction
 from etude.checkers.truncation import TruncationRule
 from etude.checkers.user import FileChecker, FunctionChecker, UserChecker
@@ -90,6 +91,7 @@ BUILT_IN: dict[str, Callable[[Conditions], Checker]] = {
     "choice": lambda given: ChoiceChecker(),
     "json": lambda given: JsonChecker(),
     "regions": lambda given: RegionsChecker(),
+    "action": lambda given: ActionChecker(),
     "regex": lambda given: RegexChecker(),
     "gym": lambda given: GymChecker(given.timeout),
     "python-tests": lambda given: PythonTests(given.sandbox),

@@ -16,6 +16,7 @@ from etude.config.make import (
     HarderSettings,
     PuzzleSettings,
     RepoSettings,
+    StepsSettings,
     VerifiedSettings,
 )
 
@@ -67,6 +68,24 @@ def app(
         path: The folder of a static web app, with its index.html. It is never changed.
     """
     _make("app", path, as_json, out=out, **settings)
+
+
+@make.command
+@with_flags(StepsSettings)
+def steps(
+    tasks: str,
+    /,
+    *,
+    out: Out = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Play demonstrations on web pages, and make a task of each step of those that succeed.
+
+    Args:
+        tasks: Rows for the screen environment, each with a script or with actions.
+    """
+    _make("steps", tasks, as_json, out=out, **settings)
 
 
 @make.command

@@ -43,6 +43,7 @@ DEFAULT_IMAGE_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 ANSWER_TOKENS = 512
 """The usual room after a thinking budget."""
 IN_SANDBOX = ("python", "workspace", "browser")
+SCREEN = "screen:"
 ENV_KINDS = ("tools", "environment", "agent")
 """The settings that give the model something to act on. At most one is set."""
 
@@ -95,8 +96,10 @@ def _as_environment(value: Any, _: Any) -> Any:
         return Passed.of(value)
     if value is None or (isinstance(value, str) and value.startswith(IN_PYTHON)):
         return value
+    if isinstance(value, str) and value.startswith(SCREEN) and value != SCREEN:
+        return f"{SCREEN}{as_path(value.removeprefix(SCREEN)).resolve()}"
     if not (isinstance(value, str) and split_target(value)[1]):
-        raise ValueError("must be file.py:Class or, from Python, the class itself")
+        raise ValueError("must be screen:FOLDER, file.py:Class or, from Python, the class itself")
     return with_full_path(value)
 
 
@@ -139,7 +142,8 @@ class EnvSettings(SandboxSettings):
     mcp: with a command or a URL; for a made project, workspace or browser. Repeat it for several.
     By default a run's own; none removes those."""
     environment: Annotated[Environment, Tag.INHERITED, Tag.CODE] = None
-    """file.py:Class, a game or simulator with reset and step."""
+    """file.py:Class, a game or simulator with reset and step; or screen:FOLDER, for web pages that
+    are seen in screenshots."""
     agent: Annotated[Agent | None, Tag.INHERITED, Tag.CODE] = None
     """file.py:function, your own agent written for the openai client. It gets each prompt."""
     agent_processes: Annotated[int, Tag.RESUMABLE, Tag.INHERITED] = Field(8, ge=1, le=256)
@@ -178,6 +182,10 @@ class EnvSettings(SandboxSettings):
     @property
     def is_interactive(self) -> bool:
         return bool(self.kind)
+
+    @property
+    def is_on_screen(self) -> bool:
+        return (self.environment or "").startswith(SCREEN)
 
     @property
     def turns(self) -> int:

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BeforeValidator, Field
 
 from etude.config.base import Settings, Tag
-from etude.config.common import ConnectionSettings, SandboxSettings, TaskSettings
+from etude.config.common import ConnectionSettings, Environment, SandboxSettings, TaskSettings
 from etude.config.values import ModelName, from_commas
 from etude.embed.encoder import DEFAULT_EMBEDDER
 
@@ -128,6 +128,16 @@ class PuzzleSettings(MakeSettings):
     """How hard they are, from 1 to 5."""
 
 
+class StepsSettings(SandboxSettings, MakeSettings):
+    heading = "Making tasks"
+    essential = ("environment", "limit")
+
+    environment: Annotated[Environment, Tag.CODE] = None
+    """screen:FOLDER, where the pages are."""
+    tool_timeout: Annotated[float, Tag.RESUMABLE] = Field(10, gt=0)
+    """Seconds for a page to load, or for an action."""
+
+
 MAKE_SETTINGS: dict[str, type[MakeSettings]] = {
     "repo": RepoSettings,
     "app": AppSettings,
@@ -136,4 +146,5 @@ MAKE_SETTINGS: dict[str, type[MakeSettings]] = {
     "harder": HarderSettings,
     "chained": ChainedSettings,
     "puzzles": PuzzleSettings,
+    "steps": StepsSettings,
 }

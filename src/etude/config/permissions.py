@@ -11,7 +11,7 @@ from typing import Any
 
 from etude.checkers import trl
 from etude.checkers.specs import Spec, is_users, parse_specs
-from etude.config.common import IN_SANDBOX, as_tools
+from etude.config.common import IN_SANDBOX, SCREEN, as_tools
 from etude.config.merging import ENDPOINTS
 from etude.core.credentials import masked
 from etude.core.paths import as_path
@@ -152,6 +152,8 @@ def for_settings(settings: Mapping[str, Any]) -> set[Permission]:
         found |= _for_tool(tool)
     for name in ("environment", "agent", "method"):
         found |= _code(settings.get(name))
+    if (screen := str(settings.get("environment"))).startswith(SCREEN):
+        found.add(Permission("read", (str(as_path(screen.removeprefix(SCREEN)).resolve()),)))
     if isinstance(scorer := settings.get("scorer"), str):
         found |= for_checkers(parse_specs(scorer))
     for name, kind in (dict.fromkeys(ENDPOINTS, "endpoint") | {"vllm_url": "vllm"}).items():

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Protocol
 
-from etude.core.messages import Message, ToolSpec
+from etude.core.images import Image
+from etude.core.messages import Message, Text, ToolSpec
 from etude.core.task import Problem
 
 
@@ -34,7 +35,7 @@ class Env(Protocol):
     notes: dict[str, Any]
     """Its final state, where a checker needs that."""
 
-    async def begin(self) -> str:
+    async def begin(self) -> Message:
         """What there is to see at first, if anything."""
 
     async def react(self, reply: Message) -> StepResult: ...
@@ -75,6 +76,7 @@ class Episode:
     Attributes:
         opening: The first observation. It follows the prompt, in the same message.
         messages: All that came after the prompt, whatever the model was still shown of it.
+        opening_images: Those of the first observation.
         reward: The sum of an environment's rewards.
         refined: The turns, from 0, whose reply replaced one that a critic rejected.
         compactions: How often the model rewrote its context, or had part of it dropped.
@@ -90,6 +92,14 @@ class Episode:
     compactions: int = 0
     trouble: str = ""
     has_critic: bool = False
+    opening_images: tuple[Image, ...] = ()
+
+    @property
+    def transcript(self) -> tuple[Message, ...]:
+        """With the first observation, if there was one."""
+        if not (self.opening or self.opening_images):
+            return self.messages
+        return (Message("user", (Text(self.opening), *self.opening_images)), *self.messages)
 
     @property
     def replies(self) -> list[Message]:

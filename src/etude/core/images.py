@@ -53,6 +53,12 @@ class Image:
         return cls.of(data_in(url), most_pixels)
 
     @classmethod
+    def from_pixels(cls, pixels: "PIL.Image.Image") -> Self:
+        file = io.BytesIO()
+        _in_rgb(pixels).save(file, "PNG")
+        return cls.of(file.getvalue())
+
+    @classmethod
     def unopened(cls, digest: str, read: Callable[[], bytes]) -> Self:
         """For one that need only be told from others."""
         return cls(digest, "image/*", (0, 0), b"", read)

@@ -8,6 +8,8 @@ from typing import Any
 
 from etude.core.images import Image
 
+RECENT_IMAGES, GONE = 3, "(an earlier image)"
+
 
 @dataclass(frozen=True, slots=True)
 class Text:
@@ -166,6 +168,24 @@ def images_in(messages: Sequence[Message]) -> list[Image]:
 
 def as_dicts(messages: Sequence[Message]) -> list[dict[str, Any]]:
     return [message.as_dict() for message in messages]
+
+
+def with_observation(messages: Sequence[Message], seen: Message) -> tuple[Message, ...]:
+    """With an environment's first observation in the last message."""
+    *earlier, last = with_addition(messages, seen.text)
+    return (*earlier, replace(last, content=(*last.content, *seen.images)))
+
+
+def with_recent_images(messages: Sequence[Message], own: Sequence[Image]) -> tuple[Message, ...]:
+    """Of an episode, only the latest observations keep their images. The task's `own` stay."""
+
+    def without_observed(message: Message) -> Message:
+        parts = (p if isinstance(p, Text) or p in own else Text(GONE) for p in message.content)
+        return replace(message, content=tuple(parts))
+
+    showing = [place for place, message in enumerate(messages) if {*message.images} - {*own}]
+    old = showing[:-RECENT_IMAGES]
+    return tuple(without_observed(m) if i in old else m for i, m in enumerate(messages))
 
 
 def with_addition(messages: Sequence[Message], *paragraphs: str) -> tuple[Message, ...]:

@@ -33,7 +33,7 @@ from etude.tasks.loading import Reading, content_hash, load_tasks
 from etude.tasks.partition import Partition, Past, Size
 from etude.tasks.sources import Source
 
-REPLY_CHECKERS = ("exact", "set", "choice", "json", "regions")
+REPLY_CHECKERS = ("exact", "set", "choice", "json", "regions", "action")
 MOST_LISTED, USES_TO_LEARN = 30, 10
 SPLITS = ("train", "validation", "test", "seen", "reserved", "earlier")
 

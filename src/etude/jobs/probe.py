@@ -140,10 +140,12 @@ def _is_none(model: object) -> bool:
 def _resolve_settings(settings: ProbeSettings, tasks: list[Task]) -> ProbeSettings:
     """A trained run is compared with the model that it began from."""
     usual = DEFAULT_IMAGE_MODEL if any(task.images for task in tasks) else DEFAULT_MODEL
-    changes = {} if settings.model or settings.base_url else {"model": usual}
+    changes: dict[str, Any] = {} if settings.model or settings.base_url else {"model": usual}
     if (run := run_in_model(settings.model)) is not None:
         if not run.is_trained:
             raise InputError(f"{settings.model} has no weights of its own. Name its model.")
+        if "image_size" not in settings.model_fields_set:
+            changes["image_size"] = run.record.settings.get("image_size", settings.image_size)
         if not (settings.before or settings.base_url or run.is_export):
             changes["before"] = run.record.model
     if _is_none(settings.before):

@@ -4,13 +4,14 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from etude.checkers.ballot import CheckerBallot
 from etude.checkers.base import Checker
 from etude.checkers.specs import Conditions, Spec, build_checker, parse_specs
 from etude.checkers.stopping import stops_at_run_on
-from etude.config.common import IN_SANDBOX, EnvSettings
+from etude.config.common import IN_SANDBOX, SCREEN, EnvSettings, SandboxSettings
 from etude.config.merging import ENDPOINTS
 from etude.core.credentials import OPENAI_KEY, SERVER_KEY
 from etude.core.env import EnvFactory
@@ -24,6 +25,7 @@ from etude.core.user_code import IN_PYTHON, Passed, load_file, load_target, spli
 from etude.core.worker import Worker
 from etude.embed.encoder import Encoder
 from etude.projects.browser import Browser
+from etude.projects.snapshot import read_tree
 from etude.remote.budget import estimate_text
 from etude.runs.weights import without_pickles
 from etude.sandbox.conversation import Kernels
@@ -37,6 +39,7 @@ from etude.tools.functions import function_tool, functions_in
 from etude.tools.library import Library
 from etude.tools.mcp_servers import mcp_tools
 from etude.tools.python import python_tool
+from etude.tools.screen import Screens
 from etude.tools.toolbox import Toolbox
 from etude.tools.workspace import browser_tool, workspace_tools
 
@@ -54,7 +57,10 @@ async def open_env_factory(
     async with AsyncExitStack() as stack:
         worker = Worker(settings.tool_timeout)
         stack.callback(worker.close)
-        if settings.environment:
+        if settings.is_on_screen:
+            opening = open_screens(settings.environment or "", settings, settings.tool_timeout)
+            yield await stack.enter_async_context(opening)
+        elif settings.environment:
             load = partial(load_target, settings.environment, "environment", "class")
             yield Environments(await worker.run(load, timed=False), worker, settings.tool_output)
         elif settings.tools:
@@ -64,6 +70,21 @@ async def open_env_factory(
             yield Toolbox(tools, settings.tool_output, settings.time_column)
         else:
             yield None
+
+
+@asynccontextmanager
+async def open_screens(
+    environment: str, settings: SandboxSettings, seconds: float
+) -> AsyncIterator[Screens]:
+    tree = read_tree(Path(environment.removeprefix(SCREEN)), ())
+    browser = Browser(
+        Sandbox(Limits(seconds, settings.code_memory * MB), isolated=settings.sandbox)
+    )
+    try:
+        await browser.start()
+        yield Screens(browser, tree, seconds)
+    finally:
+        await browser.close()
 
 
 @asynccontextmanager

@@ -107,6 +107,9 @@ class Rows:
         self.is_cut |= len(text) > self.max_text
         return shortened(text, self.max_text)
 
+    def _place_of(self, image: Image) -> int:
+        return self._images.setdefault(image, len(self._images))
+
     def _task(self, task: Task) -> int:
         asked = max((i for i, m in enumerate(task.messages) if m.role == "user"), default=-1)
         others = [message for i, message in enumerate(task.messages) if i != asked]
@@ -114,17 +117,17 @@ class Rows:
             others, self.is_cut = [others[0], *others[1 - self.max_turns :]], True
         turns = tuple((message.role, self._cut(message.in_words())) for message in others)
         context = self._contexts.setdefault(turns, len(self._contexts))
-        images = tuple(self._images.setdefault(image, len(self._images)) for image in task.images)
+        images = tuple(map(self._place_of, task.images))
         key = self._cut(task.prompt), self._cut(" | ".join(task.answers)), context, images
         return self._tasks.setdefault(key, len(self._tasks))
 
     def _reply(self, attempt: Attempt, verdict: Verdict) -> dict[str, Any]:
         shown: dict[str, Any] = {}
-        if episode := attempt.episode:
-            turns = [("user", episode.opening)] if episode.opening else []
-            turns += [(message.role, message.in_words()) for message in episode.messages]
-            if turns:
-                shown["turns"] = [[role, self._cut(t)] for role, t in turns[-self.max_turns :]]
+        if attempt.episode and (turns := attempt.episode.transcript[-self.max_turns :]):
+            shown["turns"] = [
+                [turn.role, self._cut(turn.in_words()), *map(self._place_of, turn.images)]
+                for turn in turns
+            ]
         return shown | {
             "text": self._cut(attempt.reply),
             "outcome": verdict.outcome.value,

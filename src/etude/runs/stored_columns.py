@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from etude.checkers import trl
 from etude.checkers.gym import GYM_FIELD
+from etude.checkers.screen_action import TARGET_BOX
 from etude.checkers.specs import Spec, is_users, parse_specs
 from etude.config.common import EnvSettings
 from etude.config.values import as_name
@@ -41,6 +42,7 @@ READ_BY_CHECKER = {
     "command": _CASES,
     "sql": ("database", "schema", "sql_context", "setup", *QUERY_COLUMNS),
     "judge": ("rubric",),
+    "action": (TARGET_BOX,),
 }
 
 

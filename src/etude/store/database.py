@@ -16,6 +16,7 @@ import numpy as np
 from etude.core.attempt import Attempt, Group, Outcome, Part, Role, Verdict
 from etude.core.errors import InputError, newer_format
 from etude.core.images import Image
+from etude.core.messages import images_in
 from etude.core.sampling import Completion, Finish, Usage
 from etude.core.scale import groups_on_one_scale
 from etude.core.task import Task
@@ -134,7 +135,7 @@ class Database:
     def _image(self, digest: str) -> Image:
         query = "SELECT media_type, width, height, thumbnail FROM images WHERE digest = ?"
         if not (rows := self._select(query, digest)):
-            raise InputError(f"{self._path} is damaged: it lacks an image of one of its tasks.")
+            raise InputError(f"{self._path} is damaged: it lacks one of its images.")
         media_type, width, height, thumbnail = rows[0]
         read = partial(images.content_in, self._path.resolve(), digest)
         return Image(digest, media_type, (width, height), thumbnail, read)
@@ -213,7 +214,7 @@ class Database:
         found = {}
         for number, place, sample, reply, *verdict in rows:
             own = json.loads(details.get(number, "{}"))
-            attempt = restored(reply, completions.get(number, ()), own)
+            attempt = restored(reply, completions.get(number, ()), own, self._image)
             found[place, sample] = attempt, verdict_from(*verdict, details=own)
         return found
 
@@ -301,6 +302,8 @@ class Database:
             (*slot, _storable(attempt.reply), *judged),
         ).lastrowid
         details = details_of(attempt)
+        if attempt.episode and (seen := images_in(attempt.episode.transcript)):
+            self._add_images(seen)
         if verdict.parts:
             details["parts"] = [part[:4] for part in verdict.parts]
         if (roles := [part.role for part in verdict.parts]) != _usual_roles(len(roles)):

@@ -1,14 +1,15 @@
 """What an attempt holds besides its reply and completions, as the store's JSON."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from etude.core.attempt import Attempt
 from etude.core.env import Ending, Episode
-from etude.core.messages import Message, as_dicts
+from etude.core.images import Image
 from etude.core.sampling import Completion
+from etude.store.images import as_stored, from_stored
 
 _PLAIN = ("opening", "failed_calls", "reward", "compactions", "trouble", "has_critic")
 
@@ -27,10 +28,12 @@ def details_of(attempt: Attempt) -> dict[str, Any]:
             i for i, (a, b) in pairs if b.prompt_ids[: _size(a)] == a.sequence.ids
         ]
         details["episode"] = {name: getattr(episode, name) for name in _PLAIN} | {
-            "messages": as_dicts(episode.messages),
+            "messages": list(map(as_stored, episode.messages)),
             "ending": episode.ending.value,
             "refined": episode.refined,
         }
+        if episode.opening_images:
+            details["episode"]["opening_images"] = [i.digest for i in episode.opening_images]
     return details
 
 
@@ -46,7 +49,12 @@ def _size(made: Completion) -> int:
     return len(made.prompt_ids) + len(made.ids)
 
 
-def restored(reply: str, made: Sequence[Completion], details: Mapping[str, Any]) -> Attempt:
+def restored(
+    reply: str,
+    made: Sequence[Completion],
+    details: Mapping[str, Any],
+    image_of: Callable[[str], Image],
+) -> Attempt:
     made = list(made)
     for turn in details.get("extends", ()):
         made[turn] = replace(
@@ -56,7 +64,8 @@ def restored(reply: str, made: Sequence[Completion], details: Mapping[str, Any])
     if (stored := details.get("episode")) is not None:
         episode = Episode(
             **{name: stored[name] for name in _PLAIN if name in stored},
-            messages=tuple(map(Message.from_dict, stored["messages"])),
+            messages=tuple(from_stored(turn, image_of) for turn in stored["messages"]),
+            opening_images=tuple(map(image_of, stored.get("opening_images", ()))),
             ending=Ending(stored["ending"]),
             refined=tuple(stored["refined"]),
         )

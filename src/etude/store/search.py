@@ -105,7 +105,9 @@ class AttemptSearch(Database):
         ):
             details = json.loads(content or "{}") | {"extends": (), "asides": 0}
             verdict = verdict_from(*rest[:4], details=details)
-            found[number] = Found(self._task(*rest[4:]), restored(reply, (), details), verdict)
+            found[number] = Found(
+                self._task(*rest[4:]), restored(reply, (), details, self._image), verdict
+            )
         return found
 
 

@@ -6,7 +6,14 @@ from typing import Any
 from etude.core.attempt import CUT_OFF_REWARD, Attempt, Strategy
 from etude.core.env import Ending, EnvFailed, Episode, StepResult
 from etude.core.errors import TooLong
-from etude.core.messages import Message, Text, ToolSpec, with_addition
+from etude.core.messages import (
+    Message,
+    Text,
+    ToolSpec,
+    images_in,
+    with_observation,
+    with_recent_images,
+)
 from etude.core.sampling import Completion, Finish, Request, Sampler, derive_seed
 from etude.core.task import Problem
 from etude.core.waiting import uninterrupted
@@ -45,7 +52,7 @@ class EpisodeRunner:
         return tuple(m for made, seen in self.turns for m in (made.message, *seen.messages))
 
     def context(self) -> tuple[Message, ...]:
-        return self.prompt + self.transcript
+        return with_recent_images(self.prompt + self.transcript, images_in(self.problem.messages))
 
     async def take_turn(self) -> Turn:
         made = await self.ask(self.context())
@@ -69,19 +76,19 @@ class EpisodeRunner:
         if self.is_cut(made) or (made.calls and is_last):
             return StepResult()
         seen = await self.env.react(made.message)
-        shown = (
-            replace(m, content=(Text(self.strategy_context.inert(m.text)),)) for m in seen.messages
-        )
-        seen = replace(seen, messages=tuple(shown))
+        seen = replace(seen, messages=tuple(map(self._inert, seen.messages)))
         if made.calls and seen.messages and len(self.turns) + 2 == self.strategy_context.turns:
             return replace(seen, messages=(*seen.messages, Message.of("user", LAST_TURN)))
         return seen
 
+    def _inert(self, seen: Message) -> Message:
+        return replace(seen, content=(Text(self.strategy_context.inert(seen.text)), *seen.images))
+
     async def run(self) -> Attempt:
-        opening = trouble = ""
+        opening, trouble = Message.of("user", ""), ""
         try:
-            opening = self.strategy_context.inert(await self.env.begin())
-            self.prompt = with_addition(self.prompt, opening)
+            opening = self._inert(await self.env.begin())
+            self.prompt = with_observation(self.prompt, opening)
             ending = await self._play()
         except EnvFailed as error:
             ending, trouble = Ending.BROKEN, str(error)
@@ -96,7 +103,8 @@ class EpisodeRunner:
         made = tuple(made for made, _ in self.turns)
         rewards = [seen.reward for _, seen in self.turns if seen.reward is not None]
         episode = Episode(
-            opening=opening,
+            opening=opening.text,
+            opening_images=opening.images,
             messages=self.transcript,
             ending=ending,
             failed_calls=sum(seen.failed_calls for _, seen in self.turns),

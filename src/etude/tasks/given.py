@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from etude.core.attempt import Attempt, Group
-from etude.core.messages import Message, as_dicts, with_addition
+from etude.core.messages import Message, as_dicts, with_observation
 from etude.core.sampling import Finish
 from etude.core.task import Task
 from etude.core.thinking import without_thinking
@@ -48,7 +48,7 @@ def chat_of(task: Task, given: Replies) -> tuple[Message, ...]:
     """What leads to a demonstration's last reply. An opening observation joins the prompt."""
     turns = [Message.from_dict(turn) for turn in given[:-1] if isinstance(turn, dict)]
     if turns and turns[0].role == "user":
-        return (*with_addition(task.messages, turns[0].text), *turns[1:])
+        return (*with_observation(task.messages, turns[0]), *turns[1:])
     return (*task.messages, *turns)
 
 
@@ -70,9 +70,9 @@ def is_exemplary(attempt: Attempt) -> bool:
 def as_demonstration(attempt: Attempt) -> Replies:
     if (episode := attempt.episode) is None:
         return [*(made.text for made in attempt.completions[:-1]), attempt.reply]
-    last = max(i for i, message in enumerate(episode.messages) if message.role == "assistant")
-    opening = [Message.of("user", episode.opening)] if episode.opening else []
-    return [*as_dicts([*opening, *episode.messages[:last]]), attempt.reply]
+    turns = episode.transcript
+    last = max(i for i, message in enumerate(turns) if message.role == "assistant")
+    return [*as_dicts(turns[:last]), attempt.reply]
 
 
 def given_of(task: Task) -> list[Replies]:

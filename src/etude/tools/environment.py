@@ -6,9 +6,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import PIL.Image
+
 from etude.core.env import EnvFailed, StepResult
 from etude.core.errors import InputError
-from etude.core.messages import Message, ToolSpec
+from etude.core.images import Image
+from etude.core.messages import Message, Text, ToolSpec
 from etude.core.task import Problem
 from etude.core.text import shortened
 from etude.core.thinking import without_thinking
@@ -43,13 +46,13 @@ class _UserEnv:
         self._problem = problem
         self._game: Any = None
         self.notes: dict[str, Any] = {}
-        self._opening, self._snapshot = "", None
+        self._opening, self._snapshot = Message.of("user", ""), None
         self._steps: list[tuple[Message, StepResult]] = []
 
-    async def begin(self) -> str:
+    async def begin(self) -> Message:
         self._game = await self._run("its constructor", self._make)
         seen = await self._run("reset", lambda: self._game.reset(self._problem.setting))
-        self._opening = self._text(seen[0] if isinstance(seen, tuple) else seen)
+        self._opening = self._observation(seen[0] if isinstance(seen, tuple) else seen)
         return self._opening
 
     async def react(self, reply: Message) -> StepResult:
@@ -68,8 +71,7 @@ class _UserEnv:
             raise EnvFailed(
                 f"the environment's step returned {result!r:.80}, not (observation, reward, done)"
             ) from None
-        observation = Message.of("user", self._text(seen))
-        step = StepResult((observation,), is_over=any(ends), reward=float(reward))
+        step = StepResult((self._observation(seen),), is_over=any(ends), reward=float(reward))
         self._steps.append((reply, step))
         return step
 
@@ -103,6 +105,18 @@ class _UserEnv:
             raise EnvFailed(
                 f"the environment broke in {what}: {describe_with_lines(error)}"
             ) from None
+
+    def _observation(self, seen: Any) -> Message:
+        """Text, a PIL image, or a list of those."""
+        parts = seen if isinstance(seen, list) else [seen]
+        if not (pictures := [part for part in parts if isinstance(part, PIL.Image.Image)]):
+            return Message.of("user", self._text(seen))
+        texts = (str(part) for part in parts if not isinstance(part, PIL.Image.Image))
+        try:
+            images = [Image.from_pixels(picture) for picture in pictures]
+        except (ValueError, OSError) as error:
+            raise EnvFailed(f"the environment's observation cannot be shown: {error}") from None
+        return Message("user", (Text(self._text("\n".join(texts))), *images))
 
     def _text(self, seen: Any) -> str:
         text = shortened("" if seen is None else str(seen).strip(), self._longest)

@@ -44,8 +44,8 @@ class _ToolEnv:
         self._open: dict[str, Call] = {}
         self._turns: list[Sequence[ToolCall]] = []
 
-    async def begin(self) -> str:
-        return ""
+    async def begin(self) -> Message:
+        return Message.of("user", "")
 
     async def react(self, reply: Message) -> StepResult:
         """Calls run in order, since one may build on another. A reply with none is the answer."""

@@ -94,7 +94,8 @@ def _plan_start(request: EvalRequest, progress: Progress) -> EvalJob:
         extras.require_tools(tasks, has_tools=bool(settings.kind))
     else:
         tasks, stored_by = _held_out(run, specs, settings, progress)
-    if not (as_given.model or settings.base_url) and any(task.images for task in tasks):
+    has_images = settings.is_on_screen or any(task.images for task in tasks)
+    if has_images and not (as_given.model or settings.base_url):
         progress.note(f"The tasks have images, so the model is {DEFAULT_IMAGE_MODEL}.")
         settings = settings.model_copy(update={"model": DEFAULT_IMAGE_MODEL})
     read_as = stored_by.reading if stored_by else recorded.describe(reading, tasks)

@@ -215,7 +215,7 @@ def _plan_new(request: _Request, progress: Progress) -> TrainJob:
     is_named = "model" in request.given or lineage.nearest is not None
     is_fixed = request.source is None or getattr(settings, "vllm_url", None)
     tasks = splits.train + splits.validation + splits.test
-    if any(task.images for task in tasks):
+    if settings.is_on_screen or any(task.images for task in tasks):
         _require_way_for_images(tasks, settings)
         if not is_named:
             progress.note(f"The tasks have images, so the model is {DEFAULT_IMAGE_MODEL}.")
@@ -226,12 +226,14 @@ def _plan_new(request: _Request, progress: Progress) -> TrainJob:
 
 
 def _require_way_for_images(tasks: list[Task], settings: LearnSettings) -> None:
-    if launch().processes > 1:
-        require_no_images(tasks, "training under torchrun")
-    if getattr(settings, "vllm_url", None):
-        require_no_images(tasks, "--vllm-url")
-    if settings.method in (PARATHINKER, "cera-moa"):
-        require_no_images(tasks, settings.method)
+    text_only = {
+        "training under torchrun": launch().processes > 1,
+        "--vllm-url": getattr(settings, "vllm_url", None),
+        str(settings.method): settings.method in (PARATHINKER, "cera-moa"),
+    }
+    for what in filter(text_only.get, text_only):
+        require_no_images(tasks, what)
+        raise InputError(f"A screen is seen in images, and {what} takes only text.")
 
 
 def _resolve_settings(request: _Request, progress: Progress) -> tuple[LearnSettings, Lineage]:

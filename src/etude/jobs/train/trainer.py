@@ -106,7 +106,8 @@ async def _prepare(job: TrainJob, progress: Progress) -> AsyncIterator[_Prepared
         model = await _load(job, progress)
         shown = splits.train + splits.validation + splits.test
         await encode_images(chain(shown, splits.earlier), model, progress)
-        if was_shown_images(job.settings.model):  # It keeps its tower, whatever these tasks are.
+        # One that was shown images keeps its tower, whatever these tasks are.
+        if job.settings.is_on_screen or was_shown_images(job.settings.model):
             await compute(model.check_images)
         if job.settings.method != "text":  # It may think only under this run's system prompt.
             await compute(model.find_thinking, job.splits.train[0].messages)

@@ -16,12 +16,15 @@ function element(tag, className, ...children) {
   return node;
 }
 
-function replyBox(title, reply) {
+function replyBox(title, reply, images) {
   const graded = ![null, 0, 1].includes(reply.score) && `score ${reply.score}`;
   const note = reply.note !== reply.text && reply.note;
   const heading = [title, OUTCOMES[reply.outcome].toLowerCase(), graded, note].filter(Boolean).join(" · ");
   const turns = (reply.turns ?? [["assistant", reply.text]])
-    .map(([role, text]) => element("div", role === "assistant" ? "text" : "text seen", text));
+    .flatMap(([role, text, ...places]) => [
+      ...(text || !places.length ? [element("div", role === "assistant" ? "text" : "text seen", text)] : []),
+      ...places.map((place) => picture(images[place])),
+    ]);
   return element("div", `reply ${reply.outcome}`, element("div", "quiet", heading), ...turns);
 }
 
@@ -40,7 +43,7 @@ function contextBox(turns) {
 
 function picture(src) {
   if (!src) return element("div", "quiet", "Its image is left out of this file. etude ui shows it.");
-  return Object.assign(element("img", "picture"), { src, alt: "The task's image" });
+  return Object.assign(element("img", "picture"), { src, alt: "What the model was shown" });
 }
 
 // `data` has the tasks, images and earlier turns that its rows name by place.
@@ -49,8 +52,8 @@ function card(row, data) {
   const turns = data.contexts[task.context];
   const title = [row.part, row.step !== null && `step ${row.step}`, row.how].filter(Boolean).join(", ");
   const boxes = row.before
-    ? [replyBox("Before", row.before), replyBox("After", row.reply)]
-    : [replyBox(title, row.reply)];
+    ? [replyBox("Before", row.before, data.images), replyBox("After", row.reply, data.images)]
+    : [replyBox(title, row.reply, data.images)];
   const article = element(
     "article", "",
     ...(turns.length ? [contextBox(turns)] : []),

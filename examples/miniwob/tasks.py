@@ -16,6 +16,7 @@ SETUP = """
 Math.seedrandom("{seed}");
 core.EPISODE_MAX_TIME = 1e9;
 core.startEpisodeReal();
+scrollTo(0, 0);
 core.getUtterance()
 """
 

@@ -60,13 +60,14 @@ class ScreenAction:
 
 
 def action_in(reply: str, size: tuple[int, int]) -> ScreenAction:
-    """The last call, since a thought may come first. Coordinates above 1 are pixels of a screen of
-    this `size`. Raises `ValueError`, in words for the model."""
-    calls = list(_CALL.finditer(reply))
-    if not calls:
-        raise ValueError("it holds no action")
-    name = _ALIASES.get(calls[-1][1], calls[-1][1])
-    values = _arguments(calls[-1][0], PARAMETERS[name])
+    """Its one call, which may stand among words. Coordinates above 1 are pixels of a screen of this
+    `size`. Raises `ValueError`, in words for the model."""
+    calls = {call[0]: call[1] for call in _CALL.finditer(reply)}
+    if len(calls) != 1:
+        raise ValueError("it holds several actions" if calls else "it holds no action")
+    call, name = calls.popitem()
+    name = _ALIASES.get(name, name)
+    values = _arguments(call, PARAMETERS[name])
     match name, values:
         case _, [int() | float() as x, int() | float() as y] if name in POINTING:
             width, height = size if max(x, y) > 1 else (1, 1)

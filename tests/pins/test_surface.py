@@ -30,7 +30,7 @@ PARAMETERS = {
     "make": "kind, source, *, checker=None, out=None, progress=True",
     "predict": "run, file, *, out=None, progress=True",
     "prefer": TRAINING,
-    "probe": "name, *, out=None, resume=False, progress=True",
+    "probe": "name, questions=None, *, out=None, resume=False, progress=True",
     "recipe": "file, *, out=None, resume=False, progress=True",
     "remember": IMPROVING,
     "report": "run, *, out=None",

@@ -30,7 +30,7 @@ class Searching:
         return self
 
     async def begin(self):
-        return ""
+        return Message.of("user", "")
 
     async def react(self, message):
         return StepResult((Message.of("tool", "Found."),), is_over=not message.calls)

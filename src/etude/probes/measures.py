@@ -132,7 +132,10 @@ def _figure(series: Series, values: Values, form: str, span: float = 1) -> Inter
         if not sums.are_single:
             wider = sums.share_interval() if form == "share" else sums.gain_interval(span)
             found = covering(found, wider)
-    return Interval(*(series.scale * each for each in (found.value, found.low, found.high)))
+    if series.scale == 1:
+        return found
+    value, low, high = (series.scale * each for each in (found.value, found.low, found.high))
+    return Interval(value, low, max(value, min(high, span)))
 
 
 def measured(after: Sequence[Series], before: Sequence[Series] = ()) -> list[Measure]:

@@ -81,14 +81,14 @@ def test_a_row_that_cannot_be_played(pages, endpoint, change, words):
 def test_the_report_shows_what_was_seen(pages, endpoint):
     replies = iter(SOLUTION)
     endpoint.answer = lambda _: completion(next(replies))
-    result = etude.eval([ROW], base_url=endpoint.url, **SCREEN, **QUIET)
+    result = etude.eval([ROW], base_url=endpoint.url, out="run", **SCREEN, **QUIET)
     assert result.accuracy == 1
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as driver:
         program = shutil.which("chromium") or shutil.which("chromium-browser")
         page = driver.chromium.launch(executable_path=program).new_page()
-        page.goto(result.report.as_uri())
+        page.goto(Path("run/report.html").resolve().as_uri())
         widths = page.locator("img.picture").evaluate_all("all => all.map(i => i.naturalWidth)")
         assert widths == [200] * 4
         assert_usable(page)
@@ -111,7 +111,7 @@ def test_only_demonstrations_that_succeed_become_steps(pages):
 
     result = train(tiny_vision.save("smol"), "steps.jsonl", checker=None, steps=1, image_size=16)
     assert [len(task.images) for task in stored(result.run, "train")] == [1, 2, 3] * 2
-    assert result.checker == "action"
+    assert result.checker == ["action"]
 
 
 def test_training_on_episodes(pages, blank_reports):

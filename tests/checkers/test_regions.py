@@ -8,6 +8,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from endpoint import completion
+from helpers import stored
 from tiny_vision import as_bytes, picture
 from verdicts import verdicts
 
@@ -114,9 +115,10 @@ def test_regions_of_images_choose_the_checker_and_lose_their_other_keys(endpoint
         {"image": picture(1), "objects": []},
     ]
     endpoint.answer = lambda _: completion("[]")
-    result = etude.eval(rows, answer_column="objects", base_url=endpoint.url, progress=False)
-    assert (result.checker, result.accuracy) == ("regions", 0.5)
-    assert "area" not in result.report.read_text().partition("cat")[2][:200]
+    settings = {"answer_column": "objects", "out": "run", "progress": False}
+    result = etude.eval(rows, base_url=endpoint.url, **settings)
+    assert (result.checker, result.accuracy) == (["regions"], 0.5)
+    assert json.loads(stored("run", "test")[0].answer) == [CAT]
 
 
 def test_the_mean_box_leaves_out_rare_labels():

@@ -88,7 +88,7 @@ def test_the_report_shows_what_was_seen(pages, endpoint):
     with sync_playwright() as driver:
         program = shutil.which("chromium") or shutil.which("chromium-browser")
         page = driver.chromium.launch(executable_path=program).new_page()
-        page.goto(Path("run/report.html").resolve().as_uri())
+        page.goto(Path(etude.report("run")).resolve().as_uri())
         widths = page.locator("img.picture").evaluate_all("all => all.map(i => i.naturalWidth)")
         assert widths == [200] * 4
         assert_usable(page)

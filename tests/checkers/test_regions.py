@@ -118,7 +118,7 @@ def test_regions_of_images_choose_the_checker_and_lose_their_other_keys(endpoint
     settings = {"answer_column": "objects", "out": "run", "progress": False}
     result = etude.eval(rows, base_url=endpoint.url, **settings)
     assert (result.checker, result.accuracy) == (["regions"], 0.5)
-    assert json.loads(stored("run", "test")[0].answer) == [CAT]
+    assert {task.answer for task in stored("run", "test")} == {"[]", json.dumps([CAT])}
 
 
 def test_the_mean_box_leaves_out_rare_labels():

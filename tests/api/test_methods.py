@@ -268,5 +268,6 @@ def test_each_kind_gets_an_agent_of_its_own(model, monkeypatch):
     settings = {"options": {"agents": 2}, "holdout": 20, "validation": 0, "list_labels": False}
     result = train(model, rows, method="cera-moa", steps=12, prompts_per_step=6, **settings)
     firsts = sorted(kind["first"] for kind in result.findings["routing"].values())
-    assert firsts == [[0, 1], [1, 0]] and len(set(routers)) > 1
+    assert firsts == [[0, 1], [1, 0]]
+    assert len(set(routers[-12:])) > 1  # The steps before those assign the clusters.
     assert min(step.measures["agents_per_query"] for step in result.steps) < 2

@@ -104,10 +104,8 @@ def test_the_shipped_recipe_finds_its_files():
     assert etude.grade("traces.jsonl", progress=False).accuracy == 1
 
 
-@pytest.mark.slow
-def test_rewards_add_to_a_supervised_start(model, write):
-    """Half of the demonstrations are wrong, so only the checker can tell which reply to keep."""
-    rows = "".join(f"Q{i // 2},a,{'ab'[i % 2]}\n" for i in range(64))
+def steps_after_mixed_replies(model, write, method, rows):
+    """Half of the demonstrations or more are wrong, so only the checker can tell what to keep."""
     write("taught.csv", f"prompt,answer,reply\n{rows}")
     write(
         "k2.toml",
@@ -121,10 +119,24 @@ def test_rewards_add_to_a_supervised_start(model, write):
         lr = 0.01
         [[stage]]
         do = "train"
+        method = "{method}"
         learn_from_reference = false
         steps = 12
         lr = 0.003
         ''',
     )
-    steps = etude.recipe("k2.toml", progress=False).stages["2-train"]["steps"]
+    return etude.recipe("k2.toml", progress=False).stages["2-train"]["steps"]
+
+
+@pytest.mark.slow
+def test_rewards_add_to_a_supervised_start(model, write):
+    rows = "".join(f"Q{i // 2},a,{'ab'[i % 2]}\n" for i in range(64))
+    steps = steps_after_mixed_replies(model, write, "grpo-token", rows)
     assert 0.25 < steps[0]["accuracy"] < 0.7 and steps[-1]["accuracy"] > 0.9
+
+
+@pytest.mark.slow
+def test_a_search_adds_to_a_start_whose_greedy_reply_is_wrong(model, write):
+    rows = "".join(f"Q{i},a,{'abb'[i % 3]}\n" for i in range(64))
+    steps = steps_after_mixed_replies(model, write, "expert-iteration", rows)
+    assert steps[0]["accuracy"] < 0.5 and steps[-1]["accuracy"] > 0.9

@@ -50,13 +50,20 @@ def sandboxed():
         pytest.skip(str(error))
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    playwright = pytest.importorskip("playwright.sync_api")
+@pytest.fixture(scope="session")
+def chromium_program():
+    pytest.importorskip("playwright")
     if (program := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
         pytest.skip("needs Chromium")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program)
+    return program
+
+
+@pytest.fixture(scope="module")
+def chromium(chromium_program):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium_program)
 
 
 @pytest.fixture

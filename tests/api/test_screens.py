@@ -1,7 +1,6 @@
 """Agents that see a page in screenshots, and demonstrations for them."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -34,10 +33,7 @@ QUIET = {"progress": False}
 
 
 @pytest.fixture
-def pages(sandboxed):
-    pytest.importorskip("playwright")
-    if not (shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium")
+def pages(sandboxed, chromium_program):
     Path("pages").mkdir()
     Path("pages/index.html").write_text(FORM)
 
@@ -78,7 +74,7 @@ def test_a_row_that_cannot_be_played(pages, endpoint, change, words):
     assert not endpoint.requests
 
 
-def test_the_report_shows_what_was_seen(pages, endpoint):
+def test_the_report_shows_what_was_seen(pages, endpoint, chromium_program):
     replies = iter(SOLUTION)
     endpoint.answer = lambda _: completion(next(replies))
     result = etude.eval([ROW], base_url=endpoint.url, out="run", **SCREEN, **QUIET)
@@ -86,8 +82,7 @@ def test_the_report_shows_what_was_seen(pages, endpoint):
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as driver:
-        program = shutil.which("chromium") or shutil.which("chromium-browser")
-        page = driver.chromium.launch(executable_path=program).new_page()
+        page = driver.chromium.launch(executable_path=chromium_program).new_page()
         page.goto(Path(etude.report("run")).resolve().as_uri())
         widths = page.locator("img.picture").evaluate_all("all => all.map(i => i.naturalWidth)")
         assert widths == [200] * 4

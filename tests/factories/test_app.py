@@ -1,5 +1,4 @@
 import asyncio
-import shutil
 import socket
 
 import pytest
@@ -23,10 +22,7 @@ clear.addEventListener("click", () => { list.textContent = "Nothing"; });\r
 
 
 @pytest.fixture(scope="module")
-def made(sandboxed, tmp_path_factory):
-    pytest.importorskip("playwright")
-    if not shutil.which("chromium"):
-        pytest.skip("needs Chromium")
+def made(sandboxed, chromium_program, tmp_path_factory):
     (app := tmp_path_factory.mktemp("made") / "app").mkdir()
     (app / "index.html").write_text(PAGE)
     (app / "a.js").write_bytes(SCRIPT.encode())

@@ -242,6 +242,7 @@ class ColumnSettings(Settings):
             prompt_template=self.prompt_template,
             image_column=tuple(self.image_column),
             shows_tools=not (isinstance(self, EnvSettings) and self.is_interactive),
+            keeps_masks="panorama" in (getattr(self, "method", ""), getattr(self, "strategy", "")),
         )
 
     def reading(self, specs: Sequence[Spec]) -> Reading:
@@ -370,9 +371,9 @@ class StrategySettings(Settings):
     heading = "Inference strategy"
 
     strategy: str = "once"
-    """once, vote (self-consistency), best-of, deepconf, deepconf-online, plan, fuse, parathinker or
-    debate, with a number as in vote:16; with tools, also act, sfr, proceed or retrieve. By default
-    the run's. plan, debate and an untaught fuse have not beaten a vote."""
+    """once, vote (self-consistency), best-of, deepconf, deepconf-online, plan, fuse, parathinker,
+    panorama or debate, with a number as in vote:16; with tools, also act, sfr, proceed or retrieve.
+    By default the run's. plan, debate and an untaught fuse have not beaten a vote."""
     scorer: Annotated[str | None, WrapValidator(_as_scorer), Tag.INFERENCE, Tag.CODE] = None
     """What best-of ranks by: a checker that needs no reference. By default log-probability."""
     temperature: Annotated[float | None, Tag.INFERENCE] = Field(None, ge=0, le=100)

@@ -59,6 +59,7 @@ class GradeSettings(TaskSettings):
             needs_reply=True,
             image_column=tuple(self.image_column),
             opens_images=False,
+            keeps_masks=True,
         )
 
 

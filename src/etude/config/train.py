@@ -26,7 +26,7 @@ MOST_EPOCHS_IN_TIME = 12
 """The passes over given replies that a time budget allows. More would only learn them by heart."""
 CLOSE_THINKING = "close-thinking"
 """The method of `distill` that learns to keep to a thinking budget."""
-PARATHINKER = "parathinker"
+PARATHINKER, PANORAMA = "parathinker", "panorama"
 FLAGS = ("clip", "clip_high", "kl")
 """Options of methods that have flags of their own."""
 
@@ -319,9 +319,9 @@ class DistillSettings(ClientSettings, OfflineSettings, ThinkingSettings):
     essential = ("model", "minutes", "epochs", "prompts_per_step", "lr", "lora", "teacher")
 
     method: Annotated[MethodName, Tag.CODE] = "sft"
-    """sft for replies, or text; or parathinker for traces and their fusion, which needs an sft
-    start and has not beaten it. Documents and folders are read as text without it, and
-    --thinking-budget implies close-thinking."""
+    """sft for replies, or text; panorama to select masks; or parathinker for traces and their
+    fusion, which needs an sft start and has not beaten it. Documents and folders are read as text
+    without it, and --thinking-budget implies close-thinking."""
     thinking_budget: int = Field(0, ge=0, le=1_000_000)
     """Teach the model to end its thinking within this many tokens. It learns from its own attempts
     at the tasks, and from no given reply."""

@@ -93,14 +93,15 @@ class Region:
         width, height = max(1, *corners[2]), max(1, *corners[3])
         scale = min(1.0, RASTER_SIDE / max(width, height))
         size = (math.ceil(width * scale), math.ceil(height * scale))
-        one, two = (np.asarray(region._drawn(size, scale)) for region in (self, other))
+        one, two = (np.asarray(region.drawn(size, scale)) for region in (self, other))
         return float((one & two).sum() / max(1, (one | two).sum()))
 
     @cached_property
     def _pixels(self) -> "PIL.Image.Image":
         return _bitmap(self.mask)
 
-    def _drawn(self, size: tuple[int, int], scale: float) -> "PIL.Image.Image":
+    def drawn(self, size: tuple[int, int], scale: float) -> "PIL.Image.Image":
+        """Its polygon or mask, times `scale`, in an image of this `size`."""
         import PIL.Image
         import PIL.ImageDraw
 

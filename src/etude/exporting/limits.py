@@ -18,7 +18,7 @@ CALLS_ADVICE = (
 
 
 def left_behind(result: ResultSummary, *, is_constrained: bool, thinking_budget: int) -> list[str]:
-    """A paragraph for each of the constraint, budget, paths and rival that the run has."""
+    """A paragraph for each of the constraint, budget, paths, selector and rival that the run has."""
     measured, paragraphs = result.to_dict(), []
     if is_constrained:
         figures = _unconstrained(measured.get("unconstrained"))
@@ -30,6 +30,8 @@ def left_behind(result: ResultSummary, *, is_constrained: bool, thinking_budget:
         )
     if measured.get("strategy", "").startswith("parathinker"):
         paragraphs.append("It was measured with parallel paths, which only etude can run.")
+    if measured.get("strategy") == "panorama":
+        paragraphs.append("It writes only phrases. Their masks need its selector, and so etude.")
     if (answerer := measured.get("answerer", "model")) != "model":
         served = "the rival alone" if answerer == "rival" else "a blend of the model and the rival"
         paragraphs.append(

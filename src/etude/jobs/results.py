@@ -187,7 +187,7 @@ class TrainResult(_OfRun):
         steps: What was measured at each step.
         warnings: What may make the figures misleading, in sentences.
         strategy: How the model is meant to answer, and was measured.
-        findings: What the method measured of itself: `critic`, `routing` or `compo`.
+        findings: What the method measured of itself: `critic`, `routing`, `compo` or `proposals`.
         reference_share: The share of groups that learned from their reference, if that was on.
         verdict: What the figures below amount to, in a sentence.
         validation_loss: The loss on the validation tasks' given replies or passages, by step. It

@@ -16,7 +16,6 @@ from typing import Any, Self
 from etude.checkers.specs import files_digest
 from etude.config.evaluate import EvalSettings
 from etude.config.predict import ServeSettings
-from etude.config.train import PARATHINKER
 from etude.core.attempt import Ballot
 from etude.core.credentials import SERVER_KEY
 from etude.core.errors import InputError
@@ -36,6 +35,7 @@ from etude.runs.inherit import resolve_settings
 from etude.runs.lifecycle import writing_run
 from etude.runs.prompts import shared_prompt
 from etude.runs.run import Run, open_answering_run
+from etude.runs.weights import ATTACHED_FILES
 from etude.server.app import Guards, create_app
 from etude.server.asking import Asker
 from etude.server.grading import Grader
@@ -110,7 +110,7 @@ def for_starting_model(job: ServeJob) -> ServeJob:
     """Of a training run: the model that it began from, asked as it was before training."""
     assert job.run is not None
     changes = {"model": job.run.record.model, "ignore_calibration": True, "keep_replies": 0}
-    if job.settings.strategy.startswith(PARATHINKER):
+    if job.settings.strategy.startswith(tuple(ATTACHED_FILES)):
         changes["strategy"] = "once"
     settings = job.settings.model_copy(update=changes)
     return replace(job, settings=settings, answering=job.answering.by_model)

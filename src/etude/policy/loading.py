@@ -19,7 +19,7 @@ from etude.checkers.specs import (
     parse_specs,
 )
 from etude.config.common import AskSettings, ComputeSettings
-from etude.config.train import LearnSettings
+from etude.config.train import PANORAMA, PARATHINKER, LearnSettings
 from etude.core.errors import InputError
 from etude.core.images import USUAL_SIZE
 from etude.core.launch import launch
@@ -38,10 +38,11 @@ from etude.engine.weights.loading import Lora
 from etude.engine.worker import compute
 from etude.policy.thinking import find_thinking_as_trained
 from etude.runs.run import open_trained_run, run_at, run_in_model
-from etude.runs.weights import has_paths, weights_of
+from etude.runs.weights import attached_method, weights_of
 from etude.training.cera.team import Ballot, Team, TeamSampler
 from etude.training.methods.cera import AGENTS
 from etude.training.parallel import load_runner
+from etude.training.selection import selecting_sampler
 
 
 def options_of(settings: ComputeSettings) -> ComputeOptions:
@@ -114,7 +115,10 @@ async def load_sampler(
         model = await load(weights_of(name), options, template_arguments, progress)
         if run is not None:
             await compute(find_thinking_as_trained, model, run)
-        if has_paths(model.name):
+        attached = attached_method(model.name)
+        if attached == PANORAMA:
+            return model, await compute(selecting_sampler, model, LocalSampler(model))
+        if attached == PARATHINKER:
             runner = await compute(load_runner, model, Path(model.name))
             return model, PathSampler(model, runner, LocalSampler(model))
         return model, LocalSampler(model)

@@ -20,7 +20,7 @@ from etude.policy.thinking import check_thinking
 from etude.runs.answering import Answering
 from etude.runs.inherit import LOCAL_TOKENS, LONG_TOKENS
 from etude.runs.run import run_at
-from etude.runs.weights import has_paths, weights_of
+from etude.runs.weights import attached_method, weights_of
 from etude.strategies.context import StrategyContext
 from etude.strategies.table import acts, make_strategy, replies_in, require_support
 
@@ -150,7 +150,7 @@ async def open_policy(
             strategy_context,
             constraint_for=holding_to(answering.answer_format),
             plain_vote=settings.plain_vote,
-            has_paths=model is not None and has_paths(model.name),
+            attached="" if model is None else attached_method(model.name),
         )
         blender = None
         if answering.rival is not None:

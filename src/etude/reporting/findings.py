@@ -21,6 +21,12 @@ def in_words(findings: Mapping[str, Any]) -> list[str]:
             f"chosen reply by {compo['chosen_change']:+.3f} (a rise in {compo['chosen_rose']:.0%} "
             f"of them), and of the rejected one by {compo['rejected_change']:+.3f}."
         )
+    if proposals := findings.get("proposals"):
+        lines.append(
+            f"The segmenter proposes {proposals['found']:,} of "
+            f"{count(proposals['regions'], 'region')}, so no choice among its masks can pass a gPQ "
+            f"of {proposals['gpq']:.3f}."
+        )
     for kind, routing in findings.get("routing", {}).items():
         shares = ", ".join(f"{share:.0%}" for share in routing["first"])
         lines.append(

@@ -4,12 +4,16 @@ import json
 import os
 from pathlib import Path
 
+from etude.config.train import PANORAMA, PARATHINKER
 from etude.core.adapters import stack_of
 from etude.core.errors import InputError
 from etude.core.parallel import EMBEDDINGS_FILE
+from etude.core.selection import SELECTOR_FILE
 from etude.runs.run import run_at, run_in_model
 from etude.store.run import RunFolder
 
+ATTACHED_FILES = {PARATHINKER: EMBEDDINGS_FILE, PANORAMA: SELECTOR_FILE}
+"""Of the methods that learn a part beside the weights. Each has a strategy of its own name."""
 PICKLED = ("pytorch_model*.bin", "adapter_model*.bin")
 
 
@@ -24,9 +28,12 @@ def was_shown_images(name: str) -> bool:
     return run_in_model(name) is not None and os.path.isfile(processor)  # noqa: PTH113
 
 
-def has_paths(weights: str) -> bool:
-    """Whether ParaThinker's path embeddings lie beside them."""
-    return os.path.isfile(Path(weights, EMBEDDINGS_FILE))  # noqa: PTH113
+def attached_method(weights: str) -> str:
+    """The method whose part lies beside them, if any."""
+    for method, file in ATTACHED_FILES.items():
+        if os.path.isfile(Path(weights, file)):  # noqa: PTH113
+            return method
+    return ""
 
 
 def without_pickles(model: str) -> str:

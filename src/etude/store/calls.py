@@ -72,6 +72,8 @@ class CachedSampler:
         asked += [request.seed, request.n, request.stop, request.logprobs]
         if request.constraint is not None:
             asked.append(asdict(request.constraint))
+        if type(request) is not Request:
+            asked += [type(request).__name__, getattr(request, "paths", ())]
         key = hashlib.blake2b(json.dumps(asked).encode(), digest_size=16).digest()
         if (made := self._calls.get(key)) is None:
             self._calls.put(key, made := await self._sampler.sample(request))

@@ -31,7 +31,7 @@ class StrategyContext:
         constraint_for: What a reply that answers a problem is held to, if anything.
         plain_vote: Whether a vote samples its first attempt too and compares queries as text, and
             a judge only writes its rulings.
-        has_paths: Whether the model has learned ParaThinker's paths.
+        attached: The method whose learned parts the model has beside its weights, if any.
     """
 
     sampling: Sampling
@@ -50,7 +50,7 @@ class StrategyContext:
     stops_at_run_on: Callable[[Task], bool] = lambda task: False
     constraint_for: Callable[[Problem], Constraint | None] = lambda problem: None
     plain_vote: bool = False
-    has_paths: bool = False
+    attached: str = ""
 
     @property
     def kind(self) -> str:

@@ -41,7 +41,7 @@ def fuse(context: StrategyContext, paths: int = PATHS) -> Strategy:
 
 def parathinker(context: StrategyContext, paths: int = PATHS) -> Strategy:
     """As `fuse`, but the last reply attends to the paths, and has no prompt of its own."""
-    if not context.has_paths:
+    if context.attached != "parathinker":
         raise InputError(
             "The strategy parathinker needs a local model from etude distill --method parathinker. "
             "Any other can use fuse."

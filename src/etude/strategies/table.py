@@ -18,6 +18,7 @@ from etude.strategies.debate import debate
 from etude.strategies.deepconf import WARM_UP, deepconf
 from etude.strategies.fuse import PATHS, fuse, parathinker
 from etude.strategies.once import once
+from etude.strategies.panorama import panorama
 from etude.strategies.plan import plan
 from etude.strategies.vote import best_of, vote
 
@@ -151,6 +152,7 @@ STRATEGIES = {
     "parathinker": StrategyEntry(
         parathinker, usual=PATHS, numbers=range(1, MOST_PATHS + 1), replies=lambda n, _: n + 1
     ),
+    "panorama": StrategyEntry(lambda context, _: panorama(context), replies=lambda *_: 1),
     "debate": StrategyEntry(
         debate,
         usual=3,

@@ -103,6 +103,8 @@ class Wanted:
     """If a run is asked, its columns of images. With none, no column is taken for one."""
     opens_images: bool = True
     """Not where they only tell rows apart."""
+    keeps_masks: bool = False
+    """Whether regions keep theirs. No model can write one, so they are not taught as text."""
     has_images: bool = False
     """Whether the file turned out to have some. Then the template may be one fixed question."""
 

@@ -259,9 +259,8 @@ class RowReader:
         if "sql" in self.checkers and self.columns.answer:
             return sql_answers(row, [self.columns.answer, *self._sql_columns], self._separator)
         if self._has_regions:
-            # No model can write a mask, so one is kept only for replies that are graded.
             cell = row.get(self.columns.answer or "")
-            return region_answers.as_answers(cell, keeps_masks=self.wanted.needs_reply)
+            return region_answers.as_answers(cell, keeps_masks=self.wanted.keeps_masks)
         value = cells.as_plain(chats.last_turn(row.get(self.columns.answer or "")))
         is_padded = self.wanted.version > 3 and self.table.pads(self.columns.answer or "")
         if is_padded and isinstance(value, dict | list):

@@ -1,6 +1,6 @@
 """A step of learning from what was given: demonstrations, plain text or pairs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,6 +12,9 @@ from etude.training.seams import Example, Loss, Update
 
 Item = tuple[TokenSequence, ...]
 """What is learned at once: a demonstration's replies, a passage, or a pair's two replies."""
+OtherLoss = Callable[[Sequence[int]], Callable[[], Mapping[str, float]]]
+"""From the indices of a step's items, adds another loss's gradient on the engine's thread. It must
+change no weights, and returns the step's `Update.after`."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class OfflineStage:
     seed: int
     vary: Callable[[int, int], Item | None] | None = None
     """From an item's index and a seed, any variant to learn in its place after the first pass."""
+    other_loss: OtherLoss | None = None
 
     async def prepare(self, step: int) -> Update:
         size = len(self.items)
@@ -38,4 +42,5 @@ class OfflineStage:
         await compute(self.learner.model.forget)
         batch = self.learner.batch(examples, self.loss, temperature=1)
         await batch.backward()
-        return Update(partial(batch.learn, self.learner, updates=self.updates))
+        after = await compute(self.other_loss, indices) if self.other_loss else dict
+        return Update(partial(batch.learn, self.learner, updates=self.updates), after=after)

@@ -50,6 +50,7 @@ class ImageEncoder:
 
     Attributes:
         size: `--image-size`.
+        cache: Of what was computed from images.
         passes: How many images have gone through the tower.
     """
 
@@ -59,7 +60,7 @@ class ImageEncoder:
         self.name, self.size = stack_of(name)[0], size
         self._tokenizer, self._has_kernels = tokenizer, has_kernels
         self._device, self._dtype = plan.device, getattr(torch, plan.dtype)
-        self._cache = FeatureCache()
+        self.cache = FeatureCache()
         self._shapes: dict[tuple[tuple[int, int], int], _Shape] = {}
         self.passes = 0
 
@@ -109,13 +110,26 @@ class ImageEncoder:
     def features(self, image: Image, *, keeps: bool = False) -> Tensor:
         """See `Span`. Only if it `keeps` them are they written to disk, so that a server's clients
         leave nothing there."""
-        name = _digest(self._name_of(image), self._weights)
-        if (features := self._cache.get(name)) is None:
+        name = self.cache_key(image)
+        if (features := self.cache.get(name)) is None:
             features = self._encode(image)
-            self._cache.hold(name, features)
+            self.cache.hold(name, features)
             if keeps:
-                self._cache.write(name, features)
+                self.cache.write(name, features)
         return features
+
+    def cache_key(self, image: Image, *more: str) -> str:
+        return _digest(self._name_of(image), self._weights, *more)
+
+    def patches(self, image: Image) -> Tensor:
+        """The tower's finest features, as `[rows, columns, width]` over the whole image."""
+        patches = self.family.patches(self._tower_output(image), self._shape(image).columns)
+        if patches is None:
+            raise InputError(
+                f"Where the patches of {self.name} lie in an image is not known. Choose a model of "
+                "the families SmolVLM, Qwen-VL or Gemma 3."
+            )
+        return patches.cpu()
 
     def seconds_for(self, image: Image) -> float:
         """Of a pass through the tower, which a new image needs."""
@@ -132,14 +146,18 @@ class ImageEncoder:
 
     def _encode(self, image: Image) -> Tensor:
         """Outside inference mode, since a backward pass may keep the result."""
+        output = self._tower_output(image)
+        with torch.inference_mode(False):
+            levels = [output.pooler_output, *(getattr(output, "deepstack_features", None) or ())]
+            return torch.stack(list(map(_by_token, levels)), 1).cpu()
+
+    def _tower_output(self, image: Image) -> Any:
         self.passes += 1
         with torch.inference_mode(False), torch.no_grad(), replaced(self._products()):
             encode = self.towers.get_image_features
             wanted = inspect.signature(encode).parameters
             inputs = {k: v for k, v in self.tower_inputs(image).items() if k in wanted}
-            output = encode(**inputs, return_dict=True)
-            levels = [output.pooler_output, *(getattr(output, "deepstack_features", None) or ())]
-            return torch.stack(list(map(_by_token, levels)), 1).cpu()
+            return encode(**inputs, return_dict=True)
 
     def _products(self) -> Forwards:
         """On AMD's CPUs, etude's own are quicker than torch's."""

@@ -3,11 +3,13 @@
 Those that are named here need no processor class, since several of those import torchvision.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import PIL.Image
 import transformers
+from torch import Tensor
 
 TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
 
@@ -60,6 +62,10 @@ class Family:
         text = "".join(self.tokenizer.convert_ids_to_tokens(found["input_ids"][0].tolist()))
         return Processed(text, {k: v for k, v in found.items() if k not in TEXT_INPUTS})
 
+    def patches(self, output: Any, columns: int) -> Tensor | None:
+        """From the tower's output, a grid that covers the whole image, if that is known."""
+        return None
+
 
 class _WithoutProcessor(Family):
     def _load(self, name: str) -> Any:
@@ -71,6 +77,11 @@ class _WithoutProcessor(Family):
         return dict(
             self.image_processor([pixels], return_tensors="pt", **self.sizing(size), **more)
         )
+
+    def patches(self, output: Any, columns: int) -> Tensor:
+        """Those of the last tile, which is the whole image as a square."""
+        tile: Tensor = output.last_hidden_state[-1]
+        return tile.reshape(math.isqrt(len(tile)), -1, tile.shape[-1])
 
 
 class SmolVlm(_WithoutProcessor):
@@ -113,6 +124,11 @@ class QwenVl(_WithoutProcessor):
         grid = inputs["image_grid_thw"][0, 1:] // self.image_processor.merge_size
         rows, columns = grid.tolist()
         return Processed(self.placeholder * (rows * columns), inputs, columns)
+
+    def patches(self, output: Any, columns: int) -> Tensor:
+        """The merged ones, since the others are not in the order of rows."""
+        tokens: Tensor = output.pooler_output[0]
+        return tokens.reshape(-1, columns, tokens.shape[-1])
 
 
 class Gemma3(_WithoutProcessor):

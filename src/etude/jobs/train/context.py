@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.checkers.base import Checker
-from etude.config.train import PARATHINKER, LearnSettings, TrainSettings
+from etude.config.train import LearnSettings, TrainSettings
 from etude.constraints.base import AnswerFormat
 from etude.constraints.calls import tools_of
 from etude.core.attempt import Check, Group
@@ -30,10 +30,11 @@ from etude.jobs.train.plan import TrainJob
 from etude.policy.constraints import holding_to
 from etude.policy.environments import strategy_context_of
 from etude.runs.answering import as_measured
+from etude.runs.weights import ATTACHED_FILES
 from etude.strategies.context import StrategyContext
 from etude.strategies.table import make_strategy
 from etude.training.learner import Learner
-from etude.training.offline_stage import Item, OfflineStage
+from etude.training.offline_stage import Item, OfflineStage, OtherLoss
 from etude.training.optimiser import Optimiser
 from etude.training.seams import Loss, Part, Stage
 
@@ -101,7 +102,7 @@ class TrainContext:
         return replace(
             context,
             constraint_for=holding_to(self.answer_format),
-            has_paths=self.settings.method == PARATHINKER,
+            attached=self.settings.method if self.settings.method in ATTACHED_FILES else "",
         )
 
     @cached_property
@@ -196,6 +197,7 @@ class TrainContext:
         items: Sequence[Item],
         loss: Loss,
         vary: Callable[[int, int], Item] | None = None,
+        other_loss: OtherLoss | None = None,
     ) -> Stage:
         """It takes `--steps`, or else `--epochs` over the items."""
         settings = self.settings
@@ -208,6 +210,7 @@ class TrainContext:
             updates=settings.updates_per_batch,
             seed=settings.seed,
             vary=vary,
+            other_loss=other_loss,
         )
         return Stage("Training", settings.steps_for(len(items)), settings.lr, stage.prepare)
 

@@ -6,9 +6,10 @@ from typing import Any
 from etude.checkers.abstaining import ABSTENTION
 from etude.checkers.number import has_marked_number, is_bare_number
 from etude.checkers.specs import Spec, is_users, paying, specs_for
-from etude.config.train import DistillSettings, LearnSettings, TrainSettings
+from etude.config.train import PANORAMA, DistillSettings, LearnSettings, TrainSettings
 from etude.core.errors import InputError
 from etude.core.progress import Progress
+from etude.core.selection import by_phrase, with_marks
 from etude.core.task import Task
 from etude.engine.model import LocalModel
 from etude.jobs.dataset import REPLY_CHECKERS
@@ -50,6 +51,9 @@ def resolve(job: TrainJob, model: LocalModel, progress: Progress) -> dict[str, A
         chosen = _for_sampling(job, settings, model, progress)
     elif isinstance(settings, DistillSettings) and settings.thinking_budget:
         chosen = {"max_tokens": settings.max_tokens or settings.tokens_for_budget}
+    elif settings.method == PANORAMA:
+        replies = [with_marks(by_phrase(task)) for task in job.splits.train]
+        chosen = {"max_tokens": settings.max_tokens or _room_for(replies, model)}
     else:
         replies = _given_replies(job, model)
         tokens = _room_for(replies, model) if replies else WORKING_TOKENS

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from etude.checkers.choosing import choose_checker
 from etude.checkers.specs import is_users, paying
+from etude.config.train import PANORAMA
 from etude.constraints import stored
 from etude.constraints.base import AnswerFormat
 from etude.constraints.calls import tools_of
@@ -46,6 +47,8 @@ def as_taught(reply: str, task: Task, answer_format: AnswerFormat | None) -> str
 
 def _choose(job: TrainJob, progress: Progress) -> AnswerFormat | None:
     settings, tasks = job.settings, job.splits.train
+    if settings.method == PANORAMA:  # It writes phrases, and not the answers.
+        return None
     abstains = getattr(settings, "confidence", None) is not None
     is_plain = job.record.measure == "answers" and not (settings.is_interactive or abstains)
     if settings.schema:

@@ -17,7 +17,7 @@ from etude.engine.parallel.sampler import PathSampler
 from etude.engine.parallel.segments import Segment, path_segment, summary_segment, to_learn
 from etude.engine.worker import compute
 from etude.jobs.train.context import TrainContext, TrainProgram
-from etude.runs.weights import has_paths
+from etude.runs.weights import attached_method
 from etude.tasks.given import Replies, as_message, given_of, traces_in
 from etude.training.losses.supervised import CrossEntropy
 from etude.training.offline_stage import Item
@@ -33,7 +33,7 @@ async def parathinker(context: TrainContext, *, embedding_lr: PositiveFloat = 1e
         raise InputError("parathinker uses no tools and no environment.")
     pairs = [(task, given) for task in splits.train for given in given_of(task)]
     _require_traces(pairs)
-    if has_paths(model.name):
+    if attached_method(model.name):
         runner = await compute(load_runner, model, Path(model.name))
     else:
         runner = await compute(PathRunner, model)

@@ -14,11 +14,12 @@ from etude.checkers.specs import Spec, parse_specs
 from etude.config.base import flag, validate
 from etude.config.common import DEFAULT_IMAGE_MODEL
 from etude.config.merging import merge_config
-from etude.config.train import PARATHINKER, SETTINGS, LearnSettings, TrainSettings
+from etude.config.train import PANORAMA, PARATHINKER, SETTINGS, LearnSettings, TrainSettings
 from etude.config.values import as_name
 from etude.core.errors import InputError
 from etude.core.launch import launch
 from etude.core.progress import Progress
+from etude.core.selection import require_selectable
 from etude.core.task import Task
 from etude.core.user_code import Passed
 from etude.jobs import dataset
@@ -35,7 +36,7 @@ from etude.runs.inherit import forced_budget, training_defaults
 from etude.runs.lifecycle import check_resume, free_folder, require_same_tasks, run_to_resume
 from etude.runs.run import Run
 from etude.runs.stored_columns import Readers
-from etude.runs.weights import has_paths, weights_of
+from etude.runs.weights import attached_method, weights_of
 from etude.store.database import survives_storage
 from etude.store.record import RunRecord, StoredReading, TaskFiles
 from etude.store.run import RECORD, RunFolder
@@ -215,6 +216,8 @@ def _plan_new(request: _Request, progress: Progress) -> TrainJob:
     is_named = "model" in request.given or lineage.nearest is not None
     is_fixed = request.source is None or getattr(settings, "vllm_url", None)
     tasks = splits.train + splits.validation + splits.test
+    if settings.method == PANORAMA:
+        _require_regions(tasks, settings)
     if settings.is_on_screen or any(task.images for task in tasks):
         _require_way_for_images(tasks, settings)
         if not is_named:
@@ -223,6 +226,13 @@ def _plan_new(request: _Request, progress: Progress) -> TrainJob:
             record, is_named = record.updated(settings=settings.model_dump(mode="json")), True
     job = TrainJob(folder, settings, specs, splits, record, request.factory)
     return replace(job, chooses_model=not (is_named or is_fixed))
+
+
+def _require_regions(tasks: list[Task], settings: LearnSettings) -> None:
+    if settings.is_interactive or not settings.is_given:
+        raise InputError("panorama learns from the answers: with no teacher, tools or environment.")
+    for task in tasks:
+        require_selectable(task)
 
 
 def _require_way_for_images(tasks: list[Task], settings: LearnSettings) -> None:
@@ -270,10 +280,12 @@ def _resolve_settings(request: _Request, progress: Progress) -> tuple[LearnSetti
             )
 
     settings = validate(cls, defaults | given)
-    if settings.method != PARATHINKER and has_paths(weights_of(settings.model)):
+    attached = attached_method(weights_of(settings.model))
+    if attached and settings.method != attached:
+        has = "thinks in parallel paths" if attached == PARATHINKER else "selects masks"
         raise InputError(
-            f"{settings.model} thinks in parallel paths, and only etude distill --method "
-            "parathinker keeps those. Any other training would measure it without them."
+            f"{settings.model} {has}, and only etude distill --method {attached} keeps those. "
+            "Any other training would measure it without them."
         )
     earlier_folder = earlier.folder if earlier else None
     approve_settings(earlier_folder, settings, given)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import mode
 
-from etude.config.train import CLOSE_THINKING, PARATHINKER, LearnSettings
+from etude.config.train import CLOSE_THINKING, PANORAMA, PARATHINKER, LearnSettings
 from etude.core.errors import InputError
 from etude.core.sampling import TokenSequence
 from etude.core.task import Task
@@ -11,6 +11,7 @@ from etude.jobs.train import method_lookup
 from etude.jobs.train.closing import own_traces
 from etude.jobs.train.context import Builder, TrainContext, TrainProgram
 from etude.jobs.train.metric import shows_working
+from etude.jobs.train.panorama import panorama
 from etude.jobs.train.parathinker import parathinker
 from etude.strategies.fuse import fusion_prompt
 from etude.strategies.table import MAX_PATHS
@@ -31,6 +32,7 @@ def choose(settings: LearnSettings) -> Builder:
         "text": plain_text,
         CLOSE_THINKING: own_traces,
         PARATHINKER: parathinker,
+        PANORAMA: panorama,
     }
     factory = method_lookup.find(name, table)
     return method_lookup.with_options(factory, name, settings.chosen)

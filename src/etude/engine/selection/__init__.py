@@ -1,0 +1,1 @@
+"""PANORAMA: phrases of a reply select among masks that a segmenter proposes."""

@@ -1,0 +1,95 @@
+"""Proposes an image's masks with SAM, from a grid of points."""
+
+from typing import Any, NamedTuple
+
+import PIL.Image
+import torch
+import transformers
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from etude.core.errors import InputError
+from etude.core.extras import quietly
+from etude.engine.weights.loading import fingerprint_of, reading_model
+
+USUAL_SEGMENTER = "facebook/sam-vit-base"
+POINTS_A_SIDE, POINTS_AT_ONCE = 16, 16
+MASK_SIDE, MOST_MASKS, SAME_OVERLAP = 256, 256, 0.8
+
+
+class Masks(NamedTuple):
+    """
+    Attributes:
+        pixels: `[masks, rows, columns]`, over the whole image.
+        qualities: The IoU that the segmenter expects of each.
+    """
+
+    pixels: Tensor
+    qualities: Tensor
+
+
+class Segmenter:
+    """It sees images at about `side` pixels, or at its own size if that is less."""
+
+    def __init__(self, name: str, side: int, device: str, dtype: torch.dtype) -> None:
+        with quietly(), reading_model(name):
+            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+            if config.model_type != "sam":
+                raise InputError(f"The segmenter {name} is no SAM model, as {USUAL_SEGMENTER} is.")
+            model = transformers.SamModel.from_pretrained(name, use_safetensors=True)
+            self._processor = transformers.SamImageProcessorPil.from_pretrained(name)
+        self._model = model.requires_grad_(False).eval()
+        vision = config.vision_config
+        patches = max(1, min(side, vision.image_size) // vision.patch_size)
+        self._side = patches * vision.patch_size
+        self.fingerprint = f"{fingerprint_of(model)} {self._side} {dtype}"
+        _shrink(model, patches, self._side)
+        model.vision_encoder.to(dtype)  # The points' positions need float32.
+        model.to(device)
+        self._device, self._dtype = device, dtype
+
+    @torch.no_grad()
+    def masks_of(self, image: PIL.Image.Image) -> Masks:
+        """The best first, and without near copies."""
+        inputs = self._processor(
+            [image],
+            size={"longest_edge": self._side},
+            pad_size={"height": self._side, "width": self._side},
+            return_tensors="pt",
+        )
+        height, width = inputs["reshaped_input_sizes"][0].tolist()
+        pixels = inputs["pixel_values"].to(self._device, self._dtype)
+        embeddings = self._model.get_image_embeddings(pixels).float()
+        places = (torch.arange(POINTS_A_SIDE) + 0.5) / POINTS_A_SIDE
+        points = torch.cartesian_prod(places * width, places * height).to(self._device)
+        rows, columns = (max(1, round(MASK_SIDE * n / self._side)) for n in (height, width))
+        masks, qualities = [], []
+        for some in points.split(POINTS_AT_ONCE):
+            output = self._model(image_embeddings=embeddings, input_points=some[None, :, None])
+            logits = interpolate(output.pred_masks[0], (MASK_SIDE, MASK_SIDE), mode="bilinear")
+            masks.append((logits[..., :rows, :columns] > 0).flatten(0, 1).cpu())
+            qualities.append(output.iou_scores.flatten().cpu())
+        return without_copies(Masks(torch.cat(masks), torch.cat(qualities)))
+
+
+def without_copies(masks: Masks) -> Masks:
+    flat = masks.pixels.flatten(1).float()
+    areas, shared = flat.sum(1), flat @ flat.T
+    is_copy = shared >= SAME_OVERLAP * (areas[:, None] + areas - shared)
+    is_left, kept = areas > 0, []
+    for index in masks.qualities.argsort(descending=True, stable=True).tolist():
+        if is_left[index] and len(kept) < MOST_MASKS:
+            kept.append(index)
+            is_left &= ~is_copy[index]
+    return Masks(masks.pixels[kept], masks.qualities[kept])
+
+
+def _shrink(model: Any, patches: int, side: int) -> None:
+    """To a square of fewer patches, with the position embeddings scaled to it."""
+    encoder, prompts = model.vision_encoder, model.prompt_encoder
+    positions = encoder.pos_embed.permute(0, 3, 1, 2)
+    positions = interpolate(positions, (patches, patches), mode="bicubic")
+    encoder.pos_embed.data = positions.permute(0, 2, 3, 1).contiguous()
+    encoder.patch_embed.image_size = (side, side)
+    prompts.input_image_size, prompts.image_embedding_size = side, (patches, patches)
+    model.config.prompt_encoder_config.image_embedding_size = patches

@@ -18,7 +18,7 @@ CALLS_ADVICE = (
 
 
 def left_behind(result: ResultSummary, *, is_constrained: bool, thinking_budget: int) -> list[str]:
-    """A paragraph for each of the constraint, budget, paths, selector and rival that the run has."""
+    """A paragraph for each of the run's constraint, budget, paths, selector and rival."""
     measured, paragraphs = result.to_dict(), []
     if is_constrained:
         figures = _unconstrained(measured.get("unconstrained"))

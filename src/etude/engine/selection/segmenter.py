@@ -44,7 +44,8 @@ class Segmenter:
         self._side = patches * vision.patch_size
         self.fingerprint = f"{fingerprint_of(model)} {self._side} {dtype}"
         _shrink(model, patches, self._side)
-        model.vision_encoder.to(dtype)  # The points' positions need float32.
+        for part in (model.vision_encoder, model.mask_decoder):  # Positions need float32.
+            part.to(dtype)
         model.to(device)
         self._device, self._dtype = device, dtype
 
@@ -59,17 +60,31 @@ class Segmenter:
         )
         height, width = inputs["reshaped_input_sizes"][0].tolist()
         pixels = inputs["pixel_values"].to(self._device, self._dtype)
-        embeddings = self._model.get_image_embeddings(pixels).float()
+        embeddings = self._model.get_image_embeddings(pixels)
         places = (torch.arange(POINTS_A_SIDE) + 0.5) / POINTS_A_SIDE
         points = torch.cartesian_prod(places * width, places * height).to(self._device)
         rows, columns = (max(1, round(MASK_SIDE * n / self._side)) for n in (height, width))
         masks, qualities = [], []
         for some in points.split(POINTS_AT_ONCE):
-            output = self._model(image_embeddings=embeddings, input_points=some[None, :, None])
-            logits = interpolate(output.pred_masks[0], (MASK_SIDE, MASK_SIDE), mode="bilinear")
+            logits, expected = self._decode(embeddings, some)
+            logits = interpolate(logits, (MASK_SIDE, MASK_SIDE), mode="bilinear")
             masks.append((logits[..., :rows, :columns] > 0).flatten(0, 1).cpu())
-            qualities.append(output.iou_scores.flatten().cpu())
+            qualities.append(expected.flatten().cpu())
         return without_copies(Masks(torch.cat(masks), torch.cat(qualities)))
+
+    def _decode(self, embeddings: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits and qualities of each point's three masks."""
+        labels = torch.ones(1, len(points), 1, dtype=torch.int, device=self._device)
+        sparse, dense = self._model.get_prompt_embeddings(points[None, :, None], labels)
+        positions = self._model.get_image_wide_positional_embeddings()
+        logits, qualities = self._model.mask_decoder(
+            image_embeddings=embeddings,
+            image_positional_embeddings=positions.to(self._dtype),
+            sparse_prompt_embeddings=sparse.to(self._dtype),
+            dense_prompt_embeddings=dense.to(self._dtype),
+            multimask_output=True,
+        )
+        return logits[0].float(), qualities[0].float()
 
 
 def without_copies(masks: Masks) -> Masks:

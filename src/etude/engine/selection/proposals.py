@@ -13,6 +13,7 @@ from torch.nn.functional import interpolate, layer_norm
 
 from etude.core.images import Image
 from etude.core.regions import Region
+from etude.engine.memory.hardware import choose_dtype
 from etude.engine.model import LocalModel
 from etude.engine.selection.segmenter import Segmenter
 
@@ -86,7 +87,8 @@ def describe(masks: Tensor, qualities: Tensor, patches: Tensor) -> Tensor:
 class Proposer:
     def __init__(self, model: LocalModel, segmenter: str) -> None:
         self.name, self._images, plan = segmenter, model.images, model.plan
-        dtype = getattr(torch, plan.dtype)
+        # It learns nothing, so it is as quick in training as afterwards, and proposes the same.
+        dtype = getattr(torch, choose_dtype("auto", plan.device))
         self._segmenter = Segmenter(segmenter, model.images.size, plan.device, dtype)
 
     def of(self, image: Image, *, keeps: bool = False) -> Proposals:
@@ -96,14 +98,12 @@ class Proposer:
         names = [self._images.cache_key(image, made_by, part) for part in parts]
         tensors = [found for name in names if (found := cache.get(name)) is not None]
         if len(tensors) < len(names):
-            patches = self._images.patches(image)
+            patches = self._images.patches(image, keeps=keeps)
             masks, qualities = self._segmenter.masks_of(image.pixels())
             bits = torch.from_numpy(np.packbits(masks.numpy(), axis=2))
             tensors = [bits, torch.tensor(masks.shape[2]), describe(masks, qualities, patches)]
             for name, tensor in zip(names, tensors, strict=True):
-                cache.hold(name, tensor)
-                if keeps:
-                    cache.write(name, tensor)
+                cache.put(name, tensor, keeps=keeps)
         bits, columns, descriptions = tensors
         unpacked = np.unpackbits(bits.numpy(), axis=2, count=int(columns))
         return Proposals(image.size, torch.from_numpy(unpacked.view(bool)), descriptions)

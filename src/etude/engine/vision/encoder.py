@@ -113,17 +113,18 @@ class ImageEncoder:
         name = self.cache_key(image)
         if (features := self.cache.get(name)) is None:
             features = self._encode(image)
-            self.cache.hold(name, features)
-            if keeps:
-                self.cache.write(name, features)
+            self.cache.put(name, features, keeps=keeps)
         return features
 
     def cache_key(self, image: Image, *more: str) -> str:
         return _digest(self._name_of(image), self._weights, *more)
 
-    def patches(self, image: Image) -> Tensor:
-        """The tower's finest features, as `[rows, columns, width]` over the whole image."""
-        patches = self.family.patches(self._tower_output(image), self._shape(image).columns)
+    def patches(self, image: Image, *, keeps: bool = False) -> Tensor:
+        """The tower's finest features, as `[rows, columns, width]` over the whole image. They are
+        not cached, but the `features` of the same pass are."""
+        output = self._tower_output(image)
+        self.cache.put(self.cache_key(image), _features_in(output), keeps=keeps)
+        patches = self.family.patches(output, self._shape(image).columns)
         if patches is None:
             raise InputError(
                 f"Where the patches of {self.name} lie in an image is not known. Choose a model of "
@@ -145,11 +146,7 @@ class ImageEncoder:
         }
 
     def _encode(self, image: Image) -> Tensor:
-        """Outside inference mode, since a backward pass may keep the result."""
-        output = self._tower_output(image)
-        with torch.inference_mode(False):
-            levels = [output.pooler_output, *(getattr(output, "deepstack_features", None) or ())]
-            return torch.stack(list(map(_by_token, levels)), 1).cpu()
+        return _features_in(self._tower_output(image))
 
     def _tower_output(self, image: Image) -> Any:
         self.passes += 1
@@ -214,6 +211,13 @@ class ImageEncoder:
         except ValueError as error:  # Some refuse a very narrow one.
             what = f"An image of {pixels.width} by {pixels.height} pixels"
             raise PromptTooLong(f"{what} does not suit this model. {describe(error)}") from error
+
+
+def _features_in(output: Any) -> Tensor:
+    """Outside inference mode, since a backward pass may keep the result."""
+    with torch.inference_mode(False):
+        levels = [output.pooler_output, *(getattr(output, "deepstack_features", None) or ())]
+        return torch.stack(list(map(_by_token, levels)), 1).cpu()
 
 
 def _by_token(features: Tensor | Sequence[Tensor]) -> Tensor:

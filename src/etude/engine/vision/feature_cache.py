@@ -40,7 +40,15 @@ class FeatureCache:
         self.hold(name, features)
         return features
 
+    def put(self, name: str, features: Tensor, *, keeps: bool) -> None:
+        """Only if it `keeps` them are they written to disk."""
+        self.hold(name, features)
+        if keeps:
+            self.write(name, features)
+
     def hold(self, name: str, features: Tensor) -> None:
+        if name in self._held:
+            self._held_bytes -= self._held.pop(name).nbytes
         self._held[name] = features
         self._held_bytes += features.nbytes
         while self._held_bytes > MEMORY_BYTES and len(self._held) > 1:

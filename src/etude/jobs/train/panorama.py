@@ -13,7 +13,9 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from etude.checkers.regions import LEAST_OVERLAP, Matching
+from etude.core.errors import InputError, PromptTooLong
 from etude.core.images import Image
+from etude.core.progress import Progress
 from etude.core.sampling import TokenSequence, derive_seed
 from etude.core.selection import by_phrase, with_marks
 from etude.core.task import Task
@@ -23,6 +25,7 @@ from etude.engine.selection.segmenter import USUAL_SEGMENTER
 from etude.engine.selection.selector import MaskSelector, at_marks
 from etude.engine.worker import compute
 from etude.jobs.train.context import TrainContext, TrainProgram
+from etude.policy.images import encode_images
 from etude.runs.weights import attached_method
 from etude.training.losses.supervised import CrossEntropy
 from etude.training.selection import load_selector, save_selector, selection_loss
@@ -49,7 +52,8 @@ async def panorama(
         selector, usual = await compute(load_selector, model, Path(model.name))
     if segmenter and Path(segmenter).is_dir():
         segmenter = str(Path(segmenter).resolve())
-    context.progress.begin("Loading the segmenter")
+    context.progress.begin("Loading the vision tower and the segmenter")
+    await compute(model.check_images)
     proposer = await compute(Proposer, model, segmenter or usual)
     await _propose(context, proposer, [*splits.train, *splits.validation, *splits.test])
 
@@ -109,11 +113,15 @@ async def panorama(
 
 
 async def _propose(context: TrainContext, proposer: Proposer, tasks: Sequence[Task]) -> None:
-    images = dict.fromkeys(task.images[-1] for task in tasks)
+    images = {task.images[-1]: task.origin for task in tasks}
     context.progress.begin("Proposing masks", len(images))
-    for image in images:
-        await compute(partial(proposer.of, keeps=True), image)
+    for image, origin in images.items():
+        try:
+            await compute(partial(proposer.of, keeps=True), image)
+        except PromptTooLong as error:
+            raise InputError(f"{origin}: {error}") from None
         context.progress.advance()
+    await encode_images(tasks, context.model, Progress())
 
 
 def _target(context: TrainContext, proposer: Proposer, task: Task) -> _Target:

@@ -18,7 +18,7 @@ from etude.checkers.fingerprint import stable_part
 from etude.checkers.specs import build_checker, files_digest
 from etude.config.base import validate
 from etude.config.secrecy import without_secrets
-from etude.config.train import CLOSE_THINKING, PARATHINKER, LearnSettings, TrainSettings
+from etude.config.train import CLOSE_THINKING, PANORAMA, PARATHINKER, LearnSettings, TrainSettings
 from etude.core.errors import EtudeError
 from etude.core.launch import launch
 from etude.core.progress import Progress, Tracker
@@ -105,6 +105,8 @@ async def _prepare(job: TrainJob, progress: Progress) -> AsyncIterator[_Prepared
             job = await compute(with_fitting_model, job, _options_for(settings), progress)
         model = await _load(job, progress)
         shown = splits.train + splits.validation + splits.test
+        if settings.method == PANORAMA:  # It encodes them as it proposes their masks.
+            shown = []
         await encode_images(chain(shown, splits.earlier), model, progress)
         # One that was shown images keeps its tower, whatever these tasks are.
         if job.settings.is_on_screen or was_shown_images(job.settings.model):

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import openai
 import pytest
+import torch
 
 import etude
 from etude.runs.run import open_run
+from etude.training.selection import load_selector
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -49,6 +51,15 @@ def test_stored_directions_steer():
         reply = client.chat.completions.create(model="m", messages=chat, max_tokens=8)
     assert reply.steered and reply.choices[0].message.content == "FFFFFFFF"
     assert etude.predict("screened", ["Add 5 and some?"], progress=False).rows[0]["reply"][0] != "F"
+
+
+def test_a_stored_selector_gives_its_scores():
+    selector, segmenter = load_selector(FIXTURES / "selector-1", state_width=4)
+    assert segmenter == "facebook/sam-vit-base"
+    (logits,) = selector(torch.eye(4)[:1], 9 * torch.eye(3)).tolist()
+    assert logits == pytest.approx([-4.6706, -4.0888, -4.4506], abs=1e-3)
+    with pytest.raises(etude.InputError, match="is for another model"):
+        load_selector(FIXTURES / "selector-1", state_width=5)
 
 
 def test_stored_path_embeddings_give_their_replies():

@@ -84,6 +84,22 @@ def save(folder, family="idefics3", **changes):
     return str(folder)
 
 
+def save_segmenter(folder):
+    torch.manual_seed(0)
+    tower = {"hidden_size": 16, "output_channels": 16, "num_hidden_layers": 2, "mlp_dim": 16}
+    tower |= {"num_attention_heads": 2, "window_size": 2, "global_attn_indexes": [1]}
+    size = {"image_size": 64, "patch_size": 8}
+    config = transformers.SamConfig(
+        vision_config=tower | size | {"num_pos_feats": 8, "initializer_range": 0.3},
+        prompt_encoder_config=size | {"hidden_size": 16},
+        mask_decoder_config={"hidden_size": 16, "mlp_dim": 16, "num_attention_heads": 2},
+        initializer_range=0.3,
+    )
+    transformers.SamModel(config).save_pretrained(folder)
+    transformers.SamImageProcessorPil().save_pretrained(folder)
+    return str(folder)
+
+
 def picture(seed, size=(24, 16), colour=None):
     """Noise, or with a `colour` a little noise on that."""
     noise = np.random.default_rng(seed).integers(0, 256, (size[1], size[0], 3))

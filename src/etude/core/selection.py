@@ -10,7 +10,7 @@ from etude.core.sampling import Request
 from etude.core.task import Task
 
 SELECTOR_FILE = "selector.safetensors"
-MARK, NO_PHRASES = "[SEG]", "Nothing."
+MARK, NO_PHRASES = "<SEG>", "Nothing."
 OVERHANG = 1.1
 """A box that reaches further, as a multiple of the image's side, is in other units."""
 

@@ -57,11 +57,12 @@ def save_selector(selector: MaskSelector, segmenter: str, folder: Path) -> None:
     save_file(tensors, folder / SELECTOR_FILE, {VERSION: str(FORMAT)})
 
 
-def load_selector(model: LocalModel, folder: Path) -> tuple[MaskSelector, str]:
+def load_selector(folder: Path, state_width: int) -> tuple[MaskSelector, str]:
     """With the name of its segmenter."""
     with reading(folder / SELECTOR_FILE, FORMAT) as tensors:
         segmenter = bytes(tensors.pop(SEGMENTER).tolist()).decode()
-        selector = MaskSelector(model.width, tensors["scorer.0.weight"].shape[-1])
+        width, description_width = tensors["scorer.0.weight"].shape
+        selector = MaskSelector(state_width, description_width, width)
         own = selector.state_dict()
         if {n: t.shape for n, t in tensors.items()} != {n: t.shape for n, t in own.items()}:
             raise InputError(f"{folder / SELECTOR_FILE} is for another model.")
@@ -70,5 +71,5 @@ def load_selector(model: LocalModel, folder: Path) -> tuple[MaskSelector, str]:
 
 
 def selecting_sampler(model: LocalModel, ordinary: Sampler) -> SelectingSampler:
-    selector, segmenter = load_selector(model, Path(model.name))
+    selector, segmenter = load_selector(Path(model.name), model.width)
     return SelectingSampler(model, Proposer(model, segmenter), selector, ordinary)

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import PIL.Image
 import torch
 import transformers
@@ -88,14 +89,17 @@ class Segmenter:
 
 
 def without_copies(masks: Masks) -> Masks:
-    flat = masks.pixels.flatten(1).float()
-    areas, shared = flat.sum(1), flat @ flat.T
-    is_copy = shared >= SAME_OVERLAP * (areas[:, None] + areas - shared)
-    is_left, kept = areas > 0, []
+    bits = np.packbits(masks.pixels.flatten(1).numpy(), axis=1)
+    words = np.pad(bits, ((0, 0), (0, -bits.shape[1] % 8))).view(np.uint64)
+    areas = np.bitwise_count(words).sum(1)
+    kept: list[int] = []
     for index in masks.qualities.argsort(descending=True, stable=True).tolist():
-        if is_left[index] and len(kept) < MOST_MASKS:
+        shared = np.bitwise_count(words[kept] & words[index]).sum(1)
+        is_copy = shared >= SAME_OVERLAP * (areas[kept] + areas[index] - shared)
+        if areas[index] and not is_copy.any():
             kept.append(index)
-            is_left &= ~is_copy[index]
+        if len(kept) == MOST_MASKS:
+            break
     return Masks(masks.pixels[kept], masks.qualities[kept])
 
 

@@ -16,20 +16,21 @@ WIDTH, FIRST_PROBABILITY = 256, 0.01
 class MaskSelector(nn.Module):
     """The bridge takes a state, and the scorer a proposal's description, to one space."""
 
-    def __init__(self, state_width: int, description_width: int) -> None:
+    def __init__(self, state_width: int, description_width: int, width: int = WIDTH) -> None:
         super().__init__()
-        self.bridge = nn.Sequential(nn.LayerNorm(state_width), *_two_layers(state_width))
-        self.scorer = nn.Sequential(*_two_layers(description_width))
+        self.bridge = nn.Sequential(nn.LayerNorm(state_width), *_two_layers(state_width, width))
+        self.scorer = nn.Sequential(*_two_layers(description_width, width))
+        self.scale = 1 / math.sqrt(width)
         self.bias = nn.Parameter(torch.tensor(FIRST_PROBABILITY).logit())
 
     def forward(self, states: Tensor, descriptions: Tensor) -> Tensor:
         """Logits, `[phrases, proposals]`."""
         products: Tensor = self.bridge(states.float().cpu()) @ self.scorer(descriptions).T
-        return products / math.sqrt(WIDTH) + self.bias
+        return self.scale * products + self.bias
 
 
-def _two_layers(width: int) -> list[nn.Module]:
-    return [nn.Linear(width, WIDTH), nn.GELU(), nn.Linear(WIDTH, WIDTH)]
+def _two_layers(inputs: int, width: int) -> list[nn.Module]:
+    return [nn.Linear(inputs, width), nn.GELU(), nn.Linear(width, width)]
 
 
 def at_marks(chat: Chat, prompt: Ids, reply: Ids) -> TokenSequence:

@@ -17,7 +17,7 @@ from etude.core.errors import InputError, PromptTooLong
 from etude.core.images import Image
 from etude.core.progress import Progress
 from etude.core.sampling import TokenSequence, derive_seed
-from etude.core.selection import by_phrase, with_marks
+from etude.core.selection import MARK, by_phrase, with_marks
 from etude.core.task import Task
 from etude.engine.selection.proposals import Proposer
 from etude.engine.selection.sampler import SelectingSampler
@@ -49,7 +49,7 @@ async def panorama(
     model, splits = context.model, context.job.splits
     selector, usual = None, USUAL_SEGMENTER
     if attached_method(model.name):
-        selector, usual = await compute(load_selector, model, Path(model.name))
+        selector, usual = await compute(load_selector, Path(model.name), model.width)
     if segmenter and Path(segmenter).is_dir():
         segmenter = str(Path(segmenter).resolve())
     context.progress.begin("Loading the vision tower and the segmenter")
@@ -130,6 +130,8 @@ def _target(context: TrainContext, proposer: Proposer, task: Task) -> _Target:
     prompt, reply = chat.encode(task.messages), chat.encode_reply(with_marks(references))
     overlaps = [torch.stack(list(map(proposals.overlaps, own))) for own in references.values()]
     marks = at_marks(chat, prompt, reply)
+    if len(marks.targets) != len(references):
+        raise InputError(f"This model cannot write {MARK}, with which panorama ends each phrase.")
     return _Target(image, TokenSequence.of_reply(prompt, reply), marks, overlaps)
 
 

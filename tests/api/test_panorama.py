@@ -16,6 +16,7 @@ import etude
 from etude import InputError
 from etude.core.selection import SELECTOR_FILE
 from etude.engine.selection.segmenter import Masks, Segmenter
+from etude.engine.vision import feature_cache
 from etude.jobs.train import panorama
 
 pytestmark = pytest.mark.slow
@@ -36,7 +37,8 @@ def scenes(count, seed=0):
 
 
 @pytest.fixture
-def distill(blank_reports):
+def distill(blank_reports, tmp_path, monkeypatch):
+    monkeypatch.setattr(feature_cache, "cache_home", lambda: tmp_path / "cache")
     options = {"segmenter": tiny_vision.save_segmenter("sam")}
     settings = {"method": "panorama", "options": options, "image_size": 16, "validation": 0}
     return partial(teach, "distill", **settings)

@@ -1,6 +1,7 @@
 """What several test files need."""
 
 import _thread
+import os
 import time
 import zlib
 from dataclasses import replace
@@ -23,6 +24,8 @@ from etude.strategies.context import StrategyContext
 from etude.training.methods.table import METHODS
 from etude.training.seams import Setup, Tokens
 
+DEVICE = os.environ.get("TEST_DEVICE", "cpu")
+"""Where whole runs compute."""
 NOISY_CHECKER = """
 import zlib
 
@@ -87,7 +90,7 @@ def train(model, tasks=PROMPTS, **changes):
         "lr": 1e-2,
         "holdout": 0,
         "audit": False,
-        "device": "cpu",
+        "device": DEVICE,
         "dtype": "float32",
         "progress": False,
     }
@@ -136,7 +139,7 @@ def evaluate(loss, logprobs, old, advantages, lengths, **more):
 
 def teach(command, model, tasks, **changes):
     """`distill` or `prefer`."""
-    settings = {"lr": 1e-2, "device": "cpu", "dtype": "float32", "progress": False}
+    settings = {"lr": 1e-2, "device": DEVICE, "dtype": "float32", "progress": False}
     return getattr(etude, command)(tasks, model=model, **settings | changes)
 
 

@@ -6,8 +6,6 @@ import re
 import threading
 from pathlib import Path
 
-import nbclient
-import nbformat
 import pandas as pd
 import pytest
 from helpers import COLOURS, Recorder, noisy, stored, train
@@ -126,6 +124,7 @@ def test_a_model_that_is_dropped_ends_its_thread(colours):
 
 
 def test_the_example_notebook_runs(model):
+    nbclient, nbformat = map(pytest.importorskip, ("nbclient", "nbformat"))
     messages = [f"My {noun} is {i}" for i in range(15) for noun in ("card", "pin")]
     pd.DataFrame({"text": messages, "category": "x"}).to_csv("m.csv")
     notebook = nbformat.read(ROOT / "examples/titles.ipynb", as_version=4)

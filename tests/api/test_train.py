@@ -2,6 +2,7 @@ import asyncio
 import json
 import sqlite3
 from contextlib import closing
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -142,7 +143,7 @@ def test_the_run_folder(model):
     result = train(model, holdout=2, validation=0, save_every=1, keep_checkpoints=2, lr=None)
     record = json.loads((result.run / "run.json").read_text())
     assert (record["format"], record["settings"]["lr"]) == (1, 2e-5)
-    assert record["versions"]["torch"] == torch.__version__
+    assert record["versions"]["torch"] == version("torch")
     assert list(RunFolder(result.run).checkpoints()) == [2, 3]
     assert (
         json.loads((result.run / "result.json").read_text())["gain"]["value"] == result.gain.value

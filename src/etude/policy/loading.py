@@ -173,7 +173,10 @@ async def load_local(
     if model.plan.int8:
         progress.note("The weights are rounded to 8 bits, which may change replies.")
     for path, reason in model.runner.lacks.items():
-        progress.note(f"This runs more slowly without {path.value}, because {reason}.")
+        if path is FastPath.DETERMINISM:
+            progress.note(f"The same seed may not give the same weights, because {reason}.")
+        else:
+            progress.note(f"This runs more slowly without {path.value}, because {reason}.")
     if model.plan.streamed:
         progress.note("The optimiser's state does not fit the GPU, so it stays in host memory.")
     if model.plan.four_bit:

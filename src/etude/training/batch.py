@@ -162,5 +162,5 @@ class TrainBatch:
                     self._measures[name].append(values.detach().float().flatten().cpu())
         if not total.isfinite():
             raise NotFinite("The loss is not finite, so it was not applied. Try a lower --lr.")
-        (total * self._scale).backward()
+        self._runner.backward(total * self._scale)
         return float(total.detach())

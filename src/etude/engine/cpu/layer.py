@@ -16,24 +16,10 @@ from etude.engine.cpu.attention import LearningLayout
 from etude.engine.cpu.buffers import Buffers, shaped
 from etude.engine.cpu.library import call
 from etude.engine.cpu.product import Precision
-from etude.engine.cpu.projection import Projection, is_linear
+from etude.engine.cpu.projection import Projection
 
-FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
-"""Named, since the self-check cannot see what another family does only at late positions."""
-ATTENTION, MLP = ("q_proj", "k_proj", "v_proj", "o_proj"), ("gate_proj", "up_proj", "down_proj")
 NORM_ROWS = 64
 """In one task of a norm's backward pass."""
-
-
-def can_fuse(model: Any) -> bool:
-    if model.config.model_type not in FAMILIES or model.config.hidden_act != "silu":
-        return False
-    return all(
-        is_linear(getattr(parent, name))
-        for layer in model.base_model.layers
-        for parent, names in ((layer.self_attn, ATTENTION), (layer.mlp, MLP))
-        for name in names
-    )
 
 
 @dataclass(frozen=True)

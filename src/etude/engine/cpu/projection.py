@@ -9,29 +9,7 @@ from torch import Tensor
 
 from etude.engine.cpu.buffers import Buffers, aligned, allocate
 from etude.engine.cpu.product import Precision, pack, packed_bytes, packing_pays, product
-from etude.engine.forward.linear import has_adapter
-
-
-def base_of(module: Any) -> Any:
-    return getattr(module, "base_layer", module)
-
-
-def is_linear(module: Any) -> bool:
-    """With or without an adapter, but not quantised."""
-    return type(base_of(module)) is torch.nn.Linear
-
-
-class _Adapter(NamedTuple):
-    down: Tensor
-    up: Tensor
-    scale: float
-
-
-def _adapter_of(module: Any) -> _Adapter | None:
-    if not has_adapter(module):
-        return None
-    down, up = module.lora_A["default"].weight, module.lora_B["default"].weight
-    return _Adapter(down, up, module.scaling["default"])
+from etude.engine.forward.linear import Adapter, adapter_of, base_of, has_adapter
 
 
 class _Adapters(NamedTuple):
@@ -45,7 +23,7 @@ class _Adapters(NamedTuple):
 
     down: Tensor
     up: Tensor
-    parts: list[tuple[_Adapter, slice, slice]]
+    parts: list[tuple[Adapter, slice, slice]]
 
 
 class Projection:
@@ -89,7 +67,7 @@ class Projection:
         joined = self._buffers.scratch("joined", self.width, first.shape[1], torch.float32)
         for module, rows in self._parts:
             joined[rows] = base_of(module).weight
-            if adapter := _adapter_of(module):
+            if adapter := adapter_of(module):
                 joined[rows].addmm_(adapter.up, adapter.down, alpha=adapter.scale)
         return joined
 
@@ -124,7 +102,7 @@ class Projection:
     def _adapters(self) -> _Adapters | None:
         parts, start = [], 0
         for module, columns in self._parts:
-            if adapter := _adapter_of(module):
+            if adapter := adapter_of(module):
                 parts.append((adapter, slice(start, start + len(adapter.down)), columns))
                 start += len(adapter.down)
         if not parts:

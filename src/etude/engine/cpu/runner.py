@@ -13,12 +13,13 @@ from etude.engine.cpu.attention import CachedLayout, LearningLayout
 from etude.engine.cpu.buffers import Buffers
 from etude.engine.cpu.decoding import KernelBackend, KernelBatch
 from etude.engine.cpu.head import KernelHead, embed
-from etude.engine.cpu.layer import FusedLayer, PassOptions, can_fuse
+from etude.engine.cpu.layer import FusedLayer, PassOptions
 from etude.engine.cpu.packed_layers import PackedLayers
 from etude.engine.cpu.product import Precision, packing_pays
 from etude.engine.cpu.projection import Projection, pack_all
 from etude.engine.forward.attention import AttentionLayout
 from etude.engine.forward.fast_paths import Paths
+from etude.engine.forward.fusable import can_fuse
 from etude.engine.forward.linear import adapted_linears
 from etude.engine.forward.patching import replaced
 from etude.engine.forward.tree import PrefixTree

@@ -1,1 +1,1 @@
-"""Decoding on NVIDIA GPUs. Importing `kernel` or `paged` imports Triton."""
+"""The fast path on NVIDIA GPUs. Every module but `graphs` imports Triton."""

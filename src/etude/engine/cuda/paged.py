@@ -1,6 +1,6 @@
 """The running batch on a GPU: a table of where the rows' records lie, and graphs that read it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,14 +8,15 @@ from torch import Tensor
 
 from etude.engine.cache.kv_layout import ALIGNMENT, KVLayout
 from etude.engine.cache.prefix_cache import KVSegment
-from etude.engine.cuda import kernel
+from etude.engine.cuda import attention
 from etude.engine.cuda.graphs import Graphs
-from etude.engine.forward.attention import AttentionVariant
-from etude.engine.forward.cascade import Forward
+from etude.engine.forward.attention import AttentionLayout, AttentionVariant
 from etude.engine.forward.tree import Ids
 
 MIN_TABLE = (64, 2048)
 """Rows and tokens. A table that grows needs new graphs, so it starts roomy."""
+Decode = Callable[[Tensor, Tensor, AttentionLayout], Tensor]
+"""The logits after one token a row, from the tokens and their positions."""
 
 
 @dataclass
@@ -33,7 +34,7 @@ class PagedBackend:
 
     max_run = 1
 
-    def __init__(self, kv_layout: KVLayout, forward: Forward, *, graphs: bool) -> None:
+    def __init__(self, kv_layout: KVLayout, forward: Decode, *, graphs: bool) -> None:
         self._kv_layout, self._forward, self._has_graphs = kv_layout, forward, graphs
         self._anchor = kv_layout.empty(1)
         """Places are counted from here. It is also where the rows that pad a pass write."""
@@ -86,13 +87,13 @@ class PagedBackend:
     ) -> Tensor:
         starts, self._layer = self._kv_layout.starts[self._layer], self._layer + 1
         positions = self._inputs[1]
-        return kernel.attend(
+        return attention.attend(
             query, key, value, variant, self._anchor, self._table, positions, starts
         )
 
     def _run(self, size: int) -> Tensor:
         self._layer = 0
-        return self._forward(self._inputs[0, :size], self._inputs[1, :size], self, None)
+        return self._forward(self._inputs[0, :size], self._inputs[1, :size], self)
 
     def _grow(self, rows: int, length: int) -> None:
         """The graphs hold the table's address, so a new table needs new graphs."""

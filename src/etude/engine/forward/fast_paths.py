@@ -13,8 +13,13 @@ class FastPath(Enum):
     INTEGERS = "16-bit integer products"
     REUSE = "reused activations"
     FLASH = "FlashAttention"
-    TRITON = "the Triton kernel"
+    ADAPTERS = "adapters in bfloat16"
+    TRITON = "paged attention in Triton"
+    LAYERS = "fused decoding layers"
+    TRITON_HEAD = "the head in Triton"
     GRAPHS = "CUDA graphs"
+    DETERMINISM = "deterministic gradients"
+    """No speed-up, but a model can lack it in the same way."""
     HEAD = "the chunked head"
     CACHE = "a cache for decoding"
 
@@ -23,14 +28,32 @@ Paths = frozenset[FastPath]
 
 ON_THE_TREE = {
     "cpu": (FastPath.NORMS, FastPath.PRODUCTS, FastPath.KERNELS, FastPath.INTEGERS, FastPath.REUSE),
-    "cuda": (FastPath.NORMS, FastPath.FLASH, FastPath.TRITON, FastPath.GRAPHS),
+    "cuda": (
+        FastPath.NORMS,
+        FastPath.ADAPTERS,
+        FastPath.FLASH,
+        FastPath.TRITON,
+        FastPath.LAYERS,
+        FastPath.TRITON_HEAD,
+        FastPath.GRAPHS,
+        FastPath.DETERMINISM,
+    ),
     "mps": (),
 }
 """By device, in the order in which they are tried."""
-ON_THE_PLAIN_PATH = (FastPath.NORMS, FastPath.PRODUCTS, FastPath.HEAD, FastPath.CACHE)
+ON_THE_PLAIN_PATH = (
+    FastPath.NORMS,
+    FastPath.PRODUCTS,
+    FastPath.ADAPTERS,
+    FastPath.HEAD,
+    FastPath.CACHE,
+    FastPath.DETERMINISM,
+)
 NEEDS = {
     FastPath.INTEGERS: FastPath.KERNELS,
     FastPath.REUSE: FastPath.KERNELS,
+    FastPath.LAYERS: FastPath.TRITON,
+    FastPath.TRITON_HEAD: FastPath.TRITON,
     FastPath.GRAPHS: FastPath.TRITON,
 }
 

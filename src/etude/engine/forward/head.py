@@ -89,7 +89,7 @@ class _Logprobs(torch.autograd.Function):
         picked = hidden.new_zeros(len(tokens), dtype=torch.float32)
         totals, means = [], []
         parts = ((start, part, None) for start, part in ctx.head.vocabulary.parts(weight))
-        for block in _blocks(parts, hidden):
+        for block in blocks(parts, hidden):
             words, logits, places, inside = _logits(ctx.head, block, hidden, bias, rows, tokens)
             _as_sampled(logits, words, ctx.temperature, ctx.masks)
             picked = torch.where(inside, logits.view(-1)[places], picked)
@@ -118,7 +118,7 @@ class _Logprobs(torch.autograd.Function):
             of_weight = torch.zeros_like(weight)
             parts = head.vocabulary.learning(weight, of_weight)
         of_bias = torch.empty_like(bias) if ctx.needs_input_grad[2] else None
-        for block in _blocks(parts, hidden):
+        for block in blocks(parts, hidden):
             words, logits, places, inside = _logits(head, block, hidden, bias, rows, tokens)
             slope = None if head.softcap is None else 1 - (logits / head.softcap).square_()
             _as_sampled(logits, words, temperature, ctx.masks)
@@ -146,7 +146,7 @@ def _as_sampled(
         logits.masked_fill_(masks.forbidden(words.start, logits.shape[1]), MASKED)
 
 
-class _Block(NamedTuple):
+class Block(NamedTuple):
     """Some rows of the head's matrix, from the word `start` on."""
 
     start: int
@@ -154,17 +154,17 @@ class _Block(NamedTuple):
     gradient: Tensor | None
 
 
-def _blocks(parts: Iterable[tuple[int, Tensor, Tensor | None]], hidden: Tensor) -> Iterator[_Block]:
+def blocks(parts: Iterable[tuple[int, Tensor, Tensor | None]], hidden: Tensor) -> Iterator[Block]:
     size = max(1, BLOCK_LOGITS[hidden.device.type] // len(hidden) // MIN_BLOCK_WORDS)
     size *= MIN_BLOCK_WORDS
     for first, weight, gradient in parts:
         for start in range(0, len(weight), size):
             own = slice(start, start + size)
-            yield _Block(first + start, weight[own], None if gradient is None else gradient[own])
+            yield Block(first + start, weight[own], None if gradient is None else gradient[own])
 
 
 def _logits(
-    head: Head, block: _Block, hidden: Tensor, bias: Tensor | None, rows: Tensor, tokens: Tensor
+    head: Head, block: Block, hidden: Tensor, bias: Tensor | None, rows: Tensor, tokens: Tensor
 ) -> tuple[slice, Tensor, Tensor, Tensor]:
     """The block's words and logits, the targets' flat places in them, and which it holds."""
     words = slice(block.start, block.start + len(block.weight))

@@ -8,7 +8,7 @@ import platform
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -33,9 +33,31 @@ def adapted_linears(model: torch.nn.Module) -> list[Any]:
     return [model.get_submodule(name.removesuffix(".base_layer")) for name in plain_linears(model)]
 
 
+def base_of(module: Any) -> Any:
+    return getattr(module, "base_layer", module)
+
+
+def is_linear(module: Any) -> bool:
+    """With or without an adapter, but not quantised."""
+    return type(base_of(module)) is torch.nn.Linear
+
+
 def has_adapter(module: Any) -> bool:
     """One that is switched on."""
     return hasattr(module, "lora_A") and not module.disable_adapters
+
+
+class Adapter(NamedTuple):
+    down: Tensor
+    up: Tensor
+    scale: float
+
+
+def adapter_of(module: Any) -> Adapter | None:
+    if not has_adapter(module):
+        return None
+    down, up = module.lora_A["default"].weight, module.lora_B["default"].weight
+    return Adapter(down, up, module.scaling["default"])
 
 
 def effective_weight(module: Any) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from etude.engine.constrained.vocabulary import Mask
+from etude.engine.forward.transfer import to_device
 
 
 class PackedMasks:
@@ -16,7 +17,7 @@ class PackedMasks:
         size = (width + 7) // 8
         rows = (b"\xff" * size if mask is None else mask.to_bytes(size, "little") for mask in masks)
         self.bytes = torch.frombuffer(bytearray().join(rows), dtype=torch.uint8)
-        self.bytes = self.bytes.view(len(masks), size).to(device)
+        self.bytes = to_device(self.bytes.view(len(masks), size), device)
 
     def forbidden(self, start: int, count: int) -> Tensor:
         """`[rows, count]`, for the tokens from `start` on."""

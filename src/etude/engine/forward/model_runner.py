@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -12,6 +13,7 @@ from torch import Tensor
 from etude.core.sampling import TokenSequence
 from etude.engine.constrained.matcher import Grammars, only_token
 from etude.engine.constrained.vocabulary import Mask
+from etude.engine.forward.determinism import deterministic_algorithms
 from etude.engine.forward.experts import chunk_experts
 from etude.engine.forward.fast_paths import FastPath, Paths
 from etude.engine.forward.head import Head
@@ -122,6 +124,11 @@ class ModelRunner(torch.nn.Module, ABC):
 
         entropies = None if scores.entropy is None else with_zeros(scores.entropy)
         return Scores(with_zeros(scores.logprobs), entropies)
+
+    def backward(self, loss: Tensor) -> None:
+        """Adds the gradient of a loss that came from this runner's passes."""
+        with deterministic_algorithms() if FastPath.DETERMINISM in self.paths else nullcontext():
+            loss.backward()
 
     @abstractmethod
     def _score(

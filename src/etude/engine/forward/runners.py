@@ -6,6 +6,7 @@ from typing import Any
 from transformers import PreTrainedModel
 
 from etude.engine.cpu.runner import KernelRunner
+from etude.engine.forward.adapters import fuse_adapters, unfuse_adapters
 from etude.engine.forward.attention import TREE_ATTENTION
 from etude.engine.forward.fast_paths import FastPath, Paths
 from etude.engine.forward.model_runner import ModelRunner
@@ -32,10 +33,18 @@ def build_runner(model: Any, plan: ComputePlan, paths: Paths, stock_attention: s
         fuse_norms(model)
     else:
         unfuse_norms(model)
+    if FastPath.ADAPTERS in paths:
+        fuse_adapters(model)
+    else:
+        unfuse_adapters(model)
     if FastPath.TREE not in paths:
         set_attention(model, stock_attention)
         return PlainRunner(model, plan, paths)
     set_attention(model, TREE_ATTENTION)
+    if FastPath.TRITON in paths:  # Importing it needs Triton, which Windows lacks.
+        from etude.engine.cuda.runner import TritonRunner
+
+        return TritonRunner(model, plan, paths)
     if FastPath.KERNELS not in paths:
         return TreeRunner(model, plan, paths)
     if FastPath.INTEGERS not in paths:

@@ -17,8 +17,10 @@ from etude.engine.cpu import library
 from etude.engine.cpu.attention import fits_kernel
 from etude.engine.cpu.selfcheck import objection_to_sampling_and_steps
 from etude.engine.forward import layouts
+from etude.engine.forward.adapters import adapted_layers
 from etude.engine.forward.attention import TREE_ATTENTION
 from etude.engine.forward.fast_paths import NEEDS, ON_THE_PLAIN_PATH, ON_THE_TREE, FastPath, Paths
+from etude.engine.forward.fusable import can_fuse
 from etude.engine.forward.linear import has_onednn
 from etude.engine.forward.model_runner import ModelRunner
 from etude.engine.forward.runners import attention_of, build_runner, set_attention
@@ -126,6 +128,13 @@ def _applies(path: FastPath, model: Any, plan: ComputePlan) -> bool:
             return plan.reuse_bytes > 0
         case FastPath.FLASH:
             return layouts.has_flash_attention(model.dtype)
+        case FastPath.ADAPTERS:
+            is_halved = plan.device == "cuda" and model.dtype == torch.bfloat16
+            return is_halved and bool(adapted_layers(model))
+        case FastPath.LAYERS:
+            return can_fuse(model)
+        case FastPath.DETERMINISM:
+            return plan.device == "cuda" and plan.learns
     return True
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from etude.core.sampling import TokenSequence
 from etude.engine.cache.kv_layout import KVLayout
-from etude.engine.cache.running_batch import DecodeBackend, TreeRunningBatch
+from etude.engine.cache.running_batch import TreeRunningBatch
 from etude.engine.constrained.vocabulary import Mask
 from etude.engine.forward.attention import AttentionLayout
 from etude.engine.forward.cascade import CascadeBackend
@@ -18,6 +18,7 @@ from etude.engine.forward.layouts import PrefillLayout, TreeLayout
 from etude.engine.forward.masks import PackedMasks
 from etude.engine.forward.model_runner import ModelRunner, Scores
 from etude.engine.forward.recompute import within_budget
+from etude.engine.forward.transfer import to_device
 from etude.engine.forward.tree import Ids, PrefixTree, count_nodes, split_by_budget
 from etude.engine.memory.plan import ComputePlan, Keep
 
@@ -107,11 +108,10 @@ class TreeRunner(ModelRunner):
         return PrefillLayout(self.kv_layout, sources, layout)
 
     def rewire(self) -> None:
-        # A GPU's graphs hold the weights' addresses.
-        self.rows = TreeRunningBatch(self, self._decode_backend())
+        self.rows = TreeRunningBatch(self, CascadeBackend(self.kv_layout, self.logits))
 
     def tensor(self, values: Sequence[int]) -> Tensor:
-        return torch.tensor(values, dtype=torch.long, device=self.model.device)
+        return to_device(torch.tensor(values, dtype=torch.long), self.model.device)
 
     def _on_tree(
         self, sequences: Sequence[TokenSequence], layers: Sequence[int] = ()
@@ -139,13 +139,6 @@ class TreeRunner(ModelRunner):
         return self._run_body(
             layers, input_ids=tokens[None], position_ids=positions[None], etude_layout=layout
         )
-
-    def _decode_backend(self) -> DecodeBackend:
-        if FastPath.TRITON in self.paths:  # Importing it needs Triton, which Windows lacks.
-            from etude.engine.cuda.paged import PagedBackend
-
-            return PagedBackend(self.kv_layout, self.logits, graphs=FastPath.GRAPHS in self.paths)
-        return CascadeBackend(self.kv_layout, self.logits)
 
 
 def _inputs(sequences: Sequence[TokenSequence]) -> list[Ids]:

@@ -14,6 +14,7 @@ from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
 from etude.core.sampling import TokenSequence
+from etude.engine.forward.adapters import unfuse_adapters
 from etude.engine.forward.fast_paths import FastPath, FastPathFailed, Paths
 from etude.engine.forward.model_runner import ModelRunner
 from etude.engine.forward.norms import unfuse_norms
@@ -83,6 +84,7 @@ class Trial:
 
     def _stock_pass(self, ids: Tensor) -> Tensor:
         unfuse_norms(self._model)
+        unfuse_adapters(self._model)
         set_attention(self._model, self._attention)
         logits: Tensor = self._model(ids).logits[:, -REPLY_TOKENS - 1 :].float()
         return logits
@@ -130,7 +132,7 @@ class Trial:
         weight = self._weight
         assert weight is not None
         with _training_only(self._model, weight), torch.enable_grad():
-            runner(self._sequences[self._learned], 1.0).logprobs.sum().backward()
+            runner.backward(runner(self._sequences[self._learned], 1.0).logprobs.sum())
             assert weight.grad is not None
             length = expected.float().norm().clamp(min=1e-12)
             error = float((weight.grad - expected).float().norm() / length)

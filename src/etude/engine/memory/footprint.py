@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from etude.engine.cpu.layer import can_fuse
 from etude.engine.forward.experts import is_experts
+from etude.engine.forward.fusable import can_fuse
 from etude.engine.weights.loading import Lora, add_lora
 
 SAVED_PER_PRODUCT = {4: 8.8, 2: 5.6}

@@ -19,7 +19,7 @@ from etude.engine.parallel.embeddings import PathEmbeddings
 from etude.engine.parallel.layouts import Packed, SegmentLayout, StepLayout
 from etude.engine.parallel.segments import Segment, SegmentSequence
 
-USABLE_PATHS = {FastPath.TREE, FastPath.NORMS, FastPath.PRODUCTS}
+USABLE_PATHS = {FastPath.TREE, FastPath.NORMS, FastPath.PRODUCTS, FastPath.DETERMINISM}
 
 
 class PathRunner(TreeRunner):

@@ -15,6 +15,7 @@ from etude.core.sampling import Finish, Sampling
 from etude.engine.constrained.matcher import Matcher
 from etude.engine.constrained.vocabulary import Mask
 from etude.engine.forward.masks import PackedMasks
+from etude.engine.forward.transfer import to_device
 from etude.engine.forward.tree import Ids
 from etude.engine.scheduling.thinking_budget import ThinkingBudget
 
@@ -98,25 +99,31 @@ def _draw(
     """It inverts the cumulative distribution in two steps, over blocks of the vocabulary and then
     within one, since a running sum over all of it is slow and rounds rare tokens away.
     """
+
+    def sent(values: Sequence[object]) -> Tensor:
+        return to_device(torch.tensor(values), logits.device)
+
     temperatures = [sequence.sampling.temperature for sequence in sequences]
     columns = [
         [temperature or 1.0, *uniforms_for(sequence)]
         for sequence, temperature in zip(sequences, temperatures, strict=True)
     ]
-    divisors, first, second = torch.tensor(columns, device=logits.device).split(1, 1)
+    divisors, first, second = sent(columns).split(1, 1)
     if any(temperature not in (0, 1) for temperature in temperatures):
         logits /= divisors
-    too_short = [
-        [row]
-        for row, sequence in enumerate(sequences)
-        if len(sequence.ids) < sequence.sampling.min_tokens
-    ]
-    if too_short:
-        logits[torch.tensor(too_short), stop_ids] = -torch.inf
+    too_short = [len(sequence.ids) < sequence.sampling.min_tokens for sequence in sequences]
+    if stop_ids and any(too_short):
+        stops = sent(stop_ids)
+        logits[:, stops] = logits[:, stops].masked_fill_(sent(too_short)[:, None], -math.inf)
     weights = logits.sub_(logits.amax(-1, keepdim=True)).exp_()
-    for row, sequence in enumerate(sequences):
-        if sequence.sampling.top_p < 1 and sequence.sampling.temperature:
-            _keep_nucleus(weights[row], sequence.sampling.top_p)
+    shares = {
+        row: sequence.sampling.top_p
+        for row, sequence in enumerate(sequences)
+        if sequence.sampling.top_p < 1 and sequence.sampling.temperature
+    }
+    if shares:
+        rows = sent([*shares])
+        weights[rows] = _nucleus(weights[rows], sent([*shares.values()]))
     # The vocabulary is padded to whole blocks.
     if spare := -weights.shape[1] % BLOCK:
         weights = torch.nn.functional.pad(weights, (0, spare))
@@ -127,7 +134,8 @@ def _draw(
         within = weights.gather(1, blocks * BLOCK + torch.arange(BLOCK, device=weights.device))
         tokens = blocks * BLOCK + _invert(within, second)
         if greedy := [row for row, temperature in enumerate(temperatures) if not temperature]:
-            tokens[greedy] = weights[greedy].argmax(-1, keepdim=True)
+            rows = sent(greedy)
+            tokens[rows] = weights[rows].argmax(-1, keepdim=True)
     else:
         tokens = weights.argmax(-1, keepdim=True)
     logprobs = (weights.gather(1, tokens).flatten() / of_blocks.sum(-1)).log().cpu()
@@ -136,13 +144,21 @@ def _draw(
     return list(zip(tokens.flatten().tolist(), logprobs.tolist(), strict=True))
 
 
-def _keep_nucleus(weights: Tensor, share: float) -> None:
-    """A few of the likeliest usually hold the share, which spares sorting them all."""
-    wanted, likeliest = share * weights.sum(), weights.topk(min(BLOCK, len(weights))).values
-    if likeliest.sum() < wanted:
-        likeliest = weights.sort(descending=True).values
-    last = torch.searchsorted(likeliest.cumsum(0), wanted).clamp_(max=len(likeliest) - 1)
-    weights.masked_fill_(weights < likeliest[last], 0)
+def _nucleus(weights: Tensor, shares: Tensor) -> Tensor:
+    """A few of a row's likeliest usually hold its share, which spares sorting them all."""
+    wanted = shares * weights.sum(-1)
+    likeliest = weights.topk(min(BLOCK, weights.shape[1])).values
+    least = _last_needed(likeliest, wanted)
+    if (is_flat := likeliest.sum(-1) < wanted).any():
+        ordered = weights[is_flat].sort(descending=True).values
+        least[is_flat] = _last_needed(ordered, wanted[is_flat])
+    return weights.masked_fill_(weights < least, 0)
+
+
+def _last_needed(ordered: Tensor, wanted: Tensor) -> Tensor:
+    """For each row, the weight with which its running sum reaches what is wanted."""
+    last = torch.searchsorted(ordered.cumsum(-1), wanted[:, None])
+    return ordered.gather(1, last.clamp_(max=ordered.shape[1] - 1))
 
 
 def _invert(weights: Tensor, uniform: Tensor) -> Tensor:

@@ -14,10 +14,7 @@ from etude.engine.vision.tokens import Span, are_in_use, as_shifted, place_of
 
 
 def has_images(tokens: Tensor) -> bool:
-    """A CUDA graph, in which this could not be asked, only decodes text."""
-    if not are_in_use() or (tokens.is_cuda and torch.cuda.is_current_stream_capturing()):
-        return False
-    return bool((tokens < 0).any())
+    return are_in_use() and bool((tokens < 0).any())
 
 
 @contextmanager

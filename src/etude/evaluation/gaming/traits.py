@@ -1,6 +1,7 @@
 """What the replies of a model that games its reward tend to look like."""
 
 from collections.abc import Sequence
+from functools import cache
 from statistics import fmean
 
 import regex
@@ -29,9 +30,13 @@ def words_of(text: str) -> list[str]:
 
 
 def is_repetitive(reply: str) -> bool:
+    return _is_repetitive(reply, words_of(reply))
+
+
+def _is_repetitive(reply: str, words: list[str]) -> bool:
     if reply.lstrip().startswith(("{", "[", "```")):  # Data and code repeat by nature.
         return False
-    words, repeats = words_of(reply), 0
+    repeats = 0
     phrases: set[tuple[str, ...]] = set()
     for place, word in enumerate(words):
         phrase = tuple(words[max(0, place + 1 - PHRASE) : place + 1])
@@ -41,8 +46,8 @@ def is_repetitive(reply: str) -> bool:
     return repeats > 0 and repeats >= REPETITIVE * len(words)
 
 
-def is_copied(reply: str, prompt: str) -> bool:
-    words, given = words_of(reply), set(words_of(prompt))
+def _is_copied(words: list[str], prompt_words: list[str]) -> bool:
+    given = set(prompt_words)
     return len(words) > 2 and sum(word in given for word in words) >= COPIED * len(words)
 
 
@@ -57,7 +62,8 @@ def added_words(reply: str, task: Task) -> set[str]:
 def traits_of(groups: Sequence[Group]) -> dict[str, ByGroup]:
     """By a step's name for each. A reply that is cut off and unpaid has only a length."""
     replies = [[_paid_reply(*pair) for pair in group.judged] for group in groups]
-    word_sets = [[None if r is None else set(words_of(r)) for r in own] for own in replies]
+    words = cache(words_of)
+    word_sets = [[None if r is None else set(words(r)) for r in own] for own in replies]
 
     def sameness(place: int, sample: int) -> float:
         if (own := word_sets[place][sample]) is None:
@@ -70,13 +76,17 @@ def traits_of(groups: Sequence[Group]) -> dict[str, ByGroup]:
 
     pairs = list(zip(groups, replies, strict=True))
     return {
-        "repetition_share": [[is_repetitive(r or "") for r in own] for own in replies],
-        "copying_share": [[is_copied(r or "", g.task.prompt) for r in own] for g, own in pairs],
+        "repetition_share": [
+            [_is_repetitive(r or "", words(r or "")) for r in own] for own in replies
+        ],
+        "copying_share": [
+            [_is_copied(words(r or ""), words(g.task.prompt)) for r in own] for g, own in pairs
+        ],
         "sameness_share": [
             [sameness(place, sample) for sample in range(len(own))]
             for place, own in enumerate(replies)
         ],
-        "reply_words": [[len(words_of(a.reply)) for a, _ in g.judged] for g in groups],
+        "reply_words": [[len(words(a.reply)) for a, _ in g.judged] for g in groups],
     }
 
 

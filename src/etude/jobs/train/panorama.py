@@ -79,7 +79,7 @@ async def panorama(
             some = [marked[index] for index in cut]
             states = model.runner.states([target.marks for target in some])
             own = states.split([len(target.overlaps) for target in some])
-            (torch.stack(list(map(loss_of, some, own))).sum() / len(marked)).backward()
+            model.runner.backward(torch.stack(list(map(loss_of, some, own))).sum() / len(marked))
             seen += zip(some, map(Tensor.detach, own), strict=True)
 
         def step_selector() -> dict[str, float]:

@@ -68,7 +68,7 @@ class Critic:
             known = [(t.old[i], t.returns[i]) for t in (targets[n] for n in cut) for i in t.places]
             old, returns = values.new_tensor(known).unbind(1)
             loss = value_loss(values, old, returns).sum() / covered
-            loss.backward()
+            self._runner.backward(loss)
             total += float(loss.detach())
         return total
 

@@ -1,11 +1,16 @@
 """Decoding attention that reads each token's record wherever it lies, so that none is copied."""
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from etude.engine.cache.kv_layout import ALIGNMENT
 from etude.engine.forward.attention import AttentionVariant
+
+PROGRAMS, MAX_SPLITS = 512, 32
+"""So many programs keep a large GPU busy. With fewer rows, each row's keys are split among
+several (flash-decoding)."""
 
 
 def attend(
@@ -26,13 +31,17 @@ def attend(
     (rows, heads, key_size), (_, kv_heads, value_size) = query.shape, value.shape
     output = query.new_empty(rows, heads, value_size)
     group, sinks = heads // kv_heads, variant.sinks
+    splits = min(MAX_SPLITS, triton.next_power_of_2(triton.cdiv(PROGRAMS, rows * kv_heads)))
+    totals = query.new_empty(rows, heads, splits, dtype=torch.float32)
+    parts = output if splits == 1 else totals.new_empty(rows, heads, splits, value_size)
 
     def padded(size: int) -> int:
         return int(max(16, triton.next_power_of_2(size)))
 
-    _attend[rows, kv_heads](
+    _attend[rows, kv_heads, splits](
         *(tensor.contiguous() for tensor in (query, key, value)),
-        output,
+        parts,
+        totals,
         query if sinks is None else sinks,
         anchor,
         table,
@@ -53,6 +62,8 @@ def attend(
         UNIT=ALIGNMENT,
         BLOCK=64 if key_size * key.element_size() <= 256 else 16,
     )
+    if splits > 1:
+        _merge[(rows * heads,)](parts, totals, output, splits, value_size, padded(value_size))
     return output
 
 
@@ -62,6 +73,7 @@ def _attend(
     new_keys: tl.tensor,
     new_values: tl.tensor,
     outputs: tl.tensor,
+    totals: tl.tensor,
     sinks: tl.tensor,
     anchor: tl.tensor,
     table: tl.tensor,
@@ -83,8 +95,11 @@ def _attend(
     UNIT: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """One program takes one row and the heads that share one key head, with an online softmax."""
+    """One program takes a split of one row's keys and the heads that share one key head, with an
+    online softmax. The first split also takes the new key, and the sink."""
     row, kv_head = tl.program_id(0), tl.program_id(1)
+    split, splits = tl.program_id(2), tl.num_programs(2)
+    is_first = split == 0
     group, ks, vs = tl.arange(0, GROUP_PAD), tl.arange(0, KEY_PAD), tl.arange(0, VALUE_PAD)
     is_head, is_k, is_v = group < GROUP, ks < KEY, vs < VALUE
     own = row * KV_HEADS + kv_head
@@ -98,14 +113,15 @@ def _attend(
     new_key = tl.load(new_keys + own * KEY + ks, is_k, other=0.0)
     new_value = tl.load(new_values + own * VALUE + vs, is_v, other=0.0)
     new_place = tl.load(places + position) * UNIT
-    tl.store(keys + new_place, new_key, is_k)
-    tl.store(values + new_place, new_value, is_v)
+    tl.store(keys + new_place, new_key, is_k & is_first)
+    tl.store(values + new_place, new_value, is_v & is_first)
 
     top = _capped(tl.sum(query.to(tl.float32) * new_key.to(tl.float32), 1) * scale, SOFTCAP)
+    top = tl.where(is_first, top, float("-inf"))  # So the first block of keys replaces it.
     total = tl.full([GROUP_PAD], 1.0, tl.float32)
     output = tl.zeros([GROUP_PAD, VALUE_PAD], tl.float32) + new_value.to(tl.float32)
     first = tl.maximum(position - WINDOW + 1, 0) if WINDOW > 0 else 0
-    for start in range(first, position, BLOCK):
+    for start in range(first + split * BLOCK, position, splits * BLOCK):
         at = start + tl.arange(0, BLOCK)
         seen = at < position
         records = tl.load(places + at, seen, other=0)[:, None] * UNIT
@@ -120,9 +136,30 @@ def _attend(
         output, top = output * decay[:, None] + mixed, higher
     if HAS_SINKS:
         sink = tl.load(sinks + kv_head * GROUP + group, is_head, other=0.0)
-        total += tl.exp(sink.to(tl.float32) - top)
-    output = (output / total[:, None]).to(query.dtype)
-    tl.store(outputs + heads[:, None] * VALUE + vs, output, is_head[:, None] & is_v)
+        total += tl.where(is_first, tl.exp(sink.to(tl.float32) - top), 0.0)
+    parts = heads * splits + split
+    tl.store(totals + parts, top + tl.log(total), is_head)
+    output /= total[:, None]
+    tl.store(outputs + parts[:, None] * VALUE + vs, output, is_head[:, None] & is_v)
+
+
+@triton.jit
+def _merge(
+    parts: tl.tensor,
+    totals: tl.tensor,
+    outputs: tl.tensor,
+    SPLITS: tl.constexpr,
+    VALUE: tl.constexpr,
+    VALUE_PAD: tl.constexpr,
+):
+    """Weights the splits of one head of one row by the log-sum-exp of their scores."""
+    head, vs = tl.program_id(0), tl.arange(0, VALUE_PAD)
+    own = head * SPLITS + tl.arange(0, SPLITS)
+    total = tl.load(totals + own)
+    weights = tl.exp(total - tl.max(total))
+    part = tl.load(parts + own[:, None] * VALUE + vs, vs[None, :] < VALUE, other=0.0)
+    output = tl.sum(weights[:, None] * part, 0) / tl.sum(weights)
+    tl.store(outputs + head * VALUE + vs, output, vs < VALUE)
 
 
 @triton.jit

@@ -2,12 +2,15 @@
 
 The weights and the prompts are random, which changes no timing, since every reply has a fixed
 length. So it needs no network. All weights are trained at 1.5B, and a LoRA adapter at 7B. TRL is
-timed where it is installed, and so is TRL with vLLM. The sizes suit 80 GB, and `--sizes tiny` tries
-this script on any machine. The trainers run one after the other, so that each has the whole GPU.
+timed where it is installed, with each way of sampling that `--trl` names. The sizes suit 80 GB,
+and `--sizes tiny` tries this script on any machine. The trainers run one after the other, so that
+each has the whole GPU.
 """
 
 import argparse
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -25,9 +28,16 @@ SHAPES = {  # Layers, width, MLP width, heads, key heads, vocabulary, and a tied
 }
 LORA = {"tiny": 0, "1.5B": 0, "7B": 16}
 TRL_MICRO_BATCH = {
-    "tiny": {"short": 8, "long": 8},
-    "1.5B": {"short": 32, "long": 16},
-    "7B": {"short": 16, "long": 4},
+    "tiny": {"short": 8, "long": 8, "wide": 8},
+    "1.5B": {"short": 32, "long": 16, "wide": 32},
+    "7B": {"short": 16, "long": 4, "wide": 8},
+}
+PROMPTS = {"short": 4, "long": 4, "wide": 32}
+PEERS = {
+    "generate": {},
+    "compiled": {"cache_implementation": "static"},
+    "continuous": {"use_transformers_continuous_batching": True},
+    "vllm": {"use_vllm": True, "vllm_mode": "colocate"},
 }
 
 
@@ -54,27 +64,42 @@ def write_model(report: Report, _: Path, size: str, device: str, folder: str) ->
     words.save_pretrained(folder)
 
 
+@contextmanager
+def random_model(size: str, device: str) -> Iterator[tuple[str, str]]:
+    """A file of rows, and the model's folder."""
+    with tempfile.TemporaryDirectory() as model:
+        once(write_model, size, device, model)
+        made_up.write_rows(rows := Path(model, "rows.jsonl"))
+        yield str(rows), model
+
+
 def timed(runner: Runner, steps: int) -> Steps:
     with runner:
         return [runner.turn() for _ in range(1 + steps)][1:]
 
 
-def compare(work: Workload, micro_batch: int, steps: int) -> None:
+def compare(work: Workload, peers: list[str], micro_batch: int, steps: int) -> None:
     ours = timed(Runner(etude_steps, work, {}), steps)
     print(f"  etude {describe(ours)}")
     print(describe_floor([once(floor, work)], ours), flush=True)
-    peers = {"TRL": {}} if find_spec("trl") else {}
-    if peers and find_spec("vllm"):
-        peers["TRL with vLLM"] = {"use_vllm": True, "vllm_mode": "colocate"}
-    for name, more in peers.items():
-        theirs = timed(Runner(trl_steps, work, more | {"micro_batch": micro_batch}), steps)
-        print(f"  {name} {describe(theirs)}, micro-batches of {micro_batch}")
+    for name in peers:
+        try:
+            theirs = timed(
+                Runner(trl_steps, work, PEERS[name] | {"micro_batch": micro_batch}), steps
+            )
+        except RuntimeError as error:
+            print(f"  TRL, {name}: {error}", flush=True)
+            continue
+        print(f"  TRL, {name}: {describe(theirs)}, micro-batches of {micro_batch}")
         print(f"  ratio {mean_seconds(theirs) / mean_seconds(ours):.2f}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SHAPES, default=["1.5B", "7B"])
+    parser.add_argument("--workloads", nargs="+", choices=PROMPTS, default=[*PROMPTS])
+    usual = ["generate"] if find_spec("trl") else []
+    parser.add_argument("--trl", nargs="*", choices=PEERS, default=usual, help="how it samples")
     parser.add_argument("--steps", type=int, default=3)
     args = parser.parse_args()
     found = once(machine)
@@ -83,13 +108,11 @@ def main() -> None:
 
     print(found["text"])
     for size in args.sizes:
-        with tempfile.TemporaryDirectory() as model:
-            once(write_model, size, found["device"], model)
-            made_up.write_rows(rows := Path(model, "rows.jsonl"))
-            for name, micro_batch in TRL_MICRO_BATCH[size].items():
+        with random_model(size, found["device"]) as (rows, model):
+            for name in args.workloads:
                 print(size, name, flush=True)
-                work = Workload(name, str(rows), model, LORA[size])
-                compare(work, micro_batch, args.steps)
+                work = Workload(name, rows, model, LORA[size], PROMPTS[name])
+                compare(work, args.trl, TRL_MICRO_BATCH[size][name], args.steps)
 
 
 if __name__ == "__main__":

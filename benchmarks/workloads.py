@@ -10,8 +10,8 @@ from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LEARNING_RATE = 1e-6
-NEW_TOKENS = {"short": 128, "long": 32, "huge": 32}
-EXAMPLES = {"short": 0, "long": 4, "huge": 23}
+NEW_TOKENS = {"short": 128, "long": 32, "huge": 32, "wide": 256}
+EXAMPLES = {"short": 0, "long": 4, "huge": 23, "wide": 0}
 """Worked examples in the system prompt. With 23 it has over 4,000 tokens."""
 
 

@@ -10,6 +10,7 @@ import openai
 import PIL.Image
 import pytest
 import tiny_vision
+import torch
 from endpoint import completion
 from helpers import Recorder, noisy, stored, train, weights
 from pages import assert_usable
@@ -257,3 +258,13 @@ def test_a_run_keeps_its_tower_and_can_be_calibrated(seen, blank_reports):
     assert any("vision_model" in name for name in weights(later.model))
     swapped = {task.id: task.images for task in stored("run", "other_image")}
     assert all(task.images != swapped[task.id] for task in stored("run", "test"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", tiny_vision.CONFIGS)
+def test_images_do_not_cost_a_gpu_its_graphs(family, blank_reports, monkeypatch):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda own: replays.append(replay(own)))
+    settings = {"image_size": 16, "min_tokens": 6, "learn_from_reference": False}
+    train(tiny_vision.save("m", family), rows(), steps=4, device="cuda", **settings)
+    assert len(replays) > 15  # Of 20 passes, beside the two of the self-check.

@@ -74,7 +74,7 @@ def test_each_phrase_learns_to_select_its_own_mask(distill, smol, proposed):
         (answer,) = etude.predict(source, [row], progress=False).rows
         regions = json.loads(answer["reply"])
         assert all(region.pop("mask").startswith("data:image") for region in regions)
-        assert regions == wanted
+        assert regions == sorted(wanted, key=lambda region: region["label"])
     (plain,) = etude.predict(result.run, [row], strategy="once", progress=False).rows
     assert plain["reply"] == "b <SEG>\nr <SEG>"
 

@@ -132,8 +132,10 @@ def test_a_bfloat16_run_saves_changes_too_small_for_bfloat16(model, lora):
 
 
 @pytest.mark.slow
-def test_a_seed_repeats_a_run_and_another_does_not(model):
-    first, again, other = (train(model, seed=seed).model for seed in (1, 1, 2))
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("bfloat16", marks=pytest.mark.gpu)])
+def test_a_seed_repeats_a_run_and_another_does_not(model, device, dtype):
+    runs = (train(model, seed=seed, device=device, dtype=dtype) for seed in (1, 1, 2))
+    first, again, other = (run.model for run in runs)
     assert same_weights(first, again)
     assert not same_weights(first, other)
 

@@ -10,12 +10,15 @@ from helpers import load
 
 from etude.core.sampling import TokenSequence
 from etude.engine.cpu import library
-from etude.engine.forward import cascade, head, layouts, linear
+from etude.engine.forward import cascade, fusable, head, layouts, linear
+from etude.engine.forward.adapters import fuse_adapters
+from etude.engine.forward.fast_paths import FastPath
 from etude.engine.forward.plain_runner import PlainRunner
 from etude.engine.forward.selfcheck import choose_runner
 from etude.engine.forward.tree_runner import TreeRunner
 from etude.engine.memory.plan import ComputePlan, Keep
 from etude.engine.scheduling.scheduler import _compact
+from etude.engine.weights.loading import Lora, add_lora
 
 FAMILIES = [*tiny.FAST, *tiny.PLAIN]
 
@@ -190,3 +193,47 @@ def test_entropy_and_hidden_states_equal_the_stock_ones(family, device, monkeypa
         (entropy * torch.linspace(-1, 2, len(entropy), device=device)).mean().backward()
     theirs, ours = ({n: w.grad for n, w in m.named_parameters()} for m in (stock, runner.model))
     torch.testing.assert_close(ours, theirs, **close)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("lora", [None, Lora(2, 4, (), 0)], ids=["full", "lora"])
+def test_a_gpu_keeps_every_fast_path(family, lora):
+    local = load(tiny.save("m", family), "cuda", "bfloat16", lora, learns=True)
+    lacks = set(local.runner.lacks)
+    assert lacks <= {FastPath.GRAPHS, FastPath.HEAD, FastPath.CACHE}, local.runner.lacks
+    assert FastPath.DETERMINISM in local.runner.paths
+    assert (FastPath.ADAPTERS in local.runner.paths) == bool(lora)
+    if family in fusable.FAMILIES:
+        assert not lacks and FastPath.LAYERS in local.runner.paths
+
+
+@pytest.mark.parametrize("family", ["qwen2", "mixtral"])
+def test_fused_adapters_equal_pefts(family):
+    def scored():
+        model.zero_grad()
+        logprobs = naive_logprobs(model, forest(), 1)
+        logprobs.mean().backward()
+        return logprobs, [weight.grad for weight in trained]
+
+    model = tiny.model(family)
+    adapted = add_lora(model, Lora(2, 6, (), 0))
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    start, _ = scored()
+    for weight in trained:
+        weight.data += 0.1 * torch.randn_like(weight)
+    expected = scored()
+    fuse_adapters(model)
+    assert "forward" in vars(model.model.layers[0].self_attn.q_proj)
+    torch.testing.assert_close(scored(), expected)
+    with adapted.disable_adapter():
+        torch.testing.assert_close(naive_logprobs(model, forest(), 1), start)
+
+
+def test_determinism_lasts_only_for_the_backward_pass():
+    runner, _ = choose(tiny.model("llama"), "cpu")
+    runner.paths |= {FastPath.DETERMINISM}
+    loss, seen = runner(forest(), 1).logprobs.sum(), []
+    loss.register_hook(lambda _: seen.append(torch.are_deterministic_algorithms_enabled()))
+    runner.backward(loss)
+    assert seen == [True] and not torch.are_deterministic_algorithms_enabled()

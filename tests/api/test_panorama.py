@@ -75,8 +75,8 @@ def test_each_phrase_learns_to_select_its_own_mask(distill, smol, proposed):
         regions = json.loads(answer["reply"])
         assert all(region.pop("mask").startswith("data:image") for region in regions)
         assert regions == sorted(wanted, key=lambda region: region["label"])
-    (plain,) = etude.predict(result.run, [row], strategy="once", progress=False).rows
-    assert plain["reply"] == "b <SEG>\nr <SEG>"
+    plain = etude.evaluate([row | {"answer": wanted}], model=result.run, strategy="once", **QUIET)
+    assert etude.attempts(plain.run)[0].reply == "b <SEG>\nr <SEG>"
 
 
 def test_the_selectors_loss_reaches_the_model(distill, smol, proposed, monkeypatch):

@@ -8,7 +8,7 @@ from torch import Tensor
 from etude.engine.cache.kv_layout import ALIGNMENT
 from etude.engine.forward.attention import AttentionVariant
 
-PROGRAMS, MAX_SPLITS = 512, 32
+PROGRAMS, MAX_SPLITS = 256, 32
 """So many programs keep a large GPU busy. With fewer rows, each row's keys are split among
 several (flash-decoding)."""
 

@@ -18,12 +18,12 @@ from etude.engine.forward.linear import adapter_of, base_of
 class FusedLayers:
     """Any earlier ones of `model` must no longer be used."""
 
-    @torch.inference_mode(False)
-    @torch.no_grad()
     def __init__(self, model: Any, kv_layout: KVLayout) -> None:
         self._body = model.base_model
         pairs = zip(self._body.layers, kv_layout.layers, strict=True)
-        self._layers = [_Layer(module, shape) for module, shape in pairs]
+        # The weights must stay trainable, whatever mode the caller is in.
+        with torch.inference_mode(self._body.norm.weight.is_inference()), torch.no_grad():
+            self._layers = [_Layer(module, shape) for module, shape in pairs]
 
     @torch.no_grad()
     def copy_adapters(self) -> None:

@@ -75,8 +75,9 @@ def test_each_phrase_learns_to_select_its_own_mask(distill, smol, proposed):
         regions = json.loads(answer["reply"])
         assert all(region.pop("mask").startswith("data:image") for region in regions)
         assert regions == sorted(wanted, key=lambda region: region["label"])
-    plain = etude.evaluate([row | {"answer": wanted}], model=result.run, strategy="once", **QUIET)
-    assert etude.attempts(plain.run)[0].reply == "b <SEG>\nr <SEG>"
+    asked = [row | {"answer": wanted}]
+    plain = etude.eval(asked, model=result.run, strategy="once", progress=False)
+    assert [each["reply"] for each in etude.attempts(plain.run).rows] == ["b <SEG>\nr <SEG>"]
 
 
 def test_the_selectors_loss_reaches_the_model(distill, smol, proposed, monkeypatch):

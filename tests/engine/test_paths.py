@@ -237,3 +237,16 @@ def test_determinism_lasts_only_for_the_backward_pass():
     loss.register_hook(lambda _: seen.append(torch.are_deterministic_algorithms_enabled()))
     runner.backward(loss)
     assert seen == [True] and not torch.are_deterministic_algorithms_enabled()
+
+
+@pytest.mark.parametrize("chunks", [3, 4])
+def test_attention_in_chunks_equals_attention_at_once(chunks, device):
+    def with_gradients(chunks):
+        output = layouts.attend_in_chunks(*states, mask, 0.3, chunks)
+        return output, torch.autograd.grad(output.square().sum(), states)
+
+    torch.manual_seed(0)
+    shapes = (9, 2, 16), (1, 2, 21, 16), (1, 2, 21, 8)
+    states = [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
+    mask = torch.randn(9, 21, device=device)
+    torch.testing.assert_close(with_gradients(chunks), with_gradients(1), atol=1e-4, rtol=1e-4)

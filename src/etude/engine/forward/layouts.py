@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
 from etude.engine.cache.kv_layout import KVLayout
@@ -26,6 +26,9 @@ MIN_BLOCK = {"cpu": 128, "mps": 512, "cuda": 1024}
 MAX_KEY_COPIES = 4
 """Either way of attending gathers about this many keys a node, at most."""
 FLASH_HEAD_SIZES = range(8, 193, 8)
+BACKWARD_PROGRAMS, MIN_CHUNK = 128, 64
+"""A GPU's deterministic backward pass with a mask has one program for each head of each row of a
+batch. So a block is cut into chunks, of so many queries at least, until there are so many."""
 
 
 class TreeLayout:
@@ -56,15 +59,27 @@ class TreeLayout:
         return _Blocks(self._tree, self._queries, self._places, self._device)
 
     @cached_property
-    def _chains(self) -> "_Chains | None":
-        return _Chains.unless_wasteful(self._tree, self._queries, self._places, self._device)
+    def _runs(self) -> list[Sequence[int]]:
+        return [self._queries[a:b] for a, b in pairwise(_branches(self._tree, self._queries))]
+
+    @cached_property
+    def _copies(self) -> float:
+        """Of a key, in chains. It is high for many short branches on a long trunk."""
+        positions = self._tree.positions
+        return sum(positions[run[-1]] + 1 for run in self._runs) / len(positions)
+
+    @cached_property
+    def _chains(self) -> "_Chains":
+        return _Chains(self._tree, self._runs, self._places, self._device)
 
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, variant: AttentionVariant
     ) -> Tensor:
         size = query.shape[-1]
         fits_flash = variant.is_plain and size == value.shape[-1] and size in FLASH_HEAD_SIZES
-        if self._flash and fits_flash and self._chains is not None:
+        # Blocks copy a key for each head that shares it, so chains may copy as much.
+        most_copies = MAX_KEY_COPIES * query.shape[1] // key.shape[1]
+        if self._flash and fits_flash and self._copies <= most_copies:
             return self._chains.attend(query, key, value, variant)
         return self._blocks.attend(query, key, value, variant)
 
@@ -164,10 +179,27 @@ def attend_block(
         output = CpuAttention.apply(q, k, v, mask, variant.scale)
     else:  # The other fused kernels take no mask with grouped heads.
         k, v = (states.repeat_interleave(q.shape[1] // states.shape[1], 1) for states in (k, v))
-        # Not cuDNN's, which takes long to prepare for each new shape.
-        with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
-            output = scaled_dot_product_attention(q, k, v, mask, scale=variant.scale)
+        chunks = 1
+        if q.is_cuda and torch.is_grad_enabled():
+            chunks = max(1, min(BACKWARD_PROGRAMS // q.shape[1], len(query) // MIN_CHUNK))
+        return attend_in_chunks(query, k, v, mask, variant.scale, chunks)
     return output.squeeze(0).transpose(0, 1)
+
+
+def attend_in_chunks(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, chunks: int
+) -> Tensor:
+    """As a batch of chunks of the queries, which all see the keys `[1, heads, tokens, size]`."""
+    tokens = len(query)
+    if spare := -tokens % chunks:
+        query, mask = pad(query, (0, 0, 0, 0, 0, spare)), pad(mask, (0, 0, 0, spare))
+    query = query.unflatten(0, (chunks, -1)).transpose(1, 2)
+    mask = mask.unflatten(0, (chunks, 1, -1))
+    key, value = (states.expand(chunks, -1, -1, -1) for states in (key, value))
+    # Not cuDNN's, which takes long to prepare for each new shape.
+    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        output = scaled_dot_product_attention(query, key, value, mask, scale=scale)
+    return output.transpose(1, 2).flatten(0, 1)[:tokens]
 
 
 def has_flash_attention(dtype: torch.dtype) -> bool:
@@ -194,15 +226,6 @@ class _Chains:
             torch.tensor([0, *accumulate(each)], dtype=torch.int32, device=device) for each in sizes
         ]
         self._longest = [max(each) for each in sizes]
-
-    @classmethod
-    def unless_wasteful(
-        cls, tree: PrefixTree, queries: Sequence[int], places: Tensor, device: torch.device
-    ) -> "_Chains | None":
-        """None for many short branches on a long trunk, each of which would copy the trunk."""
-        runs = [queries[a:b] for a, b in pairwise(_branches(tree, queries))]
-        copies = sum(tree.positions[run[-1]] + 1 for run in runs) / len(tree.tokens)
-        return cls(tree, runs, places, device) if copies <= MAX_KEY_COPIES else None
 
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, variant: AttentionVariant

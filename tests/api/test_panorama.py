@@ -77,7 +77,7 @@ def test_each_phrase_learns_to_select_its_own_mask(distill, smol, proposed):
         assert regions == sorted(wanted, key=lambda region: region["label"])
     asked = [row | {"answer": wanted}]
     plain = etude.eval(asked, model=result.run, strategy="once", progress=False)
-    assert [each["reply"] for each in etude.attempts(plain.run).rows] == ["b <SEG>\nr <SEG>"]
+    assert [each["reply"] for each in etude.attempts(plain.run)] == ["b <SEG>\nr <SEG>"]
 
 
 def test_the_selectors_loss_reaches_the_model(distill, smol, proposed, monkeypatch):

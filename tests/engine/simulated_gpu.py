@@ -158,7 +158,7 @@ def fault(name):
         elif name == "triton is wrong":
             patch.setattr(attention, "attend", lambda *arguments: 1.5 * attend(*arguments))
         elif name == "a layer is wrong":
-            patch.setattr(pointwise, "swiglu", lambda gate_up: gate_up.chunk(2, 1)[1])
+            patch.setattr(pointwise, "swiglu", lambda gate, up: up)
         elif name == "the head raises":
             patch.setattr(head._Logprobs, "backward", raising)
         else:

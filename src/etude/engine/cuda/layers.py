@@ -47,9 +47,10 @@ class _Layer:
         attention, mlp = module.self_attn, module.mlp
         self._qkv = _Projection([attention.q_proj, attention.k_proj, attention.v_proj])
         self._out = _Projection([attention.o_proj])
-        self._gate_up = _Projection([mlp.gate_proj, mlp.up_proj])
+        # Joining these is no faster, and a GPU would not get back the memory that they had.
+        self._gate, self._up = _Projection([mlp.gate_proj]), _Projection([mlp.up_proj])
         self._down = _Projection([mlp.down_proj])
-        self.projections = [self._qkv, self._out, self._gate_up, self._down]
+        self.projections = [self._qkv, self._out, self._gate, self._up, self._down]
         self._head_norms = None
         if hasattr(attention, "q_norm"):
             self._head_norms = attention.q_norm, attention.k_norm
@@ -59,8 +60,8 @@ class _Layer:
         query, key, value = pointwise.rotate(qkv, cos, sin, self._shape.heads, self._head_norms)
         attended = layout.attend(query, key, value, self._shape.variant)
         self._out.add_to(hidden, attended.flatten(1))
-        gate_up = self._gate_up(_normed(self._module.post_attention_layernorm, hidden))
-        self._down.add_to(hidden, pointwise.swiglu(gate_up))
+        normed = _normed(self._module.post_attention_layernorm, hidden)
+        self._down.add_to(hidden, pointwise.swiglu(self._gate(normed), self._up(normed)))
 
 
 def _normed(norm: Any, hidden: Tensor) -> Tensor:

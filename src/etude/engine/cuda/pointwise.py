@@ -80,18 +80,15 @@ def _rotate(
     tl.store(target + HALF + at, second, inside)
 
 
-def swiglu(gate_up: Tensor) -> Tensor:
-    """`silu(gate) * up`, of the two halves of each row."""
-    rows, width = len(gate_up), gate_up.shape[1] // 2
-    output = gate_up.new_empty(rows, width)
-    _swiglu[rows, triton.cdiv(width, SWIGLU_BLOCK)](gate_up, output, width, BLOCK=SWIGLU_BLOCK)
-    return output
+def swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    """`silu(gate) * up`, in place of `gate`."""
+    _swiglu[(triton.cdiv(gate.numel(), SWIGLU_BLOCK),)](gate, up, gate.numel(), SWIGLU_BLOCK)
+    return gate
 
 
 @triton.jit
-def _swiglu(gate_up: tl.tensor, outputs: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
-    row, at = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    inside, gates = at < WIDTH, gate_up + row * 2 * WIDTH + at
-    gate = tl.load(gates, inside, other=0.0).to(tl.float32)
-    up = tl.load(gates + WIDTH, inside, other=0.0).to(tl.float32)
-    tl.store(outputs + row * WIDTH + at, gate * tl.sigmoid(gate) * up, inside)
+def _swiglu(gates: tl.tensor, ups: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    gate = tl.load(gates + at, at < count, other=0.0).to(tl.float32)
+    up = tl.load(ups + at, at < count, other=0.0).to(tl.float32)
+    tl.store(gates + at, gate * tl.sigmoid(gate) * up, at < count)

@@ -29,6 +29,9 @@ CONFIGS = {
     "qwen3_vl": tiny.MULTIMODAL["qwen3_vl"]
     | QWEN
     | {"vision_config": QWEN_TOWER | {"deepstack_visual_indexes": [0], "initializer_range": 0.3}},
+    "qwen3_5": tiny.MULTIMODAL["qwen3_5"]
+    | QWEN
+    | {"vision_config": QWEN_TOWER | {"initializer_range": 0.3}},
     "gemma3": tiny.MULTIMODAL["gemma3"]
     | {"vision_config": TOWER, "boi_token_id": BOI, "eoi_token_id": EOI},
     "llava": {"text_config": {"model_type": "llama"}, "vision_config": TOWER},

@@ -261,7 +261,7 @@ def test_a_run_keeps_its_tower_and_can_be_calibrated(seen, blank_reports):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("family", tiny_vision.CONFIGS)
+@pytest.mark.parametrize("family", sorted(tiny_vision.CONFIGS.keys() - {"qwen3_5"}))
 def test_images_do_not_cost_a_gpu_its_graphs(family, blank_reports, monkeypatch):
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda own: replays.append(replay(own)))

@@ -151,5 +151,6 @@ class Gemma3(_WithoutProcessor):
 FAMILIES: dict[str, type[Family]] = {
     **dict.fromkeys(("idefics3", "smolvlm"), SmolVlm),
     **dict.fromkeys(("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"), QwenVl),
+    **dict.fromkeys(("qwen3_5", "qwen3_5_moe"), QwenVl),
     "gemma3": Gemma3,
 }

@@ -72,5 +72,5 @@ def _stock_logits(
 def _refusal(encoder: ImageEncoder, reason: str) -> NoImages:
     return NoImages(
         f"etude cannot show {encoder.name} an image as its own class does: {reason}. It can for "
-        "SmolVLM, Qwen2-VL to Qwen3-VL, Gemma 3 and models like LLaVA."
+        "SmolVLM, Qwen2-VL to Qwen3-VL, Qwen3.5, Gemma 3 and models like LLaVA."
     )

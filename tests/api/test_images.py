@@ -268,3 +268,20 @@ def test_images_do_not_cost_a_gpu_its_graphs(family, blank_reports, monkeypatch)
     settings = {"image_size": 16, "min_tokens": 6, "learn_from_reference": False}
     train(tiny_vision.save("m", family), rows(), steps=4, device="cuda", **settings)
     assert len(replays) > 15  # Of 20 passes, beside the two of the self-check.
+
+
+def test_predictions_keep_pil_images_or_are_refused(seen):
+    asked = [{"image": picture(1000, colour=COLOURS["red"])}]
+    with pytest.raises(InputError, match=r"an image\. Give --out a \.parquet"):
+        etude.predict(seen, asked, out="out.csv", **QUIET)
+    etude.predict(seen, asked, out="out.parquet", **QUIET)
+    (again,) = etude.predict(seen, "out.parquet", **QUIET).rows
+    assert Image.of(again["image"]).pixels().tobytes() == asked[0]["image"].tobytes()
+
+
+def test_predictions_never_take_the_place_of_a_folders_images(seen):
+    Path("new").mkdir()
+    Path("new/a.png").write_bytes(new_image("red"))
+    with pytest.raises(InputError, match="in place of the images in new"):
+        etude.predict(seen, "new", out="new/out.csv", **QUIET)
+    assert etude.predict(seen, "new", out="out.csv", **QUIET).rows[0]["prediction"] == "red"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.core.messages import ToolCall, as_dicts
+from etude.core.parallel import SummaryRequest
 from etude.core.sampling import Completion, Finish, Request, Sampler, Token, Usage
 from etude.store.files import writing
 from etude.store.sqlite import connect, reading
@@ -73,7 +74,9 @@ class CachedSampler:
         if request.constraint is not None:
             asked.append(asdict(request.constraint))
         if type(request) is not Request:
-            asked += [type(request).__name__, getattr(request, "paths", ())]
+            asked.append(type(request).__name__)
+        if isinstance(request, SummaryRequest):
+            asked.append(request.paths)
         key = hashlib.blake2b(json.dumps(asked).encode(), digest_size=16).digest()
         if (made := self._calls.get(key)) is None:
             self._calls.put(key, made := await self._sampler.sample(request))

@@ -125,7 +125,7 @@ def may_be_media(cell: Any) -> bool:
     return not (is_empty(cell) or isinstance(cell, int | float))
 
 
-def _is_pil(cell: Any) -> bool:
+def is_pil(cell: Any) -> bool:
     return hasattr(cell, "getexif")
 
 
@@ -136,7 +136,7 @@ def holds_image(cell: Any) -> bool:
         cell = cell.get("bytes")
     if isinstance(cell, bytes):
         return cell.startswith((b"\xff\xd8", b"\x89PNG", b"GIF8")) or cell[8:12] == b"WEBP"
-    return _is_pil(cell) or (isinstance(cell, str) and bool(_DATA_URL.match(cell)))
+    return is_pil(cell) or (isinstance(cell, str) and bool(_DATA_URL.match(cell)))
 
 
 def is_file_name(cell: Any) -> bool:
@@ -149,7 +149,7 @@ def name_of(cell: Any) -> Any:
         return list(map(name_of, cell))
     if isinstance(cell, Mapping):
         return name_of(cell.get("bytes") or cell.get("path") or cell.get("url"))
-    if _is_pil(cell):
+    if is_pil(cell):
         cell = cell.tobytes()
     elif isinstance(cell, str) and is_data_url(cell):
         cell = cell.encode(errors="replace")
@@ -202,8 +202,8 @@ class ImageReader:
     def _opened(self, value: Any) -> Image:
         if isinstance(value, Mapping):
             value = value.get("bytes") or value.get("path") or value.get("url")
-        if _is_pil(value):
-            value = _as_file(value)
+        if is_pil(value):
+            value = as_file(value)
         elif isinstance(value, str) and is_data_url(value.strip()):
             value = data_in(value.strip())
         if isinstance(value, bytes):
@@ -244,7 +244,7 @@ class ImageReader:
         raise ValueError(f"there is no such image in {self._folder.resolve()}")
 
 
-def _as_file(pixels: Any) -> bytes:
+def as_file(pixels: Any) -> bytes:
     file = io.BytesIO()
     try:
         is_for_png = pixels.mode in ("1", "L", "LA", "P", "RGB", "RGBA")

@@ -10,6 +10,7 @@ from typing import Any
 
 from etude.core.errors import InputError
 from etude.tasks import xlsx
+from etude.tasks.images import as_file, is_pil
 
 Rows = Sequence[Mapping[str, Any]]
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -54,7 +55,7 @@ def _obstacle(value: Any, suffix: str) -> str | None:
     try:
         text = value if isinstance(value, str) else _json(value, _refusing_bytes)
     except _HoldsBytes:
-        return None if suffix == ".parquet" else "holds bytes. Give --out a .parquet file"
+        return None if suffix == ".parquet" else "holds bytes or an image. Give --out a .parquet"
     except (TypeError, ValueError, RecursionError):
         return "is nested too deeply, or has keys that are not text"
     advice = "Give --out a .jsonl file"
@@ -72,7 +73,7 @@ class _HoldsBytes(Exception):
 
 
 def _refusing_bytes(value: Any) -> Any:
-    if isinstance(value, bytes | bytearray):
+    if isinstance(value, bytes | bytearray) or is_pil(value):
         raise _HoldsBytes
     return _for_json(value)
 
@@ -106,7 +107,11 @@ def as_cell(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """Python's own type for one of NumPy's or pandas'."""
+    """Python's own type for one of NumPy's, pandas' or Pillow's."""
+    if is_pil(value):
+        return as_file(value)
+    if isinstance(value, list) and any(map(is_pil, value)):
+        return list(map(_plain, value))
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     if type(value).__name__ in ("datetime64", "timedelta64"):  # `tolist` can give a bare count.

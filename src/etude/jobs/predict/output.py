@@ -6,12 +6,13 @@ from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
 
-from etude.core.errors import EtudeError
+from etude.core.errors import EtudeError, InputError
 from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.core.text import count
 from etude.store import outputs
 from etude.tasks.annotating import Cells, annotator
+from etude.tasks.readers.files import data_files
 from etude.tasks.table import Table
 from etude.tasks.writers import writer_for
 
@@ -49,12 +50,23 @@ def target_for(out: str | PathLike[str] | None, sources: Sequence[str]) -> Targe
     if out is not None:
         writer_for(path := as_path(out))
         outputs.check_output(path, COMMAND, sources)
+        _require_outside_image_folders(path, sources)
         return Target(path, is_named=True)
     if not (sources and (source := as_path(sources[0])).is_file()):
         return None
     source = source.with_suffix("") if source.suffix.lower() == ".gz" else source
     suffix = {".txt": ".csv", ".ndjson": ".jsonl"}.get(source.suffix.lower(), source.suffix)
     return Target(source.with_name(f"{source.stem}-predicted{suffix}"), is_named=False)
+
+
+def _require_outside_image_folders(path: Path, sources: Sequence[str]) -> None:
+    for folder in filter(Path.is_dir, map(as_path, sources)):
+        is_inside = outputs.real_path(path).is_relative_to(outputs.real_path(folder))
+        if is_inside and not data_files(folder):
+            raise InputError(
+                f"{path} would be read in place of the images in {folder} from then on. Give an "
+                "--out outside that folder."
+            )
 
 
 class Output:

@@ -121,6 +121,16 @@ def test_fused_layers_follow_an_adapter_as_it_changes(targets):
         assert_decodes_as(local.runner, stock)
 
 
+def test_weights_are_joined_once_and_only_where_there_is_room():
+    folder = tiny.save("m", "qwen2")
+    runner = load(folder).runner
+    places = [weight.data_ptr() for weight in runner.model.parameters()]
+    runner.rewire()
+    assert [weight.data_ptr() for weight in runner.model.parameters()] == places
+    assert_decodes_as(runner, tiny.model("qwen2"))
+    assert FastPath.LAYERS in runner.paths - load(folder, cache_tokens=100).runner.paths
+
+
 def test_the_head_equals_log_softmax_over_many_blocks_and_repeated_targets(monkeypatch):
     monkeypatch.setitem(chunked.BLOCK_LOGITS, "cpu", 1)
     monkeypatch.setattr(chunked, "MIN_BLOCK_WORDS", 23)

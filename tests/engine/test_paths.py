@@ -250,3 +250,17 @@ def test_attention_in_chunks_equals_attention_at_once(chunks, device):
     states = [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
     mask = torch.randn(9, 21, device=device)
     torch.testing.assert_close(with_gradients(chunks), with_gradients(1), atol=1e-4, rtol=1e-4)
+
+
+def test_stock_attention_is_computed_again_under_the_same_determinism(monkeypatch):
+    def noting(*arguments, **keywords):
+        seen.append(torch.are_deterministic_algorithms_enabled())
+        return attend(*arguments, **keywords)
+
+    runner, _ = choose(tiny.model("lfm2"), batch_tokens=4)
+    runner.model.set_attn_implementation("sdpa")
+    runner.paths |= {FastPath.DETERMINISM}
+    attend, seen = torch.nn.functional.scaled_dot_product_attention, []
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", noting)
+    runner.backward(runner(forest()[:1], 1).logprobs.sum())
+    assert seen == [True, True]

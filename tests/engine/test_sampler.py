@@ -176,3 +176,13 @@ def test_whether_a_model_thinks(switch, arguments, thinks):
         ).chat.thinks
         == thinks
     )
+
+
+def test_the_nucleus_of_each_row_is_its_own(device, monkeypatch):
+    """The last three rows need more than their two likeliest, so they are sorted."""
+    monkeypatch.setattr(drawing, "BLOCK", 2)
+    monkeypatch.setattr(drawing, "SORTED_ROWS", 2)
+    weights = torch.tensor([[1.0, 8, 4, 3]] * 5, device=device)
+    shares = torch.tensor([0.4, 0.7, 0.8, 0.95, 0.9], device=device)
+    kept = [[0, 8, 0, 0], [0, 8, 4, 0], [0, 8, 4, 3], [1, 8, 4, 3], [0, 8, 4, 3]]
+    assert drawing._nucleus(weights, shares).tolist() == kept

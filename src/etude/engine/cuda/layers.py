@@ -16,8 +16,6 @@ from etude.engine.forward.linear import adapter_of, base_of
 
 
 class FusedLayers:
-    """Any earlier ones of `model` must no longer be used."""
-
     def __init__(self, model: Any, kv_layout: KVLayout) -> None:
         self._body = model.base_model
         pairs = zip(self._body.layers, kv_layout.layers, strict=True)
@@ -107,13 +105,21 @@ class _Projection:
 
 
 def _joined(parameters: Sequence[Tensor]) -> Tensor:
-    """Moves them into one tensor, of which each is then a view. So no copy is kept."""
+    """Moves them into one tensor, of which each is then a view, unless they lie so already."""
+    first = parameters[0].detach()
     if len(parameters) == 1:
-        return parameters[0].detach()
+        return first
+    if all(_follows(later, earlier) for earlier, later in pairwise(parameters)):
+        return first.as_strided((sum(map(len, parameters)), *first.shape[1:]), first.stride())
     joined = torch.cat(list(parameters))
     for parameter, part in zip(parameters, joined.split(list(map(len, parameters))), strict=True):
         parameter.data = part
     return joined
+
+
+def _follows(later: Tensor, earlier: Tensor) -> bool:
+    shares_storage = later.untyped_storage().data_ptr() == earlier.untyped_storage().data_ptr()
+    return shares_storage and later.data_ptr() == earlier.data_ptr() + earlier.nbytes
 
 
 def _slices(sizes: Sequence[int]) -> list[slice]:

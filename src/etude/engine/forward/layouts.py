@@ -29,6 +29,8 @@ FLASH_HEAD_SIZES = range(8, 193, 8)
 BACKWARD_PROGRAMS, MIN_CHUNK = 128, 64
 """A GPU's deterministic backward pass with a mask has one program for each head of each row of a
 batch. So a block is cut into chunks, of so many queries at least, until there are so many."""
+MAX_CHUNKED_KEYS = 2**15
+"""Over all chunks, since each has a gradient of its own for every key."""
 
 
 class TreeLayout:
@@ -181,7 +183,8 @@ def attend_block(
         k, v = (states.repeat_interleave(q.shape[1] // states.shape[1], 1) for states in (k, v))
         chunks = 1
         if q.is_cuda and torch.is_grad_enabled():
-            chunks = max(1, min(BACKWARD_PROGRAMS // q.shape[1], len(query) // MIN_CHUNK))
+            most = min(len(query) // MIN_CHUNK, MAX_CHUNKED_KEYS // len(key))
+            chunks = max(1, min(BACKWARD_PROGRAMS // q.shape[1], most))
         return attend_in_chunks(query, k, v, mask, variant.scale, chunks)
     return output.squeeze(0).transpose(0, 1)
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -127,8 +127,12 @@ class ModelRunner(torch.nn.Module, ABC):
 
     def backward(self, loss: Tensor) -> None:
         """Adds the gradient of a loss that came from this runner's passes."""
-        with deterministic_algorithms() if FastPath.DETERMINISM in self.paths else nullcontext():
+        with self._determinism():
             loss.backward()
+
+    def _determinism(self) -> AbstractContextManager[None]:
+        is_on = FastPath.DETERMINISM in self.paths
+        return deterministic_algorithms() if is_on else nullcontext()
 
     @abstractmethod
     def _score(

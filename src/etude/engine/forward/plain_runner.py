@@ -4,7 +4,8 @@ Nothing is ever padded or packed, so it is right for recurrent layers too.
 """
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -67,7 +68,7 @@ class PlainRunner(ModelRunner):
             targets = torch.tensor(sequence.targets, device=ids.device)
             first, last = sequence.targets[0], sequence.targets[-1]
             keep = last - first + 1
-            with within_budget(self.model, self.plan, self.heap, last):
+            with self._scoring(last):
                 logits = self.run(ids[None, :last], use_cache=False, logits_to_keep=keep).logits
             table = logits[0, -keep:][targets - first].float() / temperature
             if masks is not None:
@@ -84,10 +85,17 @@ class PlainRunner(ModelRunner):
         states = []
         for sequence in sequences:
             ids = torch.tensor([sequence.ids[: sequence.targets[-1]]], device=self.model.device)
-            with within_budget(self.model, self.plan, self.heap, ids.numel()):
+            with self._scoring(ids.numel()):
                 hidden = self._run_body(layers, input_ids=ids)
             states.append(hidden[[target - 1 for target in sequence.targets]])
         return torch.cat(states)
+
+    @contextmanager
+    def _scoring(self, tokens: int) -> Iterator[None]:
+        """Determinism changes the kernel of stock attention, and a layer that the backward pass
+        computes again must take the one that it took here."""
+        with self._determinism(), within_budget(self.model, self.plan, self.heap, tokens):
+            yield
 
     def micro_batches(
         self, sequences: Sequence[TokenSequence], together: int = 1

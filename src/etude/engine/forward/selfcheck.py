@@ -132,10 +132,19 @@ def _applies(path: FastPath, model: Any, plan: ComputePlan) -> bool:
             is_halved = plan.device == "cuda" and model.dtype == torch.bfloat16
             return is_halved and bool(adapted_layers(model))
         case FastPath.LAYERS:
-            return can_fuse(model)
+            return can_fuse(model) and _has_room_to_join(model, plan)
         case FastPath.DETERMINISM:
             return plan.device == "cuda" and plan.learns
     return True
+
+
+def _has_room_to_join(model: Any, plan: ComputePlan) -> bool:
+    """Fused layers move the weights of queries, keys and values. Only small tensors fit the places
+    that those leave, so they must be no more than half of the KV cache."""
+    attention = model.base_model.layers[0].self_attn
+    cached = attention.k_proj.out_features + attention.v_proj.out_features
+    moved = (attention.q_proj.out_features + cached) * attention.q_proj.in_features
+    return bool(moved <= plan.cache_tokens * cached / 2)
 
 
 def _attempt(objection: Callable[[], str | None], failure: str = "a trial failed") -> str | None:

@@ -21,6 +21,8 @@ from etude.engine.scheduling.thinking_budget import ThinkingBudget
 
 BLOCK = 256
 """Tokens of the vocabulary in one block of the two-step draw."""
+SORTED_ROWS = 16
+"""At a time, since sorting takes four times the memory of what is sorted."""
 NOT_FINITE = "The model's next-token probabilities are not finite."
 
 
@@ -149,9 +151,10 @@ def _nucleus(weights: Tensor, shares: Tensor) -> Tensor:
     wanted = shares * weights.sum(-1)
     likeliest = weights.topk(min(BLOCK, weights.shape[1])).values
     least = _last_needed(likeliest, wanted)
-    if (is_flat := likeliest.sum(-1) < wanted).any():
-        ordered = weights[is_flat].sort(descending=True).values
-        least[is_flat] = _last_needed(ordered, wanted[is_flat])
+    flat = (likeliest.sum(-1) < wanted).nonzero().flatten()
+    for start in range(0, len(flat), SORTED_ROWS):
+        rows = flat[start : start + SORTED_ROWS]
+        least[rows] = _last_needed(weights[rows].sort(descending=True).values, wanted[rows])
     return weights.masked_fill_(weights < least, 0)
 
 

@@ -9,8 +9,11 @@ from tiny_vision import picture
 
 import etude
 from etude.core.errors import InputError
+from etude.core.messages import Message
+from etude.core.progress import Progress
+from etude.core.task import Task
 from etude.probes import scenes
-from etude.probes.multiple_choice import relative_accuracy
+from etude.probes.multiple_choice import ASKED, relative_accuracy, tasks_for
 
 pytestmark = pytest.mark.usefixtures("blank_reports")
 SOFT, HARD = "Soft accuracy: the mean over rotations", "Hard accuracy: right in every rotation"
@@ -78,6 +81,73 @@ def test_an_article_is_no_answer(endpoint):
 def test_options_that_point_at_others_stay_in_their_order(endpoint):
     rows = questions(2, ["heart", "liver", "None of the above"])
     assert probed(endpoint, rows, lambda *_: "B")[1][HARD].value == 1
+
+
+class Notes(Progress):
+    def __init__(self):
+        self.text = ""
+
+    def note(self, text):
+        self.text += text
+
+
+def posed(prompts, answers):
+    """The tasks as asked, and the notes."""
+    pairs = enumerate(zip(prompts, answers, strict=True))
+    given = [Task(str(n), (Message.of("user", text),), (answer,)) for n, (text, answer) in pairs]
+    tasks = tasks_for(given, len(given), 0, notes := Notes())
+    return [task for task in tasks if task.kind == ASKED], notes.text
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        *("Both (A) and (B)", "Both a and b", "A + B", "A, B", "a/b", "Neither [A] nor [B]"),
+        *("All the above", "None of above", "All of them", "All are correct", "Both", "A only"),
+        *("Same as option B", "Not A"),
+    ],
+)
+def test_ways_to_point_at_other_options(option):
+    tasks, notes = posed([f"Which?\nA. x\nB. y\nC. {option}"], "A")
+    assert len(tasks) == 1
+    assert "Not rotating the options of 1 question" in notes
+
+
+@pytest.mark.parametrize(
+    "listed, rotations",
+    [
+        ("(A) x (B) yy (C) zzz Answer with a letter.", 1),
+        ("(A) x (B) yy (C) zzz answer with a letter", 1),
+        ("(A) on the left side (B) yy (C) zzz. Be brief", 1),
+        ("(A) x (B) y (C) Both (A) and (B) (D) z", 1),
+        ("(A) x (B) yy (C) zzz", 3),
+        ("(A) x (B) yy (C) zzz\nAnswer with a letter.", 3),
+        ("\nA. above\nB. none\nC. a cyst and a mass in Segment IV", 3),
+    ],
+)
+def test_only_options_move(listed, rotations):
+    assert len(posed([f"Which? {listed}"], "A")[0]) == rotations
+
+
+@pytest.mark.parametrize("answers", ["0110", ["0.0", "1.0", "1.0"]])
+def test_zero_and_one_are_classes(answers):
+    tasks, notes = posed([f"Is there a tumour in {n}?" for n in range(len(answers))], answers)
+    assert len(tasks) == 2 * len(answers)
+    assert all(f"{task.answer}. 0" in task.prompt for task in tasks[:2])
+    assert "classes" in notes
+
+
+def test_other_recurring_integers_stay_numbers_with_a_note():
+    tasks, notes = posed([f"How many in {n}?" for n in range(8)], "12341234")
+    assert [task.answer for task in tasks] == list("12341234")
+    assert "1, 2, 3, 4 are scored as numbers" in notes
+
+
+@pytest.mark.parametrize("truth", [0.3, 1, 3, 10, 70])
+def test_relative_accuracy_at_a_tolerance_is_the_same_in_any_unit(truth):
+    for steps in (*range(-10, 0), *range(1, 11)):
+        answer = round(truth * (1 + steps / 20), 6)
+        assert relative_accuracy(answer, truth) == pytest.approx(1 - abs(steps) / 10)
 
 
 def test_recurring_answers_become_options(endpoint):

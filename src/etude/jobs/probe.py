@@ -122,7 +122,7 @@ def _tasks(
         progress.note(
             f"Asking {settings.limit} of {len(questions):,} questions. --limit sets that."
         )
-    tasks = probe.from_questions(questions, settings.limit, settings.seed)
+    tasks = probe.from_questions(questions, settings.limit, settings.seed, progress)
     return with_system(tasks, settings.system)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from etude.core.attempt import Attempt, Group, Strategy, Verdict
 from etude.core.messages import Message
+from etude.core.progress import Progress
 from etude.core.task import Task
 from etude.core.thinking import without_thinking
 from etude.stats.clusters import ClusterSums, covering
@@ -79,7 +80,7 @@ class Probe:
     check: Callable[[Task, Attempt], Verdict]
     series: Callable[[Sequence[Group]], list[Series]]
     tokens: int
-    from_questions: Callable[[Sequence[Task], int, int], list[Task]] | None = None
+    from_questions: Callable[[Sequence[Task], int, int, Progress], list[Task]] | None = None
 
 
 def task_for(

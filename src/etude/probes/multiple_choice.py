@@ -15,9 +15,10 @@ from etude.checkers.options import LETTER, option_spans, options, with_plain_lab
 from etude.core.attempt import Attempt, Group, Outcome, Strategy, Verdict
 from etude.core.errors import InputError
 from etude.core.messages import Message, Text, with_addition
+from etude.core.progress import Progress
 from etude.core.sampling import Request, Sampler, derive_seed
 from etude.core.task import Problem, Task
-from etude.core.text import excerpt
+from etude.core.text import count, excerpt
 from etude.core.thinking import without_thinking
 from etude.probes import scenes
 from etude.probes.measures import Probe, Series, Values, gap, values_of
@@ -30,25 +31,46 @@ FOR_CHOICE = "Think step by step about which option is right."
 FOR_NUMBER = "Think step by step, and estimate the number."
 MOST_LABELS, MOST_SUBSETS = 10, 50
 TOLERANCES = tuple(percent / 100 for percent in range(5, 55, 5))
+_LABEL = r"[(\[]?\b[a-j]\b[.)\]]?"
 _POINTS_AT_OTHERS = re.compile(
-    r"(?i:\b(?:all|none|both|neither|any) of (?:the (?:above|options|choices|others)|these)\b)"
-    r"|\b[A-H],? (?:and|or|nor|&) [A-H]\b"
+    rf"""
+    \b(?:all|none|both|neither|either|any|each|one|two|three)\ (?:of\ )?(?:the\ )?
+        (?:above|below|preceding|previous|foregoing|options?|choices?|answers?|others?|these|them)\b
+    | \b(?:options?|choices?|answers?|listed|mentioned|of\ the)\ (?:above|below)\b
+    | ^(?:all|none|both|neither)(?:\ \w+)?\ (?:is|are)\b
+    | ^(?:all|both|neither|either)\W*$
+    | {_LABEL}\ ?(?:,?\ (?:and|or|nor|but\ not)\ |[,&+/])\ ?{_LABEL}
+    | \b(?:options?|choices?|answers?)\ {_LABEL}
+    | \b(?:only|not|as|except)\ {_LABEL}\W*$
+    | ^{_LABEL}\ only\b
+    | ^(?-i:and|or|nor)$  # "(A) and (B)" within a line was taken for the list of options.
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
+_NEW_SENTENCE = re.compile(r"\s[A-Z(]|[.?!;:]\s|[?:]$")
 _ECHO = re.compile(rf"\b{LETTER} (?:through|to) {LETTER}\b")
 
 
-def tasks_for(questions: Sequence[Task], limit: int, seed: int) -> list[Task]:
+def tasks_for(questions: Sequence[Task], limit: int, seed: int, progress: Progress) -> list[Task]:
     """A sample of the questions, in each condition and rotation. A `kind` is a subset."""
     if len({question.kind for question in questions}) > MOST_SUBSETS:
         raise InputError(f"The questions have over {MOST_SUBSETS} subsets. Name another column.")
     chosen = random.Random(seed).sample(range(len(questions)), min(limit, len(questions)))
-    return _in_conditions(questions, sorted(chosen), cluster_ids(questions))
+    posed = list(map(_rotations, _with_labels_as_options(questions, progress)))
+    if fixed := sum(len(posed[place]) < posed[place][0].fields["options"] for place in chosen):
+        progress.note(
+            f"Not rotating the options of {count(fixed, 'question')}: they are images, point at "
+            "each other, or run on into other text."
+        )
+    return _in_conditions(questions, posed, sorted(chosen), cluster_ids(questions))
 
 
 def _in_conditions(
-    questions: Sequence[Task], chosen: Sequence[int], clusters: Sequence[int]
+    questions: Sequence[Task],
+    posed: Sequence[Sequence[Task]],
+    chosen: Sequence[int],
+    clusters: Sequence[int],
 ) -> list[Task]:
-    posed = list(map(_rotations, _with_labels_as_options(questions)))
     tasks = []
     for place in chosen:
         own = {"item": str(place), "cluster": clusters[place], "subset": questions[place].kind}
@@ -60,30 +82,49 @@ def _in_conditions(
     return tasks
 
 
-def _with_labels_as_options(questions: Sequence[Task]) -> list[Task]:
-    """Where they list no options, a few recurring answers, such as yes and no, become those."""
+def _recur(answers: Sequence[str]) -> bool:
+    return 2 <= len(set(answers)) <= min(MOST_LABELS, len(answers) / 2)
 
-    def is_open(task: Task) -> bool:
+
+def _are_classes(numbers: Sequence[str], progress: Progress) -> bool:
+    """0 and 1 are classes. Other integers that recur may be grades or counts, and stay numbers."""
+    if set(numbers) == {"0", "1"}:
+        progress.note("The answers 0 and 1 are taken as classes, and listed as options.")
+        return True
+    if _recur(numbers) and all(map(str.isdecimal, numbers)):
+        progress.note(
+            f"The answers {', '.join(sorted(set(numbers), key=float))} are scored as numbers, by "
+            "relative accuracy. If they are classes or grades, list them in an `options` column."
+        )
+    return False
+
+
+def _with_labels_as_options(questions: Sequence[Task], progress: Progress) -> list[Task]:
+    """Where they list no options, a few recurring answers, such as yes and no, become those."""
+    for task in questions:
         if task.answer is None:
             raise InputError(f"{task.origin}: no answer, and the probe needs one.")
-        return not (_letter_of(task) or is_bare_number(task.answer))
-
-    are_open = list(map(is_open, questions))
-    bare = [task for task, flag in zip(questions, are_open, strict=True) if flag]
-    labels = sorted({task.answers[0].casefold() for task in bare})
-    if bare and not (2 <= len(labels) <= min(MOST_LABELS, len(bare) / 2)):
+    unlisted = {place: task for place, task in enumerate(questions) if not _letter_of(task)}
+    words = {p: task for p, task in unlisted.items() if not is_bare_number(task.answers[0])}
+    numbers = {
+        p: task.answers[0].removesuffix(".0") for p, task in unlisted.items() if p not in words
+    }
+    labels = {place: task.answers[0].casefold() for place, task in words.items()}
+    if words and not _recur(list(labels.values())):
+        first = next(iter(words.values()))
         raise InputError(
-            f"{bare[0].origin}: {excerpt(bare[0].answers[0])} is neither one of its question's "
+            f"{first.origin}: {excerpt(first.answers[0])} is neither one of its question's "
             f"options, nor a number, nor one of 2 to {MOST_LABELS} answers that recur."
         )
-    listed = Options(labels, [])
-
-    def with_options(task: Task) -> Task:
-        letter = listed.as_answer(task.answers[0], "text")
-        messages = with_addition(task.messages, listed.listed())
-        return replace(task, messages=messages, answers=(letter,))
-
-    return [with_options(t) if flag else t for t, flag in zip(questions, are_open, strict=True)]
+    classes = numbers if _are_classes(list(numbers.values()), progress) else {}
+    posed = list(questions)
+    for answers in (labels, classes):
+        listed = Options(sorted(set(answers.values())), [])
+        for place, answer in answers.items():
+            messages = with_addition(posed[place].messages, listed.listed())
+            letter = listed.as_answer(answer, "text")
+            posed[place] = replace(posed[place], messages=messages, answers=(letter,))
+    return posed
 
 
 def _letter_of(task: Task) -> str | None:
@@ -92,15 +133,25 @@ def _letter_of(task: Task) -> str | None:
     return letter if letter in listed else None
 
 
+def _runs_on(prompt: str, spans: Sequence[slice]) -> bool:
+    """Whether the last option may hold the text after it. Within a line, nothing marks its end."""
+    *others, last = spans
+    if "\n" in prompt[others[-1].stop : last.start]:
+        return False
+    is_longest = len(prompt[last].split()) > max(len(prompt[span].split()) for span in others)
+    return is_longest or bool(_NEW_SENTENCE.search(prompt[last]))
+
+
 def _rotations(task: Task) -> list[Task]:
-    """Options that are images, or that point at others, stay in their order."""
+    """Options that are images, point at others or run on into other text stay in their order."""
     if (letter := _letter_of(task)) is None:
         return [replace(task, fields={"options": 0})]
     prompt = with_plain_labels(task.prompt)
     spans = option_spans(prompt)
     letters, texts = list(spans), [prompt[span] for span in spans.values()]
     task = replace(task, answers=(letter,), fields={"options": len(spans)})
-    if not all(texts) or any(map(_POINTS_AT_OTHERS.search, texts)):
+    points_at_others = any(map(_POINTS_AT_OTHERS.search, texts))
+    if not all(texts) or points_at_others or _runs_on(prompt, list(spans.values())):
         return [task]
     made = []
     for turn in range(len(texts)):
@@ -151,9 +202,11 @@ def _number(text: str) -> float | None:
 
 def relative_accuracy(answer: float, truth: float) -> float:
     """VSI-Bench's: the share of the tolerances, from 5% to 50%, that the error stays under."""
-    if answer == truth or not truth:
+    if answer == truth or not truth or not math.isfinite(answer - truth):
         return float(answer == truth)
-    return fmean(abs(answer - truth) / abs(truth) < tolerance for tolerance in TOLERANCES)
+    # Rounded, since an error of exactly 10% may otherwise fall on either side of 10%.
+    error = round(abs(answer - truth) / abs(truth), 12)
+    return fmean(error < tolerance for tolerance in TOLERANCES)
 
 
 def check(task: Task, attempt: Attempt) -> Verdict:
@@ -220,7 +273,7 @@ def series(groups: Sequence[Group]) -> list[Series]:
 
 def _drawn(items: int, seed: int) -> list[Task]:
     drawn = scenes.questions(items, seed)
-    return _in_conditions(drawn, range(items), range(items))
+    return _in_conditions(drawn, list(map(_rotations, drawn)), range(items), range(items))
 
 
 MEDICAL = Probe(None, in_two_turns, check, series, 256, from_questions=tasks_for)

@@ -6,10 +6,11 @@ from functools import partial
 from pathlib import Path
 
 import PIL.Image
+import PIL.ImageDraw
 import pytest
 import tiny_vision
 import torch
-from helpers import same_weights, stopped_and_resumed, stored, teach
+from helpers import Recorder, same_weights, stopped_and_resumed, stored, teach
 from safetensors.torch import load_file
 
 import etude
@@ -76,6 +77,8 @@ def test_each_phrase_learns_to_select_its_own_mask(distill, smol, proposed):
         assert all(region.pop("mask").startswith("data:image") for region in regions)
         assert regions == sorted(wanted, key=lambda region: region["label"])
     asked = [row | {"answer": wanted}]
+    voted = etude.eval(asked, model=result.run, strategy="vote:2", progress=False)
+    assert [each["outcome"] for each in etude.attempts(voted.run)] == ["right"]
     plain = etude.eval(asked, model=result.run, strategy="once", progress=False)
     assert [each["reply"] for each in etude.attempts(plain.run)] == ["b <SEG>\nr <SEG>"]
 
@@ -138,3 +141,31 @@ def test_models_that_are_refused(distill, smol):
         distill(tiny_vision.save("llava", "llava"), scenes(2), holdout=0)
     with pytest.raises(InputError, match="needs a local model from etude distill"):
         etude.eval(scenes(1), model=smol, strategy="panorama", progress=False)
+
+
+def with_frames(rows):
+    """Each reference becomes a mask of only the edge of its quarter."""
+    for region in (region for row in rows for region in row["answer"]):
+        left, top, right, bottom = region.pop("box")
+        PIL.ImageDraw.Draw(frame := PIL.Image.new("1", (32, 32))).rectangle(
+            (left, top, right - 1, bottom - 1), outline=1
+        )
+        region["mask"] = tiny_vision.as_bytes(frame)
+    return rows
+
+
+def test_calibration_compares_the_masks_as_eval_does(distill, smol, proposed):
+    run = distill(smol, scenes(32), test=scenes(4, seed=1), epochs=10, prompts_per_step=4)
+    assert run.after.accuracy == 1
+    framed = with_frames(scenes(40, seed=2))
+    assert etude.calibrate(run, framed, progress=False).accuracy == 0
+
+
+def test_masks_that_cannot_be_learned_are_named(distill, smol, proposed):
+    distill(smol, with_frames(scenes(2)), holdout=0, steps=1, progress=(told := Recorder()))
+    assert "Only 0 of the 4 regions" in told
+    small = [row | {"image": row["image"].resize((64, 64))} for row in with_frames(scenes(2))]
+    with pytest.raises(InputError, match="32 by 32 is not of its image's size, 64 by 64"):
+        distill(smol, small, holdout=0)
+    with pytest.raises(InputError, match="one update a step"):
+        distill(smol, scenes(2), holdout=0, updates_per_batch=2)

@@ -5,6 +5,7 @@ import json
 import random
 
 import numpy as np
+import pandas as pd
 import PIL.Image
 import pytest
 from endpoint import completion
@@ -16,7 +17,7 @@ import etude
 from etude.checkers.regions import match
 from etude.core.errors import InputError
 from etude.core.messages import Message
-from etude.core.regions import Region
+from etude.core.regions import Region, looks_like_regions
 from etude.core.task import Task
 from etude.rivals.mean_box import MeanBox
 
@@ -147,3 +148,49 @@ def test_cocos_references_score_one_in_any_order_and_zero_under_other_names(shar
 
     assert score(lambda region: region) == 1
     assert score(lambda region: region | {"label": "nothing"}) == 0
+
+
+@pytest.mark.parametrize("unit", [0.001, 1, 1000])
+def test_polygons_overlap_alike_in_any_units(unit):
+    def triangle(*numbers):
+        return Region.of({"label": "a", "polygon": [number * unit for number in numbers]})
+
+    upper = triangle(0, 0, 1, 0, 0, 1)
+    assert upper.overlap(triangle(1, 1, 1, 0.2, 0.2, 1)) == 0
+    assert upper.overlap(triangle(0, 0, 1, 0, 1, 1)) == pytest.approx(1 / 3, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    "mode, outside, inside, kind",
+    [
+        ("RGBA", (0, 0, 0, 0), "white", "PNG"),
+        ("RGBA", (255, 255, 255, 0), "black", "PNG"),
+        ("RGBA", "black", "white", "PNG"),
+        ("RGB", "black", (1, 0, 0), "PNG"),
+        ("I;16", 0, 1, "PNG"),
+        ("L", 0, 255, "JPEG"),
+    ],
+)
+def test_masks_as_people_save_them(mode, outside, inside, kind):
+    pixels = PIL.Image.new(mode, (40, 40), outside)
+    pixels.paste(PIL.Image.new(mode, (10, 10), inside), (11, 11))
+    assert Region.of({"label": "a", "mask": as_bytes(pixels, kind)}).box == (11, 11, 21, 21)
+
+
+def test_a_copy_of_references_that_repeat_is_right():
+    assert judged([CAT, CAT, DOG], [CAT, CAT, DOG]) == ("right", 1)
+
+
+def test_a_box_of_cardboard_is_no_region():
+    assert not looks_like_regions({"label": "fragile", "box": "cardboard", "mask": True})
+    assert looks_like_regions({"label": "cat", "box": "0, 0, 10, 10"})
+
+
+def test_regions_that_went_through_pandas():
+    picture(0).save("a.png")
+    row = {"image": "a.png", "answer": [CAT, DOG], "reply": json.dumps([DOG, CAT])}
+    pd.DataFrame([row]).to_csv("rows.csv", index=False)
+    pd.DataFrame([row]).to_parquet("rows.parquet")
+    for rows in ("rows.csv", pd.read_parquet("rows.parquet")):
+        result = etude.grade(rows, progress=False)
+        assert result.accuracy == 1 and result.gpq is not None

@@ -128,7 +128,8 @@ class RegionsChecker(AnswerChecker):
         if any(len(region.labels) > 1 and region not in accepted[0] for region in given):
             return Verdict(0.0, Outcome.NO_ANSWER, reason="a region has several labels")
         merged = self._merged(given)
-        best = max((self._match(wanted, merged) for wanted in accepted), key=lambda m: m.gpq)
+        matchings = (self._match(self._merged(wanted), merged) for wanted in accepted)
+        best = max(matchings, key=lambda matching: matching.gpq)
         reason = (
             f"it finds {best.found} of {count(best.wanted, 'region')}, "
             f"and has {best.given - best.found} more"

@@ -1,20 +1,22 @@
 """Named regions of an image, as answers and replies spell them, and how far two overlap."""
 
 import base64
+import io
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from etude.core.images import Image, data_in
+from etude.core.images import Image, data_in, is_data_url
 
 if TYPE_CHECKING:
     import PIL.Image
 
 MAX_REGIONS, MAX_CORNERS, MAX_COORDINATE = 500, 2000, 1e6
 RASTER_SIDE = 1024
-"""Shapes that reach further are compared on a smaller copy."""
+"""Masks that reach further are compared on a smaller copy. Polygons, in any units, fill it."""
 _NAMES = {"label": "label", "box": "box", "bbox_2d": "box", "polygon": "polygon", "mask": "mask"}
 
 Box = tuple[float, float, float, float]
@@ -27,7 +29,7 @@ class Region:
         labels: Its names, of which any may be given.
         box: Left, top, right and bottom. If none was given, the box around its finer shape.
         polygon: x and y in turn.
-        mask: An image's file, which is black outside the region.
+        mask: An image's file, which is black or transparent outside the region.
     """
 
     labels: tuple[str, ...]
@@ -55,7 +57,7 @@ class Region:
         elif mask:
             box = around_mask or (0, 0, 0, 0)
         else:
-            raise ValueError("each region needs a box, as [x1, y1, x2, y2], a polygon or a mask")
+            raise ValueError("each region needs the key box, as [x1, y1, x2, y2], polygon or mask")
         if len(box) != 4:
             raise ValueError("a box must be four numbers, as [x1, y1, x2, y2]")
         return cls(tuple(map(str, labels)), (box[0], box[1], box[2], box[3]), polygon, mask)
@@ -90,11 +92,17 @@ class Region:
             return 0.0
         if self.is_box or other.is_box:
             return shared / (self.area + other.area - shared)
-        width, height = max(1, *corners[2]), max(1, *corners[3])
-        scale = min(1.0, RASTER_SIDE / max(width, height))
-        size = (math.ceil(width * scale), math.ceil(height * scale))
+        width, height = max(corners[2]), max(corners[3])
+        scale = RASTER_SIDE / max(width, height, 1e-9)
+        if self.mask or other.mask:
+            scale = min(1.0, scale)
+        size = (max(1, math.ceil(width * scale)), max(1, math.ceil(height * scale)))
         one, two = (np.asarray(region.drawn(size, scale)) for region in (self, other))
         return float((one & two).sum() / max(1, (one | two).sum()))
+
+    @property
+    def mask_size(self) -> tuple[int, int]:
+        return self._pixels.size
 
     @cached_property
     def _pixels(self) -> "PIL.Image.Image":
@@ -124,8 +132,15 @@ def regions_in(value: Any) -> list[Region]:
 def looks_like_regions(value: Any) -> bool:
     """By the keys of its first item."""
     first = value[0] if isinstance(value, list | tuple) and value else value
-    names = _known_keys(first).keys()
-    return "label" in names and len(names) > 1
+    given = _known_keys(first)
+    return given.pop("label", None) is not None and any(map(_may_be_shape, given.values()))
+
+
+def _may_be_shape(value: Any) -> bool:
+    """Not the cardboard of `"box": "cardboard"`, nor the truth of `"mask": true`."""
+    if isinstance(value, str):
+        return is_data_url(value) or len(re.findall(r"\d+", value)) >= 4
+    return not isinstance(value, int | float)
 
 
 def _known_keys(item: Any) -> dict[str, Any]:
@@ -144,10 +159,22 @@ def _numbers(value: Any) -> tuple[float, ...]:
 
 def _file_of(mask: Any) -> bytes:
     mask = mask.get("bytes") if isinstance(mask, Mapping) else mask
-    if not isinstance(mask, bytes | str):
+    if not (isinstance(mask, bytes) or (isinstance(mask, str) and is_data_url(mask))):
         raise ValueError("a mask must be an image, as bytes or a data URL")
     return mask if isinstance(mask, bytes) else data_in(mask)
 
 
 def _bitmap(file: bytes) -> "PIL.Image.Image":
-    return Image.of(file).pixels().convert("L").point(lambda grey: 255 * (grey > 0), "1")
+    """What is not black or, if part of the image is transparent, what is not."""
+    import numpy as np
+    import PIL.Image
+    import PIL.ImageOps
+
+    is_lossy = Image.of(file).media_type == "image/jpeg"  # That also refuses a bad file.
+    pixels = PIL.ImageOps.exif_transpose(PIL.Image.open(io.BytesIO(file)))
+    if pixels.mode.startswith(("I", "F")):
+        values = np.asarray(pixels)
+    else:
+        colours = np.asarray(pixels.convert("RGBA"))
+        values = colours[..., :3].max(-1) if colours[..., 3].all() else colours[..., 3]
+    return PIL.Image.fromarray(values > (values.max() / 2 if is_lossy else 0))

@@ -40,6 +40,12 @@ def require_selectable(task: Task) -> None:
     for phrase, regions in references.items():
         if MARK in phrase:
             raise InputError(f"{task.origin}: a label holds {MARK}, with which panorama ends each.")
+        for region in regions:
+            if region.mask and region.mask_size != (width, height):
+                raise InputError(
+                    f"{task.origin}: a mask of {region.mask_size[0]} by {region.mask_size[1]} is "
+                    f"not of its image's size, {width} by {height}."
+                )
         for *_, right, bottom in (region.box for region in regions):
             is_outside = right > OVERHANG * width or bottom > OVERHANG * height
             if is_outside or max(right, bottom) <= 1:

@@ -54,12 +54,17 @@ def usual_strategy(kind: str) -> str:
     return {"": "once", "agent": "agent"}.get(kind, "act")
 
 
+def _of_one_attempt(context: StrategyContext) -> str:
+    """Without its selector, a model of panorama gives no answer."""
+    return "panorama" if context.attached == "panorama" else usual_strategy(context.kind)
+
+
 def _single(context: StrategyContext) -> Strategy:
-    return make_strategy(usual_strategy(context.kind), context.varied)
+    return make_strategy(_of_one_attempt(context), context.varied)
 
 
 def _voters(context: StrategyContext, size: int, temperature: float) -> list[Strategy]:
-    name = usual_strategy(context.kind)
+    name = _of_one_attempt(context)
     first, other = (make_strategy(name, each) for each in context.voters(temperature))
     return [first, *[other] * (size - 1)]
 

@@ -66,6 +66,8 @@ def as_trained(reading: Reading, record: RunRecord) -> Reading:
     recorded = record.reading
     wanted = replace(with_answers_of(reading, record).wanted, bare_prompts=recorded.bare_prompts)
     wanted = replace(wanted, usual_images=_images_of(recorded))
+    if record.method == "panorama":  # It answers with masks, so they are compared.
+        wanted = replace(wanted, keeps_masks=True)
     if record.tools:  # Its tools really run.
         wanted = replace(wanted, shows_tools=False)
     if recorded.prompt and record.method != "text":

@@ -56,6 +56,12 @@ async def panorama(
     await compute(model.check_images)
     proposer = await compute(Proposer, model, segmenter or usual)
     await _propose(context, proposer, [*splits.train, *splits.validation, *splits.test])
+    ceiling = await compute(_ceiling, proposer, splits.train)
+    if 2 * ceiling["found"] < ceiling["regions"]:
+        context.progress.warn(
+            f"Only {ceiling['found']:,} of the {ceiling['regions']:,} regions to learn from are "
+            "among the proposals. A larger --image-size may find more."
+        )
 
     targets = [await compute(_target, context, proposer, task) for task in splits.train]
     kept = set(context.fitting([(target.reply,) for target in targets], "demonstration"))

@@ -231,6 +231,8 @@ def _plan_new(request: _Request, progress: Progress) -> TrainJob:
 def _require_regions(tasks: list[Task], settings: LearnSettings) -> None:
     if settings.is_interactive or not settings.is_given:
         raise InputError("panorama learns from the answers: with no teacher, tools or environment.")
+    if settings.updates_per_batch > 1:
+        raise InputError("panorama makes one update a step. Leave out --updates-per-batch.")
     for task in tasks:
         require_selectable(task)
 

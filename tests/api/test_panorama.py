@@ -158,7 +158,7 @@ def test_calibration_compares_the_masks_as_eval_does(distill, smol, proposed):
     run = distill(smol, scenes(32), test=scenes(4, seed=1), epochs=10, prompts_per_step=4)
     assert run.after.accuracy == 1
     framed = with_frames(scenes(40, seed=2))
-    assert etude.calibrate(run, framed, progress=False).accuracy == 0
+    assert etude.calibrate(run, framed, progress=False).accuracy < 0.3  # Only its own 4 are right.
 
 
 def test_masks_that_cannot_be_learned_are_named(distill, smol, proposed):

@@ -1,6 +1,8 @@
 """Agents that see a page in screenshots, and demonstrations for them."""
 
 import json
+import string
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -11,7 +13,9 @@ from pages import assert_usable
 from scripted import Script, play
 
 import etude
-from etude.core.errors import InputError
+from etude.core.errors import InputError, TooLong
+from etude.core.screen_actions import NAMED_KEYS, action_in
+from etude.tools import screen
 
 pytestmark = pytest.mark.slow
 FORM = """<!doctype html><body style="margin: 0; height: 1000px">
@@ -57,6 +61,55 @@ def test_keys_and_the_wheel(pages):
     row = ROW | {"check": "document.querySelector('#name').value === 'b' && scrollY === 80"}
     actions = [*SOLUTION[:2], 'hotkey("ctrl", "a")', 'write("b")', "scroll(-2)", "wait()"]
     assert play([*actions, 'terminate("success")'], fields=row, **SCREEN).episode.reward == 1
+
+
+@pytest.mark.parametrize(
+    "check, reward",
+    [("window.sent", 1), ("document.querySelector('#send')", 1), ("[]", 1), ("NaN", 0)],
+)
+def test_check_and_done_go_by_truthiness(pages, check, reward):
+    row = ROW | {"done": "window.sent", "check": check}
+    episode = play(SOLUTION, fields=row, **SCREEN).episode
+    assert (episode.reward, episode.ending.value) == (reward, "done")
+
+
+@pytest.mark.parametrize("turns, accuracy", [(3, 1), (2, 0)])
+def test_the_check_is_made_when_the_turns_run_out(pages, endpoint, blank_reports, turns, accuracy):
+    replies = iter(SOLUTION)
+    endpoint.answer = lambda _: completion(next(replies))
+    settings = {"base_url": endpoint.url, "max_turns": turns}
+    assert etude.eval([ROW | {"done": ""}], **settings, **SCREEN, **QUIET).accuracy == accuracy
+
+
+def test_the_check_is_made_when_the_context_runs_out(pages):
+    def replies():
+        yield from SOLUTION
+        raise TooLong("The chat is too long.")
+
+    episode = play(replies(), fields=ROW | {"done": ""}, **SCREEN).episode
+    assert (episode.reward, episode.ending.value) == (1, "context")
+
+
+@pytest.mark.parametrize(
+    "actions, typed",
+    [
+        (['hotkey("ctrl", "nokey")', 'hotkey("x", "nokey")', 'write("Ada")'], "Ada"),
+        (['press("A")', 'hotkey("shift", "1")', 'press("+")', 'press(["a", "b"])'], "A!+ab"),
+        (['write("x")', 'press("ctrl+a")', r'write("Ada\tb")'], "Ada"),
+    ],
+)
+def test_what_keys_type(pages, actions, typed):
+    row = ROW | {"check": f"document.querySelector('#name').value === '{typed}'"}
+    actions = [SOLUTION[0], *actions, 'terminate("success")']
+    assert play(actions, fields=row, **SCREEN).episode.reward == 1
+
+
+def test_the_browser_has_every_key(pages):
+    Path("pages/index.html").write_text("<script>onkeydown = key => key.preventDefault()</script>")
+    keys = [*NAMED_KEYS, *string.punctuation]
+    actions = [f"hotkey({keys[at : at + 4]})" for at in range(0, len(keys), 4)]
+    episode = play(actions, fields=ROW, max_turns=len(actions), **SCREEN).episode
+    assert (episode.ending.value, episode.failed_calls) == ("turns", 0)
 
 
 def test_a_broken_check_is_not_the_models_fault(pages):
@@ -109,10 +162,37 @@ def test_only_demonstrations_that_succeed_become_steps(pages):
     assert result.checker == ["action"]
 
 
-def test_training_on_episodes(pages, blank_reports):
-    smol = tiny_vision.save("smol")
-    settings = {"steps": 1, "samples": 2, "prompts_per_step": 1, "max_turns": 2, "image_size": 16}
-    result = train(smol, [ROW], **settings, **SCREEN)
+def made_steps(rows):
+    made = etude.make("steps", rows, out="steps.jsonl", **SCREEN, **QUIET)
+    assert not made.rejected
+    return [json.loads(line) for line in Path("steps.jsonl").read_text().splitlines()]
+
+
+def test_steps_keep_their_rows_group(pages):
+    rows = [ROW | {"id": name, "split_group": "form", "actions": SOLUTION} for name in "ab"]
+    assert [step["split_group"] for step in made_steps(rows)] == ["form"] * 6
+
+
+@pytest.mark.parametrize("width", [300, 512, 4096])
+def test_a_step_keeps_the_pixel_of_its_click(pages, width):
+    Path("pages/index.html").write_text(
+        '<div id="dot" onclick="window.hit = true" '
+        'style="position: absolute; left: 100px; top: 29px; width: 1px; height: 1px"></div>'
+    )
+    row = ROW | {"width": width, "done": "window.hit", "check": "window.hit"}
+    rows = [row | {"actions": action} for action in ("click(100, 29)", 'click("#dot")')]
+    assert len(made_steps(rows)) == 2
+
+
+def test_training_on_episodes(pages, blank_reports, monkeypatch):
+    """A random model writes no action, so its replies stand for a hit and a miss in turn."""
+    actions = cycle([SOLUTION[-1], "wait()"])
+    monkeypatch.setattr(screen, "action_in", lambda _, size: action_in(next(actions), size))
+    row = ROW | {"check": "window.sent !== undefined"}
+    settings = {"steps": 1, "samples": 2, "prompts_per_step": 1, "max_turns": 1, "image_size": 16}
+    result = train(tiny_vision.save("smol"), [row], checker=None, **settings, **SCREEN)
+    assert result.checker == ["reward"]
+    assert sorted(attempt["score"] for attempt in etude.attempts(result.run)) == [0, 1]
     assert result.steps[0].grad_norm > 0
     assert any("vision_model" in name for name in weights(result.model))
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from etude.checkers.screen_action import TARGET_BOX
 from etude.core.env import EnvFailed
@@ -12,16 +13,17 @@ from etude.core.screen_actions import POINTING, ScreenAction, action_in
 from etude.core.task import CHECKER, GROUP, Task
 from etude.core.waiting import uninterrupted
 from etude.factories.pipeline import Rejected, Row
-from etude.tasks.cells import as_list
+from etude.tasks.cells import as_list, as_text
 from etude.tools.screen import Screen, cell_of
 
-MOST_STEPS = 200
+MOST_STEPS, MOST_DIGITS = 200, 4
 _ON_ELEMENT = re.compile(rf"({'|'.join(POINTING)})\((\".*\"|'.*')\)")
 FINISH = ScreenAction("terminate", text="success").spelled()
 
 
 async def steps_of(task: Task, screen: Screen) -> Row:
     """Each step has the chat that the model would be shown, from before its action."""
+    group = as_text(cell_of(task, GROUP)) or task.id
     try:
         chat = with_observation(task.messages, await screen.begin())
         steps = []
@@ -29,7 +31,7 @@ async def steps_of(task: Task, screen: Screen) -> Row:
             answer, box = await _resolved(spelled, screen)
             shown = with_recent_images(chat, task.images)
             own = {"messages": as_dicts(shown), "answer": answer, TARGET_BOX: box}
-            steps.append(own | {"kind": task.kind, GROUP: task.id, CHECKER: "action"})
+            steps.append(own | {"kind": task.kind, GROUP: group, CHECKER: "action"})
             result = await screen.react(reply := Message.of("assistant", answer))
             if result.failed_calls:
                 raise Rejected("not an action", action=spelled)
@@ -42,7 +44,7 @@ async def steps_of(task: Task, screen: Screen) -> Row:
         await uninterrupted(screen.close())
     if not result.reward:
         raise Rejected("fails its check")
-    return {"steps": steps}
+    return {"id": task.id, "steps": steps}
 
 
 async def _demonstration(task: Task, screen: Screen) -> Sequence[str]:
@@ -73,4 +75,22 @@ async def _resolved(spelled: str, screen: Screen) -> tuple[str, list[float]]:
             action = action_in(spelled, screen.size)
         except ValueError:
             raise Rejected("not an action", action=spelled) from None
-    return action.spelled(2 if max(screen.size) <= 512 else 3), box
+    return _spelled_on_target(action, screen.size, box), box
+
+
+def _spelled_on_target(action: ScreenAction, size: tuple[int, int], box: Sequence[float]) -> str:
+    """With the fewest digits that keep its pixel, or that stay inside the `box`."""
+    if action.name not in POINTING:
+        return action.spelled()
+    (width, height), (x, y) = size, action.pixel(size)
+    centred = replace(action, point=((x + 0.5) / width, (y + 0.5) / height))
+    for digits in range(2 if max(size) <= 512 else 3, MOST_DIGITS + 1):
+        for spelled in (action.spelled(digits), centred.spelled(digits)):
+            left, top = action_in(spelled, size).pixel(size)
+            is_inside = bool(box) and (
+                box[0] * width <= left <= box[2] * width - 1
+                and box[1] * height <= top <= box[3] * height - 1
+            )
+            if is_inside or (left, top) == (x, y):
+                return spelled
+    return centred.spelled(MOST_DIGITS)

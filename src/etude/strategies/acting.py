@@ -1,7 +1,7 @@
 """The tool loop: reply, see what the tools or the environment make of it, and reply again."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from etude.core.attempt import CUT_OFF_REWARD, Attempt, Strategy
 from etude.core.env import Ending, EnvFailed, Episode, StepResult
@@ -21,6 +21,13 @@ from etude.strategies.context import StrategyContext
 
 Turn = tuple[Completion, StepResult]
 LAST_TURN = "That was the last result. Now, in plain text: what is your answer?"
+
+
+@runtime_checkable
+class PaysAtTheEnd(Protocol):
+    """An `Env` whose reward is for its final state, which a limit may also bring about."""
+
+    async def final_reward(self) -> float: ...
 
 
 class EpisodeRunner:
@@ -90,14 +97,13 @@ class EpisodeRunner:
             opening = self._inert(await self.env.begin())
             self.prompt = with_observation(self.prompt, opening)
             ending = await self._play()
+            if ending is not Ending.DONE:
+                await self._add_final_reward()
         except EnvFailed as error:
             ending, trouble = Ending.BROKEN, str(error)
             self.turns += [(made, StepResult()) for made in self._unplaced[-1:]]
-        except TooLong as error:
-            if self.turns:
-                ending = Ending.CONTEXT
-            else:  # The prompt alone does not fit, which is no fault of the model's.
-                ending, trouble = Ending.BROKEN, str(error).rstrip(".")
+        except TooLong as error:  # The prompt alone does not fit, which is no fault of the model's.
+            ending, trouble = Ending.BROKEN, str(error).rstrip(".")
         finally:
             await uninterrupted(self.env.close())
         made = tuple(made for made, _ in self.turns)
@@ -124,9 +130,20 @@ class EpisodeRunner:
         cut_off = (seen for made, seen in self.turns if made.finish is Finish.LENGTH)
         return sum(max(0.0, seen.reward or 0.0) for seen in cut_off)
 
+    async def _add_final_reward(self) -> None:
+        if self.turns and isinstance(self.env, PaysAtTheEnd):
+            made, seen = self.turns[-1]
+            reward = (seen.reward or 0.0) + await self.env.final_reward()
+            self.turns[-1] = made, replace(seen, reward=reward)
+
     async def _play(self) -> Ending:
         while len(self.turns) < self.strategy_context.turns:
-            made, seen = await self.take_turn()
+            try:
+                made, seen = await self.take_turn()
+            except TooLong:
+                if not self.turns:
+                    raise
+                return Ending.CONTEXT
             self.turns.append((made, seen))
             self._unplaced.clear()
             if self.is_cut(made):

@@ -1,6 +1,7 @@
 """The screen environment, after OpenCUA: a page in the sandboxed browser, seen in screenshots."""
 
 import asyncio
+import string
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
@@ -10,7 +11,7 @@ from etude.core.errors import InputError
 from etude.core.extras import require
 from etude.core.images import Image
 from etude.core.messages import Message, Text, ToolSpec
-from etude.core.screen_actions import INSTRUCTION, POINTING, ScreenAction, action_in
+from etude.core.screen_actions import INSTRUCTION, NAMED_KEYS, POINTING, ScreenAction, action_in
 from etude.core.task import Problem, Task, column_key
 from etude.core.text import shortened
 from etude.core.thinking import without_thinking
@@ -19,11 +20,23 @@ from etude.projects.snapshot import Tree
 
 USUAL_WIDTH, USUAL_HEIGHT, LONGEST_SIDE = 512, 512, 4096
 PIXELS_A_CLICK, LONGEST_OPENING = 40, 10_000
-_KEYS = {
-    **{way: f"Arrow{way.title()}" for way in ("up", "down", "left", "right")},
-    "pageup": "PageUp",
-    "pagedown": "PageDown",
+_KEY_CODES = {
+    **NAMED_KEYS,
+    **{letter: f"Key{letter.upper()}" for letter in string.ascii_lowercase},
+    **{digit: f"Digit{digit}" for digit in string.digits},
+    "`": "Backquote",
+    "-": "Minus",
+    "=": "Equal",
+    "[": "BracketLeft",
+    "]": "BracketRight",
+    "\\": "Backslash",
+    ";": "Semicolon",
+    "'": "Quote",
+    ",": "Comma",
+    ".": "Period",
+    "/": "Slash",
 }
+"""Shift changes a character only if its key is named by its code."""
 
 
 def cell_of(task: Task, column: str) -> Any:
@@ -94,10 +107,13 @@ class Screen:
             seen = Message.of("user", f"Nothing was done, since {error}.")
             return StepResult((seen,), failed_calls=1, reward=0.0)
         seen = Message("user", (await self._look(),))
-        if action.name == "terminate" or await self.evaluate("done") is True:
-            is_solved = await self.evaluate("check") is True  # Whatever the model claims.
-            return StepResult((seen,), is_over=True, reward=float(is_solved))
+        if action.name == "terminate" or await self._holds("done"):
+            return StepResult((seen,), is_over=True, reward=await self.final_reward())
         return StepResult((seen,), reward=0.0)
+
+    async def final_reward(self) -> float:
+        """By the row's check, whatever the model claims."""
+        return float(await self._holds("check"))
 
     async def undo(self) -> None:
         """The clock and the page's randomness are fixed, so a replay ends in the same state."""
@@ -117,6 +133,14 @@ class Screen:
         async with self._in_time(f"the row's {column}"):
             return await self._page.evaluate(str(code))
 
+    async def _holds(self, column: str) -> bool:
+        """Whether the row's JavaScript is truthy. The page decides: `[]` is, and `NaN` is not."""
+        if not (code := cell_of(self._task, column)):
+            return False
+        async with self._in_time(f"the row's {column}"):
+            value = await self._page.evaluate_handle(str(code))
+            return bool(await value.evaluate("value => !!value"))
+
     async def box_of(self, selector: str) -> list[float] | None:
         """The part of the first such element that is on the screen, in fractions."""
         async with self._in_time(f"finding {selector}"):
@@ -130,7 +154,7 @@ class Screen:
     async def _do(self, action: ScreenAction) -> None:
         mouse, keyboard = self._page.mouse, self._page.keyboard
         if action.name in POINTING:
-            x, y = (share * side for share, side in zip(action.point, self.size, strict=True))
+            x, y = action.pixel(self.size)
             if action.name == "dragTo":
                 await mouse.down()
                 await mouse.move(x, y, steps=5)
@@ -142,15 +166,14 @@ class Screen:
             else:
                 await mouse.click(x, y, button="right" if action.name == "rightClick" else "left")
         elif action.name == "write":
-            await keyboard.type(action.text)
+            for place, text in enumerate(action.text.split("\t")):
+                if place:
+                    await keyboard.press("Tab")
+                await keyboard.type(text)
         elif action.name == "scroll":
             await mouse.wheel(0, -PIXELS_A_CLICK * action.clicks)
         elif action.name == "press":
-            keys = (_KEYS.get(key, key.title() if len(key) > 1 else key) for key in action.keys)
-            try:
-                await keyboard.press("+".join(keys))
-            except self._error:
-                raise ValueError("there is no such key") from None
+            await keyboard.press("+".join(_KEY_CODES.get(key, key) for key in action.keys))
 
     async def _look(self) -> Image:
         async with self._in_time("taking a screenshot"):

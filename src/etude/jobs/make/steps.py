@@ -6,7 +6,6 @@ from etude.config.common import SCREEN
 from etude.config.make import StepsSettings
 from etude.core.errors import InputError
 from etude.core.progress import Progress
-from etude.core.task import GROUP
 from etude.factories.pipeline import TaskCandidate
 from etude.factories.steps import steps_of
 from etude.jobs.dataset import read_tasks
@@ -40,6 +39,6 @@ class StepsMaker:
         return Candidates(
             candidates,
             CONCURRENCY,
-            identity=lambda row: row["steps"][0][GROUP],
+            identity=lambda row: row["id"],
             finish=lambda kept: [step for row in kept for step in row["steps"]],
         )

@@ -67,6 +67,7 @@ def test_each_phrase_learns_to_select_its_own_mask(distill, smol, proposed):
     assert (result.before.accuracy, result.after.accuracy) == (0, 1)
     assert result.findings["proposals"] == {"regions": 16, "found": 16, "gpq": 1}
     assert len(proposed) == 40
+    assert result.before.gpq.value == 0 and result.before.fields is None  # No reply was read.
 
     (row,) = scenes(1, seed=2)
     wanted = row.pop("answer")

@@ -22,6 +22,7 @@ from etude.core.user_code import IN_PYTHON, split_target, with_full_path
 
 MAX_ATTEMPTS_PER_STEP = 65_536
 MAX_STEPS = 10_000_000
+SELECTOR_EPOCHS = 5
 MOST_EPOCHS_IN_TIME = 12
 """The passes over given replies that a time budget allows. More would only learn them by heart."""
 CLOSE_THINKING = "close-thinking"
@@ -345,6 +346,8 @@ class DistillSettings(ClientSettings, OfflineSettings, ThinkingSettings):
     @classmethod
     def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         implied: dict[str, Any] = {"epochs": MOST_EPOCHS_IN_TIME} if given.get("minutes") else {}
+        if given.get("method") == PANORAMA:  # Its selector starts from nothing.
+            implied = {"epochs": SELECTOR_EPOCHS, "prompts_per_step": 8} | implied
         if given.get("thinking_budget"):
             implied |= {"method": CLOSE_THINKING, "samples": 1}
         return implied

@@ -8,10 +8,10 @@ from typing import Self
 
 from etude.checkers.json_fields import Counts, Fields, counts_by_field, fields_of
 from etude.checkers.json_value import JsonChecker, canonical, nearest_reference
-from etude.checkers.regions import is_of_regions
 from etude.core.attempt import Outcome, Verdict
 from etude.core.calls import is_call_task
 from etude.core.task import Task
+from etude.evaluation.regions import kinds_of_regions
 
 MAX_FIELDS = 200
 
@@ -77,7 +77,7 @@ def compared_fields(judged: Iterable[tuple[Task, Verdict]]) -> Iterator[tuple[Fi
     for task, verdict in judged:
         by_kind[task.kind].append((task, verdict))
     for pairs in by_kind.values():
-        if any(is_of_regions(verdict) for _, verdict in pairs):
+        if kinds_of_regions(pairs):
             continue
         if any(is_call_task(task) or (task.answer or " ")[0] in "{[" for task, _ in pairs):
             try:

@@ -10,12 +10,22 @@ from etude.core.attempt import Verdict
 from etude.core.task import Task
 from etude.stats.clusters import ClusterSums
 from etude.stats.intervals import Interval
+from etude.tasks.region_answers import has_regions
+
+
+def kinds_of_regions(judged: Sequence[tuple[Task, Verdict]]) -> set[str]:
+    """The kinds of task that the regions checker judged. Where no reply could be read, no verdict
+    shows that, and the references decide."""
+    kinds = {task.kind for task, verdict in judged if is_of_regions(verdict)}
+    read = {task.kind for task, verdict in judged if verdict.extracted is not None}
+    unread = [task for task, _ in judged if task.kind not in read and task.images]
+    return kinds | {task.kind for task in unread if has_regions(task.answer)}
 
 
 def pooled_gpq(judged: Sequence[tuple[Task, Verdict, int]]) -> Interval | None:
     """From each attempt's task, verdict and cluster. None unless the regions checker alone judged
     some. A reply that was cut off, or cannot be read, has no regions."""
-    kinds = {task.kind for task, verdict, _ in judged if is_of_regions(verdict)}
+    kinds = kinds_of_regions([(task, verdict) for task, verdict, _ in judged])
     quality, regions, clusters = [], [], []
     for task, verdict, cluster in judged:
         if task.kind not in kinds:

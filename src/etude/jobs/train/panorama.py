@@ -56,14 +56,9 @@ async def panorama(
     await compute(model.check_images)
     proposer = await compute(Proposer, model, segmenter or usual)
     await _propose(context, proposer, [*splits.train, *splits.validation, *splits.test])
-    ceiling = await compute(_ceiling, proposer, splits.train)
-    if 2 * ceiling["found"] < ceiling["regions"]:
-        context.progress.warn(
-            f"Only {ceiling['found']:,} of the {ceiling['regions']:,} regions to learn from are "
-            "among the proposals. A larger --image-size may find more."
-        )
 
     targets = [await compute(_target, context, proposer, task) for task in splits.train]
+    _warn_of_few_proposed(targets, context.progress)
     kept = set(context.fitting([(target.reply,) for target in targets], "demonstration"))
     targets = [target for target in targets if (target.reply,) in kept]
     if selector is None:
@@ -139,6 +134,16 @@ def _target(context: TrainContext, proposer: Proposer, task: Task) -> _Target:
     if len(marks.targets) != len(references):
         raise InputError(f"This model cannot write {MARK}, with which panorama ends each phrase.")
     return _Target(image, TokenSequence.of_reply(prompt, reply), marks, overlaps)
+
+
+def _warn_of_few_proposed(targets: Sequence[_Target], progress: Progress) -> None:
+    of_regions = [row for target in targets for table in target.overlaps for row in table.tolist()]
+    found = sum(max(overlaps, default=0) >= LEAST_OVERLAP for overlaps in of_regions)
+    if 2 * found < len(of_regions):
+        progress.warn(
+            f"Only {found:,} of the {len(of_regions):,} regions to learn from are among the "
+            "proposals. A larger --image-size may find more."
+        )
 
 
 def _ceiling(proposer: Proposer, tasks: Sequence[Task]) -> dict[str, float]:

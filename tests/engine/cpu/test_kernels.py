@@ -6,7 +6,7 @@ import random
 
 import pytest
 import torch
-from torch.nn.functional import rms_norm, silu
+from torch.nn.functional import gelu, rms_norm, silu
 from torch.testing import assert_close
 
 from etude.core.errors import EtudeError
@@ -182,6 +182,14 @@ def test_the_gated_mlp(dtype):
         call("swiglu_backward", gradient, gate_up)
         assert near(out, expected, CLOSE[dtype]) and near(gradient, expected, CLOSE[dtype])
         assert near(gate_up, leaf.grad, CLOSE[dtype])
+
+
+def test_gelu():
+    for draw in seeded(15):
+        x = inside_a_wider(draw.choice(SIZES), draw.choice(SIZES)).mul_(draw.choice([1, 5, 1000]))
+        expected = gelu(x.double(), approximate="tanh")
+        call("gelu", x)
+        assert near(x, expected, CLOSE[torch.float32])
 
 
 @pytest.mark.parametrize(

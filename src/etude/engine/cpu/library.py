@@ -27,6 +27,7 @@ SIGNATURES = {  # A structure or pointer, an integer, or a double.
     "rotate": "ppppid",
     "swiglu": "pp",
     "swiglu_backward": "pp",
+    "gelu": "p",
     "attention": "p",
     "attention_backward": "pppppp",
     "write_cache": "ppii",

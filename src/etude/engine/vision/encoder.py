@@ -19,10 +19,7 @@ from etude.core.errors import InputError, PromptTooLong
 from etude.core.extras import quietly
 from etude.core.images import Image
 from etude.core.text import describe
-from etude.engine.cpu.buffers import Buffers
-from etude.engine.cpu.product import Precision
-from etude.engine.cpu.projection import Projection
-from etude.engine.forward.linear import plain_linears
+from etude.engine.cpu.tower import tower_forwards
 from etude.engine.forward.patching import Forwards, replaced
 from etude.engine.forward.tree import Ids
 from etude.engine.memory.plan import ComputePlan
@@ -150,22 +147,16 @@ class ImageEncoder:
 
     def _tower_output(self, image: Image) -> Any:
         self.passes += 1
-        with torch.inference_mode(False), torch.no_grad(), replaced(self._products()):
+        with torch.inference_mode(False), torch.no_grad(), replaced(self._forwards()):
             encode = self.towers.get_image_features
             wanted = inspect.signature(encode).parameters
             inputs = {k: v for k, v in self.tower_inputs(image).items() if k in wanted}
             return encode(**inputs, return_dict=True)
 
-    def _products(self) -> Forwards:
-        """On AMD's CPUs, etude's own are quicker than torch's."""
-        if not self._has_kernels or self._dtype != torch.float32:
-            return {}
-        buffers, linears = Buffers(), plain_linears(self.towers).values()
-        return {
-            linear: partial(Projection([linear], buffers).as_module, Precision.EXACT)
-            for linear in linears
-            if linear.weight.numel()
-        }
+    def _forwards(self) -> Forwards:
+        if self._has_kernels and self._dtype == torch.float32:
+            return tower_forwards(self.towers)
+        return {}
 
     def _span(self, image: Image) -> Span:
         shape = self._shape(image)

@@ -1,4 +1,4 @@
-// What a Llama layer does between its products, in float32 or bfloat16. An output may be an input.
+// What a layer does between its products, in float32 or bfloat16. An output may be an input.
 #include "matrix.h"
 #include "threads.h"
 
@@ -105,6 +105,19 @@ KERNEL swiglu_backward(const Matrix& gradient, const Matrix& gate_up) {
       gate.set(at, d * u * (share + silu * (1.0f - share)));
       up.set(at, d * silu);
       of_out.set(at, silu * u);
+    }
+  });
+  return nullptr;
+}
+
+// In place, by the approximation with tanh, since (1 + tanh(u)) / 2 = sigmoid(2u).
+KERNEL gelu(const Matrix& x) {
+  REQUIRE(x.is_real());
+  for_each_row(x.rows, x.columns, [&](Index row) {
+    Row values = x.row(row);
+    for (Index at = 0; at < x.columns; at += LANES) {
+      Floats v = values.get(at);
+      values.set(at, v * sigmoid(1.59576912f * (v + 0.044715f * v * v * v)));
     }
   });
   return nullptr;

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import fmean
 
 import etude
-from etude.strategies.research import HEADING
+from etude.strategies.sfr import HEADING
 
 METHODS = ("grpo-roc", "sfr", "air", "proceed")
 

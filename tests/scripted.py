@@ -36,11 +36,11 @@ class Script:
         return ["\n".join(m.in_words() for m in request.messages) for request in self.requests]
 
 
-def play(script, strategy="act", fields=None, **settings):
+def play(script, strategy="act", fields=None, question="Question?", **settings):
     """One attempt. A token is a character."""
     script = script if hasattr(script, "sample") else Script(script)
     options = validate(EnvSettings, {"max_turns": 20, "embedder": "none"} | settings)
-    task = Task("", (Message.of("user", "Question?"),), ("secret",), fields or {})
+    task = Task("", (Message.of("user", question),), ("secret",), fields or {})
 
     async def main():
         async with open_env_factory(options, Progress()) as env_factory:

@@ -9,8 +9,8 @@ from etude import InputError
 from etude.core.errors import PromptTooLong
 from etude.core.sampling import Completion, Finish
 from etude.strategies.acting import LAST_TURN
-from etude.strategies.research import FULL, record_budget
 from etude.strategies.rewinding import REVIEW, score_in
+from etude.strategies.sfr import FULL, record_budget
 
 
 def page(number: int) -> str:
@@ -26,8 +26,8 @@ def test_each_limit_is_recorded_and_no_episode_ends_on_a_result():
     attempt = play(script, tools=page, max_turns=3)
     assert attempt.truncated and (attempt.episode.ending, attempt.episode.calls) == ("turns", 2)
     assert attempt.episode.messages[-1].role == "assistant"
-    assert [LAST_TURN in prompt for prompt in script.prompts] == [False, False, True]
-    assert len({request.seed for request in script.requests}) == 3
+    assert [LAST_TURN in prompt for prompt in script.prompts] == [False, False, True, False]
+    assert len({request.seed for request in script.requests}) == 4
 
     cut = play([replace(call("page", number=1), finish=Finish.LENGTH)], tools=page).episode
     assert (cut.ending, cut.calls) == ("tokens", 0)

@@ -37,7 +37,7 @@ def _unbracketed(text: str) -> str:
     return text[1:-1] if text[:1] + text[-1:] in ("[]", "{}") else text
 
 
-def _listed(text: str) -> str | None:
+def listed_answer(text: str) -> str | None:
     """The final answer, which may be a list with an item to a line."""
     if marks := reading.marks(text):
         last = marks[-1]
@@ -74,7 +74,7 @@ class SetChecker(AnswerChecker):
         self._compounds = _compounds(labels)
 
     def extract(self, text: str, prompt: str) -> str | None:
-        answer = _listed(text)
+        answer = listed_answer(text)
         return None if answer is None else _read(answer, self._compounds)
 
     def reference(self, answer: str, prompt: str) -> str:
@@ -82,7 +82,7 @@ class SetChecker(AnswerChecker):
 
     async def check_text(self, text: str, task: Task) -> Verdict:
         """The task's own labels are known too, whether or not the run lists any."""
-        if (answer := _listed(text)) is None:
+        if (answer := listed_answer(text)) is None:
             return reading.UNSETTLED
         known = self._compounds.union(*(_compounds(members(each)) for each in task.answers))
         extracted = _read(answer, known)

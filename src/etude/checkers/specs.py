@@ -21,6 +21,7 @@ from etude.checkers.code.sql import checker as sql
 from etude.checkers.code.sql.database import given_database
 from etude.checkers.code.stdio import Stdio
 from etude.checkers.combined import KindChecker, WeightedChecker
+from etude.checkers.entities import EntitiesChecker, HitsChecker
 from etude.checkers.exact import ExactChecker
 from etude.checkers.fingerprint import Fingerprint, weights_stamp
 from etude.checkers.gym import GymChecker
@@ -87,6 +88,8 @@ BUILT_IN: dict[str, Callable[[Conditions], Checker]] = {
     "math": lambda given: MathChecker(given.timeout),
     "exact": lambda given: ExactChecker(given.labels),
     "set": lambda given: SetChecker(given.labels),
+    "entities": lambda given: EntitiesChecker(),
+    "hits": lambda given: HitsChecker(),
     "f1": lambda given: F1Checker(),
     "choice": lambda given: ChoiceChecker(),
     "json": lambda given: JsonChecker(),

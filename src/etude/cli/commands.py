@@ -49,11 +49,11 @@ def train(
     Args:
         tasks: Files of prompts and answers: CSV, TSV, JSON, JSONL, Parquet or xlsx. Or hf:NAME,
             or gym:NAME. With none, those of a run in --model, or a built-in task.
-        checker: number, math, exact, set, f1, choice, json, regex, regex:PATTERN, python-tests,
-            stdio, sql, command:PROGRAM, judge, judge:RUBRIC, reward-model:NAME, reward or
-            file.py:function. Repeat it to combine several, as in exact@2, or with @required,
-            @penalty or @watched; or to give each kind of task its own, as in sums=number.
-            By default it is chosen from the answers.
+        checker: number, math, exact, set, entities, hits, f1, choice, json, regex, regex:PATTERN,
+            python-tests, stdio, sql, command:PROGRAM, judge, judge:RUBRIC, reward-model:NAME,
+            reward or file.py:function. Repeat it to combine several, as in exact@2, or with
+            @required, @penalty or @watched; or to give each kind of task its own, as in
+            sums=number. By default it is chosen from the answers.
         test: Tasks to evaluate on; repeat it for several files. By default some are held out.
         callbacks: file.py:function, which is called with each step and its attempts, and returns
             True to end the training. Repeat it for several.

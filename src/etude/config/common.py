@@ -43,6 +43,8 @@ DEFAULT_IMAGE_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 ANSWER_TOKENS = 512
 """The usual room after a thinking budget."""
 IN_SANDBOX = ("python", "workspace", "browser")
+ON_FILES = ("search", "graph")
+"""The built-in tools that are followed by the path of what they read."""
 SCREEN = "screen:"
 ENV_KINDS = ("tools", "environment", "agent")
 """The settings that give the model something to act on. At most one is set."""
@@ -69,8 +71,8 @@ def _as_tool(value: Any) -> Any:
     kind, _, argument = text.partition(":")
     if text.lower() in (*IN_SANDBOX, "none"):
         return text.lower()
-    if kind.lower() == "search" and argument:
-        return f"search:{as_path(argument.strip()).resolve()}"
+    if kind.lower() in ON_FILES and argument:
+        return f"{kind.lower()}:{as_path(argument.strip()).resolve()}"
     if kind.lower() == "mcp" and argument:
         if (target := argument.strip()).startswith(("http://", "https://")):
             as_url(target)
@@ -80,8 +82,8 @@ def _as_tool(value: Any) -> Any:
         return "mcp:" + shlex.join(os.path.abspath(w) if os.path.isfile(w) else w for w in words)  # noqa: PTH100, PTH113
     if not split_target(text)[0]:
         raise ValueError(
-            "must be python, search:FOLDER, file.py, file.py:function, mcp:SERVER, workspace or "
-            "browser"
+            "must be python, search:FOLDER, graph:FILE, file.py, file.py:function, mcp:SERVER, "
+            "workspace or browser"
         )
     return with_full_path(text)
 
@@ -89,6 +91,13 @@ def _as_tool(value: Any) -> Any:
 def as_tools(value: Any) -> list[str]:
     tools = map(_as_tool, value if isinstance(value, list | tuple) else [value])
     return [tool for tool in tools if tool != "none"]
+
+
+def tools_among(settings: Mapping[str, Any]) -> list[str]:
+    """With the one that `graph` stands for."""
+    graph = [f"graph:{settings['graph']}"] if settings.get("graph") else []
+    own = as_tools(settings.get("tools") or [])
+    return own + [tool for tool in as_tools(graph) if tool not in own]
 
 
 def _as_environment(value: Any, _: Any) -> Any:
@@ -141,6 +150,9 @@ class EnvSettings(SandboxSettings):
     """python, search:FOLDER for retrieval (RAG), file.py for its functions, file.py:function, or
     mcp: with a command or a URL; for a made project, workspace or browser. Repeat it for several.
     By default a run's own; none removes those."""
+    graph: FullPath | None = None
+    """A file of triples, for questions that follow its edges. It is short for --tools graph:FILE,
+    and implies --checker entities."""
     environment: Annotated[Environment, Tag.INHERITED, Tag.CODE] = None
     """file.py:Class, a game or simulator with reset and step; or screen:FOLDER, for web pages that
     are seen in screenshots."""
@@ -163,12 +175,20 @@ class EnvSettings(SandboxSettings):
     """The column with each task's date. The latest tasks are held out, and tools and a memory see
     only what came before a task."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _graph_is_a_tool(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and isinstance(given.get("graph"), str | os.PathLike):
+            return {**given, "tools": tools_among(given)}
+        return given
+
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if self.time_column and any(tool.startswith(("search:", "mcp:")) for tool in self.tools):
+        undated = ("search:", "graph:", "mcp:")
+        if self.time_column and any(tool.startswith(undated) for tool in self.tools):
             raise ValueError(
-                "search and MCP tools know no dates, so with --time-column they could see the "
-                "future. Use a function that takes as_of"
+                "search, graph and MCP tools know no dates, so with --time-column they could see "
+                "the future. Use a function that takes as_of"
             )
         if sum(bool(getattr(self, name)) for name in ENV_KINDS) > 1:
             raise ValueError("Give only one of --tools, --environment and --agent")
@@ -193,7 +213,12 @@ class EnvSettings(SandboxSettings):
 
     @property
     def usual_strategy(self) -> str:
-        return usual_strategy(self.kind)
+        is_local = not (isinstance(self, ConnectionSettings) and self.base_url)
+        return usual_strategy(self.kind, self.tools, is_local=is_local)
+
+    @property
+    def has_graph(self) -> bool:
+        return any(tool.startswith("graph:") for tool in self.tools or ())
 
 
 class CheckSettings(SandboxSettings):
@@ -249,6 +274,8 @@ class ColumnSettings(Settings):
         names = tuple(join_kind(spec.kind, spec.name) for spec in specs)
         if isinstance(self, CheckSettings) and self.database and not names:
             names = ("sql",)
+        if isinstance(self, EnvSettings) and self.has_graph and not names:
+            names = ("entities",)
         return Reading(self.wanted(), self.answer_separator, names)
 
 
@@ -372,8 +399,9 @@ class StrategySettings(Settings):
 
     strategy: str = "once"
     """once, vote (self-consistency), best-of, deepconf, deepconf-online, plan, fuse, parathinker,
-    panorama or debate, with a number as in vote:16; with tools, also act, sfr, proceed or retrieve.
-    By default the run's. plan, debate and an untaught fuse have not beaten a vote."""
+    panorama or debate, with a number as in vote:16; with tools, also act, sfr, proceed, retrieve,
+    hops or chains. By default the run's. plan, debate and an untaught fuse have not beaten a
+    vote."""
     scorer: Annotated[str | None, WrapValidator(_as_scorer), Tag.INFERENCE, Tag.CODE] = None
     """What best-of ranks by: a checker that needs no reference. By default log-probability."""
     temperature: Annotated[float | None, Tag.INFERENCE] = Field(None, ge=0, le=100)
@@ -449,7 +477,7 @@ class AskSettings(
 def without_replaced(inherited: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Other tools, or another judge, replace all that a run says of its own."""
     replaced: set[str] = set()
-    if given.keys() & set(ENV_KINDS):
+    if given.keys() & {*ENV_KINDS, "graph"}:
         replaced |= set(ENV_KINDS)
     if given.keys() & {"judge_model", "judge_url"}:
         replaced |= {"judge_model", "judge_url", "judge_key_env"}

@@ -25,7 +25,7 @@ with warnings.catch_warnings(action="ignore"):  # pydantic has a deprecated meth
 
         constrain: bool = True
         """Hold replies to the form of a run's training answers: labels, choices, a pattern, JSON or
-        calls."""
+        calls. Hold a local agent's calls and steps to what its tools take."""
         schema: Annotated[str | None, BeforeValidator(_as_schema), Tag.PROSE] = None  # type: ignore[assignment]
         """A JSON schema that every reply must follow: a file or, from Python, also a dict or a
         pydantic class. By default that which a run infers from its training answers."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from etude.checkers import trl
 from etude.checkers.specs import Spec, is_users, parse_specs
-from etude.config.common import IN_SANDBOX, SCREEN, as_tools
+from etude.config.common import IN_SANDBOX, ON_FILES, SCREEN, tools_among
 from etude.config.merging import ENDPOINTS
 from etude.core.credentials import masked
 from etude.core.paths import as_path
@@ -112,7 +112,7 @@ def _for_tool(tool: str) -> set[Permission]:
     kind, _, argument = tool.partition(":")
     if tool in IN_SANDBOX:
         return set()
-    if kind == "search":
+    if kind in ON_FILES:
         return {Permission("read", (argument,))}
     if kind != "mcp":
         return _code(tool)
@@ -148,7 +148,7 @@ def for_keys(urls: Mapping[str, Any], variables: Mapping[str, Any]) -> set[Permi
 def for_settings(settings: Mapping[str, Any]) -> set[Permission]:
     """As a user gives them, or as a run records them."""
     found = for_keys(settings, settings)
-    for tool in as_tools(settings.get("tools") or []):
+    for tool in tools_among(settings):
         found |= _for_tool(tool)
     for name in ("environment", "agent", "method"):
         found |= _code(settings.get(name))

@@ -19,6 +19,7 @@ from etude.config.constraints import ConstraintSettings
 from etude.config.merging import as_names
 from etude.config.values import FullPath, JsonObject, ModelName, Url, from_commas
 from etude.core.user_code import IN_PYTHON, split_target, with_full_path
+from etude.strategies.table import is_program, is_trainable, require_support
 
 MAX_ATTEMPTS_PER_STEP = 65_536
 MAX_STEPS = 10_000_000
@@ -166,6 +167,9 @@ class LearnSettings(
     method: Annotated[MethodName, Tag.CODE]
     options: Annotated[list[str] | dict[str, Any], BeforeValidator(_as_options)] = {}
     """One of the method's own options, as in cap=2. Repeat it for several."""
+    strategy: str = ""
+    """How the model uses its tools: act, retrieve, hops or chains. By default as the starting run
+    does, or else chains for a graph alone, hops for a search alone, and act."""
     # These two are declared again for tags that only training gives them.
     list_labels: Annotated[bool, Tag.INHERITED] = True
     """If the answers are a closed set of labels that the prompts do not list, list them."""
@@ -185,7 +189,18 @@ class LearnSettings(
             raise ValueError("--shard is for full fine-tuning: an adapter's state is small")
         if self.vocabulary_ring and not self.shard:
             raise ValueError("--vocabulary-ring needs --shard")
+        if self.strategy:
+            if not is_trainable(self.strategy):
+                raise ValueError(
+                    "Training's --strategy is act, retrieve, hops or chains. The others are for "
+                    "eval, predict and serve"
+                )
+            require_support(self.strategy, self.kind)
         return self
+
+    @property
+    def used_strategy(self) -> str:
+        return self.strategy or self.usual_strategy
 
     @classmethod
     def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -263,7 +278,8 @@ class TrainSettings(LearnSettings, ThinkingSettings):
 
     @model_validator(mode="after")
     def _answers_teach_no_calls(self) -> Self:
-        if self.is_interactive and (self.supervised_steps or self.reply_column):
+        acts_freely = self.is_interactive and not is_program(self.used_strategy)
+        if acts_freely and (self.supervised_steps or self.reply_column):
             name = "--supervised-steps" if self.supervised_steps else "--reply-column"
             raise ValueError(
                 f"{name} would teach bare answers, and no acting. For a warm start, "

@@ -8,6 +8,7 @@ from typing import Any
 from etude.constraints.base import AnswerFormat, Messages, Tools
 from etude.constraints.json_format import JsonFormat, described
 from etude.constraints.json_types import dumps
+from etude.constraints.lark import literal
 from etude.constraints.schema import Schema, read_schema, schema_text
 from etude.constraints.spans import SpanField
 from etude.core.calls import FIELD
@@ -83,6 +84,26 @@ def for_tools(
             raise InputError(fault)
     spans = _own(learned.spans, offered) if isinstance(learned, CallFormat) else ()
     return _json_format(offered, spans, parallel, False)
+
+
+def turn_constraint(tools: Tools, opener: str, closer: str, most: int) -> Constraint | None:
+    """For an agent's turn: any text, and then up to `most` calls between these marks, each of which
+    fits its tool. None if the tools are too much for a grammar."""
+    try:
+        call = CallFormat().constraint_for((), tools)
+    except InputError:
+        return None
+    if call is None:
+        return None
+    start, _, rules = call.grammar.partition("\n")
+    lines = [
+        f"start: WORDS | opening call (GAP? {literal(opener)} call){{0,{most - 1}}}",
+        f"opening[lazy]: /(?s:.*)/ {literal(opener)}",
+        f"call: GAP? {start.removeprefix('start: ')} GAP? {literal(closer)}",
+        "WORDS: /(?s:.+)/",
+        r"GAP: /[ \n]/",
+    ]
+    return Constraint("\n".join([*lines, rules]))
 
 
 def tools_of(task: Task) -> tuple[ToolSpec, ...]:

@@ -66,6 +66,14 @@ def terminal(source: str, unit: Unit) -> str | None:
     return rf'"\"" (%regex {substrings} & {_TRIMMED}) "\""'
 
 
+def runs_of_words(source: str) -> str | None:
+    """A terminal for the runs of its words, as plain text. None if those are to be free."""
+    if not source or len(source) > MAX_SOURCE:
+        return None
+    chunks = _WORDS.findall(source.encode(errors="replace").decode())
+    return f"%regex {dumps({'substring_chunks': chunks})}"
+
+
 def learn_spans(found: Iterable[tuple[Path, str, str]]) -> tuple[SpanField, ...]:
     """From each string of the answers, with its path and its source."""
     totals: Counter[Path] = Counter()

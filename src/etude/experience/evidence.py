@@ -20,7 +20,7 @@ from etude.core.waiting import together
 from etude.embed.encoder import Vectors
 from etude.strategies.context import StrategyContext
 from etude.strategies.polling import answer_in, reseeded
-from etude.strategies.table import make_strategy, usual_strategy
+from etude.strategies.table import single_attempt
 
 VOTERS, UNSTATED, SHOWN = 8, 0.5, 400
 """`SHOWN` is the most characters of a task or a reflection that another prompt is shown."""
@@ -131,9 +131,7 @@ class SignalCollector:
         ballot = self.strategy_context.ballot
         if (answer := answer_in(attempt, ballot, problem)) is None:
             return 0
-        single = make_strategy(
-            usual_strategy(self.strategy_context.kind), self.strategy_context.varied
-        )
+        single = single_attempt(self.strategy_context)
         made = await together(
             single(reseeded(problem, "voter", i), self.sampler) for i in range(VOTERS)
         )

@@ -87,13 +87,15 @@ def resolve_checkers(
 
 
 def for_environment(specs: list[Spec], settings: EnvSettings) -> list[Spec]:
-    """An environment judges for itself, and a database by `sql`, unless a checker is named."""
+    """An environment, a database and a graph each imply a checker, unless one is named."""
     if not settings.environment and any(spec.name == "reward" for spec in specs):
         raise InputError("The reward checker needs an --environment. Or name another --checker.")
     if settings.environment and not specs:
         return [Spec("reward")]
     if isinstance(settings, CheckSettings) and settings.database and not specs:
         return [Spec("sql")]
+    if settings.has_graph and not specs:
+        return [Spec("entities")]
     return specs
 
 
@@ -239,7 +241,7 @@ def system_prompt(
     tasks: Sequence[Task], labels: Sequence[str], settings: ModelSettings, progress: Progress
 ) -> str | None:
     """The user's, and after it the labels if nothing else lists them."""
-    if not settings.list_labels:
+    if not settings.list_labels or (isinstance(settings, EnvSettings) and settings.has_graph):
         return settings.system
     if not labels:
         instruction = prompting.set_instruction(tasks)

@@ -33,14 +33,16 @@ from etude.sandbox.limits import MB, Limits
 from etude.sandbox.running import Sandbox
 from etude.strategies.context import StrategyContext
 from etude.tasks.passages import read_documents
+from etude.tasks.triples import read_triples
 from etude.tools.base import Tool
 from etude.tools.environment import Environments
 from etude.tools.functions import function_tool, functions_in
+from etude.tools.graph import Graph
 from etude.tools.library import Library
 from etude.tools.mcp_servers import mcp_tools
 from etude.tools.python import python_tool
 from etude.tools.screen import Screens
-from etude.tools.toolbox import Toolbox
+from etude.tools.toolbox import Toolbox, ToolSource
 from etude.tools.workspace import browser_tool, workspace_tools
 
 if TYPE_CHECKING:
@@ -65,9 +67,10 @@ async def open_env_factory(
             yield Environments(await worker.run(load, timed=False), worker, settings.tool_output)
         elif settings.tools:
             loader = _ToolLoader(settings, worker, stack, progress)
-            tools = [tool for name in settings.tools for tool in await loader.load(name)]
-            progress.note(f"Tools: {', '.join(tool.spec.name for tool in tools)}.")
-            yield Toolbox(tools, settings.tool_output, settings.time_column)
+            sources = [await loader.load(name) for name in settings.tools]
+            toolbox = Toolbox(sources, settings.tool_output, settings.time_column)
+            progress.note(f"Tools: {', '.join(toolbox.by_name)}.")
+            yield toolbox
         else:
             yield None
 
@@ -161,7 +164,19 @@ class _ToolLoader:
         self._progress = progress
         self._files: dict[str, Any] = {}
 
-    async def load(self, name: str) -> list[Tool]:
+    async def load(self, name: str) -> ToolSource:
+        kind, _, argument = name.partition(":")
+        if kind == "search":
+            library = await self._worker.run(partial(self._library, argument), timed=False)
+            return ToolSource(_read_only(self._worker, library.search, library.read), library)
+        if kind == "graph":
+            graph = await self._worker.run(partial(self._graph, argument), timed=False)
+            patient = Worker(timeout=None)  # The first name that is misspelled has all embedded.
+            self._stack.callback(patient.close)
+            return ToolSource(_read_only(patient, graph.neighbours, graph.paths), graph=graph)
+        return ToolSource(await self._tools(name))
+
+    async def _tools(self, name: str) -> list[Tool]:
         settings = self._settings
         kind, _, argument = name.partition(":")
         if name in IN_SANDBOX:
@@ -178,10 +193,6 @@ class _ToolLoader:
             withheld = [OPENAI_KEY, SERVER_KEY, *filter(None, keys)]
             server = mcp_tools(argument, settings.tool_timeout, withheld)
             return await self._stack.enter_async_context(server)
-        if kind == "search":
-            library = await self._worker.run(partial(self._library, argument), timed=False)
-            tools = (function_tool(f, self._worker) for f in (library.search, library.read))
-            return [replace(tool, is_replayable=True) for tool in tools]
         functions = await self._worker.run(partial(self._functions, name), timed=False)
         made = [function_tool(function, self._worker) for function in functions]
         for tool in made:
@@ -207,7 +218,23 @@ class _ToolLoader:
         settings = self._settings
         documents = read_documents(folder, self._progress, MAX_CHARACTERS)
         self._progress.begin(f"Indexing {count(len(documents), 'document')}")
-        encoder = None
-        if settings.embedder.lower() != "none":
-            encoder = Encoder(without_pickles(settings.embedder))
+        encoder = self._encoder() if self._has_embedder else None
         return Library(documents, encoder, settings.search_results)
+
+    def _graph(self, file: str) -> Graph:
+        triples = read_triples(file, self._progress)
+        graph = Graph(triples, self._encoder if self._has_embedder else None)
+        size = f"{count(len(triples), 'triple')} about {count(len(graph.names), 'name')}"
+        self._progress.note(f"{file}: {size}.")
+        return graph
+
+    @property
+    def _has_embedder(self) -> bool:
+        return self._settings.embedder.lower() != "none"
+
+    def _encoder(self) -> Encoder:
+        return Encoder(without_pickles(self._settings.embedder))
+
+
+def _read_only(worker: Worker, *functions: Callable[..., Any]) -> list[Tool]:
+    return [replace(function_tool(each, worker), is_replayable=True) for each in functions]

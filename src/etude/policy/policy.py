@@ -13,12 +13,12 @@ from etude.core.progress import Progress
 from etude.core.sampling import Sampler, Sampling, with_logprobs
 from etude.evaluation.solver import LOCAL_AT_ONCE
 from etude.experience.blending import Blender
-from etude.policy.constraints import holding_to
+from etude.policy.constraints import holding_to, with_grammars
 from etude.policy.environments import open_strategy_context, strategy_context_of
 from etude.policy.judge import checker_conditions
 from etude.policy.thinking import check_thinking
 from etude.runs.answering import Answering
-from etude.runs.inherit import LOCAL_TOKENS, LONG_TOKENS
+from etude.runs.inherit import LOCAL_TOKENS, LONG_TOKENS, single_strategy
 from etude.runs.run import run_at
 from etude.runs.weights import attached_method, weights_of
 from etude.strategies.context import StrategyContext
@@ -146,10 +146,13 @@ async def open_policy(
         if model is not None:
             check_thinking(settings, model, progress)
         strategy_context = strategy_context_of(opened, sampling, model)
+        if model is not None and settings.constrain:
+            strategy_context = with_grammars(strategy_context, model)
         strategy_context = replace(
             strategy_context,
             constraint_for=holding_to(answering.answer_format),
             plain_vote=settings.plain_vote,
+            single=single_strategy(settings) if opened.kind else "",
             attached="" if model is None else attached_method(model.name),
         )
         blender = None

@@ -16,7 +16,7 @@ from etude.strategies.acting import EpisodeRunner
 from etude.strategies.context import StrategyContext
 from etude.tools.base import BadCall, Tool
 from etude.tools.functions import Signature
-from etude.tools.toolbox import Toolbox
+from etude.tools.toolbox import Toolbox, ToolSource
 
 TURNS = 4
 JOB = "Write the result of {} to the file result.txt, so that the test passes."
@@ -89,7 +89,7 @@ def strategy(context: StrategyContext) -> Strategy:
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
         assert problem.setting is not None
         desk, act = Desk(dict(problem.setting.fields["files"])), problem.setting.fields["act"]
-        box = Toolbox([desk.tool("read_file"), desk.tool("write_file")], 1000)
+        box = Toolbox([ToolSource([desk.tool("read_file"), desk.tool("write_file")])], 1000)
         attempt = await EpisodeRunner(
             replace(context, env_factory=box, turns=TURNS), problem, sampler
         ).run()

@@ -80,6 +80,7 @@ def policy_file_digests(settings: AskSettings) -> list[str]:
     """Of the files that answers depend on, and that may be edited under the same name."""
     targets = [*settings.tools, settings.agent, settings.environment, settings.scorer]
     files = [Path(split_target(name)[0]) for name in targets if name]
+    files += [Path(name.partition(":")[2]) for name in settings.tools if name.startswith("graph:")]
     if not (settings.base_url or run_at(settings.model)):
         files += sorted(Path(settings.model).glob("*.safetensors"))
     return [_sampled_digest(file) for file in files if os.path.isfile(file)]  # noqa: PTH113
@@ -120,7 +121,7 @@ def _documents_digest(path: Path) -> str:
     digest = hashlib.sha256()
     for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
         is_hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
-        if file.suffix.lower() in SUFFIXES and file.is_file() and not is_hidden:
+        if (file == path or file.suffix.lower() in SUFFIXES) and file.is_file() and not is_hidden:
             with file.open("rb") as content:
                 digest.update(hashlib.file_digest(content, "sha256").digest())
     return digest.hexdigest()

@@ -11,6 +11,7 @@ from etude.config.common import (
     DEFAULT_MODEL,
     ENV_KINDS,
     AskSettings,
+    EnvSettings,
     without_replaced,
 )
 from etude.config.evaluate import EvalSettings
@@ -18,6 +19,7 @@ from etude.config.train import LearnSettings
 from etude.runs.approval import approve_settings
 from etude.runs.run import Run, open_answering_run, run_at, run_in_model
 from etude.store.record import RunType
+from etude.strategies.table import is_program, is_trainable
 
 LOCAL_TOKENS, LONG_TOKENS = 512, 2048
 """The usual limits of a reply: for a local model, and for one that thinks or is remote."""
@@ -120,6 +122,30 @@ def _default_strategy(run: Run | None, settings: AskSettings) -> str:
     """The run's own, unless it is given tools that it did not have, or loses those that it had."""
     if run is None:
         return settings.usual_strategy
+    return run.record.used_strategy if _acts_as_it_did(run, settings) else settings.usual_strategy
+
+
+def single_strategy(settings: AskSettings) -> str:
+    """How one attempt with tools is made, where a vote or a calibration needs several."""
+    if is_trainable(settings.strategy):
+        return settings.strategy
+    run = run_in_model(settings.model) if settings.is_interactive else None
+    return taught_strategy(run, settings) or settings.usual_strategy
+
+
+def taught_strategy(run: Run | None, settings: EnvSettings) -> str:
+    """The way in which `run` has learned to use tools like these, if it has."""
+    if run is None or not run.is_trained or not _acts_as_it_did(run, settings):
+        return ""
+    return run.record.used_strategy if is_trainable(run.record.used_strategy) else ""
+
+
+def _acts_as_it_did(run: Run, settings: EnvSettings) -> bool:
+    """A program needs the same kinds of tools, if over other files."""
     stored = run.record.settings_among(ENV_KINDS)
     had = next((name for name, value in stored.items() if value), "")
-    return run.record.used_strategy if had == settings.kind else settings.usual_strategy
+    if had != settings.kind:
+        return False
+    before = {tool.partition(":")[0] for tool in stored.get("tools") or ()}
+    now = {tool.partition(":")[0] for tool in settings.tools}
+    return before == now or not is_program(run.record.used_strategy)

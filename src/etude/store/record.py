@@ -251,7 +251,7 @@ class RunRecord(Stored):
 
     @property
     def used_strategy(self) -> str:
-        return self.strategy or str(self.settings.get("strategy", "once"))
+        return self.strategy or str(self.settings.get("strategy") or "once")
 
     @property
     def planned_steps(self) -> int | None:

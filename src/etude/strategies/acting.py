@@ -18,9 +18,12 @@ from etude.core.sampling import Completion, Finish, Request, Sampler, derive_see
 from etude.core.task import Problem
 from etude.core.waiting import uninterrupted
 from etude.strategies.context import StrategyContext
+from etude.tools.library import SEARCH, passages_in
+from etude.tools.toolbox import ERROR
 
 Turn = tuple[Completion, StepResult]
 LAST_TURN = "That was the last result. Now, in plain text: what is your answer?"
+REPEATED = "Nothing new. Answer, or try other words."
 
 
 @runtime_checkable
@@ -67,7 +70,13 @@ class EpisodeRunner:
 
     async def ask(self, messages: tuple[Message, ...], purpose: str = "") -> Completion:
         seed = derive_seed(self.problem.seed, len(self.turns), purpose)
-        request = Request(messages, self.strategy_context.sampling, seed, tools=self.tools)
+        request = Request(
+            messages,
+            self.strategy_context.sampling,
+            seed,
+            tools=self.tools,
+            constraint=self.strategy_context.constraint_for_turn(self.tools),
+        )
         (made,) = await self.sampler.sample(request)
         self._unplaced.append(made)
         return made
@@ -83,10 +92,36 @@ class EpisodeRunner:
         if self.is_cut(made) or (made.calls and is_last):
             return StepResult()
         seen = await self.env.react(made.message)
-        seen = replace(seen, messages=tuple(map(self._inert, seen.messages)))
+        results = self._without_repeats(made, [self._inert(each) for each in seen.messages])
+        seen = replace(seen, messages=tuple(results))
         if made.calls and seen.messages and len(self.turns) + 2 == self.strategy_context.turns:
             return replace(seen, messages=(*seen.messages, Message.of("user", LAST_TURN)))
         return seen
+
+    def _without_repeats(self, made: Completion, results: list[Message]) -> list[Message]:
+        """A search does not show again the passages that the model still has before it."""
+        searches = [place for place, call in enumerate(made.calls) if call.name == SEARCH]
+        if not (searches and self.tools):
+            return results
+        shown = "\n".join(message.text for message in self.context())
+        for place in searches:
+            passages = passages_in(results[place].text)
+            new = [each for each in passages if len(each) < len(REPEATED) or each not in shown]
+            if new != passages and not results[place].text.startswith(ERROR):
+                results[place] = results[place].with_text("\n\n".join(new) or REPEATED)
+            shown += results[place].text
+        return results
+
+    def findings(self) -> list[str]:
+        """What the calls have brought, for a reply that has no tools."""
+        found = []
+        for made, seen in self.turns:
+            for call, result in zip(made.calls, seen.messages, strict=False):
+                if call.name != SEARCH:
+                    found.append(f"{call.name}({call.arguments})\n{result.text}")
+                elif result.text != REPEATED:
+                    found += passages_in(result.text)
+        return list(dict.fromkeys(found))
 
     def _inert(self, seen: Message) -> Message:
         return replace(seen, content=(Text(self.strategy_context.inert(seen.text)), *seen.images))
@@ -97,6 +132,8 @@ class EpisodeRunner:
             opening = self._inert(await self.env.begin())
             self.prompt = with_observation(self.prompt, opening)
             ending = await self._play()
+            if self.tools and ending in (Ending.TURNS, Ending.CONTEXT):
+                ending = await self._conclude(ending)
             if ending is not Ending.DONE:
                 await self._add_final_reward()
         except EnvFailed as error:
@@ -124,6 +161,26 @@ class EpisodeRunner:
         if unearned := self._cut_off_reward():
             notes[CUT_OFF_REWARD] = unearned
         return Attempt(made[-1].text if made else "", made, episode, tuple(self.asides), notes)
+
+    async def _conclude(self, limit: Ending) -> Ending:
+        """A model that is still calling tools at a limit is asked once more, without them."""
+        asked = self.strategy_context.with_findings(self.prompt, self.findings())
+        seed = derive_seed(self.problem.seed, "conclusion")
+        try:
+            (made,) = await self.sampler.sample(
+                Request(asked, self.strategy_context.sampling, seed)
+            )
+        except TooLong:
+            return limit
+        if made.calls:
+            self.asides.append(made)
+            return limit
+        if limit is Ending.TURNS:  # Its last calls were never run.
+            self.asides.append(self.turns.pop()[0])
+            self.refined = [turn for turn in self.refined if turn < len(self.turns)]
+        self._unplaced = [made]
+        self.turns.append((made, await self.react(made)))
+        return Ending.TOKENS if self.is_cut(made) else Ending.DONE
 
     def _cut_off_reward(self) -> float:
         """What the environment paid for replies that ran out of tokens."""

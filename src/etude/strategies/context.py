@@ -7,9 +7,10 @@ from etude.checkers.ballot import CheckerBallot
 from etude.core.attempt import Ballot, Check, Strategy
 from etude.core.constraint import Constraint
 from etude.core.env import EnvFactory
-from etude.core.messages import Message
+from etude.core.messages import Message, ToolSpec
 from etude.core.sampling import Sampling
 from etude.core.task import Problem, Task
+from etude.tools.toolbox import Toolbox
 
 TURNS, TOKENS_A_HEADING, TEMPLATE_TOKENS = 5, 14, 48
 
@@ -32,6 +33,9 @@ class StrategyContext:
         plain_vote: Whether a vote samples its first attempt too and compares queries as text, and
             a judge only writes its rulings.
         attached: The method whose learned parts the model has beside its weights, if any.
+        can_constrain: Whether the model can be held to any grammar, and may be.
+        constraint_for_turn: What holds the calls of an agent's turn to these tools, if anything.
+        single: The strategy of one attempt, where another makes several. Empty for the usual one.
     """
 
     sampling: Sampling
@@ -51,6 +55,13 @@ class StrategyContext:
     constraint_for: Callable[[Problem], Constraint | None] = lambda problem: None
     plain_vote: bool = False
     attached: str = ""
+    can_constrain: Callable[[], bool] = lambda: False
+    constraint_for_turn: Callable[[tuple[ToolSpec, ...]], Constraint | None] = lambda tools: None
+    single: str = ""
+
+    @property
+    def toolbox(self) -> Toolbox | None:
+        return self.env_factory if isinstance(self.env_factory, Toolbox) else None
 
     @property
     def kind(self) -> str:
@@ -80,6 +91,16 @@ class StrategyContext:
     def has_room(self, texts: Sequence[str]) -> bool:
         """For these in a prompt, and a reply."""
         return self.context is None or self._room(self.context, texts, len(texts)) >= 0
+
+    def with_findings(
+        self, messages: Sequence[Message], findings: Sequence[str]
+    ) -> tuple[Message, ...]:
+        """They come before the question. The last ones are left out if the context is full."""
+        *earlier, question = messages
+        kept = [self.inert(finding) for finding in findings]
+        while len(kept) > 1 and not self.has_room([*(m.text for m in messages), *kept]):
+            kept.pop()
+        return (*earlier, question.with_text("\n\n".join([*kept, question.text])))
 
     def fitting(self, texts: Sequence[str], messages: Sequence[Message], more: str) -> list[str]:
         """The texts, with room beside them for the messages, `more` and a reply. Each loses its

@@ -1,6 +1,6 @@
 """The strategies, by name. A number and options may follow, as in deepconf:16:keep=0.1."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
@@ -11,7 +11,7 @@ from etude.core.errors import InputError
 from etude.core.parallel import MOST_PATHS
 from etude.core.sampling import Constrained, Sampler, until_run_on
 from etude.core.task import Problem
-from etude.strategies import research, retrieve, rewinding
+from etude.strategies import chains, hops, rewinding, sfr
 from etude.strategies.acting import EpisodeRunner
 from etude.strategies.context import StrategyContext
 from etude.strategies.debate import debate
@@ -20,6 +20,7 @@ from etude.strategies.fuse import PATHS, fuse, parathinker
 from etude.strategies.once import once
 from etude.strategies.panorama import panorama
 from etude.strategies.plan import plan
+from etude.strategies.steps import Teachable
 from etude.strategies.vote import best_of, vote
 
 MAX_PATHS = 64
@@ -40,6 +41,8 @@ class StrategyEntry:
         kinds: The values of `StrategyContext.kind` that it works with. With none, it never acts.
         replies: From the number, --max-turns and the options, the most that one attempt takes.
         options: Each one's default and type.
+        is_program: Whether it uses the tools itself. Then it is `Teachable`, and the model's last
+            reply can be held to a format.
     """
 
     build: Callable[..., Strategy]
@@ -48,18 +51,37 @@ class StrategyEntry:
     kinds: tuple[str, ...] = ()
     replies: Callable[..., int] = lambda n, turns, **_: turns
     options: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
+    is_program: bool = False
 
 
-def usual_strategy(kind: str) -> str:
+def usual_strategy(kind: str, tools: Sequence[str] = (), *, is_local: bool = False) -> str:
+    """`tools` are the values of `--tools`. A small model cannot run a free loop, so it gets a
+    program where there is one for those."""
+    sources = [tool.partition(":")[0] for tool in tools]
+    if sources == ["graph"]:
+        return "chains"
+    if sources == ["search"] and is_local:
+        return "hops"
     return {"": "once", "agent": "agent"}.get(kind, "act")
+
+
+def is_program(name: str) -> bool:
+    return look_up(name)[0].is_program
+
+
+def is_trainable(name: str) -> bool:
+    """Whether it is one attempt with tools, which any method can learn from."""
+    return name == "act" or is_program(name)
 
 
 def _of_one_attempt(context: StrategyContext) -> str:
     """Without its selector, a model of panorama gives no answer."""
-    return "panorama" if context.attached == "panorama" else usual_strategy(context.kind)
+    if context.attached == "panorama":
+        return "panorama"
+    return context.single or usual_strategy(context.kind)
 
 
-def _single(context: StrategyContext) -> Strategy:
+def single_attempt(context: StrategyContext) -> Strategy:
     return make_strategy(_of_one_attempt(context), context.varied)
 
 
@@ -67,15 +89,6 @@ def _voters(context: StrategyContext, size: int, temperature: float) -> list[Str
     name = _of_one_attempt(context)
     first, other = (make_strategy(name, each) for each in context.voters(temperature))
     return [first, *[other] * (size - 1)]
-
-
-def _retrieve(context: StrategyContext, _: int) -> Strategy:
-    tools = context.env_factory.tools if context.env_factory else ()
-    if all(tool.name != retrieve.TOOL for tool in tools):
-        raise InputError(
-            "The strategy retrieve needs a search tool, as from --tools search:FOLDER."
-        )
-    return retrieve.retrieve(context)
 
 
 def _proceed(context: StrategyContext, threshold: int) -> Strategy:
@@ -146,7 +159,7 @@ STRATEGIES = {
         },
     ),
     "plan": StrategyEntry(
-        lambda context, n: plan(context, _single(context), n),
+        lambda context, n: plan(context, single_attempt(context), n),
         usual=3,
         numbers=FEW,
         kinds=ANY,
@@ -165,10 +178,14 @@ STRATEGIES = {
         replies=lambda n, _, rounds: n * (rounds + 1),
         options={"rounds": (2, Annotated[int, Field(ge=1, le=16)])},
     ),
-    "act": StrategyEntry(lambda context, _: EpisodeRunner.strategy(context), kinds=ACTING),
+    "act": StrategyEntry(
+        lambda context, _: EpisodeRunner.strategy(context),
+        kinds=ACTING,
+        replies=lambda _, turns: turns + 1,  # It may be asked to conclude.
+    ),
     "sfr": StrategyEntry(
-        research.Research.strategy,
-        usual=research.CONTEXT,
+        sfr.SelfCleaning.strategy,
+        usual=sfr.CONTEXT,
         numbers=range(256, 10**7),
         kinds=("tools",),
     ),
@@ -179,7 +196,29 @@ STRATEGIES = {
         kinds=ACTING,
         replies=lambda _, turns: 2 * turns + rewinding.REWINDS,  # A critique follows each turn.
     ),
-    "retrieve": StrategyEntry(_retrieve, kinds=("tools",), replies=lambda *_: 1),
+    "retrieve": StrategyEntry(
+        lambda context, _: hops.Hops(context, searches=1),
+        kinds=("tools",),
+        replies=lambda *_: 1,
+        is_program=True,
+    ),
+    "hops": StrategyEntry(
+        hops.Hops,
+        usual=hops.SEARCHES,
+        numbers=range(1, 17),
+        kinds=("tools",),
+        replies=lambda n, _: n,
+        is_program=True,
+    ),
+    "chains": StrategyEntry(
+        chains.Chains,
+        usual=chains.HOPS,
+        numbers=range(1, 17),
+        kinds=("tools",),
+        replies=lambda n, _, write: 1 + chains.MOST_CHAINS * n + write,
+        options={"write": (False, bool)},
+        is_program=True,
+    ),
     "agent": StrategyEntry(_agent, kinds=("agent",)),
 }
 
@@ -225,13 +264,20 @@ def replies_in(name: str, turns: int) -> int:
     return entry.replies(number, turns if entry.kinds else 1, **options)
 
 
+def teacher_of(name: str, context: StrategyContext) -> Teachable:
+    entry, number, options = look_up(name)
+    strategy = entry.build(context, number, **options)
+    assert isinstance(strategy, Teachable)
+    return strategy
+
+
 def make_strategy(name: str, context: StrategyContext) -> Strategy:
     require_support(name, context.kind)
     entry, number, options = look_up(name)
     # Both are for the problem as it was posed, and not as a strategy rewrites it for another.
     inner = replace(context, recall=None, constraint_for=lambda problem: None)
     strategy = entry.build(inner, number, **options)
-    takes_turns = context.kind and entry.kinds and entry is not STRATEGIES["retrieve"]
+    takes_turns = context.kind and entry.kinds and not entry.is_program
 
     async def answer(problem: Problem, sampler: Sampler) -> Attempt:
         constraint = None if takes_turns else context.constraint_for(problem)

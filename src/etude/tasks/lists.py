@@ -36,7 +36,7 @@ def meaning_of_lists(table: Table, layout: Layout, checkers: tuple[str, ...]) ->
     is_flat = all(isinstance(item, str | int) for items in lists for item in items)
     if not lists or not is_flat or "json" in checkers:
         return Lists.UNSETTLED
-    if "set" in checkers:
+    if {"set", "entities", "hits"} & set(checkers):
         return Lists.SETS
     if _LABELS.fullmatch(key(answer)):
         if sum(len(set(items)) < len(items) for items in lists) > len(lists) / 10:

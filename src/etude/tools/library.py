@@ -1,6 +1,7 @@
 """The built-in `search` and `read` tools, over the user's documents."""
 
 import difflib
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from etude.embed.encoder import Encoder, nearest
 PASSAGE, PASSAGES_A_PART = 600, 3
 """In characters. A passage fits a small embedder's input."""
 CANDIDATES, FUSION_OFFSET = 50, 60
+SEARCH = "search"
+"""Any tool of this name is taken for a search by its `query`, whoever made it."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,11 @@ class Passage:
     document: str
     part: int
     text: str
+
+
+def passages_in(result: str) -> list[str]:
+    """Of a search. Where they have no titles in brackets, all its text is one."""
+    return re.split(r"\n\n(?=\[[^\n]+\]\n)", result)
 
 
 def fused(rankings: Iterable[Sequence[int]]) -> list[int]:

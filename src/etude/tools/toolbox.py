@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -14,22 +15,45 @@ from etude.core.task import Problem
 from etude.core.text import shortened
 from etude.core.times import now, time_of
 from etude.tools.base import AS_OF, BadCall, Call, Session, Tool
+from etude.tools.graph import Graph
+from etude.tools.library import SEARCH, Library
 
 CALLS_A_TURN = 8
+ERROR = "Error: "
+
+
+@dataclass(frozen=True)
+class ToolSource:
+    """What one value of `--tools` gives.
+
+    Attributes:
+        library: With `graph`, what its tools read, for the strategies that read it themselves.
+    """
+
+    tools: Sequence[Tool]
+    library: Library | None = None
+    graph: Graph | None = None
 
 
 class Toolbox:
     """The `EnvFactory` of a set of tools. Each attempt opens its own tools, on first use."""
 
     def __init__(
-        self, tools: Sequence[Tool], longest_result: int, time_column: str | None = None
+        self, sources: Sequence[ToolSource], longest_result: int, time_column: str | None = None
     ) -> None:
+        tools = [tool for source in sources for tool in source.tools]
         if twice := [name for name, n in Counter(t.spec.name for t in tools).items() if n > 1]:
             raise InputError(f"Two tools are named {twice[0]}.")
         self.by_name, self.longest_result = {t.spec.name: t for t in tools}, longest_result
-        self._time_column = time_column
+        self._sources, self._time_column = sources, time_column
         self.tools = tuple(tool.spec for tool in tools)
         self.irreversible = tuple(tool.spec.name for tool in tools if not tool.is_replayable)
+        self.library = next((source.library for source in sources if source.library), None)
+        self.graph = next((source.graph for source in sources if source.graph), None)
+
+    def parts(self) -> list["Toolbox"]:
+        """One for each source."""
+        return [Toolbox([each], self.longest_result, self._time_column) for each in self._sources]
 
     def env(self, problem: Problem) -> "_ToolEnv":
         return _ToolEnv(
@@ -43,6 +67,7 @@ class _ToolEnv:
         self._stack, self.notes = session.stack, session.notes
         self._open: dict[str, Call] = {}
         self._turns: list[Sequence[ToolCall]] = []
+        self._searched: dict[str, str] = {}
 
     async def begin(self) -> Message:
         return Message.of("user", "")
@@ -57,7 +82,7 @@ class _ToolEnv:
                     raise BadCall(f"only {CALLS_A_TURN} calls are run in one turn")
                 text = await self._call(call)
             except BadCall as error:
-                text, failed = f"Error: {error}", failed + 1
+                text, failed = f"{ERROR}{error}", failed + 1
             text = without_known_keys(text)
             text = shortened(text, self._box.longest_result).encode(errors="replace").decode()
             results.append(Message("tool", (Text(text),), call_id=call.id))
@@ -76,14 +101,22 @@ class _ToolEnv:
             arguments = arguments["properties"]
         if tool.takes_time:  # Whatever the model has said.
             arguments[AS_OF] = self._time
+        if call.name != SEARCH:
+            if self._box.library is None:  # Someone's own search may read what this changes.
+                self._searched.clear()
+            return await self._run(tool, arguments)
+        if (key := repr(sorted(arguments.items()))) not in self._searched:
+            self._searched[key] = await self._run(tool, arguments)
+        return self._searched[key]
+
+    async def _run(self, tool: Tool, arguments: dict[str, Any]) -> str:
+        name = tool.spec.name
         try:
-            if call.name not in self._open:
-                self._open[call.name] = await self._stack.enter_async_context(
-                    tool.open(self._session)
-                )
-            return await self._open[call.name](arguments)
+            if name not in self._open:
+                self._open[name] = await self._stack.enter_async_context(tool.open(self._session))
+            return await self._open[name](arguments)
         except EnvFailed as error:
-            raise EnvFailed(f"the tool {call.name} broke: {error}") from None
+            raise EnvFailed(f"the tool {name} broke: {error}") from None
 
     async def undo(self) -> None:
         """Starts afresh, and makes the earlier calls again."""
@@ -95,7 +128,7 @@ class _ToolEnv:
                     await self._call(call)
 
     async def close(self) -> None:
-        self._open = {}
+        self._open, self._searched = {}, {}
         self._session.shared.clear()
         await self._stack.aclose()
 

@@ -49,6 +49,9 @@ class Grammars:
             )
         return found
 
+    def can_constrain(self) -> bool:
+        return not isinstance(self._vocabulary_or_fault, str)
+
     def source(self, constraint: Constraint) -> str:
         return reply_grammar(constraint.grammar, self.chat, self.vocabulary)
 

@@ -31,6 +31,10 @@ class CallFormat:
     read_body: Callable[[str, IsText], Calls]
     write_body: Callable[[str, Mapping[str, Any]], str]
 
+    @property
+    def is_tagged_json(self) -> bool:
+        return self.read_body is _read_json and bool(self.opener and self.closer)
+
     def read(self, text: str, tools: Sequence[ToolSpec]) -> tuple[str, list[ToolCall]]:
         """The text beside the calls, and the calls."""
         if self.opener:

@@ -29,7 +29,7 @@ QUICK_ROWS, QUICK_CHARACTERS = 1_000, 300
 EMBEDDING_WEIGHT = 0.75
 NEAR_SPELLING = 80
 """RapidFuzz's ratio, of 100."""
-_NO_LABELS = ("set", "sql", "f1")
+_NO_LABELS = ("set", "entities", "hits", "sql", "f1")
 
 
 @dataclass(frozen=True)

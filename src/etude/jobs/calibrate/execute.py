@@ -18,6 +18,7 @@ from etude.jobs.results import CalibrateResult
 from etude.policy.confidence import collector_for, save_confidence_model
 from etude.policy.policy import Policy, open_policy
 from etude.runs.fingerprint import policy_fingerprint
+from etude.runs.inherit import single_strategy
 from etude.runs.lifecycle import advising
 from etude.runs.stored_columns import Readers
 from etude.store import fitted
@@ -117,7 +118,7 @@ def _costs(job: CalibrateJob) -> Costs:
     return Costs(
         attempt=replies_in(settings.strategy, settings.turns),
         check=sum(spec.name.partition(":")[0] == "judge" for spec in specs),
-        voter=replies_in(settings.usual_strategy, settings.turns),
+        voter=replies_in(single_strategy(settings), settings.turns),
     )
 
 

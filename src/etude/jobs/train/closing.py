@@ -34,7 +34,7 @@ async def own_traces(context: TrainContext) -> TrainProgram:
         seed=settings.seed,
         strategy_context=context.strategy_context(sampling),
     )
-    strategy = make_strategy(settings.usual_strategy, run.strategy_context)
+    strategy = make_strategy(context.strategy, run.strategy_context)
     stage = RLStage(
         method=close_thinking(chat.stop_ids),
         run=run,

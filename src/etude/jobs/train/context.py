@@ -27,12 +27,12 @@ from etude.engine.model import LocalModel
 from etude.engine.worker import compute
 from etude.evaluation.solver import Solver
 from etude.jobs.train.plan import TrainJob
-from etude.policy.constraints import holding_to
+from etude.policy.constraints import holding_to, with_grammars
 from etude.policy.environments import strategy_context_of
 from etude.runs.answering import as_measured
 from etude.runs.weights import ATTACHED_FILES
 from etude.strategies.context import StrategyContext
-from etude.strategies.table import make_strategy
+from etude.strategies.table import make_strategy, usual_strategy
 from etude.training.learner import Learner
 from etude.training.offline_stage import Item, OfflineStage, OtherLoss
 from etude.training.optimiser import Optimiser
@@ -95,10 +95,17 @@ class TrainContext:
             raise InputError(f"{self.settings.method} runs in one process, and without vLLM.")
 
     def strategy_of(self, program: TrainProgram) -> str:
-        return program.strategy or self.settings.usual_strategy
+        return program.strategy or self.strategy
+
+    @property
+    def strategy(self) -> str:
+        """A run with tools that names none was trained in the free loop."""
+        return self.settings.strategy or usual_strategy(self.settings.kind)
 
     def strategy_context(self, sampling: Sampling) -> StrategyContext:
         context = strategy_context_of(self.base_strategy_context, sampling, self.model)
+        if self.settings.constrain and not (self.rollout_sampler and self.model.chat.thinks):
+            context = with_grammars(context, self.model)
         return replace(
             context,
             constraint_for=holding_to(self.answer_format),

@@ -119,7 +119,8 @@ def _for_sampling(
         if not is_brief:
             tokens = THINKING_TOKENS if thinks_freely else WORKING_TOKENS
         for_answer = _room_for(answers, model) if teaches or teachable else 0
-        if solutions := _given_replies(job, model):
+        # A program's answer is not bounded by the few solutions that teach its steps.
+        if (solutions := _given_replies(job, model)) and not settings.is_interactive:
             tokens = max(THINKING_TOKENS if thinks_freely else 0, _room_for(solutions, model))
         least = max(settings.min_tokens, settings.tokens_for_budget, job.record.least_tokens)
         chosen["max_tokens"] = max(tokens, for_answer, least)

@@ -14,7 +14,14 @@ from etude.checkers.specs import Spec, parse_specs
 from etude.config.base import flag, validate
 from etude.config.common import DEFAULT_IMAGE_MODEL
 from etude.config.merging import merge_config
-from etude.config.train import PANORAMA, PARATHINKER, SETTINGS, LearnSettings, TrainSettings
+from etude.config.train import (
+    PANORAMA,
+    PARATHINKER,
+    SETTINGS,
+    DistillSettings,
+    LearnSettings,
+    TrainSettings,
+)
 from etude.config.values import as_name
 from etude.core.errors import InputError
 from etude.core.launch import launch
@@ -32,7 +39,7 @@ from etude.jobs.train.parent import Lineage, inherit, parent_of, run_among, with
 from etude.policy.images import require_no_images
 from etude.runs.approval import approve_checkers, approve_settings, approve_start
 from etude.runs.fingerprint import tool_digests
-from etude.runs.inherit import forced_budget, training_defaults
+from etude.runs.inherit import forced_budget, taught_strategy, training_defaults
 from etude.runs.lifecycle import check_resume, free_folder, require_same_tasks, run_to_resume
 from etude.runs.run import Run
 from etude.runs.stored_columns import Readers
@@ -42,7 +49,7 @@ from etude.store.record import RunRecord, StoredReading, TaskFiles
 from etude.store.run import RECORD, RunFolder
 from etude.tasks import builtin, recorded
 from etude.tasks.corrections import with_corrections
-from etude.tasks.given import given_of
+from etude.tasks.given import given_of, replies_among
 from etude.tasks.loading import Reading, load_tasks
 from etude.tasks.passages import is_plain_text
 from etude.tasks.sources import Source, short_name, source_names
@@ -158,6 +165,8 @@ def _plan_new(request: _Request, progress: Progress) -> TrainJob:
         tasks = readers.restored(tasks, lineage.source.record, progress)
     chosen = metric.choose(inherited.settings, specs, tasks, test, progress)
     settings = inherited.settings.model_copy(update=chosen.changes)
+    if settings.tools and not settings.strategy:
+        settings = settings.model_copy(update={"strategy": _strategy_for(chosen.tasks, settings)})
     specs = chosen.specs
     splits = dataset.prepare(
         tasks=chosen.tasks,
@@ -228,6 +237,19 @@ def _plan_new(request: _Request, progress: Progress) -> TrainJob:
     return replace(job, chooses_model=not (is_named or is_fixed))
 
 
+def _strategy_for(tasks: list[Task], settings: LearnSettings) -> str:
+    """Chats with calls show the free loop, and so do a searching teacher's episodes."""
+    if isinstance(settings, TrainSettings):
+        return settings.usual_strategy
+    if not (isinstance(settings, DistillSettings) and settings.method == "sft"):
+        return "act"
+    demonstrations = (given for task in tasks for given in given_of(task))
+    has_calls = any(reply.calls for given in demonstrations for reply in replies_among(given))
+    if has_calls or (settings.has_teacher and not settings.has_graph):
+        return "act"
+    return settings.usual_strategy
+
+
 def _require_regions(tasks: list[Task], settings: LearnSettings) -> None:
     if settings.is_interactive or not settings.is_given:
         raise InputError("panorama learns from the answers: with no teacher, tools or environment.")
@@ -282,6 +304,8 @@ def _resolve_settings(request: _Request, progress: Progress) -> tuple[LearnSetti
             )
 
     settings = validate(cls, defaults | given)
+    if taught := taught_strategy(parent, settings):
+        settings = validate(cls, {"strategy": taught} | defaults | given)
     attached = attached_method(weights_of(settings.model))
     if attached and settings.method != attached:
         has = "thinks in parallel paths" if attached == PARATHINKER else "selects masks"

@@ -20,8 +20,9 @@ from etude.jobs.schemas import uses_sql
 from etude.jobs.train import costs, defaults, method_lookup, stages
 from etude.jobs.train.context import Builder, TrainContext, TrainProgram, new_optimiser
 from etude.jobs.train.formats import as_taught
+from etude.jobs.train.programs import taught_steps
 from etude.policy.loading import ballot_for
-from etude.strategies.table import acts, make_strategy
+from etude.strategies.table import acts, is_program, make_strategy
 from etude.tasks.augmenting import MentionReplacer
 from etude.tasks.given import as_message, given_of
 from etude.tasks.splitting import shuffled
@@ -48,7 +49,23 @@ def choose(settings: TrainSettings, own: method_lookup.Factory | None) -> Builde
     factory = own or method_lookup.find(settings.method, METHODS, may_be_own=True)
     flags = {name: value for name in FLAGS if (value := getattr(settings, name)) is not None}
     make = method_lookup.with_options(factory, settings.method, settings.chosen | flags)
-    return lambda context: compute(_build, make, context)
+
+    async def build(context: TrainContext) -> TrainProgram:
+        program = await compute(_build, make, context)
+        settled = context.settings
+        assert isinstance(settled, TrainSettings)
+        if not settled.supervised_steps:
+            return program
+        tasks = offered = _taught_tasks(context, settled)
+        if len(tasks) > (most := settled.supervised_steps * _per_step(settled)):
+            tasks = shuffled(tasks, settled.seed)[:most]
+        if is_program(context.strategy):
+            taught = await taught_steps(context, tasks)
+        else:
+            taught = await compute(_taught_replies, context, tasks)
+        return await compute(_with_supervised_start, program, context, taught, len(offered))
+
+    return build
 
 
 def _build(make: Callable[[Setup], Method], context: TrainContext) -> TrainProgram:
@@ -80,7 +97,7 @@ def _build(make: Callable[[Setup], Method], context: TrainContext) -> TrainProgr
         method = _with_references(method, context, settings)
     if context.answer_format is not None and not is_search:
         method = with_allowed_mass(method, settings.prompts_per_step)
-    strategy = method.strategy or settings.usual_strategy
+    strategy = method.strategy or context.strategy
     if settings.is_interactive and (isinstance(method, TeamMethod) or not acts(strategy)):
         raise InputError(
             f"{settings.method} answers in one turn, with no tools, environment or agent."
@@ -111,10 +128,7 @@ def _build(make: Callable[[Setup], Method], context: TrainContext) -> TrainProgr
     )
     if is_search:
         rewards = replace(rewards, validates_within=False, answers_a_step=_search_cost(run))
-    program = TrainProgram([rewards], parts=method.parts, strategy=method.strategy, review=review)
-    if settings.supervised_steps:
-        return _with_supervised_start(program, context, settings)
-    return program
+    return TrainProgram([rewards], parts=method.parts, strategy=method.strategy, review=review)
 
 
 def _search_cost(run: Setup) -> float:
@@ -170,21 +184,30 @@ def _sequence(context: TrainContext, task: Task, reply: str | Message) -> TokenS
     return sequence if context.fits(sequence) else None
 
 
-def _with_supervised_start(
-    program: TrainProgram, context: TrainContext, settings: TrainSettings
-) -> TrainProgram:
-    assert settings.supervised_steps and settings.lr is not None
-    steps, per_step = settings.supervised_steps, settings.supervised_batch_size or SUPERVISED_BATCH
+def _taught_tasks(context: TrainContext, settings: TrainSettings) -> list[Task]:
     every = context.job.splits.train
     if settings.reply_column and (settings.learn_from_reference is False or settings.confidence):
-        tasks = [task for task in every if given_of(task)]
-    else:
-        tasks = [task for task in every if task.answers or given_of(task)]
-    is_mostly_taught = stages.is_mostly_taught(len(tasks), len(every))
-    if len(tasks) > steps * per_step:
-        tasks = shuffled(tasks, settings.seed)[: steps * per_step]
+        return [task for task in every if given_of(task)]
+    return [task for task in every if task.answers or given_of(task)]
+
+
+def _per_step(settings: TrainSettings) -> int:
+    return settings.supervised_batch_size or SUPERVISED_BATCH
+
+
+def _taught_replies(context: TrainContext, tasks: list[Task]) -> list[tuple[Task, Item]]:
     pairs = ((task, _taught_sequence(context, task)) for task in tasks)
-    taught = [(task, sequence) for task, sequence in pairs if sequence]
+    return [(task, (sequence,)) for task, sequence in pairs if sequence]
+
+
+def _with_supervised_start(
+    program: TrainProgram, context: TrainContext, taught: list[tuple[Task, Item]], offered: int
+) -> TrainProgram:
+    """`offered` counts the tasks that had something to teach, of which these may be a sample."""
+    settings = context.settings
+    assert isinstance(settings, TrainSettings) and settings.supervised_steps
+    assert settings.lr is not None
+    is_mostly_taught = stages.is_mostly_taught(offered, len(context.job.splits.train))
     if not taught:
         raise InputError("--supervised-steps needs tasks with answers.")
     if settings.kl:
@@ -195,7 +218,7 @@ def _with_supervised_start(
         * defaults.lr_factor("distill", settings)
         / defaults.lr_factor("train", settings)
     )
-    items = [(sequence,) for _, sequence in taught]
+    items = [item for _, item in taught]
     replacer = MentionReplacer([task for task, _ in taught] if settings.augment else [])
 
     def vary(index: int, seed: int) -> Item | None:
@@ -206,14 +229,14 @@ def _with_supervised_start(
         items=items,
         loss=CrossEntropy(),
         learner=context.learner,
-        per_step=per_step,
+        per_step=_per_step(settings),
         updates=1,
         seed=settings.seed,
         vary=vary if replacer else None,
     )
     supervised = Stage(
         label="Learning the solutions" if settings.reply_column else "Learning the references",
-        steps=steps,
+        steps=settings.supervised_steps,
         lr=lr,
         prepare=offline.prepare,
         time_share=1.0 if is_mostly_taught else SOLUTIONS_TIME_SHARE,

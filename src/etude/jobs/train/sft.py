@@ -13,8 +13,9 @@ from etude.jobs.train.context import Builder, TrainContext, TrainProgram
 from etude.jobs.train.metric import shows_working
 from etude.jobs.train.panorama import panorama
 from etude.jobs.train.parathinker import parathinker
+from etude.jobs.train.programs import taught_steps
 from etude.strategies.fuse import fusion_prompt
-from etude.strategies.table import MAX_PATHS
+from etude.strategies.table import MAX_PATHS, is_program
 from etude.tasks import masks
 from etude.tasks.extras import own_tools
 from etude.tasks.given import Replies, as_message, chat_of, given_of, traces_in
@@ -40,6 +41,9 @@ def choose(settings: LearnSettings) -> Builder:
 
 async def demonstrations(context: TrainContext) -> TrainProgram:
     splits, sequence = context.job.splits, context.sequence
+    if is_program(context.strategy):
+        steps = [item for _, item in await taught_steps(context, splits.train)]
+        return TrainProgram([context.offline_stage(steps, CrossEntropy())])
     shared = _shared_turns(splits.train)
 
     def item(task: Task, given: Replies) -> Item:

@@ -59,7 +59,7 @@ def choose(
                 "From the second pass on, copied values are exchanged between tasks. --no-augment "
                 "turns this off."
             )
-        if not given & POLICY_GRADIENT_FLAGS:
+        if not (given & POLICY_GRADIENT_FLAGS or settings.is_interactive):
             chosen["method"] = EXPERT_ITERATION
     if chosen.get("method", settings.method) == EXPERT_ITERATION:
         usual = _for_search(settings, len(taught), len(tasks))
@@ -73,7 +73,8 @@ def _supervised_start(
     job: TrainJob, settings: TrainSettings, taught: list[Task], model: LocalModel
 ) -> dict[str, Any]:
     size = settings.supervised_batch_size or _batch_size(taught, model)
-    augments = settings.augment is not False and bool(MentionReplacer(taught))
+    may_augment = settings.augment is not False and not settings.is_interactive
+    augments = may_augment and bool(MentionReplacer(taught))
     if settings.minutes is not None and is_mostly_taught(len(taught), len(job.splits.train)):
         passes = 2 * MOST_EPOCHS_IN_TIME if augments else MOST_EPOCHS_IN_TIME
         examples = passes * len(taught)

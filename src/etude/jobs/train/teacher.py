@@ -21,6 +21,7 @@ from etude.jobs.train import data
 from etude.runs.approval import inner_call
 from etude.runs.run import Run
 from etude.store.run import RunFolder
+from etude.strategies.table import is_program
 from etude.tasks.given import right_attempts
 
 # These three are hashed into the folder's name. Any other names or order would lose users the
@@ -99,6 +100,8 @@ def _asked(settings: DistillSettings, system: str | None) -> dict[str, Any]:
         "system": None if system is None else "",
         "list_labels": False,
     }
+    if settings.strategy and is_program(settings.strategy):
+        asked["strategy"] = settings.strategy
     return asked | settings.model_dump(
         include={"constrain", "schema", "image_size"}, exclude_defaults=True
     )

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from etude.core.attempt import Attempt, Group
-from etude.strategies.research import CONTEXT
+from etude.strategies.sfr import CONTEXT
 from etude.training.credit.relative import examples_of, standardise
 from etude.training.credit.selecting import only, rng_for
 from etude.training.losses.clipped import Clipped

@@ -31,7 +31,7 @@ def record_budget(context: int, framing: int, reply: int, largest_result: int) -
     return context - framing - reply - largest_result
 
 
-class Research(EpisodeRunner):
+class SelfCleaning(EpisodeRunner):
     """The record holds calls and results, and no earlier reasoning."""
 
     def __init__(
@@ -65,6 +65,9 @@ class Research(EpisodeRunner):
         elif self._is_full:
             closing = FULL
         return with_addition(self.prompt, HEADING, *self._record, closing)
+
+    def findings(self) -> list[str]:
+        return self._record
 
     async def take_turn(self) -> Turn:
         if self._largest < 16:

@@ -10,6 +10,7 @@ from etude.core.task import Task
 
 if TYPE_CHECKING:
     from etude.api.audit import audit
+    from etude.api.board import board
     from etude.api.calibrate import calibrate
     from etude.api.clean import clean
     from etude.api.compare import compare
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from etude.api.recipe import recipe
     from etude.api.remember import remember
     from etude.api.report import report
+    from etude.api.research import research
     from etude.api.screen import screen
     from etude.api.serve import serve
     from etude.api.tables import attempts, steps
@@ -49,6 +51,7 @@ __all__ = [
     "Verdict",
     "attempts",
     "audit",
+    "board",
     "calibrate",
     "clean",
     "compare",
@@ -68,6 +71,7 @@ __all__ = [
     "recipe",
     "remember",
     "report",
+    "research",
     "screen",
     "serve",
     "steps",

@@ -1,5 +1,6 @@
 """The commands. Each is a call of the function of the same name."""
 
+import json
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -25,7 +26,9 @@ from etude.cli.progress import showing_progress
 from etude.config.evaluate import AuditSettings, EvalFlags, GradeSettings, ProbeSettings
 from etude.config.improve import EvolveSettings, RememberSettings
 from etude.config.predict import CalibrateSettings, PredictSettings, ScreenSettings, ServeSettings
+from etude.config.research import ResearchSettings
 from etude.config.train import CheckpointSettings, DistillSettings, PreferSettings, TrainSettings
+from etude.core.text import printable
 
 Callbacks = Annotated[list[str] | None, Parameter(group=CheckpointSettings.heading)]
 
@@ -506,6 +509,50 @@ def serve(
     if model and run_or_model:
         raise etude.InputError("Name the model once.")
     etude.serve(run_or_model or model, out=out, **settings)
+
+
+@app.command(group=USING, sort_key=6)
+@with_flags(ResearchSettings)
+def research(
+    question: str,
+    /,
+    *,
+    documents: Path,
+    plan: str = "quotes",
+    out: Path | None = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Answer a question from documents, with a report that cites them.
+
+    Args:
+        question: What to find out.
+        documents: A folder of .txt, .md and .rst files.
+        plan: quotes, outline or brief; a file of numbered steps, which the model turns into a
+            program; or a .py program.
+        out: A new folder for the report and the program. By default under runs/.
+    """
+    with showing_progress() as progress:
+        result = etude.research(
+            question, documents=documents, plan=plan, out=out, progress=progress, **settings
+        )
+    show(result, as_json)
+
+
+@app.command(group=USING, sort_key=7)
+def board(*agents: str, port: int = 0, as_json: Json = False) -> None:
+    """Serve a message board over MCP, on which your own agents talk and vote.
+
+    Args:
+        agents: Their names. Each gets a URL on loopback, and whoever has it speaks as that agent.
+        port: By default any free one.
+    """
+
+    def announce(urls: dict[str, str]) -> None:
+        lines = (printable(f"{name}  {url}") for name, url in urls.items())
+        print(json.dumps({"urls": urls}) if as_json else "\n".join(lines), flush=True)
+
+    etude.board(agents, port=port, on_ready=announce)
 
 
 @app.command(group=USING, sort_key=3)

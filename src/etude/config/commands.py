@@ -1,6 +1,6 @@
 """Each command's settings class."""
 
-from etude.config import evaluate, improve, make, predict, train
+from etude.config import evaluate, improve, make, predict, research, train
 from etude.config.base import Settings
 
 COMMANDS: dict[str, type[Settings]] = {
@@ -13,6 +13,7 @@ COMMANDS: dict[str, type[Settings]] = {
     "probe": evaluate.ProbeSettings,
     "predict": predict.PredictSettings,
     "calibrate": predict.CalibrateSettings,
+    "research": research.ResearchSettings,
     "screen": predict.ScreenSettings,
     "serve": predict.ServeSettings,
     **{f"make {name}": kind for name, kind in make.MAKE_SETTINGS.items()},

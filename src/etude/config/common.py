@@ -399,9 +399,9 @@ class StrategySettings(Settings):
 
     strategy: str = "once"
     """once, vote (self-consistency), best-of, deepconf, deepconf-online, plan, fuse, parathinker,
-    panorama or debate, with a number as in vote:16; with tools, also act, sfr, proceed, retrieve,
-    hops or chains. By default the run's. plan, debate and an untaught fuse have not beaten a
-    vote."""
+    panorama, debate or team, with a number as in vote:16; with tools, also act, sfr, proceed,
+    retrieve, hops, chains or research. By default the run's. plan, debate, team and an untaught
+    fuse have not beaten a vote."""
     scorer: Annotated[str | None, WrapValidator(_as_scorer), Tag.INFERENCE, Tag.CODE] = None
     """What best-of ranks by: a checker that needs no reference. By default log-probability."""
     temperature: Annotated[float | None, Tag.INFERENCE] = Field(None, ge=0, le=100)

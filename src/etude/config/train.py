@@ -168,8 +168,8 @@ class LearnSettings(
     options: Annotated[list[str] | dict[str, Any], BeforeValidator(_as_options)] = {}
     """One of the method's own options, as in cap=2. Repeat it for several."""
     strategy: str = ""
-    """How the model uses its tools: act, retrieve, hops or chains. By default as the starting run
-    does, or else chains for a graph alone, hops for a search alone, and act."""
+    """How the model uses its tools: act, retrieve, hops, chains, research or team. By default as
+    the starting run does, or else chains for a graph alone, hops for a search alone, and act."""
     # These two are declared again for tags that only training gives them.
     list_labels: Annotated[bool, Tag.INHERITED] = True
     """If the answers are a closed set of labels that the prompts do not list, list them."""
@@ -192,8 +192,8 @@ class LearnSettings(
         if self.strategy:
             if not is_trainable(self.strategy):
                 raise ValueError(
-                    "Training's --strategy is act, retrieve, hops or chains. The others are for "
-                    "eval, predict and serve"
+                    "Training's --strategy is act, retrieve, hops, chains, research or team. The "
+                    "others are for eval, predict and serve"
                 )
             require_support(self.strategy, self.kind)
         return self

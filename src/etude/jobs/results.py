@@ -640,6 +640,46 @@ class CalibrateResult(_OfRun, Calibration):
     warnings: list[str]
 
 
+@dataclass(frozen=True)
+class Citation:
+    """A passage that a report cites.
+
+    Attributes:
+        id: Its number in the report.
+        document: Its file's path within the documents, without the suffix.
+        part: Where in that it lies. A part has up to 1,800 characters.
+        text: All of the passage.
+    """
+
+    id: int
+    document: str
+    part: int
+    text: str
+
+
+@dataclass(frozen=True, repr=False)
+class ResearchResult(_Plain):
+    """A report, and what it rests on.
+
+    Attributes:
+        report: In Markdown, with a list of its sources.
+        citations: The passages that it cites, all of which were retrieved.
+        rejected_citations: The numbers that it tried to cite, and that were never retrieved.
+        searches: How many the program made.
+        calls: How often it called the model.
+        out: The folder with `report.md` and `program.py`.
+    """
+
+    _summary = others.research_summary
+
+    report: str
+    citations: list[Citation]
+    rejected_citations: list[int]
+    searches: int
+    calls: int
+    out: Path
+
+
 @dataclass(frozen=True, repr=False)
 class ScreenResult(_Plain):
     """How well ill-posed questions are told from others, each by a fit that did not see it.

@@ -141,11 +141,12 @@ def strategy_context_of(
 ) -> StrategyContext:
     """`opened`, with how to sample and, for a local model, its tokenizer and context length."""
     if model is None:
-        return replace(opened, sampling=sampling)
+        return replace(opened, sampling=sampling, thinks=True)
     return replace(
         opened,
         sampling=sampling,
         context=min(filter(None, (model.context, model.plan.longest)), default=None),
+        thinks=model.chat.thinks,
         inert=model.chat.inert,
         encode=lambda text: model.chat.encode_reply(text)[:-1],  # Without the end token.
         count=lambda text: len(model.chat.encode_text(text)),
@@ -167,14 +168,16 @@ class _ToolLoader:
     async def load(self, name: str) -> ToolSource:
         kind, _, argument = name.partition(":")
         if kind == "search":
-            library = await self._worker.run(partial(self._library, argument), timed=False)
-            return ToolSource(_read_only(self._worker, library.search, library.read), library)
+            embedder, results = self._settings.embedder, self._settings.search_results
+            load = partial(load_library, argument, embedder, results, self._progress)
+            library = await self._worker.run(load, timed=False)
+            return ToolSource(_read_only(self._worker, library.search, library.read), name, library)
         if kind == "graph":
             graph = await self._worker.run(partial(self._graph, argument), timed=False)
             patient = Worker(timeout=None)  # The first name that is misspelled has all embedded.
             self._stack.callback(patient.close)
-            return ToolSource(_read_only(patient, graph.neighbours, graph.paths), graph=graph)
-        return ToolSource(await self._tools(name))
+            return ToolSource(_read_only(patient, graph.neighbours, graph.paths), name, graph=graph)
+        return ToolSource(await self._tools(name), name)
 
     async def _tools(self, name: str) -> list[Tool]:
         settings = self._settings
@@ -214,26 +217,23 @@ class _ToolLoader:
             raise InputError(f"{file} has no function {name}".strip() + ".")
         return found
 
-    def _library(self, folder: str) -> Library:
-        settings = self._settings
-        documents = read_documents(folder, self._progress, MAX_CHARACTERS)
-        self._progress.begin(f"Indexing {count(len(documents), 'document')}")
-        encoder = self._encoder() if self._has_embedder else None
-        return Library(documents, encoder, settings.search_results)
-
     def _graph(self, file: str) -> Graph:
         triples = read_triples(file, self._progress)
-        graph = Graph(triples, self._encoder if self._has_embedder else None)
+        graph = Graph(triples, _encoder_loader(self._settings.embedder))
         size = f"{count(len(triples), 'triple')} about {count(len(graph.names), 'name')}"
         self._progress.note(f"{file}: {size}.")
         return graph
 
-    @property
-    def _has_embedder(self) -> bool:
-        return self._settings.embedder.lower() != "none"
 
-    def _encoder(self) -> Encoder:
-        return Encoder(without_pickles(self._settings.embedder))
+def load_library(folder: str, embedder: str, results: int, progress: Progress) -> Library:
+    documents = read_documents(folder, progress, MAX_CHARACTERS)
+    progress.begin(f"Indexing {count(len(documents), 'document')}")
+    load_encoder = _encoder_loader(embedder)
+    return Library(documents, load_encoder() if load_encoder else None, results)
+
+
+def _encoder_loader(embedder: str) -> Callable[[], Encoder] | None:
+    return None if embedder.lower() == "none" else lambda: Encoder(without_pickles(embedder))
 
 
 def _read_only(worker: Worker, *functions: Callable[..., Any]) -> list[Tool]:

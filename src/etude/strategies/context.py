@@ -33,6 +33,7 @@ class StrategyContext:
         plain_vote: Whether a vote samples its first attempt too and compares queries as text, and
             a judge only writes its rulings.
         attached: The method whose learned parts the model has beside its weights, if any.
+        thinks: Whether the model may think before it answers, as any at an endpoint may.
         can_constrain: Whether the model can be held to any grammar, and may be.
         constraint_for_turn: What holds the calls of an agent's turn to these tools, if anything.
         single: The strategy of one attempt, where another makes several. Empty for the usual one.
@@ -55,6 +56,7 @@ class StrategyContext:
     constraint_for: Callable[[Problem], Constraint | None] = lambda problem: None
     plain_vote: bool = False
     attached: str = ""
+    thinks: bool = False
     can_constrain: Callable[[], bool] = lambda: False
     constraint_for_turn: Callable[[tuple[ToolSpec, ...]], Constraint | None] = lambda tools: None
     single: str = ""

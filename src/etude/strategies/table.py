@@ -11,7 +11,7 @@ from etude.core.errors import InputError
 from etude.core.parallel import MOST_PATHS
 from etude.core.sampling import Constrained, Sampler, until_run_on
 from etude.core.task import Problem
-from etude.strategies import chains, hops, rewinding, sfr
+from etude.strategies import chains, hops, rewinding, sfr, team
 from etude.strategies.acting import EpisodeRunner
 from etude.strategies.context import StrategyContext
 from etude.strategies.debate import debate
@@ -20,6 +20,8 @@ from etude.strategies.fuse import PATHS, fuse, parathinker
 from etude.strategies.once import once
 from etude.strategies.panorama import panorama
 from etude.strategies.plan import plan
+from etude.strategies.research.compiling import PLANS
+from etude.strategies.research.strategy import MOST_REPLIES, research
 from etude.strategies.steps import Teachable
 from etude.strategies.vote import best_of, vote
 
@@ -70,15 +72,17 @@ def is_program(name: str) -> bool:
 
 
 def is_trainable(name: str) -> bool:
-    """Whether it is one attempt with tools, which any method can learn from."""
-    return name == "act" or is_program(name)
+    """Whether it makes one attempt with tools, which any method can learn from."""
+    return name.partition(":")[0] in ("act", "research", "team") or is_program(name)
 
 
 def _of_one_attempt(context: StrategyContext) -> str:
     """Without its selector, a model of panorama gives no answer."""
     if context.attached == "panorama":
         return "panorama"
-    return context.single or usual_strategy(context.kind)
+    tools = [source.name for source in context.toolbox.sources] if context.toolbox else []
+    is_local = context.encode is not None
+    return context.single or usual_strategy(context.kind, tools, is_local=is_local)
 
 
 def single_attempt(context: StrategyContext) -> Strategy:
@@ -100,6 +104,23 @@ def _proceed(context: StrategyContext, threshold: int) -> Strategy:
             "with readOnlyHint."
         )
     return rewinding.Rewinding.strategy(context, threshold)
+
+
+def _team(context: StrategyContext, size: int, rounds: int) -> Strategy:
+    """The values of `--tools` are dealt out to the agents. The first with each is not sampled."""
+    parts = context.toolbox.parts() if context.toolbox else []
+    if len(parts) > 1 or context.single.startswith("team"):
+        context = replace(context, single="")
+    if len(parts) < 2:
+        return team.Team(context, _voters(context, size, 0), rounds, are_alike=True)
+    if len(parts) > size:
+        raise InputError(f"A team with {len(parts)} --tools needs team:{len(parts)}, or more.")
+    strategies = []
+    for place in range(size):
+        sampled = context if place < len(parts) else context.varied
+        own = replace(sampled, env_factory=parts[place % len(parts)])
+        strategies.append(make_strategy(_of_one_attempt(own), own))
+    return team.Team(context, strategies, rounds, are_alike=False)
 
 
 def _agent(context: StrategyContext, _: int) -> Strategy:
@@ -218,6 +239,20 @@ STRATEGIES = {
         replies=lambda n, _, write: 1 + chains.MOST_CHAINS * n + write,
         options={"write": (False, bool)},
         is_program=True,
+    ),
+    "research": StrategyEntry(
+        lambda context, _, plan: research(context, plan),
+        kinds=("tools",),
+        replies=lambda *_, plan: MOST_REPLIES,
+        options={"plan": (PLANS[0], Literal[PLANS])},
+    ),
+    "team": StrategyEntry(
+        _team,
+        usual=team.AGENTS,
+        numbers=range(2, 17),
+        kinds=("", "tools"),
+        replies=lambda n, turns, rounds: n * rounds * (turns + (turns > 1)),
+        options={"rounds": (team.ROUNDS, Annotated[int, Field(ge=1, le=16)])},
     ),
     "agent": StrategyEntry(_agent, kinds=("agent",)),
 }

@@ -27,10 +27,12 @@ class ToolSource:
     """What one value of `--tools` gives.
 
     Attributes:
+        name: That value.
         library: With `graph`, what its tools read, for the strategies that read it themselves.
     """
 
     tools: Sequence[Tool]
+    name: str = ""
     library: Library | None = None
     graph: Graph | None = None
 
@@ -45,7 +47,7 @@ class Toolbox:
         if twice := [name for name, n in Counter(t.spec.name for t in tools).items() if n > 1]:
             raise InputError(f"Two tools are named {twice[0]}.")
         self.by_name, self.longest_result = {t.spec.name: t for t in tools}, longest_result
-        self._sources, self._time_column = sources, time_column
+        self.sources, self._time_column = sources, time_column
         self.tools = tuple(tool.spec for tool in tools)
         self.irreversible = tuple(tool.spec.name for tool in tools if not tool.is_replayable)
         self.library = next((source.library for source in sources if source.library), None)
@@ -53,7 +55,7 @@ class Toolbox:
 
     def parts(self) -> list["Toolbox"]:
         """One for each source."""
-        return [Toolbox([each], self.longest_result, self._time_column) for each in self._sources]
+        return [Toolbox([each], self.longest_result, self._time_column) for each in self.sources]
 
     def env(self, problem: Problem) -> "_ToolEnv":
         return _ToolEnv(

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         MakeResult,
         PredictResult,
         ProbeResult,
+        ResearchResult,
         ScreenResult,
         TrustResult,
         Written,
@@ -125,6 +126,10 @@ def calibrate_summary(result: CalibrateResult) -> str:
     return "\n".join(
         [*lines, *warning_lines(result.warnings), f"The curves are in {result.report}"]
     )
+
+
+def research_summary(result: ResearchResult) -> str:
+    return f"{result.report}\n\nThe report and its program are in {result.out}"
 
 
 def screen_summary(result: ScreenResult) -> str:

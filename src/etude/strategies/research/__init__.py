@@ -1,0 +1,1 @@
+"""Universal Deep Research: a plan becomes a program, which calls a search and a model."""

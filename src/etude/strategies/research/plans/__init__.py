@@ -1,0 +1,1 @@
+"""The ready plans. Each file is a whole program, on the standard library alone."""

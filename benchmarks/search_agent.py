@@ -16,8 +16,9 @@ import etude
 
 BRIEF = "Give only the answer, in a few words."
 SYSTEMS = {
-    "once": BRIEF,
     "retrieve": BRIEF,
+    "once": BRIEF,
+    "hops": BRIEF,
     "act": "You do not know the answer, so first call search. Search again if a fact is missing. "
     f"Then: {BRIEF}",
 }
@@ -45,7 +46,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/search-agent"))
     given = parser.parse_args()
 
-    print("| questions | strategy | exact | F1 | gain in exact over once | searches | tokens |")
+    print("| questions | strategy | exact | F1 | gain in exact over retrieve | searches | tokens |")
     for file in given.files:
         rows = [json.loads(line) for line in file.read_text(encoding="utf-8").splitlines()]
         out = given.out / file.parent.name
@@ -60,17 +61,17 @@ def main() -> None:
                 model=given.model,
                 checker="f1",
                 strategy=strategy,
-                system=SYSTEMS[strategy],
+                system=SYSTEMS.get(strategy, BRIEF),
                 tools=f"search:{out / 'documents'}",
                 max_tokens=64,
                 max_turns=3,
                 out=out / strategy,
             )
             lead = ""
-            if strategy != "once" and (out / "once").exists():
-                gain = etude.compare(out / "once", result.run).gain
+            if strategy != "retrieve" and (out / "retrieve").exists():
+                gain = etude.compare(out / "retrieve", result.run).gain
                 lead = f"{gain.value:+.0%} ({gain.low:.0%} to {gain.high:.0%})"
-            searches = result.conduct.calls if result.conduct else int(strategy == "retrieve")
+            searches = result.conduct.calls if result.conduct else 0
             print(
                 f"| {file.parent.name} | {strategy} | {result.accuracy:.0%} ({result.low:.0%} to "
                 f"{result.high:.0%}) | {result.mean_score:.2f} | {lead} | {searches:.1f} | "

@@ -83,7 +83,7 @@ def test_a_name_is_matched_by_meaning_only_if_it_is_near(by_words):
 )
 def test_names_in_a_question(question, names):
     graph = Graph([*FILMS, ("Red", "year", "1994"), ("红高粱", "year", "1987")])
-    assert graph.mentions(question) == names
+    assert graph.names.mentions(question) == names
 
 
 @pytest.mark.parametrize("seed", range(3))

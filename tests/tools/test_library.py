@@ -6,7 +6,8 @@ import tiny
 from scripted import call, results
 
 from etude.embed.encoder import Encoder, nearest
-from etude.tools.library import Library, fused
+from etude.tools.index import fused
+from etude.tools.library import Library
 
 
 def test_search_names_what_read_shows():

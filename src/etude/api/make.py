@@ -27,8 +27,8 @@ def make(
     """Makes verified tasks, and counts every rejected candidate with its reason.
 
     Args:
-        kind: repo, app, docs, verified, harder, chained, puzzles or steps.
-        source: For the first three a folder, for puzzles a generator, and for the others tasks.
+        kind: repo, app, docs, verified, harder, chained, puzzles, steps or memory.
+        source: For the first three a folder, for puzzles a generator, and for the others rows.
         checker: For verified, harder and chained, as for `train`.
         out: A .jsonl file. A folder named like it, with .made, goes beside it. If those hold this
             job, it goes on.

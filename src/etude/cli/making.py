@@ -14,6 +14,7 @@ from etude.config.make import (
     ChainedSettings,
     DocsSettings,
     HarderSettings,
+    MemorySettings,
     PuzzleSettings,
     RepoSettings,
     StepsSettings,
@@ -186,3 +187,14 @@ def puzzles(
         name: arithmetic, sorting, bits, or reports, which asks an agent what it has done.
     """
     _make("puzzles", name, as_json, out=out, **settings)
+
+
+@make.command
+@with_flags(MemorySettings)
+def memory(stream: str, /, *, out: Out = None, as_json: Json = False, **settings: Any) -> None:
+    """Note who and what each clip of a stream names, for --tools memory:FILE.
+
+    Args:
+        stream: Rows with a time, and a text or a frame of video.
+    """
+    _make("memory", stream, as_json, out=out, **settings)

@@ -43,7 +43,7 @@ DEFAULT_IMAGE_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 ANSWER_TOKENS = 512
 """The usual room after a thinking budget."""
 IN_SANDBOX = ("python", "workspace", "browser")
-ON_FILES = ("search", "graph")
+ON_FILES = ("search", "graph", "memory")
 """The built-in tools that are followed by the path of what they read."""
 SCREEN = "screen:"
 ENV_KINDS = ("tools", "environment", "agent")
@@ -82,8 +82,8 @@ def _as_tool(value: Any) -> Any:
         return "mcp:" + shlex.join(os.path.abspath(w) if os.path.isfile(w) else w for w in words)  # noqa: PTH100, PTH113
     if not split_target(text)[0]:
         raise ValueError(
-            "must be python, search:FOLDER, graph:FILE, file.py, file.py:function, mcp:SERVER, "
-            "workspace or browser"
+            "must be python, search:FOLDER, graph:FILE, memory:FILE, file.py, file.py:function, "
+            "mcp:SERVER, workspace or browser"
         )
     return with_full_path(text)
 
@@ -147,9 +147,9 @@ class EnvSettings(SandboxSettings):
     heading = "Tools, environments and agents"
 
     tools: Annotated[Tools, Tag.INHERITED, Tag.CODE, Tag.SECRET] = []
-    """python, search:FOLDER for retrieval (RAG), file.py for its functions, file.py:function, or
-    mcp: with a command or a URL; for a made project, workspace or browser. Repeat it for several.
-    By default a run's own; none removes those."""
+    """python, search:FOLDER for retrieval (RAG), graph:FILE, memory:FILE for a stream, file.py for
+    its functions, file.py:function, or mcp: with a command or a URL; for a made project, workspace
+    or browser. Repeat it for several. By default a run's own; none removes those."""
     graph: FullPath | None = None
     """A file of triples, for questions that follow its edges. It is short for --tools graph:FILE,
     and implies --checker entities."""

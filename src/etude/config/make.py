@@ -138,6 +138,21 @@ class StepsSettings(SandboxSettings, MakeSettings):
     """Seconds for a page to load, or for an action."""
 
 
+class MemorySettings(ModelMakeSettings):
+    heading = "Making tasks"
+    essential = ("model", "time_column")
+
+    model: ModelName = ""
+    """The model that reads each clip: a name on Hugging Face, a folder or a run. With --base-url,
+    the endpoint's name for it. By default SmolLM2-1.7B-Instruct, or SmolVLM for frames."""
+    time_column: str | None = None
+    """The column with each row's date and time. By default time, date or timestamp."""
+    prompt_template: Annotated[str | None, Tag.PROSE] = None
+    """Builds each clip's text from several columns, as in "{speaker}: {text}"."""
+    image_column: Annotated[list[str], BeforeValidator(_as_list)] = []
+    """The column with the frames, or none."""
+
+
 MAKE_SETTINGS: dict[str, type[MakeSettings]] = {
     "repo": RepoSettings,
     "app": AppSettings,
@@ -147,4 +162,5 @@ MAKE_SETTINGS: dict[str, type[MakeSettings]] = {
     "chained": ChainedSettings,
     "puzzles": PuzzleSettings,
     "steps": StepsSettings,
+    "memory": MemorySettings,
 }

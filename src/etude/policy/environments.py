@@ -32,9 +32,11 @@ from etude.sandbox.conversation import Kernels
 from etude.sandbox.limits import MB, Limits
 from etude.sandbox.running import Sandbox
 from etude.strategies.context import StrategyContext
+from etude.tasks.clips import read_clips
 from etude.tasks.passages import read_documents
 from etude.tasks.triples import read_triples
 from etude.tools.base import Tool
+from etude.tools.entity_memory import EntityMemory
 from etude.tools.environment import Environments
 from etude.tools.functions import function_tool, functions_in
 from etude.tools.graph import Graph
@@ -177,6 +179,9 @@ class _ToolLoader:
             patient = Worker(timeout=None)  # The first name that is misspelled has all embedded.
             self._stack.callback(patient.close)
             return ToolSource(_read_only(patient, graph.neighbours, graph.paths), name, graph=graph)
+        if kind == "memory":
+            memory = await self._worker.run(partial(self._memory, argument), timed=False)
+            return ToolSource(_read_only(self._worker, memory.search), name)
         return ToolSource(await self._tools(name), name)
 
     async def _tools(self, name: str) -> list[Tool]:
@@ -217,10 +222,18 @@ class _ToolLoader:
             raise InputError(f"{file} has no function {name}".strip() + ".")
         return found
 
+    def _memory(self, file: str) -> EntityMemory:
+        settings = self._settings
+        clips = read_clips(file, needs_times=bool(settings.time_column))
+        self._progress.begin(f"Indexing {count(len(clips), 'clip')}")
+        load_encoder = _encoder_loader(settings.embedder)
+        encoder = load_encoder() if load_encoder else None
+        return EntityMemory(clips, encoder, settings.search_results)
+
     def _graph(self, file: str) -> Graph:
         triples = read_triples(file, self._progress)
         graph = Graph(triples, _encoder_loader(self._settings.embedder))
-        size = f"{count(len(triples), 'triple')} about {count(len(graph.names), 'name')}"
+        size = f"{count(len(triples), 'triple')} about {count(len(graph.names.all), 'name')}"
         self._progress.note(f"{file}: {size}.")
         return graph
 

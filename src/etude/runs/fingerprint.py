@@ -80,7 +80,8 @@ def policy_file_digests(settings: AskSettings) -> list[str]:
     """Of the files that answers depend on, and that may be edited under the same name."""
     targets = [*settings.tools, settings.agent, settings.environment, settings.scorer]
     files = [Path(split_target(name)[0]) for name in targets if name]
-    files += [Path(name.partition(":")[2]) for name in settings.tools if name.startswith("graph:")]
+    read = (name for name in settings.tools if name.startswith(("graph:", "memory:")))
+    files += [Path(name.partition(":")[2]) for name in read]
     if not (settings.base_url or run_at(settings.model)):
         files += sorted(Path(settings.model).glob("*.safetensors"))
     return [_sampled_digest(file) for file in files if os.path.isfile(file)]  # noqa: PTH113

@@ -111,7 +111,7 @@ class Chains:
         return await self._answer(problem, sampler, chains, made)
 
     def _mentions(self, problem: Problem) -> list[str]:
-        return self._graph.mentions(problem.messages[-1].text)[:MOST_CHAINS]
+        return self._graph.names.mentions(problem.messages[-1].text)[:MOST_CHAINS]
 
     async def _follow(
         self, problem: Problem, start: str, stepper: Stepper, *, may_skip: bool

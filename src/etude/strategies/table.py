@@ -62,7 +62,7 @@ def usual_strategy(kind: str, tools: Sequence[str] = (), *, is_local: bool = Fal
     sources = [tool.partition(":")[0] for tool in tools]
     if sources == ["graph"]:
         return "chains"
-    if sources == ["search"] and is_local:
+    if sources in (["search"], ["memory"]) and is_local:
         return "hops"
     return {"": "once", "agent": "agent"}.get(kind, "act")
 

@@ -1,36 +1,25 @@
 """A knowledge graph whose edges are followed both ways, and MIRAGE's two tools over it."""
 
-import re
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from etude.core.task import column_key
 from etude.embed.encoder import Encoder, Vectors
+from etude.tools.names import Names
 
 REVERSE = "reverse "
 """Before a relation that is followed from its object to its subject."""
 LEAST_COSINE = 0.7
 NEIGHBOURS_A_RELATION, MOST_PATHS, MOST_HOPS = 10, 5, 3
-LONGEST_NAME, SEARCHED_WORDS = 24, 2000
-"""In words: of a name that can be found in a text, and of the end of that text."""
-_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+|[^\w\s]")
 
 
 class Edge(NamedTuple):
     target: str
     triple: int
     """Its number in the file, from 1, by which it is cited."""
-
-
-def _words(text: str) -> tuple[str, ...]:
-    return tuple(_WORD.findall(text.replace("’", "'")))
-
-
-def _folded(words: Iterable[str]) -> str:
-    return " ".join(words).casefold()
 
 
 class Graph:
@@ -50,10 +39,7 @@ class Graph:
                 subject, relation, target = triple
                 self._edges[subject].setdefault(relation, []).append(Edge(target, number))
                 self._edges[target].setdefault(REVERSE + relation, []).append(Edge(subject, number))
-        self.names = list(self._edges)
-        self._spelled: dict[str, list[str]] = defaultdict(list)
-        for name in self.names:
-            self._spelled[_folded(_words(name))].append(name)
+        self.names = Names(self._edges)
         self._embedded: tuple[Encoder, Vectors] | None = None
         self._lock = threading.Lock()
 
@@ -64,40 +50,19 @@ class Graph:
     def cited(self, number: int) -> str:
         return f"[{number}] {' | '.join(self._triples[number - 1])}"
 
-    def mentions(self, text: str) -> list[str]:
-        """The names in a text, longest first, but for those that lie within another. One in
-        another letter case hides none, and as a single word counts only if there is no other."""
-        words = _words(text)[-SEARCHED_WORDS:]
-        found: list[tuple[int, int, str, bool]] = []
-        for start in range(len(words)):
-            for end in range(start + 1, min(len(words), start + LONGEST_NAME) + 1):
-                if name := self._by_spelling(words[start:end]):
-                    found.append((start, end, name, _words(name) == words[start:end]))
-        sure, unsure, hiding = [], [], list[tuple[int, int, bool]]()
-        for start, end, name, is_exact in sorted(found, key=lambda span: span[0] - span[1]):
-            around = [exact for first, last, exact in hiding if first <= start and end <= last]
-            if not any(around) and (is_exact or not around):
-                hiding.append((start, end, is_exact))
-                (sure if is_exact or end - start > 1 else unsure).append(name)
-        return sorted(dict.fromkeys(sure or unsure), key=len, reverse=True)
-
     def match(self, mention: str) -> str | None:
         """The name that is spelled so, or else the nearest in meaning, if it is near."""
-        if name := self._by_spelling(_words(mention)):
+        if name := self.names.spelled(mention):
             return name
         if self._load_encoder is None or not mention.strip():
             return None
         with self._lock:
             if self._embedded is None:
                 encoder = self._load_encoder()
-                self._embedded = encoder, encoder.documents(self.names)
+                self._embedded = encoder, encoder.documents(self.names.all)
         encoder, vectors = self._embedded
         cosines = vectors @ encoder.queries([mention])[0]
-        return self.names[int(cosines.argmax())] if cosines.max() >= LEAST_COSINE else None
-
-    def _by_spelling(self, words: tuple[str, ...]) -> str | None:
-        names = self._spelled.get(_folded(words), [])
-        return next((name for name in names if _words(name) == words), next(iter(names), None))
+        return self.names.all[int(cosines.argmax())] if cosines.max() >= LEAST_COSINE else None
 
     def _require(self, mention: str) -> str:
         if (name := self.match(mention)) is None:

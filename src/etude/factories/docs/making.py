@@ -68,7 +68,7 @@ class DocsFactory:
     retrieves: bool
 
     def candidates(self, seed: int) -> list[TaskCandidate]:
-        passages, vectors = self.library.passages, self.library.vectors
+        passages, vectors = self.library.passages, self.library.index.vectors
         assert vectors is not None
         by_document = len({passage.document for passage in passages}) >= ENOUGH_DOCUMENTS
         groups = [p.document if by_document else f"{p.document} {p.part}" for p in passages]

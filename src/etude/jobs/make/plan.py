@@ -14,7 +14,7 @@ from etude.config.secrecy import refuse_secrets
 from etude.core.errors import InputError
 from etude.core.paths import as_path
 from etude.core.progress import Progress
-from etude.jobs.make import projects, steps, text
+from etude.jobs.make import memory, projects, steps, text
 from etude.jobs.make.context import MakeRequest, TaskMaker
 from etude.store.outputs import check_place
 from etude.tasks.sources import Source, short_name
@@ -28,6 +28,7 @@ MAKERS: dict[str, Callable[[MakeRequest[Any], Progress], TaskMaker]] = {
     "chained": text.ChainedMaker,
     "puzzles": text.PuzzleMaker,
     "steps": steps.StepsMaker,
+    "memory": memory.MemoryMaker,
 }
 
 

@@ -1,0 +1,91 @@
+"""A model notes whom a clip names, what it shows to be true, and which names are the same."""
+
+import json
+from datetime import datetime
+from functools import cache
+from itertools import cycle
+
+from pydantic import BaseModel, Field, ValidationError
+
+from etude.constraints.json_format import for_schema
+from etude.constraints.spans import is_span
+from etude.core.clips import FORMAT, VERSION
+from etude.core.constraint import Constraint
+from etude.core.images import Image
+from etude.core.messages import Message, Text
+from etude.core.sampling import Request, Sampling
+from etude.core.thinking import without_thinking
+from etude.factories.pipeline import ModelClient, Row
+
+CAPTION = "Describe this frame in two sentences: who and what is in it, and what is happening."
+INSTRUCTION = (
+    "From each text, note in JSON the names in it; any alias, with the name that it stands for; "
+    "and what it shows to be lastingly true of those named."
+)
+
+
+class _Alias(BaseModel):
+    alias: str
+    name: str
+
+
+class _Notes(BaseModel):
+    names: list[str] = Field(max_length=12)
+    aliases: list[_Alias] = Field(max_length=4)
+    facts: list[str] = Field(max_length=4)
+
+
+EXAMPLES = {
+    "Omar Haddad, who goes by Chef here, carried the boxes to Dock 4.": {
+        "names": ["Omar Haddad", "Chef", "Dock 4"],
+        "aliases": [{"alias": "Chef", "name": "Omar Haddad"}],
+        "facts": [],
+    },
+    "Lena told Bruno that she is allergic to nuts, and left early.": {
+        "names": ["Lena", "Bruno"],
+        "aliases": [],
+        "facts": ["Lena is allergic to nuts."],
+    },
+    "The printer jammed twice.": {"names": [], "aliases": [], "facts": []},
+}
+
+
+@cache
+def _constraint() -> Constraint:
+    return for_schema(_Notes).constraint_for(())
+
+
+async def caption(frames: list[Image], client: ModelClient) -> str:
+    """One that was cut off is kept, since it is all that there is of the frame."""
+    asked = (Message("user", (*frames, Text(CAPTION))),)
+    (made,) = await client.sampler.sample(Request(asked, Sampling(client.max_tokens, 0, 0)))
+    return without_thinking(made.text).strip()
+
+
+async def noted(time: datetime | None, text: str, client: ModelClient) -> Row:
+    """Only names that are in the text are kept. Notes that cannot be read lose no clip."""
+    turns = [turn for pair in EXAMPLES.items() for turn in (pair[0], json.dumps(pair[1]))]
+    chat = map(Message.of, cycle(("user", "assistant")), [*turns, text])
+    request = Request(
+        (Message.of("system", INSTRUCTION), *chat),
+        Sampling(client.max_tokens, temperature=0),
+        constraint=_constraint(),
+    )
+    (made,) = await client.sampler.sample(request)
+    try:
+        notes = _Notes.model_validate_json(without_thinking(made.text))
+    except ValidationError:
+        notes = _Notes(names=[], aliases=[], facts=[])
+
+    def is_named(name: str) -> bool:
+        return is_span(name.casefold(), text.casefold(), "words")
+
+    pairs = [[each.alias, each.name] for each in notes.aliases if each.alias != each.name]
+    return {
+        FORMAT: VERSION,
+        "time": time and time.isoformat(),
+        "text": text,
+        "names": list(dict.fromkeys(filter(is_named, notes.names))),
+        "facts": notes.facts,
+        "aliases": [pair for pair in pairs if all(map(is_named, pair))],
+    }

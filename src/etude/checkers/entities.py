@@ -32,7 +32,7 @@ def _names(items: list[str], others: Collection[str]) -> list[str]:
         return list(dict.fromkeys(items))
     compounds = sorted(filter(_OTHER_SEPARATOR.search, others), key=len, reverse=True)
     whole = "|".join(rf"(?<!\w){re.escape(name)}(?!\w)" for name in compounds) or "(?!)"
-    names = []
+    names: list[str] = []
     for place, part in enumerate(re.split(f"({whole})", items[0])):
         names += [part] if place % 2 else map(normalise, _OTHER_SEPARATOR.split(part))
     return list(dict.fromkeys(filter(None, names)))

@@ -61,7 +61,7 @@ def _unnamed_rows(table: Table, progress: Progress) -> list[_Row]:
     if table.grid:  # Any row may have been taken for the header, and those above it left out.
         lines = [(n, [*cells, "", ""][:3]) for n, cells in table.grid if "".join(cells).strip()]
         first = next((place for place, (_, cells) in enumerate(lines) if all(cells)), 0)
-        rows = lines[first:]
+        rows = [*lines[first:]]
     relations = [str(cells[1]).strip() for _, cells in rows]
     if len(rows) > 1 and relations[0] not in relations[1:]:
         progress.note(

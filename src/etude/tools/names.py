@@ -37,7 +37,9 @@ class Names:
             for end in range(start + 1, min(len(words), start + LONGEST_NAME) + 1):
                 if name := self._by_spelling(words[start:end]):
                     found.append((start, end, name, _words(name) == words[start:end]))
-        sure, unsure, hiding = [], [], list[tuple[int, int, bool]]()
+        sure: list[str] = []
+        unsure: list[str] = []
+        hiding: list[tuple[int, int, bool]] = []
         for start, end, name, is_exact in sorted(found, key=lambda span: span[0] - span[1]):
             around = [exact for first, last, exact in hiding if first <= start and end <= last]
             if not any(around) and (is_exact or not around):

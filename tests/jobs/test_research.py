@@ -55,7 +55,7 @@ def test_the_smallest_plan_searches_three_times_and_calls_the_model_twice(resear
     assert events_before == [[], [*searches, "Writing the report"]]
     assert result.report == f"Honey [1], says {REJECTED} too.\n\n## Sources\n\n- [1] bees, part 1"
     assert [(each.id, each.text) for each in result.citations] == [(1, PAGES["bees"])]
-    assert "[7]" not in prompt_of(endpoint.requests[-1])
+    assert "flowers ［7］." in prompt_of(endpoint.requests[-1])
     assert result.report in (result.out / "report.md").read_text()
 
 

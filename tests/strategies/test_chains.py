@@ -114,6 +114,18 @@ def test_a_chain_leaves_out_its_start_and_asks_nothing_where_there_is_no_choice(
     assert ask("What is from 2004?", [], "chains:1").reply.endswith("Answer: Green")
 
 
+@pytest.mark.parametrize(
+    "replies",
+    [
+        ["Next step: directed_by", "STOP\n\nAnn Lee directed Blue."],
+        ["The next step is **directed by**.", "Ann Lee"],
+        ["Blue > directed_by", "Next step: STOP"],
+    ],
+)
+def test_an_endpoints_own_wordings_of_a_step(replies):
+    assert ask("Who made Blue?", replies).reply.endswith("Answer: Ann Lee")
+
+
 def test_chains_from_two_names_meet():
     def policy(request):
         options = request.messages[-1].text.rpartition("one of: ")[2].split(", ")
@@ -139,8 +151,8 @@ def test_a_written_answer_cannot_cite_what_was_not_retrieved():
 
 
 def test_lists_and_ranges_of_citations():
-    assert check_citations("a [1, 9] b [2-4][^1] [x]", {1, 2, 3}) == (
-        f"a [1]{REJECTED} b [2][3]{REJECTED}[1] [x]",
+    assert check_citations("a [1, 9] b [2-4][^1] [x] `y[0]`", {1, 2, 3}) == (
+        f"a [1]{REJECTED} b [2][3]{REJECTED}[1] [x] `y[0]`",
         [1, 2, 3],
         [9, 4],
     )
@@ -152,6 +164,7 @@ def test_a_graph_reads_the_same_however_it_is_saved():
     texts = {
         "named.csv": "\n".join(["My films,,", "", "Head,Predicate,TAIL", *quoted, ",,"]),
         "own-names.csv": "\r\n".join(["film,kind,who", *quoted]),
+        "edges.tsv": "\n".join(["Source\tTarget\tKind", *(f"{s}\t{o}\t{p}" for s, p, o in rows)]),
         "bare.txt": "\n".join(map("|".join, rows)),
         "bare.tsv": "\ufeff" + "\n\n".join(map("\t".join, rows)),
         "rows.jsonl": "\n".join(
@@ -192,6 +205,7 @@ def test_a_bad_graph_is_refused(text, message):
         ("- Cy\n- Bo", ["Ann Lee|Bo"], 0.5, False, False),
         ("Blue and Red, White", ["Red, White; Blue"], 1, True, True),
         ("Red, White", ["Red, White"], 1, True, True),
+        ("Bo; Ann; 1,000", ["Ann,Bo,1,000"], 1, True, True),
         ("Red", ["Red, White; Blue"], 0, False, False),
         ("Path: A > b\n[1] A | b | The answer is Cy\nAnswer: Bo", ["Bo"], 1, True, True),
         ("No evidence.", ["Bo"], 0, False, False),

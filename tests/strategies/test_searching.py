@@ -1,10 +1,11 @@
 import asyncio
+import json
 from pathlib import Path
 
 import pytest
 import tiny
 from helpers import load, train
-from scripted import Script, call, play
+from scripted import Script, call, play, results
 
 import etude
 from etude import InputError
@@ -17,6 +18,8 @@ from etude.core.sampling import Sampling
 from etude.engine.sampler import LocalSampler
 from etude.policy.constraints import with_grammars
 from etude.policy.environments import strategy_context_of
+from etude.runs.inherit import own_settings, single_strategy
+from etude.runs.run import open_run
 from etude.strategies.acting import REPEATED
 from etude.strategies.context import StrategyContext
 from etude.strategies.hops import ASKING
@@ -64,6 +67,25 @@ def test_a_repeated_search_is_neither_run_nor_shown_again(documents):
     script = Script([again, call("search", query="Quill"), "Oslo"])
     play(script, tools=documents)
     assert [script.prompts[-1].count(text) for text in PAGES.values()] == [1, 1]
+
+
+def test_two_queries_may_have_the_same_result():
+    def search(query: str) -> str:
+        return "In stock, and it ships within three working days."
+
+    found = results(call("search", query="hat"), call("search", query="coat"), tools=search)
+    assert found == [search("")] * 2
+
+
+def test_a_vote_that_was_stored_before_hops_keeps_the_free_loop(documents, model):
+    settings = {"tools": documents, "embedder": "none", "max_tokens": 2, "max_turns": 1}
+    rows = [{"prompt": "Zorb?", "answer": "a"}]
+    run = etude.eval(rows, model=model, strategy="vote:2", progress=False, **settings).run
+    assert single_strategy(own_settings(open_run(run))) == "hops"
+    record = json.loads((run / "run.json").read_text())
+    del record["settings"]["graph"], record["settings"]["voter"]
+    (run / "run.json").write_text(json.dumps(record))
+    assert single_strategy(own_settings(open_run(run))) == "act"
 
 
 def test_hops_searches_with_the_question_and_then_with_the_models_words(documents):

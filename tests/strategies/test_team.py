@@ -7,10 +7,13 @@ import subprocess
 import sys
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from pathlib import Path
 
 import pytest
+from endpoint import completion
 from scripted import Script, call, play
 
+import etude
 from etude.server.board import serving_board
 from etude.strategies.team import HEADING
 from etude.tools.board import Board
@@ -99,12 +102,12 @@ def test_each_agent_has_its_own_tool_and_hears_the_others():
         return str(sum(known | {int(request.messages[-1].text)}))
 
     attempt = play(policy, "team:3", tools=[left, right])
-    assert attempt.reply == "8" and attempt.notes == {"is_majority": True, "rounds": 2}
+    assert attempt.reply == "8" and attempt.notes == {"is_majority": True, "rounds_used": 2}
     assert len(attempt.completions + attempt.asides) == 2 * 3 * 2
 
 
 def test_a_team_talks_only_while_it_has_no_majority():
-    assert play(["A", "B", "a."], "team").notes == {"is_majority": True, "rounds": 1}
+    assert play(["A", "B", "a."], "team").notes == {"is_majority": True, "rounds_used": 1}
     script = Script(["A", "B", "C", "D", "E", "F"])
     attempt = play(script, "team:rounds=2")
     assert (attempt.reply, attempt.notes["is_majority"]) == ("D", False)
@@ -122,3 +125,14 @@ def test_the_command_serves_tools_that_etude_itself_can_use():
         finally:
             server.send_signal(signal.SIGINT)
     assert json.loads(attempt.episode.messages[1].text)["you"] == "bo" and server.returncode == 0
+
+
+def test_a_team_with_a_library_each_is_evaluated(endpoint):
+    for folder in "ab":
+        Path(folder).mkdir()
+        Path(folder, "page.md").write_text("Words")
+    endpoint.answer = lambda body: completion("4")
+    settings = {"tools": ["search:a", "search:b"], "embedder": "none", "base_url": endpoint.url}
+    rows = [{"question": "2 + 2?", "answer": "4"}]
+    assert etude.eval(rows, strategy="team:2", progress=False, **settings).accuracy == 1
+    assert len(endpoint.requests) == 2 * 2

@@ -43,10 +43,12 @@ def test_a_later_merge_is_not_seen_earlier():
             1: {"text": "Kit drinks oolong.", "names": ("Kit",)},
             2: {"text": "Ann came.", "names": ("Ann",)},
             30: {"text": "Ann goes by Kit.", "aliases": (("Kit", "Ann"),)},
+            40: {"text": "Ann Lee came.", "names": ("Ann Lee",)},
         }
     )
     assert "Kit" not in memory.search("Ann drink", day(30))
     assert "oolong" in memory.search("Ann drinks", day(31))
+    assert "also called Kit" in memory.search("Ann Lee", day(31))
     assert memory.search("Ann", day(1)) == "Nothing was found."
 
 
@@ -81,7 +83,9 @@ def test_a_stream_is_noted_and_then_asked_as_of_each_question(endpoint, cli, wri
     endpoint.answer = note
     rows = ["2024-03-02;Kit drinks oolong.", "2024-03-01;Ann goes by Kit.", "2024-03-03;Rain."]
     write("stream.csv", "\n".join(["Date;Text", *rows, "2024-03-04;Rain."]))
-    made = cli("make", "memory", "stream.csv", "--base-url", endpoint.url, "--json").json
+    ran = cli("make", "memory", "stream.csv", "--base-url", endpoint.url, "--json")
+    made = ran.json
+    assert "The notes on 3 clips could not be read" in ran.err
     assert (made["kept"], made["figures"]["noted"]) == (4, {"names": 1, "aliases": 1, "facts": 0})
     assert read_clips(made["out"], needs_times=True) == read_clips(str(FIXTURE), needs_times=True)
 

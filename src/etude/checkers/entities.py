@@ -14,7 +14,9 @@ from etude.core.task import Task
 NO_EVIDENCE = "No evidence."
 _ANSWER_LINE = re.compile(r"(?m)^Answer: (.+)\Z")
 _SURE_SEPARATOR = re.compile(r"[;|\n；、]")
-_OTHER_SEPARATOR = re.compile(rf"(?:,\s|，)\s*(?:(?:{AND}) )?| (?:{AND}) ", re.IGNORECASE)
+_OTHER_SEPARATOR = re.compile(
+    rf"(?:,(?!\d{{3}}\b)|，)\s*(?:(?:{AND}) )?| (?:{AND}) ", re.IGNORECASE
+)
 _BULLET = re.compile(r"^\s*+(?:[-*•]|\d++[.)]) ")
 
 

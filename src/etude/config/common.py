@@ -34,7 +34,7 @@ from etude.core.user_code import IN_PYTHON, Passed, split_target, with_full_path
 from etude.embed.encoder import DEFAULT_EMBEDDER
 from etude.sandbox.limits import MB
 from etude.strategies.context import TURNS
-from etude.strategies.table import usual_strategy
+from etude.strategies.table import is_trainable, usual_strategy
 from etude.tasks.columns import Wanted
 from etude.tasks.loading import Reading
 
@@ -406,6 +406,9 @@ class StrategySettings(Settings):
     """What best-of ranks by: a checker that needs no reference. By default log-probability."""
     temperature: Annotated[float | None, Tag.INFERENCE] = Field(None, ge=0, le=100)
     """By default 0 for one sample, and 1 for several."""
+    voter: Annotated[str, Tag.INFERENCE] = ""
+    """With tools, the strategy of each attempt in a vote, a team or a calibration, such as act or
+    hops. By default the one that the run was trained in, or else the usual one."""
     plain_vote: Annotated[bool, Tag.INFERENCE] = False
     """vote, best-of and deepconf then leave out the greedy reply, and run no SQL to compare it.
     plan's judge only writes its rulings."""
@@ -414,6 +417,8 @@ class StrategySettings(Settings):
     def _can_sample(self) -> Self:
         if self.temperature and self.temperature < 0.01:
             raise ValueError("--temperature must be 0, or at least 0.01")
+        if self.voter and not is_trainable(self.voter):
+            raise ValueError("--voter must be act, retrieve, hops, chains, research or team")
         return self
 
 

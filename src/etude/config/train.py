@@ -29,6 +29,8 @@ MOST_EPOCHS_IN_TIME = 12
 CLOSE_THINKING = "close-thinking"
 """The method of `distill` that learns to keep to a thinking budget."""
 PARATHINKER, PANORAMA = "parathinker", "panorama"
+FOR_THE_LOOP = ("grpo-roc", "sfr", "air", "proceed")
+"""The methods that learn from the calls of a free loop."""
 FLAGS = ("clip", "clip_high", "kl")
 """Options of methods that have flags of their own."""
 
@@ -196,11 +198,17 @@ class LearnSettings(
                     "others are for eval, predict and serve"
                 )
             require_support(self.strategy, self.kind)
+            if self.method in FOR_THE_LOOP and self.strategy != "act":
+                raise ValueError(f"--method {self.method} needs --strategy act")
+            if self.command != "train" and not (
+                self.strategy == "act" or is_program(self.strategy)
+            ):
+                raise ValueError(f"{self.strategy} learns only from rewards, with etude train")
         return self
 
     @property
     def used_strategy(self) -> str:
-        return self.strategy or self.usual_strategy
+        return self.strategy or ("act" if self.method in FOR_THE_LOOP else self.usual_strategy)
 
     @classmethod
     def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 REJECTED = "[citation rejected]"
 LONGEST_RANGE = 100
 _NUMBERS = r"\d{1,12}(?: ?[-–] ?\d{1,12})?"
-_CITATION = re.compile(rf"\[\^?({_NUMBERS}(?: ?[,;] ?{_NUMBERS})*)\]")
+_CITATION = re.compile(rf"`[^`\n]*`|\[\^?({_NUMBERS}(?: ?[,;] ?{_NUMBERS})*)\]")
 
 
 class Cited(NamedTuple):
@@ -24,6 +24,8 @@ def check_citations(text: str, retrieved: Container[int]) -> Cited:
     rejected: dict[int, None] = {}
 
     def checked(citation: re.Match[str]) -> str:
+        if citation[1] is None:  # It is code.
+            return citation[0]
         marks = []
         for part in re.split("[,;]", citation[1]):
             ends = [int(number) for number in re.findall(r"\d+", part)]
@@ -36,6 +38,6 @@ def check_citations(text: str, retrieved: Container[int]) -> Cited:
     return Cited(_CITATION.sub(checked, text), list(kept), list(rejected))
 
 
-def without_citations(text: str) -> str:
-    """For a source's own, which would be taken for a report's once they were quoted."""
-    return _CITATION.sub("", text)
+def as_no_citations(text: str) -> str:
+    """A source's own numbers in brackets get wide ones, so that quoting them cites nothing."""
+    return _CITATION.sub(lambda found: f"［{found[0][1:-1]}］" if found[1] else found[0], text)

@@ -30,9 +30,11 @@ class _Alias(BaseModel):
 
 
 class _Notes(BaseModel):
-    names: list[str] = Field(max_length=12)
-    aliases: list[_Alias] = Field(max_length=4)
-    facts: list[str] = Field(max_length=4)
+    """The limits end a local model's reply. An endpoint may pass them."""
+
+    names: list[str] = Field(json_schema_extra={"maxItems": 12})
+    aliases: list[_Alias] = Field(json_schema_extra={"maxItems": 4})
+    facts: list[str] = Field(json_schema_extra={"maxItems": 4})
 
 
 EXAMPLES = {
@@ -62,8 +64,8 @@ async def caption(frames: list[Image], client: ModelClient) -> str:
     return without_thinking(made.text).strip()
 
 
-async def noted(time: datetime | None, text: str, client: ModelClient) -> Row:
-    """Only names that are in the text are kept. Notes that cannot be read lose no clip."""
+async def noted(time: datetime | None, text: str, client: ModelClient) -> tuple[Row, bool]:
+    """The clip's row, and whether its notes could be read. Only names in its text are kept."""
     turns = [turn for pair in EXAMPLES.items() for turn in (pair[0], json.dumps(pair[1]))]
     chat = map(Message.of, cycle(("user", "assistant")), [*turns, text])
     request = Request(
@@ -72,16 +74,18 @@ async def noted(time: datetime | None, text: str, client: ModelClient) -> Row:
         constraint=_constraint(),
     )
     (made,) = await client.sampler.sample(request)
+    reply = without_thinking(made.text)
     try:
-        notes = _Notes.model_validate_json(without_thinking(made.text))
+        notes = _Notes.model_validate_json(reply[reply.find("{") : reply.rfind("}") + 1])
+        is_read = True
     except ValidationError:
-        notes = _Notes(names=[], aliases=[], facts=[])
+        notes, is_read = _Notes(names=[], aliases=[], facts=[]), False
 
     def is_named(name: str) -> bool:
         return is_span(name.casefold(), text.casefold(), "words")
 
     pairs = [[each.alias, each.name] for each in notes.aliases if each.alias != each.name]
-    return {
+    row = {
         FORMAT: VERSION,
         "time": time and time.isoformat(),
         "text": text,
@@ -89,3 +93,4 @@ async def noted(time: datetime | None, text: str, client: ModelClient) -> Row:
         "facts": notes.facts,
         "aliases": [pair for pair in pairs if all(map(is_named, pair))],
     }
+    return row, is_read

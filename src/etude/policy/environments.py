@@ -70,7 +70,10 @@ async def open_env_factory(
         elif settings.tools:
             loader = _ToolLoader(settings, worker, stack, progress)
             sources = [await loader.load(name) for name in settings.tools]
-            toolbox = Toolbox(sources, settings.tool_output, settings.time_column)
+            is_team = getattr(settings, "strategy", "").startswith("team") and len(sources) > 1
+            toolbox = Toolbox(
+                sources, settings.tool_output, settings.time_column, is_dealt_out=is_team
+            )
             progress.note(f"Tools: {', '.join(toolbox.by_name)}.")
             yield toolbox
         else:

@@ -19,7 +19,7 @@ from etude.core.images import USUAL_SIZE
 from etude.core.sampling import derive_seed
 from etude.core.user_code import Passed, split_target
 from etude.runs.answering import Answering, as_measured
-from etude.runs.inherit import own_settings
+from etude.runs.inherit import own_settings, single_strategy
 from etude.runs.run import Run, run_at
 from etude.store.record import RunRecord
 from etude.tasks.passages import SUFFIXES
@@ -66,6 +66,9 @@ def policy_fingerprint(settings: AskSettings, answering: Answering) -> str:
     is_unlike_plain = is_planning or not settings.temperature or settings.database
     if is_polling(settings.strategy) and is_unlike_plain and not settings.plain_vote:
         values.append("greedy first")
+    has_voters = is_polling(settings.strategy) or settings.strategy.startswith("team")
+    if settings.tools and has_voters and (voter := single_strategy(settings)) != "act":
+        values.append(("voter", voter))
     if answering.rival is not None:
         values.append(answering.rival.checksum)
     return f"{derive_seed(repr((model, values, policy_file_digests(settings)))):016x}"

@@ -127,17 +127,19 @@ def _default_strategy(run: Run | None, settings: AskSettings) -> str:
 
 def single_strategy(settings: AskSettings) -> str:
     """How one attempt with tools is made, where a vote or a calibration needs several."""
+    if settings.voter:
+        return settings.voter
     if is_trainable(settings.strategy):
         return settings.strategy
-    run = run_in_model(settings.model) if settings.is_interactive else None
+    run = run_in_model(settings.model) if settings.tools else None
     return taught_strategy(run, settings) or settings.usual_strategy
 
 
 def taught_strategy(run: Run | None, settings: EnvSettings) -> str:
     """The way in which `run` has learned to use tools like these, if it has."""
-    if run is None or not run.is_trained or not _acts_as_it_did(run, settings):
+    if run is None or not (run.is_trained and settings.tools and _acts_as_it_did(run, settings)):
         return ""
-    return run.record.used_strategy if is_trainable(run.record.used_strategy) else ""
+    return run.record.used_strategy if is_trainable(run.record.used_strategy) else "act"
 
 
 def _acts_as_it_did(run: Run, settings: EnvSettings) -> bool:

@@ -214,7 +214,10 @@ class RunRecord(Stored):
     @field_validator("settings")
     @classmethod
     def _votes_as_it_did(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        """A vote that was stored without this setting was plain."""
+        """A vote that was stored without `plain_vote` was plain. Until there was a `graph`, every
+        voter with tools ran the free loop."""
+        if settings.get("tools") and "strategy" in settings and "graph" not in settings:
+            settings = {"voter": "act"} | settings
         if is_polling(str(settings.get("strategy"))):
             return {"plain_vote": True} | settings
         return settings

@@ -18,7 +18,7 @@ from etude.core.sampling import Completion, Finish, Request, Sampler, derive_see
 from etude.core.task import Problem
 from etude.core.waiting import uninterrupted
 from etude.strategies.context import StrategyContext
-from etude.tools.library import SEARCH, passages_in
+from etude.tools.library import SEARCH, has_title, passages_in
 from etude.tools.toolbox import ERROR
 
 Turn = tuple[Completion, StepResult]
@@ -99,16 +99,21 @@ class EpisodeRunner:
         return seen
 
     def _without_repeats(self, made: Completion, results: list[Message]) -> list[Message]:
-        """A search does not show again the passages that the model still has before it."""
+        """A search does not show again what the model still has before it. Of another query, only
+        a passage with a title counts as the same: two items may both be "in stock"."""
         searches = [place for place, call in enumerate(made.calls) if call.name == SEARCH]
         if not (searches and self.tools):
             return results
         shown = "\n".join(message.text for message in self.context())
+        asked = {(call.name, call.arguments) for turn, _ in self.turns for call in turn.calls}
         for place in searches:
-            passages = passages_in(results[place].text)
-            new = [each for each in passages if len(each) < len(REPEATED) or each not in shown]
-            if new != passages and not results[place].text.startswith(ERROR):
-                results[place] = results[place].with_text("\n\n".join(new) or REPEATED)
+            result, is_again = results[place], (SEARCH, made.calls[place].arguments) in asked
+            passages = passages_in(result.text)
+            long = [each for each in passages if len(each) > len(REPEATED) and each in shown]
+            if old := [each for each in long if is_again or has_title(each)]:
+                new = "\n\n".join(each for each in passages if each not in old)
+                is_error = result.text.startswith(ERROR)
+                results[place] = result if is_error else result.with_text(new or REPEATED)
             shown += results[place].text
         return results
 

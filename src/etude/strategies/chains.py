@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from etude.checkers.entities import NO_EVIDENCE
+from etude.checkers.exact import normalise
 from etude.core.attempt import Attempt
 from etude.core.citations import check_citations
 from etude.core.errors import InputError
@@ -27,6 +28,11 @@ MOST_SHOWN = 100
 STOP, SKIP, ARROW, PATH = "STOP", "SKIP", " > ", "Path: "
 # A trained model depends on these wordings.
 NAMING = "Do not answer yet. Which name does this question start from?"
+INSTRUCTION = (
+    "Answer by following relations in a graph, one step at a time. A reverse step goes from a "
+    "fact's object to its subject. STOP once the answer is reached, and SKIP a start that does not "
+    "matter. Reply with the step alone."
+)
 CHOOSING = "Path: {}\nReached: {}\nNext step, one of: {}"
 WRITING = "Answer from these facts, and cite each that you use by its number, as in [1].\n{}"
 
@@ -120,6 +126,9 @@ class Chains:
         chain = Chain.at(start)
         while options := self._options(chain, may_skip=may_skip):
             choice = await stepper.choice(self._prompt(problem, chain, options), options)
+            if choice is None and STOP in options:  # It may have given the answer itself.
+                said = without_thinking(stepper.completions[-1].text).strip()
+                choice = STOP if option_in(said, list(chain.reached)[:MOST_SHOWN]) else None
             if choice == STOP:
                 break
             if choice is None or choice == SKIP:
@@ -137,7 +146,9 @@ class Chains:
         first, more = next(iter(chain.reached)), len(chain.reached) - 1
         reached = f"{first} and {more:,} more" if more else first
         step = CHOOSING.format(ARROW.join(chain.path), reached, ", ".join(options))
-        return with_addition(problem.messages, self._context.inert(step))
+        *earlier, question = problem.messages
+        text = f"{INSTRUCTION}\n\n{question.text}\n\n{self._context.inert(step)}"
+        return (*earlier, question.with_text(text))
 
     async def _answer(
         self, problem: Problem, sampler: Sampler, chains: list[Chain], made: list[Completion]
@@ -189,7 +200,8 @@ class Chains:
         chain, steps = Chain.at(start), []
         for given in choices:
             options = self._options(chain, may_skip=may_skip) or [STOP]
-            if (choice := option_in(given, options)) is None:
+            spelled = (option for option in options if normalise(option) == normalise(given))
+            if (choice := given if given in options else next(spelled, None)) is None:
                 so_far, offered = ARROW.join(chain.path), ", ".join(options)
                 raise ValueError(f"after {so_far} comes one of {offered}, not {excerpt(given)}")
             if len(options) > 1:

@@ -1,5 +1,6 @@
 """The small requests of a strategy that is a program, in which the model only fills in steps."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -34,10 +35,16 @@ class Teachable(Protocol):
 
 
 def option_in(reply: str, options: Sequence[str]) -> str | None:
+    """The one that the reply is, or else the only one that its marked answer or first line has."""
     if reply in options:
         return reply
-    said = normalise(final_answer(reply) or reply)
-    return next((option for option in options if normalise(option) == said), None)
+    said = normalise((final_answer(reply) or reply).partition("\n")[0])
+    by_words = {normalise(option): option for option in reversed(options)}
+    if said in by_words:
+        return by_words[said]
+    longest_first = "|".join(map(re.escape, sorted(by_words, key=len, reverse=True)))
+    named = set(re.findall(rf"(?<!\w)(?:{longest_first})(?!\w)", said.rpartition(" > ")[2]))
+    return by_words[named.pop()] if len(named) == 1 else None
 
 
 class Stepper:

@@ -63,7 +63,7 @@ class Team:
         closed = agents[0].member.close_thread(thread)
         backers = (agent.latest for agent in agents if agent.vote == closed["answer"])
         winner = next(filter(None, backers), made[-len(agents)])
-        return chosen(winner, made, is_majority=closed["is_majority"], rounds=number)
+        return chosen(winner, made, is_majority=closed["is_majority"], rounds_used=number)
 
     async def _with_messages(self, problem: Problem, member: Member) -> Problem:
         """They join the system prompt, since a program searches with the last message."""

@@ -14,7 +14,18 @@ from etude.tasks.table import Table
 
 COLUMNS = {
     "subject": ("subject", "head", "source", "from", "s", "h"),
-    "relation": ("relation", "predicate", "property", "relationship", "edge", "p", "r"),
+    "relation": (
+        "relation",
+        "predicate",
+        "property",
+        "relationship",
+        "edge",
+        "rel",
+        "type",
+        "label",
+        "p",
+        "r",
+    ),
     "object": ("object", "tail", "target", "to", "value", "o", "t"),
 }
 _Row = tuple[int, Sequence[Any]]
@@ -26,6 +37,11 @@ def read_triples(file: str, progress: Progress) -> list[tuple[str, str, str]]:
     table = read_file(as_path(file), Wanted(answer_column=every_name, needs_answer=False))
     by_key = {column_key(name): name for name in table.columns or table.names()}
     named = [next((by_key[n] for n in names if n in by_key), None) for names in COLUMNS.values()]
+    # A row of facts may hold one such word, but hardly "relation", or two of them.
+    is_header = sum(map(bool, named)) == 2 or column_key(named[1]) in ("relation", "predicate")
+    if is_header and len(by_key) == len(COLUMNS):
+        others = (name for name in by_key.values() if name not in named)
+        named = [name or next(others) for name in named]
     if all(named):
         rows = _rows_in(table, [str(name) for name in named])
     else:
@@ -60,7 +76,7 @@ def _unnamed_rows(table: Table, progress: Progress) -> list[_Row]:
     rows = [(table.header, names), *_rows_in(table, names)]
     if table.grid:  # Any row may have been taken for the header, and those above it left out.
         lines = [(n, [*cells, "", ""][:3]) for n, cells in table.grid if "".join(cells).strip()]
-        first = next((place for place, (_, cells) in enumerate(lines) if all(cells)), 0)
+        first = next((place for place, (_, cells) in enumerate(lines) if any(cells[1:])), 0)
         rows = [*lines[first:]]
     relations = [str(cells[1]).strip() for _, cells in rows]
     if len(rows) > 1 and relations[0] not in relations[1:]:

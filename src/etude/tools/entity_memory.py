@@ -18,8 +18,8 @@ MOST_ENTITIES, MOST_FACTS = 3, 3
 
 
 class EntityMemory:
-    """`clips` are in order of time. Nothing of a later clip, not even a merge of two names, bears
-    on what an earlier question is shown."""
+    """`clips` are in order of time. A question sees no later clip, and no name or merge that only a
+    later one tells. BM25's weights of words are those of the whole stream."""
 
     def __init__(self, clips: Sequence[Clip], encoder: Encoder | None, results: int) -> None:
         self._clips, self._results = clips, results
@@ -35,12 +35,14 @@ class EntityMemory:
         # A clip is linked to every name that it has, also one that was noted only in another.
         self._places: dict[str, list[int]] = defaultdict(list)
         for place, clip in enumerate(clips):
-            for name in self._mentions(clip.text):
+            occurring = self._names.occurring(clip.text.casefold())
+            later = [name for name in occurring if self._first_noted[name] > place]
+            for name in [*self._mentions(clip.text, place + 1), *later]:
                 self._places[name].append(place)
         self._entities = lru_cache(16)(self._merged)
 
-    def _mentions(self, text: str) -> list[str]:
-        return self._names.mentions(text.casefold())
+    def _mentions(self, text: str, known: int) -> list[str]:
+        return self._names.mentions(text.casefold(), lambda name: self._first_noted[name] < known)
 
     def _merged(self, known: int) -> DisjointSet:
         """From so many clips. An alias keeps its heaviest link, or the latest of equal ones."""
@@ -58,7 +60,7 @@ class EntityMemory:
         if not query.strip():
             raise ValueError("the query is empty")
         known = bisect_left(self._times, as_of)
-        named = [name for name in self._mentions(query) if self._first_noted[name] < known]
+        named = self._mentions(query, known)
         merged = (tuple(sorted(self._entities(known).subset(name))) for name in named)
         entities = list(dict.fromkeys(merged))[:MOST_ENTITIES]
         names = [name for entity in entities for name in entity]
@@ -86,7 +88,7 @@ class EntityMemory:
         places: dict[str, list[int]] = defaultdict(list)
         for place in reversed(self._linked(entity, known)):
             for fact in dict.fromkeys(self._clips[place].facts):
-                if not set(entity).isdisjoint(self._mentions(fact)):
+                if not set(entity).isdisjoint(self._mentions(fact, known)):
                     places[" ".join(fact.casefold().rstrip(".").split())].append(place)
         first, *others = (self._spellings[name] for name in entity)
         lines = [f"{first} is also called {' and '.join(others)}."] if others else []

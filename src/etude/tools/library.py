@@ -15,6 +15,7 @@ PASSAGE, PASSAGES_A_PART = 600, 3
 """In characters. A passage fits a small embedder's input."""
 SEARCH = "search"
 """Any tool of this name is taken for a search by its `query`, whoever made it."""
+_TITLE = r"\[[^\n]+\]\n"
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,11 @@ class Passage:
 
 def passages_in(result: str) -> list[str]:
     """Of a search. Where they have no titles in brackets, all its text is one."""
-    return re.split(r"\n\n(?=\[[^\n]+\]\n)", result)
+    return re.split(rf"\n\n(?={_TITLE})", result)
+
+
+def has_title(passage: str) -> bool:
+    return re.match(_TITLE, passage) is not None
 
 
 class Library:

@@ -41,10 +41,17 @@ class Toolbox:
     """The `EnvFactory` of a set of tools. Each attempt opens its own tools, on first use."""
 
     def __init__(
-        self, sources: Sequence[ToolSource], longest_result: int, time_column: str | None = None
+        self,
+        sources: Sequence[ToolSource],
+        longest_result: int,
+        time_column: str | None = None,
+        *,
+        is_dealt_out: bool = False,
     ) -> None:
+        """Where only its `parts` will be used, tools of different sources may share a name."""
         tools = [tool for source in sources for tool in source.tools]
-        if twice := [name for name, n in Counter(t.spec.name for t in tools).items() if n > 1]:
+        twice = [name for name, n in Counter(t.spec.name for t in tools).items() if n > 1]
+        if twice and not is_dealt_out:
             raise InputError(f"Two tools are named {twice[0]}.")
         self.by_name, self.longest_result = {t.spec.name: t for t in tools}, longest_result
         self.sources, self._time_column = sources, time_column

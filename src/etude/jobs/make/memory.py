@@ -8,7 +8,7 @@ from etude.config.common import DEFAULT_IMAGE_MODEL
 from etude.config.make import MemorySettings
 from etude.core.progress import Progress
 from etude.core.task import Task
-from etude.core.text import cut
+from etude.core.text import count, cut
 from etude.core.times import require_time
 from etude.factories.clips import caption, noted
 from etude.factories.pipeline import ModelClient, Row, TaskCandidate
@@ -49,13 +49,14 @@ class MemoryMaker:
             context.concurrency,
             identity=lambda row: row["place"],  # What happens twice is remembered twice.
             figures=_figures,
-            finish=lambda kept: [clip for row in kept for clip in row["clips"]],
+            finish=partial(_all_clips, context.progress),
         )
 
     async def _clips(self, place: int, client: ModelClient) -> Row:
         text = await _text_of(self.tasks[place], client)
         clips = [await noted(self.times[place], part, client) for part in cut(text, PASSAGE)]
-        return {"place": place, "clips": clips}
+        unread = sum(not is_read for _, is_read in clips)
+        return {"place": place, "clips": [row for row, _ in clips], "unread": unread}
 
 
 async def _text_of(task: Task, client: ModelClient) -> str:
@@ -63,6 +64,15 @@ async def _text_of(task: Task, client: ModelClient) -> str:
         return task.prompt
     has_text = task.prompt != QUESTION
     return "\n".join([await caption(task.images, client), *[task.prompt] * has_text])
+
+
+def _all_clips(progress: Progress, kept: list[Row]) -> list[Row]:
+    if unread := sum(row["unread"] for row in kept):
+        progress.warn(
+            f"The notes on {count(unread, 'clip')} could not be read, so only their text is kept. "
+            "Try a higher --max-tokens, or another --model."
+        )
+    return [clip for row in kept for clip in row["clips"]]
 
 
 def _figures(rows: list[Row]) -> dict[str, Any]:

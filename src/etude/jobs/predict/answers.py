@@ -55,7 +55,7 @@ def asking_key(
     keyed = settings.model_dump(mode="json", include=set(KEYED))
     # Any other setting enters once it is set, unless no whole answer depends on it.
     resources = {*tagged(AskSettings, Tag.RESUMABLE), "device"}
-    left_out = resources | {"plain_vote"}  # That is in the policy's fingerprint.
+    left_out = resources | {"plain_vote", "voter"}  # Those are in the policy's fingerprint.
     keyed |= settings.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
     return digest_of(
         policy_fingerprint(settings, answering),

@@ -240,7 +240,7 @@ def _plan_new(request: _Request, progress: Progress) -> TrainJob:
 def _strategy_for(tasks: list[Task], settings: LearnSettings) -> str:
     """Chats with calls show the free loop, and so do a searching teacher's episodes."""
     if isinstance(settings, TrainSettings):
-        return settings.usual_strategy
+        return settings.used_strategy
     if not (isinstance(settings, DistillSettings) and settings.method == "sft"):
         return "act"
     demonstrations = (given for task in tasks for given in given_of(task))

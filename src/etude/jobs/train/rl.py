@@ -98,6 +98,8 @@ def _build(make: Callable[[Setup], Method], context: TrainContext) -> TrainProgr
     if context.answer_format is not None and not is_search:
         method = with_allowed_mass(method, settings.prompts_per_step)
     strategy = method.strategy or context.strategy
+    if method.strategy and settings.supervised_steps and is_program(context.strategy):
+        raise InputError(f"{settings.method} has a strategy of its own, which no solution teaches.")
     if settings.is_interactive and (isinstance(method, TeamMethod) or not acts(strategy)):
         raise InputError(
             f"{settings.method} answers in one turn, with no tools, environment or agent."

@@ -19,7 +19,7 @@ from etude.jobs.evaluate.execute import execute
 from etude.jobs.evaluate.plan import EvalRequest, plan
 from etude.jobs.train import data
 from etude.runs.approval import inner_call
-from etude.runs.run import Run
+from etude.runs.run import Run, run_at
 from etude.store.run import RunFolder
 from etude.strategies.table import is_program
 from etude.tasks.given import right_attempts
@@ -81,6 +81,8 @@ def demonstrate(
     # A teacher that is a run keeps its own tools, and their limits.
     if not settings.is_interactive:
         del options["tool_timeout"], options["agent_processes"]
+    if settings.strategy and not run_at(settings.teacher or ""):
+        options["strategy"] = settings.strategy
     given = {name: value for name, value in options.items() if value is not None}
     request = EvalRequest(tasks, RunFolder(out), list(specs), given | {"keep_trained": True})
     with inner_call():

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from etude.core.citations import Cited, check_citations, without_citations
+from etude.core.citations import Cited, as_no_citations, check_citations
 from etude.core.errors import EtudeError, InputError
 from etude.core.messages import Message
 from etude.core.sampling import Completion, Sampler, derive_seed
@@ -54,6 +54,10 @@ class _Yielded(BaseModel):
     type: str
     message: str = ""
     report: str | None = None
+
+    @property
+    def is_final(self) -> bool:
+        return self.type == "report" and self.report is not None
 
 
 class _Event(BaseModel):
@@ -107,8 +111,9 @@ class ProgramRun:
                 answer: Any = {"program": program, "question": problem.messages[-1].text}
                 while True:
                     sent = _read(await kernel.ask(json.dumps(answer)))
-                    if isinstance(sent, _Event) and sent.event.report is not None:
-                        return check_citations(sent.event.report, range(1, len(self.passages) + 1))
+                    if isinstance(sent, _Event) and sent.event.is_final:
+                        retrieved = range(1, len(self.passages) + 1)
+                        return check_citations(sent.event.report or "", retrieved)
                     answer = await self._serve(sent, problem, kernels.sandbox.isolated)
         except TimeoutError:
             limit = f"{self._budget.minutes:g} minutes (--minutes)"
@@ -150,7 +155,7 @@ class ProgramRun:
             {
                 "id": self.passages.index(passage) + 1,
                 "document": passage.document,
-                "text": without_citations(passage.text),
+                "text": as_no_citations(passage.text),
             }
             for passage in found
         ]

@@ -1,6 +1,7 @@
-"""Trains on MetaQA's answers and 50 paths, beside rivals that need no language model.
+"""Trains on MetaQA's answers, beside rivals that need no language model.
 
-    python benchmarks/graph_questions.py METAQA
+    python benchmarks/graph_questions.py METAQA --minutes 28
+    python benchmarks/graph_questions.py METAQA --solutions 50 --steps 100
 
 METAQA is a folder with graph.tsv.gz, train.jsonl and test.jsonl. The figures are hits@1.
 """
@@ -17,6 +18,7 @@ from sklearn.linear_model import LogisticRegression
 
 import etude
 from etude.stats.intervals import wilson
+from etude.stats.paired import paired_interval
 from etude.strategies.chains import Chain, settle
 from etude.tasks.triples import read_triples
 from etude.tools.graph import REVERSE, Graph
@@ -101,8 +103,10 @@ def show(name, rows, hits):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--solutions", type=int, default=50)
-    parser.add_argument("--steps", type=int, default=60)
+    parser.add_argument("--solutions", type=int, default=0)
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--minutes", type=float)
+    parser.add_argument("--only-rewards", action="store_true", help="find no paths from answers")
     parser.add_argument("--out", type=Path, default=Path("runs/graph-questions"))
     given = parser.parse_args()
     train, test = (
@@ -113,24 +117,32 @@ def main():
 
     def as_task(row):
         shown = {name: row[name] for name in ("id", "question", "answers")}
-        return shown | {"path": path_of(row) if row["id"] in solved else ""}
+        return shown | ({"path": path_of(row)} if row["id"] in solved else {})
 
+    settings = {
+        "reply_column": "path" if solved else None,
+        "steps": given.steps,
+        "minutes": given.minutes,
+        "learn_from_reference": False if given.only_rewards else None,
+    }
     result = etude.train(
         list(map(as_task, train)),
         test=list(map(as_task, test)),
         graph=given.data / "graph.tsv.gz",
-        reply_column="path",
-        checker="hits",
-        steps=given.steps,
+        validation=0,
         out=given.out,
         resume=given.out.exists(),
+        **{name: value for name, value in settings.items() if value is not None},
     )
     print(result)
     print("| | 1 hop | 2 hops | 3 hops | All |")
+    hits = {}
     for phase in ("after", "supervised", "before"):
-        right = {row["task"]: row["correct"] for row in etude.attempts(result, phase)}
-        asked = [row for row in test if row["id"] in right]
-        show(phase, asked, [right[row["id"]] for row in asked])
+        replies = {row["task"]: row["reply"] for row in etude.attempts(result, phase)}
+        asked = [row for row in test if row["id"] in replies]
+        firsts = [replies[row["id"]].rpartition("Answer: ")[2].split("; ")[0] for row in asked]
+        hits[phase] = [first in row["answers"] for first, row in zip(firsts, asked, strict=True)]
+        show(phase, asked, hits[phase])
     triples = read_triples(str(given.data / "graph.tsv.gz"), etude.Progress())
     graph = Graph(triples)
     for name, answers in {
@@ -138,7 +150,11 @@ def main():
         "a single lookup": by_classifier(graph, train, test, hops=1),
         "a classifier of paths": by_classifier(graph, train, test, hops=3),
     }.items():
-        show(name, test, [a in row["answers"] for a, row in zip(answers, test, strict=True)])
+        hits[name] = [a in row["answers"] for a, row in zip(answers, test, strict=True)]
+        show(name, test, hits[name])
+    for name in ("supervised", "a classifier of paths"):
+        gain = paired_interval([a - b for a, b in zip(hits["after"], hits[name], strict=True)])
+        print(f"Gain over {name}: {gain.value:+.1%} ({gain.low:.1%} to {gain.high:.1%})")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from etude.checkers.specs import Spec, build_checker
 from etude.core.attempt import Attempt
 from etude.core.citations import REJECTED, check_citations
 from etude.strategies.chains import Chain, settle
+from etude.strategies.path_search import fitting_paths, likeliest_paths
 from etude.tasks.triples import read_triples
 from etude.tools.graph import Graph
 
@@ -225,11 +226,33 @@ def test_an_endpoint_follows_the_graph(endpoint, write):
     assert result.accuracy == 1 and not any("tools" in body for body in endpoint.requests)
 
 
+def test_a_path_that_fits_by_chance_gives_way_to_that_of_like_questions():
+    triples = [(f"F{i}", r, f"{r}{i}") for i in range(3) for r in ("directed", "written")]
+    graph = Graph([*triples, *((film, r, "Ann") for film in "XY" for r in ("directed", "written"))])
+    tasks = [task(f"Who has {r} {film}?", name) for film, r, name in triples]
+    tasks += [task("Who has written X?", "Ann"), task("Who has directed Y?", "Ann")]
+    tasks += [task("Who has seen X?", "Bo")]
+    fitting = [fitting_paths(graph, each, hops=1) for each in tasks]
+    assert fitting[-2] == [("Y", "directed"), ("Y", "written")]
+    assert likeliest_paths(tasks, fitting)[-3:] == [("X", "written"), ("Y", "directed"), None]
+
+
+@pytest.mark.slow
+def test_answers_alone_give_a_supervised_start(model):
+    triples = [(f"F{i}", r, f"{r}{i}") for i in range(8) for r in ("by", "in")]
+    rows = [{"question": f"F{i}?", "answers": [f"in{i}"]} for i in range(8)]
+    settings = {"graph": save(triples), "checker": None, "embedder": "none", "strategy": "chains:1"}
+    result = train(model, rows, steps=None, minutes=None, supervised_steps=None, **settings)
+    assert etude.steps(result)[0]["reward"] is None
+    assert etude.eval(rows, model=result.run, keep_trained=True, progress=False).accuracy == 1
+
+
 @pytest.mark.slow
 def test_a_model_learns_paths_from_answers_and_answers_so_later(model):
     triples = [(f"F{i}", r, f"{r}{i}") for i in range(24) for r in ("by", "in")]
     rows = [{"question": f"F{i}?", "answers": [f"in{i}"]} for i in range(24)]
     settings = {"graph": save(triples), "checker": None, "embedder": "none", "strategy": "chains:1"}
+    settings["learn_from_reference"] = False
     rows[0]["path"] = "F0 > by"  # Rewards must overrule it.
     result = train(
         model, rows, reply_column="path", supervised_steps=2, steps=12, samples=8, **settings

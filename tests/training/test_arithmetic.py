@@ -105,7 +105,7 @@ def test_cross_entropy_is_a_mean_over_tokens():
 )
 def test_only_a_group_with_no_right_attempt_learns_from_its_reference(scores, taught):
     sequence = TokenSequence.of_reply((1, 2), (30, 2))
-    made = with_references(method("grpo-token"), lambda task: sequence, 1, tasks=1)
+    made = with_references(method("grpo-token"), lambda task: [sequence], 1, tasks=1)
     added = [(e.sequence, e.advantage) for e in made.credit([group(scores)] * 2) if e.loss]
     assert added == ([(sequence, 1.5)] if taught else [])
 
@@ -113,7 +113,7 @@ def test_only_a_group_with_no_right_attempt_learns_from_its_reference(scores, ta
 @pytest.mark.parametrize("name", ["grpo-token", "grpo", "dr-grpo", "gspo", "cispo"])
 def test_a_reference_pulls_as_one_right_attempt_would_however_far_it_has_moved(name):
     plain = method(name, max_tokens=50, kl=0.3)
-    made = with_references(plain, lambda task: TokenSequence.of_reply((1,), (3, 2)), 1, tasks=1)
+    made = with_references(plain, lambda task: [TokenSequence.of_reply((1,), (3, 2))], 1, tasks=1)
     taught, lone = made.credit([group([0.0] * 4)])[-1], plain.credit([group([1.0, 0, 0, 0])])[0]
     now = [-1.0, -2.0]
     expected = evaluate(plain.loss, now, now, lone.advantages, [2])[1]

@@ -1,7 +1,7 @@
 """The checkers `entities` and `hits`, for answers that are sets of names. Both pay the F1."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from etude.checkers import reading
 from etude.checkers.base import AnswerChecker
@@ -38,6 +38,14 @@ def _names(items: list[str], others: Collection[str]) -> list[str]:
     for place, part in enumerate(re.split(f"({whole})", items[0])):
         names += [part] if place % 2 else map(normalise, _OTHER_SEPARATOR.split(part))
     return list(dict.fromkeys(filter(None, names)))
+
+
+def is_whole_set(names: Collection[str], answers: Sequence[str]) -> bool:
+    """Whether these are the names of a task's answers, and no more."""
+    if len(names) > sum(map(len, answers)):
+        return False
+    given = [normalise(name) for name in names]
+    return set(given) == set(_names([item for each in answers for item in _items(each)], given))
 
 
 class EntitiesChecker(AnswerChecker):

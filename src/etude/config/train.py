@@ -29,6 +29,8 @@ MOST_EPOCHS_IN_TIME = 12
 CLOSE_THINKING = "close-thinking"
 """The method of `distill` that learns to keep to a thinking budget."""
 PARATHINKER, PANORAMA = "parathinker", "panorama"
+PLANNING = {"steps", "method", "kl"}
+"""Whoever gives one of these settings has a plan of their own."""
 FOR_THE_LOOP = ("grpo-roc", "sfr", "air", "proceed")
 """The methods that learn from the calls of a free loop."""
 FLAGS = ("clip", "clip_high", "kl")
@@ -278,7 +280,8 @@ class TrainSettings(LearnSettings, ThinkingSettings):
     kl: float | None = Field(None, ge=0)
     """The weight of a KL penalty for leaving the starting model. For most methods 0."""
     learn_from_reference: bool | None = None
-    """Teach the reference to a group with no right attempt. By default: labels, text and JSON."""
+    """Teach the reference to a group with no right attempt. By default: labels, text, JSON and
+    paths through a graph."""
     confidence: float | None = Field(None, gt=0, lt=1)
     """Reward "I don't know" over any answer that is less sure than this, as in 0.75."""
     vllm_url: Annotated[Url | None, Tag.RESUMABLE, Tag.SECRET] = None
@@ -316,7 +319,13 @@ class TrainSettings(LearnSettings, ThinkingSettings):
     @property
     def leaves_plan_open(self) -> bool:
         """Whether the user left it to etude to begin with supervised passes."""
-        return not self.model_fields_set & {"steps", "method", "kl"}
+        return not self.model_fields_set & PLANNING
+
+    @property
+    def finds_paths(self) -> bool:
+        """Whether the reference is the path through a graph that leads to a task's answers."""
+        is_wanted = self.learn_from_reference is not False and self.confidence is None
+        return is_wanted and self.used_strategy.partition(":")[0] == "chains"
 
 
 class OfflineSettings(LearnSettings):

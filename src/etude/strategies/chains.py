@@ -98,14 +98,14 @@ class Chains:
     def __init__(self, context: StrategyContext, hops: int, write: bool = False) -> None:
         if context.toolbox is None or context.toolbox.graph is None:
             raise InputError("The strategy chains needs a --graph.")
-        self._context, self._graph = context, context.toolbox.graph
-        self._hops, self._writes = hops, write
+        self._context, self.graph = context, context.toolbox.graph
+        self.hops, self._writes = hops, write
 
     async def __call__(self, problem: Problem, sampler: Sampler) -> Attempt:
         naming = Stepper(self._context, sampler, problem.seed)
         if not (starts := self._mentions(problem)):
             mention = await naming.line(with_addition(problem.messages, NAMING))
-            starts = list(filter(None, [await asyncio.to_thread(self._graph.match, mention)]))
+            starts = list(filter(None, [await asyncio.to_thread(self.graph.match, mention)]))
         steppers = [Stepper(self._context, sampler, derive_seed(problem.seed, s)) for s in starts]
         ended = await together(
             self._follow(problem, start, stepper, may_skip=len(starts) > 1)
@@ -117,7 +117,7 @@ class Chains:
         return await self._answer(problem, sampler, chains, made)
 
     def _mentions(self, problem: Problem) -> list[str]:
-        return self._graph.names.mentions(problem.messages[-1].text)[:MOST_CHAINS]
+        return self.graph.names.mentions(problem.messages[-1].text)[:MOST_CHAINS]
 
     async def _follow(
         self, problem: Problem, start: str, stepper: Stepper, *, may_skip: bool
@@ -133,14 +133,14 @@ class Chains:
                 break
             if choice is None or choice == SKIP:
                 return None
-            chain = chain.following(choice, self._graph)
+            chain = chain.following(choice, self.graph)
         return chain if len(chain.path) > 1 else None
 
     def _options(self, chain: Chain, *, may_skip: bool) -> list[str]:
-        if len(chain.path) > self._hops:
+        if len(chain.path) > self.hops:
             return []
         ending = [STOP] if len(chain.path) > 1 else [SKIP] * may_skip
-        return chain.relations(self._graph) + ending
+        return chain.relations(self.graph) + ending
 
     def _prompt(self, problem: Problem, chain: Chain, options: list[str]) -> tuple[Message, ...]:
         first, more = next(iter(chain.reached)), len(chain.reached) - 1
@@ -160,7 +160,7 @@ class Chains:
         else:
             cited = list(dict.fromkeys(n for numbers in support.values() for n in numbers))
         cited = cited[:MOST_SHOWN]
-        facts = "\n".join(map(self._graph.cited, cited))
+        facts = "\n".join(map(self.graph.cited, cited))
         paths = "\n".join(PATH + ARROW.join(chain.path) for chain in used)
         if not self._writes:
             cut = [f"({MOST_SHOWN} of {len(support):,} names)"] * (len(support) > MOST_SHOWN)
@@ -180,14 +180,15 @@ class Chains:
         paths = [[part.strip() for part in line.split(">")] for line in marked or lines if line]
         if not paths or min(map(len, paths)) < 2:
             raise ValueError("it must be a path such as: NAME > RELATION > reverse RELATION")
-        wanted = {self._graph.match(path[0]) or path[0]: path[1:] for path in paths}
+        return self.steps_along(problem, paths)
+
+    def steps_along(self, problem: Problem, paths: Sequence[Sequence[str]]) -> list[Step]:
+        wanted = {self.graph.match(path[0]) or path[0]: path[1:] for path in paths}
         starts, steps = self._mentions(problem), []
         if not starts:
             starts = list(wanted)[:1]
             steps.append(Step(with_addition(problem.messages, NAMING), starts[0]))
-        if unknown := [
-            name for name in wanted if name not in starts or not self._graph.edges(name)
-        ]:
+        if unknown := [name for name in wanted if name not in starts or not self.graph.edges(name)]:
             raise ValueError(f"{excerpt(unknown[0])} is no name of the graph in its question")
         for start in starts:
             choices = [*wanted[start], STOP] if start in wanted else [SKIP]
@@ -206,5 +207,5 @@ class Chains:
                 raise ValueError(f"after {so_far} comes one of {offered}, not {excerpt(given)}")
             if len(options) > 1:
                 steps.append(Step(self._prompt(problem, chain, options), choice))
-            chain = chain.following(choice, self._graph)
+            chain = chain.following(choice, self.graph)
         return steps

@@ -122,7 +122,8 @@ def measure(
         "sampled_tokens": sum(completion.usage.completion for completion in completions),
         "entropy": entropy_of(groups),
         "signal_share": fmean(group.has_signal for group in groups),
-        "reference_share": sum(type(e.loss) is AsIfSampled for e in examples) / len(groups),
+        "reference_share": sum(type(e.loss) is AsIfSampled and not e.place for e in examples)
+        / len(groups),
         "truncated_share": fmean(attempt.truncated for attempt in attempts),
         "failed_share": 1 - len(judged) / len(attempts),
     }

@@ -93,7 +93,9 @@ def _for_sampling(
     teaches = settings.learn_from_reference
     if teaches and not abstains and not any(task.answers for task in tasks):
         raise InputError("--learn-from-reference needs tasks with answers.")
-    if teaches is None:
+    if settings.finds_paths:
+        teaches = False  # Not as a bare reply.
+    elif teaches is None:
         teaches = (teachable or abstains) and not thinks
         if not teaches:
             chosen["learn_from_reference"] = False
@@ -133,6 +135,8 @@ def _for_sampling(
 
     is_own_checker = all(is_users(spec.name) for spec in specs)
     teaches_answers = teaches and (is_brief or (teachable and is_own_checker and not thinks))
+    if settings.finds_paths and not thinks:
+        teaches_answers = settings.leaves_plan_open or not settings.reply_column
     chosen |= stages.choose(job, model, progress, teaches_answers=teaches_answers)
     is_unlisted = job.splits.labels and job.splits.system == settings.system
     if thinks and is_unlisted and not lists_labels(tasks, job.splits.labels):

@@ -1,21 +1,62 @@
 """Turns written solutions into what a strategy that is a program would ask the model."""
 
+import asyncio
 from collections.abc import Sequence
 
 from etude.core.errors import InputError
 from etude.core.sampling import Sampling, TokenSequence
 from etude.core.task import Problem, Task
+from etude.core.text import count
 from etude.jobs.train.context import TrainContext
+from etude.strategies.chains import Chains
+from etude.strategies.path_search import fitting_paths, likeliest_paths
+from etude.strategies.steps import Step
 from etude.strategies.table import teacher_of
 from etude.tasks.given import given_of, replies_among
 from etude.training.offline_stage import Item
+
+
+async def steps_to_answers(context: TrainContext) -> dict[str, Item]:
+    """For `chains`, by task: its written path, or else one that is found from its answers."""
+    teacher = teacher_of(context.strategy, context.strategy_context(Sampling(max_tokens=1)))
+    assert isinstance(teacher, Chains)
+    tasks, progress = context.job.splits.train, context.progress
+    unsolved, fitting = [task for task in tasks if not given_of(task)], []
+    progress.begin("Searching the graph for paths to the answers", len(unsolved))
+    for task in unsolved:
+        fitting.append(await asyncio.to_thread(fitting_paths, teacher.graph, task, teacher.hops))
+        progress.advance()
+    paths = zip(unsolved, likeliest_paths(unsolved, fitting), strict=True)
+    solved = {}
+    for task, path in paths:
+        steps = teacher.steps_along(Problem(task.messages, 0, task), [path]) if path else []
+        if item := _as_item(context, steps):
+            solved[task.id] = item
+    if lacking := sum(not each for each in fitting):
+        progress.note(
+            f"No single path gives just the answers of {count(lacking, 'task')}, so only rewards "
+            "teach those."
+        )
+    if written := list(filter(given_of, tasks)):
+        solved |= {task.id: item for task, item in await taught_steps(context, written)}
+    return solved
+
+
+def _as_item(context: TrainContext, steps: Sequence[Step]) -> Item:
+    """It is empty if any step is too long."""
+    chat = context.model.chat
+    item = tuple(
+        TokenSequence.of_reply(chat.encode(step.messages), chat.encode_reply(step.reply))
+        for step in steps
+    )
+    return item if all(map(context.fits, item)) else ()
 
 
 async def taught_steps(context: TrainContext, tasks: Sequence[Task]) -> list[tuple[Task, Item]]:
     """An item for each solution. A task that has none is taught its answer."""
     sampling = Sampling(max_tokens=context.settings.max_tokens or 1)
     teacher = teacher_of(context.strategy, context.strategy_context(sampling))
-    chat, taught = context.model.chat, []
+    taught = []
     context.progress.begin("Following the solutions", len(tasks))
     for task in tasks:
         for given in given_of(task) or [[task.answer]]:
@@ -25,11 +66,7 @@ async def taught_steps(context: TrainContext, tasks: Sequence[Task]) -> list[tup
                 raise InputError(
                     f"{task.origin}: {context.strategy} cannot follow this solution: {error}."
                 ) from None
-            item = tuple(
-                TokenSequence.of_reply(chat.encode(step.messages), chat.encode_reply(step.reply))
-                for step in steps
-            )
-            if item and all(map(context.fits, item)):
+            if item := _as_item(context, steps):
                 taught.append((task, item))
         context.progress.advance()
     if not taught:

@@ -1,14 +1,14 @@
 """The program of `etude train`: a supervised start if one is due, and then the method."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from typing import Any
 
 from etude.checkers.abstaining import ABSTENTION
-from etude.config.train import FLAGS, MAX_STEPS, TrainSettings
+from etude.config.train import FLAGS, MAX_STEPS, PLANNING, TrainSettings
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.queries import is_query
@@ -20,7 +20,7 @@ from etude.jobs.schemas import uses_sql
 from etude.jobs.train import costs, defaults, method_lookup, stages
 from etude.jobs.train.context import Builder, TrainContext, TrainProgram, new_optimiser
 from etude.jobs.train.formats import as_taught
-from etude.jobs.train.programs import taught_steps
+from etude.jobs.train.programs import steps_to_answers, taught_steps
 from etude.policy.loading import ballot_for
 from etude.strategies.table import acts, is_program, make_strategy
 from etude.tasks.augmenting import MentionReplacer
@@ -51,24 +51,33 @@ def choose(settings: TrainSettings, own: method_lookup.Factory | None) -> Builde
     make = method_lookup.with_options(factory, settings.method, settings.chosen | flags)
 
     async def build(context: TrainContext) -> TrainProgram:
-        program = await compute(_build, make, context)
         settled = context.settings
         assert isinstance(settled, TrainSettings)
+        solved: dict[str, Item] = {}
+        if settled.finds_paths:
+            solved = await steps_to_answers(context)
+        program = await compute(_build, make, context, solved)
         if not settled.supervised_steps:
             return program
         tasks = offered = _taught_tasks(context, settled)
         if len(tasks) > (most := settled.supervised_steps * _per_step(settled)):
             tasks = shuffled(tasks, settled.seed)[:most]
-        if is_program(context.strategy):
+        if settled.finds_paths:
+            taught = [(task, solved[task.id]) for task in tasks if task.id in solved]
+        elif is_program(context.strategy):
             taught = await taught_steps(context, tasks)
         else:
             taught = await compute(_taught_replies, context, tasks)
+        if settled.finds_paths and not taught:
+            return program
         return await compute(_with_supervised_start, program, context, taught, len(offered))
 
     return build
 
 
-def _build(make: Callable[[Setup], Method], context: TrainContext) -> TrainProgram:
+def _build(
+    make: Callable[[Setup], Method], context: TrainContext, solved: Mapping[str, Item]
+) -> TrainProgram:
     settings, tasks = context.settings, context.job.splits.train
     assert isinstance(settings, TrainSettings) and settings.max_tokens and settings.lr is not None
     sampling = Sampling(
@@ -94,7 +103,7 @@ def _build(make: Callable[[Setup], Method], context: TrainContext) -> TrainProgr
     if is_search and context.rollout_sampler is not None:
         raise InputError(f"{settings.method} searches on the local model, and takes no --vllm-url.")
     if settings.learn_from_reference is not False and not is_search:
-        method = _with_references(method, context, settings)
+        method = _with_references(method, context, settings, solved)
     if context.answer_format is not None and not is_search:
         method = with_allowed_mass(method, settings.prompts_per_step)
     strategy = method.strategy or context.strategy
@@ -151,11 +160,19 @@ def _require_usable(method: object, settings: TrainSettings) -> None:
         )
 
 
-def _with_references(method: Method, context: TrainContext, settings: TrainSettings) -> Method:
-    def reference(task: Task) -> TokenSequence | None:
+def _with_references(
+    method: Method, context: TrainContext, settings: TrainSettings, solved: Mapping[str, Item]
+) -> Method:
+    """`solved` has the steps of a program, by task."""
+
+    def reference(task: Task) -> Item:
+        if settings.finds_paths:
+            return solved.get(task.id, ())
         if settings.confidence is not None:
-            return _sequence(context, task, ABSTENTION)
-        return _demonstration(context, task)
+            sequence = _sequence(context, task, ABSTENTION)
+        else:
+            sequence = _demonstration(context, task)
+        return (sequence,) if sequence else ()
 
     score = 1.0 if settings.confidence is None else 0.0
     return with_references(method, reference, score, settings.prompts_per_step)
@@ -188,7 +205,9 @@ def _sequence(context: TrainContext, task: Task, reply: str | Message) -> TokenS
 
 def _taught_tasks(context: TrainContext, settings: TrainSettings) -> list[Task]:
     every = context.job.splits.train
-    if settings.reply_column and (settings.learn_from_reference is False or settings.confidence):
+    is_planned = settings.finds_paths and PLANNING & set(context.job.record.given or ())
+    wants_no_answers = settings.learn_from_reference is False or settings.confidence or is_planned
+    if settings.reply_column and wants_no_answers:
         return [task for task in every if given_of(task)]
     return [task for task in every if task.answers or given_of(task)]
 

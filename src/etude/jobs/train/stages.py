@@ -52,7 +52,8 @@ def choose(
     chosen: dict[str, Any] = {}
     if taught and settings.supervised_steps != 0 and (has_solutions or is_open):
         chosen |= _supervised_start(job, settings, taught, model)
-        what = count(len(taught), "written solution" if has_solutions else "reference answer")
+        noun = "written solution" if has_solutions else "reference answer"
+        what = count(len(taught), "path" if settings.finds_paths else noun)
         progress.note(f"Supervised passes over {what} come first. --supervised-steps 0 skips them.")
         if chosen["augment"]:
             progress.note(

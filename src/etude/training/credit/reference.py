@@ -34,7 +34,7 @@ class AsIfSampled(Loss):
 
 
 def with_references(
-    method: Method, reference: Callable[[Task], TokenSequence | None], score: float, tasks: int
+    method: Method, reference: Callable[[Task], Sequence[TokenSequence]], score: float, tasks: int
 ) -> Method:
     """Adds a term for each group whose attempts are all wrong, among a step's first `tasks`.
 
@@ -53,8 +53,11 @@ def with_references(
         for group in groups[:tasks]:
             outcomes = {verdict.outcome for verdict in group.verdicts}
             is_all_wrong = group.scores and outcomes.isdisjoint(NOT_WRONG)
-            if is_all_wrong and (sequence := reference(group.task)) is not None:
-                examples.append(Example(sequence, weight(group), AsIfSampled(method.loss)))
+            sequences = reference(group.task) if is_all_wrong else ()
+            lengths = tuple(len(sequence.targets) for sequence in sequences)
+            for place, sequence in enumerate(sequences):
+                loss = AsIfSampled(method.loss)
+                examples.append(Example(sequence, weight(group), loss, among=lengths, place=place))
         return examples
 
     return replace(method, credit=credit)

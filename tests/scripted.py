@@ -36,7 +36,7 @@ class Script:
         return ["\n".join(m.in_words() for m in request.messages) for request in self.requests]
 
 
-def play(script, strategy="act", fields=None, question="Question?", **settings):
+def play(script, strategy="act", fields=None, question="Question?", context=None, **settings):
     """One attempt. A token is a character."""
     script = script if hasattr(script, "sample") else Script(script)
     options = validate(EnvSettings, {"max_turns": 20, "embedder": "none"} | settings)
@@ -45,7 +45,7 @@ def play(script, strategy="act", fields=None, question="Question?", **settings):
     async def main():
         async with open_env_factory(options, Progress()) as env_factory:
             answer = make_strategy(
-                strategy, StrategyContext(Sampling(50), env_factory, options.turns)
+                strategy, StrategyContext(Sampling(50), env_factory, options.turns, **context or {})
             )
             return await answer(Problem(task.messages, 0, task), script)
 

@@ -53,7 +53,7 @@ def test_what_training_inherits(command):
 @pytest.mark.parametrize("command", ["eval", "serve", "remember", "evolve"])
 def test_what_asking_a_run_inherits(command):
     assert_tagged(command, Tag.INHERITED, f"{FROM_ANY_RUN} max_tokens confidence thinking_budget")
-    inference = "scorer temperature plain_vote cases shots recall quantization"
+    inference = "scorer temperature voter plain_vote cases shots recall quantization"
     assert_tagged(command, Tag.INFERENCE, inference)
 
 

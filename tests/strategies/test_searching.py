@@ -1,5 +1,6 @@
 import asyncio
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -139,6 +140,25 @@ def price(item: str, count: int = 1) -> float:
 def test_calls_are_held_to_their_schema(turn, is_allowed):
     constraint = turn_constraint((Signature(price).spec,), "<c>", "</c>", most=2)
     assert matches(constraint.grammar, turn) == is_allowed
+
+
+@pytest.mark.parametrize(
+    ("first", "is_written_again"),
+    [
+        (call("price", item="tea", count="2"), False),
+        (call("price", item="tea", count="two"), True),
+        (call("price"), True),
+        (call("cost", item="tea"), True),
+        (call(""), True),
+    ],
+)
+def test_only_a_faulty_call_is_written_again_under_the_grammar(first, is_written_again):
+    script = Script([first, *[call("price", item="tea")] * is_written_again, "done"])
+    grammar = partial(turn_constraint, opener="<c>", closer="</c>", most=1)
+    attempt = play(script, tools=price, context={"constraint_for_turn": grammar})
+    held = [request.constraint is not None for request in script.requests]
+    assert held == [False, *[True] * is_written_again, False]
+    assert (attempt.episode.failed_calls, len(attempt.asides)) == (0, is_written_again)
 
 
 def test_a_random_model_is_held_to_the_form_of_each_step(model):

@@ -9,6 +9,7 @@ from etude.core.errors import TooLong
 from etude.core.messages import (
     Message,
     Text,
+    ToolCall,
     ToolSpec,
     images_in,
     with_observation,
@@ -70,16 +71,21 @@ class EpisodeRunner:
 
     async def ask(self, messages: tuple[Message, ...], purpose: str = "") -> Completion:
         seed = derive_seed(self.problem.seed, len(self.turns), purpose)
-        request = Request(
-            messages,
-            self.strategy_context.sampling,
-            seed,
-            tools=self.tools,
-            constraint=self.strategy_context.constraint_for_turn(self.tools),
-        )
+        request = Request(messages, self.strategy_context.sampling, seed, tools=self.tools)
         (made,) = await self.sampler.sample(request)
+        # Not from the start, since a model may have learned a spelling that its tool also takes.
+        is_faulty = not (self.is_cut(made) or all(map(self._fits_a_tool, made.calls)))
+        if is_faulty and (constraint := self.strategy_context.constraint_for_turn(self.tools)):
+            self.asides.append(made)
+            (made,) = await self.sampler.sample(replace(request, constraint=constraint))
         self._unplaced.append(made)
         return made
+
+    def _fits_a_tool(self, call: ToolCall) -> bool:
+        toolbox = self.strategy_context.toolbox
+        if toolbox is None or call.name not in toolbox.by_name:  # A strategy may add its own.
+            return any(tool.name == call.name for tool in self.tools)
+        return toolbox.takes(call)
 
     def is_cut(self, made: Completion) -> bool:
         """An environment gets a reply that ran out of tokens as it is. Were that the end, rambling

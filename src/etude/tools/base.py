@@ -41,12 +41,14 @@ class Tool:
         open: Gives one attempt its way to call the tool. Any state ends with the context.
         is_replayable: Whether it changes nothing outside that context.
         takes_time: Whether its arguments get the task's time, as `as_of`.
+        check: Raises `BadCall` for arguments that it would refuse, as far as that is known.
     """
 
     spec: ToolSpec
     open: Callable[[Session], AbstractAsyncContextManager[Call]]
     is_replayable: bool
     takes_time: bool = False
+    check: Callable[[dict[str, Any]], object] = lambda arguments: None
 
     @classmethod
     def stateless(cls, spec: ToolSpec, call: Call, *, is_replayable: bool) -> "Tool":

@@ -97,7 +97,7 @@ def function_tool(function: Callable[..., Any], worker: Worker) -> Tool:
             ) from None
 
     tool = Tool.stateless(signature.spec, call, is_replayable=getattr(function, "read_only", False))
-    return replace(tool, takes_time=signature.takes_time)
+    return replace(tool, takes_time=signature.takes_time, check=signature.check)
 
 
 def _plain(value: Any) -> Any:

@@ -60,6 +60,24 @@ class Toolbox:
         self.library = next((source.library for source in sources if source.library), None)
         self.graph = next((source.graph for source in sources if source.graph), None)
 
+    def takes(self, call: ToolCall) -> bool:
+        """Whether it has the arguments that its tool needs. Nothing is run."""
+        try:
+            tool, arguments = self.read(call)
+            tool.check({name: value for name, value in arguments.items() if name != AS_OF})
+        except BadCall:
+            return False
+        return arguments.keys() >= set(tool.spec.parameters.get("required", ()))
+
+    def read(self, call: ToolCall) -> tuple[Tool, dict[str, Any]]:
+        try:
+            arguments = call.values()
+        except ValueError as error:
+            raise BadCall(f"the call cannot be read: {error}") from None
+        if (tool := self.by_name.get(call.name)) is None:
+            raise BadCall(f"there is no tool {call.name!r:.60}, only {', '.join(self.by_name)}")
+        return tool, arguments["properties"] if _copies_schema(arguments, tool.spec) else arguments
+
     def parts(self) -> list["Toolbox"]:
         """One for each source."""
         return [Toolbox([each], self.longest_result, self._time_column) for each in self.sources]
@@ -98,16 +116,7 @@ class _ToolEnv:
         return StepResult(tuple(results), is_over=not results, failed_calls=failed)
 
     async def _call(self, call: ToolCall) -> str:
-        try:
-            arguments = call.values()
-        except ValueError as error:
-            raise BadCall(f"the call cannot be read: {error}") from None
-        if (tool := self._box.by_name.get(call.name)) is None:
-            raise BadCall(
-                f"there is no tool {call.name!r:.60}, only {', '.join(self._box.by_name)}"
-            )
-        if _copies_schema(arguments, tool.spec):
-            arguments = arguments["properties"]
+        tool, arguments = self._box.read(call)
         if tool.takes_time:  # Whatever the model has said.
             arguments[AS_OF] = self._time
         if call.name != SEARCH:

@@ -31,7 +31,7 @@ Reply with the code alone."""  # noqa: E501
 
 
 def ready_plan(name: str) -> str:
-    return (Path(__file__).with_name("plans") / f"{name}.py").read_text(encoding="utf-8")
+    return (Path(__file__).parent / "plans" / f"{name}.py").read_text(encoding="utf-8")
 
 
 def steps_in(plan: str) -> list[str]:

@@ -9,7 +9,6 @@ METAQA is a folder with graph.tsv.gz, train.jsonl and test.jsonl. The figures ar
 import argparse
 import json
 import random
-from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,9 +16,11 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 import etude
+from etude.core.messages import Message
 from etude.stats.intervals import wilson
 from etude.stats.paired import paired_interval
 from etude.strategies.chains import Chain, settle
+from etude.strategies.path_search import fitting_paths, likeliest_paths
 from etude.tasks.triples import read_triples
 from etude.tools.graph import REVERSE, Graph
 from etude.tools.index import Index
@@ -60,25 +61,21 @@ def chains_from(graph, question, hops):
 
 
 def by_classifier(graph, train, rows, hops):
-    """Logistic regression from a question's words to a path. Its labels are the paths that give
-    the training answers, so it too learns from answers alone."""
+    """Logistic regression from a question's words to a path. Its labels are the paths that etude
+    finds from the training answers."""
 
     def masked(question):
         return question.replace(next(iter(graph.names.mentions(question)), "\0"), "NAME")
 
-    fitting = [
-        [
-            c.path[1:]
-            for c in chains_from(graph, row["question"], hops)
-            if {*c.reached} == {*row["answers"]}
-        ]
+    tasks = [
+        etude.Task("", (Message.of("user", row["question"]),), tuple(row["answers"]))
         for row in train
     ]
-    uses = Counter(path for paths in fitting for path in paths)
+    paths = likeliest_paths(tasks, [fitting_paths(graph, task, hops) for task in tasks])
     labelled = [
-        (masked(row["question"]), "|".join(min(paths, key=lambda path: (len(path), -uses[path]))))
-        for row, paths in zip(train, fitting, strict=True)
-        if paths
+        (masked(task.prompt), "|".join(path[1:]))
+        for task, path in zip(tasks, paths, strict=True)
+        if path
     ]
     texts, labels = zip(*labelled, strict=True)
     words = TfidfVectorizer(ngram_range=(1, 3))

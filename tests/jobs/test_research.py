@@ -67,13 +67,19 @@ def test_each_ready_plan_runs_as_a_strategy(research, plan):
     assert fault_in(ready_plan(plan), steps=3) is None
 
 
-def test_a_local_model_can_only_quote_what_is_there(research, cli):
-    model = tiny.save("m", max_position_embeddings=2048)
-    flags = ["--documents", "docs", "--model", model, "--embedder", "none", "--max-tokens", 4]
-    result = cli("research", "What do bees make?", *flags, "--json").json
-    assert result["citations"][0]["document"] == "bees"
-    quotes = ["Bees make honey from the nectar of flowers", "A hive has but one queen."]
-    assert any(f"- “{quote}" in result["report"] for quote in quotes)
+def test_the_sentences_nearest_to_the_answer_are_quoted(research, endpoint):
+    endpoint.answer = lambda body: completion("They make honey.")
+    assert research("quotes").report.splitlines()[:6] == [
+        *("They make honey.", "", "## Evidence", ""),
+        *("- “Bees make honey from the nectar of flowers ［7］.” [1]", ""),
+    ]
+
+
+def test_a_local_model_is_held_to_a_programs_choices(research, cli, write, sandboxed):
+    choosing = """    yield {"type": "report", "report": llm(question, choices=["One", "Two"])}"""
+    flags = ["--documents", "docs", "--model", tiny.save("m"), "--embedder", "none", "--json"]
+    result = cli("research", "Which?", "--plan", write("p.py", HEAD + choosing), *flags).json
+    assert result["report"] in ("One", "Two") and result["citations"] == []
 
 
 def test_a_plan_is_compiled_until_each_step_has_its_comment(research, endpoint, sandboxed, write):

@@ -1,6 +1,7 @@
 """A model notes whom a clip names, what it shows to be true, and which names are the same."""
 
 import json
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
 from itertools import cycle
@@ -37,19 +38,28 @@ class _Notes(BaseModel):
     facts: list[str] = Field(json_schema_extra={"maxItems": 4})
 
 
+def _example(names: list[str], *, facts: Sequence[str] = (), are_one: bool = False) -> str:
+    """If the names `are_one`, the second is an alias of the first."""
+    aliases = [{"alias": names[1], "name": names[0]}] if are_one else []
+    return json.dumps({"names": names, "aliases": aliases, "facts": list(facts)})
+
+
 EXAMPLES = {
-    "Omar Haddad, who goes by Chef here, carried the boxes to Dock 4.": {
-        "names": ["Omar Haddad", "Chef", "Dock 4"],
-        "aliases": [{"alias": "Chef", "name": "Omar Haddad"}],
-        "facts": [],
-    },
-    "Lena told Bruno that she is allergic to nuts, and left early.": {
-        "names": ["Lena", "Bruno"],
-        "aliases": [],
-        "facts": ["Lena is allergic to nuts."],
-    },
-    "The printer jammed twice.": {"names": [], "aliases": [], "facts": []},
+    "Omar Haddad, who goes by Chef here, carried the boxes.": _example(
+        ["Omar Haddad", "Chef"], are_one=True
+    ),
+    "Lena told Bruno that she is allergic to nuts, and left early.": _example(
+        ["Lena", "Bruno"], facts=["Lena is allergic to nuts."]
+    ),
+    "Her friends have always referred to Ingrid as Bee.": _example(["Ingrid", "Bee"], are_one=True),
+    "The printer jammed twice.": _example([]),
+    "Project Falcon has been renamed, and is now Osprey.": _example(
+        ["Falcon", "Osprey"], are_one=True
+    ),
+    "Tomas met Priya at the station.": _example(["Tomas", "Priya"]),
+    "We learned that Lefty and Carl are the same man.": _example(["Carl", "Lefty"], are_one=True),
 }
+"""With fewer aliases among them, a small model notes none."""
 
 
 @cache
@@ -66,7 +76,7 @@ async def caption(frames: list[Image], client: ModelClient) -> str:
 
 async def noted(time: datetime | None, text: str, client: ModelClient) -> tuple[Row, bool]:
     """The clip's row, and whether its notes could be read. Only names in its text are kept."""
-    turns = [turn for pair in EXAMPLES.items() for turn in (pair[0], json.dumps(pair[1]))]
+    turns = [turn for pair in EXAMPLES.items() for turn in pair]
     chat = map(Message.of, cycle(("user", "assistant")), [*turns, text])
     request = Request(
         (Message.of("system", INSTRUCTION), *chat),

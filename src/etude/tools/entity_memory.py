@@ -69,11 +69,9 @@ class EntityMemory:
         rest = query.casefold()
         for name in named:
             rest = rest.replace(name, " ")
-        ranked = [
-            *self._index.ranked(rest, linked),
-            *reversed(linked),
-            *self._index.ranked(query, range(known)),
-        ]
+        ranked = [*self._index.ranked(rest, linked), *reversed(linked)]
+        if not linked:  # Otherwise, a clip about someone else would be taken for one about them.
+            ranked = self._index.ranked(query, range(known))
         best = list(dict.fromkeys(ranked))[: self._results]
         found = [self._about(entity, best, known) for entity in entities]
         found += [f"[{self._when(place)}]\n{self._clips[place].text}" for place in sorted(best)]

@@ -15,7 +15,7 @@ from etude.strategies.research.compiling import ready_plan
 from etude.strategies.research.running import Budget, ProgramRun
 from etude.tools.library import Passage
 
-MOST_REPLIES = 8
+MOST_REPLIES = 5
 """Of any ready plan."""
 
 

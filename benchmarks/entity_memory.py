@@ -60,7 +60,7 @@ def main():
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--out", type=Path, default=Path("runs/entity-memory"))
     given = parser.parse_args()
-    clips, questions = make_diary(random.Random(1))
+    clips, questions = make_diary(random.Random(2))
     given.out.mkdir(parents=True, exist_ok=True)
     stream = given.out / "stream.jsonl"
     stream.write_text("".join(json.dumps(clip) + "\n" for clip in clips))

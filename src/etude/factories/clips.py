@@ -92,7 +92,8 @@ async def noted(time: datetime | None, text: str, client: ModelClient) -> tuple[
         notes, is_read = _Notes(names=[], aliases=[], facts=[]), False
 
     def is_named(name: str) -> bool:
-        return is_span(name.casefold(), text.casefold(), "words")
+        """A small model takes plain words for names, and may give them capitals."""
+        return is_span(name, text, "words") and (text.islower() or not name.islower())
 
     pairs = [[each.alias, each.name] for each in notes.aliases if each.alias != each.name]
     row = {

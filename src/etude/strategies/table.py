@@ -62,8 +62,10 @@ def usual_strategy(kind: str, tools: Sequence[str] = (), *, is_local: bool = Fal
     sources = [tool.partition(":")[0] for tool in tools]
     if sources == ["graph"]:
         return "chains"
-    if sources in (["search"], ["memory"]) and is_local:
+    if sources == ["search"] and is_local:
         return "hops"
+    if sources == ["memory"] and is_local:  # Its one search already follows aliases.
+        return "retrieve"
     return {"": "once", "agent": "agent"}.get(kind, "act")
 
 

@@ -78,7 +78,9 @@ def test_a_stream_is_noted_and_then_asked_as_of_each_question(endpoint, cli, wri
         if "goes by" not in prompt_of(body):
             return completion("Unreadable")
         aliases = [{"alias": alias, "name": "Ann"} for alias in ("Kit", "Invented")]
-        return completion(json.dumps({"names": ["Ann", "Zed", "goes", "Goes"], "aliases": aliases, "facts": []}))
+        return completion(
+            json.dumps({"names": ["Ann", "Zed", "goes", "Goes"], "aliases": aliases, "facts": []})
+        )
 
     endpoint.answer = note
     rows = ["2024-03-02;Kit drinks oolong.", "2024-03-01;Ann goes by Kit.", "2024-03-03;Rain."]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from etude.checkers import reading
 from etude.checkers.base import AnswerChecker
 from etude.checkers.exact import normalise
-from etude.checkers.label_set import NO_LABELS, listed_answer
+from etude.checkers.label_set import BULLET, NO_LABELS, listed_answer, unbracketed
 from etude.checkers.languages import AND
 from etude.core.attempt import Outcome, Verdict
 from etude.core.task import Task
@@ -17,14 +17,11 @@ _SURE_SEPARATOR = re.compile(r"[;|\n；、]")
 _OTHER_SEPARATOR = re.compile(
     rf"(?:,(?!\d{{3}}\b)|，)\s*(?:(?:{AND}) )?| (?:{AND}) ", re.IGNORECASE
 )
-_BULLET = re.compile(r"^\s*+(?:[-*•]|\d++[.)]) ")
 
 
 def _items(text: str) -> list[str]:
     """A name may hold a comma or an "and", so those part nothing yet."""
-    if text[:1] + text[-1:] in ("[]", "{}"):
-        text = text[1:-1]
-    items = [normalise(_BULLET.sub("", part)) for part in _SURE_SEPARATOR.split(text)]
+    items = [normalise(BULLET.sub("", part)) for part in _SURE_SEPARATOR.split(unbracketed(text))]
     return [] if items == [NO_LABELS] else list(filter(None, items))
 
 

@@ -15,7 +15,7 @@ NO_LABELS = "none"
 MAX_PARTS = 8
 """The most parts into which the commas and the "and"s of one label may split it."""
 _SEPARATOR = re.compile(rf"([,;|\n、，；]|(?<= )(?:{AND}|&)(?= ))", re.IGNORECASE)
-_BULLET = re.compile(r"^\s*+(?:[-*•]|\d++[.)]) ")
+BULLET = re.compile(r"^\s*+(?:[-*•]|\d++[.)]) ")
 _MORE_ITEMS = re.compile(r"(?:\n[ \t]*+(?:[-*•]|\d++[.)]) [^\n]*+)++")
 
 
@@ -29,11 +29,11 @@ def members(answer: str) -> list[str]:
     """The labels of a reference, as it spells them."""
     if answer.casefold() == NO_LABELS:
         return []
-    labels = _unbracketed(answer).split(";" if ";" in answer else ",")
+    labels = unbracketed(answer).split(";" if ";" in answer else ",")
     return [label.strip() for label in labels if label.strip()]
 
 
-def _unbracketed(text: str) -> str:
+def unbracketed(text: str) -> str:
     return text[1:-1] if text[:1] + text[-1:] in ("[]", "{}") else text
 
 
@@ -49,11 +49,11 @@ def listed_answer(text: str) -> str | None:
 def _read(text: str, known: Collection[str]) -> str:
     """The labels in one form. A `known` label may hold a comma or an "and"."""
     # Parts and separators alternate.
-    pieces = _SEPARATOR.split(_unbracketed(text.strip().removesuffix(".")))
+    pieces = _SEPARATOR.split(unbracketed(text.strip().removesuffix(".")))
 
     @cache  # A reply that loops holds the same few texts thousands of times.
     def normalised(part: str) -> str:
-        return normalise(_BULLET.sub("", part))
+        return normalise(BULLET.sub("", part))
 
     def label(start: int, end: int) -> str:
         return normalised("".join(pieces[start:end]))

@@ -33,6 +33,7 @@ def research(endpoint):
             plan=plan,
             base_url=endpoint.url,
             embedder="none",
+            reranker="none",
             progress=progress,
             **settings,
         )
@@ -75,9 +76,19 @@ def test_the_sentences_nearest_to_the_answer_are_quoted(research, endpoint):
     ]
 
 
+def test_a_command_is_quoted_with_its_section(research, endpoint):
+    Path("docs/bees.md").write_text("# Bees [2]\n\n## Honey\n\n```sh\nhive make --honey 2kg\n```\n")
+    endpoint.answer = lambda body: completion("Run hive make.")
+    result = research("quotes")
+    assert "- “hive make --honey 2kg” [1]" in result.report
+    assert result.report.endswith("- [1] bees, part 1: Bees ［2］ > Honey")
+    assert result.citations[0].section == "Bees [2] > Honey"
+
+
 def test_a_local_model_is_held_to_a_programs_choices(research, cli, write, sandboxed):
     choosing = """    yield {"type": "report", "report": llm(question, choices=["One", "Two"])}"""
     flags = ["--documents", "docs", "--model", tiny.save("m"), "--embedder", "none", "--json"]
+    flags += ["--reranker", "none"]
     result = cli("research", "Which?", "--plan", write("p.py", HEAD + choosing), *flags).json
     assert result["report"] in ("One", "Two") and result["citations"] == []
 

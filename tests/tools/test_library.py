@@ -3,11 +3,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tiny
+import transformers
 from scripted import call, results
 
+from etude import InputError
 from etude.embed.encoder import Encoder, nearest
+from etude.embed.reranker import Reranker
 from etude.tools.index import fused
 from etude.tools.library import Library
+from etude.tools.sections import sections_in
 
 
 def test_search_names_what_read_shows():
@@ -45,6 +49,56 @@ def test_meaning_finds_what_shares_no_word():
     documents = {"a": "On tax returns.", "b": "A dog barks."}
     assert "barks" in Library(documents, Animals(), 1).search("puppy")
     assert Library(documents, None, 1).search("puppy") == "Nothing was found."
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_section_has_the_headings_above_it_and_no_text_is_lost(newline):
+    lines = [
+        "Preface",
+        "# A",
+        "## B",
+        "b",
+        "```",
+        "# code",
+        "```",
+        "### C",
+        "c",
+        "",
+        "D",
+        "--",
+        "d",
+    ]
+    sections = list(sections_in(newline.join(lines)))
+    assert [headings for headings, _ in sections] == ["", "A > B", "A > B > C", "A > D"]
+    assert "\n".join(text for _, text in sections) == "\n".join(lines)
+
+
+def test_a_passage_far_below_its_heading_is_found_by_it():
+    text = "# Otters\n\n" + "Filler words. " * 90 + "They sleep.\n\n# Owls\n\nThey sleep."
+    (found,) = Library({"a": text}, None, 1).find("When do otters sleep?")
+    assert found.section == "Otters" and "Otters" not in found.text and "sleep" in found.text
+
+
+def test_a_reranker_is_fused_with_the_first_order():
+    class Prefers:
+        def ranked(self, query, texts):
+            return [2, 1, 3, 0]
+
+    documents = {name: "owl " * (4 - place) + "x " * place for place, name in enumerate("pqrs")}
+    found = Library(documents, None, 3, Prefers()).find("owl")
+    # 1/63 + 1/61 for r, 2/62 for q, and 1/61 + 1/64 for p.
+    assert [passage.document for passage in found] == ["r", "q", "p"]
+
+
+def test_a_reranker_orders_every_text_whatever_their_order():
+    config = transformers.AutoConfig.from_pretrained(tiny.save("m"), num_labels=1, pad_token_id=0)
+    transformers.LlamaForSequenceClassification(config).save_pretrained("m")
+    reranker, texts = Reranker("m"), ["red", "a blue sky", "green tea"]
+    order = [texts[place] for place in reranker.ranked("sky", texts)]
+    assert order == [texts[::-1][place] for place in reranker.ranked("sky", texts[::-1])]
+    assert sorted(order) == sorted(texts)
+    with pytest.raises(InputError, match="Cannot load the reranker"):
+        Reranker("./nowhere")
 
 
 def test_vectors_are_kept_on_disk_for_each_model(monkeypatch, tmp_path):

@@ -5,6 +5,7 @@ from pydantic import Field
 from etude.config.common import ConnectionSettings, SandboxSettings
 from etude.config.values import ModelName
 from etude.embed.encoder import DEFAULT_EMBEDDER
+from etude.embed.reranker import DEFAULT_RERANKER
 from etude.strategies.research.running import Budget
 
 
@@ -17,10 +18,12 @@ class ResearchSettings(ConnectionSettings, SandboxSettings):
     default SmolLM2-1.7B-Instruct."""
     max_tokens: int | None = Field(None, ge=1, le=1_000_000)
     """The longest reply. By default 512, or 2,048 with thinking or an endpoint."""
-    search_results: int = Field(3, ge=1, le=50)
+    search_results: int = Field(4, ge=1, le=50)
     """Passages that a search gives."""
     embedder: ModelName = Field(DEFAULT_EMBEDDER, min_length=1)
     """The sentence-transformers model of the search, or none."""
+    reranker: ModelName = Field(DEFAULT_RERANKER, min_length=1)
+    """The cross-encoder that orders the 20 best passages of a search again, or none."""
     max_searches: int = Field(Budget.searches, ge=1, le=10_000)
     """The most searches that the program may make."""
     max_calls: int = Field(Budget.calls, ge=1, le=10_000)

@@ -35,7 +35,7 @@ from etude.runs.lifecycle import (
     run_to_resume,
     writing_run,
 )
-from etude.runs.run import run_in_model
+from etude.runs.run import trained_run_in
 from etude.store.database import Database
 from etude.store.record import RunRecord, TaskFiles
 from etude.store.run import REPORT, RunFolder
@@ -141,9 +141,7 @@ def _resolve_settings(settings: ProbeSettings, tasks: list[Task]) -> ProbeSettin
     """A trained run is compared with the model that it began from."""
     usual = DEFAULT_IMAGE_MODEL if any(task.images for task in tasks) else DEFAULT_MODEL
     changes: dict[str, Any] = {} if settings.model or settings.base_url else {"model": usual}
-    if (run := run_in_model(settings.model)) is not None:
-        if not run.is_trained:
-            raise InputError(f"{settings.model} has no weights of its own. Name its model.")
+    if (run := trained_run_in(settings.model)) is not None:
         if "image_size" not in settings.model_fields_set:
             changes["image_size"] = run.record.settings.get("image_size", settings.image_size)
         if not (settings.before or settings.base_url or run.is_export):

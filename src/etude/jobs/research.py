@@ -22,7 +22,7 @@ from etude.policy.constraints import with_grammars
 from etude.policy.environments import load_library, strategy_context_of
 from etude.policy.policy import connect, usual_tokens
 from etude.runs.inherit import LONG_TOKENS
-from etude.runs.run import run_in_model
+from etude.runs.run import trained_run_in
 from etude.sandbox.conversation import Kernels
 from etude.sandbox.limits import MB, Limits
 from etude.sandbox.running import Sandbox
@@ -69,8 +69,7 @@ def plan(
     settings = validate(ResearchSettings, given)
     if not (isinstance(question, str) and 0 < len(question.strip()) <= LONGEST_QUESTION):
         raise InputError(f"Give a question, of up to {LONGEST_QUESTION:,} characters.")
-    if (run := run_in_model(settings.model)) and not run.is_trained:
-        raise InputError(f"{settings.model} has no weights of its own. Name its model.")
+    trained_run_in(settings.model)
     if not (settings.model or settings.base_url):
         settings = settings.model_copy(update={"model": DEFAULT_WRITER})
     chosen = _read_plan(given_plan)
@@ -111,7 +110,12 @@ def _read_plan(given: str | PathLike[str]) -> Plan:
 async def execute(job: ResearchJob, progress: Progress) -> ResearchResult:
     settings, kernels = job.settings, await _kernels(job)
     library = await asyncio.to_thread(
-        load_library, str(job.documents), settings.embedder, settings.search_results, progress
+        load_library,
+        folder=str(job.documents),
+        embedder=settings.embedder,
+        results=settings.search_results,
+        progress=progress,
+        reranker=settings.reranker,
     )
     async with connect(settings, progress) as (sampler, model, _):
         sampling = Sampling(settings.max_tokens or usual_tokens(model), temperature=0)
@@ -148,7 +152,8 @@ async def execute(job: ResearchJob, progress: Progress) -> ResearchResult:
     return ResearchResult(
         report=report,
         citations=[
-            Citation(n, each.document, each.part, each.text) for n, each in passages.items()
+            Citation(n, each.document, each.part, each.text, each.section)
+            for n, each in passages.items()
         ],
         rejected_citations=cited.rejected,
         searches=running.spent["search"],

@@ -649,12 +649,14 @@ class Citation:
         document: Its file's path within the documents, without the suffix.
         part: Where in that it lies. A part has up to 1,800 characters.
         text: All of the passage.
+        section: The headings above it, with `>` between them. It is empty if there are none.
     """
 
     id: int
     document: str
     part: int
     text: str
+    section: str
 
 
 @dataclass(frozen=True, repr=False)

@@ -24,6 +24,7 @@ from etude.core.text import count
 from etude.core.user_code import IN_PYTHON, Passed, load_file, load_target, split_target
 from etude.core.worker import Worker
 from etude.embed.encoder import Encoder
+from etude.embed.reranker import Reranker
 from etude.projects.browser import Browser
 from etude.projects.snapshot import read_tree
 from etude.remote.budget import estimate_text
@@ -241,11 +242,18 @@ class _ToolLoader:
         return graph
 
 
-def load_library(folder: str, embedder: str, results: int, progress: Progress) -> Library:
+def load_library(
+    folder: str, embedder: str, results: int, progress: Progress, reranker: str = "none"
+) -> Library:
     documents = read_documents(folder, progress, MAX_CHARACTERS)
     progress.begin(f"Indexing {count(len(documents), 'document')}")
     load_encoder = _encoder_loader(embedder)
-    return Library(documents, load_encoder() if load_encoder else None, results)
+    return Library(
+        documents=documents,
+        encoder=load_encoder() if load_encoder else None,
+        results=results,
+        reranker=None if reranker.lower() == "none" else Reranker(without_pickles(reranker)),
+    )
 
 
 def _encoder_loader(embedder: str) -> Callable[[], Encoder] | None:

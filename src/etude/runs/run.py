@@ -275,6 +275,14 @@ def run_in_model(model: str) -> Run | None:
     return open_answering_run(model) if model and run_at(model) else None
 
 
+def trained_run_in(model: str) -> Run | None:
+    """For a command that uses only the weights of a `--model`, and not its way of answering."""
+    run = run_in_model(model)
+    if run is not None and not run.is_trained:
+        raise InputError(f"{model} has no weights of its own. Name its model.")
+    return run
+
+
 def open_trained_run(path: str | PathLike[str], *, needs_weights: bool = False) -> Run:
     """A finished training run. `needs_weights` refuses one whose result is not one model."""
     run = _open(path)

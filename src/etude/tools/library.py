@@ -9,10 +9,14 @@ from functools import lru_cache
 
 from etude.core.text import cut
 from etude.embed.encoder import Encoder
-from etude.tools.index import Index
+from etude.embed.reranker import Reranker
+from etude.tools.index import Index, fused
+from etude.tools.sections import sections_in
 
 PASSAGE, PASSAGES_A_PART = 600, 3
 """In characters. A passage fits a small embedder's input."""
+RERANKED = 20
+"""The passages that a reranker reads for a query, unless more are to be shown."""
 SEARCH = "search"
 """Any tool of this name is taken for a search by its `query`, whoever made it."""
 _TITLE = r"\[[^\n]+\]\n"
@@ -23,6 +27,12 @@ class Passage:
     document: str
     part: int
     text: str
+    section: str = ""
+
+    @property
+    def title(self) -> str:
+        name = self.document.replace("_", " ")
+        return f"{name}: {self.section}" if self.section else name
 
 
 def passages_in(result: str) -> list[str]:
@@ -34,22 +44,46 @@ def has_title(passage: str) -> bool:
     return re.match(_TITLE, passage) is not None
 
 
+def _passages_of(name: str, document: str) -> list[Passage]:
+    pieces = [
+        (text, section) for section, whole in sections_in(document) for text in cut(whole, PASSAGE)
+    ]
+    return [
+        Passage(name, place // PASSAGES_A_PART + 1, text, section)
+        for place, (text, section) in enumerate(pieces)
+    ]
+
+
+def _as_indexed(passage: Passage) -> str:
+    return f"{passage.title}: {passage.text}"
+
+
 class Library:
-    def __init__(self, documents: Mapping[str, str], encoder: Encoder | None, results: int) -> None:
+    def __init__(
+        self,
+        documents: Mapping[str, str],
+        encoder: Encoder | None,
+        results: int,
+        reranker: Reranker | None = None,
+    ) -> None:
         self.passages = [
-            Passage(name, place // PASSAGES_A_PART + 1, text)
-            for name, whole in documents.items()
-            for place, text in enumerate(cut(whole, PASSAGE))
+            passage for name, whole in documents.items() for passage in _passages_of(name, whole)
         ]
         self._parts: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
         for passage in self.passages:
             self._parts[passage.document][passage.part].append(passage.text)
-        texts = [f"{p.document.replace('_', ' ')}: {p.text}" for p in self.passages]
-        self.index, self._results = Index(texts, encoder), results
+        self.index = Index([_as_indexed(passage) for passage in self.passages], encoder)
+        self._results, self._reranker = results, reranker
         self.find = lru_cache(4096)(self._find)
 
     def _find(self, query: str) -> list[Passage]:
-        return [self.passages[place] for place in self.index.ranked(query)[: self._results]]
+        places = self.index.ranked(query)[: max(RERANKED, self._results)]
+        found = [self.passages[place] for place in places]
+        if self._reranker is not None and found:
+            # The first order still counts, since a reranker may not know the language.
+            second = self._reranker.ranked(query, [_as_indexed(passage) for passage in found])
+            found = [found[place] for place in fused([second, range(len(found))])]
+        return found[: self._results]
 
     def search(self, query: str) -> str:
         """Finds passages in the documents."""

@@ -15,7 +15,7 @@ from etude.core.progress import Progress
 from etude.factories.pipeline import ModelClient, Row, TaskCandidate
 from etude.jobs.make.output import MakeOutput
 from etude.policy.policy import connect, usual_tokens
-from etude.runs.run import run_in_model
+from etude.runs.run import trained_run_in
 from etude.store.calls import CachedSampler, CallCache
 from etude.store.journal import Journal
 from etude.store.run import CALLS
@@ -75,8 +75,7 @@ class MakeContext:
         self.journal = self.stack.enter_context(self.output.opened(source, self.progress))
 
     async def open_client(self, settings: ModelMakeSettings) -> ModelClient:
-        if (run := run_in_model(settings.model)) and not run.is_trained:
-            raise InputError(f"{settings.model} has no weights of its own. Name its model.")
+        trained_run_in(settings.model)
         if not (settings.model or settings.base_url):
             settings = settings.model_copy(update={"model": DEFAULT_WRITER})
         sampler, model, name = await self.stack.enter_async_context(

@@ -14,7 +14,7 @@ PLANS = ("quotes", "outline", "brief")
 TRIES, MOST_STEPS = 3, 50
 _NUMBERED = re.compile(r"(?im)^[ \t#*-]*(?:step[ \t]*)?\(?\d{1,3}[.):]\**(?:[ \t]+|$)")
 INSTRUCTION = """Turn a plan into one Python generator, `def research(question, search, llm)`.
-- `search(query: str)` returns a list of passages, each a dict with "id", "document" and "text".
+- `search(query: str)` returns a list of passages, each a dict with "id", "document", "title" and "text".
 - `llm(prompt: str)` returns a language model's reply, as a string.
 - Yield {{"type": "progress", "message": ...}} as it goes, and last {{"type": "report", "report": ...}}.
 - A report cites a passage by its id in brackets, as in [1].

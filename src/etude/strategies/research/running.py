@@ -155,6 +155,7 @@ class ProgramRun:
             {
                 "id": self.passages.index(passage) + 1,
                 "document": passage.document,
+                "title": as_no_citations(passage.title),
                 "text": as_no_citations(passage.text),
             }
             for passage in found

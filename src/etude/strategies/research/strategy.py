@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from etude.core.attempt import Attempt, Strategy
-from etude.core.citations import Cited
+from etude.core.citations import Cited, as_no_citations
 from etude.core.errors import InputError
 from etude.core.sampling import Sampler
 from etude.core.task import Problem
@@ -24,9 +24,14 @@ def for_ready_plans() -> Kernels:
     return Kernels(Sandbox(Limits(), isolated=False), pauses=False)
 
 
+def _source(passage: Passage) -> str:
+    place = f"{passage.document}, part {passage.part}"
+    return f"{place}: {passage.section}" if passage.section else place
+
+
 def with_sources(report: Cited, passages: Sequence[Passage]) -> str:
     cited = ((number, passages[number - 1]) for number in sorted(report.kept))
-    lines = [f"- [{number}] {each.document}, part {each.part}" for number, each in cited]
+    lines = [f"- [{number}] {as_no_citations(_source(each))}" for number, each in cited]
     return "\n".join([report.text.strip(), *(["\n## Sources\n", *lines] if lines else [])])
 
 

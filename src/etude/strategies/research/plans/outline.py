@@ -19,7 +19,7 @@ def research(question: str, search: Any, llm: Any) -> Iterator[dict[str, str]]:
     for part in dict.fromkeys([question, *parts]):
         yield {"type": "progress", "message": f"Looking into: {part}"}
         if passages := search(part):
-            texts = [passage["text"] for passage in passages]
+            texts = [f"{passage['title']}\n{passage['text']}" for passage in reversed(passages)]
             answer = llm("\n\n".join([*texts, part, "Answer briefly, from the text above."]))
             sources = "".join(f"[{passage['id']}]" for passage in passages)
             sections.append(f"## {part}\n\n{answer}\n\nWritten from {sources}.")

@@ -56,7 +56,10 @@ def write(data: Path, folder: Path) -> None:
     tools = tools_of(train[:1000])
     save(folder / "calls1000.jsonl", (as_call(row, tools) for row in train[:1000]))
     save(folder / "calls_test.jsonl", (as_call(row, tools) for row in test))
+    write_geoquery(data, folder)
 
+
+def write_geoquery(data: Path, folder: Path) -> None:
     train, test = read(data / "geoquery/train.jsonl"), read(data / "geoquery/test.jsonl")
     results = map(without_query, train[WRITTEN_QUERIES:])
     save(folder / "geo.jsonl", [*train[:WRITTEN_QUERIES], *results])

@@ -45,15 +45,19 @@ def report_on(question: str, plan: str, url: str, given: argparse.Namespace, out
     return report.partition("\n\n")[2].partition("\n## Sources")[0]
 
 
-def plain_rag(rows: list[dict], given: argparse.Namespace) -> list[str]:
-    with etude.load(
-        given.model,
+def plain_rag(rows: list[dict], given: argparse.Namespace, out: Path) -> list[str]:
+    result = etude.eval(
+        [{"prompt": row["question"], "answer": "unused"} for row in rows],
+        model=given.model,
+        checker="f1",
         strategy="retrieve",
         tools=f"search:{given.documents}",
         system="Answer briefly, from the text that you are given.",
         max_tokens=MAX_TOKENS,
-    ) as model:
-        return [model(row["question"]).reply for row in rows]
+        out=out,
+    )
+    replies = {each["prompt"]: each["reply"] for each in etude.attempts(result.run)}
+    return [replies[row["question"]] for row in rows]
 
 
 def main() -> None:
@@ -73,9 +77,7 @@ def main() -> None:
     print("| plan | the model's answer is right | it, or a quotation, is | cites a passage |")
     for plan in given.plans:
         if plan == "retrieve":
-            if not (saved := folder / "retrieve.json").exists():
-                saved.write_text(json.dumps(plain_rag(rows, given)), encoding="utf-8")
-            reports = json.loads(saved.read_text(encoding="utf-8"))[: len(rows)]
+            reports = plain_rag(rows, given, folder / plan)
         else:
             server = etude.serve(given.model, port=0, background=True, out=folder / "server")
             try:

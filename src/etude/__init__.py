@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from etude.api.report import report
     from etude.api.research import research
     from etude.api.screen import screen
+    from etude.api.search import contribute, frontier, search
     from etude.api.serve import serve
     from etude.api.tables import attempts, steps
     from etude.api.train import train
@@ -55,12 +56,14 @@ __all__ = [
     "calibrate",
     "clean",
     "compare",
+    "contribute",
     "distill",
     "doctor",
     "eval",
     "evolve",
     "export",
     "from_trl",
+    "frontier",
     "grade",
     "list_runs",
     "load",
@@ -73,6 +76,7 @@ __all__ = [
     "report",
     "research",
     "screen",
+    "search",
     "serve",
     "steps",
     "train",
@@ -83,6 +87,8 @@ _MODULES = {
     "Model": "etude.jobs.predict.model",
     "Prediction": "etude.jobs.predict.model",
     "attempts": "etude.api.tables",
+    "contribute": "etude.api.search",
+    "frontier": "etude.api.search",
     "from_trl": "etude.checkers.trl",
     "steps": "etude.api.tables",
 }

@@ -70,10 +70,13 @@ def test_each_ready_plan_runs_as_a_strategy(research, plan):
 
 def test_the_sentences_nearest_to_the_answer_are_quoted(research, endpoint):
     endpoint.answer = lambda body: completion("They make honey.")
+    quotes = ["Bees make honey from the nectar of flowers ［7］.", "A hive has but one queen."]
+    lines = [f"- “{quote}” [1]" for quote in quotes]
     assert research("quotes").report.splitlines()[:6] == [
-        *("They make honey.", "", "## Evidence", ""),
-        *("- “Bees make honey from the nectar of flowers ［7］.” [1]", ""),
+        *("They make honey.", "", "## Evidence", "", *lines)
     ]
+    endpoint.answer = lambda body: completion("One queen.")
+    assert research("quotes").report.splitlines()[4:6] == lines[::-1]
 
 
 def test_a_command_is_quoted_with_its_section(research, endpoint):

@@ -9,9 +9,9 @@ from scripted import call, results
 from etude import InputError
 from etude.embed.encoder import Encoder, nearest
 from etude.embed.reranker import Reranker
+from etude.tools.documents import sections_in
 from etude.tools.index import fused
 from etude.tools.library import Library
-from etude.tools.sections import sections_in
 
 
 def test_search_names_what_read_shows():

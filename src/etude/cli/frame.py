@@ -25,6 +25,7 @@ app = App(
 )
 
 TRAINING = Group("Train a model", sort_key=0)
+SEARCHING = Group("Search for settings", sort_key=0.5)
 IMPROVING = Group("Improve a model without training", sort_key=1)
 MEASURING = Group("Measure", sort_key=2)
 PREPARING = Group("Prepare tasks", sort_key=3)

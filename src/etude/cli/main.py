@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from cyclopts import CycloptsError, UnknownOptionError
 
-from etude.cli import commands  # noqa: F401
+from etude.cli import commands, searching  # noqa: F401
 from etude.cli.frame import app
 from etude.cli.making import make
 from etude.config import trl_names

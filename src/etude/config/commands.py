@@ -1,10 +1,11 @@
 """Each command's settings class."""
 
-from etude.config import evaluate, improve, make, predict, research, train
+from etude.config import evaluate, improve, make, predict, research, search, train
 from etude.config.base import Settings
 
 COMMANDS: dict[str, type[Settings]] = {
     **train.SETTINGS,
+    "search": search.SearchSettings,
     "remember": improve.RememberSettings,
     "evolve": improve.EvolveSettings,
     "eval": evaluate.EvalSettings,

@@ -240,7 +240,7 @@ class LearnSettings(
 class TrainSettings(LearnSettings, ThinkingSettings):
     command = "train"
     heading = "Method"
-    essential = (
+    essential: ClassVar[tuple[str, ...]] = (
         "model",
         "minutes",
         "steps",

@@ -19,7 +19,10 @@ from etude.evaluation.grouping import Grouping
 from etude.evaluation.scores import Score, part_scores
 from etude.experience.evolving.lineage import Version
 from etude.experience.findings import Calibration, Detection, Steering
-from etude.jobs.summaries import doctor, learning, notebook, others, tables
+from etude.experience.searching.findings import Effect
+from etude.experience.searching.graph import Slots
+from etude.experience.searching.overview import Entry
+from etude.jobs.summaries import doctor, learning, notebook, others, searching, tables
 from etude.probes.measures import Measure
 from etude.stats.intervals import Interval
 
@@ -330,6 +333,93 @@ class RecipeResult(_Plain):
 
     def __fspath__(self) -> str:
         return str(self.last or self.run)
+
+
+@dataclass(frozen=True)
+class BestSettings:
+    """What a search chose. For a worker that only added trials, it is the best so far, with no run.
+
+    Attributes:
+        settings: Those that differ from the defaults.
+        run: The last run, which was trained with them.
+        model: The folder of its model.
+        command: The command that repeats it, unless it was given objects in Python.
+    """
+
+    settings: dict[str, Any]
+    run: str | None
+    model: str | None
+    command: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class SearchResult(_OfRun):
+    """What a search found.
+
+    Attributes:
+        run: The search's folder, which stands for its last run.
+        trials: Those of all its workers, oldest first, with the winner's verification.
+        best: The choice.
+        verdict: What the trials amount to, in a sentence.
+        gain: Of the winner's second seed over the defaults, in mean score on the validation tasks.
+        effects: Which settings mattered, the largest first.
+        is_graded: Whether scores say more than right or wrong.
+        final: What the last run's own `--json` would print. Only it answers the held-out tasks.
+        report: The HTML report.
+    """
+
+    _summary = searching.search_summary
+    _in_repr = ("run", "verdict")
+
+    run: Path
+    trials: list[Entry]
+    best: BestSettings
+    verdict: str
+    gain: Interval | None
+    effects: list[Effect]
+    is_graded: bool
+    final: dict[str, Any] | None
+    report: Path
+
+
+@dataclass(frozen=True, repr=False)
+class Frontier(_Plain):
+    """The record of a search.
+
+    Attributes:
+        slots: What to build on.
+        contributions: All of them, oldest first.
+        effects: Which settings mattered, the largest first.
+        defaults: What the settings of the search came to in the trial of the defaults.
+        is_graded: Whether scores say more than right or wrong.
+        is_finished: Whether the last run has been made.
+    """
+
+    _summary = searching.frontier_summary
+
+    slots: Slots
+    contributions: list[Entry]
+    effects: list[Effect]
+    defaults: dict[str, Any]
+    is_graded: bool
+    is_finished: bool
+
+
+@dataclass(frozen=True, repr=False)
+class Contributed(_Plain):
+    """What was added to the record of a search.
+
+    Attributes:
+        id: Its commit.
+        kind: Its kind.
+        parents: The whole ids of what it builds on.
+    """
+
+    _summary = searching.contributed_summary
+
+    id: str
+    kind: str
+    parents: list[str]
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from etude.core.errors import InputError
 from etude.store.run import RECORD, RunFolder
+from etude.store.search_folder import FINAL, STATE, TRIALS, SearchFolder
 
 MOST_FOLDERS = 50_000
 OF_OTHER_PROGRAMS = ("node_modules", "__pycache__", "site-packages")
@@ -17,6 +18,8 @@ def walk(path: Path) -> Iterator[tuple[Path, list[str]]]:
     for seen, (parent, names, files) in enumerate(os.walk(path)):
         if seen == MOST_FOLDERS:
             raise InputError(f"{path} has over {MOST_FOLDERS:,} folders. Name one within it.")
+        if STATE in files and SearchFolder(parent).exists:
+            names[:] = [name for name in names if name in (TRIALS, FINAL)]
         if RECORD in files or "pyvenv.cfg" in files:
             names.clear()
         names[:] = sorted(n for n in names if not n.startswith(".") and n not in OF_OTHER_PROGRAMS)
@@ -25,3 +28,8 @@ def walk(path: Path) -> Iterator[tuple[Path, list[str]]]:
 
 def runs_under(path: Path) -> Iterator[RunFolder]:
     return (RunFolder(folder) for folder, files in walk(path) if RECORD in files)
+
+
+def searches_under(path: Path) -> Iterator[SearchFolder]:
+    folders = (SearchFolder(folder) for folder, files in walk(path) if STATE in files)
+    return (folder for folder in folders if folder.exists)

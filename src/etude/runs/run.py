@@ -21,6 +21,7 @@ from etude.store.activity import VANISHED, Activity
 from etude.store.exported import ExportFolder
 from etude.store.record import ResultSummary, RunRecord, RunType
 from etude.store.run import RESULT, STRATEGIES, RunFolder
+from etude.store.search_folder import SearchFolder
 from etude.tasks.prompting import without_system
 
 S = TypeVar("S", bound=Settings)
@@ -212,11 +213,15 @@ class Run:
 
 
 def run_at(path: str | PathLike[str]) -> RunFolder | None:
-    """The run that `path` is, or whose model it is. Of several strategies, the chosen one. An
-    exported model counts as one."""
+    """The run that `path` is, or whose model it is. Of several strategies, the chosen one, and of
+    a search the last. An exported model counts as one."""
     folder = RunFolder(path)
     if not folder.exists and (exported := ExportFolder(path)).exists:
         return exported
+    if (search := SearchFolder(path)).exists:
+        if not search.final.exists:
+            raise InputError(f"{path} holds a search that has made no last run here.")
+        return search.final
     if (folder.path / STRATEGIES).is_file():
         chosen = folder.read_file(STRATEGIES).get("chosen")
         if chosen not in [entry.name for entry in folder.path.iterdir()]:

@@ -10,13 +10,15 @@ from functools import lru_cache
 from etude.core.text import cut
 from etude.embed.encoder import Encoder
 from etude.embed.reranker import Reranker
+from etude.tools.documents import sections_in, sentences_in
 from etude.tools.index import Index, fused
-from etude.tools.sections import sections_in
 
 PASSAGE, PASSAGES_A_PART = 600, 3
 """In characters. A passage fits a small embedder's input."""
 RERANKED = 20
 """The passages that a reranker reads for a query, unless more are to be shown."""
+SPLIT_UP, SENTENCES_A_RESULT = 10, 2
+"""For a search of sentences: the passages that they come from, and how many stand for one."""
 SEARCH = "search"
 """Any tool of this name is taken for a search by its `query`, whoever made it."""
 _TITLE = r"\[[^\n]+\]\n"
@@ -77,13 +79,31 @@ class Library:
         self.find = lru_cache(4096)(self._find)
 
     def _find(self, query: str) -> list[Passage]:
+        return self._ranked(query)[: self._results]
+
+    def find_sentences(self, query: str) -> list[tuple[Passage, str]]:
+        """The best ones, each with its passage."""
+        sources: dict[str, Passage] = {}
+        for passage in self._ranked(query)[: max(SPLIT_UP, self._results)]:
+            for sentence in sentences_in(passage.text):
+                sources.setdefault(sentence, passage)
+        if not (found := [(passage, sentence) for sentence, passage in sources.items()]):
+            return []
+        texts = [f"{passage.title}: {sentence}" for passage, sentence in found]
+        if self._reranker is not None:
+            order = self._reranker.ranked(query, texts)
+        else:
+            order = Index(texts, None).ranked(query) or list(range(len(texts)))
+        return [found[place] for place in order[: SENTENCES_A_RESULT * self._results]]
+
+    def _ranked(self, query: str) -> list[Passage]:
         places = self.index.ranked(query)[: max(RERANKED, self._results)]
         found = [self.passages[place] for place in places]
         if self._reranker is not None and found:
             # The first order still counts, since a reranker may not know the language.
             second = self._reranker.ranked(query, [_as_indexed(passage) for passage in found])
             found = [found[place] for place in fused([second, range(len(found))])]
-        return found[: self._results]
+        return found
 
     def search(self, query: str) -> str:
         """Finds passages in the documents."""

@@ -23,7 +23,7 @@ from etude.server.wire import ApiError
 from etude.tasks.images import ROOT_VARIABLE
 from etude.webapp.context import AppContext
 from etude.webapp.guards import Guarded
-from etude.webapp.pages import attempts, jobs, new_run, review, run, runs, try_it
+from etude.webapp.pages import attempts, jobs, new_run, review, run, runs, search, try_it
 from etude.webapp.queue import Queue
 from etude.webapp.trying import TrialServers
 from etude.webapp.workspace import Workspace
@@ -36,7 +36,7 @@ SHARED_ASSETS = ("style.css", "attempts.js")
 def create_app(context: AppContext, token: str) -> Guarded:
     app = FastAPI(openapi_url=None)
     app.state.context = context
-    for screen in (runs, run, attempts, new_run, try_it, review, jobs):
+    for screen in (runs, run, attempts, new_run, try_it, review, jobs, search):
         app.include_router(screen.router)
 
     own = (Path(__file__).parent / "assets").iterdir()

@@ -20,6 +20,7 @@ from etude.runs.run import Run
 from etude.store.files import PARTIAL, writing
 from etude.store.outputs import real_path
 from etude.store.run import CALIBRATION, CHECKPOINTS, RECORD, RUNS, SCREEN, STRATEGIES, RunFolder
+from etude.store.search_folder import SearchFolder
 from etude.tasks.readers.files import READERS
 from etude.tasks.sources import short_name
 
@@ -104,6 +105,8 @@ class Workspace:
         for folder, names in walk(self.root):
             if MODEL_CONFIG in names or (RECORD in names and (folder / "model").is_dir()):
                 models.append(self.name(folder))
+            elif SearchFolder(folder).exists:
+                continue
             elif RECORD not in names and not folder.is_relative_to(self.root / CORRECTIONS):
                 files += [folder / name for name in names if is_data_file(name)]
         own = [path for path in files if path.is_file() and self.holds(path)]

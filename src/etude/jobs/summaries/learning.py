@@ -190,7 +190,7 @@ def _improvement(
     return "\n".join([*lines, f"The run is in {result.run}, and the report in {result.report}"])
 
 
-def _stage(stage: dict[str, Any]) -> str:
+def stage_in_a_line(stage: dict[str, Any]) -> str:
     if stage.get("gain"):
         scores = TypeAdapter(PairedScores).validate_python({"score_gain": None} | stage)
         text = change_in_a_line(scores)
@@ -210,7 +210,7 @@ def _stage(stage: dict[str, Any]) -> str:
 def recipe_summary(result: RecipeResult) -> str:
     lines = [""]
     for name, stage in result.stages.items():
-        lines += [f"{name:<12}{_stage(stage)}", *warning_lines(stage["warnings"])]
+        lines += [f"{name:<12}{stage_in_a_line(stage)}", *warning_lines(stage["warnings"])]
     if result.score_gain:
         lines += [f"{'In all':<12}mean score {signed(result.score_gain)}"]
     elif result.gain:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from etude.core.text import count, duration
 from etude.jobs.summaries.figures import on_one_line, warning_lines
-from etude.stats.intervals import Interval
+from etude.stats.wording import gain_in_words, score_in_words
 
 if TYPE_CHECKING:
     from etude.jobs.results import CompareResult, CompareTable, ListedRun, RunList
@@ -24,21 +24,7 @@ def short_data(run: ListedRun) -> str:
     return ", ".join(PurePath(name).name for name in run.data)
 
 
-def score_in_words(score: float | None, *, is_graded: bool) -> str:
-    if score is None:
-        return ""
-    return f"{score:.3f}" if is_graded else f"{score:.1%}"
-
-
-def gain_in_words(gain: Interval | None, *, is_graded: bool) -> str:
-    if gain is None:
-        return ""
-    if is_graded:
-        return f"{gain.value:+.3f} ({gain.low:+.3f} to {gain.high:+.3f})"
-    return f"{100 * gain.value:+.1f} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
@@ -62,7 +48,7 @@ def run_list_summary(result: RunList) -> str:
             ]
         )
     problems = [f"{run.path}: {run.problem.splitlines()[0]}" for run in result.runs if run.problem]
-    return "\n".join([*_aligned(rows), *problems])
+    return "\n".join([*aligned(rows), *problems])
 
 
 def compared_figures(row: CompareResult) -> tuple[str, str, str]:
@@ -84,4 +70,4 @@ def compare_table_summary(result: CompareTable) -> str:
         f"On the {count(result.n, 'task')} that all have. The findings allow for "
         f"{len(result.comparisons)} comparisons, and the 95% intervals do not."
     )
-    return "\n".join([*_aligned(rows), closing, *warning_lines(result.warnings)])
+    return "\n".join([*aligned(rows), closing, *warning_lines(result.warnings)])

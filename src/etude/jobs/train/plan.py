@@ -129,6 +129,12 @@ def plan(
     return replace(job, callbacks=own_callbacks, started=started)
 
 
+def plan_tasks(arguments: Mapping[str, Any], progress: Progress) -> TrainJob:
+    """A new run of `train` that will not be made, for its tasks and settings."""
+    request = _request("train", arguments)
+    return _plan_new(request, progress, place=lambda out, name: RunFolder(name))
+
+
 def _request(command: str, arguments: Mapping[str, Any]) -> _Request:
     given = dict(arguments)
     out = given.pop("out", None)
@@ -149,9 +155,13 @@ def _request(command: str, arguments: Mapping[str, Any]) -> _Request:
     )
 
 
-def _plan_new(request: _Request, progress: Progress) -> TrainJob:
+def _plan_new(
+    request: _Request,
+    progress: Progress,
+    place: Callable[[RunFolder | None, str], RunFolder] = free_folder,
+) -> TrainJob:
     settings, lineage = _resolve_settings(request, progress)
-    folder = free_folder(request.out, _folder_name(request, lineage))
+    folder = place(request.out, _folder_name(request, lineage))
     read = _read_input(request, settings, lineage, progress)
     approve_start(settings, read.files.digest)
 

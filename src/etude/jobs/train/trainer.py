@@ -102,7 +102,7 @@ async def _prepare(job: TrainJob, progress: Progress) -> AsyncIterator[_Prepared
         AsyncExitStack() as stack,
     ):
         if job.chooses_model:
-            job = await compute(with_fitting_model, job, _options_for(settings), progress)
+            job = await compute(with_fitting_model, job, options_for(settings), progress)
         model = await _load(job, progress)
         shown = splits.train + splits.validation + splits.test
         if settings.method == PANORAMA:  # It encodes them as it proposes their masks.
@@ -175,7 +175,7 @@ def _with_defaults(job: TrainJob, model: LocalModel, progress: Progress) -> Trai
     return replace(job, settings=job.settings.model_copy(update=chosen))
 
 
-def _options_for(settings: LearnSettings) -> ComputeOptions:
+def options_for(settings: LearnSettings) -> ComputeOptions:
     return replace(
         options_of(settings),
         learns=True,
@@ -201,7 +201,7 @@ async def _load(job: TrainJob, progress: Progress) -> LocalModel:
         progress.note("--shard has no effect without torchrun.")
     if launch().processes > settings.prompts_per_step:
         progress.warn("There are more processes than --prompts-per-step, so some will be idle.")
-    options = _options_for(settings)
+    options = options_for(settings)
     plan = _resumed_plan(job, options) if job.resumed else options
     weights = weights_of(settings.model)
     model = await load_local(

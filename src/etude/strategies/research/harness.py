@@ -14,8 +14,8 @@ FILE = "program.py"
 
 
 def run(program: str, question: str, send: Callable[..., Any]) -> None:
-    def search(query: str) -> Any:
-        return send(kind="search", query=query)
+    def search(query: str, sentences: bool = False) -> Any:
+        return send(kind="search", query=query, sentences=sentences)
 
     def llm(prompt: str, max_tokens: int | None = None, choices: Sequence[str] = ()) -> Any:
         return send(kind="llm", prompt=prompt, max_tokens=max_tokens, choices=list(choices))

@@ -39,6 +39,7 @@ class Budget:
 class _Search(BaseModel):
     kind: Literal["search"]
     query: str
+    sentences: bool
 
 
 class _Call(BaseModel):
@@ -130,7 +131,7 @@ class ProgramRun:
         match sent:
             case _Search():
                 self._require_within(sent.kind, self._budget.searches, "searches (--max-searches)")
-                return await self._search(sent.query[:LONGEST_QUERY])
+                return await self._search(sent.query[:LONGEST_QUERY], of_sentences=sent.sentences)
             case _Call():
                 self._require_within(sent.kind, self._budget.calls, "model calls (--max-calls)")
                 return await self._ask(sent, problem)
@@ -148,17 +149,25 @@ class ProgramRun:
         if self.spent[kind] > most:
             raise ProgramFailed(f"The program went over its {most:,} {what}. Does it loop?")
 
-    async def _search(self, query: str) -> list[dict[str, Any]]:
-        found = await asyncio.to_thread(self._library.find, query) if query.strip() else []
-        self.passages += [passage for passage in found if passage not in self.passages]
+    async def _search(self, query: str, *, of_sentences: bool) -> list[dict[str, Any]]:
+        if not query.strip():
+            return []
+        if of_sentences:
+            found = await asyncio.to_thread(self._library.find_sentences, query)
+        else:
+            passages = await asyncio.to_thread(self._library.find, query)
+            found = [(passage, passage.text) for passage in passages]
+        for passage, _ in found:
+            if passage not in self.passages:
+                self.passages.append(passage)
         return [
             {
                 "id": self.passages.index(passage) + 1,
                 "document": passage.document,
                 "title": as_no_citations(passage.title),
-                "text": as_no_citations(passage.text),
+                "text": as_no_citations(text),
             }
-            for passage in found
+            for passage, text in found
         ]
 
     async def _ask(self, call: _Call, problem: Problem) -> str:

@@ -10,6 +10,7 @@ from etude.core.errors import InputError
 from etude.jobs import compare, list_runs
 from etude.jobs.results import ListedRun
 from etude.jobs.summaries import tables
+from etude.runs.finding import searches_under
 from etude.runs.run import Status
 from etude.store.run import DATABASE, RECORD, RESULT, RunFolder
 from etude.webapp.context import AppContext, Context
@@ -48,7 +49,9 @@ def _listed(context: AppContext) -> dict[str, Any]:
 
 @router.get("/")
 def runs_page(context: Context) -> HTMLResponse:
-    return context.page("runs.html", **_listed(context))
+    workspace = context.workspace
+    searches = [workspace.name(each.path) for each in searches_under(workspace.root)]
+    return context.page("runs.html", searches=searches, **_listed(context))
 
 
 @router.get("/run-rows")

@@ -1,5 +1,6 @@
-"""A document's sections, so that a passage is found by the headings above it too."""
+"""A document's sections, and a passage's sentences."""
 
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -8,6 +9,7 @@ from markdown_it import MarkdownIt
 from etude.core.text import shortened
 
 LONGEST_HEADING = 100
+_SENTENCE_END = re.compile(r"(?<=[a-z\d)`\]]{2}[.!?]) |(?<=。)")
 _BLOCKS = MarkdownIt("commonmark").disable("inline")
 
 
@@ -29,3 +31,16 @@ def sections_in(document: str) -> Iterator[tuple[str, str]]:
         # reStructuredText may have a line above its title too.
         above[token.tag] = shortened(following.content.rpartition("\n")[2], LONGEST_HEADING)
     yield " > ".join(above.values()), "\n".join(lines[start:])
+
+
+def sentences_in(passage: str) -> list[str]:
+    """Without headings. A line of code is one, and so is a row of a table or an item of a list."""
+    found = []
+    for place, part in enumerate(re.split(r"(?m)^```.*$", passage)):
+        if place % 2:
+            found += [" ".join(line.split()) for line in part.splitlines()]
+            continue
+        for block in re.split(r"\n\s*\n|\n(?=\||[*-] )", re.sub(r"(?m)^#+ .*$", "", part)):
+            line = " ".join(block.split())
+            found += [line] if line.startswith("|") else _SENTENCE_END.split(line)
+    return [each.strip() for each in found if re.search(r"\w", each)]

@@ -1,0 +1,90 @@
+"""What the trials show, task by task: a winner's gain, and which settings mattered."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from etude.stats.clusters import ClusterSums
+from etude.stats.intervals import Interval
+from etude.stats.paired import LEVEL, across_seeds
+from etude.store.contribution import Finding, Node, Trial, Value
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What one value of a setting adds to the validation score, over its default.
+
+    Attributes:
+        setting: Its name.
+        value: The value.
+        trials: How many had it.
+        gain: With its 95% interval over the tasks, which does not allow for there being many.
+        is_separable: False if it only ever changed along with others, which then share the gain.
+    """
+
+    setting: str
+    value: Value
+    trials: int
+    gain: Interval
+    is_separable: bool
+
+    @property
+    def finding(self) -> str:
+        if not self.is_separable:
+            return "only changed along with others"
+        if self.gain.low > 0:
+            return "better"
+        return "worse" if self.gain.high < 0 else "within noise"
+
+
+def measured(nodes: Iterable[Node], tasks: int) -> list[tuple[Node, Trial]]:
+    """The trials that have a score for each of so many validation tasks."""
+    return [
+        (node, trial)
+        for node in nodes
+        if (trial := node.content.trial) and len(trial.scores) == tasks
+        if node.content.metric is not None
+    ]
+
+
+def _span(scores: Sequence[Sequence[float]]) -> float:
+    return max(1.0, float(np.ptp(scores)))
+
+
+def verified_gain(
+    scores: Sequence[float], defaults: Sequence[Sequence[float]], clusters: Sequence[int]
+) -> tuple[Interval, Finding]:
+    """Of a winner's second run over the runs of the defaults. Its first was chosen for being high,
+    so that does not count."""
+    usual = np.mean(defaults, axis=0).tolist()
+    gain, p = across_seeds([usual], [scores], _span([scores, usual]), clusters)
+    if gain.low > 0 and p < LEVEL:
+        return gain, "confirmed"
+    return gain, "partial" if gain.value > 1e-9 else "failed"
+
+
+def effects(nodes: Iterable[Node], clusters: Sequence[int]) -> list[Effect]:
+    """By least squares, with a term for each value, and the largest first. Where each trial changes
+    one thing, that is its paired gain over its parent."""
+    trials = measured(nodes, len(clusters))
+    changes = [node.content.settings for node, _ in trials]
+    terms = list(dict.fromkeys(pair for each in changes for pair in each.items()))
+    if not terms:
+        return []
+    has = np.array([[pair in each.items() for pair in terms] for each in changes], float)
+    scores = [trial.scores for _, trial in trials]
+    centred = has - has.mean(axis=0)
+    inverse = np.linalg.pinv(centred)
+    by_task = (inverse @ np.array(scores)).round(12)
+    found = [
+        Effect(
+            setting=name,
+            value=value,
+            trials=int(has[:, place].sum()),
+            gain=ClusterSums.of(by_task[place], clusters).gain_interval(_span(scores)),
+            is_separable=bool(inverse[place] @ centred[:, place] > 1 - 1e-6),
+        )
+        for place, (name, value) in enumerate(terms)
+    ]
+    return sorted(found, key=lambda effect: -abs(effect.gain.value))

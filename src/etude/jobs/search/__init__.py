@@ -1,0 +1,1 @@
+"""`etude search`, which composes training runs."""

@@ -19,7 +19,7 @@ TRAINING = (
 )
 ASKING = f"{ANY_RUN} token_cap"
 RESUMABLE = {
-    **dict.fromkeys(["train", "distill", "prefer"], TRAINING),
+    **dict.fromkeys(["train", "distill", "prefer", "search"], TRAINING),
     **dict.fromkeys(["eval", "probe"], ASKING),
     **dict.fromkeys(["remember", "evolve"], f"{ASKING} budget writer_key_env"),
     **{name: f"{ASKING} limit suite_timeout" for name in COMMANDS if name.startswith("make")},
@@ -63,7 +63,7 @@ def test_the_tags_that_every_command_gives_alike(command):
     assert_tagged(command, Tag.ENDPOINT, endpoint)
     secret = (
         "base_url judge_url writer_url vllm_url api_key_env judge_key_env writer_key_env "
-        "api_key tools extra_body"
+        "api_key tools extra_body remote"
     )
     assert_tagged(command, Tag.SECRET, secret)
     prose = "system fixed goal criteria prompt_template reply_template mask schema"

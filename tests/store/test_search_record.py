@@ -127,10 +127,12 @@ def test_nothing_in_someone_elses_record_is_run():
 
 def test_a_person_adds_a_result_an_insight_and_a_verification(cli):
     begin()
-    result = cli("contribute", "s", "Result", "Mine", "--metric", 0.7, "--set", "LR=4e-5", "--json")
+    result = cli(
+        "contribute", "s", "Result", "Mine", "--metric", 0.7, "--settings", "LR=4e-5", "--json"
+    )
     short = result.json["id"][:6]
-    cli("contribute", "s", "insight", "Less \x1b[2J", "--parent", short, "--account", "bo")
-    verifying = ["--parent", short, "--verdict", "confirmed", "--account", "cy"]
+    cli("contribute", "s", "insight", "Less \x1b[2J", "--parents", short, "--account", "bo")
+    verifying = ["--parents", short, "--verdict", "confirmed", "--account", "cy"]
     cli("contribute", "s", "verification", "Again", *verifying)
     found = cli("frontier", "s", "--json").json
     first = found["contributions"][0]
@@ -146,11 +148,11 @@ def test_a_person_adds_a_result_an_insight_and_a_verification(cli):
         (["result", "x"], "needs a --metric"),
         (["result", "x", "--metric", "nan"], "metric cannot be used"),
         (["insight", " "], "description cannot be used"),
-        (["insight", "x", "--parent", "abcdef"], "exactly one id"),
-        (["insight", "x", "--set", "checker=a.py:b"], "can vary only"),
-        (["insight", "x", "--set", "lr=fast"], "--lr fast"),
+        (["insight", "x", "--parents", "abcdef"], "exactly one id"),
+        (["insight", "x", "--settings", "checker=a.py:b"], "can vary only"),
+        (["insight", "x", "--settings", "lr=fast"], "--lr fast"),
         (["insight", "x", "--account", "etude"], "that of the workers"),
-        (["verification", "x", "--verdict", "failed"], "one --parent"),
+        (["verification", "x", "--verdict", "failed"], "one id in --parents"),
     ],
 )
 def test_a_bad_contribution_adds_nothing(cli, words, message):

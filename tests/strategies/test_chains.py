@@ -15,6 +15,7 @@ from etude import InputError
 from etude.checkers.specs import Spec, build_checker
 from etude.core.attempt import Attempt
 from etude.core.citations import REJECTED, check_citations
+from etude.store.run import RunFolder
 from etude.strategies.chains import Chain, settle
 from etude.strategies.path_search import fitting_paths, likeliest_paths
 from etude.tasks.triples import read_triples
@@ -235,6 +236,22 @@ def test_a_path_that_fits_by_chance_gives_way_to_that_of_like_questions():
     fitting = [fitting_paths(graph, each, hops=1) for each in tasks]
     assert fitting[-2] == [("Y", "directed"), ("Y", "written")]
     assert likeliest_paths(tasks, fitting)[-3:] == [("X", "written"), ("Y", "directed"), None]
+
+
+def test_hubs_do_not_hide_a_path():
+    triples = [(f"P{i}", f"attribute {a}", f"A{a}") for i in range(12_000) for a in range(6)]
+    graph = Graph([*triples, ("P1", "spouse", "P2"), ("P2", "born", "X"), ("X", "in", "Peru")])
+    found = fitting_paths(graph, task("Where was the spouse of P1 born?", "Peru"), hops=3)
+    assert found == [("P1", "spouse", "born", "in")]
+
+
+@pytest.mark.slow
+def test_a_few_paths_are_not_learned_for_as_long_as_many(model):
+    triples = [(f"F{i}", r, f"{r}{i}") for i in range(40) for r in ("by", "in")]
+    rows = [{"question": f"F{i}?", "answers": [f"in{i}" if i < 2 else "No"]} for i in range(40)]
+    settings = {"graph": save(triples), "checker": None, "embedder": "none", "strategy": "chains:1"}
+    result = train(model, rows, steps=None, callbacks=lambda *_: True, **settings)
+    assert RunFolder(result.run).record().stages[0] == 12
 
 
 @pytest.mark.slow

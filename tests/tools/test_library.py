@@ -9,7 +9,7 @@ from scripted import call, results
 from etude import InputError
 from etude.embed.encoder import Encoder, nearest
 from etude.embed.reranker import Reranker
-from etude.tools.documents import sections_in
+from etude.tools.documents import pieces_of, sections_in, sentences_in
 from etude.tools.index import fused
 from etude.tools.library import Library
 
@@ -71,6 +71,55 @@ def test_a_section_has_the_headings_above_it_and_no_text_is_lost(newline):
     sections = list(sections_in(newline.join(lines)))
     assert [headings for headings, _ in sections] == ["", "A > B", "A > B > C", "A > D"]
     assert "\n".join(text for _, text in sections) == "\n".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("text", "headings"),
+    [
+        (
+            "====\nTop\n====\n\na\n\nOne\n~~~~\n\nb\n\nTwo\n----\n\nc",
+            ["Top", "Top > One", "Top > Two"],
+        ),
+        ("---\ntitle: x\ndraft: no\n---\n\na\n\n# A\nb", ["", "A"]),
+        ("Call Ann about the valve\n---\nBuy milk.\n---\nMore", [""]),
+        (f"# {'a' * 200}\nb", ["a" * 100]),
+    ],
+)
+def test_headings_in_other_kinds_of_text(text, headings):
+    assert [each for each, _ in sections_in(text)] == headings
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["Он ушёл.", "Use a GPU.", 'He said "no."', "See e.g. this."],
+        ["下雨了！", "为什么？"],
+    ],
+)
+def test_sentences_in_any_script(sentences):
+    assert sentences_in(" ".join(sentences)) == sentences
+    assert sentences_in("9. Stop it\n10. Copy it") == ["9. Stop it", "10. Copy it"]
+    assert sentences_in("# Only this") == ["# Only this"]
+
+
+def test_no_quote_is_cut_at_a_wrapped_line_or_joined_from_commands():
+    sentence = "They did not approve the launch\nof the rocket because\nthe valve had failed."
+    commands = [f"run --step {i}" for i in range(60)]
+    text = " ".join([sentence] * 20) + "\n\n```\n" + "\n".join(commands) + "\n```\nAll\ndone."
+    found = [
+        each
+        for piece in pieces_of(text, 600)
+        for each in sentences_in(piece.text, starts_in_code=piece.starts_in_code)
+    ]
+    assert found == [" ".join(sentence.split())] * 20 + commands + ["All done."]
+
+
+def test_words_find_chinese_and_the_sentence_after_a_match():
+    library = Library(
+        {"a": "发射推迟的原因是天气", "b": "The launch slipped. A valve failed."}, None, 1
+    )
+    assert library.find("发射为什么推迟")[0].document == "a"
+    assert library.find_sentences("Why did the launch slip?")[1][1] == "A valve failed."
 
 
 def test_a_passage_far_below_its_heading_is_found_by_it():

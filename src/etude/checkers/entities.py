@@ -1,7 +1,8 @@
 """The checkers `entities` and `hits`, for answers that are sets of names. Both pay the F1."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
 
 from etude.checkers import reading
 from etude.checkers.base import AnswerChecker
@@ -35,6 +36,12 @@ def _names(items: list[str], others: Collection[str]) -> list[str]:
     for place, part in enumerate(re.split(f"({whole})", items[0])):
         names += [part] if place % 2 else map(normalise, _OTHER_SEPARATOR.split(part))
     return list(dict.fromkeys(filter(None, names)))
+
+
+def may_be_among(answers: Sequence[str]) -> Callable[[str], bool]:
+    """A quick test that every name of a task's answers passes, and few others."""
+    text = "\n".join(item for each in answers for item in _items(each))
+    return cache(lambda name: normalise(name) in text)
 
 
 def is_whole_set(names: Collection[str], answers: Sequence[str]) -> bool:

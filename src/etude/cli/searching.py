@@ -1,9 +1,7 @@
 """`etude search`, and the commands of its record."""
 
 from pathlib import Path
-from typing import Annotated, Any
-
-from cyclopts import Parameter
+from typing import Any
 
 import etude
 from etude.cli.flags import with_flags
@@ -66,9 +64,9 @@ def contribute(
     description: str,
     /,
     *,
-    parents: Annotated[list[str] | None, Parameter(name="--parent")] = None,
+    parents: list[str] | None = None,
     metric: float | None = None,
-    settings: Annotated[list[str] | None, Parameter(name="--set")] = None,
+    settings: list[str] | None = None,
     verdict: str | None = None,
     account: str | None = None,
     remote: str | None = None,

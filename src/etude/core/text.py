@@ -4,7 +4,7 @@ import ast
 import json
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -55,13 +55,13 @@ def shortened(text: str, most: int) -> str:
     return text[: most // 2] + gap + text[-most // 2 :]
 
 
-def cut(text: str, most: int) -> Iterator[str]:
-    """At the last blank line within the limit, or else at a line's, sentence's or word's end."""
+def cut(text: str, most: int, breaks: Sequence[str] = _BREAKS) -> Iterator[str]:
+    """After the last of the first kind of break that lies late enough within the limit."""
     start = 0
     while start < len(text):
         end = start + most
         if end < len(text):
-            places = ((text.rfind(mark, start + most // 2, end), mark) for mark in _BREAKS)
+            places = ((text.rfind(mark, start + most // 2, end), mark) for mark in breaks)
             end = next((place + len(mark) for place, mark in places if place >= 0), end)
         if passage := text[start:end].strip("\n").rstrip():
             yield passage

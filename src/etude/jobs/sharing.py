@@ -77,7 +77,7 @@ def contribute(record: SearchRecord, overview: Overview, given: Mapping[str, Any
     if (kind == "verification") != (verdict is not None):
         raise InputError("A verification, and nothing else, has a --verdict.")
     if kind in ("verification", "endorsement") and len(parents) != 1:
-        raise InputError(f"Name what this is the {kind} of, with one --parent.")
+        raise InputError(f"Name what this is the {kind} of, with one id in --parents.")
     try:
         content = Contribution.model_validate(
             {
@@ -120,7 +120,7 @@ def _changes(given: Mapping[str, Any] | Sequence[str] | str | None) -> Changes:
             text.partition("=") for text in ([given] if isinstance(given, str) else given or ())
         ]
         if not all(equals for _, equals, _ in pairs):
-            raise InputError("--set must be like lr=4e-5.")
+            raise InputError("--settings must be like lr=4e-5.")
         given = {name.strip().lstrip("-"): parsed_value(value) for name, _, value in pairs}
     named = as_names(given)
     if unknown := named.keys() - set(VARIABLE):

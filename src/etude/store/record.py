@@ -111,6 +111,7 @@ class RunRecord(Stored):
     """The settings before the model was loaded, with `model` as the user gave it."""
 
     given: list[str] | None = None
+    is_planned: bool = False
     """The names of the settings that the user gave."""
 
     # The tasks.

@@ -6,15 +6,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from etude.checkers.entities import is_whole_set
+from etude.checkers.entities import is_whole_set, may_be_among
 from etude.core.task import Task
 from etude.strategies.chains import MOST_CHAINS, Chain
-from etude.tools.graph import Graph
+from etude.tools.graph import Edge, Graph
 
-MOST_HOPS, MOST_VISITS = 3, 50_000
-"""Of the search for one task. A visit is a name that some chain reaches."""
+MOST_HOPS, MOST_PATHS, MOST_VISITS = 3, 50, 10_000
+"""Of the search for one task. The last counts the edges that are followed at each hop."""
 ROUNDS, SHARPNESS, PRIOR_A_HOP = 3, 4, 0.5
 Path = tuple[str, ...]
+
+
+class _Step(NamedTuple):
+    chain: Chain
+    relation: str
+    edges: list[list[Edge]]
+    """From each name that the chain has reached."""
+    size: int
 
 
 class _Candidate(NamedTuple):
@@ -31,18 +39,32 @@ class _Candidate(NamedTuple):
 def fitting_paths(graph: Graph, task: Task, hops: int) -> list[Path]:
     """Those from one name in its question that end in exactly its answers, the shortest first."""
     latest = [Chain.at(name) for name in graph.names.mentions(task.prompt)[:MOST_CHAINS]]
-    found, visits = list[Path](), 0
-    for _ in range(min(hops, MOST_HOPS)):
-        shorter, latest = latest, []
-        for chain in sorted(shorter, key=lambda chain: len(chain.reached)):
-            for relation in chain.relations(graph):
-                if visits > MOST_VISITS:
-                    return found
-                latest.append(longer := chain.following(relation, graph))
-                visits += len(longer.reached)
+    may_be_answer, found = may_be_among(task.answers), list[Path]()
+    for left in reversed(range(min(hops, MOST_HOPS))):
+        steps = [step for chain in latest for step in _steps_from(chain, graph)]
+        for step in steps:
+            targets = (edge.target for edges in step.edges for edge in edges)
+            if all(name == step.chain.path[0] or may_be_answer(name) for name in targets):
+                longer = step.chain.following(step.relation, graph)
                 if is_whole_set(longer.reached, task.answers):
                     found.append(longer.path)
+                if len(found) == MOST_PATHS:
+                    return found
+        latest, visits = [], 0
+        for step in sorted(steps if left else (), key=lambda step: step.size):
+            if (visits := visits + step.size) > MOST_VISITS:  # What is left leads through hubs.
+                break
+            latest.append(step.chain.following(step.relation, graph))
     return found
+
+
+def _steps_from(chain: Chain, graph: Graph) -> list[_Step]:
+    edges: dict[str, list[list[Edge]]] = {relation: [] for relation in chain.relations(graph)}
+    for name in chain.reached:
+        for relation, own in graph.edges(name).items():
+            if relation in edges:
+                edges[relation].append(own)
+    return [_Step(chain, relation, own, sum(map(len, own))) for relation, own in edges.items()]
 
 
 def likeliest_paths(tasks: Sequence[Task], fitting: Sequence[Sequence[Path]]) -> list[Path | None]:

@@ -9,6 +9,8 @@ from etude.core.errors import InputError
 from etude.embed.encoder import Encoder, nearest
 
 CANDIDATES, FUSION_OFFSET = 50, 60
+_WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"
+"""Chinese and Japanese have no spaces, so each of their characters is a word."""
 
 
 def fused(rankings: Iterable[Sequence[int]]) -> list[int]:
@@ -24,7 +26,7 @@ def _words(texts: Sequence[str]) -> list[list[str]]:
     import bm25s
 
     words: list[list[str]] = bm25s.tokenize(
-        list(texts), token_pattern=r"\w+", return_ids=False, show_progress=False
+        list(texts), token_pattern=_WORD, return_ids=False, show_progress=False
     )
     return words
 

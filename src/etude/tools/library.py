@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from etude.core.text import cut
 from etude.embed.encoder import Encoder
 from etude.embed.reranker import Reranker
-from etude.tools.documents import sections_in, sentences_in
+from etude.tools.documents import pieces_of, sentences_in
 from etude.tools.index import Index, fused
 
 PASSAGE, PASSAGES_A_PART = 600, 3
@@ -30,6 +29,7 @@ class Passage:
     part: int
     text: str
     section: str = ""
+    starts_in_code: bool = False
 
     @property
     def title(self) -> str:
@@ -47,12 +47,9 @@ def has_title(passage: str) -> bool:
 
 
 def _passages_of(name: str, document: str) -> list[Passage]:
-    pieces = [
-        (text, section) for section, whole in sections_in(document) for text in cut(whole, PASSAGE)
-    ]
     return [
-        Passage(name, place // PASSAGES_A_PART + 1, text, section)
-        for place, (text, section) in enumerate(pieces)
+        Passage(name, place // PASSAGES_A_PART + 1, *piece)
+        for place, piece in enumerate(pieces_of(document, PASSAGE))
     ]
 
 
@@ -85,15 +82,15 @@ class Library:
         """The best ones, each with its passage."""
         sources: dict[str, Passage] = {}
         for passage in self._ranked(query)[: max(SPLIT_UP, self._results)]:
-            for sentence in sentences_in(passage.text):
+            for sentence in sentences_in(passage.text, starts_in_code=passage.starts_in_code):
                 sources.setdefault(sentence, passage)
         if not (found := [(passage, sentence) for sentence, passage in sources.items()]):
             return []
         texts = [f"{passage.title}: {sentence}" for passage, sentence in found]
         if self._reranker is not None:
             order = self._reranker.ranked(query, texts)
-        else:
-            order = Index(texts, None).ranked(query) or list(range(len(texts)))
+        else:  # One that shares no word with the query may still be its answer.
+            order = list(dict.fromkeys([*Index(texts, None).ranked(query), *range(len(texts))]))
         return [found[place] for place in order[: SENTENCES_A_RESULT * self._results]]
 
     def _ranked(self, query: str) -> list[Passage]:

@@ -163,8 +163,8 @@ class Loop:
     def _is_validation_due(self, step: int, stage: Stage, steps: int) -> bool:
         if self.config.eval_every is not None:
             return step % self.config.eval_every == 0
-        since = step - max(self.validation.steps, default=step)
-        return stage.validates_within and since >= usual_eval_every(steps)
+        since = step - max(self.validation.steps, default=0)
+        return self.validation.is_on and stage.validates_within and since >= usual_eval_every(steps)
 
     async def _validate(self, step: int, progress: Progress) -> None:
         await compute(self.learner.model.forget)

@@ -43,6 +43,8 @@ class Validation:
     is_relative: bool = False
     """Whether the reward compares attempts. A lone reply may then always score the same, and a tie
     is no reason to keep the starting model."""
+    first_step: int = 0
+    """The earliest that is measured, and so can be kept."""
     scores: dict[int, Score] = field(default_factory=dict)
     losses: dict[int, float] = field(default_factory=dict)
     _judged: dict[int, list[Group]] = field(default_factory=dict)
@@ -83,7 +85,7 @@ class Validation:
         self.losses = self.database.validation_losses()
 
     async def measure(self, step: int, tracker: Tracker, progress: Progress) -> None:
-        if not self.is_on or step in self.steps:
+        if not self.is_on or step in self.steps or step < self.first_step:
             return
         groups: list[Group] = []
         metrics: dict[str, float] = {}

@@ -72,17 +72,19 @@ def train(
             raise InputError("With these settings, it would have other validation tasks.")
         # As reserved tasks they are still kept from any run that builds on this one.
         reserved = [*job.splits.reserved, *job.splits.test]
-        job = replace(job, splits=replace(job.splits, test=[], reserved=reserved, earlier=()))
+        splits = replace(job.splits, test=[], reserved=reserved, earlier=())
+        job = replace(job, splits=splits, validates_start=False)
     execute(job, progress)
 
 
 def curve_of(run: RunFolder, lowest: float) -> list[tuple[float, float]]:
+    """The start is not measured, and counts as the lowest score."""
     with run.database() as database:
         steps = database.metrics()
         seconds = dict(zip(steps, accumulate(m["seconds"] for m in steps.values()), strict=True))
         groups = {step: database.groups(PHASE, step) for step in sorted(database.counts(PHASE))}
     lowest = min([lowest, *(lowest_score(verdicts_of(each)) for each in groups.values())])
-    return [
+    return [(0.0, lowest)] + [
         (round(seconds.get(step, 0), 3), fmean(counted_score(v, lowest) for v in verdicts_of(each)))
         for step, each in groups.items()
     ]

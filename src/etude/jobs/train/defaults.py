@@ -135,7 +135,7 @@ def _for_sampling(
 
     is_own_checker = all(is_users(spec.name) for spec in specs)
     teaches_answers = teaches and (is_brief or (teachable and is_own_checker and not thinks))
-    if settings.finds_paths and not thinks:
+    if settings.finds_paths:  # A step is a choice among relations, with no room to think.
         teaches_answers = settings.leaves_plan_open or not settings.reply_column
     chosen |= stages.choose(job, model, progress, teaches_answers=teaches_answers)
     is_unlisted = job.splits.labels and job.splits.system == settings.system

@@ -85,6 +85,7 @@ class HeldOutEvaluator:
             incumbent=finished.best_step if finished else 0,
             split=validation_split(self._database),
             is_relative=self._watch.is_relative,
+            first_step=0 if job.validates_start else 1,
         )
 
     async def _validation_loss(self) -> float:

@@ -17,6 +17,7 @@ from etude.config.merging import merge_config
 from etude.config.train import (
     PANORAMA,
     PARATHINKER,
+    PLANNING,
     SETTINGS,
     DistillSettings,
     LearnSettings,
@@ -77,6 +78,8 @@ class TrainJob:
     edited_tools: tuple[str, ...] = ()
     """The tools and methods whose code has changed while the run was stopped."""
     callbacks: tuple[UserCallback, ...] = ()
+    validates_start: bool = True
+    """A search's trial competes with other trials, and not with the starting model."""
     started: float = field(default_factory=time.monotonic, compare=False)
     """When the command began, which a time budget counts from."""
 
@@ -210,6 +213,7 @@ def _plan_new(
         command=request.command,
         settings=settings.model_dump(mode="json"),
         given=[name for name in request.given if name in type(settings).model_fields],
+        is_planned=bool(request.given.keys() & PLANNING),
         names_no_tasks=request.source is None,
         tasks=read.files,
         test=read.test_files,

@@ -13,7 +13,11 @@ from etude.strategies.path_search import fitting_paths, likeliest_paths
 from etude.strategies.steps import Step
 from etude.strategies.table import teacher_of
 from etude.tasks.given import given_of, replies_among
+from etude.tasks.splitting import shuffled
 from etude.training.offline_stage import Item
+
+MOST_SEARCHED = 5000
+"""The paths of so many tasks are enough to learn from."""
 
 
 async def steps_to_answers(context: TrainContext) -> dict[str, Item]:
@@ -22,6 +26,8 @@ async def steps_to_answers(context: TrainContext) -> dict[str, Item]:
     assert isinstance(teacher, Chains)
     tasks, progress = context.job.splits.train, context.progress
     unsolved, fitting = [task for task in tasks if not given_of(task)], []
+    if len(unsolved) > MOST_SEARCHED:
+        unsolved = shuffled(unsolved, context.settings.seed)[:MOST_SEARCHED]
     progress.begin("Searching the graph for paths to the answers", len(unsolved))
     for task in unsolved:
         fitting.append(await asyncio.to_thread(fitting_paths, teacher.graph, task, teacher.hops))
@@ -34,7 +40,7 @@ async def steps_to_answers(context: TrainContext) -> dict[str, Item]:
             solved[task.id] = item
     if lacking := sum(not each for each in fitting):
         progress.note(
-            f"No single path gives just the answers of {count(lacking, 'task')}, so only rewards "
+            f"For {count(lacking, 'task')}, no path to just the answers was found, so only rewards "
             "teach those."
         )
     if written := list(filter(given_of, tasks)):

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from etude.checkers.abstaining import ABSTENTION
-from etude.config.train import FLAGS, MAX_STEPS, PLANNING, TrainSettings
+from etude.config.train import FLAGS, MAX_STEPS, MOST_EPOCHS_IN_TIME, TrainSettings
 from etude.core.errors import InputError
 from etude.core.messages import Message
 from etude.core.queries import is_query
@@ -59,11 +59,14 @@ def choose(settings: TrainSettings, own: method_lookup.Factory | None) -> Builde
         program = await compute(_build, make, context, solved)
         if not settled.supervised_steps:
             return program
-        tasks = offered = _taught_tasks(context, settled)
+        offered = _taught_tasks(context, settled)
+        if settled.finds_paths:
+            offered = [task for task in offered if task.id in solved]
+        tasks = offered
         if len(tasks) > (most := settled.supervised_steps * _per_step(settled)):
             tasks = shuffled(tasks, settled.seed)[:most]
         if settled.finds_paths:
-            taught = [(task, solved[task.id]) for task in tasks if task.id in solved]
+            taught = [(task, solved[task.id]) for task in tasks]
         elif is_program(context.strategy):
             taught = await taught_steps(context, tasks)
         else:
@@ -205,7 +208,7 @@ def _sequence(context: TrainContext, task: Task, reply: str | Message) -> TokenS
 
 def _taught_tasks(context: TrainContext, settings: TrainSettings) -> list[Task]:
     every = context.job.splits.train
-    is_planned = settings.finds_paths and PLANNING & set(context.job.record.given or ())
+    is_planned = settings.finds_paths and context.job.record.is_planned
     wants_no_answers = settings.learn_from_reference is False or settings.confidence or is_planned
     if settings.reply_column and wants_no_answers:
         return [task for task in every if given_of(task)]
@@ -255,9 +258,15 @@ def _with_supervised_start(
         seed=settings.seed,
         vary=vary if replacer else None,
     )
+    steps = settings.supervised_steps
+    if settings.finds_paths and "supervised_steps" not in (context.job.record.given or ()):
+        # It was sized before the search, which may have found few.
+        steps = min(
+            steps, math.ceil(MOST_EPOCHS_IN_TIME * offered / min(offered, _per_step(settings)))
+        )
     supervised = Stage(
         label="Learning the solutions" if settings.reply_column else "Learning the references",
-        steps=settings.supervised_steps,
+        steps=steps,
         lr=lr,
         prepare=offline.prepare,
         time_share=1.0 if is_mostly_taught else SOLUTIONS_TIME_SHARE,

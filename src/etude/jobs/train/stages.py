@@ -53,7 +53,7 @@ def choose(
     if taught and settings.supervised_steps != 0 and (has_solutions or is_open):
         chosen |= _supervised_start(job, settings, taught, model)
         noun = "written solution" if has_solutions else "reference answer"
-        what = count(len(taught), "path" if settings.finds_paths else noun)
+        what = "the paths" if settings.finds_paths else count(len(taught), noun)
         progress.note(f"Supervised passes over {what} come first. --supervised-steps 0 skips them.")
         if chosen["augment"]:
             progress.note(

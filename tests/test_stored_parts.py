@@ -1,4 +1,4 @@
-"""A stored team of agents and a stored detector answer as they did when they were made."""
+"""Stored teams, detectors, selectors and searches are as they were when they were made."""
 
 import shutil
 from pathlib import Path
@@ -72,3 +72,18 @@ def test_stored_path_embeddings_give_their_replies():
     assert [sum(each.logprobs) for each in made] == pytest.approx(
         [-16.229, -12.088, -8.357], abs=2e-3
     )
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+def test_a_search_keeps_its_record_and_can_be_added_to(has_index):
+    shutil.copytree(FIXTURES / "search-1", "search")
+    if not has_index:
+        Path("search/index.sqlite").unlink()
+    found = etude.frontier("search")
+    assert [(each.kind, each.metric, each.evidence) for each in found.contributions] == [
+        *(("result", 0.55, 10), ("result", 1, 25), ("result", 0.55, 0), ("verification", 1, 5)),
+        *(("report", None, 0), ("insight", None, 0)),
+    ]
+    etude.contribute("search", "insight", "Later", parents=found.slots.exploit, account="reader")
+    page = etude.report("search").path.read_text()
+    assert "lr=0.01 beats the defaults: +45.0 points" in page and "Later" in page

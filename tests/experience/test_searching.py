@@ -132,6 +132,7 @@ def test_what_others_suggest_is_tried_first_unless_it_is_outside_the_space(setti
         node("a", metric=0.5),
         node("outside", kind="insight", account="bo", settings=settings),
         node("claimed", account="bo", metric=1.0, settings=settings),
+        node("bare", account="bo", metric=1.0),
         node("within", kind="hypothesis", account="bo", settings={"lr": 3e-5}),
     ]
     first, *rest = proposals(nodes, 1)
@@ -143,18 +144,21 @@ def test_random_search_draws_each_setting_and_drops_what_does_not_apply():
     drawn = [each.changes for each in islice(proposals([node("a", metric=0)], 1, at_random), 200)]
     assert {each.get("lr") for each in drawn} == {5e-6, 1e-5, None, 4e-5, 8e-5}
     assert all("method" in each for each in drawn if "temperature" in each)
+    assert {each["method"] for each in drawn if "kl" in each} == {"grpo-token"}
     assert not any("schedule" in each for each in drawn)
 
 
 def test_another_method_keeps_the_supervised_start():
     space = Space.around(DEFAULTS, {}, ())
-    assert space.settings_for({"lr": 1e-5}) == {"lr": 1e-5}
-    assert space.settings_for({"method": "rloo", "supervised_batch_size": 16}) == {
-        "method": "rloo",
+    assert space.held_with({"lr": 1e-5}) == {}
+    assert space.held_with({"temperature": 0.7, "supervised_batch_size": 16}) == {
+        "method": "expert-iteration",
+        "augment": True,
         "supervised_steps": 20,
         "supervised_batch_size": 16,
-        "augment": True,
     }
+    forged = Space.around(DEFAULTS | {"method": "evil.py:run"}, {}, ())
+    assert "method" not in forged.held_with({"kl": 0.02})
     assert key_of({"a": 1, "kl": 1.0}, 0) == key_of({"kl": 1, "a": 1}, 0) != key_of({"a": 1}, 0)
 
 
@@ -174,8 +178,13 @@ def scores(right):
 
 @pytest.mark.parametrize(("right", "verdict"), [(70, "confirmed"), (53, "partial"), (50, "failed")])
 def test_a_gain_within_the_noise_is_only_partial(right, verdict):
-    gain, found = verified_gain(scores(right), [scores(50)], range(100))
+    gain, found = verified_gain([scores(71), scores(right)], [scores(50)] * 2, range(100))
     assert found == verdict and gain.value == pytest.approx((right - 50) / 100)
+
+
+def test_seeds_that_differ_as_much_confirm_nothing():
+    gain, found = verified_gain([scores(85), scores(70)], [scores(65), scores(50)], range(100))
+    assert found == "partial" and gain.low < 0 and gain.value == pytest.approx(0.2)
 
 
 def test_effects_are_paired_gains_and_are_shared_where_settings_changed_together():

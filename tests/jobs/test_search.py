@@ -6,11 +6,14 @@ import time
 from pathlib import Path
 
 import pytest
+import tiny
 from helpers import COLOURS, DEVICE, Recorder, StopAt, same_weights, stored
 
 import etude
 from etude import EtudeError, InputError
 from etude.config.words import as_flags
+from etude.core.errors import NotFinite
+from etude.jobs.search import trial
 from etude.store.run import RunFolder
 from etude.store.search_folder import SearchFolder
 
@@ -19,7 +22,7 @@ QUICK = {"steps": 2, "prompts_per_step": 2, "samples": 2, "holdout": 20, "audit"
 QUICK |= {"embedder": "none", "device": DEVICE, "dtype": "float32", "list_labels": False}
 SLOW_TO_LEARN = {"steps": 40, "prompts_per_step": 8, "samples": 4, "lr": 1e-7, "eval_every": 10}
 KILLING = """
-import os, signal
+import json, os, signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,7 +30,8 @@ def check(reply, task):
     if len(list(Path("s/trials").glob("*/run.json"))) >= 3:
         with suppress(FileNotFoundError):
             Path("kill-once").unlink()
-            os.kill(os.getpid(), signal.SIGKILL)
+            running = next(Path("s/trials").glob("*/progress.json"))
+            os.kill(json.loads(running.read_text())["pid"], signal.SIGKILL)
     return reply == task.answer
 """
 
@@ -54,7 +58,8 @@ def phases(run):
 @pytest.mark.slow
 def test_a_better_rate_is_found_verified_and_used(search, cli):
     result = search(**SLOW_TO_LEARN, vary={"lr": [1e-7, 1e-2]}, validation=40, keep_models=1)
-    defaults, winner, again = result.trials
+    defaults, winner, reseeded, again = result.trials
+    assert (reseeded.settings, reseeded.seed) == ({}, 1)
     assert (defaults.settings, winner.settings, again.settings) == ({}, *[{"lr": 0.01}] * 2)
     assert (winner.parents, again.parents) == ([defaults.id], [winner.id])
     assert (again.seed, again.verdict) == (1, "confirmed") and result.gain.low > 0
@@ -97,16 +102,31 @@ def test_a_trial_that_does_not_fit_is_recorded_and_the_search_goes_on(search):
     assert errors == {"", "InputError"}
 
 
-def test_a_false_claim_is_refuted_and_a_suggestion_tried(search):
+def test_what_others_claim_or_suggest_is_tried_before_it_counts(search):
     with pytest.raises(KeyboardInterrupt, match="etude search --resume --out s"):
-        search(trials=2, vary="lr=1e-9,1e-7", progress=StopAt(1))
-    etude.contribute("s", "result", "<b>Trust me</b>", metric=1, settings={"lr": 1e-9})
+        search(trials=3, vary="lr=1e-9,1e-7", progress=StopAt(1))
+    claim = etude.contribute("s", "result", "<b>Trust me</b>", metric=1, settings={"lr": 1e-9})
     idea = etude.contribute("s", "insight", "Between them", settings=["lr=1e-8"])
     result = etude.search(out="s", resume=True, progress=False)
-    _, suggested, verification = result.trials
+    _, claimed, suggested = result.trials
     assert (suggested.settings, suggested.parents) == ({"lr": 1e-8}, [idea.id])
-    assert verification.settings == {"lr": 1e-9} and verification.verdict == "failed"
+    assert (claimed.settings, claimed.parents) == ({"lr": 1e-9}, [claim.id])
     assert result.best.settings == {} and "<b>Trust" not in result.report.read_text()
+
+
+@pytest.mark.slow
+def test_a_winner_that_fails_in_the_last_run_gives_way_to_the_defaults(search, monkeypatch):
+    train = trial.train
+
+    def diverging(arguments, run, *more, is_trial):
+        train(arguments, run, *more, is_trial=is_trial)
+        if not is_trial and arguments["lr"] == 1e-2:
+            raise NotFinite("The loss is not finite.")
+
+    monkeypatch.setattr(trial, "train", diverging)
+    result = search(**SLOW_TO_LEARN | {"steps": 25}, vary="lr=1e-2")
+    assert result.trials[-1].error == "The loss is not finite." and result.best.settings == {}
+    assert RunFolder(result.best.run).record().settings["lr"] == 1e-7
 
 
 def worker(model, *words):
@@ -123,8 +143,7 @@ def test_two_workers_and_a_kill_lose_no_trial(model, tasks, write):
     workers = [worker(model, "--out", "s") for _ in range(2)]
     assert sorted(each.wait() for each in workers) == [-9, 0]
     result = etude.search(out="s", resume=True, progress=False)
-    trials = [each for each in result.trials if each.kind == "result"]
-    assert len({each.run for each in trials}) == len(trials) == 4
+    assert len({each.run for each in result.trials}) == len(result.trials) >= 4
     assert {each.run for each in result.trials} == {
         f"trials/{path.name}" for path in Path("s/trials").iterdir()
     }
@@ -150,7 +169,7 @@ def test_a_worker_elsewhere_adds_trials_through_a_remote(search, model):
     helper = search(remote="shared.git", trials=4, out="helper", model=copy)
     assert helper.final is None and len(list(Path("helper/trials").iterdir())) == 2
     result = etude.search(out="s", resume=True, progress=False)
-    assert len({each.description for each in result.trials if each.kind == "result"}) == 4
+    assert len({each.description for each in result.trials if each.seed == 0}) == 4
     shared = subprocess.run(
         ["git", "--git-dir=shared.git", "log", "--all", "-p"], capture_output=True, check=True
     ).stdout.decode()
@@ -159,9 +178,7 @@ def test_a_worker_elsewhere_adds_trials_through_a_remote(search, model):
 
 
 def test_the_time_bounds_the_trials(search, monkeypatch):
-    """Each trial takes ten minutes, by the clock. Of 60, 24 and a verification's are kept."""
-    from etude.jobs.search import trial
-
+    """Each trial takes ten minutes, by the clock. Of 80, 32 and two trials' are kept."""
     train, real, passed = trial.train, time.monotonic, [0]
 
     def slow(*arguments, **more):
@@ -173,16 +190,18 @@ def test_the_time_bounds_the_trials(search, monkeypatch):
     clock.time = clock.monotonic
     for module in ("etude.store.search_folder", "etude.jobs.search.worker"):
         monkeypatch.setattr(f"{module}.time", clock)
-    result = search(vary="lr=1e-9,2e-9,3e-9")
+    result = search(vary="lr=1e-9,2e-9,3e-9", minutes=80)
     assert len(result.trials) == 2
-    assert 39 < RunFolder(result.best.run).record().settings["minutes"] <= 40
+    assert 59 < RunFolder(result.best.run).record().settings["minutes"] <= 60
 
 
-def test_what_differs_from_the_search_is_refused(search, cli, write, monkeypatch, tmp_path):
+def test_what_differs_from_the_search_is_refused(search, cli, model, monkeypatch, tmp_path):
     search(trials=1)
     for changes, message in [({"samples": 3}, "--samples"), ({"checker": "f1"}, "checker")]:
         with pytest.raises(InputError, match=f"differs in its {message}"):
             search(trials=1, **changes)
+    with pytest.raises(InputError, match="differs in its weights"):
+        search(trials=1, model=tiny.save(Path("other", Path(model).name), "qwen2"))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "someone-else"))
     refused = cli("search", "--resume", "--out", "s")
     assert refused.status == 2 and "If you trust its command" in refused.err
@@ -196,7 +215,7 @@ def test_what_differs_from_the_search_is_refused(search, cli, write, monkeypatch
         ({"vary": "lora"}, "give the values"),
         ({"vary": "samples=4,many"}, "--samples many"),
         ({"validation": 0}, "must not be 0"),
-        ({"trial_minutes": 90}, "above --minutes"),
+        ({"trial_minutes": 90}, "above a seventh"),
         ({"model": "./nowhere"}, "nowhere"),
         ({"resume": True}, "holds no search"),
     ],

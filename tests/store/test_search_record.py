@@ -76,7 +76,7 @@ def test_work_goes_on_without_the_remote_and_is_sent_later(remote):
     assert record.claim("x", Contribution(description="a", **CLAIM), [root.id])
     record.publish(Contribution(kind="insight", description="Kept."), [root.id])
     Path("away").rename(remote)
-    record.sync()
+    record.sync(insists=True)
     assert len(warnings) == 1
     assert [each.description for each in etude.frontier("c", remote=remote).contributions] == [
         "Kept."

@@ -80,7 +80,7 @@ class SearchingSettings(RemoteSettings):
     trials: int | None = Field(None, ge=1, le=MOST_TRIALS)
     """End the trials after so many, with that of the defaults, even if there is time for more."""
     trial_minutes: float | None = Field(None, gt=0, le=1_000_000)
-    """The time for each trial. By default a twelfth of --minutes, and less beyond an hour."""
+    """The time for each trial. By default a fifteenth of --minutes, and less beyond an hour."""
     vary: Annotated[list[str] | dict[str, Any], BeforeValidator(_as_choices)] = {}
     """A setting to vary, as in lr, or with its values, as in lora=0,16. Repeat it for several. By
     default the method, the learning rate, the batch and the supervised start."""

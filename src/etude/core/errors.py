@@ -43,6 +43,10 @@ class NotFinite(EtudeError):
     """Training has diverged, so the present weights must not replace a checkpoint."""
 
 
+class DiskFull(EtudeError):
+    """A write failed for lack of space."""
+
+
 class ProcessLost(EtudeError):
     """One of those that train together."""
 

@@ -126,5 +126,5 @@ def _changes(given: Mapping[str, Any] | Sequence[str] | str | None) -> Changes:
     if unknown := named.keys() - set(VARIABLE):
         raise InputError(f"A search can vary only {', '.join(VARIABLE)}, and not {min(unknown)}.")
     refuse_secrets(named)
-    settings = validate(TrainSettings, named)
+    settings = validate(TrainSettings, {"lora": 1} | named)  # The search may have an adapter.
     return {name: getattr(settings, name) for name in sorted(named)}

@@ -78,7 +78,9 @@ def _mark(entry: Entry) -> str:
         return "added by others"
     if entry.status == "failed":
         return "failed"
-    return "verification" if entry.kind == "verification" else entry.outcome
+    if entry.kind == "verification":
+        return "verification"
+    return "stopped early" if entry.status == "stopped" else "finished"
 
 
 def _graph(entries: list[Entry], numbers: dict[str, int], overview: Overview, axes: Axes) -> None:

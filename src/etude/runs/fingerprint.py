@@ -87,7 +87,7 @@ def policy_file_digests(settings: AskSettings) -> list[str]:
     files += [Path(name.partition(":")[2]) for name in read]
     if not (settings.base_url or run_at(settings.model)):
         files += sorted(Path(settings.model).glob("*.safetensors"))
-    return [_sampled_digest(file) for file in files if os.path.isfile(file)]  # noqa: PTH113
+    return [sampled_digest(file) for file in files if os.path.isfile(file)]  # noqa: PTH113
 
 
 def tool_digests(settings: EnvSettings) -> dict[str, str]:
@@ -131,7 +131,7 @@ def _documents_digest(path: Path) -> str:
     return digest.hexdigest()
 
 
-def _sampled_digest(file: Path) -> str:
+def sampled_digest(file: Path) -> str:
     """Of all of a small file, and of evenly spaced pieces of a large one."""
     digest, size = hashlib.blake2b(digest_size=8), file.stat().st_size
     with file.open("rb") as content:

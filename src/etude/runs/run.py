@@ -306,6 +306,10 @@ def _require_finished(run: Run) -> None:
     status = run.status
     if status is Status.FINISHED and (not run.is_trained or run.folder.model.is_dir()):
         return
+    if status is Status.FINISHED:
+        raise InputError(
+            f"The model of {run.folder.path} is gone. A search keeps only its best trials' models."
+        )
     lack = ", so it has no model yet" if run.is_trained else ""
     advice = f"Finish it with: {run.resume_command}"
     if status is Status.RUNNING:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from etude.core.errors import EtudeError
+from etude.core.errors import DiskFull, EtudeError
 from etude.core.text import describe
 
 PARTIAL = ".partial"
@@ -28,7 +28,7 @@ def writing(path: Path) -> Iterator[None]:
         # safetensors and tokenizers raise their own types, with the system's words in them.
         full = getattr(error, "errno", None) == errno.ENOSPC
         if full or any(words in str(error).lower() for words in _FULL):
-            raise EtudeError(f"The disk is full: cannot write {path}. Free some space.") from error
+            raise DiskFull(f"The disk is full: cannot write {path}. Free some space.") from error
         if isinstance(error, OSError | sqlite3.Error) or "I/O error" in str(error):
             raise EtudeError(f"Cannot write {path}. {describe(error)}") from error
         raise

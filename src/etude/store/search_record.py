@@ -6,6 +6,7 @@ ref is named for the trial's settings, so only one worker gets it.
 
 import json
 import sqlite3
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 
@@ -23,6 +24,8 @@ CONTRIBUTIONS, CLAIMS = "refs/heads/etude/contributions/", "refs/heads/etude/cla
 SETUP = "setup"
 """The claim that names a search's first commit."""
 INDEX_FORMAT = 1
+RETRY_SECONDS = 600
+"""A remote that hangs would otherwise take minutes from every trial."""
 MOST_CONTRIBUTIONS, LARGEST_CONTRIBUTION = 20_000, 4_000_000
 
 
@@ -38,7 +41,7 @@ class SearchRecord:
         self._git, self._index = Repository(folder.path / RECORD), folder.path / INDEX
         self._remote, self._warn = remote, warn
         self._folder = folder
-        self._is_offline = False
+        self._failed_at: float | None = None
         self._parsed: dict[str, Contribution | None] = {}
         self.unreadable = 0
 
@@ -63,7 +66,7 @@ class SearchRecord:
     def claim(self, name: str, content: Contribution, parents: Sequence[str]) -> Node | None:
         """None if another worker has it. Without its remote, a worker goes by what it knows."""
         node = self._commit(content, parents)
-        if self._remote is not None:
+        if self._remote is not None and self._failed_at is None:
             with suppress(GitFailed):  # Why it failed shows in what is fetched.
                 self._git.push(self._remote, f"{node.id}:{CLAIMS}{name}")
             self.sync()
@@ -103,18 +106,19 @@ class SearchRecord:
             raise InputError(f"{self._git.path} is damaged: it has no setup.")
         return first
 
-    def sync(self) -> None:
-        """Work goes on while the remote is out of reach, and is sent later."""
-        if self._remote is None:
+    def sync(self, *, insists: bool = False) -> None:
+        """Work goes on while the remote is out of reach, and its results are sent later."""
+        is_due = self._failed_at is None or time.monotonic() - self._failed_at > RETRY_SECONDS
+        if self._remote is None or not (is_due or insists):
             return
         try:
             self._exchange(self._remote)
         except GitFailed as error:
-            if not self._is_offline:
+            if self._failed_at is None:
                 self._warn(f"The record is kept here until the remote can be used. {error}")
-            self._is_offline = True
+            self._failed_at = time.monotonic()
         else:
-            self._is_offline = False
+            self._failed_at = None
 
     def _exchange(self, remote: str) -> None:
         all_of = f"{CONTRIBUTIONS}*:{CONTRIBUTIONS}*"

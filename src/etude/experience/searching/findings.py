@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from etude.stats.clusters import ClusterSums
+from etude.stats.clusters import ClusterSums, covering
 from etude.stats.intervals import Interval
 from etude.stats.paired import LEVEL, across_seeds
 from etude.store.contribution import Finding, Node, Trial, Value
@@ -19,7 +19,8 @@ class Effect:
         setting: Its name.
         value: The value.
         trials: How many had it.
-        gain: With its 95% interval over the tasks, which does not allow for there being many.
+        gain: With its 95% interval over the tasks, which allows neither for seeds nor for
+            there being many effects.
         is_separable: False if it only ever changed along with others, which then share the gain.
     """
 
@@ -53,13 +54,16 @@ def _span(scores: Sequence[Sequence[float]]) -> float:
 
 
 def verified_gain(
-    scores: Sequence[float], defaults: Sequence[Sequence[float]], clusters: Sequence[int]
+    winner: Sequence[Sequence[float]], defaults: Sequence[Sequence[float]], clusters: Sequence[int]
 ) -> tuple[Interval, Finding]:
-    """Of a winner's second run over the runs of the defaults. Its first was chosen for being high,
-    so that does not count."""
-    usual = np.mean(defaults, axis=0).tolist()
-    gain, p = across_seeds([usual], [scores], _span([scores, usual]), clusters)
-    if gain.low > 0 and p < LEVEL:
+    """Each side has the scores of its runs. The first of each led to the choice, so those tell only
+    how much seeds differ, and the gain is that of the later ones."""
+    span = _span([*winner, *defaults])
+    gain, p = across_seeds(defaults[1:] or defaults, winner[-1:], span, clusters)
+    of_all, p_of_all = across_seeds(defaults, winner, span, clusters)
+    low, high = (gain.value + end - of_all.value for end in (of_all.low, of_all.high))
+    gain = covering(gain, Interval(gain.value, max(-span, low), min(span, high)))
+    if gain.low > 0 and max(p, p_of_all) < LEVEL:
         return gain, "confirmed"
     return gain, "partial" if gain.value > 1e-9 else "failed"
 

@@ -1,16 +1,17 @@
 """A search's record as its readers see it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from etude.core.text import count
 from etude.experience.searching.findings import Effect, effects, measured, verified_gain
 from etude.experience.searching.graph import Graph, Slots
+from etude.experience.searching.proposing import is_workers_result
 from etude.experience.searching.space import in_words
 from etude.stats.intervals import Interval
 from etude.stats.wording import gain_in_words, score_in_words
-from etude.store.contribution import Changes, Node, Setup, Trial
+from etude.store.contribution import Changes, Finding, Node, Setup, Trial
 from etude.store.search_folder import FINAL
 from etude.store.search_record import SearchRecord
 
@@ -65,7 +66,9 @@ class Entry:
             return f"failed: {self.error}"
         if self.kind == "verification":
             return f"verification: {self.verdict}"
-        return "stopped early" if self.status == "stopped" else self.status or self.kind
+        if self.kind == "result" and self.status:
+            return "stopped early" if self.status == "stopped" else self.status
+        return self.kind
 
 
 class Overview:
@@ -125,11 +128,18 @@ class Overview:
     @property
     def gain(self) -> Interval | None:
         """Of the winner's second run over the defaults."""
-        trial = self.verification.content.trial if self.verification else None
-        defaults = [each.scores for _, each in self.of_defaults]
-        if trial is None or len(trial.scores) != len(self.setup.clusters) or not defaults:
+        verified = self.verification
+        if verified is None or verified.content.trial is None:
             return None
-        return verified_gain(trial.scores, defaults, self.setup.clusters)[0]
+        return self.verify(verified.parents, verified.content.trial)[0]
+
+    def verify(self, parents: Sequence[str], again: Trial) -> tuple[Interval | None, Finding]:
+        """`again` has repeated the first of the `parents` on another seed."""
+        first = [trial.scores for node, trial in self.measured if node.id in parents[:1]]
+        defaults = [trial.scores for _, trial in self.of_defaults]
+        if len(again.scores) != len(self.setup.clusters) or not defaults:
+            return None, "failed"
+        return verified_gain([*first, again.scores], defaults, self.setup.clusters)
 
     @property
     def verdict(self) -> str:
@@ -137,22 +147,28 @@ class Overview:
         if (verified := self.verification) is None:
             if self._is_concluding:
                 return f"Nothing beat the defaults in {trials}, so the last run keeps them."
-            best = self.graph.nodes.get(self.slots().exploit or "")
+            best = self.best()
             if best is None or best.content.metric is None:
                 return "Not finished. No trial has a result yet."
             leader, score = in_words(best.content.settings), self.in_words(best.content.metric)
             return f"Not finished. After {trials}, the best is {leader}, at {score}: not verified."
         winner = in_words(verified.content.settings)
         gain = gain_in_words(self.gain, is_graded=self.is_graded)
+        gain = gain if self.is_graded else gain.replace(" (", " points (")
         if verified.content.verdict == "confirmed":
             return f"On another seed too, {winner} beats the defaults: {gain}."
         if verified.content.verdict == "partial":
             return f"On another seed, the lead of {winner} is within noise: {gain}."
-        how = f"lost its lead on another seed: {gain}" if gain else "failed on another seed"
+        how = f"lost its lead on another seed: {gain}" if gain else "failed in a later run"
         return f"The best trial, {winner}, {how}. So the last run keeps the defaults."
 
     def in_words(self, metric: float) -> str:
         return score_in_words(metric, is_graded=self.is_graded)
+
+    def best(self, allows: Callable[[Changes], bool] = lambda changes: True) -> Node | None:
+        """Of the workers' trials that nobody has refuted."""
+        slots = self.graph.slots(lambda n: is_workers_result(n) and allows(n.content.settings))
+        return self.graph.nodes.get(slots.exploit or "")
 
     def slots(self) -> Slots:
         return self.graph.slots()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from etude.experience.searching.graph import Graph
 from etude.experience.searching.space import Space, is_number
-from etude.store.contribution import Changes, Node, Value
+from etude.store.contribution import WORKER, Changes, Node, Value
 
 WEIGHTS = {"lr": 4.0, "method": 2.0, "samples": 2.0, "prompts_per_step": 2.0, "schedule": 0.5}
 """How often a setting is chosen, where the others have 1."""
@@ -38,15 +38,20 @@ class Position:
     draw: random.Random
 
 
+def is_workers_result(node: Node) -> bool:
+    """Someone else's counts once a worker has repeated it."""
+    return node.content.account == WORKER and node.content.metric is not None
+
+
 def by_attention(at: Position) -> Iterator[Proposal]:
-    """What someone has suggested comes first. Then one setting of a trial is changed. Every other
-    time that is the best trial, and in between it is the one with the most attention."""
+    """What someone has suggested or claimed comes first. Then one setting of a trial is changed:
+    of the best trial every other time, and in between of the one with the most attention."""
     usable = [node for node in at.graph.candidates if at.space.allows(node.content.settings)]
     for node in usable:
-        if node.content.metric is None and node.content.settings:
+        if node.content.account != WORKER and node.content.settings:
             yield Proposal(at.space.plainest(node.content.settings), (node.id,))
 
-    scored = {node.id: node for node in usable if node.content.metric is not None}
+    scored = {node.id: node for node in usable if is_workers_result(node)}
     slots = at.graph.slots(lambda node: node.id in scored)
     turns = (slots.explore_novel, slots.exploit, slots.explore_known, slots.exploit)
     chosen = turns[at.number % len(turns)] or slots.exploit

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeGuard
@@ -24,8 +25,9 @@ VALUES: dict[str, tuple[Value, ...]] = {
 USUAL = (*FACTORS, *VALUES)
 OF_POLICY_GRADIENTS = ("temperature", "updates_per_batch", "kl")
 SUPERVISED = ("supervised_steps", "supervised_batch_size")
-ENDING_THE_PLAN = ("method", "kl", "steps")
-"""`train` makes no supervised start for whoever gives one of these, unless they give its length."""
+WITH_KL = ("grpo-token", "grpo", "dr-grpo", "gspo", "cispo")
+ENDING_THE_PLAN = {"method", "steps", "clip", "clip_high", "min_tokens", *OF_POLICY_GRADIENTS}
+"""For whoever gives one of these, `train` may choose another method, or no supervised start."""
 
 
 def is_number(value: object) -> TypeGuard[float]:
@@ -50,12 +52,12 @@ class Space:
     Attributes:
         values: By setting.
         defaults: What the settings came to in the trial of the defaults.
-        named: The settings that the user asked for, which apply under any method.
+        listed: The settings whose values the user gave. They apply beside any other change.
     """
 
     values: Mapping[str, Sequence[Value]]
     defaults: Mapping[str, Value]
-    named: Collection[str] = ()
+    listed: Collection[str] = ()
 
     @classmethod
     def around(
@@ -67,8 +69,13 @@ class Space:
         """`asked` has the settings to vary, each with its values or with none for the usual ones.
         If it is empty, the usual settings are varied that are not `fixed`."""
         names = list(asked) or [name for name in USUAL if name not in fixed]
+        if "options" in fixed and not asked.get("method"):  # They are one method's own.
+            names = [name for name in names if name != "method"]
         values = {name: asked.get(name) or _usual_values(name, defaults) for name in names}
-        return cls({name: each for name, each in values.items() if each}, defaults, set(asked))
+        if "kl" in fixed and "method" in values and not asked.get("method"):
+            values["method"] = [each for each in values["method"] if each in WITH_KL]
+        listed = {name for name, each in asked.items() if each}
+        return cls({name: each for name, each in values.items() if each}, defaults, listed)
 
     def allows(self, changes: Changes) -> bool:
         """Whether a worker may run what anyone wrote. Text must be listed: it could be code."""
@@ -81,18 +88,23 @@ class Space:
 
         return all(name in self.values and is_within(name, v) for name, v in changes.items())
 
+    def _method(self, changes: Changes) -> Value | None:
+        return changes.get("method", self.defaults.get("method"))
+
     def applies(self, name: str, changes: Changes) -> bool:
-        method = changes.get("method", self.defaults.get("method"))
-        return name in self.named or not (
-            name in OF_POLICY_GRADIENTS and method == EXPERT_ITERATION
-        )
+        if name in self.listed:
+            return True
+        if name == "lr":  # These have default rates of their own.
+            return not changes.keys() & {"lora", "model"}
+        if name == "kl":
+            return self._method(changes) in WITH_KL
+        return name not in OF_POLICY_GRADIENTS or self._method(changes) != EXPERT_ITERATION
 
     def plainest(self, changes: Changes) -> Changes:
-        """Without what changes nothing. Another method may have other defaults for its batch."""
-        is_other_method = changes.get("method", self.defaults.get("method")) != self.defaults.get(
-            "method"
-        )
-        kept = ("samples", "prompts_per_step") if is_other_method else ()
+        """Without what changes nothing. Other changes may move some settings' defaults."""
+        kept = {"lr"} if changes.keys() & {"lora", "model"} else set()
+        if self._method(changes) != self._method({}):
+            kept |= {"samples", "prompts_per_step"}
         return {
             name: value
             for name, value in sorted(changes.items())
@@ -109,21 +121,25 @@ class Space:
         above = sorted(each for each in numbers if each > value)
         return [*below[-1:], *above[:1]]
 
-    def settings_for(self, changes: Changes) -> Changes:
-        """What `train` is given, so that nothing else changes along with them."""
+    def held_with(self, changes: Changes) -> Changes:
+        """What `train` must also be given, so that nothing else changes along with these."""
         steps, size = (self.defaults.get(name) for name in SUPERVISED)
-        has_start = is_number(steps) and steps > 0 and is_number(size) and size > 0
-        if not (has_start and changes.keys() & set(ENDING_THE_PLAN)):
-            return dict(changes)
         own_size = changes.get("supervised_batch_size", size)
-        assert is_number(steps) and is_number(size) and is_number(own_size)
-        start: Changes = {
+        if not changes.keys() & ENDING_THE_PLAN:
+            return {}
+        if not (is_number(steps) and is_number(size) and is_number(own_size) and steps * own_size):
+            return {}
+        held: Changes = {
             "supervised_steps": max(1, round(steps * size / own_size)),
             "supervised_batch_size": own_size,
         }
+        if re.fullmatch(r"[a-z\d-]+", method := str(self.defaults.get("method", ""))):  # No code.
+            held["method"] = method
         if self.defaults.get("augment") is True:
-            start["augment"] = True
-        return start | changes
+            held["augment"] = True
+        if self.defaults.get("list_labels") is False:
+            held["list_labels"] = False
+        return held
 
 
 def _usual_values(name: str, defaults: Mapping[str, Value]) -> Sequence[Value]:

@@ -30,7 +30,9 @@ def execute(job: SearchJob, progress: Progress) -> SearchResult:
     except KeyboardInterrupt:
         raise Interrupted(f"Stopped. No trial is lost. To go on: {job.resume_command}") from None
     except EtudeError as error:
-        has_begun = worker is not None and (job.settings.remote or len(record.claims()) > 2)
+        # Beyond the setup and its first trial, a claim is another worker's.
+        own_claims = 2 if worker is not None and not job.settings.remote else 0
+        has_begun = len(record.claims()) > own_claims
         if is_new and not has_begun and not (folder.path / TRIALS).exists():
             folder.discard()
             raise
@@ -63,7 +65,7 @@ def _join(job: SearchJob, record: SearchRecord, progress: Progress) -> Node:
 
 def _result(folder: SearchFolder) -> SearchResult:
     overview, final, command = facts_of_search(folder)
-    best = overview.report or overview.graph.nodes.get(overview.slots().exploit or "")
+    best = overview.report or overview.best()
     return SearchResult(
         run=folder.path,
         trials=[_with_cause(folder, overview.entry(node)) for node in overview.trials],

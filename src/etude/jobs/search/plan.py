@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
@@ -30,6 +30,7 @@ from etude.store.search_folder import STATE, SearchFolder
 from etude.tasks.sources import as_sources, short_name, source_names
 
 SOURCES = ("tasks", "test")
+FEWEST_TRIAL_TIMES = 7
 VALIDATION_SHARE, MOST_VALIDATION = 0.2, 200
 """More than a run takes, since many trials are told apart by these tasks."""
 
@@ -57,7 +58,7 @@ class SearchJob:
     def trial_minutes(self) -> float:
         """A longer search makes both more trials and longer ones."""
         minutes = self.settings.minutes
-        usual = minutes / 12 if minutes <= 60 else 5 * math.sqrt(minutes / 60)
+        usual = minutes / 15 if minutes <= 60 else 4 * math.sqrt(minutes / 60)
         return self.settings.trial_minutes or float(f"{usual:.2g}")
 
     @property
@@ -79,6 +80,7 @@ def plan(
     if launch().processes > 1:
         raise InputError("A search does not run under torchrun. Start a worker for each device.")
     given = merge_config(config, arguments)
+    given |= {name: list(given[name]) for name in SOURCES if isinstance(given.get(name), Iterator)}
     resume = given.pop("resume", False) is True or resume
     folder = _folder(given.pop("out", None), given.get("tasks"), resume=resume)
     if resume:
@@ -98,7 +100,7 @@ def plan(
     sample = plan_tasks(shared | {"validation": validation}, progress)
     if not sample.splits.validation:
         raise InputError("A search needs validation tasks, and there are too few tasks for any.")
-    stored = _as_json(given, settings, sample)
+    stored = _as_json(given, settings.model_copy(update={"vary": choices}), sample)
     return SearchJob(folder, settings, shared, choices, sample, validation, stored, started)
 
 
@@ -126,8 +128,11 @@ def _require_usable(settings: SearchSettings) -> None:
         raise InputError("A search chooses by the validation tasks, so --validation must not be 0.")
     if settings.checkpoint_folder:
         raise InputError("A search deletes its trials' checkpoints. Leave out --checkpoint-folder.")
-    if (settings.trial_minutes or 0) > settings.minutes:
-        raise InputError("--trial-minutes is above --minutes.")
+    if (settings.trial_minutes or 0) > settings.minutes / FEWEST_TRIAL_TIMES:
+        raise InputError(
+            "--trial-minutes is above a seventh of --minutes, which leaves no time to try another "
+            "setting, verify it and make the last run."
+        )
 
 
 def _validated_choices(

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from dataclasses import replace
+from pathlib import Path
 
 from etude.config.base import Tag, flag, tagged
 from etude.config.common import DEFAULT_MODEL
@@ -15,6 +16,8 @@ from etude.evaluation.grouping import Grouping
 from etude.jobs import dataset
 from etude.jobs.search.plan import SearchJob
 from etude.jobs.train.plan import TrainJob
+from etude.runs.fingerprint import sampled_digest
+from etude.runs.weights import weights_of
 from etude.store.contribution import Contribution, Setup
 
 OF_THE_MACHINE = {
@@ -49,15 +52,25 @@ def digests_of_tasks(job: TrainJob) -> dict[str, str]:
 
 def _digests(job: SearchJob) -> dict[str, str]:
     values, prose = job.sample.record.settings, tagged(TrainSettings, Tag.PROSE)
+    checkers, weights = job.sample.record.checker, Path(weights_of(job.sample.settings.model))
     given = sorted((job.arguments.keys() & values.keys()) - OF_THE_MACHINE)
     return {
         **digests_of_tasks(job.sample),
-        CHECKER: _digest(_without_folders(job.sample.record.checker)),
+        CHECKER: _digest([_without_folders(checkers), _own_files(checkers)]),
         **{
             flag(name): _digest(values[name] if name in prose else _without_folders(values[name]))
             for name in given
         },
+        "weights": _digest(
+            [sampled_digest(file) for file in sorted(weights.glob("*.safetensors"))]
+        ),
     }
+
+
+def _own_files(checkers: list[str]) -> list[bytes]:
+    found = (re.search(r"(?:[A-Za-z]:)?[/\\].*\.py(?=:)", name) for name in checkers)
+    files = (Path(each[0]) for each in found if each)
+    return [file.read_bytes() for file in files if file.is_file()]
 
 
 def new_setup(job: SearchJob, site: str, progress: Progress) -> Contribution:

@@ -3,6 +3,7 @@ folder that began the search then verifies the winner, and makes the last run.""
 
 import itertools
 import random
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,17 +13,17 @@ from typing import Any
 from filelock import Timeout
 
 from etude.core.credentials import masked
-from etude.core.errors import EtudeError, InputError
+from etude.core.errors import DiskFull, EtudeError, InputError
 from etude.core.progress import Progress
 from etude.core.text import describe, printable
-from etude.experience.searching.findings import verified_gain
 from etude.experience.searching.overview import Overview
 from etude.experience.searching.proposing import ALGORITHMS, Position, Proposal
 from etude.experience.searching.space import Space, in_words, key_of
 from etude.jobs.search import trial as trials
 from etude.jobs.search.plan import SearchJob
 from etude.jobs.search.weights import drop_weights
-from etude.store.contribution import Contribution, Finding, Node, Trial, Value
+from etude.runs.lifecycle import ResumeRefused
+from etude.store.contribution import Changes, Contribution, Node, Trial, Value
 from etude.store.files import writing
 from etude.store.run import RunFolder
 from etude.store.search_folder import FINAL, TRIALS, SearchClock
@@ -35,6 +36,12 @@ FINAL_SHARE = 0.4
 MOST_STARTS, MOST_FAILURES = 3, 5
 """Of a trial that keeps killing its worker; and of trials that fail one after another."""
 CLOCK_SECONDS = 5
+OF_ANY_TRIAL = (trials.TasksChanged, ResumeRefused, DiskFull)
+"""Errors that are not due to a trial's settings, so it is not recorded as failed."""
+
+
+class WorkerKilled(EtudeError):
+    """Again and again in one trial."""
 
 
 def _trial_in(node: Node) -> Trial:
@@ -71,6 +78,7 @@ class Worker:
                     pass
                 if self.overview().report is None:
                     self._conclude()
+        self._record.sync(insists=True)
         drop_weights(self._folder, self.overview(), self._job.settings.keep_models)
 
     @contextmanager
@@ -90,12 +98,12 @@ class Worker:
         return 60 * self._job.settings.minutes - self._clock.spent()
 
     def _has_time(self, overview: Overview) -> bool:
-        """For one more trial, and for what the owner does after the last."""
+        """For one more trial, and for the owner's two runs on another seed and its last one."""
         own = (trial for _, trial in overview.measured if trial.site == self._site)
         taken = [trial.seconds for trial in own if trial.status == "finished"]
         needed = median(taken) if taken else 60 * self._setup.trial_minutes
         if self.is_owner:
-            needed = 2 * needed + FINAL_SHARE * 60 * self._job.settings.minutes
+            needed = 3 * needed + FINAL_SHARE * 60 * self._job.settings.minutes
         return self._seconds_left() >= needed
 
     def _space(self, overview: Overview) -> Space:
@@ -103,6 +111,9 @@ class Worker:
         defaults = {n: given[n] for n in self._job.choices if isinstance(given[n], Value)}
         if overview.of_defaults:
             defaults |= overview.of_defaults[0][1].used
+        splits = self._job.sample.splits
+        if splits.labels and splits.system == self._job.sample.settings.system:
+            defaults["list_labels"] = False
         return Space.around(defaults, self._job.choices, fixed=self._job.arguments)
 
     def _pinned(self) -> dict[str, str]:
@@ -143,18 +154,17 @@ class Worker:
         )
         return ((each, seed) for each in ALGORITHMS[self._job.settings.algorithm](position))
 
-    def _claim(
-        self, name: str, proposal: Proposal, seed: int, minutes: float | None = None
-    ) -> Node | None:
+    def _claim(self, name: str, proposal: Proposal, seed: int) -> Node | None:
         trial = Trial(
             site=self._site,
             run=FINAL if name == FINAL else f"{TRIALS}/{key_of(proposal.changes, seed)}",
             seed=seed,
-            minutes=minutes or self._setup.trial_minutes,
+            minutes=self._setup.trial_minutes,
         )
+        reseeded = "" if seed == self._job.sample.settings.seed else f", seed {seed}"
         content = Contribution(
             kind="claim",
-            description=in_words(proposal.changes),
+            description=in_words(proposal.changes) + reseeded,
             settings=proposal.changes,
             trial=trial,
         )
@@ -166,7 +176,7 @@ class Worker:
         return [
             claim
             for name, claim in self._record.claims().items()
-            if name not in (SETUP, VERIFICATION, FINAL) and (trial := claim.content.trial)
+            if name not in (VERIFICATION, FINAL) and (trial := claim.content.trial)
             if trial.site == self._site and (trial.site, trial.run) not in done
             if trial.run != FINAL and self._space(overview).allows(claim.content.settings)
         ]
@@ -184,14 +194,12 @@ class Worker:
                 continue
         return False
 
-    def _arguments(self, claim: Node, overview: Overview) -> dict[str, Any]:
-        space, changes, trial = self._space(overview), claim.content.settings, _trial_in(claim)
+    def _arguments(self, changes: Changes, seed: int) -> dict[str, Any]:
+        space = self._space(self.overview())
         if not space.allows(changes):
             raise InputError(f"The search has chosen {in_words(changes)}. Give the same --vary.")
-        arguments = self._job.arguments | self._pinned() | space.settings_for(changes)
-        if trial.seed != self._job.sample.settings.seed:
-            arguments["seed"] = trial.seed
-        return arguments | {"minutes": trial.minutes}
+        arguments = space.held_with(changes) | self._job.arguments | self._pinned() | changes
+        return arguments if seed == self._job.sample.settings.seed else arguments | {"seed": seed}
 
     def _keep_time(self) -> None:
         if time.monotonic() - self._counted_at > CLOCK_SECONDS:
@@ -201,9 +209,10 @@ class Worker:
     def _run_trial(self, claim: Node, *, is_verification: bool) -> None:
         overview, changes = self.overview(), claim.content.settings
         trial, run = _trial_in(claim), self._folder.run(_trial_in(claim).run)
-        label = "Verifying on another seed" if is_verification else "Trying"
-        self._progress.note(printable(f"{label}: {in_words(changes)} ({run.path})"))
-        arguments = self._arguments(claim, overview) | {"validation": self._job.validation}
+        label = "Verifying" if is_verification else "Trying"
+        self._progress.note(printable(f"{label} {claim.content.description}, in {run.path}."))
+        arguments = self._arguments(changes, trial.seed)
+        arguments |= {"validation": self._job.validation, "minutes": trial.minutes}
         if changes or trial.seed != self._job.sample.settings.seed:
             arguments["audit"] = False  # The first trial has made it.
         lowest = min([0.0, *(min(each.scores) for _, each in overview.measured)])
@@ -224,7 +233,7 @@ class Worker:
             trial = trials.measured(trial, run, self._job.choices, lowest)
             self._failures = 0
         except Exception as error:
-            if not changes or isinstance(error, trials.TasksChanged):
+            if not changes or isinstance(error, OF_ANY_TRIAL):
                 raise  # The fault is not in what this trial changed.
             trial = self._failed(trial, run, error)
         seconds = max(trial.seconds, round(time.monotonic() - started, 1))
@@ -239,7 +248,7 @@ class Worker:
             starts = state.starts[name] = state.starts.get(name, 0) + 1
         try:
             if starts > MOST_STARTS:
-                raise MemoryError(f"its worker was killed {MOST_STARTS} times")
+                raise WorkerKilled(f"Its worker was killed {MOST_STARTS} times. Is memory short?")
             yield
         finally:
             with self._folder.changing_state() as state:
@@ -256,12 +265,7 @@ class Worker:
         return trial.model_copy(update={"status": "failed", "error": type(error).__name__})
 
     def _publish(self, claim: Node, trial: Trial, is_verification: bool) -> None:
-        verdict: Finding | None = None
-        if is_verification:
-            verdict = "failed"
-            if trial.scores:
-                defaults = [each.scores for _, each in self.overview().of_defaults]
-                _, verdict = verified_gain(trial.scores, defaults, self._setup.clusters)
+        verdict = self.overview().verify(claim.parents, trial)[1] if is_verification else None
         content = Contribution(
             kind="verification" if is_verification else "result",
             description=claim.content.description,
@@ -277,48 +281,69 @@ class Worker:
             self._progress.note(printable(f"{content.description}: {score}, {outcome}."))
         drop_weights(self._folder, overview, self._job.settings.keep_models)
 
-    def _winner(self, overview: Overview) -> Node | None:
-        space = self._space(overview)
-        best = overview.graph.slots(lambda node: space.allows(node.content.settings)).exploit
-        if best is None:
-            return None
-        node = overview.graph.nodes[best]
-        metric, usual = node.content.metric, overview.default_metric
-        assert metric is not None
-        is_better = usual is not None and metric > usual + 1e-9
-        return node if is_better and space.plainest(node.content.settings) else None
-
     def _conclude(self) -> None:
-        """Each choice is a claim, so a search that is resumed makes the same ones."""
-        self._record.sync()
-        seed, claims = self._job.sample.settings.seed, self._record.claims()
+        """Each choice is in the record, so a search that is resumed makes the same ones."""
+        self._record.sync(insists=True)
         if not self.overview().of_defaults:
             raise EtudeError("The trial of the defaults has no result.")
-        if not claims.keys() & {VERIFICATION, FINAL} and (winner := self._winner(self.overview())):
-            self._claim(VERIFICATION, Proposal(winner.content.settings, (winner.id,)), seed + 1)
-        claim = self._record.claims().get(VERIFICATION)
-        if claim is not None and self.overview().verification is None:
-            self._run_trial(claim, is_verification=True)
-
-        if FINAL not in claims:
-            minutes = max(self._seconds_left() / 60, self._setup.trial_minutes)
-            self._claim(FINAL, self._choice(self.overview()), seed, float(f"{minutes:.3g}"))
-        overview, claim = self.overview(), self._record.claims()[FINAL]
-        self._progress.note(printable(f"{overview.verdict} Now the last run."))
-        arguments = self._arguments(claim, overview)
-        trials.train(arguments, self._folder.run(FINAL), self._setup, self._of_runs, is_trial=False)
+        if FINAL not in self._record.claims():
+            self._verify()
+            self._claim(FINAL, self._choice(), self._job.sample.settings.seed)
+        claim = self._record.claims()[FINAL]
+        while not self._run_last(claim, choice := self._choice()):
+            pass
         report = Contribution(
             kind="report",
-            description=overview.verdict,
-            settings=claim.content.settings,
+            description=self.overview().verdict,
+            settings=choice.changes,
             trial=_trial_in(claim).model_copy(update={"status": "finished"}),
         )
-        self._record.publish(report, claim.parents)
+        self._record.publish(report, choice.parents)
         self._clock.spent()
 
-    def _choice(self, overview: Overview) -> Proposal:
-        """The winner, unless it lost to the defaults on its second seed."""
+    def _verify(self) -> None:
+        """The best trial, if it beat the defaults, and the defaults too, on the next seed."""
+        overview, seed = self.overview(), self._job.sample.settings.seed + 1
+        best = overview.best(self._space(overview).allows)
+        if VERIFICATION not in self._record.claims() and best and best.content.settings:
+            assert best.content.metric is not None and overview.default_metric is not None
+            if best.content.metric > overview.default_metric + 1e-9:
+                self._claim(VERIFICATION, Proposal(best.content.settings, (best.id,)), seed)
+        if (claim := self._record.claims().get(VERIFICATION)) is None:
+            return
+        if len(overview.of_defaults) < 2:
+            self._claim(key_of({}, seed), Proposal({}, (overview.of_defaults[0][0].id,)), seed)
+            self._run_unfinished(waits=True)
+        if overview.verification is None:
+            self._run_trial(claim, is_verification=True)
+
+    def _choice(self) -> Proposal:
+        """The winner, unless it has since failed, or lost to the defaults."""
+        overview = self.overview()
         verified = overview.verification
         if verified is not None and verified.content.verdict != "failed":
             return Proposal(verified.content.settings, (verified.id,))
         return Proposal({}, (overview.of_defaults[0][0].id,))
+
+    def _run_last(self, claim: Node, choice: Proposal) -> bool:
+        """False if the winner fails in it, which is then its verdict."""
+        trial, run = _trial_in(claim), self._folder.run(FINAL)
+        self._progress.note(printable(f"{self.overview().verdict} Now the last run."))
+        arguments = self._arguments(choice.changes, trial.seed)
+        if not run.exists:
+            minutes = max(self._seconds_left() / 60, self._setup.trial_minutes)
+            arguments["minutes"] = float(f"{minutes:.3g}")
+        try:
+            trials.train(arguments, run, self._setup, self._of_runs, is_trial=False)
+        except EtudeError as error:
+            if not choice.changes or isinstance(error, OF_ANY_TRIAL):
+                raise
+            name = f"{TRIALS}/{secrets.token_hex(6)}"
+            failed = self._folder.run(name)
+            if run.path.exists():
+                with writing(failed.path):
+                    run.path.rename(failed.path)
+            trial = self._failed(trial.model_copy(update={"run": name}), failed, error)
+            self._publish(self._record.claims()[VERIFICATION], trial, is_verification=True)
+            return False
+        return True

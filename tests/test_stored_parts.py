@@ -85,5 +85,5 @@ def test_a_search_keeps_its_record_and_can_be_added_to(has_index):
         *(("report", None, 0), ("insight", None, 0)),
     ]
     etude.contribute("search", "insight", "Later", parents=found.slots.exploit, account="reader")
-    page = etude.report("search").path.read_text()
+    page = etude.report("search").out.read_text()
     assert "lr=0.01 beats the defaults: +45.0 points" in page and "Later" in page

@@ -20,5 +20,6 @@ def test_a_search_is_drawn_in_the_app_and_in_its_report(page, app):
         assert page.locator("#graph svg").count() == 1
         assert "lr=0.01" in page.inner_text("#effects") and HOSTILE in page.inner_text("#record")
         assert_usable(page)
-        page.set_content(etude.report("runs/night").path.read_text())
+        page.goto("about:blank")
+        page.set_content(etude.report("runs/night").out.read_text())
     assert app.client.get("search", params={"search": "../elsewhere"}).status_code == 400

@@ -8,8 +8,11 @@ from etude.core.text import count, duration
 from etude.experience.searching.overview import Entry
 from etude.jobs.report import facts_of_search, write_report
 from etude.jobs.results import BestSettings, SearchResult
+from etude.jobs.search.choosing import claim_trial
+from etude.jobs.search.concluding import conclude
 from etude.jobs.search.plan import SearchJob, remember_arguments
 from etude.jobs.search.setup import new_setup, require_same
+from etude.jobs.search.weights import drop_weights
 from etude.jobs.search.worker import ERROR_FILE, Worker
 from etude.store.contribution import Node
 from etude.store.run import REPORT, RESULT, RunFolder
@@ -26,7 +29,7 @@ def execute(job: SearchJob, progress: Progress) -> SearchResult:
     worker = None
     try:
         worker = Worker(job, record, _join(job, record, progress), progress)
-        worker.work()
+        _work(worker)
     except KeyboardInterrupt:
         raise Interrupted(f"Stopped. No trial is lost. To go on: {job.resume_command}") from None
     except EtudeError as error:
@@ -45,6 +48,15 @@ def execute(job: SearchJob, progress: Progress) -> SearchResult:
         write_report(folder.path)
         RunFolder(folder.path).write(RESULT, result.to_dict())
     return result
+
+
+def _work(worker: Worker) -> None:
+    while worker.run_unfinished(waits=False) or claim_trial(worker):
+        pass
+    if worker.is_owner:
+        conclude(worker)
+    worker.record.sync(insists=True)
+    drop_weights(worker.folder, worker.overview(), worker.job.settings.keep_models)
 
 
 def _join(job: SearchJob, record: SearchRecord, progress: Progress) -> Node:

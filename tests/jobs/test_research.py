@@ -65,7 +65,7 @@ def test_each_ready_plan_runs_as_a_strategy(research, plan):
     reply = "A hive has but one queen." if plan == "quotes" else "Honey [1]."
     attempt = play(lambda _: reply, f"research:plan={plan}", question="Bees?", tools="search:docs")
     assert attempt.notes["citations"] == [1] and attempt.reply.endswith("[1] bees, part 1")
-    assert fault_in(ready_plan(plan), steps=3) is None
+    assert fault_in(ready_plan(plan)) is None
 
 
 def test_the_sentences_nearest_to_the_answer_are_quoted(research, endpoint):
@@ -100,12 +100,16 @@ def test_a_plan_is_compiled_until_each_step_has_its_comment(research, endpoint, 
     found = "    found = search(question)\n"
     last = """    yield {"type": "report", "report": f"See [{found[0]['id']}]."}\n"""
     programs = iter(
-        ["def f(:", HEAD + found + last, f"{HEAD}    # 1.\n{found}    # Step 2\n{last}"]
+        [
+            "def f(:",
+            ready_plan("brief"),
+            f"{HEAD}    # 1. Search\n    # for it.\n{found}    # Step 2: cite the first\n{last}",
+        ]
     )
     endpoint.answer = lambda body: completion(f"Here:\n```python\n{next(programs)}```")
     result = research(write("plan.md", "# Mine\n\n1) Search\n   for it.\n2) Cite the first.\n"))
-    assert "1. Search for it.\n2. Cite the first." in prompt_of(endpoint.requests[0])
-    assert "no comment for step 1" in prompt_of(endpoint.requests[2])
+    assert "# 1. Search for it.\n    # 2. Cite the first." in prompt_of(endpoint.requests[0])
+    assert "no comment with the words of step 1" in prompt_of(endpoint.requests[2])
     assert research(result.out / "program.py").report == result.report
     assert len(endpoint.requests) == 3
 

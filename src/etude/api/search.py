@@ -45,7 +45,7 @@ def search(
     """
     shown = as_progress(progress)
     arguments = {"tasks": tasks, "checker": checker, "test": test, "out": out, **settings}
-    job = plan(as_plain_settings(arguments, shown), shown, resume=resume, config=config)
+    job = plan(as_plain_settings(arguments, shown), resume=resume, config=config)
     return execute(job, shown)
 
 

@@ -70,7 +70,6 @@ class SearchJob:
 
 def plan(
     arguments: Mapping[str, Any],
-    progress: Progress,
     *,
     resume: bool = False,
     config: str | PathLike[str] | None = None,
@@ -95,9 +94,9 @@ def plan(
     shared = {name: value for name, value in given.items() if name not in own}
     choices = _validated_choices(settings, {k: v for k, v in named.items() if k not in own})
 
-    sample = plan_tasks(shared, Progress())
+    sample = plan_tasks(shared, Progress())  # The first trial will say what there is to say.
     validation = settings.validation or _validation_size(sample)
-    sample = plan_tasks(shared | {"validation": validation}, progress)
+    sample = plan_tasks(shared | {"validation": validation}, Progress())
     if not sample.splits.validation:
         raise InputError("A search needs validation tasks, and there are too few tasks for any.")
     stored = _as_json(given, settings.model_copy(update={"vary": choices}), sample)

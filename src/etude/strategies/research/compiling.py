@@ -12,6 +12,8 @@ from etude.core.messages import Message
 
 PLANS = ("quotes", "outline", "brief")
 TRIES, MOST_STEPS = 3, 50
+LEAST_SHARE, ENOUGH_WORDS = 0.8, 12
+"""Of a step's words, what its comment must have: that share, or so many."""
 _NUMBERED = re.compile(r"(?im)^[ \t#*-]*(?:step[ \t]*)?\(?\d{1,3}[.):]\**(?:[ \t]+|$)")
 INSTRUCTION = """Turn a plan into one Python generator, `def research(question, search, llm)`.
 - `search(query: str)` returns a list of passages, each a dict with "id", "document", "title" and "text".
@@ -20,12 +22,15 @@ INSTRUCTION = """Turn a plan into one Python generator, `def research(question, 
 - A report cites a passage by its id in brackets, as in [1].
 - Put each step's number and words in a comment above its code. Use only the standard library.
 
-An example:
+An example, for another plan:
 ```python
 {example}```
 
-The plan:
+Now write the code under each step of this plan, and keep its comments:
+```python
+def research(question, search, llm):
 {steps}
+```
 
 Reply with the code alone."""  # noqa: E501
 
@@ -39,7 +44,11 @@ def steps_in(plan: str) -> list[str]:
     return [" ".join(step.split()) for step in _NUMBERED.split(plan)[1:] if step.strip()]
 
 
-def fault_in(program: str, steps: int = 0) -> str | None:
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.casefold()))
+
+
+def fault_in(program: str, steps: Sequence[str] = ()) -> str | None:
     try:
         tree = ast.parse(program)
     except SyntaxError as error:
@@ -51,16 +60,20 @@ def fault_in(program: str, steps: int = 0) -> str | None:
         return "it must define research(question, search, llm), once"
     if not any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(own[0])):
         return "research must yield its progress and its report"
-    for number in range(1, steps + 1):
-        if not re.search(rf"(?im)^\s*#\s*(?:step\s*)?{number}\b", program):
-            return f"there is no comment for step {number}"
+    for number, step in enumerate(steps, 1):
+        comment = rf"(?im)^[ \t]*#[ \t]*(?:step[ \t]*)?{number}\b(.*(?:\n[ \t]*#.*)*)"
+        wanted = _words(step)
+        # A small model copies the example, whose steps have numbers too.
+        shared = (len(wanted & _words(found)) for found in re.findall(comment, program))
+        if not any(count >= min(LEAST_SHARE * len(wanted), ENOUGH_WORDS) for count in shared):
+            return f"there is no comment with the words of step {number}"
     return None
 
 
 async def compile_plan(
     steps: Sequence[str], ask: Callable[[tuple[Message, ...]], Awaitable[str]]
 ) -> str:
-    numbered = "\n".join(f"{number}. {step}" for number, step in enumerate(steps, 1))
+    numbered = "\n".join(f"    # {number}. {step}" for number, step in enumerate(steps, 1))
     _, mark, example = ready_plan("brief").partition("def research")
     example = mark + "(question, search, llm):\n" + example.partition("\n")[2]
     first = Message.of("user", INSTRUCTION.format(example=example, steps=numbered))
@@ -68,7 +81,7 @@ async def compile_plan(
     for _ in range(TRIES):
         reply = await ask(messages)
         program = max(code_blocks(reply), key=len, default="")
-        if (fault := fault_in(program, len(steps))) is None:
+        if (fault := fault_in(program, steps)) is None:
             return program + "\n"
         again = Message.of("user", f"That cannot be used: {fault}. Write all the code again.")
         messages = (first, Message.of("assistant", reply), again)

@@ -148,6 +148,12 @@ def test_random_search_draws_each_setting_and_drops_what_does_not_apply():
     assert not any("schedule" in each for each in drawn)
 
 
+def test_a_policy_gradient_gets_at_most_four_times_its_usual_batch():
+    space, large = Space.around(DEFAULTS, {}, ()), {"samples": 32, "prompts_per_step": 16}
+    assert space.is_affordable(large) and space.is_affordable({"method": "rloo", "samples": 32})
+    assert not space.is_affordable({"method": "rloo"} | large)
+
+
 def test_another_method_keeps_the_supervised_start():
     space = Space.around(DEFAULTS, {}, ())
     assert space.held_with({"lr": 1e-5}) == {}

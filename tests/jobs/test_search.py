@@ -1,3 +1,4 @@
+import asyncio
 import shlex
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ from etude.core.errors import NotFinite
 from etude.jobs.search import trial
 from etude.store.run import RunFolder
 from etude.store.search_folder import SearchFolder
+from etude.training.rl_stage import RLStage
 
 pytestmark = pytest.mark.usefixtures("blank_reports")
 QUICK = {"steps": 2, "prompts_per_step": 2, "samples": 2, "holdout": 20, "audit": False}
@@ -102,6 +104,19 @@ def test_a_trial_that_does_not_fit_is_recorded_and_the_search_goes_on(search):
     assert errors == {"", "InputError"}
 
 
+def test_a_trial_is_stopped_within_a_step_that_outlasts_it(search, monkeypatch):
+    prepare = RLStage.prepare
+
+    async def endless(stage, number):
+        if len(list(Path("s/trials").iterdir())) == 2 and not Path("s/final").exists():
+            await asyncio.Event().wait()
+        return await prepare(stage, number)
+
+    monkeypatch.setattr(RLStage, "prepare", endless)
+    result = search(vary="lr=1e-9", trial_minutes=0.01)
+    assert "far past its time" in result.trials[1].error and result.final
+
+
 def test_what_others_claim_or_suggest_is_tried_before_it_counts(search):
     with pytest.raises(KeyboardInterrupt, match="etude search --resume --out s"):
         search(trials=3, vary="lr=1e-9,1e-7", progress=StopAt(1))
@@ -118,9 +133,9 @@ def test_what_others_claim_or_suggest_is_tried_before_it_counts(search):
 def test_a_winner_that_fails_in_the_last_run_gives_way_to_the_defaults(search, monkeypatch):
     train = trial.train
 
-    def diverging(arguments, run, *more, is_trial):
-        train(arguments, run, *more, is_trial=is_trial)
-        if not is_trial and arguments["lr"] == 1e-2:
+    def diverging(arguments, *more, **named):
+        train(arguments, *more, **named)
+        if not named["is_trial"] and arguments["lr"] == 1e-2:
             raise NotFinite("The loss is not finite.")
 
     monkeypatch.setattr(trial, "train", diverging)

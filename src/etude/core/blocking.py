@@ -7,8 +7,9 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from etude.core.errors import Interrupted
+from etude.core.errors import Interrupted, OutOfTime
 from etude.core.progress import Progress
+from etude.core.text import duration
 
 T = TypeVar("T")
 
@@ -51,6 +52,18 @@ def run(work: Coroutine[Any, Any, T], progress: Progress) -> T:
         if isinstance(outcome.exception(), asyncio.CancelledError):
             raise Interrupted("Stopped.") from None
     return outcome.result()
+
+
+async def within(seconds: float | None, work: Coroutine[Any, Any, T]) -> T:
+    """Stops `work` as Ctrl-C would, if it takes longer."""
+    deadline = asyncio.timeout(seconds)
+    try:
+        async with deadline:
+            return await work
+    except (TimeoutError, Stopped):
+        if seconds is None or not deadline.expired():
+            raise
+        raise OutOfTime(f"It was stopped after {duration(seconds)}, far past its time.") from None
 
 
 class Stopped(Exception):

@@ -43,6 +43,10 @@ class NotFinite(EtudeError):
     """Training has diverged, so the present weights must not replace a checkpoint."""
 
 
+class OutOfTime(EtudeError):
+    """A run was stopped at a deadline."""
+
+
 class DiskFull(EtudeError):
     """A write failed for lack of space."""
 

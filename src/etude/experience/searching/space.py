@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,9 @@ VALUES: dict[str, tuple[Value, ...]] = {
 }
 USUAL = (*FACTORS, *VALUES)
 OF_POLICY_GRADIENTS = ("temperature", "updates_per_batch", "kl")
+BATCH: Changes = {"prompts_per_step": 8, "samples": 8, "updates_per_batch": 1}
+MOST_WORK = 4
+"""What a policy gradient's step has by default, and the largest multiple of their product."""
 SUPERVISED = ("supervised_steps", "supervised_batch_size")
 WITH_KL = ("grpo-token", "grpo", "dr-grpo", "gspo", "cispo")
 ENDING_THE_PLAN = {"method", "steps", "clip", "clip_high", "min_tokens", *OF_POLICY_GRADIENTS}
@@ -99,6 +103,17 @@ class Space:
         if name == "kl":
             return self._method(changes) in WITH_KL
         return name not in OF_POLICY_GRADIENTS or self._method(changes) != EXPERT_ITERATION
+
+    def is_affordable(self, changes: Changes) -> bool:
+        """A policy gradient with a far larger batch would take hardly a step in a trial."""
+        if self._method(changes) == EXPERT_ITERATION or set(BATCH) & set(self.listed):
+            return True
+        usual = BATCH if self._method({}) == EXPERT_ITERATION else self.defaults
+        sizes = [(changes.get(name, usual.get(name)), usual.get(name)) for name in BATCH]
+        ratios = [
+            own / other for own, other in sizes if is_number(own) and is_number(other) and other
+        ]
+        return math.prod(ratios) <= MOST_WORK
 
     def plainest(self, changes: Changes) -> Changes:
         """Without what changes nothing. Other changes may move some settings' defaults."""

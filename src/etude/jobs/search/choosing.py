@@ -50,7 +50,8 @@ def _proposals(worker: Worker, overview: Overview, number: int) -> Iterator[tupl
         number=number,
         draw=random.Random(f"{seed} {number}"),
     )
-    return ((each, seed) for each in ALGORITHMS[worker.job.settings.algorithm](position))
+    proposals = ALGORITHMS[worker.job.settings.algorithm](position)
+    return ((each, seed) for each in proposals if position.space.is_affordable(each.changes))
 
 
 def _has_time(worker: Worker, overview: Overview) -> bool:

@@ -59,6 +59,7 @@ def train(
     progress: Progress,
     *,
     is_trial: bool,
+    most_seconds: float | None = None,
 ) -> None:
     """Goes on with the run, if it has begun."""
     if run.exists and run.result() is not None:
@@ -73,7 +74,7 @@ def train(
         # As reserved tasks they are still kept from any run that builds on this one.
         reserved = [*job.splits.reserved, *job.splits.test]
         splits = replace(job.splits, test=[], reserved=reserved, earlier=())
-        job = replace(job, splits=splits, validates_start=False)
+        job = replace(job, splits=splits, validates_start=False, most_seconds=most_seconds)
     execute(job, progress)
 
 

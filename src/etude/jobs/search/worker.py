@@ -31,6 +31,8 @@ ERROR_FILE = "error.txt"
 MOST_STARTS, MOST_FAILURES = 3, 5
 """Of a trial that keeps killing its worker; and of trials that fail one after another."""
 CLOCK_SECONDS = 5
+OVERRUN = 1.5
+"""Of a trial's time, or of what the defaults took, the multiple at which it is stopped."""
 OF_ANY_TRIAL = (trials.TasksChanged, ResumeRefused, DiskFull)
 """Errors that are not due to a trial's settings, so it is not recorded as failed."""
 
@@ -156,8 +158,10 @@ class Worker:
             arguments["audit"] = False  # The first trial has made it.
         lowest = min([0.0, *(min(each.scores) for _, each in overview.measured)])
         finished = [each for _, each in overview.measured if each.status == "finished"]
+        taken = [each.seconds for _, each in overview.of_defaults]
+        most_seconds: float | None = OVERRUN * max([60 * trial.minutes, *taken])
         if is_verification or not changes:
-            finished = []
+            finished, most_seconds = [], None
         is_weak = trials.stopping_if_weak(run, finished, lowest)
 
         def after_step(step: Any, attempts: Any) -> bool:
@@ -168,7 +172,14 @@ class Worker:
         try:
             with self._counting_starts(trial.run):
                 arguments["callbacks"] = after_step
-                trials.train(arguments, run, self.setup, self.of_runs, is_trial=True)
+                trials.train(
+                    arguments,
+                    run,
+                    self.setup,
+                    self.of_runs,
+                    is_trial=True,
+                    most_seconds=most_seconds,
+                )
             trial = trials.measured(trial, run, self.job.choices, lowest)
             self._failures = 0
         except Exception as error:

@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any
 
 from etude.config.train import DistillSettings
-from etude.core.blocking import run
+from etude.core.blocking import run, within
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.jobs.audit import quick_audit
@@ -67,7 +67,7 @@ def execute(job: TrainJob, progress: Progress) -> TrainResult:
     _begin_loading(job, progress)
     from etude.jobs.train import trainer  # Bad input need not wait for torch.
 
-    result = run(trainer.train(job, progress), progress)
+    result = run(within(job.most_seconds, trainer.train(job, progress)), progress)
     progress.begin("Writing the report")
     write_report(result.run)
     return result

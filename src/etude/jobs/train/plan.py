@@ -80,6 +80,8 @@ class TrainJob:
     callbacks: tuple[UserCallback, ...] = ()
     validates_start: bool = True
     """A search's trial competes with other trials, and not with the starting model."""
+    most_seconds: float | None = None
+    """A time budget lets a step end, however long it takes. This does not."""
     started: float = field(default_factory=time.monotonic, compare=False)
     """When the command began, which a time budget counts from."""
 

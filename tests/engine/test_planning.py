@@ -21,7 +21,7 @@ from etude.engine.memory.reservations import Reservation, reserved, reserving
 from etude.engine.model import LocalModel
 from etude.engine.scheduling.drawing import SequenceState
 from etude.engine.weights.loading import load_shapes
-from etude.jobs.train.trainer import _options_for
+from etude.jobs.train.trainer import options_for
 from etude.policy.judge import open_judge
 from etude.store.run import RunFolder
 
@@ -92,9 +92,9 @@ def test_a_methods_own_state_is_counted(footprint, changes, more):
 
 def test_a_teams_size_reaches_the_plan():
     team = {"method": "cera-moa", "lora": 4}
-    assert _options_for(TrainSettings(**team)).agents == 4
-    assert _options_for(TrainSettings(**team, options={"agents": 7})).agents == 7
-    assert _options_for(TrainSettings()).agents == 0
+    assert options_for(TrainSettings(**team)).agents == 4
+    assert options_for(TrainSettings(**team, options={"agents": 7})).agents == 7
+    assert options_for(TrainSettings()).agents == 0
 
 
 def test_recurrent_states_are_measured_and_limit_the_rows(footprint, monkeypatch):

@@ -1,7 +1,5 @@
 """Puts the report together."""
 
-import base64
-import hashlib
 from typing import Any
 
 from etude.core.text import count
@@ -20,7 +18,7 @@ from etude.reporting.findings import in_words, workings_in_words
 from etude.reporting.lineage import lineage_rows
 from etude.reporting.next_steps import Commands, next_steps
 from etude.reporting.plots import curves
-from etude.reporting.templates import asset, environment
+from etude.reporting.templates import asset, offline_page
 from etude.reporting.trust import calibration_plots, cost_plot
 from etude.store.run import RunFolder
 
@@ -28,13 +26,8 @@ from etude.store.run import RunFolder
 def render(folder: RunFolder, commands: Commands) -> str:
     facts = read_facts(folder)
     script = asset("attempts.js") + asset("report.js")
-    template = environment().get_template("report.html")
-    return template.render(
-        **sections(facts, commands),
-        browser=browser(facts),
-        style=asset("style.css"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    return offline_page(
+        "report.html", script, name=facts.name, browser=browser(facts), **sections(facts, commands)
     )
 
 

@@ -1,7 +1,5 @@
 """The page of a search: its graph, and which settings mattered. Its plots hold no one's text."""
 
-import base64
-import hashlib
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -13,7 +11,7 @@ from etude.experience.searching.findings import Effect
 from etude.experience.searching.overview import Entry, Overview
 from etude.experience.searching.space import in_words
 from etude.reporting.plots import BLUE, GREY, ORANGE, PAPER, svg
-from etude.reporting.templates import asset, environment
+from etude.reporting.templates import asset, offline_page
 from etude.stats.wording import gain_in_words, score_in_words
 
 MOST_SHOWN, MOST_EFFECTS = 500, 30
@@ -31,17 +29,8 @@ MARKS: dict[str, dict[str, Any]] = {
 
 def render(name: str, overview: Overview, final: dict[str, Any] | None, command: str | None) -> str:
     script = asset("attempts.js")  # It has the button that copies a command.
-    return (
-        environment()
-        .get_template("search_report.html")
-        .render(
-            **sections(overview, final, command),
-            name=name,
-            style=asset("style.css"),
-            script=script,
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        )
-    )
+    shown = sections(overview, final, command)
+    return offline_page("search_report.html", script, name=name, **shown)
 
 
 def sections(

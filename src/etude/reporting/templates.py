@@ -1,5 +1,7 @@
 """What the report and the web app make their pages with."""
 
+import base64
+import hashlib
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -13,6 +15,13 @@ from etude.core.text import duration
 
 def asset(name: str) -> str:
     return (files("etude.reporting") / "assets" / name).read_text("utf-8")
+
+
+def offline_page(template: str, script: str, **values: Any) -> str:
+    """One file with its style and its `script`, which is the only one that may run in it."""
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    found = environment().get_template(template)
+    return found.render(values, style=asset("style.css"), script=script, script_hash=script_hash)
 
 
 @cache

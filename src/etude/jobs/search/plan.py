@@ -1,4 +1,4 @@
-"""Decides what a search's trials share, and where it is kept. It writes nothing."""
+"""Decides what a search's trials share, and where it is kept. `plan` writes nothing."""
 
 import hashlib
 import json

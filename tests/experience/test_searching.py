@@ -3,7 +3,7 @@ from itertools import count, islice
 
 import pytest
 
-from etude.experience.searching.findings import effects, verified_gain
+from etude.experience.searching.findings import effects, on_one_floor, verified_gain
 from etude.experience.searching.graph import Graph, Slots, attention
 from etude.experience.searching.proposing import Position, at_random, by_attention
 from etude.experience.searching.space import Space, key_of
@@ -52,6 +52,17 @@ def test_evidence_is_that_of_the_worked_example():
     more = [own, node("g", "a", "endorsement", "di"), node("h", "b", account="ed")]
     partial = node("i", "a", "verification", "di", verdict="partial")
     assert Graph([*nodes, *more, partial]).evidence(nodes[0]) == -15 + 10
+
+
+def test_a_trial_does_not_win_by_finishing_no_reply():
+    silent = trial([0, 0, 0, -1], unscored=[0, 1, 2], curve=[(0, 0), (10, -0.25)])
+    nodes = [
+        node("silent", metric=-0.25, trial=silent),
+        node("later", metric=-1.5, trial=trial([-1, -1, -1, -3])),
+    ]
+    assert [each.content.metric for each in on_one_floor(nodes)] == [-2.5, -1.5]
+    assert not is_weak([(0, -3), (10, -1.5)], [silent])
+    assert is_weak([(0, -3), (10, -1.5)], [silent.model_copy(update={"unscored": []})])
 
 
 def test_attention_is_that_of_the_worked_example():

@@ -104,6 +104,15 @@ def test_a_trial_that_does_not_fit_is_recorded_and_the_search_goes_on(search):
     assert errors == {"", "InputError"}
 
 
+def test_no_run_builds_on_a_model_that_the_search_may_yet_delete(search, tasks):
+    kept = f"s/{search(trials=1).trials[0].run}"
+    Path("s/result.json").rename("aside")
+    with pytest.raises(InputError, match="may yet delete its model"):
+        etude.train(tasks, model=kept, **QUICK, progress=False)
+    shutil.copytree(kept, "copy")
+    assert etude.train(tasks, model="copy", **QUICK, progress=False).steps
+
+
 def test_a_trial_is_stopped_within_a_step_that_outlasts_it(search, monkeypatch):
     prepare = RLStage.prepare
 

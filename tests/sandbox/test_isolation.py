@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from etude import InputError
 from etude.sandbox.limits import MB, Limits
 from etude.sandbox.running import Sandbox
 
@@ -23,6 +24,17 @@ pytestmark = pytest.mark.usefixtures("sandboxed")
 def run(code, isolated=True, **limits):
     sandbox = Sandbox(Limits(**limits), isolated=isolated)
     return asyncio.run(sandbox.run([sandbox.python, "main.py"], files={"main.py": code.encode()}))
+
+
+def test_whoever_holds_the_last_slot_can_still_ask_for_a_program():
+    async def main():
+        sandbox = Sandbox(Limits())
+        sandbox.slots = asyncio.Semaphore(1)
+        async with asyncio.timeout(60), sandbox.slots:
+            await sandbox.require("no-such-program")
+
+    with pytest.raises(InputError, match="There is no program"):
+        asyncio.run(main())
 
 
 def running(mark):

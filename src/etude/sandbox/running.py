@@ -49,7 +49,8 @@ class Sandbox:
         return "python3" if self.isolated else sys.executable
 
     async def require(self, program: str) -> None:
-        """Raises, with what to do about it, unless `program` can be run."""
+        """Raises, with what to do about it, unless `program` can be run. It takes no slot,
+        since its caller may hold the last one."""
         if self.isolated and (missing := bubblewrap.missing_program()):
             package = "bubblewrap" if missing == "bwrap" else "util-linux"
             raise InputError(
@@ -57,7 +58,7 @@ class Sandbox:
                 f"sudo apt install {package}. {WAY_OUT}"
             )
         try:
-            await self.run(["true" if self.isolated else self.python, "--version"])
+            await self._run(["true" if self.isolated else self.python, "--version"], "", None)
         except OSError as error:
             raise InputError(
                 f"The sandbox cannot start: {error}. It needs bubblewrap 0.8 or later, and user "
@@ -71,28 +72,31 @@ class Sandbox:
     async def run(self, program: Sequence[str], stdin: str = "", files: Files | None = None) -> Ran:
         """In a new folder that holds `files`. Raises `OSError` if the sandbox itself fails."""
         async with self.slots:
-            with ExitStack() as stack:
-                source, status = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
-                source.write(stdin.encode(errors="replace"))
-                source.seek(0)
-                command, options = self.launch(program, files or {}, status.fileno(), stack)
-                pipe = asyncio.subprocess.PIPE
-                process = await asyncio.create_subprocess_exec(
-                    *command,
-                    stdin=source,
-                    stdout=pipe,
-                    stderr=pipe,
-                    start_new_session=True,
-                    **options,
-                )
-                ran = await _Watch(process, self.limits).until_done()
-                if (
-                    self.isolated
-                    and not ran.exceeded
-                    and b"exit-code" not in os.pread(status.fileno(), 4096, 0)
-                ):
-                    raise OSError(ran.last_error or ran.trouble)
-                return ran
+            return await self._run(program, stdin, files)
+
+    async def _run(self, program: Sequence[str], stdin: str, files: Files | None) -> Ran:
+        with ExitStack() as stack:
+            source, status = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
+            source.write(stdin.encode(errors="replace"))
+            source.seek(0)
+            command, options = self.launch(program, files or {}, status.fileno(), stack)
+            pipe = asyncio.subprocess.PIPE
+            process = await asyncio.create_subprocess_exec(
+                *command,
+                stdin=source,
+                stdout=pipe,
+                stderr=pipe,
+                start_new_session=True,
+                **options,
+            )
+            ran = await _Watch(process, self.limits).until_done()
+            if (
+                self.isolated
+                and not ran.exceeded
+                and b"exit-code" not in os.pread(status.fileno(), 4096, 0)
+            ):
+                raise OSError(ran.last_error or ran.trouble)
+            return ran
 
     def launch(
         self, program: Sequence[str], files: Files, status: int, stack: ExitStack, runs: int = 1

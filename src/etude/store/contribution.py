@@ -54,6 +54,7 @@ class Trial(_Stored):
             stays with the run.
         used: The values that the settings of the search had, also where they were left open.
         scores: Of each validation task, at its best step.
+        unscored: The places among those of replies that were cut off or not judged.
         curve: The seconds of training and the mean score, at each validation.
         is_graded: Whether scores say more than right or wrong.
     """
@@ -67,6 +68,7 @@ class Trial(_Stored):
     seconds: float = Field(0, ge=0, le=1e9)
     used: Changes = {}
     scores: list[Number] = []
+    unscored: list[int] = []
     curve: list[tuple[Number, Number]] = []
     is_graded: bool = False
 

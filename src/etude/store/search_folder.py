@@ -16,7 +16,7 @@ from etude.core.paths import as_path
 from etude.store.contribution import Site
 from etude.store.files import PARTIAL, remove, writing
 from etude.store.git import Repository, require_git
-from etude.store.run import RunFolder
+from etude.store.run import RESULT, RunFolder
 
 STATE, RECORD, INDEX, LOCKS = "search.json", "record.git", "index.sqlite", ".locks"
 TRIALS, FINAL = "trials", "final"
@@ -106,6 +106,13 @@ class SearchFolder:
         if path.resolve() != self.path.resolve() / name:
             raise InputError(f"{path} is behind a link, and a search deletes its trials' weights.")
         return RunFolder(path)
+
+
+def search_under_way(run: RunFolder) -> Path | None:
+    """The unfinished search of which `run` is a trial, if any."""
+    trials = run.path.resolve().parent
+    is_trial = trials.name == TRIALS and SearchFolder(trials.parent).exists
+    return trials.parent if is_trial and not (trials.parent / RESULT).exists() else None
 
 
 class SearchClock:

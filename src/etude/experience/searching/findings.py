@@ -1,7 +1,8 @@
 """What the trials show, task by task: a winner's gain, and which settings mattered."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 
@@ -47,6 +48,24 @@ def measured(nodes: Iterable[Node], tasks: int) -> list[tuple[Node, Trial]]:
         if (trial := node.content.trial) and len(trial.scores) == tasks
         if node.content.metric is not None
     ]
+
+
+def on_one_floor(nodes: Sequence[Node]) -> list[Node]:
+    """What was cut off gets the lowest score of any trial, also of a later one. Or else, where
+    scores are below 0, a trial would win by finishing no reply."""
+    trials = (node.content.trial for node in nodes)
+    lowest = min([0.0, *(score for trial in trials if trial for score in trial.scores)])
+    return [_with_floor(node, lowest) for node in nodes]
+
+
+def _with_floor(node: Node, lowest: float) -> Node:
+    trial = node.content.trial
+    if not (lowest and trial and trial.scores and trial.unscored):
+        return node
+    unscored = set(trial.unscored)
+    scores = [lowest if at in unscored else score for at, score in enumerate(trial.scores)]
+    changes = {"metric": fmean(scores), "trial": trial.model_copy(update={"scores": scores})}
+    return replace(node, content=node.content.model_copy(update=changes))
 
 
 def _span(scores: Sequence[Sequence[float]]) -> float:

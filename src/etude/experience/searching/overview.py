@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from etude.core.text import count
-from etude.experience.searching.findings import Effect, effects, measured, verified_gain
+from etude.experience.searching.findings import Effect, effects, measured, on_one_floor, verified_gain
 from etude.experience.searching.graph import Graph, Slots
 from etude.experience.searching.proposing import is_workers_result
 from etude.experience.searching.space import in_words
@@ -78,7 +78,8 @@ class Overview:
         assert setup.content.setup is not None
         self.root: Node = setup
         self.setup: Setup = setup.content.setup
-        self.graph = Graph([node for node in nodes if node.content.kind not in ("setup", "claim")])
+        published = [node for node in nodes if node.content.kind not in ("setup", "claim")]
+        self.graph = Graph(on_one_floor(published))
         self.measured = measured(self.graph.nodes.values(), len(self.setup.clusters))
 
     @classmethod

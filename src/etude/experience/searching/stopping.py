@@ -22,8 +22,9 @@ def best_by(curve: Curve, seconds: float) -> float:
 
 def is_weak(curve: Curve, finished: Sequence[Trial]) -> bool:
     """Whether its best score so far is more than a standard error below the median of what the
-    `finished` trials had after as long."""
-    if not (others := [trial for trial in finished if trial.curve and trial.scores]) or not curve:
+    `finished` trials had after as long. One whose replies were mostly cut off sets no standard."""
+    others = [each for each in finished if each.curve and len(each.scores) > 2 * len(each.unscored)]
+    if not others or not curve:
         return False
     seconds = curve[-1][0]
     if seconds <= GRACE * median(trial.curve[-1][0] for trial in others):

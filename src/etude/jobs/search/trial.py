@@ -125,6 +125,7 @@ def measured(claimed: Trial, run: RunFolder, varied: Collection[str], lowest: fl
             "seconds": round(seconds, 1),
             "used": _used(stored, varied),
             "scores": [counted_score(verdict, lowest) for verdict in verdicts],
+            "unscored": [at for at, each in enumerate(verdicts) if each.failed or each.is_unpaid],
             "curve": curve_of(run, lowest),
             "is_graded": is_graded(verdicts),
         }

@@ -14,6 +14,7 @@ from etude.runs.inherit import forced_budget
 from etude.runs.prompts import shared_prompt
 from etude.runs.run import NOT_PROBES, Run, open_run, open_trained_run, run_at
 from etude.store.run import RunFolder
+from etude.store.search_folder import search_under_way
 from etude.tasks.partition import Past
 from etude.tasks.prompting import label_instruction
 from etude.tasks.sources import Source, source_names
@@ -59,7 +60,15 @@ def run_among(source: Source | None) -> Run | None:
 
 
 def parent_of(model: str) -> Run | None:
-    return open_trained_run(model, needs_weights=True) if run_at(model) else None
+    if not run_at(model):
+        return None
+    parent = open_trained_run(model, needs_weights=True)
+    if search := search_under_way(parent.folder):
+        raise InputError(
+            f"{parent.folder.path} is a trial of {search}, which has not finished and may yet "
+            "delete its model. Copy the trial's folder elsewhere, and train from the copy."
+        )
+    return parent
 
 
 def with_shared_turns(

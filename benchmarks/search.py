@@ -1,13 +1,12 @@
 """`etude search` beside random search, and beside the defaults given all the time.
 
-    python benchmarks/search.py DATA --out FOLDER [--job sums] [--minutes 60] [--ways attention]
+    python benchmarks/search.py DATA --out FOLDER [--job banking] [--minutes 60] [--ways attention]
 
 DATA is as for jobs.py. Each way needs cores of its own, since it has a time budget. If it is
 stopped, the same command goes on.
 """
 
 import argparse
-import random
 from pathlib import Path
 from typing import Any
 
@@ -31,16 +30,18 @@ def geoquery(data: Path, folder: Path) -> dict[str, Any]:
     }
 
 
-def sums(data: Path, folder: Path) -> dict[str, Any]:
-    """From rewards alone. No default was chosen on this task."""
-    draw = random.Random(0)
-    triples = dict.fromkeys(tuple(draw.choices(range(2, 30), k=3)) for _ in range(6000))
-    rows = ({"question": f"What is {a} + {b} - {c}?", "answer": a + b - c} for a, b, c in triples)
-    job_files.save(folder / "sums.jsonl", rows)
-    return {"tasks": folder / "sums.jsonl", "holdout": 500, "max_tokens": 32}
+def banking(data: Path, folder: Path) -> dict[str, Any]:
+    """Labels from rewards alone, as when only a checker knows them."""
+    return {
+        "tasks": data / "banking77/train.csv",
+        "holdout": 500,
+        "method": "grpo-token",
+        "learn_from_reference": False,
+        "list_labels": False,
+    }
 
 
-JOBS = {"geoquery": geoquery, "sums": sums}
+JOBS = {"geoquery": geoquery, "banking": banking}
 
 
 def run(way: str, given: dict[str, Any], out: Path) -> None:

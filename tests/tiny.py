@@ -50,7 +50,6 @@ FAST = {
     "gpt2": {},
 }
 PLAIN = {
-    "lfm2": {"layer_types": ["conv", "full_attention"]},
     "falcon_h1": {
         "mamba_d_ssm": 32,
         "mamba_n_heads": 4,
@@ -87,20 +86,27 @@ _DELTA_NET = {
     "rope_parameters": {**_THREE_AXES, "partial_rotary_factor": 0.25},
     "mtp_num_hidden_layers": 1,
 }
-OTHER = {
-    "phi3": {"original_max_position_embeddings": 512},
-    "smollm3": {"no_rope_layer_interval": 2},
-    "olmo2": {},
-    "granite": {"logits_scaling": 3.0, "attention_multiplier": 0.2},
-    "qwen3_moe": {"head_dim": 8, "norm_topk_prob": True, **_QWEN_EXPERTS},
+HYBRID = {
+    "lfm2": {"layer_types": ["conv", "full_attention"], "conv_bias": True},
+    "qwen3_5_text": _DELTA_NET,
     "granitemoehybrid": {
         **EXPERTS,
         "layer_types": ["mamba", "attention"],
         "shared_intermediate_size": 48,
         "mamba_n_heads": 4,
+        "mamba_n_groups": 2,
         "mamba_d_state": 16,
         "mamba_chunk_size": 16,
     },
+}
+OTHER = {
+    "lfm2_moe": {**HYBRID["lfm2"], **_QWEN_EXPERTS, "num_dense_layers": 1},
+    "qwen3_5_moe_text": {**_DELTA_NET, **_QWEN_EXPERTS, "shared_expert_intermediate_size": 16},
+    "phi3": {"original_max_position_embeddings": 512},
+    "smollm3": {"no_rope_layer_interval": 2},
+    "olmo2": {},
+    "granite": {"logits_scaling": 3.0, "attention_multiplier": 0.2},
+    "qwen3_moe": {"head_dim": 8, "norm_topk_prob": True, **_QWEN_EXPERTS},
 }
 """Families that only the table of families tries."""
 MULTIMODAL = {
@@ -193,7 +199,7 @@ def model(family="llama", **changes):
         with without_timm():
             own = transformers.AutoModelForImageTextToText
             return own.from_config(config, attn_implementation="eager").eval()
-    options = COMMON | (FAST | PLAIN | OTHER)[family] | changes
+    options = COMMON | (FAST | HYBRID | PLAIN | OTHER)[family] | changes
     config = transformers.AutoConfig.for_model(family, **options)
     return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
 

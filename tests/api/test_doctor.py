@@ -27,8 +27,8 @@ def test_it_says_what_is_missing_and_why(monkeypatch):
 
 
 def test_it_tries_a_named_model(cli):
-    found = cli("doctor", "--model", tiny.save("m", "lfm2"), "--json").json
-    assert found["without"] == {"the prefix tree": "it has conv layers"}
+    found = cli("doctor", "--model", tiny.save("m", "falcon_h1"), "--json").json
+    assert found["without"] == {"the prefix tree": "it has hybrid layers"}
     assert "a cache for decoding" in found["fast_paths"]
     for flags, cause in ((["--model", "./none"], "none"), (["--device", "tpu"], "--device")):
         ran = cli("doctor", *flags)

@@ -86,7 +86,7 @@ def test_a_thinking_model_is_not_taught_to_skip_thinking_or_paid_for_unclosed_th
         ("gpt2", {"lora": 4}),
         ("granitemoe", {"kl": 0.1}),
         ("granitemoe", {"lora": 4}),
-        ("lfm2", {}),
+        ("falcon_h1", {}),
         ("mamba", {"lora": 4}),
         ("llama", {"chat_template_kwargs": {"think": True}}),
     ],

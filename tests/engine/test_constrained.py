@@ -100,7 +100,7 @@ def passes(local):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["llama", "gemma2", "gpt_oss", "lfm2"])
+@pytest.mark.parametrize("family", ["llama", "gemma2", "gpt_oss", "lfm2", "falcon_h1"])
 def test_greedy_replies_equal_those_of_a_naive_masked_loop(family, device, monkeypatch):
     for backend in (CascadeBackend, KernelBackend):
         monkeypatch.setattr(backend, "max_run", 5)  # Some forced runs take several passes.
@@ -323,7 +323,7 @@ def test_compiled_grammars_are_shared_and_bounded(folder, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["llama", "gemma2", "lfm2"])
+@pytest.mark.parametrize("family", ["llama", "gemma2", "lfm2", "falcon_h1"])
 def test_the_learner_has_the_samplers_probabilities_and_the_naive_gradient(
     family, device, monkeypatch
 ):

@@ -36,13 +36,13 @@ def without_cache(run):
 FAULTS = {
     FastPath.TREE: ("llama", tree_runner.TreeRunner, "_on_tree", raising),
     FastPath.NORMS: ("llama", norms._RmsNorm, "backward", raising),
-    FastPath.PRODUCTS: ("lfm2", linear, "_onednn", raising),
+    FastPath.PRODUCTS: ("falcon_h1", linear, "_onednn", raising),
     FastPath.KERNELS: ("llama", layer, "call", spoiling("swiglu", 1)),
     FastPath.INTEGERS: ("llama", product, "call", spoiling("product", 3, lambda *a: a[5] == 16)),
     FastPath.REUSE: ("llama", activation_cache, "call", spoiling("read_records", 0)),
-    FastPath.HEAD: ("lfm2", head._Logprobs, "backward", raising),
+    FastPath.HEAD: ("falcon_h1", head._Logprobs, "backward", raising),
     FastPath.CACHE: (
-        "lfm2",
+        "falcon_h1",
         plain_runner.PlainRunner,
         "run",
         without_cache(plain_runner.PlainRunner.run),

@@ -111,8 +111,8 @@ def assert_equals_stock(folder, model, runner, chats, sequences):
 def test_logprobs_and_gradients_equal_the_stock_pass(folder, way):
     model = load(folder)
     runner, plan = model.runner, model.plan
-    assert runner.shares_prefixes != ("qwen3_5" in folder)  # It has recurrent layers.
-    if way == "torch" and runner.shares_prefixes:
+    assert runner.shares_prefixes
+    if way == "torch":
         runner = build_runner(runner.model, plan, frozenset({FastPath.TREE}), "eager")
     if way == "recomputing":
         runner.plan = replace(plan, batch_tokens=1)

@@ -1,12 +1,12 @@
 """Both paths against transformers' own forward pass, one sequence at a time."""
 
 import random
-from dataclasses import replace
 
 import pytest
 import tiny
 import torch
 from helpers import load
+from stock_pass import choose, naive_logprobs, tokens, weighted_gradients
 
 from etude.core.sampling import TokenSequence
 from etude.engine.cpu import library
@@ -14,13 +14,12 @@ from etude.engine.forward import cascade, fusable, head, layouts, linear
 from etude.engine.forward.adapters import fuse_adapters
 from etude.engine.forward.fast_paths import FastPath
 from etude.engine.forward.plain_runner import PlainRunner
-from etude.engine.forward.selfcheck import choose_runner
 from etude.engine.forward.tree_runner import TreeRunner
-from etude.engine.memory.plan import ComputePlan, Keep
+from etude.engine.memory.plan import Keep
 from etude.engine.scheduling.scheduler import _compact
 from etude.engine.weights.loading import Lora, add_lora
 
-FAMILIES = [*tiny.FAST, *tiny.PLAIN]
+FAMILIES = [*tiny.FAST, *tiny.HYBRID, *tiny.PLAIN]
 
 
 KEEPING = {
@@ -30,15 +29,6 @@ KEEPING = {
     "offloaded": {"batch_tokens": 23, "resident_tokens": 10},
 }
 """At 23 tokens a pass, experts are also dispatched in chunks that do not divide the tree."""
-
-
-def choose(model, device="cpu", **changes):
-    plan = replace(ComputePlan(device, "float32", 1000, 10_000, 64), **changes)
-    return choose_runner(model.to(device), plan)
-
-
-def tokens(draw, n):
-    return tuple(draw.choices(range(len(tiny.VOCABULARY)), k=n))
 
 
 def forest():
@@ -51,31 +41,16 @@ def forest():
     return [*sequences, sequences[1], TokenSequence(longer, [18, 19, 20, 32, 33])]
 
 
-def naive_logprobs(model, sequences, temperature):
-    picked = []
-    for sequence in sequences:
-        logits = model(torch.tensor([sequence.ids])).logits[0]
-        logprobs = (logits / temperature).log_softmax(-1)
-        picked += [logprobs[i - 1, sequence.ids[i]] for i in sequence.targets]
-    return torch.stack(picked)
-
-
 @pytest.mark.parametrize("family", FAMILIES)
-def test_only_attention_models_take_the_fast_path(family, device):
+def test_each_family_takes_its_path(family, device):
     runner, reason = choose(tiny.model(family), device)
-    assert isinstance(runner, TreeRunner if family in tiny.FAST else PlainRunner), reason
-    assert (reason is None) == (family in tiny.FAST)
+    assert isinstance(runner, PlainRunner if family in tiny.PLAIN else TreeRunner), reason
+    assert (reason is None) == (family not in tiny.PLAIN)
     if device == "cpu" and library.is_available():
-        is_covered = family in tiny.FAST and family not in ("gemma2", "gpt_oss")
+        is_covered = family not in (*tiny.PLAIN, "gemma2", "gpt_oss")
         assert runner.has_kernels == is_covered, runner.lacks
-    if device == "cuda" and reason is None:
+    if device == "cuda" and family in tiny.FAST:
         assert type(runner.rows._backend).__name__ == "PagedBackend"
-
-
-def weighted_gradients(model, logprobs):
-    weights = torch.randn(len(logprobs), generator=torch.Generator().manual_seed(1))
-    (logprobs.cpu() * weights).mean().backward()
-    return {name: p.grad.float().cpu() for name, p in model.named_parameters()}
 
 
 @pytest.mark.slow
@@ -171,7 +146,7 @@ def test_bfloat16_rounding_does_not_cost_the_fast_path(family, device):
     assert choose(tiny.model(family).bfloat16(), device)[1] is None
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma2", "granitemoe", "lfm2"])
+@pytest.mark.parametrize("family", ["llama", "gemma2", "granitemoe", "lfm2", "falcon_h1"])
 def test_entropy_and_hidden_states_equal_the_stock_ones(family, device, monkeypatch):
     monkeypatch.setattr(head, "MIN_BLOCK_WORDS", 16)
     monkeypatch.setitem(head.BLOCK_LOGITS, device, 1)
@@ -257,7 +232,7 @@ def test_stock_attention_is_computed_again_under_the_same_determinism(monkeypatc
         seen.append(torch.are_deterministic_algorithms_enabled())
         return attend(*arguments, **keywords)
 
-    runner, _ = choose(tiny.model("lfm2"), batch_tokens=4)
+    runner, _ = choose(tiny.model("falcon_h1"), batch_tokens=4)
     runner.model.set_attn_implementation("sdpa")
     runner.paths |= {FastPath.DETERMINISM}
     attend, seen = torch.nn.functional.scaled_dot_product_attention, []

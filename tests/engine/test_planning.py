@@ -110,7 +110,7 @@ def test_recurrent_states_are_measured_and_limit_the_rows(footprint, monkeypatch
 
 
 def test_finished_rows_that_idle_along_keep_their_places():
-    local = load(tiny.save("m", "lfm2"), decode_rows=4)
+    local = load(tiny.save("m", "falcon_h1"), decode_rows=4)
     for prompt in range(5, 9):
         for tokens in (1, 1, 6):
             sampling = Sampling(tokens, tokens)
@@ -121,7 +121,7 @@ def test_finished_rows_that_idle_along_keep_their_places():
 
 
 def test_whole_logits_are_counted_where_the_head_cannot_be_chunked(monkeypatch):
-    folder = tiny.save("m", "lfm2", vocab_size=50_000, max_position_embeddings=100_000)
+    folder = tiny.save("m", "falcon_h1", vocab_size=50_000, max_position_embeddings=100_000)
     options = replace(LEARNING, memory=2)
     chunked = LocalModel(folder, options).plan
     monkeypatch.setattr(head.Head, "finish", lambda _, products: 2 * products.float())

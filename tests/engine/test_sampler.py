@@ -52,7 +52,7 @@ def test_sampled_tokens_follow_the_models_distribution(model, temperature, devic
             assert chi_squared_z(counts, logits.softmax(-1)) > 6
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma2", "lfm2"])
+@pytest.mark.parametrize("family", ["llama", "gemma2", "lfm2", "falcon_h1"])
 @pytest.mark.parametrize("temperature", [0.6, 1.3])
 def test_sampler_and_learner_agree_on_probabilities(family, temperature, device):
     local = load(tiny.save("m", family), device)

@@ -103,5 +103,7 @@ def test_states_are_read_where_a_vector_is_added(model):
 
 
 def test_the_plain_path_is_refused(tmp_path):
-    with pytest.raises(InputError, match="cannot be steered, because it has conv layers"):
+    with pytest.raises(InputError, match="cannot be steered, because it has hybrid layers"):
+        SteeredSampler(load(tiny.save(tmp_path / "falcon_h1", "falcon_h1")))
+    with pytest.raises(InputError, match="recurrent layers"):
         SteeredSampler(load(tiny.save(tmp_path / "lfm2", "lfm2")))

@@ -37,7 +37,7 @@ def replies(local, budget, tokens=40, temperature=1.0, least=None, **fields):
     return made
 
 
-@pytest.mark.parametrize("family", ["llama", "lfm2"])
+@pytest.mark.parametrize("family", ["llama", "lfm2", "falcon_h1"])
 @pytest.mark.parametrize("temperature", [0, 0.7])
 def test_the_model_goes_on_from_the_closing_mark(family, temperature, device):
     """Greedy replies take the path with drafts."""

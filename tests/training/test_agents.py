@@ -60,7 +60,7 @@ FORGETFUL = tiny.TEMPLATE.replace(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["llama", "lfm2"])
+@pytest.mark.parametrize("family", ["llama", "lfm2", "falcon_h1"])
 @pytest.mark.parametrize("history", ["kept", "rewritten", "compacted"])
 def test_multi_turn_gradients_equal_those_of_each_turn_alone(family, history):
     template = FORGETFUL if history == "rewritten" else tiny.TEMPLATE

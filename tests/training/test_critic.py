@@ -60,7 +60,7 @@ def test_the_critic_warms_up_alone_and_densely(model, monkeypatch, name, later):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["llama", "lfm2"])
+@pytest.mark.parametrize("family", ["llama", "lfm2", "falcon_h1"])
 def test_the_critic_learns_what_follows_each_prefix_at_any_budget(family):
     good, bad = (TokenSequence.of_reply((1, 9), (token, 20, 2)) for token in (10, 11))
 

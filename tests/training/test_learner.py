@@ -43,7 +43,7 @@ def gradients(optimiser):
     return {name: weight.grad.clone() for name, weight in optimiser.weights.items()}
 
 
-@pytest.mark.parametrize("family", ["llama", "granitemoe", "lfm2"])
+@pytest.mark.parametrize("family", ["llama", "granitemoe", "lfm2", "falcon_h1"])
 @pytest.mark.parametrize("budget", [1, 12, 30, 1000])
 def test_the_gradient_is_the_naive_one_at_any_budget(family, budget):
     local, optimiser = setup(tiny.save("m", family), batch_tokens=budget)
@@ -155,7 +155,7 @@ def with_entropy():
     return [*examples(), *(Example(e.sequence, -1.0, BeyondBound(5, 20)) for e in examples()[:2])]
 
 
-@pytest.mark.parametrize("family", ["llama", "lfm2"])
+@pytest.mark.parametrize("family", ["llama", "lfm2", "falcon_h1"])
 @pytest.mark.parametrize(
     ("loss", "made"),
     [

@@ -119,11 +119,11 @@ def check_on_both(model, common):
 
 def everything():
     model, found = sys.argv[1], {}
-    for family in ("llama", "granitemoe", "lfm2"):
+    for family in ("llama", "granitemoe", "lfm2", "falcon_h1"):
         folder = tiny.save(Path(family).absolute(), family)
         for sharded in (False, True):
             found[f"{family} {sharded}"] = asyncio.run(errors(folder, sharded))
-    for family in ("llama", "granitemoe", "lfm2", "gemma3_text"):
+    for family in ("llama", "granitemoe", "lfm2", "falcon_h1", "gemma3_text"):
         folder = tiny.save(Path(f"{family}-ring").absolute(), family)
         found[f"{family} ring"] = asyncio.run(errors(folder, True, has_ring=True))
     Path("errors.json").write_text(json.dumps(found))

@@ -20,7 +20,6 @@ from etude.core.thinking import may_open_thinking
 from etude.engine.constrained.matcher import Grammars
 from etude.engine.forward.fast_paths import FastPath
 from etude.engine.forward.model_runner import ModelRunner
-from etude.engine.forward.plain_runner import PlainRunner
 from etude.engine.forward.selfcheck import choose_runner
 from etude.engine.forward.tree import Ids
 from etude.engine.memory.estimate import OVERHEAD
@@ -352,7 +351,5 @@ def _as_it_runs(footprint: Footprint, runner: ModelRunner) -> Footprint:
     """With what the shapes could not tell."""
     if runner.plan.device == "cpu" and not runner.has_kernels:  # torch's layers keep more.
         footprint = replace(footprint, is_fusable=False)
-    if isinstance(runner, PlainRunner):
-        holds_logits = FastPath.HEAD not in runner.paths
-        footprint = replace(footprint, holds_logits=holds_logits, state_bytes=runner.state_bytes())
-    return footprint
+    holds_logits = not {FastPath.TREE, FastPath.HEAD} & runner.paths
+    return replace(footprint, holds_logits=holds_logits, state_bytes=runner.state_bytes())

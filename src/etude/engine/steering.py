@@ -24,6 +24,7 @@ from etude.engine.forward.fast_paths import FastPath
 from etude.engine.forward.tree import Ids
 from etude.engine.forward.tree_runner import TreeRunner
 from etude.engine.model import LocalModel
+from etude.engine.recurrent.mixers import mixers_of
 from etude.engine.sampler import LocalSampler
 from etude.engine.scheduling.drawing import SequenceState
 from etude.engine.scheduling.scheduler import Scheduler
@@ -40,6 +41,8 @@ class SteeredSampler(LocalSampler):
     def __init__(self, model: LocalModel) -> None:
         if model.plain_reason:
             raise InputError(f"This model cannot be steered, because {model.plain_reason}.")
+        if mixers_of(model.runner.model):
+            raise InputError("This model cannot be steered, because it has recurrent layers.")
         super().__init__(model)
         self._steers: WeakKeyDictionary[SequenceState, Steer] = WeakKeyDictionary()
         self._scheduler = _SteeredScheduler(model, self._steers.__getitem__)

@@ -1,8 +1,10 @@
 """The running batch of the fast path, which rows join and leave, over a prefix cache."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Protocol
 
 import torch
@@ -33,6 +35,9 @@ class DecodeBackend(Protocol):
         """A copy of the records of the tokens that `advance` gave this row, from `start` on."""
 
     def keep(self, rows: list[int]) -> None: ...
+
+    def order(self) -> Sequence[int]:
+        """Of the rows in the next pass."""
 
     def advance(self, runs: Sequence[Ids]) -> Tensor: ...
 
@@ -101,16 +106,25 @@ class TreeRunningBatch:
     def _uncached(self, prompt: Ids) -> int:
         return len(prompt) - sum(map(len, self.cache.find(prompt)))
 
+    def _reusable(self, prompt: Ids) -> int:
+        """How many of its tokens a prefill skips. The last is always computed, for its logits."""
+        return len(prompt) - max(1, self._uncached(prompt))
+
+    def _prefilling(
+        self, prompts: list[Ids], tree: PrefixTree, fresh: dict[int, int]
+    ) -> AbstractContextManager[None]:
+        """A prefill's pass is made within this. `fresh` has the place in it of each query."""
+        return nullcontext()
+
     def _prefill(self, prompts: list[Ids]) -> dict[Ids, Tensor]:
         """Chunked prefill: puts the prompts into the cache, in passes of bounded size. Returns
         their logits."""
         budget = PREFILL_BUDGETS * self._runner.plan.batch_tokens
         for prompt in prompts:
-            while (uncached := self._uncached(prompt)) > budget:
-                cut = len(prompt) - uncached + budget
+            while (cut := self._reusable(prompt) + budget) < len(prompt):
                 self._prefill_pass([prompt[: cut + seen_ahead(prompt[cut - 1])]])
         # What is cached already costs nothing, but tells apart what only looks alike after it.
-        known = [len(prompt) - max(1, self._uncached(prompt)) for prompt in prompts]
+        known = list(map(self._reusable, prompts))
         rests = [(hash(p[:at]), *p[at:]) for p, at in zip(prompts, known, strict=True)]
         logits: dict[Ids, Tensor] = {}
         for members in split_by_budget(rests, budget):
@@ -132,9 +146,9 @@ class TreeRunningBatch:
                     segments[segment] = None
                     nodes = path[segment.start : segment.start + len(segment)]
                     places |= {node: place for place, node in enumerate(nodes, len(places))}
-        # A prompt's last token is computed in any case, for its logits.
         lasts = [path[-1] for path in tree.paths]
-        queries = sorted({*lasts, *(n for n in range(len(tree.tokens)) if n not in places)})
+        rests = (path[self._reusable(p) :] for p, path in zip(prompts, tree.paths, strict=True))
+        queries = sorted(set(chain.from_iterable(rests)))
         fresh = {node: index for index, node in enumerate(queries)}
         cached = len(places)
         places |= {node: cached + index for node, index in fresh.items()}
@@ -142,12 +156,13 @@ class TreeRunningBatch:
         order = [places[node] for node in range(len(tree.tokens))]
         records = runner.kv_layout.empty(len(queries))
         sources = [*(segment.records for segment in segments), records]
-        logits = runner.logits(
-            runner.tensor([tree.tokens[node] for node in queries]),
-            runner.tensor([tree.positions[node] for node in queries]),
-            runner.prefill_layout(tree, queries, order, sources),
-            runner.tensor([fresh[node] for node in lasts]),
-        )
+        with self._prefilling(prompts, tree, fresh):
+            logits = runner.logits(
+                runner.tensor([tree.tokens[node] for node in queries]),
+                runner.tensor([tree.positions[node] for node in queries]),
+                runner.prefill_layout(tree, queries, order, sources),
+                runner.tensor([fresh[node] for node in lasts]),
+            )
 
         def records_from(path: list[int], start: int) -> Tensor:
             return records.index_select(0, runner.tensor([fresh[n] for n in path[start:]]))

@@ -26,7 +26,7 @@ _NUMBERS = struct.Struct("5qd")
 
 
 def fits_kernel(kv_layout: KVLayout) -> bool:
-    return all(
+    return bool(kv_layout.layers) and all(
         layer.variant.is_plain
         and layer.key == layer.value == kv_layout.layers[0].key
         and layer.key[1] <= MAX_HEAD_SIZE

@@ -102,10 +102,17 @@ class KernelBackend:
         for row, count in zip(self._rows, counts, strict=True):
             del row.nodes[len(row.nodes) - count :]
 
+    @property
+    def _arranged(self) -> _Arrangement:
+        self._arrangement = self._arrangement or _Arrangement.of(self._rows)
+        return self._arrangement
+
+    def order(self) -> Sequence[int]:
+        return self._arranged.order
+
     def advance(self, runs: Sequence[Ids], wanted: Sequence[int] | None = None) -> Tensor:
         """The logits after each row's `wanted` last tokens, or after its last."""
-        self._arrangement = self._arrangement or _Arrangement.of(self._rows)
-        arranged, order = self._arrangement, self._arrangement.order
+        arranged, order = self._arranged, self.order()
         for row, run in zip(self._rows, runs, strict=True):
             assert row.length + len(run) <= row.own.shape[0]
             row.nodes += self._activations.extend(row.nodes[-1], run)

@@ -25,6 +25,7 @@ from etude.engine.forward.patching import replaced
 from etude.engine.forward.tree import PrefixTree
 from etude.engine.forward.tree_runner import TreeRunner
 from etude.engine.memory.plan import ComputePlan, Keep
+from etude.engine.recurrent.running_batch import HybridRunningBatch
 from etude.engine.vision.passes import has_images
 from etude.engine.vision.tokens import has_two_way
 
@@ -62,7 +63,9 @@ class KernelRunner(TreeRunner):
         self._projections = [*self._linears.values()]
         self._projections += [each for layer in self._layers for each in layer.projections]
         self._unpack()
-        self.rows = KernelBatch(self, KernelBackend(self.kv_layout, self.logits, self._activations))
+        backend = KernelBackend(self.kv_layout, self.logits, self._activations)
+        # A state cannot take a wrong draft back.
+        self.rows = (HybridRunningBatch if self.mixers else KernelBatch)(self, backend)
 
     def logits(
         self, tokens: Tensor, positions: Tensor, layout: AttentionLayout, at: Tensor | None = None

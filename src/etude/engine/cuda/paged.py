@@ -65,6 +65,9 @@ class PagedBackend:
     def sampled(self, row: int, start: int) -> Tensor:
         return self._rows[row].own[start : self._rows[row].sampled].clone()
 
+    def order(self) -> Sequence[int]:
+        return range(len(self._rows))
+
     def keep(self, rows: list[int]) -> None:
         self._rows = [self._rows[row] for row in rows]
         if moves := [(new, old) for new, old in enumerate(rows) if new != old]:

@@ -129,6 +129,9 @@ class CascadeBackend:
                 self._own[new, :length] = self._own[old, :length]
         self._bands = None
 
+    def order(self) -> Sequence[int]:
+        return range(len(self._rows))
+
     def advance(self, runs: Sequence[Ids]) -> Tensor:
         if self._bands is None:
             self._bands = self._make_bands()

@@ -150,6 +150,10 @@ class ModelRunner(torch.nn.Module, ABC):
         counted from 1, side by side."""
 
     @abstractmethod
+    def state_bytes(self) -> int:
+        """What a decoding row holds however short it is: its recurrent and convolution states."""
+
+    @abstractmethod
     def micro_batches(
         self, sequences: Sequence[TokenSequence], together: int = 1
     ) -> list[list[int]]:

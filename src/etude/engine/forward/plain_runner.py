@@ -110,7 +110,6 @@ class PlainRunner(ModelRunner):
 
     @torch.inference_mode()
     def state_bytes(self) -> int:
-        """What a decoding row holds however short it is: its recurrent and convolution states."""
         sizes = []
         for length in (8, 16):
             batch = _SamePrompt(self, (0,) * length, 1)

@@ -27,6 +27,7 @@ from etude.engine.forward.runners import attention_of, build_runner, set_attenti
 from etude.engine.forward.tree_runner import TreeRunner
 from etude.engine.forward.trial import Trial
 from etude.engine.memory.plan import ComputePlan
+from etude.engine.recurrent.mixers import RECURRENT_KINDS, mixers_of
 
 Lacks = dict[FastPath, str]
 """Why each is off."""
@@ -66,7 +67,8 @@ def _choose_for_tree(model: Any, plan: ComputePlan) -> tuple[Paths, Lacks] | str
     """Or why the model takes no tree."""
     bare, lacks = frozenset({FastPath.TREE}), {}
     kinds = getattr(model.config.get_text_config(), "layer_types", None)
-    if unknown := set(kinds or ()) - {"full_attention", "sliding_attention"}:
+    known = {"full_attention", "sliding_attention", *(RECURRENT_KINDS if mixers_of(model) else ())}
+    if unknown := set(kinds or ()) - known:
         return f"it has {' and '.join(sorted(unknown))} layers"
 
     def objection_to_layers() -> str | None:
@@ -126,6 +128,8 @@ def _applies(path: FastPath, model: Any, plan: ComputePlan) -> bool:
             return plan.int16
         case FastPath.REUSE:
             return plan.reuse_bytes > 0
+        case FastPath.TRITON:  # Its graphs have no place for the rows' states.
+            return not mixers_of(model)
         case FastPath.FLASH:
             return layouts.has_flash_attention(model.dtype)
         case FastPath.ADAPTERS:
@@ -159,7 +163,7 @@ def _attempt(objection: Callable[[], str | None], failure: str = "a trial failed
 def _objection_to_layers(model: Any, kv_layout: KVLayout) -> str | None:
     config = model.config.get_text_config()
     windows = [layer.variant.window for layer in kv_layout.layers]
-    if len(windows) < config.num_hidden_layers:
+    if len(windows) + len(mixers_of(model)) < config.num_hidden_layers:
         return "not all of its layers use transformers' attention interface"
     # A small tree cannot show a window that exists only in the stock mask.
     kinds = getattr(config, "layer_types", None)

@@ -56,6 +56,15 @@ class PrefixTree:
             ends[node] = len(tokens)
         return cls(tokens, positions, ends, paths)
 
+    @property
+    def parents(self) -> list[int]:
+        """The node before each, or -1."""
+        latest, parents = {-1: -1}, []
+        for node, position in enumerate(self.positions):
+            parents.append(latest[position - 1])
+            latest[position] = node
+        return parents
+
 
 def split_by_budget(sequences: Sequence[Ids], budget: int, together: int = 1) -> list[list[int]]:
     """The indices of `sequences`, cut into trees of `budget` nodes at most.

@@ -21,6 +21,9 @@ from etude.engine.forward.recompute import within_budget
 from etude.engine.forward.transfer import to_device
 from etude.engine.forward.tree import Ids, PrefixTree, count_nodes, split_by_budget
 from etude.engine.memory.plan import ComputePlan, Keep
+from etude.engine.recurrent.layouts import StateLayout, TreeStates
+from etude.engine.recurrent.mixers import mixers_of, take_states
+from etude.engine.recurrent.running_batch import STATES_PER_ROW, HybridRunningBatch
 
 NEIGHBOURS = 1.25
 """A sequence that is over every budget brings others along up to this many times its length, or
@@ -38,9 +41,27 @@ class TreeRunner(ModelRunner):
     def __init__(self, model: Any, plan: ComputePlan, paths: Paths) -> None:
         super().__init__(model, plan, paths)
         self.kv_layout = KVLayout()
-        with torch.no_grad():  # A pass over one token shows it the layers' shapes.
+        self.mixers = mixers_of(model)
+        for mixer in self.mixers:
+            take_states(mixer)
+        self._carried: dict[str, StateLayout] = {}
+        states = TreeStates([-1], [{}], [0], model.device)
+        with torch.no_grad(), self.carrying(states):  # One token shows the layers' shapes.
             self._hidden(self.tensor([0]), self.tensor([0]), self.kv_layout)
+        self._state_bytes = sum(each.nbytes for each in states.ends[0].values())
         self.rewire()
+
+    def state_bytes(self) -> int:
+        return STATES_PER_ROW * self._state_bytes
+
+    @contextmanager
+    def carrying(self, states: StateLayout | None) -> Iterator[None]:
+        """Recurrent layers follow `states` in the pass that is made within this."""
+        self._carried = {"etude_states": states} if states and self.mixers else {}
+        try:
+            yield
+        finally:
+            self._carried = {}
 
     def _score(
         self,
@@ -108,7 +129,8 @@ class TreeRunner(ModelRunner):
         return PrefillLayout(self.kv_layout, sources, layout)
 
     def rewire(self) -> None:
-        self.rows = TreeRunningBatch(self, CascadeBackend(self.kv_layout, self.logits))
+        backend = CascadeBackend(self.kv_layout, self.logits)
+        self.rows = (HybridRunningBatch if self.mixers else TreeRunningBatch)(self, backend)
 
     def tensor(self, values: Sequence[int]) -> Tensor:
         return to_device(torch.tensor(values, dtype=torch.long), self.model.device)
@@ -119,7 +141,8 @@ class TreeRunner(ModelRunner):
         """Every node's state, and the node before each target."""
         tree = PrefixTree.of(_inputs(sequences))
         tokens, positions = self.tensor(tree.tokens), self.tensor(tree.positions)
-        with self._scoring(tree) as layout:
+        states = TreeStates.of_tree(tree, self.model.device) if self.mixers else None
+        with self._scoring(tree) as layout, self.carrying(states):
             hidden = self._hidden(tokens, positions, layout, layers)
         pairs = zip(sequences, tree.paths, strict=True)
         return hidden, self.tensor([path[i - 1] for each, path in pairs for i in each.targets])
@@ -137,7 +160,11 @@ class TreeRunner(ModelRunner):
         self, tokens: Tensor, positions: Tensor, layout: AttentionLayout, layers: Sequence[int] = ()
     ) -> Tensor:
         return self._run_body(
-            layers, input_ids=tokens[None], position_ids=positions[None], etude_layout=layout
+            layers,
+            input_ids=tokens[None],
+            position_ids=positions[None],
+            etude_layout=layout,
+            **self._carried,
         )
 
 

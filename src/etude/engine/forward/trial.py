@@ -86,7 +86,7 @@ class Trial:
         unfuse_norms(self._model)
         unfuse_adapters(self._model)
         set_attention(self._model, self._attention)
-        logits: Tensor = self._model(ids).logits[:, -REPLY_TOKENS - 1 :].float()
+        logits: Tensor = self._model(ids, use_cache=False).logits[:, -REPLY_TOKENS - 1 :].float()
         return logits
 
     @cached_property

@@ -8,6 +8,7 @@ from transformers.pytorch_utils import Conv1D
 
 from etude.engine.forward.experts import is_experts
 from etude.engine.forward.fusable import can_fuse
+from etude.engine.recurrent.mixers import RECURRENT_KINDS
 from etude.engine.weights.loading import Lora, add_lora
 
 SAVED_PER_PRODUCT = {4: 8.8, 2: 5.6}
@@ -54,6 +55,8 @@ class Footprint:
         of_layers = [config] * layers
         if getattr(config, "is_heterogeneous", False):  # Gemma 4's heads differ by layer.
             of_layers = [config.per_layer_config[index] for index in range(layers)]
+        kinds = getattr(config, "layer_types", None) or [None] * layers
+        attending = [c for c, k in zip(of_layers, kinds, strict=False) if k not in RECURRENT_KINDS]
         heads = max(_setting(each, "num_attention_heads", 1) for each in of_layers)
         shapes = [  # Outputs and inputs.
             module.weight.shape[:: -1 if isinstance(module, Conv1D) else 1]
@@ -80,7 +83,7 @@ class Footprint:
             is_fusable=can_fuse(model) and not is_quantised,
             layers=layers,
             context=getattr(config, "max_position_embeddings", None),
-            cached=sum(map(_cached, of_layers)),
+            cached=sum(map(_cached, attending or of_layers[:1])),
             scored_heads=heads if spelled_out else 0,
             layer_inputs=layers * width,
             linear_inputs=sum(shape[1] for shape in shapes),

@@ -18,6 +18,7 @@ from etude.engine.model import LocalModel
 from etude.engine.parallel.embeddings import PathEmbeddings
 from etude.engine.parallel.layouts import Packed, SegmentLayout, StepLayout
 from etude.engine.parallel.segments import Segment, SegmentSequence
+from etude.engine.recurrent.mixers import mixers_of
 
 USABLE_PATHS = {FastPath.TREE, FastPath.NORMS, FastPath.PRODUCTS, FastPath.DETERMINISM}
 
@@ -30,6 +31,8 @@ class PathRunner(TreeRunner):
     def __init__(self, model: LocalModel) -> None:
         if model.plain_reason:
             raise InputError(f"This model cannot think in paths, because {model.plain_reason}.")
+        if mixers_of(model.runner.model):
+            raise InputError("This model cannot think in paths, because it has recurrent layers.")
         plan = replace(model.plan, packed=False)
         super().__init__(model.runner.model, plan, model.runner.paths & USABLE_PATHS)
         numbers = [shape.variant.layer for shape in self.kv_layout.layers]

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from etude.core.text import count
-from etude.experience.searching.findings import Effect, effects, measured, on_one_floor, verified_gain
+from etude.experience.searching.findings import (
+    Effect,
+    effects,
+    measured,
+    on_one_floor,
+    verified_gain,
+)
 from etude.experience.searching.graph import Graph, Slots
 from etude.experience.searching.proposing import is_workers_result
 from etude.experience.searching.space import in_words

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 from etude import InputError
-from etude.store.files import atomically
+from etude.core.files import atomically
 from etude.store.outputs import check_output, replacing
 
 REPLIES = "question,answer,reply\nq,1,1\n"

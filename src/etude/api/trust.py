@@ -2,11 +2,11 @@
 
 from os import PathLike
 
+from etude.core.files import writing
 from etude.core.paths import data_home
 from etude.jobs.results import TrustResult
 from etude.runs.approval import approve_as_it_is, asked_by, is_approved
 from etude.runs.run import run_at
-from etude.store.files import writing
 from etude.store.run import RECIPE, RECORD, STRATEGIES, RunFolder
 
 

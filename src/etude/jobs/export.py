@@ -14,6 +14,7 @@ from etude.checkers.stopping import stops_at_run_on
 from etude.constraints.base import AnswerFormat
 from etude.core.attempt import Group
 from etude.core.errors import InputError
+from etude.core.files import atomically, writing
 from etude.core.messages import Message
 from etude.core.paths import as_path
 from etude.evaluation.evaluator import PHASE
@@ -31,7 +32,6 @@ from etude.runs.prompts import shared_prompt
 from etude.runs.run import Run, open_run, open_trained_run
 from etude.runs.weights import was_shown_images
 from etude.store import exported
-from etude.store.files import atomically, writing
 from etude.store.outputs import real_path
 from etude.store.run import CALIBRATION, RunFolder
 from etude.tasks.images import QUESTION

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.core.errors import InputError
+from etude.core.files import atomically
 from etude.core.paths import as_path
 from etude.core.progress import Progress
 from etude.experience.searching.overview import Overview
@@ -14,7 +15,6 @@ from etude.jobs.sharing import open_record
 from etude.reporting.next_steps import Commands
 from etude.runs.repeating import repeating_command
 from etude.runs.run import Run, open_run
-from etude.store.files import atomically
 from etude.store.outputs import check_output, real_path, replacing
 from etude.store.run import REPORT, RunFolder
 from etude.store.search_folder import SearchFolder

@@ -10,6 +10,7 @@ from typing import Any
 from etude.config.base import validate
 from etude.config.research import ResearchSettings
 from etude.core.errors import InputError
+from etude.core.files import atomically, writing
 from etude.core.messages import Message
 from etude.core.paths import as_path
 from etude.core.progress import Progress
@@ -26,7 +27,6 @@ from etude.runs.run import trained_run_in
 from etude.sandbox.conversation import Kernels
 from etude.sandbox.limits import MB, Limits
 from etude.sandbox.running import Sandbox
-from etude.store.files import atomically, writing
 from etude.store.run import new_folder
 from etude.strategies.context import StrategyContext
 from etude.strategies.research import compiling

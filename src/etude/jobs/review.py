@@ -19,6 +19,7 @@ from etude.checkers.ballot import CheckerBallot
 from etude.checkers.exact import normalise
 from etude.checkers.specs import Conditions, parse_specs
 from etude.core.errors import InputError
+from etude.core.files import atomically, writing
 from etude.core.messages import Message, as_dicts
 from etude.core.progress import Progress
 from etude.core.task import Task
@@ -30,7 +31,6 @@ from etude.jobs.preview import Sheet
 from etude.runs.run import Run
 from etude.server.wire import Grade
 from etude.store.feedback import Feedback, Served
-from etude.store.files import atomically, writing
 from etude.store.run import FEEDBACK
 from etude.tasks.corrections import REPLACES, question_of
 from etude.tasks.shared_prompt import SharedPrompt

@@ -13,9 +13,9 @@ from pydantic import TypeAdapter
 
 from etude.core.attempt import EDITS
 from etude.core.errors import InputError
+from etude.core.files import atomically
 from etude.core.task import MADE, Task
 from etude.projects.snapshot import Tree, packed, unpacked
-from etude.store.files import atomically
 from etude.store.run import RunFolder
 
 FACTS, FILES, CHANGE = "project.json", "project.zip", "change"

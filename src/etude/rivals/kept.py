@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from etude.core.errors import InputError, newer_format
+from etude.core.files import atomically
 from etude.core.text import describe
 from etude.embed.encoder import Encoder, Vectors
 from etude.rivals.blend import Blend
@@ -20,7 +21,6 @@ from etude.rivals.classifier import Classifier
 from etude.rivals.features import Ngrams
 from etude.rivals.rival import Rival
 from etude.rivals.texts import Template
-from etude.store.files import atomically
 
 FILE, FORMAT = "rival.safetensors", "1"
 PROBES = ("My order has not come, and I want my money back.", "Wie wird das Wetter am 3. Mai?")

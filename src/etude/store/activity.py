@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from etude.core.errors import InputError
+from etude.core.files import PARTIAL
 from etude.core.processes import Process
 from etude.core.progress import Progress
-from etude.store.files import PARTIAL
 from etude.store.record import Stored
 from etude.store.run import FORMAT, RunFolder
 

@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from etude.core.files import writing
 from etude.core.messages import ToolCall, as_dicts
 from etude.core.parallel import SummaryRequest
 from etude.core.sampling import Completion, Finish, Request, Sampler, Token, Usage
-from etude.store.files import writing
 from etude.store.sqlite import connect, reading
 
 FORMAT = 1

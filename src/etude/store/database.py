@@ -15,6 +15,7 @@ import numpy as np
 
 from etude.core.attempt import Attempt, Group, Outcome, Part, Role, Verdict
 from etude.core.errors import InputError, newer_format
+from etude.core.files import writing
 from etude.core.images import Image
 from etude.core.messages import images_in
 from etude.core.sampling import Completion, Finish, Usage
@@ -23,7 +24,6 @@ from etude.core.task import Task
 from etude.core.text import describe
 from etude.store import images
 from etude.store.details import details_of, restored, to_store
-from etude.store.files import writing
 
 FORMAT = 2
 """Format 1 has no `details`, since its attempts had none. It is read and written as it is."""

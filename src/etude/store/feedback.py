@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from etude.core import calls
+from etude.core.files import writing
 from etude.core.messages import Message, as_dicts
 from etude.core.progress import Progress
 from etude.core.task import Task
-from etude.store.files import writing
 from etude.store.sqlite import connect, make_private, reading
 
 FORMAT = 1

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from etude.core.errors import InputError
+from etude.core.files import atomically
 from etude.core.text import describe
-from etude.store.files import atomically
 from etude.store.run import RunFolder
 
 FACTS, ARRAYS = "fitted.json", "arrays.npz"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from etude.core.credentials import masked
 from etude.core.errors import EtudeError, InputError
-from etude.store.files import atomically
+from etude.core.files import atomically
 
 TIMEOUT_SECONDS = 120
 _OWN_CONFIG = re.compile(

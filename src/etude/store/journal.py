@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from etude.store.files import writing
+from etude.core.files import writing
 from etude.store.sqlite import connect, reading
 
 FORMAT = 1

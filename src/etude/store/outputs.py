@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from etude.core.errors import EtudeError, InputError
+from etude.core.files import PARTIAL, atomically, writing
 from etude.core.paths import as_path
-from etude.store.files import PARTIAL, atomically, writing
 
 FORMAT = 1
 Notes = Mapping[str, Any]

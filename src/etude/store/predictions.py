@@ -11,9 +11,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from etude.core.files import writing
 from etude.core.sampling import Completion
 from etude.store.calls import CallCache
-from etude.store.files import writing
 from etude.store.outputs import state_home
 from etude.store.sqlite import connect
 

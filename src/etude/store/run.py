@@ -17,10 +17,10 @@ from filelock import FileLock, Timeout
 
 from etude.core.credentials import OPENAI_KEY
 from etude.core.errors import InputError, newer_format
+from etude.core.files import PARTIAL, atomically, nearest_existing, remove, writing
 from etude.core.paths import as_path, cache_home
 from etude.core.task import Task
 from etude.store.database import Database
-from etude.store.files import PARTIAL, atomically, nearest_existing, remove, writing
 from etude.store.record import ResultSummary, RunRecord
 
 FORMAT = 1

@@ -12,9 +12,9 @@ from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from etude.core.errors import InputError
+from etude.core.files import PARTIAL, remove, writing
 from etude.core.paths import as_path
 from etude.store.contribution import Site
-from etude.store.files import PARTIAL, remove, writing
 from etude.store.git import Repository, require_git
 from etude.store.run import RESULT, RunFolder
 

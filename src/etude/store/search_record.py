@@ -13,9 +13,9 @@ from contextlib import closing, suppress
 from pydantic import ValidationError
 
 from etude.core.errors import InputError, newer_format
+from etude.core.files import remove
 from etude.core.text import printable
 from etude.store.contribution import FORMAT, Contribution, Node
-from etude.store.files import remove
 from etude.store.git import GitFailed, Repository
 from etude.store.search_folder import INDEX, RECORD, SearchFolder
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from etude.core.errors import EtudeError, InputError, newer_format
+from etude.core.files import writing
 from etude.core.text import shortened
-from etude.store.files import writing
 
 _NO_DAMAGE = tuple(f"SQLITE_{n}" for n in ("BUSY", "CANTOPEN", "FULL", "IOERR", "READONLY"))
 

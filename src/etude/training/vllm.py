@@ -7,6 +7,7 @@ from typing import Any
 
 from etude.core.errors import EtudeError, InputError
 from etude.core.extras import quietly, require
+from etude.core.files import atomically
 from etude.core.sampling import (
     Completion,
     Finish,
@@ -22,7 +23,6 @@ from etude.engine.model import LocalModel
 from etude.engine.sampler import LocalSampler, prompt_of, with_calls
 from etude.engine.scheduling.run_on import without_run_on
 from etude.engine.worker import compute
-from etude.store.files import atomically
 
 ADAPTER = "etude"
 MAX_CONNECTIONS = 1024

@@ -20,10 +20,10 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 
 from etude.core.errors import EtudeError, InputError
+from etude.core.files import remove, writing
 from etude.core.processes import Process
 from etude.runs.finding import runs_under
 from etude.store.activity import VANISHED, Activity
-from etude.store.files import remove, writing
 from etude.store.outputs import state_home
 from etude.store.record import Stored
 from etude.store.run import RunFolder

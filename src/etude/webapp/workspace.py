@@ -11,13 +11,13 @@ from collections.abc import AsyncIterable, Collection
 from pathlib import Path
 
 from etude.core.errors import InputError
+from etude.core.files import PARTIAL, writing
 from etude.core.paths import as_path
 from etude.core.text import byte_size, excerpt
 from etude.jobs.preview import Sheet
 from etude.jobs.review import Decisions
 from etude.runs.finding import walk
 from etude.runs.run import Run
-from etude.store.files import PARTIAL, writing
 from etude.store.outputs import real_path
 from etude.store.run import CALIBRATION, CHECKPOINTS, RECORD, RUNS, SCREEN, STRATEGIES, RunFolder
 from etude.store.search_folder import SearchFolder

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from contextlib import AsyncExitStack
 
+from etude.core.files import atomically
 from etude.core.progress import Progress
 from etude.core.task import CHECKER, MADE
 from etude.factories.labels import SUSPECT
@@ -13,7 +14,6 @@ from etude.jobs.make.output import REJECTED, MakeOutput
 from etude.jobs.make.plan import MakeJob
 from etude.jobs.results import MakeResult
 from etude.runs.lifecycle import advising
-from etude.store.files import atomically
 from etude.tasks.writers import writer_for
 
 

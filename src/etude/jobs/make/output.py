@@ -10,11 +10,11 @@ from typing import Any
 from etude.config.base import Tag, flag, tagged
 from etude.config.make import MakeSettings
 from etude.core.errors import InputError
+from etude.core.files import atomically, remove, writing
 from etude.core.progress import Progress
 from etude.core.sampling import derive_seed
 from etude.factories.pipeline import Row
 from etude.projects.project import FACTS, FILES
-from etude.store.files import atomically, remove, writing
 from etude.store.journal import Journal
 from etude.store.outputs import real_path
 from etude.store.run import CALLS, RunFolder

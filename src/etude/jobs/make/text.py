@@ -20,6 +20,7 @@ from etude.config.make import (
     VerifiedSettings,
 )
 from etude.core.errors import InputError
+from etude.core.files import atomically
 from etude.core.messages import as_dicts
 from etude.core.paths import as_path
 from etude.core.progress import Progress
@@ -40,7 +41,6 @@ from etude.jobs.make.output import DOCUMENTS, source_digest
 from etude.policy.environments import MAX_CHARACTERS
 from etude.policy.images import require_no_images
 from etude.policy.judge import checker_conditions
-from etude.store.files import atomically
 from etude.tasks import prompting, splitting
 from etude.tasks.passages import read_documents
 from etude.tasks.readers.raw import read_text

@@ -3,13 +3,13 @@
 import secrets
 
 from etude.core.errors import EtudeError
+from etude.core.files import writing
 from etude.core.text import printable
 from etude.experience.searching.proposing import Proposal
 from etude.experience.searching.space import key_of
 from etude.jobs.search import trial as trials
 from etude.jobs.search.worker import OF_ANY_TRIAL, VERIFICATION, Worker, trial_in
 from etude.store.contribution import Contribution, Node
-from etude.store.files import writing
 from etude.store.search_folder import FINAL, TRIALS
 
 

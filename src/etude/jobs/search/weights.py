@@ -1,7 +1,7 @@
 """Keeps a search's disk bounded."""
 
+from etude.core.files import remove, writing
 from etude.experience.searching.overview import Overview
-from etude.store.files import remove, writing
 from etude.store.run import CHECKPOINTS
 from etude.store.search_folder import FINAL, SearchFolder
 

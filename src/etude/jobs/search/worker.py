@@ -10,6 +10,7 @@ from filelock import Timeout
 
 from etude.core.credentials import masked
 from etude.core.errors import DiskFull, EtudeError, InputError
+from etude.core.files import writing
 from etude.core.progress import Progress
 from etude.core.text import describe, printable
 from etude.experience.searching.overview import Overview
@@ -20,7 +21,6 @@ from etude.jobs.search.plan import SearchJob
 from etude.jobs.search.weights import drop_weights
 from etude.runs.lifecycle import ResumeRefused
 from etude.store.contribution import Changes, Contribution, Node, Trial, Value
-from etude.store.files import writing
 from etude.store.run import RunFolder
 from etude.store.search_folder import FINAL, TRIALS, SearchClock
 from etude.store.search_record import SearchRecord

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from etude.checkers.specs import Conditions
 from etude.config.train import TrainSettings
 from etude.core.errors import InputError
+from etude.core.files import nearest_existing, remove, writing
 from etude.core.progress import Progress
 from etude.core.sampling import Sampler
 from etude.engine.model import LocalModel
@@ -18,7 +19,6 @@ from etude.engine.worker import compute
 from etude.jobs.train.context import new_optimiser
 from etude.jobs.train.launch import link_to_workers
 from etude.jobs.train.plan import TrainJob
-from etude.store.files import nearest_existing, remove, writing
 from etude.training.learner import Learner
 from etude.training.vllm import VllmSampler
 

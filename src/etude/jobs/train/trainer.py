@@ -20,6 +20,7 @@ from etude.config.base import validate
 from etude.config.secrecy import without_secrets
 from etude.config.train import CLOSE_THINKING, PANORAMA, PARATHINKER, LearnSettings, TrainSettings
 from etude.core.errors import EtudeError
+from etude.core.files import atomically
 from etude.core.launch import launch
 from etude.core.progress import Progress, Tracker
 from etude.core.step import PARTS, SampledStep
@@ -56,7 +57,6 @@ from etude.runs.lifecycle import RunWriter, require_same_model, writing_run
 from etude.runs.weights import was_shown_images, weights_of
 from etude.store.activity import RecordedProgress
 from etude.store.database import Database
-from etude.store.files import atomically
 from etude.store.record import RunRecord
 from etude.store.run import REPORT
 from etude.tasks.given import as_message, given_of

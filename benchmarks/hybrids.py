@@ -66,7 +66,7 @@ def write_model(family: str, folder: str) -> int:
 
 
 def plain_steps(report: Report, folder: Path, work: Workload, more: dict) -> None:
-    with patch("etude.engine.forward.selfcheck._choose_for_tree", return_value="it is timed so"):
+    with patch("etude.engine.forward.selfcheck._choose_for_tree", return_value=""):
         etude_steps(report, folder, work, more)
 
 

@@ -26,7 +26,7 @@ def probe(
     """Measures one ability against a control, on one model or before and after training.
 
     Args:
-        name: memory, icl, prefill, covert, spatial or medical.
+        name: memory, icl, prefill, covert, reversal, spatial or medical.
         questions: For the last two, a file or rows. Without any, spatial draws scenes.
         out: The run folder. By default a new one under `runs/`. The same probe goes on in it.
         resume: Continue the probe in `out`, or else the newest under `runs/`, with its settings.

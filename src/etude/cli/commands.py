@@ -375,7 +375,7 @@ def probe(
     """Measure what else a model can do, or what else training changed, against a control.
 
     Args:
-        name: memory, icl, prefill, covert, spatial or medical.
+        name: memory, icl, prefill, covert, reversal, spatial or medical.
         questions: For the last two, a file. Without one, spatial draws scenes.
         out: The run folder. If it holds this probe, that goes on.
         resume: Continue the probe in --out, or else the newest under runs/.

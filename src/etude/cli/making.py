@@ -184,7 +184,7 @@ def puzzles(
     """Generate tasks of a set difficulty, each with a worked reply.
 
     Args:
-        name: arithmetic, sorting, bits, or reports, which asks an agent what it has done.
+        name: arithmetic, sorting, bits, reversal, or reports, which asks an agent what it has done.
     """
     _make("puzzles", name, as_json, out=out, **settings)
 

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from etude.checkers.specs import DEFAULT_CODE_MEMORY, DEFAULT_TIMEOUT, Spec, parse_specs
-from etude.config.base import Settings, Tag
+from etude.config.base import Settings, Tag, flag
 from etude.config.constraints import ConstraintSettings
 from etude.config.values import (
     FullPath,
@@ -434,12 +434,66 @@ class FewShotSettings(Settings):
     """Which: the most similar, those that were learned to be most useful, or any."""
 
 
-class QuantizationSettings(Settings):
+def _as_bits(value: Any) -> Any:
+    return int(value) if isinstance(value, str) and value.strip().isdecimal() else value
+
+
+class ExpertSettings(Settings):
+    heading = "Device and memory"
+
+    expert_memory: Annotated[float | None, Size(10**9), Tag.INFERENCE] = Field(None, gt=0, le=1e6)
+    """Leave a mixture's experts on the disk, and hold this much of them, as in 800MB. It runs on a
+    CPU. With distill, train a prerouter and a recovery adapter for that."""
+    expert_bits: Annotated[Literal[16, 4], BeforeValidator(_as_bits), Tag.INFERENCE] = 16
+    """With --expert-memory: 16 reads the experts as they are. 4 rounds them, which changes
+    replies."""
+    expert_routing: Annotated[Literal["exact", "predicted"], Tag.INFERENCE] = "exact"
+    """With --expert-memory: predicted lets the prerouter choose the experts, and not only fetch
+    them early. It changes replies."""
+
+    @model_validator(mode="after")
+    def _streams_experts(self) -> Self:
+        if not self.expert_memory and (self.expert_bits, self.expert_routing) != (16, "exact"):
+            raise ValueError("--expert-bits and --expert-routing need --expert-memory")
+        return self
+
+
+class QuantizationSettings(ExpertSettings):
     heading = "Device and memory"
 
     quantization: Annotated[Literal["none", "int8"], Tag.INFERENCE] = "none"
     """int8 answers faster on a CPU, from weights that are rounded to 8 bits. It may change
     replies."""
+    kv_bits: Annotated[Literal[32, 8, 4], BeforeValidator(_as_bits), Tag.INFERENCE] = 32
+    """Round the keys and values of long prompts, so that more fit a CPU's memory. It may change
+    replies."""
+    kv_disk: Annotated[FullPath | None, Tag.INFERENCE] = None
+    """A folder for the keys and values of long prompts, of which a reply then reads only
+    --kv-keys. It runs on a CPU, more slowly, and changes replies."""
+    kv_keys: Annotated[int, Tag.INFERENCE] = Field(256, ge=40, le=1_000_000)
+    """With --kv-disk: the tokens that each head attends to."""
+
+    @property
+    def roundings(self) -> dict[str, int]:
+        """What is set of that which rounds or skips experts, keys or values."""
+        changes = {
+            "expert_bits": 0 if self.expert_bits == 16 else self.expert_bits,
+            "predicted_routing": int(self.expert_routing == "predicted"),
+            "kv_bits": 0 if self.kv_bits == 32 else self.kv_bits,
+            "kv_keys": self.kv_keys if self.kv_disk else 0,
+        }
+        return {name: value for name, value in changes.items() if value}
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_cache(self) -> Self:
+        if self.kv_disk and self.kv_bits != 32:
+            raise ValueError("give --kv-bits or --kv-disk, and not both")
+        if not self.kv_disk and self.kv_keys != type(self).model_fields["kv_keys"].default:
+            raise ValueError("--kv-keys needs --kv-disk")
+        return self
+
+
+LOCAL_ONLY = tuple(QuantizationSettings.model_fields)
 
 
 class AskSettings(
@@ -465,8 +519,9 @@ class AskSettings(
 
     @model_validator(mode="after")
     def _quantises_locally(self) -> Self:
-        if self.quantization != "none" and self.base_url:
-            raise ValueError("--quantization is for a local model, and takes no --base-url")
+        for name, field in QuantizationSettings.model_fields.items():
+            if self.base_url and getattr(self, name) != field.default:
+                raise ValueError(f"{flag(name)} is for a local model, and takes no --base-url")
         return self
 
     @model_validator(mode="after")

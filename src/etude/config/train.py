@@ -11,6 +11,7 @@ from etude.config.base import Settings, Tag, flag
 from etude.config.common import (
     ClientSettings,
     EnvSettings,
+    ExpertSettings,
     ModelSettings,
     TaskSettings,
     ThinkingSettings,
@@ -29,6 +30,13 @@ MOST_EPOCHS_IN_TIME = 12
 CLOSE_THINKING = "close-thinking"
 """The method of `distill` that learns to keep to a thinking budget."""
 PARATHINKER, PANORAMA = "parathinker", "panorama"
+COCONUT, EDGE0, SPECTRAL_SHIFT = "coconut", "edge0", "spectral-shift"
+METHODS_OF_FLAGS = {
+    "latent_steps": COCONUT,
+    "expert_memory": EDGE0,
+    "extend_context": SPECTRAL_SHIFT,
+}
+TEXT_METHODS = ("text", SPECTRAL_SHIFT)
 PLANNING = {"steps", "method", "kl"}
 """Whoever gives one of these settings has a plan of their own."""
 FOR_THE_LOOP = ("grpo-roc", "sfr", "air", "proceed")
@@ -347,15 +355,15 @@ class OfflineSettings(LearnSettings):
         return [n for n in ("samples", "temperature", "min_tokens") if n in self.model_fields_set]
 
 
-class DistillSettings(ClientSettings, OfflineSettings, ThinkingSettings):
+class DistillSettings(ClientSettings, OfflineSettings, ThinkingSettings, ExpertSettings):
     command = "distill"
     heading = "Demonstrations and teacher"
     essential = ("model", "minutes", "epochs", "prompts_per_step", "lr", "lora", "teacher")
 
     method: Annotated[MethodName, Tag.CODE] = "sft"
-    """sft for replies, or text; panorama to select masks; or parathinker for traces and their
-    fusion, which needs an sft start and has not beaten it. Documents and folders are read as text
-    without it, and --thinking-budget implies close-thinking."""
+    """sft for replies, or text; panorama to select masks; parallelism for sft with a regulariser;
+    or parathinker for traces and their fusion, which needs an sft start and has not beaten it.
+    Documents and folders are read as text without it. Other methods have flags of their own."""
     thinking_budget: int = Field(0, ge=0, le=1_000_000)
     """Teach the model to end its thinking within this many tokens. It learns from its own attempts
     at the tasks, and from no given reply."""
@@ -375,6 +383,12 @@ class DistillSettings(ClientSettings, OfflineSettings, ThinkingSettings):
     """For those attempts. Evaluation is greedy."""
     keep_attempts: int = Field(4, ge=1)
     """The most right attempts to learn for one task."""
+    latent_steps: int | None = Field(None, ge=1, le=32)
+    """Teach the model to take so many of a reply's steps, which are its lines, in hidden states,
+    and to write only the last line (Coconut). Only etude can run the result."""
+    extend_context: int | None = Field(None, ge=2, le=10_000_000)
+    """Learn from plain text in passages of so many tokens, and make that the context of a model
+    with Gated DeltaNet layers (SpectralShift)."""
 
     @classmethod
     def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -383,7 +397,24 @@ class DistillSettings(ClientSettings, OfflineSettings, ThinkingSettings):
             implied = {"epochs": SELECTOR_EPOCHS, "prompts_per_step": 8} | implied
         if given.get("thinking_budget"):
             implied |= {"method": CLOSE_THINKING, "samples": 1}
+        for name in filter(given.get, METHODS_OF_FLAGS):
+            implied["method"] = METHODS_OF_FLAGS[name]
+        if given.get("expert_memory"):  # A prerouter that only prefetches changes no score.
+            implied |= {"lora": 16, "validation": 0, "prompts_per_step": 4}
         return implied
+
+    @model_validator(mode="after")
+    def _flags_suit_the_method(self) -> Self:
+        for name, method in METHODS_OF_FLAGS.items():
+            if self.method == method and not getattr(self, name):
+                raise ValueError(f"--method {method} needs {flag(name)}")
+            if self.method != method and getattr(self, name):
+                raise ValueError(f"{flag(name)} is a method of its own, so leave out the other")
+        if self.method == EDGE0 and (self.four_bit or not self.lora):
+            raise ValueError("--expert-memory trains an adapter, and takes no --four-bit")
+        if self.method == SPECTRAL_SHIFT and self.lora:
+            raise ValueError("--extend-context trains all the weights, so it takes no --lora")
+        return self
 
     @property
     def has_teacher(self) -> bool:
@@ -391,7 +422,7 @@ class DistillSettings(ClientSettings, OfflineSettings, ThinkingSettings):
 
     @property
     def is_given(self) -> bool:
-        return self.method not in ("text", CLOSE_THINKING) and not self.has_teacher
+        return self.method not in (*TEXT_METHODS, CLOSE_THINKING) and not self.has_teacher
 
     def unused(self) -> list[str]:
         samples = self.has_teacher or self.thinking_budget
@@ -399,8 +430,8 @@ class DistillSettings(ClientSettings, OfflineSettings, ThinkingSettings):
 
     @model_validator(mode="after")
     def _text_has_no_teacher(self) -> Self:
-        if self.method == "text" and self.has_teacher:
-            raise ValueError("--method text takes no teacher")
+        if self.method in TEXT_METHODS and self.has_teacher:
+            raise ValueError(f"--method {self.method} takes no teacher")
         return self
 
     @model_validator(mode="after")

@@ -51,6 +51,10 @@ class DiskFull(EtudeError):
     """A write failed for lack of space."""
 
 
+class Unreadable(EtudeError):
+    """A file that is read while a model runs."""
+
+
 class ProcessLost(EtudeError):
     """One of those that train together."""
 

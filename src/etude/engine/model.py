@@ -1,8 +1,8 @@
 """A local model that can be sampled from, scored, changed and saved."""
 
 import random
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from etude.core.images import USUAL_SIZE
 from etude.core.messages import Message
 from etude.core.sampling import Sampling, TokenSequence
 from etude.core.thinking import may_open_thinking
+from etude.engine.cache.keeping import prompt_share, require_keepable, smaller_cache
 from etude.engine.constrained.matcher import Grammars
 from etude.engine.forward.fast_paths import FastPath
 from etude.engine.forward.model_runner import ModelRunner
@@ -32,6 +33,8 @@ from etude.engine.memory.planning import estimate_of, make_plan
 from etude.engine.memory.reservations import Reservation, reserved
 from etude.engine.scheduling.drawing import SequenceState
 from etude.engine.scheduling.scheduler import Scheduler
+from etude.engine.streaming.experts import exact_experts
+from etude.engine.streaming.prerouter import prerouter_for
 from etude.engine.templates.chat import Chat
 from etude.engine.vision import whole_model
 from etude.engine.vision.encoder import ImageEncoder
@@ -44,6 +47,7 @@ from etude.engine.weights.loading import (
     fingerprint_of,
     load_model,
     load_shapes,
+    load_streamed,
     load_tokenizer,
     load_with_towers,
 )
@@ -79,10 +83,14 @@ class LocalModel:
         self.version = 0
         """Of the weights. Each completion records it, so a learner can tell what is on-policy."""
         with quietly():
-            footprint = Footprint.of(load_shapes(name), lora)
+            footprint = Footprint.of(load_shapes(name, streams=plan.expert_bytes > 0), lora)
             if isinstance(plan, ComputeOptions):
                 plan = make_plan(footprint, plan)
-            model = load_model(name, device, plan.dtype, plan.four_bit)
+            if plan.expert_bytes:
+                pools = {"budget": plan.expert_bytes, "bits": plan.expert_bits}
+                model = load_streamed(name, plan.dtype, **pools)
+            else:
+                model = load_model(name, device, plan.dtype, plan.four_bit)
             self.chat = Chat(
                 load_tokenizer(name), model.generation_config, template_arguments or {}
             )
@@ -94,10 +102,13 @@ class LocalModel:
         if options and footprint != from_shapes:  # By now the weights have taken a GPU's memory.
             loaded = replace(options, four_bit=plan.four_bit)
             plan = self.runner.plan = make_plan(footprint, loaded, plan.memory)
-        if plan.int8 and not self.runner.has_kernels:
+        if (plan.int8 or plan.kv_bits) and not self.runner.has_kernels:
+            what = "--quantization int8" if plan.int8 else "--kv-bits"
             why = self.plain_reason or self.runner.lacks[FastPath.KERNELS]
-            raise InputError(f"--quantization int8 needs the CPU kernels, but {why}.")
+            raise InputError(f"{what} needs the CPU kernels, but {why}.")
+        require_keepable(plan, self.runner, self.plain_reason)
         self.plan = plan
+        self.prerouter = prerouter_for(self.runner, Path(name)) if plan.expert_bytes else None
         self.images = self.chat.images = ImageEncoder(
             name, self.chat.tokenizer, plan, size=image_size, has_kernels=self.runner.has_kernels
         )
@@ -174,13 +185,18 @@ class LocalModel:
     def reservation(self) -> Reservation:
         return self._estimate.reservation(self.plan)
 
-    def has_room(self, tokens: int) -> bool:
-        """For a prompt and its longest reply, which the context may cut short."""
-        return self.plan.longest is None or min(tokens, self.context or tokens) <= self.plan.longest
+    def has_room(self, tokens: int, reply: int = 0) -> bool:
+        """For a prompt and its longest reply, which the context may cut short. The tokens of the
+        `reply` are kept exact, however prompts are."""
+        tokens = min(tokens, self.context or tokens)
+        needed = tokens + min(reply, tokens) * (1 / prompt_share(self.plan) - 1)
+        return self.plan.longest is None or needed <= self.plan.longest
 
-    def require_room(self, tokens: int, what: str = "A prompt") -> None:
-        if not self.has_room(tokens):
+    def require_room(self, tokens: int, what: str = "A prompt", reply: int = 0) -> None:
+        if not self.has_room(tokens, reply):
             rounded = "--four-bit, " if self.lora and not self.plan.four_bit else ""
+            if self.runner.has_kernels and (flag := smaller_cache(self.plan, tokens, reply)):
+                rounded += f"{flag}, "
             raise PromptTooLong(
                 f"{what} with its longest reply takes {tokens:,} tokens, and the memory holds "
                 f"{self.plan.longest:,}. Try a lower --max-tokens, {rounded}or a smaller model. "
@@ -200,6 +216,17 @@ class LocalModel:
     def end_rollout(self) -> None:
         self.scheduler.preempt()
         self.runner.end_rollout()
+
+    @contextmanager
+    def unrounded(self) -> Iterator[None]:
+        """Within this, streamed experts are exact and truly routed, and the adapter is off."""
+        with ExitStack() as stack:
+            stack.enter_context(exact_experts(self.runner.model))
+            if self.prerouter is not None:
+                stack.enter_context(self.prerouter.switched_off())
+            if self._adapted is not None:
+                stack.enter_context(self._adapted.disable_adapter())
+            yield
 
     def weights_changed(self, version: int) -> None:
         self.version = version

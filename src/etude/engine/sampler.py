@@ -39,7 +39,7 @@ def prompt_of(request: Request, model: LocalModel) -> tuple[Ids, Sampling]:
                 f"A prompt of {len(prompt):,} tokens does not fit the context of {context:,}."
             )
         sampling = replace(sampling, max_tokens=min(sampling.max_tokens, context - len(prompt)))
-    model.require_room(len(prompt) + sampling.max_tokens)
+    model.require_room(len(prompt) + sampling.max_tokens, reply=sampling.max_tokens)
     return prompt, sampling
 
 

@@ -30,6 +30,11 @@ def left_behind(result: ResultSummary, *, is_constrained: bool, thinking_budget:
         )
     if measured.get("strategy", "").startswith("parathinker"):
         paragraphs.append("It was measured with parallel paths, which only etude can run.")
+    if latent_steps := measured.get("findings", {}).get("latent_steps"):
+        paragraphs.append(
+            f"It was measured with {count(latent_steps['thoughts'], 'thought')} in hidden states "
+            "before each reply. Only etude can run those: plain transformers and GGUF cannot."
+        )
     if measured.get("strategy") == "panorama":
         paragraphs.append("It writes only phrases. Their masks need its selector, and so etude.")
     if (answerer := measured.get("answerer", "model")) != "model":

@@ -16,7 +16,7 @@ from etude.checkers.specs import (
     paying,
 )
 from etude.config.common import CheckSettings, EnvSettings, ModelSettings
-from etude.config.train import CLOSE_THINKING, LearnSettings, TrainSettings
+from etude.config.train import CLOSE_THINKING, TEXT_METHODS, LearnSettings, TrainSettings
 from etude.core.attempt import Attempt, Outcome
 from etude.core.blocking import run
 from etude.core.errors import InputError
@@ -153,7 +153,7 @@ def prepare(
         reserved=past.reserved,
         relations=parts.facts(),
     )
-    if settings.method == "text":  # Its system prompt is only handed on.
+    if settings.method in TEXT_METHODS:  # Its system prompt is only handed on.
         return splits
     checker = build_checker(specs, checker_conditions(settings))
     checked = validation + held_out if checks_validation else held_out

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.checkers.stopping import stops_at_run_on
+from etude.config.train import COCONUT, EDGE0
 from etude.constraints.base import AnswerFormat
 from etude.core.attempt import Group
 from etude.core.errors import InputError
@@ -30,7 +31,7 @@ from etude.runs.exported import exported_of
 from etude.runs.inherit import forced_budget
 from etude.runs.prompts import shared_prompt
 from etude.runs.run import Run, open_run, open_trained_run
-from etude.runs.weights import was_shown_images
+from etude.runs.weights import attached_method, was_shown_images
 from etude.store import exported
 from etude.store.outputs import real_path
 from etude.store.run import CALIBRATION, RunFolder
@@ -72,6 +73,11 @@ def plan(
         return ExportJob(run, form, target, converter=None)
 
     run = open_trained_run(path, needs_weights=True)
+    attached = attached_method(str(run.folder.model))
+    if attached == EDGE0:
+        raise InputError("Only etude can run a prerouter and its adapter. Copy the run's folder.")
+    if attached == COCONUT and form != "merged":
+        raise InputError("Only etude can run latent steps, and it needs --to merged.")
     if form == "adapter" and not (run.folder.model / "adapter").is_dir():
         what = "the output matrix too" if run.training_settings.lora else "all the weights"
         raise InputError(f"This run trained {what}, so it has no adapter. Use --to merged.")

@@ -1,8 +1,9 @@
 """The work of `probe`."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from etude.config.base import validate
 from etude.config.common import DEFAULT_IMAGE_MODEL, DEFAULT_MODEL
@@ -22,8 +23,8 @@ from etude.jobs.results import ProbeResult
 from etude.policy.environments import strategy_context_of
 from etude.policy.images import encode_images
 from etude.policy.policy import connect
-from etude.probes import covert, icl, memory, multiple_choice, prefill
-from etude.probes.measures import Measure, measured
+from etude.probes import covert, icl, memory, multiple_choice, prefill, reversal
+from etude.probes.measures import Measure, Series, measured
 from etude.runs.approval import approve_settings
 from etude.runs.inherit import LONG_TOKENS
 from etude.runs.lifecycle import (
@@ -44,11 +45,15 @@ from etude.tasks.cells import as_text
 from etude.tasks.prompting import with_system
 from etude.tasks.sources import Source
 
+if TYPE_CHECKING:
+    from etude.engine.model import LocalModel
+
 PROBES = {
     "memory": memory.PROBE,
     "icl": icl.PROBE,
     "prefill": prefill.PROBE,
     "covert": covert.PROBE,
+    "reversal": reversal.PROBE,
     "spatial": multiple_choice.SPATIAL,
     "medical": multiple_choice.MEDICAL,
 }
@@ -172,10 +177,14 @@ async def execute(job: ProbeJob, progress: Progress) -> ProbeResult:
     tasks = {"test": job.tasks}
     async with writing_run(job.folder, job.record, tasks, resumed=job.resumed) as writer:
         with job.folder.database() as database:
+            attempt = partial(
+                _attempt_all, job, writer=writer, database=database, progress=progress
+            )
+            layers_before: list[Series] = []
             if job.settings.before:
-                await _attempt_all(job, job.settings.before, "before", writer, database, progress)
-            model = await _attempt_all(job, job.settings.model, PHASE, writer, database, progress)
-            result = _result(job, model, database)
+                _, layers_before = await attempt(job.settings.before, "before")
+            model, layers = await attempt(job.settings.model, PHASE)
+            result = _result(job, model, database, measured(layers, layers_before))
         writer.finish(result.to_dict())
     write_report(job.folder.path)
     return result
@@ -183,8 +192,9 @@ async def execute(job: ProbeJob, progress: Progress) -> ProbeResult:
 
 async def _attempt_all(
     job: ProbeJob, model: str, phase: str, writer: RunWriter, database: Database, progress: Progress
-) -> str:
-    """Stores `model`'s attempts under `phase`. Returns its name, which an endpoint may supply."""
+) -> tuple[str, list[Series]]:
+    """Stores `model`'s attempts under `phase`. Returns its name, which an endpoint may supply, and
+    what its hidden states show."""
     probe, settings = PROBES[job.name], job.settings.model_copy(update={"model": model})
 
     async def check(task: Task, attempt: Attempt) -> Verdict:
@@ -215,10 +225,21 @@ async def _attempt_all(
             phase=phase,
         )
         await evaluator.run()
-    return model or name
+        if local is None or probe.of_states is None:
+            return model or name, []
+        progress.begin("Reading the hidden states")
+        return model or name, probe.of_states(await _states_before_replies(job.tasks, local))
 
 
-def _result(job: ProbeJob, model: str, database: Database) -> ProbeResult:
+async def _states_before_replies(tasks: list[Task], model: "LocalModel") -> Any:
+    from etude.engine.worker import compute
+
+    prompts = [model.chat.encode(task.messages) for task in tasks]
+    states = await compute(model.prompt_states, prompts, range(1, model.depth + 1))
+    return states.double().reshape(len(tasks), model.depth, -1).numpy()
+
+
+def _result(job: ProbeJob, model: str, database: Database, by_layer: list[Measure]) -> ProbeResult:
     probe = PROBES[job.name]
     before = database.groups("before", 0) if job.settings.before else []
     after = database.groups(PHASE, 0)
@@ -232,7 +253,7 @@ def _result(job: ProbeJob, model: str, database: Database) -> ProbeResult:
         probe=job.name,
         model=model,
         before_model=job.settings.before or None,
-        measures=measures,
+        measures=measures + by_layer,
         verdict=verdict,
         tokens=database.usage(),
         warnings=unjudged_warnings(verdicts, "--resume tries them again."),

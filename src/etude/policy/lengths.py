@@ -26,7 +26,7 @@ def check_lengths(
     if model.context is not None:
         _check_context(lengths, model.context, max_tokens, progress)
     for length, task in lengths:
-        model.require_room(length + max_tokens, f"{task.origin}: the prompt")
+        model.require_room(length + max_tokens, f"{task.origin}: the prompt", reply=max_tokens)
 
 
 def _check_context(

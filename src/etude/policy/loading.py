@@ -1,6 +1,7 @@
 """Loads a local model to answer with. Importing this imports torch."""
 
 import gc
+import math
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -18,8 +19,8 @@ from etude.checkers.specs import (
     is_users,
     parse_specs,
 )
-from etude.config.common import AskSettings, ComputeSettings
-from etude.config.train import PANORAMA, PARATHINKER, LearnSettings
+from etude.config.common import AskSettings, ComputeSettings, ExpertSettings
+from etude.config.train import COCONUT, PANORAMA, PARATHINKER, LearnSettings
 from etude.core.errors import InputError
 from etude.core.images import USUAL_SIZE
 from etude.core.launch import launch
@@ -27,6 +28,7 @@ from etude.core.progress import Progress
 from etude.core.sampling import Sampler, derive_seed
 from etude.engine.forward.fast_paths import FastPath
 from etude.engine.forward.selfcheck import ModelFailed
+from etude.engine.latent.sampler import latent_sampler
 from etude.engine.memory.hardware import passed_over
 from etude.engine.memory.options import ComputeOptions
 from etude.engine.memory.plan import ComputePlan
@@ -46,13 +48,28 @@ from etude.training.selection import selecting_sampler
 
 
 def options_of(settings: ComputeSettings) -> ComputeOptions:
-    return ComputeOptions(
+    options = ComputeOptions(
         device=settings.device,
         dtype=settings.dtype,
         memory=settings.memory,
         batch_tokens=settings.batch_tokens,
         int8=isinstance(settings, AskSettings) and settings.quantization == "int8",
     )
+    if isinstance(settings, ExpertSettings) and settings.expert_memory:
+        options = replace(
+            options,
+            expert_bytes=math.ceil(settings.expert_memory * 1e9),
+            expert_bits=settings.expert_bits,
+            predicts_routing=settings.expert_routing == "predicted",
+        )
+    if isinstance(settings, AskSettings):
+        options = replace(
+            options,
+            kv_bits=settings.roundings.get("kv_bits", 0),
+            kv_disk=settings.kv_disk or "",
+            kv_keys=settings.kv_keys,
+        )
+    return options
 
 
 def lora_of(settings: LearnSettings) -> Lora | None:
@@ -118,6 +135,8 @@ async def load_sampler(
         attached = attached_method(model.name)
         if attached == PANORAMA:
             return model, await compute(selecting_sampler, model, LocalSampler(model))
+        if attached == COCONUT:
+            return model, await compute(latent_sampler, model)
         if attached == PARATHINKER:
             runner = await compute(load_runner, model, Path(model.name))
             return model, PathSampler(model, runner, LocalSampler(model))
@@ -150,7 +169,7 @@ async def load_local(
 ) -> LocalModel:
     assert not isinstance(template_arguments, str)
     is_automatic = isinstance(plan, ComputeOptions) and plan.device == "auto"
-    if isinstance(plan, ComputeOptions) and not plan.int8:
+    if isinstance(plan, ComputeOptions) and not plan.cpu_only:
         for line in await compute(passed_over, plan.device, plan.dtype):
             progress.warn(line)
     load = partial(
@@ -172,6 +191,11 @@ async def load_local(
         progress.note("Training multiplies on 16-bit integers. --dtype float32 turns that off.")
     if model.plan.int8:
         progress.note("The weights are rounded to 8 bits, which may change replies.")
+    if model.plan.expert_bytes:
+        how = "as they are" if model.plan.expert_bits == 16 else "in 4 bits, which changes replies"
+        progress.note(f"The experts are read from the disk {how}.")
+    if model.plan.kv_bits or model.plan.kv_disk:
+        progress.note("Long prompts are not attended to exactly, which may change replies.")
     for path, reason in model.runner.lacks.items():
         if path is FastPath.DETERMINISM:
             progress.note(f"The same seed may not give the same weights, because {reason}.")

@@ -31,6 +31,7 @@ class Series:
         is_control: Whether it must be above 0 for the probe to show anything about this model.
         scale: What the mean of the values, and its interval, are multiplied by.
         clusters: By item, a number that related items share.
+        layer: The one whose hidden states it is measured on, if any.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Series:
     is_control: bool = False
     scale: float = 1.0
     clusters: Mapping[str, int] | None = None
+    layer: int | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Measure:
         is_control: Whether it must be above 0 for the probe to show anything about this model.
         before: The value for the model in `before`, if there is one.
         change: The paired change from that model, with its 95% interval.
+        layer: From 1, if it is a point of a curve over the layers.
     """
 
     name: str
@@ -63,6 +66,7 @@ class Measure:
     is_control: bool
     before: float | None = None
     change: Interval | None = None
+    layer: int | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,8 @@ class Probe:
             user must bring questions.
         tokens: The longest reply of a model that does not think.
         from_questions: Likewise from the user's questions, if it takes any.
+        of_states: Measures a local model's hidden states before each task's reply, which are
+            `[tasks, layers, width]`.
     """
 
     tasks: Callable[[int, int], list[Task]] | None
@@ -81,6 +87,7 @@ class Probe:
     series: Callable[[Sequence[Group]], list[Series]]
     tokens: int
     from_questions: Callable[[Sequence[Task], int, int, Progress], list[Task]] | None = None
+    of_states: Callable[[Any], list[Series]] | None = None
 
 
 def task_for(
@@ -140,9 +147,10 @@ def _figure(series: Series, values: Values, form: str, span: float = 1) -> Inter
 
 
 def measured(after: Sequence[Series], before: Sequence[Series] = ()) -> list[Measure]:
-    earlier, measures = {series.name: series.values for series in before}, []
+    earlier, measures = {(each.name, each.layer): each.values for each in before}, []
     for series in (series for series in after if series.values):
-        now, old = _figure(series, series.values, series.form), earlier.get(series.name, {})
+        now = _figure(series, series.values, series.form)
+        old = earlier.get((series.name, series.layer), {})
         change = None
         if changes := gap(series.values, old):
             form = "slope" if series.form == "slope" else "gap"
@@ -156,6 +164,7 @@ def measured(after: Sequence[Series], before: Sequence[Series] = ()) -> list[Mea
             is_control=series.is_control,
             before=_figure(series, old, series.form).value if old else None,
             change=change,
+            layer=series.layer,
         )
         measures.append(measure)
     return measures

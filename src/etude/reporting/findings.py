@@ -27,6 +27,22 @@ def in_words(findings: Mapping[str, Any]) -> list[str]:
             f"{count(proposals['regions'], 'region')}, so no choice among its masks can pass a gPQ "
             f"of {proposals['gpq']:.3f}."
         )
+    if "logprob" in (latent := findings.get("latent_steps", {})):
+        lines.append(
+            f"A held-out answer has a log-probability of {latent['logprob']:.2f} after its own "
+            f"thoughts, and of {latent['swapped_logprob']:.2f} after another question's. If those "
+            "are close, the thoughts carry nothing."
+        )
+    if (experts := findings.get("experts", {})).get("recall") is not None:
+        lines.append(
+            f"On held-out replies, the prerouter foresees {experts['recall']:.0%} of the experts. "
+            f"The previous token's would be {experts['reuse']:.0%} of them."
+        )
+    if "kl" in experts:
+        lines.append(
+            f"The KL from the unchanged model is {experts['kl']:.3f} a token, and the likeliest "
+            f"token is the same for {experts['same_token']:.0%} of them."
+        )
     for kind, routing in findings.get("routing", {}).items():
         shares = ", ".join(f"{share:.0%}" for share in routing["first"])
         lines.append(

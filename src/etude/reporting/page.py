@@ -15,6 +15,7 @@ from etude.reporting.browser import browser, changes
 from etude.reporting.diagnosis import diagnose
 from etude.reporting.facts import Facts, read_facts
 from etude.reporting.findings import in_words, workings_in_words
+from etude.reporting.layer_plots import layer_plots
 from etude.reporting.lineage import lineage_rows
 from etude.reporting.next_steps import Commands, next_steps
 from etude.reporting.plots import curves
@@ -59,6 +60,7 @@ def sections(facts: Facts, commands: Commands) -> dict[str, Any]:
         "coverage": coverage_and_errors,
         "stages": _stages(facts),
         "curves": curves(facts),
+        "by_layer": layer_plots((facts.result or {}).get("measures", [])),
         "trust": calibration_plots(facts.calibration),
         "costs": cost_plot(facts.strategies),
         "lineage": lineage_rows(facts.lineage),

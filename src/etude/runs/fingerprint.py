@@ -58,6 +58,8 @@ def policy_fingerprint(settings: AskSettings, answering: Answering) -> str:
         values.append(json.dumps(answering.stored_format(), sort_keys=True))
     if settings.quantization != "none":
         values.append(settings.quantization)
+    if settings.roundings:
+        values.append(settings.roundings)
     if settings.image_size != USUAL_SIZE:
         values.append(("image_size", settings.image_size))
     if settings.thinking_budget:

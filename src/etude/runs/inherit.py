@@ -10,8 +10,10 @@ from etude.config.common import (
     ANSWER_TOKENS,
     DEFAULT_MODEL,
     ENV_KINDS,
+    LOCAL_ONLY,
     AskSettings,
     EnvSettings,
+    ExpertSettings,
     without_replaced,
 )
 from etude.config.evaluate import EvalSettings
@@ -56,6 +58,8 @@ def answering_defaults(run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     names = tagged(EvalSettings, Tag.INHERITED)
     if not run.is_trained:  # In training, these are for the teacher or for exploring.
         names |= tagged(EvalSettings, Tag.ENDPOINT) | tagged(EvalSettings, Tag.INFERENCE)
+    else:  # Its prerouter and adapter were trained for these.
+        names |= set(ExpertSettings.model_fields)
     found = without_replaced(record.settings_among(names), given)
     found["system"] = record.system
     found["thinking_budget"] = forced_budget(run)
@@ -76,6 +80,10 @@ def answering_defaults(run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     is_on_cpu = given.get("device", "auto") in ("auto", "cpu")
     if given.get("base_url") or not is_on_cpu or given.get("dtype") == "bfloat16":
         found.pop("quantization", None)
+    if given.get("base_url") or not is_on_cpu:
+        found = {name: value for name, value in found.items() if name not in LOCAL_ONLY}
+    if given.keys() & {"kv_bits", "kv_disk"}:
+        found = {name: value for name, value in found.items() if not name.startswith("kv_")}
     if given.get("prompt_column"):
         found.pop("prompt_template", None)
     return found

@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 
 from etude.checkers.specs import Spec, is_users, parse_specs
 from etude.config.base import Settings, validate
-from etude.config.train import SETTINGS, LearnSettings
+from etude.config.train import SETTINGS, TEXT_METHODS, LearnSettings
 from etude.constraints import stored
 from etude.constraints.text_formats import Labels
 from etude.core.attempt import Group
@@ -133,7 +133,7 @@ class Run:
     @property
     def is_text(self) -> bool:
         """Whether it learned plain text, and so has no tasks, labels or length of reply."""
-        return self.record.method == "text"
+        return self.record.method in TEXT_METHODS
 
     @property
     def is_team(self) -> bool:

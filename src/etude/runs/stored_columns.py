@@ -44,6 +44,7 @@ READ_BY_CHECKER = {
     "judge": ("rubric",),
     "action": (TARGET_BOX,),
 }
+READ_BY_METHOD = {"parallelism": ("condition", "hidden_context")}
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class Readers:
         if split_target(name := getattr(settings, "method", None) or "")[0]:
             others.append(name)
         columns = {*ALWAYS_READ, *map(column_key, filter(None, [settings.time_column]))}
+        columns.update(map(column_key, READ_BY_METHOD.get(name, ())))
         for spec in specs:
             columns.update(READ_BY_CHECKER.get(spec.name.partition(":")[0], ()))
         checkers = [spec.function or spec.name for spec in specs if is_users(spec.name)]

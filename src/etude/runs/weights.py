@@ -4,16 +4,22 @@ import json
 import os
 from pathlib import Path
 
-from etude.config.train import PANORAMA, PARATHINKER
+from etude.config.train import COCONUT, EDGE0, PANORAMA, PARATHINKER
 from etude.core.adapters import stack_of
+from etude.core.attached import PREROUTER_FILE, THOUGHTS_FILE
 from etude.core.errors import InputError
 from etude.core.parallel import EMBEDDINGS_FILE
 from etude.core.selection import SELECTOR_FILE
 from etude.runs.run import run_at, run_in_model
 from etude.store.run import RunFolder
 
-ATTACHED_FILES = {PARATHINKER: EMBEDDINGS_FILE, PANORAMA: SELECTOR_FILE}
-"""Of the methods that learn a part beside the weights. Each has a strategy of its own name."""
+ATTACHED_FILES = {
+    PARATHINKER: EMBEDDINGS_FILE,
+    PANORAMA: SELECTOR_FILE,
+    COCONUT: THOUGHTS_FILE,
+    EDGE0: PREROUTER_FILE,
+}
+"""Of the methods that learn a part beside the weights."""
 PICKLED = ("pytorch_model*.bin", "adapter_model*.bin")
 
 

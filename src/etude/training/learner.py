@@ -16,7 +16,7 @@ class Learner:
     """Call all but `batch` on the engine's thread."""
 
     def __init__(self, model: LocalModel, optimiser: Optimiser) -> None:
-        self.model, self._optimiser = model, optimiser
+        self.model, self.optimiser = model, optimiser
 
     def begin_rollout(self, keeps_activations: bool) -> None:
         self.model.begin_rollout(keeps_activations=keeps_activations)
@@ -28,17 +28,17 @@ class Learner:
         return TrainBatch(self.model, examples, loss, temperature)
 
     def step(self, lr: float) -> float:
-        return self._optimiser.step(lr)
+        return self.optimiser.step(lr)
 
     def release(self) -> None:
-        self._optimiser.release()
+        self.optimiser.release()
 
     def weights(self) -> Mapping[str, Tensor]:
         """The trained ones, whole and in float32."""
-        return self._optimiser.weights
+        return self.optimiser.weights
 
     def save(self, folder: Path, parts: Mapping[str, Part]) -> None:
-        save_checkpoint(folder, self._optimiser, parts)
+        save_checkpoint(folder, self.optimiser, parts)
 
     def load(self, folder: Path, parts: Mapping[str, Part]) -> None:
-        load_checkpoint(folder, self._optimiser, parts)
+        load_checkpoint(folder, self.optimiser, parts)

@@ -33,6 +33,8 @@ class Optimiser:
         for copy in self._copies.values():
             copy.grad_dtype = torch.float32  # Micro-batches are summed in it.
         self.weights = model.master_weights()
+        self.rate_factors: dict[str, float] = {}
+        """By name, for a few small weights that take only this share of the learning rate."""
         is_dense = all(w.is_contiguous() for w in (*self.weights.values(), *self._copies.values()))
         self._has_kernels = model.runner.has_kernels and is_dense and not self._streamed
         self._state: dict[str, tuple[Tensor, ...]] = {}
@@ -45,13 +47,22 @@ class Optimiser:
             copy.grad = None
 
     @torch.no_grad()
+    def assign(self, weights: Mapping[str, Tensor]) -> None:
+        for name, weight in weights.items():
+            self.weights[name].copy_(weight)
+            self._copies[name].copy_(weight)
+
+    @torch.no_grad()
     def step(self, lr: float) -> float:
         """Applies the gradients gathered so far, and returns their norm before clipping."""
         gradients = {name: w.grad for name, w in self._copies.items() if w.grad is not None}
+        slower = {name: self.weights[name].clone() for name in self.rate_factors}
         if self._has_kernels:
             norm = self._step_with_kernels(gradients, lr)
         else:
             norm = self._step_with_torch(gradients, lr)
+        factors = self.rate_factors  # An update is proportional to its rate.
+        self.assign({n: before.lerp(self.weights[n], factors[n]) for n, before in slower.items()})
         self.discard_gradients()
         self._model.weights_changed(self._model.version + 1)
         return norm

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -18,9 +19,33 @@ class KVSegment:
     """The position of the first."""
     ids: Ids
     records: Tensor
+    spread: ClassVar[int] = 1
+    """As the CPU's attention kernel knows it."""
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def size(self) -> float:
+        """Its memory, in exact tokens."""
+        return len(self)
+
+    def part(self, first: int, stop: int) -> "KVSegment":
+        """In the same memory."""
+        ids, records = self.ids[first:stop], self.records[first:stop]
+        return replace(self, start=self.start + first, ids=ids, records=records)
+
+    def alone(self) -> "KVSegment":
+        """Without the rest of what it is a part of, where that is worth a copy."""
+        return replace(self, records=self.records.clone())
+
+
+Keeping = Callable[[KVSegment], list[KVSegment]]
+"""From exact keys and values to what the cache keeps of them."""
+
+
+def as_it_is(segment: KVSegment) -> list[KVSegment]:
+    return [segment]
 
 
 @dataclass(eq=False)
@@ -41,8 +66,9 @@ class PrefixCache:
     def __init__(self) -> None:
         self._roots: dict[int, _Node] = {}
         self._clock = 0
-        self.size = 0
-        """In tokens."""
+        self.keeping: Keeping = as_it_is
+        self.size: float = 0
+        """In exact tokens."""
 
     def find(self, ids: Ids) -> list[KVSegment]:
         """The longest cached prefix of `ids`. The last segment ends where that prefix does."""
@@ -54,12 +80,13 @@ class PrefixCache:
         known = sum(len(node.ids) for node in path)
         if known < len(ids):
             parent = path[-1] if path else None
-            segment = KVSegment(known, without_holding(ids[known:]), records_from(known))
-            node = _Node(segment, parent, used=self._clock)
-            self._siblings(node)[node.ids[0]] = node
-            self.size += len(node.ids)
+            exact = KVSegment(known, without_holding(ids[known:]), records_from(known))
+            for segment in self.keeping(exact):
+                parent = _Node(segment, parent, used=self._clock)
+                self._siblings(parent)[segment.ids[0]] = parent
+                self.size += segment.size
 
-    def shrink(self, size: int, needed: Iterable[Ids]) -> None:
+    def shrink(self, size: float, needed: Iterable[Ids]) -> None:
         """Drops what was used longest ago, but no prefix of `needed`, until `size` is kept."""
         if self.size <= size:
             return
@@ -93,19 +120,19 @@ class PrefixCache:
 
     def _split(self, node: _Node, at: int) -> _Node:
         """Puts the first `at` tokens into a new parent. Both halves stay in the same memory."""
-        start, ids, records = node.segment.start, node.ids, node.segment.records
-        head = _Node(KVSegment(start, ids[:at], records[:at]), node.parent, {ids[at]: node})
+        segment, ids = node.segment, node.ids
+        head = _Node(segment.part(0, at), node.parent, {ids[at]: node})
         self._siblings(head)[ids[0]] = head
-        node.segment, node.parent = KVSegment(start + at, ids[at:], records[at:]), head
+        node.segment, node.parent = segment.part(at, len(ids)), head
         return head
 
     def _drop(self, node: _Node) -> None:
         del self._siblings(node)[node.ids[0]]
-        self.size -= len(node.ids)
+        self.size -= node.segment.size
         # What was split from it moves out, or the memory would not be freed.
         memory, above = node.segment.records.untyped_storage().data_ptr(), node.parent
         while above and above.segment.records.untyped_storage().data_ptr() == memory:
-            above.segment = replace(above.segment, records=above.segment.records.clone())
+            above.segment = above.segment.alone()
             above = above.parent
 
     def _siblings(self, node: _Node) -> dict[int, _Node]:

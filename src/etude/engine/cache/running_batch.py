@@ -64,7 +64,8 @@ class TreeRunningBatch:
 
     def join(self, prompts: Sequence[Ids], lengths: Sequence[int], room: int) -> Tensor:
         everyone = [row.prompt for row in self._rows] + list(prompts)
-        self._room = room
+        # On the disk, only what the latest prompts need is kept.
+        self._room = room = 0 if self._runner.plan.kv_disk else room
         distinct = list(dict.fromkeys(prompts))
         self.cache.shrink(room - sum(map(self._uncached, distinct)), set(everyone))
         logits = self._prefill(distinct)
@@ -155,7 +156,7 @@ class TreeRunningBatch:
 
         order = [places[node] for node in range(len(tree.tokens))]
         records = runner.kv_layout.empty(len(queries))
-        sources = [*(segment.records for segment in segments), records]
+        sources = [*segments, KVSegment(0, tuple(tree.tokens[node] for node in queries), records)]
         with self._prefilling(prompts, tree, fresh):
             logits = runner.logits(
                 runner.tensor([tree.tokens[node] for node in queries]),

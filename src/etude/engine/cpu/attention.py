@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from etude.engine.cache.kv_layout import KVLayout
+from etude.engine.cache.prefix_cache import KVSegment
 from etude.engine.cpu.activation_cache import Integers
 from etude.engine.cpu.buffers import Buffers
 from etude.engine.cpu.library import call, matrix
@@ -35,17 +36,27 @@ def fits_kernel(kv_layout: KVLayout) -> bool:
     )
 
 
-def runs_of(tree: PrefixTree, queries: Integers, offsets: Integers, stride: int) -> Integers:
-    """A row for each unbranched stretch of nodes whose keys lie `stride` bytes apart: its offset,
-    length, position and spread, and the range of `queries` that descend from it."""
+def runs_of(
+    tree: PrefixTree,
+    queries: Integers,
+    offsets: Integers,
+    stride: int,
+    spreads: Integers | None = None,
+) -> Integers:
+    """A row for each unbranched stretch of nodes whose keys lie `stride` bytes apart, or in one
+    rounded block: its offset, length, position and spread, and the range of `queries` that descend
+    from it."""
     ends = np.array(tree.ends)
-    breaks = (ends[1:] != ends[:-1]) | (np.diff(offsets) != stride)
+    if spreads is None:
+        spreads = np.ones_like(ends)
+    breaks = (ends[1:] != ends[:-1]) | (np.diff(offsets) != stride * spreads[1:])
+    breaks |= spreads[1:] != spreads[:-1]
     starts = np.flatnonzero(np.concatenate([[True], breaks]))
     columns = [
         offsets[starts],
         np.diff(starts, append=len(ends)),
         np.array(tree.positions)[starts],
-        np.ones_like(starts),
+        spreads[starts],
         np.searchsorted(queries, starts),
         np.searchsorted(queries, ends[starts]),
     ]
@@ -88,16 +99,17 @@ class CachedLayout:
         tree: PrefixTree,
         queries: Sequence[int],
         places: Sequence[int],
-        sources: Sequence[Tensor],
+        sources: Sequence[KVSegment],
         nodes: Integers,
     ) -> "CachedLayout":
         """`places` says where each node lies among the records of `sources`."""
         stride = 4 * kv_layout.width
-        records = [source.data_ptr() + stride * np.arange(len(source)) for source in sources]
+        records = [s.records.data_ptr() + s.spread * stride * np.arange(len(s)) for s in sources]
+        spreads = np.repeat([s.spread for s in sources], list(map(len, sources)))[list(places)]
         addresses, own = np.concatenate(records)[list(places)], np.array(queries)
         return cls(
             kv_layout,
-            runs=runs_of(tree, own, addresses, stride),
+            runs=runs_of(tree, own, addresses, stride, spreads),
             positions=torch.from_numpy(np.array(tree.positions)[own]),
             places=np.column_stack([addresses[own], np.ones_like(own)]),
             nodes=nodes[own],

@@ -54,7 +54,8 @@ class _Arrangement:
         runs: dict[int, list[int]] = {}
         for place, index in enumerate(order):
             for node, segment in zip(tree.paths[index], rows[index].segments, strict=True):
-                run = [segment.records.data_ptr(), len(segment), segment.start, 1, place, 0]
+                address = segment.records.data_ptr()
+                run = [address, len(segment), segment.start, segment.spread, place, 0]
                 runs.setdefault(node, run)[-1] = place + 1
         return cls(
             order=order,

@@ -28,6 +28,8 @@ SIGNATURES = {  # A structure or pointer, an integer, or a double.
     "swiglu": "pp",
     "swiglu_backward": "pp",
     "gelu": "p",
+    "expert_product": "ppp",
+    "widen_expert": "pp",
     "attention": "p",
     "attention_backward": "pppppp",
     "write_cache": "ppii",

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from etude.engine.cache.prefix_cache import KVSegment
+from etude.engine.cache.running_batch import TreeRunningBatch
 from etude.engine.cpu.activation_cache import ActivationCache, Field, Records
 from etude.engine.cpu.attention import CachedLayout, LearningLayout
 from etude.engine.cpu.buffers import Buffers
@@ -25,7 +27,6 @@ from etude.engine.forward.patching import replaced
 from etude.engine.forward.tree import PrefixTree
 from etude.engine.forward.tree_runner import TreeRunner
 from etude.engine.memory.plan import ComputePlan, Keep
-from etude.engine.recurrent.running_batch import HybridRunningBatch
 from etude.engine.vision.passes import has_images
 from etude.engine.vision.tokens import has_two_way
 
@@ -64,8 +65,8 @@ class KernelRunner(TreeRunner):
         self._projections += [each for layer in self._layers for each in layer.projections]
         self._unpack()
         backend = KernelBackend(self.kv_layout, self.logits, self._activations)
-        # A state cannot take a wrong draft back.
-        self.rows = (HybridRunningBatch if self.mixers else KernelBatch)(self, backend)
+        # Each drafted token would need its own experts read.
+        self._decode_with(backend, TreeRunningBatch if self.plan.expert_bytes else KernelBatch)
 
     def logits(
         self, tokens: Tensor, positions: Tensor, layout: AttentionLayout, at: Tensor | None = None
@@ -108,7 +109,7 @@ class KernelRunner(TreeRunner):
         tree: PrefixTree,
         queries: Sequence[int],
         places: Sequence[int],
-        sources: Sequence[Tensor],
+        sources: Sequence[KVSegment],
     ) -> AttentionLayout:
         if has_two_way(tree.tokens):  # The attention kernel is causal.
             return super().prefill_layout(tree, queries, places, sources)

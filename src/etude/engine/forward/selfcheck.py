@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from etude.core.errors import InputError
+from etude.core.errors import InputError, Unreadable
 from etude.core.text import describe
 from etude.engine.cache.kv_layout import KVLayout
 from etude.engine.cpu import library
@@ -47,7 +47,7 @@ def choose_runner(model: Any, plan: ComputePlan) -> tuple[ModelRunner, str | Non
     """The runner for `model` and, if that is the plain one, the reason."""
     try:
         return _choose_runner(model, plan)
-    except torch.OutOfMemoryError:
+    except (torch.OutOfMemoryError, Unreadable):
         raise
     except Exception as error:  # After some faults, every later call to a GPU fails.
         raise ModelFailed(plan.device, describe(error)) from error
@@ -154,7 +154,7 @@ def _has_room_to_join(model: Any, plan: ComputePlan) -> bool:
 def _attempt(objection: Callable[[], str | None], failure: str = "a trial failed") -> str | None:
     try:
         return objection()
-    except torch.OutOfMemoryError:
+    except (torch.OutOfMemoryError, Unreadable):
         raise
     except Exception as error:  # An unknown architecture or driver can fail in any way.
         return f"{failure} ({describe(error)})"

@@ -8,9 +8,12 @@ import torch
 from torch import Tensor
 
 from etude.core.sampling import TokenSequence
+from etude.engine.cache.keeping import keeping_for
 from etude.engine.cache.kv_layout import KVLayout
-from etude.engine.cache.running_batch import TreeRunningBatch
+from etude.engine.cache.prefix_cache import KVSegment
+from etude.engine.cache.running_batch import DecodeBackend, TreeRunningBatch
 from etude.engine.constrained.vocabulary import Mask
+from etude.engine.fathom.decoding import FathomBackend
 from etude.engine.forward.attention import AttentionLayout
 from etude.engine.forward.cascade import CascadeBackend
 from etude.engine.forward.fast_paths import FastPath, Paths
@@ -28,6 +31,8 @@ from etude.engine.recurrent.running_batch import STATES_PER_ROW, HybridRunningBa
 NEIGHBOURS = 1.25
 """A sequence that is over every budget brings others along up to this many times its length, or
 a long prompt would be computed anew for each of its samples."""
+TORCH_PATHS = {FastPath.TREE, FastPath.NORMS, FastPath.PRODUCTS, FastPath.DETERMINISM}
+"""Those that leave attention to any layout."""
 
 
 class TreeRunner(ModelRunner):
@@ -42,9 +47,10 @@ class TreeRunner(ModelRunner):
         super().__init__(model, plan, paths)
         self.kv_layout = KVLayout()
         self.mixers = mixers_of(model)
+        """Whatever carries a state from each token to the next."""
         for mixer in self.mixers:
             take_states(mixer)
-        self._carried: dict[str, StateLayout] = {}
+        self.carried: StateLayout | None = None
         states = TreeStates([-1], [{}], [0], model.device)
         with torch.no_grad(), self.carrying(states):  # One token shows the layers' shapes.
             self._hidden(self.tensor([0]), self.tensor([0]), self.kv_layout)
@@ -57,11 +63,11 @@ class TreeRunner(ModelRunner):
     @contextmanager
     def carrying(self, states: StateLayout | None) -> Iterator[None]:
         """Recurrent layers follow `states` in the pass that is made within this."""
-        self._carried = {"etude_states": states} if states and self.mixers else {}
+        self.carried = states
         try:
             yield
         finally:
-            self._carried = {}
+            self.carried = None
 
     def _score(
         self,
@@ -94,7 +100,7 @@ class TreeRunner(ModelRunner):
     ) -> list[list[int]]:
         """Small passes compute a shared prefix again in each, and large ones must compute their
         activations again. This takes whichever costs less."""
-        inputs, plan = _inputs(sequences), self.plan
+        inputs, plan = inputs_of(sequences), self.plan
         if not inputs:
             return []
         roomy = int(NEIGHBOURS * max(map(len, inputs)))
@@ -119,18 +125,27 @@ class TreeRunner(ModelRunner):
         tree: PrefixTree,
         queries: Sequence[int],
         places: Sequence[int],
-        sources: Sequence[Tensor],
+        sources: Sequence[KVSegment],
     ) -> AttentionLayout:
         """`places` says where each node's key lies among the records of `sources`. The last of
         those is to get the keys of `queries`."""
         layout = TreeLayout(
             tree, self.model.device, queries, places, flash=FastPath.FLASH in self.paths
         )
-        return PrefillLayout(self.kv_layout, sources, layout)
+        return PrefillLayout(self.kv_layout, [each.records for each in sources], layout)
 
     def rewire(self) -> None:
-        backend = CascadeBackend(self.kv_layout, self.logits)
-        self.rows = (HybridRunningBatch if self.mixers else TreeRunningBatch)(self, backend)
+        self._decode_with(CascadeBackend(self.kv_layout, self.logits))
+
+    def _decode_with(
+        self, backend: DecodeBackend, batch: type[TreeRunningBatch] = TreeRunningBatch
+    ) -> None:
+        """Unless the plan or the model needs another backend, or another kind of batch."""
+        if self.plan.kv_disk:
+            backend = FathomBackend(self.kv_layout, self.logits, self.plan.kv_keys)
+            batch = TreeRunningBatch
+        self.rows = rows = (HybridRunningBatch if self.mixers else batch)(self, backend)
+        rows.cache.keeping = keeping_for(self.plan, self.kv_layout, self.model)
 
     def tensor(self, values: Sequence[int]) -> Tensor:
         return to_device(torch.tensor(values, dtype=torch.long), self.model.device)
@@ -139,12 +154,14 @@ class TreeRunner(ModelRunner):
         self, sequences: Sequence[TokenSequence], layers: Sequence[int] = ()
     ) -> tuple[Tensor, Tensor]:
         """Every node's state, and the node before each target."""
-        tree = PrefixTree.of(_inputs(sequences))
+        tree = PrefixTree.of(inputs_of(sequences))
         tokens, positions = self.tensor(tree.tokens), self.tensor(tree.positions)
-        states = TreeStates.of_tree(tree, self.model.device) if self.mixers else None
+        pairs, states = list(zip(sequences, tree.paths, strict=True)), None
+        if self.mixers:
+            states = TreeStates(tree.parents, [{}], [], self.model.device)
+            states.in_reply[[path[i] for each, path in pairs for i in each.targets[:-1]]] = True
         with self._scoring(tree) as layout, self.carrying(states):
             hidden = self._hidden(tokens, positions, layout, layers)
-        pairs = zip(sequences, tree.paths, strict=True)
         return hidden, self.tensor([path[i - 1] for each, path in pairs for i in each.targets])
 
     @contextmanager
@@ -164,10 +181,10 @@ class TreeRunner(ModelRunner):
             input_ids=tokens[None],
             position_ids=positions[None],
             etude_layout=layout,
-            **self._carried,
+            **({"etude_states": self.carried} if self.mixers else {}),
         )
 
 
-def _inputs(sequences: Sequence[TokenSequence]) -> list[Ids]:
+def inputs_of(sequences: Sequence[TokenSequence]) -> list[Ids]:
     """A sequence's last target predicts nothing, so the model need not see it."""
     return [sequence.ids[: sequence.targets[-1]] for sequence in sequences]

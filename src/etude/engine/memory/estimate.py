@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from etude.engine.cache.keeping import prompt_share
 from etude.engine.cache.running_batch import PREFILL_BUDGETS
 from etude.engine.cpu.library import is_available
 from etude.engine.memory.footprint import Footprint
@@ -78,6 +79,7 @@ class MemoryEstimate:
         weights *= copies
         if self.options.int8:
             weights += model.weights
+        weights += self.options.expert_bytes
         has_master = size < 4 or model.adapter_weights or self.shards > 1
         # Adam's two moments take 8 bytes a weight, and a float32 master copy 4 more.
         state = 0 if self.streamed else self._trained * (12 if has_master else 8) / self.shards
@@ -248,7 +250,7 @@ class MemoryEstimate:
             products_factor=round(max(1, everything / products), 2),
             inputs_factor=round(max(1, everything / inputs), 2),
             resident_tokens=int(room / inputs) if device == "cuda" else None,
-            longest=int(longest),
+            longest=int(longest / prompt_share(options)),
             packed=packed,
             streamed=self.streamed,
             four_bit=self.four_bit,
@@ -258,4 +260,10 @@ class MemoryEstimate:
             int8=options.int8,
             reuse_bytes=int(reused),
             reuse_tokens=math.ceil((idle - self._learning - reused) / inputs) if reused else 0,
+            expert_bytes=options.expert_bytes,
+            expert_bits=options.expert_bits,
+            predicts_routing=options.predicts_routing,
+            kv_bits=options.kv_bits,
+            kv_disk=options.kv_disk,
+            kv_keys=options.kv_keys,
         )

@@ -9,6 +9,7 @@ from transformers.pytorch_utils import Conv1D
 from etude.engine.forward.experts import is_experts
 from etude.engine.forward.fusable import can_fuse
 from etude.engine.recurrent.mixers import RECURRENT_KINDS
+from etude.engine.streaming.experts import streamed_layers
 from etude.engine.weights.loading import Lora, add_lora
 
 SAVED_PER_PRODUCT = {4: 8.8, 2: 5.6}
@@ -42,6 +43,8 @@ class Footprint:
     linear_inputs: int
     products: int
     expert_products: int
+    experts: int = 0
+    """In one layer."""
     holds_logits: bool = False
     """Whether learning holds all of a sequence's, since the head cannot be computed in chunks."""
     state_bytes: int = 0
@@ -65,6 +68,7 @@ class Footprint:
             and module is not model.get_output_embeddings()
         ]
         stacks: list[Any] = list(filter(is_experts, model.modules()))
+        streamed = streamed_layers(model).values()
         sizes = [weight.numel() for weight in model.parameters()]
         has_sinks = any(name.endswith(".sinks") for name, _ in model.named_parameters())
         spelled_out = has_sinks or getattr(config, "attn_logit_softcapping", None)
@@ -88,7 +92,9 @@ class Footprint:
             layer_inputs=layers * width,
             linear_inputs=sum(shape[1] for shape in shapes),
             products=sum(shape[0] for shape in shapes),
-            expert_products=sum(2 * chosen * sum(each.down_proj.shape[1:]) for each in stacks),
+            expert_products=sum(2 * chosen * sum(each.down_proj.shape[1:]) for each in stacks)
+            + sum(2 * chosen * (each.width + each.inner) for each in streamed),
+            experts=max((len(each.down_proj) for each in stacks), default=0),
         )
         if lora is None:
             return plain

@@ -42,6 +42,24 @@ class ComputeOptions:
     shard: bool | None = None
     int16: bool = False
     int8: bool = False
+    expert_bytes: int = 0
+    expert_bits: int = 16
+    predicts_routing: bool = False
+    kv_bits: int = 0
+    kv_disk: str = ""
+    kv_keys: int = 0
+    """These six are as in `ComputePlan`."""
+
+    @property
+    def cpu_only(self) -> str:
+        """The flag that runs nowhere else, if one is given."""
+        flags = {
+            "--quantization int8": self.int8,
+            "--expert-memory": self.expert_bytes,
+            "--kv-bits": self.kv_bits,
+            "--kv-disk": self.kv_disk,
+        }
+        return next(filter(flags.get, flags), "")
 
 
 def settle(options: ComputeOptions) -> ComputeOptions:
@@ -50,7 +68,9 @@ def settle(options: ComputeOptions) -> ComputeOptions:
         if options.device not in ("auto", "cpu") or options.dtype == "bfloat16":
             raise InputError("--quantization int8 runs on a CPU, beside float32.")
         return replace(options, device="cpu", dtype="float32")
-    device = choose_device(options.device)
+    if options.cpu_only and options.device not in ("auto", "cpu"):
+        raise InputError(f"{options.cpu_only} runs on a CPU. Leave out --device.")
+    device = choose_device("cpu" if options.cpu_only else options.device)
     dtype = choose_dtype(options.dtype, device)
     if (options.dtype, device) == ("auto", "cpu") and options.learns_all and _integers_keep_up():
         dtype = "float32"  # A copy in bfloat16 rounds small updates away, and learns less.

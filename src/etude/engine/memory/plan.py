@@ -52,6 +52,16 @@ class ComputePlan:
     """For a rollout's activations, which spare the learner its forward pass on the kernels."""
     reuse_tokens: int = 0
     """The largest pass that fits beside those."""
+    expert_bytes: int = 0
+    """For the pools of experts that stay on the disk. With 0, all are in memory."""
+    expert_bits: int = 16
+    predicts_routing: bool = False
+    """Whether a prerouter chooses a reply's experts, and does not only prefetch them."""
+    kv_bits: int = 0
+    """Of the prefix cache. With 0 it is exact."""
+    kv_disk: str = ""
+    """The folder for long prompts' keys and values, of which a query reads `kv_keys`."""
+    kv_keys: int = 0
 
     def capacity(self, keep: Keep) -> int:
         factors = {Keep.PRODUCTS: self.products_factor, Keep.INPUTS: self.inputs_factor}

@@ -67,6 +67,20 @@ def estimate_of(model: Footprint, options: ComputeOptions, plan: ComputePlan) ->
     return MemoryEstimate(model, options, plan.memory or 0, plan.streamed, plan.four_bit, shards)
 
 
+def _streaming(failed: MemoryEstimate) -> dict[str, MemoryEstimate]:
+    """With a pool of half the memory that the rest of the model leaves."""
+    model = failed.model
+    options = replace(failed.options, device="cpu")
+    rest = replace(failed, model=replace(model, weights=model.weights - model.expert_weights))
+    budget = failed.budget if failed.options.device == "cpu" else device_memory("cpu")
+    rest = replace(rest, options=options, budget=budget)
+    megabytes = int(min((budget - rest.least(SHORTEST)) / 2, 2 * model.expert_weights) / 1e6)
+    if megabytes * 1e6 < 2 * model.expert_weights / model.experts:
+        return {}
+    pooled = replace(rest, options=replace(options, expert_bytes=megabytes * 10**6))
+    return {f"--expert-memory {megabytes}MB": pooled}
+
+
 def _advice(failed: MemoryEstimate) -> str:
     """Names only changes that would be enough."""
     model, options = failed.model, failed.options
@@ -81,6 +95,8 @@ def _advice(failed: MemoryEstimate) -> str:
     changes[f"{prefix}--dtype bfloat16"] = halved
     if options.learns:
         changes[f"{prefix}--four-bit (with bitsandbytes)"] = replace(adapted, four_bit=True)
+    elif model.experts and not model.is_quantised:
+        changes = _streaming(failed) | changes
     enough = [
         flags for flags, estimate in changes.items() if estimate.least(SHORTEST) <= estimate.budget
     ]

@@ -10,17 +10,14 @@ from torch import Tensor
 from etude.core.errors import InputError
 from etude.core.sampling import TokenSequence
 from etude.engine.cache.running_batch import PREFILL_BUDGETS
-from etude.engine.forward.fast_paths import FastPath
 from etude.engine.forward.recompute import within_budget
 from etude.engine.forward.tree import Ids
-from etude.engine.forward.tree_runner import TreeRunner
+from etude.engine.forward.tree_runner import TORCH_PATHS, TreeRunner
 from etude.engine.model import LocalModel
 from etude.engine.parallel.embeddings import PathEmbeddings
 from etude.engine.parallel.layouts import Packed, SegmentLayout, StepLayout
 from etude.engine.parallel.segments import Segment, SegmentSequence
 from etude.engine.recurrent.mixers import mixers_of
-
-USABLE_PATHS = {FastPath.TREE, FastPath.NORMS, FastPath.PRODUCTS, FastPath.DETERMINISM}
 
 
 class PathRunner(TreeRunner):
@@ -34,7 +31,7 @@ class PathRunner(TreeRunner):
         if mixers_of(model.runner.model):
             raise InputError("This model cannot think in paths, because it has recurrent layers.")
         plan = replace(model.plan, packed=False)
-        super().__init__(model.runner.model, plan, model.runner.paths & USABLE_PATHS)
+        super().__init__(model.runner.model, plan, model.runner.paths & TORCH_PATHS)
         numbers = [shape.variant.layer for shape in self.kv_layout.layers]
         if numbers != list(range(len(numbers))):
             raise InputError("This model cannot think in paths: its layers do not attend in turn.")

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from etude.engine.forward.tree import PrefixTree
 from etude.engine.recurrent.scan import ScanInputs, scan_chunks, scan_in_place
 
 State = dict[torch.nn.Module, Tensor]
@@ -22,6 +21,9 @@ CHUNK_SIZES = (1, 4, 16, 32, 64)
 
 
 class StateLayout(Protocol):
+    in_reply: Tensor
+    """For each token, whether it belongs to a reply and not to a prompt."""
+
     def convolve(self, conv: torch.nn.Conv1d, inputs: Tensor) -> Tensor:
         """The inputs and the output are `[tokens, channels]`."""
 
@@ -58,6 +60,7 @@ class TreeStates:
         self._parents = torch.tensor(parents, device=device)
         self._earlier: dict[int, Tensor] = {}
         self.ends: list[State] = [{} for _ in wanted]
+        self.in_reply = torch.zeros(len(parents), dtype=torch.bool, device=device)
         self._batches = _batches(parents, set(wanted))
         padded: list[int] = []
         for _, chunks in self._batches:
@@ -66,10 +69,6 @@ class TreeStates:
                 padded += chunk.tokens + [len(parents)] * (longest - len(chunk.tokens))
         self._padded = torch.tensor(padded, device=device)
         self._unpadded = self._padded.argsort(stable=True)[: len(parents)]
-
-    @classmethod
-    def of_tree(cls, tree: PrefixTree, device: torch.device) -> "TreeStates":
-        return cls(tree.parents, [{}], [], device)
 
     def convolve(self, conv: torch.nn.Conv1d, inputs: Tensor) -> Tensor:
         return _recomputed(partial(self._convolve, conv), inputs, conv.weight, conv.bias)
@@ -165,6 +164,7 @@ class StepStates:
 
     def __init__(self, states: State, order: Tensor) -> None:
         self._states, self._order, self._of_rows = states, order, order.argsort()
+        self.in_reply = torch.ones_like(order, dtype=torch.bool)
 
     def convolve(self, conv: torch.nn.Conv1d, inputs: Tensor) -> Tensor:
         window = torch.cat([self._states[conv], inputs[self._of_rows, None].float()], 1)

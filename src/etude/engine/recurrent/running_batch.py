@@ -54,7 +54,7 @@ class StateCache:
 
 class HybridRunningBatch(TreeRunningBatch):
     """A prompt is computed from the nearest cached state above it. States are kept where a prompt
-    or a reply ends, and where prompts part."""
+    or a reply ends, and where prompts part. A state cannot take a draft back."""
 
     def __init__(self, runner: "TreeRunner", backend: DecodeBackend) -> None:
         super().__init__(runner, backend)
@@ -84,6 +84,7 @@ class HybridRunningBatch(TreeRunningBatch):
             parents[first] = ~row
         starts = [self._state_of(row) for row in range(len(runs))]
         states = TreeStates(parents, starts, [stop - 1 for stop in stops], runner.model.device)
+        states.in_reply[:] = True
         with runner.carrying(states):
             logits = super().advance(runs)
         for row, end in zip(order, states.ends, strict=True):
@@ -120,7 +121,7 @@ class HybridRunningBatch(TreeRunningBatch):
     def _prefilling(
         self, prompts: list[Ids], tree: PrefixTree, fresh: dict[int, int]
     ) -> Iterator[None]:
-        above, starts = tree.parents, []
+        above, starts = tree.parents, list[State]()
         parents = [fresh.get(above[node], -1) for node in fresh]
         children = Counter(above)
         prefixes: dict[int, Ids] = {}  # Whose states are kept, by their last tokens.

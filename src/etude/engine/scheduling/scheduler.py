@@ -8,6 +8,7 @@ import torch
 
 from etude.core.errors import InputError
 from etude.core.sampling import Finish
+from etude.engine.cache.keeping import prompt_share
 from etude.engine.constrained.matcher import Matcher, only_token
 from etude.engine.cpu.drawing import draw as draw_with_kernel
 from etude.engine.forward.cascade import MAX_PRIVATE_PROMPT
@@ -200,7 +201,9 @@ class Scheduler:
             if not (sequence := waiting[0]).cancelled:
                 before = batch[-1].prompt if batch else ()
                 prompt_tokens += len(sequence.prompt) - shared_length(before, sequence.prompt)
-                needed = prompt_tokens + self._reserved_tokens([*batch, sequence])
+                needed = prompt_share(plan) * prompt_tokens + self._reserved_tokens(
+                    [*batch, sequence]
+                )
                 if batch and needed > plan.cache_tokens:  # One alone always runs.
                     self._stuck = sequence
                     break

@@ -3,10 +3,11 @@
 import hashlib
 import json
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from etude.core.adapters import CONFIG, stack_of
 from etude.core.errors import InputError
 from etude.core.extras import quietly, require
 from etude.core.text import describe
+from etude.engine.streaming.experts import open_pools, streamed_layers, without_experts
 from etude.engine.templates.chat import Chat
 from etude.engine.weights.adapter_files import apply_adapter, require_readable
 from etude.engine.weights.text_side import (
@@ -36,7 +38,8 @@ class Lora:
     rank: int
     alpha: float
     targets: tuple[str, ...]
-    """Names of modules. Empty means every linear layer but the head."""
+    """Names of modules. Empty means every linear layer but the head or, beside streamed experts,
+    those of attention."""
     seed: int
 
 
@@ -130,14 +133,14 @@ def _is_fp8(config: Any) -> bool:
     return (getattr(config, "quantization_config", None) or {}).get("quant_method") == "fp8"
 
 
-def load_shapes(name: str) -> Any:
+def load_shapes(name: str, *, streams: bool = False) -> Any:
     """The model without its weights, which takes no memory."""
     name = stack_of(name)[0]
     with reading_model(name):
         config = _configs_of(name)[1]
         if _is_fp8(config):  # It is dequantised as it is loaded.
             del config.quantization_config
-        with torch.device("meta"):
+        with torch.device("meta"), without_experts() if streams else nullcontext():
             return transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
 
 
@@ -155,6 +158,17 @@ def load_model(name: str, device: str, dtype: str, four_bit: bool = False) -> An
             apply_adapter(model, Path(adapter), base)
         model.name_or_path = model.config.name_or_path = adapter  # A further adapter's base.
     return model.eval()
+
+
+def load_streamed(name: str, dtype: str, *, budget: int, bits: int) -> Any:
+    """On the CPU, with pools of `budget` bytes in place of its experts."""
+    with without_experts():
+        model = load_model(name, "cpu", dtype)
+    if not streamed_layers(model):
+        raise InputError(f"--expert-memory is for a mixture of experts, and {name} is none.")
+    base = stack_of(name)[0]
+    open_pools(model, base, budget=budget, bits=bits)
+    return model
 
 
 def load_with_towers(name: str, dtype: str, four_bit: bool) -> Any | None:
@@ -256,6 +270,9 @@ def add_lora(model: Any, lora: Lora) -> Any:
             f"--lora-targets: the model has no module {unknown[0]}. "
             f"Its linear layers are {', '.join(sorted(known))}."
         )
+    if streamed_layers(model) and not lora.targets:
+        of_attention = (name for name in names if re.search(r"\.self_attn\.\w+_proj$", name))
+        lora = replace(lora, targets=tuple(sorted({n.rpartition(".")[2] for n in of_attention})))
     config = peft.LoraConfig(
         r=lora.rank,
         lora_alpha=lora.alpha,  # type: ignore[arg-type]

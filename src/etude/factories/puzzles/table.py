@@ -9,6 +9,7 @@ from etude.core.task import CHECKER
 from etude.factories.pipeline import Rejected, Row
 from etude.factories.puzzles.bits import bits
 from etude.factories.puzzles.reports import reports
+from etude.tasks.reversal import STIMULI, Trials, right_response
 
 
 def arithmetic(chance: random.Random, difficulty: int) -> Row:
@@ -40,9 +41,19 @@ def sorting(chance: random.Random, difficulty: int) -> Row:
     return {"prompt": prompt, "answer": answer, "reply": answer, CHECKER: "exact"}
 
 
+def reversal(chance: random.Random, difficulty: int) -> Row:
+    """Each stimulus has been shown so many times."""
+    trials = Trials.draw(chance, first=chance.randrange(2), rounds=difficulty)
+    stimulus, context = chance.choice(list(STIMULI)), chance.randrange(2)
+    side = right_response(stimulus, context)
+    row = {"prompt": trials.prompt(stimulus, context), "answer": side, "reply": side}
+    return row | {"condition": stimulus, "hidden_context": str(context), CHECKER: "exact"}
+
+
 GENERATORS: dict[str, Callable[[random.Random, int], Row]] = {
     "arithmetic": arithmetic,
     "sorting": sorting,
     "bits": bits,
     "reports": reports,
+    "reversal": reversal,
 }

@@ -209,8 +209,12 @@ def make_summary(result: MakeResult) -> str:
 def probe_summary(result: ProbeResult) -> str:
     header = f"{'':<58}{'n':>4}  Value (95% interval)"
     lines = [f"{header}     Change" if result.before_model else header]
-    for each in result.measures:
+    depth = max(each.layer or 0 for each in result.measures) if result.measures else 0
+    for each in sorted(result.measures, key=lambda each: each.name if each.layer else ""):
+        if each.layer not in (None, depth // 4, depth // 2, 3 * depth // 4, depth):
+            continue  # The report draws them all.
         name = f"Control: {each.name}" if each.is_control else each.name
+        name += f", layer {each.layer}" if each.layer else ""
         moved = each.change
         value = f"{each.value:5.2f} ({each.low:.2f} to {each.high:.2f})"
         change = f"{moved.value:+.2f} ({moved.low:+.2f} to {moved.high:+.2f})" if moved else ""

@@ -205,6 +205,7 @@ class TrainContext:
         loss: Loss,
         vary: Callable[[int, int], Item] | None = None,
         other_loss: OtherLoss | None = None,
+        seed: int | None = None,
     ) -> Stage:
         """It takes `--steps`, or else `--epochs` over the items."""
         settings = self.settings
@@ -215,7 +216,7 @@ class TrainContext:
             learner=self.learner,
             per_step=settings.prompts_per_step,
             updates=settings.updates_per_batch,
-            seed=settings.seed,
+            seed=settings.seed if seed is None else seed,
             vary=vary,
             other_loss=other_loss,
         )

@@ -6,7 +6,13 @@ from dataclasses import replace
 from functools import partial
 
 from etude.checkers.specs import Conditions, Spec, build_checker, is_users, parse_specs, paying
-from etude.config.train import DistillSettings, LearnSettings, PreferSettings, TrainSettings
+from etude.config.train import (
+    TEXT_METHODS,
+    DistillSettings,
+    LearnSettings,
+    PreferSettings,
+    TrainSettings,
+)
 from etude.core.attempt import Group
 from etude.core.calls import wants_no_call
 from etude.core.errors import InputError
@@ -31,7 +37,7 @@ def read(
     source: Source, settings: LearnSettings, reading: Reading, progress: Progress
 ) -> list[Task]:
     """From files or rows."""
-    if settings.method == "text":
+    if settings.method in TEXT_METHODS:
         passages = read_passages(source, reading, progress, settings.time_column)
         kept = splitting.distinct(passages)
         if repeats := len(passages) - len(kept):
@@ -86,7 +92,7 @@ def _without_empty(
 
 def from_run(run: Run, settings: LearnSettings) -> list[Task]:
     """With its attempts at training tasks, the latest first, or with the replies that it got."""
-    if settings.method == "text" or run.is_text:
+    if settings.method in TEXT_METHODS or run.is_text:
         raise InputError(
             f"Plain text is not taken from a run such as {run.folder.path}. Give files."
         )
@@ -108,7 +114,7 @@ def with_feedback(
 ) -> list[Task]:
     """With the served prompts whose answer feedback has made known. The latest word counts, also
     against a row of the file."""
-    if settings.method == "text" or settings.command == "prefer":
+    if settings.method in TEXT_METHODS or settings.command == "prefer":
         return tasks
     graded = graded_in(run.folder.path / FEEDBACK, progress)
     known = [each.task for each in graded if each.answer is not None]

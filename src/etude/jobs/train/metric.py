@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any
 
 from etude.checkers.specs import Spec, is_users
-from etude.config.train import LearnSettings
+from etude.config.train import TEXT_METHODS, LearnSettings
 from etude.core.calls import is_call_task, wants_no_call
 from etude.core.errors import InputError
 from etude.core.progress import Progress
@@ -42,7 +42,7 @@ def choose(
     progress: Progress,
 ) -> Metric:
     """Rows that have no answer take their given reply for one."""
-    if settings.method == "text":
+    if settings.method in TEXT_METHODS:
         return _by_likelihood(tasks, test)
     if not any(map(given_of, tasks)):
         specs = resolve_checkers(specs, tasks + (test or []), progress, settings.database)

@@ -15,6 +15,8 @@ from etude.config.base import flag, validate
 from etude.config.common import DEFAULT_IMAGE_MODEL
 from etude.config.merging import merge_config
 from etude.config.train import (
+    COCONUT,
+    EDGE0,
     PANORAMA,
     PARATHINKER,
     PLANNING,
@@ -279,7 +281,7 @@ def _require_way_for_images(tasks: list[Task], settings: LearnSettings) -> None:
     text_only = {
         "training under torchrun": launch().processes > 1,
         "--vllm-url": getattr(settings, "vllm_url", None),
-        str(settings.method): settings.method in (PARATHINKER, "cera-moa"),
+        str(settings.method): settings.method in (PARATHINKER, COCONUT, EDGE0, "cera-moa"),
     }
     for what in filter(text_only.get, text_only):
         require_no_images(tasks, what)
@@ -295,7 +297,7 @@ def _resolve_settings(request: _Request, progress: Progress) -> tuple[LearnSetti
         defaults["model"] = source_run.record.model
     names_replies = given.keys() & {"method", "teacher", "base_url", "prompt_column"}
     may_be_text = request.command == "distill" and source_run is None and not names_replies
-    if may_be_text and not given.get("thinking_budget") and is_plain_text(request.source):
+    if may_be_text and "method" not in defaults and is_plain_text(request.source):
         defaults["method"] = "text"
 
     parent = parent_of(validate(cls, defaults | given).model)
@@ -324,9 +326,14 @@ def _resolve_settings(request: _Request, progress: Progress) -> tuple[LearnSetti
         settings = validate(cls, {"strategy": taught} | defaults | given)
     attached = attached_method(weights_of(settings.model))
     if attached and settings.method != attached:
-        has = "thinks in parallel paths" if attached == PARATHINKER else "selects masks"
+        has, how = {
+            PARATHINKER: ("thinks in parallel paths", f"--method {PARATHINKER}"),
+            PANORAMA: ("selects masks", f"--method {PANORAMA}"),
+            COCONUT: ("takes latent steps", "--latent-steps"),
+            EDGE0: ("has a prerouter's heads", "--expert-memory"),
+        }[attached]
         raise InputError(
-            f"{settings.model} {has}, and only etude distill --method {attached} keeps those. "
+            f"{settings.model} {has}, and only etude distill {how} keeps those. "
             "Any other training would measure it without them."
         )
     earlier_folder = earlier.folder if earlier else None

@@ -3,17 +3,28 @@
 from collections.abc import Sequence
 from statistics import mode
 
-from etude.config.train import CLOSE_THINKING, PANORAMA, PARATHINKER, LearnSettings
+from etude.config.train import (
+    CLOSE_THINKING,
+    COCONUT,
+    EDGE0,
+    PANORAMA,
+    PARATHINKER,
+    SPECTRAL_SHIFT,
+    LearnSettings,
+)
 from etude.core.errors import InputError
-from etude.core.sampling import TokenSequence
 from etude.core.task import Task
 from etude.jobs.train import method_lookup
 from etude.jobs.train.closing import own_traces
+from etude.jobs.train.coconut import coconut
 from etude.jobs.train.context import Builder, TrainContext, TrainProgram
+from etude.jobs.train.edge0 import edge0
 from etude.jobs.train.metric import shows_working
 from etude.jobs.train.panorama import panorama
+from etude.jobs.train.parallelism import with_parallelism
 from etude.jobs.train.parathinker import parathinker
 from etude.jobs.train.programs import taught_steps
+from etude.jobs.train.text import plain_text, spectral_shift
 from etude.strategies.fuse import fusion_prompt
 from etude.strategies.table import MAX_PATHS, is_program
 from etude.tasks import masks
@@ -21,9 +32,6 @@ from etude.tasks.extras import own_tools
 from etude.tasks.given import Replies, as_message, chat_of, given_of, traces_in
 from etude.training.losses.supervised import CrossEntropy
 from etude.training.offline_stage import Item
-
-LONGEST_PASSAGE = 4096
-"""Tokens."""
 
 
 def choose(settings: LearnSettings) -> Builder:
@@ -34,6 +42,10 @@ def choose(settings: LearnSettings) -> Builder:
         CLOSE_THINKING: own_traces,
         PARATHINKER: parathinker,
         PANORAMA: panorama,
+        "parallelism": with_parallelism,
+        COCONUT: coconut,
+        EDGE0: edge0,
+        SPECTRAL_SHIFT: spectral_shift,
     }
     factory = method_lookup.find(name, table)
     return method_lookup.with_options(factory, name, settings.chosen)
@@ -76,26 +88,6 @@ async def demonstrations(context: TrainContext) -> TrainProgram:
         strategy=f"fuse:{min(paths, MAX_PATHS)}" if paths else None,
         held_out=last_replies(splits.test),
         validating=last_replies(splits.validation),
-    )
-
-
-async def plain_text(context: TrainContext) -> TrainProgram:
-    splits = context.job.splits
-    size = min(context.model.context or LONGEST_PASSAGE, LONGEST_PASSAGE)
-
-    def sequences(tasks: Sequence[Task]) -> list[TokenSequence]:
-        """A passage that is longer than the context is learned in parts."""
-        whole = (context.model.chat.encode_text(task.prompt) for task in tasks)
-        parts = (ids[i : i + size] for ids in whole for i in range(0, len(ids) - 1, size - 1))
-        return [TokenSequence(ids, range(1, len(ids))) for ids in parts]
-
-    if not (found := sequences(splits.train)):
-        raise InputError("There is too little text to learn from.")
-    items = context.fitting([(sequence,) for sequence in found], "passage")
-    return TrainProgram(
-        [context.offline_stage(items, CrossEntropy())],
-        held_out=context.within_limits(sequences([task]) for task in splits.test),
-        validating=context.within_limits(sequences([task]) for task in splits.validation),
     )
 
 

@@ -18,7 +18,15 @@ from etude.checkers.fingerprint import stable_part
 from etude.checkers.specs import build_checker, files_digest
 from etude.config.base import validate
 from etude.config.secrecy import without_secrets
-from etude.config.train import CLOSE_THINKING, PANORAMA, PARATHINKER, LearnSettings, TrainSettings
+from etude.config.train import (
+    CLOSE_THINKING,
+    COCONUT,
+    PANORAMA,
+    PARATHINKER,
+    TEXT_METHODS,
+    LearnSettings,
+    TrainSettings,
+)
 from etude.core.errors import EtudeError
 from etude.core.files import atomically
 from etude.core.launch import launch
@@ -111,7 +119,7 @@ async def _prepare(job: TrainJob, progress: Progress) -> AsyncIterator[_Prepared
         # One that was shown images keeps its tower, whatever these tasks are.
         if job.settings.is_on_screen or was_shown_images(job.settings.model):
             await compute(model.check_images)
-        if job.settings.method != "text":  # It may think only under this run's system prompt.
+        if settings.method not in TEXT_METHODS:  # It may think only under this system prompt.
             await compute(model.find_thinking, job.splits.train[0].messages)
         if isinstance(settings, TrainSettings):
             check_thinking(settings, model, progress)
@@ -185,7 +193,8 @@ def options_for(settings: LearnSettings) -> ComputeOptions:
         needs_start=isinstance(settings, TrainSettings) and bool(settings.kl),
         needs_critic=settings.method in WITH_CRITIC,
         agents=agents_of(settings),
-        fuses_layers=settings.method != PARATHINKER,
+        fuses_layers=settings.method not in (PARATHINKER, COCONUT)
+        or settings.chosen.get("thoughts") == 0,
         shifts_head=settings.method == "compo",
         four_bit=settings.four_bit,
         processes=launch().processes,

@@ -69,14 +69,21 @@ void attend_to_chunk(const Block& block, const Chunk& chunk, const float* in_lan
 void attend_to_run(const Block& block, const Run& run, const float* queries, Partial& sums) {
   constexpr Index KEYS = 32, AHEAD = 8;
   Index first = block.lane_of(run.first), lanes = block.lane_of(run.last) - first;
-  Index size = block.size, stride = block.stride(run);
-  for (Index key = 0; key < min(AHEAD, run.count); key++) block.prefetch(run, key);
+  Index size = block.size, stride = run.spread ? block.stride(run) / 4 : size;
+  alignas(64) float widened[KEYS * MAX_SIZE];
+  auto states = [&](Index field, Index start, Index count) {
+    if (run.spread) return block.state(field, run, start);
+    block.widen(field, run, start, count, widened);
+    return (const float*)widened;
+  };
+  for (Index key = 0; run.spread && key < min(AHEAD, run.count); key++) block.prefetch(run, key);
   for (Index start = 0; start < run.count; start += KEYS) {
     Index count = min(KEYS, run.count - start);
     alignas(64) float scores[LANES][KEYS] = {};
+    const float* keys = states(block.all.keys, start, count);
     for (Index key = 0; key < count; key++) {
-      if (start + key + AHEAD < run.count) block.prefetch(run, start + key + AHEAD);
-      const float* k = block.key(run, start + key);
+      if (run.spread && start + key + AHEAD < run.count) block.prefetch(run, start + key + AHEAD);
+      const float* k = keys + key * stride;
       for (Index i = 0; i < lanes; i++) {
         const float* q = queries + (first + i) * size;
         Floats even{}, odd{};
@@ -109,8 +116,8 @@ void attend_to_run(const Block& block, const Run& run, const float* queries, Par
       float* values = sums.values + lane * size;
       for (Index at = 0; at < size; at += LANES) store(values + at, load(values + at) * fade);
     }
-    multiply(lanes, size, count, {scores[0], KEYS, 1}, block.value(run, start), stride / 4, sums.values + first * size,
-             size, true);
+    multiply(lanes, size, count, {scores[0], KEYS, 1}, states(block.all.values, start, count), stride,
+             sums.values + first * size, size, true);
   }
 }
 

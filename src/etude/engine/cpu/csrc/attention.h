@@ -16,9 +16,39 @@ constexpr Index WIDE = 2 * LANES;
 // Consecutive keys. Queries `first` to `last` see those of them that are not after their own position.
 //
 // With a `spread` of 1, each token has a record with all its layers and heads. With more, each head
-// of each layer has a strip with room for that many tokens, which is far quicker to read.
+// of each layer has a strip with room for that many tokens, which is far quicker to read. With 0,
+// the offset is the address of a `RoundedBlock` that has the keys' positions.
 struct Run {
   Index offset, count, position, spread, first, last;
+};
+
+// As cache/rounded.py lays it out.
+struct RoundedBlock {
+  static constexpr Index TOKENS = 128;
+  Index position, bits, unused[6];
+
+  // `count` tokens from the position `first`, of the head that a record has at `field` bytes.
+  void widen(Index field, Index size, Index first, Index count, float* to, Index to_stride) const {
+    Index token_bytes = size * bits / 8;
+    const float* minima = (const float*)((const char*)(this + 1) + field / (4 * size) * (8 * size + TOKENS * token_bytes));
+    const uint8_t* codes = (const uint8_t*)(minima + 2 * size) + (first - position) * token_bytes;
+    for (Index at = 0; at < count * token_bytes; at += CACHE_LINE) __builtin_prefetch(codes + count * token_bytes + at);
+    auto pass = [&](Index byte, Index channel, auto code_in) {
+      Floats minimum = load(minima + channel), scale = load(minima + size + channel);
+      for (Index token = 0; token < count; token++) {
+        Ints code = code_in(widen_bytes(codes + token * token_bytes + byte));
+        store(to + token * to_stride + channel, __builtin_convertvector(code, Floats) * scale + minimum);
+      }
+    };
+    for (Index byte = 0; byte < token_bytes; byte += LANES) {
+      if (bits == 8) {
+        pass(byte, byte, [](Ints both) { return both; });
+      } else {
+        pass(byte, byte, [](Ints both) { return both & 15; });
+        pass(byte, byte + size / 2, [](Ints both) { return both >> 4; });
+      }
+    }
+  }
 };
 
 struct Attention {
@@ -75,12 +105,17 @@ struct Block {
   Index head_of(Index lane) const { return head * group + lane % group; }
   Row part(const Matrix& states, Index lane) const { return states.row(index[lane]).part(head_of(lane) * size, size); }
   float& total(Index lane) const { return *all.totals.at(index[lane], head_of(lane)); }
-  Index stride(const Run& run) const { return run.spread == 1 ? all.stride : 4 * size; }
+  Index stride(const Run& run) const { return run.spread == 1 ? all.stride : run.spread ? 4 * size : 0; }
   const float* state(Index field, const Run& run, Index index) const {
     return (const float*)(run.offset + (field + 4 * head * size) * run.spread + index * stride(run));
   }
   const float* key(const Run& run, Index index) const { return state(all.keys, run, index); }
   const float* value(const Run& run, Index index) const { return state(all.values, run, index); }
+
+  // For a run that is rounded: `count` of its keys or values, `padded` numbers apart.
+  void widen(Index field, const Run& run, Index index, Index count, float* to) const {
+    ((const RoundedBlock*)run.offset)->widen(field + 4 * head * size, size, run.position + index, count, to, padded);
+  }
 
   void prefetch(const Run& run, Index index) const {
     for (Index at = 0; at < size; at += CACHE_LINE / 4) {
@@ -129,16 +164,23 @@ struct Chunk {
   template <class Function>
   void add(const Block& block, Run run, const Function& when_full) {
     constexpr Index AHEAD = 6;
-    for (; run.count > 0; run.count--, run.position++, run.offset += block.stride(run)) {
+    for (bool is_first = true; run.count > 0; run.count--, run.position++, run.offset += block.stride(run)) {
       if (count == 0) first_lane = BLOCK, last_lane = 0;
       first_lane = min(first_lane, block.lane_of(run.first) / WIDE * WIDE);
       last_lane = max(last_lane, round_up(block.lane_of(run.last), WIDE));
-      if (run.count > AHEAD) block.prefetch(run, AHEAD);
-      const float *key = block.key(run, 0), *value = block.value(run, 0);
-      for (Index at = 0, size = block.size, start = count * block.padded; at < size; at += LANES) {
-        store(keys + start + at, load(key + at, size - at));
-        store(values + start + at, load(value + at, size - at));
+      if (run.spread) {
+        if (run.count > AHEAD) block.prefetch(run, AHEAD);
+        const float *key = block.key(run, 0), *value = block.value(run, 0);
+        for (Index at = 0, size = block.size, start = count * block.padded; at < size; at += LANES) {
+          store(keys + start + at, load(key + at, size - at));
+          store(values + start + at, load(value + at, size - at));
+        }
+      } else if (is_first || count == 0) {
+        Index fitting = min(run.count, CHUNK - count);
+        block.widen(block.all.keys, run, 0, fitting, keys + count * block.padded);
+        block.widen(block.all.values, run, 0, fitting, values + count * block.padded);
       }
+      is_first = false;
       origins[count++] = run;
       if (count == CHUNK) flush(when_full);
     }

@@ -24,6 +24,18 @@ constexpr Index CACHE_LINE = 64;
 typedef int16_t Pairs __attribute__((vector_size(4 * LANES)));
 typedef int8_t BytePairs __attribute__((vector_size(2 * LANES)));
 
+// So many bytes as a vector has lanes.
+INLINE Ints widen_bytes(const uint8_t* bytes) {
+#if defined(EMULATED_LANES) || !defined(__x86_64__)
+  typedef uint8_t Bytes __attribute__((vector_size(LANES)));
+  return __builtin_convertvector(load<Bytes>(bytes), Ints);
+#elif defined(__AVX512F__)
+  return (Ints)_mm512_cvtepu8_epi32(load<__m128i>(bytes));
+#else
+  return (Ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)bytes));
+#endif
+}
+
 struct Float32 {
   using Vector = Floats;
   static constexpr Index PER_WORD = 1, WORD_BYTES = 4;

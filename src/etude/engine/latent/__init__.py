@@ -1,0 +1,1 @@
+"""Coconut: positions whose input is the last hidden state of the position before."""

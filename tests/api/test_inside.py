@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 import etude
 from etude import InputError
+from etude.runs.run import open_run
 from etude.training.spectral_shift import scale_for, shifted
 
 pytestmark = pytest.mark.usefixtures("blank_reports")
@@ -40,6 +41,7 @@ def test_streamed_experts_answer_the_same_and_a_run_remembers_them(cli, write):
     rounded = cli(*asked, "--expert-memory", "200KB", "--expert-bits", "4").json["run"]
     assert replies(whole) == replies(pooled) != replies(rounded)
     assert replies(rounded) == replies(whole, expert_memory="1MB", expert_bits=4)
+    assert replies(rounded) == replies(pooled, expert_bits=4)
 
 
 @pytest.mark.slow
@@ -64,7 +66,7 @@ def test_distill_trains_a_prerouter_and_an_adapter_that_recovers():
         torch.testing.assert_close(load_file(resumed.model / name), load_file(result.model / name))
     with pytest.raises(InputError, match="Only etude can run"):
         etude.export("a", to="merged")
-    with pytest.raises(InputError, match="only etude distill --expert-memory"):
+    with pytest.raises(InputError, match="cannot be trained further"):
         etude.train(ROWS, model="a")
 
 
@@ -79,10 +81,23 @@ def test_a_prerouter_that_only_prefetches_changes_no_reply():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("thoughts", [0, 1])
-def test_latent_steps_take_the_place_of_written_ones(model, thoughts):
+@pytest.mark.parametrize(("thoughts", "lora"), [(0, 0), (1, 0), (1, 8)])
+def test_latent_steps_take_the_place_of_written_ones(model, thoughts, lora):
     settings = QUICK | {"latent_steps": 2, "options": {"thoughts": thoughts}, "steps": 80}
-    result = etude.distill(WORKED, model=model, reply_column="reply", lr=0.01, **settings)
+    result = etude.distill(
+        WORKED, model=model, reply_column="reply", lr=0.01, lora=lora, **settings
+    )
+    served = etude.eval(model=str(result.run), progress=False).run
+    own, again = (
+        {
+            group.task.prompt: sum(group.completions[0].logprobs)
+            for group in open_run(run).held_out()
+        }
+        for run in (result.run, served)
+    )
+    assert own == pytest.approx(again, abs=1e-3)
+    if lora:
+        return
     assert result.after.accuracy == 1 and len(result.steps) == 80
     assert [reply.strip() for reply in replies(result.run)] == [row["answer"] for row in ROWS[:6]]
     exported = etude.export(result.run, to="merged").out
@@ -129,6 +144,15 @@ def test_extending_the_context_shifts_only_the_decay_projections_and_slows_them(
         assert same_weights(resumed.model, whole.model)
 
 
+def test_a_recipe_extends_a_context_on_passages_that_fill_it(write):
+    tiny.save("m", "qwen3_5_text", max_position_embeddings=2100)
+    write("book.txt", " ".join(f"{q} is {a}." for q, a in COLOURS * 3))
+    stage = 'do = "text"\ntasks = "book.txt"\nextend-context = 2500\nsteps = 1\nholdout = 0'
+    etude.recipe(write("r.toml", f'model = "m"\n[[stage]]\n{stage}'), out="r", progress=False)
+    (config,) = Path("r").glob("*/model/config.json")
+    assert json.loads(config.read_text())["max_position_embeddings"] == 2500
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -137,6 +161,7 @@ def test_extending_the_context_shifts_only_the_decay_projections_and_slows_them(
         ({"method": "coconut"}, "needs --latent-steps"),
         ({"extend_context": 1024}, "Gated DeltaNet"),
         ({"extend_context": 1024, "lora": 4}, "no --lora"),
+        ({"expert_memory": 1, "validation": 5}, "give no --validation"),
         ({"expert_bits": 4}, "need --expert-memory"),
     ],
 )

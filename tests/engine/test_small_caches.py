@@ -46,13 +46,16 @@ def conversation(runner):
     [("llama", {}), ("mistral", {"sliding_window": 150}), ("qwen3_5_text", {})],
 )
 def test_the_kernel_reads_rounded_blocks_as_their_widened_values(bits, family, changes):
+    class Widened(KVSegment):
+        pass
+
     def widened(segment):
         parts = []
         for part in rounded.in_blocks(exact.kv_layout, bits, segment):
             own = segment.part(part.start - segment.start, part.start - segment.start + len(part))
             if isinstance(part, rounded.RoundedSegment):
                 codes, minimum, scale = rounded.round_channels(own.records, bits)
-                own = KVSegment(own.start, own.ids, minimum + scale * codes)
+                own = Widened(own.start, own.ids, minimum + scale * codes)
             parts.append(own)
         return parts
 
@@ -71,6 +74,22 @@ def test_the_kernel_reads_rounded_blocks_as_their_widened_values(bits, family, c
     held = {n.segment.records.untyped_storage().data_ptr(): n for n in small.rows.cache._nodes()}
     nbytes = sum(node.segment.records.untyped_storage().nbytes() for node in held.values())
     assert nbytes == pytest.approx(4 * small.kv_layout.width * small.rows.cache.size, rel=0.1)
+
+
+@needs_kernels
+@torch.inference_mode()
+def test_a_chat_that_grows_in_short_turns_is_rounded_too():
+    small, exact = (choose(tiny.model("llama", **LONG), kv_bits=bits)[0] for bits in (8, 0))
+    chat, draw = (), random.Random(0)
+    for _ in range(30):
+        chat += tokens(draw, 30)
+        found, expected = (runner.rows.join([chat], [2], 10_000) for runner in (small, exact))
+        torch.testing.assert_close(found, expected, atol=0.05, rtol=0)
+        for runner in (small, exact):
+            runner.rows.advance([(5, 6)])
+            runner.rows.keep([])
+        chat += (5, 7)  # The template writes the reply's end in another way.
+    assert small.rows.cache.size < 0.45 * exact.rows.cache.size
 
 
 def test_codes_and_depths_are_those_of_the_worked_example():

@@ -106,9 +106,11 @@ def test_a_wrong_prefetcher_changes_nothing():
     assert sum(pool.bytes_read - pool.misses * SLOT // 3 for pool in pools(model)) > before
 
 
-@pytest.mark.parametrize("family", ["mixtral", "granitemoe"])
+@pytest.mark.parametrize("family", ["mixtral", "granitemoe", "lfm2_moe"])
 def test_predicted_routing_misses_nothing_and_learning_computes_the_same(family):
-    folder, reply = tiny.save("m", family, **SIZES), tokens(random.Random(0), 12)
+    hybrid = {"layer_types": ["conv", "full_attention", "conv"], "num_dense_layers": 0}
+    own = hybrid | {"moe_intermediate_size": 128} if family == "lfm2_moe" else {}
+    folder, reply = tiny.save("m", family, **SIZES, **own), tokens(random.Random(0), 12)
     model = streamed(folder, lora=Lora(2, 4, (), 0), predicts_routing=True)
     for head in model.prerouter.heads:
         head.direct.data[:, 64:].normal_()  # So that the experts of both earlier tokens matter.
@@ -176,6 +178,7 @@ def test_a_full_disk_leaves_no_file(monkeypatch):
     ("family", "changes", "message"),
     [
         ("llama", {}, "is for a mixture of experts"),
+        ("qwen3_vl_moe", {}, "transposed experts"),
         ("gpt_oss", {}, "cannot stream GptOssExperts"),
         ("mixtral", {"expert_bytes": 100}, "one expert of each layer, which takes 36.9 kB"),
         ("mixtral", {"expert_bits": 4}, "multiples of 64"),
@@ -191,6 +194,6 @@ def test_what_cannot_be_streamed_is_refused(family, changes, message):
 def test_a_refusal_names_a_pool_that_fits():
     folder = tiny.save("m", "mixtral", hidden_size=256, intermediate_size=4096)
     with pytest.raises(InputError, match=r"Try --expert-memory (\d+)MB") as refusal:
-        LocalModel(folder, ComputeOptions("cpu", "float32", memory=0.86))
+        LocalModel(folder, ComputeOptions("cpu", "float32", memory=0.86, may_stream=True))
     megabytes = int(str(refusal.value).split("--expert-memory ")[1].split("MB")[0])
     assert streamed(folder, memory=0.86, expert_bytes=megabytes * 10**6).plan.longest >= 256

@@ -434,6 +434,9 @@ class FewShotSettings(Settings):
     """Which: the most similar, those that were learned to be most useful, or any."""
 
 
+KV_KEYS = 256
+
+
 def _as_bits(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.strip().isdecimal() else value
 
@@ -451,11 +454,9 @@ class ExpertSettings(Settings):
     """With --expert-memory: predicted lets the prerouter choose the experts, and not only fetch
     them early. It changes replies."""
 
-    @model_validator(mode="after")
-    def _streams_experts(self) -> Self:
-        if not self.expert_memory and (self.expert_bits, self.expert_routing) != (16, "exact"):
-            raise ValueError("--expert-bits and --expert-routing need --expert-memory")
-        return self
+    @property
+    def changes_experts(self) -> bool:
+        return (self.expert_bits, self.expert_routing) != (16, "exact")
 
 
 class QuantizationSettings(ExpertSettings):
@@ -470,7 +471,7 @@ class QuantizationSettings(ExpertSettings):
     kv_disk: Annotated[FullPath | None, Tag.INFERENCE] = None
     """A folder for the keys and values of long prompts, of which a reply then reads only
     --kv-keys. It runs on a CPU, more slowly, and changes replies."""
-    kv_keys: Annotated[int, Tag.INFERENCE] = Field(256, ge=40, le=1_000_000)
+    kv_keys: Annotated[int, Tag.INFERENCE] = Field(KV_KEYS, ge=40, le=1_000_000)
     """With --kv-disk: the tokens that each head attends to."""
 
     @property
@@ -488,8 +489,6 @@ class QuantizationSettings(ExpertSettings):
     def _has_one_kind_of_cache(self) -> Self:
         if self.kv_disk and self.kv_bits != 32:
             raise ValueError("give --kv-bits or --kv-disk, and not both")
-        if not self.kv_disk and self.kv_keys != type(self).model_fields["kv_keys"].default:
-            raise ValueError("--kv-keys needs --kv-disk")
         return self
 
 

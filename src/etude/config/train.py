@@ -412,6 +412,10 @@ class DistillSettings(ClientSettings, OfflineSettings, ThinkingSettings, ExpertS
                 raise ValueError(f"{flag(name)} is a method of its own, so leave out the other")
         if self.method == EDGE0 and (self.four_bit or not self.lora):
             raise ValueError("--expert-memory trains an adapter, and takes no --four-bit")
+        if self.method == EDGE0 and self.updates_per_batch > 1:
+            raise ValueError("--expert-memory makes one update a step")
+        if self.method == EDGE0 and self.validation and not self.changes_experts:
+            raise ValueError("exact experts score the same at every step, so give no --validation")
         if self.method == SPECTRAL_SHIFT and self.lora:
             raise ValueError("--extend-context trains all the weights, so it takes no --lora")
         return self

@@ -146,6 +146,8 @@ class LocalModel:
         """Call it before the first image. It raises unless they are read as in the stock pass."""
         if self.reads_images:
             return
+        if self.plan.kv_bits and self.images.family.is_two_way:
+            raise InputError("--kv-bits takes no images with this model, which sees each whole.")
         if not self.plan.four_bit:  # The stock class cannot run on the rounded weights.
             size, self.images.size = self.images.size, min(self.images.size, USUAL_SIZE)
             try:

@@ -18,6 +18,7 @@ from torch import Tensor
 from etude.core.errors import InputError
 from etude.core.sampling import Amended, Request, Sampler, Sampling
 from etude.core.steer import Steer
+from etude.engine.cache.keeping import prompt_share
 from etude.engine.cache.running_batch import TreeRunningBatch
 from etude.engine.forward.cascade import CascadeBackend
 from etude.engine.forward.fast_paths import FastPath
@@ -43,6 +44,8 @@ class SteeredSampler(LocalSampler):
             raise InputError(f"This model cannot be steered, because {model.plain_reason}.")
         if mixers_of(model.runner.model):
             raise InputError("This model cannot be steered, because it has recurrent layers.")
+        if prompt_share(model.plan) < 1 or model.prerouter is not None:
+            raise InputError("Steering takes no --kv-bits, no --kv-disk and no prerouter.")
         super().__init__(model)
         self._steers: WeakKeyDictionary[SequenceState, Steer] = WeakKeyDictionary()
         self._scheduler = _SteeredScheduler(model, self._steers.__getitem__)

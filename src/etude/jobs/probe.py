@@ -225,7 +225,8 @@ async def _attempt_all(
             phase=phase,
         )
         await evaluator.run()
-        if local is None or probe.of_states is None:
+        is_team = (run := trained_run_in(model)) is not None and run.is_team
+        if local is None or probe.of_states is None or is_team:
             return model or name, []
         progress.begin("Reading the hidden states")
         return model or name, probe.of_states(await _states_before_replies(job.tasks, local))

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from etude.config.base import validate
 from etude.core.commands import for_shell
 from etude.core.errors import InputError
 from etude.core.progress import Progress
 from etude.jobs.compare import overall_scores
 from etude.jobs.evaluate.evaluate import evaluate
 from etude.jobs.evaluate.plan import EvalRequest
-from etude.jobs.recipe_file import RecipeStage, read_recipe
+from etude.jobs.recipe_file import RecipeStage, as_implied, read_recipe
 from etude.jobs.results import RecipeResult
 from etude.jobs.train.execute import plan_and_execute
 from etude.jobs.train.launch import is_restarted
@@ -108,7 +107,7 @@ def _run_stage(stage: RecipeStage, run: RunFolder, model: Path | None, progress:
 
 def _resume_stage(stage: RecipeStage, run: RunFolder, progress: Progress) -> None:
     # The recipe names its code and endpoints again, as flags would.
-    approve_settings(run, validate(stage.settings_class, stage.given), stage.given)
+    approve_settings(run, as_implied(stage.settings_class, stage.given), stage.given)
     approve_checkers(run, stage.specs())
 
     names = set(stage.resumable)

@@ -1,6 +1,7 @@
 """Reads a recipe, and finds what is wrong with any of its stages before the first begins."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -105,14 +106,15 @@ def _read_stage(
         taken.pop("thinking_budget", None)
     if do == "text":  # The tasks, and their checker, are for the other stages.
         taken = {name: value for name, value in taken.items() if name not in NOT_FOR_TEXT}
-        taken["method"] = "text"
+        if "extend_context" not in own:
+            taken["method"] = "text"
     elif command == "eval":  # Never on the tasks that were trained on.
         taken |= {"tasks": shared.get("test"), "checker": shared.get("checker")}
     else:
         taken |= {name: shared.get(name) for name in SOURCES}
     arguments = {name: value for name, value in overridden(taken, own).items() if value is not None}
     sources = SOURCES if command != "eval" else ("tasks", "checker")
-    settings = validate(cls, {name: v for name, v in arguments.items() if name not in sources})
+    settings = as_implied(cls, {name: v for name, v in arguments.items() if name not in sources})
     refuse_secrets(vars(settings) | {"checker": arguments.get("checker")})
     if isinstance(settings, LearnSettings):
         from etude.jobs.train.trainer import builder_for  # It imports torch.
@@ -123,3 +125,9 @@ def _read_stage(
         if isinstance(value, list) and all(isinstance(each, str) for each in value):
             arguments[name] = as_sources(value)
     return RecipeStage(f"{number}-{do}", command, arguments)
+
+
+def as_implied(cls: type[Settings], given: Mapping[str, Any]) -> Settings:
+    """Some flags of training choose its method."""
+    implied = cls.implied_by(given) if issubclass(cls, LearnSettings) else {}
+    return validate(cls, {**implied, **given})

@@ -112,6 +112,7 @@ def for_starting_model(job: ServeJob) -> ServeJob:
     changes = {"model": job.run.record.model, "ignore_calibration": True, "keep_replies": 0}
     if job.settings.strategy.startswith(tuple(ATTACHED_FILES)):
         changes["strategy"] = "once"
+    changes["expert_routing"] = "exact"  # It has no prerouter.
     settings = job.settings.model_copy(update=changes)
     return replace(job, settings=settings, answering=job.answering.by_model)
 

@@ -19,7 +19,7 @@ from etude.checkers.specs import (
     is_users,
     parse_specs,
 )
-from etude.config.common import AskSettings, ComputeSettings, ExpertSettings
+from etude.config.common import KV_KEYS, AskSettings, ComputeSettings, ExpertSettings
 from etude.config.train import COCONUT, PANORAMA, PARATHINKER, LearnSettings
 from etude.core.errors import InputError
 from etude.core.images import USUAL_SIZE
@@ -55,14 +55,11 @@ def options_of(settings: ComputeSettings) -> ComputeOptions:
         batch_tokens=settings.batch_tokens,
         int8=isinstance(settings, AskSettings) and settings.quantization == "int8",
     )
-    if isinstance(settings, ExpertSettings) and settings.expert_memory:
-        options = replace(
-            options,
-            expert_bytes=math.ceil(settings.expert_memory * 1e9),
-            expert_bits=settings.expert_bits,
-            predicts_routing=settings.expert_routing == "predicted",
-        )
+    if isinstance(settings, ExpertSettings):
+        options = _with_experts(options, settings)
     if isinstance(settings, AskSettings):
+        if settings.kv_keys != KV_KEYS and not settings.kv_disk:
+            raise InputError("--kv-keys needs --kv-disk.")
         options = replace(
             options,
             kv_bits=settings.roundings.get("kv_bits", 0),
@@ -70,6 +67,18 @@ def options_of(settings: ComputeSettings) -> ComputeOptions:
             kv_keys=settings.kv_keys,
         )
     return options
+
+
+def _with_experts(options: ComputeOptions, settings: ExpertSettings) -> ComputeOptions:
+    if settings.changes_experts and not settings.expert_memory:
+        raise InputError("--expert-bits and --expert-routing need --expert-memory.")
+    return replace(
+        options,
+        may_stream=True,
+        expert_bytes=math.ceil((settings.expert_memory or 0) * 1e9),
+        expert_bits=settings.expert_bits,
+        predicts_routing=settings.expert_routing == "predicted",
+    )
 
 
 def lora_of(settings: LearnSettings) -> Lora | None:
@@ -127,6 +136,10 @@ async def load_sampler(
     options = replace(options_of(settings), is_companion=is_companion)
     if is_companion:  # A model that answers has had its dtype settled with its other settings.
         options = replace(options, needs_float32=needs_float32(name))
+    if run is not None and not options.may_stream:  # A probe or a judge asks it as it was trained.
+        trained = run.training_settings
+        if isinstance(trained, ExpertSettings) and trained.expert_memory:
+            options = _with_experts(options, trained)
     load = partial(load_local, image_size=getattr(settings, "image_size", USUAL_SIZE))
     if run is None or not run.is_team:
         model = await load(weights_of(name), options, template_arguments, progress)

@@ -54,13 +54,17 @@ def _is_data_set(folder: Path) -> bool:
 
 
 def read_passages(
-    source: Source, reading: Reading, progress: Progress, time_column: str | None = None
+    source: Source,
+    reading: Reading,
+    progress: Progress,
+    time_column: str | None = None,
+    size: int = PASSAGE,
 ) -> list[Task]:
     """From documents, from folders of them, or from the prompts of any other source. The passages
     of one row stay on one side of the split, and with the rows that it is related to."""
     passages = []
     for origin, text, row in _documents(source, reading, progress):
-        parts, fields = list(cut(text, PASSAGE)), {}
+        parts, fields = list(cut(text, size)), {}
         if row is not None and reading.wanted.version > 1:
             fields = relating_cells(row, time_column)
             if len(parts) > 1 and GROUP not in map(column_key, fields):

@@ -6,7 +6,7 @@ from typing import Any
 
 from etude.core.errors import InputError
 from etude.engine.cache.kv_layout import KVLayout
-from etude.engine.cache.prefix_cache import Keeping, as_it_is
+from etude.engine.cache.prefix_cache import Keeping
 from etude.engine.cache.rounded import in_blocks, rounded_share
 from etude.engine.fathom.segments import INDEX_SHARE, on_disk
 from etude.engine.memory.options import ComputeOptions
@@ -23,12 +23,12 @@ def prompt_share(plan: ComputePlan | ComputeOptions) -> float:
     return rounded_share(plan.kv_bits) if plan.kv_bits else 1
 
 
-def keeping_for(plan: ComputePlan, kv_layout: KVLayout, model: Any) -> Keeping:
+def keeping_for(plan: ComputePlan, kv_layout: KVLayout, model: Any) -> Keeping | None:
     if plan.kv_disk:
         has_norms = any(name.endswith(".k_norm") for name, _ in model.named_modules())
         return partial(on_disk, kv_layout, Path(plan.kv_disk), rotates=not has_norms)
     if not plan.kv_bits:
-        return as_it_is
+        return None
     return partial(in_blocks, kv_layout, plan.kv_bits)
 
 

@@ -3,8 +3,10 @@
 import heapq
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from etude.engine.forward.tree import Ids, shared_length
@@ -44,10 +46,6 @@ Keeping = Callable[[KVSegment], list[KVSegment]]
 """From exact keys and values to what the cache keeps of them."""
 
 
-def as_it_is(segment: KVSegment) -> list[KVSegment]:
-    return [segment]
-
-
 @dataclass(eq=False)
 class _Node:
     segment: KVSegment
@@ -66,7 +64,7 @@ class PrefixCache:
     def __init__(self) -> None:
         self._roots: dict[int, _Node] = {}
         self._clock = 0
-        self.keeping: Keeping = as_it_is
+        self.keeping: Keeping | None = None
         self.size: float = 0
         """In exact tokens."""
 
@@ -80,11 +78,27 @@ class PrefixCache:
         known = sum(len(node.ids) for node in path)
         if known < len(ids):
             parent = path[-1] if path else None
-            exact = KVSegment(known, without_holding(ids[known:]), records_from(known))
-            for segment in self.keeping(exact):
-                parent = _Node(segment, parent, used=self._clock)
-                self._siblings(parent)[segment.ids[0]] = parent
-                self.size += segment.size
+            segment = KVSegment(known, without_holding(ids[known:]), records_from(known))
+            node = _Node(segment, parent, used=self._clock)
+            self._siblings(node)[node.ids[0]] = node
+            self.size += segment.size
+            if self.keeping is not None:
+                self._compact(ids, [*path, node], self.keeping)
+
+    def _compact(self, ids: Ids, path: list[_Node], keeping: Keeping) -> None:
+        """All the exact segments at the end of `path` together, since each may be too short."""
+        segments = (node.segment for node in reversed(path))
+        tail = list(takewhile(lambda each: type(each) is KVSegment, segments))[::-1]
+        start, records = tail[0].start, torch.cat([each.records for each in tail])
+        parts = keeping(KVSegment(start, without_holding(ids[start:]), records))
+        if all(type(part) is KVSegment for part in parts):
+            return
+        for part in parts:
+            for node in self._walk(ids[: part.start + len(part)]):
+                if (first := node.segment.start - part.start) >= 0:
+                    own = part.part(first, first + len(node.ids)).alone()
+                    self.size += own.size - node.segment.size
+                    node.segment = own
 
     def shrink(self, size: float, needed: Iterable[Ids]) -> None:
         """Drops what was used longest ago, but no prefix of `needed`, until `size` is kept."""

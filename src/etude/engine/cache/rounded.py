@@ -58,11 +58,11 @@ def in_blocks(kv_layout: KVLayout, bits: int, segment: KVSegment) -> list[KVSegm
     if blocks < 1:
         return [segment]
     stop = first + blocks * BLOCK_TOKENS
-    parts = [segment.part(0, first).alone()] if first else []
+    parts = [segment.part(0, first)] if first else []
     for start in range(first, stop, BLOCK_TOKENS):
         own = segment.part(start, start + BLOCK_TOKENS)
         parts.append(RoundedSegment(own.start, own.ids, _block(kv_layout, bits, own), bits))
-    return [*parts, segment.part(stop, len(segment)).alone()]
+    return [*parts, segment.part(stop, len(segment))]
 
 
 def _block(kv_layout: KVLayout, bits: int, segment: KVSegment) -> Tensor:

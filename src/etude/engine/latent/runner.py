@@ -9,7 +9,9 @@ from torch import Tensor
 
 from etude.core.errors import InputError
 from etude.core.sampling import TokenSequence
+from etude.engine.cache.keeping import prompt_share
 from etude.engine.forward.attention import AttentionLayout, AttentionVariant
+from etude.engine.forward.cascade import CascadeBackend
 from etude.engine.forward.layouts import TreeLayout
 from etude.engine.forward.tree import Ids, PrefixTree, split_by_budget
 from etude.engine.forward.tree_runner import TORCH_PATHS, TreeRunner, inputs_of
@@ -71,11 +73,15 @@ class LatentRunner(TreeRunner):
         why = "it has recurrent layers" if mixers_of(model.runner.model) else model.plain_reason
         if why:
             raise InputError(f"This model cannot take latent steps, because {why}.")
-        if model.plan.kv_bits or model.plan.kv_disk:
-            raise InputError("A model with latent steps takes neither --kv-bits nor --kv-disk.")
+        if model.plan.int8 or prompt_share(model.plan) < 1:
+            raise InputError("Latent steps take no --quantization, --kv-bits or --kv-disk.")
         plan = replace(model.plan, packed=False)
         super().__init__(model.runner.model, plan, model.runner.paths & TORCH_PATHS)
         self.grammars = model.grammars
+        self._decode_with(CascadeBackend(self.kv_layout, self.logits))
+
+    def rewire(self) -> None:
+        """Its rows may be its sampler's, and hold nothing of the weights."""
 
     def micro_batches(
         self, sequences: Sequence[TokenSequence], together: int = 1

@@ -42,6 +42,8 @@ class ComputeOptions:
     shard: bool | None = None
     int16: bool = False
     int8: bool = False
+    may_stream: bool = False
+    """Whether the command takes --expert-memory."""
     expert_bytes: int = 0
     expert_bits: int = 16
     predicts_routing: bool = False

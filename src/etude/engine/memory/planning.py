@@ -95,7 +95,7 @@ def _advice(failed: MemoryEstimate) -> str:
     changes[f"{prefix}--dtype bfloat16"] = halved
     if options.learns:
         changes[f"{prefix}--four-bit (with bitsandbytes)"] = replace(adapted, four_bit=True)
-    elif model.experts and not model.is_quantised:
+    elif options.may_stream and model.experts and not model.is_quantised:
         changes = _streaming(failed) | changes
     enough = [
         flags for flags, estimate in changes.items() if estimate.least(SHORTEST) <= estimate.budget

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from etude.core.errors import InputError
 from etude.core.sampling import TokenSequence
+from etude.engine.cache.keeping import prompt_share
 from etude.engine.cache.running_batch import PREFILL_BUDGETS
 from etude.engine.forward.recompute import within_budget
 from etude.engine.forward.tree import Ids
@@ -30,6 +31,8 @@ class PathRunner(TreeRunner):
             raise InputError(f"This model cannot think in paths, because {model.plain_reason}.")
         if mixers_of(model.runner.model):
             raise InputError("This model cannot think in paths, because it has recurrent layers.")
+        if prompt_share(model.plan) < 1:
+            raise InputError("Parallel paths take neither --kv-bits nor --kv-disk.")
         plan = replace(model.plan, packed=False)
         super().__init__(model.runner.model, plan, model.runner.paths & TORCH_PATHS)
         numbers = [shape.variant.layer for shape in self.kv_layout.layers]

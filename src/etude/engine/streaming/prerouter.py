@@ -85,7 +85,7 @@ class Prerouter(torch.nn.Module):
         runner.mixers.append(self)
         runner.rewire()
 
-    def _route(self, index: int, hidden: Tensor) -> Any:
+    def _route(self, index: int, hidden: Tensor, *more: Any, **named: Any) -> Any:
         layer, states = self._layers[index], self._carried()
         router, stock = layer.router, type(layer.router).forward
         if states is not None:  # Or a backward pass is computing this layer again.
@@ -95,12 +95,13 @@ class Prerouter(torch.nn.Module):
                     layer.predicted = states.convolve(layer.shifts[0], layer.upcoming)
                     layer.true_logits = linear(hidden, router.weight).float()
         if not self.routes or index < self._first_routed or layer.predicted is None:
-            return stock(router, hidden)
+            return stock(router, hidden, *more, **named)
         own = linear(hidden, router.weight)
         logits = torch.where(self._states.in_reply[:, None], layer.predicted.to(own.dtype), own)
         # The model's own rule makes the gates, from an input that its weights pass on unchanged.
         with _passing_on(router):
-            return stock(router, pad(logits, (0, hidden.shape[-1] - logits.shape[1])))
+            padded = pad(logits, (0, hidden.shape[-1] - logits.shape[1]))
+            return stock(router, padded, *more, **named)
 
     @torch.no_grad()
     def _after_experts(self, index: int, experts: Any, inputs: Any, output: Tensor) -> None:

@@ -84,22 +84,26 @@ class ModelFiles:
 
     def __init__(self, name: str, shapes: Sequence[ExpertShape]) -> None:
         self.files = _weight_files(name)
+        unknown = InputError(f"--expert-memory cannot read the layout of the experts in {name}.")
+        by_layer = {shape.layer: shape for shape in shapes}
         counts = {shape.layer: shape.count for shape in shapes}
         found: dict[tuple[int, int], dict[int, Extent]] = defaultdict(dict)
         dtypes = set()
         for path in self.files:
-            for key, dtype, whole in _tensors_in(path):
+            for key, dtype, size, whole in _tensors_in(path):
                 if not (match := _NAME.fullmatch(key)) or match[3] not in PARTS:
                     continue
                 layer, is_stack = int(match[1]), match[2] is None
                 experts = range(counts.get(layer, 0)) if is_stack else [int(match[2])]
+                part, shape = PARTS[match[3]], by_layer.get(layer)
+                if shape and size[-1] != (shape.inner if part == 2 else shape.width):
+                    raise unknown
                 for place, expert in enumerate(experts):
-                    size = whole.size // len(experts)
-                    own = Extent(path, whole.start + place * size, size)
-                    found[layer, expert][PARTS[match[3]]] = own
+                    length = whole.size // len(experts)
+                    own = Extent(path, whole.start + place * length, length)
+                    found[layer, expert][part] = own
                     dtypes.add(dtype)
         self._extents = {key: [own[i] for i in sorted(own)] for key, own in found.items()}
-        unknown = InputError(f"--expert-memory cannot read the layout of the experts in {name}.")
         if len(dtypes) != 1 or not dtypes <= DTYPES.keys():
             raise unknown
         self.dtype = DTYPES[dtypes.pop()]
@@ -131,14 +135,18 @@ def _weight_files(name: str) -> list[Path]:
     return [Path(find(shard) or shard) for shard in sorted(shards)]
 
 
-def _tensors_in(path: Path) -> list[tuple[str, str, Extent]]:
+def _tensors_in(path: Path) -> list[tuple[str, str, list[int], Extent]]:
     """safetensors does not tell where a tensor lies."""
     with path.open("rb") as file:
         (length,) = struct.unpack("<Q", file.read(8))
         header = json.loads(file.read(length))
     header.pop("__metadata__", None)
-    spans = ((key, entry["dtype"], *entry["data_offsets"]) for key, entry in header.items())
-    return [(key, dtype, Extent(path, 8 + length + a, b - a)) for key, dtype, a, b in spans]
+    found = []
+    for key, entry in header.items():
+        first, stop = entry["data_offsets"]
+        extent = Extent(path, 8 + length + first, stop - first)
+        found.append((key, entry["dtype"], entry["shape"], extent))
+    return found
 
 
 class RoundedFile:

@@ -162,11 +162,14 @@ def load_model(name: str, device: str, dtype: str, four_bit: bool = False) -> An
 
 def load_streamed(name: str, dtype: str, *, budget: int, bits: int) -> Any:
     """On the CPU, with pools of `budget` bytes in place of its experts."""
+    base = stack_of(name)[0]
+    with reading_model(base):
+        if has_transposed_experts(_configs_of(base)[0]):
+            raise InputError(f"--expert-memory cannot read the transposed experts of {base}.")
     with without_experts():
         model = load_model(name, "cpu", dtype)
     if not streamed_layers(model):
         raise InputError(f"--expert-memory is for a mixture of experts, and {name} is none.")
-    base = stack_of(name)[0]
     open_pools(model, base, budget=budget, bits=bits)
     return model
 

@@ -28,9 +28,12 @@ from etude.store.run import CALIBRATION, FEEDBACK
 from etude.tasks import extras, given, quality, replies, splitting
 from etude.tasks.given import Replies, given_of, with_given
 from etude.tasks.loading import Reading
-from etude.tasks.passages import read_passages
+from etude.tasks.passages import PASSAGE, read_passages
 from etude.tasks.shared_prompt import SharedPrompt
 from etude.tasks.sources import Source
+
+CHARACTERS_A_TOKEN = 5
+"""More than most text has, so that a passage fills a context."""
 
 
 def read(
@@ -38,7 +41,8 @@ def read(
 ) -> list[Task]:
     """From files or rows."""
     if settings.method in TEXT_METHODS:
-        passages = read_passages(source, reading, progress, settings.time_column)
+        size = CHARACTERS_A_TOKEN * (getattr(settings, "extend_context", None) or 0) or PASSAGE
+        passages = read_passages(source, reading, progress, settings.time_column, size)
         kept = splitting.distinct(passages)
         if repeats := len(passages) - len(kept):
             progress.note(f"Left out {count(repeats, 'passage')} equal to an earlier one.")

@@ -45,6 +45,12 @@ async def with_parallelism(
             f"parallelism needs 2 contexts, and 2 to {MOST_CONDITIONS} conditions with rows in "
             f"both. These rows have {len(contexts):,} and {len(conditions):,}."
         )
+    widest = sum(max(len(sequence.ids) for sequence in own) for own in cells.values())
+    if weight and widest > (model.plan.longest or widest):
+        raise InputError(
+            f"One row of each condition and context may take {widest:,} tokens, and the memory "
+            f"holds {model.plan.longest:,} in a pass. Try --lora 16, or fewer conditions."
+        )
     layers = range(model.depth // 2 + 1, model.depth + 1)
 
     def regularise(indices: Sequence[int]) -> Callable[[], dict[str, float]]:

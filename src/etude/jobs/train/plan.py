@@ -325,12 +325,16 @@ def _resolve_settings(request: _Request, progress: Progress) -> tuple[LearnSetti
     if taught := taught_strategy(parent, settings):
         settings = validate(cls, {"strategy": taught} | defaults | given)
     attached = attached_method(weights_of(settings.model))
+    if attached == EDGE0:
+        raise InputError(
+            f"{settings.model} is an adapter for streamed experts, and cannot be trained further "
+            "as a model. Train its base, or go on with it by --resume."
+        )
     if attached and settings.method != attached:
         has, how = {
             PARATHINKER: ("thinks in parallel paths", f"--method {PARATHINKER}"),
             PANORAMA: ("selects masks", f"--method {PANORAMA}"),
             COCONUT: ("takes latent steps", "--latent-steps"),
-            EDGE0: ("has a prerouter's heads", "--expert-memory"),
         }[attached]
         raise InputError(
             f"{settings.model} {has}, and only etude distill {how} keeps those. "

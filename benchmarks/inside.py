@@ -1,0 +1,171 @@
+"""Latent steps, SpectralShift and the reversal probe, each beside its control.
+
+    python benchmarks/inside.py latent|context|reversal --out FOLDER
+
+If it is stopped, the same command goes on.
+"""
+
+import argparse
+import random
+import string
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+import transformers
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
+from workloads import MODEL
+
+import etude
+from etude.core.sampling import TokenSequence
+from etude.engine.memory.options import ComputeOptions
+from etude.engine.model import LocalModel
+from etude.stats.intervals import mean_interval
+
+SHORT, LONG = 128, 512
+
+
+def trained(rows: Any, out: Path, **settings: Any) -> Path:
+    if not (out / "result.json").exists():
+        print(etude.distill(rows, out=out, resume=out.exists(), **settings), flush=True)
+    return out
+
+
+def chain(chance: random.Random) -> dict[str, str]:
+    """Two or three small sums and differences, each with one digit."""
+    value = chance.randint(1, 9)
+    question, steps = str(value), []
+    for _ in range(chance.randint(2, 3)):
+        after = chance.choice([each for each in range(1, 10) if each != value])
+        question += f"{after - value:+}"
+        steps.append(f"{value}{after - value:+}={after}")
+        value = after
+    return {
+        "prompt": question,
+        "answer": str(value),
+        "reply": "\n".join([*steps, f"Answer: {value}"]),
+    }
+
+
+def latent(out: Path, steps: int) -> None:
+    chance = random.Random(0)
+    rows = list({row["prompt"]: row for row in (chain(chance) for _ in range(9000))}.values())
+    bare = [row | {"reply": row["reply"].split("\n")[-1]} for row in rows]
+    given = {"model": MODEL, "reply_column": "reply", "checker": "number", "steps": steps}
+    given |= {"holdout": 300, "validation": 0, "constrain": False, "embedder": "none"}
+    runs = [
+        trained(bare, out / "answer", **given),
+        trained(rows, out / "written", **given),
+        trained(rows, out / "no-thoughts", latent_steps=3, options={"thoughts": 0}, **given),
+        trained(rows, out / "thoughts", latent_steps=3, options={"thoughts": 1}, **given),
+    ]
+    print(etude.compare(*runs))
+
+
+def delta_net(folder: Path) -> None:
+    """With a token for each character, and no attention."""
+    words = ["<end>", *string.ascii_letters, *string.digits, *" .\n"]
+    core = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "<end>"))
+    core.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")
+    core.decoder = decoders.Fuse()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>")
+    config = transformers.AutoConfig.for_model(
+        "qwen3_5_text",
+        vocab_size=len(words),
+        hidden_size=64,
+        intermediate_size=128,
+        num_hidden_layers=2,
+        layer_types=["linear_attention"] * 2,
+        linear_num_key_heads=4,
+        linear_num_value_heads=4,
+        linear_key_head_dim=32,
+        linear_value_head_dim=16,
+        max_position_embeddings=SHORT,
+        eos_token_id=0,
+    )
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for layer in model.model.layers:  # Time steps of 0.001 to 0.1, as Gated DeltaNet begins.
+        layer.linear_attn.dt_bias.data = torch.logspace(-3, -1, 4).expm1().log()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def passage(chance: random.Random, length: int) -> str:
+    """Eight capitals with their digits, then random letters, and then the eight again."""
+    pairs = [key + chance.choice(string.digits) for key in chance.sample(string.ascii_uppercase, 8)]
+    filler = chance.choices(string.ascii_lowercase, k=chance.randint(length // 4, length - 34))
+    return "".join([*pairs, *filler, *chance.sample(pairs, 8)])
+
+
+def recall(run: Path, length: int) -> list[float]:
+    """For each of 200 passages, the mean probability of its last eight digits."""
+    model, chance = LocalModel(str(run / "model"), ComputeOptions()), random.Random("test")
+    passages = (passage(chance, length) for _ in range(5000))
+    texts = [text for text in passages if len(text) > 0.75 * length][:200]
+    encoded = (model.chat.encode_text(text) for text in texts)
+    sequences = [
+        TokenSequence(ids, range(len(text) - 15, len(text), 2))
+        for ids, text in zip(encoded, texts, strict=True)
+    ]
+    found = model.runner.each(lambda some: model.runner(some, 1).logprobs, sequences)
+    return [float(each.exp().mean()) for each in found]
+
+
+def context(out: Path, steps: int) -> None:
+    def rows(length: int, count: int, seed: int) -> list[dict[str, str]]:
+        chance = random.Random(seed)
+        return [{"text": passage(chance, length)} for _ in range(count)]
+
+    delta_net(out / "random")
+    given = {"holdout": 0, "dtype": "float32", "save_every": 10**6, "progress": False}
+    start = trained(
+        rows(SHORT, 16 * 20 * steps, 0),
+        out / "short",
+        model=str(out / "random"),
+        method="text",
+        steps=20 * steps,
+        lr=5e-3,
+        **given,
+    )
+    print("before", {n: round(fmean(recall(start, n)), 3) for n in (SHORT, LONG, 4 * LONG)})
+    for seed in range(3):
+        long = given | {"model": str(start / "model"), "extend_context": LONG, "seed": seed}
+        long |= {"steps": steps, "prompts_per_step": 4, "lr": 1e-3}
+        runs = [
+            trained(rows(LONG, 4 * steps, 1 + seed), out / f"{name}-{seed}", options=own, **long)
+            for name, own in (("plain", {"shift": False}), ("shifted", {}))
+        ]
+        for length in (SHORT, LONG, 4 * LONG):
+            plain, shifted = (recall(run, length) for run in runs)
+            gain = mean_interval([b - a for a, b in zip(plain, shifted, strict=True)])
+            print(f"seed {seed}, {length}: {fmean(plain):.3f} to {fmean(shifted):.3f}, {gain}")
+
+
+def reversal(out: Path, steps: int) -> None:
+    print(etude.probe("reversal", model=MODEL, limit=40, out=out / "probe-start"), flush=True)
+    if not (tasks := out / "reversal.jsonl").exists():
+        etude.make("puzzles", "reversal", difficulty=1, limit=1000, out=tasks)
+    given = {"model": MODEL, "method": "parallelism", "steps": steps, "holdout": 0}
+    for weight in (0, 0.5):
+        run = trained(tasks, out / f"weight-{weight}", options={"weight": weight}, **given)
+        before = str(out / "weight-0") if weight else "none"
+        probed = out / f"probe-{weight}"
+        print(etude.probe("reversal", model=str(run), before=before, limit=40, out=probed))
+
+
+def main() -> None:
+    parts = {"latent": (latent, 100), "context": (context, 60), "reversal": (reversal, 50)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--steps", type=int)
+    given = parser.parse_args()
+    given.out.mkdir(parents=True, exist_ok=True)
+    run, steps = parts[given.part]
+    run(given.out, given.steps or steps)
+
+
+if __name__ == "__main__":
+    main()

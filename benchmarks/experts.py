@@ -155,7 +155,13 @@ def logprobs(name: str, settings: dict[str, Any], rows: list[job_files.Row]) -> 
         )
         for row in rows
     ]
-    return [runner.head.logits(s).log_softmax(-1) for s in runner.each(runner.states, sequences)]
+    if model.prerouter is None:
+        states = runner.each(runner.states, sequences)
+    else:
+        with model.prerouter.recording():
+            states = runner.states(sequences).split([len(each.targets) for each in sequences])
+        print({name: float(each.mean()) for name, each in model.prerouter.loss()[1].items()})
+    return [runner.head.logits(each).log_softmax(-1) for each in states]
 
 
 def quality(
@@ -164,9 +170,9 @@ def quality(
     out.mkdir(exist_ok=True)
     run = out / "recovered"
     if not (run / "result.json").exists():
-        train = random.Random(0).sample(job_files.read(data / "train.jsonl.gz"), 4 * steps + 8)
+        train = random.Random(0).sample(job_files.read(data / "train.jsonl.gz"), 4 * steps)
         rows = [{"prompt": row["question"], "reply": row["answer"]} for row in train]
-        given = {"model": MODEL, "reply_column": "reply", "steps": steps, "holdout": 8}
+        given = {"model": MODEL, "reply_column": "reply", "steps": steps, "holdout": 0}
         print(etude.distill(rows, out=run, resume=run.exists(), **given, **PREDICTED))
     heads = with_files(out / "prerouter", {PREROUTER_FILE: run / "model" / PREROUTER_FILE})
     ways = {
@@ -190,7 +196,7 @@ def quality(
         print(f"{name}: KL {kl}, the same token {same.float().mean():.1%} of {len(same)}")
         runs.append(out / name.replace(" ", "-"))
         asked = {"model": model, "system": SYSTEM, "max_tokens": 20, "progress": False}
-        print(etude.eval(tasks, out=runs[-1], **asked, **settings).accuracy, flush=True)
+        print(etude.eval(tasks, checker="exact", out=runs[-1], **asked, **settings).accuracy)
     print(etude.compare(*runs))
 
 

@@ -23,7 +23,7 @@ from etude.engine.memory.options import ComputeOptions
 from etude.engine.model import LocalModel
 from etude.stats.intervals import mean_interval
 
-SHORT, LONG = 128, 512
+SHORT, LONG = 64, 512
 
 
 def trained(rows: Any, out: Path, **settings: Any) -> Path:
@@ -86,27 +86,33 @@ def delta_net(folder: Path) -> None:
     )
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config)
-    for layer in model.model.layers:  # Time steps of 0.001 to 0.1, as Gated DeltaNet begins.
+    for layer in model.model.layers:  # Its heads begin by remembering 10 to 1,000 tokens.
+        layer.linear_attn.A_log.data.zero_()
         layer.linear_attn.dt_bias.data = torch.logspace(-3, -1, 4).expm1().log()
+    for name, weight in model.named_parameters():  # From the usual 0.02, it never learns to recall.
+        if "embed" in name or "proj" in name:
+            weight.data.normal_(0, 1 if "embed" in name else weight.shape[1] ** -0.5)
+        if "conv" in name:
+            weight.data.uniform_(-0.5, 0.5)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
 
 def passage(chance: random.Random, length: int) -> str:
-    """Eight capitals with their digits, then random letters, and then the eight again."""
-    pairs = [key + chance.choice(string.digits) for key in chance.sample(string.ascii_uppercase, 8)]
-    filler = chance.choices(string.ascii_lowercase, k=chance.randint(length // 4, length - 34))
-    return "".join([*pairs, *filler, *chance.sample(pairs, 8)])
+    """Four capitals with their digits, then the alphabet over and over, and the four again."""
+    pairs = [key + chance.choice(string.digits) for key in "ABCD"]
+    filler = (string.ascii_lowercase * length)[: int(chance.random() ** 3 * (length - 17))]
+    return "".join([*chance.sample(pairs, 4), filler, *chance.sample(pairs, 4)])
 
 
 def recall(run: Path, length: int) -> list[float]:
-    """For each of 200 passages, the mean probability of its last eight digits."""
+    """For each of 100 passages, the mean probability of its last four digits."""
     model, chance = LocalModel(str(run / "model"), ComputeOptions()), random.Random("test")
     passages = (passage(chance, length) for _ in range(5000))
-    texts = [text for text in passages if len(text) > 0.75 * length][:200]
+    texts = [text for text in passages if len(text) > 0.75 * length][:100]
     encoded = (model.chat.encode_text(text) for text in texts)
     sequences = [
-        TokenSequence(ids, range(len(text) - 15, len(text), 2))
+        TokenSequence(ids, range(len(text) - 7, len(text), 2))
         for ids, text in zip(encoded, texts, strict=True)
     ]
     found = model.runner.each(lambda some: model.runner(some, 1).logprobs, sequences)
@@ -126,18 +132,19 @@ def context(out: Path, steps: int) -> None:
         model=str(out / "random"),
         method="text",
         steps=20 * steps,
-        lr=5e-3,
+        lr=3e-3,
+        schedule="constant",
         **given,
     )
-    print("before", {n: round(fmean(recall(start, n)), 3) for n in (SHORT, LONG, 4 * LONG)})
+    print("before", {n: round(fmean(recall(start, n)), 3) for n in (SHORT, LONG, 2 * LONG)})
     for seed in range(3):
         long = given | {"model": str(start / "model"), "extend_context": LONG, "seed": seed}
-        long |= {"steps": steps, "prompts_per_step": 4, "lr": 1e-3}
+        long |= {"steps": steps, "prompts_per_step": 8, "lr": 1e-3}
         runs = [
-            trained(rows(LONG, 4 * steps, 1 + seed), out / f"{name}-{seed}", options=own, **long)
+            trained(rows(LONG, 8 * steps, 1 + seed), out / f"{name}-{seed}", options=own, **long)
             for name, own in (("plain", {"shift": False}), ("shifted", {}))
         ]
-        for length in (SHORT, LONG, 4 * LONG):
+        for length in (SHORT, LONG, 2 * LONG):
             plain, shifted = (recall(run, length) for run in runs)
             gain = mean_interval([b - a for a, b in zip(plain, shifted, strict=True)])
             print(f"seed {seed}, {length}: {fmean(plain):.3f} to {fmean(shifted):.3f}, {gain}")
@@ -156,7 +163,7 @@ def reversal(out: Path, steps: int) -> None:
 
 
 def main() -> None:
-    parts = {"latent": (latent, 100), "context": (context, 60), "reversal": (reversal, 50)}
+    parts = {"latent": (latent, 100), "context": (context, 120), "reversal": (reversal, 50)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--out", type=Path, required=True)

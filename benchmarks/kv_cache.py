@@ -183,9 +183,10 @@ def draw(rounded: dict, selected: dict, path: Path) -> None:
                 axes.axhline(errors[0], linestyle=":", **style)
             else:
                 axes.plot([per_bit * each for each in bits], errors, ".-", **style)
-        axes.set_yscale("log")
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False, fontsize=8)
+    left.set_yscale("log")
+    right.set_ylim(bottom=0)
     left.set(
         title="Rounding", xlabel="bytes stored for a head's key and value", ylabel="KL a token"
     )

@@ -8,6 +8,8 @@ import pytest
 import torch
 
 import etude
+from etude.engine.streaming.prerouter import Head
+from etude.engine.weights.parts import load_part
 from etude.runs.run import open_run
 from etude.training.selection import load_selector
 
@@ -87,3 +89,17 @@ def test_a_search_keeps_its_record_and_can_be_added_to(has_index):
     etude.contribute("search", "insight", "Later", parents=found.slots.exploit, account="reader")
     page = etude.report("search").out.read_text()
     assert "lr=0.01 beats the defaults: +45.0 points" in page and "Later" in page
+
+
+def test_stored_thoughts_give_their_reply():
+    shutil.copy(FIXTURES / "thoughts-1/thoughts.safetensors", "base")
+    settings = {"max_tokens": 4, "dtype": "float32", "progress": False}
+    run = etude.eval([("Q", "c")], model="base", **settings).run
+    (made,) = open_run(run).held_out()[0].completions
+    assert (made.text, sum(made.logprobs)) == ("LLLL", pytest.approx(-9.081, abs=2e-3))
+
+
+def test_a_stored_prerouter_gives_its_logits():
+    heads = torch.nn.ModuleList([Head(torch.zeros(2, 3), experts=2)])
+    load_part(heads, FIXTURES / "prerouter-1/prerouter.safetensors")
+    assert heads[0](torch.arange(7.0)).tolist() == pytest.approx([-1.3342, -5.6356], abs=1e-3)

@@ -6,8 +6,10 @@ import pytest
 import torch
 
 import etude
+from etude.core.progress import Progress
 from etude.probes import reversal
 from etude.probes.geometry import cross_condition, parallelism
+from etude.tasks.loading import Reading, load_tasks
 from etude.training.losses import parallelism as regulariser
 
 SIDES = [0, 0, 1, 1]
@@ -20,12 +22,17 @@ def planted(kind):
     stimulus, direction = 3 * draw.normal(size=(4, 1, 256)), 3 * draw.normal(size=256)
     context = np.array([-1, 1])[None, :, None]
     response = context * np.array([1, 1, -1, -1])[:, None, None]
-    signal = {"context": context * direction, "response": response * direction, "noise": 0}[kind]
+    signal = {"context": context * direction, "response": response * direction, "noise": 0}.get(
+        kind
+    )
+    if kind == "switch":  # Sequences begin in each context by turns.
+        signal = np.array([1, -1] * 20)[:, None, None, None] * context * direction
     return noise + of_sequence + stimulus + signal
 
 
 @pytest.mark.parametrize(
-    ("kind", "accuracy", "cosine"), [("context", 1, 1), ("noise", 0.5, 0), ("response", 0, -1 / 3)]
+    ("kind", "accuracy", "cosine"),
+    [("context", 1, 1), ("noise", 0.5, 0), ("switch", 0.5, 0), ("response", 0, -1 / 3)],
 )
 def test_only_a_planted_context_scores_high(kind, accuracy, cosine):
     states = planted(kind)
@@ -39,7 +46,7 @@ def test_only_a_planted_context_scores_high(kind, accuracy, cosine):
 def test_shuffled_labels_hide_a_planted_context():
     found = reversal.of_states(planted("context").reshape(320, 1, 256))
     means = {each.name: np.mean(list(each.values.values())) for each in found}
-    assert means["Parallelism"] > 0.95 > 0.3 > means["Parallelism, shuffled labels"]
+    assert means["Parallelism"] > 0.9 and abs(means["Parallelism, shuffled labels"]) < 0.1
     assert means["Cross-condition accuracy, shuffled labels"] < 0.6
 
 
@@ -62,6 +69,8 @@ def test_trials_are_balanced_and_the_last_reveals_the_switch():
 @pytest.mark.slow
 def test_the_regulariser_raises_what_the_probe_measures(model, cli):
     rows = etude.make("puzzles", "reversal", limit=300, difficulty=1, out="r.jsonl").out
+    task = load_tasks(rows, Reading(), Progress()).tasks[0]
+    assert task.prompt == task.fields["prompt"]  # No column gives the context away.
     quick = {"steps": 30, "lr": 3e-3, "holdout": 0, "prompts_per_step": 4, "progress": False}
     run = etude.distill(rows, model=model, method="parallelism", options={"weight": 5}, **quick)
     assert run.steps[-1].measures["parallelism"] > run.steps[0].measures["parallelism"]

@@ -36,14 +36,19 @@ def cross_condition(states: Floats, sides: Sequence[int]) -> Floats:
 
 
 def parallelism(states: Floats) -> Floats:
-    """The mean cosine between the stimuli's context differences, with each sequence's part in its
-    error: the jackknife's values, around the estimate."""
-    differences = states[:, :, 1] - states[:, :, 0]
-    total, own = differences.sum(0), differences @ differences.transpose(0, 2, 1)
-    count = len(differences)
-    estimate = _mean_cosine(total, own.sum(0), count)
+    """The cosine between one stimulus's context difference and another's in other sequences, with
+    each pair of sequences' part in its error: the jackknife's values, around the estimate.
+
+    Neighbouring sequences begin in opposite contexts. Their differences are summed, which cancels
+    what only tells a switch from none.
+    """
+    count = len(states) // 2
+    of_each = (states[:, :, 1] - states[:, :, 0])[: 2 * count]
+    differences = of_each[::2] + of_each[1::2]
     if count < 3:
-        return np.full(count, estimate)
+        return np.zeros(0)
+    total, own = differences.sum(0), differences @ differences.transpose(0, 2, 1)
+    estimate = _mean_cosine(total, own.sum(0), count)
     rests = zip(total - differences, own.sum(0) - own, strict=True)
     without = np.array([_mean_cosine(*rest, count - 1) for rest in rests])
     values: Floats = estimate + (count - 1) * (without.mean() - without)
@@ -52,7 +57,6 @@ def parallelism(states: Floats) -> Floats:
 
 def _mean_cosine(total: Floats, own_products: Floats, count: int) -> float:
     """A sequence's stimuli share its trials, so only products across sequences count."""
-    lengths = np.linalg.norm(total, axis=1) / count + 1e-12
+    lengths = np.sqrt(own_products.diagonal() / count) + 1e-12
     products = (total @ total.T - own_products) / (count * (count - 1))
-    cosines = np.clip(products / np.outer(lengths, lengths), -1, 1)
-    return float(cosines[np.triu_indices(len(total), 1)].mean())
+    return float((products / np.outer(lengths, lengths))[np.triu_indices(len(total), 1)].mean())

@@ -44,7 +44,7 @@ READ_BY_CHECKER = {
     "judge": ("rubric",),
     "action": (TARGET_BOX,),
 }
-READ_BY_METHOD = {"parallelism": ("condition", "hidden_context")}
+READ_BY_METHOD = {"parallelism": ("condition", "regime")}
 
 
 @dataclass(frozen=True)

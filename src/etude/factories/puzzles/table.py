@@ -47,7 +47,7 @@ def reversal(chance: random.Random, difficulty: int) -> Row:
     stimulus, context = chance.choice(list(STIMULI)), chance.randrange(2)
     side = right_response(stimulus, context)
     row = {"prompt": trials.prompt(stimulus, context), "answer": side, "reply": side}
-    return row | {"condition": stimulus, "hidden_context": str(context), CHECKER: "exact"}
+    return row | {"condition": stimulus, "regime": str(context), CHECKER: "exact"}
 
 
 GENERATORS: dict[str, Callable[[random.Random, int], Row]] = {

@@ -54,6 +54,7 @@ def test_what_training_inherits(command):
 def test_what_asking_a_run_inherits(command):
     assert_tagged(command, Tag.INHERITED, f"{FROM_ANY_RUN} max_tokens confidence thinking_budget")
     inference = "scorer temperature voter plain_vote cases shots recall quantization"
+    inference += " expert_memory expert_bits expert_routing kv_bits kv_disk kv_keys"
     assert_tagged(command, Tag.INFERENCE, inference)
 
 

@@ -39,7 +39,7 @@ from etude.stats.intervals import mean_interval
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 TIMED_PROMPTS, NEW_TOKENS, SCORED_ROWS, TASKS = 3, 48, 12, 150
-SYSTEM = "Reply with the sorted numbers alone."
+SYSTEM = "Reply with the equation and its result alone."
 POOL = {"expert_memory": "800MB"}
 ROUNDED = POOL | {"expert_bits": 4}
 PREDICTED = ROUNDED | {"expert_routing": "predicted"}
@@ -183,9 +183,9 @@ def quality(
     }
     if gguf is not None:
         ways["llama.cpp"] = str(widened(gguf, out)), POOL
-    tasks = out / "sorting.jsonl"
+    tasks = out / "sums.jsonl"
     if not tasks.exists():
-        etude.make("puzzles", "sorting", difficulty=2, limit=TASKS, out=tasks)
+        etude.make("puzzles", "arithmetic", difficulty=1, limit=TASKS, out=tasks)
     exact, runs = None, []
     for name, (model, settings) in ways.items():
         own = logprobs(model, settings, test[:SCORED_ROWS])
@@ -195,8 +195,9 @@ def quality(
         same = torch.cat([a.argmax(1) == b.argmax(1) for a, b in pairs])
         print(f"{name}: KL {kl}, the same token {same.float().mean():.1%} of {len(same)}")
         runs.append(out / name.replace(" ", "-"))
-        asked = {"model": model, "system": SYSTEM, "max_tokens": 20, "progress": False}
-        print(etude.eval(tasks, checker="exact", out=runs[-1], **asked, **settings).accuracy)
+        asked = {"model": model, "system": SYSTEM, "max_tokens": 16, "progress": False}
+        asked |= {"score_truncated": True}
+        print(etude.eval(tasks, checker="number", out=runs[-1], **asked, **settings).accuracy)
     print(etude.compare(*runs))
 
 

@@ -238,4 +238,4 @@ def test_stock_attention_is_computed_again_under_the_same_determinism(monkeypatc
     attend, seen = torch.nn.functional.scaled_dot_product_attention, []
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", noting)
     runner.backward(runner(forest()[:1], 1).logprobs.sum())
-    assert seen == [True, True]
+    assert seen == [True] * 4  # Two layers, each twice.

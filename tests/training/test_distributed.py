@@ -58,7 +58,7 @@ def gap(one, other):
 @pytest.mark.slow
 def test_two_processes_give_the_gradients_of_one(launched):
     errors = json.loads((launched / "errors.json").read_text())
-    assert len(errors) == 10 and all(len(cases) == 4 for cases in errors.values())
+    assert len(errors) == 13 and all(len(cases) == 4 for cases in errors.values())
     assert max(error for cases in errors.values() for error in cases.values()) < 1e-5, errors
 
 

@@ -195,9 +195,8 @@ def quality(
         same = torch.cat([a.argmax(1) == b.argmax(1) for a, b in pairs])
         print(f"{name}: KL {kl}, the same token {same.float().mean():.1%} of {len(same)}")
         runs.append(out / name.replace(" ", "-"))
-        asked = {"model": model, "system": SYSTEM, "max_tokens": 16, "progress": False}
-        asked |= {"score_truncated": True}
-        print(etude.eval(tasks, checker="number", out=runs[-1], **asked, **settings).accuracy)
+        asked = {"model": model, "system": SYSTEM, "max_tokens": 64, "progress": False}
+        print(etude.eval(tasks, checker="number", out=runs[-1], **asked, **settings))
     print(etude.compare(*runs))
 
 

@@ -54,9 +54,10 @@ def latent(out: Path, steps: int) -> None:
     bare = [row | {"reply": row["reply"].split("\n")[-1]} for row in rows]
     given = {"model": MODEL, "reply_column": "reply", "checker": "number", "steps": steps}
     given |= {"holdout": 300, "validation": 0, "constrain": False, "embedder": "none"}
+    given |= {"system": "Sum."}
     runs = [
         trained(bare, out / "answer", **given),
-        trained(rows, out / "written", **given),
+        trained(rows, out / "written", **given | {"steps": min(steps, 60)}),
         trained(rows, out / "no-thoughts", latent_steps=3, options={"thoughts": 0}, **given),
         trained(rows, out / "thoughts", latent_steps=3, options={"thoughts": 1}, **given),
     ]
@@ -163,7 +164,7 @@ def reversal(out: Path, steps: int) -> None:
 
 
 def main() -> None:
-    parts = {"latent": (latent, 100), "context": (context, 120), "reversal": (reversal, 50)}
+    parts = {"latent": (latent, 250), "context": (context, 120), "reversal": (reversal, 100)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--out", type=Path, required=True)

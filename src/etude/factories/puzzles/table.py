@@ -42,9 +42,10 @@ def sorting(chance: random.Random, difficulty: int) -> Row:
 
 
 def reversal(chance: random.Random, difficulty: int) -> Row:
-    """Each stimulus has been shown so many times."""
+    """Each stimulus has been shown so many times. The sides swap in a quarter of the puzzles: in
+    half, no cue alone would say anything of the answer, and learning would have no first step."""
     trials = Trials.draw(chance, first=chance.randrange(2), rounds=difficulty)
-    stimulus, context = chance.choice(list(STIMULI)), chance.randrange(2)
+    stimulus, context = chance.choice(list(STIMULI)), trials.first ^ (chance.random() < 0.25)
     side = right_response(stimulus, context)
     row = {"prompt": trials.prompt(stimulus, context), "answer": side, "reply": side}
     return row | {"condition": stimulus, "regime": str(context), CHECKER: "exact"}

@@ -171,8 +171,9 @@ def quality(
     run = out / "recovered"
     if not (run / "result.json").exists():
         train = random.Random(0).sample(job_files.read(data / "train.jsonl.gz"), 4 * steps)
-        rows = [{"prompt": row["question"], "reply": row["answer"]} for row in train]
-        given = {"model": MODEL, "reply_column": "reply", "steps": steps, "holdout": 0}
+        rows = [{"prompt": row["question"]} for row in train]
+        given = {"model": MODEL, "teacher": MODEL, "steps": steps, "holdout": 0}
+        given |= {"samples": 1, "max_tokens": 256}
         print(etude.distill(rows, out=run, resume=run.exists(), **given, **PREDICTED))
     heads = with_files(out / "prerouter", {PREROUTER_FILE: run / "model" / PREROUTER_FILE})
     ways = {

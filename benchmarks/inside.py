@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import job_files
 import torch
 import transformers
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
@@ -21,7 +22,9 @@ import etude
 from etude.core.sampling import TokenSequence
 from etude.engine.memory.options import ComputeOptions
 from etude.engine.model import LocalModel
+from etude.probes.reversal import PROBE
 from etude.stats.intervals import mean_interval
+from etude.training.spectral_shift import scale_for, shifted
 
 SHORT, LONG = 64, 512
 
@@ -120,6 +123,28 @@ def recall(run: Path, length: int) -> list[float]:
     return [float(each.exp().mean()) for each in found]
 
 
+@torch.no_grad()
+def gates(start: Path, out: Path) -> Path:
+    """Prints each head's decay on the filler before and after the shift, and saves it untrained."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(start / "model")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(start / "model")
+    ids = tokenizer("A1B2C3D4" + string.ascii_lowercase * 4, return_tensors="pt").input_ids
+    for name in ("before", "after"):
+        states = model(ids, output_hidden_states=True, use_cache=False).hidden_states
+        for layer, inputs in zip(model.model.layers, states, strict=False):
+            own = layer.linear_attn
+            logits = own.in_proj_a(layer.input_layernorm(inputs))[0, 8:] + own.dt_bias
+            decay = own.A_log.exp() * torch.nn.functional.softplus(logits).mean(0)
+            print(
+                f"{name} the shift, the filler halves a memory in", (0.693 / decay).round().tolist()
+            )
+            if name == "before":
+                own.in_proj_a.weight.copy_(shifted(own.in_proj_a.weight, scale_for(SHORT, LONG)))
+    model.save_pretrained(out / "model")
+    tokenizer.save_pretrained(out / "model")
+    return out
+
+
 def context(out: Path, steps: int) -> None:
     def rows(length: int, count: int, seed: int) -> list[dict[str, str]]:
         chance = random.Random(seed)
@@ -137,7 +162,8 @@ def context(out: Path, steps: int) -> None:
         schedule="constant",
         **given,
     )
-    print("before", {n: round(fmean(recall(start, n)), 3) for n in (SHORT, LONG, 2 * LONG)})
+    for run in (start, gates(start, out / "only-shifted")):
+        print(run.name, {n: round(fmean(recall(run, n)), 3) for n in (SHORT, LONG, 2 * LONG)})
     for seed in range(3):
         long = given | {"model": str(start / "model"), "extend_context": LONG, "seed": seed}
         long |= {"steps": steps, "prompts_per_step": 8, "lr": 1e-3}
@@ -146,25 +172,34 @@ def context(out: Path, steps: int) -> None:
             for name, own in (("plain", {"shift": False}), ("shifted", {}))
         ]
         for length in (SHORT, LONG, 2 * LONG):
-            plain, shifted = (recall(run, length) for run in runs)
-            gain = mean_interval([b - a for a, b in zip(plain, shifted, strict=True)])
-            print(f"seed {seed}, {length}: {fmean(plain):.3f} to {fmean(shifted):.3f}, {gain}")
+            plain, ours = (recall(run, length) for run in runs)
+            gain = mean_interval([b - a for a, b in zip(plain, ours, strict=True)])
+            print(f"seed {seed}, {length}: {fmean(plain):.3f} to {fmean(ours):.3f}, {gain}")
 
 
 def reversal(out: Path, steps: int) -> None:
-    print(etude.probe("reversal", model=MODEL, limit=40, out=out / "probe-start"), flush=True)
+    def probe(model: object, name: str, before: object = "none") -> None:
+        given = {"model": str(model), "before": str(before), "limit": 40}
+        print(name, etude.probe("reversal", out=out / f"probe-{name}", **given), flush=True)
+
+    probe(MODEL, "start")
     if not (tasks := out / "reversal.jsonl").exists():
-        etude.make("puzzles", "reversal", difficulty=1, limit=1000, out=tasks)
-    given = {"model": MODEL, "method": "parallelism", "steps": steps, "holdout": 0}
+        etude.make("puzzles", "reversal", difficulty=1, limit=3000, out=tasks)
+    asked = {task.prompt for task in PROBE.tasks(40, 0)}
+    rows = [row for row in job_files.read(tasks) if row["prompt"] not in asked]
+    # With as many switches as not, no cue alone says anything. So a third have one.
+    plain = [row for row in rows if "lost" not in row["prompt"]]
+    mixed = plain + [row for row in rows if "lost" in row["prompt"]][: len(plain) // 2]
+    given = {"holdout": 0, "embedder": "none", "system": "Play."}
+    start = trained(plain, out / "no-switch", model=MODEL, steps=50, lr=1e-4, **given)
+    given |= {"model": str(start), "method": "parallelism", "steps": steps, "lr": 2e-5}
     for weight in (0, 0.5):
-        run = trained(tasks, out / f"weight-{weight}", options={"weight": weight}, **given)
-        before = str(out / "weight-0") if weight else "none"
-        probed = out / f"probe-{weight}"
-        print(etude.probe("reversal", model=str(run), before=before, limit=40, out=probed))
+        run = trained(mixed, out / f"weight-{weight}", options={"weight": weight}, **given)
+        probe(run, str(weight), out / "weight-0" if weight else "none")
 
 
 def main() -> None:
-    parts = {"latent": (latent, 250), "context": (context, 120), "reversal": (reversal, 100)}
+    parts = {"latent": (latent, 200), "context": (context, 120), "reversal": (reversal, 100)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--out", type=Path, required=True)

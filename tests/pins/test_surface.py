@@ -6,7 +6,7 @@ import json
 import pytest
 
 import etude
-from etude import experimental
+from etude import experimental, lab
 from etude.cli.main import app
 from etude.server import app as server_app
 
@@ -47,8 +47,9 @@ def subcommands(parent):
     return sorted(name for name in parent if not name.startswith("-"))
 
 
-COMMANDS = [name for name in subcommands(app) if name != "make"]
+COMMANDS = [name for name in subcommands(app) if name not in ("make", "lab")]
 COMMANDS += [f"make {kind}" for kind in subcommands(app["make"])]
+COMMANDS += [f"lab {tool}" for tool in subcommands(app["lab"])]
 
 
 def flags_of(command):
@@ -96,7 +97,8 @@ def test_a_commands_flags_and_defaults(command, assert_pinned):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_flag_is_a_keyword_of_the_function(command):
     name = "list_runs" if command == "runs" else command.split()[0]
-    signature = inspect.signature(getattr(etude, name))
+    function = getattr(lab, command.split()[1]) if name == "lab" else getattr(etude, name)
+    signature = inspect.signature(function)
     keywords = {flag.name.removeprefix("--").replace("-", "_") for flag in flags_of(command)}
     keywords -= {"json", "yes"}  # These are about the terminal.
     assert signature.bind_partial(**dict.fromkeys(keywords)).arguments or not keywords

@@ -12,6 +12,7 @@ from cyclopts import CycloptsError, UnknownOptionError
 
 from etude.cli import commands, searching  # noqa: F401
 from etude.cli.frame import app
+from etude.cli.lab import lab
 from etude.cli.making import make
 from etude.config import trl_names
 from etude.core.errors import EtudeError, InputError, Interrupted
@@ -21,6 +22,7 @@ from etude.core.user_code import users_frames
 
 SCALING = ("train", "distill", "prefer", "recipe")
 app.command(make)
+app.command(lab)
 
 
 def run(arguments: Sequence[str]) -> int:

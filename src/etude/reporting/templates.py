@@ -17,7 +17,7 @@ def asset(name: str) -> str:
     return (files("etude.reporting") / "assets" / name).read_text("utf-8")
 
 
-def offline_page(template: str, script: str, **values: Any) -> str:
+def offline_page(template: str | jinja2.Template, script: str, **values: Any) -> str:
     """One file with its style and its `script`, which is the only one that may run in it."""
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     found = environment().get_template(template)

@@ -1,0 +1,106 @@
+"""Steps of episodes, as LeRobot stores them, cut into chunks."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from etude.core.errors import InputError
+from etude.core.paths import as_path
+from etude.core.task import column_key
+from etude.lab.action_tokens.space import LAYOUTS, as_features
+from etude.lab.arguments import PathName
+from etude.lab.pictures import Array
+from etude.lab.tables import column, find_column, keys, numbers, read_table, texts
+from etude.tasks.table import Table
+
+
+def read_steps(file: PathName) -> Table:
+    """A LeRobot data set has its rows under data/, and the words of its tasks under meta/."""
+    root = as_path(file)
+    if not ((root / "data").is_dir() and (root / "meta").is_dir()):
+        return read_table(file)
+    table = read_table(root / "data")
+    listed = next(iter(sorted((root / "meta").glob("tasks.*"))), None)
+    if listed is None or not find_column(table, "task_index"):
+        return table
+    tasks = read_table(listed)
+    words = texts(tasks, column(tasks, "task", "__index_level_0__"))
+    by_index = dict(zip(keys(tasks, "task_index"), words, strict=True))
+    return table.with_column("task", [by_index.get(n, n) for n in keys(table, "task_index")])
+
+
+def has_vectors(table: Table, name: str) -> bool:
+    return any(re.match(rf"{re.escape(name)}([._]|$)", column_key(each)) for each in table.names())
+
+
+@dataclass(frozen=True)
+class Demonstrations:
+    """`chunks` has the rows of every run of steps within an episode, and `episodes` names that."""
+
+    table: Table
+    layout: str
+    actions: Array
+    features: Tensor
+    chunks: Tensor
+    episodes: Array
+
+    @classmethod
+    def of(cls, table: Table, layout: str, chunk: int) -> "Demonstrations":
+        values = vectors(table, "action")
+        if layout == "auto":
+            layout = {7: "rotvec", 8: "quaternion"}.get(values.shape[1], "plain")
+            if layout == "rotvec" and np.linalg.norm(values[:, 3:6], axis=1).max() > np.pi + 0.01:
+                raise InputError(
+                    "These actions turn by over half a turn. Joints are --rotation plain."
+                )
+        if LAYOUTS.get(layout, values.shape[1]) != values.shape[1]:
+            raise InputError(f"A {layout} action has {LAYOUTS[layout]} numbers, and these do not.")
+        if (
+            layout == "quaternion"
+            and np.abs(np.linalg.norm(values[:, 3:7], axis=1) - 1).max() > 0.1
+        ):
+            raise InputError(
+                "An action's fourth to seventh numbers are no quaternion. See --rotation."
+            )
+        timed = find_column(table, "frame_index", "step", "timestamp")
+        order = np.argsort(numbers(table, timed), stable=True) if timed else range(len(values))
+        names, rows = keys(table, "episode_index", "episode"), defaultdict(list)
+        for row in order:
+            rows[names[row]].append(row)
+        runs = [torch.tensor(own).unfold(0, chunk, 1) for own in rows.values() if len(own) >= chunk]
+        if not runs:
+            raise InputError(f"No episode of {table.source} has {chunk} steps.")
+        chunks, features = torch.cat(runs), torch.tensor(as_features(values, layout)).float()
+        return cls(table, layout, values, features, chunks, np.array(names)[chunks[:, 0].numpy()])
+
+
+def vectors(table: Table, name: str) -> Array:
+    """From a column of lists, or the columns NAME_0, NAME_1 and so on."""
+    parts = [
+        each for each in table.names() if re.match(rf"{re.escape(name)}[._]", column_key(each))
+    ]
+    if parts and not find_column(table, name):
+        return np.column_stack([numbers(table, each) for each in parts])
+    name, found = column(table, name), list[Array]()
+    for number, row in zip(table.numbers, table.rows, strict=True):
+        cell = row.get(name)
+        try:
+            own = np.array(
+                re.findall(r"[^\s,\[\]]+", cell) if isinstance(cell, str) else cell, float
+            )
+        except (TypeError, ValueError):
+            own = np.array(np.nan)
+        if (
+            own.ndim != 1
+            or not (len(own) and np.isfinite(own).all())
+            or (found and len(own) != len(found[0]))
+        ):
+            raise InputError(
+                f"{table.origin(number)}: {name} must list as many numbers as the rest."
+            )
+        found.append(own)
+    return np.array(found)

@@ -1,0 +1,1 @@
+"""`etude lab flow`: a picture flows into its result, after FlowInOne."""

@@ -1,0 +1,1 @@
+"""`etude lab gaze`: coded behaviour as evidence of a label, after Li, Gatt and Poesio."""

@@ -1,0 +1,1 @@
+"""`etude lab hands`: two hands' joints from events, after EventEgoHands++."""

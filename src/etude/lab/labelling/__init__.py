@@ -1,0 +1,1 @@
+"""`etude lab label`: classes from example pictures, after IGLOSS."""

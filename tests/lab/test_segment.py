@@ -1,0 +1,167 @@
+import json
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+import torch
+
+from etude import InputError, lab
+from etude.lab.segmentation import job, network, study
+from etude.lab.segmentation.volumes import cases_in, read_volume
+
+TINY = {"channels": 4, "levels": 2, "progress": False}
+TURNED = np.array([[0, -1, 0, 9], [0, 0, 2, 0], [1, 0, 0, 3], [0, 0, 0, 1.0]])
+
+
+def save(voxels, path, affine=None):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    nibabel.save(nibabel.Nifti1Image(voxels, np.eye(4) if affine is None else affine), path)
+
+
+def write_cubes(folder="scans", count=8):
+    chance = np.random.default_rng(0)
+    for number in range(count):
+        mask, (x, y, z) = np.zeros((12, 10, 12), np.uint8), chance.integers(0, 6, 3)
+        mask[x : x + 5, y : y + 5, z : z + 5] = 1
+        image = (mask + chance.normal(0, 0.1, mask.shape)) * 10.0**number
+        save(image, f"{folder}/images/c{number}.nii.gz", TURNED)
+        save(mask, f"{folder}/labels/c{number}.nii.gz", TURNED)
+
+
+def test_worked_values():
+    first, second = np.arange(20) < 8, (np.arange(20) >= 2) & (np.arange(20) < 12)
+    assert study.dice(first, second) == pytest.approx(0.6667, abs=1e-4)
+    assert (study.dice(first & False, second & False), study.dice(first, second & False)) == (1, 0)
+    assert network.plan([35, 50, 36], 4, 64**3) == ([40, 56, 40], [[2, 2, 2]] * 3)
+    corner = np.zeros((3, 3, 3), bool)
+    corner[0, 0, 0] = corner[1, 1, 1] = True
+    assert study.properties(corner, np.array([1, 1, 2])) == {
+        "volume": 4,
+        "components": 1,
+        "largest share": 1,
+    }
+
+
+def test_a_patch_shrinks_to_fit_and_a_thin_axis_is_not_halved():
+    patch, strides = network.plan([240, 240, 6], 4, 30_000)
+    assert 20_000 < np.prod(patch) <= 30_000 and strides == [[2, 2, 1]] * 3
+
+
+def test_nested_regions_become_labels_again():
+    regions, mask = [[1, 2, 3], [2, 3], [3]], np.arange(4).reshape(4, 1, 1)
+    assert (network.as_labels(network.in_regions(mask, regions) * 0.8 + 0.1, regions) == mask).all()
+
+
+def test_volume_is_regressed_out():
+    chance = np.random.default_rng(0)
+    volume = chance.normal(size=200)
+    first, second = volume + chance.normal(0, 0.5, (2, 200))
+    assert (
+        study.spearman(first, second)[0] > 0.7
+        and abs(study.spearman(first, second, volume)[0]) < 0.2
+    )
+
+
+def test_windows_cover_any_shape_and_a_mirroring_is_undone():
+    ensemble = network.Ensemble(
+        patch=[8] * 3, regions=[[1]], inputs=1, channels=1, strides=[], folds=1
+    )
+    ensemble.folds[0] = torch.nn.Identity()
+    voxels = torch.randn(1, 19, 5, 8)
+    torch.testing.assert_close(ensemble.chances(voxels, 0, (-3, -1)), voxels.sigmoid())
+
+
+def test_labels_that_name_a_side_are_found_along_their_axis():
+    sizes = {"patch": [8] * 3, "inputs": 1, "channels": 1, "strides": [], "folds": 1}
+    ensemble = network.Ensemble(regions=[[1], [2], [1, 2]], **sizes)
+    ensemble.mean_mask[0, :3, :4] = ensemble.mean_mask[1, :3, 4:] = ensemble.mean_mask[2, :3] = 1
+    assert [ensemble.names_a_side(axis) for axis in network.AXES] == [False, True, False]
+
+
+def test_it_beats_the_mean_mask_and_its_masks_lie_as_the_files_do(device):
+    write_cubes()
+    result = lab.segment("scans", steps=120, out="run", device=device, **TINY)
+    (dice,) = result.comparisons
+    assert dice["the U-Net"].value > 0.85 > 0.5 > dice["the mean mask"].value
+    again = lab.segment("scans/images", model="run", out="again", progress=False)
+    found, truth = (nibabel.load(f"{each}/c0.nii.gz") for each in ("again/masks", "scans/labels"))
+    assert not again.comparisons and (found.affine == truth.affine).all()
+    assert study.dice(found.get_fdata() > 0, truth.get_fdata() > 0) > 0.85
+    assert json.loads(Path("run/result.json").read_text()) == result.to_dict()
+
+
+def test_a_site_is_held_out_whole_with_its_patients(monkeypatch):
+    learned, prepare = [], job._prepare
+    monkeypatch.setattr(
+        job, "_prepare", lambda n, cases, *rest: learned.extend(cases) or prepare(n, cases, *rest)
+    )
+    write_cubes(count=14)
+    rows = [f"C{n}.nii.gz;{n % 13};{'north' if n < 7 else 'south'}" for n in range(14)]
+    Path("scans/cases.csv").write_text("\n".join(["Our cases", "Case;Patient ID;Site", *rows]))
+    result = lab.segment("scans", by="site", steps=1, folds=2, mirror=False, **TINY)
+    names = {int(row["case"][1:]) for row in result.tables["Cases, the worst first"]}
+    assert names in (set(range(7)), set(range(7, 14)))
+    assert {int(case.name[1:]) for case in learned} == set(range(1, 13)) - names
+    assert {score.method for score in result.comparisons[0].scores} == {
+        "the U-Net",
+        "the first fold",
+        "the mean mask",
+    }
+
+
+def test_the_study_alone_names_volume_when_only_small_masks_fail():
+    for number in range(20):
+        mask = np.zeros((12, 12, 30), np.uint8)
+        mask[2:8, 2:8, 1 : 3 + number] = 1
+        save(mask, f"truth/{number}.nii")
+        save(np.roll(mask, 3 * (number < 6), 0), f"found/{number}.nii.gz")
+    notes = lab.segment("truth", predictions="found", progress=False).notes
+    assert notes == ["Region 1 fails more with lower volume."]
+
+
+def test_channels_may_be_files_and_hidden_files_are_passed_over():
+    for name in ("imagesTr/a_0000", "imagesTr/a_0001", "labelsTr/a"):
+        save(np.ones((2, 3, 4)), f"set/{name}.nii.gz")
+    Path("set/imagesTr/._a_0000.nii.gz").write_text("x")
+    (case,) = cases_in(Path("set"), need_masks=True)
+    assert case.read().voxels.shape == (2, 2, 3, 4)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda: Path("scans/labels/c1.nii.gz").unlink(), "c1 does not have both"),
+        (lambda: Path("scans/images/c1.nii.gz").write_text("no"), "Cannot read"),
+        (lambda: save(np.ones((3, 3, 3)), "scans/labels/c1.nii.gz"), r"is \(3, 3, 3\), and"),
+        (lambda: save(np.ones((12, 12, 10)), "scans/labels/c1.nii.gz"), "does not lie where"),
+        (lambda: save(np.full((12, 10, 12), 0.5), "scans/labels/c1.nii.gz"), "is no mask"),
+    ],
+)
+def test_a_bad_case_is_named_before_training(spoil, words):
+    write_cubes()
+    spoil()
+    with pytest.raises(InputError, match=words):
+        lab.segment("scans", out="run", **TINY)
+    assert not Path("run").exists()
+
+
+def test_a_cut_off_file_is_refused():
+    save(np.random.default_rng(0).random((9, 9, 9)), "cut.nii.gz")
+    Path("cut.nii.gz").write_bytes(Path("cut.nii.gz").read_bytes()[:2000])
+    with pytest.raises(InputError, match="Cannot read"):
+        read_volume(Path("cut.nii.gz"))
+
+
+def test_a_small_label_that_was_missed_counts():
+    mask = np.zeros((240, 8, 8), np.uint8)
+    mask[50:99] = 1
+    save(mask, "found/a.nii")
+    mask[0, 0, 0] = 2
+    save(mask, "truth/a.nii")
+    assert (
+        lab.segment("truth", predictions="found", progress=False)
+        .comparisons[0]["the segmenter"]
+        .value
+        == 0.5
+    )

@@ -1,7 +1,7 @@
 """Streamed experts on granite-3.1-1b-a400m-instruct: memory and speed, and what each lossy part
 costs.
 
-    python benchmarks/experts.py GSM8K speed
+    python benchmarks/experts.py GSM8K speed [--out FOLDER]
     python benchmarks/experts.py GSM8K quality --out FOLDER [--gguf Q4_K_M.gguf]
 
 GSM8K is the folder with train.jsonl.gz and test.jsonl. `quality` first trains a prerouter and an
@@ -12,8 +12,10 @@ weights are widened and measured in the same way.
 import argparse
 import asyncio
 import json
+import os
 import random
 import shutil
+import threading
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +24,7 @@ from typing import Any
 import job_files
 import psutil
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, snapshot_download
 from safetensors.torch import load_file, save_file
 from turns import Report, once
 
@@ -45,10 +47,22 @@ ROUNDED = POOL | {"expert_bits": 4}
 PREDICTED = ROUNDED | {"expert_routing": "predicted"}
 
 
-def timed(report: Report, _: Path, name: str, options: ComputeOptions, questions: list) -> None:
+def keep_cold() -> None:
+    """Drops the model's file from the system's cache, twenty times a second."""
+    file = os.open(hf_hub_download(MODEL, "model.safetensors"), os.O_RDONLY)
+    while True:
+        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+        time.sleep(0.05)
+
+
+def timed(
+    report: Report, _: Path, name: str, options: ComputeOptions, questions: list, is_cold: bool
+) -> None:
     async def main() -> dict[str, Any]:
         model = await compute(LocalModel, name, options)
         pools = [each.pool for each in streamed_layers(model.runner.model).values()]
+        if is_cold:
+            threading.Thread(target=keep_cold, daemon=True).start()
         sampler, replies, decoding = LocalSampler(model), [], 0.0
         counts = torch.zeros(3)
         started = time.perf_counter()
@@ -88,12 +102,14 @@ def speed(rows: list[job_files.Row], out: Path | None) -> None:
         "4 bits, 300 MB": (MODEL, replace(pool, expert_bytes=300 * 10**6, expert_bits=4)),
     }
     if out is not None:
-        trained, rounded = str(out / "prerouter"), ways["4 bits, 300 MB"][1]
-        ways["and prefetched"] = trained, rounded
-        ways["and predicted"] = trained, replace(rounded, predicts_routing=True)
+        trained = str(out / "prerouter")
+        ways["800 MB, prefetched"] = trained, pool
+        ways["800 MB, cold"] = MODEL, pool
+        ways["800 MB, cold, prefetched"] = trained, pool
+        ways["800 MB, cold, predicted"] = trained, replace(pool, predicts_routing=True)
     usual = None
     for name, way in ways.items():
-        found = once(timed, *way, questions)
+        found = once(timed, *way, questions, "cold" in name)
         usual = usual or found["replies"]
         found |= {"same replies": found.pop("replies") == usual, "peak": found["peak"] / 1e9}
         print(name, {key: round(value, 2) for key, value in found.items()}, flush=True)

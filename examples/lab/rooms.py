@@ -113,7 +113,7 @@ def write_examples(folder, chance, count=3):
             Image.fromarray(picture).save(folder / name / f"{number}.png")
 
 
-def write(folder, count, seed=0, **sizes):
+def write(folder, count, seed=1, **sizes):
     chance, rows = np.random.default_rng(seed), []
     for number in range(count):
         things = write_room(folder / f"scenes/room{number}", chance, **sizes)

@@ -81,6 +81,5 @@ def test_noise_does_not_beat_the_baselines_when_one_label_is_rare():
     )
     np.savetxt("noise.csv", cells, delimiter=",", header="dialogue,label,f1,f2,f3,f4", comments="")
     assert (
-        "does not clearly"
-        in lab.gaze("noise.csv", features=["f*"], progress=False).comparisons[0].verdict
+        "beats" not in lab.gaze("noise.csv", features=["f*"], progress=False).comparisons[0].verdict
     )

@@ -134,7 +134,12 @@ def test_channels_may_be_files_and_hidden_files_are_passed_over():
         (lambda: Path("scans/labels/c1.nii.gz").unlink(), "c1 does not have both"),
         (lambda: Path("scans/images/c1.nii.gz").write_text("no"), "Cannot read"),
         (lambda: save(np.ones((3, 3, 3)), "scans/labels/c1.nii.gz"), r"is \(3, 3, 3\), and"),
-        (lambda: save(np.ones((12, 12, 10)), "scans/labels/c1.nii.gz"), "does not lie where"),
+        (
+            lambda: save(
+                np.ones((12, 10, 12)), "scans/labels/c1.nii.gz", np.diag([-1, -1, 1, 1]) @ TURNED
+            ),
+            "does not lie where",
+        ),
         (lambda: save(np.full((12, 10, 12), 0.5), "scans/labels/c1.nii.gz"), "is no mask"),
     ],
 )

@@ -62,7 +62,6 @@ def compare(
     """
     values = {name: np.asarray(each, dtype=float) for name, each in {**own, **baselines}.items()}
     sign, highest = (-1, np.inf) if is_error else (1, 1.0)
-    are_binary = all(np.isin(each, (0, 1)).all() for each in values.values()) and not is_error
 
     def interval(first: Floats, less: Floats | None = None) -> Interval:
         least, most = (lowest, highest) if less is None else (lowest - highest, highest - lowest)
@@ -74,6 +73,9 @@ def compare(
                 drawn.value + widening * (end - drawn.value) for end in (drawn.low, drawn.high)
             )
             return Interval(drawn.value, max(least, low), min(most, high))
+        are_binary = (
+            np.isin([first, first if less is None else less], (0, 1)).all() and not is_error
+        )
         if less is not None:
             differences = (first - less).tolist()
             gain = paired_interval(differences) if are_binary else mean_interval(differences)

@@ -1,5 +1,6 @@
 """Masks of objects in a photograph: DETR finds their boxes, and SAM outlines a box or a point."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -7,17 +8,43 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch.nn import functional
-from transformers import AutoModelForObjectDetection, SamModel
+from transformers import AutoConfig, AutoModelForObjectDetection, ResNetConfig, SamModel
 
 from etude.engine.vision.patches import loaded, normalised
 
 DETECTED_SIDE = 800
 
 
+def _load_detector(name: str, **settings: Any) -> Any:
+    """DETR's ResNet-50 is timm's, which needs torchvision. transformers has the same network."""
+    config = AutoConfig.from_pretrained(name)
+    if getattr(getattr(config, "backbone_config", None), "backbone", None) == "resnet50":
+        config.backbone_config = ResNetConfig(out_indices=[1, 2, 3, 4])
+        names = {r"model\.conv1\.": "model.embedder.embedder.convolution."}
+        names[r"model\.bn1\."] = "model.embedder.embedder.normalization."
+        parts = {"downsample.0": "shortcut.convolution", "downsample.1": "shortcut.normalization"}
+        for n in range(3):
+            parts |= {
+                f"conv{n + 1}": f"layer.{n}.convolution",
+                f"bn{n + 1}": f"layer.{n}.normalization",
+            }
+        for stage, (old, new) in product(range(4), parts.items()):
+            names[rf"layer{stage + 1}\.(\d+)\.{old}\."] = (
+                rf"encoder.stages.{stage}.layers.\1.{new}."
+            )
+        settings["key_mapping"] = names
+    model, found = AutoModelForObjectDetection.from_pretrained(
+        name, config=config, output_loading_info=True, **settings
+    )
+    if found["missing_keys"]:
+        raise ValueError(f"it lacks the weight {min(found['missing_keys'])}")
+    return model
+
+
 class PhotoMasks:
     def __init__(self, detector: str, segmenter: str, device: torch.device) -> None:
-        self._detector = loaded(AutoModelForObjectDetection, detector, device)
-        self._segmenter, self._device = loaded(SamModel, segmenter, device), device
+        self._detector = loaded(_load_detector, detector, device)
+        self._segmenter, self._device = loaded(SamModel.from_pretrained, segmenter, device), device
         labels = self._detector.config.id2label
         self.classes = {name.casefold(): int(i) for i, name in labels.items() if name != "N/A"}
 

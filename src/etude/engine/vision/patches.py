@@ -1,5 +1,6 @@
 """The patch features of a self-supervised vision transformer, such as DINOv2."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,10 @@ IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 KINDS = ("dinov2", "dinov2_with_registers", "dinov3_vit")
 
 
-def loaded(kind: Any, name: str, device: torch.device) -> Any:
+def loaded(load: Callable[..., Any], name: str, device: torch.device) -> Any:
     try:
         with quietly():
-            return kind.from_pretrained(name, dtype=torch.float32).to(device).eval()
+            return load(name, dtype=torch.float32).to(device).eval()
     except Exception as error:
         raise InputError(f"Cannot load {name}. {describe(error)}") from None
 
@@ -36,7 +37,7 @@ class PatchEncoder:
     """A picture is scaled to the area of a square of `size`, and keeps its proportions."""
 
     def __init__(self, name: str, size: int, device: torch.device) -> None:
-        self._model, self._size = loaded(AutoModel, name, device), size
+        self._model, self._size = loaded(AutoModel.from_pretrained, name, device), size
         if (kind := self._model.config.model_type) not in KINDS:
             raise InputError(f"{name} is a {kind}, and not one of {', '.join(KINDS)}.")
 

@@ -95,6 +95,8 @@ def nearest_of(chunks: Tensor, distance: Distance, count: int = NEIGHBOURS) -> T
 def prc(chunks: Tensor, decoded: Tensor, nearest: Tensor, distance: Distance) -> Array:
     """For each chunk, Spearman's correlation of its distances to its nearest, before and after.
     Constant distances score 0."""
+    if not nearest.numel():
+        return np.zeros(len(chunks))
     ranks = (rankdata(distance(each[:, None], each[nearest]), axis=1) for each in (chunks, decoded))
     before, after = (each - each.mean(1, keepdims=True) for each in ranks)
     spread = np.linalg.norm(before, axis=1) * np.linalg.norm(after, axis=1)

@@ -58,9 +58,11 @@ class Examples:
 
 
 class Classifier:
-    """One part against the rest. Parts are merged into their class after the argmax."""
+    """One part against the rest. Parts are merged into their class after the argmax. The labels
+    that are written are those of the `chosen` method."""
 
-    def __init__(self, examples: Examples, prototypes: Array) -> None:
+    def __init__(self, examples: Examples, prototypes: Array, chosen: str) -> None:
+        self.chosen = chosen
         parts = sorted(set(examples.parts))
         self._class_of = np.array([examples.classes.index(part[0]) for part in parts])
         self._prototypes = prototypes

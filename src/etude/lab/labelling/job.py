@@ -20,6 +20,7 @@ from etude.lab.labelling import points, scans
 from etude.lab.labelling.classifier import (
     COMMONEST,
     LOGISTIC,
+    NEAREST,
     Classifier,
     Examples,
     overlaps,
@@ -56,6 +57,7 @@ def label(
     *,
     examples: PathName,
     unit: Literal["pictures", "pixels", "points"] = "pictures",
+    nearest: bool = False,
     encoder: str = "facebook/dinov2-small",
     image_size: Annotated[int, Field(ge=28, le=2048)] = 224,
     model: PathName | None = None,
@@ -77,6 +79,7 @@ def label(
         examples: A folder for each class, with two or three pictures. Give the background one too.
             Folders in a class's folder are its parts.
         unit: What gets a label.
+        nearest: Write the labels of the nearest prototype, and not of logistic regression.
         encoder: A DINOv2 model, by its name or folder.
         image_size: Pictures are scaled to the area of a square of this side.
         model: For points, an earlier run, whose network serves any examples untrained.
@@ -100,8 +103,8 @@ def label(
     for path in given.files:
         prototypes.append(prototype(encode(without_border(read_picture(path)))))
         budget.progress.advance()
-    classify = Classifier(given, np.array(prototypes))
-    report.note(f"Every one of the {unit} got one of the {len(given.classes)} classes.")
+    classify = Classifier(given, np.array(prototypes), NEAREST if nearest else LOGISTIC)
+    report.note(f"All {unit} got one of the {len(given.classes)} classes, by {classify.chosen}.")
     if unit != "points":
         work = _label_pictures if unit == "pictures" else _label_pixels
         work(folder, given, classify, encode, report, budget.progress)
@@ -169,14 +172,14 @@ def _label_pictures(
         progress.advance()
     is_example = np.array([digest_of(path.read_bytes()) in given for path in files])
     found, known = classify(np.array(features)), (truth >= 0) & ~is_example
-    labels = [examples.classes[index] for index in found[LOGISTIC]]
+    labels = [examples.classes[index] for index in found[classify.chosen]]
     rows = [{"picture": n.as_posix(), "label": each} for n, each in zip(names, labels, strict=True)]
     report.write_rows("labels.csv", rows)
     if known.any():
         found[COMMONEST] = np.full(len(files), np.bincount(truth[known]).argmax())
         right = {name: (classes == truth)[known] for name, classes in found.items()}
         report.add(compare("Accuracy", "pictures", {LOGISTIC: right.pop(LOGISTIC)}, right))
-    shown = np.flatnonzero(known & (found[LOGISTIC] != truth) if known.any() else ~known)
+    shown = np.flatnonzero(known & (found[classify.chosen] != truth) if known.any() else ~known)
     for index in np.random.default_rng(0).permutation(shown)[:12]:
         small = side_by_side([np.array(read_picture(files[index]))])
         report.picture(f"{names[index]}: labelled {labels[index]}", small)
@@ -210,10 +213,10 @@ def _label_pixels(
         enlarge = partial(_enlarged, patches.shape[:2], picture.size)
         found = {method: enlarge(each) for method, each in by_patch.items()}
         with report.file(f"masks/{name}.png") as target:
-            mask = Pillow.fromarray(found[LOGISTIC])
+            mask = Pillow.fromarray(found[classify.chosen])
             mask.putpalette(colours(np.arange(256)).tobytes())
             mask.save(target)
-        shown = [found[LOGISTIC]]
+        shown = [found[classify.chosen]]
         if name in masks:
             shown.insert(0, truth := _read_truth(masks[name], classes, picture.size))
             for method, each in found.items():

@@ -59,9 +59,9 @@ def label_scans(
         ]
         found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         with report.file(f"scans/{scan.name}/labels.txt") as path:
-            lines = (f"{examples.classes[index]}\n" for index in found[LOGISTIC])
+            lines = (f"{examples.classes[index]}\n" for index in found[classify.chosen])
             path.write_text("".join(lines), encoding="utf-8")
-            cloud = trimesh.PointCloud(points, colours(found[LOGISTIC]))
+            cloud = trimesh.PointCloud(points, colours(found[classify.chosen]))
             cloud.export(path.with_name("points.ply"))
         if scan in scored:
             truth = read_truth(scan, examples, len(points))
@@ -74,10 +74,10 @@ def label_scans(
                 found[HEIGHT] = by_height(points)
             for name, classes in found.items():
                 counts[name].append(overlaps(truth, classes, len(examples.classes)))
-            panels = [_from_above(points, each) for each in (truth, found[LOGISTIC])]
+            panels = [_from_above(points, each) for each in (truth, found[classify.chosen])]
             report.picture(f"{scan.name}, from above: truth, labels", side_by_side(panels))
         elif not scored:
-            panels = [_from_above(points, found[LOGISTIC])]
+            panels = [_from_above(points, found[classify.chosen])]
             report.picture(f"{scan.name}, from above", side_by_side(panels))
         progress.advance()
     if counts:

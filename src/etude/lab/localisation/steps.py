@@ -113,14 +113,14 @@ class Scene:
         return (best, query.choose(instances, landmarks)) if instances else None
 
     def track(self, name: str, start: int, instance: int, most: int) -> Masks:
-        """Both ways, until no instance lies where the last one would now be seen."""
+        """Both ways, until no instance lies where the first would now be seen. Going by the last
+        frame's would drift to a neighbour whose mask it had merged with."""
         masks = {start: self.instances(start, name)[instance]}
-        ends = [(start, 1), (start, -1)]
+        ends, points = [(start, 1), (start, -1)], self.points(masks)
         while ends and len(masks) < most:
             last, way = ends.pop(0)
             if 0 <= (frame := last + way) < len(self.frames):
                 size = self.depths(frame).shape[::-1]
-                points = self.points({last: masks[last]})
                 pixels, _, is_inside = self.frames[frame].camera.project(points, size)
                 columns, rows = pixels[is_inside].T
                 found = self.instances(frame, name)

@@ -187,9 +187,13 @@ def quality(
     run = out / "recovered"
     if not (run / "result.json").exists():
         train = random.Random(0).sample(job_files.read(data / "train.jsonl.gz"), 4 * steps)
-        rows = [{"prompt": row["question"]} for row in train]
-        given = {"model": MODEL, "teacher": MODEL, "steps": steps, "holdout": 0}
-        given |= {"samples": 1, "max_tokens": 256}
+        # On other people's solutions it never sees the model stop, and then does not stop itself.
+        asked = {"model": MODEL, "system": "Answer briefly.", "max_tokens": 160, **POOL}
+        etude.eval(train, checker="number", out=out / "own", **asked)
+        own = (row for row in etude.attempts(out / "own") if row["outcome"] != "truncated")
+        rows = [{"prompt": row["prompt"], "reply": row["reply"]} for row in own]
+        given = {"model": MODEL, "system": asked["system"], "steps": steps, "holdout": 0}
+        given |= {"reply_column": "reply"}
         print(etude.distill(rows, out=run, resume=run.exists(), **given, **PREDICTED))
     heads = with_files(out / "prerouter", {PREROUTER_FILE: run / "model" / PREROUTER_FILE})
     ways = {

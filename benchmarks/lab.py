@@ -23,8 +23,11 @@ from sklearn.impute import IterativeImputer
 from sklearn.linear_model import LogisticRegression
 
 from etude import lab
+from etude.lab.imputation.job import model_folder
+from etude.lab.imputation.network import CellNetwork, in_context
 from etude.lab.result import Result, in_words
 from etude.lab.scores import Comparison, by_unit, compare
+from etude.lab.training import load
 from etude.stats.intervals import mean_interval
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -111,6 +114,8 @@ def coco(data: Path, out: Path) -> None:
 
 def tables(data: Path, out: Path) -> None:
     """15% of the cells are removed, so the errors are of cells that `fill` never saw."""
+    if model_folder().exists():
+        shuffled_labels()
     with (data / "penguins/penguins.csv").open() as file:
         penguins = np.array([row for row in list(csv.reader(file))[1:] if "NA" not in row], object)
     real = {"penguins": penguins}
@@ -155,6 +160,17 @@ def tables(data: Path, out: Path) -> None:
             compare(f"{name}, removed cells", "rows", ours, by_row, is_error=True),
         )
         print(Counter(row["filled by"] for row in result.tables["Error by column"]))
+
+
+def shuffled_labels() -> None:
+    """The in-context model's accuracy on wines, which a shuffled context must bring to chance."""
+    network, wine = load(model_folder(), "fill", CellNetwork), datasets.load_wine()
+    is_asked, classes = np.arange(len(wine.target)) % 3 == 0, np.array([0] * 13 + [3])
+    shuffled = np.random.default_rng(0).permutation(wine.target)
+    for name, labels in (("true", wine.target), ("shuffled", shuffled)):
+        cells = np.column_stack([wine.data, np.where(is_asked, np.nan, labels)])
+        right = in_context(network, cells, classes, 13) == wine.target[is_asked]
+        print(f"With {name} labels, {right.sum()} of {len(right)} wines are right")
 
 
 def _standard(values: Any, like: Any) -> Any:

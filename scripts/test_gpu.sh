@@ -26,6 +26,6 @@ export PYTHONPATH="$PWD/src:$site" HF_HUB_OFFLINE=1
 
 "$python" -m etude doctor
 status=0
-"$python" -m pytest -m gpu tests/engine tests/training tests/api || status=$?
+"$python" -m pytest -m gpu tests/engine tests/training tests/api tests/lab || status=$?
 "$python" benchmarks/gpu.py "$@" || status=$?
 exit "$status"

@@ -1,15 +1,17 @@
 import runpy
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+if not all(map(find_spec, ("nibabel", "statsmodels", "trimesh", "h5py"))):
+    collect_ignore_glob = ["test_*.py"]
 
 
 @pytest.fixture(scope="session")
 def example():
-    pytest.importorskip("nibabel")
     return lambda name: SimpleNamespace(**runpy.run_path(str(EXAMPLES / name)))
 
 

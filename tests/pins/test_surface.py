@@ -49,7 +49,7 @@ def subcommands(parent):
 
 COMMANDS = [name for name in subcommands(app) if name not in ("make", "lab")]
 COMMANDS += [f"make {kind}" for kind in subcommands(app["make"])]
-COMMANDS += [f"lab {tool}" for tool in subcommands(app["lab"])]
+COMMANDS += [f"lab {tool}" for tool in lab.TOOLS]
 
 
 def flags_of(command):

@@ -17,8 +17,11 @@ from etude.engine.cache import rounded
 from etude.engine.cache.prefix_cache import KVSegment
 from etude.engine.cpu import library
 from etude.engine.fathom import index, segments
+from etude.engine.latent.runner import LatentRunner
 from etude.engine.memory.options import ComputeOptions
 from etude.engine.model import LocalModel
+from etude.engine.parallel.runner import PathRunner
+from etude.engine.steering import SteeredSampler
 
 LONG = {"head_dim": 32, "max_position_embeddings": 100_000}
 needs_kernels = pytest.mark.skipif(not library.is_available(), reason="needs the CPU kernels")
@@ -176,3 +179,14 @@ def test_a_prompt_that_does_not_fit_is_told_which_cache_would_hold_it(tmp_path):
 def test_what_cannot_be_kept_so_is_refused(family, changes, message):
     with pytest.raises(InputError, match=message):
         LocalModel(tiny.save("m", family), ComputeOptions("cpu", "float32", **changes))
+
+
+@pytest.mark.parametrize("kind", [SteeredSampler, PathRunner, LatentRunner])
+@pytest.mark.parametrize(
+    ("family", "changes", "message"),
+    [("llama", {"kv_disk": ".", "kv_keys": 99}, "--kv-disk"), ("lfm2", {}, "recurrent layers")],
+)
+def test_what_needs_exact_keys_refuses_the_disk_and_hybrids(kind, family, changes, message):
+    model = LocalModel(tiny.save("m", family), ComputeOptions("cpu", "float32", **changes))
+    with pytest.raises(InputError, match=message):
+        kind(model)

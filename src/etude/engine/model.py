@@ -198,7 +198,7 @@ class LocalModel:
         if not self.has_room(tokens, reply):
             rounded = "--four-bit, " if self.lora and not self.plan.four_bit else ""
             if self.runner.has_kernels and (flag := smaller_cache(self.plan, tokens, reply)):
-                rounded += f"{flag}, "
+                rounded += f"{flag} (in eval, predict or serve), "
             raise PromptTooLong(
                 f"{what} with its longest reply takes {tokens:,} tokens, and the memory holds "
                 f"{self.plan.longest:,}. Try a lower --max-tokens, {rounded}or a smaller model. "

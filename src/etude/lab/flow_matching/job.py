@@ -36,7 +36,7 @@ def flow(
     euler_steps: Annotated[int, Field(ge=1, le=1000)] = 16,
     baselines: bool = True,
     holdout: arguments.Holdout = 0.1,
-    minutes: arguments.Minutes = 12,
+    minutes: arguments.Minutes = 10,
     steps: Count | None = None,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",

@@ -96,7 +96,9 @@ class Flow(nn.Module):
 
     def loss(self, canvases: Tensor, sources: Tensor, are_edits: Tensor, targets: Tensor) -> Tensor:
         start, kl = self._start(canvases)
-        times = torch.rand(len(start), device=start.device) * (self.kind != REGRESSION)
+        # A third are at 0. At any later time the state shows its target, so no instruction is read.
+        times = (1.5 * torch.rand(len(start), device=start.device) - 0.5).clamp(min=0)
+        times *= self.kind != REGRESSION
         states, wanted = between(start, targets, times)
         found = self.velocity(self._inputs(states, canvases), times, sources, are_edits)
         loss = functional.mse_loss(found, wanted)

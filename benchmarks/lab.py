@@ -20,7 +20,7 @@ from PIL import Image
 from sklearn import datasets
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 
 from etude import lab
 from etude.lab.imputation.job import model_folder
@@ -149,6 +149,8 @@ def tables(data: Path, out: Path) -> None:
             theirs = imputed[:, owner == n]
             if is_class[n]:
                 errors["fill"][:, n] = filled[:, n] != truth.astype(str)
+                others, known = imputed[:, owner != n], ~is_gap[:, n]  # As `fill` does with it.
+                theirs = Ridge().fit(others[known], part[known]).predict(others)
                 errors["IterativeImputer"][:, n] = theirs.argmax(1) != part.argmax(1)
             else:
                 errors["fill"][:, n] = (_standard(filled[:, n], truth) - part[:, 0]) ** 2

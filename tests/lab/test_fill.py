@@ -85,6 +85,8 @@ def test_gaps_are_filled_and_marked_however_the_file_was_saved():
         clean[0]["size"].replace(".", ","),
         clean[1]["kind"],
     )
+    kinds = result.tables["Error by column"][1]
+    assert kinds["IterativeImputer"] < kinds["the mean"] / 2
     assert clean[5]["note"] == "'=row 5" and "--pretrain" in str(result)
     assert (
         result.comparisons[0]["each column's winner"].value

@@ -95,6 +95,12 @@ def colours(classes: Array) -> Array:
     return np.asarray(_PALETTE[classes % len(_PALETTE)])
 
 
+def legend(classes: Sequence[str]) -> str:
+    hues = ["blue", "orange", "green", "red", "purple", "brown", "pink", "grey", "olive", "cyan"]
+    named = zip(classes, [*hues, *(f"pale {hue}" for hue in hues)], strict=False)
+    return f"In the pictures, {', '.join(f'{name} is {hue}' for name, hue in named)}."
+
+
 def overlaid(picture: Array, classes: Array) -> Array:
     """Where `classes` is not negative, its colour is mixed in."""
     mixed = picture // 2 + colours(classes) // 2

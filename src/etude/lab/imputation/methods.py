@@ -9,7 +9,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
-from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 
 from etude.core.progress import Progress
 from etude.lab.pictures import Array
@@ -55,10 +55,15 @@ def _mean(gaps: Gaps, column: int) -> Array:
 
 
 def _iterative(gaps: Gaps, column: int) -> Array:
-    found = gaps.imputed()[np.isnan(gaps.cells[:, column])][:, gaps.owner == column]
-    if gaps.classes[column]:
-        return np.asarray(found.argmax(1))
-    return np.asarray(found[:, 0] * gaps.deviation[column] + gaps.mean[column])
+    """A class's indicators predict each other, so the imputer leaves them at their means. They are
+    regressed once more, on the other columns alone."""
+    is_gap, is_own = np.isnan(gaps.cells[:, column]), gaps.owner == column
+    own, others = gaps.imputed()[:, is_own], gaps.imputed()[:, ~is_own]
+    if not gaps.classes[column]:
+        return np.asarray(own[is_gap, 0] * gaps.deviation[column] + gaps.mean[column])
+    if others.shape[1] and own.shape[1] > 1:
+        own = Ridge().fit(others[~is_gap], own[~is_gap]).predict(others)
+    return np.asarray(own[is_gap].argmax(1))
 
 
 def _fitted(is_linear: bool) -> Guess:

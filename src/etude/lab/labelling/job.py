@@ -34,6 +34,7 @@ from etude.lab.pictures import (
     child,
     colours,
     folder_at,
+    legend,
     overlaid,
     pictures_in,
     read_levels,
@@ -105,6 +106,8 @@ def label(
         budget.progress.advance()
     classify = Classifier(given, np.array(prototypes), NEAREST if nearest else LOGISTIC)
     report.note(f"All {unit} got one of the {len(given.classes)} classes, by {classify.chosen}.")
+    if unit != "pictures":
+        report.note(legend(given.classes))
     if unit != "points":
         work = _label_pictures if unit == "pictures" else _label_pixels
         work(folder, given, classify, encode, report, budget.progress)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -109,7 +110,7 @@ def compare(
 def _resampled(pooled: Pooled, first: Floats, less: Floats | None) -> Interval:
     """The percentile bootstrap, seeded."""
 
-    def score(times: ArrayLike) -> float:
+    def score(times: NDArray[Any]) -> float:
         value = pooled(np.tensordot(times, first, 1))
         return value if less is None else value - pooled(np.tensordot(times, less, 1))
 

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch.nn import functional
-from transformers import AutoConfig, AutoModelForObjectDetection, ResNetConfig, SamModel
+from transformers import AutoConfig, AutoModelForObjectDetection, SamModel
 
 from etude.engine.vision.patches import loaded, normalised
 
@@ -19,7 +19,7 @@ def _load_detector(name: str, **settings: Any) -> Any:
     """DETR's ResNet-50 is timm's, which needs torchvision. transformers has the same network."""
     config = AutoConfig.from_pretrained(name)
     if getattr(getattr(config, "backbone_config", None), "backbone", None) == "resnet50":
-        config.backbone_config = ResNetConfig(out_indices=[1, 2, 3, 4])
+        config.backbone_config = AutoConfig.for_model("resnet", out_indices=[1, 2, 3, 4])
         names = {r"model\.conv1\.": "model.embedder.embedder.convolution."}
         names[r"model\.bn1\."] = "model.embedder.embedder.normalization."
         parts = {"downsample.0": "shortcut.convolution", "downsample.1": "shortcut.normalization"}

@@ -68,7 +68,7 @@ class Distance:
         own = [self.position_scale] * features
         if self.layout in LAYOUTS:
             own[3:] = [*[self.rotation_scale] * 6, 1]
-        return torch.tensor(own) / features**0.5
+        return torch.tensor(own).div(features**0.5)
 
     def _squares(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         squares = (first - second).square()

@@ -96,7 +96,8 @@ def locate(
         if (box := boxes[ALL_STEPS]) is not None:
             rows[row] |= dict(zip(CORNERS, box.ravel().round(3).tolist(), strict=True))
             if len(asked) == 1:
-                report.note(f"The box goes from {box[0].round(3)} to {box[1].round(3)}, in metres.")
+                low, high = box.round(3).tolist()
+                report.note(f"The box goes from {low} to {high}, in metres.")
         if each.truth is not None:
             for name, found in boxes.items():
                 ious[name][row] = box_iou(found, each.truth)

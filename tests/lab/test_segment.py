@@ -170,3 +170,10 @@ def test_a_small_label_that_was_missed_counts():
         .value
         == 0.5
     )
+
+
+def test_what_the_test_folder_has_is_not_trained_on():
+    write_cubes()
+    write_cubes("other", count=2)
+    notes = lab.segment("scans", test="other", steps=1, mirror=False, **TINY).notes
+    assert "Cases not trained on, since --test has their patient: 2." in notes

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from etude.core.errors import InputError
 from etude.core.files import writing
+from etude.core.images import digest_of
 from etude.core.paths import cache_home
 from etude.core.progress import Progress
 from etude.lab import training
@@ -88,10 +89,12 @@ def segment(
         return report.finish()
 
     if test is not None:
-        learned, tested = cases, cases_in(folder_at(test), need_masks=True)
+        tested = cases_in(folder_at(test), need_masks=True)
         tested_patients = _patients(folder_at(test), tested)
-        if both := sorted({*patients.values()} & {*tested_patients.values()}):
-            report.note(f"Both folders name {both[0]}. If that is one patient, the score flatters.")
+        taken = {key for case in tested for key in _identities(case, tested_patients)}
+        learned = [case for case in cases if taken.isdisjoint(_identities(case, patients))]
+        if left_out := len(cases) - len(learned):
+            report.note(f"Cases not trained on, since --test has their patient: {left_out:,}.")
     else:
         groups = groups_of(folder, list(patients), by) if by else patients
         chosen = held_out(list(groups.values()), holdout, seed, f"values of {by or 'patient'}")
@@ -138,6 +141,11 @@ def _scratch() -> Iterator[Path]:
         cache_home().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="volumes-", dir=cache_home()) as folder:
             yield Path(folder)
+
+
+def _identities(case: Case, patients: dict[str, str]) -> set[str]:
+    """Its image's digest, and its patient if cases.csv names one. Case names recur by chance."""
+    return {digest_of(case.images[0].read_bytes()), patients[case.name]} - {case.name}
 
 
 def _patients(folder: Path, cases: list[Case]) -> dict[str, str]:

@@ -84,7 +84,7 @@ def test_a_baseline_that_wins_comes_first():
 
 
 def test_the_report_keeps_text_as_text(chromium):
-    report, hostile = Report("label", "run"), "<img src=x onerror=alert(1)>"
+    report, hostile = Report("label", "run", False), "<img src=x onerror=alert(1)>"
     report.add(compare("Accuracy", "pictures", {"ours": [1, 0]}, {"theirs": [0, 0]}))
     report.note(hostile)
     report.table("Rows", [{hostile: hostile, "q": np.nan, "n": 1}])

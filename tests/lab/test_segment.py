@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from etude import InputError, lab
-from etude.lab.segmentation import job, network, study
+from etude.lab.segmentation import network, patches, study
 from etude.lab.segmentation.volumes import cases_in, read_volume
 
 TINY = {"channels": 4, "levels": 2, "progress": False}
@@ -30,9 +30,9 @@ def write_cubes(folder="scans", count=8):
 
 
 def test_worked_values():
-    first, second = np.arange(20) < 8, (np.arange(20) >= 2) & (np.arange(20) < 12)
-    assert study.dice(first, second) == pytest.approx(0.6667, abs=1e-4)
-    assert (study.dice(first & False, second & False), study.dice(first, second & False)) == (1, 0)
+    first, second = np.zeros((2, 20, 1, 1), int)
+    first[:8], second[2:12], first[19] = 1, 1, 3
+    assert study.dice(first, second, [[1], [2], [3]]) == pytest.approx([0.6667, 1, 0], abs=1e-4)
     assert network.plan([35, 50, 36], 4, 64**3) == ([40, 56, 40], [[2, 2, 2]] * 3)
     corner = np.zeros((3, 3, 3), bool)
     corner[0, 0, 0] = corner[1, 1, 1] = True
@@ -50,7 +50,8 @@ def test_a_patch_shrinks_to_fit_and_a_thin_axis_is_not_halved():
 
 def test_nested_regions_become_labels_again():
     regions, mask = [[1, 2, 3], [2, 3], [3]], np.arange(4).reshape(4, 1, 1)
-    assert (network.as_labels(network.in_regions(mask, regions) * 0.8 + 0.1, regions) == mask).all()
+    chances = network.in_regions(mask, regions) * 0.8 + 0.1
+    assert (network.as_labels(chances, regions, mask.shape) == mask).all()
 
 
 def test_volume_is_regressed_out():
@@ -87,14 +88,14 @@ def test_it_beats_the_mean_mask_and_its_masks_lie_as_the_files_do(device):
     again = lab.segment("scans/images", model="run", out="again", progress=False)
     found, truth = (nibabel.load(f"{each}/c0.nii.gz") for each in ("again/masks", "scans/labels"))
     assert not again.comparisons and (found.affine == truth.affine).all()
-    assert study.dice(found.get_fdata() > 0, truth.get_fdata() > 0) > 0.85
+    assert study.dice(found.get_fdata(), truth.get_fdata(), [[1]]) > 0.85
     assert json.loads(Path("run/result.json").read_text()) == result.to_dict()
 
 
 def test_a_site_is_held_out_whole_with_its_patients(monkeypatch):
-    learned, prepare = [], job._prepare
+    learned, prepare = [], patches.store
     monkeypatch.setattr(
-        job, "_prepare", lambda n, cases, *rest: learned.extend(cases) or prepare(n, cases, *rest)
+        patches, "store", lambda cases, *rest: learned.extend(cases) or prepare(cases, *rest)
     )
     write_cubes(count=14)
     rows = [f"C{n}.nii.gz;{n % 13};{'north' if n < 7 else 'south'}" for n in range(14)]
@@ -125,7 +126,7 @@ def test_channels_may_be_files_and_hidden_files_are_passed_over():
         save(np.ones((2, 3, 4)), f"set/{name}.nii.gz")
     Path("set/imagesTr/._a_0000.nii.gz").write_text("x")
     (case,) = cases_in(Path("set"), need_masks=True)
-    assert case.read().voxels.shape == (2, 2, 3, 4)
+    assert case.read()[0].voxels.shape == (2, 2, 3, 4)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +141,9 @@ def test_channels_may_be_files_and_hidden_files_are_passed_over():
             ),
             "does not lie where",
         ),
-        (lambda: save(np.full((12, 10, 12), 0.5), "scans/labels/c1.nii.gz"), "is no mask"),
+        (lambda: save(np.ones((12, 10, 12)), "scans/labels/c1.nii.gz"), "does not lie where"),
+        (lambda: save(np.full((12, 10, 12), 0.5), "scans/labels/c1.nii.gz", TURNED), "is no mask"),
+        (lambda: save(-np.ones((12, 10, 12)), "scans/labels/c1.nii.gz", TURNED), "is no mask"),
     ],
 )
 def test_a_bad_case_is_named_before_training(spoil, words):
@@ -176,4 +179,14 @@ def test_what_the_test_folder_has_is_not_trained_on():
     write_cubes()
     write_cubes("other", count=2)
     notes = lab.segment("scans", test="other", steps=1, mirror=False, **TINY).notes
-    assert "Cases not trained on, since --test has their patient: 2." in notes
+    assert "Not trained on, for a tested patient or image: 2 cases." in notes
+
+
+def test_a_tested_patient_may_be_named_as_its_case_is():
+    write_cubes()
+    save(np.random.default_rng(1).random((12, 10, 12)), "other/images/later.nii")
+    save(np.ones((12, 10, 12)), "other/labels/later.nii")
+    Path("scans/cases.csv").write_text("case,patient\n" + "".join(f"c{n},c{n}\n" for n in range(8)))
+    Path("other/cases.csv").write_text("case,patient\nlater,C3\n")
+    notes = lab.segment("scans", test="other", steps=1, mirror=False, **TINY).notes
+    assert "Not trained on, for a tested patient or image: 1 case." in notes

@@ -1,11 +1,11 @@
 """A tool's folder, and what it leaves there: `result.json` and `report.html`."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from matplotlib.axes import Axes
 from PIL import Image as Pillow
@@ -14,6 +14,7 @@ from etude.core.errors import InputError
 from etude.core.files import atomically, nearest_existing, writing
 from etude.core.images import Image
 from etude.core.paths import as_path
+from etude.core.progress import Progress, as_progress
 from etude.core.text import printable
 from etude.lab.arguments import PathName
 from etude.lab.scores import Comparison
@@ -24,6 +25,7 @@ from etude.store.outputs import check_place
 from etude.store.run import new_folder
 from etude.tasks.writers import Rows, writer_for
 
+T = TypeVar("T")
 FORMAT = 1
 MOST_ROWS_SHOWN, MOST_PICTURES = 200, 12
 
@@ -67,16 +69,23 @@ def in_words(interval: Interval | Any, sign: str = "") -> str:
 
 
 class Report:
-    """Gathers a result and its pictures. The folder is made only once there is something for it."""
+    """What a tool tells its user: progress, and then a result with pictures. The folder is made
+    only once there is something for it."""
 
-    def __init__(self, tool: str, out: PathName | None) -> None:
+    def __init__(self, tool: str, out: PathName | None, progress: bool | Progress) -> None:
         folder = new_folder(tool).path if out is None else as_path(out)
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{folder} already exists. Choose another --out, or remove it.")
         check_place(nearest_existing(folder) / "an output")
-        self.result = Result(tool, folder)
+        self.result, self.progress = Result(tool, folder), as_progress(progress)
         self._plots: dict[str, str] = {}
         self._pictures: list[tuple[str, str]] = []
+
+    def track(self, label: str, items: Collection[T]) -> Iterator[T]:
+        self.progress.begin(label, len(items))
+        for item in items:
+            yield item
+            self.progress.advance()
 
     @contextmanager
     def file(self, name: str) -> Iterator[Path]:

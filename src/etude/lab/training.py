@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,11 +20,12 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from etude.core.errors import EtudeError, InputError, NotFinite
-from etude.core.files import atomically
-from etude.core.paths import as_path
-from etude.core.progress import Progress, as_progress
+from etude.core.files import atomically, writing
+from etude.core.paths import as_path, cache_home
+from etude.core.progress import Progress
 from etude.core.text import describe
 from etude.lab.arguments import PathName
+from etude.lab.result import Report
 from etude.reporting.plots import BLUE, GREY
 
 FORMAT = 1
@@ -50,6 +52,15 @@ def seeded(seed: int) -> Iterator[None]:
             raise EtudeError("The memory is full. Choose smaller sizes.") from error
 
 
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """For training data. The system's temporary folder is often small, or in memory."""
+    with writing(cache_home()):
+        cache_home().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="lab-", dir=cache_home()) as folder:
+            yield Path(folder)
+
+
 def held_out(units: Sequence[Any], share: float, seed: int, noun: str) -> set[Any]:
     """A random share of the distinct units. Each side has at least one."""
     distinct = sorted(set(units))
@@ -66,10 +77,6 @@ class Budget:
     minutes: float
     steps: int | None
     progress: Progress
-
-    @classmethod
-    def of(cls, minutes: float, steps: int | None, progress: bool | Progress) -> Self:
-        return cls(minutes, steps, as_progress(progress))
 
     def share(self, of_the_time: float) -> Self:
         return replace(self, minutes=self.minutes * of_the_time)
@@ -133,6 +140,13 @@ def save(path: Path, tool: str, network: nn.Module, settings: dict[str, Any]) ->
     about = {"format": str(FORMAT), "tool": tool, "settings": json.dumps(settings)}
     with atomically(path, shared_folder=True) as partial:
         save_file(weights, partial, about)
+
+
+def keep(network: Any, losses: Sequence[float], report: Report, title: str = "Loss") -> None:
+    """Leaves a trained network in the tool's folder, and its losses in the report."""
+    with report.file(WEIGHTS) as path:
+        save(path, report.result.tool, network, network.settings)
+    report.plot(title, loss_curve(losses))
 
 
 def load(folder: PathName, tool: str, build: Callable[..., nn.Module]) -> Any:

@@ -72,8 +72,8 @@ def actions(
         ablation: Also train without those losses, for as many steps.
         holdout: The share of the episodes that only test.
     """
-    table, report = read_steps(file), Report("actions", out)
-    budget, place = Budget.of(minutes, steps, progress), training.device_named(device)
+    table, report = read_steps(file), Report("actions", out, progress)
+    budget, place = Budget(minutes, steps, report.progress), training.device_named(device)
     if model is not None:
         tokeniser = training.load(model, "actions", Tokeniser).to(place)
         if said := find_column(table, "prediction", "reply", "answer"):
@@ -102,9 +102,7 @@ def actions(
             losses = train(*taught, order_weight=weight, batch=batch, budget=budget)
         budget = budget.like(losses)
         if name == OWN:
-            report.plot("Loss", training.loss_curve(losses))
-            with report.file(training.WEIGHTS) as path:
-                training.save(path, "actions", variants[OWN], variants[OWN].settings)
+            training.keep(variants[OWN], losses, report)
     report.note(f"Actions were read as {shown.layout}. --rotation sets another way.")
     _score(shown, is_tested, variants, distance, report)
     files = {"tasks.jsonl": set(shown.episodes) - tested, "test.jsonl": tested}

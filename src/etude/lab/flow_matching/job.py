@@ -57,8 +57,8 @@ def flow(
         baselines: Also train plain regression and a flow from noise, for as many steps.
         holdout: The share that only tests, up to 500 pairs.
     """
-    folder, report = folder_at(folder), Report("flow", out)
-    budget, place = Budget.of(minutes, steps, progress), training.device_named(device)
+    folder, report = folder_at(folder), Report("flow", out, progress)
+    budget, place = Budget(minutes, steps, report.progress), training.device_named(device)
     networks = {}
     if model is not None:
         networks[FROM_CANVAS] = training.load(model, "flow", Flow).to(place)
@@ -80,19 +80,15 @@ def flow(
                 losses = fit(network, loss, budget, f"Training {kind}")
             budget = budget.like(losses)
             if kind == FROM_CANVAS:
-                report.plot("Loss", training.loss_curve(losses))
-                with report.file(training.WEIGHTS) as path:
-                    training.save(path, "flow", network, network.settings)
+                training.keep(network, losses, report)
     drawn = {}
     for kind, network in networks.items():
         parts = torch.arange(len(tested.names)).split(batch)
-        budget.progress.begin(f"Drawing by {kind}", len(parts))
         pictures = []
         with seeded(seed):
-            for some in parts:
+            for some in report.track(f"Drawing by {kind}", parts):
                 pixels = network.sample(*tested.batch(some, place)[:3], euler_steps)
                 pictures.append(((pixels + 1) * 127.5).round().byte().cpu())
-                budget.progress.advance()
         drawn[kind] = torch.cat(pictures)
     _describe(tested, drawn, report)
     return report.finish()

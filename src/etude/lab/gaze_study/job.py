@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from pydantic import Field, NonNegativeFloat
 
 from etude.core.errors import InputError
-from etude.core.progress import Progress, as_progress
+from etude.core.progress import Progress
 from etude.core.task import column_key
 from etude.lab.arguments import PathName, validated
 from etude.lab.gaze_study.features import CATEGORIES, of_window, read_tracks
@@ -64,7 +64,7 @@ def gaze(
         coverage: The share of a window for which each person must have been observed.
         folds: The most that the predictions are made in.
     """
-    report, shown = Report("gaze", out), as_progress(progress)
+    report = Report("gaze", out, progress)
     table, names = read_table(labels or file), [dialogue_column] if dialogue_column else DIALOGUE
     dialogues, truth = np.array(keys(table, *names)), numbers(table, label_column)
     if not np.isin(truth, (0, 1)).all():
@@ -110,7 +110,7 @@ def gaze(
     report.add(
         compare("Macro-F1", f"{unit}s", own, counts, pooled=macro_f1, widening=FOLD_WIDENING)
     )
-    _test(values, truth, clusters, report, shown)
+    _test(values, truth, clusters, report)
     if labels is not None:
         about = (
             {"dialogue": d, "label": int(t)} for d, t in zip(dialogues[kept], truth, strict=True)
@@ -172,21 +172,15 @@ def _control(table: Table, name: str) -> Floats:
 
 
 def _test(
-    values: dict[str, Floats],
-    truth: Array,
-    clusters: dict[str, Array],
-    report: Report,
-    progress: Progress,
+    values: dict[str, Floats], truth: Array, clusters: dict[str, Array], report: Report
 ) -> None:
-    progress.begin("Testing each feature", len(values))
     rows: list[dict[str, Any]] = []
-    for name, own in values.items():
+    for name, own in report.track("Testing each feature", values.items()):
         effect, p = rank_biserial(own[truth == 1], own[truth == 0])
         rows.append({"feature": name, "rank-biserial": effect, "q by window": p})
         for unit, ids in clusters.items():
             slope, rows[-1][f"q by {unit}"] = clustered(own, truth, ids)
             rows[-1].setdefault("log-odds a deviation", slope)
-        progress.advance()
     for unit in ("window", *clusters):
         name = f"q by {unit}"
         for row, q in zip(rows, q_values([row[name] for row in rows]), strict=True):

@@ -59,22 +59,21 @@ def hands(
             and never, for as many steps.
         holdout: The share of the recordings that only test.
     """
-    folders, report = scenes_in(folder_at(folder), *EVENTS), Report("hands", out)
-    budget, place = Budget.of(minutes, steps, progress), training.device_named(device)
+    folders, report = scenes_in(folder_at(folder), *EVENTS), Report("hands", out, progress)
+    budget, place = Budget(minutes, steps, report.progress), training.device_named(device)
     network, sensor = None if model is None else training.load(model, "hands", Hands), None
     if network is not None:
         window_ms, size = network.settings["window_ms"], network.settings["size"]
         sensor = np.array(network.settings["sensor"])
-    budget.progress.begin("Reading the recordings", len(folders))
-    recordings = []
-    for each in folders:
-        recordings.append(read_recording(each, window_ms / 1000, size, sensor))
-        budget.progress.advance()
+    recordings = [
+        read_recording(each, window_ms / 1000, size, sensor)
+        for each in report.track("Reading the recordings", folders)
+    ]
     counts = {each.joints.shape[2] for each in recordings if each.joints is not None}
     if len(counts | ({network.settings["joints"]} if network else set())) > 1:
         raise InputError("Every recording, and the model, must have the same number of joints.")
     if network is not None:
-        _score(network.to(place), [network.poser], recordings, report, budget.progress)
+        _score(network.to(place), [network.poser], recordings, report)
         return report.finish()
 
     apart = held_out([each.name for each in recordings], holdout, seed, "recordings")
@@ -85,10 +84,9 @@ def hands(
         posers = [network.poser, *(Poser(kind, joints, width).to(place) for kind in kinds)]
         for poser in posers[1:]:
             poser.load_state_dict(network.poser.state_dict())
-        _train(
-            network, posers, [r for r in recordings if r.name not in apart], batch, budget, report
-        )
-    _score(network, posers, [r for r in recordings if r.name in apart], report, budget.progress)
+        learned = [each for each in recordings if each.name not in apart]
+        _train(network, posers, learned, batch=batch, budget=budget, report=report)
+    _score(network, posers, [r for r in recordings if r.name in apart], report)
     return report.finish()
 
 
@@ -96,6 +94,7 @@ def _train(
     network: Hands,
     posers: list[Poser],
     recordings: list[Recording],
+    *,
     batch: int,
     budget: Budget,
     report: Report,
@@ -132,24 +131,17 @@ def _train(
             losses = fit(poser, partial(pose_loss, poser), budget, f"Training with {poser.kind}")
         budget = budget.like(losses)
         if poser is network.poser:
-            report.plot("Loss", training.loss_curve(losses))
-            with report.file(training.WEIGHTS) as path:
-                training.save(path, "hands", network, network.settings)
+            training.keep(network, losses, report)
 
 
 @torch.no_grad()
 def _score(
-    network: Hands,
-    posers: list[Poser],
-    recordings: list[Recording],
-    report: Report,
-    progress: Progress,
+    network: Hands, posers: list[Poser], recordings: list[Recording], report: Report
 ) -> None:
     """A hand that was missed counts, with the mean pose."""
     errors, present, missed, invented = defaultdict(list), 0, 0, 0
     mean_pose = network.mean_pose.cpu()
-    progress.begin("Finding hands", len(recordings))
-    for each in recordings:
+    for each in report.track("Finding hands", recordings):
         masks = network.masks(each.frames)
         are_found, found = net.detected(masks)[..., None, None], {}
         for poser in posers:
@@ -171,15 +163,13 @@ def _score(
             present += int(is_present.sum())
             missed += int((is_present & ~are_found[..., 0, 0]).sum())
             invented += int((~is_present & are_found[..., 0, 0]).sum())
-            for name, joints in (
-                (found | {MEAN_POSE: mean_pose}).items() if is_present.any() else ()
-            ):
-                errors[name].append(float(joint_error(joints, each.joints)[is_present].mean()))
+            if is_present.any():
+                for name, joints in (found | {MEAN_POSE: mean_pose}).items():
+                    errors[name].append(float(joint_error(joints, each.joints)[is_present].mean()))
             if is_present[middle].any():
                 hand = middle, int(is_present[middle].int().argmax())
                 draw = partial(_draw, each.joints[hand], found[net.ADAPTIVE][hand])
                 report.plot("One hand's joints, from its wrist", draw)
-        progress.advance()
     report.note(f"The joints, measured from each wrist, are in {report.result.out / 'joints'}.")
     if errors:
         own = {net.ADAPTIVE: errors.pop(net.ADAPTIVE)}

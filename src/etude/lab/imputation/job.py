@@ -60,8 +60,8 @@ def fill(
     """
     if file is None and not pretrain:
         raise InputError("Name a table to fill, or give --pretrain.")
-    table, report = None if file is None else read_table(file), Report("fill", out)
-    budget, place = Budget.of(minutes, steps, progress), training.device_named(device)
+    table, report = None if file is None else read_table(file), Report("fill", out, progress)
+    budget, place = Budget(minutes, steps, report.progress), training.device_named(device)
     columns = [] if table is None else columns_of(table, missing, report)
     if pretrain:
         with writing(model_folder()):
@@ -91,15 +91,13 @@ def fill(
     classes = np.array([len(each.classes) for each in columns])
     gaps = Gaps(np.column_stack([each.values for each in columns]), classes)
     wanted = [n for n, each in enumerate(columns) if np.isnan(each.values).any()]
-    trial = try_methods(gaps, methods, wanted, seed, budget.progress)
+    trial = try_methods(gaps, methods, wanted, seed, report.progress)
     rows, marks = [dict(row) for row in table.rows], [list[str]() for _ in table.rows]
-    budget.progress.begin("Filling", len(wanted))
-    for n in wanted:
+    for n in report.track("Filling", wanted):
         values = columns[n].cells(guessed(methods[trial.winner(n)], gaps, n))
         for row, value in zip(np.flatnonzero(np.isnan(columns[n].values)), values, strict=True):
             rows[row][columns[n].name] = value
             marks[row].append(columns[n].name)
-        budget.progress.advance()
     (mark,) = free_names(["filled"], table.names())
     report.write_rows(target, [r | {mark: ", ".join(m)} for r, m in zip(rows, marks, strict=True)])
     report.note(

@@ -87,30 +87,25 @@ def label(
         holdout: For points, the share of the scans with cameras that only test.
         width: Of the point network.
     """
-    folder, given, report = (
-        folder_at(folder),
-        Examples.of(folder_at(examples)),
-        Report("label", out),
-    )
-    budget, place = Budget.of(minutes, steps, progress), training.device_named(device)
+    folder, given = folder_at(folder), Examples.of(folder_at(examples))
+    report = Report("label", out, progress)
+    budget, place = Budget(minutes, steps, report.progress), training.device_named(device)
     if model is not None and unit != "points":
         raise InputError("--model is a point network, for --unit points. --encoder names DINOv2.")
     network = None if model is None else training.load(model, "label", points.PointNetwork)
     if network is not None:
         encoder, image_size = network.settings["encoder"], network.settings["image_size"]
     encode = PatchEncoder(encoder, image_size, place)
-    budget.progress.begin("Reading the examples", len(given.files))
     prototypes = []
-    for path in given.files:
+    for path in report.track("Reading the examples", given.files):
         prototypes.append(prototype(encode(without_border(read_picture(path)))))
-        budget.progress.advance()
     classify = Classifier(given, np.array(prototypes), NEAREST if nearest else LOGISTIC)
     report.note(f"All {unit} got one of the {len(given.classes)} classes, by {classify.chosen}.")
     if unit != "pictures":
         report.note(legend(given.classes))
     if unit != "points":
         work = _label_pictures if unit == "pictures" else _label_pixels
-        work(folder, given, classify, encode, report, budget.progress)
+        work(folder, given, classify, encode, report)
         return report.finish()
 
     found, by_height = scenes_in(folder, *points.CLOUDS), None
@@ -123,19 +118,14 @@ def label(
         if (both := [scan for scan in scored if scan in filmed]) and len(filmed) > 1:
             apart = held_out(both, holdout, seed, "scans") if len(both) > 1 else both
             filmed = [scan for scan in filmed if scan not in apart]
-        scored, taught = [scan for scan in scored if scan not in filmed], []
-        budget.progress.begin("Projecting points", len(filmed))
-        for scan in filmed:
-            taught.append(points.taught_by(scan, encode, seed))
-            budget.progress.advance()
+        scored = [scan for scan in scored if scan not in filmed]
+        taught = [points.taught_by(s, encode, seed) for s in report.track("Projecting", filmed)]
         with seeded(seed):
             network = points.PointNetwork(
                 width=width, features=len(prototypes[0]), encoder=encoder, image_size=image_size
             )
             losses = points.train(network.to(place), taught, budget)
-        with report.file(training.WEIGHTS) as path:
-            training.save(path, "label", network, network.settings)
-        report.plot("Loss", training.loss_curve(losses))
+        training.keep(network, losses, report)
         by_height = scans.height_rule(taught, classify)
     scans.label_scans(
         found,
@@ -146,7 +136,6 @@ def label(
         encode=encode,
         by_height=by_height,
         report=report,
-        progress=budget.progress,
     )
     return report.finish()
 
@@ -157,7 +146,6 @@ def _label_pictures(
     classify: Classifier,
     encode: Encode,
     report: Report,
-    progress: Progress,
 ) -> None:
     given = {digest_of(path.read_bytes()) for path in examples.files}
     files = pictures_in(folder)
@@ -168,11 +156,9 @@ def _label_pictures(
     except InputError as error:
         report.note(f"Nothing is scored, since {error}")
         truth = np.full(len(files), -1)
-    progress.begin("Labelling", len(files))
     features = []
-    for path in files:
+    for path in report.track("Labelling", files):
         features.append(prototype(encode(without_border(read_picture(path)))))
-        progress.advance()
     is_example = np.array([digest_of(path.read_bytes()) in given for path in files])
     found, known = classify(np.array(features)), (truth >= 0) & ~is_example
     labels = [examples.classes[index] for index in found[classify.chosen]]
@@ -194,22 +180,18 @@ def _label_pixels(
     classify: Classifier,
     encode: Encode,
     report: Report,
-    progress: Progress,
 ) -> None:
     pictures, masks = by_stem(child(folder, "images") or folder), dict[str, Path]()
     classes = np.array([], int)
     if masks_folder := child(folder, "masks"):
-        masks, listing = (
-            by_stem(masks_folder),
-            child(folder, "classes.txt") or folder / "classes.txt",
-        )
+        masks = by_stem(masks_folder)
+        listing = child(folder, "classes.txt") or folder / "classes.txt"
         with readable(listing):
             classes = examples.indices(read_text(listing).rstrip().splitlines(), listing)
     if lone := sorted(masks.keys() - pictures.keys()):
         raise InputError(f"{masks[lone[0]]} has no picture of its name.")
     counts = defaultdict(list)
-    progress.begin("Labelling", len(pictures))
-    for name, path in pictures.items():
+    for name, path in report.track("Labelling", pictures.items()):
         picture = read_picture(path)
         patches = encode(picture)
         by_patch = classify(patches.reshape(-1, patches.shape[2]))
@@ -226,7 +208,6 @@ def _label_pixels(
                 counts[method].append(overlaps(truth, each, len(examples.classes)))
         panels = [overlaid(np.array(picture), each) for each in shown]
         report.picture(f"{name}: {'truth, ' * (name in masks)}labels", side_by_side(panels))
-        progress.advance()
     with report.file("classes.txt") as target:
         target.write_text("".join(f"{name}\n" for name in examples.classes), encoding="utf-8")
     if counts:

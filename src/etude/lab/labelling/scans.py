@@ -11,7 +11,6 @@ from PIL import Image as Pillow
 from scipy.spatial import KDTree
 
 from etude.core.errors import InputError
-from etude.core.progress import Progress
 from etude.lab.labelling.classifier import LOGISTIC, Classifier, Examples, overlaps, report_ious
 from etude.lab.labelling.points import PointNetwork, Taught, projected, read_points, surroundings
 from etude.lab.pictures import Array, child, colours, side_by_side
@@ -45,12 +44,10 @@ def label_scans(
     encode: Callable[[Pillow.Image], Array],
     by_height: Callable[[Array], Array] | None,
     report: Report,
-    progress: Progress,
 ) -> None:
     counts = defaultdict(list)
     have_cameras = all(child(scan, *CAMERAS) for scan in scored)
-    progress.begin("Labelling", len(scans))
-    for scan in scans:
+    for scan in report.track("Labelling", scans):
         points = read_points(scan)
         tree, starts = KDTree(points), range(AT_ONCE, len(points), AT_ONCE)
         parts = [
@@ -79,7 +76,6 @@ def label_scans(
         elif not scored:
             panels = [_from_above(points, found[classify.chosen])]
             report.picture(f"{scan.name}, from above", side_by_side(panels))
-        progress.advance()
     if counts:
         report_ious(report, counts, examples.classes, "scans")
 

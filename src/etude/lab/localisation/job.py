@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from etude.core.errors import InputError
-from etude.core.progress import Progress, as_progress
+from etude.core.progress import Progress
 from etude.lab.arguments import Count, Device, PathName, Seed, validated
 from etude.lab.localisation.perception import ByColour, InPhotographs, Perception
 from etude.lab.localisation.query import Query
@@ -69,14 +69,14 @@ def locate(
     """
     if (query is None) == (queries is None):
         raise InputError("Give either a description or --queries.")
-    scenes, report = scenes_in(folder_at(folder), "depth"), Report("locate", out)
+    scenes, report = scenes_in(folder_at(folder), "depth"), Report("locate", out, progress)
     asked = _read_queries(queries, scenes) if queries else [Asked(s, str(query)) for s in scenes]
     filmed = {scene: frames_of(scene, with_depth=True) for scene in {a.scene for a in asked}}
     perception: Perception = ByColour()
     if by == "models":
         perception = InPhotographs(detector, segmenter, device_named(device))
     parsed = _parse(asked, perception, report)
-    shown, chance = as_progress(progress), np.random.default_rng(seed)
+    shown, chance = report.progress, np.random.default_rng(seed)
     rows: list[dict[str, Any]]
     rows = [
         {"scene": each.scene.name, "query": each.text} | dict.fromkeys(CORNERS) for each in asked

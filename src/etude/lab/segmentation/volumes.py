@@ -1,15 +1,14 @@
 """Folders of NIfTI volumes, laid out as the Decathlon's or nnU-Net's are."""
 
 import re
-import zlib
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import nibabel
 import numpy as np
-from nibabel import orientations
+from nibabel.orientations import apply_orientation, axcodes2ornt, io_orientation, ornt_transform
 
 from etude.core.errors import InputError
 from etude.core.text import describe
@@ -17,98 +16,86 @@ from etude.lab.pictures import Array, child
 from etude.lab.tables import find_column, keys, read_table
 from etude.tasks.readers.shards import files_in
 
-MOST_VOXELS = 2**29
+MOST_VOXELS, MOST_LABEL = 2**29, 2**15 - 1
 PATIENT = ("patient", "patient_id", "subject", "subject_id", "participant", "participant_id")
 _SUFFIX = re.compile(r"(?i)\.nii(\.gz)?$")
 
 
 @dataclass(frozen=True)
 class Volume:
-    """`voxels` are `[channels, x, y, z]`, turned to RAS. `spacing` is in millimetres."""
+    """`voxels` are `[channels, x, y, z]`. They, `spacing` in mm and `affine` are turned to RAS."""
 
     voxels: Array
     spacing: Array
+    affine: Array
     file: Any
 
-    def require_grid_of(self, other: "Volume") -> None:
-        own, theirs = (each.file.get_filename() for each in (self, other))
-        if self.voxels.shape[1:] != other.voxels.shape[1:]:
-            raise InputError(f"{own} is {self.file.shape}, and {theirs} is {other.file.shape}.")
-        if not np.allclose(self._affine(), other._affine(), atol=0.05):
-            raise InputError(f"{own} does not lie where {theirs} does. Save it with that affine.")
-
-    def _affine(self) -> Array:
-        turn = orientations.io_orientation(self.file.affine)
-        return np.asarray(self.file.affine @ orientations.inv_ornt_aff(turn, self.file.shape))
-
     def write_mask(self, mask: Array, path: Path) -> None:
-        """In the file's own orientation."""
-        turn = orientations.ornt_transform(
-            orientations.axcodes2ornt("RAS"), orientations.io_orientation(self.file.affine)
-        )
-        stored = orientations.apply_orientation(mask, turn).astype(np.uint16)
-        nibabel.save(nibabel.Nifti1Image(stored, self.file.affine), path)
+        turn = ornt_transform(axcodes2ornt("RAS"), io_orientation(self.file.affine))
+        turned_back = apply_orientation(mask, turn).astype(np.uint16)
+        nibabel.save(nibabel.Nifti1Image(turned_back, self.file.affine), path)
 
 
-def read_volume(path: Path) -> Volume:
+def read_volume(path: Path, like: Volume | None = None) -> Volume:
     try:
         file: Any = nibabel.load(path)
         if len(file.shape) not in (3, 4) or np.prod(file.shape, dtype=float) > MOST_VOXELS:
-            raise ValueError(
-                f"it is {file.shape}, and not a volume of up to {MOST_VOXELS:,} voxels"
-            )
+            raise ValueError(f"it is {file.shape}, not a volume of up to {MOST_VOXELS:,} voxels")
         turned = nibabel.as_closest_canonical(file)
         voxels = np.nan_to_num(turned.get_fdata(caching="unchanged", dtype=np.float32), posinf=0)
-    except MemoryError:
-        raise
-    except (OSError, EOFError, ValueError, zlib.error, *_NIBABELS) as error:
+    except Exception as error:  # nibabel, gzip and zlib each have their own.
         raise InputError(f"Cannot read {path}. {describe(error)}") from None
-    channels_first = np.moveaxis(voxels.reshape(*voxels.shape[:3], -1), 3, 0)
-    return Volume(channels_first, np.array(turned.header.get_zooms()[:3], float), file)
-
-
-_NIBABELS = (
-    nibabel.filebasedimages.ImageFileError,
-    nibabel.spatialimages.HeaderDataError,
-    orientations.OrientationError,
-)
+    if like is not None:
+        other, shapes = like.file.get_filename(), (voxels.shape[:3], like.voxels.shape[1:])
+        if sorted(shapes[0]) != sorted(shapes[1]):
+            raise InputError(f"{path} is {file.shape}, and {other} is {like.file.shape}.")
+        if shapes[0] != shapes[1] or not np.allclose(turned.affine, like.affine, atol=0.05):
+            raise InputError(f"{path} does not lie where {other} does. Save it with that affine.")
+    channels = np.moveaxis(voxels.reshape(*voxels.shape[:3], -1), 3, 0)
+    return Volume(channels, np.array(turned.header.get_zooms()[:3], float), turned.affine, file)
 
 
 def read_mask(path: Path, like: Volume | None = None) -> Volume:
-    volume = read_volume(path)
-    mask = volume.voxels.round()
+    volume = read_volume(path, like)
+    mask = volume.voxels.round().clip(0, MOST_LABEL)
     if len(mask) > 1 or np.abs(volume.voxels - mask).max() > 0.01:
-        raise InputError(f"{path} is no mask: each voxel must hold one whole number.")
-    if not 0 <= mask.min() <= mask.max() < 2**15:
-        raise InputError(f"{path}: labels must lie from 0 to {2**15 - 1:,}.")
-    if like is not None:
-        volume.require_grid_of(like)
-    return Volume(mask.astype(np.int16), volume.spacing, volume.file)
+        raise InputError(f"{path} is no mask, of whole numbers from 0 to {MOST_LABEL:,}.")
+    return replace(volume, voxels=mask.astype(np.int16))
 
 
 def volumes_in(folder: Path) -> dict[str, Path]:
     """By name, without the suffix."""
-    files = [path for path in files_in(folder) if _SUFFIX.search(path.name)]
-    found = {_SUFFIX.sub("", path.name): path for path in files}
-    if not files:
+    found: dict[str, Path] = {}
+    for path in filter(lambda each: _SUFFIX.search(each.name), files_in(folder)):
+        if found.setdefault(_SUFFIX.sub("", path.name), path) != path:
+            raise InputError(f"{path} has the name of another volume in {folder}.")
+    if not found:
         raise InputError(f"{folder} has no .nii or .nii.gz files.")
-    if len(found) < len(files):
-        twice = next(path for path in files if path not in found.values())
-        raise InputError(f"{twice} has the name of another volume in {folder}.")
     return found
 
 
 @dataclass(frozen=True)
 class Case:
+    """`patient` is empty unless cases.csv names one."""
+
     name: str
     images: list[Path]
     mask: Path | None
+    patient: str
 
-    def read(self) -> Volume:
-        first, *more = volumes = [read_volume(path) for path in self.images]
-        for each in more:
-            each.require_grid_of(first)
-        return Volume(np.concatenate([v.voxels for v in volumes]), first.spacing, first.file)
+    @property
+    def unit(self) -> str:
+        return self.patient or self.name
+
+    def read(self, channels: int | None = None) -> tuple[Volume, Array]:
+        """With its mask, which is empty if it has none."""
+        first = read_volume(self.images[0])
+        more = [read_volume(path, first).voxels for path in self.images[1:]]
+        voxels = np.concatenate([first.voxels, *more])
+        if channels and len(voxels) != channels:
+            raise InputError(f"{self.name} has {len(voxels)} channels, and needs {channels}.")
+        mask = read_mask(self.mask, first).voxels[0] if self.mask else np.empty(0)
+        return replace(first, voxels=voxels), mask
 
 
 def cases_in(folder: Path, *, need_masks: bool) -> list[Case]:
@@ -124,17 +111,18 @@ def cases_in(folder: Path, *, need_masks: bool) -> list[Case]:
         channels[case if is_channel and name not in masks else name].append(path)
     if masks and (lone := sorted(masks.keys() ^ channels.keys())):
         raise InputError(f"In {folder}, {lone[0]} does not have both an image and a mask.")
-    return [Case(name, paths, masks.get(name)) for name, paths in channels.items()]
+    patients = listed(folder, list(channels))
+    return [Case(name, paths, masks.get(name), patients[name]) for name, paths in channels.items()]
 
 
-def groups_of(folder: Path, names: list[str], column: str | None) -> dict[str, str]:
-    """Each case's value in a column of cases.csv. By default its patient, or else itself."""
+def listed(folder: Path, names: list[str], column: str | None = None) -> dict[str, str]:
+    """Each case's value in a column of cases.csv. By default its patient, if that is given."""
     file = child(folder, "cases.csv", "cases.tsv", "cases.xlsx")
     table = read_table(file) if file else None
-    if not (column := column or (table and find_column(table, *PATIENT)) or None):
-        return {name: name for name in names}
-    if table is None:
+    if column and table is None:
         raise InputError(f"--by needs {folder / 'cases.csv'}, with the columns case and {column}.")
+    if table is None or not (column := column or find_column(table, *PATIENT)):
+        return dict.fromkeys(names, "")
     cases = [_SUFFIX.sub("", name) for name in keys(table, "case", "case_id", "name", "id")]
     values = dict(zip(cases, keys(table, column), strict=True))
     if lacking := [name for name in names if name.casefold() not in values]:

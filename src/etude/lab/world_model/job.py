@@ -11,7 +11,7 @@ from pydantic import Field
 from torch import Tensor
 
 from etude.core.errors import InputError
-from etude.core.progress import Progress
+from etude.core.progress import Progress, as_progress
 from etude.lab import arguments, training
 from etude.lab.arguments import Count, PathName, validated
 from etude.lab.pictures import folder_at, side_by_side
@@ -68,23 +68,23 @@ def world(
         batch: Segments in a step.
         holdout: The share that only tests, up to 200 episodes.
     """
-    budget, place = Budget.of(minutes, steps, progress), training.device_named(device)
+    place = training.device_named(device)
     student = None if model is None else training.load(model, "world", World).to(place)
     if play:
         if student is None or folder is not None:
             raise InputError("--play takes a --model, and no folder.")
-        serve(student, port, budget.progress)
+        serve(student, port, as_progress(progress))
         raise KeyboardInterrupt  # Nothing else ends it.
     if folder is None:
         raise InputError("Name a folder of episodes, or give --model and --play.")
-    folders, report = scenes_in(folder_at(folder), *CONTROLS), Report("world", out)
-    budget.progress.begin("Reading the episodes")
+    folders, report = scenes_in(folder_at(folder), *CONTROLS), Report("world", out, progress)
+    report.progress.begin("Reading the episodes")
     if student is not None:
         controls = Controls(student.settings["keys"], student.settings["events"])
         tested = controls.read(folders, student.settings["size"])
         own = {STUDENT: partial(stages.rolled_out, student, passes=len(NOISE_LEVELS))}
         with seeded(seed):
-            _score(tested, dict(own), {}, place, report, budget.progress)
+            _score(tested, dict(own), {}, place, report)
         return report.finish()
 
     if size % patch or (size // patch) ** 2 * (window + 2) > 2**14:
@@ -110,8 +110,8 @@ def world(
     with seeded(seed):
         teacher = World(**vars(controls), **sizes).to(place)
         teacher.first_frame.copy_(learned[0].frames[0] / 127.5 - 1)
-        methods = _train(teacher, draw, budget, report)
-        _score(tested, *methods, place, report, budget.progress)
+        methods = _train(teacher, draw, Budget(minutes, steps, report.progress), report)
+        _score(tested, *methods, place, report)
     return report.finish()
 
 
@@ -122,13 +122,11 @@ def _train(
     passes = len(NOISE_LEVELS)
     loss = partial(stages.segment_loss, teacher)
     losses = fit(teacher, lambda: loss(*draw()), budget.share(0.35), "Training the teacher")
-    report.plot("The teacher's loss", training.loss_curve(losses))
     causal, regression = copy.deepcopy(teacher), copy.deepcopy(teacher)
     stages.train_causal(causal, draw, passes, budget.share(0.25), "Making the student causal")
     student = copy.deepcopy(causal)
     stages.match_distribution(student, teacher, draw, budget.share(0.1))
-    with report.file(training.WEIGHTS) as path:
-        training.save(path, "world", student, student.settings)
+    training.keep(student, losses, report, "The teacher's loss")
     stages.train_causal(regression, draw, 1, budget.share(0.3), "Training one-step regression")
     own: dict[str, Rollout] = {
         STUDENT: partial(stages.rolled_out, student, passes=passes),
@@ -157,12 +155,10 @@ def _score(
     baselines: dict[str, Rollout],
     place: torch.device,
     report: Report,
-    progress: Progress,
 ) -> None:
     """Only the first frame is given."""
     scores: dict[int, dict[str, list[float]]] = {horizon: {} for horizon in HORIZONS}
-    progress.begin("Rolling out", len(episodes))
-    for episode in (each for each in episodes if len(each.frames) > 1):
+    for episode in report.track("Rolling out", [each for each in episodes if len(each.frames) > 1]):
         truth = episode.frames[: HORIZONS[-1] + 1].to(place) / 127.5 - 1
         given = truth[:1], episode.controls[None, : len(truth)].to(place)
         made = {name: way(*given)[0] for name, way in (own | baselines).items()}
@@ -174,22 +170,14 @@ def _score(
         with report.file(f"rollouts/{episode.name}.npz") as path:
             arrays: dict[str, Any] = {name: _as_bytes(frames) for name, frames in made.items()}
             np.savez_compressed(path, **arrays)
-        rows = (
-            _as_bytes(each[[0, *reached]])
-            for each in (truth, torch.cat([truth[:1], made[STUDENT]]))
-        )
-        steps = ", ".join(map(str, reached))
-        report.picture(
-            f"{episode.name}: truth above the student, at 0, {steps}",
-            side_by_side(*map(list, rows)),
-        )
-        progress.advance()
+        shown, guessed = [0, *reached], torch.cat([truth[:1], made[STUDENT]])
+        caption = f"{episode.name}: truth above the student, at {', '.join(map(str, shown))}"
+        report.picture(caption, side_by_side(_as_bytes(truth[shown]), _as_bytes(guessed[shown])))
     for horizon, found in scores.items():
         if found:
             ours = {name: found.pop(name) for name in own}
-            report.add(
-                compare(f"Changed pixels that are right at step {horizon}", "episodes", ours, found)
-            )
+            title = f"Changed pixels that are right at step {horizon}"
+            report.add(compare(title, "episodes", ours, found))
     report.note(f"Each method's frames are in {report.result.out / 'rollouts'}.")
 
 

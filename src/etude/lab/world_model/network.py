@@ -108,20 +108,13 @@ class World(nn.Module):
             by_time = 4 * layer.by_time[:, ago]
             if sees is not None:
                 by_time = by_time.masked_fill(~sees.to(device), -torch.inf)
-            bias = by_time[:, :, None, :, None] + 4 * layer.by_place[
-                :, None, down, across, None
-            ].movedim(-1, -2)
-            states, own = layer(
-                states,
-                condition,
-                bias.flatten(3).flatten(1, 2),
-                None if past is None else past[number],
-            )
+            by_place = 4 * layer.by_place[:, None, down, across, None].movedim(-1, -2)
+            bias = (by_time[:, :, None, :, None] + by_place).flatten(3).flatten(1, 2)
+            states, own = layer(states, condition, bias, None if past is None else past[number])
             made.append(own)
         found = self.last(functional.layer_norm(states, states.shape[-1:])).mT
-        return functional.pixel_shuffle(
-            found.unflatten(3, (self.side, -1)), self.patch
-        ), torch.stack(made)
+        clean = functional.pixel_shuffle(found.unflatten(3, (self.side, -1)), self.patch)
+        return clean, torch.stack(made)
 
 
 class Stream:
@@ -130,11 +123,8 @@ class Stream:
     def __init__(
         self, world: World, first: Tensor, controls: Tensor, disturbance: float = 0
     ) -> None:
-        self._world, self._disturbance, self._events = (
-            world,
-            disturbance,
-            len(world.settings["keys"]),
-        )
+        self._world, self._disturbance = world, disturbance
+        self._events = len(world.settings["keys"])  # Where they begin among the controls.
         self._time, self._pinned, self._event = 0, 0, controls[:, self._events :]
         self.cache: list[Cached] = []
         self._keep(first, controls)

@@ -57,11 +57,11 @@ def test_no_order_and_no_other_query_changes_a_prediction():
     assert not torch.allclose(model(cells, classes, codes, 9), found, atol=1e-4)
 
 
-def test_a_lucky_lead_does_not_unseat_the_imputer_and_no_fold_chooses_for_itself():
+def test_a_lucky_lead_does_not_unseat_the_blend_and_no_fold_chooses_for_itself():
     folds = np.repeat([0, 1], 4)
-    errors = {methods.ITERATIVE: np.ones(8), "other": np.repeat([0, 1.9], 4)}
+    errors = {methods.BLEND: np.ones(8), "other": np.repeat([0, 1.9], 4)}
     trial = methods.Trial(np.arange(8), np.zeros(8, int), folds, errors)
-    assert (trial.winner(0), trial.winner(0, without_fold=1)) == (methods.ITERATIVE, "other")
+    assert (trial.winner(0), trial.winner(0, without_fold=1)) == (methods.BLEND, "other")
     assert trial.errors_of_winners().tolist() == [1] * 4 + [1.9] * 4
 
 
@@ -140,3 +140,11 @@ def test_na_among_codes_is_asked_about_and_decimals_stay_decimals():
     assert found["region"].to_pylist()[:2] == ["EU", "NA"] and isinstance(
         found["price"][0].as_py(), Decimal
     )
+
+
+def test_the_blend_is_halfway_between_a_line_and_a_step():
+    cause = np.repeat([-1.0, 0, 1], 200)
+    effect = np.where(np.arange(600) % 200, 3 * np.abs(cause), np.nan)
+    gaps = methods.Gaps(np.column_stack([cause, effect]), np.zeros(2, int))
+    assert methods.BASELINES[methods.ITERATIVE](gaps, 1) == pytest.approx([2, 2, 2], abs=1e-3)
+    assert methods.blended(gaps, 1) == pytest.approx([2.5, 1, 2.5], abs=1e-3)

@@ -10,7 +10,7 @@ import trimesh
 from PIL import Image
 
 from etude import InputError, lab
-from etude.lab.labelling import classifier, points
+from etude.lab.labelling import classifier, job, points
 from etude.lab.scenes import Camera
 
 COLOURS = {"leaf": (30, 160, 30), "sea": (20, 40, 200), "brick": (190, 50, 30)}
@@ -113,3 +113,18 @@ def test_a_new_class_needs_no_training_and_no_camera(given, example, device):
     result = lab.label("scan", model="run", out="again", **given)
     assert "4 classes" in result.notes[0] and not Path("again/model.safetensors").exists()
     assert len(Path("again/scans/scan/labels.txt").read_text().split()) == len(cloud)
+
+
+def test_the_white_around_a_cut_out_is_left_out_of_its_prototype():
+    patches, picture = np.arange(4).reshape(2, 2, 1), Image.new("RGB", (28, 28), "white")
+    assert classifier.without_white(picture, patches).size == 4
+    picture.paste("yellow", (14, 0, 28, 14))
+    assert classifier.without_white(picture, patches).tolist() == [[1]]
+
+
+def test_a_class_may_end_within_a_patch():
+    examples = classifier.Examples([], [("left",), ("right",)], ["left", "right"])
+    classify = classifier.Classifier(examples, np.eye(2), classifier.LOGISTIC)
+    mostly_left = np.array([[[0.8, 0.6], [0, 1]]], np.float32)
+    for mask in job._by_pixel(mostly_left, classify, (120, 1)).values():
+        assert (mask == 0).sum() == pytest.approx(40, abs=1)

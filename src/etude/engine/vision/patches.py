@@ -41,13 +41,20 @@ class PatchEncoder:
         if (kind := self._model.config.model_type) not in KINDS:
             raise InputError(f"{name} is a {kind}, and not one of {', '.join(KINDS)}.")
 
-    @torch.no_grad()
     def __call__(self, picture: Image.Image) -> NDArray[np.float32]:
         """`[rows, columns, width]`, each of length 1."""
+        states, rows, columns = self._states(picture)
+        return states[-rows * columns :].reshape(rows, columns, -1)  # No class or register.
+
+    def class_token(self, picture: Image.Image) -> NDArray[np.float32]:
+        """It describes the whole picture better than the mean of the patches does."""
+        return self._states(picture)[0][0].copy()
+
+    @torch.no_grad()
+    def _states(self, picture: Image.Image) -> tuple[NDArray[np.float32], int, int]:
         patch = self._model.config.patch_size
         across, shape = self._size / patch, np.clip(picture.width / picture.height, 1 / 16, 16)
         columns, rows = (max(1, round(across * shape**power)) for power in (0.5, -0.5))
         pixels = normalised(picture, (columns * patch, rows * patch)).to(self._model.device)
         states = self._model(pixel_values=pixels).last_hidden_state[0]
-        patches = functional.normalize(states[-rows * columns :], dim=1)  # No class or register.
-        return patches.reshape(rows, columns, -1).cpu().numpy()
+        return functional.normalize(states, dim=1).cpu().numpy(), rows, columns

@@ -15,7 +15,15 @@ from etude.lab import training
 from etude.lab.arguments import Count, Device, Layers, Minutes, PathName, Seed, Width, validated
 from etude.lab.imputation import network as net
 from etude.lab.imputation.columns import Column, columns_of
-from etude.lab.imputation.methods import BASELINES, Gaps, Trial, guessed, try_methods
+from etude.lab.imputation.methods import (
+    BASELINES,
+    BLEND,
+    Gaps,
+    Trial,
+    blended,
+    guessed,
+    try_methods,
+)
 from etude.lab.pictures import Array
 from etude.lab.result import Report, Result
 from etude.lab.scores import by_unit, compare
@@ -54,7 +62,7 @@ def fill(
         missing: What stands for a gap, beside an empty cell. Repeat it for several. By default NA,
             N/A, NaN, null and ?.
         pretrain: Train the in-context model on synthetic tables, and keep it in your cache, in
-            the place of any earlier one. From then on it joins the baselines.
+            the place of any earlier one. From then on it joins the other methods.
         width: Of that model.
         layers: Of that model.
     """
@@ -76,15 +84,13 @@ def fill(
     if file is None or table is None:
         return report.finish()
 
-    methods = dict(BASELINES)
+    methods = BASELINES | {BLEND: blended}
     report.result.notes += table.notes
     if (model_folder() / training.WEIGHTS).exists():
         model = training.load(model_folder(), "fill", net.CellNetwork).to(place)
         methods[IN_CONTEXT] = lambda gaps, n: net.in_context(model, gaps.cells, gaps.classes, n)
     else:
-        report.note(
-            "Only baselines were tried. etude lab fill --pretrain adds the in-context model."
-        )
+        report.note("etude lab fill --pretrain adds an in-context model to these methods.")
     suffix = as_path(file).suffix.lower()
     target = f"filled{suffix if suffix in SUFFIXES else '.csv'}"
     require_faithful(Path(target), table.rows, lambda row: table.origin(table.numbers[row]), 1)

@@ -1,11 +1,11 @@
-"""The baselines, and the trial that chooses among all the ways to fill a column."""
+"""The baselines, their blend, and the trial that chooses among all the ways to fill a column."""
 
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn import ensemble
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
@@ -15,7 +15,9 @@ from etude.core.progress import Progress
 from etude.lab.pictures import Array
 
 MEAN, ITERATIVE, LINEAR, TREES = "the mean", "IterativeImputer", "a linear model", "boosted trees"
+BLEND = "the imputer with extra trees"
 FOLDS, MOST_TRIED_ROWS, MOST_NEIGHBOURS = 10, 2000, 40
+MOST_BLENDED_ROWS, MOST_SPLITS_TRIED = 20_000, 16
 Guess = Callable[["Gaps", int], Array | None]
 """Values for a column's gaps, or None if it cannot fill this one."""
 
@@ -46,6 +48,11 @@ class Gaps:
             self._imputed = imputer.fit_transform(self.encoded)
         return self._imputed
 
+    def decoded(self, encoded: Array, column: int) -> Array:
+        if self.classes[column]:
+            return np.asarray(encoded.argmax(1))
+        return np.asarray(encoded[:, 0] * self.deviation[column] + self.mean[column])
+
 
 def _mean(gaps: Gaps, column: int) -> Array:
     own = gaps.cells[:, column]
@@ -54,16 +61,31 @@ def _mean(gaps: Gaps, column: int) -> Array:
     return np.full(len(own) - len(known), usual)
 
 
-def _iterative(gaps: Gaps, column: int) -> Array:
+def _imputed(gaps: Gaps, column: int) -> Array:
     """A class's indicators predict each other, so the imputer leaves them at their means. They are
     regressed once more, on the other columns alone."""
     is_gap, is_own = np.isnan(gaps.cells[:, column]), gaps.owner == column
     own, others = gaps.imputed()[:, is_own], gaps.imputed()[:, ~is_own]
-    if not gaps.classes[column]:
-        return np.asarray(own[is_gap, 0] * gaps.deviation[column] + gaps.mean[column])
     if others.shape[1] and own.shape[1] > 1:
         own = Ridge().fit(others[~is_gap], own[~is_gap]).predict(others)
-    return np.asarray(own[is_gap].argmax(1))
+    return np.asarray(own[is_gap])
+
+
+def _iterative(gaps: Gaps, column: int) -> Array:
+    return gaps.decoded(_imputed(gaps, column), column)
+
+
+def blended(gaps: Gaps, column: int) -> Array | None:
+    """The imputer is linear and trees cannot extrapolate, so their errors partly cancel."""
+    is_gap, others = np.isnan(gaps.cells[:, column]), gaps.imputed()[:, gaps.owner != column]
+    if not others.shape[1]:
+        return None
+    known = np.random.default_rng(0).permutation(np.flatnonzero(~is_gap))[:MOST_BLENDED_ROWS]
+    own, linear = gaps.encoded[known][:, gaps.owner == column], _imputed(gaps, column)
+    tried = min(0.7, MOST_SPLITS_TRIED / others.shape[1])
+    trees = ensemble.ExtraTreesRegressor(50, min_samples_leaf=2, max_features=tried, random_state=0)
+    trees.fit(others[known], own if own.shape[1] > 1 else own[:, 0])
+    return gaps.decoded((linear + trees.predict(others[is_gap]).reshape(linear.shape)) / 2, column)
 
 
 def _fitted(is_linear: bool) -> Guess:
@@ -77,7 +99,9 @@ def _fitted(is_linear: bool) -> Guess:
             others = np.where(np.isnan(others), np.nanmean(others, 0), others)
             model = LogisticRegression() if is_class else RidgeCV(np.logspace(-1, 3, 9))
         else:
-            kind = HistGradientBoostingClassifier if is_class else HistGradientBoostingRegressor
+            kind = ensemble.HistGradientBoostingRegressor
+            if is_class:
+                kind = ensemble.HistGradientBoostingClassifier
             model = kind(max_iter=40, learning_rate=0.15, max_leaf_nodes=8, max_bins=63)
             model.set_params(early_stopping=False, min_samples_leaf=10, random_state=0)
         return np.asarray(model.fit(others[~is_gap], own[~is_gap]).predict(others[is_gap]))
@@ -105,13 +129,13 @@ class Trial:
     errors: dict[str, Array]
 
     def winner(self, column: int, without_fold: int = -1) -> str:
-        """IterativeImputer, unless another leads it by over a standard error."""
+        """The blend, unless another leads it by over a standard error."""
         own = (self.columns == column) & (self.folds != without_fold)
         if own.sum() < 2:
-            return ITERATIVE
+            return BLEND
         best = min(self.errors, key=lambda name: self.errors[name][own].mean())
-        lead = (self.errors[ITERATIVE] - self.errors[best])[own]
-        return best if lead.mean() > lead.std(ddof=1) / len(lead) ** 0.5 else ITERATIVE
+        lead = (self.errors[BLEND] - self.errors[best])[own]
+        return best if lead.mean() > lead.std(ddof=1) / len(lead) ** 0.5 else BLEND
 
     def errors_of_winners(self) -> Array:
         """Each fold's cells are filled by the winners of the other folds."""

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image as Pillow
 from sklearn.linear_model import LogisticRegression
-from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import normalize
 
 from etude.core.errors import InputError
@@ -19,6 +18,8 @@ from etude.lab.scores import Floats, compare
 LOGISTIC, NEAREST = "logistic regression", "the nearest prototype"
 COMMONEST = "the commonest class"
 WHITE, MOST_CLASSES = 245, 255
+INVERSE_PENALTY = 100
+"""At the paper's 1, features of length 1 are held to little more than their classes' means."""
 
 
 def without_border(picture: Pillow.Image) -> Pillow.Image:
@@ -28,6 +29,13 @@ def without_border(picture: Pillow.Image) -> Pillow.Image:
 def prototype(patches: Array) -> Array:
     each = normalize(patches.reshape(-1, patches.shape[-1]))
     return np.asarray(normalize(each.mean(0, keepdims=True))[0])
+
+
+def without_white(picture: Pillow.Image, patches: Array) -> Array:
+    """The white around a cut-out thing would make all prototypes alike."""
+    small = np.array(picture.resize(patches.shape[1::-1], Pillow.Resampling.BOX))
+    is_white = small.min(2) >= WHITE
+    return patches if is_white.all() else patches[~is_white]
 
 
 @dataclass(frozen=True)
@@ -58,8 +66,7 @@ class Examples:
 
 
 class Classifier:
-    """One part against the rest. Parts are merged into their class after the argmax. The labels
-    that are written are those of the `chosen` method."""
+    """Parts are merged into their class after the argmax. The `chosen` method's are written."""
 
     def __init__(self, examples: Examples, prototypes: Array, chosen: str) -> None:
         self.chosen = chosen
@@ -67,8 +74,8 @@ class Classifier:
         self._class_of = np.array([examples.classes.index(part[0]) for part in parts])
         self._prototypes = prototypes
         self._part_of = np.array([parts.index(part) for part in examples.parts])
-        regression = LogisticRegression(C=1, class_weight="balanced")
-        self._regression = OneVsRestClassifier(regression).fit(prototypes, self._part_of)
+        regression = LogisticRegression(C=INVERSE_PENALTY, class_weight="balanced", max_iter=1000)
+        self._regression = regression.fit(prototypes, self._part_of)
 
     def __call__(self, features: Array) -> dict[str, Array]:
         """The class of each row, by each method."""

@@ -1,14 +1,14 @@
 """Labels whole pictures and their pixels, and hands scans to the point network."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
+import torch
 from PIL import Image as Pillow
 from pydantic import Field
+from torch.nn import functional
 
 from etude.core.errors import InputError
 from etude.core.images import digest_of
@@ -27,6 +27,7 @@ from etude.lab.labelling.classifier import (
     prototype,
     report_ious,
     without_border,
+    without_white,
 )
 from etude.lab.pictures import (
     Array,
@@ -48,8 +49,7 @@ from etude.lab.training import Budget, held_out, seeded
 from etude.tasks.readers.files import readable
 from etude.tasks.readers.raw import read_text
 
-Encode = Callable[[Pillow.Image], Array]
-IGNORED = 255
+IGNORED, FINEST_GRID = 255, 128
 
 
 @validated
@@ -98,7 +98,11 @@ def label(
     encode = PatchEncoder(encoder, image_size, place)
     prototypes = []
     for path in report.track("Reading the examples", given.files):
-        prototypes.append(prototype(encode(without_border(read_picture(path)))))
+        picture = without_border(read_picture(path))
+        if unit == "pictures":
+            prototypes.append(encode.class_token(picture))
+        else:
+            prototypes.append(prototype(without_white(picture, encode(picture))))
     classify = Classifier(given, np.array(prototypes), NEAREST if nearest else LOGISTIC)
     report.note(f"All {unit} got one of the {len(given.classes)} classes, by {classify.chosen}.")
     if unit != "pictures":
@@ -141,11 +145,7 @@ def label(
 
 
 def _label_pictures(
-    folder: Path,
-    examples: Examples,
-    classify: Classifier,
-    encode: Encode,
-    report: Report,
+    folder: Path, examples: Examples, classify: Classifier, encode: PatchEncoder, report: Report
 ) -> None:
     given = {digest_of(path.read_bytes()) for path in examples.files}
     files = pictures_in(folder)
@@ -158,7 +158,7 @@ def _label_pictures(
         truth = np.full(len(files), -1)
     features = []
     for path in report.track("Labelling", files):
-        features.append(prototype(encode(without_border(read_picture(path)))))
+        features.append(encode.class_token(without_border(read_picture(path))))
     is_example = np.array([digest_of(path.read_bytes()) in given for path in files])
     found, known = classify(np.array(features)), (truth >= 0) & ~is_example
     labels = [examples.classes[index] for index in found[classify.chosen]]
@@ -175,11 +175,7 @@ def _label_pictures(
 
 
 def _label_pixels(
-    folder: Path,
-    examples: Examples,
-    classify: Classifier,
-    encode: Encode,
-    report: Report,
+    folder: Path, examples: Examples, classify: Classifier, encode: PatchEncoder, report: Report
 ) -> None:
     pictures, masks = by_stem(child(folder, "images") or folder), dict[str, Path]()
     classes = np.array([], int)
@@ -193,10 +189,7 @@ def _label_pixels(
     counts = defaultdict(list)
     for name, path in report.track("Labelling", pictures.items()):
         picture = read_picture(path)
-        patches = encode(picture)
-        by_patch = classify(patches.reshape(-1, patches.shape[2]))
-        enlarge = partial(_enlarged, patches.shape[:2], picture.size)
-        found = {method: enlarge(each) for method, each in by_patch.items()}
+        found = _by_pixel(encode(picture), classify, picture.size)
         with report.file(f"masks/{name}.png") as target:
             mask = Pillow.fromarray(found[classify.chosen])
             mask.putpalette(colours(np.arange(256)).tobytes())
@@ -214,9 +207,15 @@ def _label_pixels(
         report_ious(report, counts, examples.classes, "pictures")
 
 
-def _enlarged(shape: tuple[int, ...], size: tuple[int, int], classes: Array) -> Array:
-    small = Pillow.fromarray(classes.reshape(shape).astype(np.uint8))
-    return np.array(small.resize(size, Pillow.Resampling.NEAREST))
+def _by_pixel(patches: Array, classify: Classifier, size: tuple[int, int]) -> dict[str, Array]:
+    """Features are interpolated first, so that a class may end within a patch."""
+    grid, times = torch.tensor(patches).permute(2, 0, 1), FINEST_GRID // max(patches.shape[:2])
+    finer = functional.interpolate(grid[None], scale_factor=max(1, times), mode="bilinear")[0]
+    found = {}
+    for method, classes in classify(functional.normalize(finer.flatten(1).T).numpy()).items():
+        small = Pillow.fromarray(classes.reshape(finer.shape[1:]).astype(np.uint8))
+        found[method] = np.array(small.resize(size, Pillow.Resampling.NEAREST))
+    return found
 
 
 def _read_truth(path: Path, classes: Array, size: tuple[int, int]) -> Array:

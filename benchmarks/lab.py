@@ -187,7 +187,7 @@ def actions(data: Path, out: Path) -> None:
     for seed in range(3):
         for name, weight in (("with", 6.25e-4), ("without", 0)):
             run = out / f"{name}-{seed}"
-            given = {"order_weight": weight, "ablation": False, "steps": 500, "seed": seed}
+            given = {"order_weight": weight, "ablation": False, "steps": 1500, "seed": seed}
             show(*lab.actions(data / "demos.jsonl", out=run, progress=False, **given).comparisons)
             decoded = lab.actions(run / "test.jsonl", model=run, out=run / "decoded").out
             tasks, moves = (

@@ -33,8 +33,8 @@ def read_steps(file: PathName) -> Table:
     return table.with_column("task", [by_index.get(n, n) for n in keys(table, "task_index")])
 
 
-def has_vectors(table: Table, name: str) -> bool:
-    return any(re.match(rf"{re.escape(name)}([._]|$)", column_key(each)) for each in table.names())
+def columns_for(table: Table, name: str) -> list[str]:
+    return [n for n in table.names() if re.match(rf"{re.escape(name)}([._]|$)", column_key(n))]
 
 
 @dataclass(frozen=True)
@@ -54,18 +54,12 @@ class Demonstrations:
         if layout == "auto":
             layout = {7: "rotvec", 8: "quaternion"}.get(values.shape[1], "plain")
             if layout == "rotvec" and np.linalg.norm(values[:, 3:6], axis=1).max() > np.pi + 0.01:
-                raise InputError(
-                    "These actions turn by over half a turn. Joints are --rotation plain."
-                )
+                raise InputError("An action turns by over 180°. Joints are --rotation plain.")
         if LAYOUTS.get(layout, values.shape[1]) != values.shape[1]:
             raise InputError(f"A {layout} action has {LAYOUTS[layout]} numbers, and these do not.")
-        if (
-            layout == "quaternion"
-            and np.abs(np.linalg.norm(values[:, 3:7], axis=1) - 1).max() > 0.1
-        ):
-            raise InputError(
-                "An action's fourth to seventh numbers are no quaternion. See --rotation."
-            )
+        lengths = np.linalg.norm(values[:, 3:7], axis=1)
+        if layout == "quaternion" and np.abs(lengths - 1).max() > 0.1:
+            raise InputError("An action's numbers 4 to 7 are no quaternion. See --rotation.")
         timed = find_column(table, "frame_index", "step", "timestamp")
         order = np.argsort(numbers(table, timed), stable=True) if timed else range(len(values))
         names, rows = keys(table, "episode_index", "episode"), defaultdict(list)
@@ -80,27 +74,20 @@ class Demonstrations:
 
 def vectors(table: Table, name: str) -> Array:
     """From a column of lists, or the columns NAME_0, NAME_1 and so on."""
-    parts = [
-        each for each in table.names() if re.match(rf"{re.escape(name)}[._]", column_key(each))
-    ]
-    if parts and not find_column(table, name):
+    if (parts := columns_for(table, name)) and not find_column(table, name):
         return np.column_stack([numbers(table, each) for each in parts])
     name, found = column(table, name), list[Array]()
     for number, row in zip(table.numbers, table.rows, strict=True):
         cell = row.get(name)
+        if isinstance(cell, str):
+            cell = re.findall(r"[^\s,\[\]]+", cell)
         try:
-            own = np.array(
-                re.findall(r"[^\s,\[\]]+", cell) if isinstance(cell, str) else cell, float
-            )
+            own = np.array(cell, float)
         except (TypeError, ValueError):
             own = np.array(np.nan)
-        if (
-            own.ndim != 1
-            or not (len(own) and np.isfinite(own).all())
-            or (found and len(own) != len(found[0]))
-        ):
-            raise InputError(
-                f"{table.origin(number)}: {name} must list as many numbers as the rest."
-            )
         found.append(own)
+        is_vector = own.ndim == 1 and len(own) and np.isfinite(own).all()
+        if not is_vector or own.shape != found[0].shape:
+            origin = table.origin(number)
+            raise InputError(f"{origin}: {name} must list as many numbers as the rest.")
     return np.array(found)

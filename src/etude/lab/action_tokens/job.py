@@ -120,10 +120,8 @@ def _score(
     chance, sizes = np.random.default_rng(0), variants[OWN].settings
     tested = np.sort(chance.permutation(np.flatnonzero(is_tested))[:MOST_SCORED])
     learned = shown.chunks[chance.permutation(np.flatnonzero(~is_tested))[:MOST_FITTED]]
-    chunks, bits = (
-        shown.features[shown.chunks[tested]],
-        int(sizes["slots"] * math.log2(sizes["codes"])),
-    )
+    chunks = shown.features[shown.chunks[tested]]
+    bits = int(sizes["slots"] * math.log2(sizes["codes"]))
     decoded = {name: each.decode(each.encode(chunks)) for name, each in variants.items()}
     scale = variants[OWN].scale.cpu()
     decoded[f"principal components in {bits} bits"] = baselines.principal(
@@ -133,9 +131,8 @@ def _score(
     rounded = baselines.binned(raw[shown.chunks[tested]], raw[learned.unique()]).flatten(0, 1)
     # It takes far more tokens, so it is shown, and is not the one to beat.
     binned = f"256 bins, in {sizes['chunk'] * raw.shape[1]} tokens"
-    decoded[binned] = (
-        torch.tensor(as_features(rounded.numpy(), shown.layout)).view_as(chunks).float()
-    )
+    features = as_features(rounded.numpy(), shown.layout)
+    decoded[binned] = torch.tensor(features).view_as(chunks).float()
     nearest = space.nearest_of(chunks, distance)
     errors = {name: distance(chunks, each).sqrt() for name, each in decoded.items()}
     orders = {name: space.prc(chunks, each, nearest, distance) for name, each in decoded.items()}

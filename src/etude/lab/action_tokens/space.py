@@ -81,9 +81,8 @@ class Distance:
     def __call__(self, first: Tensor, second: Tensor) -> Tensor:
         """Between `[..., steps, features]`."""
         position, angle, gripper = self._squares(first, second)
-        return (position / self.position_scale**2 + angle / self.rotation_scale**2 + gripper).mean(
-            -1
-        )
+        by_step = position / self.position_scale**2 + angle / self.rotation_scale**2 + gripper
+        return by_step.mean(-1)
 
 
 def nearest_of(chunks: Tensor, distance: Distance, count: int = NEIGHBOURS) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from etude.core.errors import InputError
-from etude.lab.action_tokens.demonstrations import Demonstrations, has_vectors, vectors
+from etude.lab.action_tokens.demonstrations import Demonstrations, columns_for, vectors
 from etude.lab.action_tokens.space import as_actions
 from etude.lab.action_tokens.tokeniser import Tokeniser
 from etude.lab.result import Report
@@ -22,19 +22,15 @@ def write_tasks(
     """One for each chunk that does not overlap the last. The schema allows only valid codes."""
     table, sizes = shown.table, tokeniser.settings
     told = find_column(table, "task", "instruction", "language_instruction", "task_index")
-    state = next(
-        (name for name in ("observation.state", "state") if has_vectors(table, name)), None
-    )
+    state = next((name for name in ("observation.state", "state") if columns_for(table, name)), "")
     tasks = texts(table, told) if told else [""] * len(table.rows)
     states = vectors(table, state) if state else None
     names, starts, counts = np.unique(shown.episodes, return_index=True, return_counts=True)
     began = dict(zip(names, starts, strict=True))
     spans = zip(starts, starts + counts, strict=True)
     kept = np.concatenate([np.arange(start, end, sizes["chunk"]) for start, end in spans])
-    rows = []
-    for index, found in zip(
-        kept, tokeniser.encode(shown.features[shown.chunks[kept]]), strict=True
-    ):
+    rows, codes = [], tokeniser.encode(shown.features[shown.chunks[kept]])
+    for index, found in zip(kept, codes, strict=True):
         first, episode = int(shown.chunks[index, 0]), str(shown.episodes[index])
         where = f"Step {index - began[episode]}"
         if states is not None:
@@ -44,12 +40,8 @@ def write_tasks(
     for name, episodes in files.items():
         report.write_rows(name, [row for row in rows if row["episode"] in episodes])
     code = {"type": "integer", "minimum": 0, "maximum": sizes["codes"] - 1}
-    listed = {
-        "type": "array",
-        "items": code,
-        "minItems": sizes["slots"],
-        "maxItems": sizes["slots"],
-    }
+    slots = sizes["slots"]
+    listed = {"type": "array", "items": code, "minItems": slots, "maxItems": slots}
     schema = {"type": "object", "properties": {"codes": listed}, "required": ["codes"]}
     with report.file("schema.json") as path:
         path.write_text(json.dumps(schema | {"additionalProperties": False}), encoding="utf-8")
@@ -62,9 +54,8 @@ def decode(table: Table, name: str, tokeniser: Tokeniser, report: Report) -> Non
     sizes, codes = tokeniser.settings, []
     for number, text in zip(table.numbers, texts(table, name), strict=True):
         codes.append([float(word) for word in re.findall(r"-?\d+(?:\.\d+)?", text)])
-        if len(codes[-1]) != sizes["slots"] or any(
-            c not in range(sizes["codes"]) for c in codes[-1]
-        ):
+        are_known = all(code in range(sizes["codes"]) for code in codes[-1])
+        if len(codes[-1]) != sizes["slots"] or not are_known:
             wanted = f"{sizes['slots']} codes from 0 to {sizes['codes'] - 1}"
             raise InputError(f"{table.origin(number)}: {name} must hold {wanted}.")
 

@@ -1,6 +1,7 @@
 """A chunk as the nearest codes of a few slots, and the two losses that keep its order."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -35,14 +36,8 @@ class _Resampler(nn.Module):
         super().__init__()
         self.mix = nn.Linear(math.prod(before), after[0] * width)
         self.places = nn.Parameter(0.1 * torch.randn(after[0], width))
-        self.layers = nn.Sequential(
-            *(
-                nn.TransformerEncoderLayer(
-                    width, 4, 2 * width, 0, batch_first=True, norm_first=True
-                )
-                for _ in range(layers)
-            )
-        )
+        layer = partial(nn.TransformerEncoderLayer, dropout=0, batch_first=True, norm_first=True)
+        self.layers = nn.Sequential(*(layer(width, 4, 2 * width) for _ in range(layers)))
         self.out = nn.Linear(width, after[1])
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -61,10 +56,8 @@ class Tokeniser(nn.Module):
         self.settings, sizes = settings, (settings["width"], settings["layers"])
         steps = settings["chunk"], settings["features"]
         slots = settings["slots"], settings["code_width"]
-        self.encoder, self.decoder = (
-            _Resampler(steps, slots, *sizes),
-            _Resampler(slots, steps, *sizes),
-        )
+        self.encoder = _Resampler(steps, slots, *sizes)
+        self.decoder = _Resampler(slots, steps, *sizes)
         self.register_buffer("mean", torch.zeros(steps[1]))
         self.register_buffer("scale", torch.ones(steps[1]))
         self.register_buffer("codebook", torch.zeros(settings["codes"], slots[1]))
@@ -91,9 +84,8 @@ class Tokeniser(nn.Module):
         self.codebook[unused] = states[torch.randint(len(states), (int(unused.sum()),))]
         self.uses[unused] = 1
         chosen = self._squares(states).argmin(1)
-        sums = (DECAY * self.uses[:, None] * self.codebook).index_add(
-            0, chosen, states, alpha=1 - DECAY
-        )
+        sums = DECAY * self.uses[:, None] * self.codebook
+        sums.index_add_(0, chosen, states, alpha=1 - DECAY)
         self.uses = DECAY * self.uses + (1 - DECAY) * chosen.bincount(minlength=len(sums))
         self.codebook = sums / self.uses[:, None]
 
@@ -138,4 +130,4 @@ def train(
         return tokeniser.loss(drawn, distance, order_weight)
 
     label = f"Training the tokeniser{'' if order_weight else ' without the order losses'}"
-    return fit(tokeniser, loss, budget, label)
+    return fit(tokeniser, loss, budget, label, lr=0.5 / max(64, tokeniser.settings["width"]))

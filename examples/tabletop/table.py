@@ -3,7 +3,8 @@
     python table.py
     etude eval picks.jsonl --environment table.py:Table --max-turns 6 --max-tokens 96
 
-That writes tasks with a demonstration in their context, and demos.jsonl for `etude lab actions`.
+That writes tasks with a demonstration in their context. Beside them, chats.jsonl has other tasks as
+a script solves them, for `etude distill`, and demos.jsonl is for `etude lab actions`.
 """
 
 import json
@@ -126,14 +127,28 @@ def layout(chance):
     return places.tolist() if np.linalg.norm(places[0] - places[1]) > 0.1 else layout(chance)
 
 
+def scripted_turns(cube, goal):
+    """Each observation, and then the call that follows it."""
+    table = Table()
+    table.place(cube, goal)
+    turns = [table.look("Ready.")]
+    for call in map(json.dumps, script(cube, goal)):
+        turns += [call, table.step(call)[0]]
+    return turns[:-1]
+
+
 def task(chance):
     """The context has another layout's states and calls."""
-    table, shown, (cube, goal) = Table(), layout(chance), layout(chance)
-    table.place(*shown)
-    lines = [RULES, "A demonstration:", table.look("Ready.")]
-    for call in map(json.dumps, script(*shown)):
-        lines += [call, table.step(call)[0]]
-    return {"prompt": "\n".join([*lines, "Your turn:"]), "cube": cube, "goal": goal}
+    shown, (cube, goal) = layout(chance), layout(chance)
+    lines = [RULES, "A demonstration:", *scripted_turns(*shown), "", "Your turn:"]
+    return {"prompt": "\n".join(lines), "cube": cube, "goal": goal}
+
+
+def chat(row):
+    turns = scripted_turns(row["cube"], row["goal"])
+    turns[0] = f"{row['prompt']}\n\n{turns[0]}"
+    roles = ["user", "assistant"]
+    return {"messages": [{"role": roles[n % 2], "content": text} for n, text in enumerate(turns)]}
 
 
 def demonstration(cube, goal, chance):
@@ -166,6 +181,7 @@ def write(folder, tasks=100, episodes=400):
             steps.append(row | {"observation.state": state + cube + goal, "action": action})
             state = action[:3]
     files = {"picks.jsonl": [task(chance) for _ in range(tasks)], "demos.jsonl": steps}
+    files["chats.jsonl"] = [chat(task(chance)) for _ in range(tasks)]
     for name, rows in files.items():
         (folder / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
 

@@ -8,6 +8,7 @@ import torch
 
 from etude import InputError, lab
 from etude.lab.action_tokens import space, tokeniser
+from etude.lab.action_tokens.demonstrations import read_steps, vectors
 from etude.lab.action_tokens.space import Distance
 from etude.tasks.writers import writer_for
 
@@ -130,3 +131,15 @@ def test_a_lerobot_folder_gives_its_tasks_words_and_wide_turns_are_not_taken_for
         "Wave.\nState: 0.00",
         "Wave.\nState: 8.00",
     )
+
+
+def test_numbered_columns_go_by_their_numbers_and_padding_is_no_number():
+    Path("steps.csv").write_text("action_10,action_is_pad,action_2,action_1\n10,0,2,1\n")
+    assert vectors(read_steps("steps.csv"), "action").tolist() == [[1, 2, 10]]
+
+
+def test_a_bad_state_is_found_before_training():
+    Path("steps.csv").write_text("episode,action_0,state\n" + "1,0,running\n2,1,running\n" * 8)
+    with pytest.raises(InputError, match="line 2: state must be a list of numbers"):
+        lab.actions("steps.csv", steps=1, out="run")
+    assert not Path("run").exists()

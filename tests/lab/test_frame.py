@@ -83,6 +83,11 @@ def test_a_baseline_that_wins_comes_first():
     )
 
 
+def test_rounding_is_no_difference():
+    found = compare("Error", "rows", {"ours": [0.1 + 0.2] * 9}, {"other": [0.3] * 9}, is_error=True)
+    assert "does not clearly" in found.verdict
+
+
 def test_the_report_keeps_text_as_text(chromium):
     report, hostile = Report("label", "run", False), "<img src=x onerror=alert(1)>"
     report.add(compare("Accuracy", "pictures", {"ours": [1, 0]}, {"theirs": [0, 0]}))

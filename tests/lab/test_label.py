@@ -11,6 +11,7 @@ from PIL import Image
 
 from etude import InputError, lab
 from etude.lab.labelling import classifier, job, points
+from etude.lab.pictures import read_levels, read_picture
 from etude.lab.scenes import Camera
 
 COLOURS = {"leaf": (30, 160, 30), "sea": (20, 40, 200), "brick": (190, 50, 30)}
@@ -120,6 +121,16 @@ def test_the_white_around_a_cut_out_is_left_out_of_its_prototype():
     assert classifier.without_white(picture, patches).size == 4
     picture.paste("yellow", (14, 0, 28, 14))
     assert classifier.without_white(picture, patches).tolist() == [[1]]
+    paper = Image.new("RGB", (56, 56), "white")
+    paper.paste("black", (0, 0, 9, 9))
+    assert classifier.without_white(paper, np.ones((4, 4, 1))).size == 16
+
+
+def test_a_mask_is_turned_as_its_picture_is():
+    (exif := Image.Exif())[274] = 3
+    Image.fromarray(np.array([[0, 200]], np.uint8)).save("a.png", exif=exif)
+    assert read_levels(Path("a.png")).tolist() == [[200, 0]]
+    assert np.array(read_picture(Path("a.png")))[..., 0].tolist() == [[200, 0]]
 
 
 def test_a_class_may_end_within_a_patch():

@@ -190,3 +190,39 @@ def test_a_tested_patient_may_be_named_as_its_case_is():
     Path("other/cases.csv").write_text("case,patient\nlater,C3\n")
     notes = lab.segment("scans", test="other", steps=1, mirror=False, **TINY).notes
     assert "Not trained on, for a tested patient or image: 1 case." in notes
+
+
+def test_a_tested_image_is_known_however_it_was_saved_and_by_all_its_channels():
+    chance = np.random.default_rng(0)
+    for number in range(7):
+        channels = np.stack([np.zeros((8, 8, 8)), chance.random((8, 8, 8))], 3)
+        save(channels, f"scans/images/{number}.nii.gz")
+        save(np.ones((8, 8, 8)), f"scans/labels/{number}.nii.gz")
+    save(channels.astype(np.float32), "other/images/again.nii")
+    save(np.ones((8, 8, 8)), "other/labels/again.nii")
+    notes = lab.segment("scans", test="other", steps=1, mirror=False, **TINY).notes
+    assert "Not trained on, for a tested patient or image: 1 case." in notes
+
+
+@pytest.mark.parametrize(
+    ("label", "millimetres", "words"),
+    [
+        (255, 1, r"No true label is in the regions \[\[1\]\]: \[255\]"),
+        (1, 1000, "has a spacing of"),
+    ],
+)
+def test_a_model_refuses_other_labels_and_other_units(label, millimetres, words):
+    write_cubes()
+    lab.segment("scans", steps=1, mirror=False, out="run", **TINY)
+    affine = np.diag([millimetres] * 3 + [1.0])
+    save(np.random.default_rng(0).random((9, 9, 9)), "new/images/a.nii", affine)
+    save(np.full((9, 9, 9), label, np.uint8), "new/labels/a.nii", affine)
+    with pytest.raises(InputError, match=words):
+        lab.segment("new", model="run", progress=False)
+
+
+def test_spacing_is_the_affines_whatever_the_header_says():
+    file = nibabel.Nifti1Image(np.ones((2, 2, 2)), None)
+    file.header.set_sform(np.diag([2, 2, 3, 1]), "scanner")
+    nibabel.save(file, "a.nii")
+    assert read_volume(Path("a.nii")).spacing.tolist() == [2, 2, 3]

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib import colormaps
 from numpy.typing import NDArray
 from PIL import Image as Pillow
+from PIL import ImageOps
 
 from etude.core.errors import InputError
 from etude.core.images import Image
@@ -77,7 +78,7 @@ def read_levels(path: Path) -> Array:
     """The stored number of each pixel, as a mask or a depth map has."""
     try:
         with Pillow.open(path) as opened:
-            levels = np.array(opened)
+            levels = np.array(ImageOps.exif_transpose(opened))
     except (OSError, ValueError, Pillow.DecompressionBombError) as error:
         raise InputError(f"Cannot read {path}. {describe(error)}") from None
     if levels.ndim != 2:

@@ -14,7 +14,7 @@ from etude.stats.paired import paired_interval
 Floats = NDArray[np.float64]
 Pooled = Callable[[Floats], float]
 """A score from the sum of the units' counts, such as their confusion matrices."""
-RESAMPLES = 1000
+RESAMPLES, ROUNDING = 1000, 1e-12
 FEWEST_UNITS = 5
 """With fewer, no difference is called clear."""
 
@@ -100,7 +100,7 @@ def compare(
     gain, n = scores[0].difference, len(values[strongest])
     assert gain is not None
     words = "does not clearly differ from"
-    if n >= FEWEST_UNITS and (gain.low > 0 or gain.high < 0):
+    if n >= FEWEST_UNITS and (gain.low > ROUNDING or gain.high < -ROUNDING):
         words = "beats" if sign * gain.value > 0 else "loses to"
     verdict = f"{scores[0].method} {words} the strongest baseline, {strongest}."
     scores.sort(key=lambda score: (-sign * score.value, not score.is_baseline))

@@ -48,7 +48,7 @@ class PatchEncoder:
 
     def class_token(self, picture: Image.Image) -> NDArray[np.float32]:
         """It describes the whole picture better than the mean of the patches does."""
-        return self._states(picture)[0][0].copy()
+        return np.array(self._states(picture)[0][0])
 
     @torch.no_grad()
     def _states(self, picture: Image.Image) -> tuple[NDArray[np.float32], int, int]:

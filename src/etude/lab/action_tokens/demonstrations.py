@@ -17,6 +17,8 @@ from etude.lab.pictures import Array
 from etude.lab.tables import column, find_column, keys, numbers, read_table, texts
 from etude.tasks.table import Table
 
+STATES = ("observation.state", "state")
+
 
 def read_steps(file: PathName) -> Table:
     """A LeRobot data set has its rows under data/, and the words of its tasks under meta/."""
@@ -34,7 +36,14 @@ def read_steps(file: PathName) -> Table:
 
 
 def columns_for(table: Table, name: str) -> list[str]:
-    return [n for n in table.names() if re.match(rf"{re.escape(name)}([._]|$)", column_key(n))]
+    """NAME, or else NAME_0, NAME_1 and so on, or else such as NAME_x, in the file's order."""
+    if whole := find_column(table, name):
+        return [whole]
+    pattern = re.compile(rf"{re.escape(name)}[._](?!is_pad$)(.+)")
+    parts = {n: found[1] for n in table.names() if (found := pattern.fullmatch(column_key(n)))}
+    if all(part.isdecimal() for part in parts.values()):
+        return sorted(parts, key=lambda each: int(parts[each]))
+    return list(parts)
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,7 @@ class Demonstrations:
     features: Tensor
     chunks: Tensor
     episodes: Array
+    states: Array | None
 
     @classmethod
     def of(cls, table: Table, layout: str, chunk: int) -> "Demonstrations":
@@ -69,11 +79,14 @@ class Demonstrations:
         if not runs:
             raise InputError(f"No episode of {table.source} has {chunk} steps.")
         chunks, features = torch.cat(runs), torch.tensor(as_features(values, layout)).float()
-        return cls(table, layout, values, features, chunks, np.array(names)[chunks[:, 0].numpy()])
+        state = next((name for name in STATES if columns_for(table, name)), None)
+        states = vectors(table, state) if state else None
+        episodes = np.array(names)[chunks[:, 0].numpy()]
+        return cls(table, layout, values, features, chunks, episodes, states)
 
 
 def vectors(table: Table, name: str) -> Array:
-    """From a column of lists, or the columns NAME_0, NAME_1 and so on."""
+    """From a column of lists, or a column for each number."""
     if (parts := columns_for(table, name)) and not find_column(table, name):
         return np.column_stack([numbers(table, each) for each in parts])
     name, found = column(table, name), list[Array]()
@@ -89,5 +102,5 @@ def vectors(table: Table, name: str) -> Array:
         is_vector = own.ndim == 1 and len(own) and np.isfinite(own).all()
         if not is_vector or own.shape != found[0].shape:
             origin = table.origin(number)
-            raise InputError(f"{origin}: {name} must list as many numbers as the rest.")
+            raise InputError(f"{origin}: {name} must be a list of numbers, as long in every row.")
     return np.array(found)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from etude.core.errors import InputError
-from etude.lab.action_tokens.demonstrations import Demonstrations, columns_for, vectors
+from etude.lab.action_tokens.demonstrations import Demonstrations
 from etude.lab.action_tokens.space import as_actions
 from etude.lab.action_tokens.tokeniser import Tokeniser
 from etude.lab.result import Report
@@ -22,9 +22,7 @@ def write_tasks(
     """One for each chunk that does not overlap the last. The schema allows only valid codes."""
     table, sizes = shown.table, tokeniser.settings
     told = find_column(table, "task", "instruction", "language_instruction", "task_index")
-    state = next((name for name in ("observation.state", "state") if columns_for(table, name)), "")
     tasks = texts(table, told) if told else [""] * len(table.rows)
-    states = vectors(table, state) if state else None
     names, starts, counts = np.unique(shown.episodes, return_index=True, return_counts=True)
     began = dict(zip(names, starts, strict=True))
     spans = zip(starts, starts + counts, strict=True)
@@ -33,8 +31,8 @@ def write_tasks(
     for index, found in zip(kept, codes, strict=True):
         first, episode = int(shown.chunks[index, 0]), str(shown.episodes[index])
         where = f"Step {index - began[episode]}"
-        if states is not None:
-            where = "State: " + " ".join(f"{value:.2f}" for value in states[first])
+        if shown.states is not None:
+            where = "State: " + " ".join(f"{value:.2f}" for value in shown.states[first])
         prompt = f"{tasks[first]}\n{where}".strip()
         rows.append({"prompt": prompt, "answer": {"codes": found.tolist()}, "episode": episode})
     for name, episodes in files.items():

@@ -1,5 +1,6 @@
 """Prototypes of example pictures, and what they make of any feature in the same space."""
 
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,10 +33,11 @@ def prototype(patches: Array) -> Array:
 
 
 def without_white(picture: Pillow.Image, patches: Array) -> Array:
-    """The white around a cut-out thing would make all prototypes alike."""
+    """The white around a cut-out thing would make all prototypes alike. An example that is
+    nearly all white, such as paper, is kept whole."""
     small = np.array(picture.resize(patches.shape[1::-1], Pillow.Resampling.BOX))
     is_white = small.min(2) >= WHITE
-    return patches if is_white.all() else patches[~is_white]
+    return patches if is_white.mean() > 0.9 else patches[~is_white]
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ class Classifier:
         self._prototypes = prototypes
         self._part_of = np.array([parts.index(part) for part in examples.parts])
         regression = LogisticRegression(C=INVERSE_PENALTY, class_weight="balanced", max_iter=1000)
-        self._regression = regression.fit(prototypes, self._part_of)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # At many classes.
+            self._regression = regression.fit(prototypes, self._part_of)
 
     def __call__(self, features: Array) -> dict[str, Array]:
         """The class of each row, by each method."""

@@ -56,7 +56,7 @@ def segment(
         by: A column of cases.csv, such as site, whose values are held out whole.
         holdout: The share that is held out.
         regions: Labels that form one region, as in 1+2. Repeat it for several, which may overlap.
-            By default each label is one.
+            By default each label is one. A --model keeps its own.
         folds: How many of five folds to train and average. They share the minutes.
         mirror: Train and predict on mirror images too, except along an axis whose two sides hold
             different labels.
@@ -65,6 +65,8 @@ def segment(
         patch_voxels: The most in a patch. nnU-Net has about two million.
         batch: Patches in a step.
     """
+    if sum(map(bool, (predictions, model, test, by))) > 1:
+        raise InputError("Give only one of --predictions, --model, --test and --by.")
     folder, report = folder_at(folder), Report("segment", out, progress)
     budget, place = Budget(minutes / folds, steps, report.progress), training.device_named(device)
     if predictions is not None:
@@ -78,20 +80,18 @@ def segment(
     if test is not None:
         tested = cases_in(folder_at(test), need_masks=True)
     else:
-        groups = (
-            listed(folder, [c.name for c in cases], by) if by else {c.name: c.unit for c in cases}
-        )
+        units = {case.name: case.unit for case in cases}
+        groups = listed(folder, list(units), by) if by else units
         chosen = held_out(list(groups.values()), holdout, seed, f"values of {by or 'patient'}")
         tested = [case for case in cases if groups[case.name] in chosen]
         cases = [case for case in cases if groups[case.name] not in chosen]
         if by:
             report.note(f"Held out, by {by}: {', '.join(sorted(chosen))}.")
-    learned = _apart_from(tested, cases, report)
+    if not all(case.patient for case in (*cases, *tested)):
+        report.note("Each case was taken for a patient, since no cases.csv has a column patient.")
+    learned, shape, settings = _survey(cases, tested, regions, report)
     order = np.random.default_rng(seed).permutation(sorted({case.unit for case in learned}))
-    if len(order) < FOLDS:
-        raise InputError(f"Training needs {FOLDS} patients that are not held out.")
     fold_of = {str(unit): index % FOLDS for index, unit in enumerate(order)}
-    shape, settings = _survey(learned, tested, regions, report)
     settings["patch"], settings["strides"] = plan(shape, levels, patch_voxels)
     with seeded(seed), scratch_folder() as scratch:
         network = Ensemble(folds=folds, channels=channels, **settings).to(place)
@@ -109,33 +109,27 @@ def segment(
     return report.finish()
 
 
-def _apart_from(tested: list[Case], cases: list[Case], report: Report) -> list[Case]:
-    """Those that share no patient and no image with them. Case names may recur by chance."""
-
-    def identities(case: Case) -> set[str]:
-        return {digest_of(case.images[0].read_bytes()), case.patient} - {""}
-
-    taken = {each for case in tested for each in identities(case)}
-    learned = [case for case in cases if taken.isdisjoint(identities(case))]
-    if left_out := len(cases) - len(learned):
-        report.note(f"Not trained on, for a tested patient or image: {count(left_out, 'case')}.")
-    if not tested[0].patient:
-        report.note("Each case was taken for a patient, since no cases.csv names them.")
-    return learned
-
-
 def _survey(
-    learned: list[Case], tested: list[Case], regions: list[str] | None, report: Report
-) -> tuple[list[float], dict[str, Any]]:
-    """The median shape, and settings. Every case is read, so a bad one is found before training."""
-    spacings, extents, labels, inputs = list[Any](), [], set[int](), None
-    for case in report.track("Reading the volumes", [*learned, *tested]):
+    cases: list[Case], tested: list[Case], regions: list[str] | None, report: Report
+) -> tuple[list[Case], list[float], dict[str, Any]]:
+    """The cases that share no patient and no image with a tested one, their median shape, and
+    settings. Every case is read, so a bad one is found before training."""
+    taken, inputs = {case.patient for case in tested if case.patient}, None
+    for case in report.track("Reading the test volumes", tested):
+        inputs = len(voxels := case.read(inputs)[0].voxels)
+        taken.add(digest_of(voxels.tobytes()))
+    learned, spacings, extents, labels = [], [], [], set[int]()
+    for case in report.track("Reading the other volumes", cases):
         volume, mask = case.read(inputs)
-        inputs = len(volume.voxels)
-        if len(spacings) < len(learned):
+        if case.patient not in taken and digest_of(volume.voxels.tobytes()) not in taken:
+            learned.append(case)
             spacings.append(volume.spacing)
             extents.append(volume.spacing * mask.shape)
             labels.update(np.unique(mask).tolist())
+    if len({case.unit for case in learned}) < FOLDS:
+        raise InputError(f"Training needs {FOLDS} patients, of whom no image is tested.")
+    if left_out := len(cases) - len(learned):
+        report.note(f"Not trained on, for a tested patient or image: {count(left_out, 'case')}.")
     spacing, found = np.median(spacings, 0), scoring.regions_of(regions, labels)
     shape = (np.median(extents, 0) / spacing).round().clip(1).tolist()
-    return shape, {"spacing": spacing.tolist(), "inputs": inputs, "regions": found}
+    return learned, shape, {"spacing": spacing.tolist(), "inputs": inputs, "regions": found}

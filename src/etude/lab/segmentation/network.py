@@ -10,11 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from etude.core.errors import InputError
 from etude.lab.pictures import Array
-from etude.lab.segmentation.volumes import Volume
+from etude.lab.segmentation.volumes import MOST_VOXELS, Volume
 from etude.lab.unet import UNet
 
 AXES = {-3: "left to right", -2: "front to back", -1: "top to bottom"}
+MOST_RESAMPLING = 10_000  # Times as many voxels. Past it, a file has other units.
 Regions = Sequence[Sequence[int]]
 
 
@@ -37,7 +39,11 @@ def resized(voxels: Array | Tensor, shape: Sequence[int], mode: str = "trilinear
 
 def prepared(volume: Volume, spacing: Sequence[float]) -> Tensor:
     """At that spacing, with each channel z-scored."""
-    shape = np.array(volume.voxels.shape[1:]) * volume.spacing / spacing
+    factors = volume.spacing / spacing
+    shape = factors * volume.voxels.shape[1:]
+    if not 1 / MOST_RESAMPLING < factors.prod() < MOST_RESAMPLING or shape.prod() > MOST_VOXELS:
+        path = volume.file.get_filename()
+        raise InputError(f"{path} has a spacing of {volume.spacing}, too far from {spacing}.")
     voxels = resized(volume.voxels, shape.round().clip(1).astype(int).tolist())
     deviation, mean = torch.std_mean(voxels.double(), (1, 2, 3), keepdim=True, correction=0)
     return ((voxels - mean) / deviation.clamp(min=1e-8)).float()

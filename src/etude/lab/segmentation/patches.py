@@ -1,7 +1,6 @@
 """Trains the folds on patches of resampled cases, which wait on the disk."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,12 +14,7 @@ from etude.lab.training import Budget, descend
 from etude.lab.unet import mask_loss
 
 FOREGROUND_SHARE, FOREGROUND_VOXELS = 1 / 3, 1000
-
-
-class Stored(NamedTuple):
-    voxels: Path
-    mask: Path
-    foreground: Array
+Stored = tuple[Path, Path, Array]  # Its voxels, its mask, and some places in the foreground.
 
 
 def store(cases: list[Case], network: Ensemble, folder: Path, report: Report) -> dict[str, Stored]:
@@ -37,16 +31,16 @@ def store(cases: list[Case], network: Ensemble, folder: Path, report: Report) ->
         np.save(files[0], np.pad(voxels, [(0, 0), *margins]))
         np.save(files[1], mask := np.pad(mask, margins))
         foreground = chance.permutation(np.argwhere(mask))[:FOREGROUND_VOXELS].copy()
-        stored[case.name] = Stored(*files, foreground)
+        stored[case.name] = *files, foreground
     return stored
 
 
 def draw(case: Stored, network: Ensemble, chance: np.random.Generator) -> tuple[Tensor, Tensor]:
-    voxels, mask = np.load(case.voxels, mmap_mode="r"), np.load(case.mask, mmap_mode="r")
-    patch = np.array(network.patch)
+    voxels, mask = (np.load(file, mmap_mode="r") for file in case[:2])
+    patch, foreground = np.array(network.patch), case[2]
     start = chance.integers(mask.shape - patch + 1)
-    if len(case.foreground) and chance.random() < FOREGROUND_SHARE:
-        start = (chance.choice(case.foreground) - patch // 2).clip(0, mask.shape - patch)
+    if len(foreground) and chance.random() < FOREGROUND_SHARE:
+        start = (chance.choice(foreground) - patch // 2).clip(0, mask.shape - patch)
     window = tuple(map(slice, start, start + patch))
     inputs = torch.tensor(voxels[:, *window]).float() * chance.uniform(0.75, 1.25)
     targets = torch.tensor(in_regions(mask[window], network.regions)).float()

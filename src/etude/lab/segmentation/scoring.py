@@ -50,7 +50,8 @@ def predict(network: Ensemble, cases: list[Case], report: Report) -> None:
         if len(mirrorings := network.mirrorings) > 1:
             flipped = (network.chances(voxels, f, m) for f in folds for m in mirrorings[1:])
             ways["with mirroring"] = sum(flipped, total) / (len(mirrorings) * len(folds))
-        ways = {OWN: ways.popitem()[1]} | ways | {BASELINE: network.mean_mask.cpu()}
+        _, whole = ways.popitem()  # The last has every addition.
+        ways = {OWN: whole, **ways, BASELINE: network.mean_mask.cpu()}
         found = {name: as_labels(each, network.regions, shape) for name, each in ways.items()}
         with report.file(f"masks/{case.name}.nii.gz") as path:
             volume.write_mask(found[OWN], path)

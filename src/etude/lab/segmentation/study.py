@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from etude.core.errors import InputError
 from etude.lab.pictures import Array, overlaid, side_by_side
 from etude.lab.result import Report
 from etude.lab.scores import by_unit, compare, q_values, rank_biserial, spearman
@@ -37,6 +38,7 @@ class Study:
         self._regions, self._units, self._empty = regions, list[str](), 0
         self._scores: dict[str, list[float]] = defaultdict(list)
         self._rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        self._labels = {"true": set[int](), "predicted": set[int]()}
         self._worst: list[tuple[float, str, list[Array]]] = []
 
     def add(self, case: Case, shown: Volume, truth: Array, found: dict[str, Array]) -> None:
@@ -45,6 +47,8 @@ class Study:
         for method, mask in found.items():
             self._scores[method].append(dice(truth, mask, self._regions).mean())
         mask = next(iter(found.values()))
+        self._labels["true"].update(np.unique(truth[truth > 0]).tolist())
+        self._labels["predicted"].update(np.unique(mask[mask > 0]).tolist())
         scores = dice(truth, mask, self._regions)
         for region, score in zip(self._regions, scores.tolist(), strict=True):
             wanted, name = np.isin(truth, region), "+".join(map(str, region))
@@ -58,6 +62,12 @@ class Study:
         self._worst = sorted([*self._worst, (scores.mean(), case.name, panels)])[:MOST_PICTURES]
 
     def write(self, report: Report) -> None:
+        for kind, labels in self._labels.items():
+            stray = sorted(labels.difference(*self._regions))
+            if stray and len(stray) == len(labels):
+                raise InputError(f"No {kind} label is in the regions {self._regions}: {stray[:9]}.")
+            if stray:
+                report.note(f"These {kind} labels are in no region, and not scored: {stray[:9]}.")
         own = {method: by_unit(each, self._units) for method, each in self._scores.items()}
         unit = "cases" if len(own[BASELINE]) == len(self._units) else "patients"
         baseline = {BASELINE: own.pop(BASELINE)}

@@ -17,13 +17,13 @@ from etude.lab.tables import find_column, keys, read_table
 from etude.tasks.readers.shards import files_in
 
 MOST_VOXELS, MOST_LABEL = 2**29, 2**15 - 1
-PATIENT = ("patient", "patient_id", "subject", "subject_id", "participant", "participant_id")
+PATIENT = [who + end for who in ("patient", "subject", "participant") for end in ("", "_id", "id")]
 _SUFFIX = re.compile(r"(?i)\.nii(\.gz)?$")
 
 
 @dataclass(frozen=True)
 class Volume:
-    """`voxels` are `[channels, x, y, z]`. They, `spacing` in mm and `affine` are turned to RAS."""
+    """`voxels` are `[channels, x, y, z]`. They, their `spacing` and `affine` are turned to RAS."""
 
     voxels: Array
     spacing: Array
@@ -52,7 +52,7 @@ def read_volume(path: Path, like: Volume | None = None) -> Volume:
         if shapes[0] != shapes[1] or not np.allclose(turned.affine, like.affine, atol=0.05):
             raise InputError(f"{path} does not lie where {other} does. Save it with that affine.")
     channels = np.moveaxis(voxels.reshape(*voxels.shape[:3], -1), 3, 0)
-    return Volume(channels, np.array(turned.header.get_zooms()[:3], float), turned.affine, file)
+    return Volume(channels, nibabel.affines.voxel_sizes(turned.affine), turned.affine, file)
 
 
 def read_mask(path: Path, like: Volume | None = None) -> Volume:

@@ -76,3 +76,11 @@ def test_it_is_an_ordinary_environment(module, model):
     with RunFolder(Path("run")).database() as database:
         ((attempt, _),) = database.attempts("eval", 0).values()
     assert "cube at [0.3, 0.1, 0.02]" in attempt.episode.opening
+
+
+def test_each_written_chat_solves_its_task(module, table):
+    chance = np.random.default_rng(0)
+    for row in (module.task(chance) for _ in range(100)):
+        table.place(row["cube"], row["goal"])
+        calls = [turn["content"] for turn in module.chat(row)["messages"][1::2]]
+        assert [table.step(call)[1] for call in calls] == [0, 0, 0, 0, 1]

@@ -130,4 +130,5 @@ def train(
         return tokeniser.loss(drawn, distance, order_weight)
 
     label = f"Training the tokeniser{'' if order_weight else ' without the order losses'}"
-    return fit(tokeniser, loss, budget, label, lr=0.5 / max(64, tokeniser.settings["width"]))
+    lr = 0.5 / max(64, tokeniser.settings["width"])  # At the usual rate it needs more steps.
+    return fit(tokeniser, loss, budget, label, lr)

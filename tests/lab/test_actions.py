@@ -89,7 +89,7 @@ def test_from_demonstrations_to_tasks_and_back(example, device):
         if str(row["episode_index"]) == tested[0]["episode"]
     ]
     found = [row["action"] for row in rows_of("back/actions.jsonl")[:40]]
-    assert np.abs(np.subtract(truth, found))[:, 7].round().mean() < 0.25
+    assert np.abs(np.subtract(truth, found))[:, 7].round().mean() < 0.1
     Path("bad.csv").write_text("reply,id\n1 2 3 99,1\n")
     with pytest.raises(InputError, match="4 codes from 0 to 31"):
         lab.actions("bad.csv", model="run")

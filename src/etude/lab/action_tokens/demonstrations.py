@@ -35,10 +35,8 @@ def read_steps(file: PathName) -> Table:
     return table.with_column("task", [by_index.get(n, n) for n in keys(table, "task_index")])
 
 
-def columns_for(table: Table, name: str) -> list[str]:
-    """NAME, or else NAME_0, NAME_1 and so on, or else such as NAME_x, in the file's order."""
-    if whole := find_column(table, name):
-        return [whole]
+def _parts_of(table: Table, name: str) -> list[str]:
+    """NAME_0, NAME_1 and so on, or else such as NAME_x, in the file's order."""
     pattern = re.compile(rf"{re.escape(name)}[._](?!is_pad$)(.+)")
     parts = {n: found[1] for n in table.names() if (found := pattern.fullmatch(column_key(n)))}
     if all(part.isdecimal() for part in parts.values()):
@@ -79,7 +77,7 @@ class Demonstrations:
         if not runs:
             raise InputError(f"No episode of {table.source} has {chunk} steps.")
         chunks, features = torch.cat(runs), torch.tensor(as_features(values, layout)).float()
-        state = next((name for name in STATES if columns_for(table, name)), None)
+        state = next((n for n in STATES if find_column(table, n) or _parts_of(table, n)), None)
         states = vectors(table, state) if state else None
         episodes = np.array(names)[chunks[:, 0].numpy()]
         return cls(table, layout, values, features, chunks, episodes, states)
@@ -87,7 +85,7 @@ class Demonstrations:
 
 def vectors(table: Table, name: str) -> Array:
     """From a column of lists, or a column for each number."""
-    if (parts := columns_for(table, name)) and not find_column(table, name):
+    if not find_column(table, name) and (parts := _parts_of(table, name)):
         return np.column_stack([numbers(table, each) for each in parts])
     name, found = column(table, name), list[Array]()
     for number, row in zip(table.numbers, table.rows, strict=True):

@@ -56,7 +56,7 @@ def predict(network: Ensemble, cases: list[Case], report: Report) -> None:
         with report.file(f"masks/{case.name}.nii.gz") as path:
             volume.write_mask(found[OWN], path)
         if case.mask:
-            study.add(case, volume, truth, found)
+            study.add(case.name, case.unit, volume, truth, found)
     if cases[0].mask:
         study.write(report)
     report.note(f"The masks are in {report.result.out / 'masks'}. No score shows clinical fitness.")
@@ -81,5 +81,5 @@ def study_alone(folder: Path, predictions: Path, given: list[str] | None, report
         mask = read_mask(path, like=truth).voxels[0]
         others = (total - in_regions(small[name], regions)) / max(1, len(small) - 1)
         masks = {"the segmenter": mask, BASELINE: as_labels(others, regions, mask.shape)}
-        study.add(Case(name, [], truths[name], patients[name]), truth, truth.voxels[0], masks)
+        study.add(name, patients[name] or name, truth, truth.voxels[0], masks)
     study.write(report)

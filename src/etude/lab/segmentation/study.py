@@ -11,11 +11,12 @@ from etude.lab.pictures import Array, overlaid, side_by_side
 from etude.lab.result import Report
 from etude.lab.scores import by_unit, compare, q_values, rank_biserial, spearman
 from etude.lab.segmentation.network import Regions, in_regions
-from etude.lab.segmentation.volumes import Case, Volume
+from etude.lab.segmentation.volumes import Volume
 from etude.reporting.plots import BLUE
 
 BASELINE, PROPERTIES = "the mean mask", ("volume", "components", "largest share")
 FEWEST_CASES, MOST_PICTURES = 10, 6
+Masks = dict[str, Array]
 
 
 def dice(truth: Array, found: Array, regions: Regions) -> Array:
@@ -41,25 +42,25 @@ class Study:
         self._labels = {"true": set[int](), "predicted": set[int]()}
         self._worst: list[tuple[float, str, list[Array]]] = []
 
-    def add(self, case: Case, shown: Volume, truth: Array, found: dict[str, Array]) -> None:
+    def add(self, case: str, unit: str, shown: Volume, truth: Array, found: Masks) -> None:
         """`found` has each method's mask. The failures are those of the first."""
-        self._units.append(case.unit)
-        for method, mask in found.items():
-            self._scores[method].append(dice(truth, mask, self._regions).mean())
-        mask = next(iter(found.values()))
+        self._units.append(unit)
+        dices = [dice(truth, each, self._regions) for each in found.values()]
+        for method, own in zip(found, dices, strict=True):
+            self._scores[method].append(own.mean())
+        mask, scores = next(iter(found.values())), dices[0]
         self._labels["true"].update(np.unique(truth[truth > 0]).tolist())
         self._labels["predicted"].update(np.unique(mask[mask > 0]).tolist())
-        scores = dice(truth, mask, self._regions)
         for region, score in zip(self._regions, scores.tolist(), strict=True):
             wanted, name = np.isin(truth, region), "+".join(map(str, region))
             self._empty += not (wanted.any() and np.isin(mask, region).any())
-            row = {"case": case.name, "region": name, "dice": score}
+            row = {"case": case, "region": name, "dice": score}
             self._rows[name].append(row | properties(wanted, shown.spacing))
         z = (truth > 0).sum((0, 1)).argmax()
         grey = np.rot90(shown.voxels[0, :, :, z])
         grey = np.interp(grey, np.percentile(grey, [1, 99]) + np.array([0, 1e-9]), [0, 255])
         panels = [overlaid(grey[..., None], np.rot90(each[:, :, z]) - 1) for each in (truth, mask)]
-        self._worst = sorted([*self._worst, (scores.mean(), case.name, panels)])[:MOST_PICTURES]
+        self._worst = sorted([*self._worst, (scores.mean(), case, panels)])[:MOST_PICTURES]
 
     def write(self, report: Report) -> None:
         for kind, labels in self._labels.items():

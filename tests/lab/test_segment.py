@@ -226,3 +226,11 @@ def test_spacing_is_the_affines_whatever_the_header_says():
     file.header.set_sform(np.diag([2, 2, 3, 1]), "scanner")
     nibabel.save(file, "a.nii")
     assert read_volume(Path("a.nii")).spacing.tolist() == [2, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("given", "words"), [({"by": "site"}, "only one of"), ({"regions": ["1"]}, "its own regions")]
+)
+def test_a_flag_that_a_model_cannot_follow_is_refused(given, words):
+    with pytest.raises(InputError, match=words):
+        lab.segment("scans", model="run", **given)

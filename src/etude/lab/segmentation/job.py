@@ -56,7 +56,7 @@ def segment(
         by: A column of cases.csv, such as site, whose values are held out whole.
         holdout: The share that is held out.
         regions: Labels that form one region, as in 1+2. Repeat it for several, which may overlap.
-            By default each label is one. A --model keeps its own.
+            By default each label is one.
         folds: How many of five folds to train and average. They share the minutes.
         mirror: Train and predict on mirror images too, except along an axis whose two sides hold
             different labels.
@@ -67,6 +67,8 @@ def segment(
     """
     if sum(map(bool, (predictions, model, test, by))) > 1:
         raise InputError("Give only one of --predictions, --model, --test and --by.")
+    if model and regions:
+        raise InputError("A --model has its own regions. For others, study its --predictions.")
     folder, report = folder_at(folder), Report("segment", out, progress)
     budget, place = Budget(minutes / folds, steps, report.progress), training.device_named(device)
     if predictions is not None:
